@@ -1,1 +1,50 @@
-//! Store.
+//! The append-only log of a kinlog node, and its index.
+//!
+//! The log is the only truth: one file of checksummed records, written in atomic batches. The
+//! index is an ordered map that the caller derives from those records, and can always be rebuilt.
+//! A [`Store`] joins the two, over a real [`Folder`] or over any [`Disk`] and [`Index`].
+//! `spec/log.md` gives the byte format and the recovery rule.
+//!
+//! ```
+//! use kinlog_store::{Folder, Location};
+//!
+//! # let temporary = tempfile::tempdir()?;
+//! # let (path, random_id) = (temporary.path(), [7; 32]);
+//! let mut store = Folder::open(path)?.into_store(random_id)?;
+//! while let Some(batch) = store.next_unindexed()? {
+//!     for record in batch {
+//!         store.put(b"latest".to_vec(), record.location.to_bytes().to_vec());
+//!     }
+//! }
+//!
+//! let (_number, location) = store.stage(1, b"hello");
+//! store.put(b"latest".to_vec(), location.to_bytes().to_vec());
+//! store.commit()?; // The record is durable.
+//! store.checkpoint()?; // The next process need not replay it.
+//!
+//! let row = store.get(b"latest")?.expect("it was just put");
+//! let location = Location::from_bytes(row.as_slice().try_into()?);
+//! assert_eq!(store.read(location)?.data, b"hello");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod disk;
+mod error;
+mod folder;
+mod format;
+mod index;
+mod log;
+mod record;
+mod recovery;
+mod staging;
+mod store;
+mod unix;
+mod watermark;
+
+pub use disk::Disk;
+pub use error::Error;
+pub use folder::Folder;
+pub use format::count_records;
+pub use index::{Changes, Direction, Index, MemoryIndex, Row, Rows};
+pub use record::{Location, MAX_BATCH, MAX_RECORD, Record};
+pub use store::Store;

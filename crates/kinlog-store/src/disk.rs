@@ -1,0 +1,55 @@
+//! The seam between the log and the file that holds it.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::unix;
+
+/// The file that holds the log.
+///
+/// Until [`sync`](Disk::sync) returns, a crash may lose, tear or reorder what was appended.
+pub trait Disk: Send {
+    /// The length of the file, unsynced bytes included.
+    fn size(&self) -> io::Result<u64>;
+    /// Fills all of `buf` from `offset`, or fails.
+    fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()>;
+    /// Adds `bytes` at the end. A failure may leave a part of them there.
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()>;
+    /// Shortens the file to `len` bytes.
+    fn truncate(&mut self, len: u64) -> io::Result<()>;
+    /// Makes the contents and the length durable.
+    fn sync(&mut self) -> io::Result<()>;
+}
+
+/// A real file.
+pub(crate) struct FileDisk(File);
+
+impl FileDisk {
+    /// Opens the file, or creates it for its owner alone.
+    pub(crate) fn open(path: &Path) -> io::Result<FileDisk> {
+        unix::private_file().read(true).append(true).create(true).open(path).map(FileDisk)
+    }
+}
+
+impl Disk for FileDisk {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
+        unix::read_at(&self.0, offset, buf)
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all(bytes)
+    }
+
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.0.set_len(len)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+}

@@ -1,0 +1,129 @@
+//! A node's folder: its lock, its identity file, and where the log and the index live.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use zeroize::Zeroizing;
+
+use crate::disk::FileDisk;
+use crate::index::FolderIndex;
+use crate::{Error, Store, unix};
+
+const LOCK: &str = "lock";
+const IDENTITY: &str = "identity";
+const IDENTITY_DRAFT: &str = "identity.new";
+const LOG: &str = "log";
+const INDEX: &str = "index";
+
+/// The most that an identity file may hold.
+const MAX_IDENTITY: u64 = 64 << 10;
+
+/// A node's folder, owned by this value until it, or the [`Store`] made of it, is dropped.
+#[derive(Debug)]
+pub struct Folder {
+    path: PathBuf,
+    lock: Lock,
+}
+
+impl Folder {
+    /// Takes the folder, after creating it durably and for its owner alone if it is missing.
+    ///
+    /// Fails with [`Error::Locked`] if it is owned already, even by this process.
+    pub fn open(path: &Path) -> Result<Folder, Error> {
+        // The process may change its working folder while this one is open.
+        let absolute = std::path::absolute(path).map_err(|e| Error::file("find", path, &e))?;
+        create_durably(&absolute).map_err(|e| Error::file("create the folder", path, &e))?;
+
+        let lock_path = absolute.join(LOCK);
+        let file = unix::private_file().write(true).create(true).open(&lock_path);
+        let file = file.map_err(|e| Error::file("open", &lock_path, &e))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Folder { path: absolute, lock: Lock(file) }),
+            Err(TryLockError::WouldBlock) => Err(Error::Locked { path: path.to_owned() }),
+            Err(TryLockError::Error(e)) => Err(Error::file("lock", &lock_path, &e)),
+        }
+    }
+
+    /// The bytes of the identity file, if there is one. More than 64 KiB is an error.
+    pub fn read_identity(&self) -> Result<Option<Zeroizing<Vec<u8>>>, Error> {
+        let path = self.path.join(IDENTITY);
+        match read_secret(&path) {
+            Ok(bytes) => Ok(Some(bytes)),
+            Err(e) if e.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(e) => Err(Error::file("read", &path, &e)),
+        }
+    }
+
+    /// Replaces the identity file atomically. It is durable on return, and its owner's alone.
+    pub fn write_identity(&self, bytes: &[u8]) -> Result<(), Error> {
+        let (draft, path) = (self.path.join(IDENTITY_DRAFT), self.path.join(IDENTITY));
+        // A draft left by a crash is not reused, since others may have been given access to it.
+        let _ = fs::remove_file(&draft);
+        let write = || {
+            check_identity_len(bytes.len() as u64)?;
+            let mut file = unix::private_file().write(true).create_new(true).open(&draft)?;
+            file.write_all(bytes)?;
+            file.sync_all()?;
+            fs::rename(&draft, &path)?;
+            unix::sync_folder(&self.path)
+        };
+        write().map_err(|e| {
+            let _ = fs::remove_file(&draft);
+            Error::file("write", &path, &e)
+        })
+    }
+
+    /// Whether the folder has a log file. One that cannot be examined counts as there.
+    pub fn has_log(&self) -> bool {
+        self.path.join(LOG).try_exists().unwrap_or(true)
+    }
+
+    /// Opens the log and its index, as [`Store::open`] does, and hands the lock to the store.
+    ///
+    /// If no index can be kept in the folder, as on a full disk, it is kept in memory.
+    pub fn into_store(self, fresh_id: [u8; 32]) -> Result<Store, Error> {
+        let path = self.path.join(LOG);
+        let disk = FileDisk::open(&path).map_err(|e| Error::file("open", &path, &e))?;
+        unix::sync_folder(&self.path).map_err(|e| Error::file("sync", &self.path, &e))?;
+        let index = FolderIndex::open(self.path.join(INDEX));
+        let mut store = Store::open(Box::new(disk), Box::new(index), fresh_id)?;
+        store.lock = Some(self.lock);
+        Ok(store)
+    }
+}
+
+/// The exclusive lock on a folder.
+#[derive(Debug)]
+pub(crate) struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough: a child process that is being started shares the open file.
+        let _ = self.0.unlock();
+    }
+}
+
+/// Creates what is missing of an absolute path, and syncs the parent of each new folder.
+fn create_durably(path: &Path) -> io::Result<()> {
+    let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
+    unix::create_private_folder(path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(unix::sync_folder)
+}
+
+/// Reads into a buffer that never grows, so that no copy of the secret is left behind.
+fn read_secret(path: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
+    let len = fs::metadata(path)?.len();
+    check_identity_len(len)?;
+    let mut bytes = Zeroizing::new(vec![0; len as usize]);
+    File::open(path)?.read_exact(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn check_identity_len(len: u64) -> io::Result<()> {
+    if len > MAX_IDENTITY {
+        let reason = format!("an identity has at most {MAX_IDENTITY} bytes, not {len}");
+        return Err(io::Error::new(io::ErrorKind::InvalidData, reason));
+    }
+    Ok(())
+}

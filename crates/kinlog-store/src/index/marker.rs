@@ -1,0 +1,76 @@
+//! The file that says whether sled's files can be trusted.
+//!
+//! sled survives the death of its process, but not always that of the machine, and damaged files
+//! can make it abort while it opens. The marker tells these cases apart. It is rewritten in place
+//! rather than removed, so that a missing or garbled one is itself a reason to rebuild.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+
+use crate::unix;
+
+const NAME: &str = "state";
+/// Every state is padded to this length, so that changing it takes no new space.
+const LEN: usize = 64;
+
+/// What is being done with sled's files.
+#[derive(Copy, Clone)]
+pub(super) enum State<'a> {
+    /// sled is starting, or has failed.
+    Suspect,
+    /// sled is running, on the boot of the machine with this id.
+    Open(&'a str),
+    /// sled has stopped, and all that it wrote is durable.
+    Closed,
+}
+
+/// The open marker file. If the folder is deleted, writing to it does not bring the folder back.
+pub(super) struct Marker(File);
+
+impl Marker {
+    /// Whether the index in `folder` was closed cleanly, or left open since the machine started.
+    pub(super) fn vouches_for(folder: &Path, boot_id: Option<&str>) -> bool {
+        let mut found = [0; LEN];
+        let read = File::open(folder.join(NAME)).and_then(|mut file| file.read_exact(&mut found));
+        read.is_ok()
+            && (found == State::Closed.to_bytes()
+                || boot_id.is_some_and(|id| found == State::Open(id).to_bytes()))
+    }
+
+    /// Durably marks the index as suspect, which must be done before sled writes to it.
+    pub(super) fn begin(folder: &Path) -> io::Result<Marker> {
+        let file = unix::private_file().write(true).create(true).open(folder.join(NAME))?;
+        let marker = Marker(file);
+        marker.set(State::Suspect)?;
+        marker.0.sync_data()?;
+        Ok(marker)
+    }
+
+    /// Durably removes the marker of `folder`, if it has one.
+    pub(super) fn remove(folder: &Path) -> io::Result<()> {
+        match fs::remove_file(folder.join(NAME)) {
+            Ok(()) => unix::sync_folder(folder),
+            Err(e) if e.kind() == io::ErrorKind::NotFound => Ok(()),
+            Err(e) => Err(e),
+        }
+    }
+
+    /// Changes the state. No sync is needed: if the change is lost, the index is rebuilt.
+    pub(super) fn set(&self, state: State<'_>) -> io::Result<()> {
+        let mut file = &self.0;
+        file.rewind()?;
+        file.write_all(&state.to_bytes())
+    }
+}
+
+impl State<'_> {
+    fn to_bytes(self) -> [u8; LEN] {
+        let text = match self {
+            State::Suspect => "suspect".to_owned(),
+            State::Open(boot_id) => format!("open {boot_id}"),
+            State::Closed => "closed".to_owned(),
+        };
+        std::array::from_fn(|at| text.as_bytes().get(at).copied().unwrap_or(b' '))
+    }
+}

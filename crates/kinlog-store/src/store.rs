@@ -1,0 +1,253 @@
+//! The log and its index, kept in step.
+
+use crate::folder::Lock;
+use crate::index::{self, Changes};
+use crate::log::Log;
+use crate::watermark::{Position, WATERMARK_KEY, Watermark};
+use crate::{Direction, Disk, Error, Index, Location, Record, Row};
+
+/// The lowest key that a caller may use.
+const FIRST_KEY: &[u8] = &[1];
+
+/// A log of records, and the rows that its owner derives from them.
+///
+/// Rows gather in an overlay in memory until a [`checkpoint`](Store::checkpoint) moves them into
+/// the index, together with a watermark that says how much of the log they describe. Rows lost in
+/// a crash are derived again from [`next_unindexed`](Store::next_unindexed).
+///
+/// After [`Error::SyncFailed`], every call that can fail returns that error.
+pub struct Store {
+    log: Log,
+    index: Box<dyn Index>,
+    overlay: Changes,
+    /// How far the index describes the log.
+    watermark: Position,
+    /// How far the index and the overlay describe it together.
+    applied: Position,
+    /// Last, so that the folder is freed only once the log and the index are closed.
+    pub(crate) lock: Option<Lock>,
+}
+
+impl Store {
+    /// Opens the log on `disk`, or starts one with the random `fresh_id`.
+    ///
+    /// Only the log past the index's watermark is read. A torn tail is dropped with a warning, and
+    /// an index that does not describe this log is reset. All that remains is durable on return.
+    pub fn open(
+        disk: Box<dyn Disk>,
+        mut index: Box<dyn Index>,
+        fresh_id: [u8; 32],
+    ) -> Result<Store, Error> {
+        let row = index.get(WATERMARK_KEY).ok().flatten();
+        let claimed = row.and_then(|bytes| Watermark::from_bytes(&bytes));
+        let (log, confirmed) = Log::open(disk, fresh_id, claimed.as_ref())?;
+        if confirmed.is_none() {
+            if let Some(claimed) = &claimed {
+                warn_of_mismatch(claimed, &log);
+            }
+            if !index::is_empty(&*index) {
+                index.reset()?;
+            }
+        }
+        let watermark = confirmed.unwrap_or(Position::START);
+        Ok(Store { log, index, overlay: Changes::new(), watermark, applied: watermark, lock: None })
+    }
+
+    /// The log's id. It keys the log's checks, so give peers only a hash of it.
+    pub fn id(&self) -> [u8; 32] {
+        self.log.id()
+    }
+
+    /// The next durable batch whose rows are still to be put.
+    ///
+    /// Drain this after opening, rewinding or resetting the index. A checkpoint takes each batch
+    /// returned so far as indexed.
+    pub fn next_unindexed(&mut self) -> Result<Option<Vec<Record>>, Error> {
+        self.log.check_poison()?;
+        let mut position = self.applied;
+        while position.number < self.log.tail().number {
+            let batch = self.log.reader().batch_after(position)?;
+            position = batch.after;
+            if !batch.records.is_empty() {
+                self.applied = position;
+                return Ok(Some(batch.records));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Adds a record to the batch being staged, in memory, and returns its number and location.
+    ///
+    /// # Panics
+    ///
+    /// If the data exceeds [`MAX_RECORD`](crate::MAX_RECORD), or that of the batch exceeds
+    /// [`MAX_BATCH`](crate::MAX_BATCH).
+    pub fn stage(&mut self, kind: u8, data: &[u8]) -> (u64, Location) {
+        self.log.stage(kind, data)
+    }
+
+    /// Closes the batch being staged, if it has records. A crash keeps all of a batch or none.
+    pub fn end_batch(&mut self) {
+        self.log.end_batch();
+    }
+
+    /// How many bytes wait for the next commit, headers included.
+    pub fn staged_bytes(&self) -> usize {
+        self.log.staged_bytes()
+    }
+
+    /// The number of the last record, staged or committed; 0 if there is none.
+    pub fn last_number(&self) -> u64 {
+        self.log.last_number()
+    }
+
+    /// Ends the batch, and makes all staged batches durable with one sync.
+    ///
+    /// Their rows are the caller's to put before the next checkpoint. After [`Error::Full`] or
+    /// [`Error::Io`] the file is as it was and the records are still staged: call
+    /// [`rewind`](Store::rewind) to give them up.
+    pub fn commit(&mut self) -> Result<(), Error> {
+        let caught_up = self.applied.number == self.log.tail().number;
+        if let Some(written) = self.log.commit()?
+            && caught_up
+        {
+            self.applied = written;
+        }
+        Ok(())
+    }
+
+    /// Reads and checks a committed or staged record.
+    ///
+    /// A failed check is [`Error::Index`], since the location may be what is wrong. If it is the
+    /// log, replaying it yields [`Error::Damaged`].
+    pub fn read(&self, at: Location) -> Result<Record, Error> {
+        self.log.check_poison()?;
+        self.log.read(at)?.ok_or_else(|| {
+            Error::index(format!("the record that it names at byte {} is not there", at.offset))
+        })
+    }
+
+    /// Sets a row, in memory.
+    ///
+    /// # Panics
+    ///
+    /// If the key is empty or starts with byte 0.
+    pub fn put(&mut self, key: Vec<u8>, value: Vec<u8>) {
+        self.change(key, Some(value));
+    }
+
+    /// Removes a row, in memory. Panics as [`put`](Store::put) does.
+    pub fn delete(&mut self, key: Vec<u8>) {
+        self.change(key, None);
+    }
+
+    /// The value of a row.
+    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        self.log.check_poison()?;
+        match self.overlay.get(key) {
+            Some(change) => Ok(change.clone()),
+            None if key < FIRST_KEY => Ok(None),
+            None => self.index.get(key),
+        }
+    }
+
+    /// Up to `limit` rows with `from <= key < to`, starting at the end that `direction` says.
+    pub fn scan(
+        &self,
+        from: &[u8],
+        to: &[u8],
+        direction: Direction,
+        limit: usize,
+    ) -> Result<Vec<Row>, Error> {
+        self.log.check_poison()?;
+        let from = from.max(FIRST_KEY);
+        if from >= to {
+            return Ok(Vec::new());
+        }
+        index::scan_through(&self.overlay, &*self.index, from, to, direction, limit)
+    }
+
+    /// What a checkpoint would save: the rows in the overlay, and the bytes of log committed or
+    /// replayed past the watermark.
+    pub fn unindexed(&self) -> (usize, u64) {
+        (self.overlay.len(), self.applied.end - self.watermark.end)
+    }
+
+    /// Moves the overlay and the new watermark into the index, atomically. A crash may undo it.
+    ///
+    /// # Panics
+    ///
+    /// If records are staged: the index must never be ahead of the log.
+    pub fn checkpoint(&mut self) -> Result<(), Error> {
+        self.log.check_poison()?;
+        assert_eq!(self.staged_bytes(), 0, "commit or rewind before a checkpoint");
+        if self.unindexed() == (0, 0) {
+            return Ok(());
+        }
+        let watermark = Watermark { log_id: self.id(), position: self.applied };
+        self.overlay.insert(WATERMARK_KEY.to_vec(), Some(watermark.to_bytes()));
+        let result = self.index.apply(&self.overlay);
+        self.overlay.remove(WATERMARK_KEY);
+        result?;
+        self.overlay.clear();
+        self.watermark = self.applied;
+        Ok(())
+    }
+
+    /// Drops what is staged and the overlay. [`next_unindexed`](Store::next_unindexed) starts
+    /// again from the watermark.
+    pub fn rewind(&mut self) -> Result<(), Error> {
+        self.log.check_poison()?;
+        self.log.drop_staged();
+        self.overlay.clear();
+        self.applied = self.watermark;
+        Ok(())
+    }
+
+    /// Empties the index, and rewinds to the start of the log.
+    pub fn reset_index(&mut self) -> Result<(), Error> {
+        self.log.check_poison()?;
+        self.index.reset()?;
+        self.watermark = Position::START;
+        self.rewind()
+    }
+
+    /// Reads and checks the committed batch at an offset that this call returned, or the first.
+    ///
+    /// Returns its records and the next offset, or `None` at the end. Seals are checked and passed
+    /// over, so a batch is never empty.
+    pub fn read_batch(&self, from: Option<u64>) -> Result<Option<(Vec<Record>, u64)>, Error> {
+        self.log.check_poison()?;
+        let reader = self.log.reader();
+        let mut offset = from.unwrap_or(Position::START.end);
+        while offset < reader.size {
+            let batch = reader.batch_at(offset, 0)?;
+            offset = batch.after.end;
+            // The caller keeps only an offset, so the link to the next batch is checked now.
+            reader.check_link(batch.after)?;
+            if !batch.records.is_empty() {
+                return Ok(Some((batch.records, offset)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn change(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
+        assert!(key.as_slice() >= FIRST_KEY, "keys that start with byte 0 are the store's own");
+        self.overlay.insert(key, value);
+    }
+}
+
+fn warn_of_mismatch(claimed: &Watermark, log: &Log) {
+    let (was, is) = (claimed.position.number, log.tail().number);
+    if claimed.log_id != log.id() {
+        tracing::warn!("the index belongs to another log; rebuilding it");
+    } else if is < was {
+        tracing::warn!(
+            "the log has become shorter: it ends at record {is}, but once reached record {was}. \
+             Was it restored from a backup? Rebuilding the index"
+        );
+    } else {
+        tracing::warn!("the index describes another copy of this log; rebuilding it");
+    }
+}

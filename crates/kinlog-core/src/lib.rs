@@ -1,1 +1,38 @@
-//! Core.
+//! The rules of kinlog, with no I/O, clock or async: time and randomness are arguments.
+//!
+//! This crate is internal, and its interface may change in any release. Applications use `kinlog`.
+//!
+//! An [`Entry`] is verified bytes. The [`Inbox`] decides which entries to take, and a [`Group`]
+//! turns those into a roster and epochs. A [`Keyring`] opens the keys meant for one identity,
+//! [`plan`] says what that identity owes, the [`Watcher`] says when, and an [`Author`] writes it.
+
+pub mod cbor;
+pub mod crypto;
+pub mod entry;
+pub mod limits;
+
+mod author;
+mod calls;
+mod epochs;
+mod group;
+mod history;
+mod id;
+mod inbox;
+mod keyring;
+mod messages;
+mod planner;
+mod roster;
+mod watcher;
+
+pub use author::{Author, Intent, Tuning};
+pub use calls::{Announced, Call, Refusal};
+pub use entry::{Entry, Malformed};
+pub use group::{Access, Applied, ApplyError, Cause, Group, LogTip, Owed, Tips};
+pub use history::Position;
+pub use id::{EntryId, EpochId, GroupId, IdentityId, MessageId, ParseIdError};
+pub use inbox::{Inbox, Judged, Source};
+pub use keyring::{Keyring, Unreadable};
+pub use messages::{Branch, BranchNo, Clocks, Place, Shelf, ShelfError};
+pub use planner::{Step, plan};
+pub use roster::{Person, Role};
+pub use watcher::{Timeouts, Transition, Watcher};

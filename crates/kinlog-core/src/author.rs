@@ -1,0 +1,213 @@
+//! Composes and signs an identity's own entries.
+
+use rand::CryptoRng;
+use serde_bytes::Bytes;
+
+use crate::calls::Refusal;
+use crate::cbor::{self, CborError};
+use crate::crypto::{EpochKey, Nonce, SealedKey, Secrets};
+use crate::entry::{
+    Body, Ciphertext, Create, Entry, EpochInit, Extensions, Header, HistoryPolicy, Kind, Malformed,
+    ReAdd, SUITE, SeatRef, Stamp, Tip,
+};
+use crate::group::Group;
+use crate::history::Position;
+use crate::id::{EpochId, IdentityId};
+use crate::keyring::Keyring;
+use crate::limits;
+use crate::planner::Step;
+use crate::roster::Seat;
+
+/// Poly1305 adds this much to a plain text.
+const TAG_BYTES: usize = 16;
+
+/// One membership entry that is to be written.
+#[derive(Clone, Debug)]
+pub enum Intent {
+    /// An entry with nothing sealed in it.
+    Say(Body),
+    /// An `epoch-init` with a fresh key.
+    EpochInit,
+    /// One `re-add` of an epoch whose key is held.
+    ReAdd(EpochId, Vec<IdentityId>),
+}
+
+/// How a writer departs from the usual. Only the simulator has one that does.
+pub trait Tuning: Send + Sync {
+    /// The most members in one `re-add`.
+    fn readd_size(&self) -> usize {
+        limits::READD_MEMBERS
+    }
+
+    /// Sees each key that a `re-add` seals, before the entry is signed.
+    fn tamper(&self, _to: IdentityId, _sealed: &mut SealedKey) {}
+}
+
+impl Tuning for () {}
+
+/// Everything that writing an entry takes from outside the group.
+pub struct Author<'a> {
+    /// The writer.
+    pub secrets: &'a mut Secrets,
+    /// The source of keys and nonces.
+    pub rng: &'a mut dyn CryptoRng,
+    /// Milliseconds since 1970.
+    pub time: u64,
+    /// The writer's habits.
+    pub tuning: &'a dyn Tuning,
+}
+
+impl Step {
+    /// The entries that carry out the step.
+    pub fn intents(self, tuning: &dyn Tuning) -> Vec<Intent> {
+        match self {
+            Self::RejectKey(reject) => vec![Intent::Say(Body::RejectKey(reject))],
+            Self::StartEpoch | Self::ReplaceEpoch => vec![Intent::EpochInit],
+            Self::ReAdd(epoch, members) => {
+                let size = tuning.readd_size().clamp(1, limits::READD_MEMBERS);
+                members.chunks(size).map(|some| Intent::ReAdd(epoch, some.to_vec())).collect()
+            }
+        }
+    }
+}
+
+impl Author<'_> {
+    /// The `create` of a new group.
+    pub fn create(&mut self, name: &str, history: HistoryPolicy) -> Result<Entry, Refusal> {
+        Refusal::unless_within("bytes in a name", name.len(), limits::NAME_BYTES)?;
+        let create =
+            Create { name: name.into(), salt: Nonce::random(self.rng), suite: SUITE, history };
+        self.sign(Header::new(Kind::CREATE, self.secrets.id(), self.time), Body::Create(create))
+    }
+
+    /// The `merge` that must be applied first, if the group has more tips than an entry can name.
+    pub fn merge(&mut self, group: &Group) -> Result<Option<Entry>, Refusal> {
+        let tips = group.history.tips();
+        if tips.len() <= limits::DEPENDENCIES {
+            return Ok(None);
+        }
+        let seat = self.seat(group, false)?;
+        let seated = tips.iter().copied().rfind(|&tip| group.history.leads_to(seat.entry, &[tip]));
+        let others = tips.iter().copied().filter(|&tip| Some(tip) != seated);
+        let named = seated.into_iter().chain(others).take(limits::DEPENDENCIES);
+        self.sign(self.membership_header(group, Kind::MERGE, seat, named), Body::Merge).map(Some)
+    }
+
+    /// A membership entry that follows all that is held. [`Author::merge`] must have given nothing.
+    pub fn write(
+        &mut self,
+        group: &Group,
+        keys: &Keyring,
+        intent: Intent,
+    ) -> Result<Entry, Refusal> {
+        let as_admin = matches!(&intent, Intent::Say(body) if body.needs_admin(self.secrets.id()));
+        let seat = self.seat(group, as_admin)?;
+        let tips = group.history.tips().iter().copied();
+        let header = self.membership_header(group, Kind::MERGE, seat, tips);
+        let body = match intent {
+            Intent::Say(body) => body,
+            Intent::EpochInit => self.epoch_init(group, keys, &header),
+            Intent::ReAdd(epoch, members) => self.readd(group, keys, epoch, &members),
+        };
+        self.sign(Header { kind: body.kind(), ..header }, body)
+    }
+
+    /// One entry with 1 to [`limits::BATCH_MESSAGES`] messages, in an epoch whose key is held.
+    pub fn publish(
+        &mut self,
+        group: &Group,
+        keys: &Keyring,
+        epoch: EpochId,
+        bodies: &[&[u8]],
+    ) -> Result<Entry, Refusal> {
+        let seat = self.seat(group, false)?;
+        let branches = group.branches(seat.person);
+        let prev = branches.iter().map(|branch| branch.tip).max();
+        let clock =
+            group.clocks.next(branches.iter().map(|branch| branch.clock).max().unwrap_or(0));
+        let mut header = self.header(group, Kind::MESSAGE, seat, prev);
+        header.stamp = Some(Stamp { epoch, clock, count: bodies.len() as u16 });
+
+        let plain = cbor::encode(&bodies.iter().map(|body| Bytes::new(body)).collect::<Vec<_>>());
+        let nonce = Nonce::random(self.rng);
+        // The header is associated data and holds the payload's length, so that is found first.
+        let blank = Body::Message(Ciphertext { nonce, sealed: vec![0; plain.len() + TAG_BYTES] });
+        header.payload_len = blank.encode(&Extensions::new()).len() as u64;
+        let key = keys.key(group, epoch).expect("a writer holds the epoch that it chose");
+        let sealed = key.encrypt(epoch, &nonce, &header.associated_data(), &plain);
+        self.sign(header, Body::Message(Ciphertext { nonce, sealed }))
+    }
+
+    fn epoch_init(&mut self, group: &Group, keys: &Keyring, header: &Header) -> Body {
+        let (key, nonce, me) = (EpochKey::random(self.rng), Nonce::random(self.rng), header.author);
+        let commitment = key.commit(group.id(), me, header.prev);
+        let wrapping = self.secrets.wrapping(group.id(), &commitment.0, me, me);
+        let own = wrapping.expect("an identity's own key is valid").seal(&nonce, &key);
+        let linked = keys.unlinked().filter(|_| group.history_policy() == HistoryPolicy::Shared);
+        let links = linked.map(|(older, older_key)| {
+            let older = group.epoch_id(older);
+            (older, key.link(group.id(), older).seal(&nonce, older_key))
+        });
+        Body::EpochInit(EpochInit { commitment, nonce, own, links: links.collect() })
+    }
+
+    fn readd(
+        &mut self,
+        group: &Group,
+        keys: &Keyring,
+        epoch: EpochId,
+        members: &[IdentityId],
+    ) -> Body {
+        let key = keys.key(group, epoch).expect("the planner hands on only what is held");
+        let (nonce, me) = (Nonce::random(self.rng), self.secrets.id());
+        self.secrets.warm(members);
+        let seal = |&to: &IdentityId| {
+            let wrapping = self.secrets.wrapping(group.id(), epoch.as_bytes(), me, to);
+            let mut sealed = wrapping.expect("seats are given to valid keys").seal(&nonce, key);
+            self.tuning.tamper(to, &mut sealed);
+            (to, sealed)
+        };
+        Body::ReAdd(ReAdd { epoch, nonce, keys: members.iter().map(seal).collect() })
+    }
+
+    fn seat<'g>(&self, group: &'g Group, admin: bool) -> Result<&'g Seat, Refusal> {
+        group.check_writer(self.secrets.id())?;
+        let me = group.person(&self.secrets.id());
+        me.and_then(|me| group.roster.senior_seat(&group.history, me, admin))
+            .ok_or(Refusal::NotAdmin)
+    }
+
+    fn membership_header(
+        &self,
+        group: &Group,
+        kind: Kind,
+        seat: &Seat,
+        tips: impl Iterator<Item = Position>,
+    ) -> Header {
+        let history = &group.history;
+        let prev = history.log_tips(seat.person).iter().map(|&tip| history.tip(tip)).max();
+        let mut header = self.header(group, kind, seat, prev);
+        header.deps = tips.map(|tip| history.node(tip).id).collect();
+        header.deps.sort_unstable();
+        header
+    }
+
+    fn header(&self, group: &Group, kind: Kind, seat: &Seat, prev: Option<Tip>) -> Header {
+        Header {
+            group: Some(group.id()),
+            seq: prev.map_or(1, |prev| prev.seq + 1),
+            prev: prev.map(|prev| prev.id),
+            seat: Some(SeatRef { entry: group.history.node(seat.entry).id, index: seat.index }),
+            ..Header::new(kind, self.secrets.id(), self.time)
+        }
+    }
+
+    fn sign(&self, header: Header, body: Body) -> Result<Entry, Refusal> {
+        Entry::sign(header, body, self.secrets.identity()).map_err(|error| match error {
+            Malformed::Encoding(CborError::TooLarge { size, limit }) => {
+                Refusal::TooLarge { what: "bytes in an entry", size, limit }
+            }
+            other => unreachable!("a call let a malformed entry through: {other}"),
+        })
+    }
+}

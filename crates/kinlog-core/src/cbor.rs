@@ -1,0 +1,120 @@
+//! Canonical CBOR. This is the only module that names `serde_cbor`, which is archived upstream.
+//!
+//! A struct is a map from each field's position to its value, and an enum is an array that starts
+//! with the variant's position. So the order of fields and variants is part of every format.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::limits::CBOR_DEPTH;
+
+/// Why bytes are not an acceptable encoding.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CborError {
+    /// The input is longer than its kind of value may be.
+    #[error("{size} bytes is over the limit of {limit}")]
+    TooLarge {
+        /// The input's length.
+        size: usize,
+        /// The greatest length allowed.
+        limit: usize,
+    },
+    /// Arrays and maps are nested too deeply.
+    #[error("CBOR nested more than {CBOR_DEPTH} deep")]
+    TooDeep,
+    /// A length reaches past the end of the input.
+    #[error("CBOR that is cut short")]
+    Truncated,
+    /// The value has another, canonical, encoding, or uses tags, floats or open-ended lengths.
+    #[error("CBOR that is not canonical")]
+    NotCanonical,
+    /// The value is CBOR, but not of the expected shape.
+    #[error("CBOR of the wrong shape")]
+    WrongShape,
+}
+
+/// The canonical encoding of a value.
+pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    encode_sized(value, 128)
+}
+
+/// Decodes at most `limit` bytes, which must be exactly what [`encode`] gives for the result.
+pub fn decode<T: Serialize + DeserializeOwned>(bytes: &[u8], limit: usize) -> Result<T, CborError> {
+    let value = decode_loosely(bytes, limit)?;
+    if encode_sized(&value, bytes.len()) != bytes {
+        return Err(CborError::NotCanonical);
+    }
+    Ok(value)
+}
+
+/// As [`decode`], but skips unknown fields and does not insist on the canonical form.
+pub fn decode_loosely<T: DeserializeOwned>(bytes: &[u8], limit: usize) -> Result<T, CborError> {
+    if bytes.len() > limit {
+        return Err(CborError::TooLarge { size: bytes.len(), limit });
+    }
+    skip_value(bytes, CBOR_DEPTH)?;
+    serde_cbor::from_slice(bytes).map_err(|_| CborError::WrongShape)
+}
+
+fn encode_sized<T: Serialize + ?Sized>(value: &T, capacity: usize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(capacity);
+    let mut serializer = serde_cbor::Serializer::new(&mut bytes).packed_format().legacy_enums();
+    value.serialize(&mut serializer).expect("plain data always encodes into memory");
+    bytes
+}
+
+/// Walks one value without allocating, and returns what follows it. Once this has passed, every
+/// length in the value is backed by real bytes, so none can make the decoder over-allocate.
+fn skip_value(bytes: &[u8], depth: usize) -> Result<&[u8], CborError> {
+    let (&first, rest) = bytes.split_first().ok_or(CborError::Truncated)?;
+    let (major, short) = (first >> 5, first & 31);
+    let width = match short {
+        0..24 => 0,
+        24..28 => 1 << (short - 24),
+        _ => return Err(CborError::NotCanonical),
+    };
+    let (digits, mut rest) = rest.split_at_checked(width).ok_or(CborError::Truncated)?;
+    let number = match width {
+        0 => u64::from(short),
+        _ => digits.iter().fold(0, |sum, &digit| sum << 8 | u64::from(digit)),
+    };
+    match major {
+        0 => Ok(rest),
+        2 | 3 => {
+            usize::try_from(number).ok().and_then(|n| rest.get(n..)).ok_or(CborError::Truncated)
+        }
+        4 | 5 => {
+            let depth = depth.checked_sub(1).ok_or(CborError::TooDeep)?;
+            for _ in 0..number.saturating_mul(u64::from(major) - 3) {
+                rest = skip_value(rest, depth)?;
+            }
+            Ok(rest)
+        }
+        7 if (20..=22).contains(&short) => Ok(rest),
+        _ => Err(CborError::NotCanonical),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_shortest_form_is_accepted() {
+        assert_eq!(decode::<u64>(&[0x05], 9), Ok(5));
+        assert_eq!(decode::<u64>(&[0x18, 0x05], 9), Err(CborError::NotCanonical));
+        assert_eq!(decode::<u64>(&[0xc1, 0x05], 9), Err(CborError::NotCanonical));
+        assert_eq!(decode::<Vec<u64>>(&[0x9f, 0x05, 0xff], 9), Err(CborError::NotCanonical));
+        assert_eq!(decode::<u64>(&[0x05, 0x05], 9), Err(CborError::WrongShape));
+    }
+
+    #[test]
+    fn depth_size_and_false_lengths_are_refused() {
+        assert_eq!(decode::<Vec<u64>>(&[0x81; 999], 999), Err(CborError::TooDeep));
+        assert_eq!(decode::<u64>(&[0; 3], 2), Err(CborError::TooLarge { size: 3, limit: 2 }));
+        for major in [0x5b, 0x9b, 0xbb] {
+            let huge = [major, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff];
+            assert_eq!(decode::<Vec<u64>>(&huge, 9), Err(CborError::Truncated));
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Signing keys, and the checks on public ones.
+
+use std::fmt;
+
+use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use crate::id::{self, IdentityId, ParseIdError};
+
+const SECRET_PREFIX: &str = "kinsecret";
+
+/// The secret key of one device. It is zeroized when dropped, and never printed.
+#[derive(Clone)]
+pub struct Identity(SigningKey);
+
+/// An identity's key that is canonically encoded, on the curve and not of small order.
+#[derive(Clone, Copy, Debug)]
+pub struct PublicKey(VerifyingKey);
+
+/// An Ed25519 signature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Signature(#[serde(with = "serde_bytes")] pub [u8; 64]);
+
+/// What a signature is for. One made for one purpose is worthless for another.
+#[derive(Clone, Copy, Debug)]
+pub enum Purpose {
+    /// An entry's id.
+    Entry,
+    /// The hash of a whole bundle.
+    Bundle,
+}
+
+impl Identity {
+    /// The identity that 32 secret, random bytes determine.
+    pub fn from_seed(seed: &[u8; 32]) -> Self {
+        Self(SigningKey::from_bytes(seed))
+    }
+
+    /// Reads what [`Identity::expose_text`] gave.
+    pub fn from_text(text: &str) -> Result<Self, ParseIdError> {
+        let bytes = Zeroizing::new(id::from_text(text, SECRET_PREFIX, "a secret key")?);
+        bytes[..].try_into().map(Self::from_seed).map_err(|_| ParseIdError::Mistyped)
+    }
+
+    /// The secret as Bech32, for the file that keeps it.
+    pub fn expose_text(&self) -> Zeroizing<String> {
+        Zeroizing::new(id::to_text(SECRET_PREFIX, self.0.as_bytes()))
+    }
+
+    /// The public half.
+    pub fn id(&self) -> IdentityId {
+        IdentityId::from_bytes(self.0.verifying_key().to_bytes())
+    }
+
+    /// Signs a hash.
+    pub fn sign(&self, purpose: Purpose, hash: &[u8; 32]) -> Signature {
+        Signature(self.0.sign(&purpose.text(hash)).to_bytes())
+    }
+
+    /// The X25519 secret that this identity shares with another.
+    pub(super) fn agree(&self, other: &PublicKey) -> Zeroizing<[u8; 32]> {
+        let scalar = Zeroizing::new(self.0.to_scalar_bytes());
+        // Multiplying on the Edwards curve gives the same point as the Montgomery ladder, and
+        // dalek has vector instructions for it.
+        let shared = Zeroizing::new(other.0.to_edwards().mul_clamped(*scalar));
+        Zeroizing::new(shared.to_montgomery().to_bytes())
+    }
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Identity").field(&self.id()).finish()
+    }
+}
+
+impl PublicKey {
+    /// The key, if the id is an acceptable one.
+    pub fn check(id: &IdentityId) -> Option<Self> {
+        // dalek reduces a y of 2^255 - 19 or more, which would give one key two ids. The only
+        // other second encodings are those of x = 0, and those points have small order.
+        let [low, middle @ .., high] = id.as_bytes();
+        if *low >= 0xed && middle.iter().all(|&byte| byte == 0xff) && high & 0x7f == 0x7f {
+            return None;
+        }
+        VerifyingKey::from_bytes(id.as_bytes()).ok().filter(|key| !key.is_weak()).map(Self)
+    }
+
+    /// Whether this key signed the hash. Only the strict check gives every peer the same answer.
+    pub fn signed(&self, purpose: Purpose, hash: &[u8; 32], signature: &Signature) -> bool {
+        let signature = ed25519_dalek::Signature::from_bytes(&signature.0);
+        self.0.verify_strict(&purpose.text(hash), &signature).is_ok()
+    }
+}
+
+impl Purpose {
+    fn text(self, hash: &[u8; 32]) -> Vec<u8> {
+        let context = match self {
+            Self::Entry => "kinlog 1 entry signature",
+            Self::Bundle => "kinlog 1 bundle signature",
+        };
+        [context.as_bytes(), hash].concat()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agreement_is_x25519() {
+        let (a, b) = (Identity::from_seed(&[1; 32]), Identity::from_seed(&[2; 32]));
+        let ladder = b.0.verifying_key().to_montgomery().mul_clamped(a.0.to_scalar_bytes());
+        assert_eq!(*a.agree(&PublicKey::check(&b.id()).unwrap()), ladder.to_bytes());
+        assert_eq!(*b.agree(&PublicKey::check(&a.id()).unwrap()), ladder.to_bytes());
+    }
+
+    #[test]
+    fn weak_and_second_encodings_are_refused() {
+        let with_low = |fill: u8, low: u8, high: u8| {
+            let mut bytes = [fill; 32];
+            (bytes[0], bytes[31]) = (low, high);
+            PublicKey::check(&IdentityId::from_bytes(bytes))
+        };
+        assert!(with_low(0, 3, 0).is_some(), "y = 3 is on the curve");
+        assert!(with_low(0xff, 0xed + 3, 0x7f).is_none(), "y = 3 + p");
+        assert!(with_low(0, 1, 0).is_none(), "the neutral point");
+        assert!(with_low(0, 2, 0).is_none(), "off the curve");
+    }
+
+    #[test]
+    fn a_signature_serves_one_purpose() {
+        let identity = Identity::from_seed(&[1; 32]);
+        let key = PublicKey::check(&identity.id()).unwrap();
+        let signature = identity.sign(Purpose::Entry, &[9; 32]);
+        assert!(key.signed(Purpose::Entry, &[9; 32], &signature));
+        assert!(!key.signed(Purpose::Bundle, &[9; 32], &signature));
+    }
+}

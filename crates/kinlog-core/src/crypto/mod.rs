@@ -1,0 +1,10 @@
+//! Identities, signatures, and the sealing of keys and messages.
+
+mod identity;
+mod seal;
+mod secrets;
+
+pub use identity::{Identity, PublicKey, Purpose, Signature};
+pub use seal::{Commitment, EpochKey, Nonce, SealedKey, Wrapping};
+pub(crate) use secrets::PARALLEL_FROM;
+pub use secrets::Secrets;

@@ -1,0 +1,135 @@
+//! Epoch keys, and everything that is encrypted to hand them over or under them.
+
+use std::fmt;
+
+use chacha20poly1305::XChaCha20Poly1305;
+use chacha20poly1305::aead::{Aead, KeyInit, Payload};
+use rand::CryptoRng;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use crate::id::{EntryId, EpochId, GroupId, IdentityId};
+
+const COMMITMENT: &str = "kinlog 1 key commitment";
+const PAIRWISE: &str = "kinlog 1 pairwise wrapping";
+const LINK: &str = "kinlog 1 link wrapping";
+const MESSAGES: &str = "kinlog 1 message key";
+
+/// The only type of sealed key so far: XChaCha20-Poly1305 under a [`Wrapping`].
+const SEALED_TYPE: u8 = 1;
+
+/// The secret of one epoch. It is zeroized when dropped, and never printed.
+#[derive(Clone)]
+pub struct EpochKey(Box<Zeroizing<[u8; 32]>>);
+
+/// A hash that only one key matches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Commitment(#[serde(with = "serde_bytes")] pub [u8; 32]);
+
+/// 24 random bytes. A forked log repeats sequence numbers, so a nonce never comes from one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Nonce(#[serde(with = "serde_bytes")] pub [u8; 24]);
+
+/// An encrypted epoch key: its type, then its bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SealedKey(pub u8, #[serde(with = "serde_bytes")] pub Vec<u8>);
+
+/// A derived key that seals one epoch's key, for one recipient or one link.
+pub struct Wrapping(XChaCha20Poly1305);
+
+impl EpochKey {
+    /// A fresh key.
+    pub fn random(rng: &mut dyn CryptoRng) -> Self {
+        let mut key = Self(Box::default());
+        rng.fill_bytes(&mut key.0[..]);
+        key
+    }
+
+    /// Binds the key to the place of the `epoch-init` that starts it.
+    pub fn commit(&self, group: GroupId, author: IdentityId, prev: Option<EntryId>) -> Commitment {
+        let prev = prev.as_ref().map_or(&[0; 32], EntryId::as_bytes);
+        Commitment(*derive(COMMITMENT, &[&self.0, group.as_bytes(), author.as_bytes(), prev]))
+    }
+
+    /// What seals an older epoch's key under this one.
+    pub fn link(&self, group: GroupId, older: EpochId) -> Wrapping {
+        Wrapping(cipher(LINK, &[&self.0, group.as_bytes(), older.as_bytes()]))
+    }
+
+    /// Encrypts a batch of messages. The result is 16 bytes longer than `plain`.
+    pub fn encrypt(&self, epoch: EpochId, nonce: &Nonce, header: &[u8], plain: &[u8]) -> Vec<u8> {
+        cipher(MESSAGES, &[&self.0, epoch.as_bytes()])
+            .encrypt(&nonce.0.into(), Payload { msg: plain, aad: header })
+            .expect("an entry is far below the cipher's limit")
+    }
+
+    /// Reverses [`EpochKey::encrypt`], unless anything differs.
+    pub fn decrypt(
+        &self,
+        epoch: EpochId,
+        nonce: &Nonce,
+        header: &[u8],
+        sealed: &[u8],
+    ) -> Option<Vec<u8>> {
+        cipher(MESSAGES, &[&self.0, epoch.as_bytes()])
+            .decrypt(&nonce.0.into(), Payload { msg: sealed, aad: header })
+            .ok()
+    }
+}
+
+impl fmt::Debug for EpochKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("EpochKey(..)")
+    }
+}
+
+impl Nonce {
+    /// A fresh nonce.
+    pub fn random(rng: &mut dyn CryptoRng) -> Self {
+        let mut bytes = [0; 24];
+        rng.fill_bytes(&mut bytes);
+        Self(bytes)
+    }
+}
+
+impl Wrapping {
+    pub(super) fn pairwise(
+        secret: &[u8; 32],
+        group: GroupId,
+        epoch: &[u8; 32],
+        from: IdentityId,
+        to: IdentityId,
+    ) -> Self {
+        Self(cipher(PAIRWISE, &[secret, group.as_bytes(), epoch, from.as_bytes(), to.as_bytes()]))
+    }
+
+    /// Encrypts a key.
+    pub fn seal(&self, nonce: &Nonce, key: &EpochKey) -> SealedKey {
+        let sealed = self.0.encrypt(&nonce.0.into(), &key.0[..]);
+        SealedKey(SEALED_TYPE, sealed.expect("a key is far below the cipher's limit"))
+    }
+
+    /// Decrypts a key. The caller must still check it against the epoch's commitment.
+    pub fn open(&self, nonce: &Nonce, sealed: &SealedKey) -> Option<EpochKey> {
+        if sealed.0 != SEALED_TYPE {
+            return None;
+        }
+        let plain = Zeroizing::new(self.0.decrypt(&nonce.0.into(), &sealed.1[..]).ok()?);
+        Some(EpochKey(Box::new(Zeroizing::new(plain[..].try_into().ok()?))))
+    }
+}
+
+fn cipher(context: &str, parts: &[&[u8; 32]]) -> XChaCha20Poly1305 {
+    XChaCha20Poly1305::new((&*derive(context, parts)).into())
+}
+
+/// Every part has one length, so joining them is unambiguous.
+fn derive(context: &str, parts: &[&[u8; 32]]) -> Zeroizing<[u8; 32]> {
+    let mut hasher = Zeroizing::new(blake3::Hasher::new_derive_key(context));
+    for part in parts {
+        hasher.update(*part);
+    }
+    Zeroizing::new(hasher.finalize().into())
+}

@@ -1,0 +1,274 @@
+//! What each kind of entry says.
+
+use std::collections::BTreeSet;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Extensions, Kind, Malformed, Rigour, require};
+use crate::crypto::{Commitment, Nonce, SealedKey};
+use crate::id::{EntryId, EpochId, IdentityId};
+use crate::{cbor, limits};
+
+/// The cipher suite that this release knows: Ed25519, X25519, BLAKE3 and XChaCha20-Poly1305.
+pub const SUITE: u16 = 1;
+
+/// An entry's decoded payload.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Body {
+    /// One message or a batch, encrypted.
+    Message(Ciphertext),
+    /// Founds a group, and seats its author as an admin.
+    Create(Create),
+    /// Seats identities.
+    AddMember(Vec<NewSeat>),
+    /// Takes the admin role from identities.
+    Demote(Vec<IdentityId>),
+    /// Ends identities' seats.
+    ExcludeMember(Vec<Excluded>),
+    /// Starts an epoch.
+    EpochInit(EpochInit),
+    /// Hands an epoch's key to members.
+    ReAdd(ReAdd),
+    /// Says that a key which was handed over does not open.
+    RejectKey(RejectKey),
+    /// Names the pool of replicas.
+    SetReplicas(Pool),
+    /// Only names tips.
+    Merge,
+    /// A kind from a later release.
+    Unknown(Kind),
+}
+
+/// The payload of a message entry. The plain text is a CBOR array of byte strings.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ciphertext {
+    /// The nonce.
+    pub nonce: Nonce,
+    /// The encrypted batch.
+    #[serde(with = "serde_bytes")]
+    pub sealed: Vec<u8>,
+}
+
+/// The payload of `create`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Create {
+    /// The group's name, which anyone who holds the entry can read.
+    pub name: String,
+    /// Makes the group's id unique and impossible to guess.
+    pub salt: Nonce,
+    /// The cipher suite.
+    pub suite: u16,
+    /// What newcomers may read.
+    pub history: HistoryPolicy,
+}
+
+/// What a newcomer to a group may read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum HistoryPolicy {
+    /// Everything that was ever written.
+    #[default]
+    Shared,
+    /// Only what is written after it joins. Each addition then costs a new epoch.
+    FromJoin,
+}
+
+/// One seat in an `add-member`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewSeat {
+    /// Whose it is.
+    pub identity: IdentityId,
+    /// Whether it is an admin's.
+    pub admin: bool,
+    /// Room to grow.
+    pub extensions: Extensions,
+}
+
+/// One identity in an `exclude-member`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Excluded {
+    /// Whose seats end.
+    pub identity: IdentityId,
+    /// The last of its messages that go on showing. With no cut, all do.
+    pub cut: Option<Vec<Tip>>,
+}
+
+/// The end of a log, or of one branch of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Tip {
+    /// The entry's sequence number.
+    pub seq: u64,
+    /// Its id.
+    pub id: EntryId,
+}
+
+/// The payload of `epoch-init`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EpochInit {
+    /// Identifies the new key.
+    pub commitment: Commitment,
+    /// The nonce of every key that is sealed here.
+    pub nonce: Nonce,
+    /// The new key, sealed to the author.
+    pub own: SealedKey,
+    /// Older keys, sealed under the new one.
+    pub links: Vec<(EpochId, SealedKey)>,
+}
+
+/// The payload of `re-add`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReAdd {
+    /// Whose key is handed over.
+    pub epoch: EpochId,
+    /// The nonce of every key that is sealed here.
+    pub nonce: Nonce,
+    /// The key, sealed to each member.
+    pub keys: Vec<(IdentityId, SealedKey)>,
+}
+
+/// The payload of `reject-key`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RejectKey {
+    /// The epoch whose key did not open.
+    pub epoch: EpochId,
+    /// Who sealed it.
+    pub sealer: IdentityId,
+}
+
+/// The payload of `set-replicas`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pool {
+    /// Each replica's identity, and its `HOST:PORT`.
+    pub replicas: Vec<(IdentityId, String)>,
+    /// How many of them a member uses at a time.
+    pub copies: u16,
+}
+
+impl Body {
+    /// The kind that carries this body.
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Message(_) => Kind::MESSAGE,
+            Self::Create(_) => Kind::CREATE,
+            Self::AddMember(_) => Kind::ADD_MEMBER,
+            Self::Demote(_) => Kind::DEMOTE,
+            Self::ExcludeMember(_) => Kind::EXCLUDE_MEMBER,
+            Self::EpochInit(_) => Kind::EPOCH_INIT,
+            Self::ReAdd(_) => Kind::RE_ADD,
+            Self::RejectKey(_) => Kind::REJECT_KEY,
+            Self::SetReplicas(_) => Kind::SET_REPLICAS,
+            Self::Merge => Kind::MERGE,
+            Self::Unknown(kind) => *kind,
+        }
+    }
+
+    /// Whether `author` needs an admin seat to say this.
+    pub fn needs_admin(&self, author: IdentityId) -> bool {
+        match self {
+            Self::AddMember(_) | Self::Demote(_) | Self::SetReplicas(_) => true,
+            Self::ExcludeMember(list) => list.iter().any(|excluded| excluded.identity != author),
+            _ => false,
+        }
+    }
+
+    /// The identities that the body lists.
+    pub fn listed(&self) -> Vec<IdentityId> {
+        match self {
+            Self::AddMember(seats) => seats.iter().map(|seat| seat.identity).collect(),
+            Self::Demote(identities) => identities.clone(),
+            Self::ExcludeMember(list) => list.iter().map(|excluded| excluded.identity).collect(),
+            Self::ReAdd(readd) => readd.keys.iter().map(|(identity, _)| *identity).collect(),
+            Self::RejectKey(reject) => vec![reject.sealer],
+            Self::SetReplicas(pool) => pool.replicas.iter().map(|(id, _)| *id).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The epochs that the body names.
+    pub fn epochs(&self) -> Vec<EpochId> {
+        match self {
+            Self::EpochInit(init) => init.links.iter().map(|(epoch, _)| *epoch).collect(),
+            Self::ReAdd(ReAdd { epoch, .. }) | Self::RejectKey(RejectKey { epoch, .. }) => {
+                vec![*epoch]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The payload: an array of the body and its extensions.
+    pub fn encode(&self, extensions: &Extensions) -> Vec<u8> {
+        match self {
+            Self::Message(body) => cbor::encode(&(body, extensions)),
+            Self::Create(body) => cbor::encode(&(body, extensions)),
+            Self::AddMember(body) => cbor::encode(&(body, extensions)),
+            Self::Demote(body) => cbor::encode(&(body, extensions)),
+            Self::ExcludeMember(body) => cbor::encode(&(body, extensions)),
+            Self::EpochInit(body) => cbor::encode(&(body, extensions)),
+            Self::ReAdd(body) => cbor::encode(&(body, extensions)),
+            Self::RejectKey(body) => cbor::encode(&(body, extensions)),
+            Self::SetReplicas(body) => cbor::encode(&(body, extensions)),
+            Self::Merge | Self::Unknown(_) => cbor::encode(&((), extensions)),
+        }
+    }
+
+    pub(super) fn decode(kind: Kind, bytes: &[u8], rigour: Rigour) -> Decoded {
+        match kind {
+            Kind::MESSAGE => decode_as(bytes, rigour, Self::Message),
+            Kind::CREATE => decode_as(bytes, rigour, Self::Create),
+            Kind::ADD_MEMBER => decode_as(bytes, rigour, Self::AddMember),
+            Kind::DEMOTE => decode_as(bytes, rigour, Self::Demote),
+            Kind::EXCLUDE_MEMBER => decode_as(bytes, rigour, Self::ExcludeMember),
+            Kind::EPOCH_INIT => decode_as(bytes, rigour, Self::EpochInit),
+            Kind::RE_ADD => decode_as(bytes, rigour, Self::ReAdd),
+            Kind::REJECT_KEY => decode_as(bytes, rigour, Self::RejectKey),
+            Kind::SET_REPLICAS => decode_as(bytes, rigour, Self::SetReplicas),
+            Kind::MERGE => decode_as(bytes, rigour, |()| Self::Merge),
+            _ => Ok((Self::Unknown(kind), Extensions::new())),
+        }
+    }
+
+    /// The checks that need no other entry.
+    pub(super) fn check(&self) -> Result<(), Malformed> {
+        let list =
+            |len| ((1..=limits::LISTED).contains(&len), "it must list 1 to 100,000 identities");
+        match self {
+            Self::Create(create) => {
+                require([(create.name.len() <= limits::NAME_BYTES, "its name is over 256 bytes")])
+            }
+            Self::AddMember(seats) => require([list(seats.len())]),
+            Self::Demote(identities) => require([list(identities.len())]),
+            Self::ExcludeMember(excluded) => {
+                let distinct: BTreeSet<_> = excluded.iter().map(|one| one.identity).collect();
+                let mut cuts = excluded.iter().filter_map(|one| one.cut.as_ref());
+                require([
+                    list(excluded.len()),
+                    (distinct.len() == excluded.len(), "it lists an identity twice"),
+                    (cuts.all(|cut| cut.len() <= limits::CUT_TIPS), "a cut has over 16 tips"),
+                ])
+            }
+            Self::ReAdd(readd) => {
+                let fits = (1..=limits::READD_MEMBERS).contains(&readd.keys.len());
+                require([(fits, "it must serve 1 to 256 members")])
+            }
+            Self::SetReplicas(pool) => require([
+                (pool.replicas.len() <= limits::REPLICAS, "its pool has over 64 replicas"),
+                (
+                    pool.replicas.iter().all(|(_, host)| host.len() <= limits::HOST_BYTES),
+                    "an address is over 300 bytes",
+                ),
+            ]),
+            _ => Ok(()),
+        }
+    }
+}
+
+type Decoded = Result<(Body, Extensions), Malformed>;
+
+fn decode_as<T>(bytes: &[u8], rigour: Rigour, wrap: fn(T) -> Body) -> Decoded
+where
+    T: Serialize + DeserializeOwned,
+{
+    let (body, extensions) = rigour.decode(bytes, limits::ENTRY_BYTES)?;
+    Ok((wrap(body), extensions))
+}

@@ -1,0 +1,202 @@
+//! Entries: their format, and the checks that need no other entry.
+
+mod body;
+mod header;
+mod verify;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_bytes::{ByteBuf, Bytes};
+
+pub use body::{
+    Body, Ciphertext, Create, EpochInit, Excluded, HistoryPolicy, NewSeat, Pool, ReAdd, RejectKey,
+    SUITE, Tip,
+};
+pub use header::{Extension, Extensions, Header, Kind, SeatRef, Stamp, VERSION};
+pub use verify::Verifier;
+
+use crate::cbor::{self, CborError};
+use crate::crypto::{Identity, Purpose, Signature};
+use crate::id::{EntryId, GroupId, IdentityId};
+use crate::limits;
+
+/// An entry that is well formed on its own and signed by its author.
+///
+/// It comes from a [`Verifier`], from [`Entry::sign`], or back from the node's own log.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    id: EntryId,
+    header: Header,
+    body: Body,
+    needs_upgrade: bool,
+    bytes: Vec<u8>,
+}
+
+/// Why an entry is refused for good.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Malformed {
+    /// Its bytes do not decode.
+    #[error("it has {0}")]
+    Encoding(#[from] CborError),
+    /// It is in another format.
+    #[error("it is in format {0}, and this release reads format {VERSION}: upgrade kinlog")]
+    Version(u16),
+    /// It lists, or is by, something that is not a usable key.
+    #[error("{0} is not a valid Ed25519 key")]
+    Identity(IdentityId),
+    /// Its author did not sign it.
+    #[error("its signature is not its author's")]
+    Signature,
+    /// It breaks the rule given.
+    #[error("{0}")]
+    Rule(&'static str),
+}
+
+impl Entry {
+    /// Completes a header with its payload's hash and length, and signs it.
+    pub fn sign(header: Header, body: Body, identity: &Identity) -> Result<Self, Malformed> {
+        let payload = body.encode(&Extensions::new());
+        let (id, header, bytes) = seal_envelope(header, &payload, identity);
+        if bytes.len() > limits::ENTRY_BYTES {
+            let (size, limit) = (bytes.len(), limits::ENTRY_BYTES);
+            return Err(CborError::TooLarge { size, limit }.into());
+        }
+        Self::assemble(id, header, body, &Extensions::new(), bytes)
+    }
+
+    /// Decodes an entry that was verified before it was stored, without checking its signature.
+    pub fn restore(bytes: Vec<u8>) -> Result<Self, Malformed> {
+        Self::parse(bytes, Rigour::Stored).map(|(entry, _)| entry)
+    }
+
+    /// The hash of its header.
+    pub fn id(&self) -> EntryId {
+        self.id
+    }
+
+    /// The group that it belongs to.
+    pub fn group(&self) -> GroupId {
+        self.header.group.unwrap_or(GroupId::from_bytes(*self.id.as_bytes()))
+    }
+
+    /// Its sequence number and id.
+    pub fn tip(&self) -> Tip {
+        Tip { seq: self.header.seq, id: self.id }
+    }
+
+    /// Its header.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// What it says.
+    pub fn body(&self) -> &Body {
+        &self.body
+    }
+
+    /// Its encoding, as stored and sent.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Whether it is in the message log.
+    pub fn is_message(&self) -> bool {
+        self.header.stamp.is_some()
+    }
+
+    /// Whether something in it is unknown and marked critical.
+    pub fn needs_upgrade(&self) -> bool {
+        self.needs_upgrade
+    }
+
+    fn parse(bytes: Vec<u8>, rigour: Rigour) -> Result<(Self, Signature), Malformed> {
+        let (header_bytes, signature, payload): (ByteBuf, Signature, ByteBuf) =
+            rigour.decode(&bytes, limits::ENTRY_BYTES)?;
+        let header = decode_header(&header_bytes, rigour)?;
+        if rigour == Rigour::Full {
+            let matches = header.payload_len == payload.len() as u64
+                && blake3::hash(&payload) == header.payload_hash;
+            require([(matches, "its payload is not the one that its header names")])?;
+        }
+        let (body, extensions) = Body::decode(header.kind, &payload, rigour)?;
+        let id = EntryId::from_bytes(blake3::hash(&header_bytes).into());
+        Ok((Self::assemble(id, header, body, &extensions, bytes)?, signature))
+    }
+
+    fn assemble(
+        id: EntryId,
+        header: Header,
+        body: Body,
+        extensions: &Extensions,
+        bytes: Vec<u8>,
+    ) -> Result<Self, Malformed> {
+        header.check()?;
+        body.check()?;
+        let critical = |extensions: &Extensions| extensions.values().any(|one| one.critical);
+        let in_body = match &body {
+            Body::Create(create) => create.suite != SUITE,
+            Body::AddMember(seats) => seats.iter().any(|seat| critical(&seat.extensions)),
+            Body::Unknown(_) => header.critical,
+            _ => false,
+        };
+        let needs_upgrade = in_body || critical(&header.extensions) || critical(extensions);
+        Ok(Self { id, header, body, needs_upgrade, bytes })
+    }
+}
+
+/// Signs any payload under any header, with no checks. Gives the id, the completed header and
+/// the entry's bytes.
+pub fn seal_envelope(
+    mut header: Header,
+    payload: &[u8],
+    identity: &Identity,
+) -> (EntryId, Header, Vec<u8>) {
+    header.payload_hash = blake3::hash(payload).into();
+    header.payload_len = payload.len() as u64;
+    let header_bytes = cbor::encode(&header);
+    let id = EntryId::from_bytes(blake3::hash(&header_bytes).into());
+    let signature = identity.sign(Purpose::Entry, id.as_bytes());
+    (id, header, cbor::encode(&(Bytes::new(&header_bytes), signature, Bytes::new(payload))))
+}
+
+/// Fails with the first rule that does not hold.
+pub(crate) fn require<const N: usize>(rules: [(bool, &'static str); N]) -> Result<(), Malformed> {
+    rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Malformed::Rule(rule)))
+}
+
+/// How far bytes are trusted.
+#[derive(Clone, Copy, PartialEq)]
+enum Rigour {
+    /// They come from someone else.
+    Full,
+    /// They passed every check before they were stored, and their checksum has just been checked.
+    Stored,
+}
+
+impl Rigour {
+    fn decode<T>(self, bytes: &[u8], limit: usize) -> Result<T, CborError>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        match self {
+            Self::Full => cbor::decode(bytes, limit),
+            Self::Stored => cbor::decode_loosely(bytes, limit),
+        }
+    }
+}
+
+/// Reports another version as such, even when its header has another shape.
+fn decode_header(bytes: &[u8], rigour: Rigour) -> Result<Header, Malformed> {
+    #[derive(Deserialize)]
+    struct AnyHeader {
+        version: u16,
+    }
+    match rigour.decode::<Header>(bytes, limits::HEADER_BYTES) {
+        Ok(header) if header.version == VERSION => Ok(header),
+        Ok(header) => Err(Malformed::Version(header.version)),
+        Err(error) => match cbor::decode_loosely(bytes, limits::HEADER_BYTES) {
+            Ok(AnyHeader { version }) if version != VERSION => Err(Malformed::Version(version)),
+            _ => Err(error.into()),
+        },
+    }
+}

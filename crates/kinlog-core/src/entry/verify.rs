@@ -1,0 +1,82 @@
+//! Turns bytes from someone else into entries.
+
+use std::collections::HashSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rayon::prelude::*;
+
+use super::{Entry, Malformed, Rigour};
+use crate::crypto::{PARALLEL_FROM, PublicKey, Purpose};
+use crate::id::IdentityId;
+
+/// The cache of checked keys starts afresh at this size, so that strangers cannot grow it.
+const REMEMBERED_KEYS: usize = 400_000;
+
+/// Checks entries on all cores, and each identity that they list only once.
+#[derive(Default)]
+pub struct Verifier {
+    valid: Mutex<HashSet<IdentityId>>,
+}
+
+impl Verifier {
+    /// Checks the form, signature and listed identities of each entry.
+    pub fn verify(&self, raw: Vec<Vec<u8>>) -> Vec<Result<Entry, Malformed>> {
+        let signed: Vec<_> = if raw.len() < PARALLEL_FROM {
+            let mut last = None;
+            raw.into_iter().map(|bytes| check_signed(&mut last, bytes)).collect()
+        } else {
+            raw.into_par_iter().map_init(|| None, check_signed).collect()
+        };
+        let check_listed = |entry: Entry| {
+            self.check_identities(&entry.body.listed()).map_err(Malformed::Identity)?;
+            Ok(entry)
+        };
+        signed.into_iter().map(|entry| entry.and_then(check_listed)).collect()
+    }
+
+    /// Fails with the first identity that is not a valid key.
+    pub fn check_identities(&self, identities: &[IdentityId]) -> Result<(), IdentityId> {
+        if identities.is_empty() {
+            return Ok(());
+        }
+        let valid = self.valid();
+        let new: Vec<_> = identities.iter().copied().filter(|id| !valid.contains(id)).collect();
+        drop(valid);
+        let invalid = |id: &&IdentityId| PublicKey::check(id).is_none();
+        let first_invalid = match new.len() {
+            ..PARALLEL_FROM => new.iter().find(invalid),
+            _ => new.par_iter().find_first(invalid),
+        };
+        if let Some(id) = first_invalid {
+            return Err(*id);
+        }
+        let mut valid = self.valid();
+        if valid.len() + new.len() > REMEMBERED_KEYS {
+            valid.clear();
+        }
+        valid.extend(new);
+        Ok(())
+    }
+
+    fn valid(&self) -> MutexGuard<'_, HashSet<IdentityId>> {
+        self.valid.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Entries come in runs by one author, so the `last` author's key is kept decompressed.
+fn check_signed(
+    last: &mut Option<(IdentityId, PublicKey)>,
+    bytes: Vec<u8>,
+) -> Result<Entry, Malformed> {
+    let (entry, signature) = Entry::parse(bytes, Rigour::Full)?;
+    let author = entry.header.author;
+    let key = match *last {
+        Some((id, key)) if id == author => key,
+        _ => PublicKey::check(&author).ok_or(Malformed::Identity(author))?,
+    };
+    *last = Some((author, key));
+    if !key.signed(Purpose::Entry, entry.id.as_bytes(), &signature) {
+        return Err(Malformed::Signature);
+    }
+    Ok(entry)
+}

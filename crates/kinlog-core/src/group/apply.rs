@@ -1,0 +1,173 @@
+//! Checks an entry against its past, and adds it to a group.
+
+use super::Group;
+use crate::entry::{Body, Entry, HistoryPolicy, Malformed, Stamp, Tip, require};
+use crate::epochs::{Epoch, EpochNo};
+use crate::history::Position;
+use crate::id::EpochId;
+use crate::messages::{Place, Shelf, ShelfError};
+use crate::roster::{Person, SeatNo};
+
+/// What became of an entry that was applied.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Applied {
+    /// Where it is, if it is a message entry. The [`Shelf`] must remember that.
+    pub place: Option<Place>,
+    /// Whether it starts a second branch of its log.
+    pub forks: bool,
+}
+
+/// Why an entry was not applied.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ApplyError {
+    /// It breaks a rule. The group is unchanged.
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    /// The shelf failed. The group must be discarded.
+    #[error(transparent)]
+    Shelf(#[from] ShelfError),
+}
+
+const PAST_MISSING: Malformed = Malformed::Rule("it depends on an entry that is not held");
+const WRONG_SEAT: Malformed = Malformed::Rule("its seat is not its author's, or not in its past");
+const WRONG_EPOCH: Malformed = Malformed::Rule("it names an epoch that is not in its past");
+
+impl Group {
+    /// Adds an entry that is not yet held, and whose past is.
+    pub fn apply(&mut self, entry: &Entry, shelf: &dyn Shelf) -> Result<Applied, ApplyError> {
+        require([(entry.group() == self.id, "it belongs to another group")])?;
+        match entry.header().stamp {
+            Some(stamp) => self.apply_message(entry, stamp, shelf),
+            None => self.apply_membership(entry, shelf),
+        }
+    }
+
+    fn apply_message(
+        &mut self,
+        entry: &Entry,
+        stamp: Stamp,
+        shelf: &dyn Shelf,
+    ) -> Result<Applied, ApplyError> {
+        let header = entry.header();
+        let author = self.seat_of(header).ok_or(WRONG_SEAT)?.person;
+        self.epoch_number(stamp.epoch).ok_or(WRONG_EPOCH)?;
+        let mut parent = None;
+        if let Some(id) = header.prev {
+            let prev = self.find_message(&header.author, Tip { seq: header.seq - 1, id }, shelf)?;
+            parent = Some(prev.ok_or(PAST_MISSING)?.branch);
+        }
+        let log = self.logs.entry(author).or_default();
+        let branches = log.branches.len();
+        let branch = log.insert(entry.tip(), stamp.clock, parent);
+        self.clocks.insert(stamp.clock);
+        Ok(Applied {
+            place: Some(Place { author, branch }),
+            forks: branches > 0 && branch == branches,
+        })
+    }
+
+    fn apply_membership(
+        &mut self,
+        entry: &Entry,
+        shelf: &dyn Shelf,
+    ) -> Result<Applied, ApplyError> {
+        let header = entry.header();
+        let parents: Option<Vec<Position>> =
+            header.membership_deps().map(|id| self.position(&id)).collect();
+        let parents = parents.ok_or(PAST_MISSING)?;
+        let prev = header.prev.and_then(|id| self.position(&id));
+        let follows = |prev: Position| {
+            self.author_of(prev) == header.author && self.history.node(prev).seq == header.seq - 1
+        };
+        require([
+            (self.position(&entry.id()).is_none(), "it is already held"),
+            (prev.is_none_or(follows), "its previous entry is not the one before it in its log"),
+        ])?;
+        let seat = self.check_seat(entry, &parents)?;
+        let named = self.check_epochs(&entry.body().epochs(), &parents)?;
+
+        let author = self.roster.intern(header.author);
+        let (at, forks) = self.history.insert(entry.tip(), author, prev, &parents);
+        match entry.body() {
+            Body::EpochInit(init) => {
+                let epoch = Epoch::new(at, author, header.prev, init.commitment, named);
+                let shared = self.history_policy() == HistoryPolicy::Shared;
+                self.epochs.insert(&self.history, &self.roster, epoch, shared);
+            }
+            Body::ReAdd(readd) => {
+                let listed: Vec<Person> =
+                    readd.keys.iter().map(|(id, _)| self.roster.intern(*id)).collect();
+                self.epochs.readd(named[0], author, &listed);
+            }
+            Body::RejectKey(reject) => {
+                self.epochs.reject(author, named[0], self.roster.intern(reject.sealer))
+            }
+            Body::Merge => {}
+            Body::Unknown(_) if !seat.is_some_and(|seat| self.roster.seat(seat).admin) => {}
+            _ => self.apply_act(at, entry, seat, shelf)?,
+        }
+        Ok(Applied { place: None, forks })
+    }
+
+    fn apply_act(
+        &mut self,
+        at: Position,
+        entry: &Entry,
+        seat: Option<SeatNo>,
+        shelf: &dyn Shelf,
+    ) -> Result<(), ShelfError> {
+        let by_admin = needs_admin(entry) || matches!(entry.body(), Body::Unknown(_));
+        let change = self.roster.insert(&self.history, at, entry, seat, by_admin);
+        self.epochs.follow(&self.history, &self.roster, &change);
+        if entry.needs_upgrade() && (by_admin || seat.is_none()) {
+            self.critical.push(at);
+        }
+        match entry.body() {
+            Body::Create(create) => self.create = Some(create.clone()),
+            Body::SetReplicas(pool) => {
+                self.pools.insert(self.history.rank(at), (at, pool.clone()));
+            }
+            Body::ExcludeMember(list) => {
+                for excluded in list {
+                    let person = self.roster.intern(excluded.identity);
+                    for &tip in excluded.cut.iter().flatten() {
+                        self.logs.entry(person).or_default().mark(person, tip, shelf)?;
+                    }
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_seat(&self, entry: &Entry, parents: &[Position]) -> Result<Option<SeatNo>, Malformed> {
+        if entry.header().seat.is_none() {
+            return Ok(None);
+        }
+        let seat = self.seat_of(entry.header());
+        let seat =
+            seat.filter(|seat| self.history.leads_to(seat.entry, parents)).ok_or(WRONG_SEAT)?;
+        require([(
+            seat.admin || !needs_admin(entry),
+            "it is an admin's act under a member's seat",
+        )])?;
+        Ok(self.roster.find_seat(seat.entry, seat.index))
+    }
+
+    fn check_epochs(
+        &self,
+        named: &[EpochId],
+        parents: &[Position],
+    ) -> Result<Vec<EpochNo>, Malformed> {
+        let in_past =
+            |&epoch: &EpochNo| self.history.leads_to(self.epochs.get(epoch).entry, parents);
+        named
+            .iter()
+            .map(|&epoch| self.epoch_number(epoch).filter(in_past).ok_or(WRONG_EPOCH))
+            .collect()
+    }
+}
+
+fn needs_admin(entry: &Entry) -> bool {
+    entry.body().needs_admin(entry.header().author)
+}

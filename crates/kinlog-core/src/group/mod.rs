@@ -1,0 +1,277 @@
+//! A group's state: a pure function of the set of entries that it has been given.
+
+mod apply;
+mod owed;
+mod serve;
+
+use std::collections::BTreeMap;
+
+pub use apply::{Applied, ApplyError};
+pub use owed::{Cause, Owed};
+pub use serve::{Access, LogTip, Tips};
+
+use crate::entry::{Create, Entry, Header, HistoryPolicy, Pool, Tip};
+use crate::epochs::{EpochNo, Epochs};
+use crate::history::{History, Position};
+use crate::id::{EntryId, EpochId, GroupId, IdentityId};
+use crate::messages::{Branch, BranchNo, Clocks, MessageLog, Place, Shelf, ShelfError};
+use crate::roster::{Person, Role, Roster, Seat};
+
+/// The roster, epochs and message logs of one group. It holds no secret.
+pub struct Group {
+    id: GroupId,
+    create: Option<Create>,
+    pub(crate) history: History,
+    pub(crate) roster: Roster,
+    pub(crate) epochs: Epochs,
+    pub(crate) logs: BTreeMap<Person, MessageLog>,
+    pub(crate) clocks: Clocks,
+    /// Every `set-replicas`, by depth and id.
+    pools: BTreeMap<(u32, EntryId), (Position, Pool)>,
+    /// The acts in which something unknown is marked critical.
+    critical: Vec<Position>,
+}
+
+impl Group {
+    /// A group of which nothing is held yet.
+    pub fn new(id: GroupId) -> Self {
+        Self::resume(id, [], Clocks::default())
+    }
+
+    /// A group whose message logs were saved from [`Group::branches`] and [`Group::clocks`]. The
+    /// membership entries held at that time must be applied next, in their old order.
+    pub fn resume(
+        id: GroupId,
+        logs: impl IntoIterator<Item = (Person, Vec<Branch>)>,
+        clocks: Clocks,
+    ) -> Self {
+        let logs = logs.into_iter().map(|(author, branches)| {
+            let mut log = MessageLog::default();
+            log.branches = branches;
+            (author, log)
+        });
+        let (create, history, roster, epochs, pools, critical) = Default::default();
+        Self { id, create, history, roster, epochs, logs: logs.collect(), clocks, pools, critical }
+    }
+
+    /// The id of its `create`.
+    pub fn id(&self) -> GroupId {
+        self.id
+    }
+
+    /// Its name; empty until `create` is held.
+    pub fn name(&self) -> &str {
+        self.create.as_ref().map_or("", |create| &create.name)
+    }
+
+    /// What newcomers may read.
+    pub fn history_policy(&self) -> HistoryPolicy {
+        self.create.as_ref().map_or(HistoryPolicy::Shared, |create| create.history)
+    }
+
+    /// How many membership entries are held. The roster and epochs change only when this does.
+    pub fn membership_len(&self) -> usize {
+        self.history.len()
+    }
+
+    /// Where a membership entry is, if it is held.
+    pub fn position(&self, id: &EntryId) -> Option<Position> {
+        self.history.position(id)
+    }
+
+    /// Whether an entry stands or is void. Key entries, merges and messages are neither.
+    pub fn stands(&self, id: &EntryId) -> Option<bool> {
+        self.roster.verdict(self.history.position(id)?)
+    }
+
+    /// What an identity is, if it has ever had a seat.
+    pub fn role(&self, id: &IdentityId) -> Option<Role> {
+        self.roster.role(self.roster.person(id)?)
+    }
+
+    /// Whether an identity has a live seat.
+    pub fn is_member(&self, id: &IdentityId) -> bool {
+        self.role(id) >= Some(Role::Member)
+    }
+
+    /// Everyone who has ever had a seat, by the seniority of their first.
+    pub fn roster(&self) -> Vec<(IdentityId, Role)> {
+        let mut people: Vec<Person> = self.roster.people().collect();
+        people.sort_by_cached_key(|&p| {
+            self.roster.seats_of(p).map(|s| s.seniority(&self.history)).min()
+        });
+        people.into_iter().filter_map(|p| Some((self.roster.id(p), self.roster.role(p)?))).collect()
+    }
+
+    /// How many members there are, admins included.
+    pub fn member_count(&self) -> usize {
+        self.roster.member_count()
+    }
+
+    /// How many admins there are.
+    pub fn admin_count(&self) -> usize {
+        self.roster.admin_count()
+    }
+
+    /// How many `epoch-init` entries are held.
+    pub fn epoch_count(&self) -> usize {
+        self.epochs.len()
+    }
+
+    /// The safe tips, the preferred one first.
+    pub fn candidates(&self) -> Vec<EpochId> {
+        self.candidate_numbers().into_iter().map(|epoch| self.epoch_id(epoch)).collect()
+    }
+
+    /// The epoch that all peers with these entries prefer.
+    pub fn preferred(&self) -> Option<EpochId> {
+        self.candidate_numbers().first().map(|&epoch| self.epoch_id(epoch))
+    }
+
+    /// Whether there is a preferred epoch from which nobody is missing.
+    pub fn is_settled(&self) -> bool {
+        let complete = |&epoch: &EpochNo| self.epochs.get(epoch).missing_count(&self.roster) == 0;
+        self.candidate_numbers().first().is_some_and(complete)
+    }
+
+    /// Whether an epoch is held, and may be written in.
+    pub fn is_safe(&self, epoch: EpochId) -> bool {
+        self.epoch_number(epoch).is_some_and(|epoch| self.epochs.is_safe(&self.roster, epoch))
+    }
+
+    /// The members that are entitled to an epoch and not served it.
+    pub fn missing(&self, epoch: EpochId) -> Vec<IdentityId> {
+        let Some(epoch) = self.epoch_number(epoch) else { return Vec::new() };
+        self.by_seniority(self.epochs.get(epoch).missing(&self.roster))
+    }
+
+    /// A hash of the members, their roles and the preferred epoch, for comparing peers.
+    pub fn digest(&self) -> [u8; 32] {
+        let members = self.roster.members().ones();
+        let mut members: Vec<_> =
+            members.map(|p| (self.roster.id(p), self.roster.role(p))).collect();
+        members.sort_unstable();
+        let mut hasher = blake3::Hasher::new_derive_key("kinlog 1 state digest");
+        hasher.update(self.id.as_bytes());
+        hasher.update(&self.preferred().map_or([0; 32], |epoch| *epoch.as_bytes()));
+        for (id, role) in members {
+            hasher.update(id.as_bytes()).update(&[u8::from(role == Some(Role::Admin))]);
+        }
+        hasher.finalize().into()
+    }
+
+    /// The pool of replicas, if an admin has named one.
+    pub fn pool(&self) -> Option<&Pool> {
+        let stands = |(at, _): &&(Position, Pool)| self.roster.verdict(*at) == Some(true);
+        self.pools.values().rev().find(stands).map(|(_, pool)| pool)
+    }
+
+    /// Whether the pool names an identity.
+    pub fn is_replica(&self, id: &IdentityId) -> bool {
+        self.pool().is_some_and(|pool| pool.replicas.iter().any(|(replica, _)| replica == id))
+    }
+
+    /// Whether `create` or a standing act has something critical that this release does not know.
+    pub fn needs_upgrade(&self) -> bool {
+        self.critical.iter().any(|&act| self.roster.verdict(act) == Some(true))
+    }
+
+    /// The identities that have signed two entries with one sequence number.
+    pub fn forked(&self) -> Vec<IdentityId> {
+        let forked = |&p: &Person| self.history.log_tips(p).len() > 1 || self.branches(p).len() > 1;
+        self.roster.people().filter(forked).map(|person| self.roster.id(person)).collect()
+    }
+
+    /// The number that this group has given an identity.
+    pub fn person(&self, id: &IdentityId) -> Option<Person> {
+        self.roster.person(id)
+    }
+
+    /// The branches of one author's message log.
+    pub fn branches(&self, author: Person) -> &[Branch] {
+        self.logs.get(&author).map_or(&[], |log| &log.branches)
+    }
+
+    /// The clocks of the messages held.
+    pub fn clocks(&self) -> &Clocks {
+        &self.clocks
+    }
+
+    /// Whether an entry is held.
+    pub fn holds(&self, entry: &Entry, shelf: &dyn Shelf) -> Result<bool, ShelfError> {
+        match entry.is_message() {
+            true => Ok(self.find_message(&entry.header().author, entry.tip(), shelf)?.is_some()),
+            false => Ok(self.history.position(&entry.id()).is_some()),
+        }
+    }
+
+    /// Where an entry of an author's message log is, if it is held.
+    pub fn find_message(
+        &self,
+        author: &IdentityId,
+        entry: Tip,
+        shelf: &dyn Shelf,
+    ) -> Result<Option<Place>, ShelfError> {
+        let Some(author) = self.roster.person(author) else { return Ok(None) };
+        let Some(log) = self.logs.get(&author) else { return Ok(None) };
+        Ok(log.find(author, entry, shelf)?.map(|branch| Place { author, branch }))
+    }
+
+    /// Whether a message entry shows. Its `branch` is absent if it is not held.
+    pub fn shows(&self, entry: &Entry, branch: Option<BranchNo>) -> bool {
+        self.seat_of(entry.header()).is_some_and(|seat| {
+            self.roster.verdict(seat.entry) == Some(true)
+                && self.cuts(seat, entry.tip(), branch).all(|inside| inside)
+        })
+    }
+
+    /// For each cut that applies to a seat, whether an entry is inside it.
+    pub(crate) fn cuts<'a>(
+        &'a self,
+        seat: &'a Seat,
+        entry: Tip,
+        branch: Option<BranchNo>,
+    ) -> impl Iterator<Item = bool> + 'a {
+        let cuts = self.roster.revoking(&self.history, seat).filter_map(|x| x.cut.as_ref());
+        cuts.map(move |cut| {
+            self.logs.get(&seat.person).is_some_and(|log| log.inside(cut, entry, branch))
+        })
+    }
+
+    /// The seat that a header names, if it is held and is its author's.
+    pub(crate) fn seat_of(&self, header: &Header) -> Option<&Seat> {
+        let named = header.seat?;
+        let number = self.roster.find_seat(self.history.position(&named.entry)?, named.index)?;
+        Some(self.roster.seat(number)).filter(|seat| self.roster.id(seat.person) == header.author)
+    }
+
+    pub(crate) fn candidate_numbers(&self) -> Vec<EpochNo> {
+        self.epochs.candidates(&self.history, &self.roster)
+    }
+
+    pub(crate) fn epoch_number(&self, epoch: EpochId) -> Option<EpochNo> {
+        self.epochs.number(self.history.position(&epoch.entry())?)
+    }
+
+    pub(crate) fn epoch_id(&self, epoch: EpochNo) -> EpochId {
+        EpochId::from_bytes(*self.history.node(self.epochs.get(epoch).entry).id.as_bytes())
+    }
+
+    /// Greater is newer.
+    pub(crate) fn epoch_rank(&self, epoch: EpochNo) -> (u32, EntryId) {
+        self.history.rank(self.epochs.get(epoch).entry)
+    }
+
+    pub(crate) fn author_of(&self, entry: Position) -> IdentityId {
+        self.roster.id(self.history.node(entry).author)
+    }
+
+    /// Orders members by their most senior live seat.
+    pub(crate) fn by_seniority(&self, members: impl Iterator<Item = Person>) -> Vec<IdentityId> {
+        let mut members: Vec<Person> = members.collect();
+        members.sort_by_cached_key(|&person| {
+            self.roster.live_seats(person).map(|seat| seat.seniority(&self.history)).min()
+        });
+        members.into_iter().map(|person| self.roster.id(person)).collect()
+    }
+}

@@ -1,0 +1,105 @@
+//! Explains an unsettled group: what is owed, whose entry caused it, and who can finish it.
+
+use super::Group;
+use crate::epochs::EpochNo;
+use crate::history::Position;
+use crate::id::{EpochId, IdentityId};
+use crate::roster::Person;
+
+/// The work that keeps a group from being settled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Owed {
+    /// What happened.
+    pub cause: Cause,
+    /// The author of the entry that made the work due.
+    pub by: IdentityId,
+    /// The epoch whose key must be handed on. If there is none, any member can start one.
+    pub epoch: Option<EpochId>,
+    /// The members that lack that key, most senior first.
+    pub missing: Vec<IdentityId>,
+    /// The members that have it. If none of them acts, any member can start a new epoch.
+    pub holders: Vec<IdentityId>,
+}
+
+/// What made work due in a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The group was founded, and has no key yet.
+    Founded,
+    /// This identity was excluded or left, and no key has been made since.
+    Excluded(IdentityId),
+    /// This identity was added, and has no key.
+    Added(IdentityId),
+    /// The newest key was made by, or handed to, this identity, which is not a member.
+    KeyHeldByOutsider(IdentityId),
+    /// A new key was made, and has not been handed to everyone.
+    NewEpoch,
+    /// This member could not open the key that was sealed for it.
+    KeyRejected(IdentityId),
+}
+
+impl Group {
+    /// What is owed, unless the group is settled or has no member left to owe it.
+    pub fn owed(&self) -> Option<Owed> {
+        if self.member_count() == 0 {
+            return None;
+        }
+        let Some(&preferred) = self.candidate_numbers().first() else {
+            let (cause, by) = self.why_no_candidate()?;
+            return Some(Owed { cause, by, epoch: None, missing: Vec::new(), holders: Vec::new() });
+        };
+        let epoch = self.epochs.get(preferred);
+        let missing = self.by_seniority(epoch.missing(&self.roster));
+        let (cause, by) = self.why_missing(preferred, self.roster.person(missing.first()?)?);
+        let holders = self.by_seniority(self.roster.members().intersection(&epoch.served));
+        Some(Owed { cause, by, epoch: Some(self.epoch_id(preferred)), missing, holders })
+    }
+
+    /// Finds the first condition of "safe" that the newest tip fails.
+    fn why_no_candidate(&self) -> Option<(Cause, IdentityId)> {
+        let Some(&newest) = self.epochs.tips().iter().max_by_key(|&&tip| self.epoch_rank(tip))
+        else {
+            return Some((Cause::Founded, self.author_of(0)));
+        };
+        let epoch = self.epochs.get(newest);
+        let unheard =
+            self.roster.ended_seats().filter(|seat| !seat.ended_before(&self.history, epoch.entry));
+        let enders = unheard.flat_map(|seat| seat.enders.iter().map(move |&ender| (ender, seat)));
+        let latest = enders
+            .max_by_key(|&(ender, seat)| (self.history.rank(ender), seat.seniority(&self.history)));
+        if let Some((ender, seat)) = latest {
+            return Some((Cause::Excluded(self.roster.id(seat.person)), self.author_of(ender)));
+        }
+        if let Some(outsider) = epoch.named.difference(self.roster.members()).next() {
+            let sealer = epoch.listed_by.iter().find(|(_, listed)| listed.contains(outsider));
+            let by = sealer.map_or(epoch.author, |(&sealer, _)| sealer);
+            return Some((Cause::KeyHeldByOutsider(self.roster.id(outsider)), self.roster.id(by)));
+        }
+        let newcomer = self.roster.members().difference(epoch.entitled(&self.roster)).next()?;
+        Some((
+            Cause::Added(self.roster.id(newcomer)),
+            self.author_of(self.seating_entry(newcomer)?),
+        ))
+    }
+
+    fn why_missing(&self, number: EpochNo, member: Person) -> (Cause, IdentityId) {
+        let (epoch, id) = (self.epochs.get(number), self.roster.id(member));
+        if let Some((&sealer, _)) =
+            epoch.listed_by.iter().find(|(_, listed)| listed.contains(member))
+        {
+            return (Cause::KeyRejected(id), self.roster.id(sealer));
+        }
+        match self.seating_entry(member) {
+            Some(seating) if !self.history.precedes(seating, epoch.entry) => {
+                (Cause::Added(id), self.author_of(seating))
+            }
+            _ => (Cause::NewEpoch, self.roster.id(epoch.author)),
+        }
+    }
+
+    fn seating_entry(&self, member: Person) -> Option<Position> {
+        self.roster.senior_seat(&self.history, member, false).map(|seat| seat.entry)
+    }
+}

@@ -1,0 +1,110 @@
+//! What a peer may be given, and the tips that announce it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Group;
+use crate::entry::Tip;
+use crate::history::Position;
+use crate::id::IdentityId;
+use crate::messages::{Shelf, ShelfError};
+use crate::roster::Role;
+
+/// What one identity may be served.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It is a member, or a replica of the pool.
+    Everything,
+    /// Its seats have all ended. It gets these entries, which gave and ended them, and their past.
+    Notice(Vec<Position>),
+    /// It is a stranger.
+    Nothing,
+}
+
+/// The tips of a group's logs, as one peer announces them to another.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tips {
+    /// The membership entries that are in the past of no other.
+    pub membership: Vec<LogTip>,
+    /// The end of each branch of each message log.
+    pub messages: Vec<LogTip>,
+}
+
+/// The end of one author's log, or of a branch of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogTip {
+    /// Whose log it is.
+    pub author: IdentityId,
+    /// Its last entry.
+    pub tip: Tip,
+}
+
+impl Group {
+    /// What an identity may be served, by this peer's own view.
+    pub fn access(&self, peer: &IdentityId) -> Access {
+        if self.is_member(peer) || self.is_replica(peer) {
+            return Access::Everything;
+        }
+        match self.roster.person(peer) {
+            Some(person) if self.roster.role(person) == Some(Role::Former) => {
+                let seats = self.roster.seats_of(person);
+                Access::Notice(
+                    seats.flat_map(|s| s.enders.iter().copied().chain([s.entry])).collect(),
+                )
+            }
+            _ => Access::Nothing,
+        }
+    }
+
+    /// Whether a membership entry may be served.
+    pub fn serves(&self, access: &Access, entry: Position) -> bool {
+        match access {
+            Access::Everything => true,
+            Access::Notice(entries) => self.history.leads_to(entry, entries),
+            Access::Nothing => false,
+        }
+    }
+
+    /// The tips of what may be served.
+    pub fn tips(&self, access: &Access) -> Tips {
+        let log_tip =
+            |at: Position| LogTip { author: self.author_of(at), tip: self.history.tip(at) };
+        match access {
+            Access::Everything => {
+                let messages = self.logs.iter().flat_map(|(&person, log)| {
+                    let author = self.roster.id(person);
+                    log.branches.iter().map(move |branch| LogTip { author, tip: branch.tip })
+                });
+                let membership = self.history.tips().iter().copied().map(log_tip).collect();
+                Tips { membership, messages: messages.collect() }
+            }
+            Access::Notice(entries) => {
+                let is_tip =
+                    |&&at: &&Position| !entries.iter().any(|&to| self.history.precedes(at, to));
+                let tips: BTreeMap<_, _> =
+                    entries.iter().filter(is_tip).map(|&at| (at, log_tip(at))).collect();
+                Tips { membership: tips.into_values().collect(), messages: Vec::new() }
+            }
+            Access::Nothing => Tips::default(),
+        }
+    }
+
+    /// Those of some announced message tips that are not held, and whose authors have had a seat.
+    /// Only they can add anything to a cut, so only they are worth storing.
+    pub fn unheld(
+        &self,
+        announced: &[LogTip],
+        shelf: &dyn Shelf,
+    ) -> Result<Vec<LogTip>, ShelfError> {
+        let mut unheld = Vec::new();
+        for log in announced {
+            if self.role(&log.author).is_some()
+                && self.find_message(&log.author, log.tip, shelf)?.is_none()
+            {
+                unheld.push(*log);
+            }
+        }
+        Ok(unheld)
+    }
+}

@@ -1,0 +1,189 @@
+//! Ids, and their Bech32 text.
+
+use std::fmt;
+use std::str::FromStr;
+
+use bech32::primitives::decode::CheckedHrpstring;
+use bech32::{Bech32, Hrp};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// Why a text is not the id that was expected.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ParseIdError {
+    /// It does not have the prefix of the expected kind.
+    #[error("not the id of {expected}: that starts with `{prefix}1`")]
+    #[non_exhaustive]
+    WrongKind {
+        /// The kind that was expected, such as "a group".
+        expected: &'static str,
+        /// That kind's prefix.
+        prefix: &'static str,
+    },
+    /// Its checksum or its length is wrong.
+    #[error("the id is mistyped or cut short: copy it again")]
+    Mistyped,
+}
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident, $len:literal, $prefix:literal, $expected:literal) => {
+        $(#[$doc])*
+        ///
+        #[doc = concat!("Its text is Bech32, and starts with `", $prefix, "1`.")]
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name([u8; $len]);
+
+        impl $name {
+            /// The id with these bytes.
+            pub const fn from_bytes(bytes: [u8; $len]) -> Self {
+                Self(bytes)
+            }
+
+            /// The id's bytes.
+            pub const fn as_bytes(&self) -> &[u8; $len] {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&to_text($prefix, &self.0))
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+
+        /// As text in formats for people, such as JSON, and as bytes in the others.
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                if to.is_human_readable() { to.collect_str(self) } else { to.serialize_bytes(&self.0) }
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                if from.is_human_readable() {
+                    return String::deserialize(from)?.parse().map_err(serde::de::Error::custom);
+                }
+                serde_bytes::deserialize(from).map(Self)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = ParseIdError;
+
+            fn from_str(text: &str) -> Result<Self, ParseIdError> {
+                let bytes = from_text(text, $prefix, $expected)?;
+                bytes.try_into().map(Self).map_err(|_| ParseIdError::Mistyped)
+            }
+        }
+    };
+}
+
+id!(
+    /// The public key of one device.
+    IdentityId, 32, "kinid", "an identity"
+);
+id!(
+    /// The hash of an entry's header.
+    EntryId, 32, "kinentry", "an entry"
+);
+id!(
+    /// A group: the id of its `create` entry.
+    GroupId, 32, "kingroup", "a group"
+);
+id!(
+    /// One key of a group: the id of its `epoch-init` entry.
+    EpochId, 32, "kinepoch", "an epoch"
+);
+id!(
+    /// A message: the id of its entry, and its position there.
+    MessageId, 34, "kinmsg", "a message"
+);
+
+impl GroupId {
+    /// The entry that founded the group.
+    pub const fn entry(self) -> EntryId {
+        EntryId(self.0)
+    }
+}
+
+impl EpochId {
+    /// The entry that started the epoch.
+    pub const fn entry(self) -> EntryId {
+        EntryId(self.0)
+    }
+}
+
+impl MessageId {
+    /// The message at a position, counted from 0, of an entry.
+    pub fn new(entry: EntryId, position: u16) -> Self {
+        let mut bytes = [0; 34];
+        bytes[..32].copy_from_slice(&entry.0);
+        bytes[32..].copy_from_slice(&position.to_be_bytes());
+        Self(bytes)
+    }
+
+    /// The entry that carries the message.
+    pub fn entry(self) -> EntryId {
+        let [entry @ .., _, _] = self.0;
+        EntryId(entry)
+    }
+
+    /// The message's position in its entry, counted from 0.
+    pub fn position(self) -> u16 {
+        u16::from_be_bytes([self.0[32], self.0[33]])
+    }
+}
+
+pub(crate) fn to_text(prefix: &str, bytes: &[u8]) -> String {
+    bech32::encode::<Bech32>(Hrp::parse_unchecked(prefix), bytes).expect("within Bech32's length")
+}
+
+/// Reads Bech32 as people paste it: in either case, wrapped over lines, or between quotes.
+pub(crate) fn from_text(
+    text: &str,
+    prefix: &'static str,
+    expected: &'static str,
+) -> Result<Vec<u8>, ParseIdError> {
+    let padding = |c: char| c.is_whitespace() || "\"'`“”‘’<>\u{feff}\u{200b}".contains(c);
+    let mut clean = zeroize::Zeroizing::new(String::with_capacity(text.len()));
+    clean.extend(text.chars().filter(|&c| !padding(c)).map(|c| c.to_ascii_lowercase()));
+    if !clean.strip_prefix(prefix).is_some_and(|rest| rest.starts_with('1')) {
+        return Err(ParseIdError::WrongKind { expected, prefix });
+    }
+    match CheckedHrpstring::new::<Bech32>(&clean) {
+        Ok(checked) if checked.hrp().as_str() == prefix => Ok(checked.byte_iter().collect()),
+        _ => Err(ParseIdError::Mistyped),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_survives_pasting() {
+        let id = IdentityId::from_bytes([7; 32]);
+        let text = id.to_string();
+        let wrapped = format!(" “{}\r\n{}”\u{a0}", &text[..20], &text[20..]);
+        for form in [text.to_uppercase(), wrapped, text] {
+            assert_eq!(form.parse(), Ok(id));
+        }
+    }
+
+    #[test]
+    fn typos_and_other_kinds_are_caught() {
+        let text = IdentityId::from_bytes([7; 32]).to_string();
+        assert!(matches!(text.parse::<GroupId>(), Err(ParseIdError::WrongKind { .. })));
+        for at in "kinid1".len()..text.len() {
+            let mut typo = text.clone();
+            typo.replace_range(at..=at, if &text[at..=at] == "q" { "p" } else { "q" });
+            assert_eq!(typo.parse::<IdentityId>(), Err(ParseIdError::Mistyped));
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The epoch keys that one identity can open in one group. They are never stored.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_bytes::ByteBuf;
+
+use crate::crypto::{EpochKey, Nonce, SealedKey, Secrets};
+use crate::entry::{Body, Entry};
+use crate::epochs::EpochNo;
+use crate::group::Group;
+use crate::id::{EntryId, EpochId, IdentityId};
+use crate::{cbor, limits};
+
+/// The keys that one identity holds in one group.
+#[derive(Default)]
+pub struct Keyring {
+    keys: BTreeMap<EpochNo, EpochKey>,
+    /// The epochs that are held, oldest first.
+    by_rank: BTreeMap<(u32, EntryId), EpochNo>,
+    /// The epochs that a held one links to.
+    linked: BTreeSet<EpochNo>,
+    /// The held epochs that no held one links to.
+    unlinked: BTreeSet<EpochNo>,
+    /// The links of epochs whose key has not come, in the order of [`crate::epochs::Epoch::links`].
+    unopened: BTreeMap<EpochNo, (Nonce, Vec<SealedKey>)>,
+    /// For each epoch that is not held, who sealed a key for it that did not open.
+    failed: BTreeMap<EpochNo, BTreeSet<IdentityId>>,
+}
+
+/// Why a message that is held cannot be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Unreadable {
+    /// This identity is owed its key, and no usable copy has arrived yet.
+    KeyPending,
+    /// It was written before this identity joined a group with no shared history, or while this
+    /// identity was not a member.
+    NotEntitled,
+    /// It does not decrypt under the key that it names.
+    Garbled,
+    /// It is of a kind that only a later release knows.
+    UnknownKind,
+}
+
+impl Keyring {
+    /// Opens what an entry, just applied to `group`, seals for this identity. Returns the epochs
+    /// whose keys that gained.
+    pub fn handle_entry(
+        &mut self,
+        group: &Group,
+        entry: &Entry,
+        secrets: &mut Secrets,
+    ) -> Vec<EpochId> {
+        let (me, sealer) = (secrets.id(), entry.header().author);
+        let (epoch, binding, nonce, sealed): (_, _, _, Vec<&SealedKey>) = match entry.body() {
+            Body::EpochInit(init) => {
+                let own = (sealer == me).then_some(&init.own).into_iter().collect();
+                (EpochId::from_bytes(*entry.id().as_bytes()), &init.commitment.0, &init.nonce, own)
+            }
+            Body::ReAdd(readd) => {
+                let mine = readd.keys.iter().filter(|(to, _)| *to == me).map(|(_, key)| key);
+                (readd.epoch, readd.epoch.as_bytes(), &readd.nonce, mine.collect())
+            }
+            _ => return Vec::new(),
+        };
+        let epoch = group.epoch_number(epoch).expect("the entry has been applied");
+        if let Body::EpochInit(init) = entry.body() {
+            let links = init.links.iter().map(|(_, sealed)| sealed.clone()).collect();
+            self.unopened.insert(epoch, (init.nonce, links));
+        }
+        let mut open =
+            |sealed| secrets.wrapping(group.id(), binding, sealer, me)?.open(nonce, sealed);
+        let offers = sealed.into_iter().filter(|_| !self.keys.contains_key(&epoch));
+        let offers = offers.map(|sealed| (epoch, sealer, open(sealed))).collect();
+        self.accept(group, offers)
+    }
+
+    /// An epoch's key, if it is held.
+    pub fn key(&self, group: &Group, epoch: EpochId) -> Option<&EpochKey> {
+        self.keys.get(&group.epoch_number(epoch)?)
+    }
+
+    /// The epoch in which to write: the first candidate that is held, else the newest safe one.
+    pub fn writing_epoch(&self, group: &Group) -> Option<EpochId> {
+        let held = |epoch: &EpochNo| self.keys.contains_key(epoch);
+        let newest_safe =
+            || group.epochs.safe(&group.roster).filter(held).max_by_key(|&k| group.epoch_rank(k));
+        let epoch = group.candidate_numbers().into_iter().find(held).or_else(newest_safe)?;
+        Some(group.epoch_id(epoch))
+    }
+
+    /// Decrypts the messages of an entry that `group` holds. `me` is this keyring's owner.
+    pub fn read(
+        &self,
+        group: &Group,
+        me: IdentityId,
+        entry: &Entry,
+    ) -> Result<Vec<Vec<u8>>, Unreadable> {
+        let header = entry.header();
+        let (Body::Message(text), Some(stamp)) = (entry.body(), header.stamp) else {
+            return Err(Unreadable::UnknownKind);
+        };
+        let Some(key) = self.key(group, stamp.epoch) else {
+            let entitled = group.epoch_number(stamp.epoch).zip(group.person(&me)).is_some_and(
+                |(epoch, me)| group.epochs.get(epoch).entitled(&group.roster).contains(me),
+            );
+            return Err(if entitled { Unreadable::KeyPending } else { Unreadable::NotEntitled });
+        };
+        let plain = key.decrypt(stamp.epoch, &text.nonce, &header.associated_data(), &text.sealed);
+        let bodies =
+            plain.and_then(|plain| cbor::decode::<Vec<ByteBuf>>(&plain, limits::ENTRY_BYTES).ok());
+        let bodies = bodies.filter(|bodies| bodies.len() == usize::from(stamp.count));
+        Ok(bodies.ok_or(Unreadable::Garbled)?.into_iter().map(ByteBuf::into_vec).collect())
+    }
+
+    pub(crate) fn holds(&self, epoch: EpochNo) -> bool {
+        self.keys.contains_key(&epoch)
+    }
+
+    pub(crate) fn newest_first(&self) -> impl Iterator<Item = EpochNo> {
+        self.by_rank.values().rev().copied()
+    }
+
+    /// What a new epoch links to under shared history.
+    pub(crate) fn unlinked(&self) -> impl Iterator<Item = (EpochNo, &EpochKey)> {
+        self.unlinked.iter().map(|epoch| (*epoch, &self.keys[epoch]))
+    }
+
+    /// Each epoch that is not held, with an identity whose seal of its key did not open.
+    pub(crate) fn failures(&self) -> impl Iterator<Item = (EpochNo, IdentityId)> {
+        self.failed.iter().flat_map(|(&epoch, sealers)| sealers.iter().map(move |&by| (epoch, by)))
+    }
+
+    /// Keeps each offered key that matches its commitment, and follows its links.
+    fn accept(
+        &mut self,
+        group: &Group,
+        mut offers: Vec<(EpochNo, IdentityId, Option<EpochKey>)>,
+    ) -> Vec<EpochId> {
+        let mut gained = Vec::new();
+        while let Some((number, sealer, key)) = offers.pop() {
+            if self.holds(number) {
+                continue;
+            }
+            let epoch = group.epochs.get(number);
+            let author = group.roster.id(epoch.author);
+            let Some(key) =
+                key.filter(|key| key.commit(group.id(), author, epoch.prev) == epoch.commitment)
+            else {
+                self.failed.entry(number).or_default().insert(sealer);
+                continue;
+            };
+            let (nonce, links) = self.unopened.remove(&number).expect("kept since its epoch-init");
+            for (&older, sealed) in epoch.links.iter().zip(&links) {
+                self.linked.insert(older);
+                self.unlinked.remove(&older);
+                offers.push((
+                    older,
+                    author,
+                    key.link(group.id(), group.epoch_id(older)).open(&nonce, sealed),
+                ));
+            }
+            if !self.linked.contains(&number) {
+                self.unlinked.insert(number);
+            }
+            self.failed.remove(&number);
+            self.by_rank.insert(group.epoch_rank(number), number);
+            self.keys.insert(number, key);
+            gained.push(group.epoch_id(number));
+        }
+        gained
+    }
+}

@@ -1,0 +1,189 @@
+//! The shape of a group's message logs, in memory that does not grow with their length.
+//!
+//! A log is a tree of *branches*, and has one branch unless it has forked. Only the ends of
+//! branches are in memory. Which branch an older entry is on is asked of the [`Shelf`].
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::entry::Tip;
+use crate::limits::CLOCK_GAP;
+use crate::roster::Person;
+
+/// The number of a branch within one log.
+pub type BranchNo = usize;
+
+/// The stored message entries of one group.
+pub trait Shelf {
+    /// The branch that [`crate::Group::apply`] gave this entry, if it is held.
+    fn branch_of(&self, author: Person, entry: Tip) -> Result<Option<BranchNo>, ShelfError>;
+}
+
+/// The shelf could not be read. Its owner knows why, and must discard the group's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the index of messages could not be read")]
+pub struct ShelfError;
+
+/// Where a message entry is among its group's logs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// Whose log it is in.
+    pub author: Person,
+    /// Which branch of that log.
+    pub branch: BranchNo,
+}
+
+/// A run of entries, each following the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Branch {
+    /// The branch that holds the entry before its first.
+    pub parent: Option<BranchNo>,
+    /// The sequence number of its first entry.
+    pub first: u64,
+    /// Its last entry, which is a tip of the log.
+    pub tip: Tip,
+    /// That entry's clock.
+    pub clock: u64,
+}
+
+/// The Lamport clocks that are held, as runs with no wide gap inside: from first to last.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Clocks(BTreeMap<u64, u64>);
+
+#[derive(Default)]
+pub(crate) struct MessageLog {
+    pub(crate) branches: Vec<Branch>,
+    /// The entries that cuts name, each with its branch once it has arrived.
+    marks: BTreeMap<Tip, Option<BranchNo>>,
+}
+
+impl MessageLog {
+    /// The branch that an entry is on, if it is held.
+    pub(crate) fn find(
+        &self,
+        author: Person,
+        entry: Tip,
+        shelf: &dyn Shelf,
+    ) -> Result<Option<BranchNo>, ShelfError> {
+        match self.branches.iter().position(|branch| branch.tip == entry) {
+            None if self.branches.iter().any(|b| entry.seq < b.tip.seq) => {
+                shelf.branch_of(author, entry)
+            }
+            found => Ok(found),
+        }
+    }
+
+    /// Adds an entry whose previous one is on `parent`. Returns its branch.
+    pub(crate) fn insert(&mut self, tip: Tip, clock: u64, parent: Option<BranchNo>) -> BranchNo {
+        let number = match parent {
+            Some(number) if self.branches[number].tip.seq + 1 == tip.seq => {
+                self.branches[number] = Branch { tip, clock, ..self.branches[number] };
+                number
+            }
+            _ => {
+                self.branches.push(Branch { parent, first: tip.seq, tip, clock });
+                self.branches.len() - 1
+            }
+        };
+        if let Some(mark) = self.marks.get_mut(&tip) {
+            *mark = Some(number);
+        }
+        number
+    }
+
+    /// Notes, once, where a cut's tip is.
+    pub(crate) fn mark(
+        &mut self,
+        author: Person,
+        tip: Tip,
+        shelf: &dyn Shelf,
+    ) -> Result<(), ShelfError> {
+        if !self.marks.contains_key(&tip) {
+            self.marks.insert(tip, self.find(author, tip, shelf)?);
+        }
+        Ok(())
+    }
+
+    /// Whether an entry is inside a cut. Its `branch` is absent if it is not held: it then leads to
+    /// no entry that is.
+    pub(crate) fn inside(&self, cut: &[Tip], entry: Tip, branch: Option<BranchNo>) -> bool {
+        cut.iter().any(|tip| match self.marks.get(tip).copied().flatten() {
+            Some(end) => branch.is_some_and(|branch| {
+                self.ancestry(end, tip.seq).any(|(on, last)| on == branch && entry.seq <= last)
+            }),
+            // Another entry with the tip's own sequence number cannot lead to it.
+            None => entry == *tip || entry.seq < tip.seq,
+        })
+    }
+
+    /// The entry at `seq` on `branch` and all before it, as the last sequence number on each branch
+    /// that they touch, newest first.
+    pub(crate) fn ancestry(
+        &self,
+        branch: BranchNo,
+        seq: u64,
+    ) -> impl Iterator<Item = (BranchNo, u64)> {
+        std::iter::successors(Some((branch, seq)), |&(number, _)| {
+            let branch = &self.branches[number];
+            branch.parent.map(|parent| (parent, branch.first - 1))
+        })
+    }
+}
+
+impl Clocks {
+    pub(crate) fn insert(&mut self, clock: u64) {
+        let below = self.run_near(clock);
+        let (first, mut last) =
+            below.map_or((clock, clock), |(first, last)| (first, last.max(clock)));
+        let reach = last.saturating_add(CLOCK_GAP);
+        if let Some((&above, &end)) = self.0.range(clock..=reach).find(|(above, _)| **above > first)
+        {
+            self.0.remove(&above);
+            last = end;
+        }
+        self.0.insert(first, last);
+    }
+
+    /// The clock of the next message by a writer whose last was `own`. Stopping at a wide gap keeps
+    /// one absurd clock from using up everybody's.
+    pub(crate) fn next(&self, own: u64) -> u64 {
+        let reach = own.saturating_add(CLOCK_GAP);
+        let last = self.0.range(..=reach).next_back().map_or(own, |(_, &last)| last.max(own));
+        last.saturating_add(1)
+    }
+
+    /// The run that holds `clock`, or ends close below it.
+    fn run_near(&self, clock: u64) -> Option<(u64, u64)> {
+        let (&first, &last) = self.0.range(..=clock).next_back()?;
+        (clock.saturating_sub(last) <= CLOCK_GAP).then_some((first, last))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::ChaCha8Rng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn the_next_clock_stops_at_the_first_wide_gap() {
+        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        for _ in 0..2000 {
+            let mut draw = || rng.random_range(0..12) * (CLOCK_GAP / 2) + rng.random_range(0..2);
+            let mut held: Vec<u64> = (0..6).map(|_| draw()).collect();
+            let mut clocks = Clocks::default();
+            held.iter().for_each(|&clock| clocks.insert(clock));
+            held.sort();
+            for own in held.iter().copied().chain([0]) {
+                let step = |at: u64, &c: &u64| if c > at && c - at <= CLOCK_GAP { c } else { at };
+                assert_eq!(
+                    clocks.next(own),
+                    held.iter().fold(own, step) + 1,
+                    "{held:?} from {own}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! The one planner. Calls and the watcher both finish their work by asking it, so recovery is the
+//! ordinary path.
+
+use crate::entry::RejectKey;
+use crate::group::Group;
+use crate::id::{EpochId, IdentityId};
+use crate::keyring::Keyring;
+
+/// What a member should write next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// A key that was sealed for it does not open.
+    RejectKey(RejectKey),
+    /// There is no candidate.
+    StartEpoch,
+    /// It holds an epoch from which these members, most senior first, are missing.
+    ReAdd(EpochId, Vec<IdentityId>),
+    /// It does not hold the preferred epoch, and can only start another. Holders should go first.
+    ReplaceEpoch,
+}
+
+/// The next step of `me`, whose keys are given. A non-member has none.
+pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
+    if !group.is_member(&me) || group.needs_upgrade() {
+        return None;
+    }
+    let (me, epochs, roster) = (group.person(&me)?, &group.epochs, &group.roster);
+
+    let unrejected = keys.failures().filter(|(epoch, sealer)| {
+        group.person(sealer).is_some_and(|sealer| !epochs.has_rejected(me, *epoch, sealer))
+    });
+    if let Some((epoch, sealer)) =
+        unrejected.max_by_key(|&(epoch, by)| (group.epoch_rank(epoch), by))
+    {
+        return Some(Step::RejectKey(RejectKey { epoch: group.epoch_id(epoch), sealer }));
+    }
+
+    let Some(&preferred) = group.candidate_numbers().first() else {
+        return Some(Step::StartEpoch);
+    };
+
+    for epoch in keys.newest_first().filter(|&epoch| epochs.get(epoch).missing_count(roster) > 0) {
+        let missing = epochs.get(epoch).missing(roster);
+        let willing =
+            group.by_seniority(missing.filter(|&member| !epochs.has_rejected(member, epoch, me)));
+        if !willing.is_empty() {
+            return Some(Step::ReAdd(group.epoch_id(epoch), willing));
+        }
+    }
+
+    (!keys.holds(preferred)).then_some(Step::ReplaceEpoch)
+}

@@ -65,7 +65,7 @@ impl Index for FolderIndex {
 fn reopen(path: &Path) -> Option<Sled> {
     if !Marker::vouches_for(path, unix::boot_id().as_deref()) {
         if path.exists() {
-            tracing::info!("the index was not closed cleanly; rebuilding it");
+            tracing::info!("the index was not closed cleanly, or has changed since; rebuilding it");
         }
         return None;
     }
@@ -89,4 +89,25 @@ fn remove(path: &Path) -> io::Result<()> {
         fs::remove_file(path)
     };
     removed.or_else(|e| if e.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(e) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_stands_in_until_a_folder_can_be_made() {
+        let root = tempfile::tempdir().unwrap();
+        let obstacle = root.path().join("file");
+        fs::write(&obstacle, b"").unwrap();
+        let mut index = FolderIndex::open(obstacle.join("index"));
+        index.apply(&[(vec![1], Some(vec![2]))].into()).unwrap();
+        assert!(index.sled.is_none());
+        assert_eq!(index.get(&[1]).unwrap(), Some(vec![2]));
+
+        fs::remove_file(&obstacle).unwrap();
+        index.reset().unwrap();
+        assert!(index.sled.is_some());
+        assert_eq!(index.get(&[1]).unwrap(), None);
+    }
 }

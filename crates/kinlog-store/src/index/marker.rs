@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
+use super::fingerprint;
 use crate::unix;
 
 const NAME: &str = "state";
@@ -21,21 +22,21 @@ pub(super) enum State<'a> {
     Suspect,
     /// sled is running, on the boot of the machine with this id.
     Open(&'a str),
-    /// sled has stopped, and all that it wrote is durable.
-    Closed,
+    /// sled has stopped, and its files are durable and have this [`fingerprint`].
+    Closed(u64),
 }
 
 /// The open marker file. If the folder is deleted, writing to it does not bring the folder back.
 pub(super) struct Marker(File);
 
 impl Marker {
-    /// Whether the index in `folder` was closed cleanly, or left open since the machine started.
+    /// Whether the index in `folder` is as it was when closed, or was left open on this boot.
     pub(super) fn vouches_for(folder: &Path, boot_id: Option<&str>) -> bool {
         let mut found = [0; LEN];
         let read = File::open(folder.join(NAME)).and_then(|mut file| file.read_exact(&mut found));
         read.is_ok()
-            && (found == State::Closed.to_bytes()
-                || boot_id.is_some_and(|id| found == State::Open(id).to_bytes()))
+            && (boot_id.is_some_and(|id| found == State::Open(id).to_bytes())
+                || fingerprint::of(folder).is_ok_and(|now| found == State::Closed(now).to_bytes()))
     }
 
     /// Durably marks the index as suspect, which must be done before sled writes to it.
@@ -69,7 +70,7 @@ impl State<'_> {
         let text = match self {
             State::Suspect => "suspect".to_owned(),
             State::Open(boot_id) => format!("open {boot_id}"),
-            State::Closed => "closed".to_owned(),
+            State::Closed(fingerprint) => format!("closed {fingerprint:016x}"),
         };
         std::array::from_fn(|at| text.as_bytes().get(at).copied().unwrap_or(b' '))
     }

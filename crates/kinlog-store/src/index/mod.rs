@@ -1,6 +1,8 @@
 //! The ordered map that is derived from the log, and how pending changes are read through it.
 
+mod fingerprint;
 mod folder;
+mod journal;
 mod marker;
 mod memory;
 mod sled;

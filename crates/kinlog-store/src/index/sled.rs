@@ -7,14 +7,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{io, thread};
 
+use super::fingerprint::{self, DATA_FILE, SEGMENT_LEN};
 use super::marker::{Marker, State};
-use super::{Changes, Direction, Rows};
+use super::{Changes, Direction, Rows, journal};
 use crate::error::is_full;
 use crate::format::short;
+use crate::watermark::WATERMARK_KEY;
 use crate::{Error, unix};
 
 /// What sled is told that it may cache. It counts bytes on disk, and takes several times as much.
 const CACHE_BYTES: u64 = 2 << 20;
+/// The most rows in one sled batch. A larger checkpoint goes through the [`journal`].
+const BATCH_ROWS: usize = 256;
 /// sled's threads can hold its lock for a moment after it is dropped.
 const LOCK_ATTEMPTS: u32 = 1000;
 const LOCK_PAUSE: Duration = Duration::from_millis(1);
@@ -34,12 +38,14 @@ impl Sled {
     pub(super) fn open(path: &Path) -> Result<Sled, String> {
         let marker = Marker::begin(path).map_err(|e| e.to_string())?;
         let db = start(path).map_err(|e| e.to_string())?;
+        let (failure, out_of_room) = Default::default();
+        let sled = Sled { path: path.to_owned(), db: Some(db), marker, failure, out_of_room };
+        sled.resume().map_err(|e| sled.failure.get().cloned().unwrap_or_else(|| e.to_string()))?;
         // Without a boot id a crash of the machine cannot be ruled out, so the index stays suspect.
         if let Some(boot_id) = unix::boot_id() {
-            let _ = marker.set(State::Open(&boot_id));
+            let _ = sled.marker.set(State::Open(&boot_id));
         }
-        let (failure, out_of_room) = Default::default();
-        Ok(Sled { path: path.to_owned(), db: Some(db), marker, failure, out_of_room })
+        Ok(sled)
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
@@ -64,17 +70,12 @@ impl Sled {
 
     pub(super) fn apply(&self, changes: &Changes) -> Result<(), Error> {
         self.call(|db| {
-            let mut batch = sled::Batch::default();
-            for (key, change) in changes {
-                match change {
-                    Some(value) => {
-                        batch.insert(&key[..], [&value[..], &checksum(key, value)].concat())
-                    }
-                    None => batch.remove(&key[..]),
-                }
+            if changes.len() <= BATCH_ROWS {
+                write_batch(db, changes)?;
+                return db.flush().map(drop);
             }
-            db.apply_batch(batch)?;
-            db.flush().map(drop)
+            self.begin_in_parts(db, changes)?;
+            self.finish_in_parts(db, changes)
         })
     }
 
@@ -86,6 +87,31 @@ impl Sled {
     /// Closes the database for good.
     pub(super) fn discard(self) {
         self.condemn("it was reset".to_owned());
+    }
+
+    fn begin_in_parts(&self, db: &sled::Db, changes: &Changes) -> sled::Result<()> {
+        let hash = journal::write(&self.path, changes)?;
+        db.insert(WATERMARK_KEY, wrap_value(WATERMARK_KEY, &hash)).map(drop)
+    }
+
+    fn finish_in_parts(&self, db: &sled::Db, changes: &Changes) -> sled::Result<()> {
+        let (watermark, rows): (Vec<_>, Vec<_>) =
+            changes.iter().partition(|(key, _)| *key == WATERMARK_KEY);
+        for part in rows.chunks(BATCH_ROWS).chain([&watermark[..]]) {
+            write_batch(db, part.iter().copied())?;
+        }
+        db.flush()?;
+        journal::remove(&self.path);
+        Ok(())
+    }
+
+    /// Finishes a checkpoint that the last process began.
+    fn resume(&self) -> Result<(), Error> {
+        let row = self.get(WATERMARK_KEY)?;
+        let Some(changes) = row.and_then(|hash| journal::read(&self.path, &hash)) else {
+            return Ok(());
+        };
+        self.call(|db| self.finish_in_parts(db, &changes))
     }
 
     fn call<T>(&self, work: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T, Error> {
@@ -110,8 +136,12 @@ impl Drop for Sled {
     fn drop(&mut self) {
         let flushed = self.call(|db| db.flush()).is_ok();
         let db = self.db.take();
-        if stop(db).is_ok() && flushed && sync_tree(&self.path).is_ok() {
-            let _ = self.marker.set(State::Closed);
+        if stop(db).is_ok() && flushed {
+            // If any step fails, the marker stays as a killed process would leave it.
+            let _ = wait_for_threads(&self.path)
+                .and_then(|()| sync_tree(&self.path))
+                .and_then(|()| fingerprint::of(&self.path))
+                .and_then(|fingerprint| self.marker.set(State::Closed(fingerprint)));
         }
     }
 }
@@ -119,7 +149,12 @@ impl Drop for Sled {
 fn start(path: &Path) -> sled::Result<sled::Db> {
     let open = || {
         // No flusher thread: it would wake and sync twice a second, even with nothing to write.
-        sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()
+        sled::Config::new()
+            .path(path)
+            .segment_size(SEGMENT_LEN as usize)
+            .cache_capacity(CACHE_BYTES)
+            .flush_every_ms(None)
+            .open()
     };
     for _ in 1..LOCK_ATTEMPTS {
         match contain(open) {
@@ -137,6 +172,18 @@ fn stop(db: Option<sled::Db>) -> sled::Result<()> {
         drop(db);
         Ok(())
     })
+}
+
+/// Waits until sled's threads have let go of its files, which they show by freeing its lock.
+fn wait_for_threads(folder: &Path) -> io::Result<()> {
+    let file = File::open(folder.join(DATA_FILE))?;
+    for _ in 0..LOCK_ATTEMPTS {
+        if file.try_lock().is_ok() {
+            return file.unlock();
+        }
+        thread::sleep(LOCK_PAUSE);
+    }
+    Err(io::ErrorKind::TimedOut.into())
 }
 
 /// Turns a panic into an error.
@@ -157,6 +204,24 @@ fn sync_tree(folder: &Path) -> io::Result<()> {
     unix::sync_folder(folder)
 }
 
+fn write_batch<'a>(
+    db: &sled::Db,
+    changes: impl IntoIterator<Item = (&'a Vec<u8>, &'a Option<Vec<u8>>)>,
+) -> sled::Result<()> {
+    let mut batch = sled::Batch::default();
+    for (key, change) in changes {
+        match change {
+            Some(value) => batch.insert(&key[..], wrap_value(key, value)),
+            None => batch.remove(&key[..]),
+        }
+    }
+    db.apply_batch(batch)
+}
+
+fn wrap_value(key: &[u8], value: &[u8]) -> Vec<u8> {
+    [value, &checksum(key, value)].concat()
+}
+
 /// Checks and strips the checksum that ends a stored value.
 fn unwrap_value(key: &[u8], stored: &[u8]) -> sled::Result<Vec<u8>> {
     match stored.split_last_chunk() {
@@ -173,4 +238,62 @@ fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
 
 fn bad_data(reason: &str) -> sled::Error {
     sled::Error::Io(io::Error::new(io::ErrorKind::InvalidData, reason))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_in_parts_is_finished_from_its_own_journal_only() {
+        let row = |n: u16| ([&[1], &n.to_be_bytes()[..]].concat(), (n != 7).then(|| vec![n as u8]));
+        let mut changes: Changes = (0..600).map(row).collect();
+        changes.insert(WATERMARK_KEY.to_vec(), Some(b"new".to_vec()));
+        for replaced in [false, true] {
+            let folder = tempfile::tempdir().unwrap();
+            let sled = Sled::open(folder.path()).unwrap();
+            let old = [row(7).0, WATERMARK_KEY.to_vec()].map(|key| (key, Some(b"old".to_vec())));
+            sled.apply(&old.into()).unwrap();
+            sled.call(|db| sled.begin_in_parts(db, &changes)).unwrap();
+            drop(sled);
+            if replaced {
+                journal::write(folder.path(), &changes.clone().into_iter().take(9).collect())
+                    .unwrap();
+            }
+
+            let sled = Sled::open(folder.path()).unwrap();
+            if replaced {
+                let watermark = sled.get(WATERMARK_KEY).unwrap().unwrap();
+                assert!(watermark != b"old" && watermark != b"new");
+            } else {
+                changes.iter().for_each(|(key, value)| assert_eq!(&sled.get(key).unwrap(), value));
+            }
+        }
+    }
+
+    #[test]
+    fn a_panic_or_a_misplaced_value_condemns_the_index() {
+        let faults: [fn(&sled::Db) -> sled::Result<()>; 2] =
+            [|_| panic!("on purpose"), |db| db.insert(b"a", wrap_value(b"b", b"value")).map(drop)];
+        for fault in faults {
+            let folder = tempfile::tempdir().unwrap();
+            let sled = Sled::open(folder.path()).unwrap();
+            let _ = sled.call(fault);
+            assert!(matches!(sled.get(b"a"), Err(Error::Index { .. })));
+            drop(sled);
+            assert!(!Marker::vouches_for(folder.path(), unix::boot_id().as_deref()));
+        }
+    }
+
+    #[test]
+    fn opening_waits_for_the_lock() {
+        let folder = tempfile::tempdir().unwrap();
+        let first = start(folder.path()).unwrap();
+        thread::scope(|scope| {
+            let second = scope.spawn(|| start(folder.path()).map(drop));
+            thread::sleep(20 * LOCK_PAUSE);
+            drop(first);
+            second.join().unwrap().unwrap();
+        });
+    }
 }

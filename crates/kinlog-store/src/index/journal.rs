@@ -1,0 +1,51 @@
+//! A copy of a large checkpoint, from which it is finished if the process dies halfway.
+//!
+//! sled frees nothing until a batch ends, so that one of 8,192 scattered rows takes over 100 MiB.
+//! A large checkpoint is therefore applied in parts. Meanwhile the journal's hash stands in the
+//! watermark's row: the index is then either completed from that very journal, or rebuilt.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use super::Changes;
+
+const NAME: &str = "journal";
+
+/// Writes the journal, and returns its hash. It need only outlive the process, so is not synced.
+pub(super) fn write(folder: &Path, changes: &Changes) -> io::Result<[u8; 32]> {
+    let mut bytes = Vec::new();
+    for (key, change) in changes {
+        bytes.push(u8::from(change.is_some()));
+        for field in [key, change.as_ref().unwrap_or(&Vec::new())] {
+            bytes.extend((field.len() as u64).to_le_bytes());
+            bytes.extend_from_slice(field);
+        }
+    }
+    fs::write(folder.join(NAME), &bytes)?;
+    Ok(blake3::hash(&bytes).into())
+}
+
+/// Reads the journal, if there is one with this hash.
+pub(super) fn read(folder: &Path, hash: &[u8]) -> Option<Changes> {
+    let bytes = fs::read(folder.join(NAME)).ok()?;
+    if blake3::hash(&bytes) != *hash {
+        return None;
+    }
+    let (mut changes, mut rest) = (Changes::new(), &bytes[..]);
+    while let Some(&is_put) = rest.split_off_first() {
+        let (key, value) = (take_field(&mut rest)?, take_field(&mut rest)?);
+        changes.insert(key, (is_put == 1).then_some(value));
+    }
+    Some(changes)
+}
+
+/// Removes the journal. One that stays is harmless, since no row names it.
+pub(super) fn remove(folder: &Path) {
+    let _ = fs::remove_file(folder.join(NAME));
+}
+
+fn take_field(rest: &mut &[u8]) -> Option<Vec<u8>> {
+    let len = u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?);
+    Some(rest.split_off(..usize::try_from(len).ok()?)?.to_vec())
+}

@@ -1,0 +1,8 @@
+//! The store, on a disk in memory that can fail, and on real files with sled.
+
+mod damage;
+mod failures;
+mod files;
+mod rows;
+mod support;
+mod watermark;

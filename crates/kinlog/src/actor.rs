@@ -1,0 +1,185 @@
+//! Joins async callers to the engine: a task that gathers their jobs, and runs them a turn at a time.
+
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use kinlog_core::entry::Verifier;
+use kinlog_core::{GroupId, MessageId};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep_until};
+
+use crate::engine::{Engine, Job, Progress, Publish, Request};
+use crate::host::{Host, blocking};
+use crate::{Error, Identity};
+
+/// Requests that wait for a turn. Past this, callers wait to hand theirs in.
+const QUEUE: usize = 4096;
+
+/// What a [`crate::Node`] and its groups share. The node closes when the last one is dropped.
+pub(crate) struct Handle {
+    pub(crate) identity: Identity,
+    pub(crate) host: Arc<dyn Host>,
+    pub(crate) verifier: Verifier,
+    requests: mpsc::Sender<Request>,
+    slot: Arc<Slot>,
+}
+
+struct Slot {
+    engine: Mutex<Option<Engine>>,
+    /// Why the node has stopped, once it has.
+    stopped: watch::Sender<Option<Error>>,
+}
+
+impl Handle {
+    pub(crate) fn start(engine: Engine, identity: Identity, host: Arc<dyn Host>) -> Self {
+        let (requests, queue) = mpsc::channel(QUEUE);
+        let slot =
+            Arc::new(Slot { engine: Mutex::new(Some(engine)), stopped: watch::Sender::new(None) });
+        tokio::spawn(run(Arc::downgrade(&slot), queue, host.clone()));
+        Self { identity, host, verifier: Verifier::default(), requests, slot }
+    }
+
+    /// Runs some work on the engine, and answers once all that it wrote or saw is durable.
+    ///
+    /// The work is run again if the index turns out to be damaged.
+    pub(crate) async fn ask<T: Send + 'static>(
+        &self,
+        work: impl FnMut(&mut Engine) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.ask_then(work, None).await
+    }
+
+    /// As [`Handle::ask`]. Once the work is durable, the planner runs for `repair`, if there is one.
+    pub(crate) async fn ask_then<T: Send + 'static>(
+        &self,
+        work: impl FnMut(&mut Engine) -> Result<T, Error> + Send + 'static,
+        repair: Option<Repair<T>>,
+    ) -> Result<T, Error> {
+        let (reply, answer) = oneshot::channel();
+        let job = Ask { work, repair, value: None, committed: false, reply };
+        self.submit(Request::Job(Box::new(job)), answer).await
+    }
+
+    pub(crate) async fn publish(
+        &self,
+        group: GroupId,
+        bodies: Vec<Vec<u8>>,
+    ) -> Result<Vec<MessageId>, Error> {
+        let (reply, answer) = oneshot::channel();
+        self.submit(Request::Publish(Publish::new(group, bodies, reply)), answer).await
+    }
+
+    /// Lets the calls already made finish, then frees the folder.
+    pub(crate) async fn close(&self) {
+        let _ = self.ask(|_| Ok(())).await;
+        let slot = self.slot.clone();
+        let _ = blocking(&*self.host, move || {
+            slot.stop(Error::Closed);
+            Ok(())
+        })
+        .await;
+    }
+
+    pub(crate) async fn stopped(&self) -> Error {
+        let mut stopped = self.slot.stopped.subscribe();
+        let reason = stopped.wait_for(Option::is_some).await;
+        reason.ok().and_then(|reason| reason.clone()).unwrap_or(Error::Closed)
+    }
+
+    async fn submit<T>(
+        &self,
+        request: Request,
+        answer: oneshot::Receiver<Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let _ = self.requests.send(request).await;
+        let stopped = || Err(self.slot.stopped.borrow().clone().unwrap_or(Error::Closed));
+        answer.await.unwrap_or_else(|_| stopped())
+    }
+}
+
+impl Drop for Handle {
+    /// Frees the folder before returning, so that it can be opened again at once.
+    fn drop(&mut self) {
+        self.slot.stop(Error::Closed);
+    }
+}
+
+impl Slot {
+    /// Returns when the next turn is due, if one is.
+    fn turn(&self, now: Duration, requests: Vec<Request>) -> Result<Option<Duration>, Error> {
+        let mut engine = self.engine.lock().map_err(|_| Error::Closed)?;
+        let next = engine.as_mut().ok_or(Error::Closed)?.turn(now, requests);
+        if let Err(error) = &next {
+            // After a fatal error memory may be ahead of the disk, so nothing of it is saved.
+            *engine = None;
+            self.announce(error.clone());
+        }
+        next
+    }
+
+    fn stop(&self, reason: Error) {
+        match self.engine.lock() {
+            Ok(mut engine) => engine.take().map_or((), Engine::close),
+            Err(panicked) => drop(panicked.into_inner().take()),
+        }
+        self.announce(reason);
+    }
+
+    fn announce(&self, reason: Error) {
+        self.stopped.send_modify(|first| {
+            first.get_or_insert(reason);
+        });
+    }
+}
+
+async fn run(slot: Weak<Slot>, mut queue: mpsc::Receiver<Request>, host: Arc<dyn Host>) {
+    let start = Instant::now();
+    let mut deadline = Some(Duration::ZERO);
+    loop {
+        let mut requests = Vec::new();
+        tokio::select! {
+            biased;
+            count = queue.recv_many(&mut requests, QUEUE) => if count == 0 { return },
+            () = sleep_until(start + deadline.unwrap_or_default()), if deadline.is_some() => {}
+        }
+        let Some(slot) = slot.upgrade() else { return };
+        let (now, turning) = (start.elapsed(), slot.clone());
+        match blocking(&*host, move || turning.turn(now, requests)).await {
+            Ok(next) => deadline = next,
+            Err(error) => return slot.stop(error),
+        }
+    }
+}
+
+/// Names the group whose planner runs after a call, given the call's result.
+pub(crate) type Repair<T> = fn(&T) -> GroupId;
+
+/// The job of a caller who waits for its result.
+struct Ask<T, F> {
+    work: F,
+    repair: Option<Repair<T>>,
+    value: Option<T>,
+    committed: bool,
+    reply: oneshot::Sender<Result<T, Error>>,
+}
+
+impl<T: Send, F: FnMut(&mut Engine) -> Result<T, Error> + Send> Job for Ask<T, F> {
+    fn run(&mut self, engine: &mut Engine) -> Result<(), Error> {
+        match (&self.value, self.repair) {
+            (Some(value), Some(group)) if self.committed => {
+                engine.repair(group(value), |_| true).map(drop)
+            }
+            _ => (self.work)(engine).map(|value| self.value = Some(value)),
+        }
+    }
+
+    fn committed(&mut self) -> Progress {
+        let first = !std::mem::replace(&mut self.committed, true);
+        if first && self.repair.is_some() { Progress::Again } else { Progress::Done }
+    }
+
+    fn finish(self: Box<Self>, _: &mut Engine, outcome: Result<(), Error>) {
+        let Self { value, reply, .. } = *self;
+        let _ = reply.send(outcome.map(|()| value.expect("the work has run")));
+    }
+}

@@ -1,0 +1,93 @@
+//! Reads the state back: from the index up to its watermark, and from the log beyond it.
+
+use kinlog_core::{Entry, Group, Person};
+use kinlog_store::Record;
+
+use super::rows::{self, Key, LAYOUT, Prefix, Root, Summary};
+use super::{ENTRY_RECORD, Engine, Held, LOCAL_RECORD};
+use crate::Error;
+
+impl Engine {
+    /// Throws memory away and reads it back. A bad index is rebuilt.
+    pub(super) fn reload(&mut self) -> Result<(), Error> {
+        match self.store.rewind().map_err(Error::from).and_then(|()| self.load()) {
+            Err(error) if error.blames_index() => self.rebuild(&error),
+            other => other,
+        }
+    }
+
+    pub(super) fn rebuild(&mut self, why: &Error) -> Result<(), Error> {
+        tracing::info!(%why, "rebuilding the index from the log");
+        self.store.reset_index()?;
+        self.load()
+    }
+
+    fn load(&mut self) -> Result<(), Error> {
+        self.groups.clear();
+        self.inboxes.clear();
+        self.unsaved.clear();
+        self.watchers.look_at_all();
+        let summaries = Key::new(Prefix::Group).rows(&self.store)?;
+        let root = self.store.get(&Key::new(Prefix::Root).0)?.map(|root| rows::decode(&root));
+        let root = root.transpose()?.unwrap_or(Root { layout: LAYOUT, groups: 0 });
+        if root.layout != LAYOUT || root.groups != summaries.len() {
+            return Err(Error::index("it is incomplete, or from another release"));
+        }
+        for (number, (_, summary)) in (0..).zip(summaries) {
+            self.load_group(number, rows::decode(&summary)?)?;
+        }
+        while let Some(batch) = self.store.next_unindexed()? {
+            for record in batch {
+                self.replay(record)?;
+            }
+            self.checkpoint_if_due()?;
+        }
+        Ok(())
+    }
+
+    /// Applies a group's membership entries again. Of its messages it needs only the tips.
+    fn load_group(&mut self, number: u32, summary: Summary) -> Result<(), Error> {
+        let logs = Key::of_group(Prefix::Log, number).rows(&self.store)?;
+        let membership = Key::of_group(Prefix::Membership, number).rows(&self.store)?;
+        if logs.len() as u64 != summary.message_logs || membership.len() != summary.membership {
+            return Err(rows::bad_row());
+        }
+        let logs = logs.iter().map(|(key, branches)| {
+            let author = key.last_chunk().ok_or_else(rows::bad_row)?;
+            Ok((u32::from_be_bytes(*author) as Person, rows::decode(branches)?))
+        });
+        let group =
+            Group::resume(summary.id, logs.collect::<Result<Vec<_>, Error>>()?, summary.clocks);
+        let membership = membership.iter().map(|(_, location)| rows::decode_location(location));
+        let membership = membership.collect::<Result<Vec<_>, _>>()?;
+        let held = Held {
+            membership: membership.clone(),
+            message_entries: summary.message_entries,
+            message_logs: summary.message_logs,
+            ..Held::new(group, number)
+        };
+        self.groups.insert(summary.id, held);
+        for location in membership {
+            let entry = self.entry_at(location)?;
+            self.apply(&entry)?.map_err(Error::index)?;
+        }
+        Ok(())
+    }
+
+    fn replay(&mut self, record: Record) -> Result<(), Error> {
+        let Record { number, kind, data, location } = record;
+        let unusable =
+            |why: &dyn ToString| Error::index(format!("record {number}: {}", why.to_string()));
+        match kind {
+            ENTRY_RECORD => {
+                let entry = Entry::restore(data).map_err(|why| unusable(&why))?;
+                let applied = self.apply(&entry)?.map_err(|why| unusable(&why))?;
+                self.index(&entry, &applied, location);
+            }
+            LOCAL_RECORD => self.index_local(rows::decode(&data)?),
+            // A release that adds a kind which older ones must not skip raises the log's version.
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! The node's own records, which no peer ever sees: small tables of keys and values.
+
+use kinlog_core::{IdentityId, cbor};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::rows::{self, Key, Prefix};
+use super::{Engine, LOCAL_RECORD};
+use crate::Error;
+
+/// The numbers are stored, and so is the shape of each key and value.
+#[derive(Clone, Copy)]
+pub(crate) enum Table {
+    /// The empty key: the identity whose log this is.
+    Owner = 1,
+    /// A name: an identity.
+    Contacts = 2,
+    /// A group's id, then a peer's: the message tips that it announced and that were not held.
+    Announcements = 3,
+}
+
+/// Sets a key or, with no value, clears it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct LocalRecord {
+    table: u8,
+    key: ByteBuf,
+    value: Option<ByteBuf>,
+}
+
+impl Engine {
+    pub(crate) fn local<T: DeserializeOwned>(
+        &self,
+        table: Table,
+        key: &[u8],
+    ) -> Result<Option<T>, Error> {
+        self.store.get(&row(table as u8, key).0)?.map(|value| rows::decode(&value)).transpose()
+    }
+
+    /// The values whose keys start with `prefix`, each with the rest of its key.
+    pub(crate) fn locals<T: DeserializeOwned>(
+        &self,
+        table: Table,
+        prefix: &[u8],
+    ) -> Result<Vec<(Vec<u8>, T)>, Error> {
+        let prefix = row(table as u8, prefix);
+        let rows = prefix.rows(&self.store)?.into_iter();
+        rows.map(|(key, value)| Ok((key[prefix.0.len()..].to_vec(), rows::decode(&value)?)))
+            .collect()
+    }
+
+    /// Stages a change, and says whether it was one.
+    pub(crate) fn set_local<T: Serialize>(
+        &mut self,
+        table: Table,
+        key: &[u8],
+        value: Option<&T>,
+    ) -> Result<bool, Error> {
+        let value = value.map(cbor::encode);
+        if self.store.get(&row(table as u8, key).0)? == value {
+            return Ok(false);
+        }
+        let record = LocalRecord {
+            table: table as u8,
+            key: key.to_vec().into(),
+            value: value.map(ByteBuf::from),
+        };
+        self.store.stage(LOCAL_RECORD, &cbor::encode(&record));
+        self.index_local(record);
+        Ok(true)
+    }
+
+    pub(super) fn index_local(&mut self, record: LocalRecord) {
+        let key = row(record.table, &record.key).0;
+        match record.value {
+            Some(value) => self.store.put(key, value.into_vec()),
+            None => self.store.delete(key),
+        }
+    }
+
+    /// Ties a new log to this identity, and refuses a log that is another's.
+    pub(super) fn claim_log(&mut self) -> Result<(), Error> {
+        let me = self.me();
+        let mut owner = self.local::<IdentityId>(Table::Owner, &[]);
+        if !matches!(owner, Ok(Some(_))) && self.store.last_number() > 0 {
+            self.rebuild(&rows::bad_row())?;
+            owner = self.local(Table::Owner, &[]);
+        }
+        match owner? {
+            Some(owner) if owner == me => Ok(()),
+            Some(owner) => Err(Error::Identity(format!(
+                "the folder belongs to {owner}, not to {me}: use that identity, or another folder"
+            ))),
+            None => {
+                self.set_local(Table::Owner, &[], Some(&me))?;
+                Ok(self.store.commit()?)
+            }
+        }
+    }
+}
+
+fn row(table: u8, key: &[u8]) -> Key {
+    Key::new(Prefix::Local).bytes(&[table]).bytes(key)
+}

@@ -1,0 +1,148 @@
+//! The synchronous heart of a node: the core's rules, joined to the store.
+//!
+//! Everything happens in a [`Engine::turn`]. Jobs change memory and stage records, one commit makes
+//! them durable, and only then does anyone hear of them. If anything fails, memory is thrown away
+//! and read back from the disk, the same way as at start-up.
+
+mod load;
+mod local;
+mod publish;
+mod read;
+mod receive;
+mod rows;
+mod turn;
+mod watch;
+mod write;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use kinlog_core::crypto::Secrets;
+use kinlog_core::{
+    Applied, ApplyError, Entry, Group, GroupId, IdentityId, Inbox, Keyring, Malformed, Person,
+    Timeouts,
+};
+use kinlog_store::{Location, Store};
+use rand::CryptoRng;
+
+pub(crate) use local::Table;
+pub(crate) use publish::Publish;
+pub(crate) use read::Bookmark;
+pub(crate) use turn::{Job, Progress, Request};
+
+use crate::Error;
+use crate::builder::Seams;
+use crate::host::Host;
+use rows::GroupShelf;
+use watch::Watchers;
+
+/// The kind of record that holds one entry.
+pub const ENTRY_RECORD: u8 = 1;
+/// The kind of record that sets or clears one value of the node's own.
+const LOCAL_RECORD: u8 = 2;
+
+pub(crate) struct Engine {
+    store: Store,
+    secrets: Secrets,
+    rng: Box<dyn CryptoRng + Send>,
+    host: Arc<dyn Host>,
+    /// When the present turn began, counted from the node's start.
+    now: Duration,
+    groups: BTreeMap<GroupId, Held>,
+    inboxes: BTreeMap<GroupId, Inbox>,
+    /// The groups whose summary in the index is out of date.
+    unsaved: BTreeSet<GroupId>,
+    watchers: Watchers,
+}
+
+/// A group of which at least `create` is held.
+pub(crate) struct Held {
+    pub(crate) group: Group,
+    keys: Keyring,
+    /// Stands for the group in the index's keys.
+    number: u32,
+    /// Where each membership entry is, by position.
+    membership: Vec<Location>,
+    message_entries: u64,
+    message_logs: u64,
+    /// The authors whose message logs have changed since the last checkpoint.
+    unsaved: BTreeSet<Person>,
+}
+
+impl Engine {
+    /// Reads the state back from a store. With no `timeouts`, there is no watcher.
+    pub(crate) fn open(seams: Seams, timeouts: Option<Timeouts>) -> Result<Self, Error> {
+        let Seams { identity, store, rng, host } = seams;
+        let (now, groups, inboxes, unsaved) = Default::default();
+        let (secrets, watchers) = (Secrets::new(identity.0), Watchers::new(timeouts));
+        let mut engine =
+            Self { store, secrets, rng, host, now, groups, inboxes, unsaved, watchers };
+        engine.reload()?;
+        engine.claim_log()?;
+        Ok(engine)
+    }
+
+    /// Saves the index, which spares the next opener a replay, and frees the folder.
+    pub(crate) fn close(mut self) {
+        if let Err(error) = self.checkpoint() {
+            tracing::debug!(%error, "the index was not saved");
+        }
+    }
+
+    pub(crate) fn me(&self) -> IdentityId {
+        self.secrets.id()
+    }
+
+    pub(crate) fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.groups.values().map(|held| &held.group)
+    }
+
+    pub(crate) fn held(&self, id: GroupId) -> Result<&Held, Error> {
+        self.groups.get(&id).ok_or(Error::UnknownGroup(id))
+    }
+
+    /// Applies an entry and stages it. This is the one way in, for own entries and others' alike.
+    fn take(&mut self, entry: &Entry) -> Result<Result<(), Malformed>, Error> {
+        let applied = match self.apply(entry)? {
+            Ok(applied) => applied,
+            Err(malformed) => return Ok(Err(malformed)),
+        };
+        if applied.forks {
+            let (group, who) = (entry.group(), entry.header().author);
+            tracing::warn!(%group, %who, "a log has forked, as after a restored backup; both branches are kept");
+        }
+        let (_, location) = self.store.stage(ENTRY_RECORD, entry.bytes());
+        self.index(entry, &applied, location);
+        Ok(Ok(()))
+    }
+
+    /// Brings a group and its keys up to date with an entry. The inner error leaves them unchanged.
+    fn apply(&mut self, entry: &Entry) -> Result<Result<Applied, Malformed>, Error> {
+        let (id, number) = (entry.group(), self.groups.len() as u32);
+        let held = self.groups.entry(id).or_insert_with(|| Held::new(Group::new(id), number));
+        match held.group.apply(entry, &GroupShelf::new(&self.store, held.number)) {
+            Ok(applied) => {
+                if !entry.is_message() {
+                    held.keys.handle_entry(&held.group, entry, &mut self.secrets);
+                    self.watchers.look_at(id);
+                }
+                Ok(Ok(applied))
+            }
+            Err(ApplyError::Shelf(error)) => Err(error.into()),
+            Err(ApplyError::Malformed(malformed)) => {
+                if held.group.membership_len() == 0 {
+                    self.groups.remove(&id);
+                }
+                Ok(Err(malformed))
+            }
+        }
+    }
+}
+
+impl Held {
+    fn new(group: Group, number: u32) -> Self {
+        let (keys, membership, unsaved) = Default::default();
+        Self { group, keys, number, membership, message_entries: 0, message_logs: 0, unsaved }
+    }
+}

@@ -1,0 +1,129 @@
+//! One turn of the engine: run the jobs, commit once for all of them, and only then answer.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::{Engine, Publish};
+use crate::{Error, StorageErrorKind};
+
+/// A round takes no further job once it has staged this much.
+const ROUND_BYTES: usize = 8 << 20;
+
+/// Something that a turn is asked to do.
+pub(crate) enum Request {
+    Job(Box<dyn Job>),
+    /// Kept apart from other jobs so that concurrent ones can share an entry.
+    Publish(Publish),
+}
+
+/// Work on the engine.
+pub(crate) trait Job: Send {
+    /// Changes memory and stages records. It is called again if those had to be thrown away.
+    fn run(&mut self, engine: &mut Engine) -> Result<(), Error>;
+
+    /// What it staged is durable.
+    fn committed(&mut self) -> Progress {
+        Progress::Done
+    }
+
+    /// Reports the outcome.
+    fn finish(self: Box<Self>, engine: &mut Engine, outcome: Result<(), Error>);
+}
+
+/// Whether a job has more to do in this turn.
+pub(crate) enum Progress {
+    Done,
+    Again,
+}
+
+type Jobs = VecDeque<Box<dyn Job>>;
+
+/// A job that has run, and waits for the commit.
+struct Ran {
+    job: Box<dyn Job>,
+    outcome: Result<(), Error>,
+    wrote: bool,
+}
+
+impl Engine {
+    /// Does what was asked and whatever has fallen due, and returns when the next turn is due.
+    ///
+    /// An error is fatal: the engine must be dropped.
+    pub(crate) fn turn(
+        &mut self,
+        now: Duration,
+        requests: Vec<Request>,
+    ) -> Result<Option<Duration>, Error> {
+        self.now = now;
+        self.run_jobs(Publish::merge(requests))?;
+        self.update_watchers();
+        let repairs = self.due_repairs();
+        self.run_jobs(repairs)?;
+        self.update_watchers();
+        if let Err(error) = self.checkpoint_if_due() {
+            self.recover(&error)?;
+        }
+        Ok(self.watchers.deadline())
+    }
+
+    fn run_jobs(&mut self, mut jobs: Jobs) -> Result<(), Error> {
+        let mut rebuilt = false;
+        while !jobs.is_empty() {
+            let (round, staged) = self.run_round(&mut jobs);
+            let Err(error) = staged.and_then(|()| Ok(self.store.commit()?)) else {
+                for Ran { mut job, outcome, .. } in round {
+                    match outcome.as_ref().map(|()| job.committed()) {
+                        Ok(Progress::Again) => jobs.push_back(job),
+                        _ => job.finish(self, outcome),
+                    }
+                }
+                continue;
+            };
+            if let Err(fatal) = self.recover(&error) {
+                for job in round.into_iter().map(|ran| ran.job).chain(jobs) {
+                    job.finish(self, Err(fatal.clone()));
+                }
+                return Err(fatal);
+            }
+            let retry_all = error.blames_index() && !std::mem::replace(&mut rebuilt, true);
+            for Ran { job, outcome, wrote } in round.into_iter().rev() {
+                // A job that only read may have seen what has now been thrown away.
+                if retry_all || !(wrote || matches!(outcome, Err(Error::Storage(_)))) {
+                    jobs.push_front(job);
+                } else {
+                    job.finish(self, Err(error.clone()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs jobs until enough is staged, or the store fails.
+    fn run_round(&mut self, jobs: &mut Jobs) -> (Vec<Ran>, Result<(), Error>) {
+        let mut round = Vec::new();
+        while self.store.staged_bytes() < ROUND_BYTES
+            && let Some(mut job) = jobs.pop_front()
+        {
+            let before = self.store.last_number();
+            let outcome = job.run(self);
+            self.store.end_batch();
+            let failure = outcome.clone().err().filter(|error| matches!(error, Error::Storage(_)));
+            round.push(Ran { job, outcome, wrote: self.store.last_number() != before });
+            if let Some(error) = failure {
+                return (round, Err(error));
+            }
+        }
+        (round, Ok(()))
+    }
+
+    /// Puts memory back in step with the disk after an error, unless that cannot be known.
+    fn recover(&mut self, error: &Error) -> Result<(), Error> {
+        match error {
+            Error::Storage(storage) if storage.kind() == StorageErrorKind::SyncFailed => {
+                Err(error.clone())
+            }
+            _ if error.blames_index() => self.rebuild(error),
+            _ => self.reload(),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Runs each group's watcher, and turns the timers that fall due into repairs.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use kinlog_core::{Access, Cause, GroupId, Step, Timeouts, Transition, Watcher};
+
+use super::{Engine, Job};
+use crate::Error;
+
+pub(super) struct Watchers {
+    /// Absent if the watcher is off.
+    timeouts: Option<Timeouts>,
+    armed: BTreeMap<GroupId, Watcher>,
+    /// The groups whose planner may have a new answer.
+    changed: BTreeSet<GroupId>,
+    starting: bool,
+}
+
+impl Watchers {
+    pub(super) fn new(timeouts: Option<Timeouts>) -> Self {
+        Self { timeouts, armed: BTreeMap::new(), changed: BTreeSet::new(), starting: true }
+    }
+
+    pub(super) fn look_at(&mut self, group: GroupId) {
+        self.changed.insert(group);
+    }
+
+    pub(super) fn look_at_all(&mut self) {
+        self.changed.extend(self.armed.keys());
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.armed.values().filter_map(|watcher| watcher.poll_deadline(false)).min()
+    }
+}
+
+impl Engine {
+    /// Arms and disarms timers, by what the planner now says.
+    pub(super) fn update_watchers(&mut self) {
+        let changed = std::mem::take(&mut self.watchers.changed);
+        let starting = std::mem::take(&mut self.watchers.starting);
+        let Some(timeouts) = self.watchers.timeouts else { return };
+        for id in changed {
+            let mut watcher = self.watchers.armed.remove(&id).unwrap_or(Watcher::new(timeouts));
+            let (Ok(step), Some(held)) = (self.next_step(id), self.groups.get(&id)) else {
+                continue;
+            };
+            let wrote_a_tip = || {
+                held.group
+                    .tips(&Access::Everything)
+                    .membership
+                    .iter()
+                    .any(|tip| tip.author == self.me())
+            };
+            let (members, interrupted) =
+                (held.group.member_count(), starting && step.is_some() && wrote_a_tip());
+            match watcher.handle_plan(self.now, step.as_ref(), members, interrupted, &mut *self.rng)
+            {
+                Some(Transition::Armed(wait)) => {
+                    match held.group.owed().map(|owed| (owed.cause, owed.by)) {
+                        Some((Cause::Excluded(who), by)) => {
+                            tracing::info!(group = %id, %who, %by, "dangling exclusion seen");
+                        }
+                        Some((_, by)) => {
+                            tracing::info!(group = %id, %by, "a key has not reached everyone")
+                        }
+                        None => {}
+                    }
+                    tracing::info!(group = %id, wait_ms = wait.as_millis() as u64, "repair timer armed");
+                }
+                Some(Transition::Disarmed) => {
+                    tracing::info!(group = %id, "repair called off: nothing is owed any more")
+                }
+                None => {}
+            }
+            if step.is_some() {
+                self.watchers.armed.insert(id, watcher);
+            }
+        }
+    }
+
+    pub(super) fn due_repairs(&self) -> VecDeque<Box<dyn Job>> {
+        let is_due =
+            |watcher: &Watcher| watcher.poll_deadline(false).is_some_and(|due| due <= self.now);
+        let due = self.watchers.armed.iter().filter(|(_, watcher)| is_due(watcher));
+        due.map(|(&group, watcher)| {
+            let may_replace = watcher.may_take(&Step::ReplaceEpoch);
+            Box::new(DueRepair { group, may_replace, entries: 0 }) as Box<dyn Job>
+        })
+        .collect()
+    }
+}
+
+struct DueRepair {
+    group: GroupId,
+    may_replace: bool,
+    entries: u64,
+}
+
+impl Job for DueRepair {
+    fn run(&mut self, engine: &mut Engine) -> Result<(), Error> {
+        self.entries =
+            engine.repair(self.group, |step| self.may_replace || *step != Step::ReplaceEpoch)?;
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, engine: &mut Engine, outcome: Result<(), Error>) {
+        let Self { group, entries, .. } = *self;
+        engine.watchers.look_at(group);
+        let Some(watcher) = engine.watchers.armed.get_mut(&group) else { return };
+        match outcome {
+            Ok(()) => {
+                tracing::info!(%group, entries, "repair made");
+                watcher.handle_done();
+            }
+            Err(error) => {
+                tracing::warn!(%group, %error, "repair failed, and will be tried again");
+                watcher.handle_failure(engine.now);
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Errors, sorted by who can act on them: the caller, whoever supplied the bytes, or the operator.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use kinlog_core::{GroupId, IdentityId, Refusal, ShelfError};
+
+/// Why a call failed. Its text says what to try.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The group's rules do not allow the call. Nothing was written.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// This node holds nothing of the group.
+    #[error("this node does not hold the group {0}: import or join it first")]
+    UnknownGroup(GroupId),
+    /// The group is not for this identity's eyes.
+    #[error("{0} has never been in the group, so it may be given nothing: add it first")]
+    Stranger(IdentityId),
+    /// An argument makes no sense, for the reason given.
+    #[error("{0}")]
+    InvalidArgument(&'static str),
+    /// Another node, in this process or another, owns the folder.
+    #[error("{} is in use by another kinlog node: stop that one, or use another folder", path.display())]
+    #[non_exhaustive]
+    Locked {
+        /// The folder.
+        path: PathBuf,
+    },
+    /// The folder's secret key is missing, damaged, or not the one that wrote its log.
+    #[error("{0}")]
+    Identity(String),
+    /// A bundle was refused.
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
+    /// The reader or writer that the caller passed has failed.
+    #[error("{0}")]
+    Io(Arc<io::Error>),
+    /// The node's own folder has failed.
+    #[error(transparent)]
+    Storage(StorageError),
+    /// The node has been closed.
+    #[error("the node is closed: open it again")]
+    Closed,
+}
+
+/// Why a bundle was refused as a whole.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BundleError {
+    /// It does not start as a bundle does.
+    #[error("this is not a kinlog bundle: import takes a file that export wrote")]
+    NotABundle,
+    /// It is in the format with this number, which a later release wrote.
+    #[error("the bundle is in format {0}, which this release does not read: upgrade kinlog")]
+    NewerFormat(u16),
+    /// It is not what its exporter signed, as the reason shows. Nothing of it was taken.
+    #[error("the bundle is damaged ({0}), so nothing of it was taken: copy or export it again")]
+    Damaged(&'static str),
+    /// It was altered after its signature had been checked. Only signed entries were taken.
+    #[error("the bundle changed while it was being read: import it again")]
+    Changed,
+}
+
+/// A failure of the node's folder.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct StorageError(kinlog_store::Error);
+
+/// What an operator can do about a [`StorageError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StorageErrorKind {
+    /// The disk is full. Nothing is lost, and the call can be repeated once there is room.
+    Full,
+    /// A sync failed, so the node has stopped. It must be opened again.
+    SyncFailed,
+    /// The log is damaged, and has been left as it is.
+    Damaged,
+    /// A later release wrote the log.
+    NewerFormat,
+    /// Anything else, such as a missing permission.
+    Other,
+}
+
+impl StorageError {
+    /// The class of the failure.
+    pub fn kind(&self) -> StorageErrorKind {
+        use kinlog_store::Error as Store;
+        match self.0 {
+            Store::Full { .. } => StorageErrorKind::Full,
+            Store::SyncFailed { .. } => StorageErrorKind::SyncFailed,
+            Store::Damaged { .. } | Store::NotALog { .. } => StorageErrorKind::Damaged,
+            Store::NewerFormat { .. } => StorageErrorKind::NewerFormat,
+            _ => StorageErrorKind::Other,
+        }
+    }
+}
+
+impl Error {
+    /// What the index returned cannot be right.
+    pub(crate) fn index(reason: impl ToString) -> Self {
+        kinlog_store::Error::Index { reason: reason.to_string() }.into()
+    }
+
+    /// Whether rebuilding the index should cure it.
+    pub(crate) fn blames_index(&self) -> bool {
+        matches!(self, Self::Storage(StorageError(kinlog_store::Error::Index { .. })))
+    }
+}
+
+#[doc(hidden)]
+impl From<kinlog_store::Error> for Error {
+    fn from(error: kinlog_store::Error) -> Self {
+        match error {
+            kinlog_store::Error::Locked { path } => Self::Locked { path },
+            other => Self::Storage(StorageError(other)),
+        }
+    }
+}
+
+#[doc(hidden)]
+impl From<ShelfError> for Error {
+    fn from(error: ShelfError) -> Self {
+        Self::index(error)
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Io(Arc::new(error))
+    }
+}

@@ -1,0 +1,64 @@
+//! Membership for encrypted peer-to-peer groups, kept in signed append-only logs.
+//!
+//! Excluding someone takes several entries, and their writer can die between any two. In kinlog any
+//! remaining member notices and finishes the job, and nobody who has seen the exclusion writes
+//! under the old key in the meantime.
+//!
+//! A [`Node`] owns one folder and one identity. It hands out a [`Group`] for each group.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), kinlog::Error> {
+//! # let dir = tempfile::tempdir().unwrap();
+//! # let [bob, carol] = [1, 2].map(|n| kinlog::Identity::from_seed([n; 32]).id());
+//! let node = kinlog::Node::open(dir.path()).await?;
+//! let group = node.create_group("book club").await?;
+//! group.add([bob, carol]).await?;
+//! group.publish(b"hello").await?;
+//! group.exclude([carol]).await?;
+//! assert!(group.status().await?.settled);
+//! # Ok(()) }
+//! ```
+//!
+//! Whatever a call wrote is durable when it returns. Calls may be made concurrently, and then share
+//! a disk sync. A call whose future is dropped either does not start or runs to its end.
+
+mod actor;
+mod builder;
+mod bundle;
+mod engine;
+mod error;
+mod group;
+mod host;
+mod identity;
+mod node;
+mod pages;
+mod transfer;
+mod views;
+
+pub use builder::Builder;
+pub use error::{BundleError, Error, StorageError, StorageErrorKind};
+pub use group::{ExcludeOptions, Group};
+pub use identity::Identity;
+pub use kinlog_core::entry::HistoryPolicy;
+pub use kinlog_core::{
+    Cause, EntryId, EpochId, GroupId, IdentityId, MessageId, Owed, ParseIdError, Refusal, Role,
+    Unreadable,
+};
+pub use node::Node;
+pub use pages::{Entries, Messages};
+pub use transfer::ExportOptions;
+pub use views::{
+    Contact, EntryInfo, Exported, Imported, Member, Message, Page, Status, UnreadableMessage,
+    Verified,
+};
+
+/// The most bytes in one message.
+pub const MAX_MESSAGE_BYTES: usize = kinlog_core::limits::MESSAGE_BYTES;
+
+/// The seams through which `kinlog-sim` runs a real [`Node`]. They may change in any release.
+#[doc(hidden)]
+pub mod seams {
+    pub use crate::builder::Seams;
+    pub use crate::engine::ENTRY_RECORD;
+    pub use crate::host::Host;
+}

@@ -1,0 +1,176 @@
+//! The node: one folder, one identity, and all its groups.
+
+use std::fmt;
+use std::io::{Read, Seek};
+use std::path::Path;
+use std::sync::Arc;
+
+use kinlog_core::entry::HistoryPolicy;
+use kinlog_core::{GroupId, IdentityId, Refusal, limits};
+
+use crate::actor::Handle;
+use crate::engine::{ENTRY_RECORD, Table};
+use crate::host::blocking;
+use crate::{Builder, Contact, Error, Group, Imported, Verified, transfer};
+
+/// One identity, with the folder that keeps its groups.
+///
+/// Clones share the node. It runs until [`Node::close`], or until the last clone and the last of
+/// its [`Group`]s have been dropped.
+#[derive(Clone)]
+pub struct Node {
+    handle: Arc<Handle>,
+}
+
+impl Node {
+    /// Opens a folder with the default settings. See [`Builder::open`].
+    pub async fn open(dir: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::builder(dir).open().await
+    }
+
+    /// Starts choosing the settings with which to open a folder.
+    pub fn builder(dir: impl AsRef<Path>) -> Builder {
+        Builder::new(dir.as_ref().to_owned())
+    }
+
+    /// This node's identity, by which others add it.
+    pub fn id(&self) -> IdentityId {
+        self.handle.identity.id()
+    }
+
+    /// Founds a group whose newcomers can read its history, with this identity as its admin.
+    pub async fn create_group(&self, name: &str) -> Result<Group, Error> {
+        self.create_group_with(name, HistoryPolicy::Shared).await
+    }
+
+    /// Founds a group with a given policy, which cannot be changed later. The name is not secret.
+    pub async fn create_group_with(
+        &self,
+        name: &str,
+        history: HistoryPolicy,
+    ) -> Result<Group, Error> {
+        check_name(name)?;
+        let owned = name.to_owned();
+        let id = self
+            .handle
+            .ask_then(move |engine| engine.create(&owned, history), Some(|&id| id))
+            .await?;
+        Ok(Group::new(self.handle.clone(), id, name))
+    }
+
+    /// A group that this node holds.
+    pub async fn group(&self, id: GroupId) -> Result<Group, Error> {
+        let name =
+            self.handle.ask(move |engine| Ok(engine.held(id)?.group.name().to_owned())).await?;
+        Ok(Group::new(self.handle.clone(), id, &name))
+    }
+
+    /// Every group that this node holds, whether or not it is still a member, by name.
+    pub async fn groups(&self) -> Result<Vec<Group>, Error> {
+        let list = self
+            .handle
+            .ask(|engine| Ok(engine.groups().map(|g| (g.name().to_owned(), g.id())).collect()));
+        let mut list: Vec<(String, GroupId)> = list.await?;
+        list.sort();
+        Ok(list.into_iter().map(|(name, id)| Group::new(self.handle.clone(), id, &name)).collect())
+    }
+
+    /// Takes the entries of a bundle that [`Group::export`] wrote, and joins its group if it is new.
+    ///
+    /// The bundle is read twice, so that nothing of a damaged one is taken. A cancelled import
+    /// leaves some of its entries; importing it again takes the rest.
+    pub async fn import(
+        &self,
+        bundle: impl Read + Seek + Send + 'static,
+    ) -> Result<Imported, Error> {
+        transfer::import(&self.handle, bundle).await
+    }
+
+    /// Gives an identity a name that only this node knows. It replaces any contact of that name.
+    pub async fn set_contact(&self, name: &str, id: IdentityId) -> Result<(), Error> {
+        check_name(name)?;
+        self.handle.verifier.check_identities(&[id]).map_err(Refusal::InvalidIdentity)?;
+        self.change_contact(name, Some(id)).await.map(drop)
+    }
+
+    /// Removes a contact, and says whether there was one.
+    pub async fn remove_contact(&self, name: &str) -> Result<bool, Error> {
+        self.change_contact(name, None).await
+    }
+
+    /// The contacts, by name.
+    pub async fn contacts(&self) -> Result<Vec<Contact>, Error> {
+        let rows = self.handle.ask(|engine| engine.locals(Table::Contacts, &[])).await?;
+        let contact =
+            |(name, id): (Vec<u8>, _)| Contact { name: String::from_utf8_lossy(&name).into(), id };
+        Ok(rows.into_iter().map(contact).collect())
+    }
+
+    /// Checks every record's checksum and every entry's signature, and rebuilds the index from them.
+    pub async fn verify(&self) -> Result<Verified, Error> {
+        let (mut verified, mut from) = (Verified::default(), None);
+        loop {
+            let (records, next) = self.handle.ask(move |engine| engine.log_page(from)).await?;
+            verified.records += records.len() as u64;
+            let entries = records.into_iter().filter(|record| record.kind == ENTRY_RECORD);
+            let entries: Vec<Vec<u8>> = entries.map(|record| record.data).collect();
+            verified.entries += entries.len() as u64;
+            let handle = self.handle.clone();
+            let sound = blocking(&*self.handle.host, move || {
+                Ok(handle.verifier.verify(entries).iter().all(Result::is_ok))
+            });
+            if !sound.await? {
+                let reason = "an entry near there has the right checksum but is not valid";
+                return Err(
+                    kinlog_store::Error::Damaged { offset: from.unwrap_or(0), reason }.into()
+                );
+            }
+            from = next;
+            if from.is_none() {
+                break;
+            }
+        }
+        // Failing this way once has the engine rebuild its index, and then run the work again.
+        let mut stale = Some(Error::index("it is being verified"));
+        verified.groups = self
+            .handle
+            .ask(move |engine| stale.take().map_or(Ok(engine.groups().count()), Err))
+            .await?;
+        Ok(verified)
+    }
+
+    /// Lets the calls already made finish, stops the watcher, and frees the folder for another
+    /// opener. Later calls fail with [`Error::Closed`].
+    pub async fn close(&self) {
+        self.handle.close().await;
+    }
+
+    /// Waits until the node has stopped, and says why: it was closed, or its disk failed.
+    pub async fn stopped(&self) -> Error {
+        self.handle.stopped().await
+    }
+
+    pub(crate) fn new(handle: Handle) -> Self {
+        Self { handle: Arc::new(handle) }
+    }
+
+    async fn change_contact(&self, name: &str, id: Option<IdentityId>) -> Result<bool, Error> {
+        let name = name.to_owned();
+        self.handle
+            .ask(move |engine| engine.set_local(Table::Contacts, name.as_bytes(), id.as_ref()))
+            .await
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Node").field(&self.id()).finish()
+    }
+}
+
+fn check_name(name: &str) -> Result<(), Error> {
+    if name.trim().is_empty() {
+        return Err(Error::InvalidArgument("a name cannot be empty"));
+    }
+    Ok(Refusal::unless_within("bytes in a name", name.len(), limits::NAME_BYTES)?)
+}

@@ -55,10 +55,5 @@ pub use views::{
 /// The most bytes in one message.
 pub const MAX_MESSAGE_BYTES: usize = kinlog_core::limits::MESSAGE_BYTES;
 
-/// The seams through which `kinlog-sim` runs a real [`Node`]. They may change in any release.
 #[doc(hidden)]
-pub mod seams {
-    pub use crate::builder::Seams;
-    pub use crate::engine::ENTRY_RECORD;
-    pub use crate::host::Host;
-}
+pub mod seams;

@@ -154,6 +154,10 @@ impl Node {
         Self { handle: Arc::new(handle) }
     }
 
+    pub(crate) fn handle(&self) -> &Arc<Handle> {
+        &self.handle
+    }
+
     async fn change_contact(&self, name: &str, id: Option<IdentityId>) -> Result<bool, Error> {
         let name = name.to_owned();
         self.handle

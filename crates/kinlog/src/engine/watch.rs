@@ -36,6 +36,15 @@ impl Watchers {
 }
 
 impl Engine {
+    pub(crate) fn switch_watcher(&mut self, timeouts: Option<Timeouts>) {
+        let changed = self.groups.keys().copied().collect();
+        self.watchers = Watchers { changed, starting: false, ..Watchers::new(timeouts) };
+    }
+
+    pub(crate) fn next_repair(&self) -> Option<Duration> {
+        self.watchers.deadline().map(|due| due.saturating_sub(self.now))
+    }
+
     /// Arms and disarms timers, by what the planner now says.
     pub(super) fn update_watchers(&mut self) {
         let changed = std::mem::take(&mut self.watchers.changed);

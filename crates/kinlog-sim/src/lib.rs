@@ -1,0 +1,25 @@
+//! Real kinlog nodes on a virtual clock and virtual disks.
+//!
+//! Signatures, encryption, the engine and the store's log are the product's own. One seed gives one
+//! run.
+//!
+//! ```
+//! let story = "
+//!     peers a b c
+//!     a create
+//!     a add b c
+//!     a exclude c stop-after 1
+//!     sync
+//!     wait b
+//!     expect b settled
+//! ";
+//! kinlog_sim::Scenario::parse("story", story.as_bytes())?.run(7)?;
+//! # Ok::<(), kinlog_sim::Failure>(())
+//! ```
+
+mod disk;
+mod eavesdropper;
+mod machine;
+mod scenario;
+
+pub use scenario::{Failure, Scenario};

@@ -1,0 +1,152 @@
+//! The `expect` lines.
+
+use std::collections::BTreeSet;
+
+use kinlog::{Error, Role, Status};
+use kinlog_core::entry::Kind;
+
+use super::Unmet;
+use super::parse::{Claim, Peer};
+use super::stage::Stage;
+use crate::eavesdropper;
+
+impl Stage {
+    pub(super) async fn expect(&self, peers: &[Peer], claim: &Claim) -> Result<(), Unmet> {
+        for &peer in peers {
+            if let Some((expected, found)) = self.mismatch(peer, peers[0], claim).await? {
+                return Err(Unmet(format!(
+                    "at {}: expected {expected}, found {found}",
+                    self.names[peer]
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// What was expected and what was found, if they differ.
+    async fn mismatch(
+        &self,
+        peer: Peer,
+        first: Peer,
+        claim: &Claim,
+    ) -> Result<Option<(String, String)>, Unmet> {
+        let differ =
+            |expected: String, found: String| (expected != found).then_some((expected, found));
+        let wrong_labels = |labels: &[String], bodies: BTreeSet<Vec<u8>>, wanted: bool| {
+            let wrong = labels.iter().filter(|label| bodies.contains(label.as_bytes()) != wanted);
+            Some(wrong.cloned().collect::<Vec<_>>().join(" ")).filter(|wrong| !wrong.is_empty())
+        };
+        Ok(match claim {
+            Claim::Members(who) => differ(
+                self.list("members", who),
+                self.list("members", &self.with_role(peer, Role::Member).await?),
+            ),
+            Claim::Admins(who) => differ(
+                self.list("admins", who),
+                self.list("admins", &self.with_role(peer, Role::Admin).await?),
+            ),
+            Claim::Settled => {
+                self.why_not_settled(peer, first).await?.map(|found| ("settled".into(), found))
+            }
+            Claim::Unsettled => self
+                .status(peer)
+                .await?
+                .is_some_and(|status| status.settled)
+                .then(|| ("unsettled".into(), "settled".into())),
+            Claim::Epochs(n) => differ(
+                format!("{n} epochs"),
+                format!("{} epochs", self.count(peer, Kind::EPOCH_INIT)?),
+            ),
+            Claim::Readds(n) => differ(
+                format!("{n} re-adds"),
+                format!("{} re-adds", self.count(peer, Kind::RE_ADD)?),
+            ),
+            Claim::Excluded => match self.status(peer).await?.and_then(|status| status.role) {
+                Some(Role::Former) => None,
+                Some(_) => Some(("excluded".into(), "a live seat".into())),
+                None => Some(("excluded".into(), "that it never had a seat".into())),
+            },
+            Claim::Reads(labels) => wrong_labels(labels, self.listed(peer).await?, true)
+                .map(|wrong| (format!("it to read {wrong}"), "no such message listed".into())),
+            Claim::Hides(labels) => wrong_labels(labels, self.listed(peer).await?, false)
+                .map(|wrong| (format!("it to hide {wrong}"), "that listed".into())),
+            Claim::CannotRead(labels) => {
+                wrong_labels(labels, self.decryptable(peer)?, false).map(|wrong| {
+                    (
+                        format!("that it cannot read {wrong}"),
+                        "a key within its reach that opens it".into(),
+                    )
+                })
+            }
+        })
+    }
+
+    async fn status(&self, peer: Peer) -> Result<Option<Status>, Error> {
+        match self.group(peer).await? {
+            Some(group) => group.status().await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn why_not_settled(&self, peer: Peer, first: Peer) -> Result<Option<String>, Error> {
+        let preferred = self.status(first).await?.and_then(|status| status.epoch);
+        Ok(match self.status(peer).await? {
+            None => Some("that it holds nothing of the group".into()),
+            Some(Status { epoch: None, .. }) => Some("no safe epoch".into()),
+            Some(Status { settled: false, .. }) => {
+                Some("a member missing from the preferred epoch".into())
+            }
+            Some(Status { has_key: false, .. }) => {
+                Some("that it lacks the preferred epoch's key".into())
+            }
+            Some(Status { epoch, .. }) if epoch != preferred => {
+                Some(format!("that it prefers another epoch than {}", self.names[first]))
+            }
+            Some(_) => None,
+        })
+    }
+
+    /// Those who have at least a role, in one peer's view.
+    async fn with_role(&self, peer: Peer, least: Role) -> Result<Vec<Peer>, Error> {
+        let Some(group) = self.group(peer).await? else { return Ok(Vec::new()) };
+        let members = group.members().await?;
+        let has_role =
+            |&other: &Peer| members.iter().any(|m| m.id == self.id(other) && m.role >= least);
+        Ok((0..self.names.len()).filter(has_role).collect())
+    }
+
+    fn list(&self, noun: &str, peers: &[Peer]) -> String {
+        let names: BTreeSet<&str> = peers.iter().map(|&peer| self.names[peer].as_str()).collect();
+        format!("{noun} [{}]", Vec::from_iter(names).join(" "))
+    }
+
+    fn count(&self, peer: Peer, kind: Kind) -> Result<usize, Unmet> {
+        Ok(self.machines[peer]
+            .disk
+            .entries()?
+            .iter()
+            .filter(|entry| entry.header().kind == kind)
+            .count())
+    }
+
+    async fn listed(&self, peer: Peer) -> Result<BTreeSet<Vec<u8>>, Error> {
+        let mut bodies = BTreeSet::new();
+        let Some(group) = self.group(peer).await? else { return Ok(bodies) };
+        let mut messages = group.messages();
+        while let Some(page) = messages.next_page().await? {
+            bodies.extend(page.messages.into_iter().map(|message| message.body));
+        }
+        Ok(bodies)
+    }
+
+    /// What a peer's identity could read, given every entry that anyone ever wrote.
+    fn decryptable(&self, peer: Peer) -> Result<BTreeSet<Vec<u8>>, Unmet> {
+        let mut entries = self.overwritten.clone();
+        for machine in &self.machines {
+            entries.extend(machine.disk.entries()?);
+        }
+        entries.sort_by_key(|entry| entry.id());
+        entries.dedup_by_key(|entry| entry.id());
+        Ok(eavesdropper::readable(&self.machines[peer].seed, &entries))
+    }
+}

@@ -1,0 +1,72 @@
+//! Scenario files: stories of a few peers in one group, with what must be true along the way.
+
+mod claims;
+mod exchange;
+mod parse;
+mod stage;
+
+use parse::Command;
+use stage::Stage;
+
+/// A story that has been parsed. `spec/scenarios/README.md` in the repository gives the language.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    name: String,
+    /// Each command, with the number of its line.
+    commands: Vec<(usize, Command)>,
+}
+
+/// A line of a scenario that does not parse, or does not hold.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{name}:{line}: {what}")]
+pub struct Failure {
+    name: String,
+    line: usize,
+    what: String,
+}
+
+impl Scenario {
+    /// Reads a scenario. Its `name`, usually a path, starts the text of each failure.
+    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, Failure> {
+        let commands = parse::commands(bytes).map_err(|(line, what)| Failure {
+            name: name.into(),
+            line,
+            what,
+        })?;
+        Ok(Self { name: name.into(), commands })
+    }
+
+    /// Plays it, and stops at the first line that does not hold.
+    ///
+    /// # Panics
+    ///
+    /// If called from async code: it makes a runtime of its own, whose clock is virtual.
+    pub fn run(&self, seed: u64) -> Result<(), Failure> {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        runtime.expect("a runtime with no I/O needs nothing from the system").block_on(async {
+            let mut stage = Stage::new(seed);
+            for (line, command) in &self.commands {
+                let failure = |Unmet(what)| Failure { name: self.name.clone(), line: *line, what };
+                stage.play(command).await.map_err(failure)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Failure {
+    /// The number of the line, counted from 1.
+    pub fn line(&self) -> usize {
+        self.line
+    }
+}
+
+/// What was expected of a line, and what was found.
+struct Unmet(String);
+
+impl<E: std::error::Error> From<E> for Unmet {
+    fn from(error: E) -> Self {
+        Self(format!("expected it to succeed, found an error: {error}"))
+    }
+}

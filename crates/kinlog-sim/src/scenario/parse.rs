@@ -1,0 +1,267 @@
+//! The scenario language.
+
+use kinlog::HistoryPolicy;
+
+/// Each peer is a whole node, and every pair of them exchanges entries.
+const MOST_PEERS: usize = 64;
+
+/// Words that cannot name a peer, because a line would then have two readings.
+const RESERVED: [&str; 22] = [
+    "peers",
+    "readd-size",
+    "sync",
+    "wait",
+    "expect",
+    "refused",
+    "as",
+    "admin",
+    "keep-messages",
+    "stop-after",
+    "garble",
+    "membership-only",
+    "members",
+    "admins",
+    "settled",
+    "unsettled",
+    "epochs",
+    "re-adds",
+    "excluded",
+    "reads",
+    "hides",
+    "cannot-read",
+];
+
+/// A peer's place in the `peers` line.
+pub(super) type Peer = usize;
+
+#[derive(Clone, Debug)]
+pub(super) enum Command {
+    Peers(Vec<String>),
+    ReaddSize(usize),
+    Call(Call),
+    Restart(Peer),
+    Backup(Peer),
+    Restore(Peer),
+    Sync { peers: Vec<Peer>, membership_only: bool },
+    Wait(Vec<Peer>),
+    Expect(Vec<Peer>, Claim),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Call {
+    pub(super) by: Peer,
+    pub(super) action: Action,
+    pub(super) refused: bool,
+    pub(super) stop_after: Option<usize>,
+    pub(super) garble: Option<Peer>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Action {
+    Create(HistoryPolicy),
+    Add(Vec<Peer>),
+    AddAdmins(Vec<Peer>),
+    Promote(Vec<Peer>),
+    Demote(Vec<Peer>),
+    Exclude { who: Vec<Peer>, keep_messages: bool },
+    Leave,
+    Rotate,
+    Repair,
+    Publish(String),
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Claim {
+    Members(Vec<Peer>),
+    Admins(Vec<Peer>),
+    Settled,
+    Unsettled,
+    Epochs(usize),
+    Readds(usize),
+    Excluded,
+    Reads(Vec<String>),
+    Hides(Vec<String>),
+    CannotRead(Vec<String>),
+}
+
+/// The commands of a file, or the number of the first bad line and what is wrong with it.
+pub(super) fn commands(bytes: &[u8]) -> Result<Vec<(usize, Command)>, (usize, String)> {
+    let text = decode(bytes).ok_or((1, "expected UTF-8 text, found other bytes".to_owned()))?;
+    let text = text.replace("\r\n", "\n").replace('\u{feff}', "");
+    let (mut parser, mut commands) = (Parser::default(), Vec::new());
+    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
+        let words: Vec<&str> =
+            line.split('#').next().unwrap_or_default().split_whitespace().collect();
+        if !words.is_empty() {
+            commands.push((number, parser.command(&words).map_err(|what| (number, what))?));
+        }
+    }
+    if commands.is_empty() {
+        return Err((1, "expected a `peers` line, found no command at all".to_owned()));
+    }
+    Ok(commands)
+}
+
+/// UTF-8, or the UTF-16 with a byte order mark that some Windows tools write.
+fn decode(bytes: &[u8]) -> Option<String> {
+    let unit = match bytes {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8(bytes.to_vec()).ok(),
+    };
+    let (units, odd) = bytes.as_chunks();
+    let text = char::decode_utf16(units.iter().copied().map(unit)).collect::<Result<_, _>>();
+    text.ok().filter(|_| odd.is_empty())
+}
+
+#[derive(Default)]
+struct Parser {
+    names: Vec<String>,
+    published: Vec<String>,
+}
+
+impl Parser {
+    fn command(&mut self, words: &[&str]) -> Result<Command, String> {
+        Ok(match words {
+            ["peers", names @ ..] => self.declare(names)?,
+            ["readd-size", size] => match number(size)? {
+                size @ 1..=256 => Command::ReaddSize(size),
+                size => return Err(format!("expected a size from 1 to 256, found {size}")),
+            },
+            ["sync", peers @ .., "membership-only"] => {
+                Command::Sync { peers: self.or_all(peers)?, membership_only: true }
+            }
+            ["sync", peers @ ..] => {
+                Command::Sync { peers: self.or_all(peers)?, membership_only: false }
+            }
+            ["wait", peers @ ..] => Command::Wait(self.or_all(peers)?),
+            ["expect", rest @ ..] => {
+                let named = rest.iter().take_while(|word| self.peer(word).is_ok()).count();
+                let (peers, claim) = rest.split_at(named.max(1).min(rest.len()));
+                Command::Expect(self.some(peers)?, self.claim(claim)?)
+            }
+            ["refused", call @ ..] => Command::Call(Call { refused: true, ..self.call(call)? }),
+            [peer, "restart"] => Command::Restart(self.peer(peer)?),
+            [peer, "backup"] => Command::Backup(self.peer(peer)?),
+            [peer, "restore"] => Command::Restore(self.peer(peer)?),
+            call => Command::Call(self.call(call)?),
+        })
+    }
+
+    fn declare(&mut self, names: &[&str]) -> Result<Command, String> {
+        if !self.names.is_empty() || !(1..=MOST_PEERS).contains(&names.len()) {
+            return Err(format!("expected one `peers` line, with 1 to {MOST_PEERS} names"));
+        }
+        for &name in names {
+            if RESERVED.contains(&name) || self.peer(name).is_ok() {
+                return Err(format!("expected a name that is not yet taken, found {name:?}"));
+            }
+            self.names.push(name.to_owned());
+        }
+        Ok(Command::Peers(self.names.clone()))
+    }
+
+    fn call(&mut self, words: &[&str]) -> Result<Call, String> {
+        let [by, action @ ..] = words else {
+            return Err("expected a call, found the end of the line".to_owned());
+        };
+        let (by, mut action, mut stop_after, mut garble) = (self.peer(by)?, action, None, None);
+        while let [before @ .., option @ ("stop-after" | "garble"), value] = action {
+            match *option {
+                "garble" => garble = Some(self.peer(value)?),
+                _ => stop_after = Some(number(value)?),
+            }
+            action = before;
+        }
+        Ok(Call { by, action: self.action(action)?, refused: false, stop_after, garble })
+    }
+
+    fn action(&mut self, words: &[&str]) -> Result<Action, String> {
+        Ok(match words {
+            ["create"] => Action::Create(HistoryPolicy::Shared),
+            ["create", "from-join"] => Action::Create(HistoryPolicy::FromJoin),
+            ["add", who @ .., "as", "admin"] => Action::AddAdmins(self.some(who)?),
+            ["add", who @ ..] => Action::Add(self.some(who)?),
+            ["promote", who @ ..] => Action::Promote(self.some(who)?),
+            ["demote", who @ ..] => Action::Demote(self.some(who)?),
+            ["exclude", who @ .., "keep-messages"] => {
+                Action::Exclude { who: self.some(who)?, keep_messages: true }
+            }
+            ["exclude", who @ ..] => Action::Exclude { who: self.some(who)?, keep_messages: false },
+            ["leave"] => Action::Leave,
+            ["rotate"] => Action::Rotate,
+            ["repair"] => Action::Repair,
+            ["publish", label] => {
+                self.published.push((*label).to_owned());
+                Action::Publish((*label).to_owned())
+            }
+            other => {
+                return Err(format!(
+                    "expected a call such as `add` or `publish LABEL`, found {:?}",
+                    other.join(" ")
+                ));
+            }
+        })
+    }
+
+    fn claim(&self, words: &[&str]) -> Result<Claim, String> {
+        Ok(match words {
+            ["members", who @ ..] => Claim::Members(self.peers(who)?),
+            ["admins", who @ ..] => Claim::Admins(self.peers(who)?),
+            ["settled"] => Claim::Settled,
+            ["unsettled"] => Claim::Unsettled,
+            ["epochs", n] => Claim::Epochs(number(n)?),
+            ["re-adds", n] => Claim::Readds(number(n)?),
+            ["excluded"] => Claim::Excluded,
+            ["reads", labels @ ..] => Claim::Reads(self.labels(labels)?),
+            ["hides", labels @ ..] => Claim::Hides(self.labels(labels)?),
+            ["cannot-read", labels @ ..] => Claim::CannotRead(self.labels(labels)?),
+            other => {
+                return Err(format!(
+                    "expected a peer or a claim such as `settled`, found {:?}",
+                    other.join(" ")
+                ));
+            }
+        })
+    }
+
+    /// A mistyped label would make `hides` and `cannot-read` hold for no reason.
+    fn labels(&self, labels: &[&str]) -> Result<Vec<String>, String> {
+        match labels.iter().find(|&&label| !self.published.iter().any(|known| known == label)) {
+            Some(label) => {
+                Err(format!("expected a label that an earlier line publishes, found {label:?}"))
+            }
+            None if labels.is_empty() => {
+                Err("expected a label, found the end of the line".to_owned())
+            }
+            None => Ok(labels.iter().map(|&label| label.to_owned()).collect()),
+        }
+    }
+
+    fn or_all(&self, names: &[&str]) -> Result<Vec<Peer>, String> {
+        if names.is_empty() { Ok((0..self.names.len()).collect()) } else { self.peers(names) }
+    }
+
+    fn some(&self, names: &[&str]) -> Result<Vec<Peer>, String> {
+        if names.is_empty() {
+            Err("expected a peer, found none".to_owned())
+        } else {
+            self.peers(names)
+        }
+    }
+
+    fn peers(&self, names: &[&str]) -> Result<Vec<Peer>, String> {
+        names.iter().map(|name| self.peer(name)).collect()
+    }
+
+    fn peer(&self, name: &str) -> Result<Peer, String> {
+        let place = self.names.iter().position(|known| known == name);
+        place.ok_or_else(|| {
+            format!("expected a command, or a peer from the `peers` line, found {name:?}")
+        })
+    }
+}
+
+fn number(word: &str) -> Result<usize, String> {
+    word.parse().map_err(|_| format!("expected a number, found {word:?}"))
+}

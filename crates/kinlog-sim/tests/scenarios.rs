@@ -1,0 +1,84 @@
+//! Plays the specification's scenarios, and shows that each kind of claim can fail.
+
+use std::path::Path;
+
+use kinlog_sim::Scenario;
+
+/// `KINLOG_SEEDS=N` plays every file under N seeds.
+fn play_folder(folder: &str, least_files: usize, default_seeds: u64) {
+    let seeds = std::env::var("KINLOG_SEEDS").map_or(default_seeds, |n| n.parse().unwrap());
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../spec").join(folder);
+    let mut paths: Vec<_> = folder.read_dir().unwrap().map(|file| file.unwrap().path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "scn"));
+    paths.sort();
+    assert!(paths.len() >= least_files, "only {} files", paths.len());
+    let mut failures = Vec::new();
+    for (number, path) in (0..).zip(paths) {
+        let scenario = Scenario::parse(
+            path.file_name().unwrap().to_str().unwrap(),
+            &std::fs::read(&path).unwrap(),
+        )
+        .unwrap();
+        let failure =
+            |seed| scenario.run(seed).err().map(|failure| format!("{failure} (seed {seed})"));
+        failures.extend((number * seeds..(number + 1) * seeds).find_map(failure));
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn the_written_scenarios_hold() {
+    play_folder("scenarios", 44, 3);
+}
+
+#[test]
+fn the_generated_scenarios_hold() {
+    play_folder("scenarios/generated", 150, 1);
+}
+
+const STORY: &str = "peers a b c d\na create\na add b c\na publish old\nsync\na exclude c\na publish new\nsync a b\n";
+
+#[test]
+fn a_false_line_fails_with_its_file_and_number() {
+    for (line, found) in [
+        ("expect b members a b c", "expected members [a b c], found members [a b]"),
+        ("expect b admins", "expected admins [], found admins [a]"),
+        ("expect a c settled", "prefers another epoch than a"),
+        ("expect d settled", "holds nothing"),
+        ("expect a unsettled", "found settled"),
+        ("expect a epochs 1", "found 2 epochs"),
+        ("expect a re-adds 1", "found 2 re-adds"),
+        ("expect c excluded", "a live seat"),
+        ("expect c reads old new", "it to read new"),
+        ("expect b hides new", "it to hide new"),
+        ("expect c cannot-read new old", "cannot read old"),
+        ("refused a rotate", "succeeded"),
+        ("b exclude a", "only an admin"),
+        ("b restore", "earlier `backup`"),
+        ("expect c cannot-read nwe", "an earlier line publishes"),
+        ("expect e settled", "found \"e\""),
+        ("a frobnicate", "found \"frobnicate\""),
+    ] {
+        let played = Scenario::parse("x.scn", format!("{STORY}{line}").as_bytes())
+            .and_then(|story| story.run(1));
+        let text = played.expect_err(line).to_string();
+        assert!(text.starts_with("x.scn:9: ") && text.contains(found), "{line}: {text}");
+    }
+}
+
+#[test]
+fn cannot_read_follows_links_in_entries_that_the_peer_was_never_sent() {
+    let story = format!("{STORY}a rotate\na add d\nexpect d hides old\nexpect d cannot-read old");
+    assert_eq!(Scenario::parse("x", story.as_bytes()).unwrap().run(1).unwrap_err().line(), 12);
+}
+
+#[test]
+fn files_are_read_as_editors_save_them() {
+    let windows =
+        format!("\u{feff}{STORY}expect a epochs 1 # no").replace('\n', "\r\n").replace(' ', "\t");
+    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [windows.as_bytes(), &utf16, windows.replace('\n', "").as_bytes()] {
+        let failure = Scenario::parse("x", bytes).unwrap().run(1).unwrap_err();
+        assert_eq!(failure.to_string(), "x:9: at a: expected 1 epochs, found 2 epochs");
+    }
+}

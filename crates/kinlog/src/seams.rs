@@ -1,0 +1,23 @@
+//! The seams through which `kinlog-sim` runs a real [`Node`]. They may change in any release.
+
+use std::time::Duration;
+
+pub use crate::builder::Seams;
+pub use crate::engine::ENTRY_RECORD;
+pub use crate::host::Host;
+use crate::{Error, Node};
+
+/// Switches a running node's watcher on, with the default timeouts, or off.
+pub async fn switch_watcher(node: &Node, on: bool) -> Result<(), Error> {
+    node.handle()
+        .ask(move |engine| {
+            engine.switch_watcher(on.then(Default::default));
+            Ok(())
+        })
+        .await
+}
+
+/// How long it is until one of the watcher's timers falls due, if any is armed.
+pub async fn next_repair(node: &Node) -> Result<Option<Duration>, Error> {
+    node.handle().ask(|engine| Ok(engine.next_repair())).await
+}

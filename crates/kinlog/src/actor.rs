@@ -19,7 +19,8 @@ const QUEUE: usize = 4096;
 pub(crate) struct Handle {
     pub(crate) identity: Identity,
     pub(crate) host: Arc<dyn Host>,
-    pub(crate) verifier: Verifier,
+    /// Shared apart from the handle, so that work which outlives its caller keeps no node open.
+    pub(crate) verifier: Arc<Verifier>,
     requests: mpsc::Sender<Request>,
     slot: Arc<Slot>,
 }
@@ -36,7 +37,7 @@ impl Handle {
         let slot =
             Arc::new(Slot { engine: Mutex::new(Some(engine)), stopped: watch::Sender::new(None) });
         tokio::spawn(run(Arc::downgrade(&slot), queue, host.clone()));
-        Self { identity, host, verifier: Verifier::default(), requests, slot }
+        Self { identity, host, verifier: Arc::default(), requests, slot }
     }
 
     /// Runs some work on the engine, and answers once all that it wrote or saw is durable.

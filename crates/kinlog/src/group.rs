@@ -8,7 +8,6 @@ use kinlog_core::{Call, GroupId, IdentityId, MessageId, Refusal, Role, limits};
 
 use crate::actor::Handle;
 use crate::engine::Engine;
-use crate::host::blocking;
 use crate::{Entries, Error, ExportOptions, Exported, Member, Messages, Status, transfer};
 
 /// One group on one [`Node`](crate::Node).
@@ -172,15 +171,13 @@ impl Group {
     }
 
     async fn call(&self, call: Call, then_repair: bool) -> Result<(), Error> {
-        let (id, handle) = (self.id, self.handle.clone());
-        let checked = blocking(&*self.handle.host, move || {
-            let targets = call.targets();
-            Refusal::unless_within("identities in one call", targets.len(), limits::LISTED)?;
-            handle.verifier.check_identities(&targets).map_err(Refusal::InvalidIdentity)?;
-            Ok(call)
-        });
-        let call = checked.await?;
-        let write = move |engine: &mut Engine| engine.call(id, &call).map(|()| id);
+        let (id, verifier, targets) = (self.id, self.handle.verifier.clone(), call.targets());
+        Refusal::unless_within("identities in one call", targets.len(), limits::LISTED)?;
+        // The keys are checked in the job, so that the call keeps its place ahead of later ones.
+        let write = move |engine: &mut Engine| {
+            verifier.check_identities(&targets).map_err(Refusal::InvalidIdentity)?;
+            engine.call(id, &call).map(|()| id)
+        };
         self.handle.ask_then(write, then_repair.then_some(|&id| id)).await.map(drop)
     }
 }

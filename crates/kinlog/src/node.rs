@@ -115,9 +115,9 @@ impl Node {
             let entries = records.into_iter().filter(|record| record.kind == ENTRY_RECORD);
             let entries: Vec<Vec<u8>> = entries.map(|record| record.data).collect();
             verified.entries += entries.len() as u64;
-            let handle = self.handle.clone();
+            let verifier = self.handle.verifier.clone();
             let sound = blocking(&*self.handle.host, move || {
-                Ok(handle.verifier.verify(entries).iter().all(Result::is_ok))
+                Ok(verifier.verify(entries).iter().all(Result::is_ok))
             });
             if !sound.await? {
                 let reason = "an entry near there has the right checksum but is not valid";

@@ -64,7 +64,7 @@ pub(crate) async fn export<W: Write + Send + 'static>(
 }
 
 pub(crate) async fn import<R: Read + Seek + Send + 'static>(
-    handle: &Arc<Handle>,
+    handle: &Handle,
     input: R,
 ) -> Result<Imported, Error> {
     let (signed, Opening { group, exporter, tips }) =
@@ -72,8 +72,8 @@ pub(crate) async fn import<R: Read + Seek + Send + 'static>(
     let source = Source { peer: exporter, introducer: true };
     let (mut total, mut imported) = (0, Imported::nothing(group, exporter));
     let read_ahead = |mut signed: Signed<R>| {
-        let shared = handle.clone();
-        blocking(&*handle.host, move || Ok((shared.verifier.verify(signed.chunk()?), signed)))
+        let verifier = handle.verifier.clone();
+        blocking(&*handle.host, move || Ok((verifier.verify(signed.chunk()?), signed)))
     };
     let (mut chunk, mut signed) = read_ahead(signed).await?;
     while !chunk.is_empty() {

@@ -16,7 +16,15 @@ impl Engine {
         }
     }
 
+    /// Replays the whole log into an empty index. One that fails meanwhile gets a second chance.
     pub(super) fn rebuild(&mut self, why: &Error) -> Result<(), Error> {
+        match self.rebuild_once(why) {
+            Err(error) if error.blames_index() => self.rebuild_once(&error),
+            other => other,
+        }
+    }
+
+    fn rebuild_once(&mut self, why: &Error) -> Result<(), Error> {
         tracing::info!(%why, "rebuilding the index from the log");
         self.store.reset_index()?;
         self.load()

@@ -60,6 +60,11 @@ impl Engine {
         if self.store.get(&row(table as u8, key).0)? == value {
             return Ok(false);
         }
+        self.stage_local(table, key, value);
+        Ok(true)
+    }
+
+    fn stage_local(&mut self, table: Table, key: &[u8], value: Option<Vec<u8>>) {
         let record = LocalRecord {
             table: table as u8,
             key: key.to_vec().into(),
@@ -67,7 +72,6 @@ impl Engine {
         };
         self.store.stage(LOCAL_RECORD, &cbor::encode(&record));
         self.index_local(record);
-        Ok(true)
     }
 
     pub(super) fn index_local(&mut self, record: LocalRecord) {
@@ -82,7 +86,7 @@ impl Engine {
     pub(super) fn claim_log(&mut self) -> Result<(), Error> {
         let me = self.me();
         let mut owner = self.local::<IdentityId>(Table::Owner, &[]);
-        if !matches!(owner, Ok(Some(_))) && self.store.last_number() > 0 {
+        if owner.as_ref().map_or(true, |owner| owner.is_none() && self.store.last_number() > 0) {
             self.rebuild(&rows::bad_row())?;
             owner = self.local(Table::Owner, &[]);
         }
@@ -92,7 +96,7 @@ impl Engine {
                 "the folder belongs to {owner}, not to {me}: use that identity, or another folder"
             ))),
             None => {
-                self.set_local(Table::Owner, &[], Some(&me))?;
+                self.stage_local(Table::Owner, &[], Some(cbor::encode(&me)));
                 Ok(self.store.commit()?)
             }
         }

@@ -67,7 +67,8 @@ impl Engine {
     }
 
     fn run_jobs(&mut self, mut jobs: Jobs) -> Result<(), Error> {
-        let mut rebuilt = false;
+        // How many jobs stood behind the last one for which the index was rebuilt.
+        let mut rebuilt_at = usize::MAX;
         while !jobs.is_empty() {
             let (round, staged) = self.run_round(&mut jobs);
             let Err(error) = staged.and_then(|()| Ok(self.store.commit()?)) else {
@@ -77,6 +78,7 @@ impl Engine {
                         _ => job.finish(self, outcome),
                     }
                 }
+                rebuilt_at = usize::MAX;
                 continue;
             };
             if let Err(fatal) = self.recover(&error) {
@@ -85,7 +87,11 @@ impl Engine {
                 }
                 return Err(fatal);
             }
-            let retry_all = error.blames_index() && !std::mem::replace(&mut rebuilt, true);
+            // Each job may blame the index once. The count only falls, so the retries end.
+            let retry_all = error.blames_index() && jobs.len() < rebuilt_at;
+            if retry_all {
+                rebuilt_at = jobs.len();
+            }
             for Ran { job, outcome, wrote } in round.into_iter().rev() {
                 // A job that only read may have seen what has now been thrown away.
                 if retry_all || !(wrote || matches!(outcome, Err(Error::Storage(_)))) {

@@ -1,0 +1,144 @@
+//! Sync by file: what goes into a bundle, and what is taken from one.
+
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
+
+use kinlog::{BundleError, Error, ExportOptions, Group, Refusal, Role};
+
+use crate::machine::Machine;
+use crate::support::*;
+
+async fn bundle_for(group: &Group, who: u32) -> Result<Vec<u8>, Error> {
+    Ok(group.export(Vec::new(), ExportOptions::new().for_peer(id(who))).await?.0)
+}
+
+/// Carol is excluded between two messages, and then Dave is added.
+async fn history() -> Group {
+    let (_, _, group) = alices_club().await;
+    group.publish("before").await.unwrap();
+    group.exclude([id(CAROL)]).await.unwrap();
+    group.publish("after").await.unwrap();
+    group.add([id(DAVE)]).await.unwrap();
+    group
+}
+
+/// A bundle with more entries than are made durable at a time.
+async fn long_bundle() -> Vec<u8> {
+    let (_, _, group) = alices_club().await;
+    for _ in 0..2100 {
+        group.publish("word").await.unwrap();
+    }
+    bundle(&group).await
+}
+
+#[tokio::test]
+async fn a_member_is_served_everything_and_takes_it_once() {
+    let (alices, bob) = (history().await, Machine::new(BOB).open().await);
+    let (bundle, entries) = (bundle_for(&alices, BOB).await.unwrap(), kinds(&alices).await);
+    let first = import(&bob, &bundle).await.unwrap();
+    assert_eq!((first.group, first.exporter), (alices.id(), id(ALICE)));
+    assert_eq!((first.taken, first.known, first.turned_away), (entries.len() as u64, 0, 0));
+    let second = import(&bob, &bundle).await.unwrap();
+    assert_eq!((second.taken, second.known, second.turned_away), (0, first.taken, 0));
+
+    let bobs = only_group(&bob).await;
+    assert_eq!(texts(&bobs).await, ["before", "after"]);
+    assert_eq!(bobs.status().await.unwrap().digest, alices.status().await.unwrap().digest);
+}
+
+#[tokio::test]
+async fn the_excluded_is_served_only_the_news_and_a_stranger_nothing() {
+    let (alices, carol) = (history().await, Machine::new(CAROL).open().await);
+    import(&carol, &bundle_for(&alices, CAROL).await.unwrap()).await.unwrap();
+    let carols = only_group(&carol).await;
+    assert_eq!(carols.status().await.unwrap().role, Some(Role::Former));
+    assert_eq!(kinds(&carols).await.last().unwrap(), "exclude-member");
+    assert!(matches!(carols.publish("hi").await, Err(Error::Refused(Refusal::NotMember))));
+
+    assert!(matches!(bundle_for(&alices, 99).await, Err(Error::Stranger(who)) if who == id(99)));
+}
+
+#[tokio::test]
+async fn the_excluded_cannot_read_on_even_with_every_entry() {
+    let carols = joined(&history().await, CAROL).await;
+    let page = carols.messages().next_page().await.unwrap().unwrap();
+    assert_eq!(page.unreadable.len(), 1);
+    assert_eq!(texts(&carols).await, ["before"]);
+}
+
+#[tokio::test]
+async fn what_the_excluded_writes_late_is_turned_away() {
+    let (_, alice, alices) = alices_club().await;
+    let carols = joined(&alices, CAROL).await;
+    alices.exclude([id(CAROL)]).await.unwrap();
+    carols.publish("still here").await.unwrap();
+    let imported = import(&alice, &bundle(&carols).await).await.unwrap();
+    assert_eq!((imported.taken, imported.turned_away), (0, 1));
+    assert!(texts(&alices).await.is_empty());
+}
+
+#[tokio::test]
+async fn nothing_is_taken_from_a_bundle_that_is_cut_flipped_or_extended() {
+    let (whole, machine) = (bundle(&history().await).await, Machine::new(BOB));
+    let bob = machine.open().await;
+    let log = machine.state().log.clone();
+
+    let cut = (0..whole.len()).map(|len| whole[..len].to_vec());
+    let flipped = (0..whole.len()).map(|at| {
+        let mut bytes = whole.clone();
+        bytes[at] ^= 1 << (at % 8);
+        bytes
+    });
+    for (case, damaged) in cut.chain(flipped).chain([[&whole[..], &[0]].concat()]).enumerate() {
+        let result = import(&bob, &damaged).await;
+        assert!(matches!(result, Err(Error::Bundle(_))), "case {case}: {result:?}");
+    }
+    assert!(bob.groups().await.unwrap().is_empty());
+    assert_eq!(machine.state().log, log);
+    assert!(import(&bob, &whole).await.unwrap().taken > 0);
+}
+
+#[tokio::test]
+async fn damage_at_the_end_of_a_long_bundle_keeps_out_its_start() {
+    let (mut bytes, bob) = (long_bundle().await, Machine::new(BOB).open().await);
+    let at = bytes.len() - 100;
+    bytes[at] ^= 1;
+    assert!(matches!(import(&bob, &bytes).await, Err(Error::Bundle(BundleError::Damaged(_)))));
+    assert!(bob.groups().await.unwrap().is_empty());
+
+    bytes[at] ^= 1;
+    import(&bob, &bytes).await.unwrap();
+    assert_eq!(texts(&only_group(&bob).await).await.len(), 2100);
+}
+
+#[tokio::test]
+async fn a_bundle_that_is_swapped_after_its_check_is_refused() {
+    let (_, _, group) = alices_club().await;
+    let first = Cursor::new(bundle(&group).await);
+    group.publish("not in the bundle that was checked").await.unwrap();
+    let swapped = Swapped { now: first, next: Some(bundle(&group).await) };
+
+    let bob = Machine::new(BOB).open().await;
+    assert!(matches!(bob.import(swapped).await, Err(Error::Bundle(BundleError::Changed))));
+    assert!(bob.groups().await.unwrap().is_empty());
+}
+
+/// A file that is replaced when its reader goes back to the start.
+struct Swapped {
+    now: Cursor<Vec<u8>>,
+    next: Option<Vec<u8>>,
+}
+
+impl Read for Swapped {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        self.now.read(buf)
+    }
+}
+
+impl Seek for Swapped {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        if let Some(next) = self.next.take_if(|_| to == SeekFrom::Start(0)) {
+            self.now = Cursor::new(next);
+        }
+        self.now.seek(to)
+    }
+}

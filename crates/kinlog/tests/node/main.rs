@@ -1,0 +1,11 @@
+//! The library as an application sees it: on real folders, and on a disk and an index that fail.
+
+mod bundles;
+mod durability;
+mod folders;
+mod index;
+mod interruptions;
+mod machine;
+mod paging;
+mod support;
+mod watcher;

@@ -1,0 +1,352 @@
+//! The command line's grammar, and its help.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use kinlog::{GroupId, IdentityId};
+
+/// Encrypted peer-to-peer groups, in which any member finishes an exclusion that its writer abandoned
+#[derive(Debug, Parser)]
+#[command(name = "kinlog", version, max_term_width = 100, after_help = OVERVIEW)]
+pub(crate) struct Cli {
+    /// The node's folder [default: $KINLOG_DIR, then the platform's data folder]
+    #[arg(long, global = true, value_name = "PATH", display_order = 100)]
+    pub(crate) dir: Option<PathBuf>,
+    /// Print one JSON object, or one a line for lists and streams
+    #[arg(long, global = true, display_order = 101)]
+    pub(crate) json: bool,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+const OVERVIEW: &str = "\
+GROUP is a name, an id or an unambiguous prefix of either. WHO is an id or a contact's name.
+Exit codes: 0 done, 1 refused or failed, 2 wrong usage, 3 not settled (`status --check`).
+
+Example:
+  kinlog create 'book club'
+  kinlog add book kinid1...
+  kinlog publish book hello
+  kinlog export book club.bundle";
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Show a member finishing a killed admin's exclusion, with real processes
+    #[command(after_help = example("demo"))]
+    Demo,
+    #[command(flatten)]
+    Node(NodeCommand),
+    /// Keep running, and finish the work that others abandon
+    #[command(after_help = example("watch --timeout-low 2s --timeout-high 10s"))]
+    Watch(Watch),
+    /// Play scenarios in the simulator
+    #[command(subcommand, after_help = example("sim run story.txt"))]
+    Sim(Sim),
+    /// The admin that `demo` kills
+    #[command(hide = true)]
+    DemoAdmin { group: GroupId, who: IdentityId },
+}
+
+/// The commands that do one thing on a node, and end.
+#[derive(Debug, Subcommand)]
+pub(crate) enum NodeCommand {
+    /// Make this device's identity if there is none, and print its id
+    #[command(after_help = example("--dir ./alice init"))]
+    Init,
+    /// Print the id by which others add this device
+    #[command(after_help = example("id"))]
+    Id,
+    /// Keep local names for identities
+    #[command(subcommand, after_help = example("contact add bob kinid1..."))]
+    Contact(Contact),
+    /// Found a group, with this identity as its admin
+    #[command(after_help = example("create 'book club' --history from-join"))]
+    Create(Create),
+    /// List the groups that this identity is a member of
+    #[command(after_help = example("groups --excluded"))]
+    Groups(Groups),
+    /// Add members, and hand them the key
+    #[command(after_help = example("add 'book club' bob carol --from-file readers.csv"))]
+    Add(Add),
+    /// Exclude members, and give those who remain a new key
+    #[command(after_help = example("exclude 'book club' carol"))]
+    Exclude(Exclude),
+    /// Make a member an admin
+    #[command(after_help = example("promote 'book club' bob"))]
+    Promote(OnMember),
+    /// Make an admin a plain member
+    #[command(after_help = example("demote 'book club' bob"))]
+    Demote(OnMember),
+    /// Leave a group
+    #[command(after_help = example("leave 'book club'"))]
+    Leave(OnGroup),
+    /// Make a new key, and hand it to every member
+    #[command(after_help = example("rotate 'book club'"))]
+    Rotate(OnGroup),
+    /// Do now what a watcher would do after its wait
+    #[command(after_help = example("repair 'book club'"))]
+    Repair(Repair),
+    /// List a group's members
+    #[command(after_help = example("members 'book club' --all"))]
+    Members(Members),
+    /// Say what a group is owed, why, and who can finish it
+    #[command(after_help = example("status 'book club' --check"))]
+    Status(Status),
+    /// Encrypt a message for the members, and print its id once it is durable
+    #[command(after_help = example("publish 'book club' 'We meet on Friday'"))]
+    Publish(Publish),
+    /// Print a group's messages, oldest first
+    #[command(after_help = example("read 'book club' --last 20"))]
+    Read(Read),
+    /// Write a group's entries to a signed bundle
+    #[command(after_help = example("export 'book club' club.bundle --for bob"))]
+    Export(Export),
+    /// Take a bundle's entries, and join its group if that seats this identity
+    #[command(after_help = example("import club.bundle"))]
+    Import(Import),
+    /// Print a group's audit trail, a line for each entry
+    #[command(after_help = example("log 'book club'"))]
+    Log(OnGroup),
+    /// Check every checksum and signature in the folder, and rebuild its index
+    #[command(after_help = example("verify"))]
+    Verify,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Contact {
+    /// Name an identity. Only this node knows the name
+    #[command(after_help = example("contact add bob kinid1..."))]
+    Add {
+        /// The name, which may not look like an id
+        name: String,
+        /// What `kinlog id` prints on that device
+        id: String,
+    },
+    /// List the contacts
+    #[command(after_help = example("contact list"))]
+    List,
+    /// Forget a name. No group changes
+    #[command(after_help = example("contact remove bob"))]
+    Remove {
+        /// The contact's name
+        name: String,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Create {
+    /// The group's name, which is not secret
+    pub(crate) name: String,
+    /// What newcomers may read. It cannot be changed later
+    #[arg(long, value_enum, default_value_t = History::Shared)]
+    pub(crate) history: History,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum History {
+    /// Everything that was ever written
+    Shared,
+    /// Only what is written after they join
+    FromJoin,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Groups {
+    /// Also list the groups that this identity is out of
+    #[arg(long)]
+    pub(crate) excluded: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct OnGroup {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct OnMember {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    #[arg(help = WHO)]
+    pub(crate) who: String,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Add {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    #[arg(help = WHO, required_unless_present = "from_file")]
+    pub(crate) who: Vec<String>,
+    /// Make the newcomers admins
+    #[arg(long)]
+    pub(crate) admin: bool,
+    /// Add the ids in a list or a spreadsheet's export; `-` is standard input
+    #[arg(long, value_name = "F")]
+    pub(crate) from_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Exclude {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    #[arg(help = WHO, required = true)]
+    pub(crate) who: Vec<String>,
+    /// Write only the exclusion, and leave the new key to a watcher
+    #[arg(long)]
+    pub(crate) defer: bool,
+    /// Do not withdraw the messages of theirs that this node has not heard of
+    #[arg(long)]
+    pub(crate) keep_messages: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Repair {
+    #[arg(help = GROUP_OR_ALL)]
+    pub(crate) group: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Members {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    /// Include former members
+    #[arg(long)]
+    pub(crate) all: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Status {
+    #[arg(help = GROUP_OR_ALL)]
+    pub(crate) group: Option<String>,
+    /// Exit with 3 if GROUP, or else any group that this identity is in, is not settled
+    #[arg(long)]
+    pub(crate) check: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Publish {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    /// The message. Put `--` before one that starts with a dash
+    #[arg(required_unless_present = "lines", conflicts_with = "lines")]
+    pub(crate) text: Option<OsString>,
+    /// Publish a message for each line of standard input
+    #[arg(long)]
+    pub(crate) lines: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Read {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    /// Print only the last N
+    #[arg(long, value_name = "N")]
+    pub(crate) last: Option<usize>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Export {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    /// Where the bundle goes; `-` is standard output
+    pub(crate) file: PathBuf,
+    /// Put in only what WHO may be served, in place of all that is held
+    #[arg(long = "for", value_name = "WHO")]
+    pub(crate) peer: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Import {
+    /// A bundle that `export` wrote; `-` is standard input
+    pub(crate) file: PathBuf,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Watch {
+    /// The shortest wait before a repair, such as 500ms [default: 5s]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    pub(crate) timeout_low: Option<Duration>,
+    /// The longest wait before a repair [default: 30s]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    pub(crate) timeout_high: Option<Duration>,
+    /// Never repair unasked
+    #[arg(long)]
+    pub(crate) no_recovery: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Sim {
+    /// Play scenario files on real engines, in virtual time
+    #[command(after_help = example("sim run story.txt --seed 7"))]
+    Run {
+        /// The scenarios
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Determines every key and every random wait
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        seed: u64,
+    },
+    /// Print throw-away identities, one a line, for trying large groups
+    #[command(after_help = example("sim ids 1000 | kinlog add 'book club' --from-file -"))]
+    Ids {
+        /// How many
+        #[arg(value_name = "N")]
+        count: u64,
+    },
+}
+
+const GROUP: &str = "A group's name or id, or an unambiguous prefix of either";
+const GROUP_OR_ALL: &str = "A group's name or id, or a prefix of either [default: every group]";
+const WHO: &str = "An id, or a contact's name";
+
+impl NodeCommand {
+    /// The file that must be the console's input, where `-` is standard input.
+    pub(crate) fn input(&self) -> Option<&Path> {
+        match self {
+            Self::Add(add) => add.from_file.as_deref(),
+            Self::Import(import) => Some(&import.file),
+            Self::Publish(publish) if publish.lines => Some(Path::new("-")),
+            _ => None,
+        }
+    }
+
+    /// The file that must be the console's output file, where `-` is standard output.
+    pub(crate) fn output(&self) -> Option<&Path> {
+        match self {
+            Self::Export(export) => Some(&export.file),
+            _ => None,
+        }
+    }
+}
+
+fn example(arguments: &str) -> String {
+    format!("Example:\n  kinlog {arguments}")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example() {
+        fn check(command: &clap::Command) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains("Example:"), "{}", command.get_name());
+            command.get_subcommands().filter(|sub| !sub.is_hide_set()).for_each(check);
+        }
+        Cli::command().debug_assert();
+        check(&Cli::command());
+    }
+
+    #[test]
+    fn common_flags_go_before_or_after_the_command() {
+        for line in ["kinlog --json --dir d contact list", "kinlog contact list --dir d --json"] {
+            let cli = Cli::parse_from(line.split(' '));
+            assert_eq!((cli.json, cli.dir), (true, Some("d".into())));
+        }
+    }
+}

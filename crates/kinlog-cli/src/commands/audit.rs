@@ -1,0 +1,68 @@
+//! `log` and `verify`: what a node holds, and whether it is sound.
+
+use kinlog::{EntryInfo, Node};
+use serde_json::{Value, json};
+
+use crate::args::OnGroup;
+use crate::console::Console;
+use crate::failure::Outcome;
+use crate::names::{Names, find_group};
+use crate::text::{self, count, short};
+
+pub(super) async fn log(node: &Node, args: OnGroup, console: &mut Console) -> Outcome {
+    let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
+    let mut pages = group.entries();
+    while let Some(page) = pages.next_page().await? {
+        for entry in &page {
+            if console.is_json() {
+                console.object(&object(entry)).await?;
+            } else {
+                console.line(&line(entry, &names)).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(super) async fn verify(node: &Node, console: &mut Console) -> Outcome {
+    let kinlog::Verified { records, entries, groups, .. } = node.verify().await?;
+    let line = format!(
+        "The log is sound: {}, with {} of {}. The index has been rebuilt.",
+        count(records, "record"),
+        count(entries, "signed entry"),
+        count(groups, "group"),
+    );
+    let object = json!({ "ok": true, "records": records, "entries": entries, "groups": groups });
+    console.report(object, line).await
+}
+
+fn object(entry: &EntryInfo) -> Value {
+    json!({
+        "id": entry.id,
+        "kind": entry.kind,
+        "author": entry.author,
+        "seq": entry.seq,
+        "time": text::exact_time(entry.time),
+        "listed": entry.listed,
+        "epoch": entry.epoch,
+        "messages": entry.messages,
+        "void": entry.void,
+    })
+}
+
+fn line(entry: &EntryInfo, names: &Names) -> String {
+    let (time, id, author) =
+        (text::plain_time(entry.time), short(entry.id), names.show(entry.author));
+    let mut parts = vec![format!("{time}  {id}  {:<14}  by {author}", entry.kind)];
+    if !entry.listed.is_empty() {
+        parts.push(format!("naming {}", names.list(&entry.listed)));
+    }
+    if entry.messages > 0 {
+        parts.push(count(entry.messages, "message"));
+    }
+    parts.extend(entry.epoch.map(|epoch| format!("key {}", short(epoch))));
+    if entry.void {
+        parts.push(if entry.messages > 0 { "withdrawn" } else { "void" }.to_owned());
+    }
+    parts.join("; ")
+}

@@ -1,0 +1,111 @@
+//! `export` and `import`: sync by file.
+
+use std::io::{self, BufReader, BufWriter};
+
+use kinlog::{Error, ExportOptions, Imported, Node, Role, Status};
+use serde_json::json;
+use tokio::task::spawn_blocking;
+
+use super::is_member;
+use crate::args::{Export, Import};
+use crate::console::{BUFFER_BYTES, Console, Output};
+use crate::failure::{Failure, Outcome};
+use crate::names::{Names, find_group};
+use crate::text::{self, count, quoted, short};
+
+pub(super) async fn export(node: &Node, args: Export, console: &mut Console) -> Outcome {
+    let group = find_group(node, &args.group).await?;
+    let mut options = ExportOptions::new();
+    if let Some(peer) = &args.peer {
+        options = options.for_peer(Names::of(node).await?.resolve(peer)?);
+    }
+    let Output { name, is_stdout, file } = console.take_output();
+    let written = group.export(BufWriter::with_capacity(BUFFER_BYTES, file), options).await;
+    let (file, exported) = written.map_err(|error| match error {
+        Error::Io(error) => Failure::writing(&name, &error),
+        other => other.into(),
+    })?;
+    let finished = spawn_blocking(move || file.into_inner()?.finish()).await;
+    finished
+        .unwrap_or_else(|error| Err(io::Error::other(error)))
+        .map_err(|error| Failure::writing(&name, &error))?;
+
+    let object = json!({ "group": group.id(), "entries": exported.entries });
+    let entries = count(exported.entries, "entry");
+    let line = format!("Exported {entries} of {} to {name}.", quoted(group.name()));
+    if is_stdout {
+        console.note(if console.is_json() { text::json_line(&object) } else { line }).await;
+        return Ok(());
+    }
+    console.report(object, line).await
+}
+
+pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Outcome {
+    let input = console.take_input();
+    let name = input.name.clone();
+    let bundle = BufReader::with_capacity(BUFFER_BYTES, input.into_rewindable().await?);
+    let imported = node.import(bundle).await.map_err(|error| match error {
+        Error::Io(error) => Failure::reading(&name, &error),
+        Error::Bundle(error) => Failure::new(format!("{name}: {error}")),
+        other => other.into(),
+    })?;
+    let (title, status) = match node.group(imported.group).await {
+        Ok(group) => (Some(group.name().to_owned()), Some(group.status().await?)),
+        Err(Error::UnknownGroup(_)) => (None, None),
+        Err(error) => return Err(error.into()),
+    };
+    let exporter = Names::of(node).await?.show(imported.exporter);
+    let object = json!({
+        "group": imported.group,
+        "name": title,
+        "exporter": imported.exporter,
+        "member": is_member(status.as_ref().and_then(|status| status.role)),
+        "taken": imported.taken,
+        "known": imported.known,
+        "turned_away": imported.turned_away,
+        "malformed": imported.malformed,
+    });
+    let line = format!(
+        "Took {} of {} from {exporter}; {} already held.",
+        count(imported.taken, "new entry"),
+        title.map_or_else(|| short(imported.group), |title| quoted(&title)),
+        imported.known,
+    );
+    console.report(object, line).await?;
+    for remark in remarks(&imported, status.as_ref()) {
+        console.note(remark).await;
+    }
+    if imported.malformed == 0 {
+        return Ok(());
+    }
+    Err(Failure::new(format!(
+        "refused {} (the first: {}), and took the rest: ask another member for a bundle",
+        count(imported.malformed, "malformed entry"),
+        imported.first_fault.as_deref().unwrap_or("no reason given"),
+    )))
+}
+
+fn remarks(imported: &Imported, status: Option<&Status>) -> Vec<String> {
+    let mut remarks = Vec::new();
+    if imported.turned_away > 0 {
+        remarks.push(format!(
+            "Turned away {}: no present member vouches for them, or what they follow is missing. \
+             A bundle from a member brings any that count.",
+            count(imported.turned_away, "entry"),
+        ));
+    }
+    let standing = match status.map(|status| (status.role, status.settled)) {
+        None | Some((None, _)) => {
+            "This identity has no seat in the group: give an admin what `kinlog id` prints, \
+             and import a bundle made after they have added it."
+        }
+        Some((Some(Role::Former), _)) => {
+            "This identity is out of the group: it was excluded, or left. \
+             It cannot publish, nor read what is written under later keys."
+        }
+        Some((_, false)) => "The group is not settled: `kinlog status` says why.",
+        Some((_, true)) => return remarks,
+    };
+    remarks.push(standing.to_owned());
+    remarks
+}

@@ -1,0 +1,98 @@
+//! Founding and listing groups, and looking after their keys.
+
+use kinlog::{HistoryPolicy, Node};
+use serde_json::json;
+
+use super::is_member;
+use crate::args::{Create, Groups, History, OnGroup, Repair};
+use crate::console::Console;
+use crate::failure::{Failure, Outcome};
+use crate::names::find_group;
+use crate::text::{count, quoted};
+
+pub(super) async fn create(node: &Node, args: Create, console: &mut Console) -> Outcome {
+    let history = match args.history {
+        History::Shared => HistoryPolicy::Shared,
+        History::FromJoin => HistoryPolicy::FromJoin,
+    };
+    let is_taken = node.groups().await?.iter().any(|group| group.name() == args.name);
+    let id = node.create_group_with(&args.name, history).await?.id();
+    console.report(json!({ "group": id, "name": args.name }), id.to_string()).await?;
+    if is_taken {
+        let name = quoted(&args.name);
+        console.note(format!("Another group here is named {name}: tell them apart by id.")).await;
+    }
+    Ok(())
+}
+
+pub(super) async fn list(node: &Node, args: Groups, console: &mut Console) -> Outcome {
+    let (groups, mut hidden) = (node.groups().await?, 0);
+    for group in &groups {
+        let (id, name) = (group.id(), group.name());
+        let member = is_member(group.status().await?.role);
+        if !member && !args.excluded {
+            hidden += 1;
+            continue;
+        }
+        let line = format!("{id}  {}{name}", if member { "" } else { "(not a member)  " });
+        console.report(json!({ "group": id, "name": name, "member": member }), line).await?;
+    }
+    if groups.is_empty() && !console.is_json() {
+        console.note(NO_GROUPS).await;
+    } else if hidden > 0 && !console.is_json() {
+        let hidden = count(hidden, "group");
+        console.note(format!("--excluded also lists {hidden} that you are not in.")).await;
+    }
+    Ok(())
+}
+
+pub(super) const NO_GROUPS: &str =
+    "No groups yet: `kinlog create NAME` founds one, and `kinlog import FILE` joins one.";
+
+pub(super) async fn rotate(node: &Node, args: OnGroup, console: &mut Console) -> Outcome {
+    let group = find_group(node, &args.group).await?;
+    group.rotate().await?;
+    let status = group.status().await?;
+    let (name, members) = (quoted(group.name()), count(status.members, "member"));
+    let line = format!("Made a new key for {name}, and sealed it for its {members}.");
+    console.report(json!({ "group": group.id(), "epoch": status.epoch }), line).await
+}
+
+/// With no group named, a failure in one does not keep the others from being repaired.
+pub(super) async fn repair(node: &Node, args: Repair, console: &mut Console) -> Outcome {
+    let groups = match &args.group {
+        Some(wanted) => vec![find_group(node, wanted).await?],
+        None => node.groups().await?,
+    };
+    let (mut total, mut repaired, mut lines, mut faults) = (0, Vec::new(), Vec::new(), Vec::new());
+    for group in groups {
+        if args.group.is_none() && !is_member(group.status().await?.role) {
+            continue;
+        }
+        let name = quoted(group.name());
+        match group.repair().await {
+            Ok(0) => {}
+            Ok(entries) => {
+                total += entries;
+                repaired.push(group.id());
+                lines.push(format!("Repaired {name}, with {}.", count(entries, "new entry")));
+            }
+            Err(error) if args.group.is_some() => return Err(error.into()),
+            Err(error) => faults.push(format!("{name}: {error}")),
+        }
+    }
+    if console.is_json() {
+        console.object(&json!({ "entries": total, "repaired": repaired })).await?;
+    } else if lines.is_empty() && faults.is_empty() {
+        console.line("Nothing to repair.").await?;
+    } else {
+        for line in lines {
+            console.line(&line).await?;
+        }
+    }
+    if faults.is_empty() {
+        return Ok(());
+    }
+    let what = format!("{} could not be repaired", count(faults.len(), "group"));
+    Err(Failure::Failed { what, details: faults })
+}

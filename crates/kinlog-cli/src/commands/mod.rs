@@ -1,0 +1,74 @@
+//! The commands that work on a node.
+//!
+//! Each reaches its caller through a [`Console`] alone: never through this process's streams,
+//! working folder or environment, nor by opening a path from the command line.
+
+mod audit;
+mod bundles;
+mod contacts;
+mod groups;
+mod publish;
+mod read;
+mod roster;
+mod status;
+
+use kinlog::{Node, Role};
+
+use crate::args::NodeCommand;
+use crate::console::Console;
+use crate::failure::{Failure, Outcome};
+use crate::names::Names;
+
+/// Runs a command. The console must have the input and the output file that the command names.
+#[expect(clippy::manual_async_fn, reason = "the signature promises that the future is `Send`")]
+pub(crate) fn run(
+    node: &Node,
+    command: NodeCommand,
+    console: &mut Console,
+) -> impl Future<Output = Outcome> + Send {
+    async move {
+        match dispatch(node, command, console).await {
+            Err(Failure::Library(error)) => match Names::of(node).await {
+                Ok(names) => Err(Failure::new(names.explain(&error))),
+                Err(_) => Err(error.into()),
+            },
+            outcome => outcome,
+        }
+    }
+}
+
+async fn dispatch(node: &Node, command: NodeCommand, console: &mut Console) -> Outcome {
+    match command {
+        NodeCommand::Init | NodeCommand::Id => contacts::id(node, console).await,
+        NodeCommand::Contact(args) => contacts::contact(node, args, console).await,
+        NodeCommand::Create(args) => groups::create(node, args, console).await,
+        NodeCommand::Groups(args) => groups::list(node, args, console).await,
+        NodeCommand::Rotate(args) => groups::rotate(node, args, console).await,
+        NodeCommand::Repair(args) => groups::repair(node, args, console).await,
+        NodeCommand::Add(args) => roster::add(node, args, console).await,
+        NodeCommand::Exclude(args) => roster::exclude(node, args, console).await,
+        NodeCommand::Promote(args) => roster::promote(node, args, console).await,
+        NodeCommand::Demote(args) => roster::demote(node, args, console).await,
+        NodeCommand::Leave(args) => roster::leave(node, args, console).await,
+        NodeCommand::Members(args) => roster::members(node, args, console).await,
+        NodeCommand::Status(args) => status::status(node, args, console).await,
+        NodeCommand::Publish(args) => publish::publish(node, args, console).await,
+        NodeCommand::Read(args) => read::read(node, args, console).await,
+        NodeCommand::Export(args) => bundles::export(node, args, console).await,
+        NodeCommand::Import(args) => bundles::import(node, args, console).await,
+        NodeCommand::Log(args) => audit::log(node, args, console).await,
+        NodeCommand::Verify => audit::verify(node, console).await,
+    }
+}
+
+fn is_member(role: Option<Role>) -> bool {
+    role.is_some_and(|role| role != Role::Former)
+}
+
+fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::Admin => "admin",
+        Role::Former => "former",
+        _ => "member",
+    }
+}

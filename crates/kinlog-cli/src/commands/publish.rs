@@ -1,0 +1,127 @@
+//! `publish`: one message, or a stream of them.
+
+use std::io;
+
+use kinlog::{Error, Group, MAX_MESSAGE_BYTES, MessageId, Node, Refusal};
+use serde_json::json;
+use tokio::io::AsyncReadExt;
+use tokio::sync::mpsc::error::TryRecvError;
+use tokio::sync::mpsc::{self, Receiver, Sender};
+
+use super::is_member;
+use crate::args::Publish;
+use crate::console::{BUFFER_BYTES, Console, Stream};
+use crate::failure::{Failure, Outcome};
+use crate::lines::{Lines, TooLong};
+use crate::names::find_group;
+
+/// How many reads may be ahead of the batch that is being written.
+const READ_AHEAD: usize = 32;
+/// A batch ends once it has this many messages, or this many bytes.
+const BATCH_MESSAGES: usize = 8192;
+const BATCH_BYTES: usize = 2 << 20;
+
+pub(super) async fn publish(node: &Node, args: Publish, console: &mut Console) -> Outcome {
+    let group = find_group(node, &args.group).await?;
+    if let Some(text) = args.text {
+        let id = group.publish(text.into_encoded_bytes()).await?;
+        return print_ids(&[id], console).await;
+    }
+    // Nobody should have to type a line to find this out.
+    if !is_member(group.status().await?.role) {
+        return Err(Error::from(Refusal::NotMember).into());
+    }
+    let input = console.take_input();
+    let (sender, reads) = mpsc::channel(READ_AHEAD);
+    let lines = Lines::new(MAX_MESSAGE_BYTES);
+    let feed = Feed { name: input.name.clone(), reads, lines, ended: false };
+    tokio::select! {
+        outcome = publish_all(&group, feed, console) => outcome,
+        never = read_ahead(input.into_stream(), sender) => never,
+    }
+}
+
+async fn publish_all(group: &Group, mut feed: Feed, console: &mut Console) -> Outcome {
+    loop {
+        let mut batch = Vec::new();
+        // The lines before a fault are published, however the input happened to be cut up.
+        let filled = feed.fill(&mut batch).await;
+        if batch.is_empty() {
+            return filled;
+        }
+        match print_ids(&group.publish_batch(batch).await?, console).await {
+            // Input may be left unpublished, so this is quiet but not a success.
+            Err(Failure::ClosedPipe) => return Err(Failure::Reported),
+            printed => printed.and(filled)?,
+        }
+    }
+}
+
+async fn print_ids(ids: &[MessageId], console: &mut Console) -> Outcome {
+    for id in ids {
+        let id = id.to_string();
+        console.report(json!({ "id": id }), &id).await?;
+    }
+    console.flush().await
+}
+
+/// Closes the channel at the end of the input, and never returns.
+async fn read_ahead(mut input: Stream, reads: Sender<io::Result<Vec<u8>>>) -> Outcome {
+    let mut buffer = vec![0; BUFFER_BYTES];
+    loop {
+        let read = input.read(&mut buffer).await.map(|length| buffer[..length].to_vec());
+        if read.as_ref().is_ok_and(Vec::is_empty) {
+            break;
+        }
+        let failed = read.is_err();
+        if reads.send(read).await.is_err() || failed {
+            break;
+        }
+    }
+    drop(reads);
+    std::future::pending().await
+}
+
+/// The input's lines, as they arrive.
+struct Feed {
+    name: String,
+    reads: Receiver<io::Result<Vec<u8>>>,
+    lines: Lines,
+    ended: bool,
+}
+
+impl Feed {
+    /// Takes what has arrived. It waits only while it has nothing, and takes nothing at the end.
+    async fn fill(&mut self, batch: &mut Vec<Vec<u8>>) -> Outcome {
+        let mut bytes = 0;
+        while batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
+            if let Some(line) = self.lines.poll_line().map_err(refuse)? {
+                bytes += line.len();
+                batch.push(line);
+                continue;
+            }
+            let read = match self.reads.try_recv() {
+                _ if self.ended => break,
+                Ok(read) => Some(read),
+                Err(TryRecvError::Empty) if batch.is_empty() => self.reads.recv().await,
+                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Disconnected) => None,
+            };
+            match read.transpose().map_err(|error| Failure::reading(&self.name, &error))? {
+                Some(read) => self.lines.handle_bytes(&read),
+                None => {
+                    self.ended = true;
+                    self.lines.handle_end();
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn refuse(TooLong(number): TooLong) -> Failure {
+    Failure::new(format!(
+        "line {number} is past the limit of {MAX_MESSAGE_BYTES} bytes in a message: \
+         split it, and publish again from that line"
+    ))
+}

@@ -1,0 +1,77 @@
+//! `read`: the messages that show, and a word on those that cannot be read.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use kinlog::{Message, Node, Unreadable};
+use serde_json::json;
+
+use crate::args::Read;
+use crate::console::Console;
+use crate::failure::Outcome;
+use crate::names::{Names, find_group};
+use crate::text::{self, count};
+
+pub(super) async fn read(node: &Node, args: Read, console: &mut Console) -> Outcome {
+    let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
+    let mut pages = match args.last {
+        Some(_) => group.messages().newest_first(),
+        None => group.messages(),
+    };
+    let (mut unreadable, mut newest) = (BTreeMap::<Unreadable, u64>::new(), Vec::new());
+    while args.last != Some(newest.len())
+        && let Some(page) = pages.next_page().await?
+    {
+        for message in page.unreadable {
+            *unreadable.entry(message.reason).or_default() += 1;
+        }
+        if let Some(last) = args.last {
+            newest.extend(page.messages.into_iter().take(last - newest.len()));
+            continue;
+        }
+        for message in &page.messages {
+            print(message, &names, console).await?;
+        }
+    }
+    for message in newest.iter().rev() {
+        print(message, &names, console).await?;
+    }
+    console.flush().await?;
+    // A walk that stopped early has not counted the older ones.
+    let bound = if args.last == Some(newest.len()) { "At least " } else { "" };
+    for (reason, number) in unreadable {
+        let messages = count(number, "message");
+        console.note(format!("{bound}{messages} cannot be read: {}.", why(reason))).await;
+    }
+    Ok(())
+}
+
+async fn print(message: &Message, names: &Names, console: &mut Console) -> Outcome {
+    if !console.is_json() {
+        let (time, author) = (text::plain_time(message.time), names.show(message.author));
+        return console
+            .line(&format!("{time}  {author}: {}", text::from_bytes(&message.body)))
+            .await;
+    }
+    let time = text::exact_time(message.time);
+    let mut object =
+        json!({ "id": message.id, "author": message.author, "clock": message.clock, "time": time });
+    match str::from_utf8(&message.body) {
+        Ok(text) => object["text"] = text.into(),
+        Err(_) => object["base64"] = STANDARD.encode(&message.body).into(),
+    }
+    console.object(&object).await
+}
+
+fn why(reason: Unreadable) -> &'static str {
+    match reason {
+        Unreadable::KeyPending => {
+            "the key has not arrived yet; import a newer bundle from a member"
+        }
+        Unreadable::NotEntitled => "written while this identity was not a member, so it has no key",
+        Unreadable::Garbled => "garbled by the author, and the right key does not decrypt it",
+        Unreadable::UnknownKind => "written by a later release; upgrade kinlog",
+        _ => "this release does not know why; upgrade kinlog",
+    }
+}

@@ -1,0 +1,138 @@
+//! Who is in a group, and in what role.
+
+use std::collections::{HashMap, HashSet};
+
+use kinlog::{ExcludeOptions, Group, IdentityId, Node, Role};
+use serde_json::json;
+
+use super::{is_member, role_name};
+use crate::args::{Add, Exclude, Members, OnGroup, OnMember};
+use crate::console::Console;
+use crate::failure::{Failure, Outcome};
+use crate::id_list;
+use crate::names::{Names, find_group};
+use crate::text::{self, quoted, short};
+
+pub(super) async fn add(node: &Node, args: Add, console: &mut Console) -> Outcome {
+    let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
+    let mut who = names.resolve_all(&args.who)?;
+    if args.from_file.is_some() {
+        who.extend(read_list(console).await?);
+    }
+    let (present, new) = split_by_membership(&group, &who).await?;
+    if args.admin {
+        group.add_admins(who).await?
+    } else {
+        group.add(who).await?
+    }
+
+    if !present.is_empty() {
+        let advice =
+            if args.admin { " Their roles stay: `kinlog promote` changes one." } else { "" };
+        console.note(format!("Already in the group: {}.{advice}", names.list(&present))).await;
+    }
+    let role = if args.admin && !new.is_empty() { ", with the role of admin" } else { "" };
+    let line = format!("Added {} to {}{role}.", names.list(&new), quoted(group.name()));
+    let object = json!({ "group": group.id(), "added": new.len(), "already": present.len() });
+    console.report(object, line).await
+}
+
+pub(super) async fn exclude(node: &Node, args: Exclude, console: &mut Console) -> Outcome {
+    let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
+    let who = names.resolve_all(&args.who)?;
+    let (present, out) = split_by_membership(&group, &who).await?;
+    let options = ExcludeOptions::new().defer(args.defer).keep_messages(args.keep_messages);
+    group.exclude_with(who, options).await?;
+
+    if !out.is_empty() {
+        console.note(format!("Already out of the group: {}.", names.list(&out))).await;
+    }
+    let settled = group.status().await?.settled;
+    let key = if settled {
+        "The group's key is sealed only for those who remain."
+    } else {
+        "The new key is left to a watcher, or to `kinlog repair`."
+    };
+    let line = format!("Excluded {} from {}. {key}", names.list(&present), quoted(group.name()));
+    let object = json!({
+        "group": group.id(), "excluded": present.len(), "already": out.len(), "settled": settled,
+    });
+    console.report(object, line).await
+}
+
+pub(super) async fn promote(node: &Node, args: OnMember, console: &mut Console) -> Outcome {
+    set_role(node, args, Role::Admin, console).await
+}
+
+pub(super) async fn demote(node: &Node, args: OnMember, console: &mut Console) -> Outcome {
+    set_role(node, args, Role::Member, console).await
+}
+
+pub(super) async fn leave(node: &Node, args: OnGroup, console: &mut Console) -> Outcome {
+    let group = find_group(node, &args.group).await?;
+    group.leave().await?;
+    let mut line = format!("You have left {}.", quoted(group.name()));
+    if group.status().await?.members > 0 {
+        line += " The others make a new key once they hear of it: `kinlog export` tells them.";
+    }
+    console.report(json!({ "group": group.id(), "member": false }), line).await
+}
+
+pub(super) async fn members(node: &Node, args: Members, console: &mut Console) -> Outcome {
+    let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
+    let members = if args.all { group.roster().await? } else { group.members().await? };
+    for member in members {
+        let (id, role) = (member.id, role_name(member.role));
+        let object =
+            json!({ "id": id, "role": role, "online": id == node.id(), "name": names.name(id) });
+        // Whoever has no name can be named in another command only by the whole id.
+        let who = match names.known(id) {
+            Some(name) => format!("{name} ({})", short(id)),
+            None => id.to_string(),
+        };
+        console.report(object, format!("{role:<6}  {who}")).await?;
+    }
+    Ok(())
+}
+
+async fn set_role(node: &Node, args: OnMember, role: Role, console: &mut Console) -> Outcome {
+    let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
+    let id = names.resolve(&args.who)?;
+    let title = if role == Role::Admin {
+        group.promote([id]).await?;
+        "an admin"
+    } else {
+        group.demote([id]).await?;
+        "a plain member"
+    };
+    let verb = if id == node.id() { "are" } else { "is" };
+    let line = format!("In {}, {} {verb} now {title}.", quoted(group.name()), names.show(id));
+    console.report(json!({ "group": group.id(), "id": id, "role": role_name(role) }), line).await
+}
+
+async fn read_list(console: &mut Console) -> Outcome<Vec<IdentityId>> {
+    let input = console.take_input();
+    let name = input.name.clone();
+    let bytes = input.into_bytes(id_list::MAX_BYTES).await?;
+    let parsed = tokio::task::spawn_blocking(move || id_list::parse(&bytes)).await;
+    let list = parsed
+        .unwrap_or_else(|error| Err(error.to_string()))
+        .map_err(|fault| Failure::new(format!("nobody was added from {name}: {fault}")))?;
+    if !list.skipped.is_empty() {
+        let noun = if list.skipped.len() == 1 { "line" } else { "lines" };
+        let numbers = text::list(list.skipped.iter().map(usize::to_string), "and");
+        console.note(format!("Took no id from {noun} {numbers} of {name}.")).await;
+    }
+    Ok(list.ids)
+}
+
+/// Those of `who` that are members, and those that are not, each once.
+async fn split_by_membership(
+    group: &Group,
+    who: &[IdentityId],
+) -> Outcome<(Vec<IdentityId>, Vec<IdentityId>)> {
+    let roles: HashMap<_, _> = group.roster().await?.iter().map(|m| (m.id, m.role)).collect();
+    let mut seen = HashSet::new();
+    let distinct = who.iter().filter(|&id| seen.insert(id));
+    Ok(distinct.partition(|&id| is_member(roles.get(id).copied())))
+}

@@ -1,0 +1,171 @@
+//! `status`: what a group is owed, whose entry caused that, and who can finish it.
+
+use kinlog::{Cause, Group, HistoryPolicy, Node, Owed, Role, Status};
+use serde_json::{Value, json};
+
+use super::groups::NO_GROUPS;
+use super::{is_member, role_name};
+use crate::args;
+use crate::console::Console;
+use crate::failure::{Failure, Outcome};
+use crate::names::{Names, find_group};
+use crate::text::{self, count, short};
+
+pub(super) async fn status(node: &Node, args: args::Status, console: &mut Console) -> Outcome {
+    let names = Names::of(node).await?;
+    let groups = match &args.group {
+        Some(wanted) => vec![find_group(node, wanted).await?],
+        None => node.groups().await?,
+    };
+    if groups.is_empty() && !console.is_json() {
+        console.note(NO_GROUPS).await;
+    }
+    let (mut settled, mut lines) = (true, Vec::new());
+    for group in groups {
+        let status = group.status().await?;
+        // Whoever is out of a group never hears that it has settled.
+        settled &= status.settled || (args.group.is_none() && !is_member(status.role));
+        if console.is_json() {
+            lines.push(text::json_line(&object(&group, &status)));
+        } else if args.group.is_some() {
+            lines.extend(in_full(&group, &status, &names));
+        } else {
+            lines.push(in_brief(&group, &status, &names));
+        }
+    }
+    let mut printed = Ok(());
+    for line in lines {
+        printed = printed.and(console.line(&line).await);
+    }
+    if args.check && !settled { Err(Failure::NotSettled) } else { printed }
+}
+
+fn object(group: &Group, status: &Status) -> Value {
+    let owed = status.owed.as_ref().map(|owed| {
+        let (cause, who) = match owed.cause {
+            Cause::Founded => ("founded", None),
+            Cause::Excluded(who) => ("excluded", Some(who)),
+            Cause::Added(who) => ("added", Some(who)),
+            Cause::KeyHeldByOutsider(who) => ("key-held-by-outsider", Some(who)),
+            Cause::KeyRejected(who) => ("key-rejected", Some(who)),
+            Cause::NewEpoch => ("new-epoch", None),
+            _ => ("other", None),
+        };
+        json!({ "cause": cause, "who": who, "by": owed.by, "missing": owed.missing.len() })
+    });
+    json!({
+        "group": group.id(),
+        "name": group.name(),
+        "member": is_member(status.role),
+        "role": status.role.map(role_name),
+        "settled": status.settled,
+        "epoch": status.epoch,
+        "epochs": status.epochs,
+        "members": status.members,
+        "admins": status.admins,
+        "digest": status.digest.iter().map(|byte| format!("{byte:02x}")).collect::<String>(),
+        "owed": owed,
+        "forked": status.forked,
+        "upgrade_needed": status.upgrade_needed,
+    })
+}
+
+fn in_brief(group: &Group, status: &Status, names: &Names) -> String {
+    let mut parts = vec![match &status.owed {
+        _ if !is_member(status.role) => "you are not a member".to_owned(),
+        Some(owed) => format!("not settled: {}", what_dangles(owed, names)),
+        None if status.settled => "settled".to_owned(),
+        None => "not settled".to_owned(),
+    }];
+    parts.push(count(status.members, "member"));
+    parts.extend(warnings(status, names).into_iter().map(|(what, _)| what));
+    format!("{}  {}: {}", short(group.id()), group.name(), parts.join("; "))
+}
+
+fn in_full(group: &Group, status: &Status, names: &Names) -> Vec<String> {
+    let you = match status.role {
+        Some(Role::Admin) => "You are an admin.",
+        Some(Role::Former) => "You are no longer a member, and may not hear of later changes.",
+        Some(_) => "You are a member.",
+        None => "You have no seat in this group.",
+    };
+    let history = match status.history {
+        HistoryPolicy::FromJoin => "Newcomers read only what is written after they join.",
+        _ => "Newcomers can read the history.",
+    };
+    let (members, admins) = (count(status.members, "member"), count(status.admins, "admin"));
+    let mut lines = vec![
+        format!("{} ({})", group.name(), group.id()),
+        format!("{you} The group has {members}, with {admins}. {history}"),
+    ];
+    match (&status.owed, status.epoch) {
+        (Some(owed), _) => {
+            lines.push(format!("Not settled: {}.", what_dangles(owed, names)));
+            lines.push(who_can_finish(owed, status, names));
+        }
+        (None, Some(epoch)) if status.settled => lines.push(format!(
+            "Settled: the current key ({}, of {} so far) is sealed for every member.",
+            short(epoch),
+            count(status.epochs, "epoch"),
+        )),
+        (None, _) => lines.push("Nothing is owed: no member is left.".to_owned()),
+    }
+    let warnings = warnings(status, names).into_iter();
+    lines.extend(warnings.map(|(what, advice)| format!("Warning: {what}. {advice}")));
+    lines
+}
+
+fn what_dangles(owed: &Owed, names: &Names) -> String {
+    let (by, missing) = (names.show(owed.by), names.list(&owed.missing));
+    let event = match owed.cause {
+        Cause::Founded => format!("{by} founded the group"),
+        Cause::Excluded(who) if who == owed.by => format!("{by} left"),
+        Cause::Excluded(who) => format!("{by} excluded {}", names.show(who)),
+        Cause::Added(who) => format!("{by} added {}", names.show(who)),
+        Cause::KeyHeldByOutsider(who) => {
+            format!("{by} let the newest key reach {}, now outside the group", names.show(who))
+        }
+        Cause::KeyRejected(who) => format!("{} could not open a key from {by}", names.show(who)),
+        Cause::NewEpoch => format!("{by} made a new key"),
+        _ => format!("{by} changed the group"),
+    };
+    match owed.epoch {
+        Some(_) => format!("{event}, and the key has yet to be handed to {missing}"),
+        None => format!("{event}, and no new key has been made since"),
+    }
+}
+
+fn who_can_finish(owed: &Owed, status: &Status, names: &Names) -> String {
+    const HOW: &str = "`kinlog repair` does it now, and `kinlog watch` after a short wait";
+    if owed.epoch.is_none() || owed.holders.is_empty() {
+        let you = if is_member(status.role) { ", you included" } else { "" };
+        return format!("Any member can finish this{you}: {HOW}.");
+    }
+    let holders = text::list(owed.holders.iter().map(|&id| names.show(id)), "or");
+    format!(
+        "Whoever holds the key ({holders}) can hand it on, and failing that any member can make a new one: {HOW}."
+    )
+}
+
+/// Each is what is wrong, and what to do about it.
+fn warnings(status: &Status, names: &Names) -> Vec<(String, &'static str)> {
+    let mut warnings = Vec::new();
+    if status.upgrade_needed {
+        let advice = "The group uses a feature that this kinlog does not know, so it cannot write.";
+        warnings.push(("upgrade needed".to_owned(), advice));
+    }
+    if !status.forked.is_empty() {
+        let advice = "A restored backup or a copied folder does that, and both branches are kept. \
+                      If neither explains it, exclude the identity.";
+        warnings
+            .push((format!("a log has forked, that of {}", names.list(&status.forked)), advice));
+    }
+    if is_member(status.role) && status.admins == 0 {
+        let advice = "The roster can never change again: found a new group if it has to.";
+        warnings.push(("no admin is left".to_owned(), advice));
+    } else if is_member(status.role) && status.admins == 1 {
+        let advice = "If that device is lost, nobody can add or exclude: `kinlog promote` another.";
+        warnings.push(("only one admin".to_owned(), advice));
+    }
+    warnings
+}

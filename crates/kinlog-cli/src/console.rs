@@ -1,0 +1,169 @@
+//! All that a command knows of its caller.
+//!
+//! Text leaves only through here, a line at a time, and every line is neutralised. No command has
+//! to remember which of its words came from others.
+
+use std::io::{self, Read, Seek, Write};
+
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
+use tokio::task::spawn_blocking;
+
+use crate::failure::{Failure, Outcome};
+use crate::text;
+
+/// How much is gathered before it is written, or asked for in one read.
+pub(crate) const BUFFER_BYTES: usize = 64 << 10;
+
+pub(crate) type Sink = Box<dyn AsyncWrite + Send + Unpin>;
+pub(crate) type Stream = Box<dyn AsyncRead + Send + Unpin>;
+
+/// A caller's streams.
+pub(crate) struct Console {
+    json: bool,
+    out: BufWriter<Sink>,
+    err: Sink,
+    input: Option<Input>,
+    output: Option<Output>,
+}
+
+/// Standard input, or the file that the command line names.
+pub(crate) struct Input {
+    /// What errors call it.
+    pub(crate) name: String,
+    pub(crate) source: Source,
+}
+
+pub(crate) enum Source {
+    /// It can be read once, and may keep its reader waiting.
+    Stream(Stream),
+    /// All of it is there, and it can be read again.
+    File(std::fs::File),
+}
+
+/// The file that the command line names for writing.
+pub(crate) struct Output {
+    /// What reports and errors call it.
+    pub(crate) name: String,
+    /// Whether it shares standard output, where a report would spoil it.
+    pub(crate) is_stdout: bool,
+    pub(crate) file: Box<dyn OutputFile>,
+}
+
+/// A file whose methods may block. Until it is finished, its reader may see nothing of it.
+pub(crate) trait OutputFile: Write + Send {
+    /// Puts what was written in its place, durably where that has a meaning.
+    fn finish(self: Box<Self>) -> io::Result<()>;
+}
+
+impl Console {
+    pub(crate) fn new(json: bool, out: Sink, err: Sink) -> Self {
+        let out = BufWriter::with_capacity(BUFFER_BYTES, out);
+        Self { json, out, err, input: None, output: None }
+    }
+
+    pub(crate) fn set_input(&mut self, input: Input) {
+        self.input = Some(input);
+    }
+
+    pub(crate) fn set_output(&mut self, output: Output) {
+        self.output = Some(output);
+    }
+
+    pub(crate) fn take_input(&mut self) -> Input {
+        self.input.take().expect("the front end opens what `NodeCommand::input` names")
+    }
+
+    pub(crate) fn take_output(&mut self) -> Output {
+        self.output.take().expect("the front end opens what `NodeCommand::output` names")
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        self.json
+    }
+
+    /// Prints one result, in the form that the caller asked for.
+    pub(crate) async fn report(&mut self, object: Value, line: impl AsRef<str>) -> Outcome {
+        if self.json { self.object(&object).await } else { self.line(line.as_ref()).await }
+    }
+
+    /// Prints a line of JSON.
+    pub(crate) async fn object(&mut self, object: &Value) -> Outcome {
+        self.write(&text::json_line(object)).await
+    }
+
+    /// Prints a line for people.
+    pub(crate) async fn line(&mut self, line: &str) -> Outcome {
+        self.write(&text::neutralise(line)).await
+    }
+
+    /// Prints a line on standard error, after all that has been printed so far.
+    pub(crate) async fn note(&mut self, line: impl AsRef<str>) {
+        // A failure of standard output shows again at the next flush. One of standard error has
+        // nowhere to be reported.
+        let _ = self.out.flush().await;
+        let line = format!("{}\n", text::neutralise(line.as_ref()));
+        let _ = self.err.write_all(line.as_bytes()).await;
+        let _ = self.err.flush().await;
+    }
+
+    pub(crate) async fn flush(&mut self) -> Outcome {
+        self.out.flush().await.map_err(|error| Failure::writing("standard output", &error))
+    }
+
+    /// Prints what is left to print of a command that has ended, and gives its exit code.
+    pub(crate) async fn conclude(&mut self, outcome: Outcome) -> u8 {
+        let Err(failure) = outcome.and(self.flush().await) else { return 0 };
+        for line in failure.lines() {
+            self.note(line).await;
+        }
+        failure.exit_code()
+    }
+
+    async fn write(&mut self, line: &str) -> Outcome {
+        // One piece, so that a process that is killed between two writes leaves whole lines.
+        let written = self.out.write_all(format!("{line}\n").as_bytes()).await;
+        written.map_err(|error| Failure::writing("standard output", &error))
+    }
+}
+
+impl Input {
+    pub(crate) fn into_stream(self) -> Stream {
+        match self.source {
+            Source::Stream(stream) => stream,
+            Source::File(file) => Box::new(tokio::fs::File::from_std(file)),
+        }
+    }
+
+    /// Reads to the end, or to one byte past `limit`.
+    pub(crate) async fn into_bytes(self, limit: usize) -> Outcome<Vec<u8>> {
+        let (name, mut bytes) = (self.name.clone(), Vec::new());
+        let read = self.into_stream().take(limit as u64 + 1).read_to_end(&mut bytes).await;
+        read.map(|_| bytes).map_err(|error| Failure::reading(&name, &error))
+    }
+
+    /// Makes the input one that can be read twice, by way of an anonymous file if need be.
+    pub(crate) async fn into_rewindable(self) -> Outcome<impl Read + Seek + Send + 'static> {
+        let stream = match self.source {
+            Source::File(file) => return Ok(file),
+            Source::Stream(stream) => stream,
+        };
+        spool(stream).await.map_err(|error| {
+            let advice = "save it to a file, and name that";
+            Failure::new(format!(
+                "cannot keep a temporary copy of {}: {error}; {advice}",
+                self.name
+            ))
+        })
+    }
+}
+
+async fn spool(stream: Stream) -> io::Result<std::fs::File> {
+    let mut copy = tokio::fs::File::from_std(spawn_blocking(tempfile::tempfile).await??);
+    let mut stream = tokio::io::BufReader::with_capacity(BUFFER_BYTES, stream);
+    tokio::io::copy_buf(&mut stream, &mut copy).await?;
+    copy.flush().await?;
+    let mut copy = copy.into_std().await;
+    copy.rewind()?;
+    Ok(copy)
+}

@@ -1,0 +1,171 @@
+//! Reads a list of identities, as people and spreadsheets save one.
+//!
+//! An id is letters and digits, and has a checksum. So there is no need to know a file's separator,
+//! quoting or columns: each word is an id, a damaged id, or plainly something else.
+
+use std::collections::HashSet;
+
+use kinlog::IdentityId;
+
+use crate::names::{looks_like_id, why_not_an_identity};
+use crate::text::quoted;
+
+/// The most bytes in a list: room for the most identities in one call, in UTF-16 with other columns.
+pub(crate) const MAX_BYTES: usize = 64 << 20;
+
+#[derive(Debug, Default)]
+pub(crate) struct IdList {
+    /// In the file's order, each once.
+    pub(crate) ids: Vec<IdentityId>,
+    /// The numbers of the lines that say something, and were not used: titles, headers, comments.
+    pub(crate) skipped: Vec<usize>,
+}
+
+/// Fails at the first thing that may have been meant as an id, and is not one.
+pub(crate) fn parse(bytes: &[u8]) -> Result<IdList, String> {
+    if bytes.len() > MAX_BYTES {
+        return Err(format!("the limit on a list is {} MiB: split it", MAX_BYTES >> 20));
+    }
+    if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
+        return Err("this is a workbook or an archive, not text: save it as CSV".to_owned());
+    }
+    let text = decode(bytes).replace("\r\n", "\n").replace(is_invisible, "");
+    let (mut list, mut seen) = (IdList::default(), HashSet::new());
+    let (mut headings, mut gap) = (HashSet::new(), None);
+    for (number, line) in (1..).zip(text.split(['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'])) {
+        if !line.contains(char::is_alphanumeric) {
+            continue;
+        }
+        if is_comment(line) {
+            list.skipped.push(number);
+            continue;
+        }
+        let ids = ids_in(line).map_err(|fault| format!("line {number}: {fault}"))?;
+        if ids.is_empty() {
+            list.skipped.push(number);
+            if list.ids.is_empty() {
+                headings.insert(line);
+            } else if !headings.contains(line) {
+                gap.get_or_insert((number, line));
+            }
+        } else if let Some((number, line)) = gap {
+            // Between two rows with ids, one without is neither a header nor a footer.
+            let advice = "fill it in, or start the line with #";
+            return Err(format!("line {number}: {} has no id: {advice}", quoted(line.trim())));
+        }
+        list.ids.extend(ids.into_iter().filter(|&id| seen.insert(id)));
+    }
+    if list.ids.is_empty() {
+        return Err("it has no id: list what `kinlog id` prints on each device".to_owned());
+    }
+    Ok(list)
+}
+
+fn ids_in(line: &str) -> Result<Vec<IdentityId>, String> {
+    let words = line.split(|c: char| !c.is_alphanumeric()).filter(|word| looks_like_id(word));
+    words.map(|word| word.parse().map_err(|_| why_not_an_identity(word))).collect()
+}
+
+/// "#3" and "#N/A" are cells, and "# Bob" and "#kinid1…" are comments.
+fn is_comment(line: &str) -> bool {
+    line.trim_start().strip_prefix('#').is_some_and(|rest| {
+        rest.starts_with([' ', '\t', '#']) || rest.to_ascii_lowercase().starts_with("kin")
+    })
+}
+
+/// What editors and web pages put inside a word. NUL is what is left of UTF-32.
+fn is_invisible(c: char) -> bool {
+    matches!(c, '\0' | '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')
+}
+
+/// Ids are ASCII, so a legacy code page can spoil only the words around them.
+fn decode(bytes: &[u8]) -> String {
+    let (pairs, _) = bytes.as_chunks::<2>();
+    let zeros = |side: usize| pairs.iter().filter(|pair| pair[side] == 0).count();
+    let unit = match bytes {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ if zeros(1) > zeros(0) + pairs.len() / 4 => u16::from_le_bytes,
+        _ if zeros(0) > zeros(1) + pairs.len() / 4 => u16::from_be_bytes,
+        _ => return String::from_utf8_lossy(bytes).into_owned(),
+    };
+    let wide = String::from_utf16_lossy(&pairs.iter().map(|&pair| unit(pair)).collect::<Vec<_>>());
+    // Ids that a shell appended to such a file are in UTF-8, and have just been misread.
+    let narrow = String::from_utf8_lossy(bytes);
+    let appended = narrow.split('\0').filter(|run| run.to_ascii_lowercase().contains("kinid1"));
+    appended.fold(wide, |text, run| text + "\n" + run)
+}
+
+#[cfg(test)]
+mod tests {
+    use kinlog::GroupId;
+
+    use super::*;
+
+    fn ids() -> [IdentityId; 3] {
+        [1, 2, 3].map(|n| IdentityId::from_bytes([n; 32]))
+    }
+
+    #[test]
+    fn lists_are_read_as_people_save_them() {
+        let [a, b, c] = ids();
+        let mut forms = vec![
+            format!("{a}\n{b}\n{c}"),
+            format!("\u{feff}{a}\r\n\r\n{b}\r{c}\r\n"),
+            format!("{a}\n{b}\n{c}\n").to_uppercase(),
+            format!("  {a}\u{a0}\n\t“{b}”\n'{c}'\u{200b}\n{a}\n"),
+            format!("[\"{a}\", \"{b}\"] {c}"),
+            format!("# ours\n{a} # Ann\n# theirs\n#2 {b}\n{c}\n"),
+        ];
+        forms.extend([",", ";", "\t", "|"].map(|s| {
+            format!(
+                "Club 2024{s}\nName{s}Id\nZoë{s}{a}\n{s}\n\"B, b\"{s}{b}\n李{s}{c}\nTotal{s}3\n"
+            )
+        }));
+        for form in forms {
+            let wide = |unit: fn(u16) -> [u8; 2], bom: &str| -> Vec<u8> {
+                bom.encode_utf16().chain(form.encode_utf16()).flat_map(unit).collect()
+            };
+            let units = [u16::to_le_bytes, u16::to_be_bytes].into_iter();
+            let wide = units.flat_map(|unit| [wide(unit, ""), wide(unit, "\u{feff}")]);
+            for bytes in wide.chain([form.clone().into_bytes()]) {
+                assert_eq!(parse(&bytes).map(|list| list.ids), Ok(ids().to_vec()), "{form}");
+            }
+        }
+    }
+
+    #[test]
+    fn mixed_and_legacy_encodings_lose_no_id() {
+        let [a, b, _] = ids();
+        let latin = [b"Zo\xeb\xa0", format!("{a}\n{b}").as_bytes()].concat();
+        let mut mixed: Vec<u8> =
+            format!("\u{feff}{a}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        mixed.extend(format!("{b}\n").bytes());
+        for bytes in [latin, mixed] {
+            assert_eq!(parse(&bytes).unwrap().ids, [a, b]);
+        }
+    }
+
+    #[test]
+    fn any_typo_is_refused_by_its_line() {
+        let [a, b, _] = ids().map(|id| id.to_string());
+        for at in 0..b.len() {
+            for typo in ["", "b", "é", " ", "-"] {
+                let damaged = format!("{}{typo}{}", &b[..at], &b[at + 1..]);
+                let fault = parse(format!("id\r\n{a}\r\n\r\n{damaged}").as_bytes()).unwrap_err();
+                assert!(fault.starts_with("line 4: "), "{damaged}: {fault}");
+            }
+        }
+    }
+
+    #[test]
+    fn nothing_is_skipped_in_silence() {
+        let [a, b, _] = ids();
+        let fault = |text: String| parse(text.as_bytes()).unwrap_err();
+        assert!(fault(format!("Ann,{a}\nCy,\nBob,{b}")).starts_with("line 2: "));
+        assert!(fault(GroupId::from_bytes([1; 32]).to_string()).contains("the id of a group"));
+        assert!(fault("Name,Id\n".to_owned()).contains("no id"));
+        let list = parse(format!("Id\n{a}\n#{b}\nbob").as_bytes()).unwrap();
+        assert_eq!((list.ids, list.skipped), (vec![a], vec![1, 3, 4]));
+    }
+}

@@ -1,0 +1,76 @@
+//! The `kinlog` command.
+//!
+//! [`commands`] holds all that works on a node. It talks through a [`Console`](console::Console)
+//! and knows nothing of this process, so it can as well serve a caller in another one. [`front`]
+//! is the other half: it ties a console to this process's streams, files and environment.
+
+mod args;
+mod commands;
+mod console;
+mod demo;
+mod failure;
+mod front;
+mod id_list;
+mod lines;
+mod logging;
+mod names;
+mod sim;
+mod text;
+mod unix;
+mod watch;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use tokio::runtime::{self, Runtime};
+
+use crate::args::{Cli, Command};
+use crate::console::Console;
+use crate::failure::Outcome;
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return explain_usage(&error),
+    };
+    logging::start(matches!(cli.command, Command::Watch(_)));
+    let runtime = match runtime::Builder::new_multi_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: cannot start: {error}; check `ulimit -a`");
+            return ExitCode::FAILURE;
+        }
+    };
+    let mut console = front::console(cli.json);
+    let outcome = run(cli, &runtime, &mut console);
+    let code = runtime.block_on(console.conclude(outcome));
+    // A read of standard input cannot be cancelled, and must not be waited for.
+    runtime.shutdown_background();
+    ExitCode::from(code)
+}
+
+fn run(Cli { dir, command, .. }: Cli, runtime: &Runtime, console: &mut Console) -> Outcome {
+    match command {
+        Command::Demo => runtime.block_on(demo::run(console)),
+        Command::Node(command) => runtime.block_on(front::run(dir, command, console)),
+        Command::Watch(args) => runtime.block_on(watch::run(dir, args, console)),
+        Command::Sim(command) => sim::run(command, runtime, console),
+        Command::DemoAdmin { group, who } => {
+            runtime.block_on(demo::doomed_admin(dir, group, who, console))
+        }
+    }
+}
+
+/// Prints help, the version, or what is wrong with the arguments.
+fn explain_usage(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() {
+        let _ = error.print();
+        return ExitCode::SUCCESS;
+    }
+    // The text quotes arguments, which a script may have taken from others.
+    for line in error.render().to_string().lines() {
+        let _ = writeln!(io::stderr(), "{}", text::neutralise(line));
+    }
+    ExitCode::from(failure::WRONG_USAGE)
+}

@@ -1,0 +1,204 @@
+//! Between what people type and read, and ids.
+
+use std::collections::HashMap;
+
+use kinlog::{Error, Group, GroupId, IdentityId, Node, Refusal};
+
+use crate::failure::{Failure, Outcome};
+use crate::text::{self, quoted, short};
+
+const IDENTITY_PREFIX: &str = "kinid1";
+const GROUP_PREFIX: &str = "kingroup1";
+const KINDS: [(&str, &str); 5] = [
+    (IDENTITY_PREFIX, "an identity"),
+    (GROUP_PREFIX, "a group"),
+    ("kinepoch1", "an epoch"),
+    ("kinentry1", "an entry"),
+    ("kinmsg1", "a message"),
+];
+
+/// A node's contacts, both ways round.
+pub(crate) struct Names {
+    me: IdentityId,
+    by_id: HashMap<IdentityId, String>,
+    by_name: HashMap<String, IdentityId>,
+}
+
+impl Names {
+    pub(crate) async fn of(node: &Node) -> Outcome<Self> {
+        let mut names = Self { me: node.id(), by_id: HashMap::new(), by_name: HashMap::new() };
+        for contact in node.contacts().await? {
+            names.by_id.entry(contact.id).or_insert_with(|| contact.name.clone());
+            names.by_name.insert(contact.name, contact.id);
+        }
+        Ok(names)
+    }
+
+    /// The identity that a WHO stands for.
+    pub(crate) fn resolve(&self, who: &str) -> Outcome<IdentityId> {
+        if let Some(id) = who.parse().ok().or_else(|| self.contact(who)) {
+            return Ok(id);
+        }
+        if looks_like_id(who) {
+            return Err(Failure::new(why_not_an_identity(who)));
+        }
+        let similar = self.by_name.keys().filter(|name| name.to_lowercase() == who.to_lowercase());
+        let advice = match similar.min() {
+            Some(name) => format!("did you mean {}?", quoted(name)),
+            None => "give an id, or see `kinlog contact list`".to_owned(),
+        };
+        Err(Failure::new(format!("no contact is named {}: {advice}", quoted(who))))
+    }
+
+    pub(crate) fn resolve_all(&self, who: &[String]) -> Outcome<Vec<IdentityId>> {
+        who.iter().map(|who| self.resolve(who)).collect()
+    }
+
+    /// The identity of the contact with this name.
+    pub(crate) fn contact(&self, name: &str) -> Option<IdentityId> {
+        self.by_name.get(name.trim()).or_else(|| self.by_name.get(name)).copied()
+    }
+
+    /// The contact's name for an identity.
+    pub(crate) fn name(&self, id: IdentityId) -> Option<&str> {
+        self.by_id.get(&id).map(String::as_str)
+    }
+
+    /// "you", or a contact's name.
+    pub(crate) fn known(&self, id: IdentityId) -> Option<&str> {
+        if id == self.me { Some("you") } else { self.name(id) }
+    }
+
+    /// "you", a contact's name, or else a short id.
+    pub(crate) fn show(&self, id: IdentityId) -> String {
+        self.known(id).map_or_else(|| short(id), str::to_owned)
+    }
+
+    /// A few identities, in a sentence.
+    pub(crate) fn list(&self, ids: &[IdentityId]) -> String {
+        text::list(ids.iter().map(|&id| self.show(id)), "and")
+    }
+
+    /// The library's words for an error, with a name in place of the id that it is about.
+    pub(crate) fn explain(&self, error: &Error) -> String {
+        use Refusal::{InvalidIdentity, NeverSeated, TargetNotMember};
+        let (Error::Stranger(id)
+        | Error::Refused(NeverSeated(id) | TargetNotMember(id) | InvalidIdentity(id))) = *error
+        else {
+            return error.to_string();
+        };
+        let name = if id == self.me { Some("this identity") } else { self.name(id) };
+        let (text, id) = (error.to_string(), id.to_string());
+        text.replace(&id, name.unwrap_or(&id))
+    }
+}
+
+/// The group that a GROUP stands for.
+pub(crate) async fn find_group(node: &Node, wanted: &str) -> Outcome<Group> {
+    if let Ok(id) = wanted.parse() {
+        return Ok(node.group(id).await?);
+    }
+    let groups = node.groups().await?;
+    let held: Vec<_> = groups.iter().map(|group| (group.id(), group.name())).collect();
+    Ok(node.group(choose_group(&held, wanted)?).await?)
+}
+
+/// Whether a text may have been meant as an id, of any kind and however damaged.
+pub(crate) fn looks_like_id(text: &str) -> bool {
+    text.split(|c: char| !c.is_alphanumeric()).any(|word| {
+        let word = word.to_ascii_lowercase();
+        let length = word.bytes().filter(u8::is_ascii).count();
+        let has_digit = word.contains(|c: char| c.is_ascii_digit());
+        // Shorter runs of hex digits are the UUIDs and account numbers of other systems.
+        let is_hex = word.chars().all(|c| c.is_ascii_hexdigit());
+        let damaged_prefix = ["kinid", "inid1", "knid1", "kiid1", "kind1", "kini1"]
+            .iter()
+            .any(|start| word.starts_with(start));
+        KINDS.iter().any(|(prefix, _)| word.starts_with(prefix))
+            || length >= 40
+            || (length >= 24 && has_digit && !is_hex)
+            || (length >= 10 && has_digit && damaged_prefix)
+    })
+}
+
+/// What is wrong with a text that should have been an identity's id, and what to try.
+pub(crate) fn why_not_an_identity(text: &str) -> String {
+    let fault = match kind_of(text) {
+        Some((IDENTITY_PREFIX, _)) => "is mistyped or cut short: copy the id again".to_owned(),
+        Some((_, kind)) => {
+            format!("is the id of {kind}, not of an identity: use what `kinlog id` prints")
+        }
+        None => format!("is mistyped, or not an id: copy it again, from its `{IDENTITY_PREFIX}`"),
+    };
+    format!("{} {fault}", quoted(text))
+}
+
+fn kind_of(text: &str) -> Option<(&'static str, &'static str)> {
+    let text = text.trim_start_matches(|c: char| !c.is_alphanumeric()).to_ascii_lowercase();
+    KINDS.into_iter().find(|(prefix, _)| text.starts_with(prefix))
+}
+
+/// An exact name wins over a prefix.
+fn choose_group(held: &[(GroupId, &str)], wanted: &str) -> Outcome<GroupId> {
+    // What every id starts with picks none of them, or "k" would be a prefix of each group.
+    let id_prefix = wanted.trim().trim_end_matches('…').to_ascii_lowercase();
+    let by_id = |id: &GroupId| {
+        id_prefix.starts_with(GROUP_PREFIX) && id.to_string().starts_with(&id_prefix)
+    };
+    let mut found: Vec<_> = held.iter().filter(|(_, name)| *name == wanted).collect();
+    if found.is_empty() && !wanted.is_empty() {
+        found.extend(held.iter().filter(|(id, name)| name.starts_with(wanted) || by_id(id)));
+    }
+    let shown = quoted(wanted);
+    match (&found[..], kind_of(wanted)) {
+        ([(id, _)], _) => Ok(*id),
+        ([], Some((GROUP_PREFIX, _))) => Err(Failure::new(format!(
+            "{shown} is mistyped, or no group here has an id that starts so: see `kinlog groups`"
+        ))),
+        ([], Some((_, kind))) => Err(Failure::new(format!(
+            "{shown} is the id of {kind}, not of a group: see `kinlog groups`"
+        ))),
+        ([], None) if held.is_empty() => Err(Failure::new(format!(
+            "no group matches {shown}, for this node holds none: create or import one, or check --dir"
+        ))),
+        ([], None) => {
+            Err(Failure::new(format!("no group matches {shown}: see `kinlog groups --excluded`")))
+        }
+        _ => Err(Failure::Failed {
+            what: format!("{shown} is ambiguous: give more of the name, or one of these ids"),
+            details: found.iter().map(|(id, name)| format!("{id}  {name}")).collect(),
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_is_found_by_name_or_prefix() {
+        let id = |n| GroupId::from_bytes([n; 32]);
+        let held = [(id(1), "book"), (id(2), "book club"), (id(3), "kin"), (id(4), "book club")];
+        let choose = |wanted: &str| choose_group(&held, wanted).map_err(|failure| failure.lines());
+        assert_eq!(choose("book"), Ok(id(1)));
+        assert_eq!(choose("k"), Ok(id(3)));
+        assert_eq!(choose(&short(id(4))), Ok(id(4)));
+        assert_eq!(choose(&id(2).to_string().to_uppercase()[..14]), Ok(id(2)));
+        assert_eq!(choose("book club").unwrap_err().len(), 3);
+        assert_eq!(choose("bo").unwrap_err().len(), 4);
+        assert!(choose("").is_err());
+        assert!(choose("kinid1qqq").unwrap_err()[0].contains("the id of an identity"));
+    }
+
+    #[test]
+    fn names_are_told_from_damaged_ids() {
+        let id = IdentityId::from_bytes([7; 32]).to_string();
+        for damaged in [&id[1..], &id[6..], &id[..9], &id[1..16], &id.replace("kin", "kln")] {
+            assert!(looks_like_id(damaged), "{damaged}");
+        }
+        let uuid = "3f2504e04f8911d39a0c0305e82c3301";
+        for name in ["bob", "Kinga", "kinid", "laptop2", "david1985@example.org", uuid] {
+            assert!(!looks_like_id(name), "{name}");
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! `sim`: scenarios and throw-away identities. Neither has a folder.
+
+use std::path::{Path, PathBuf};
+
+use kinlog::Identity;
+use kinlog_sim::Scenario;
+use serde_json::json;
+use tokio::runtime::Runtime;
+
+use crate::args::Sim;
+use crate::console::Console;
+use crate::failure::{Failure, Outcome};
+use crate::text::count;
+
+/// A scenario makes a runtime of its own, so this one is entered only to print.
+pub(crate) fn run(command: Sim, runtime: &Runtime, console: &mut Console) -> Outcome {
+    match command {
+        Sim::Run { files, seed } => play_all(&files, seed, runtime, console),
+        Sim::Ids { count } => runtime.block_on(ids(count, console)),
+    }
+}
+
+fn play_all(files: &[PathBuf], seed: u64, runtime: &Runtime, console: &mut Console) -> Outcome {
+    let mut failed = 0;
+    for path in files {
+        let fault = play(path, seed).err();
+        failed += usize::from(fault.is_some());
+        match runtime.block_on(report(path, seed, fault, console)) {
+            // The exit code is a verdict on every file, whether or not anyone is reading.
+            Ok(()) | Err(Failure::ClosedPipe) => {}
+            Err(failure) => return Err(failure),
+        }
+    }
+    if failed == 0 {
+        return Ok(());
+    }
+    let played = count(files.len(), "scenario");
+    Err(Failure::new(format!("{failed} of {played} failed: --seed {seed} repeats this run")))
+}
+
+fn play(path: &Path, seed: u64) -> Result<(), String> {
+    let name = path.display().to_string();
+    let bytes = std::fs::read(path)
+        .map_err(|error| format!("cannot read {name}: {error}; check the path"))?;
+    let scenario = Scenario::parse(&name, &bytes).map_err(|failure| failure.to_string())?;
+    scenario.run(seed).map_err(|failure| failure.to_string())
+}
+
+async fn report(path: &Path, seed: u64, fault: Option<String>, console: &mut Console) -> Outcome {
+    let file = path.display().to_string();
+    let object = json!({ "file": file, "seed": seed, "ok": fault.is_none(), "error": fault });
+    let verdict = if fault.is_none() { "ok" } else { "FAILED" };
+    let printed = console.report(object, format!("{verdict:<6}  {file}")).await;
+    if let Some(fault) = fault {
+        for line in format!("{fault} (seed {seed})").lines() {
+            console.note(line).await;
+        }
+    }
+    printed.and(console.flush().await)
+}
+
+async fn ids(count: u64, console: &mut Console) -> Outcome {
+    for _ in 0..count {
+        let id = Identity::generate().id().to_string();
+        console.report(json!({ "id": id }), &id).await?;
+    }
+    Ok(())
+}

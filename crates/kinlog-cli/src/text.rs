@@ -1,0 +1,142 @@
+//! Keeps what others wrote from acting on a terminal, and words counts, lists and times.
+
+use std::borrow::Cow;
+use std::fmt::{Display, Write};
+use std::time::SystemTime;
+
+/// Makes a text one inert line, by spelling out each character that a terminal would obey.
+pub(crate) fn neutralise(text: &str) -> Cow<'_, str> {
+    replace_active(text, |out, c| out.extend(c.escape_default()))
+}
+
+/// One line of JSON. It parses to exactly `value`, and is as inert as a neutralised text.
+pub(crate) fn json_line(value: &serde_json::Value) -> String {
+    // Compact JSON has such characters only inside its strings, and each fits in four digits.
+    let escape = |out: &mut String, c| _ = write!(out, "\\u{:04x}", u32::from(c));
+    replace_active(&value.to_string(), escape).into_owned()
+}
+
+/// Bytes as text, with `\xNN` for those that are not UTF-8.
+pub(crate) fn from_bytes(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}
+
+/// A text between quotes, cut short if it is longer than any id.
+pub(crate) fn quoted(text: &str) -> String {
+    const LONGEST: usize = 80;
+    match text.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("\"{}…\"", &text[..end]),
+        None => format!("\"{text}\""),
+    }
+}
+
+/// The start of an id: enough to tell it from the others on a screen.
+pub(crate) fn short(id: impl Display) -> String {
+    const KEPT: usize = 10;
+    let id = id.to_string();
+    let end = id.find('1').map_or(0, |separator| separator + 1) + KEPT;
+    format!("{}…", id.get(..end).unwrap_or(&id))
+}
+
+/// A number with its noun: "1 entry", "2 entries".
+pub(crate) fn count(number: impl Display, noun: &str) -> String {
+    match (number.to_string(), noun.strip_suffix("ry")) {
+        (one, _) if one == "1" => format!("1 {noun}"),
+        (many, Some(stem)) => format!("{many} {stem}ries"),
+        (many, None) => format!("{many} {noun}s"),
+    }
+}
+
+/// A few items in a sentence: "a, b and c", or "a, b, c, d and 96 more".
+pub(crate) fn list(items: impl ExactSizeIterator<Item = String>, conjunction: &str) -> String {
+    const SHOWN: usize = 5;
+    let total = items.len();
+    let mut words: Vec<String> = items.take(SHOWN).collect();
+    if total > SHOWN {
+        words[SHOWN - 1] = format!("{} more", total - (SHOWN - 1));
+    }
+    match words.pop() {
+        None => "nobody".to_owned(),
+        Some(only) if words.is_empty() => only,
+        Some(last) => format!("{} {conjunction} {last}", words.join(", ")),
+    }
+}
+
+/// A time for programs: RFC 3339, in UTC, to the millisecond.
+pub(crate) fn exact_time(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string()
+}
+
+/// A time for people: the same, to the second.
+pub(crate) fn plain_time(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+/// Whether a character moves the cursor, starts an escape sequence or reorders the line.
+fn is_active(c: char) -> bool {
+    let direction = matches!(
+        c,
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{206f}'
+    );
+    c.is_control() || direction || matches!(c, '\u{2028}' | '\u{2029}')
+}
+
+fn replace_active(text: &str, escape: impl Fn(&mut String, char)) -> Cow<'_, str> {
+    if !text.contains(is_active) {
+        return Cow::Borrowed(text);
+    }
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_active(c) { escape(&mut out, c) } else { out.push(c) }
+    }
+    Cow::Owned(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const ACTIVE: &str = "a\u{1b}[2J\r\n\t\u{7f}\u{9b}\u{202e}\u{2066}\u{2028}z";
+
+    #[test]
+    fn what_a_terminal_obeys_is_spelled_out() {
+        let expected = r"a\u{1b}[2J\r\n\t\u{7f}\u{9b}\u{202e}\u{2066}\u{2028}z";
+        assert_eq!(neutralise(ACTIVE), expected);
+    }
+
+    #[test]
+    fn ordinary_text_is_left_alone() {
+        let text = "Zoë's \"club\" C:\\x שלום 読書 👩\u{200d}👧";
+        assert_eq!(neutralise(text), text);
+    }
+
+    #[test]
+    fn json_is_exact_and_inert() {
+        let value = json!({ "text": format!("\\{ACTIVE}\\\u{202e}") });
+        let line = json_line(&value);
+        assert!(!line.contains(is_active), "{line:?}");
+        assert_eq!(serde_json::from_str::<Value>(&line).unwrap(), value);
+    }
+
+    #[test]
+    fn stray_bytes_are_shown() {
+        assert_eq!(from_bytes(b"caf\xe9 \xc3\xa9"), r"caf\xe9 é");
+    }
+
+    #[test]
+    fn counts_and_lists_read_as_english() {
+        assert_eq!(
+            [count(1, "entry"), count(0, "entry"), count(2, "key")],
+            ["1 entry", "0 entries", "2 keys"]
+        );
+        let of = |n: u32| list((1..n + 1).map(|i| i.to_string()), "and");
+        assert_eq!([of(1), of(3), of(9)], ["1", "1, 2 and 3", "1, 2, 3, 4 and 5 more"]);
+    }
+}

@@ -33,7 +33,8 @@ pub struct Inbox {
     turned_away: Vec<EntryId>,
     /// How many membership entries were held when the first of those was judged.
     judged_at: usize,
-    admitted: VecDeque<Judged>,
+    /// These stay in `waiting` until they are polled, so that what arrives meanwhile finds them.
+    admitted: VecDeque<EntryId>,
     arrivals: u64,
 }
 
@@ -52,8 +53,9 @@ struct Waiting {
     arrival: u64,
     /// How many of the entries that it depends on directly are not complete.
     lacking: usize,
-    /// Whether taking it would take a membership entry too, as of when it was last judged.
+    /// Whether taking it would take more than its log's earlier messages, as last judged.
     carries: bool,
+    admitted: bool,
 }
 
 impl Inbox {
@@ -122,8 +124,8 @@ impl Inbox {
         self.bytes += entry.bytes().len();
         self.arrivals += 1;
         let (arrival, lacking) = (self.arrivals, unheld.len());
-        self.waiting
-            .insert(id, Waiting { entry, sources: vec![source], arrival, lacking, carries: false });
+        let (sources, carries, admitted) = (vec![source], false, false);
+        self.waiting.insert(id, Waiting { entry, sources, arrival, lacking, carries, admitted });
         if lacking == 0 {
             self.complete(id);
         }
@@ -134,8 +136,10 @@ impl Inbox {
     /// "member" is judged entry by entry.
     pub fn poll_admitted(&mut self, group: &Group) -> Option<Judged> {
         loop {
-            if let Some(judged) = self.admitted.pop_front() {
-                return Some(judged);
+            if let Some(id) = self.admitted.pop_front() {
+                let Waiting { entry, sources, .. } = self.waiting.remove(&id).expect("it was kept");
+                self.bytes -= entry.bytes().len();
+                return Some(Judged { entry, from: sources[0].peer });
             }
             if self.to_judge.is_empty() && self.judged_at != group.membership_len() {
                 self.to_judge.extend(self.turned_away.drain(..));
@@ -210,13 +214,18 @@ impl Inbox {
         if group.is_member(&header.author) || sources.iter().any(vouches) {
             return true;
         }
-        // A former member's message must carry in nothing but its own earlier messages.
+        // A former member's message must carry in nothing but its own earlier messages. A false
+        // previous entry is refused only when it is applied, by which time its past has been taken.
+        let is_earlier_message = |prev: &Waiting| {
+            let before = prev.entry.header();
+            !prev.carries && before.author == header.author && before.seq == header.seq - 1
+        };
         let carries = !entry.is_message()
             || header.membership_deps().any(|dep| group.position(&dep).is_none())
             || header
                 .prev
                 .and_then(|prev| self.waiting.get(&prev))
-                .is_some_and(|prev| prev.carries);
+                .is_some_and(|prev| !is_earlier_message(prev));
         let inside_a_cut = || {
             group
                 .seat_of(header)
@@ -234,18 +243,18 @@ impl Inbox {
         let mut stack = vec![id];
         while let Some(&id) = stack.last() {
             let depth = stack.len();
-            if let Some(header) = self.waiting.get(&id).map(|waiting| waiting.entry.header()) {
-                stack.extend(
-                    header.membership_deps().chain(header.prev).filter(|dep| self.contains(dep)),
-                );
+            let left = |id: &EntryId| self.waiting.get(id).filter(|waiting| !waiting.admitted);
+            if let Some(header) = left(&id).map(|waiting| waiting.entry.header()) {
+                let deps = header.membership_deps().chain(header.prev);
+                stack.extend(deps.filter(|dep| left(dep).is_some()));
             }
             if stack.len() > depth {
                 continue;
             }
             stack.pop();
-            if let Some(Waiting { entry, sources, .. }) = self.waiting.remove(&id) {
-                self.bytes -= entry.bytes().len();
-                self.admitted.push_back(Judged { entry, from: sources[0].peer });
+            if let Some(waiting) = self.waiting.get_mut(&id).filter(|waiting| !waiting.admitted) {
+                waiting.admitted = true;
+                self.admitted.push_back(id);
             }
         }
     }

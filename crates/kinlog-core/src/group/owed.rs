@@ -1,7 +1,7 @@
 //! Explains an unsettled group: what is owed, whose entry caused it, and who can finish it.
 
 use super::Group;
-use crate::epochs::EpochNo;
+use crate::epochs::{Epoch, EpochNo};
 use crate::history::Position;
 use crate::id::{EpochId, IdentityId};
 use crate::roster::Person;
@@ -72,12 +72,12 @@ impl Group {
         if let Some((ender, seat)) = latest {
             return Some((Cause::Excluded(self.roster.id(seat.person)), self.author_of(ender)));
         }
-        if let Some(outsider) = epoch.named.difference(self.roster.members()).next() {
-            let sealer = epoch.listed_by.iter().find(|(_, listed)| listed.contains(outsider));
-            let by = sealer.map_or(epoch.author, |(&sealer, _)| sealer);
+        if let Some(outsider) = self.any_of(epoch.named.difference(self.roster.members())) {
+            let by = self.sealer_for(epoch, outsider).unwrap_or(epoch.author);
             return Some((Cause::KeyHeldByOutsider(self.roster.id(outsider)), self.roster.id(by)));
         }
-        let newcomer = self.roster.members().difference(epoch.entitled(&self.roster)).next()?;
+        let newcomer =
+            self.any_of(self.roster.members().difference(epoch.entitled(&self.roster)))?;
         Some((
             Cause::Added(self.roster.id(newcomer)),
             self.author_of(self.seating_entry(newcomer)?),
@@ -86,9 +86,7 @@ impl Group {
 
     fn why_missing(&self, number: EpochNo, member: Person) -> (Cause, IdentityId) {
         let (epoch, id) = (self.epochs.get(number), self.roster.id(member));
-        if let Some((&sealer, _)) =
-            epoch.listed_by.iter().find(|(_, listed)| listed.contains(member))
-        {
+        if let Some(sealer) = self.sealer_for(epoch, member) {
             return (Cause::KeyRejected(id), self.roster.id(sealer));
         }
         match self.seating_entry(member) {
@@ -97,6 +95,16 @@ impl Group {
             }
             _ => (Cause::NewEpoch, self.roster.id(epoch.author)),
         }
+    }
+
+    fn sealer_for(&self, epoch: &Epoch, person: Person) -> Option<Person> {
+        let sealers = epoch.listed_by.iter().filter(|(_, listed)| listed.contains(person));
+        self.any_of(sealers.map(|(&sealer, _)| sealer))
+    }
+
+    /// Picks the same identity on every peer, which their numbers would not.
+    fn any_of(&self, people: impl Iterator<Item = Person>) -> Option<Person> {
+        people.min_by_key(|&person| self.roster.id(person))
     }
 
     fn seating_entry(&self, member: Person) -> Option<Position> {

@@ -1,0 +1,228 @@
+//! What each call writes, drops and refuses.
+
+use kinlog_core::entry::{Body, HistoryPolicy, Tip};
+use kinlog_core::{Call, Entry, EntryId, IdentityId, LogTip, Refusal, Role, limits};
+
+use crate::compare::compare;
+use crate::forge::{exclusion, pool, seat};
+use crate::model::Model;
+use crate::peer::{ALICE, BOB, CAROL, DAVE, Peer, STRANGER, Who, id, ids, trio};
+
+#[track_caller]
+fn refusal(peer: &mut Peer, call: Call) -> Refusal {
+    peer.call(call).expect_err("the call was not refused")
+}
+
+fn admins_calls() -> [Call; 7] {
+    [
+        Call::Add(ids([DAVE])),
+        Call::AddAdmins(ids([DAVE])),
+        Call::Promote(ids([CAROL])),
+        Call::Demote(ids([ALICE])),
+        Call::Exclude(ids([ALICE])),
+        Call::ExcludeKeepingMessages(ids([ALICE])),
+        Call::SetReplicas(pool(ids([DAVE]))),
+    ]
+}
+
+/// The cut that a call would write for Carol.
+fn cut_of_carol(peer: &mut Peer, call: Call) -> Option<Vec<Tip>> {
+    let mut copy = peer.copy(peer.who);
+    copy.announced = peer.announced.clone();
+    Model::cut(&copy.begin(call).unwrap().unwrap(), id(CAROL)).map(<[Tip]>::to_vec)
+}
+
+fn announce(peer: &mut Peer, by: Who, tips: &[Tip]) {
+    peer.announced
+        .insert(id(by), tips.iter().map(|&tip| LogTip { author: id(CAROL), tip }).collect());
+}
+
+fn unheld(seq: u64) -> Tip {
+    Tip { seq, id: EntryId::from_bytes([1; 32]) }
+}
+
+#[test]
+fn only_members_call_and_only_admins_change_the_roster() {
+    let [mut alice, mut bob, mut carol] = trio();
+    alice.call(Call::Demote(ids([BOB]))).unwrap();
+    bob.pull(&alice.log);
+    for call in admins_calls() {
+        assert_eq!(refusal(&mut carol, call.clone()), Refusal::NotAdmin);
+        assert_eq!(refusal(&mut bob, call), Refusal::NotAdmin);
+    }
+    carol.call(Call::Rotate).unwrap().unwrap();
+    carol.call(Call::Leave).unwrap().unwrap();
+    let mut stranger = alice.copy(STRANGER);
+    for call in admins_calls().into_iter().chain([Call::Leave, Call::Rotate, Call::Repair]) {
+        assert_eq!(refusal(&mut carol, call.clone()), Refusal::NotMember);
+        assert_eq!(refusal(&mut stranger, call), Refusal::NotMember);
+    }
+}
+
+#[test]
+fn one_wrong_target_refuses_the_whole_call() {
+    let [mut alice, ..] = trio();
+    for exclude in [Call::Exclude, Call::ExcludeKeepingMessages] {
+        assert_eq!(refusal(&mut alice, exclude(ids([BOB, ALICE]))), Refusal::ExcludesSelf);
+        assert_eq!(refusal(&mut alice, exclude(ids([BOB, DAVE]))), Refusal::NeverSeated(id(DAVE)));
+    }
+    alice.call(Call::Exclude(ids([CAROL]))).unwrap();
+    for change in [Call::Promote, Call::Demote] {
+        for who in [CAROL, DAVE] {
+            assert_eq!(
+                refusal(&mut alice, change(ids([BOB, who]))),
+                Refusal::TargetNotMember(id(who))
+            );
+        }
+    }
+}
+
+#[test]
+fn the_last_admin_stays_while_others_do() {
+    let [mut alice, ..] = trio();
+    assert_eq!(refusal(&mut alice, Call::Demote(ids([ALICE, BOB]))), Refusal::LastAdmin);
+    alice.call(Call::Demote(ids([BOB, BOB]))).unwrap().unwrap();
+    assert_eq!(refusal(&mut alice, Call::Demote(ids([ALICE, CAROL]))), Refusal::LastAdmin);
+    assert_eq!(refusal(&mut alice, Call::Leave), Refusal::LastAdmin);
+    alice.call(Call::Exclude(ids([BOB, CAROL]))).unwrap();
+    alice.call(Call::Leave).unwrap().unwrap();
+    assert_eq!((alice.group.member_count(), alice.group.owed()), (0, None));
+}
+
+#[test]
+fn what_is_past_a_limit_is_refused() {
+    let [mut alice, ..] = trio();
+    let mut far = pool(ids([DAVE]));
+    far.replicas[0].1 = "h".repeat(limits::HOST_BYTES + 1);
+    let crowd = (0..=limits::LISTED)
+        .map(|n| IdentityId::from_bytes(*blake3::hash(&n.to_le_bytes()).as_bytes()));
+    let name = "n".repeat(limits::NAME_BYTES + 1);
+    let create = alice.compose(|author, _, _| author.create(&name, HistoryPolicy::Shared));
+    for (refusal, expected) in [
+        (refusal(&mut alice, Call::SetReplicas(far)), limits::HOST_BYTES),
+        (refusal(&mut alice, Call::SetReplicas(pool(ids(10..75)))), limits::REPLICAS),
+        (refusal(&mut alice, Call::Add(crowd.collect())), limits::LISTED),
+        (create.unwrap_err(), limits::NAME_BYTES),
+    ] {
+        assert!(
+            matches!(refusal, Refusal::TooLarge { limit, .. } if limit == expected),
+            "{refusal}"
+        );
+    }
+}
+
+#[test]
+fn targets_with_nothing_to_do_are_dropped_and_the_planner_still_runs() {
+    let [mut alice, ..] = trio();
+    let added = alice.call(Call::Add(ids([BOB, DAVE, DAVE]))).unwrap().unwrap();
+    assert_eq!(*added.body(), Body::AddMember(vec![seat(id(DAVE), false)]));
+    alice.begin(Call::Exclude(ids([DAVE]))).unwrap().unwrap();
+    assert!(!alice.group.is_settled());
+    for call in [
+        Call::Exclude(ids([DAVE])),
+        Call::Add(ids([BOB])),
+        Call::AddAdmins(ids([CAROL])),
+        Call::Promote(ids([BOB])),
+        Call::Demote(ids([CAROL])),
+        Call::Add(Vec::new()),
+    ] {
+        assert!(alice.call(call.clone()).unwrap().is_none(), "{call:?}");
+        assert!(alice.group.is_settled());
+    }
+}
+
+/// ```text
+/// trio ── Bob leaves, or steps down ── Alice revokes him too
+///     └── Bob, from a backup, adds Dave
+/// ```
+#[test]
+fn revoking_an_admin_that_revoked_itself_makes_it_binding() {
+    for (own, binding) in [
+        (Call::Leave, Call::Exclude(ids([BOB]))),
+        (Call::Demote(ids([BOB])), Call::Demote(ids([BOB]))),
+    ] {
+        let [mut alice, mut bob, _] = trio();
+        let backdated = bob.copy(BOB).begin(Call::Add(ids([DAVE]))).unwrap().unwrap();
+        bob.call(own).unwrap();
+        alice.pull(&bob.log);
+        let mut unbound = alice.copy(ALICE);
+        unbound.take(&backdated).unwrap();
+        assert_eq!(unbound.group.role(&id(DAVE)), Some(Role::Member));
+
+        assert!(alice.call(binding.clone()).unwrap().is_some());
+        assert!(alice.call(binding).unwrap().is_none());
+        alice.take(&backdated).unwrap();
+        assert_eq!(alice.group.role(&id(DAVE)), Some(Role::Former));
+    }
+}
+
+#[test]
+fn a_cut_has_held_tips_first_then_those_that_remaining_members_announced() {
+    let [mut alice, _, mut carol] = trio();
+    let mut backup = carol.copy(CAROL);
+    carol.publish(b"one");
+    let (long, short) =
+        (carol.publish(b"two").unwrap().tip(), backup.publish(b"fork").unwrap().tip());
+    alice.pull(backup.log.iter().chain(&carol.log));
+    // A tip that was announced, and has since arrived, is not named twice.
+    announce(&mut alice, BOB, &[unheld(7), long, unheld(9)]);
+    announce(&mut alice, CAROL, &[unheld(50)]);
+    announce(&mut alice, STRANGER, &[unheld(60)]);
+
+    let alone = Call::Exclude(ids([CAROL]));
+    assert_eq!(
+        cut_of_carol(&mut alice, alone.clone()).unwrap(),
+        [long, short, unheld(9), unheld(7)]
+    );
+    assert_eq!(cut_of_carol(&mut alice, Call::Exclude(ids([CAROL, BOB]))).unwrap(), [long, short]);
+    assert_eq!(cut_of_carol(&mut alice, Call::ExcludeKeepingMessages(ids([CAROL]))), None);
+    assert_eq!(cut_of_carol(&mut carol, Call::Leave).unwrap(), [long]);
+
+    announce(&mut alice, BOB, &(10..40).map(unheld).collect::<Vec<_>>());
+    let expected: Vec<_> = [long, short].into_iter().chain((26..40).rev().map(unheld)).collect();
+    assert_eq!(cut_of_carol(&mut alice, alone).unwrap(), expected);
+}
+
+#[test]
+fn a_tip_that_has_not_arrived_covers_itself_and_lower_numbers() {
+    let [mut alice, _, mut carol] = trio();
+    let first = carol.publish(b"one").unwrap();
+    let mut backup = carol.copy(CAROL);
+    let (tip, rival) = (carol.publish(b"two").unwrap(), backup.publish(b"fork").unwrap());
+    alice.insist(&exclusion(id(CAROL), Some(vec![tip.tip()])));
+    alice.pull(&backup.log);
+    assert_eq!([&first, &tip, &rival].map(|entry| alice.shows(entry)), [true, true, false]);
+}
+
+#[test]
+fn a_large_group_is_served_256_at_a_time_most_senior_first() {
+    for policy in [HistoryPolicy::Shared, HistoryPolicy::FromJoin] {
+        let mut alice = Peer::found(policy, 0);
+        alice.call(Call::Add(ids(1..300))).unwrap();
+        let before = alice.log.len();
+        alice.begin(Call::Exclude(ids([130, 299]))).unwrap();
+        alice.step();
+        compare(&Model::of(&alice.log.clone()), &mut alice);
+        alice.repair();
+        assert!(alice.group.is_settled());
+        let listed: Vec<_> =
+            alice.log[before + 2..].iter().map(Entry::body).map(Body::listed).collect();
+        assert_eq!(listed, Vec::from_iter(ids((1..299).filter(|&who| who != 130)).chunks(256)));
+    }
+}
+
+/// ```text
+/// pair ─┬─ Alice adds Carol
+///       └─ Bob adds Dave
+/// ```
+#[test]
+fn the_cause_of_what_is_owed_does_not_depend_on_the_order_of_arrival() {
+    let mut alice = Peer::found(HistoryPolicy::FromJoin, 0);
+    alice.call(Call::AddAdmins(ids([BOB]))).unwrap();
+    let mut bob = alice.copy(BOB);
+    let hers = alice.begin(Call::Add(ids([CAROL]))).unwrap();
+    let his = bob.begin(Call::Add(ids([DAVE]))).unwrap();
+    alice.pull(&his);
+    bob.pull(&hers);
+    assert_eq!(alice.group.owed().unwrap(), bob.group.owed().unwrap());
+}

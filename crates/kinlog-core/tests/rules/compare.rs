@@ -1,0 +1,188 @@
+//! Holds everything that a peer can be asked equal to the model's answer.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kinlog_core::entry::{Body, Tip};
+use kinlog_core::limits::CLOCK_GAP;
+use kinlog_core::{Call, Entry, IdentityId, Intent, Role, Unreadable, plan};
+
+use crate::forge::pool;
+use crate::model::{Ids, Model, Seat};
+use crate::peer::{Peer, STRANGER, id};
+
+/// The model must be that of the peer's entries.
+pub(crate) fn compare(model: &Model, peer: &mut Peer) {
+    roster(model, peer);
+    messages(model, peer);
+    epochs(model, peer);
+    keys(model, peer);
+    serving(model, peer);
+    if model.is_member(peer.id()) && !model.needs_upgrade() {
+        writing(model, peer);
+        publishing(model, peer);
+        acting(model, peer);
+    }
+}
+
+/// Everyone who has had a seat, by the seniority of their first.
+fn seated(model: &Model) -> Vec<IdentityId> {
+    let mut seen = BTreeSet::new();
+    model.seats().iter().map(|(seat, _)| seat.identity).filter(|who| seen.insert(*who)).collect()
+}
+
+/// Those of some entries that are in the past of no other.
+fn tips(model: &Model, among: &Ids) -> Ids {
+    let followed = |id: &_| among.iter().any(|other| model.past(*other).contains(id));
+    among.iter().copied().filter(|id| !followed(id)).collect()
+}
+
+fn roster(model: &Model, Peer { group, .. }: &Peer) {
+    for e in model.all() {
+        assert_eq!(group.stands(&e.id()), model.verdict(e.id()), "verdict on {:?}", e.body());
+    }
+    let roles: Vec<_> =
+        seated(model).into_iter().map(|who| (who, model.role(who).unwrap())).collect();
+    assert_eq!(group.roster(), roles, "roster");
+    assert_eq!(group.member_count(), model.members().len(), "members");
+    let admins = roles.iter().filter(|(_, role)| *role == Role::Admin);
+    assert_eq!(group.admin_count(), admins.count(), "admins");
+    assert_eq!(group.pool(), model.pool(), "pool");
+    assert_eq!(group.needs_upgrade(), model.needs_upgrade(), "upgrade needed");
+
+    let (mut places, mut forked) = (BTreeSet::new(), BTreeSet::new());
+    for e in model.all() {
+        if !places.insert((e.header().author, e.is_message(), e.header().seq)) {
+            forked.insert(e.header().author);
+        }
+    }
+    assert_eq!(BTreeSet::from_iter(group.forked()), forked, "forked logs");
+}
+
+fn messages(model: &Model, peer: &Peer) {
+    for e in model.all().into_iter().filter(|e| e.is_message()) {
+        assert!(peer.holds(e));
+        assert_eq!(peer.shows(e), model.shows(e), "whether {:?} shows", e.tip());
+    }
+}
+
+fn epochs(model: &Model, Peer { group, .. }: &Peer) {
+    for k in model.epochs() {
+        assert_eq!(group.is_safe(k), model.safe(k), "safety of {k}: {:?}", model.safety(k));
+        assert_eq!(group.missing(k), model.missing(k), "missing from {k}");
+    }
+    let (candidates, settled) = (model.candidates(), model.settled());
+    assert_eq!(group.candidates(), candidates, "candidates");
+    assert_eq!(group.preferred(), candidates.first().copied(), "preferred");
+    assert_eq!(group.is_settled(), settled, "settled");
+    let owed = (!settled && !model.members().is_empty()).then(|| candidates.first().copied());
+    assert_eq!(group.owed().map(|owed| owed.epoch), owed, "owed");
+}
+
+fn keys(model: &Model, peer: &mut Peer) {
+    let (me, keys) = (peer.id(), model.keys(&mut peer.secrets));
+    for k in model.epochs() {
+        assert_eq!(peer.keys.key(&peer.group, k).is_some(), keys.held.contains_key(&k), "key {k}");
+    }
+    assert_eq!(peer.keys.writing_epoch(&peer.group), model.writing_epoch(&keys), "writing epoch");
+    let (step, allowed) = (plan(&peer.group, &peer.keys, me), model.steps(me, &keys));
+    let agrees = step.as_ref().map_or(allowed.is_empty(), |step| allowed.contains(step));
+    assert!(agrees, "the step is {step:?}, and not one of {allowed:?}");
+
+    for e in model.all() {
+        let (Body::Message(text), Some(stamp)) = (e.body(), e.header().stamp) else { continue };
+        let header = e.header().associated_data();
+        let expected = match keys.held.get(&stamp.epoch) {
+            Some(key) if key.decrypt(stamp.epoch, &text.nonce, &header, &text.sealed).is_some() => {
+                None
+            }
+            Some(_) => Some(Unreadable::Garbled),
+            None if model.is_member(me) && model.entitled(me, stamp.epoch) => {
+                Some(Unreadable::KeyPending)
+            }
+            None => Some(Unreadable::NotEntitled),
+        };
+        assert_eq!(peer.keys.read(&peer.group, me, e).err(), expected, "reading");
+    }
+}
+
+fn serving(model: &Model, Peer { group, .. }: &Peer) {
+    let replicas = model.pool().into_iter().flat_map(|pool| &pool.replicas).map(|(id, _)| *id);
+    let mut checked = Vec::new();
+    for who in seated(model).into_iter().chain(replicas).chain([id(STRANGER)]) {
+        let case = (group.access(&who), model.serves(who));
+        if checked.contains(&case) {
+            continue;
+        }
+        let (access, served) = &case;
+        for e in model.all().into_iter().filter(|e| !e.is_message()) {
+            let serves = group.serves(access, group.position(&e.id()).unwrap());
+            assert_eq!(serves, served.contains(&e.id()), "serving {who}");
+        }
+        let announced = group.tips(access);
+        for (logs, messages) in [(announced.membership, false), (announced.messages, true)] {
+            let among =
+                served.iter().copied().filter(|&id| model.entry(id).is_message() == messages);
+            let announced: Ids = logs.iter().map(|log| log.tip.id).collect();
+            assert_eq!(announced, tips(model, &among.collect()), "tips for {who}");
+        }
+        checked.push(case);
+    }
+}
+
+/// What its next `epoch-init` would be.
+fn writing(model: &Model, peer: &mut Peer) {
+    let entry = peer.compose(|author, group, keys| author.write(group, keys, Intent::EpochInit));
+    let (entry, me) = (entry.unwrap(), peer.id());
+    assert_eq!(entry.header().seat, model.live_seats(me).next().map(|seat| seat.at), "seat");
+    let membership = model.all().into_iter().filter(|e| !e.is_message()).map(Entry::id).collect();
+    assert_eq!(entry.header().deps, Vec::from_iter(tips(model, &membership)), "dependencies");
+    let mut links = entry.body().epochs();
+    links.sort();
+    assert_eq!(links, model.links_owed(&model.keys(&mut peer.secrets)), "links");
+}
+
+/// What its next message would be.
+fn publishing(model: &Model, peer: &mut Peer) {
+    let Some(epoch) = peer.keys.writing_epoch(&peer.group) else { return };
+    let entry = peer.compose(|author, group, keys| author.publish(group, keys, epoch, &[b"next"]));
+    let (entry, me) = (entry.unwrap(), peer.id());
+    let stamped = |e: &Entry| Some((e.tip(), (e.header().stamp?.clock, e.header().author)));
+    let held: BTreeMap<Tip, (u64, IdentityId)> =
+        model.all().into_iter().filter_map(stamped).collect();
+    let last = held.iter().rfind(|(_, (_, author))| *author == me);
+    assert_eq!(entry.header().prev, last.map(|(tip, _)| tip.id), "previous message");
+
+    // A forked log has a last clock on each branch, and the greatest counts.
+    let own = held.iter().filter(|(_, (_, author))| *author == me).map(|(tip, _)| tip.id).collect();
+    let lasts = tips(model, &own).into_iter().map(|id| held[&model.entry(id).tip()].0);
+    let mut clock = lasts.max().unwrap_or(0);
+    for (next, _) in BTreeSet::from_iter(held.values()) {
+        if (clock..=clock + CLOCK_GAP).contains(next) {
+            clock = *next;
+        }
+    }
+    assert_eq!(entry.header().stamp.unwrap().clock, clock + 1, "clock");
+}
+
+/// The seat of its next admin's act, and whom it can still exclude or demote.
+fn acting(model: &Model, peer: &mut Peer) {
+    let (me, act) = (peer.id(), Intent::Say(Body::SetReplicas(pool(Vec::new()))));
+    let entry = peer.compose(|author, group, keys| author.write(group, keys, act));
+    let seat = entry.ok().and_then(|entry| entry.header().seat);
+    assert_eq!(seat, model.admin_seat(me).map(|seat| seat.at), "admin seat");
+    if seat.is_none() {
+        return;
+    }
+    let writes = |call: Call| matches!(call.intent(&peer.group, me, &peer.announced), Ok(Some(_)));
+    for who in seated(model).into_iter().filter(|&who| who != me) {
+        let only_own = |by: &Ids| by.iter().all(|&x| model.entry(x).header().author == who);
+        let excludable = |(seat, enders): &(Seat, Ids)| seat.identity == who && only_own(enders);
+        let demotable = |seat: Seat| seat.admin && only_own(&model.demoters(seat));
+        assert_eq!(
+            writes(Call::Exclude(vec![who])),
+            model.seats().iter().any(excludable),
+            "exclude"
+        );
+        assert_eq!(writes(Call::Demote(vec![who])), model.live_seats(who).any(demotable), "demote");
+    }
+}

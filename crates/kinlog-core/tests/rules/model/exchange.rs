@@ -1,0 +1,67 @@
+//! What is served, and what is admitted.
+
+use kinlog_core::{Entry, IdentityId, Role, Source};
+
+use super::{Ids, Model};
+
+/// The rule under which an entry is taken.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Ground {
+    FromMember,
+    ByMember,
+    Joining,
+    InsideCut,
+    FromReplica,
+}
+
+impl Model<'_> {
+    pub(crate) fn is_replica(&self, who: IdentityId) -> bool {
+        self.pool().is_some_and(|pool| pool.replicas.iter().any(|(id, _)| *id == who))
+    }
+
+    /// The entries that a peer is served.
+    pub(crate) fn serves(&self, peer: IdentityId) -> Ids {
+        if self.is_member(peer) || self.is_replica(peer) {
+            return self.entries.keys().copied().collect();
+        }
+        let mut served = Ids::new();
+        for (seat, enders) in self.seats.iter().filter(|(seat, _)| seat.identity == peer) {
+            for &id in enders.iter().chain([&seat.at.entry]) {
+                served.insert(id);
+                served.extend(self.past(id));
+            }
+        }
+        served
+    }
+
+    /// Why `me` takes an entry, and its `past` with it, once all of that has arrived.
+    pub(crate) fn admits(
+        &self,
+        me: IdentityId,
+        e: &Entry,
+        past: &[&Entry],
+        source: Source,
+    ) -> Option<Ground> {
+        let author = e.header().author;
+        if self.is_member(source.peer) {
+            return Some(Ground::FromMember);
+        }
+        if self.is_member(author) {
+            return Some(Ground::ByMember);
+        }
+        if source.introducer && self.role(me).is_none() && !self.is_replica(me) {
+            return Some(Ground::Joining);
+        }
+        let eligible = e.is_message()
+            && self.role(author) == Some(Role::Former)
+            && past.iter().all(|e| e.is_message() || self.holds(e.id()))
+            && self.shows(e);
+        if !eligible {
+            return None;
+        }
+        if self.standing().filter_map(|x| Self::cut(x, author)).any(|cut| self.inside(e, cut)) {
+            return Some(Ground::InsideCut);
+        }
+        self.is_replica(source.peer).then_some(Ground::FromReplica)
+    }
+}

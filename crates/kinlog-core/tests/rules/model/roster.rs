@@ -1,0 +1,252 @@
+//! Who belongs, and which messages show.
+
+use kinlog_core::entry::{Body, Pool, SeatRef, Tip};
+use kinlog_core::{Entry, EntryId, IdentityId, Role};
+
+use super::{Ids, Model, seating};
+
+/// One identity's place in a `create` or `add-member`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Seat {
+    pub(crate) at: SeatRef,
+    pub(crate) identity: IdentityId,
+    pub(crate) admin: bool,
+}
+
+impl<'a> Model<'a> {
+    /// Whether an entry stands or is void, if it is of a kind that does either.
+    pub(crate) fn verdict(&self, id: EntryId) -> Option<bool> {
+        self.verdicts.get(&id).copied()
+    }
+
+    pub(crate) fn stands(&self, id: EntryId) -> bool {
+        self.verdict(id) == Some(true)
+    }
+
+    /// Every seat with its enders, most senior first.
+    pub(crate) fn seats(&self) -> &[(Seat, Ids)] {
+        &self.seats
+    }
+
+    /// The live seats of an identity, most senior first.
+    pub(crate) fn live_seats(&self, who: IdentityId) -> impl Iterator<Item = Seat> {
+        let live = self.seats.iter().filter(|(_, enders)| enders.is_empty());
+        live.map(|(seat, _)| *seat).filter(move |seat| seat.identity == who)
+    }
+
+    /// The most senior live admin seat of an identity that is not demoted.
+    pub(crate) fn admin_seat(&self, who: IdentityId) -> Option<Seat> {
+        self.live_seats(who).find(|seat| seat.admin && self.demoters(*seat).is_empty())
+    }
+
+    /// The standing `demote`s that list a seat's identity, and are not in its past.
+    pub(crate) fn demoters(&self, seat: Seat) -> Ids {
+        let demotes = self.revocations_since(seat).filter(|x| matches!(x.body(), Body::Demote(_)));
+        demotes.map(Entry::id).collect()
+    }
+
+    pub(crate) fn is_member(&self, who: IdentityId) -> bool {
+        self.live_seats(who).next().is_some()
+    }
+
+    /// The members, by their most senior live seats.
+    pub(crate) fn members(&self) -> Vec<IdentityId> {
+        let mut members = Vec::new();
+        for (seat, enders) in &self.seats {
+            if enders.is_empty() && !members.contains(&seat.identity) {
+                members.push(seat.identity);
+            }
+        }
+        members
+    }
+
+    pub(crate) fn role(&self, who: IdentityId) -> Option<Role> {
+        if self.admin_seat(who).is_some() {
+            Some(Role::Admin)
+        } else if self.is_member(who) {
+            Some(Role::Member)
+        } else {
+            self.seats.iter().any(|(seat, _)| seat.identity == who).then_some(Role::Former)
+        }
+    }
+
+    /// Whether a message shows. It need not be held, but its seating entry must be.
+    pub(crate) fn shows(&self, message: &Entry) -> bool {
+        self.stands(seating(message)) && !self.attackers(message).iter().any(|x| self.stands(*x))
+    }
+
+    /// Whether a message is one of the tips or leads to one along its log. Of a tip that has not
+    /// arrived, only the sequence number is known.
+    pub(crate) fn inside(&self, message: &Entry, cut: &[Tip]) -> bool {
+        cut.iter().any(|tip| {
+            let arrived = self.entries.get(&tip.id).is_some_and(|e| {
+                e.is_message() && e.header().author == message.header().author && e.tip() == *tip
+            });
+            let leads = match arrived {
+                true => self.past(tip.id).contains(&message.id()),
+                false => message.header().seq < tip.seq,
+            };
+            leads || message.tip() == *tip
+        })
+    }
+
+    /// The cut that `x` carries for an identity.
+    pub(crate) fn cut(x: &Entry, who: IdentityId) -> Option<&[Tip]> {
+        let Body::ExcludeMember(list) = x.body() else { return None };
+        list.iter().find(|one| one.identity == who)?.cut.as_deref()
+    }
+
+    pub(crate) fn pool(&self) -> Option<&'a Pool> {
+        let pools = self.standing().filter_map(|e| match e.body() {
+            Body::SetReplicas(pool) => Some((self.recency(e.id()), pool)),
+            _ => None,
+        });
+        pools.max_by_key(|(recency, _)| *recency).map(|(_, pool)| pool)
+    }
+
+    pub(crate) fn needs_upgrade(&self) -> bool {
+        let counts = |e: &Entry| matches!(e.body(), Body::Create(_)) || self.is_admins_act(e);
+        self.standing().any(|e| counts(e) && e.needs_upgrade())
+    }
+
+    pub(crate) fn standing(&self) -> impl Iterator<Item = &'a Entry> {
+        self.entries.values().copied().filter(|e| self.stands(e.id()))
+    }
+
+    /// Decides whether each roster entry stands.
+    pub(super) fn decide(&mut self) {
+        let mut undecided = Ids::new();
+        for e in self.all() {
+            if matches!(e.body(), Body::Create(_)) {
+                self.verdicts.insert(e.id(), true);
+            } else if is_exclusion(e) || self.is_admins_act(e) {
+                undecided.insert(e.id());
+            }
+        }
+        while !undecided.is_empty() {
+            match undecided.iter().find_map(|&id| Some((id, self.follows(self.entry(id))?))) {
+                Some((id, stands)) => _ = self.verdicts.insert(id, stands),
+                None => self.duel(&undecided),
+            }
+            undecided.retain(|id| !self.verdicts.contains_key(id));
+        }
+    }
+
+    pub(super) fn find_seats(&self) -> Vec<(Seat, Ids)> {
+        let mut seats: Vec<_> = self.entries.values().flat_map(|e| seats_in(e)).collect();
+        seats.sort_by_key(|seat| self.seniority(seat.at));
+        seats.into_iter().map(|seat| (seat, self.enders(seat))).collect()
+    }
+
+    fn is_admins_act(&self, e: &Entry) -> bool {
+        match e.body() {
+            Body::AddMember(_) | Body::Demote(_) | Body::SetReplicas(_) => true,
+            Body::ExcludeMember(list) => list.iter().any(|one| one.identity != e.header().author),
+            Body::Unknown(_) if !e.is_message() => {
+                let seat = e.header().seat.unwrap();
+                seats_in(self.entry(seat.entry))[seat.index as usize].admin
+            }
+            _ => false,
+        }
+    }
+
+    fn attacks(&self, x: &Entry, e: &Entry) -> bool {
+        let author = e.header().author;
+        if x.id() == e.id() || !revokes(x, author) || self.past(seating(e)).contains(&x.id()) {
+            return false;
+        }
+        if e.is_message() {
+            return Self::cut(x, author).is_some_and(|cut| !self.inside(e, cut));
+        }
+        !self.past(x.id()).contains(&e.id())
+            && (is_exclusion(x) || self.is_admins_act(e))
+            && (author != x.header().author || self.past(e.id()).contains(&x.id()))
+    }
+
+    fn attackers(&self, e: &Entry) -> Ids {
+        self.entries.values().filter(|x| self.attacks(x, e)).map(|x| x.id()).collect()
+    }
+
+    /// The verdict on `e`, if those reached so far give one.
+    fn follows(&self, e: &Entry) -> Option<bool> {
+        let seat = self.verdict(seating(e));
+        let attackers: Vec<_> = self.attackers(e).iter().map(|x| self.verdict(*x)).collect();
+        if seat == Some(false) || attackers.contains(&Some(true)) {
+            return Some(false);
+        }
+        (seat == Some(true) && attackers.iter().all(|x| *x == Some(false))).then_some(true)
+    }
+
+    fn duel(&mut self, undecided: &Ids) {
+        // An entry's component waits on nothing outside if all that it waits on waits on it.
+        let closed = |id: &EntryId| {
+            let waits = self.waits_on(*id, undecided);
+            waits.iter().all(|other| self.waits_on(*other, undecided).contains(id))
+        };
+        let duellists = undecided.iter().copied().filter(closed).map(|id| self.entry(id));
+        let winner = duellists
+            .filter(|e| self.stands(seating(e)))
+            .min_by_key(|e| (self.seniority(e.header().seat.unwrap()), self.recency(e.id())))
+            .expect("some duellist's seating entry stands");
+        self.duels.push(self.waits_on(winner.id(), undecided).len());
+        self.verdicts.insert(winner.id(), true);
+        for x in self.attackers(winner) {
+            self.verdicts.insert(x, false);
+        }
+    }
+
+    /// All that an undecided entry waits on, directly or not.
+    fn waits_on(&self, id: EntryId, undecided: &Ids) -> Ids {
+        let (mut found, mut next) = (Ids::new(), vec![id]);
+        while let Some(id) = next.pop() {
+            let e = self.entry(id);
+            let direct = self.attackers(e).into_iter().chain([seating(e)]);
+            next.extend(direct.filter(|id| undecided.contains(id) && found.insert(*id)));
+        }
+        found
+    }
+
+    fn seniority(&self, seat: SeatRef) -> ((usize, EntryId), u32) {
+        (self.recency(seat.entry), seat.index)
+    }
+
+    fn enders(&self, seat: Seat) -> Ids {
+        let exclusions = self.revocations_since(seat).filter(|x| is_exclusion(x));
+        let mut enders: Ids = exclusions.map(Entry::id).collect();
+        let mut e = self.entry(seat.at.entry);
+        while !self.stands(e.id()) {
+            enders.extend(self.attackers(e).into_iter().filter(|x| self.stands(*x)));
+            e = self.entry(seating(e));
+        }
+        enders
+    }
+
+    /// The standing revocations that list a seat's identity, and are not in its past.
+    fn revocations_since(&self, seat: Seat) -> impl Iterator<Item = &'a Entry> {
+        let past = self.past(seat.at.entry);
+        self.standing().filter(move |x| revokes(x, seat.identity) && !past.contains(&x.id()))
+    }
+}
+
+fn is_exclusion(e: &Entry) -> bool {
+    matches!(e.body(), Body::ExcludeMember(_))
+}
+
+fn revokes(x: &Entry, who: IdentityId) -> bool {
+    match x.body() {
+        Body::ExcludeMember(list) => list.iter().any(|one| one.identity == who),
+        Body::Demote(list) => list.contains(&who),
+        _ => false,
+    }
+}
+
+fn seats_in(e: &Entry) -> Vec<Seat> {
+    let list = match e.body() {
+        Body::Create(_) => vec![(e.header().author, true)],
+        Body::AddMember(list) => list.iter().map(|seat| (seat.identity, seat.admin)).collect(),
+        _ => Vec::new(),
+    };
+    let seat =
+        |(index, (identity, admin))| Seat { at: SeatRef { entry: e.id(), index }, identity, admin };
+    (0..).zip(list).map(seat).collect()
+}

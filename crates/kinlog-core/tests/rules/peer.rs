@@ -1,0 +1,192 @@
+//! One device with its store in memory.
+
+use std::collections::BTreeMap;
+
+use kinlog_core::crypto::{Identity, Secrets};
+use kinlog_core::entry::{HistoryPolicy, Tip};
+use kinlog_core::{
+    Announced, Applied, ApplyError, Author, BranchNo, Call, Entry, Group, GroupId, IdentityId,
+    Intent, Keyring, Person, Refusal, Shelf, ShelfError, plan,
+};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+/// Identities go by number.
+pub(crate) type Who = u16;
+
+pub(crate) const ALICE: Who = 0;
+pub(crate) const BOB: Who = 1;
+pub(crate) const CAROL: Who = 2;
+pub(crate) const DAVE: Who = 3;
+/// Never given a seat.
+pub(crate) const STRANGER: Who = 9999;
+
+pub(crate) struct Peer {
+    pub(crate) who: Who,
+    pub(crate) secrets: Secrets,
+    pub(crate) group: Group,
+    pub(crate) keys: Keyring,
+    pub(crate) shelf: Memory,
+    /// What it holds, in the order in which it took it.
+    pub(crate) log: Vec<Entry>,
+    pub(crate) announced: Announced,
+    pub(crate) rng: ChaCha8Rng,
+}
+
+#[derive(Default)]
+pub(crate) struct Memory(BTreeMap<(Person, Tip), BranchNo>);
+
+impl Shelf for Memory {
+    fn branch_of(&self, author: Person, entry: Tip) -> Result<Option<BranchNo>, ShelfError> {
+        Ok(self.0.get(&(author, entry)).copied())
+    }
+}
+
+pub(crate) fn identity(who: Who) -> Identity {
+    Identity::from_seed(blake3::hash(&who.to_le_bytes()).as_bytes())
+}
+
+pub(crate) fn id(who: Who) -> IdentityId {
+    identity(who).id()
+}
+
+pub(crate) fn ids(list: impl IntoIterator<Item = Who>) -> Vec<IdentityId> {
+    list.into_iter().map(id).collect()
+}
+
+/// Alice, Bob and Carol in a settled group, in which Alice and Bob are the admins.
+pub(crate) fn trio() -> [Peer; 3] {
+    let mut alice = Peer::found(HistoryPolicy::Shared, 0);
+    alice.call(Call::AddAdmins(ids([BOB]))).unwrap();
+    alice.call(Call::Add(ids([CAROL]))).unwrap();
+    let (bob, carol) = (alice.copy(BOB), alice.copy(CAROL));
+    [alice, bob, carol]
+}
+
+impl Peer {
+    pub(crate) fn new(who: Who, group: GroupId, seed: u64) -> Self {
+        let (keys, shelf, log, announced) = Default::default();
+        let (secrets, rng) = (Secrets::new(identity(who)), ChaCha8Rng::seed_from_u64(seed));
+        Self { who, secrets, group: Group::new(group), keys, shelf, log, announced, rng }
+    }
+
+    /// Alice, holding only the `create` of her new group.
+    pub(crate) fn found(policy: HistoryPolicy, seed: u64) -> Self {
+        let mut alice = Self::new(ALICE, GroupId::from_bytes([0; 32]), seed);
+        let create = alice.compose(|author, _, _| author.create("kin", policy)).unwrap();
+        alice.group = Group::new(create.group());
+        alice.keep(create);
+        alice
+    }
+
+    pub(crate) fn id(&self) -> IdentityId {
+        self.secrets.id()
+    }
+
+    /// A device of `who` that holds what this one does.
+    pub(crate) fn copy(&mut self, who: Who) -> Self {
+        self.backup(who, self.log.len())
+    }
+
+    /// A device of `who` that holds the first entries of this one.
+    pub(crate) fn backup(&mut self, who: Who, len: usize) -> Self {
+        let mut peer = Self::new(who, self.group.id(), self.rng.random());
+        peer.pull(&self.log[..len]);
+        peer
+    }
+
+    /// Forgets the group's state, and resumes it from what a node saves.
+    pub(crate) fn restart(&mut self) {
+        let people = self.group.roster().into_iter().map(|(id, _)| self.group.person(&id).unwrap());
+        let logs = people.map(|person| (person, self.group.branches(person).to_vec()));
+        self.group = Group::resume(self.group.id(), logs, self.group.clocks().clone());
+        self.keys = Keyring::default();
+        for entry in self.log.iter().filter(|entry| !entry.is_message()) {
+            let entry = Entry::restore(entry.bytes().to_vec()).unwrap();
+            self.group.apply(&entry, &self.shelf).unwrap();
+            self.keys.handle_entry(&self.group, &entry, &mut self.secrets);
+        }
+    }
+
+    pub(crate) fn holds(&self, entry: &Entry) -> bool {
+        self.group.holds(entry, &self.shelf).unwrap()
+    }
+
+    pub(crate) fn shows(&self, entry: &Entry) -> bool {
+        let place = self.group.find_message(&entry.header().author, entry.tip(), &self.shelf);
+        self.group.shows(entry, place.unwrap().map(|place| place.branch))
+    }
+
+    pub(crate) fn take(&mut self, entry: &Entry) -> Result<Applied, ApplyError> {
+        let applied = self.group.apply(entry, &self.shelf)?;
+        if let Some(place) = applied.place {
+            self.shelf.0.insert((place.author, entry.tip()), place.branch);
+        }
+        self.keys.handle_entry(&self.group, entry, &mut self.secrets);
+        self.log.push(entry.clone());
+        Ok(applied)
+    }
+
+    /// Takes an entry that must be well formed, and gives it back.
+    pub(crate) fn keep(&mut self, entry: Entry) -> Entry {
+        self.take(&entry).unwrap();
+        entry
+    }
+
+    /// Takes those of the entries that are new, whoever wrote them.
+    pub(crate) fn pull<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) {
+        for entry in entries {
+            if !self.holds(entry) {
+                self.take(entry).unwrap();
+            }
+        }
+    }
+
+    /// Lends the peer's `Author`. What that writes is not taken.
+    pub(crate) fn compose<T>(&mut self, f: impl FnOnce(&mut Author, &Group, &Keyring) -> T) -> T {
+        let time = self.rng.random_range(0..1 << 40);
+        let mut author =
+            Author { secrets: &mut self.secrets, rng: &mut self.rng, time, tuning: &() };
+        f(&mut author, &self.group, &self.keys)
+    }
+
+    pub(crate) fn write(&mut self, intent: Intent) -> Result<Entry, Refusal> {
+        while let Some(merge) = self.compose(|author, group, _| author.merge(group))? {
+            self.keep(merge);
+        }
+        let entry = self.compose(|author, group, keys| author.write(group, keys, intent))?;
+        Ok(self.keep(entry))
+    }
+
+    /// Writes a call's own entry, and leaves the rest dangling.
+    pub(crate) fn begin(&mut self, call: Call) -> Result<Option<Entry>, Refusal> {
+        let intent = call.intent(&self.group, self.id(), &self.announced)?;
+        intent.map(|intent| self.write(intent)).transpose()
+    }
+
+    /// Takes the planner's next step, if it has one.
+    pub(crate) fn step(&mut self) -> bool {
+        let Some(step) = plan(&self.group, &self.keys, self.id()) else { return false };
+        for intent in step.intents(&()) {
+            self.write(intent).unwrap();
+        }
+        true
+    }
+
+    pub(crate) fn repair(&mut self) {
+        assert!((0..200).any(|_| !self.step()), "the planner never runs out of steps");
+    }
+
+    pub(crate) fn call(&mut self, call: Call) -> Result<Option<Entry>, Refusal> {
+        let own = self.begin(call)?;
+        self.repair();
+        Ok(own)
+    }
+
+    /// Writes a message, unless there is no epoch to write in or the peer may not write.
+    pub(crate) fn publish(&mut self, text: &[u8]) -> Option<Entry> {
+        let epoch = self.keys.writing_epoch(&self.group)?;
+        let entry = self.compose(|author, group, keys| author.publish(group, keys, epoch, &[text]));
+        Some(self.keep(entry.ok()?))
+    }
+}

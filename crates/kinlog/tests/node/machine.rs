@@ -1,7 +1,7 @@
 //! A machine in memory, whose disk and index can be watched and made to fail.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use kinlog::seams::{Host, Seams};
@@ -53,7 +53,8 @@ impl Machine {
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap()
+        // A node uses its disk while it is dropped, even after a failed assertion.
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Opens a node with no watcher, so that nothing is written unasked.

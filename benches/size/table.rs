@@ -1,0 +1,32 @@
+//! Prints the figures, and judges them against the targets.
+
+use crate::steps::{Row, Scale};
+
+const MEMORY_TARGET_MIB: u64 = 256;
+
+/// Prints a pair of columns for each scale, and says whether every target was met.
+pub(crate) fn print(columns: &[(Scale, Vec<Row>)]) -> bool {
+    print!("| Messages | Step |");
+    for (Scale { members, messages }, _) in columns {
+        print!(" {members} members, {messages} messages | Peak memory |");
+    }
+    println!("\n|---|---|{}", "--:|--:|".repeat(columns.len()));
+
+    let mut met = true;
+    let mut judged = |figure: String, missed: bool| {
+        met &= !missed;
+        if missed { format!("**{figure}**") } else { figure }
+    };
+    for (position, Row { history, step, .. }) in columns[0].1.iter().enumerate() {
+        print!("| {history} | {step} |");
+        for Row { cost, time_target, .. } in columns.iter().map(|(_, rows)| &rows[position]) {
+            let slow = time_target.is_some_and(|target| cost.time >= target);
+            let time = judged(format!("{:.2} s", cost.time.as_secs_f64()), slow);
+            let mib = cost.peak_bytes.div_ceil(1 << 20);
+            print!(" {time} | {} |", judged(format!("{mib} MiB"), mib > MEMORY_TARGET_MIB));
+        }
+        println!();
+    }
+    println!("\n{}", if met { "Every target is met." } else { "Figures in bold miss a target." });
+    met
+}

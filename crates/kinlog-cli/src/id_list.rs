@@ -89,11 +89,13 @@ fn decode(bytes: &[u8]) -> String {
         _ if zeros(0) > zeros(1) + pairs.len() / 4 => u16::from_be_bytes,
         _ => return String::from_utf8_lossy(bytes).into_owned(),
     };
-    let wide = String::from_utf16_lossy(&pairs.iter().map(|&pair| unit(pair)).collect::<Vec<_>>());
-    // Ids that a shell appended to such a file are in UTF-8, and have just been misread.
-    let narrow = String::from_utf8_lossy(bytes);
-    let appended = narrow.split('\0').filter(|run| run.to_ascii_lowercase().contains("kinid1"));
-    appended.fold(wide, |text, run| text + "\n" + run)
+    // A shell may have appended UTF-8 to such a file. Read as UTF-16, its ids would be lost.
+    let narrow_id = bytes.windows(5).position(|run| run.eq_ignore_ascii_case(b"kinid"));
+    let start_of_run =
+        |at| bytes[..at].iter().rposition(|&byte| byte == 0).map_or(0, |nul| nul + 1);
+    let (wide, narrow) = bytes.split_at(narrow_id.map_or(bytes.len(), start_of_run));
+    let units: Vec<u16> = wide.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
+    String::from_utf16_lossy(&units) + &String::from_utf8_lossy(narrow)
 }
 
 #[cfg(test)]

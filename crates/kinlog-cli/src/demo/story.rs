@@ -70,7 +70,7 @@ async fn a_member_finishes(cast: &Cast, stage: &mut Stage, voice: &mut Narrator<
     let status = stage.ask(BOB, &["status", CLUB]).await?;
     voice.claim(status["role"] == "member", "Bob is a plain member.").await?;
     let dangles = status["settled"] == false && status["epoch"].is_null();
-    voice.claim(dangles, "The group is not settled: Dave holds its only key.").await?;
+    voice.claim(dangles, "The group is not settled: it has no key that Dave lacks.").await?;
 
     let watch = ["watch", "--timeout-low", "500ms", "--timeout-high", "1500ms"];
     voice.aside(&format!("Bob runs `kinlog {}`.", watch.join(" "))).await?;

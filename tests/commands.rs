@@ -248,3 +248,13 @@ fn sim_run_names_the_file_and_line_of_a_false_claim() {
     let line = source.lines().count() + 1;
     peer.run(&["sim", "run", &file]).exits(1).says(&format!("false.scn:{line}"));
 }
+
+#[test]
+fn a_scenario_that_forks_a_log_passes_without_warnings() {
+    let peer = Peer::new();
+    let file = peer.scratch("fork.scn");
+    let story = "peers a b\na create\na add b\na backup\na publish one\nsync\n\
+                 a restore\na publish two\nsync\nexpect b reads one two\n";
+    fs::write(&file, story).unwrap();
+    assert_eq!(peer.run(&["sim", "run", &file]).exits(0).stderr, "");
+}

@@ -6,15 +6,17 @@ use std::panic::{self, PanicHookInfo};
 
 use tracing::Level;
 
+use crate::args::Command;
 use crate::text;
 
-/// A service logs what it does, with the time. Any other command shows only warnings.
-pub(crate) fn start(is_service: bool) {
+/// A service logs what it does, with the time. Any other command shows only warnings, except the
+/// simulator: its peers warn of the forks and restores that a scenario asks for.
+pub(crate) fn start(command: &Command) {
     let log = tracing_subscriber::fmt().with_writer(Event::default).with_target(false);
-    if is_service {
-        log.with_max_level(Level::INFO).init();
-    } else {
-        log.with_max_level(Level::WARN).without_time().init();
+    match command {
+        Command::Watch(_) => log.with_max_level(Level::INFO).init(),
+        Command::Sim(_) => log.with_max_level(Level::ERROR).without_time().init(),
+        _ => log.with_max_level(Level::WARN).without_time().init(),
     }
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {

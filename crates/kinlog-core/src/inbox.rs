@@ -80,6 +80,11 @@ impl Inbox {
         self.waiting.len()
     }
 
+    /// The bytes in them.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Whether none is.
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()

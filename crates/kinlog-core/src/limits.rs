@@ -33,3 +33,5 @@ pub const CBOR_DEPTH: usize = 12;
 pub const WAITING_ENTRIES: usize = 32_768;
 /// Bytes in those entries.
 pub const WAITING_BYTES: usize = 32 << 20;
+/// Bytes in such entries, in all groups together.
+pub const ALL_WAITING_BYTES: usize = 64 << 20;

@@ -54,11 +54,18 @@ pub struct Clocks(BTreeMap<u64, u64>);
 #[derive(Default)]
 pub(crate) struct MessageLog {
     pub(crate) branches: Vec<Branch>,
+    /// The branch that each tip ends.
+    tips: BTreeMap<Tip, BranchNo>,
     /// The entries that cuts name, each with its branch once it has arrived.
     marks: BTreeMap<Tip, Option<BranchNo>>,
 }
 
 impl MessageLog {
+    pub(crate) fn resume(branches: Vec<Branch>) -> Self {
+        let tips = branches.iter().map(|branch| branch.tip).zip(0..).collect();
+        Self { branches, tips, marks: BTreeMap::new() }
+    }
+
     /// The branch that an entry is on, if it is held.
     pub(crate) fn find(
         &self,
@@ -66,11 +73,9 @@ impl MessageLog {
         entry: Tip,
         shelf: &dyn Shelf,
     ) -> Result<Option<BranchNo>, ShelfError> {
-        match self.branches.iter().position(|branch| branch.tip == entry) {
-            None if self.branches.iter().any(|b| entry.seq < b.tip.seq) => {
-                shelf.branch_of(author, entry)
-            }
-            found => Ok(found),
+        match (self.tips.get(&entry), self.tips.last_key_value()) {
+            (None, Some((highest, _))) if entry.seq < highest.seq => shelf.branch_of(author, entry),
+            (found, _) => Ok(found.copied()),
         }
     }
 
@@ -78,6 +83,7 @@ impl MessageLog {
     pub(crate) fn insert(&mut self, tip: Tip, clock: u64, parent: Option<BranchNo>) -> BranchNo {
         let number = match parent {
             Some(number) if self.branches[number].tip.seq + 1 == tip.seq => {
+                self.tips.remove(&self.branches[number].tip);
                 self.branches[number] = Branch { tip, clock, ..self.branches[number] };
                 number
             }
@@ -86,6 +92,7 @@ impl MessageLog {
                 self.branches.len() - 1
             }
         };
+        self.tips.insert(tip, number);
         if let Some(mark) = self.marks.get_mut(&tip) {
             *mark = Some(number);
         }

@@ -240,7 +240,12 @@ impl Store {
 
 fn warn_of_mismatch(claimed: &Watermark, log: &Log) {
     let (was, is) = (claimed.position.number, log.tail().number);
-    if claimed.log_id != log.id() {
+    if claimed.log_id != log.id() && is == 0 {
+        tracing::warn!(
+            "the log is missing or empty, but once reached record {was}: all its groups are gone. \
+             Put back a backup of `log`, or take the groups from peers again"
+        );
+    } else if claimed.log_id != log.id() {
         tracing::warn!("the index belongs to another log; rebuilding it");
     } else if is < was {
         tracing::warn!(

@@ -45,11 +45,8 @@ impl Group {
         logs: impl IntoIterator<Item = (Person, Vec<Branch>)>,
         clocks: Clocks,
     ) -> Self {
-        let logs = logs.into_iter().map(|(author, branches)| {
-            let mut log = MessageLog::default();
-            log.branches = branches;
-            (author, log)
-        });
+        let logs =
+            logs.into_iter().map(|(author, branches)| (author, MessageLog::resume(branches)));
         let (create, history, roster, epochs, pools, critical) = Default::default();
         Self { id, create, history, roster, epochs, logs: logs.collect(), clocks, pools, critical }
     }

@@ -52,7 +52,11 @@ impl Engine {
                 None => break,
             }
         }
-        if !inbox.is_empty() {
+        if self.inboxes.values().chain([&inbox]).map(Inbox::bytes).sum::<usize>()
+            > limits::ALL_WAITING_BYTES
+        {
+            intake.overflowed.push(source.peer);
+        } else if !inbox.is_empty() {
             self.inboxes.insert(id, inbox);
         }
         Ok(intake)

@@ -216,12 +216,11 @@ fn exclusion(group: &Group, targets: &[IdentityId], announced: Option<&Announced
         }
     }
     let cut = |id: &IdentityId| {
-        let branches = group.person(id).map_or(&[][..], |person| group.branches(person));
-        let mut tips: Vec<Tip> = branches.iter().map(|branch| branch.tip).collect();
+        let held = group.message_tips(id);
+        let mut tips = held.clone();
         tips.sort_by_key(|&tip| Reverse(tip));
         // A tip may have arrived since it was announced.
-        let arrived = |tip: &Tip| branches.iter().any(|branch| branch.tip == *tip);
-        tips.extend(heard.get(id).into_iter().flatten().rev().filter(|tip| !arrived(tip)));
+        tips.extend(heard.get(id).into_iter().flatten().rev().filter(|tip| !held.contains(tip)));
         tips.truncate(limits::CUT_TIPS);
         tips
     };

@@ -20,8 +20,8 @@ pub type Position = usize;
 pub(crate) struct History {
     nodes: Vec<Node>,
     positions: HashMap<EntryId, Position>,
-    /// The last entry of each chain.
-    chains: Vec<Position>,
+    /// The entries of each chain, in order.
+    chains: Vec<Vec<Position>>,
     tips: BTreeSet<Position>,
     /// The tips of each author's own log: more than one if it has forked.
     logs: HashMap<Person, Vec<Position>>,
@@ -81,6 +81,30 @@ impl History {
         entries.iter().any(|&later| earlier == later || self.precedes(earlier, later))
     }
 
+    /// The entries that lead to none of `entries`, in order. It costs no more than its result.
+    pub(crate) fn beyond(&self, entries: &[Position]) -> Vec<Position> {
+        let reach = self.reach(entries).into_iter().chain(std::iter::repeat(0));
+        let ends = self
+            .chains
+            .iter()
+            .zip(reach)
+            .flat_map(|(chain, to)| &chain[chain.partition_point(|&at| at < to as usize)..]);
+        let mut beyond: Vec<Position> = ends.copied().collect();
+        beyond.sort_unstable();
+        beyond
+    }
+
+    /// Those of some entries that are in the past of no other of them, latest first.
+    pub(crate) fn frontier(&self, entries: impl Iterator<Item = Position>) -> Vec<Position> {
+        let mut frontier = Vec::new();
+        for at in entries.collect::<BTreeSet<_>>().into_iter().rev() {
+            if !self.leads_to(at, &frontier) {
+                frontier.push(at);
+            }
+        }
+        frontier
+    }
+
     /// Adds an entry whose `parents` include its previous one. Says whether that forks its log.
     pub(crate) fn insert(
         &mut self,
@@ -92,8 +116,8 @@ impl History {
         let at = self.nodes.len();
         let (chain, reach) = self.lay(parents);
         match self.chains.get_mut(chain) {
-            Some(last) => *last = at,
-            None => self.chains.push(at),
+            Some(chain) => chain.push(at),
+            None => self.chains.push(vec![at]),
         }
         let depth = 1 + parents.iter().map(|&parent| self.nodes[parent].depth).max().unwrap_or(0);
         self.nodes.push(Node { id: tip.id, author, seq: tip.seq, depth, chain, reach });
@@ -117,19 +141,28 @@ impl History {
         };
         let node = &self.nodes[latest];
         let merges = |&parent: &Position| !self.leads_to(parent, &[latest]);
-        if self.chains[node.chain] == latest && !parents.iter().any(merges) {
+        if self.chains[node.chain].last() == Some(&latest) && !parents.iter().any(merges) {
             return (node.chain, node.reach.clone());
         }
+        let reach = self.reach(parents);
+        let ended = reach
+            .iter()
+            .zip(&self.chains)
+            .position(|(&to, chain)| chain.last() < Some(&(to as usize)));
+        (ended.unwrap_or(self.chains.len()), reach.into())
+    }
+
+    /// How far along each chain some entries and their past reach.
+    fn reach(&self, entries: &[Position]) -> Vec<u32> {
         let mut reach: Vec<u32> = Vec::new();
-        for &parent in parents {
-            let node = &self.nodes[parent];
+        for &at in entries {
+            let node = &self.nodes[at];
             reach.resize(reach.len().max(node.reach.len()).max(node.chain + 1), 0);
             for (to, &from) in reach.iter_mut().zip(node.reach.iter()) {
                 *to = from.max(*to);
             }
-            reach[node.chain] = reach[node.chain].max(parent as u32 + 1);
+            reach[node.chain] = reach[node.chain].max(at as u32 + 1);
         }
-        let ended = reach.iter().zip(&self.chains).position(|(&to, &last)| last < to as usize);
-        (ended.unwrap_or(self.chains.len()), reach.into())
+        reach
     }
 }

@@ -105,6 +105,11 @@ id!(
     MessageId, 34, "kinmsg", "a message"
 );
 
+id!(
+    /// An invitation, as its issuer lists and revokes it. Unlike the token, it is no secret.
+    InvitationId, 16, "kinticket", "an invitation"
+);
+
 impl GroupId {
     /// The entry that founded the group.
     pub const fn entry(self) -> EntryId {

@@ -5,11 +5,14 @@
 //! An [`Entry`] is verified bytes. The [`Inbox`] decides which entries to take, and a [`Group`]
 //! turns those into a roster and epochs. A [`Keyring`] opens the keys meant for one identity,
 //! [`plan`] says what that identity owes, the [`Watcher`] says when, and an [`Author`] writes it.
+//! The [`sync`] module moves entries between peers.
 
 pub mod cbor;
 pub mod crypto;
 pub mod entry;
+pub mod invitation;
 pub mod limits;
+pub mod sync;
 
 mod author;
 mod calls;
@@ -27,9 +30,9 @@ mod watcher;
 pub use author::{Author, Intent, Tuning};
 pub use calls::{Announced, Call, Refusal};
 pub use entry::{Entry, Malformed};
-pub use group::{Access, Applied, ApplyError, Cause, Group, LogTip, Owed, Tips};
+pub use group::{Access, Applied, ApplyError, Cause, Group, LogTip, Owed, Span, Tips};
 pub use history::Position;
-pub use id::{EntryId, EpochId, GroupId, IdentityId, MessageId, ParseIdError};
+pub use id::{EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, ParseIdError};
 pub use inbox::{Inbox, Judged, Source};
 pub use keyring::{Keyring, Unreadable};
 pub use messages::{Branch, BranchNo, Clocks, Place, Shelf, ShelfError};

@@ -35,3 +35,28 @@ pub const WAITING_ENTRIES: usize = 32_768;
 pub const WAITING_BYTES: usize = 32 << 20;
 /// Bytes in such entries, in all groups together.
 pub const ALL_WAITING_BYTES: usize = 64 << 20;
+
+/// Bytes in one frame of the sync protocol.
+pub const FRAME_BYTES: usize = 9 << 20;
+/// Entries in one frame.
+pub const BATCH_ENTRIES: usize = 2048;
+/// Logs that one want asks for.
+pub const WANT_LOGS: usize = 1024;
+/// Unacknowledged bytes on one link, at most and at least. One more frame may go past it.
+pub const WINDOW_BYTES: usize = 2 << 20;
+/// See [`WINDOW_BYTES`].
+pub const LEAST_WINDOW_BYTES: usize = 64 << 10;
+/// Unacknowledged bytes that all links share.
+pub const WINDOWS_BYTES: usize = 32 << 20;
+/// Links of one node.
+pub const LINKS: usize = 1024;
+/// Of those, links from peers that are in none of its groups.
+pub const STRANGER_LINKS: usize = 128;
+/// Groups that the peer on one link may name.
+pub const LINK_GROUPS: usize = 16_384;
+/// Tips and presences that it may announce.
+pub const LINK_TIPS: usize = 500_000;
+/// The same, for a peer that is in none of this node's groups.
+pub const STRANGER_TIPS: usize = 20_000;
+/// Links across which presence travels.
+pub const PRESENCE_HOPS: u8 = 16;

@@ -59,6 +59,17 @@ impl Identity {
         Signature(self.0.sign(&purpose.text(hash)).to_bytes())
     }
 
+    /// Signs a TLS 1.3 handshake, and nothing else. Those texts start with 64 spaces, as no
+    /// [`Purpose`] does.
+    pub fn sign_handshake(&self, text: &[u8]) -> Option<Signature> {
+        text.starts_with(&[b' '; 64]).then(|| Signature(self.0.sign(text).to_bytes()))
+    }
+
+    /// A secret for some other use, which stays the same across restarts.
+    pub fn derive(&self, context: &str) -> Zeroizing<[u8; 32]> {
+        Zeroizing::new(blake3::derive_key(context, self.0.as_bytes()))
+    }
+
     /// The X25519 secret that this identity shares with another.
     pub(super) fn agree(&self, other: &PublicKey) -> Zeroizing<[u8; 32]> {
         let scalar = Zeroizing::new(self.0.to_scalar_bytes());
@@ -89,8 +100,12 @@ impl PublicKey {
 
     /// Whether this key signed the hash. Only the strict check gives every peer the same answer.
     pub fn signed(&self, purpose: Purpose, hash: &[u8; 32], signature: &Signature) -> bool {
-        let signature = ed25519_dalek::Signature::from_bytes(&signature.0);
-        self.0.verify_strict(&purpose.text(hash), &signature).is_ok()
+        self.signed_text(&purpose.text(hash), signature)
+    }
+
+    /// Whether this key signed exactly these bytes.
+    pub fn signed_text(&self, text: &[u8], signature: &Signature) -> bool {
+        self.0.verify_strict(text, &ed25519_dalek::Signature::from_bytes(&signature.0)).is_ok()
     }
 }
 

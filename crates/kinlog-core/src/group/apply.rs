@@ -128,6 +128,9 @@ impl Group {
                 self.pools.insert(self.history.rank(at), (at, pool.clone()));
             }
             Body::ExcludeMember(list) => {
+                if by_admin {
+                    self.last_exclusion = Some(at);
+                }
                 for excluded in list {
                     let person = self.roster.intern(excluded.identity);
                     for &tip in excluded.cut.iter().flatten() {

@@ -1,12 +1,14 @@
 //! A group's state: a pure function of the set of entries that it has been given.
 
 mod apply;
+mod difference;
 mod owed;
 mod serve;
 
 use std::collections::BTreeMap;
 
 pub use apply::{Applied, ApplyError};
+pub use difference::Span;
 pub use owed::{Cause, Owed};
 pub use serve::{Access, LogTip, Tips};
 
@@ -30,6 +32,8 @@ pub struct Group {
     pools: BTreeMap<(u32, EntryId), (Position, Pool)>,
     /// The acts in which something unknown is marked critical.
     critical: Vec<Position>,
+    /// The last exclusion by an admin that was taken.
+    pub(crate) last_exclusion: Option<Position>,
 }
 
 impl Group {
@@ -47,8 +51,19 @@ impl Group {
     ) -> Self {
         let logs =
             logs.into_iter().map(|(author, branches)| (author, MessageLog::resume(branches)));
-        let (create, history, roster, epochs, pools, critical) = Default::default();
-        Self { id, create, history, roster, epochs, logs: logs.collect(), clocks, pools, critical }
+        let (create, history, roster, epochs, pools, critical, last_exclusion) = Default::default();
+        Self {
+            id,
+            create,
+            history,
+            roster,
+            epochs,
+            logs: logs.collect(),
+            clocks,
+            pools,
+            critical,
+            last_exclusion,
+        }
     }
 
     /// The id of its `create`.
@@ -159,8 +174,7 @@ impl Group {
 
     /// The pool of replicas, if an admin has named one.
     pub fn pool(&self) -> Option<&Pool> {
-        let stands = |(at, _): &&(Position, Pool)| self.roster.verdict(*at) == Some(true);
-        self.pools.values().rev().find(stands).map(|(_, pool)| pool)
+        self.pool_entry().map(|(_, pool)| pool)
     }
 
     /// Whether the pool names an identity.
@@ -240,6 +254,11 @@ impl Group {
         let named = header.seat?;
         let number = self.roster.find_seat(self.history.position(&named.entry)?, named.index)?;
         Some(self.roster.seat(number)).filter(|seat| self.roster.id(seat.person) == header.author)
+    }
+
+    /// The `set-replicas` that counts.
+    pub(crate) fn pool_entry(&self) -> Option<&(Position, Pool)> {
+        self.pools.values().rev().find(|(at, _)| self.roster.verdict(*at) == Some(true))
     }
 
     pub(crate) fn candidate_numbers(&self) -> Vec<EpochNo> {

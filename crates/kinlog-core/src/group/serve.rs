@@ -1,7 +1,5 @@
 //! What a peer may be given, and the tips that announce it.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use super::Group;
@@ -12,13 +10,14 @@ use crate::messages::{Shelf, ShelfError};
 use crate::roster::Role;
 
 /// What one identity may be served.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Access {
     /// It is a member, or a replica of the pool.
     Everything,
     /// Its seats have all ended. It gets these entries, which gave and ended them, and their past.
     Notice(Vec<Position>),
     /// It is a stranger.
+    #[default]
     Nothing,
 }
 
@@ -66,28 +65,35 @@ impl Group {
         }
     }
 
+    /// Whether an identity is anything but a stranger.
+    pub fn knows(&self, id: &IdentityId) -> bool {
+        self.role(id).is_some() || self.is_replica(id)
+    }
+
     /// The tips of what may be served.
     pub fn tips(&self, access: &Access) -> Tips {
-        let log_tip =
-            |at: Position| LogTip { author: self.author_of(at), tip: self.history.tip(at) };
-        match access {
-            Access::Everything => {
-                let messages = self.logs.iter().flat_map(|(&person, log)| {
-                    let author = self.roster.id(person);
-                    log.branches.iter().map(move |branch| LogTip { author, tip: branch.tip })
-                });
-                let membership = self.history.tips().iter().copied().map(log_tip).collect();
-                Tips { membership, messages: messages.collect() }
-            }
-            Access::Notice(entries) => {
-                let is_tip =
-                    |&&at: &&Position| !entries.iter().any(|&to| self.history.precedes(at, to));
-                let tips: BTreeMap<_, _> =
-                    entries.iter().filter(is_tip).map(|&at| (at, log_tip(at))).collect();
-                Tips { membership: tips.into_values().collect(), messages: Vec::new() }
-            }
-            Access::Nothing => Tips::default(),
-        }
+        let logs = self.logs.iter().filter(|_| *access == Access::Everything);
+        let messages = logs.flat_map(|(&person, log)| {
+            let author = self.roster.id(person);
+            log.branches.iter().map(move |branch| LogTip { author, tip: branch.tip })
+        });
+        Tips { membership: self.membership_tips(access), messages: messages.collect() }
+    }
+
+    /// The tips of the membership entries that may be served.
+    pub fn membership_tips(&self, access: &Access) -> Vec<LogTip> {
+        let tips = match access {
+            Access::Everything => self.history.tips().iter().copied().collect(),
+            Access::Notice(entries) => self.history.frontier(entries.iter().copied()),
+            Access::Nothing => Vec::new(),
+        };
+        tips.into_iter().map(|at| self.log_tip(at)).collect()
+    }
+
+    /// The tips of one author's message log.
+    pub fn message_tips(&self, author: &IdentityId) -> Vec<Tip> {
+        let branches = self.person(author).map_or(&[][..], |person| self.branches(person));
+        branches.iter().map(|branch| branch.tip).collect()
     }
 
     /// Those of some announced message tips that are not held, and whose authors have had a seat.

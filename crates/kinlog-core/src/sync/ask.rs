@@ -1,0 +1,219 @@
+//! Asking peers for what is lacking, each log from one peer at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::frame::{LogWant, Message, Served, Want};
+use super::link::Link;
+use super::share::{Share, takes_from, unheld};
+use super::{LinkId, Log, Scene};
+use crate::entry::Tip;
+use crate::group::LogTip;
+use crate::id::{GroupId, IdentityId};
+use crate::limits;
+use crate::messages::ShelfError;
+
+/// A peer whose answer has brought nothing new for this long no longer keeps others from being asked.
+const STALLED: Duration = Duration::from_secs(2);
+/// A peer that takes this long over one answer gets one rival, so that it slows only itself.
+const SLOW: Duration = Duration::from_secs(5);
+/// How often a link that is waiting its turn looks for those two.
+const RECHECK: Duration = Duration::from_millis(500);
+
+/// The wants that have not been answered in full, on all links.
+#[derive(Default)]
+pub(super) struct Asks {
+    open: BTreeMap<(GroupId, LinkId), Ask>,
+    /// The groups in which an answer has ended since the last poll.
+    freed: BTreeSet<GroupId>,
+}
+
+pub(super) struct Ask {
+    pub(super) targets: BTreeMap<Log, Vec<LogTip>>,
+    guess: bool,
+    asked_at: Duration,
+    progress_at: Duration,
+}
+
+impl Asks {
+    pub(super) fn progress(&mut self, now: Duration, group: GroupId, link: LinkId) {
+        self.open.entry((group, link)).and_modify(|ask| ask.progress_at = now);
+    }
+
+    pub(super) fn finish(&mut self, group: GroupId, link: LinkId) -> Option<Ask> {
+        self.open.remove(&(group, link)).inspect(|_| {
+            self.freed.insert(group);
+        })
+    }
+
+    pub(super) fn take_freed(&mut self) -> BTreeSet<GroupId> {
+        std::mem::take(&mut self.freed)
+    }
+
+    /// Whether other peers are already bringing a log.
+    fn covers(&self, now: Duration, group: GroupId, log: Log) -> bool {
+        let asks = self.open.range((group, 0)..=(group, LinkId::MAX)).map(|(_, ask)| ask);
+        let mut live =
+            asks.filter(|ask| now < ask.progress_at + STALLED && ask.targets.contains_key(&log));
+        live.next().is_some_and(|ask| now < ask.asked_at + SLOW || live.next().is_some())
+    }
+}
+
+impl Link {
+    /// Sends a want for each group that is due, and in which there is something to ask this peer for.
+    pub(super) fn ask(
+        &mut self,
+        scene: Scene<'_>,
+        link: LinkId,
+        asks: &mut Asks,
+    ) -> Result<(), ShelfError> {
+        for id in self.to_ask.take_due(scene.now) {
+            let Some(share) = self.shares.get_mut(&id) else { continue };
+            if !takes_from(scene.archive, scene.me, id, self.peer) {
+                share.goals.clear();
+            } else if !asks.open.contains_key(&(id, link)) {
+                let (awaited, targets) = (share.awaits_opening(), share.targets(scene, id, asks)?);
+                if awaited != share.awaits_opening() {
+                    self.touched.insert(id);
+                }
+                if !targets.is_empty() {
+                    let guess = !std::mem::take(&mut share.suspects_fork);
+                    self.outbox.push_back(Message::Want(share.want(scene, id, &targets, guess)?));
+                    let ask = Ask { targets, guess, asked_at: scene.now, progress_at: scene.now };
+                    asks.open.insert((id, link), ask);
+                } else if !share.wanted.is_empty() {
+                    self.to_ask.add(id, scene.now + RECHECK);
+                }
+                share.strike_goals(scene, id)?;
+            }
+            if share.goals.is_empty() {
+                self.unreached.remove(&id);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Share {
+    /// Takes the end of an answer. Says whether something that was served in full is not held.
+    pub(super) fn handle_served(
+        &mut self,
+        scene: Scene<'_>,
+        id: GroupId,
+        ask: Ask,
+        served: Served,
+    ) -> Result<bool, ShelfError> {
+        let mut left = false;
+        for (log, targets) in ask.targets {
+            let targets = unheld(scene.archive, id, log, &targets)?;
+            if targets.is_empty() || (served == Served::Part && !self.poisoned) {
+                continue;
+            }
+            if served == Served::Guessed && ask.guess && !self.poisoned {
+                self.suspects_fork = true;
+                continue;
+            }
+            let current = self.tips.get(&log).map_or(&[][..], Vec::as_slice);
+            let answered = self.answered.entry(log).or_default();
+            answered.retain(|tip| current.contains(tip));
+            answered.extend(targets);
+            left = true;
+        }
+        Ok(left)
+    }
+
+    /// The tips to ask for now: the membership's, or if none of those is lacking, messages'.
+    fn targets(
+        &mut self,
+        scene: Scene<'_>,
+        id: GroupId,
+        asks: &Asks,
+    ) -> Result<BTreeMap<Log, Vec<LogTip>>, ShelfError> {
+        let (mut targets, mut done, mut count) = (BTreeMap::new(), Vec::new(), 0);
+        for &log in &self.wanted {
+            let mut tips = unheld(scene.archive, id, log, self.tips_of(log))?;
+            let answered: BTreeSet<&LogTip> =
+                self.answered.get(&log).into_iter().flatten().collect();
+            tips.retain(|tip| !answered.contains(tip));
+            if tips.is_empty() || (log.is_some() && !scene.archive.wants_messages()) {
+                done.push(log);
+                continue;
+            }
+            if !asks.covers(scene.now, id, log) {
+                count += tips.len();
+                targets.insert(log, tips);
+            }
+            if log.is_none() || count >= limits::WANT_LOGS {
+                break;
+            }
+        }
+        for log in done {
+            self.wanted.remove(&log);
+        }
+        Ok(targets)
+    }
+
+    fn want(
+        &self,
+        scene: Scene<'_>,
+        id: GroupId,
+        targets: &BTreeMap<Log, Vec<LogTip>>,
+        guess: bool,
+    ) -> Result<Want, ShelfError> {
+        let mut want = Want { group: id, guess, membership: None, messages: Vec::new() };
+        for (log, tips) in targets {
+            // What has been served once counts as held, so that it is not served again.
+            let answered = self.answered.get(log).into_iter().flatten().copied();
+            match *log {
+                None => {
+                    let probes =
+                        scene.archive.group(id).map(|group| group.membership_probes(&self.common));
+                    want.membership = Some(probes.into_iter().flatten().chain(answered).collect());
+                }
+                Some(author) => {
+                    let mut known = known_messages(scene, id, &author, !guess)?;
+                    known.extend(answered.map(|log| log.tip));
+                    want.messages.push(LogWant {
+                        author,
+                        targets: tips.iter().map(|log| log.tip).collect(),
+                        known,
+                    });
+                }
+            }
+        }
+        Ok(want)
+    }
+
+    /// Goals are struck off in order, so that each is looked up about once.
+    fn strike_goals(&mut self, scene: Scene<'_>, id: GroupId) -> Result<(), ShelfError> {
+        while let Some(goal) = self.goals.first_entry() {
+            let log = *goal.key();
+            if self.wanted.contains(&log) && !unheld(scene.archive, id, log, goal.get())?.is_empty()
+            {
+                break;
+            }
+            goal.remove();
+        }
+        Ok(())
+    }
+}
+
+/// The tips of a log and, to find a fork by, some entries behind them.
+fn known_messages(
+    scene: Scene<'_>,
+    id: GroupId,
+    author: &IdentityId,
+    sample: bool,
+) -> Result<Vec<Tip>, ShelfError> {
+    let Some(group) = scene.archive.group(id) else { return Ok(Vec::new()) };
+    let mut known = group.message_tips(author);
+    for span in group
+        .person(author)
+        .filter(|_| sample)
+        .into_iter()
+        .flat_map(|person| group.message_samples(person))
+    {
+        known.extend(scene.archive.message_entries(id, span, 0)?.into_iter().map(|(tip, _)| tip));
+    }
+    Ok(known)
+}

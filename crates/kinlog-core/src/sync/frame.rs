@@ -1,0 +1,228 @@
+//! What two peers say to each other. `spec/sync.md` gives the meaning of each frame.
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::entry::{Entry, Malformed, Tip, Verifier};
+use crate::group::LogTip;
+use crate::id::{GroupId, IdentityId};
+use crate::invitation::{TokenRefusal, TokenSecret};
+use crate::{cbor, limits};
+
+/// The version of the sync protocol that this release speaks.
+pub const VERSION: u16 = 1;
+
+const MAGIC: &[u8; 11] = b"kinlog sync";
+
+/// A frame that has been decoded, and whose entries have been verified.
+#[derive(Debug)]
+pub struct Incoming(pub(super) Frame);
+
+#[derive(Debug)]
+pub(super) enum Frame {
+    Greeting(Greeting),
+    Numbered { number: u64, message: Message, entries: Vec<Result<Entry, Malformed>> },
+}
+
+/// The first frame. Its layout is fixed for all versions, and later ones may add bytes to it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Greeting {
+    /// The lowest and the highest version that the sender speaks.
+    pub(super) versions: (u16, u16),
+    /// Drawn when the sender started, so that a restart can be told from a second link.
+    pub(super) instance: u64,
+    /// Drawn for this link.
+    pub(super) nonce: u64,
+}
+
+/// Every later frame is a number, counted from 1, and one of these.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Message {
+    /// All frames up to this number have been dealt with, durably. It is also the heartbeat.
+    Ack(u64),
+    Goodbye(Farewell),
+    Announce(Announce),
+    /// The sender has announced all that it held when this round began.
+    Mark(u64),
+    /// The sender has all that it will take of what was announced before that mark.
+    Reached(u64),
+    /// Asks for a group to be announced afresh.
+    Refresh(GroupId),
+    Want(Want),
+    /// Entries, each behind its length.
+    Batch(GroupId, ByteBuf),
+    /// Ends the answer to a want.
+    Served(GroupId, Served),
+    /// The group's `create`, and the entry that seats the receiver, packed as a batch is.
+    Offer(GroupId, ByteBuf),
+    /// Why entries from the receiver were not taken.
+    TurnedAway(GroupId, String),
+    /// Members, each with its distance in links from the sender. 0 means out of reach.
+    Presence(GroupId, Vec<(IdentityId, u8)>),
+    Redeem(GroupId, TokenSecret),
+    Redeemed(GroupId, Option<TokenRefusal>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Announce {
+    pub(super) group: GroupId,
+    /// Whether the sender serves the receiver everything. If not, it holds the receiver to be out.
+    pub(super) welcome: bool,
+    /// Whether all that was announced before is to be forgotten.
+    pub(super) fresh: bool,
+    /// The membership tips, if they have changed.
+    pub(super) membership: Option<Vec<LogTip>>,
+    /// All the tips of each message log that has changed.
+    pub(super) messages: Vec<(IdentityId, Vec<Tip>)>,
+}
+
+/// Asks for membership entries, or else for messages.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Want {
+    pub(super) group: GroupId,
+    /// Whether the server may take it that no log has forked.
+    pub(super) guess: bool,
+    /// Membership entries that the asker holds.
+    pub(super) membership: Option<Vec<LogTip>>,
+    pub(super) messages: Vec<LogWant>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct LogWant {
+    pub(super) author: IdentityId,
+    /// Tips that the server has announced.
+    pub(super) targets: Vec<Tip>,
+    /// Entries that the asker holds.
+    pub(super) known: Vec<Tip>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Served {
+    /// That was all.
+    All,
+    /// The answer grew too long, and the rest must be asked for again.
+    Part,
+    /// That was all, unless a log has forked.
+    Guessed,
+}
+
+/// Why one side ends a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum Farewell {
+    /// It is stopping, or has done what it came for.
+    #[error("it has finished")]
+    Finished,
+    /// The two have another link, which stays.
+    #[error("there is another link between the two")]
+    Duplicate,
+    /// They speak no version in common. The numbers are its own version and the other's.
+    #[error(
+        "it speaks version {0} of the sync protocol and the other side version {1}: upgrade the older one"
+    )]
+    Version(u16, u16),
+    /// It is at its limit of connections.
+    #[error("it is at its limit of connections")]
+    TooManyLinks,
+    /// A frame was longer than the limit.
+    #[error("a frame was over the limit of 9 MiB")]
+    FrameTooLarge,
+    /// Too many entries from the other side were waiting for their past.
+    #[error("too many entries were waiting for their past, or for a member to vouch for them")]
+    TooManyWaiting,
+    /// The other side announced or asked for more than the limits allow, or read too little.
+    #[error("the other side was past the limit on groups, tips or unanswered frames")]
+    Overloaded,
+    /// A frame made no sense.
+    #[error("a frame broke the sync protocol")]
+    Protocol,
+    /// A frame went missing.
+    #[error("a frame was lost")]
+    FrameLost,
+    /// Nothing was heard for too long.
+    #[error("nothing was heard for 12 s")]
+    Silent,
+    /// The opening announcement did not come in time.
+    #[error("the opening announcement did not come within 5 s")]
+    NoOpening,
+    /// Its disk failed, or its index had to be rebuilt.
+    #[error("it had to read its state back from its disk")]
+    Storage,
+}
+
+impl Incoming {
+    /// Decodes a frame and checks its entries. This needs no state, so it can run on any thread.
+    pub fn decode(bytes: &[u8], verifier: &Verifier) -> Result<Self, Farewell> {
+        if let Some(rest) = bytes.strip_prefix(MAGIC) {
+            return Greeting::decode(rest)
+                .map(|greeting| Self(Frame::Greeting(greeting)))
+                .ok_or(Farewell::Protocol);
+        }
+        let (number, mut message) =
+            cbor::decode(bytes, limits::FRAME_BYTES).map_err(|_| Farewell::Protocol)?;
+        let entries = match &mut message {
+            Message::Batch(_, packed) | Message::Offer(_, packed) => {
+                verifier.verify(unpack(&std::mem::take(packed)).ok_or(Farewell::Protocol)?)
+            }
+            _ => Vec::new(),
+        };
+        Ok(Self(Frame::Numbered { number, message, entries }))
+    }
+
+    /// How many entries the frame carries.
+    pub fn entry_count(&self) -> usize {
+        match &self.0 {
+            Frame::Numbered { entries, .. } => entries.len(),
+            Frame::Greeting(_) => 0,
+        }
+    }
+}
+
+impl Greeting {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let (lowest, highest) = self.versions;
+        let versions = [lowest.to_be_bytes(), highest.to_be_bytes()].concat();
+        [&MAGIC[..], &versions, &self.instance.to_be_bytes(), &self.nonce.to_be_bytes()].concat()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (lowest, rest) = bytes.split_first_chunk()?;
+        let (highest, rest) = rest.split_first_chunk()?;
+        let (instance, rest) = rest.split_first_chunk()?;
+        Some(Self {
+            versions: (u16::from_be_bytes(*lowest), u16::from_be_bytes(*highest)),
+            instance: u64::from_be_bytes(*instance),
+            nonce: u64::from_be_bytes(*rest.first_chunk()?),
+        })
+    }
+}
+
+/// The entries of a batch that is being made.
+#[derive(Default)]
+pub(super) struct Packer {
+    pub(super) bytes: Vec<u8>,
+    pub(super) count: usize,
+}
+
+impl Packer {
+    pub(super) fn push(&mut self, entry: &[u8]) {
+        self.bytes.extend_from_slice(&(entry.len() as u32).to_be_bytes());
+        self.bytes.extend_from_slice(entry);
+        self.count += 1;
+    }
+
+    pub(super) fn is_full(&self, budget: usize) -> bool {
+        self.bytes.len() >= budget || self.count >= limits::BATCH_ENTRIES
+    }
+}
+
+fn unpack(mut packed: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let mut entries = Vec::new();
+    while !packed.is_empty() && entries.len() < limits::BATCH_ENTRIES {
+        let (length, rest) = packed.split_first_chunk()?;
+        let (entry, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
+        entries.push(entry.to_vec());
+        packed = rest;
+    }
+    packed.is_empty().then_some(entries)
+}

@@ -1,5 +1,6 @@
 //! Joins async callers to the engine: a task that gathers their jobs, and runs them a turn at a time.
 
+use std::ops::Deref;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -8,18 +9,25 @@ use kinlog_core::{GroupId, MessageId};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::engine::{Engine, Job, Progress, Publish, Request};
+use crate::engine::{Engine, Job, Once, Progress, Publish, Request};
 use crate::host::{Host, blocking};
+use crate::net::Net;
 use crate::{Error, Identity};
 
 /// Requests that wait for a turn. Past this, callers wait to hand theirs in.
 const QUEUE: usize = 4096;
 
 /// What a [`crate::Node`] and its groups share. The node closes when the last one is dropped.
+pub(crate) struct Owner {
+    pub(crate) handle: Handle,
+    pub(crate) net: Arc<Net>,
+}
+
+/// The way to the engine. It keeps no node open, so the node's own tasks can hold one.
+#[derive(Clone)]
 pub(crate) struct Handle {
-    pub(crate) identity: Identity,
+    pub(crate) identity: Arc<Identity>,
     pub(crate) host: Arc<dyn Host>,
-    /// Shared apart from the handle, so that work which outlives its caller keeps no node open.
     pub(crate) verifier: Arc<Verifier>,
     requests: mpsc::Sender<Request>,
     slot: Arc<Slot>,
@@ -37,7 +45,7 @@ impl Handle {
         let slot =
             Arc::new(Slot { engine: Mutex::new(Some(engine)), stopped: watch::Sender::new(None) });
         tokio::spawn(run(Arc::downgrade(&slot), queue, host.clone()));
-        Self { identity, host, verifier: Arc::default(), requests, slot }
+        Self { identity: Arc::new(identity), host, verifier: Arc::default(), requests, slot }
     }
 
     /// Runs some work on the engine, and answers once all that it wrote or saw is durable.
@@ -59,6 +67,23 @@ impl Handle {
         let (reply, answer) = oneshot::channel();
         let job = Ask { work, repair, value: None, committed: false, reply };
         self.submit(Request::Job(Box::new(job)), answer).await
+    }
+
+    /// Queues work whose outcome nobody waits for. It is run once at most.
+    pub(crate) async fn tell(
+        &self,
+        work: impl FnOnce(&mut Engine) -> Result<(), Error> + Send + 'static,
+    ) {
+        let _ = self.requests.send(Request::Job(Once::job(work))).await;
+    }
+
+    /// As [`Handle::tell`], for work that cannot fail.
+    pub(crate) async fn note(&self, work: impl FnOnce(&mut Engine) + Send + 'static) {
+        self.tell(|engine| {
+            work(engine);
+            Ok(())
+        })
+        .await;
     }
 
     pub(crate) async fn publish(
@@ -98,7 +123,15 @@ impl Handle {
     }
 }
 
-impl Drop for Handle {
+impl Deref for Owner {
+    type Target = Handle;
+
+    fn deref(&self) -> &Handle {
+        &self.handle
+    }
+}
+
+impl Drop for Owner {
     /// Frees the folder before returning, so that it can be opened again at once.
     fn drop(&mut self) {
         self.slot.stop(Error::Closed);

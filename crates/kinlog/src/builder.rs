@@ -1,5 +1,6 @@
 //! Opening a node.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,10 +9,11 @@ use kinlog_core::Timeouts;
 use kinlog_store::{Folder, Store};
 use rand::{CryptoRng, RngExt};
 
-use crate::actor::Handle;
+use crate::actor::{Handle, Owner};
 use crate::engine::Engine;
 use crate::host::{Host, System, blocking, system_rng};
-use crate::{Error, Identity, Node};
+use crate::net::{self, Transport};
+use crate::{Address, Error, Identity, IdentityId, Node};
 
 /// A timeout may not be longer than this, which keeps sums of times far from overflow.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -22,11 +24,22 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 pub struct Builder {
     dir: PathBuf,
     identity: Option<Identity>,
-    watcher: bool,
-    timeouts: Timeouts,
+    settings: Settings,
 }
 
-/// All that a node takes from outside itself.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) watcher: bool,
+    pub(crate) timeouts: Timeouts,
+    #[cfg(feature = "quic")]
+    pub(crate) listen: Option<String>,
+    pub(crate) advertise: Vec<String>,
+    pub(crate) peers: Vec<Address>,
+    pub(crate) redial: bool,
+    pub(crate) accept_from: BTreeSet<IdentityId>,
+}
+
+/// All that a node takes from outside itself, but for its network.
 pub struct Seams {
     /// Its secret key.
     pub identity: Identity,
@@ -40,7 +53,11 @@ pub struct Seams {
 
 impl Builder {
     pub(crate) fn new(dir: PathBuf) -> Self {
-        Self { dir, identity: None, watcher: true, timeouts: Timeouts::default() }
+        Self {
+            dir,
+            identity: None,
+            settings: Settings { watcher: true, redial: true, ..Settings::default() },
+        }
     }
 
     /// Uses this identity, and writes no secret to the folder.
@@ -49,14 +66,51 @@ impl Builder {
     }
 
     /// Whether the node finishes, unasked, work that others abandoned. It does by default.
-    pub fn watcher(self, on: bool) -> Self {
-        Self { watcher: on, ..self }
+    pub fn watcher(mut self, on: bool) -> Self {
+        self.settings.watcher = on;
+        self
     }
 
     /// The bounds of the watcher's random wait: 5 s and 30 s by default. Keep `high - low` many
     /// times the network's delay, or several members will often do the same repair.
-    pub fn timeouts(self, low: Duration, high: Duration) -> Self {
-        Self { timeouts: Timeouts { low, high }, ..self }
+    pub fn timeouts(mut self, low: Duration, high: Duration) -> Self {
+        self.settings.timeouts = Timeouts { low, high };
+        self
+    }
+
+    /// Accepts QUIC connections at this `HOST:PORT`. Port 0 picks a free one. By default a node
+    /// does not listen.
+    #[cfg(feature = "quic")]
+    pub fn listen(mut self, host: impl ToString) -> Self {
+        self.settings.listen = Some(host.to_string());
+        self
+    }
+
+    /// Adds a `HOST:PORT` at which others can reach this node. Without one, tokens carry the
+    /// addresses that it listens on.
+    pub fn advertise(mut self, host: impl ToString) -> Self {
+        self.settings.advertise.push(host.to_string());
+        self
+    }
+
+    /// As [`Node::connect`], but from the very start, so that the watcher waits to hear from this
+    /// peer before it repairs.
+    pub fn peer(mut self, address: Address) -> Self {
+        self.settings.peers.push(address);
+        self
+    }
+
+    /// Whether the node dials the addresses that it remembers. It does by default.
+    pub fn redial(mut self, on: bool) -> Self {
+        self.settings.redial = on;
+        self
+    }
+
+    /// Joins, without asking, the groups that these identities offer or add this one to. Other
+    /// groups wait in [`Node::invites`].
+    pub fn accept_from(mut self, who: impl IntoIterator<Item = IdentityId>) -> Self {
+        self.settings.accept_from.extend(who);
+        self
     }
 
     /// Opens the folder, making it and its identity on first use.
@@ -73,21 +127,48 @@ impl Builder {
             let store = folder.into_store(rng.random())?;
             Ok(Seams { identity, store, rng, host: Arc::new(System) })
         });
-        self.open_with(seams.await?).await
+        let seams = seams.await?;
+        #[cfg(feature = "quic")]
+        let transport = {
+            let listen = self.settings.listen.as_deref();
+            Some(Arc::new(net::Quic::new(&seams.identity, listen).await?) as Arc<dyn Transport>)
+        };
+        #[cfg(not(feature = "quic"))]
+        let transport = None;
+        self.open_on(seams, transport).await
     }
 
-    /// Opens a node with these settings on something other than a folder.
+    /// Opens a node with these settings on something other than a folder, with no network.
     #[doc(hidden)]
     pub async fn open_with(self, seams: Seams) -> Result<Node, Error> {
+        self.open_on(seams, None).await
+    }
+
+    /// As [`Builder::open_with`], on any network.
+    #[doc(hidden)]
+    pub async fn open_on(
+        self,
+        seams: Seams,
+        transport: Option<Arc<dyn Transport>>,
+    ) -> Result<Node, Error> {
         self.check()?;
-        let (host, identity) = (seams.host.clone(), seams.identity.clone());
-        let timeouts = self.watcher.then_some(self.timeouts);
-        let engine = blocking(&*host, move || Engine::open(seams, timeouts)).await?;
-        Ok(Node::new(Handle::start(engine, identity, host)))
+        let Seams { identity, store, rng, host } = seams;
+        let (own, settings, for_engine) = (identity.clone(), self.settings.clone(), host.clone());
+        let can_dial = transport.is_some();
+        let opened = blocking(&*host, move || {
+            let mut engine = Engine::open(own, store, rng, for_engine, &settings)?;
+            let dials = engine.first_dials(&settings.peers, settings.redial && can_dial)?;
+            Ok((engine, dials))
+        });
+        let (engine, dials) = opened.await?;
+        let handle = Handle::start(engine, identity, host);
+        let net = net::Net::start(handle.clone(), transport, &self.settings, dials);
+        Ok(Node::new(Owner { handle, net }))
     }
 
     fn check(&self) -> Result<(), Error> {
-        let Timeouts { low, high } = self.timeouts;
+        self.settings.advertise.iter().try_for_each(|host| net::check_host(host))?;
+        let Timeouts { low, high } = self.settings.timeouts;
         if low > high || high > LONGEST_TIMEOUT {
             return Err(Error::InvalidArgument(
                 "the low timeout must not exceed the high one, nor the high one a year",

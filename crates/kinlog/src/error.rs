@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use kinlog_core::{GroupId, IdentityId, Refusal, ShelfError};
 
+use crate::{LinkError, TokenRefusal};
+
 /// Why a call failed. Its text says what to try.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -35,6 +37,21 @@ pub enum Error {
     /// A bundle was refused.
     #[error(transparent)]
     Bundle(#[from] BundleError),
+    /// A peer could not be reached, or the link to it ended too soon.
+    #[error(transparent)]
+    Link(#[from] LinkError),
+    /// The issuer of a token does not honour it.
+    #[error(transparent)]
+    Token(#[from] TokenRefusal),
+    /// The node cannot listen where it was told to, for the reason given.
+    #[error("{0}")]
+    Listen(String),
+    /// A token needs an address, and this node neither listens nor advertises one.
+    #[error("this node has no address to put in an invitation: have it listen, or advertise one")]
+    NoAddress,
+    /// This node has no such invitation, made or received.
+    #[error("this node knows no such invitation: list them to see which there are")]
+    UnknownInvitation,
     /// The reader or writer that the caller passed has failed.
     #[error("{0}")]
     Io(Arc<io::Error>),

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use kinlog_core::{Call, GroupId, IdentityId, MessageId, Refusal, Role, limits};
 
-use crate::actor::Handle;
+use crate::actor::Owner;
 use crate::engine::Engine;
-use crate::{Entries, Error, ExportOptions, Exported, Member, Messages, Status, transfer};
+use crate::{Entries, Error, ExportOptions, Exported, Member, Messages, Peer, Status, transfer};
 
 /// One group on one [`Node`](crate::Node).
 ///
@@ -18,7 +18,7 @@ use crate::{Entries, Error, ExportOptions, Exported, Member, Messages, Status, t
 /// finishes it.
 #[derive(Clone)]
 pub struct Group {
-    handle: Arc<Handle>,
+    handle: Arc<Owner>,
     id: GroupId,
     name: Arc<str>,
 }
@@ -143,8 +143,13 @@ impl Group {
     /// Everyone who has ever had a seat, former members included.
     pub async fn roster(&self) -> Result<Vec<Member>, Error> {
         let id = self.id;
-        let roster = self.handle.ask(move |engine| Ok(engine.held(id)?.group.roster())).await?;
-        Ok(roster.into_iter().map(|(id, role)| Member { id, role }).collect())
+        self.handle.ask(move |engine| engine.roster(id)).await
+    }
+
+    /// The peers with which this node exchanges the group, or has done, and how far behind each is.
+    pub async fn peers(&self) -> Result<Vec<Peer>, Error> {
+        let id = self.id;
+        self.handle.ask(move |engine| engine.peers(id)).await
     }
 
     /// Whether the group is settled and, if not, what is owed.
@@ -162,11 +167,11 @@ impl Group {
         transfer::export(&self.handle, self.id, to, options).await
     }
 
-    pub(crate) fn new(handle: Arc<Handle>, id: GroupId, name: &str) -> Self {
+    pub(crate) fn new(handle: Arc<Owner>, id: GroupId, name: &str) -> Self {
         Self { handle, id, name: name.into() }
     }
 
-    pub(crate) fn handle(&self) -> &Handle {
+    pub(crate) fn handle(&self) -> &Owner {
         &self.handle
     }
 

@@ -17,6 +17,11 @@ pub trait Host: Tuning {
 
     /// Runs some work, now or on another thread.
     fn offload(&self, work: Box<dyn FnOnce() + Send>);
+
+    /// Whether the node asks its peers for messages. Only the simulator says no.
+    fn wants_messages(&self) -> bool {
+        true
+    }
 }
 
 /// The real machine.

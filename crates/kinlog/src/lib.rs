@@ -30,6 +30,7 @@ mod error;
 mod group;
 mod host;
 mod identity;
+mod net;
 mod node;
 mod pages;
 mod transfer;
@@ -39,10 +40,17 @@ pub use builder::Builder;
 pub use error::{BundleError, Error, StorageError, StorageErrorKind};
 pub use group::{ExcludeOptions, Group};
 pub use identity::Identity;
+pub use kinlog_core::InvitationId;
 pub use kinlog_core::entry::HistoryPolicy;
+pub use kinlog_core::invitation::TokenRefusal;
+pub use kinlog_core::sync::{PeerState, Rebuff};
 pub use kinlog_core::{
     Cause, EntryId, EpochId, GroupId, IdentityId, MessageId, Owed, ParseIdError, Refusal, Role,
     Unreadable,
+};
+pub use net::{
+    Address, Change, Changes, Connection, Dial, Invitation, Invite, InviteOptions, LinkError,
+    LinkErrorKind, Peer, Retry, Synced, Token,
 };
 pub use node::Node;
 pub use pages::{Entries, Messages};

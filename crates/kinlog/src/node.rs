@@ -8,7 +8,7 @@ use std::sync::Arc;
 use kinlog_core::entry::HistoryPolicy;
 use kinlog_core::{GroupId, IdentityId, Refusal, limits};
 
-use crate::actor::Handle;
+use crate::actor::Owner;
 use crate::engine::{ENTRY_RECORD, Table};
 use crate::host::blocking;
 use crate::{Builder, Contact, Error, Group, Imported, Verified, transfer};
@@ -19,7 +19,7 @@ use crate::{Builder, Contact, Error, Group, Imported, Verified, transfer};
 /// its [`Group`]s have been dropped.
 #[derive(Clone)]
 pub struct Node {
-    handle: Arc<Handle>,
+    handle: Arc<Owner>,
 }
 
 impl Node {
@@ -139,10 +139,11 @@ impl Node {
         Ok(verified)
     }
 
-    /// Lets the calls already made finish, stops the watcher, and frees the folder for another
+    /// Lets the calls already made finish, stops the watcher, says goodbye to peers, and frees the folder for another
     /// opener. Later calls fail with [`Error::Closed`].
     pub async fn close(&self) {
         self.handle.close().await;
+        self.handle.net.closed().await;
     }
 
     /// Waits until the node has stopped, and says why: it was closed, or its disk failed.
@@ -150,11 +151,11 @@ impl Node {
         self.handle.stopped().await
     }
 
-    pub(crate) fn new(handle: Handle) -> Self {
+    pub(crate) fn new(handle: Owner) -> Self {
         Self { handle: Arc::new(handle) }
     }
 
-    pub(crate) fn handle(&self) -> &Arc<Handle> {
+    pub(crate) fn handle(&self) -> &Arc<Owner> {
         &self.handle
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 pub use crate::builder::Seams;
 pub use crate::engine::ENTRY_RECORD;
 pub use crate::host::Host;
+pub use crate::net::{Pending, Pipe, Transport};
 use crate::{Error, Node};
 
 /// Switches a running node's watcher on, with the default timeouts, or off.

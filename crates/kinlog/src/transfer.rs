@@ -3,7 +3,7 @@
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
-use kinlog_core::{Entry, GroupId, IdentityId, Malformed, Source};
+use kinlog_core::{GroupId, IdentityId, Malformed, Source};
 
 use crate::actor::Handle;
 use crate::bundle::{Opening, Reader, Writer};
@@ -80,14 +80,11 @@ pub(crate) async fn import<R: Read + Seek + Send + 'static>(
         // The next chunk's signatures are checked while this one goes to the disk.
         let next = read_ahead(signed);
         total += chunk.len() as u64;
-        let sift = |entry: Result<Entry, Malformed>| {
-            entry.map_err(|fault| imported.count_malformed(&fault)).ok()
-        };
-        let entries: Vec<Entry> = chunk.into_iter().filter_map(sift).collect();
-        let intake = handle.ask(move |engine| engine.receive(group, &entries, source)).await?;
-        imported.taken += intake.taken;
-        imported.known += intake.known;
-        intake.malformed.iter().for_each(|(_, fault)| imported.count_malformed(fault));
+        let receipt =
+            handle.ask(move |engine| engine.receive(group, chunk.iter().cloned(), source)).await?;
+        imported.taken += receipt.taken;
+        imported.known += receipt.known;
+        receipt.malformed.iter().for_each(|fault| imported.count_malformed(fault));
         (chunk, signed) = next.await?;
     }
     handle.ask(move |engine| engine.note_announcement(group, exporter, &tips.messages)).await?;

@@ -45,6 +45,9 @@ pub struct Member {
     pub id: IdentityId,
     /// What it is now.
     pub role: Role,
+    /// Whether it is this identity, or is connected to it, directly or through other peers. Peers
+    /// report that unsigned, so it is a hint for people and no ground for a decision.
+    pub online: bool,
 }
 
 /// Some consecutive messages of a group.

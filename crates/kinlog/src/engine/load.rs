@@ -1,5 +1,6 @@
 //! Reads the state back: from the index up to its watermark, and from the log beyond it.
 
+use kinlog_core::sync::Farewell;
 use kinlog_core::{Entry, Group, Person};
 use kinlog_store::Record;
 
@@ -35,6 +36,8 @@ impl Engine {
         self.inboxes.clear();
         self.unsaved.clear();
         self.watchers.look_at_all();
+        // Links may have been told of entries, waiting or staged, that are now forgotten.
+        self.links.exchange.handle_close_all(Farewell::Storage);
         let summaries = Key::new(Prefix::Group).rows(&self.store)?;
         let root = self.store.get(&Key::new(Prefix::Root).0)?.map(|root| rows::decode(&root));
         let root = root.transpose()?.unwrap_or(Root { layout: LAYOUT, groups: 0 });
@@ -50,7 +53,7 @@ impl Engine {
             }
             self.checkpoint_if_due()?;
         }
-        Ok(())
+        self.load_joining()
     }
 
     /// Applies a group's membership entries again. Of its messages it needs only the tips.

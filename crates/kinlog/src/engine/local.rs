@@ -18,6 +18,16 @@ pub(crate) enum Table {
     Contacts = 2,
     /// A group's id, then a peer's: the message tips that it announced and that were not held.
     Announcements = 3,
+    /// A peer: the `HOST:PORT` at which it is dialled.
+    Addresses = 4,
+    /// A peer: when it was last heard, in milliseconds since 1970.
+    Seen = 5,
+    /// A group's id, then a peer's: what it has acknowledged.
+    Acks = 6,
+    /// A group's id: that a peer has offered it, and the answer.
+    Offers = 7,
+    /// An invitation's id: its terms, and how often it has been used.
+    Invitations = 8,
 }
 
 /// Sets a key or, with no value, clears it.
@@ -47,6 +57,19 @@ impl Engine {
         let rows = prefix.rows(&self.store)?.into_iter();
         rows.map(|(key, value)| Ok((key[prefix.0.len()..].to_vec(), rows::decode(&value)?)))
             .collect()
+    }
+
+    /// As [`Engine::locals`], where the rest of each key is an id.
+    pub(crate) fn locals_by_id<I, T: DeserializeOwned, const N: usize>(
+        &self,
+        table: Table,
+        prefix: &[u8],
+        id: fn([u8; N]) -> I,
+    ) -> Result<Vec<(I, T)>, Error> {
+        let with_id = |(key, value): (Vec<u8>, T)| {
+            Ok((id(key.try_into().map_err(|_| rows::bad_row())?), value))
+        };
+        self.locals(table, prefix)?.into_iter().map(with_id).collect()
     }
 
     /// Stages a change, and says whether it was one.

@@ -4,8 +4,14 @@
 //! them durable, and only then does anyone hear of them. If anything fails, memory is thrown away
 //! and read back from the disk, the same way as at start-up.
 
+mod archive;
+mod dials;
+mod invitations;
+mod links;
 mod load;
 mod local;
+mod offers;
+mod peers;
 mod publish;
 mod read;
 mod receive;
@@ -19,21 +25,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kinlog_core::crypto::Secrets;
+use kinlog_core::sync::Farewell;
 use kinlog_core::{
     Applied, ApplyError, Entry, Group, GroupId, IdentityId, Inbox, Keyring, Malformed, Person,
-    Timeouts,
 };
 use kinlog_store::{Location, Store};
-use rand::CryptoRng;
+use rand::{CryptoRng, RngExt};
 
+pub(crate) use dials::{DialStatus, DialTicket};
+pub(crate) use links::{Outbound, Socket};
 pub(crate) use local::Table;
 pub(crate) use publish::Publish;
 pub(crate) use read::Bookmark;
-pub(crate) use turn::{Job, Progress, Request};
+pub(crate) use turn::{Job, Once, Progress, Request};
 
-use crate::Error;
-use crate::builder::Seams;
+use crate::builder::Settings;
 use crate::host::Host;
+use crate::{Error, Identity};
+use links::Links;
+use offers::Joining;
 use rows::GroupShelf;
 use watch::Watchers;
 
@@ -54,6 +64,8 @@ pub(crate) struct Engine {
     /// The groups whose summary in the index is out of date.
     unsaved: BTreeSet<GroupId>,
     watchers: Watchers,
+    links: Links,
+    joining: Joining,
 }
 
 /// A group of which at least `create` is held.
@@ -71,27 +83,51 @@ pub(crate) struct Held {
 }
 
 impl Engine {
-    /// Reads the state back from a store. With no `timeouts`, there is no watcher.
-    pub(crate) fn open(seams: Seams, timeouts: Option<Timeouts>) -> Result<Self, Error> {
-        let Seams { identity, store, rng, host } = seams;
+    /// Reads the state back from a store.
+    pub(crate) fn open(
+        identity: Identity,
+        store: Store,
+        mut rng: Box<dyn CryptoRng + Send>,
+        host: Arc<dyn Host>,
+        settings: &Settings,
+    ) -> Result<Self, Error> {
         let (now, groups, inboxes, unsaved) = Default::default();
-        let (secrets, watchers) = (Secrets::new(identity.0), Watchers::new(timeouts));
-        let mut engine =
-            Self { store, secrets, rng, host, now, groups, inboxes, unsaved, watchers };
+        let links = Links::new(identity.id(), rng.random());
+        let secrets = Secrets::new(identity.0);
+        let watchers = Watchers::new(settings.watcher.then_some(settings.timeouts));
+        let joining = Joining::new(settings.accept_from.clone());
+        let mut engine = Self {
+            store,
+            secrets,
+            rng,
+            host,
+            now,
+            groups,
+            inboxes,
+            unsaved,
+            watchers,
+            links,
+            joining,
+        };
         engine.reload()?;
         engine.claim_log()?;
         Ok(engine)
     }
 
-    /// Saves the index, which spares the next opener a replay, and frees the folder.
+    /// Says goodbye to peers, saves the index to spare the next opener a replay, and frees the folder.
     pub(crate) fn close(mut self) {
-        if let Err(error) = self.checkpoint() {
+        self.links.exchange.handle_close_all(Farewell::Finished);
+        if let Err(error) = self.serve_links().and_then(|()| self.checkpoint()) {
             tracing::debug!(%error, "the index was not saved");
         }
     }
 
     pub(crate) fn me(&self) -> IdentityId {
         self.secrets.id()
+    }
+
+    pub(crate) fn random(&mut self) -> [u8; 16] {
+        self.rng.random()
     }
 
     pub(crate) fn groups(&self) -> impl Iterator<Item = &Group> {
@@ -103,7 +139,7 @@ impl Engine {
     }
 
     /// Applies an entry and stages it. This is the one way in, for own entries and others' alike.
-    fn take(&mut self, entry: &Entry) -> Result<Result<(), Malformed>, Error> {
+    fn take(&mut self, entry: &Entry, own: bool) -> Result<Result<(), Malformed>, Error> {
         let applied = match self.apply(entry)? {
             Ok(applied) => applied,
             Err(malformed) => return Ok(Err(malformed)),
@@ -114,6 +150,8 @@ impl Engine {
         }
         let (_, location) = self.store.stage(ENTRY_RECORD, entry.bytes());
         self.index(entry, &applied, location);
+        let log = entry.is_message().then_some(entry.header().author);
+        self.links.exchange.handle_growth(entry.group(), log, own);
         Ok(Ok(()))
     }
 

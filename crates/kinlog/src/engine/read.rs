@@ -1,12 +1,12 @@
 //! Queries, a page at a time, so that neither memory nor the length of a turn grows with history.
 
-use kinlog_core::{Access, GroupId, IdentityId, MessageId, Position, Tips};
+use kinlog_core::{Access, GroupId, IdentityId, MessageId, Position, Role, Tips};
 use kinlog_store::{Direction, Record};
 
 use super::rows::{self, Key, Prefix, Shelved};
 use super::{Engine, Held};
 use crate::Error;
-use crate::views::{EntryInfo, Message, Page, Status, UnreadableMessage, display_time};
+use crate::views::{EntryInfo, Member, Message, Page, Status, UnreadableMessage, display_time};
 
 /// A page ends at this many entries, or once it has this many bytes of them.
 const PAGE_ENTRIES: usize = 512;
@@ -32,6 +32,14 @@ pub(crate) struct Snapshot {
 }
 
 impl Engine {
+    pub(crate) fn roster(&self, group: GroupId) -> Result<Vec<Member>, Error> {
+        let online = |id, role| {
+            role != Role::Former && (id == self.me() || self.links.exchange.is_online(group, &id))
+        };
+        let roster = self.held(group)?.group.roster().into_iter();
+        Ok(roster.map(|(id, role)| Member { id, role, online: online(id, role) }).collect())
+    }
+
     pub(crate) fn status(&self, id: GroupId) -> Result<Status, Error> {
         let Held { group, keys, .. } = self.held(id)?;
         let epoch = group.preferred();

@@ -95,9 +95,13 @@ impl Key {
         [&self.0[..last], &[self.0[last] + 1]].concat()
     }
 
+    /// The prefix of the entries with one sequence number in one message log.
+    pub(super) fn at_seq(group: u32, author: Person, seq: u64) -> Self {
+        Self::of_group(Prefix::ByAuthor, group).small(author).bytes(&seq.to_be_bytes())
+    }
+
     fn by_author(group: u32, author: Person, entry: Tip) -> Self {
-        let log = Self::of_group(Prefix::ByAuthor, group).small(author);
-        log.bytes(&entry.seq.to_be_bytes()).bytes(entry.id.as_bytes())
+        Self::at_seq(group, author, entry.seq).bytes(entry.id.as_bytes())
     }
 
     /// Every row with this prefix.

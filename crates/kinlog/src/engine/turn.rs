@@ -36,6 +36,28 @@ pub(crate) enum Progress {
     Again,
 }
 
+/// A job that nobody waits for, and that is not worth repeating: a frame from a link, say, since
+/// a failure closes every link.
+pub(crate) struct Once<F>(Option<F>);
+
+impl<F: FnOnce(&mut Engine) -> Result<(), Error> + Send + 'static> Once<F> {
+    pub(crate) fn job(work: F) -> Box<dyn Job> {
+        Box::new(Self(Some(work)))
+    }
+}
+
+impl<F: FnOnce(&mut Engine) -> Result<(), Error> + Send> Job for Once<F> {
+    fn run(&mut self, engine: &mut Engine) -> Result<(), Error> {
+        self.0.take().map_or(Ok(()), |work| work(engine))
+    }
+
+    fn finish(self: Box<Self>, _: &mut Engine, outcome: Result<(), Error>) {
+        if let Err(error) = outcome {
+            tracing::warn!(%error, "what a peer sent could not be stored");
+        }
+    }
+}
+
 type Jobs = VecDeque<Box<dyn Job>>;
 
 /// A job that has run, and waits for the commit.
@@ -56,17 +78,24 @@ impl Engine {
     ) -> Result<Option<Duration>, Error> {
         self.now = now;
         self.run_jobs(Publish::merge(requests))?;
+        self.serve_links()?;
         self.update_watchers();
         let repairs = self.due_repairs();
-        self.run_jobs(repairs)?;
-        self.update_watchers();
+        if !repairs.is_empty() {
+            self.run_jobs(repairs)?;
+            self.serve_links()?;
+            self.update_watchers();
+        }
         if let Err(error) = self.checkpoint_if_due() {
             self.recover(&error)?;
         }
-        Ok(self.watchers.deadline())
+        Ok([self.repair_deadline(), self.links.exchange.poll_deadline()]
+            .into_iter()
+            .flatten()
+            .min())
     }
 
-    fn run_jobs(&mut self, mut jobs: Jobs) -> Result<(), Error> {
+    pub(super) fn run_jobs(&mut self, mut jobs: Jobs) -> Result<(), Error> {
         // How many jobs stood behind the last one for which the index was rebuilt.
         let mut rebuilt_at = usize::MAX;
         while !jobs.is_empty() {
@@ -123,7 +152,7 @@ impl Engine {
     }
 
     /// Puts memory back in step with the disk after an error, unless that cannot be known.
-    fn recover(&mut self, error: &Error) -> Result<(), Error> {
+    pub(super) fn recover(&mut self, error: &Error) -> Result<(), Error> {
         match error {
             Error::Storage(storage) if storage.kind() == StorageErrorKind::SyncFailed => {
                 Err(error.clone())

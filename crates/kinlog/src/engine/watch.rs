@@ -29,10 +29,6 @@ impl Watchers {
     pub(super) fn look_at_all(&mut self) {
         self.changed.extend(self.armed.keys());
     }
-
-    pub(super) fn deadline(&self) -> Option<Duration> {
-        self.armed.values().filter_map(|watcher| watcher.poll_deadline(false)).min()
-    }
 }
 
 impl Engine {
@@ -42,7 +38,17 @@ impl Engine {
     }
 
     pub(crate) fn next_repair(&self) -> Option<Duration> {
-        self.watchers.deadline().map(|due| due.saturating_sub(self.now))
+        self.repair_deadline().map(|due| due.saturating_sub(self.now))
+    }
+
+    pub(super) fn repair_deadline(&self) -> Option<Duration> {
+        self.watchers.armed.iter().filter_map(|(&group, watcher)| self.due(group, watcher)).min()
+    }
+
+    fn due(&self, group: GroupId, watcher: &Watcher) -> Option<Duration> {
+        watcher.poll_deadline(
+            self.is_first_dialling(group) || self.links.exchange.is_catching_up(group),
+        )
     }
 
     /// Arms and disarms timers, by what the planner now says.
@@ -57,8 +63,7 @@ impl Engine {
             };
             let wrote_a_tip = || {
                 held.group
-                    .tips(&Access::Everything)
-                    .membership
+                    .membership_tips(&Access::Everything)
                     .iter()
                     .any(|tip| tip.author == self.me())
             };
@@ -90,9 +95,10 @@ impl Engine {
     }
 
     pub(super) fn due_repairs(&self) -> VecDeque<Box<dyn Job>> {
-        let is_due =
-            |watcher: &Watcher| watcher.poll_deadline(false).is_some_and(|due| due <= self.now);
-        let due = self.watchers.armed.iter().filter(|(_, watcher)| is_due(watcher));
+        let armed = self.watchers.armed.iter();
+        let due = armed.filter(|(group, watcher)| {
+            self.due(**group, watcher).is_some_and(|due| due <= self.now)
+        });
         due.map(|(&group, watcher)| {
             let may_replace = watcher.may_take(&Step::ReplaceEpoch);
             Box::new(DueRepair { group, may_replace, entries: 0 }) as Box<dyn Job>

@@ -5,7 +5,7 @@ use kinlog_core::{
     Announced, Author, Call, Entry, GroupId, IdentityId, Intent, LogTip, Refusal, Step, plan,
 };
 
-use super::rows::{self, GroupShelf};
+use super::rows::GroupShelf;
 use super::{Engine, Held, Table};
 use crate::Error;
 
@@ -67,7 +67,8 @@ impl Engine {
     /// the planner goes on.
     pub(super) fn take_own(&mut self, entry: &Entry) -> Result<(), Error> {
         self.store.end_batch();
-        self.take(entry)?.expect("an entry composed from the group's own state is well formed");
+        self.take(entry, true)?
+            .expect("an entry composed from the group's own state is well formed");
         Ok(())
     }
 
@@ -84,11 +85,17 @@ impl Engine {
     fn announced(&self, id: GroupId) -> Result<Announced, Error> {
         let held = self.held(id)?;
         let shelf = GroupShelf::new(&self.store, held.number);
-        let stored = self.locals::<Vec<LogTip>>(Table::Announcements, id.as_bytes())?;
-        let announcement = |(peer, tips): (Vec<u8>, Vec<LogTip>)| {
-            let peer = IdentityId::from_bytes(peer.try_into().map_err(|_| rows::bad_row())?);
-            Ok((peer, held.group.unheld(&tips, &shelf)?))
-        };
-        stored.into_iter().map(announcement).collect()
+        let mut announced = Announced::new();
+        for (peer, tips) in self.locals_by_id::<_, Vec<LogTip>, _>(
+            Table::Announcements,
+            id.as_bytes(),
+            IdentityId::from_bytes,
+        )? {
+            announced.insert(peer, held.group.unheld(&tips, &shelf)?);
+        }
+        let linked = self.links.exchange.peers(&self.holdings(), id)?;
+        announced
+            .extend(linked.into_iter().filter_map(|(peer, _, view)| Some((peer, view?.unheld))));
+        Ok(announced)
     }
 }

@@ -1,0 +1,158 @@
+//! Groups that peers have added this identity to, and whether it wants them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kinlog_core::{EntryId, GroupId, IdentityId};
+use serde::{Deserialize, Serialize};
+
+use super::{Engine, Table};
+use crate::{Address, Change, Error, Invite};
+
+/// Anyone can make offers, so only this many wait for an answer, and fewer from any one peer.
+const PENDING: usize = 1024;
+const PENDING_FROM_ONE: usize = 128;
+/// The peers that are remembered as having offered one group.
+const OFFERERS: usize = 8;
+
+/// Through whom this node takes the groups in which it has no seat yet.
+pub(super) struct Joining {
+    accept_from: BTreeSet<IdentityId>,
+    /// A copy of [`Table::Offers`].
+    offers: BTreeMap<GroupId, Offer>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Offer {
+    answer: Answer,
+    name: String,
+    /// The entry that adds this identity, unless it joins by token, and who signed that.
+    seating: Option<EntryId>,
+    by: IdentityId,
+    /// Who offered it, each with its `HOST:PORT` if it was dialled.
+    through: Vec<(IdentityId, Option<String>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Answer {
+    Pending,
+    Accepted,
+    Declined,
+}
+
+impl Joining {
+    pub(super) fn new(accept_from: BTreeSet<IdentityId>) -> Self {
+        Self { accept_from, offers: BTreeMap::new() }
+    }
+
+    pub(super) fn joins_through(&self, group: GroupId, peer: IdentityId) -> bool {
+        let accepted = self.offers.get(&group).filter(|offer| offer.answer == Answer::Accepted);
+        accepted.is_some_and(|offer| offer.through.iter().any(|(id, _)| *id == peer))
+    }
+
+    fn has_room_for(&self, peer: IdentityId) -> bool {
+        let pending = || self.offers.values().filter(|offer| offer.answer == Answer::Pending);
+        pending().count() < PENDING
+            && pending().filter(|offer| offer.through[0].0 == peer).count() < PENDING_FROM_ONE
+    }
+}
+
+impl Engine {
+    pub(super) fn load_joining(&mut self) -> Result<(), Error> {
+        self.joining.offers =
+            self.locals_by_id(Table::Offers, &[], GroupId::from_bytes)?.into_iter().collect();
+        Ok(())
+    }
+
+    pub(crate) fn invites(&self) -> Vec<Invite> {
+        let pending = self.joining.offers.iter().filter(|(group, offer)| {
+            offer.answer == Answer::Pending && !self.knows(**group, self.me())
+        });
+        let invite = |(&group, offer): (&GroupId, &Offer)| Invite {
+            group,
+            name: offer.name.clone(),
+            by: offer.by,
+            from: offer.through[0].0,
+        };
+        pending.map(invite).collect()
+    }
+
+    /// Stages the answer to an offer. Returns those who made it, with their addresses if known.
+    pub(crate) fn answer_offer(
+        &mut self,
+        group: GroupId,
+        accept: bool,
+    ) -> Result<Vec<(IdentityId, Option<String>)>, Error> {
+        let offer =
+            self.joining.offers.get(&group).filter(|_| accept || !self.knows(group, self.me()));
+        let answer = if accept { Answer::Accepted } else { Answer::Declined };
+        let offer = Offer { answer, ..offer.ok_or(Error::UnknownInvitation)?.clone() };
+        let through = offer.through.clone();
+        self.set_offer(group, offer).map(|()| through)
+    }
+
+    /// The issuer of a token has honoured it, so the group is taken from that peer.
+    pub(crate) fn join_through(&mut self, group: GroupId, issuer: IdentityId) -> Result<(), Error> {
+        let through = vec![(issuer, None)];
+        self.set_offer(
+            group,
+            Offer {
+                answer: Answer::Accepted,
+                name: String::new(),
+                seating: None,
+                by: issuer,
+                through,
+            },
+        )
+    }
+
+    pub(super) fn note_offer(
+        &mut self,
+        group: GroupId,
+        name: String,
+        seating: EntryId,
+        by: IdentityId,
+        (peer, address): (IdentityId, Option<Address>),
+    ) -> Result<(), Error> {
+        let trusted = [peer, by].iter().any(|id| self.joining.accept_from.contains(id));
+        // A refusal stands until this identity is added afresh.
+        let standing =
+            |offer: &&Offer| offer.answer != Answer::Declined || offer.seating == Some(seating);
+        let known = self.joining.offers.get(&group).filter(standing).cloned();
+        let new = known.is_none();
+        if new && !trusted && !self.joining.has_room_for(peer) {
+            return Ok(());
+        }
+        let mut offer = known.unwrap_or(Offer {
+            answer: Answer::Pending,
+            name,
+            seating: Some(seating),
+            by,
+            through: Vec::new(),
+        });
+        if trusted && offer.answer == Answer::Pending {
+            offer.answer = Answer::Accepted;
+            tracing::info!(%group, %peer, "joining a group");
+        }
+        let host = address.map(|address| address.host().to_owned());
+        match offer.through.iter().position(|(id, _)| *id == peer) {
+            Some(at) if host.is_some() => offer.through[at].1 = host,
+            None if offer.through.len() < OFFERERS => offer.through.push((peer, host)),
+            None if trusted => offer.through[OFFERERS - 1] = (peer, host),
+            _ => {}
+        }
+        if new && offer.answer == Answer::Pending {
+            tracing::info!(%group, %peer, "added to a group, which waits to be accepted");
+            self.links.notify(Change::Invited { group });
+        }
+        self.set_offer(group, offer)
+    }
+
+    fn set_offer(&mut self, group: GroupId, offer: Offer) -> Result<(), Error> {
+        self.set_local(Table::Offers, group.as_bytes(), Some(&offer))?;
+        if offer.answer == Answer::Accepted {
+            self.links.exchange.handle_joining(group);
+        }
+        self.joining.offers.insert(group, offer);
+        Ok(())
+    }
+}

@@ -213,6 +213,10 @@ impl Link {
                     self.outbox.push_back(Message::Refresh(id));
                     new_round = true;
                 }
+            } else {
+                // Nothing will be asked for, so the round must not wait for it.
+                share.goals.clear();
+                self.unreached.remove(&id);
             }
             let unaware = open && share.welcome.is_none() && share.serving == Access::Everything;
             if unaware && share.introduction == Introduction::NotMade {

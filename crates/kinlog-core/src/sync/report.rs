@@ -192,7 +192,7 @@ impl Share {
             _ => self.complaint.clone().map(Rebuff::TurnedAway),
         };
         let mut lacking = Vec::new();
-        for &log in self.wanted.iter().chain(self.answered.keys()).filter(|log| log.is_some()) {
+        for &log in self.tips.keys().filter(|log| log.is_some()) {
             lacking.extend(unheld(scene.archive, id, log, self.tips_of(log))?);
         }
         let holds = self.is_mutual().then(|| self.holds(scene.archive, group)).transpose()?;

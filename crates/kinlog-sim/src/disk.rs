@@ -11,7 +11,7 @@ use kinlog_store::{
 
 /// One machine's log file. Clones share it.
 #[derive(Clone, Default)]
-pub(crate) struct VirtualDisk(Arc<Mutex<Platter>>);
+pub struct VirtualDisk(Arc<Mutex<Platter>>);
 
 #[derive(Default)]
 struct Platter {
@@ -20,6 +20,8 @@ struct Platter {
     /// How many more entries reach the disk before the machine dies.
     fuse: Option<usize>,
     dead: bool,
+    entries_written: usize,
+    syncs_fail: bool,
 }
 
 /// One machine's index. Clones share it.
@@ -28,32 +30,44 @@ pub(crate) struct SharedIndex(Arc<Mutex<MemoryIndex>>);
 
 impl VirtualDisk {
     pub(crate) fn holding(bytes: Vec<u8>) -> Self {
-        Self(Arc::new(Mutex::new(Platter { synced: bytes.len(), bytes, fuse: None, dead: false })))
+        Self(Arc::new(Mutex::new(Platter { synced: bytes.len(), bytes, ..Platter::default() })))
     }
 
     /// What would survive a power cut.
-    pub(crate) fn durable(&self) -> Vec<u8> {
+    pub fn durable(&self) -> Vec<u8> {
         let platter = lock(&self.0);
         platter.bytes[..platter.synced].to_vec()
     }
 
-    pub(crate) fn durable_len(&self) -> usize {
+    /// How long that is.
+    pub fn durable_len(&self) -> usize {
         lock(&self.0).synced
     }
 
+    /// How many entries have been written since the machine last started.
+    pub fn entries_written(&self) -> usize {
+        lock(&self.0).entries_written
+    }
+
     /// Makes the machine die as soon as this many more entries have reached the disk.
-    pub(crate) fn die_after(&self, entries: usize) {
+    pub fn die_after(&self, entries: usize) {
         let mut platter = lock(&self.0);
         platter.fuse = Some(entries);
         platter.dead |= entries == 0;
     }
 
-    pub(crate) fn is_dead(&self) -> bool {
+    /// Makes every later sync fail. The machine lives on, so what it then says is still heard.
+    pub fn fail_syncs(&self) {
+        lock(&self.0).syncs_fail = true;
+    }
+
+    /// Whether the machine has died.
+    pub fn is_dead(&self) -> bool {
         lock(&self.0).dead
     }
 
     /// Every durable entry, read with no help from the node.
-    pub(crate) fn entries(&self) -> Result<Vec<Entry>, Error> {
+    pub fn entries(&self) -> Result<Vec<Entry>, Error> {
         let copy = Box::new(Self::holding(self.durable()));
         let mut store = Store::open(copy, Box::new(MemoryIndex::default()), [0; 32])?;
         let mut entries = Vec::new();
@@ -88,8 +102,9 @@ impl Disk for VirtualDisk {
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         let mut platter = self.alive()?;
         platter.bytes.extend_from_slice(bytes);
-        platter.fuse =
-            platter.fuse.map(|left| left.saturating_sub(count_records(bytes, ENTRY_RECORD)));
+        let entries = count_records(bytes, ENTRY_RECORD);
+        platter.entries_written += entries;
+        platter.fuse = platter.fuse.map(|left| left.saturating_sub(entries));
         if platter.fuse == Some(0) {
             platter.synced = platter.bytes.len();
             platter.dead = true;
@@ -106,6 +121,9 @@ impl Disk for VirtualDisk {
 
     fn sync(&mut self) -> io::Result<()> {
         let mut platter = self.alive()?;
+        if platter.syncs_fail {
+            return Err(io::Error::other("the disk has failed"));
+        }
         platter.synced = platter.bytes.len();
         Ok(())
     }

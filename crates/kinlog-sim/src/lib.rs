@@ -1,6 +1,6 @@
-//! Real kinlog nodes on a virtual clock and virtual disks.
+//! Real kinlog nodes on a virtual clock, network and disks.
 //!
-//! Signatures, encryption, the engine and the store's log are the product's own. One seed gives one
+//! Signatures, encryption, the engine, the sync protocol and the store's log are the product's own. One seed gives one
 //! run.
 //!
 //! ```
@@ -20,6 +20,9 @@
 mod disk;
 mod eavesdropper;
 mod machine;
+mod network;
 mod scenario;
+#[doc(hidden)]
+pub mod world;
 
-pub use scenario::{Failure, Scenario};
+pub use scenario::{Carrier, Failure, Scenario};

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use kinlog::seams::{Host, Seams};
-use kinlog::{Error, Identity, IdentityId, Node};
-use kinlog_core::crypto::SealedKey;
+use kinlog::{Address, Builder, Error, Identity, IdentityId, Node};
+use kinlog_core::crypto::{self, SealedKey};
 use kinlog_core::{Tuning, limits};
 use kinlog_store::Store;
 use rand::rngs::ChaCha8Rng;
@@ -12,15 +12,27 @@ use rand::{RngExt, SeedableRng};
 use tokio::time::Instant;
 
 use crate::disk::{SharedIndex, VirtualDisk, lock};
+use crate::network::Network;
 
 /// Every virtual clock starts at the beginning of 2030.
 const START_MILLIS: u64 = 1_893_456_000_000;
 
-pub(crate) struct Machine {
-    pub(crate) node: Node,
-    pub(crate) disk: VirtualDisk,
+/// One identity, with its disk and its place on the network.
+pub struct Machine {
+    /// The node that runs on it, or that last did.
+    pub node: Node,
+    /// Its log. A restart replaces this.
+    pub disk: VirtualDisk,
+    /// The settings with which it next starts.
+    pub settings: Builder,
+    pub(crate) firmware: Firmware,
+}
+
+/// What stays the same from one start to the next.
+pub(crate) struct Firmware {
     pub(crate) host: Arc<VirtualHost>,
     pub(crate) seed: [u8; 32],
+    network: Network,
     index: SharedIndex,
     rng: ChaCha8Rng,
 }
@@ -31,50 +43,73 @@ pub(crate) struct VirtualHost {
     pub(crate) habits: Mutex<Habits>,
 }
 
-/// How a machine's writer departs from the usual.
+/// How a machine departs from the usual.
 pub(crate) struct Habits {
     pub(crate) readd_size: usize,
     /// Whose sealed keys it damages.
     pub(crate) garbles: Option<IdentityId>,
+    pub(crate) wants_messages: bool,
 }
 
 impl Machine {
-    /// A machine with a new identity and an empty disk. Its watcher is off.
-    pub(crate) async fn new(rng: &mut ChaCha8Rng) -> Result<Self, Error> {
-        let (seed, mut rng) = (rng.random(), ChaCha8Rng::from_rng(rng));
-        let habits = Mutex::new(Habits { readd_size: limits::READD_MEMBERS, garbles: None });
-        let host = Arc::new(VirtualHost { start: Instant::now(), habits });
-        let (disk, index) = Default::default();
-        let node = boot(seed, &disk, &index, &host, &mut rng).await?;
-        Ok(Self { node, disk, host, seed, index, rng })
+    /// A machine with an empty disk, and the identity of `seed`.
+    pub(crate) async fn new(
+        seed: [u8; 32],
+        settings: Builder,
+        network: &Network,
+        rng: &mut ChaCha8Rng,
+    ) -> Result<Self, Error> {
+        let host = Arc::new(VirtualHost { start: network.start(), habits: Mutex::default() });
+        let ((disk, index), rng) = (Default::default(), ChaCha8Rng::from_rng(rng));
+        let mut firmware = Firmware { host, seed, network: network.clone(), index, rng };
+        let node = firmware.boot(&disk, &settings).await?;
+        Ok(Self { node, disk, settings, firmware })
     }
 
-    /// Stops the node, and starts another on a log with these bytes. Half of the time the index
-    /// survives, so that both ways of reading the state back are used.
-    pub(crate) async fn restart_from(&mut self, log: Vec<u8>) -> Result<(), Error> {
+    /// Where it listens, whenever it runs.
+    pub fn address(&self) -> Address {
+        self.node.addresses().remove(0)
+    }
+
+    /// The secret key, with which a test can sign what the node never would.
+    pub fn identity(&self) -> crypto::Identity {
+        crypto::Identity::from_seed(&self.firmware.seed)
+    }
+
+    /// Cuts the power. Nothing more is written, and peers hear no goodbye.
+    pub async fn kill(&self) {
+        self.disk.die_after(0);
+        self.node.close().await;
+    }
+
+    /// Stops the node if it runs, and starts another on a log with these bytes. Half of the time
+    /// the index survives, so that both ways of reading the state back are used.
+    pub async fn restart_from(&mut self, log: Vec<u8>) -> Result<(), Error> {
         self.node.close().await;
         self.disk = VirtualDisk::holding(log);
-        if self.rng.random() {
-            self.index = SharedIndex::default();
+        if self.firmware.rng.random() {
+            self.firmware.index = SharedIndex::default();
         }
-        self.node = boot(self.seed, &self.disk, &self.index, &self.host, &mut self.rng).await?;
+        self.node = self.firmware.boot(&self.disk, &self.settings).await?;
         Ok(())
     }
 }
 
-async fn boot(
-    seed: [u8; 32],
-    disk: &VirtualDisk,
-    index: &SharedIndex,
-    host: &Arc<VirtualHost>,
-    rng: &mut ChaCha8Rng,
-) -> Result<Node, Error> {
-    let store = Store::open(Box::new(disk.clone()), Box::new(index.clone()), rng.random())?;
-    let (identity, rng) = (Identity::from_seed(seed), Box::new(ChaCha8Rng::from_rng(rng)));
-    Node::builder("")
-        .watcher(false)
-        .open_with(Seams { identity, store, rng, host: host.clone() })
-        .await
+impl Firmware {
+    async fn boot(&mut self, disk: &VirtualDisk, settings: &Builder) -> Result<Node, Error> {
+        let Self { host, seed, network, index, rng } = self;
+        let store = Store::open(Box::new(disk.clone()), Box::new(index.clone()), rng.random())?;
+        let (identity, rng) = (Identity::from_seed(*seed), Box::new(ChaCha8Rng::from_rng(rng)));
+        let port = network.plug_in(identity.id(), disk.clone());
+        let seams = Seams { identity, store, rng, host: host.clone() };
+        settings.clone().open_on(seams, Some(port)).await
+    }
+}
+
+impl Default for Habits {
+    fn default() -> Self {
+        Self { readd_size: limits::READD_MEMBERS, garbles: None, wants_messages: true }
+    }
 }
 
 impl Host for VirtualHost {
@@ -84,6 +119,10 @@ impl Host for VirtualHost {
 
     fn offload(&self, work: Box<dyn FnOnce() + Send>) {
         work();
+    }
+
+    fn wants_messages(&self) -> bool {
+        lock(&self.habits).wants_messages
     }
 }
 

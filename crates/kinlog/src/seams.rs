@@ -6,7 +6,7 @@ pub use crate::builder::Seams;
 pub use crate::engine::ENTRY_RECORD;
 pub use crate::host::Host;
 pub use crate::net::{Pending, Pipe, Transport};
-use crate::{Error, Node};
+use crate::{Error, GroupId, IdentityId, Node};
 
 /// Switches a running node's watcher on, with the default timeouts, or off.
 pub async fn switch_watcher(node: &Node, on: bool) -> Result<(), Error> {
@@ -21,4 +21,13 @@ pub async fn switch_watcher(node: &Node, on: bool) -> Result<(), Error> {
 /// How long it is until one of the watcher's timers falls due, if any is armed.
 pub async fn next_repair(node: &Node) -> Result<Option<Duration>, Error> {
     node.handle().ask(|engine| Ok(engine.next_repair())).await
+}
+
+/// Has a node take a group from a peer, as if that peer had just honoured a token.
+pub async fn join_through(
+    node: &Node,
+    group: GroupId,
+    peer: IdentityId,
+) -> Result<(), Error> {
+    node.handle().ask(move |engine| engine.join_through(group, peer)).await
 }

@@ -26,18 +26,18 @@ pub(super) enum Frame {
 
 /// The first frame. Its layout is fixed for all versions, and later ones may add bytes to it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Greeting {
+pub struct Greeting {
     /// The lowest and the highest version that the sender speaks.
-    pub(super) versions: (u16, u16),
+    pub versions: (u16, u16),
     /// Drawn when the sender started, so that a restart can be told from a second link.
-    pub(super) instance: u64,
+    pub instance: u64,
     /// Drawn for this link.
-    pub(super) nonce: u64,
+    pub nonce: u64,
 }
 
 /// Every later frame is a number, counted from 1, and one of these.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Message {
+pub enum Message {
     /// All frames up to this number have been dealt with, durably. It is also the heartbeat.
     Ack(u64),
     Goodbye(Farewell),
@@ -64,40 +64,40 @@ pub(super) enum Message {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Announce {
-    pub(super) group: GroupId,
+pub struct Announce {
+    pub group: GroupId,
     /// Whether the sender serves the receiver everything. If not, it holds the receiver to be out.
-    pub(super) welcome: bool,
+    pub welcome: bool,
     /// Whether all that was announced before is to be forgotten.
-    pub(super) fresh: bool,
+    pub fresh: bool,
     /// The membership tips, if they have changed.
-    pub(super) membership: Option<Vec<LogTip>>,
+    pub membership: Option<Vec<LogTip>>,
     /// All the tips of each message log that has changed.
-    pub(super) messages: Vec<(IdentityId, Vec<Tip>)>,
+    pub messages: Vec<(IdentityId, Vec<Tip>)>,
 }
 
 /// Asks for membership entries, or else for messages.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Want {
-    pub(super) group: GroupId,
+pub struct Want {
+    pub group: GroupId,
     /// Whether the server may take it that no log has forked.
-    pub(super) guess: bool,
+    pub guess: bool,
     /// Membership entries that the asker holds.
-    pub(super) membership: Option<Vec<LogTip>>,
-    pub(super) messages: Vec<LogWant>,
+    pub membership: Option<Vec<LogTip>>,
+    pub messages: Vec<LogWant>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct LogWant {
-    pub(super) author: IdentityId,
+pub struct LogWant {
+    pub author: IdentityId,
     /// Tips that the server has announced.
-    pub(super) targets: Vec<Tip>,
+    pub targets: Vec<Tip>,
     /// Entries that the asker holds.
-    pub(super) known: Vec<Tip>,
+    pub known: Vec<Tip>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Served {
+pub enum Served {
     /// That was all.
     All,
     /// The answer grew too long, and the rest must be asked for again.
@@ -179,7 +179,7 @@ impl Incoming {
 }
 
 impl Greeting {
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let (lowest, highest) = self.versions;
         let versions = [lowest.to_be_bytes(), highest.to_be_bytes()].concat();
         [&MAGIC[..], &versions, &self.instance.to_be_bytes(), &self.nonce.to_be_bytes()].concat()
@@ -199,13 +199,13 @@ impl Greeting {
 
 /// The entries of a batch that is being made.
 #[derive(Default)]
-pub(super) struct Packer {
-    pub(super) bytes: Vec<u8>,
-    pub(super) count: usize,
+pub struct Packer {
+    pub bytes: Vec<u8>,
+    pub count: usize,
 }
 
 impl Packer {
-    pub(super) fn push(&mut self, entry: &[u8]) {
+    pub fn push(&mut self, entry: &[u8]) {
         self.bytes.extend_from_slice(&(entry.len() as u32).to_be_bytes());
         self.bytes.extend_from_slice(entry);
         self.count += 1;
@@ -216,7 +216,8 @@ impl Packer {
     }
 }
 
-fn unpack(mut packed: &[u8]) -> Option<Vec<Vec<u8>>> {
+/// The entries of a batch, unverified.
+pub fn unpack(mut packed: &[u8]) -> Option<Vec<Vec<u8>>> {
     let mut entries = Vec::new();
     while !packed.is_empty() && entries.len() < limits::BATCH_ENTRIES {
         let (length, rest) = packed.split_first_chunk()?;

@@ -11,7 +11,9 @@
 mod announce;
 mod answer;
 mod ask;
-mod frame;
+// The simulator reads frames, and its scripted peers write them.
+#[doc(hidden)]
+pub mod frame;
 mod link;
 mod presence;
 mod receive;

@@ -81,7 +81,7 @@ impl Stage {
         })
     }
 
-    async fn status(&self, peer: Peer) -> Result<Option<Status>, Error> {
+    pub(super) async fn status(&self, peer: Peer) -> Result<Option<Status>, Error> {
         match self.group(peer).await? {
             Some(group) => group.status().await.map(Some),
             None => Ok(None),
@@ -121,7 +121,7 @@ impl Stage {
     }
 
     fn count(&self, peer: Peer, kind: Kind) -> Result<usize, Unmet> {
-        Ok(self.machines[peer]
+        Ok(self.world.machines[peer]
             .disk
             .entries()?
             .iter()
@@ -142,11 +142,11 @@ impl Stage {
     /// What a peer's identity could read, given every entry that anyone ever wrote.
     fn decryptable(&self, peer: Peer) -> Result<BTreeSet<Vec<u8>>, Unmet> {
         let mut entries = self.overwritten.clone();
-        for machine in &self.machines {
+        for machine in &self.world.machines {
             entries.extend(machine.disk.entries()?);
         }
         entries.sort_by_key(|entry| entry.id());
         entries.dedup_by_key(|entry| entry.id());
-        Ok(eavesdropper::readable(&self.machines[peer].seed, &entries))
+        Ok(eavesdropper::readable(&self.world.machines[peer].firmware.seed, &entries))
     }
 }

@@ -8,12 +8,24 @@ mod stage;
 use parse::Command;
 use stage::Stage;
 
+use crate::world::on_virtual_clock;
+
 /// A story that has been parsed. `spec/scenarios/README.md` in the repository gives the language.
 #[derive(Clone, Debug)]
 pub struct Scenario {
     name: String,
     /// Each command, with the number of its line.
     commands: Vec<(usize, Command)>,
+}
+
+/// How entries travel in a scenario's `sync` and `wait` lines. The rules are the same for both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Carrier {
+    /// Over links, by the sync protocol.
+    Links,
+    /// In bundles, exported and imported.
+    Bundles,
 }
 
 /// A line of a scenario that does not parse, or does not hold.
@@ -36,16 +48,19 @@ impl Scenario {
         Ok(Self { name: name.into(), commands })
     }
 
-    /// Plays it, and stops at the first line that does not hold.
+    /// Plays it over links, and stops at the first line that does not hold.
     ///
     /// # Panics
     ///
     /// If called from async code: it makes a runtime of its own, whose clock is virtual.
     pub fn run(&self, seed: u64) -> Result<(), Failure> {
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        runtime.expect("a runtime with no I/O needs nothing from the system").block_on(async {
-            let mut stage = Stage::new(seed);
+        self.run_over(Carrier::Links, seed)
+    }
+
+    /// As [`Scenario::run`], with a choice of how entries travel.
+    pub fn run_over(&self, carrier: Carrier, seed: u64) -> Result<(), Failure> {
+        on_virtual_clock(async {
+            let mut stage = Stage::new(carrier, seed);
             for (line, command) in &self.commands {
                 let failure = |Unmet(what)| Failure { name: self.name.clone(), line: *line, what };
                 stage.play(command).await.map_err(failure)?;

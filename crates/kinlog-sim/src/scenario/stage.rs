@@ -4,55 +4,53 @@ use std::collections::BTreeMap;
 
 use kinlog::{Error, ExcludeOptions, Group, GroupId, IdentityId};
 use kinlog_core::{Entry, limits};
-use rand::SeedableRng;
-use rand::rngs::ChaCha8Rng;
 
-use super::Unmet;
 use super::parse::{Action, Call, Command, Peer};
+use super::{Carrier, Unmet};
 use crate::disk::lock;
-use crate::machine::{Habits, Machine};
+use crate::machine::Habits;
+use crate::world::World;
 
 pub(super) struct Stage {
     pub(super) names: Vec<String>,
-    pub(super) machines: Vec<Machine>,
+    pub(super) world: World,
+    pub(super) carrier: Carrier,
     /// What was on disks that a `restore` has overwritten.
     pub(super) overwritten: Vec<Entry>,
-    group: Option<GroupId>,
+    pub(super) group: Option<GroupId>,
     backups: BTreeMap<Peer, Vec<u8>>,
     readd_size: usize,
-    rng: ChaCha8Rng,
 }
 
 impl Stage {
-    pub(super) fn new(seed: u64) -> Self {
-        let (names, machines, overwritten, group, backups) = Default::default();
-        let (readd_size, rng) = (limits::READD_MEMBERS, ChaCha8Rng::seed_from_u64(seed));
-        Self { names, machines, overwritten, group, backups, readd_size, rng }
+    pub(super) fn new(carrier: Carrier, seed: u64) -> Self {
+        let (names, overwritten, group, backups) = Default::default();
+        let (readd_size, world) = (limits::READD_MEMBERS, World::new(seed));
+        Self { names, world, carrier, overwritten, group, backups, readd_size }
     }
 
     pub(super) async fn play(&mut self, command: &Command) -> Result<(), Unmet> {
-        for machine in &self.machines {
-            *lock(&machine.host.habits) = Habits { readd_size: self.readd_size, garbles: None };
+        for machine in &self.world.machines {
+            *lock(&machine.firmware.host.habits) =
+                Habits { readd_size: self.readd_size, ..Habits::default() };
         }
         match command {
             Command::Peers(names) => {
                 self.names.clone_from(names);
-                for _ in names {
-                    self.machines.push(Machine::new(&mut self.rng).await?);
-                }
+                self.world.add_friends(names.len(), |settings| settings).await;
             }
             Command::ReaddSize(size) => self.readd_size = *size,
             Command::Call(call) => self.call(call).await?,
             Command::Restart(peer) => self.restart(*peer).await?,
             Command::Backup(peer) => {
-                drop(self.backups.insert(*peer, self.machines[*peer].disk.durable()))
+                drop(self.backups.insert(*peer, self.world.machines[*peer].disk.durable()))
             }
             Command::Restore(peer) => {
                 let backup = self.backups.get(peer).cloned();
                 let backup = backup
                     .ok_or_else(|| Unmet("expected an earlier `backup`, found none".into()))?;
-                self.overwritten.extend(self.machines[*peer].disk.entries()?);
-                self.machines[*peer].restart_from(backup).await?;
+                self.overwritten.extend(self.world.machines[*peer].disk.entries()?);
+                self.world.machines[*peer].restart_from(backup).await?;
             }
             Command::Sync { peers, membership_only } => self.sync(peers, *membership_only).await?,
             Command::Wait(peers) => self.wait(peers).await?,
@@ -62,17 +60,17 @@ impl Stage {
     }
 
     pub(super) fn id(&self, peer: Peer) -> IdentityId {
-        self.machines[peer].node.id()
+        self.world.machines[peer].node.id()
     }
 
     /// The story's group, if this peer holds any of it.
     pub(super) async fn group(&self, peer: Peer) -> Result<Option<Group>, Error> {
-        let groups = self.machines[peer].node.groups().await?;
+        let groups = self.world.machines[peer].node.groups().await?;
         Ok(groups.into_iter().find(|group| Some(group.id()) == self.group))
     }
 
     async fn restart(&mut self, peer: Peer) -> Result<(), Error> {
-        let machine = &mut self.machines[peer];
+        let machine = &mut self.world.machines[peer];
         machine.restart_from(machine.disk.durable()).await
     }
 
@@ -81,9 +79,9 @@ impl Stage {
         if creates && self.group.is_some() {
             return Err(Unmet("expected one group in a scenario, found a second `create`".into()));
         }
-        let machine = &self.machines[call.by];
+        let machine = &self.world.machines[call.by];
         let before = machine.disk.durable_len();
-        lock(&machine.host.habits).garbles = call.garble.map(|peer| self.id(peer));
+        lock(&machine.firmware.host.habits).garbles = call.garble.map(|peer| self.id(peer));
         if let Some(entries) = call.stop_after {
             machine.disk.die_after(entries);
         }
@@ -93,7 +91,7 @@ impl Stage {
             self.restart(call.by).await?;
         }
         if creates {
-            self.group = self.machines[call.by].node.groups().await?.first().map(Group::id);
+            self.group = self.world.machines[call.by].node.groups().await?.first().map(Group::id);
         }
         match (call.refused, outcome) {
             (true, Ok(())) => {
@@ -114,7 +112,7 @@ impl Stage {
             async || self.group(by).await?.ok_or(Error::Refused(kinlog::Refusal::NotMember));
         match action {
             Action::Create(history) => {
-                self.machines[by].node.create_group_with("scenario", *history).await.map(drop)
+                self.world.machines[by].node.create_group_with("scenario", *history).await.map(drop)
             }
             Action::Add(who) => group().await?.add(ids(who)).await,
             Action::AddAdmins(who) => group().await?.add_admins(ids(who)).await,

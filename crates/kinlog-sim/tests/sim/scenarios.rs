@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use kinlog_sim::Scenario;
+use kinlog_sim::{Carrier, Scenario};
 
 /// `KINLOG_SEEDS=N` plays every file under N seeds.
-fn play_folder(folder: &str, least_files: usize, default_seeds: u64) {
+fn play_folder(carrier: Carrier, folder: &str, least_files: usize, default_seeds: u64) {
     let seeds = std::env::var("KINLOG_SEEDS").map_or(default_seeds, |n| n.parse().unwrap());
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../spec").join(folder);
     let mut paths: Vec<_> = folder.read_dir().unwrap().map(|file| file.unwrap().path()).collect();
@@ -19,21 +19,32 @@ fn play_folder(folder: &str, least_files: usize, default_seeds: u64) {
             &std::fs::read(&path).unwrap(),
         )
         .unwrap();
-        let failure =
-            |seed| scenario.run(seed).err().map(|failure| format!("{failure} (seed {seed})"));
+        let failure = |seed| {
+            scenario.run_over(carrier, seed).err().map(|failure| format!("{failure} (seed {seed})"))
+        };
         failures.extend((number * seeds..(number + 1) * seeds).find_map(failure));
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 #[test]
-fn the_written_scenarios_hold() {
-    play_folder("scenarios", 44, 3);
+fn the_written_scenarios_hold_over_links() {
+    play_folder(Carrier::Links, "scenarios", 44, 3);
 }
 
 #[test]
-fn the_generated_scenarios_hold() {
-    play_folder("scenarios/generated", 150, 1);
+fn the_generated_scenarios_hold_over_links() {
+    play_folder(Carrier::Links, "scenarios/generated", 150, 1);
+}
+
+#[test]
+fn the_written_scenarios_hold_by_bundle() {
+    play_folder(Carrier::Bundles, "scenarios", 44, 3);
+}
+
+#[test]
+fn the_generated_scenarios_hold_by_bundle() {
+    play_folder(Carrier::Bundles, "scenarios/generated", 150, 1);
 }
 
 const STORY: &str = "peers a b c d\na create\na add b c\na publish old\nsync\na exclude c\na publish new\nsync a b\n";

@@ -1,0 +1,142 @@
+//! Stands in the middle of one connection, cuts its bytes into frames, and mistreats them.
+
+use std::io;
+use std::time::Duration;
+
+use rand::RngExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf, split};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{Faults, Network, Plug, Sent, State};
+use crate::disk::lock;
+
+/// Once this many frames are on their way, the sender must wait.
+const IN_FLIGHT: usize = 256;
+/// A throttled route delivers some bytes this many times a second.
+const DRIPS: u32 = 10;
+
+/// One direction of a connection.
+struct Lane<'a> {
+    network: &'a Network,
+    from: &'a Plug,
+    to: &'a Plug,
+}
+
+/// What reaches the receiver.
+enum Arrival {
+    Bytes(Vec<u8>),
+    End,
+    /// The connection breaks, and both ends can tell.
+    Break,
+}
+
+/// Runs until both ends have gone. An end that has died is never seen to close.
+pub(super) async fn carry(
+    network: Network,
+    (a, a_stream): (Plug, DuplexStream),
+    (b, b_stream): (Plug, DuplexStream),
+) {
+    let ((from_a, mut to_a), (from_b, mut to_b)) = (split(a_stream), split(b_stream));
+    let there = Lane { network: &network, from: &a, to: &b };
+    let back = Lane { network: &network, from: &b, to: &a };
+    let _ = tokio::try_join!(biased; there.run(from_a, &mut to_b), back.run(from_b, &mut to_a));
+}
+
+impl Lane<'_> {
+    async fn run(
+        &self,
+        mut reader: ReadHalf<DuplexStream>,
+        writer: &mut WriteHalf<DuplexStream>,
+    ) -> io::Result<()> {
+        let (queue, mut arrivals) = mpsc::channel(IN_FLIGHT);
+        let take = async move {
+            while let Ok(frame) = read_frame(&mut reader).await {
+                for arrival in self.fate(frame) {
+                    let _ = queue.send(arrival).await;
+                }
+            }
+            if !self.from.disk.is_dead() {
+                let _ = queue.send((Instant::now() + self.faults().delay, Arrival::End)).await;
+            }
+            Ok(())
+        };
+        let give = async {
+            while let Some((due, arrival)) = arrivals.recv().await {
+                if due > Instant::now() {
+                    sleep_until(due).await;
+                }
+                self.unstalled().await;
+                // A receiver that has gone tells the sender nothing, so failures to write pass.
+                let _ = match arrival {
+                    _ if self.faults().partitioned => Ok(()),
+                    Arrival::Bytes(bytes) => self.deliver(writer, &bytes).await,
+                    Arrival::End => writer.shutdown().await,
+                    Arrival::Break => return Err(io::ErrorKind::ConnectionReset.into()),
+                };
+            }
+            Ok(())
+        };
+        tokio::try_join!(biased; take, give).map(drop)
+    }
+
+    /// Counts a frame, and draws what becomes of it.
+    fn fate(&self, bytes: Vec<u8>) -> Vec<(Instant, Arrival)> {
+        if self.from.disk.is_dead() {
+            return Vec::new();
+        }
+        let mut framed = [&(bytes.len() as u32).to_be_bytes()[..], &bytes].concat();
+        let sent = Sent { at: self.network.now(), bytes };
+        let State { rng, routes, recording, .. } = &mut *lock(&self.network.0.state);
+        let route = routes.entry((self.from.number, self.to.number)).or_default();
+        route.traffic.frames += 1;
+        route.traffic.bytes += sent.bytes.len();
+        route.traffic.entries += sent.entries().len();
+        route.transcript.extend(recording.then_some(sent));
+
+        let Faults { delay, jitter, lose, repeat, cut_off, .. } = route.faults;
+        let arrivals = if rng.random_bool(lose) {
+            Vec::new()
+        } else if rng.random_bool(cut_off) {
+            framed.truncate(rng.random_range(0..framed.len()));
+            vec![Arrival::Bytes(framed), Arrival::Break]
+        } else if rng.random_bool(repeat) {
+            vec![Arrival::Bytes(framed.clone()), Arrival::Bytes(framed)]
+        } else {
+            vec![Arrival::Bytes(framed)]
+        };
+        route.traffic.mishaps += usize::from(arrivals.len() != 1);
+        let due = Instant::now() + delay + jitter.mul_f64(rng.random());
+        arrivals.into_iter().map(|arrival| (due, arrival)).collect()
+    }
+
+    async fn deliver(
+        &self,
+        writer: &mut WriteHalf<DuplexStream>,
+        mut bytes: &[u8],
+    ) -> io::Result<()> {
+        while let Some(rate) = self.faults().bytes_per_second.filter(|_| !bytes.is_empty()) {
+            let (drip, rest) = bytes.split_at(rate.div_ceil(DRIPS as usize).min(bytes.len()));
+            sleep(Duration::from_secs_f64(drip.len() as f64 / rate as f64)).await;
+            writer.write_all(drip).await?;
+            bytes = rest;
+        }
+        writer.write_all(bytes).await
+    }
+
+    async fn unstalled(&self) {
+        while self.faults().stalled {
+            self.network.0.changed.notified().await;
+        }
+    }
+
+    fn faults(&self) -> Faults {
+        self.network.faults(self.from.number, self.to.number)
+    }
+}
+
+/// Only real nodes write here, so the length can be trusted.
+async fn read_frame(reader: &mut ReadHalf<DuplexStream>) -> io::Result<Vec<u8>> {
+    let mut frame = vec![0; reader.read_u32().await? as usize];
+    reader.read_exact(&mut frame).await.map(|_| frame)
+}

@@ -1,0 +1,221 @@
+//! A virtual network, on which real nodes listen and dial.
+//!
+//! Machines are numbered in the order in which they first plug in. Each direction between two of
+//! them is a *route*, which has its own [`Faults`] and its own count of [`Traffic`].
+
+mod middlebox;
+mod port;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use kinlog::IdentityId;
+use kinlog::seams::{Pipe, Transport};
+use kinlog_core::sync::frame::{Message, unpack};
+use kinlog_core::{cbor, limits};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use tokio::io::{DuplexStream, duplex, split};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::Instant;
+
+use crate::disk::{VirtualDisk, lock};
+use port::Port;
+
+/// The bytes that a stream takes before its writer must wait.
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// The network of one simulation. Clones share it.
+#[derive(Clone)]
+pub struct Network(Arc<Shared>);
+
+/// What a route does to the frames on it. By default, nothing. Frames never overtake each other.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Faults {
+    /// How long each frame takes.
+    pub delay: Duration,
+    /// Each takes up to this much longer.
+    pub jitter: Duration,
+    /// The chance that a frame vanishes.
+    pub lose: f64,
+    /// The chance that it arrives twice.
+    pub repeat: f64,
+    /// The chance that only its start arrives, after which the connection breaks.
+    pub cut_off: f64,
+    /// How fast bytes are delivered.
+    pub bytes_per_second: Option<usize>,
+    /// Frames wait, as if the receiver had stopped reading.
+    pub stalled: bool,
+    /// Frames vanish, and no dial that needs this route is answered.
+    pub partitioned: bool,
+}
+
+/// What was put on a route, before any fault.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// Connections that this end dialled.
+    pub dials: usize,
+    /// Frames.
+    pub frames: usize,
+    /// The bytes in them.
+    pub bytes: usize,
+    /// The entries in their batches.
+    pub entries: usize,
+    /// The frames that were then lost, repeated or cut off.
+    pub mishaps: usize,
+}
+
+/// One frame that was put on a route.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sent {
+    /// When, counted from the start of the simulation.
+    pub at: Duration,
+    /// The frame, without its length.
+    pub bytes: Vec<u8>,
+}
+
+struct Shared {
+    start: Instant,
+    state: Mutex<State>,
+    /// Wakes the frames that wait on a stalled route.
+    changed: Notify,
+}
+
+struct State {
+    rng: ChaCha8Rng,
+    machines: Vec<Plug>,
+    routes: BTreeMap<(usize, usize), Route>,
+    recording: bool,
+}
+
+/// One run of one machine. It falls silent the moment that its disk dies.
+#[derive(Clone)]
+struct Plug {
+    number: usize,
+    id: IdentityId,
+    disk: VirtualDisk,
+    listener: mpsc::UnboundedSender<Pipe>,
+}
+
+#[derive(Default)]
+struct Route {
+    faults: Faults,
+    traffic: Traffic,
+    transcript: Vec<Sent>,
+}
+
+impl Network {
+    pub(crate) fn new(seed: u64) -> Self {
+        let (machines, routes, recording) = Default::default();
+        let state = State { rng: ChaCha8Rng::seed_from_u64(seed), machines, routes, recording };
+        let (start, changed) = (Instant::now(), Notify::new());
+        Self(Arc::new(Shared { start, state: Mutex::new(state), changed }))
+    }
+
+    /// The virtual time since the start.
+    pub fn now(&self) -> Duration {
+        self.0.start.elapsed()
+    }
+
+    /// Changes one route, for the connections that are open too.
+    pub fn set(&self, from: usize, to: usize, change: impl FnOnce(&mut Faults)) {
+        self.with_route(from, to, |route| change(&mut route.faults));
+        self.0.changed.notify_waiters();
+    }
+
+    /// Changes both routes between two machines.
+    pub fn set_both(&self, a: usize, b: usize, change: impl Fn(&mut Faults)) {
+        self.set(a, b, &change);
+        self.set(b, a, &change);
+    }
+
+    /// Changes every route between the machines that there are now.
+    pub fn set_all(&self, change: impl Fn(&mut Faults)) {
+        let count = lock(&self.0.state).machines.len();
+        (0..count).for_each(|a| (0..a).for_each(|b| self.set_both(a, b, &change)));
+    }
+
+    /// What one route has carried since [`Network::record`], or else since the start.
+    pub fn traffic(&self, from: usize, to: usize) -> Traffic {
+        self.with_route(from, to, |route| route.traffic)
+    }
+
+    /// The same, for all routes together.
+    pub fn total(&self) -> Traffic {
+        let sum = |sum: Traffic, Route { traffic, .. }: &Route| Traffic {
+            dials: sum.dials + traffic.dials,
+            frames: sum.frames + traffic.frames,
+            bytes: sum.bytes + traffic.bytes,
+            entries: sum.entries + traffic.entries,
+            mishaps: sum.mishaps + traffic.mishaps,
+        };
+        lock(&self.0.state).routes.values().fold(Traffic::default(), sum)
+    }
+
+    /// Starts all counts afresh, and keeps every frame from now on.
+    pub fn record(&self) {
+        let mut state = lock(&self.0.state);
+        state.recording = true;
+        for route in state.routes.values_mut() {
+            *route = Route { faults: route.faults, ..Route::default() };
+        }
+    }
+
+    /// The frames on one route since [`Network::record`].
+    pub fn transcript(&self, from: usize, to: usize) -> Vec<Sent> {
+        self.with_route(from, to, |route| route.transcript.clone())
+    }
+
+    /// A stream straight to a machine, which takes the other end to be `peer`. No fault touches it.
+    pub fn tap(&self, peer: IdentityId, to: usize) -> DuplexStream {
+        let (near, far) = duplex(BUFFER_BYTES);
+        let _ = lock(&self.0.state).machines[to].listener.send(pipe(peer, far));
+        near
+    }
+
+    pub(crate) fn start(&self) -> Instant {
+        self.0.start
+    }
+
+    /// An identity that has been here before gets its old number and address.
+    pub(crate) fn plug_in(&self, id: IdentityId, disk: VirtualDisk) -> Arc<dyn Transport> {
+        let machines = &mut lock(&self.0.state).machines;
+        let number = machines.iter().position(|plug| plug.id == id).unwrap_or(machines.len());
+        let (listener, callers) = mpsc::unbounded_channel();
+        let plug = Plug { number, id, disk, listener };
+        match machines.get_mut(number) {
+            Some(old) => *old = plug.clone(),
+            None => machines.push(plug.clone()),
+        }
+        Arc::new(Port::new(self.clone(), plug, callers))
+    }
+
+    fn faults(&self, from: usize, to: usize) -> Faults {
+        self.with_route(from, to, |route| route.faults)
+    }
+
+    fn with_route<T>(&self, from: usize, to: usize, visit: impl FnOnce(&mut Route) -> T) -> T {
+        visit(lock(&self.0.state).routes.entry((from, to)).or_default())
+    }
+}
+
+impl Sent {
+    /// Its number and its message, unless it is a greeting.
+    pub fn message(&self) -> Option<(u64, Message)> {
+        cbor::decode_loosely(&self.bytes, limits::FRAME_BYTES).ok()
+    }
+
+    /// The entries in it, if it is a batch.
+    pub fn entries(&self) -> Vec<Vec<u8>> {
+        match self.message() {
+            Some((_, Message::Batch(_, packed))) => unpack(&packed).unwrap_or_default(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn pipe(peer: IdentityId, stream: DuplexStream) -> Pipe {
+    let (reader, writer) = split(stream);
+    Pipe { peer, reader: Box::new(reader), writer: Box::new(writer) }
+}

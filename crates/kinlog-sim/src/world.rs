@@ -1,0 +1,230 @@
+//! Some machines and their network, for this project's own tests. It may change in any release.
+//!
+//! Machines go by their numbers. A call that fails is a failed test, so these panic.
+//!
+//! ```
+//! use std::time::Duration;
+//! use kinlog_sim::world::World;
+//!
+//! World::run(7, async |world| {
+//!     let group = world.found(2).await;
+//!     world.connect(0, 1).await;
+//!     world.publish(0, group, "hello").await;
+//!     let arrived = async || world.texts(1, group).await == ["hello"];
+//!     world.within(Duration::from_secs(1), "it arrives", arrived).await;
+//! });
+//! ```
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::Duration;
+
+use kinlog::{
+    Address, Builder, Dial, EntryId, Group, GroupId, Identity, IdentityId, Message, Node, Peer,
+};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+pub use crate::disk::VirtualDisk;
+pub use crate::machine::Machine;
+pub use crate::network::{Faults, Network, Sent, Traffic};
+
+/// A run fails, rather than hang, once this much virtual time has passed.
+const LONGEST_RUN: Duration = Duration::from_secs(24 * 3600);
+/// How many times [`World::within`] looks.
+const LOOKS: u32 = 100;
+
+/// One simulation.
+pub struct World {
+    /// The machines, by number.
+    pub machines: Vec<Machine>,
+    /// What joins them.
+    pub net: Network,
+    /// For a test's own random choices.
+    pub rng: ChaCha8Rng,
+    seed: u64,
+}
+
+impl World {
+    /// Plays a test in an empty world. One seed gives one run.
+    pub fn run<T>(seed: u64, test: impl AsyncFnOnce(&mut Self) -> T) -> T {
+        on_virtual_clock(async {
+            let outcome = tokio::time::timeout(LONGEST_RUN, test(&mut Self::new(seed))).await;
+            outcome.unwrap_or_else(|_| panic!("the test waits for ever (seed {seed})"))
+        })
+    }
+
+    pub(crate) fn new(seed: u64) -> Self {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        Self { machines: Vec::new(), net: Network::new(rng.random()), rng, seed }
+    }
+
+    /// Starts a machine, with its watcher off unless `set` says otherwise.
+    pub async fn add(&mut self, set: impl FnOnce(Builder) -> Builder) -> usize {
+        let seed = self.rng.random();
+        self.start(seed, set(Node::builder("").watcher(false))).await
+    }
+
+    /// Starts machines that accept groups from each other, and from all earlier ones.
+    pub async fn add_friends(
+        &mut self,
+        count: usize,
+        set: impl FnOnce(Builder) -> Builder,
+    ) -> Range<usize> {
+        let seeds: Vec<[u8; 32]> = (0..count).map(|_| self.rng.random()).collect();
+        let first = self.machines.len();
+        let friends = seeds.iter().map(|&seed| Identity::from_seed(seed).id());
+        let friends = friends.chain((0..first).map(|earlier| self.id(earlier)));
+        let settings = set(Node::builder("").watcher(false).accept_from(friends));
+        for seed in seeds {
+            self.start(seed, settings.clone()).await;
+        }
+        first..self.machines.len()
+    }
+
+    /// Starts friends who all hold one group, and have no links. The first is its only admin.
+    pub async fn found(&mut self, members: usize) -> GroupId {
+        self.found_with(members, |settings| settings).await
+    }
+
+    /// As [`World::found`], with other settings.
+    pub async fn found_with(
+        &mut self,
+        members: usize,
+        set: impl FnOnce(Builder) -> Builder,
+    ) -> GroupId {
+        let all = self.add_friends(members, set).await;
+        self.found_among(all.start, all.skip(1)).await
+    }
+
+    /// Has a machine make a group, add some friends, and sync once with each.
+    pub async fn found_among(
+        &self,
+        founder: usize,
+        others: impl IntoIterator<Item = usize>,
+    ) -> GroupId {
+        let others = Vec::from_iter(others);
+        let group = self.node(founder).create_group("club").await.expect("create");
+        group.add(others.iter().map(|&other| self.id(other))).await.expect("add");
+        for other in others {
+            self.sync(founder, other).await;
+        }
+        group.id()
+    }
+
+    /// The node on a machine.
+    pub fn node(&self, at: usize) -> &Node {
+        &self.machines[at].node
+    }
+
+    /// Its identity.
+    pub fn id(&self, at: usize) -> IdentityId {
+        self.node(at).id()
+    }
+
+    /// Its address.
+    pub fn address(&self, at: usize) -> Address {
+        self.machines[at].address()
+    }
+
+    /// A group that it holds.
+    pub async fn group(&self, at: usize, id: GroupId) -> Group {
+        self.node(at).group(id).await.expect("group")
+    }
+
+    /// Has one machine keep a link to another from now on.
+    pub async fn connect(&self, from: usize, to: usize) -> Dial {
+        self.node(from).connect(self.address(to)).await.expect("connect")
+    }
+
+    /// Has two machines exchange once, and part.
+    pub async fn sync(&self, from: usize, to: usize) {
+        self.node(from).sync(&self.address(to)).await.expect("sync");
+        self.pass(Duration::from_millis(1)).await;
+    }
+
+    /// Publishes one message, as an entry of its own.
+    pub async fn publish(&self, at: usize, group: GroupId, body: impl AsRef<[u8]>) {
+        self.group(at, group).await.publish(body).await.expect("publish");
+    }
+
+    /// Cuts a machine's power. Its peers hear no goodbye.
+    pub async fn kill(&self, at: usize) {
+        self.machines[at].kill().await;
+    }
+
+    /// Kills a machine if it runs, and starts it from what is durable.
+    pub async fn restart(&mut self, at: usize) {
+        self.restore(at, self.backup(at)).await;
+    }
+
+    /// A copy of a machine's log.
+    pub fn backup(&self, at: usize) -> Vec<u8> {
+        self.machines[at].disk.durable()
+    }
+
+    /// Kills a machine if it runs, and starts it from a backup.
+    pub async fn restore(&mut self, at: usize, backup: Vec<u8>) {
+        self.kill(at).await;
+        self.machines[at].restart_from(backup).await.expect("restart");
+    }
+
+    /// Lets virtual time pass.
+    pub async fn pass(&self, time: Duration) {
+        tokio::time::sleep(time).await;
+    }
+
+    /// Lets virtual time pass until something holds, which it must within the limit.
+    pub async fn within(&self, limit: Duration, what: &str, holds: impl AsyncFn() -> bool) {
+        for _ in 0..LOOKS {
+            if holds().await {
+                return;
+            }
+            self.pass(limit / LOOKS).await;
+        }
+        assert!(holds().await, "not within {limit:?}: {what} (seed {})", self.seed);
+    }
+
+    /// The messages that a machine lists, oldest first. None, if it does not hold the group.
+    pub async fn messages(&self, at: usize, group: GroupId) -> Vec<Message> {
+        let Ok(group) = self.node(at).group(group).await else { return Vec::new() };
+        let (mut all, mut pages) = (Vec::new(), group.messages());
+        while let Some(page) = pages.next_page().await.expect("read") {
+            all.extend(page.messages);
+        }
+        all
+    }
+
+    /// Their bodies.
+    pub async fn texts(&self, at: usize, group: GroupId) -> Vec<String> {
+        let messages = self.messages(at, group).await;
+        messages.iter().map(|message| String::from_utf8_lossy(&message.body).into()).collect()
+    }
+
+    /// The entries on a machine's disk, of all groups. None may be there twice.
+    pub fn held(&self, at: usize) -> BTreeSet<EntryId> {
+        let entries = self.machines[at].disk.entries().expect("the log is sound");
+        let ids: BTreeSet<EntryId> = entries.iter().map(|entry| entry.id()).collect();
+        assert_eq!(ids.len(), entries.len(), "an entry is stored twice (seed {})", self.seed);
+        ids
+    }
+
+    /// What one machine says of another, as far as a group goes.
+    pub async fn peer(&self, at: usize, group: GroupId, other: usize) -> Option<Peer> {
+        let peers = self.node(at).group(group).await.ok()?.peers().await.expect("peers");
+        peers.into_iter().find(|peer| peer.id == self.id(other))
+    }
+
+    async fn start(&mut self, seed: [u8; 32], settings: Builder) -> usize {
+        let machine = Machine::new(seed, settings, &self.net, &mut self.rng).await;
+        self.machines.push(machine.expect("a node opens on an empty disk"));
+        self.machines.len() - 1
+    }
+}
+
+/// Runs a future on one thread, with a clock that jumps ahead whenever every task waits.
+pub(crate) fn on_virtual_clock<T>(future: impl Future<Output = T>) -> T {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.expect("a runtime with no I/O needs nothing from the system").block_on(future)
+}

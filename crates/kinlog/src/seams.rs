@@ -23,6 +23,11 @@ pub async fn next_repair(node: &Node) -> Result<Option<Duration>, Error> {
     node.handle().ask(|engine| Ok(engine.next_repair())).await
 }
 
+/// How many links a node has. Unlike [`Node::connections`], it counts two to one peer as two.
+pub async fn link_count(node: &Node) -> Result<usize, Error> {
+    node.handle().ask(|engine| Ok(engine.link_count())).await
+}
+
 /// Has a node take a group from a peer, as if that peer had just honoured a token.
 pub async fn join_through(
     node: &Node,

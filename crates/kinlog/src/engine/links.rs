@@ -102,6 +102,10 @@ impl Engine {
         self.links.changes.subscribe()
     }
 
+    pub(crate) fn link_count(&self) -> usize {
+        self.links.sockets.len()
+    }
+
     pub(crate) fn open_link(&mut self, id: LinkId, mut socket: Socket, sought: bool) {
         let (now, nonce) = (self.now, self.rng.random());
         socket.heard = self.host.unix_millis();

@@ -50,7 +50,7 @@ pub(crate) struct Output {
     pub(crate) file: Box<dyn OutputFile>,
 }
 
-/// A file whose methods may block. Until it is finished, its reader may see nothing of it.
+/// A buffered file whose methods may block. Until it is finished, its reader may see nothing of it.
 pub(crate) trait OutputFile: Write + Send {
     /// Puts what was written in its place, durably where that has a meaning.
     fn finish(self: Box<Self>) -> io::Result<()>;
@@ -78,6 +78,24 @@ impl Console {
         self.output.take().expect("the front end opens what `NodeCommand::output` names")
     }
 
+    /// Both files, for a command that runs in another process.
+    pub(crate) fn take_files(&mut self) -> (Option<Input>, Option<Output>) {
+        (self.input.take(), self.output.take())
+    }
+
+    /// Passes on what another console has printed, and so has neutralised.
+    pub(crate) async fn relay_out(&mut self, lines: &[u8]) -> io::Result<()> {
+        // It goes round the buffer, which would report a failure a second time.
+        self.out.get_mut().write_all(lines).await?;
+        self.out.get_mut().flush().await
+    }
+
+    /// As [`Console::relay_out`], on standard error.
+    pub(crate) async fn relay_err(&mut self, lines: &[u8]) -> io::Result<()> {
+        self.err.write_all(lines).await?;
+        self.err.flush().await
+    }
+
     pub(crate) fn is_json(&self) -> bool {
         self.json
     }
@@ -102,7 +120,7 @@ impl Console {
         // A failure of standard output shows again at the next flush. One of standard error has
         // nowhere to be reported.
         let _ = self.out.flush().await;
-        let line = format!("{}\n", text::neutralise(line.as_ref()));
+        let line = format!("{}\n", text::neutralise(&text::without_tokens(line.as_ref())));
         let _ = self.err.write_all(line.as_bytes()).await;
         let _ = self.err.flush().await;
     }

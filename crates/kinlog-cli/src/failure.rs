@@ -21,6 +21,8 @@ pub(crate) enum Failure {
     NotSettled,
     /// Whoever read the output has had enough of it.
     ClosedPipe,
+    /// The command ran in another process, which has said all, and ended with this code.
+    Relayed(u8),
 }
 
 impl Failure {
@@ -46,6 +48,7 @@ impl Failure {
             Self::Failed { .. } | Self::Library(_) | Self::Reported => 1,
             Self::Usage(_) => WRONG_USAGE,
             Self::NotSettled => 3,
+            Self::Relayed(code) => *code,
         }
     }
 
@@ -55,7 +58,9 @@ impl Failure {
             Self::Failed { what, details } => (what.clone(), &details[..]),
             Self::Library(error) => (error.to_string(), &[][..]),
             Self::Usage(what) => (what.clone(), &[][..]),
-            Self::Reported | Self::NotSettled | Self::ClosedPipe => return Vec::new(),
+            Self::Reported | Self::NotSettled | Self::ClosedPipe | Self::Relayed(_) => {
+                return Vec::new();
+            }
         };
         let details = details.iter().map(|detail| format!("  {detail}"));
         [format!("error: {what}")].into_iter().chain(details).collect()

@@ -2,19 +2,22 @@
 //!
 //! [`commands`] holds all that works on a node. It talks through a [`Console`](console::Console)
 //! and knows nothing of this process, so it can as well serve a caller in another one. [`front`]
-//! is the other half: it ties a console to this process's streams, files and environment.
+//! is the other half: it ties a console to this process's streams, [`files`] and environment, and
+//! goes through the [`socket`] if another process has the node.
 
 mod args;
 mod commands;
 mod console;
 mod demo;
 mod failure;
+mod files;
 mod front;
 mod id_list;
 mod lines;
 mod logging;
 mod names;
 mod sim;
+mod socket;
 mod text;
 mod unix;
 mod watch;
@@ -70,7 +73,7 @@ fn explain_usage(error: &clap::Error) -> ExitCode {
     }
     // The text quotes arguments, which a script may have taken from others.
     for line in error.render().to_string().lines() {
-        let _ = writeln!(io::stderr(), "{}", text::neutralise(line));
+        let _ = writeln!(io::stderr(), "{}", text::neutralise(&text::without_tokens(line)));
     }
     ExitCode::from(failure::WRONG_USAGE)
 }

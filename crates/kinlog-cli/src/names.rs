@@ -9,12 +9,14 @@ use crate::text::{self, quoted, short};
 
 const IDENTITY_PREFIX: &str = "kinid1";
 const GROUP_PREFIX: &str = "kingroup1";
-const KINDS: [(&str, &str); 5] = [
+const KINDS: [(&str, &str); 7] = [
     (IDENTITY_PREFIX, "an identity"),
     (GROUP_PREFIX, "a group"),
     ("kinepoch1", "an epoch"),
     ("kinentry1", "an entry"),
     ("kinmsg1", "a message"),
+    ("kinticket1", "an invitation"),
+    ("kininvite1", "an invitation"),
 ];
 
 /// A node's contacts, both ways round.
@@ -99,8 +101,48 @@ pub(crate) async fn find_group(node: &Node, wanted: &str) -> Outcome<Group> {
         return Ok(node.group(id).await?);
     }
     let groups = node.groups().await?;
-    let held: Vec<_> = groups.iter().map(|group| (group.id(), group.name())).collect();
+    let mut held: Vec<_> = groups.iter().map(|group| (group.id(), group.name())).collect();
+    // Anyone can give a group any name, so a stranger's must not get in the way of one's own.
+    let found = matching(&held, wanted);
+    if found.len() > 1 {
+        let mut seated = HashMap::new();
+        for &(id, name) in &found {
+            if node.group(id).await?.status().await?.role.is_some() {
+                seated.insert(id, name);
+            }
+        }
+        held.retain(|(id, name)| {
+            seated.contains_key(id) || !seated.values().any(|own| own == name)
+        });
+    }
     Ok(node.group(choose_group(&held, wanted)?).await?)
+}
+
+/// The groups that a GROUP may stand for. An exact name wins over a prefix.
+pub(crate) fn matching<'a>(groups: &[(GroupId, &'a str)], wanted: &str) -> Vec<(GroupId, &'a str)> {
+    // What every id starts with picks none of them, or "k" would be a prefix of each group.
+    let id_prefix = wanted.trim().trim_end_matches('…').to_ascii_lowercase();
+    let by_id = |id: &GroupId| {
+        id_prefix.starts_with(GROUP_PREFIX) && id.to_string().starts_with(&id_prefix)
+    };
+    let mut found: Vec<_> = groups.iter().copied().filter(|(_, name)| *name == wanted).collect();
+    if found.is_empty() && !wanted.is_empty() {
+        found.extend(
+            groups.iter().copied().filter(|(id, name)| name.starts_with(wanted) || by_id(id)),
+        );
+    }
+    found
+}
+
+/// The refusal of a GROUP that stands for several.
+pub(crate) fn ambiguous(wanted: &str, found: &[(GroupId, &str)]) -> Failure {
+    Failure::Failed {
+        what: format!(
+            "{} is ambiguous: give more of the name, or one of these ids",
+            quoted(wanted)
+        ),
+        details: found.iter().map(|(id, name)| format!("{id}  {name}")).collect(),
+    }
 }
 
 /// Whether a text may have been meant as an id, of any kind and however damaged.
@@ -138,18 +180,8 @@ fn kind_of(text: &str) -> Option<(&'static str, &'static str)> {
     KINDS.into_iter().find(|(prefix, _)| text.starts_with(prefix))
 }
 
-/// An exact name wins over a prefix.
 fn choose_group(held: &[(GroupId, &str)], wanted: &str) -> Outcome<GroupId> {
-    // What every id starts with picks none of them, or "k" would be a prefix of each group.
-    let id_prefix = wanted.trim().trim_end_matches('…').to_ascii_lowercase();
-    let by_id = |id: &GroupId| {
-        id_prefix.starts_with(GROUP_PREFIX) && id.to_string().starts_with(&id_prefix)
-    };
-    let mut found: Vec<_> = held.iter().filter(|(_, name)| *name == wanted).collect();
-    if found.is_empty() && !wanted.is_empty() {
-        found.extend(held.iter().filter(|(id, name)| name.starts_with(wanted) || by_id(id)));
-    }
-    let shown = quoted(wanted);
+    let (found, shown) = (matching(held, wanted), quoted(wanted));
     match (&found[..], kind_of(wanted)) {
         ([(id, _)], _) => Ok(*id),
         ([], Some((GROUP_PREFIX, _))) => Err(Failure::new(format!(
@@ -159,15 +191,12 @@ fn choose_group(held: &[(GroupId, &str)], wanted: &str) -> Outcome<GroupId> {
             "{shown} is the id of {kind}, not of a group: see `kinlog groups`"
         ))),
         ([], None) if held.is_empty() => Err(Failure::new(format!(
-            "no group matches {shown}, for this node holds none: create or import one, or check --dir"
+            "no group matches {shown}, for this node holds none: create, join or import one, or check --dir"
         ))),
         ([], None) => {
             Err(Failure::new(format!("no group matches {shown}: see `kinlog groups --excluded`")))
         }
-        _ => Err(Failure::Failed {
-            what: format!("{shown} is ambiguous: give more of the name, or one of these ids"),
-            details: found.iter().map(|(id, name)| format!("{id}  {name}")).collect(),
-        }),
+        _ => Err(ambiguous(wanted, &found)),
     }
 }
 

@@ -9,6 +9,18 @@ pub(crate) fn neutralise(text: &str) -> Cow<'_, str> {
     replace_active(text, |out, c| out.extend(c.escape_default()))
 }
 
+/// Cuts every invitation token down to its prefix. Errors quote arguments, and end up in logs.
+pub(crate) fn without_tokens(mut text: &str) -> String {
+    const PREFIX: &str = "kininvite1";
+    let mut out = String::with_capacity(text.len());
+    while let Some(at) = text.to_ascii_lowercase().find(PREFIX) {
+        let (before, rest) = text.split_at(at + PREFIX.len());
+        text = rest.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '…');
+        out.extend([before, if text.len() < rest.len() { "…" } else { "" }]);
+    }
+    out + text
+}
+
 /// One line of JSON. It parses to exactly `value`, and is as inert as a neutralised text.
 pub(crate) fn json_line(value: &serde_json::Value) -> String {
     // Compact JSON has such characters only inside its strings, and each fits in four digits.
@@ -123,6 +135,12 @@ mod tests {
         let line = json_line(&value);
         assert!(!line.contains(is_active), "{line:?}");
         assert_eq!(serde_json::from_str::<Value>(&line).unwrap(), value);
+    }
+
+    #[test]
+    fn a_token_is_never_quoted() {
+        let line = "'kininvite1qq7' or KININVITE1QQ7, from its `kininvite1`";
+        assert_eq!(without_tokens(line), "'kininvite1…' or KININVITE1…, from its `kininvite1`");
     }
 
     #[test]

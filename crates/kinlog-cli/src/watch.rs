@@ -1,16 +1,18 @@
 //! `watch`: the long-running node.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use humantime::format_duration;
-use kinlog::Node;
+use kinlog::{IdentityId, Node};
 use serde_json::json;
 
 use crate::args::Watch;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::front;
+use crate::names::Names;
+use crate::socket::server::{self, Server};
 use crate::unix::StopSignals;
 
 const DEFAULT_LOW: Duration = Duration::from_secs(5);
@@ -25,9 +27,9 @@ const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 pub(crate) async fn run(dir: Option<PathBuf>, args: Watch, console: &mut Console) -> Outcome {
     let (low, high) = timeouts(args.timeout_low, args.timeout_high)?;
     let mut signals = StopSignals::listen()?;
-    let builder = Node::builder(front::folder(dir)?).watcher(!args.no_recovery).timeouts(low, high);
-    let node = tokio::select! {
-        node = front::open(builder) => node?,
+    let folder = front::folder(dir)?;
+    let server = tokio::select! {
+        server = start(&folder, &args, (low, high)) => server?,
         () = signals.received() => return Ok(()),
     };
     let policy = if args.no_recovery {
@@ -37,16 +39,47 @@ pub(crate) async fn run(dir: Option<PathBuf>, args: Watch, console: &mut Console
         format!("Abandoned work is finished after a wait of {low} to {high}")
     };
     let outcome = tokio::select! {
-        outcome = serve(&node, &policy, console) => outcome,
+        outcome = announce(&server.node, &policy, console) => outcome,
         () = signals.received() => Ok(()),
     };
-    node.close().await;
+    server.close().await;
     outcome
 }
 
-async fn serve(node: &Node, policy: &str, console: &mut Console) -> Outcome {
-    let ready = format!("Watching as {}. {policy}. Ctrl-C stops.", node.id());
-    console.report(json!({ "address": null }), ready).await?;
+/// The socket comes first, so that commands wait there however long the node takes to open.
+async fn start(folder: &Path, args: &Watch, (low, high): (Duration, Duration)) -> Outcome<Server> {
+    let listener = server::insist(folder).await?;
+    let mut builder = Node::builder(folder)
+        .watcher(!args.no_recovery)
+        .timeouts(low, high)
+        .accept_from(resolve(folder, &args.accept_from).await?);
+    builder = args.listen.iter().fold(builder, |builder, host| builder.listen(host));
+    builder = args.advertise.iter().fold(builder, |builder, host| builder.advertise(host));
+    builder = args.peer.iter().cloned().fold(builder, |builder, address| builder.peer(address));
+    Server::start(listener, builder).await
+}
+
+/// The contacts are in the node, which must know whom it trusts before it meets anyone.
+async fn resolve(folder: &Path, who: &[String]) -> Outcome<Vec<IdentityId>> {
+    if let Ok(ids) = who.iter().map(|who| who.parse()).collect() {
+        return Ok(ids);
+    }
+    let node = front::open(front::quiet_node(folder)).await?;
+    let names = Names::of(&node).await;
+    node.close().await;
+    names?.resolve_all(who)
+}
+
+/// Says that the node is ready, and waits for it to fail.
+async fn announce(node: &Node, policy: &str, console: &mut Console) -> Outcome {
+    let addresses: Vec<_> = node.addresses().iter().map(ToString::to_string).collect();
+    let place = match &addresses[..] {
+        [] => format!("as {} without listening", node.id()),
+        all => format!("at {}", all.join(" and ")),
+    };
+    let object = json!({ "address": addresses.first(), "addresses": addresses, "id": node.id() });
+    // No full stop follows the address, which people copy.
+    console.report(object, format!("Watching {place} (Ctrl-C stops). {policy}.")).await?;
     console.flush().await?;
     Err(node.stopped().await.into())
 }

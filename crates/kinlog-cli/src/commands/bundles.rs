@@ -1,6 +1,6 @@
 //! `export` and `import`: sync by file.
 
-use std::io::{self, BufReader, BufWriter};
+use std::io::{self, BufReader};
 
 use kinlog::{Error, ExportOptions, Imported, Node, Role, Status};
 use serde_json::json;
@@ -20,12 +20,12 @@ pub(super) async fn export(node: &Node, args: Export, console: &mut Console) -> 
         options = options.for_peer(Names::of(node).await?.resolve(peer)?);
     }
     let Output { name, is_stdout, file } = console.take_output();
-    let written = group.export(BufWriter::with_capacity(BUFFER_BYTES, file), options).await;
+    let written = group.export(file, options).await;
     let (file, exported) = written.map_err(|error| match error {
         Error::Io(error) => Failure::writing(&name, &error),
         other => other.into(),
     })?;
-    let finished = spawn_blocking(move || file.into_inner()?.finish()).await;
+    let finished = spawn_blocking(move || file.finish()).await;
     finished
         .unwrap_or_else(|error| Err(io::Error::other(error)))
         .map_err(|error| Failure::writing(&name, &error))?;

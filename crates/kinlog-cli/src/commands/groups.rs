@@ -47,7 +47,7 @@ pub(super) async fn list(node: &Node, args: Groups, console: &mut Console) -> Ou
 }
 
 pub(super) const NO_GROUPS: &str =
-    "No groups yet: `kinlog create NAME` founds one, and `kinlog import FILE` joins one.";
+    "No groups yet: `kinlog create NAME` founds one, and `kinlog join TOKEN` joins one.";
 
 pub(super) async fn rotate(node: &Node, args: OnGroup, console: &mut Console) -> Outcome {
     let group = find_group(node, &args.group).await?;

@@ -7,10 +7,13 @@ mod audit;
 mod bundles;
 mod contacts;
 mod groups;
+mod invitations;
+mod peers;
 mod publish;
 mod read;
 mod roster;
 mod status;
+mod sync;
 
 use kinlog::{Node, Role};
 
@@ -54,6 +57,13 @@ async fn dispatch(node: &Node, command: NodeCommand, console: &mut Console) -> O
         NodeCommand::Status(args) => status::status(node, args, console).await,
         NodeCommand::Publish(args) => publish::publish(node, args, console).await,
         NodeCommand::Read(args) => read::read(node, args, console).await,
+        NodeCommand::Sync(args) => sync::sync(node, args, console).await,
+        NodeCommand::Peers(args) => peers::peers(node, args, console).await,
+        NodeCommand::Invite(args) => invitations::invite(node, args, console).await,
+        NodeCommand::Join(args) => invitations::join(node, args, console).await,
+        NodeCommand::Invites => invitations::invites(node, console).await,
+        NodeCommand::Accept(args) => invitations::accept(node, args, console).await,
+        NodeCommand::Decline(args) => invitations::decline(node, args, console).await,
         NodeCommand::Export(args) => bundles::export(node, args, console).await,
         NodeCommand::Import(args) => bundles::import(node, args, console).await,
         NodeCommand::Log(args) => audit::log(node, args, console).await,

@@ -67,7 +67,7 @@ async fn print(message: &Message, names: &Names, console: &mut Console) -> Outco
 fn why(reason: Unreadable) -> &'static str {
     match reason {
         Unreadable::KeyPending => {
-            "the key has not arrived yet; import a newer bundle from a member"
+            "the key has not arrived yet; sync with a member, or import a newer bundle"
         }
         Unreadable::NotEntitled => "written while this identity was not a member, so it has no key",
         Unreadable::Garbled => "garbled by the author, and the right key does not decrypt it",

@@ -73,7 +73,7 @@ pub(super) async fn leave(node: &Node, args: OnGroup, console: &mut Console) -> 
     group.leave().await?;
     let mut line = format!("You have left {}.", quoted(group.name()));
     if group.status().await?.members > 0 {
-        line += " The others make a new key once they hear of it: `kinlog export` tells them.";
+        line += " The others make a new key once they hear of it, by `watch`, `sync` or `export`.";
     }
     console.report(json!({ "group": group.id(), "member": false }), line).await
 }
@@ -84,13 +84,14 @@ pub(super) async fn members(node: &Node, args: Members, console: &mut Console) -
     for member in members {
         let (id, role) = (member.id, role_name(member.role));
         let object =
-            json!({ "id": id, "role": role, "online": id == node.id(), "name": names.name(id) });
+            json!({ "id": id, "role": role, "online": member.online, "name": names.name(id) });
         // Whoever has no name can be named in another command only by the whole id.
         let who = match names.known(id) {
             Some(name) => format!("{name} ({})", short(id)),
             None => id.to_string(),
         };
-        console.report(object, format!("{role:<6}  {who}")).await?;
+        let presence = if member.online { "online" } else { "offline" };
+        console.report(object, format!("{role:<6}  {presence:<7}  {who}")).await?;
     }
     Ok(())
 }
@@ -98,6 +99,7 @@ pub(super) async fn members(node: &Node, args: Members, console: &mut Console) -
 async fn set_role(node: &Node, args: OnMember, role: Role, console: &mut Console) -> Outcome {
     let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
     let id = names.resolve(&args.who)?;
+    let changed = !group.members().await?.iter().any(|m| (m.id, m.role) == (id, role));
     let title = if role == Role::Admin {
         group.promote([id]).await?;
         "an admin"
@@ -106,8 +108,11 @@ async fn set_role(node: &Node, args: OnMember, role: Role, console: &mut Console
         "a plain member"
     };
     let verb = if id == node.id() { "are" } else { "is" };
-    let line = format!("In {}, {} {verb} now {title}.", quoted(group.name()), names.show(id));
-    console.report(json!({ "group": group.id(), "id": id, "role": role_name(role) }), line).await
+    let when = if changed { "now" } else { "already" };
+    let line = format!("In {}, {} {verb} {when} {title}.", quoted(group.name()), names.show(id));
+    let object =
+        json!({ "group": group.id(), "id": id, "role": role_name(role), "changed": changed });
+    console.report(object, line).await
 }
 
 async fn read_list(console: &mut Console) -> Outcome<Vec<IdentityId>> {

@@ -1,9 +1,10 @@
-//! `status`: what a group is owed, whose entry caused that, and who can finish it.
+//! `status`: what a group is owed, whose entry caused that, who can finish it, and its peers.
 
-use kinlog::{Cause, Group, HistoryPolicy, Node, Owed, Role, Status};
+use kinlog::{Cause, Group, HistoryPolicy, Node, Owed, Peer, PeerState, Rebuff, Role, Status};
 use serde_json::{Value, json};
 
 use super::groups::NO_GROUPS;
+use super::peers::Links;
 use super::{is_member, role_name};
 use crate::args;
 use crate::console::Console;
@@ -20,18 +21,27 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
     if groups.is_empty() && !console.is_json() {
         console.note(NO_GROUPS).await;
     }
-    let (mut settled, mut lines) = (true, Vec::new());
+    let links = Links::of(node, &names).await?;
+    let (mut settled, mut lines, mut shown) = (true, Vec::new(), Vec::new());
     for group in groups {
-        let status = group.status().await?;
+        let (status, peers) = (group.status().await?, group.peers().await?);
         // Whoever is out of a group never hears that it has settled.
         settled &= status.settled || (args.group.is_none() && !is_member(status.role));
         if console.is_json() {
-            lines.push(text::json_line(&object(&group, &status)));
+            let mut object = object(&group, &status);
+            object["peers"] = peers.iter().map(|peer| links.object(peer)).collect();
+            object["dialling"] = links.dialling(&peers).map(|(object, _)| object).collect();
+            lines.push(text::json_line(&object));
         } else if args.group.is_some() {
             lines.extend(in_full(&group, &status, &names));
+            lines.extend(peers.iter().map(|peer| links.line(peer)));
+            shown = peers;
         } else {
-            lines.push(in_brief(&group, &status, &names));
+            lines.push(in_brief(&group, &status, &peers, &names));
         }
+    }
+    if !console.is_json() {
+        lines.extend(links.dialling(&shown).map(|(_, line)| line));
     }
     let mut printed = Ok(());
     for line in lines {
@@ -70,7 +80,7 @@ fn object(group: &Group, status: &Status) -> Value {
     })
 }
 
-fn in_brief(group: &Group, status: &Status, names: &Names) -> String {
+fn in_brief(group: &Group, status: &Status, peers: &[Peer], names: &Names) -> String {
     let mut parts = vec![match &status.owed {
         _ if !is_member(status.role) => "you are not a member".to_owned(),
         Some(owed) => format!("not settled: {}", what_dangles(owed, names)),
@@ -78,6 +88,16 @@ fn in_brief(group: &Group, status: &Status, names: &Names) -> String {
         None => "not settled".to_owned(),
     }];
     parts.push(count(status.members, "member"));
+    if !peers.is_empty() {
+        let connected = peers.iter().filter(|peer| peer.state == PeerState::Connected).count();
+        parts.push(format!("{connected} of {} connected", count(peers.len(), "peer")));
+    }
+    let refuses =
+        |peer: &&Peer| matches!(peer.rebuff, Some(Rebuff::WeAreOut | Rebuff::TurnedAway(_)));
+    let refusers: Vec<_> = peers.iter().filter(refuses).map(|peer| peer.id).collect();
+    if !refusers.is_empty() {
+        parts.push(format!("refused by {}", names.list(&refusers)));
+    }
     parts.extend(warnings(status, names).into_iter().map(|(what, _)| what));
     format!("{}  {}: {}", short(group.id()), group.name(), parts.join("; "))
 }
@@ -137,9 +157,11 @@ fn what_dangles(owed: &Owed, names: &Names) -> String {
 
 fn who_can_finish(owed: &Owed, status: &Status, names: &Names) -> String {
     const HOW: &str = "`kinlog repair` does it now, and `kinlog watch` after a short wait";
+    if !is_member(status.role) {
+        return "Only a member can finish this, and one may have done so since.".to_owned();
+    }
     if owed.epoch.is_none() || owed.holders.is_empty() {
-        let you = if is_member(status.role) { ", you included" } else { "" };
-        return format!("Any member can finish this{you}: {HOW}.");
+        return format!("Any member can finish this, you included: {HOW}.");
     }
     let holders = text::list(owed.holders.iter().map(|&id| names.show(id)), "or");
     format!(

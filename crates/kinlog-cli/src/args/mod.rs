@@ -1,11 +1,14 @@
 //! The command line's grammar, and its help.
 
+mod net;
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use kinlog::{GroupId, IdentityId};
+
+pub(crate) use self::net::{Invite, InviteAction, Join, Peers, PeersAction, SyncWith, Watch};
 
 /// Encrypted peer-to-peer groups, in which any member finishes an exclusion that its writer abandoned
 #[derive(Debug, Parser)]
@@ -23,6 +26,7 @@ pub(crate) struct Cli {
 
 const OVERVIEW: &str = "\
 GROUP is a name, an id or an unambiguous prefix of either. WHO is an id or a contact's name.
+ADDRESS is ID@HOST:PORT. While `watch` runs, the other commands on its folder go through it.
 Exit codes: 0 done, 1 refused or failed, 2 wrong usage, 3 not settled (`status --check`).
 
 Example:
@@ -38,8 +42,8 @@ pub(crate) enum Command {
     Demo,
     #[command(flatten)]
     Node(NodeCommand),
-    /// Keep running, and finish the work that others abandon
-    #[command(after_help = example("watch --timeout-low 2s --timeout-high 10s"))]
+    /// Keep running: sync with peers, and finish the work that others abandon
+    #[command(after_help = example("watch --listen 192.0.2.1:7400 --peer kinid1...@example.org:7400"))]
     Watch(Watch),
     /// Play scenarios in the simulator
     #[command(subcommand, after_help = example("sim run story.txt"))]
@@ -88,10 +92,10 @@ pub(crate) enum NodeCommand {
     /// Do now what a watcher would do after its wait
     #[command(after_help = example("repair 'book club'"))]
     Repair(Repair),
-    /// List a group's members
+    /// List a group's members, and who is online
     #[command(after_help = example("members 'book club' --all"))]
     Members(Members),
-    /// Say what a group is owed, why, and who can finish it
+    /// Say what a group is owed and who can finish it, and how things stand with its peers
     #[command(after_help = example("status 'book club' --check"))]
     Status(Status),
     /// Encrypt a message for the members, and print its id once it is durable
@@ -100,6 +104,27 @@ pub(crate) enum NodeCommand {
     /// Print a group's messages, oldest first
     #[command(after_help = example("read 'book club' --last 20"))]
     Read(Read),
+    /// Exchange entries with peers once
+    #[command(after_help = example("sync kinid1...@example.org:7400 --accept-from alice"))]
+    Sync(SyncWith),
+    /// List the addresses that this node remembers, and that `watch` dials
+    #[command(after_help = example("peers"))]
+    Peers(Peers),
+    /// Print a token with which a newcomer joins. It needs `watch --listen` running
+    #[command(after_help = example("invite 'book club' --expires 2d --uses 5"))]
+    Invite(Invite),
+    /// Join a group with a token, and fetch its history
+    #[command(after_help = example("join kininvite1..."))]
+    Join(Join),
+    /// List the groups to which peers have added this identity, and that wait for an answer
+    #[command(after_help = example("invites"))]
+    Invites,
+    /// Join a group that `invites` lists
+    #[command(after_help = example("accept 'book club'"))]
+    Accept(OnGroup),
+    /// Take a group off `invites`, and fetch nothing of it
+    #[command(after_help = example("decline 'book club'"))]
+    Decline(OnGroup),
     /// Write a group's entries to a signed bundle
     #[command(after_help = example("export 'book club' club.bundle --for bob"))]
     Export(Export),
@@ -263,19 +288,6 @@ pub(crate) struct Import {
     pub(crate) file: PathBuf,
 }
 
-#[derive(Debug, Args)]
-pub(crate) struct Watch {
-    /// The shortest wait before a repair, such as 500ms [default: 5s]
-    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
-    pub(crate) timeout_low: Option<Duration>,
-    /// The longest wait before a repair [default: 30s]
-    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
-    pub(crate) timeout_high: Option<Duration>,
-    /// Never repair unasked
-    #[arg(long)]
-    pub(crate) no_recovery: bool,
-}
-
 #[derive(Debug, Subcommand)]
 pub(crate) enum Sim {
     /// Play scenario files on real engines, in virtual time
@@ -308,6 +320,7 @@ impl NodeCommand {
             Self::Add(add) => add.from_file.as_deref(),
             Self::Import(import) => Some(&import.file),
             Self::Publish(publish) if publish.lines => Some(Path::new("-")),
+            Self::Join(join) if join.reads_input() => Some(Path::new("-")),
             _ => None,
         }
     }

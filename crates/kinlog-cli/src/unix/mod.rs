@@ -1,6 +1,13 @@
 //! What only Unix has, with the nearest thing elsewhere.
 
+#[cfg(unix)]
+mod socket;
+
+#[cfg(not(unix))]
+pub(crate) use imp::{Connection, Listener, connect};
 pub(crate) use imp::{StopSignals, ask_to_stop, is_stdout, sync_folder, was_killed};
+#[cfg(unix)]
+pub(crate) use socket::{Connection, Listener, connect};
 
 #[cfg(unix)]
 mod imp {
@@ -80,6 +87,25 @@ mod imp {
     use tokio::process::Child;
 
     use crate::failure::Outcome;
+
+    pub(crate) type Connection = tokio::io::DuplexStream;
+
+    /// There is no socket, so a folder that is being served is simply in use.
+    pub(crate) struct Listener;
+
+    impl Listener {
+        pub(crate) fn claim(_: &Path) -> io::Result<Option<Self>> {
+            Ok(Some(Self))
+        }
+
+        pub(crate) async fn accept(&self) -> io::Result<Connection> {
+            std::future::pending().await
+        }
+    }
+
+    pub(crate) async fn connect(_: &Path) -> io::Result<Option<Connection>> {
+        Ok(None)
+    }
 
     pub(crate) struct StopSignals;
 

@@ -1,0 +1,115 @@
+//! The arguments of the commands that have to do with peers.
+
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use kinlog::{Address, IdentityId};
+
+use super::{GROUP, WHO, example};
+
+#[derive(Debug, Args)]
+pub(crate) struct Watch {
+    /// Accept peers at this address. Port 0 picks a free one
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) listen: Option<String>,
+    /// Where others reach this node, if that is not where it listens
+    #[arg(long, value_name = "HOST:PORT", value_parser = host)]
+    pub(crate) advertise: Vec<String>,
+    /// Keep a link to this ID@HOST:PORT, and remember it
+    #[arg(long, value_name = "ADDRESS", num_args = 1..)]
+    pub(crate) peer: Vec<Address>,
+    #[arg(long, value_name = "WHO", num_args = 1.., help = ACCEPT_FROM)]
+    pub(crate) accept_from: Vec<String>,
+    /// The shortest wait before a repair, such as 500ms [default: 5s]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    pub(crate) timeout_low: Option<Duration>,
+    /// The longest wait before a repair [default: 30s]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    pub(crate) timeout_high: Option<Duration>,
+    /// Never repair unasked
+    #[arg(long)]
+    pub(crate) no_recovery: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct SyncWith {
+    /// A peer's ID@HOST:PORT, as its `watch` prints it
+    #[arg(required = true, value_name = "ADDRESS")]
+    pub(crate) addresses: Vec<Address>,
+    #[arg(long, value_name = "WHO", num_args = 1.., help = ACCEPT_FROM)]
+    pub(crate) accept_from: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Peers {
+    #[command(subcommand)]
+    pub(crate) action: Option<PeersAction>,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum PeersAction {
+    /// Forget a peer's address, and stop dialling it
+    #[command(after_help = example("peers remove bob"))]
+    Remove {
+        #[arg(help = WHO)]
+        who: String,
+    },
+}
+
+#[derive(Debug, Args)]
+#[command(subcommand_negates_reqs = true, disable_help_subcommand = true)]
+pub(crate) struct Invite {
+    #[command(subcommand)]
+    pub(crate) action: Option<InviteAction>,
+    #[arg(help = GROUP, required = true)]
+    pub(crate) group: Option<String>,
+    /// How long the token lasts, such as 2h [default: 7d]
+    #[arg(long, value_name = "D", value_parser = lifetime)]
+    pub(crate) expires: Option<Duration>,
+    /// How many identities it admits [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) uses: Option<u32>,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum InviteAction {
+    /// List the invitations to a group that this node has made
+    #[command(after_help = example("invite list 'book club'"))]
+    List {
+        #[arg(help = GROUP)]
+        group: String,
+    },
+    /// Withdraw an invitation. Those whom it has admitted stay
+    #[command(after_help = example("invite revoke kinticket1..."))]
+    Revoke {
+        /// The id that `invite list` shows, or the token itself
+        id: String,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Join {
+    /// What `invite` printed, in pieces if it was wrapped; `-` is standard input
+    #[arg(required = true)]
+    pub(crate) token: Vec<String>,
+}
+
+const ACCEPT_FROM: &str =
+    "Join at once the groups that these ids or contacts offer, or add this identity to";
+
+impl Join {
+    pub(crate) fn reads_input(&self) -> bool {
+        self.token == ["-"]
+    }
+}
+
+fn host(text: &str) -> Result<String, kinlog::Error> {
+    Address::new(IdentityId::from_bytes([0; 32]), text).map(|_| text.to_owned())
+}
+
+fn lifetime(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text).map_err(|error| error.to_string())? {
+        Duration::ZERO => Err("an invitation must last some time".to_owned()),
+        lifetime => Ok(lifetime),
+    }
+}

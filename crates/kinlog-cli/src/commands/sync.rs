@@ -1,0 +1,108 @@
+//! `sync`: one exchange with each of some peers.
+
+use kinlog::{Address, Error, Group, IdentityId, Node, Rebuff};
+use serde_json::json;
+
+use crate::args::SyncWith;
+use crate::console::Console;
+use crate::failure::{Failure, Outcome};
+use crate::names::Names;
+use crate::text::{count, quoted};
+
+/// What came of the exchange with one peer.
+#[derive(Default)]
+struct Exchanged {
+    taken: u64,
+    joined: Vec<Group>,
+    refused: Vec<(Group, Rebuff)>,
+}
+
+/// A peer that fails does not keep the others from being tried.
+pub(super) async fn sync(node: &Node, args: SyncWith, console: &mut Console) -> Outcome {
+    let names = Names::of(node).await?;
+    let trusted = names.resolve_all(&args.accept_from)?;
+    let (mut failed, mut printed) = (false, Ok(()));
+    for address in &args.addresses {
+        let told = match exchange(node, address, &trusted).await {
+            Ok(exchanged) => tell(address, exchanged, &names, console).await,
+            Err(error @ (Error::Link(_) | Error::InvalidArgument(_))) => {
+                failed = true;
+                tell_failure(address, &error, console).await
+            }
+            Err(error) => return Err(error.into()),
+        };
+        printed = printed.and(told).and(console.flush().await);
+    }
+    let waiting = node.invites().await?.len();
+    if waiting > 0 {
+        let groups = count(waiting, "group");
+        let advice = "see `kinlog invites`, then `kinlog accept GROUP`";
+        console.note(format!("You have been added to {groups}, not yet joined: {advice}.")).await;
+    }
+    if failed { Err(Failure::Reported) } else { printed }
+}
+
+/// Offers are accepted here, and not by a setting of the node, which may be that of a `watch`.
+async fn exchange(
+    node: &Node,
+    address: &Address,
+    trusted: &[IdentityId],
+) -> Result<Exchanged, Error> {
+    let mut exchanged = Exchanged::default();
+    // Only so many offers are kept waiting, so accepting some may make room for more.
+    loop {
+        exchanged.taken += node.sync(address).await?.taken;
+        let mut offers = node.invites().await?;
+        offers.retain(|offer| trusted.contains(&offer.from) || trusted.contains(&offer.by));
+        if offers.is_empty() {
+            break;
+        }
+        for offer in offers {
+            let Some(group) = node.accept(offer.group).await? else { continue };
+            let mut pages = group.entries();
+            while let Some(page) = pages.next_page().await? {
+                exchanged.taken += page.len() as u64;
+            }
+            exchanged.joined.push(group);
+        }
+    }
+    for group in node.groups().await? {
+        let peer = group.peers().await?.into_iter().find(|peer| peer.id == address.id());
+        exchanged.refused.extend(peer.and_then(|peer| peer.rebuff).map(|why| (group, why)));
+    }
+    Ok(exchanged)
+}
+
+async fn tell(
+    address: &Address,
+    Exchanged { taken, joined, refused }: Exchanged,
+    names: &Names,
+    console: &mut Console,
+) -> Outcome {
+    let refusal = |(group, why): &(Group, Rebuff)| json!({ "group": group.id(), "name": group.name(), "why": why.to_string() });
+    let object = json!({
+        "address": address.to_string(),
+        "id": address.id(),
+        "ok": true,
+        "taken": taken,
+        "joined": joined.iter().map(Group::id).collect::<Vec<_>>(),
+        "refused": refused.iter().map(refusal).collect::<Vec<_>>(),
+    });
+    let peer = names.show(address.id());
+    let mut line = format!("Synced with {peer}, and took {}.", count(taken, "new entry"));
+    line.extend(joined.iter().map(|group| format!(" Joined {}.", quoted(group.name()))));
+    console.report(object, line).await?;
+    for (group, why) in refused {
+        console.note(format!("{} is not in step with {peer}: {why}.", quoted(group.name()))).await;
+    }
+    Ok(())
+}
+
+async fn tell_failure(address: &Address, error: &Error, console: &mut Console) -> Outcome {
+    console.note(format!("error: {error}")).await;
+    if !console.is_json() {
+        return Ok(());
+    }
+    let (id, address, error) = (address.id(), address.to_string(), error.to_string());
+    console.object(&json!({ "address": address, "id": id, "ok": false, "error": error })).await
+}

@@ -3,8 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use bech32::primitives::decode::CheckedHrpstring;
-use bech32::{Bech32, Hrp};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Why a text is not the id that was expected.
@@ -47,7 +45,7 @@ macro_rules! id {
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&to_text($prefix, &self.0))
+                f.pad(&crate::text::encode($prefix, &self.0))
             }
         }
 
@@ -77,7 +75,7 @@ macro_rules! id {
             type Err = ParseIdError;
 
             fn from_str(text: &str) -> Result<Self, ParseIdError> {
-                let bytes = from_text(text, $prefix, $expected)?;
+                let bytes = crate::text::decode(text, $prefix, $expected)?;
                 bytes.try_into().map(Self).map_err(|_| ParseIdError::Mistyped)
             }
         }
@@ -101,8 +99,8 @@ id!(
     EpochId, 32, "kinepoch", "an epoch"
 );
 id!(
-    /// A message: the id of its entry, and its position there.
-    MessageId, 34, "kinmsg", "a message"
+    /// A message: its entry's clock and id, and its position there. Ids sort as messages are listed.
+    MessageId, 42, "kinmsg", "a message"
 );
 
 id!(
@@ -125,45 +123,22 @@ impl EpochId {
 }
 
 impl MessageId {
-    /// The message at a position, counted from 0, of an entry.
-    pub fn new(entry: EntryId, position: u16) -> Self {
-        let mut bytes = [0; 34];
-        bytes[..32].copy_from_slice(&entry.0);
-        bytes[32..].copy_from_slice(&position.to_be_bytes());
-        Self(bytes)
+    pub(crate) fn new(clock: u64, entry: EntryId, position: u16) -> Self {
+        let bytes = [&clock.to_be_bytes()[..], &entry.0, &position.to_be_bytes()];
+        let mut id = [0; 42];
+        id.iter_mut().zip(bytes.into_iter().flatten()).for_each(|(to, from)| *to = *from);
+        Self(id)
     }
 
     /// The entry that carries the message.
     pub fn entry(self) -> EntryId {
-        let [entry @ .., _, _] = self.0;
+        let [_, _, _, _, _, _, _, _, entry @ .., _, _] = self.0;
         EntryId(entry)
     }
 
     /// The message's position in its entry, counted from 0.
     pub fn position(self) -> u16 {
-        u16::from_be_bytes([self.0[32], self.0[33]])
-    }
-}
-
-pub(crate) fn to_text(prefix: &str, bytes: &[u8]) -> String {
-    bech32::encode::<Bech32>(Hrp::parse_unchecked(prefix), bytes).expect("within Bech32's length")
-}
-
-/// Reads Bech32 as people paste it: in either case, wrapped over lines, or between quotes.
-pub(crate) fn from_text(
-    text: &str,
-    prefix: &'static str,
-    expected: &'static str,
-) -> Result<Vec<u8>, ParseIdError> {
-    let padding = |c: char| c.is_whitespace() || "\"'`“”‘’<>\u{feff}\u{200b}".contains(c);
-    let mut clean = zeroize::Zeroizing::new(String::with_capacity(text.len()));
-    clean.extend(text.chars().filter(|&c| !padding(c)).map(|c| c.to_ascii_lowercase()));
-    if !clean.strip_prefix(prefix).is_some_and(|rest| rest.starts_with('1')) {
-        return Err(ParseIdError::WrongKind { expected, prefix });
-    }
-    match CheckedHrpstring::new::<Bech32>(&clean) {
-        Ok(checked) if checked.hrp().as_str() == prefix => Ok(checked.byte_iter().collect()),
-        _ => Err(ParseIdError::Mistyped),
+        u16::from_be_bytes([self.0[40], self.0[41]])
     }
 }
 

@@ -9,8 +9,9 @@ use zeroize::{ZeroizeOnDrop, Zeroizing};
 use crate::cbor;
 use crate::group::Group;
 use crate::history::Position;
-use crate::id::{self, GroupId, IdentityId, InvitationId, ParseIdError};
+use crate::id::{GroupId, IdentityId, InvitationId, ParseIdError};
 use crate::roster::Role;
+use crate::text;
 
 const PREFIX: &str = "kininvite";
 /// Bech32's checksum covers 1,023 characters, which is a little more than this many bytes.
@@ -96,13 +97,13 @@ impl Token {
 
     /// Reads what [`Token::expose_text`] gave, as people paste it.
     pub fn from_text(text: &str) -> Result<Self, ParseIdError> {
-        let bytes = Zeroizing::new(id::from_text(text, PREFIX, "an invitation")?);
+        let bytes = Zeroizing::new(text::decode(text, PREFIX, "an invitation")?);
         cbor::decode(&bytes, TOKEN_BYTES).map_err(|_| ParseIdError::Mistyped)
     }
 
     /// The token as Bech32. Whoever has that can join.
     pub fn expose_text(&self) -> String {
-        id::to_text(PREFIX, &Zeroizing::new(cbor::encode(self)))
+        text::encode(PREFIX, &Zeroizing::new(cbor::encode(self)))
     }
 }
 

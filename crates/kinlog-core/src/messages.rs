@@ -112,6 +112,10 @@ impl MessageLog {
         Ok(())
     }
 
+    pub(crate) fn is_marked(&self, tip: Tip) -> bool {
+        self.marks.contains_key(&tip)
+    }
+
     /// Whether an entry is inside a cut. Its `branch` is absent if it is not held: it then leads to
     /// no entry that is.
     pub(crate) fn inside(&self, cut: &[Tip], entry: Tip, branch: Option<BranchNo>) -> bool {

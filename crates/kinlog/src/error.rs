@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use kinlog_core::{GroupId, IdentityId, Refusal, ShelfError};
 
-use crate::{LinkError, TokenRefusal};
+use crate::{CursorError, LinkError, TokenRefusal};
 
 /// Why a call failed. Its text says what to try.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -43,6 +43,9 @@ pub enum Error {
     /// The issuer of a token does not honour it.
     #[error(transparent)]
     Token(#[from] TokenRefusal),
+    /// A cursor is not from this node's log.
+    #[error(transparent)]
+    Cursor(#[from] CursorError),
     /// The node cannot listen where it was told to, for the reason given.
     #[error("{0}")]
     Listen(String),

@@ -27,6 +27,7 @@ mod builder;
 mod bundle;
 mod engine;
 mod error;
+mod events;
 mod group;
 mod host;
 mod identity;
@@ -38,6 +39,9 @@ mod views;
 
 pub use builder::Builder;
 pub use error::{BundleError, Error, StorageError, StorageErrorKind};
+pub use events::{
+    Confirmed, Consumer, Cursor, CursorError, Event, EventKind, EventOptions, EventType, Events,
+};
 pub use group::{ExcludeOptions, Group};
 pub use identity::Identity;
 pub use kinlog_core::InvitationId;

@@ -173,7 +173,7 @@ impl fmt::Debug for Node {
     }
 }
 
-fn check_name(name: &str) -> Result<(), Error> {
+pub(crate) fn check_name(name: &str) -> Result<(), Error> {
     if name.trim().is_empty() {
         return Err(Error::InvalidArgument("a name cannot be empty"));
     }

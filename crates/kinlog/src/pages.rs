@@ -4,11 +4,12 @@ use kinlog_store::Direction;
 
 use crate::actor::Handle;
 use crate::engine::{Bookmark, Engine};
-use crate::{EntryInfo, Error, Group, Page};
+use crate::{Cursor, EntryInfo, Error, Group, Page};
 
 /// A walk through a group's messages, in the order that every peer agrees on.
 ///
-/// It holds no lock and little memory. A message that arrives behind its place is not visited.
+/// It holds no lock and little memory. It visits the messages that were there when it began, so
+/// the events after its [`Messages::cursor`] bring the rest, with no gap.
 #[derive(Debug)]
 #[must_use]
 pub struct Messages {
@@ -39,6 +40,12 @@ impl Messages {
     /// Visits the messages that an exclusion has withdrawn, in place of those that show.
     pub fn withdrawn(self) -> Self {
         Self { withdrawn: true, ..self }
+    }
+
+    /// The last event that the walk reflects. It is known once [`Messages::next_page`] has
+    /// returned, even with nothing.
+    pub fn cursor(&self) -> Option<Cursor> {
+        self.at.cursor()
     }
 
     /// The next page, or nothing at the end. Cancelling this loses no page.

@@ -51,13 +51,15 @@ pub struct Member {
 }
 
 /// Some consecutive messages of a group.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Page {
     /// Those that could be read, in the order asked for.
     pub messages: Vec<Message>,
     /// Those among them that could not.
     pub unreadable: Vec<UnreadableMessage>,
+    /// The last event that the page reflects. It is the same for every page of one walk.
+    pub cursor: crate::Cursor,
 }
 
 /// A decrypted message.

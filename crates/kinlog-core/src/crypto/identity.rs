@@ -6,7 +6,8 @@ use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::id::{self, IdentityId, ParseIdError};
+use crate::id::{IdentityId, ParseIdError};
+use crate::text;
 
 const SECRET_PREFIX: &str = "kinsecret";
 
@@ -40,13 +41,13 @@ impl Identity {
 
     /// Reads what [`Identity::expose_text`] gave.
     pub fn from_text(text: &str) -> Result<Self, ParseIdError> {
-        let bytes = Zeroizing::new(id::from_text(text, SECRET_PREFIX, "a secret key")?);
+        let bytes = Zeroizing::new(text::decode(text, SECRET_PREFIX, "a secret key")?);
         bytes[..].try_into().map(Self::from_seed).map_err(|_| ParseIdError::Mistyped)
     }
 
     /// The secret as Bech32, for the file that keeps it.
     pub fn expose_text(&self) -> Zeroizing<String> {
-        Zeroizing::new(id::to_text(SECRET_PREFIX, self.0.as_bytes()))
+        Zeroizing::new(text::encode(SECRET_PREFIX, self.0.as_bytes()))
     }
 
     /// The public half.

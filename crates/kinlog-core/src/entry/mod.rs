@@ -17,7 +17,7 @@ pub use verify::Verifier;
 
 use crate::cbor::{self, CborError};
 use crate::crypto::{Identity, Purpose, Signature};
-use crate::id::{EntryId, GroupId, IdentityId};
+use crate::id::{EntryId, GroupId, IdentityId, MessageId};
 use crate::limits;
 
 /// An entry that is well formed on its own and signed by its author.
@@ -102,6 +102,14 @@ impl Entry {
     /// Whether it is in the message log.
     pub fn is_message(&self) -> bool {
         self.header.stamp.is_some()
+    }
+
+    /// The ids of the messages that it carries.
+    pub fn message_ids(&self) -> impl Iterator<Item = MessageId> + use<> {
+        let (id, stamp) = (self.id, self.header.stamp);
+        stamp.into_iter().flat_map(move |stamp| {
+            (0..stamp.count).map(move |position| MessageId::new(stamp.clock, id, position))
+        })
     }
 
     /// Whether something in it is unknown and marked critical.

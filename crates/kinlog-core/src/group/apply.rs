@@ -1,6 +1,6 @@
 //! Checks an entry against its past, and adds it to a group.
 
-use super::Group;
+use super::{Group, RoleChange};
 use crate::entry::{Body, Entry, HistoryPolicy, Malformed, Stamp, Tip, require};
 use crate::epochs::{Epoch, EpochNo};
 use crate::history::Position;
@@ -9,12 +9,16 @@ use crate::messages::{Place, Shelf, ShelfError};
 use crate::roster::{Person, SeatNo};
 
 /// What became of an entry that was applied.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Applied {
     /// Where it is, if it is a message entry. The [`Shelf`] must remember that.
     pub place: Option<Place>,
     /// Whether it starts a second branch of its log.
     pub forks: bool,
+    /// How it changed the roster.
+    pub roles: Vec<RoleChange>,
+    /// The authors whose earlier messages may have begun, or ceased, to show.
+    pub rejudged: Vec<Person>,
 }
 
 /// Why an entry was not applied.
@@ -60,9 +64,13 @@ impl Group {
         let branches = log.branches.len();
         let branch = log.insert(entry.tip(), stamp.clock, parent);
         self.clocks.insert(stamp.clock);
+        // Until a cut's tip arrives, every branch counts as leading to it.
+        let settles_a_cut = log.branches.len() > 1 && log.is_marked(entry.tip());
         Ok(Applied {
             place: Some(Place { author, branch }),
             forks: branches > 0 && branch == branches,
+            roles: Vec::new(),
+            rejudged: settles_a_cut.then_some(author).into_iter().collect(),
         })
     }
 
@@ -104,9 +112,9 @@ impl Group {
             }
             Body::Merge => {}
             Body::Unknown(_) if !seat.is_some_and(|seat| self.roster.seat(seat).admin) => {}
-            _ => self.apply_act(at, entry, seat, shelf)?,
+            _ => return Ok(Applied { forks, ..self.apply_act(at, entry, seat, shelf)? }),
         }
-        Ok(Applied { place: None, forks })
+        Ok(Applied { forks, ..Applied::default() })
     }
 
     fn apply_act(
@@ -115,7 +123,7 @@ impl Group {
         entry: &Entry,
         seat: Option<SeatNo>,
         shelf: &dyn Shelf,
-    ) -> Result<(), ShelfError> {
+    ) -> Result<Applied, ShelfError> {
         let by_admin = needs_admin(entry) || matches!(entry.body(), Body::Unknown(_));
         let change = self.roster.insert(&self.history, at, entry, seat, by_admin);
         self.epochs.follow(&self.history, &self.roster, &change);
@@ -140,7 +148,17 @@ impl Group {
             }
             _ => {}
         }
-        Ok(())
+        let roles = change
+            .roles
+            .iter()
+            .filter_map(|&(person, before)| self.role_change(at, person, before))
+            .collect();
+        let may_flip = change.overturned || matches!(entry.body(), Body::ExcludeMember(_));
+        let rejudged = change
+            .people
+            .into_iter()
+            .filter(|&person| may_flip && !self.branches(person).is_empty());
+        Ok(Applied { roles, rejudged: rejudged.collect(), ..Applied::default() })
     }
 
     fn check_seat(&self, entry: &Entry, parents: &[Position]) -> Result<Option<SeatNo>, Malformed> {

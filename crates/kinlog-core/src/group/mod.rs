@@ -2,6 +2,7 @@
 
 mod apply;
 mod difference;
+mod effects;
 mod owed;
 mod serve;
 
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 
 pub use apply::{Applied, ApplyError};
 pub use difference::Span;
+pub use effects::RoleChange;
 pub use owed::{Cause, Owed};
 pub use serve::{Access, LogTip, Tips};
 

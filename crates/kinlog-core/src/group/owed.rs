@@ -23,7 +23,7 @@ pub struct Owed {
 }
 
 /// What made work due in a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Cause {
     /// The group was founded, and has no key yet.
@@ -43,18 +43,26 @@ pub enum Cause {
 impl Group {
     /// What is owed, unless the group is settled or has no member left to owe it.
     pub fn owed(&self) -> Option<Owed> {
-        if self.member_count() == 0 {
-            return None;
-        }
+        let (cause, by) = self.cause()?;
         let Some(&preferred) = self.candidate_numbers().first() else {
-            let (cause, by) = self.why_no_candidate()?;
             return Some(Owed { cause, by, epoch: None, missing: Vec::new(), holders: Vec::new() });
         };
         let epoch = self.epochs.get(preferred);
         let missing = self.by_seniority(epoch.missing(&self.roster));
-        let (cause, by) = self.why_missing(preferred, self.roster.person(missing.first()?)?);
         let holders = self.by_seniority(self.roster.members().intersection(&epoch.served));
         Some(Owed { cause, by, epoch: Some(self.epoch_id(preferred)), missing, holders })
+    }
+
+    /// Of [`Group::owed`], only what happened and whose entry it was, which costs much less.
+    pub fn cause(&self) -> Option<(Cause, IdentityId)> {
+        if self.member_count() == 0 {
+            return None;
+        }
+        let Some(&preferred) = self.candidate_numbers().first() else {
+            return self.why_no_candidate();
+        };
+        let missing = self.by_seniority(self.epochs.get(preferred).missing(&self.roster));
+        Some(self.why_missing(preferred, self.roster.person(missing.first()?)?))
     }
 
     /// Finds the first condition of "safe" that the newest tip fails.

@@ -65,6 +65,8 @@ pub(crate) struct Revocation {
 pub(crate) struct Change {
     /// Those whose seats or role may differ.
     pub(crate) people: Vec<Person>,
+    /// Those whose role does, each with the role that it had.
+    pub(crate) roles: Vec<(Person, Option<Role>)>,
     /// The seats that were live, or did not exist, and now have an ender.
     pub(crate) ended: Vec<SeatNo>,
     /// Whether the verdict on an earlier act changed.
@@ -179,6 +181,13 @@ impl Roster {
             .filter(|x| self.acts[&x.entry].stands && !history.precedes(x.entry, seat.entry))
     }
 
+    /// The cuts of the standing exclusions that list a person.
+    pub(crate) fn standing_cuts(&self, person: Person) -> impl Iterator<Item = &[Tip]> {
+        let standing =
+            self.people[person].revocations.iter().filter(|x| self.acts[&x.entry].stands);
+        standing.filter_map(|x| x.cut.as_deref())
+    }
+
     /// Takes an act that has just been added to the history.
     pub(crate) fn insert(
         &mut self,
@@ -200,9 +209,13 @@ impl Roster {
         let listed = judged.iter().flat_map(|act| &self.acts[act].listed);
         let people: BTreeSet<Person> = listed.copied().collect();
         let mut change =
-            Change { people: people.into_iter().collect(), ended: Vec::new(), overturned };
+            Change { people: people.into_iter().collect(), overturned, ..Change::default() };
         for &person in &change.people {
+            let before = self.role(person);
             self.refresh(history, person, &mut change.ended);
+            if self.role(person) != before {
+                change.roles.push((person, before));
+            }
         }
         change
     }

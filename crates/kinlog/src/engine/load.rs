@@ -4,6 +4,7 @@ use kinlog_core::sync::Farewell;
 use kinlog_core::{Entry, Group, Person};
 use kinlog_store::Record;
 
+use super::journal::{Chunk, Outlook, Spot};
 use super::rows::{self, Key, LAYOUT, Prefix, Root, Summary};
 use super::{ENTRY_RECORD, Engine, Held, LOCAL_RECORD};
 use crate::Error;
@@ -40,10 +41,15 @@ impl Engine {
         self.links.exchange.handle_close_all(Farewell::Storage);
         let summaries = Key::new(Prefix::Group).rows(&self.store)?;
         let root = self.store.get(&Key::new(Prefix::Root).0)?.map(|root| rows::decode(&root));
-        let root = root.transpose()?.unwrap_or(Root { layout: LAYOUT, groups: 0 });
+        let root = root.transpose()?.unwrap_or(Root {
+            layout: LAYOUT,
+            groups: 0,
+            last_event: Spot::default(),
+        });
         if root.layout != LAYOUT || root.groups != summaries.len() {
             return Err(Error::index("it is incomplete, or from another release"));
         }
+        self.journal.tail = Chunk { after: root.last_event, events: Vec::new() };
         for (number, (_, summary)) in (0..).zip(summaries) {
             self.load_group(number, rows::decode(&summary)?)?;
         }
@@ -79,9 +85,12 @@ impl Engine {
         };
         self.groups.insert(summary.id, held);
         for location in membership {
-            let entry = self.entry_at(location)?;
+            let record = self.store.read(location)?;
+            let entry = Entry::restore(record.data).map_err(Error::index)?;
             self.apply(&entry)?.map_err(Error::index)?;
+            self.open_keys(&entry, record.number);
         }
+        self.groups.entry(summary.id).and_modify(|held| held.outlook = Outlook::of(held));
         Ok(())
     }
 
@@ -93,7 +102,7 @@ impl Engine {
             ENTRY_RECORD => {
                 let entry = Entry::restore(data).map_err(|why| unusable(&why))?;
                 let applied = self.apply(&entry)?.map_err(|why| unusable(&why))?;
-                self.index(&entry, &applied, location);
+                self.absorb(&entry, &applied, number, location)?;
             }
             LOCAL_RECORD => self.index_local(rows::decode(&data)?),
             // A release that adds a kind which older ones must not skip raises the log's version.

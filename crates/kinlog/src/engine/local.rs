@@ -28,6 +28,8 @@ pub(crate) enum Table {
     Offers = 7,
     /// An invitation's id: its terms, and how often it has been used.
     Invitations = 8,
+    /// A consumer's name: the place of the last event that it has acked.
+    Consumers = 9,
 }
 
 /// Sets a key or, with no value, clears it.

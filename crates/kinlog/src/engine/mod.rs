@@ -7,6 +7,7 @@
 mod archive;
 mod dials;
 mod invitations;
+mod journal;
 mod links;
 mod load;
 mod local;
@@ -16,6 +17,7 @@ mod publish;
 mod read;
 mod receive;
 mod rows;
+mod stream;
 mod turn;
 mod watch;
 mod write;
@@ -27,12 +29,14 @@ use std::time::Duration;
 use kinlog_core::crypto::Secrets;
 use kinlog_core::sync::Farewell;
 use kinlog_core::{
-    Applied, ApplyError, Entry, Group, GroupId, IdentityId, Inbox, Keyring, Malformed, Person,
+    Applied, ApplyError, Entry, EpochId, Group, GroupId, IdentityId, Inbox, Keyring, Malformed,
+    Person,
 };
 use kinlog_store::{Location, Store};
 use rand::{CryptoRng, RngExt};
 
 pub(crate) use dials::{DialStatus, DialTicket};
+pub(crate) use journal::Spot;
 pub(crate) use links::{Outbound, Socket};
 pub(crate) use local::Table;
 pub(crate) use publish::Publish;
@@ -42,6 +46,7 @@ pub(crate) use turn::{Job, Once, Progress, Request};
 use crate::builder::Settings;
 use crate::host::Host;
 use crate::{Error, Identity};
+use journal::{Journal, Outlook};
 use links::Links;
 use offers::Joining;
 use rows::GroupShelf;
@@ -66,6 +71,9 @@ pub(crate) struct Engine {
     watchers: Watchers,
     links: Links,
     joining: Joining,
+    journal: Journal,
+    /// Stands for this log in cursors. The log's id itself keys its checksums, and stays here.
+    log_tag: u64,
 }
 
 /// A group of which at least `create` is held.
@@ -78,6 +86,9 @@ pub(crate) struct Held {
     membership: Vec<Location>,
     message_entries: u64,
     message_logs: u64,
+    /// The number of the record that brought each key that is held.
+    keyed_at: BTreeMap<EpochId, u64>,
+    outlook: Outlook,
     /// The authors whose message logs have changed since the last checkpoint.
     unsaved: BTreeSet<Person>,
 }
@@ -91,7 +102,9 @@ impl Engine {
         host: Arc<dyn Host>,
         settings: &Settings,
     ) -> Result<Self, Error> {
-        let (now, groups, inboxes, unsaved) = Default::default();
+        let (now, groups, inboxes, unsaved, journal) = Default::default();
+        let log_tag = blake3::derive_key("kinlog 1 cursor tag", &store.id());
+        let log_tag = u64::from_be_bytes(*log_tag.first_chunk().expect("32 bytes hold 8"));
         let links = Links::new(identity.id(), rng.random());
         let secrets = Secrets::new(identity.0);
         let watchers = Watchers::new(settings.watcher.then_some(settings.timeouts));
@@ -108,6 +121,8 @@ impl Engine {
             watchers,
             links,
             joining,
+            journal,
+            log_tag,
         };
         engine.reload()?;
         engine.claim_log()?;
@@ -148,21 +163,42 @@ impl Engine {
             let (group, who) = (entry.group(), entry.header().author);
             tracing::warn!(%group, %who, "a log has forked, as after a restored backup; both branches are kept");
         }
-        let (_, location) = self.store.stage(ENTRY_RECORD, entry.bytes());
-        self.index(entry, &applied, location);
+        let (number, location) = self.store.stage(ENTRY_RECORD, entry.bytes());
+        self.absorb(entry, &applied, number, location)?;
         let log = entry.is_message().then_some(entry.header().author);
         self.links.exchange.handle_growth(entry.group(), log, own);
         Ok(Ok(()))
     }
 
-    /// Brings a group and its keys up to date with an entry. The inner error leaves them unchanged.
+    /// Derives all else from an entry that has been applied and has its record: keys, rows, events.
+    fn absorb(
+        &mut self,
+        entry: &Entry,
+        applied: &Applied,
+        record: u64,
+        location: Location,
+    ) -> Result<(), Error> {
+        let gained = self.open_keys(entry, record);
+        self.index(entry, applied, location);
+        self.journal.begin(record, entry.id().as_bytes());
+        self.narrate(entry, applied, &gained, location)
+    }
+
+    /// Returns the epochs whose keys an entry has brought.
+    fn open_keys(&mut self, entry: &Entry, record: u64) -> Vec<EpochId> {
+        let held = self.groups.get_mut(&entry.group()).expect("the entry has been applied");
+        let gained = held.keys.handle_entry(&held.group, entry, &mut self.secrets);
+        held.keyed_at.extend(gained.iter().map(|&epoch| (epoch, record)));
+        gained
+    }
+
+    /// Brings a group up to date with an entry. The inner error leaves it unchanged.
     fn apply(&mut self, entry: &Entry) -> Result<Result<Applied, Malformed>, Error> {
         let (id, number) = (entry.group(), self.groups.len() as u32);
         let held = self.groups.entry(id).or_insert_with(|| Held::new(Group::new(id), number));
         match held.group.apply(entry, &GroupShelf::new(&self.store, held.number)) {
             Ok(applied) => {
                 if !entry.is_message() {
-                    held.keys.handle_entry(&held.group, entry, &mut self.secrets);
                     self.watchers.look_at(id);
                 }
                 Ok(Ok(applied))
@@ -180,7 +216,17 @@ impl Engine {
 
 impl Held {
     fn new(group: Group, number: u32) -> Self {
-        let (keys, membership, unsaved) = Default::default();
-        Self { group, keys, number, membership, message_entries: 0, message_logs: 0, unsaved }
+        let (keys, membership, keyed_at, unsaved) = Default::default();
+        Self {
+            group,
+            keys,
+            number,
+            membership,
+            message_entries: 0,
+            message_logs: 0,
+            keyed_at,
+            outlook: Outlook::EMPTY,
+            unsaved,
+        }
     }
 }

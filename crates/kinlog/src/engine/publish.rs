@@ -71,9 +71,7 @@ impl Engine {
                 author.publish(&held.group, &held.keys, epoch, &batch)
             })?;
             self.take_own(&entry)?;
-            ids.extend(
-                (0..batch.len() as u16).map(|position| MessageId::new(entry.id(), position)),
-            );
+            ids.extend(entry.message_ids());
         }
         Ok(ids)
     }

@@ -1,12 +1,12 @@
 //! Queries, a page at a time, so that neither memory nor the length of a turn grows with history.
 
-use kinlog_core::{Access, GroupId, IdentityId, MessageId, Position, Role, Tips};
+use kinlog_core::{Access, Entry, GroupId, IdentityId, Position, Role, Tips, Unreadable};
 use kinlog_store::{Direction, Record};
 
 use super::rows::{self, Key, Prefix, Shelved};
 use super::{Engine, Held};
-use crate::Error;
 use crate::views::{EntryInfo, Member, Message, Page, Status, UnreadableMessage, display_time};
+use crate::{Cursor, Error};
 
 /// A page ends at this many entries, or once it has this many bytes of them.
 const PAGE_ENTRIES: usize = 512;
@@ -19,6 +19,8 @@ pub(crate) struct Bookmark {
     position: Position,
     /// The key of the last message entry.
     key: Option<Vec<u8>>,
+    /// The last event and the last record when a walk through messages began.
+    as_of: Option<(Cursor, u64)>,
     pub(crate) finished: bool,
 }
 
@@ -112,7 +114,7 @@ impl Engine {
         let held = self.held(id)?;
         let mut infos = Vec::new();
         for record in self.membership_page(id, &Access::Everything, at)? {
-            let entry = kinlog_core::Entry::restore(record.data).map_err(Error::index)?;
+            let entry = Entry::restore(record.data).map_err(Error::index)?;
             infos.push(EntryInfo::new(&entry, held.group.stands(&entry.id()) == Some(false)));
         }
         if infos.is_empty() {
@@ -140,27 +142,36 @@ impl Engine {
         let held = self.held(id)?;
         let rows = self.message_page(Key::of_group(Prefix::ByClock, held.number), direction, at)?;
         at.finished = rows.is_empty();
-        let mut page = Page::default();
+        let (cursor, last_record) =
+            *at.as_of.get_or_insert((self.head(), self.store.last_number()));
+        let mut page = Page { messages: Vec::new(), unreadable: Vec::new(), cursor };
         for row in rows {
-            let entry = self.entry_at(row.location)?;
-            let header = entry.header();
-            let stamp = header.stamp.ok_or_else(rows::bad_row)?;
-            if held.group.shows(&entry, Some(row.branch)) == withdrawn {
+            // What has come since the walk began, key or message, is left to the events after its cursor.
+            let record = self.store.read(row.location)?;
+            let entry = Entry::restore(record.data).map_err(Error::index)?;
+            if record.number > last_record
+                || held.group.shows(&entry, Some(row.branch)) == withdrawn
+            {
                 continue;
             }
-            let (author, clock, time) = (header.author, stamp.clock, display_time(header.time));
-            let ids = (0..stamp.count).map(|position| MessageId::new(entry.id(), position));
-            match held.keys.read(&held.group, self.me(), &entry) {
-                Ok(bodies) => {
-                    let messages =
-                        ids.zip(bodies).map(|(id, body)| Message { id, author, clock, time, body });
-                    match direction {
-                        Direction::Forward => page.messages.extend(messages),
-                        Direction::Backward => page.messages.extend(messages.rev()),
-                    }
+            let keyed_at = entry.header().stamp.and_then(|stamp| held.keyed_at.get(&stamp.epoch));
+            let opened = if keyed_at > Some(&last_record) {
+                Err(Unreadable::KeyPending)
+            } else {
+                held.open(self.me(), &entry)
+            };
+            match (opened, direction) {
+                (Ok(messages), Direction::Forward) => page.messages.extend(messages),
+                (Ok(messages), Direction::Backward) => {
+                    page.messages.extend(messages.into_iter().rev())
                 }
-                Err(reason) => {
-                    page.unreadable.extend(ids.map(|id| UnreadableMessage { id, author, reason }))
+                (Err(reason), _) => {
+                    let author = entry.header().author;
+                    page.unreadable.extend(entry.message_ids().map(|id| UnreadableMessage {
+                        id,
+                        author,
+                        reason,
+                    }));
                 }
             }
         }
@@ -227,5 +238,27 @@ impl Engine {
             at.key = Some(key);
         }
         Ok(page)
+    }
+}
+
+impl Held {
+    /// Decrypts the messages of an entry.
+    pub(super) fn open(&self, me: IdentityId, entry: &Entry) -> Result<Vec<Message>, Unreadable> {
+        let header = entry.header();
+        let (author, clock, time) =
+            (header.author, header.stamp.map_or(0, |stamp| stamp.clock), display_time(header.time));
+        let bodies = self.keys.read(&self.group, me, entry)?;
+        Ok(entry
+            .message_ids()
+            .zip(bodies)
+            .map(|(id, body)| Message { id, author, clock, time, body })
+            .collect())
+    }
+}
+
+impl Bookmark {
+    /// The last event that a walk through messages reflects, once it has begun.
+    pub(crate) fn cursor(&self) -> Option<Cursor> {
+        self.as_of.map(|(cursor, _)| cursor)
     }
 }

@@ -6,11 +6,11 @@ use kinlog_store::{Direction, Location, Row, Store};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Engine;
+use super::{Engine, Spot};
 use crate::Error;
 
 /// Change this whenever a key or a value below changes. An index with another is rebuilt.
-pub(super) const LAYOUT: u32 = 1;
+pub(super) const LAYOUT: u32 = 2;
 
 /// The index is brought up to date once this many rows, or bytes of log, have built up.
 const CHECKPOINT_ROWS: usize = 8192;
@@ -35,6 +35,13 @@ pub(super) enum Prefix {
     ByClock,
     /// Table, key: the value.
     Local,
+    /// Record number, step: a [`super::journal::Chunk`] of events.
+    Events,
+    /// Group number, epoch, clock, id: a [`Shelved`] that waits for its key.
+    Locked,
+    /// As [`Prefix::ByAuthor`], for an entry whose key is held and that does not show. One more
+    /// byte says whether its messages have ever been reported.
+    Hidden,
 }
 
 /// The counts here and in [`Summary`] show when the index has lost rows.
@@ -42,6 +49,7 @@ pub(super) enum Prefix {
 pub(super) struct Root {
     pub(super) layout: u32,
     pub(super) groups: usize,
+    pub(super) last_event: Spot,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,6 +112,12 @@ impl Key {
         Self::at_seq(group, author, entry.seq).bytes(entry.id.as_bytes())
     }
 
+    pub(super) fn hidden(group: u32, author: Person, entry: Tip) -> Self {
+        let mut key = Self::by_author(group, author, entry);
+        key.0[0] = Prefix::Hidden as u8;
+        key
+    }
+
     /// Every row with this prefix.
     pub(super) fn rows(&self, store: &Store) -> Result<Vec<Row>, Error> {
         let (mut rows, end) = (Vec::<Row>::new(), self.end());
@@ -128,7 +142,7 @@ impl Shelved {
         })
     }
 
-    fn encode(&self) -> Vec<u8> {
+    pub(super) fn encode(&self) -> Vec<u8> {
         [&self.location.to_bytes()[..], &(self.branch as u32).to_be_bytes()].concat()
     }
 }
@@ -175,8 +189,10 @@ impl Engine {
 
     /// Saves the summaries that have changed, with all other new rows and the log's watermark.
     pub(super) fn checkpoint(&mut self) -> Result<(), Error> {
+        self.journal.flush(&mut self.store);
         if !self.unsaved.is_empty() || self.store.unindexed().0 > 0 {
-            let root = Root { layout: LAYOUT, groups: self.groups.len() };
+            let root =
+                Root { layout: LAYOUT, groups: self.groups.len(), last_event: self.journal.last() };
             self.store.put(Key::new(Prefix::Root).0, cbor::encode(&root));
         }
         for id in std::mem::take(&mut self.unsaved) {

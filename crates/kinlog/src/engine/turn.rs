@@ -86,6 +86,8 @@ impl Engine {
             self.serve_links()?;
             self.update_watchers();
         }
+        let last = self.journal.last();
+        self.journal.head.send_if_modified(|head| std::mem::replace(head, last) != last);
         if let Err(error) = self.checkpoint_if_due() {
             self.recover(&error)?;
         }

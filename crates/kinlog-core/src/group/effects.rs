@@ -1,0 +1,65 @@
+//! What an entry changed, for those who report changes.
+
+use super::{Group, Span};
+use crate::id::IdentityId;
+use crate::messages::{Shelf, ShelfError};
+use crate::roster::{Person, Role};
+
+/// A change in what one identity is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RoleChange {
+    /// The identity.
+    pub who: IdentityId,
+    /// What it was, if it had ever had a seat.
+    pub before: Option<Role>,
+    /// What it is.
+    pub after: Role,
+    /// Who ended its seat, if it is out. Otherwise, the author of the entry that changed it.
+    pub by: IdentityId,
+    /// Whether that entry gave it a live seat.
+    pub seated: bool,
+}
+
+impl Group {
+    /// Spans that hold every entry of an author's message log that does not show, and usually
+    /// little else: the log's length does not matter, only how much lies past its cuts.
+    pub fn doubtful(&self, author: Person, shelf: &dyn Shelf) -> Result<Vec<Span>, ShelfError> {
+        let id = self.roster.id(author);
+        let tips = self.message_tips(&id);
+        if self.roster.seats_of(author).any(|seat| self.roster.verdict(seat.entry) != Some(true)) {
+            return Ok(self.messages_lacked(&id, &tips, &[], shelf)?.0);
+        }
+        let mut spans = Vec::new();
+        for cut in self.roster.standing_cuts(author) {
+            let mut inside_below = 0;
+            for &tip in cut {
+                if self.find_message(&id, tip, shelf)?.is_none() {
+                    inside_below = tip.seq.max(inside_below);
+                }
+            }
+            let outside = self.messages_lacked(&id, &tips, cut, shelf)?.0.into_iter();
+            let outside = outside.map(|span| Span { first: span.first.max(inside_below), ..span });
+            spans.extend(outside.filter(|span| span.first <= span.last));
+        }
+        Ok(spans)
+    }
+
+    pub(super) fn role_change(
+        &self,
+        entry: usize,
+        person: Person,
+        before: Option<Role>,
+    ) -> Option<RoleChange> {
+        let after = self.roster.role(person)?;
+        let enders = self.roster.seats_of(person).flat_map(|seat| &seat.enders);
+        let cause = enders.max().filter(|_| after == Role::Former).map_or(entry, |&ender| ender);
+        let seated = self.roster.live_seats(person).any(|seat| seat.entry == entry);
+        Some(RoleChange {
+            who: self.roster.id(person),
+            before,
+            after,
+            by: self.author_of(cause),
+            seated,
+        })
+    }
+}

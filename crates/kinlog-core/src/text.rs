@@ -1,0 +1,29 @@
+//! Bech32, in which ids, cursors, tokens and secret keys are written.
+
+use bech32::primitives::decode::CheckedHrpstring;
+use bech32::{Bech32, Hrp};
+
+use crate::id::ParseIdError;
+
+/// Writes at most 620 bytes behind a prefix.
+pub fn encode(prefix: &str, bytes: &[u8]) -> String {
+    bech32::encode::<Bech32>(Hrp::parse_unchecked(prefix), bytes).expect("within Bech32's length")
+}
+
+/// Reads Bech32 as people paste it: in either case, wrapped over lines, or between quotes.
+pub fn decode(
+    text: &str,
+    prefix: &'static str,
+    expected: &'static str,
+) -> Result<Vec<u8>, ParseIdError> {
+    let padding = |c: char| c.is_whitespace() || "\"'`“”‘’<>\u{feff}\u{200b}".contains(c);
+    let mut clean = zeroize::Zeroizing::new(String::with_capacity(text.len()));
+    clean.extend(text.chars().filter(|&c| !padding(c)).map(|c| c.to_ascii_lowercase()));
+    if !clean.strip_prefix(prefix).is_some_and(|rest| rest.starts_with('1')) {
+        return Err(ParseIdError::WrongKind { expected, prefix });
+    }
+    match CheckedHrpstring::new::<Bech32>(&clean) {
+        Ok(checked) if checked.hrp().as_str() == prefix => Ok(checked.byte_iter().collect()),
+        _ => Err(ParseIdError::Mistyped),
+    }
+}

@@ -12,6 +12,7 @@ pub mod crypto;
 pub mod entry;
 pub mod invitation;
 pub mod limits;
+pub mod monitor;
 pub mod sync;
 pub mod text;
 
@@ -31,7 +32,9 @@ mod watcher;
 pub use author::{Author, Intent, Tuning};
 pub use calls::{Announced, Call, Refusal};
 pub use entry::{Entry, Malformed};
-pub use group::{Access, Applied, ApplyError, Cause, Group, LogTip, Owed, RoleChange, Span, Tips};
+pub use group::{
+    Access, Applied, ApplyError, Cause, Group, Holding, LogTip, Owed, RoleChange, Span, Tips,
+};
 pub use history::Position;
 pub use id::{EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, ParseIdError};
 pub use inbox::{Inbox, Judged, Source};

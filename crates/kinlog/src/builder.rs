@@ -37,6 +37,10 @@ pub(crate) struct Settings {
     pub(crate) peers: Vec<Address>,
     pub(crate) redial: bool,
     pub(crate) accept_from: BTreeSet<IdentityId>,
+    pub(crate) confirm_after: usize,
+    pub(crate) monitor_every: Duration,
+    pub(crate) replica_for: BTreeSet<IdentityId>,
+    pub(crate) quota: Option<u64>,
 }
 
 /// All that a node takes from outside itself, but for its network.
@@ -56,7 +60,13 @@ impl Builder {
         Self {
             dir,
             identity: None,
-            settings: Settings { watcher: true, redial: true, ..Settings::default() },
+            settings: Settings {
+                watcher: true,
+                redial: true,
+                confirm_after: 1,
+                monitor_every: Duration::from_secs(30),
+                ..Settings::default()
+            },
         }
     }
 
@@ -100,7 +110,8 @@ impl Builder {
         self
     }
 
-    /// Whether the node dials the addresses that it remembers. It does by default.
+    /// Whether the node dials the addresses that it remembers, and dials and monitors its groups'
+    /// replicas. It does by default.
     pub fn redial(mut self, on: bool) -> Self {
         self.settings.redial = on;
         self
@@ -110,6 +121,32 @@ impl Builder {
     /// groups wait in [`Node::invites`].
     pub fn accept_from(mut self, who: impl IntoIterator<Item = IdentityId>) -> Self {
         self.settings.accept_from.extend(who);
+        self
+    }
+
+    /// On how many other peers an own message or exclusion must be durable to be confirmed: 1 by
+    /// default.
+    pub fn confirm_after(mut self, peers: usize) -> Self {
+        self.settings.confirm_after = peers;
+        self
+    }
+
+    /// The time between passes of the monitor: 30 s by default. A pass takes about 100 groups, and a
+    /// replica is replaced once three passes in a row have found it bad.
+    pub fn monitor_every(mut self, every: Duration) -> Self {
+        self.settings.monitor_every = every;
+        self
+    }
+
+    /// Also stores and forwards, without keys, the groups of these identities whose pools name it.
+    pub fn replica_for(mut self, who: impl IntoIterator<Item = IdentityId>) -> Self {
+        self.settings.replica_for.extend(who);
+        self
+    }
+
+    /// The most bytes of entries that it stores as a replica. By default there is no limit.
+    pub fn quota(mut self, bytes: u64) -> Self {
+        self.settings.quota = Some(bytes);
         self
     }
 
@@ -158,16 +195,25 @@ impl Builder {
         let opened = blocking(&*host, move || {
             let mut engine = Engine::open(own, store, rng, for_engine, &settings)?;
             let dials = engine.first_dials(&settings.peers, settings.redial && can_dial)?;
-            Ok((engine, dials))
+            let pool_dials = (settings.redial && can_dial).then(|| engine.dial_pools());
+            Ok((engine, dials, pool_dials))
         });
-        let (engine, dials) = opened.await?;
+        let (engine, dials, pool_dials) = opened.await?;
         let handle = Handle::start(engine, identity, host);
-        let net = net::Net::start(handle.clone(), transport, &self.settings, dials);
+        let net = net::Net::start(handle.clone(), transport, &self.settings, dials, pool_dials);
         Ok(Node::new(Owner { handle, net }))
     }
 
     fn check(&self) -> Result<(), Error> {
         self.settings.advertise.iter().try_for_each(|host| net::check_host(host))?;
+        if self.settings.confirm_after == 0 {
+            return Err(Error::InvalidArgument("confirmation needs at least one other peer"));
+        }
+        if !(Duration::from_millis(10)..=LONGEST_TIMEOUT).contains(&self.settings.monitor_every) {
+            return Err(Error::InvalidArgument(
+                "the monitor's period must be from 10 ms to a year",
+            ));
+        }
         let Timeouts { low, high } = self.settings.timeouts;
         if low > high || high > LONGEST_TIMEOUT {
             return Err(Error::InvalidArgument(

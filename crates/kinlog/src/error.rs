@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kinlog_core::{GroupId, IdentityId, Refusal, ShelfError};
+use kinlog_core::{GroupId, IdentityId, MessageId, Refusal, ShelfError};
 
 use crate::{CursorError, LinkError, TokenRefusal};
 
@@ -18,6 +18,9 @@ pub enum Error {
     /// This node holds nothing of the group.
     #[error("this node does not hold the group {0}: import or join it first")]
     UnknownGroup(GroupId),
+    /// This node does not hold the message.
+    #[error("this node does not hold the message {0} in that group: sync, or check the id")]
+    UnknownMessage(MessageId),
     /// The group is not for this identity's eyes.
     #[error("{0} has never been in the group, so it may be given nothing: add it first")]
     Stranger(IdentityId),

@@ -114,13 +114,26 @@ impl Group {
         &self,
         bodies: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Result<Vec<MessageId>, Error> {
-        let within_limit = |body: &[u8]| {
-            Refusal::unless_within("bytes in a message", body.len(), limits::MESSAGE_BYTES)
-                .map(|()| body.to_vec())
-        };
         let bodies =
-            bodies.into_iter().map(|body| within_limit(body.as_ref())).collect::<Result<_, _>>()?;
+            bodies.into_iter().map(|body| checked_body(body.as_ref())).collect::<Result<_, _>>()?;
         self.handle.publish(self.id, bodies).await
+    }
+
+    /// Publishes a message unless one has been published in this group under the same `key`, and
+    /// returns the id of whichever it is. So a caller that crashed can simply try again.
+    ///
+    /// The key and the message become durable together. Only a keyed hash of the key is stored.
+    pub async fn publish_once(
+        &self,
+        key: impl AsRef<[u8]>,
+        body: impl AsRef<[u8]>,
+    ) -> Result<MessageId, Error> {
+        let (id, body) = (self.id, checked_body(body.as_ref())?);
+        let key = blake3::keyed_hash(
+            &self.handle.identity.0.derive("kinlog 1 publish once"),
+            key.as_ref(),
+        );
+        self.handle.ask(move |engine| engine.publish_once(id, key.as_bytes(), &body)).await
     }
 
     /// The messages that show, oldest first.
@@ -175,7 +188,7 @@ impl Group {
         &self.handle
     }
 
-    async fn call(&self, call: Call, then_repair: bool) -> Result<(), Error> {
+    pub(crate) async fn call(&self, call: Call, then_repair: bool) -> Result<(), Error> {
         let (id, verifier, targets) = (self.id, self.handle.verifier.clone(), call.targets());
         Refusal::unless_within("identities in one call", targets.len(), limits::LISTED)?;
         // The keys are checked in the job, so that the call keeps its place ahead of later ones.
@@ -208,4 +221,9 @@ impl ExcludeOptions {
     pub fn keep_messages(self, keep_messages: bool) -> Self {
         Self { keep_messages, ..self }
     }
+}
+
+fn checked_body(body: &[u8]) -> Result<Vec<u8>, Refusal> {
+    Refusal::unless_within("bytes in a message", body.len(), limits::MESSAGE_BYTES)
+        .map(|()| body.to_vec())
 }

@@ -25,12 +25,14 @@
 mod actor;
 mod builder;
 mod bundle;
+mod delivery;
 mod engine;
 mod error;
 mod events;
 mod group;
 mod host;
 mod identity;
+mod metrics;
 mod net;
 mod node;
 mod pages;
@@ -38,6 +40,7 @@ mod transfer;
 mod views;
 
 pub use builder::Builder;
+pub use delivery::Holders;
 pub use error::{BundleError, Error, StorageError, StorageErrorKind};
 pub use events::{
     Confirmed, Consumer, Cursor, CursorError, Event, EventKind, EventOptions, EventType, Events,
@@ -47,14 +50,16 @@ pub use identity::Identity;
 pub use kinlog_core::InvitationId;
 pub use kinlog_core::entry::HistoryPolicy;
 pub use kinlog_core::invitation::TokenRefusal;
+pub use kinlog_core::monitor::Ailment;
 pub use kinlog_core::sync::{PeerState, Rebuff};
 pub use kinlog_core::{
     Cause, EntryId, EpochId, GroupId, IdentityId, MessageId, Owed, ParseIdError, Refusal, Role,
     Unreadable,
 };
+pub use metrics::{Heights, Metrics};
 pub use net::{
     Address, Change, Changes, Connection, Dial, Invitation, Invite, InviteOptions, LinkError,
-    LinkErrorKind, Peer, Retry, Synced, Token,
+    LinkErrorKind, Peer, Replica, Replicas, Retry, Stage, Synced, Token, Trace,
 };
 pub use node::Node;
 pub use pages::{Entries, Messages};

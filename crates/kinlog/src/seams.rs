@@ -29,10 +29,6 @@ pub async fn link_count(node: &Node) -> Result<usize, Error> {
 }
 
 /// Has a node take a group from a peer, as if that peer had just honoured a token.
-pub async fn join_through(
-    node: &Node,
-    group: GroupId,
-    peer: IdentityId,
-) -> Result<(), Error> {
+pub async fn join_through(node: &Node, group: GroupId, peer: IdentityId) -> Result<(), Error> {
     node.handle().ask(move |engine| engine.join_through(group, peer)).await
 }

@@ -87,7 +87,7 @@ pub(crate) async fn import<R: Read + Seek + Send + 'static>(
         receipt.malformed.iter().for_each(|fault| imported.count_malformed(fault));
         (chunk, signed) = next.await?;
     }
-    handle.ask(move |engine| engine.note_announcement(group, exporter, &tips.messages)).await?;
+    handle.ask(move |engine| engine.note_bundle(group, exporter, &tips)).await?;
     imported.turned_away =
         total.saturating_sub(imported.taken + imported.known + imported.malformed);
     Ok(imported)

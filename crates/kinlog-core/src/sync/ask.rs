@@ -72,6 +72,10 @@ impl Link {
             if !takes_from(scene.archive, scene.me, id, self.peer) {
                 share.goals.clear();
             } else if !asks.open.contains_key(&(id, link)) {
+                let lacks_room = !scene.archive.has_room(id) && !share.wanted.is_empty();
+                if lacks_room && !std::mem::replace(&mut share.told_full, true) {
+                    self.outbox.push_back(Message::Full(id));
+                }
                 let (awaited, targets) = (share.awaits_opening(), share.targets(scene, id, asks)?);
                 if awaited != share.awaits_opening() {
                     self.touched.insert(id);
@@ -135,7 +139,10 @@ impl Share {
             let answered: BTreeSet<&LogTip> =
                 self.answered.get(&log).into_iter().flatten().collect();
             tips.retain(|tip| !answered.contains(tip));
-            if tips.is_empty() || (log.is_some() && !scene.archive.wants_messages()) {
+            if tips.is_empty()
+                || (log.is_some()
+                    && !(scene.archive.wants_messages() && scene.archive.has_room(id)))
+            {
                 done.push(log);
                 continue;
             }

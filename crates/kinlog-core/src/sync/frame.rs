@@ -53,7 +53,7 @@ pub enum Message {
     Batch(GroupId, ByteBuf),
     /// Ends the answer to a want.
     Served(GroupId, Served),
-    /// The group's `create`, and the entry that seats the receiver, packed as a batch is.
+    /// The group's `create`, and the entry that seats or names the receiver, packed as a batch is.
     Offer(GroupId, ByteBuf),
     /// Why entries from the receiver were not taken.
     TurnedAway(GroupId, String),
@@ -61,6 +61,8 @@ pub enum Message {
     Presence(GroupId, Vec<(IdentityId, u8)>),
     Redeem(GroupId, TokenSecret),
     Redeemed(GroupId, Option<TokenRefusal>),
+    /// The sender is a replica, and has no room for more of the group.
+    Full(GroupId),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -68,6 +68,10 @@ pub trait Archive {
     fn joins_through(&self, id: GroupId, peer: IdentityId) -> bool;
     /// Whether to ask for messages at all. Only the simulator says no.
     fn wants_messages(&self) -> bool;
+    /// Whether more of a group would fit. Only a replica with a quota says no.
+    fn has_room(&self, _id: GroupId) -> bool {
+        true
+    }
 }
 
 /// The sync state of one node.
@@ -101,6 +105,8 @@ pub enum Output {
     State(IdentityId, GroupId, PeerState),
     /// A member has come online, or gone offline.
     Presence(IdentityId, GroupId, bool),
+    /// A peer may have acknowledged more of a group.
+    Acked(IdentityId, GroupId),
     /// What a peer holds of a group is worth storing.
     Remember(IdentityId, GroupId, PeerView),
 }
@@ -219,6 +225,13 @@ impl Exchange {
     pub fn handle_redeemed(&mut self, id: LinkId, group: GroupId, refusal: Option<TokenRefusal>) {
         if let Some(link) = self.links.get_mut(&id) {
             link.outbox.push_back(Message::Redeemed(group, refusal));
+        }
+    }
+
+    /// Answers a [`Delivery::Offer`] for which there is no room.
+    pub fn handle_no_room(&mut self, id: LinkId, group: GroupId) {
+        if let Some(link) = self.links.get_mut(&id) {
+            link.outbox.push_back(Message::Full(group));
         }
     }
 

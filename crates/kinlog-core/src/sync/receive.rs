@@ -41,6 +41,8 @@ pub enum Delivery {
         seating: EntryId,
         /// Who signed that. Whether it was an admin is only known after joining.
         by: IdentityId,
+        /// Whether the entry names it as a replica, rather than seat it.
+        as_replica: bool,
     },
     /// The peer bears a token. Answer with [`Exchange::handle_redeemed`].
     Redeem(GroupId, TokenSecret),
@@ -228,7 +230,10 @@ impl Exchange {
             Message::Served(group, served) => {
                 let ask = self.asks.finish(group, id).ok_or(Farewell::Protocol)?;
                 let share = link.share(group)?;
-                if share.handle_served(scene, group, ask, served)? && !share.poisoned {
+                if share.handle_served(scene, group, ask, served)?
+                    && !share.poisoned
+                    && archive.has_room(group)
+                {
                     link.complain(
                         group,
                         "no member vouches for its entries, or their past is missing".into(),
@@ -240,6 +245,7 @@ impl Exchange {
                 link.share(group)?.complaint = Some(why.chars().take(COMPLAINT_CHARS).collect());
                 link.to_remember.add(group, scene.now);
             }
+            Message::Full(group) => link.share(group)?.full = true,
             Message::Presence(group, members) => {
                 let count = members.len();
                 link.share(group)?.hear_presence(members);
@@ -322,6 +328,7 @@ fn offer(
     let adds_me = match seating.body() {
         Body::Create(_) => seating.header().author == scene.me,
         Body::AddMember(seats) => seats.iter().any(|seat| seat.identity == scene.me),
+        Body::SetReplicas(pool) => pool.replicas.iter().any(|(id, _)| *id == scene.me),
         _ => false,
     };
     let joined = scene.archive.group(group).is_some_and(|group| group.knows(&scene.me));
@@ -331,6 +338,7 @@ fn offer(
             name: founding.name.clone(),
             seating: seating.id(),
             by: seating.header().author,
+            as_replica: matches!(seating.body(), Body::SetReplicas(_)),
         }
     })
 }

@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::link::{Link, Rounds};
 use super::share::{Introduction, Share, unheld};
-use super::{Archive, Exchange, LinkId, Output, Scene};
-use crate::group::{Access, Group, LogTip};
+use super::{Archive, Exchange, LinkId, Log, Output, Scene};
+use crate::entry::Tip;
+use crate::group::{Access, Holding, LogTip};
 use crate::id::{GroupId, IdentityId};
 use crate::messages::ShelfError;
 
 /// How things stand with a peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum PeerState {
     /// It is being dialled, or its opening announcement has not come yet.
@@ -44,13 +45,16 @@ pub enum Rebuff {
     /// The peer did not take some entries. The reason is in its own words.
     #[error("it turned entries away: {0}")]
     TurnedAway(String),
+    /// The peer is a replica, and has no room for more.
+    #[error("it is over its quota")]
+    OverQuota,
 }
 
 /// What a peer holds of a group, by its own announcements.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PeerView {
-    /// How many of the entries that are held here it holds too, unless it does not say.
-    pub holds: Option<u64>,
+    /// What it holds of the entries that are held here, unless it does not say.
+    pub holding: Option<Holding>,
     /// Why the two do not exchange freely.
     pub rebuff: Option<Rebuff>,
     /// The message tips that it has announced, and that are not held here.
@@ -80,6 +84,29 @@ impl Exchange {
             true => states.into_iter().find(|&state| any(state)).unwrap_or(PeerState::Connected),
             false => PeerState::Connecting,
         }
+    }
+
+    /// The tips of one log that each linked peer has announced, if the two exchange the group freely.
+    pub fn announced(&self, group: GroupId, log: Log) -> Vec<(IdentityId, Vec<Tip>)> {
+        let tips = |link: &Link| {
+            let share =
+                link.shares.get(&group).filter(|share| share.is_mutual() && !share.partial)?;
+            Some((link.peer, share.tips_of(log).iter().map(|log| log.tip).collect()))
+        };
+        self.links.values().filter(|link| link.is_open()).filter_map(tips).collect()
+    }
+
+    /// What one linked peer holds of a group.
+    pub fn view(
+        &self,
+        archive: &dyn Archive,
+        group: GroupId,
+        peer: IdentityId,
+    ) -> Result<Option<PeerView>, ShelfError> {
+        let link = self.links.values().rfind(|link| link.peer == peer && link.is_open());
+        let scene = Scene { now: Duration::ZERO, me: self.me, archive };
+        link.and_then(|link| link.shares.get(&group))
+            .map_or(Ok(None), |share| share.view(scene, group))
     }
 
     /// Each linked peer of a group, with its state and, once it has opened, what it holds.
@@ -116,6 +143,9 @@ impl Link {
         let open = self.is_open();
         for group in std::mem::take(&mut self.touched) {
             let Some(share) = self.shares.get_mut(&group) else { continue };
+            if open && share.is_mutual() {
+                out.push(Output::Acked(self.peer, group));
+            }
             let joining = scene.archive.joins_through(group, self.peer);
             let state = share.state(scene, group, open, joining, self.introducing.contains(&group));
             if let Some(state) = state.filter(|&state| share.reported.replace(state) != Some(state))
@@ -188,6 +218,7 @@ impl Share {
         let rebuff = match (&self.serving, self.welcome) {
             (_, Some(false)) => Some(Rebuff::WeAreOut),
             (Access::Notice(_), _) => Some(Rebuff::PeerIsOut),
+            _ if self.full => Some(Rebuff::OverQuota),
             (_, None) if self.reported == Some(PeerState::Refused) => Some(Rebuff::NotShared),
             _ => self.complaint.clone().map(Rebuff::TurnedAway),
         };
@@ -195,32 +226,13 @@ impl Share {
         for &log in self.tips.keys().filter(|log| log.is_some()) {
             lacking.extend(unheld(scene.archive, id, log, self.tips_of(log))?);
         }
-        let holds = self.is_mutual().then(|| self.holds(scene.archive, group)).transpose()?;
-        Ok(Some(PeerView { holds, rebuff, unheld: lacking }))
-    }
-
-    fn holds(&self, archive: &dyn Archive, group: &Group) -> Result<u64, ShelfError> {
-        let known = self
-            .common
-            .iter()
-            .map(|&at| group.log_tip(at))
-            .chain(self.tips_of(None).iter().copied());
-        let mut holds = (group.membership_len()
-            - group.membership_lacked(&Vec::from_iter(known), true).0.len())
-            as u64;
-        let shelf = archive.shelf(group.id());
-        for (author, tips) in self.tips.iter().filter_map(|(log, tips)| Some(((*log)?, tips))) {
-            let (ours, mut theirs) =
-                (group.message_tips(&author), Vec::from_iter(tips.iter().map(|log| log.tip)));
-            // A peer that is further along a log is taken to have the same log.
-            if let [only] = ours[..]
-                && theirs.iter().any(|tip| tip.seq > only.seq)
-            {
-                theirs.push(only);
-            }
-            let (spans, _) = group.messages_lacked(&author, &theirs, &[], &*shelf)?;
-            holds += spans.iter().map(|span| span.last - span.first + 1).sum::<u64>();
-        }
-        Ok(holds)
+        let common = self.common.iter().map(|&at| group.log_tip(at));
+        let membership: Vec<LogTip> = common.chain(self.tips_of(None).iter().copied()).collect();
+        let tips_in =
+            |author: &IdentityId| self.tips_of(Some(*author)).iter().map(|log| log.tip).collect();
+        let holding = self
+            .is_mutual()
+            .then(|| group.holding(scene.me, &membership, tips_in, &*scene.archive.shelf(id)));
+        Ok(Some(PeerView { holding: holding.transpose()?, rebuff, unheld: lacking }))
     }
 }

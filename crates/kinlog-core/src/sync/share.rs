@@ -58,6 +58,9 @@ pub(super) struct Share {
     pub(super) complaint: Option<String>,
     /// Why this node last did, so that it says so only once.
     pub(super) complained: Option<String>,
+    /// Whether the peer has said that it has no room, and whether this node has.
+    pub(super) full: bool,
+    pub(super) told_full: bool,
     pub(super) reported: Option<PeerState>,
 }
 

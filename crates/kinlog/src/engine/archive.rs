@@ -20,20 +20,36 @@ pub(super) struct Holdings<'a> {
     groups: &'a BTreeMap<GroupId, Held>,
     joining: &'a Joining,
     wants_messages: bool,
+    me: IdentityId,
+    full: bool,
 }
 
 impl Engine {
     pub(super) fn holdings(&self) -> Holdings<'_> {
-        let Self { store, groups, joining, host, .. } = self;
-        Holdings { store, groups, joining, wants_messages: host.wants_messages() }
+        let Self { store, groups, joining, host, secrets, quota, .. } = self;
+        Holdings {
+            store,
+            groups,
+            joining,
+            wants_messages: host.wants_messages(),
+            me: secrets.id(),
+            full: quota.full,
+        }
     }
 
     /// The state machine, together with what it reads.
     pub(super) fn exchange(&mut self) -> (&mut Exchange, Holdings<'_>) {
-        let Self { store, groups, joining, host, links, .. } = self;
+        let Self { store, groups, joining, host, secrets, quota, links, .. } = self;
         (
             &mut links.exchange,
-            Holdings { store, groups, joining, wants_messages: host.wants_messages() },
+            Holdings {
+                store,
+                groups,
+                joining,
+                wants_messages: host.wants_messages(),
+                me: secrets.id(),
+                full: quota.full,
+            },
         )
     }
 }
@@ -74,7 +90,21 @@ impl Held {
     }
 }
 
+impl Holdings<'_> {
+    /// Whether a group is kept for others, and so counts against the quota.
+    pub(super) fn replicates(&self, id: GroupId) -> bool {
+        let group = self.group(id);
+        group.is_none_or(|group| group.role(&self.me).is_none())
+            && (self.joining.is_replica_offer(id)
+                || group.is_some_and(|group| group.is_replica(&self.me)))
+    }
+}
+
 impl Archive for Holdings<'_> {
+    fn has_room(&self, id: GroupId) -> bool {
+        !(self.full && self.replicates(id))
+    }
+
     fn group_ids(&self) -> Vec<GroupId> {
         self.groups.keys().copied().collect()
     }

@@ -18,6 +18,8 @@ pub(super) struct Dialling {
     /// Whether the first attempt has ended, either way.
     tried: bool,
     failure: Option<LinkError>,
+    /// Whether it is dialled only because a pool names it.
+    for_pool: bool,
 }
 
 /// What a dialler, and whoever started it, waits on.
@@ -60,9 +62,44 @@ impl Engine {
         let (status, watched) = watch::channel(DialStatus { linked, gave_up: None });
         self.links.dials.insert(
             address.id(),
-            Dialling { address: address.clone(), status, tried: linked, failure: None },
+            Dialling {
+                address: address.clone(),
+                status,
+                tried: linked,
+                failure: None,
+                for_pool: false,
+            },
         );
         DialTicket { address, status: watched, seed: self.rng.random() }
+    }
+
+    /// Dials these replicas and no others. Peers that were asked for by name are left as they are.
+    pub(super) fn dial_replicas(
+        &mut self,
+        wanted: BTreeMap<IdentityId, Address>,
+    ) -> Vec<DialTicket> {
+        let unwanted = self
+            .links
+            .dials
+            .extract_if(.., |id, dial| dial.for_pool && wanted.get(id) != Some(&dial.address));
+        for (replica, _) in unwanted {
+            for (&id, _) in self
+                .links
+                .sockets
+                .iter()
+                .filter(|(_, socket)| socket.peer == replica && socket.address.is_some())
+            {
+                self.links.exchange.handle_close(id, Ending::Ours(Farewell::Finished));
+            }
+        }
+        let mut tickets = Vec::new();
+        for (replica, address) in wanted {
+            if !self.is_dialled(replica) {
+                tickets.push(self.start_dial(address));
+                self.links.dials.entry(replica).and_modify(|dial| dial.for_pool = true);
+            }
+        }
+        tickets
     }
 
     /// An attempt has failed. `status` tells the dialler from one that has replaced it.
@@ -81,6 +118,7 @@ impl Engine {
         else {
             return;
         };
+        *self.counters.redials.entry(failure.kind()).or_default() += 1;
         if last {
             dial.status.send_modify(|status| status.gave_up = Some(failure.clone()));
         }
@@ -94,6 +132,7 @@ impl Engine {
     pub(crate) fn disconnect(&mut self, peer: IdentityId) -> Result<bool, Error> {
         let remembered = self.set_local::<String>(Table::Addresses, peer.as_bytes(), None)?;
         let dialled = self.links.dials.remove(&peer).is_some();
+        self.pools.redial();
         for (&id, _) in self.links.sockets.iter().filter(|(_, socket)| socket.peer == peer) {
             self.links.exchange.handle_close(id, Ending::Ours(Farewell::Finished));
         }
@@ -141,15 +180,28 @@ impl Engine {
         {
             return;
         }
-        // Strangers come and go at will, and must not be able to fill the log.
-        if self.is_dialled(peer) || self.groups.values().any(|held| held.group.knows(&peer)) {
+        if self.is_of_note(peer) {
             tracing::info!(%peer, why = %ending, "link closed");
         } else {
             tracing::debug!(%peer, why = %ending, "link closed");
         }
         if let Some(dial) = self.links.dials.get_mut(&peer).filter(|dial| dial.tried) {
-            dial.failure = Some(LinkError::ended(peer, ending));
+            let failure = LinkError::ended(peer, ending);
+            // An attempt that fails is counted by its dialler.
+            *self.counters.redials.entry(failure.kind()).or_default() +=
+                u64::from(dial.failure.is_none());
+            dial.failure = Some(failure);
         }
+    }
+
+    /// Whether a peer's comings and goings are logged. Strangers must not be able to fill the log,
+    /// and the monitor's visits have their own record.
+    fn is_of_note(&self, peer: IdentityId) -> bool {
+        self.is_dialled(peer)
+            || self
+                .groups
+                .values()
+                .any(|held| held.group.role(&peer).is_some() && !held.group.is_replica(&self.me()))
     }
 
     /// Tells diallers whether they are needed, and listeners what has changed.
@@ -184,9 +236,7 @@ impl Engine {
             .map(|peer| (peer, &PeerState::Offline));
         for (&peer, &state) in self.links.states.iter().chain(gone) {
             if before.get(&peer) != Some(&state) {
-                if state == PeerState::Connected
-                    && self.groups.values().any(|held| held.group.knows(&peer))
-                {
+                if state == PeerState::Connected && self.is_of_note(peer) {
                     tracing::info!(%peer, "peer connected");
                 }
                 self.links.notify(Change::Connection { peer, state });

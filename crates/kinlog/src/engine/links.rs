@@ -1,6 +1,6 @@
 //! Feeds the sync state machine with frames, and carries out what it says once all is durable.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -10,7 +10,7 @@ use kinlog_core::sync::{
 };
 use kinlog_core::{GroupId, IdentityId};
 use rand::RngExt;
-use tokio::sync::{broadcast, mpsc, oneshot};
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use super::dials::Dialling;
 use super::{Engine, Once};
@@ -28,6 +28,8 @@ pub(super) struct Links {
     pub(super) sockets: BTreeMap<LinkId, Socket>,
     pub(super) dials: BTreeMap<IdentityId, Dialling>,
     pub(super) changes: broadcast::Sender<Change>,
+    /// Wakes those who follow what peers hold.
+    pub(super) acks: watch::Sender<()>,
     /// The state last reported of each peer that is linked or dialled.
     pub(super) states: BTreeMap<IdentityId, PeerState>,
 }
@@ -59,12 +61,13 @@ pub(crate) enum Outbound {
 
 impl Links {
     pub(super) fn new(me: IdentityId, instance: u64) -> Self {
-        let (sockets, dials, states) = Default::default();
+        let (sockets, dials, acks, states) = Default::default();
         Self {
             exchange: Exchange::new(me, instance),
             sockets,
             dials,
             changes: broadcast::Sender::new(CHANGES),
+            acks,
             states,
         }
     }
@@ -106,6 +109,10 @@ impl Engine {
         self.links.sockets.len()
     }
 
+    pub(crate) fn watch_acks(&self) -> watch::Receiver<()> {
+        self.links.acks.subscribe()
+    }
+
     pub(crate) fn open_link(&mut self, id: LinkId, mut socket: Socket, sought: bool) {
         let (now, nonce) = (self.now, self.rng.random());
         socket.heard = self.host.unix_millis();
@@ -131,7 +138,8 @@ impl Engine {
         let (exchange, holdings) = self.exchange();
         match exchange.handle_frame(now, &holdings, id, frame)? {
             None => {}
-            Some(Delivery::Entries { group, entries, source }) => {
+            Some(Delivery::Entries { group, mut entries, source }) => {
+                self.ration(group, &mut entries);
                 let receipt = self.receive(group, entries, source)?;
                 if let Some(why) = receipt.malformed.first().filter(|_| self.knows(group, peer)) {
                     tracing::warn!(%group, %peer, %why, entries = receipt.malformed.len(), "entries refused");
@@ -140,8 +148,13 @@ impl Engine {
                 let (exchange, holdings) = self.exchange();
                 exchange.handle_receipt(now, &holdings, id, group, &receipt);
             }
-            Some(Delivery::Offer { group, name, seating, by }) => {
-                self.note_offer(group, name, seating, by, (peer, address))?;
+            Some(Delivery::Offer { as_replica: true, by, .. })
+                if !self.joining.serves([peer, by]) => {}
+            Some(Delivery::Offer { as_replica: true, group, .. }) if self.quota.full => {
+                self.links.exchange.handle_no_room(id, group)
+            }
+            Some(Delivery::Offer { group, name, seating, by, as_replica }) => {
+                self.note_offer(group, name, (seating, by, as_replica), (peer, address))?;
             }
             Some(Delivery::Redeem(group, secret)) => {
                 let refusal = self.redeem(group, &secret, peer)?;
@@ -188,12 +201,13 @@ impl Engine {
             let (now, mut outputs) = (self.now, Vec::new());
             let (exchange, holdings) = self.exchange();
             let polled = exchange.poll(now, &holdings, &mut outputs);
-            let mut views = Vec::new();
+            let (mut views, mut acked) = (Vec::new(), BTreeSet::new());
             for output in outputs {
                 match output {
                     Output::Remember(peer, group, view) => {
                         views.push((peer, group, view, self.heard(peer)))
                     }
+                    Output::Acked(peer, group) => drop(acked.insert((group, peer))),
                     other => self.carry_out(other),
                 }
             }
@@ -203,11 +217,13 @@ impl Engine {
                 self.recover(&error.into())?;
                 continue;
             }
-            if !views.is_empty() {
-                let remember = |engine: &mut Self| {
-                    views.into_iter().try_for_each(|view| engine.remember(view))
+            if !views.is_empty() || !acked.is_empty() {
+                let remember = move |engine: &mut Self| {
+                    views.into_iter().try_for_each(|view| engine.remember(view))?;
+                    acked.into_iter().try_for_each(|(group, peer)| engine.take_ack(group, peer))
                 };
                 self.run_jobs([Once::job(remember)].into())?;
+                self.links.acks.send_replace(());
             }
             return Ok(());
         }
@@ -247,7 +263,7 @@ impl Engine {
             Output::Presence(who, group, online) => {
                 self.links.notify(Change::Presence { group, who, online })
             }
-            Output::Remember(..) => {}
+            Output::Remember(..) | Output::Acked(..) => {}
         }
     }
 

@@ -33,10 +33,10 @@ impl Engine {
     }
 
     fn load(&mut self) -> Result<(), Error> {
+        self.changed.extend(self.groups.keys());
         self.groups.clear();
         self.inboxes.clear();
         self.unsaved.clear();
-        self.watchers.look_at_all();
         // Links may have been told of entries, waiting or staged, that are now forgotten.
         self.links.exchange.handle_close_all(Farewell::Storage);
         let summaries = Key::new(Prefix::Group).rows(&self.store)?;
@@ -53,6 +53,7 @@ impl Engine {
         for (number, (_, summary)) in (0..).zip(summaries) {
             self.load_group(number, rows::decode(&summary)?)?;
         }
+        self.load_confirmed()?;
         while let Some(batch) = self.store.next_unindexed()? {
             for record in batch {
                 self.replay(record)?;
@@ -81,6 +82,8 @@ impl Engine {
             membership: membership.clone(),
             message_entries: summary.message_entries,
             message_logs: summary.message_logs,
+            bytes: summary.bytes,
+            last_record: summary.last_record,
             ..Held::new(group, number)
         };
         self.groups.insert(summary.id, held);
@@ -88,7 +91,7 @@ impl Engine {
             let record = self.store.read(location)?;
             let entry = Entry::restore(record.data).map_err(Error::index)?;
             self.apply(&entry)?.map_err(Error::index)?;
-            self.open_keys(&entry, record.number);
+            self.follow(&entry, record.number, location);
         }
         self.groups.entry(summary.id).and_modify(|held| held.outlook = Outlook::of(held));
         Ok(())
@@ -104,7 +107,7 @@ impl Engine {
                 let applied = self.apply(&entry)?.map_err(|why| unusable(&why))?;
                 self.absorb(&entry, &applied, number, location)?;
             }
-            LOCAL_RECORD => self.index_local(rows::decode(&data)?),
+            LOCAL_RECORD => self.absorb_local(number, &data)?,
             // A release that adds a kind which older ones must not skip raises the log's version.
             _ => {}
         }

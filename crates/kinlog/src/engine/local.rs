@@ -30,6 +30,11 @@ pub(crate) enum Table {
     Invitations = 8,
     /// A consumer's name: the place of the last event that it has acked.
     Consumers = 9,
+    /// A group's id: how far each branch of this node's message log is confirmed. A group's id,
+    /// then the id of an exclusion: that it is confirmed.
+    Confirmed = 10,
+    /// A group's id, then the hash of a caller's key: the message that was published under it.
+    Published = 11,
 }
 
 /// Sets a key or, with no value, clears it.
@@ -85,26 +90,46 @@ impl Engine {
         if self.store.get(&row(table as u8, key).0)? == value {
             return Ok(false);
         }
-        self.stage_local(table, key, value);
+        self.stage_local(table, key, value)?;
         Ok(true)
     }
 
-    fn stage_local(&mut self, table: Table, key: &[u8], value: Option<Vec<u8>>) {
+    fn stage_local(
+        &mut self,
+        table: Table,
+        key: &[u8],
+        value: Option<Vec<u8>>,
+    ) -> Result<(), Error> {
         let record = LocalRecord {
             table: table as u8,
             key: key.to_vec().into(),
             value: value.map(ByteBuf::from),
         };
-        self.store.stage(LOCAL_RECORD, &cbor::encode(&record));
-        self.index_local(record);
+        let data = cbor::encode(&record);
+        let (number, _) = self.store.stage(LOCAL_RECORD, &data);
+        self.absorb_local(number, &data)
     }
 
-    pub(super) fn index_local(&mut self, record: LocalRecord) {
-        let key = row(record.table, &record.key).0;
-        match record.value {
-            Some(value) => self.store.put(key, value.into_vec()),
-            None => self.store.delete(key),
+    /// Derives the row of a local record, and its events if it has any.
+    pub(super) fn absorb_local(&mut self, number: u64, data: &[u8]) -> Result<(), Error> {
+        let LocalRecord { table, key, value } = rows::decode(data)?;
+        if let Some(value) = value.as_ref().filter(|_| table == Table::Confirmed as u8) {
+            self.journal.begin(number, blake3::hash(data).as_bytes());
+            self.apply_confirmed(&key, value, true)?;
         }
+        match value {
+            Some(value) => self.store.put(row(table, &key).0, value.into_vec()),
+            None => self.store.delete(row(table, &key).0),
+        }
+        Ok(())
+    }
+
+    /// Reads back what has been confirmed, once the groups have been.
+    pub(super) fn load_confirmed(&mut self) -> Result<(), Error> {
+        let prefix = row(Table::Confirmed as u8, &[]);
+        let rows = prefix.rows(&self.store)?;
+        rows.iter()
+            .try_for_each(|(key, value)| self.apply_confirmed(&key[prefix.0.len()..], value, false))
     }
 
     /// Ties a new log to this identity, and refuses a log that is another's.
@@ -121,7 +146,7 @@ impl Engine {
                 "the folder belongs to {owner}, not to {me}: use that identity, or another folder"
             ))),
             None => {
-                self.stage_local(Table::Owner, &[], Some(cbor::encode(&me)));
+                self.stage_local(Table::Owner, &[], Some(cbor::encode(&me)))?;
                 Ok(self.store.commit()?)
             }
         }

@@ -5,7 +5,9 @@
 //! and read back from the disk, the same way as at start-up.
 
 mod archive;
+mod confirm;
 mod dials;
+mod gauges;
 mod invitations;
 mod journal;
 mod links;
@@ -13,7 +15,9 @@ mod load;
 mod local;
 mod offers;
 mod peers;
+mod pools;
 mod publish;
+mod quota;
 mod read;
 mod receive;
 mod rows;
@@ -27,10 +31,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kinlog_core::crypto::Secrets;
+use kinlog_core::entry::Kind;
 use kinlog_core::sync::Farewell;
 use kinlog_core::{
-    Applied, ApplyError, Entry, EpochId, Group, GroupId, IdentityId, Inbox, Keyring, Malformed,
-    Person,
+    Applied, ApplyError, Entry, EntryId, EpochId, Group, GroupId, IdentityId, Inbox, Keyring,
+    Malformed, Person,
 };
 use kinlog_store::{Location, Store};
 use rand::{CryptoRng, RngExt};
@@ -39,16 +44,19 @@ pub(crate) use dials::{DialStatus, DialTicket};
 pub(crate) use journal::Spot;
 pub(crate) use links::{Outbound, Socket};
 pub(crate) use local::Table;
+pub(crate) use pools::{Finding, Slice};
 pub(crate) use publish::Publish;
 pub(crate) use read::Bookmark;
 pub(crate) use turn::{Job, Once, Progress, Request};
 
 use crate::builder::Settings;
 use crate::host::Host;
-use crate::{Error, Identity};
+use crate::{Error, Identity, Metrics};
 use journal::{Journal, Outlook};
 use links::Links;
 use offers::Joining;
+use pools::Pools;
+use quota::Quota;
 use rows::GroupShelf;
 use watch::Watchers;
 
@@ -68,7 +76,15 @@ pub(crate) struct Engine {
     inboxes: BTreeMap<GroupId, Inbox>,
     /// The groups whose summary in the index is out of date.
     unsaved: BTreeSet<GroupId>,
+    /// The groups whose membership has changed since timers and pools were last looked at.
+    changed: BTreeSet<GroupId>,
     watchers: Watchers,
+    pools: Pools,
+    quota: Quota,
+    /// How many other peers must hold an own entry for it to be confirmed.
+    confirm_after: usize,
+    counters: Metrics,
+    unsettled_since: BTreeMap<GroupId, Duration>,
     links: Links,
     joining: Joining,
     journal: Journal,
@@ -89,6 +105,13 @@ pub(crate) struct Held {
     /// The number of the record that brought each key that is held.
     keyed_at: BTreeMap<EpochId, u64>,
     outlook: Outlook,
+    /// The size of all its entries, and the record of the last.
+    bytes: u64,
+    last_record: u64,
+    /// How far each branch of this node's own message log is confirmed.
+    confirmed: Vec<u64>,
+    /// This node's own exclusions that are not.
+    unconfirmed: BTreeMap<EntryId, Location>,
     /// The authors whose message logs have changed since the last checkpoint.
     unsaved: BTreeSet<Person>,
 }
@@ -102,13 +125,14 @@ impl Engine {
         host: Arc<dyn Host>,
         settings: &Settings,
     ) -> Result<Self, Error> {
-        let (now, groups, inboxes, unsaved, journal) = Default::default();
+        let (now, groups, inboxes, unsaved, journal, changed, counters, unsettled_since) =
+            Default::default();
         let log_tag = blake3::derive_key("kinlog 1 cursor tag", &store.id());
         let log_tag = u64::from_be_bytes(*log_tag.first_chunk().expect("32 bytes hold 8"));
         let links = Links::new(identity.id(), rng.random());
         let secrets = Secrets::new(identity.0);
         let watchers = Watchers::new(settings.watcher.then_some(settings.timeouts));
-        let joining = Joining::new(settings.accept_from.clone());
+        let joining = Joining::new(settings.accept_from.clone(), settings.replica_for.clone());
         let mut engine = Self {
             store,
             secrets,
@@ -123,6 +147,12 @@ impl Engine {
             joining,
             journal,
             log_tag,
+            changed,
+            counters,
+            unsettled_since,
+            pools: Pools::new(),
+            quota: Quota::new(settings.quota),
+            confirm_after: settings.confirm_after,
         };
         engine.reload()?;
         engine.claim_log()?;
@@ -178,15 +208,20 @@ impl Engine {
         record: u64,
         location: Location,
     ) -> Result<(), Error> {
-        let gained = self.open_keys(entry, record);
+        let gained = self.follow(entry, record, location);
         self.index(entry, applied, location);
         self.journal.begin(record, entry.id().as_bytes());
         self.narrate(entry, applied, &gained, location)
     }
 
-    /// Returns the epochs whose keys an entry has brought.
-    fn open_keys(&mut self, entry: &Entry, record: u64) -> Vec<EpochId> {
+    /// Notes what an entry means for this identity. Returns the epochs whose keys it has brought.
+    fn follow(&mut self, entry: &Entry, record: u64, location: Location) -> Vec<EpochId> {
         let held = self.groups.get_mut(&entry.group()).expect("the entry has been applied");
+        held.last_record = record.max(held.last_record);
+        if entry.header().kind == Kind::EXCLUDE_MEMBER && entry.header().author == self.secrets.id()
+        {
+            held.unconfirmed.insert(entry.id(), location);
+        }
         let gained = held.keys.handle_entry(&held.group, entry, &mut self.secrets);
         held.keyed_at.extend(gained.iter().map(|&epoch| (epoch, record)));
         gained
@@ -199,7 +234,7 @@ impl Engine {
         match held.group.apply(entry, &GroupShelf::new(&self.store, held.number)) {
             Ok(applied) => {
                 if !entry.is_message() {
-                    self.watchers.look_at(id);
+                    self.changed.insert(id);
                 }
                 Ok(Ok(applied))
             }
@@ -216,7 +251,7 @@ impl Engine {
 
 impl Held {
     fn new(group: Group, number: u32) -> Self {
-        let (keys, membership, keyed_at, unsaved) = Default::default();
+        let (keys, membership, keyed_at, unsaved, confirmed, unconfirmed) = Default::default();
         Self {
             group,
             keys,
@@ -227,6 +262,14 @@ impl Held {
             keyed_at,
             outlook: Outlook::EMPTY,
             unsaved,
+            confirmed,
+            unconfirmed,
+            bytes: 0,
+            last_record: 0,
         }
+    }
+
+    fn entries(&self) -> u64 {
+        self.membership.len() as u64 + self.message_entries
     }
 }

@@ -17,6 +17,7 @@ const OFFERERS: usize = 8;
 /// Through whom this node takes the groups in which it has no seat yet.
 pub(super) struct Joining {
     accept_from: BTreeSet<IdentityId>,
+    replica_for: BTreeSet<IdentityId>,
     /// A copy of [`Table::Offers`].
     offers: BTreeMap<GroupId, Offer>,
 }
@@ -30,6 +31,8 @@ struct Offer {
     by: IdentityId,
     /// Who offered it, each with its `HOST:PORT` if it was dialled.
     through: Vec<(IdentityId, Option<String>)>,
+    /// Whether the entry names this identity as a replica, rather than seat it.
+    as_replica: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -40,13 +43,25 @@ enum Answer {
 }
 
 impl Joining {
-    pub(super) fn new(accept_from: BTreeSet<IdentityId>) -> Self {
-        Self { accept_from, offers: BTreeMap::new() }
+    pub(super) fn new(
+        accept_from: BTreeSet<IdentityId>,
+        replica_for: BTreeSet<IdentityId>,
+    ) -> Self {
+        Self { accept_from, replica_for, offers: BTreeMap::new() }
     }
 
     pub(super) fn joins_through(&self, group: GroupId, peer: IdentityId) -> bool {
         let accepted = self.offers.get(&group).filter(|offer| offer.answer == Answer::Accepted);
         accepted.is_some_and(|offer| offer.through.iter().any(|(id, _)| *id == peer))
+    }
+
+    pub(super) fn is_replica_offer(&self, group: GroupId) -> bool {
+        self.offers.get(&group).is_some_and(|offer| offer.as_replica)
+    }
+
+    /// Whether this node keeps the groups of one of these identities.
+    pub(super) fn serves(&self, who: [IdentityId; 2]) -> bool {
+        who.iter().any(|id| self.replica_for.contains(id))
     }
 
     fn has_room_for(&self, peer: IdentityId) -> bool {
@@ -101,6 +116,7 @@ impl Engine {
                 seating: None,
                 by: issuer,
                 through,
+                as_replica: false,
             },
         )
     }
@@ -109,11 +125,11 @@ impl Engine {
         &mut self,
         group: GroupId,
         name: String,
-        seating: EntryId,
-        by: IdentityId,
+        (seating, by, as_replica): (EntryId, IdentityId, bool),
         (peer, address): (IdentityId, Option<Address>),
     ) -> Result<(), Error> {
-        let trusted = [peer, by].iter().any(|id| self.joining.accept_from.contains(id));
+        let trusted =
+            as_replica || [peer, by].iter().any(|id| self.joining.accept_from.contains(id));
         // A refusal stands until this identity is added afresh.
         let standing =
             |offer: &&Offer| offer.answer != Answer::Declined || offer.seating == Some(seating);
@@ -128,6 +144,7 @@ impl Engine {
             seating: Some(seating),
             by,
             through: Vec::new(),
+            as_replica,
         });
         if trusted && offer.answer == Answer::Pending {
             offer.answer = Answer::Accepted;

@@ -3,18 +3,24 @@
 use std::collections::BTreeMap;
 
 use kinlog_core::sync::{PeerState, PeerView, Rebuff};
-use kinlog_core::{GroupId, IdentityId};
+use kinlog_core::{GroupId, Holding, IdentityId, Tips};
 use serde::{Deserialize, Serialize};
 
+use super::rows::GroupShelf;
 use super::{Engine, Table};
 use crate::views::display_time;
 use crate::{Error, Peer};
 
+/// When a replica was last seen is stored only to this precision.
+const REPLICA_SEEN_MILLIS: u64 = 3_600_000;
+
 /// The value in [`Table::Acks`]. Nothing is ever sent or withheld because of it: a link goes by the
 /// peer's fresh announcement, since the peer may have been restored from a backup.
 #[derive(Default, Serialize, Deserialize)]
-struct Acked {
-    holds: Option<u64>,
+pub(super) struct Acked {
+    pub(super) holding: Option<Holding>,
+    /// The record of the group's last entry at the time.
+    pub(super) through: u64,
     rebuff: Option<Rebuff>,
 }
 
@@ -30,13 +36,13 @@ impl Engine {
         for (peer, state, view) in self.links.exchange.peers(&self.holdings(), id)? {
             let known = peers.entry(peer).or_insert((state, Acked::default()));
             known.0 = state;
-            if let Some(PeerView { holds, rebuff, .. }) = view {
-                known.1 = Acked { holds, rebuff };
+            if let Some(PeerView { holding, rebuff, .. }) = view {
+                known.1 = Acked { holding, through: held.last_record, rebuff };
             }
         }
-        let total = held.membership.len() as u64 + held.message_entries;
-        let peer = |(id, (state, Acked { holds, rebuff }))| {
-            let lag = holds.map(|holds: u64| total.saturating_sub(holds));
+        let peer = |(id, (state, Acked { holding, rebuff, .. }))| {
+            let lag =
+                holding.map(|holding: Holding| held.entries().saturating_sub(holding.entries));
             Ok(Peer { id, state, lag, last_seen: self.last_seen(id)?.map(display_time), rebuff })
         };
         peers.into_iter().map(peer).collect()
@@ -62,15 +68,64 @@ impl Engine {
         &mut self,
         (peer, group, view, heard): (IdentityId, GroupId, PeerView, Option<u64>),
     ) -> Result<(), Error> {
-        let PeerView { holds, rebuff, unheld } = view;
-        self.set_local(
-            Table::Acks,
-            &[&group.as_bytes()[..], peer.as_bytes()].concat(),
-            Some(&Acked { holds, rebuff }),
-        )?;
-        if let Some(heard) = heard {
-            self.set_local(Table::Seen, peer.as_bytes(), Some(&(heard - heard % 1000)))?;
+        let (PeerView { holding, rebuff, unheld }, held) = (view, self.held(group)?);
+        let (acked, replica) =
+            (Acked { holding, through: held.last_record, rebuff }, held.group.is_replica(&peer));
+        self.set_local(Table::Acks, &[*group.as_bytes(), *peer.as_bytes()].concat(), Some(&acked))?;
+        // The monitor visits a replica at every pass, which must not make the log grow.
+        let grain = if replica { REPLICA_SEEN_MILLIS } else { 1000 };
+        let stored: Option<u64> = self.local(Table::Seen, peer.as_bytes())?;
+        if let Some(heard) =
+            heard.filter(|heard| stored.is_none_or(|stored| stored.abs_diff(*heard) >= grain))
+        {
+            self.set_local(Table::Seen, peer.as_bytes(), Some(&heard))?;
         }
         self.note_announcement(group, peer, &unheld)
+    }
+
+    /// A linked peer may hold more than it did.
+    pub(super) fn take_ack(&mut self, group: GroupId, peer: IdentityId) -> Result<(), Error> {
+        if self.unconfirmed(group)?.is_empty() {
+            return Ok(());
+        }
+        self.confirm(group)?;
+        // The other peers that are needed may only come after this one has gone, or after a crash.
+        if self.confirm_after > 1
+            && !self.unconfirmed(group)?.is_empty()
+            && let Some(view) = self.links.exchange.view(&self.holdings(), group, peer)?
+        {
+            self.remember((peer, group, view, None))?;
+        }
+        Ok(())
+    }
+
+    /// A bundle's opening is an announcement like any other: its exporter durably held all that.
+    pub(crate) fn note_bundle(
+        &mut self,
+        id: GroupId,
+        exporter: IdentityId,
+        tips: &Tips,
+    ) -> Result<(), Error> {
+        let Some(held) = self.groups.get(&id).filter(|held| held.group.knows(&exporter)) else {
+            return Ok(());
+        };
+        if exporter == self.me()
+            || !held.group.is_member(&exporter) && !held.group.is_replica(&exporter)
+        {
+            return self.note_announcement(id, exporter, &tips.messages);
+        }
+        let mut logs: BTreeMap<IdentityId, Vec<_>> = BTreeMap::new();
+        tips.messages.iter().for_each(|log| logs.entry(log.author).or_default().push(log.tip));
+        let tips_in = |author: &IdentityId| logs.get(author).cloned().unwrap_or_default();
+        let holding = held.group.holding(
+            self.me(),
+            &tips.membership,
+            tips_in,
+            &GroupShelf::new(&self.store, held.number),
+        )?;
+        let view = PeerView { holding: Some(holding), rebuff: None, unheld: tips.messages.clone() };
+        self.remember((exporter, id, view, None))?;
+        self.links.acks.send_replace(());
+        self.confirm(id)
     }
 }

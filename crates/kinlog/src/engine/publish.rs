@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use kinlog_core::{EpochId, GroupId, MessageId, limits};
 use tokio::sync::oneshot;
 
-use super::{Engine, Job, Request};
+use super::{Engine, Job, Request, Table};
 use crate::Error;
 
 type Reply = oneshot::Sender<Result<Vec<MessageId>, Error>>;
@@ -61,6 +61,21 @@ impl Job for Publish {
 }
 
 impl Engine {
+    pub(crate) fn publish_once(
+        &mut self,
+        id: GroupId,
+        key: &[u8; 32],
+        body: &[u8],
+    ) -> Result<MessageId, Error> {
+        let key = [*id.as_bytes(), *key].concat();
+        if let Some(earlier) = self.local(Table::Published, &key)? {
+            return Ok(earlier);
+        }
+        // The entry's batch is still open, so no crash can part the two.
+        let message = self.publish(id, &[body.to_vec()])?[0];
+        self.set_local(Table::Published, &key, Some(&message)).map(|_| message)
+    }
+
     fn publish(&mut self, id: GroupId, bodies: &[Vec<u8>]) -> Result<Vec<MessageId>, Error> {
         self.held(id)?.group.check_writer(self.me())?;
         let mut ids = Vec::with_capacity(bodies.len());

@@ -40,6 +40,7 @@ impl Engine {
                 None => break,
             }
         }
+        self.counters.refused_entries += receipt.malformed.len() as u64;
         if self.inboxes.values().chain([&inbox]).map(Inbox::bytes).sum::<usize>()
             > limits::ALL_WAITING_BYTES
         {
@@ -51,7 +52,7 @@ impl Engine {
     }
 
     /// Stages what a peer's announcement adds to what is held, in place of its last one.
-    pub(crate) fn note_announcement(
+    pub(super) fn note_announcement(
         &mut self,
         id: GroupId,
         peer: IdentityId,

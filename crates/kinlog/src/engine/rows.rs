@@ -10,7 +10,7 @@ use super::{Engine, Spot};
 use crate::Error;
 
 /// Change this whenever a key or a value below changes. An index with another is rebuilt.
-pub(super) const LAYOUT: u32 = 2;
+pub(super) const LAYOUT: u32 = 3;
 
 /// The index is brought up to date once this many rows, or bytes of log, have built up.
 const CHECKPOINT_ROWS: usize = 8192;
@@ -58,6 +58,8 @@ pub(super) struct Summary {
     pub(super) membership: usize,
     pub(super) message_entries: u64,
     pub(super) message_logs: u64,
+    pub(super) bytes: u64,
+    pub(super) last_record: u64,
     pub(super) clocks: Clocks,
 }
 
@@ -167,6 +169,7 @@ impl Engine {
     pub(super) fn index(&mut self, entry: &Entry, applied: &Applied, location: Location) {
         let held = self.groups.get_mut(&entry.group()).expect("the entry has been applied");
         self.unsaved.insert(entry.group());
+        held.bytes += location.size() as u64;
         let Some((place, stamp)) = applied.place.zip(entry.header().stamp) else {
             let key = Key::of_group(Prefix::Membership, held.number).small(held.membership.len());
             held.membership.push(location);
@@ -206,6 +209,8 @@ impl Engine {
                 membership: held.membership.len(),
                 message_entries: held.message_entries,
                 message_logs: held.message_logs,
+                bytes: held.bytes,
+                last_record: held.last_record,
                 clocks: held.group.clocks().clone(),
             };
             self.store.put(Key::of_group(Prefix::Group, held.number).0, cbor::encode(&summary));

@@ -78,13 +78,11 @@ impl Engine {
     ) -> Result<Option<Duration>, Error> {
         self.now = now;
         self.run_jobs(Publish::merge(requests))?;
-        self.serve_links()?;
-        self.update_watchers();
+        self.follow_up()?;
         let repairs = self.due_repairs();
         if !repairs.is_empty() {
             self.run_jobs(repairs)?;
-            self.serve_links()?;
-            self.update_watchers();
+            self.follow_up()?;
         }
         let last = self.journal.last();
         self.journal.head.send_if_modified(|head| std::mem::replace(head, last) != last);
@@ -97,12 +95,30 @@ impl Engine {
             .min())
     }
 
+    /// Tells pools, peers and timers of what has been committed.
+    fn follow_up(&mut self) -> Result<(), Error> {
+        loop {
+            for id in std::mem::take(&mut self.changed) {
+                self.watchers.look_at(id);
+                self.pools.look_at(id);
+                self.time_unsettled(id);
+            }
+            self.update_pools();
+            self.serve_links()?;
+            // It is empty unless the state has just been read back.
+            if self.changed.is_empty() {
+                self.update_watchers();
+                return Ok(());
+            }
+        }
+    }
+
     pub(super) fn run_jobs(&mut self, mut jobs: Jobs) -> Result<(), Error> {
         // How many jobs stood behind the last one for which the index was rebuilt.
         let mut rebuilt_at = usize::MAX;
         while !jobs.is_empty() {
             let (round, staged) = self.run_round(&mut jobs);
-            let Err(error) = staged.and_then(|()| Ok(self.store.commit()?)) else {
+            let Err(error) = staged.and_then(|()| self.commit()) else {
                 for Ran { mut job, outcome, .. } in round {
                     match outcome.as_ref().map(|()| job.committed()) {
                         Ok(Progress::Again) => jobs.push_back(job),

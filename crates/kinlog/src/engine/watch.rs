@@ -25,10 +25,6 @@ impl Watchers {
     pub(super) fn look_at(&mut self, group: GroupId) {
         self.changed.insert(group);
     }
-
-    pub(super) fn look_at_all(&mut self) {
-        self.changed.extend(self.armed.keys());
-    }
 }
 
 impl Engine {
@@ -72,7 +68,8 @@ impl Engine {
             match watcher.handle_plan(self.now, step.as_ref(), members, interrupted, &mut *self.rng)
             {
                 Some(Transition::Armed(wait)) => {
-                    match held.group.owed().map(|owed| (owed.cause, owed.by)) {
+                    self.counters.repairs_armed += 1;
+                    match held.group.cause() {
                         Some((Cause::Excluded(who), by)) => {
                             tracing::info!(group = %id, %who, %by, "dangling exclusion seen");
                         }
@@ -84,6 +81,7 @@ impl Engine {
                     tracing::info!(group = %id, wait_ms = wait.as_millis() as u64, "repair timer armed");
                 }
                 Some(Transition::Disarmed) => {
+                    self.counters.repairs_called_off += 1;
                     tracing::info!(group = %id, "repair called off: nothing is owed any more")
                 }
                 None => {}
@@ -127,10 +125,12 @@ impl Job for DueRepair {
         match outcome {
             Ok(()) => {
                 tracing::info!(%group, entries, "repair made");
+                engine.counters.repairs_made += 1;
                 watcher.handle_done();
             }
             Err(error) => {
                 tracing::warn!(%group, %error, "repair failed, and will be tried again");
+                engine.counters.repairs_failed += 1;
                 watcher.handle_failure(engine.now);
             }
         }

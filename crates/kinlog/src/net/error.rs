@@ -15,7 +15,7 @@ pub struct LinkError {
 }
 
 /// What can be done about a [`LinkError`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum LinkErrorKind {
     /// Nothing answered. The peer may be off, or the address wrong.

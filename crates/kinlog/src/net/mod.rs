@@ -5,9 +5,11 @@ mod calls;
 mod dialler;
 mod error;
 mod invite;
+mod monitor;
 mod pump;
 #[cfg(feature = "quic")]
 mod quic;
+mod replicas;
 mod tls;
 mod views;
 
@@ -18,7 +20,7 @@ use std::time::Duration;
 
 use kinlog_core::IdentityId;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{RwLock, watch};
+use tokio::sync::{RwLock, mpsc, watch};
 use tokio::time::timeout;
 
 pub use address::Address;
@@ -28,6 +30,7 @@ pub use error::{LinkError, LinkErrorKind};
 pub use invite::{InviteOptions, Token};
 #[cfg(feature = "quic")]
 pub(crate) use quic::Quic;
+pub use replicas::{Replica, Replicas, Stage, Trace};
 pub use views::{Change, Changes, Connection, Invitation, Invite, Peer, Synced};
 
 use crate::actor::Handle;
@@ -83,6 +86,7 @@ impl Net {
         transport: Option<Arc<dyn Transport>>,
         settings: &Settings,
         dials: Vec<DialTicket>,
+        pool_dials: Option<mpsc::UnboundedReceiver<DialTicket>>,
     ) -> Arc<Self> {
         let listening = transport.iter().flat_map(|transport| transport.hosts());
         let hosts = if settings.advertise.is_empty() {
@@ -100,7 +104,7 @@ impl Net {
             running,
             closed,
         });
-        tokio::spawn(net.clone().serve());
+        tokio::spawn(net.clone().serve(pool_dials, settings.monitor_every));
         for ticket in dials {
             net.spawn_dialler(ticket, Retry::forever());
         }
@@ -112,19 +116,32 @@ impl Net {
         let _ = self.closed.subscribe().wait_for(|&closed| closed).await;
     }
 
-    async fn serve(self: Arc<Self>) {
+    async fn serve(
+        self: Arc<Self>,
+        pool_dials: Option<mpsc::UnboundedReceiver<DialTicket>>,
+        every: Duration,
+    ) {
+        let pools = async {
+            let Some(mut tickets) = pool_dials else { return };
+            let dial = async {
+                while let Some(ticket) = tickets.recv().await {
+                    self.spawn_dialler(ticket, Retry::forever());
+                }
+            };
+            tokio::join!(biased; dial, self.monitor(every));
+        };
         let accept = async {
             while let Some(transport) = &self.transport
                 && let Some(pipe) = transport.accept().await
             {
                 self.spawn_link(pipe, None);
             }
-            std::future::pending().await
+            std::future::pending::<()>().await
         };
         tokio::select! {
             biased;
             _ = self.handle.stopped() => {}
-            () = accept => {}
+            _ = async { tokio::join!(biased; accept, pools) } => {}
         }
         let _ = timeout(LINGER, self.running.write()).await;
         if let Some(transport) = &self.transport {

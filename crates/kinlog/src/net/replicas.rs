@@ -1,0 +1,103 @@
+//! A group's pool of replicas: naming it, and seeing how it does.
+
+use std::time::{Duration, SystemTime};
+
+use kinlog_core::Call;
+use kinlog_core::entry::Pool;
+
+use crate::{Address, Ailment, Error, Group};
+
+/// A group's pool, as this node's monitor sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Replicas {
+    /// How many replicas a member keeps a link to.
+    pub copies: u16,
+    /// All of them, in the order in which every member prefers them.
+    pub pool: Vec<Replica>,
+    /// The latest pass of the monitor that took this group.
+    pub trace: Option<Trace>,
+}
+
+/// One replica of a pool.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Replica {
+    /// Who and where it is.
+    pub address: Address,
+    /// Whether this node has chosen it.
+    pub in_use: bool,
+    /// It is healthy at first, and changes only after three passes in a row say otherwise.
+    pub healthy: bool,
+    /// Whether any pass has looked at it since this node was opened.
+    pub checked: bool,
+    /// Why it is unhealthy, or else what the last pass found wrong.
+    pub ailment: Option<Ailment>,
+    /// How many of the entries held here it lacked when it last said.
+    pub lag: Option<u64>,
+}
+
+/// What one pass of the monitor found and decided.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Trace {
+    /// Its number, counted from 0 since the node was opened.
+    pub pass: u64,
+    /// When it began.
+    pub began: SystemTime,
+    /// Its stages, in order: `select`, `probe`, `compare`, `sync` and `decide`.
+    pub stages: Vec<Stage>,
+}
+
+/// One stage of a [`Trace`]. The texts are for people.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stage {
+    /// Which it is.
+    pub name: &'static str,
+    /// What it found.
+    pub found: String,
+    /// What it decided.
+    pub decided: String,
+    /// How long it took.
+    pub took: Duration,
+}
+
+impl Replicas {
+    /// Whether fewer replicas are healthy than there should be copies.
+    pub fn too_few(&self) -> bool {
+        self.pool.iter().filter(|replica| replica.healthy).count() < self.copies.into()
+    }
+}
+
+impl Group {
+    /// Names the pool of replicas, and how many of them each member keeps a link to. Only an admin
+    /// may. An empty pool, with no copies, ends the use of replicas.
+    ///
+    /// A replica sees the group's name, its members and when they write, though never what.
+    pub async fn set_replicas(
+        &self,
+        pool: impl IntoIterator<Item = Address>,
+        copies: u16,
+    ) -> Result<(), Error> {
+        let mut replicas: Vec<_> =
+            pool.into_iter().map(|address| (address.id(), address.host().to_owned())).collect();
+        replicas.sort();
+        replicas.dedup();
+        if replicas.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+            return Err(Error::InvalidArgument("a pool gives each replica one address"));
+        }
+        if usize::from(copies) > replicas.len() || (copies == 0 && !replicas.is_empty()) {
+            return Err(Error::InvalidArgument(
+                "the number of copies must be from 1 to the size of the pool",
+            ));
+        }
+        self.call(Call::SetReplicas(Pool { replicas, copies }), true).await
+    }
+
+    /// The pool, with each replica's health and lag.
+    pub async fn replicas(&self) -> Result<Replicas, Error> {
+        let id = self.id();
+        self.handle().ask(move |engine| engine.replicas(id)).await
+    }
+}

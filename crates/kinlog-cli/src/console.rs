@@ -5,8 +5,10 @@
 
 use std::io::{self, Read, Seek, Write};
 
+use kinlog::Cursor;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
+use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 use crate::failure::{Failure, Outcome};
@@ -25,6 +27,16 @@ pub(crate) struct Console {
     err: Sink,
     input: Option<Input>,
     output: Option<Output>,
+    trail: Trail,
+}
+
+/// How a command that follows is carried from one serving process to the next.
+#[derive(Default)]
+pub(crate) struct Trail {
+    /// The last event that it printed in the process before.
+    pub(crate) resume: Option<Cursor>,
+    /// Turns true when it should end with [`Failure::Moved`].
+    pub(crate) moving: Option<watch::Receiver<bool>>,
 }
 
 /// Standard input, or the file that the command line names.
@@ -59,7 +71,7 @@ pub(crate) trait OutputFile: Write + Send {
 impl Console {
     pub(crate) fn new(json: bool, out: Sink, err: Sink) -> Self {
         let out = BufWriter::with_capacity(BUFFER_BYTES, out);
-        Self { json, out, err, input: None, output: None }
+        Self { json, out, err, input: None, output: None, trail: Trail::default() }
     }
 
     pub(crate) fn set_input(&mut self, input: Input) {
@@ -76,6 +88,10 @@ impl Console {
 
     pub(crate) fn take_output(&mut self) -> Output {
         self.output.take().expect("the front end opens what `NodeCommand::output` names")
+    }
+
+    pub(crate) fn trail(&mut self) -> &mut Trail {
+        &mut self.trail
     }
 
     /// Both files, for a command that runs in another process.
@@ -131,6 +147,9 @@ impl Console {
 
     /// Prints what is left to print of a command that has ended, and gives its exit code.
     pub(crate) async fn conclude(&mut self, outcome: Outcome) -> u8 {
+        if matches!(outcome, Err(Failure::Stopped)) {
+            return 0;
+        }
         let Err(failure) = outcome.and(self.flush().await) else { return 0 };
         for line in failure.lines() {
             self.note(line).await;
@@ -142,6 +161,18 @@ impl Console {
         // One piece, so that a process that is killed between two writes leaves whole lines.
         let written = self.out.write_all(format!("{line}\n").as_bytes()).await;
         written.map_err(|error| Failure::writing("standard output", &error))
+    }
+}
+
+impl Trail {
+    /// Waits until it is time to move, which may be never.
+    pub(crate) async fn must_move(&mut self) {
+        if let Some(moving) = &mut self.moving
+            && moving.wait_for(|&moving| moving).await.is_ok()
+        {
+            return;
+        }
+        std::future::pending().await
     }
 }
 

@@ -23,6 +23,10 @@ pub(crate) enum Failure {
     ClosedPipe,
     /// The command ran in another process, which has said all, and ended with this code.
     Relayed(u8),
+    /// A command that follows was told to stop, which is how it ends.
+    Stopped,
+    /// A command that follows has printed all up to here, and must go on in another process.
+    Moved(kinlog::Cursor),
 }
 
 impl Failure {
@@ -44,8 +48,8 @@ impl Failure {
 
     pub(crate) fn exit_code(&self) -> u8 {
         match self {
-            Self::ClosedPipe => 0,
-            Self::Failed { .. } | Self::Library(_) | Self::Reported => 1,
+            Self::ClosedPipe | Self::Stopped => 0,
+            Self::Failed { .. } | Self::Library(_) | Self::Reported | Self::Moved(_) => 1,
             Self::Usage(_) => WRONG_USAGE,
             Self::NotSettled => 3,
             Self::Relayed(code) => *code,
@@ -58,7 +62,7 @@ impl Failure {
             Self::Failed { what, details } => (what.clone(), &details[..]),
             Self::Library(error) => (error.to_string(), &[][..]),
             Self::Usage(what) => (what.clone(), &[][..]),
-            Self::Reported | Self::NotSettled | Self::ClosedPipe | Self::Relayed(_) => {
+            _ => {
                 return Vec::new();
             }
         };

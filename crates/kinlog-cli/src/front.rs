@@ -13,7 +13,7 @@ use crate::failure::{Failure, Outcome};
 use crate::files::{open_input, open_output};
 use crate::socket::client::Client;
 use crate::unix::StopSignals;
-use crate::{commands, id_list};
+use crate::{commands, follow, id_list};
 
 /// How long another short command may keep the folder before that is an error.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
@@ -40,6 +40,10 @@ pub(crate) async fn run(
     command: NodeCommand,
     console: &mut Console,
 ) -> Outcome {
+    let folder = folder(dir)?;
+    if command.follows() {
+        return follow::run(&folder, command, console).await;
+    }
     if let Some(path) = command.input() {
         let mut input = open_input(path)?;
         if matches!(command, NodeCommand::Add(_) | NodeCommand::Join(_)) {
@@ -65,14 +69,13 @@ pub(crate) async fn run(
         }
         None => std::future::pending().await,
     };
-    let folder = folder(dir)?;
     let venue = tokio::select! {
         venue = find_venue(&folder) => venue?,
         failure = interrupted() => return Err(failure),
     };
     match venue {
         Venue::There(client) => tokio::select! {
-            outcome = client.run(console) => outcome,
+            outcome = client.run(console, None) => outcome,
             failure = interrupted() => Err(failure),
         },
         Venue::Here(node) => {

@@ -11,6 +11,7 @@ mod console;
 mod demo;
 mod failure;
 mod files;
+mod follow;
 mod front;
 mod id_list;
 mod lines;
@@ -59,9 +60,6 @@ fn run(Cli { dir, command, .. }: Cli, runtime: &Runtime, console: &mut Console) 
         Command::Node(command) => runtime.block_on(front::run(dir, command, console)),
         Command::Watch(args) => runtime.block_on(watch::run(dir, args, console)),
         Command::Sim(command) => sim::run(command, runtime, console),
-        Command::DemoAdmin { group, who } => {
-            runtime.block_on(demo::doomed_admin(dir, group, who, console))
-        }
     }
 }
 

@@ -9,12 +9,13 @@ use crate::text::{self, quoted, short};
 
 const IDENTITY_PREFIX: &str = "kinid1";
 const GROUP_PREFIX: &str = "kingroup1";
-const KINDS: [(&str, &str); 7] = [
+const KINDS: [(&str, &str); 8] = [
     (IDENTITY_PREFIX, "an identity"),
     (GROUP_PREFIX, "a group"),
     ("kinepoch1", "an epoch"),
     ("kinentry1", "an entry"),
     ("kinmsg1", "a message"),
+    ("kincursor1", "an event's place"),
     ("kinticket1", "an invitation"),
     ("kininvite1", "an invitation"),
 ];

@@ -12,7 +12,7 @@ use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::front;
 use crate::names::Names;
-use crate::socket::server::{self, Server};
+use crate::socket::server::{self, Server, Tenure};
 use crate::unix::StopSignals;
 
 const DEFAULT_LOW: Duration = Duration::from_secs(5);
@@ -56,7 +56,7 @@ async fn start(folder: &Path, args: &Watch, (low, high): (Duration, Duration)) -
     builder = args.listen.iter().fold(builder, |builder, host| builder.listen(host));
     builder = args.advertise.iter().fold(builder, |builder, host| builder.advertise(host));
     builder = args.peer.iter().cloned().fold(builder, |builder, address| builder.peer(address));
-    Server::start(listener, builder).await
+    Server::start(listener, builder, Tenure::Service).await
 }
 
 /// The contacts are in the node, which must know whom it trusts before it meets anyone.

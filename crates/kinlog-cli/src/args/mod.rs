@@ -6,7 +6,6 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use kinlog::{GroupId, IdentityId};
 
 pub(crate) use self::net::{Invite, InviteAction, Join, Peers, PeersAction, SyncWith, Watch};
 
@@ -37,7 +36,7 @@ Example:
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    /// Show a member finishing a killed admin's exclusion, with real processes
+    /// Show members finishing a killed admin's exclusion, with real processes on loopback
     #[command(after_help = example("demo"))]
     Demo,
     #[command(flatten)]
@@ -48,12 +47,9 @@ pub(crate) enum Command {
     /// Play scenarios in the simulator
     #[command(subcommand, after_help = example("sim run story.txt"))]
     Sim(Sim),
-    /// The admin that `demo` kills
-    #[command(hide = true)]
-    DemoAdmin { group: GroupId, who: IdentityId },
 }
 
-/// The commands that do one thing on a node, and end.
+/// The commands that work on a node, in this process or in the one that serves its folder.
 #[derive(Debug, Subcommand)]
 pub(crate) enum NodeCommand {
     /// Make this device's identity if there is none, and print its id
@@ -269,6 +265,9 @@ pub(crate) struct Read {
     /// Print only the last N
     #[arg(long, value_name = "N")]
     pub(crate) last: Option<usize>,
+    /// Keep running, and print each new message as it comes
+    #[arg(long)]
+    pub(crate) follow: bool,
 }
 
 #[derive(Debug, Args)]
@@ -314,6 +313,11 @@ const GROUP_OR_ALL: &str = "A group's name or id, or a prefix of either [default
 const WHO: &str = "An id, or a contact's name";
 
 impl NodeCommand {
+    /// Whether it runs until it is stopped.
+    pub(crate) fn follows(&self) -> bool {
+        matches!(self, Self::Read(read) if read.follow)
+    }
+
     /// The file that must be the console's input, where `-` is standard input.
     pub(crate) fn input(&self) -> Option<&Path> {
         match self {
@@ -349,7 +353,7 @@ mod tests {
         fn check(command: &clap::Command) {
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             assert!(help.contains("Example:"), "{}", command.get_name());
-            command.get_subcommands().filter(|sub| !sub.is_hide_set()).for_each(check);
+            command.get_subcommands().for_each(check);
         }
         Cli::command().debug_assert();
         check(&Cli::command());

@@ -34,7 +34,7 @@ pub(crate) struct Watch {
 #[derive(Debug, Args)]
 pub(crate) struct SyncWith {
     /// A peer's ID@HOST:PORT, as its `watch` prints it
-    #[arg(required = true, value_name = "ADDRESS")]
+    #[arg(required_unless_present = "accept_from", value_name = "ADDRESS")]
     pub(crate) addresses: Vec<Address>,
     #[arg(long, value_name = "WHO", num_args = 1.., help = ACCEPT_FROM)]
     pub(crate) accept_from: Vec<String>,

@@ -4,47 +4,98 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use kinlog::{Message, Node, Unreadable};
+use kinlog::{Cursor, Error, EventKind, EventOptions, EventType, Group, Message, Node, Unreadable};
 use serde_json::json;
 
 use crate::args::Read;
 use crate::console::Console;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::names::{Names, find_group};
 use crate::text::{self, count};
 
 pub(super) async fn read(node: &Node, args: Read, console: &mut Console) -> Outcome {
     let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
-    let mut pages = match args.last {
+    let cursor = match console.trail().resume {
+        Some(cursor) => cursor,
+        None => history(&group, args.last, &names, console).await?,
+    };
+    if args.follow { follow(node, &group, cursor, &names, console).await } else { Ok(()) }
+}
+
+/// Prints the messages that are there now, and returns the last event that they reflect.
+async fn history(
+    group: &Group,
+    last: Option<usize>,
+    names: &Names,
+    console: &mut Console,
+) -> Outcome<Cursor> {
+    let mut pages = match last {
         Some(_) => group.messages().newest_first(),
         None => group.messages(),
     };
     let (mut unreadable, mut newest) = (BTreeMap::<Unreadable, u64>::new(), Vec::new());
-    while args.last != Some(newest.len())
+    // Even `--last 0` turns one page, for the cursor.
+    while (last != Some(newest.len()) || pages.cursor().is_none())
         && let Some(page) = pages.next_page().await?
     {
         for message in page.unreadable {
             *unreadable.entry(message.reason).or_default() += 1;
         }
-        if let Some(last) = args.last {
+        if let Some(last) = last {
             newest.extend(page.messages.into_iter().take(last - newest.len()));
             continue;
         }
         for message in &page.messages {
-            print(message, &names, console).await?;
+            print(message, names, console).await?;
         }
     }
     for message in newest.iter().rev() {
-        print(message, &names, console).await?;
+        print(message, names, console).await?;
     }
     console.flush().await?;
     // A walk that stopped early has not counted the older ones.
-    let bound = if args.last == Some(newest.len()) { "At least " } else { "" };
+    let bound = if last == Some(newest.len()) { "At least " } else { "" };
     for (reason, number) in unreadable {
         let messages = count(number, "message");
         console.note(format!("{bound}{messages} cannot be read: {}.", why(reason))).await;
     }
-    Ok(())
+    Ok(pages.cursor().expect("a page has been turned"))
+}
+
+/// Prints each message after a cursor, in the order in which this node comes to read them.
+async fn follow(
+    node: &Node,
+    group: &Group,
+    mut cursor: Cursor,
+    names: &Names,
+    console: &mut Console,
+) -> Outcome {
+    let options = EventOptions::new().after(cursor).group(group.id()).types([EventType::Message]);
+    let mut events = node.events_with(options).await?;
+    loop {
+        let event = tokio::select! {
+            biased;
+            () = console.trail().must_move() => break,
+            event = events.next_ready() => event?,
+        };
+        let event = match event {
+            Some(event) => event,
+            None => {
+                // Messages that come together share a write, and none waits for a later one.
+                console.flush().await?;
+                tokio::select! {
+                    () = console.trail().must_move() => break,
+                    event = events.next() => event?.ok_or(Error::Closed)?,
+                }
+            }
+        };
+        if let EventKind::Message(message) = &event.kind {
+            print(message, names, console).await?;
+        }
+        cursor = event.cursor;
+    }
+    console.flush().await?;
+    Err(Failure::Moved(cursor))
 }
 
 async fn print(message: &Message, names: &Names, console: &mut Console) -> Outcome {

@@ -20,9 +20,9 @@ struct Exchanged {
 /// A peer that fails does not keep the others from being tried.
 pub(super) async fn sync(node: &Node, args: SyncWith, console: &mut Console) -> Outcome {
     let names = Names::of(node).await?;
-    let trusted = names.resolve_all(&args.accept_from)?;
+    let (addresses, trusted) = sort_out(args, &names)?;
     let (mut failed, mut printed) = (false, Ok(()));
-    for address in &args.addresses {
+    for address in &addresses {
         let told = match exchange(node, address, &trusted).await {
             Ok(exchanged) => tell(address, exchanged, &names, console).await,
             Err(error @ (Error::Link(_) | Error::InvalidArgument(_))) => {
@@ -40,6 +40,21 @@ pub(super) async fn sync(node: &Node, args: SyncWith, console: &mut Console) -> 
         console.note(format!("You have been added to {groups}, not yet joined: {advice}.")).await;
     }
     if failed { Err(Failure::Reported) } else { printed }
+}
+
+/// `--accept-from` takes every word after it, so addresses may be among its values.
+fn sort_out(args: SyncWith, names: &Names) -> Outcome<(Vec<Address>, Vec<IdentityId>)> {
+    let (mut addresses, mut trusted) = (args.addresses, Vec::new());
+    for word in &args.accept_from {
+        match word.parse() {
+            Ok(address) => addresses.push(address),
+            Err(_) => trusted.push(names.resolve(word)?),
+        }
+    }
+    if addresses.is_empty() {
+        return Err(Failure::Usage("no ADDRESS was given: name a peer as ID@HOST:PORT".to_owned()));
+    }
+    Ok((addresses, trusted))
 }
 
 /// Offers are accepted here, and not by a setting of the node, which may be that of a `watch`.
@@ -79,14 +94,17 @@ async fn tell(
     names: &Names,
     console: &mut Console,
 ) -> Outcome {
-    let refusal = |(group, why): &(Group, Rebuff)| json!({ "group": group.id(), "name": group.name(), "why": why.to_string() });
+    let refusals = refused.iter().map(|(group, why)| {
+        let (id, name) = (group.id(), group.name());
+        json!({ "group": id, "name": name, "why": why.to_string() })
+    });
     let object = json!({
         "address": address.to_string(),
         "id": address.id(),
         "ok": true,
         "taken": taken,
         "joined": joined.iter().map(Group::id).collect::<Vec<_>>(),
-        "refused": refused.iter().map(refusal).collect::<Vec<_>>(),
+        "refused": refusals.collect::<Vec<_>>(),
     });
     let peer = names.show(address.id());
     let mut line = format!("Synced with {peer}, and took {}.", count(taken, "new entry"));

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::Duration;
 
+use kinlog::Cursor;
 use tokio::io::{AsyncReadExt, BufReader, ReadHalf, WriteHalf};
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::spawn_blocking;
@@ -51,13 +52,19 @@ impl Client {
         }
     }
 
+    /// Asks for the folder. Only a stand-in heeds that.
+    pub(super) async fn ask_to_give_way(mut self) {
+        let _ = frame::send(&mut self.writer, Kind::GiveWay, &[]).await;
+    }
+
     /// Has the server run this process's command line, on this console.
-    pub(crate) async fn run(mut self, console: &mut Console) -> Outcome {
+    pub(crate) async fn run(mut self, console: &mut Console, resume: Option<Cursor>) -> Outcome {
         let (input, output) = console.take_files();
         let request = Request {
             arguments: std::env::args_os().collect(),
             input: input.as_ref().map(|input| input.name.clone()),
             output: output.as_ref().map(|output| (output.name.clone(), output.is_stdout)),
+            resume: resume.map(|cursor| cursor.to_string()),
         };
         let request = serde_json::to_vec(&request).expect("it has no map, and no float");
         frame::send(&mut self.writer, Kind::Run, &request).await.map_err(|_| cut_off())?;
@@ -68,28 +75,33 @@ impl Client {
         let listen = async move {
             loop {
                 match frame::receive(&mut self.reader).await.ok()? {
-                    (Kind::Exit, code) => return code.first().copied(),
+                    last @ (Kind::Exit | Kind::Moved, _) => return ending(last),
                     (Kind::Read, _) => reads.send(()).await.ok()?,
                     call => writes.send(call).await.ok()?,
                 }
             }
         };
-        let code = tokio::select! {
+        let outcome = tokio::select! {
             // A line that has been received is printed whole, whatever becomes of the server.
-            (code, ()) = async {
+            (outcome, ()) = async {
                 tokio::join!(listen, serve_writes(to_write, console, file, &answers))
-            } => code,
+            } => outcome,
             never = serve_reads(to_read, input, &answers) => match never {},
         };
-        match code.ok_or_else(cut_off)? {
-            0 => Ok(()),
-            code => Err(Failure::Relayed(code)),
-        }
+        outcome.unwrap_or_else(|| Err(cut_off()))
     }
 }
 
 pub(super) fn other_release() -> Failure {
     Failure::new("another release of kinlog serves this folder: restart its `kinlog watch`")
+}
+
+fn ending((kind, body): Frame) -> Option<Outcome> {
+    Some(match (kind, &body[..]) {
+        (Kind::Exit, [0]) => Ok(()),
+        (Kind::Exit, &[code]) => Err(Failure::Relayed(code)),
+        _ => Err(Failure::Moved(str::from_utf8(&body).ok()?.parse().ok()?)),
+    })
 }
 
 fn cut_off() -> Failure {

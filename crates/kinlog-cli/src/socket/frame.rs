@@ -33,6 +33,10 @@ pub(super) enum Kind {
     Finish,
     /// The server's last frame, with the exit code.
     Exit,
+    /// In place of that, the cursor from which to go on with the next server.
+    Moved,
+    /// In place of [`Kind::Run`], from a `watch` that wants the folder.
+    GiveWay,
 }
 
 pub(super) type Frame = (Kind, Vec<u8>);
@@ -45,11 +49,13 @@ pub(super) struct Request {
     pub(super) input: Option<String>,
     /// What the output file is called, and whether it is standard output.
     pub(super) output: Option<(String, bool)>,
+    /// The cursor that the server before gave in [`Kind::Moved`].
+    pub(super) resume: Option<String>,
 }
 
-const KINDS: [Kind; 8] = {
+const KINDS: [Kind; 10] = {
     use Kind::*;
-    [Hello, Run, Out, Err, Read, Write, Finish, Exit]
+    [Hello, Run, Out, Err, Read, Write, Finish, Exit, Moved, GiveWay]
 };
 
 const DONE: u8 = 0;

@@ -25,6 +25,7 @@ type Reply = oneshot::Receiver<Vec<u8>>;
 pub(super) fn console(json: bool, request: Request, calls: &Calls) -> Console {
     let sink = |kind| Box::new(Sink { kind, calls: calls.clone(), reply: None, failed: None });
     let mut console = Console::new(json, sink(Kind::Out), sink(Kind::Err));
+    console.trail().resume = request.resume.and_then(|cursor| cursor.parse().ok());
     if let Some(name) = request.input {
         let stream = Stream { calls: calls.clone(), reply: None, unread: Cursor::default() };
         console.set_input(Input { name, source: Source::Stream(Box::new(stream)) });

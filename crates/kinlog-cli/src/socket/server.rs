@@ -9,14 +9,16 @@ use std::time::Duration;
 use clap::Parser;
 use kinlog::{Builder, Node};
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use super::frame::{self, GREETING, Kind, Request};
+use super::client::{self, Client};
+use super::frame::{self, Frame, GREETING, Kind, Request};
 use super::remote::{self, Call};
 use crate::args::{Cli, Command};
 use crate::commands;
+use crate::console::Trail;
 use crate::failure::{Failure, Outcome};
 use crate::front::{self, Patience};
 use crate::unix::{Connection, Listener};
@@ -27,12 +29,31 @@ const COMMANDS: usize = 256;
 const GRACE: Duration = Duration::from_millis(500);
 /// The pause after a failure to accept, as when no file descriptor is left.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// How often a `watch` asks for a folder that is being served.
+const ASK_AGAIN: Duration = Duration::from_millis(200);
 
 /// A node, and the task that runs other processes' commands on it.
 pub(crate) struct Server {
     pub(crate) node: Node,
     stop: oneshot::Sender<()>,
     task: JoinHandle<()>,
+}
+
+/// For how long a process means to serve.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tenure {
+    /// Until it is stopped, which also ends the commands that follow through it.
+    Service,
+    /// Until a service wants the folder, or its own command ends. Followers then move on.
+    StandIn,
+}
+
+/// What every client's command is given.
+#[derive(Clone)]
+struct Host {
+    node: Node,
+    /// Only a stand-in has this. Setting it ends the server.
+    moving: Option<watch::Sender<bool>>,
 }
 
 /// Makes a folder's socket, unless another process has. Callers wait there until it is served.
@@ -43,26 +64,47 @@ pub(crate) fn claim(folder: &Path) -> Outcome<Option<Listener>> {
     })
 }
 
-/// As [`claim`], but it waits a little for the other process, and then fails as any second opener.
+/// As [`claim`], but it asks the other process to give way. If that does not do so soon, this fails
+/// as any second opener does.
 pub(crate) async fn insist(folder: &Path) -> Outcome<Listener> {
-    let mut patience = Patience::new();
-    loop {
-        if let Some(listener) = claim(folder)? {
-            return Ok(listener);
+    let ask = async {
+        loop {
+            if let Ok(Some(client)) = Client::connect(folder).await {
+                client.ask_to_give_way().await;
+            }
+            sleep(ASK_AGAIN).await;
         }
-        if !patience.wait().await {
-            // This succeeds only if the other process is between the socket and the node.
-            front::quiet_node(folder).open().await?.close().await;
-            patience = Patience::new();
+    };
+    let take = async {
+        let mut patience = Patience::new();
+        loop {
+            if let Some(listener) = claim(folder)? {
+                return Ok(listener);
+            }
+            if !patience.wait().await {
+                // This succeeds only if the other process is between the socket and the node.
+                front::quiet_node(folder).open().await?.close().await;
+                patience = Patience::new();
+            }
         }
+    };
+    tokio::select! {
+        biased;
+        taken = take => taken,
+        never = ask => never,
     }
 }
 
 impl Server {
-    pub(crate) async fn start(listener: Listener, builder: Builder) -> Outcome<Self> {
+    pub(crate) async fn start(
+        listener: Listener,
+        builder: Builder,
+        tenure: Tenure,
+    ) -> Outcome<Self> {
         let node = front::open(builder).await?;
+        let moving = (tenure == Tenure::StandIn).then(watch::Sender::default);
         let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(serve(listener, node.clone(), stopped));
+        let task = tokio::spawn(serve(listener, Host { node: node.clone(), moving }, stopped));
         Ok(Self { node, stop, task })
     }
 
@@ -70,20 +112,22 @@ impl Server {
     pub(crate) async fn close(self) {
         drop(self.stop);
         let _ = self.task.await;
-        self.node.close().await;
     }
 }
 
-async fn serve(listener: Listener, node: Node, mut stopped: oneshot::Receiver<()>) {
+async fn serve(listener: Listener, host: Host, mut stopped: oneshot::Receiver<()>) {
     let mut sessions = JoinSet::new();
+    let mut trail =
+        Trail { resume: None, moving: host.moving.as_ref().map(watch::Sender::subscribe) };
     loop {
         tokio::select! {
             biased;
             _ = &mut stopped => break,
+            () = trail.must_move() => break,
             Some(_) = sessions.join_next() => {}
             accepted = listener.accept() => match accepted {
                 Ok(connection) => {
-                    sessions.spawn(session(connection, node.clone(), sessions.len() < COMMANDS));
+                    sessions.spawn(session(connection, host.clone(), sessions.len() < COMMANDS));
                 }
                 Err(error) => {
                     tracing::warn!(%error, "a command could not be accepted");
@@ -93,24 +137,38 @@ async fn serve(listener: Listener, node: Node, mut stopped: oneshot::Receiver<()
         }
     }
     drop(listener);
+    host.move_on();
     let _ = timeout(GRACE, async { while sessions.join_next().await.is_some() {} }).await;
     sessions.shutdown().await;
+    host.node.close().await;
+}
+
+impl Host {
+    fn move_on(&self) {
+        if let Some(moving) = &self.moving {
+            moving.send_replace(true);
+        }
+    }
 }
 
 /// Runs one client's command, or as much of it as the client lives to see.
-async fn session(connection: Connection, node: Node, has_room: bool) -> io::Result<()> {
+async fn session(connection: Connection, host: Host, has_room: bool) -> io::Result<()> {
     let (reader, mut writer) = tokio::io::split(connection);
     let mut reader = BufReader::new(reader);
     frame::send(&mut writer, Kind::Hello, GREETING).await?;
-    let (Kind::Run, body) = frame::receive(&mut reader).await? else {
-        return Err(ErrorKind::InvalidData.into());
+    let request = match frame::receive(&mut reader).await? {
+        (Kind::Run, body) => serde_json::from_slice(&body)?,
+        (Kind::GiveWay, _) => {
+            host.move_on();
+            return Ok(());
+        }
+        _ => return Err(ErrorKind::InvalidData.into()),
     };
     let (calls, to_send) = mpsc::unbounded_channel();
     let command = async {
-        let code = run(serde_json::from_slice(&body)?, &node, &calls, has_room).await;
+        let (kind, body) = run(request, &host, &calls, has_room).await;
         // It goes through the queue, so as not to cut into a frame that is being sent.
-        let _ =
-            calls.send(Call { kind: Kind::Exit, body: vec![code], reply: oneshot::channel().0 });
+        let _ = calls.send(Call { kind, body, reply: oneshot::channel().0 });
         std::future::pending().await
     };
     tokio::select! {
@@ -119,15 +177,17 @@ async fn session(connection: Connection, node: Node, has_room: bool) -> io::Resu
     }
 }
 
+/// Returns the last frame.
 async fn run(
     request: Request,
-    node: &Node,
+    host: &Host,
     calls: &mpsc::UnboundedSender<Call>,
     has_room: bool,
-) -> u8 {
+) -> Frame {
     let cli = Cli::try_parse_from(&request.arguments).ok();
     let opened = (request.input.is_some(), request.output.is_some());
     let mut console = remote::console(cli.as_ref().is_some_and(|cli| cli.json), request, calls);
+    console.trail().moving = host.moving.as_ref().map(watch::Sender::subscribe);
     let outcome = match cli.map(|cli| cli.command) {
         _ if !has_room => Err(Failure::new(format!(
             "{COMMANDS} commands are running on this folder, which is the limit: end some"
@@ -135,11 +195,14 @@ async fn run(
         Some(Command::Node(command))
             if opened == (command.input().is_some(), command.output().is_some()) =>
         {
-            commands::run(node, command, &mut console).await
+            commands::run(&host.node, command, &mut console).await
         }
-        _ => Err(super::client::other_release()),
+        _ => Err(client::other_release()),
     };
-    console.conclude(outcome).await
+    match outcome {
+        Err(Failure::Moved(cursor)) => (Kind::Moved, cursor.to_string().into_bytes()),
+        outcome => (Kind::Exit, vec![console.conclude(outcome).await]),
+    }
 }
 
 /// Sends calls and hands out their answers, until the last frame is sent or the client has gone.
@@ -154,7 +217,7 @@ async fn relay(
         while let Some(Call { kind, body, reply }) = calls.recv().await {
             awaited().insert(kind, reply);
             frame::send(&mut writer, kind, &body).await?;
-            if kind == Kind::Exit {
+            if matches!(kind, Kind::Exit | Kind::Moved) {
                 break;
             }
         }

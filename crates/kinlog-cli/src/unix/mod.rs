@@ -9,6 +9,9 @@ pub(crate) use imp::{StopSignals, ask_to_stop, is_stdout, sync_folder, was_kille
 #[cfg(unix)]
 pub(crate) use socket::{Connection, Listener, connect};
 
+/// Whether a process can serve its folder to others.
+pub(crate) const HAS_SOCKETS: bool = cfg!(unix);
+
 #[cfg(unix)]
 mod imp {
     use std::fs::{File, Metadata};

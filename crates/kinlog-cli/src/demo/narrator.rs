@@ -1,0 +1,48 @@
+//! The demo's voice.
+
+use crate::console::Console;
+use crate::failure::{Failure, Outcome};
+
+/// Tells the story as it happens, and stops it at the first claim that is false.
+pub(super) struct Narrator<'a> {
+    console: &'a mut Console,
+    claims: usize,
+}
+
+impl<'a> Narrator<'a> {
+    pub(super) fn new(console: &'a mut Console) -> Self {
+        Self { console, claims: 0 }
+    }
+
+    /// How many claims have held.
+    pub(super) fn claims(&self) -> usize {
+        self.claims
+    }
+
+    pub(super) async fn scene(&mut self, title: &str) -> Outcome {
+        self.say("").await?;
+        self.say(title).await
+    }
+
+    pub(super) async fn aside(&mut self, words: &str) -> Outcome {
+        self.say(&format!("       {words}")).await
+    }
+
+    pub(super) async fn claim(&mut self, holds: bool, words: &str) -> Outcome {
+        if !holds {
+            let what = "a claim of the demo is false: please report this as a bug".to_owned();
+            return Err(Failure::Failed { what, details: vec![words.to_owned()] });
+        }
+        self.claims += 1;
+        self.say(&format!("   ok  {words}")).await
+    }
+
+    pub(super) async fn say(&mut self, line: &str) -> Outcome {
+        if self.console.is_json() {
+            self.console.note(line).await;
+            return Ok(());
+        }
+        self.console.line(line).await?;
+        self.console.flush().await
+    }
+}

@@ -20,6 +20,7 @@ pub(super) struct Answer {
     membership: VecDeque<Position>,
     messages: VecDeque<Span>,
     guessed: bool,
+    may_stop_short: bool,
     sent_bytes: usize,
 }
 
@@ -30,7 +31,7 @@ impl Answer {
         archive: &dyn Archive,
         peer: IdentityId,
     ) -> Result<Self, ShelfError> {
-        let mut answer = Self::default();
+        let mut answer = Self { may_stop_short: want.guess, ..Self::default() };
         let Some(group) = archive.group(want.group).filter(|group| group.knows(&peer)) else {
             return Ok(answer);
         };
@@ -114,14 +115,13 @@ impl Link {
             if batch.count > 0 {
                 self.wire.send(&Message::Batch(id, batch.bytes.into()));
             }
+            let long = answer.may_stop_short && answer.sent_bytes >= ANSWER_BYTES;
             let served = match answer.messages.is_empty() {
                 true if answer.membership.is_empty() && answer.guessed => Served::Guessed,
                 true if answer.membership.is_empty() => Served::All,
                 // Membership is never cut short: the asker may be unable to take any of it until
                 // a member's entry at the end vouches for the rest.
-                false if answer.membership.is_empty() && answer.sent_bytes >= ANSWER_BYTES => {
-                    Served::Part
-                }
+                false if answer.membership.is_empty() && long => Served::Part,
                 _ => {
                     share.answer = Some(answer);
                     self.to_answer.push_back(id);

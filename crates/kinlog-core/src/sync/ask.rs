@@ -31,13 +31,17 @@ pub(super) struct Asks {
 pub(super) struct Ask {
     pub(super) targets: BTreeMap<Log, Vec<LogTip>>,
     guess: bool,
+    /// Whether the answer has brought anything new.
+    fruitful: bool,
     asked_at: Duration,
     progress_at: Duration,
 }
 
 impl Asks {
     pub(super) fn progress(&mut self, now: Duration, group: GroupId, link: LinkId) {
-        self.open.entry((group, link)).and_modify(|ask| ask.progress_at = now);
+        self.open
+            .entry((group, link))
+            .and_modify(|ask| (ask.progress_at, ask.fruitful) = (now, true));
     }
 
     pub(super) fn finish(&mut self, group: GroupId, link: LinkId) -> Option<Ask> {
@@ -81,9 +85,10 @@ impl Link {
                     self.touched.insert(id);
                 }
                 if !targets.is_empty() {
-                    let guess = !std::mem::take(&mut share.suspects_fork);
+                    let guess = !(std::mem::take(&mut share.insists) || share.poisoned);
                     self.outbox.push_back(Message::Want(share.want(scene, id, &targets, guess)?));
-                    let ask = Ask { targets, guess, asked_at: scene.now, progress_at: scene.now };
+                    let (asked_at, progress_at) = (scene.now, scene.now);
+                    let ask = Ask { targets, guess, fruitful: false, asked_at, progress_at };
                     asks.open.insert((id, link), ask);
                 } else if !share.wanted.is_empty() {
                     self.to_ask.add(id, scene.now + RECHECK);
@@ -110,11 +115,12 @@ impl Share {
         let mut left = false;
         for (log, targets) in ask.targets {
             let targets = unheld(scene.archive, id, log, &targets)?;
-            if targets.is_empty() || (served == Served::Part && !self.poisoned) {
+            if targets.is_empty() {
                 continue;
             }
-            if served == Served::Guessed && ask.guess && !self.poisoned {
-                self.suspects_fork = true;
+            if served != Served::All && ask.guess {
+                // Asking the same again would bring the same part that was of no use.
+                self.insists |= served == Served::Guessed || !ask.fruitful;
                 continue;
             }
             let current = self.tips.get(&log).map_or(&[][..], Vec::as_slice);
@@ -134,6 +140,7 @@ impl Share {
         asks: &Asks,
     ) -> Result<BTreeMap<Log, Vec<LogTip>>, ShelfError> {
         let (mut targets, mut done, mut count) = (BTreeMap::new(), Vec::new(), 0);
+        let most = if self.poisoned { 1 } else { limits::WANT_LOGS };
         for &log in &self.wanted {
             let mut tips = unheld(scene.archive, id, log, self.tips_of(log))?;
             let answered: BTreeSet<&LogTip> =
@@ -150,7 +157,7 @@ impl Share {
                 count += tips.len();
                 targets.insert(log, tips);
             }
-            if log.is_none() || count >= limits::WANT_LOGS {
+            if log.is_none() || count >= most {
                 break;
             }
         }

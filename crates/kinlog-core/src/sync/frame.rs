@@ -82,7 +82,7 @@ pub struct Announce {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Want {
     pub group: GroupId,
-    /// Whether the server may take it that no log has forked.
+    /// Whether the server may take it that no log has forked, and may cut a long answer short.
     pub guess: bool,
     /// Membership entries that the asker holds.
     pub membership: Option<Vec<LogTip>>,

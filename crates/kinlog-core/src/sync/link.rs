@@ -201,6 +201,9 @@ impl Link {
             let mut new_round = false;
             if share.serving != access {
                 (share.serving, share.fresh) = (access, true);
+                // A peer that is added afresh is offered the group afresh.
+                share.introduction = Introduction::NotMade;
+                self.introducing.remove(&id);
                 stale_routes.insert(id);
             }
             if share.fresh {

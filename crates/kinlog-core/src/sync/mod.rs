@@ -81,6 +81,8 @@ pub struct Exchange {
     links: BTreeMap<LinkId, Link>,
     asks: Asks,
     routes: BTreeMap<GroupId, Routes>,
+    /// Members to whom the last route has gone, each with the time until which it counts as online.
+    fading: BTreeMap<(GroupId, IdentityId), Duration>,
     /// The logs that have grown since the last poll, and whether this node wrote in each.
     grown: BTreeMap<GroupId, BTreeMap<Log, bool>>,
     /// The groups in which who is online may have changed.
@@ -137,8 +139,8 @@ struct Scene<'a> {
 impl Exchange {
     /// A node with no links. `instance` is random, and drawn anew at each start.
     pub fn new(me: IdentityId, instance: u64) -> Self {
-        let (links, asks, routes, grown, stale_routes, poisoned) = Default::default();
-        Self { me, instance, links, asks, routes, grown, stale_routes, poisoned }
+        let (links, asks, routes, fading, grown, stale_routes, poisoned) = Default::default();
+        Self { me, instance, links, asks, routes, fading, grown, stale_routes, poisoned }
     }
 
     /// Takes a link whose peer has proved its identity. `sought` says that this node asked for it,
@@ -276,7 +278,7 @@ impl Exchange {
 
     /// When [`Exchange::poll`] is next due, if nothing happens before.
     pub fn poll_deadline(&self) -> Option<Duration> {
-        self.links.values().map(Link::deadline).min()
+        self.links.values().map(Link::deadline).chain(self.fading.values().copied()).min()
     }
 
     fn link_to(&mut self, peer: IdentityId) -> Option<(LinkId, &mut Link)> {
@@ -306,7 +308,7 @@ impl Exchange {
                 if share.reported.is_some() && !replaced {
                     out.push(Output::State(link.peer, group, PeerState::Offline));
                 }
-                if share.poisoned && !share.answered.is_empty() {
+                if share.poisoned {
                     if self.poisoned.len() >= limits::LINKS {
                         self.poisoned.pop_first();
                     }

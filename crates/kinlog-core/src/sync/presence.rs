@@ -2,6 +2,7 @@
 //! and says so again only when that changes. None of it is signed or stored.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::frame::Message;
 use super::link::{Link, RELAY_DELAY};
@@ -12,6 +13,9 @@ use crate::limits;
 
 /// The most members in one frame.
 const FRAME_MEMBERS: usize = 4096;
+/// A member stays online this long after the last route to it has gone. Routes come and go for a
+/// moment while another way is found, or while the rumour of one who has left goes round a cycle.
+const FADING: Duration = Duration::from_secs(2);
 
 /// For each member that is online, its distance and the link on which the shortest way starts.
 pub(super) type Routes = BTreeMap<IdentityId, (u8, LinkId)>;
@@ -20,16 +24,18 @@ impl Exchange {
     /// Whether another member is connected to this node, directly or through others.
     pub fn is_online(&self, group: GroupId, member: &IdentityId) -> bool {
         self.routes.get(&group).is_some_and(|routes| routes.contains_key(member))
+            || self.fading.contains_key(&(group, *member))
     }
 
     pub(super) fn update_routes(&mut self, scene: Scene<'_>, out: &mut Vec<Output>) {
         for id in std::mem::take(&mut self.stale_routes) {
             let Some(group) = scene.archive.group(id) else { continue };
-            let mut routes = Routes::new();
+            let (mut routes, mut linked) = (Routes::new(), false);
             for (&via, link) in &self.links {
                 let Some(share) = link.shares.get(&id).filter(|share| share.is_mutual()) else {
                     continue;
                 };
+                linked = true;
                 let beyond = share
                     .online
                     .iter()
@@ -47,9 +53,17 @@ impl Exchange {
             }
             let before = self.routes.remove(&id).unwrap_or_default();
             let gone = before.keys().filter(|member| !routes.contains_key(member));
-            out.extend(gone.map(|&member| Output::Presence(member, id, false)));
-            let come = routes.keys().filter(|member| !before.contains_key(member));
-            out.extend(come.map(|&member| Output::Presence(member, id, true)));
+            self.fading.extend(gone.map(|&member| ((id, member), scene.now + FADING)));
+            for &member in routes.keys().filter(|member| !before.contains_key(member)) {
+                if self.fading.remove(&(id, member)).is_none() {
+                    out.push(Output::Presence(member, id, true));
+                }
+            }
+            for ((_, member), until) in self.fading.iter_mut().filter(|((of, _), _)| *of == id) {
+                if !linked || !group.is_member(member) {
+                    *until = scene.now;
+                }
+            }
             for link in self.links.values_mut() {
                 let untold = |share: &Share| {
                     share.is_mutual() && (routes != before || share.told_online.is_empty())
@@ -62,6 +76,8 @@ impl Exchange {
                 self.routes.insert(id, routes);
             }
         }
+        let faded = self.fading.extract_if(.., |_, until| *until <= scene.now);
+        out.extend(faded.map(|((id, member), _)| Output::Presence(member, id, false)));
     }
 }
 

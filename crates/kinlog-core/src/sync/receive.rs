@@ -138,7 +138,8 @@ impl Exchange {
             share.poisoned |= faulty;
             if overflowed {
                 // What overflowed behind a malformed entry would only do so again.
-                if let Some(ask) = self.asks.finish(group, other).filter(|_| share.poisoned) {
+                let ask = self.asks.finish(group, other);
+                if let Some(ask) = ask.filter(|ask| share.poisoned && ask.targets.len() == 1) {
                     share.answered.extend(ask.targets);
                 }
                 link.end(Farewell::TooManyWaiting);
@@ -213,6 +214,9 @@ impl Exchange {
             Message::Refresh(group) => {
                 let share = link.share(group)?;
                 share.fresh |= archive.group(group).is_some_and(|group| group.knows(&peer));
+            }
+            Message::Want(want) if want.messages.len() > limits::WANT_LOGS => {
+                return Err(Farewell::Overloaded.into());
             }
             Message::Want(want) => {
                 let share = link.share(want.group)?;

@@ -87,10 +87,13 @@ impl Exchange {
     }
 
     /// The tips of one log that each linked peer has announced, if the two exchange the group freely.
+    /// Membership tips count from a peer that holds this node to be out, too: they confirm a leaving.
     pub fn announced(&self, group: GroupId, log: Log) -> Vec<(IdentityId, Vec<Tip>)> {
         let tips = |link: &Link| {
-            let share =
-                link.shares.get(&group).filter(|share| share.is_mutual() && !share.partial)?;
+            let share = link.shares.get(&group).filter(|share| match log {
+                None => share.has_announced(),
+                Some(_) => share.is_mutual() && !share.partial,
+            })?;
             Some((link.peer, share.tips_of(log).iter().map(|log| log.tip).collect()))
         };
         self.links.values().filter(|link| link.is_open()).filter_map(tips).collect()
@@ -143,7 +146,7 @@ impl Link {
         let open = self.is_open();
         for group in std::mem::take(&mut self.touched) {
             let Some(share) = self.shares.get_mut(&group) else { continue };
-            if open && share.is_mutual() {
+            if open && share.has_announced() {
                 out.push(Output::Acked(self.peer, group));
             }
             let joining = scene.archive.joins_through(group, self.peer);
@@ -181,6 +184,11 @@ impl Link {
 }
 
 impl Share {
+    /// Whether the peer is a member or a replica, and has announced the group.
+    fn has_announced(&self) -> bool {
+        self.serving == Access::Everything && self.welcome.is_some()
+    }
+
     /// Nothing, if the peer has no part in the group as far as this node knows.
     fn state(
         &self,

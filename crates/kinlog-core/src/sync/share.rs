@@ -45,9 +45,11 @@ pub(super) struct Share {
     /// What must be held, or given up, before the present round is reached.
     pub(super) goals: BTreeMap<Log, Vec<LogTip>>,
     pub(super) answered: Answered,
-    /// Whether the last answer suggested a forked log.
-    pub(super) suspects_fork: bool,
-    /// Whether the peer has sent something malformed.
+    /// Whether the next want must be answered exactly and in full: the last answer suggested a
+    /// forked log, or was cut short before it brought anything.
+    pub(super) insists: bool,
+    /// Whether the peer has sent something malformed. It is then asked for one log at a time, so
+    /// that the log which cannot be taken is given up alone.
     pub(super) poisoned: bool,
     /// The members that the peer says are online, with their distances from it.
     pub(super) online: BTreeMap<IdentityId, u8>,

@@ -27,6 +27,7 @@ pub(super) struct Wire {
     ack_owed: bool,
     pub(super) heard_at: Duration,
     spoke_at: Duration,
+    polled_at: Duration,
 }
 
 impl Wire {
@@ -42,6 +43,7 @@ impl Wire {
             ack_owed: false,
             heard_at: now,
             spoke_at: now,
+            polled_at: now,
         }
     }
 
@@ -86,6 +88,7 @@ impl Wire {
     /// Ends a burst. The acknowledgement comes last, so that a peer which sees it has also seen
     /// whatever its frames gave rise to. The window never holds it back.
     pub(super) fn acknowledge(&mut self, now: Duration) {
+        self.polled_at = now;
         if std::mem::take(&mut self.ack_owed)
             || (self.out.is_empty() && now >= self.spoke_at + HEARTBEAT)
         {
@@ -104,7 +107,9 @@ impl Wire {
         now >= self.heard_at + SILENCE
     }
 
+    /// Falling quiet is a deadline too, since that is when the peer is dialled again.
     pub(super) fn deadline(&self) -> Duration {
-        (self.spoke_at + HEARTBEAT).min(self.heard_at + SILENCE)
+        let patience = if self.is_quiet(self.polled_at) { SILENCE } else { QUIET };
+        (self.spoke_at + HEARTBEAT).min(self.heard_at + patience)
     }
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use kinlog_core::{Entry, EntryId};
 use rand::RngExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf, split};
 use tokio::sync::mpsc;
@@ -87,6 +88,9 @@ impl Lane<'_> {
         }
         let mut framed = [&(bytes.len() as u32).to_be_bytes()[..], &bytes].concat();
         let sent = Sent { at: self.network.now(), bytes };
+        if let Some(id) = self.faults().spoil {
+            spoil(&mut framed, sent.entries(), id);
+        }
         let State { rng, routes, recording, .. } = &mut *lock(&self.network.0.state);
         let route = routes.entry((self.from.number, self.to.number)).or_default();
         route.traffic.frames += 1;
@@ -133,6 +137,14 @@ impl Lane<'_> {
     fn faults(&self) -> Faults {
         self.network.faults(self.from.number, self.to.number)
     }
+}
+
+fn spoil(frame: &mut [u8], entries: Vec<Vec<u8>>, id: EntryId) {
+    let mut entries = entries.into_iter().filter_map(|bytes| Entry::restore(bytes).ok());
+    let Some(entry) = entries.find(|entry| entry.id() == id) else { return };
+    let length = entry.bytes().len();
+    let start = frame.windows(length).position(|bytes| bytes == entry.bytes());
+    frame[start.expect("it came out of this frame") + length - 1] ^= 1;
 }
 
 /// Only real nodes write here, so the length can be trusted.

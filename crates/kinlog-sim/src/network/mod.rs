@@ -10,8 +10,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use kinlog::IdentityId;
 use kinlog::seams::{Pipe, Transport};
+use kinlog::{EntryId, IdentityId};
 use kinlog_core::sync::frame::{Message, unpack};
 use kinlog_core::{cbor, limits};
 use rand::SeedableRng;
@@ -43,6 +43,8 @@ pub struct Faults {
     pub repeat: f64,
     /// The chance that only its start arrives, after which the connection breaks.
     pub cut_off: f64,
+    /// An entry that has a bit flipped whenever it passes, as if its sender held it so.
+    pub spoil: Option<EntryId>,
     /// How fast bytes are delivered.
     pub bytes_per_second: Option<usize>,
     /// Frames wait, as if the receiver had stopped reading.

@@ -78,7 +78,11 @@ impl Transport for Port {
     }
 
     fn close(&self) -> Pending<'_, ()> {
-        Box::pin(async { self.callers.lock().await.close() })
+        Box::pin(async {
+            let mut callers = self.callers.lock().await;
+            callers.close();
+            while callers.try_recv().is_ok() {}
+        })
     }
 }
 

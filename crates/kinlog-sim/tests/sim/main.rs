@@ -1,3 +1,14 @@
 //! Real nodes on the virtual network. All times here are virtual.
 
+mod convergence;
+mod dialling;
+mod flow;
+mod invitations;
+mod limits;
+mod presence;
+mod refusals;
 mod scenarios;
+mod script;
+mod states;
+mod support;
+mod traffic;

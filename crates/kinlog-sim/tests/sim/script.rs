@@ -1,0 +1,79 @@
+//! A peer that says exactly what a test tells it to.
+
+use kinlog::{GroupId, IdentityId};
+use kinlog_core::cbor;
+use kinlog_core::sync::frame::{Greeting, Message, Packer};
+use kinlog_core::sync::{Farewell, VERSION};
+use kinlog_sim::world::{Sent, World};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::time::timeout;
+
+use crate::support::millis;
+
+pub(crate) struct Script {
+    stream: DuplexStream,
+    /// The number of the last frame sent.
+    pub(crate) sent: u64,
+    unread: Vec<u8>,
+}
+
+impl Script {
+    /// Connects, and says nothing.
+    pub(crate) fn silent(world: &World, me: IdentityId, to: usize) -> Self {
+        Self { stream: world.net.tap(me, to), sent: 0, unread: Vec::new() }
+    }
+
+    /// Connects, greets, and ends an opening that announces nothing.
+    pub(crate) async fn open(world: &World, me: IdentityId, to: usize) -> Self {
+        let mut script = Self::silent(world, me, to);
+        script.greet(VERSION, VERSION).await;
+        script.say(Message::Mark(1)).await;
+        script
+    }
+
+    pub(crate) async fn greet(&mut self, lowest: u16, highest: u16) {
+        self.frame(&Greeting { versions: (lowest, highest), instance: 1, nonce: 1 }.encode()).await;
+    }
+
+    pub(crate) async fn say(&mut self, message: Message) {
+        self.sent += 1;
+        self.frame(&cbor::encode(&(self.sent, message))).await;
+    }
+
+    pub(crate) async fn frame(&mut self, frame: &[u8]) {
+        self.bytes(&[&(frame.len() as u32).to_be_bytes()[..], frame].concat()).await;
+    }
+
+    /// The node may have hung up, which [`Script::farewell`] shows.
+    pub(crate) async fn bytes(&mut self, bytes: &[u8]) {
+        let _ = self.stream.write_all(bytes).await;
+    }
+
+    /// All that the node says before it next falls idle, but for its greeting.
+    pub(crate) async fn hear(&mut self) -> Vec<(u64, Message)> {
+        while let Ok(Ok(1..)) = timeout(millis(100), self.stream.read_buf(&mut self.unread)).await {
+        }
+        let (unread, mut heard) = (std::mem::take(&mut self.unread), Vec::new());
+        let mut rest = &unread[..];
+        while let Some((length, after)) = rest.split_first_chunk() {
+            let (frame, after) = after.split_at(u32::from_be_bytes(*length) as usize);
+            heard.extend(Sent { at: millis(0), bytes: frame.to_vec() }.message());
+            rest = after;
+        }
+        heard
+    }
+
+    /// Why the node has hung up, if it has since this last listened.
+    pub(crate) async fn farewell(&mut self) -> Option<Farewell> {
+        self.hear().await.into_iter().find_map(|(_, message)| match message {
+            Message::Goodbye(farewell) => Some(farewell),
+            _ => None,
+        })
+    }
+}
+
+pub(crate) fn batch<'a>(group: GroupId, entries: impl IntoIterator<Item = &'a [u8]>) -> Message {
+    let mut packer = Packer::default();
+    entries.into_iter().for_each(|entry| packer.push(entry));
+    Message::Batch(group, packer.bytes.into())
+}

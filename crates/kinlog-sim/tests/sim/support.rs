@@ -1,0 +1,92 @@
+//! Short ways to say what many tests say.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use kinlog::{Change, Changes, Connection, GroupId, PeerState, Role};
+use kinlog_core::Entry;
+use kinlog_core::sync::frame::Message;
+use kinlog_sim::world::{Sent, World};
+
+pub(crate) const fn secs(n: u64) -> Duration {
+    Duration::from_secs(n)
+}
+
+pub(crate) const fn millis(n: u64) -> Duration {
+    Duration::from_millis(n)
+}
+
+/// `KINLOG_SEEDS=N` runs the seeded tests under N seeds each.
+pub(crate) fn seeds(default: u64) -> std::ops::Range<u64> {
+    0..std::env::var("KINLOG_SEEDS").map_or(default, |n| n.parse().unwrap())
+}
+
+/// Publishes entries of one message each, of this many KiB.
+pub(crate) async fn fill(world: &World, at: usize, group: GroupId, entries: usize, kib: usize) {
+    for _ in 0..entries {
+        world.publish(at, group, vec![b'.'; kib << 10]).await;
+    }
+}
+
+/// Links machines, and waits until the links are idle.
+pub(crate) async fn link(world: &World, pairs: &[(usize, usize)]) {
+    for &(from, to) in pairs {
+        world.connect(from, to).await;
+    }
+    world.pass(secs(2)).await;
+}
+
+pub(crate) async fn state(
+    world: &World,
+    at: usize,
+    group: GroupId,
+    of: usize,
+) -> Option<PeerState> {
+    world.peer(at, group, of).await.map(|peer| peer.state)
+}
+
+pub(crate) async fn connection(world: &World, at: usize, to: usize) -> Option<Connection> {
+    let connections = world.node(at).connections().await.unwrap();
+    connections.into_iter().find(|connection| connection.peer == world.id(to))
+}
+
+pub(crate) async fn role(world: &World, at: usize, group: GroupId) -> Option<Role> {
+    world.node(at).group(group).await.ok()?.status().await.unwrap().role
+}
+
+/// The machines that one shows as online.
+pub(crate) async fn online(world: &World, at: usize, group: GroupId) -> BTreeSet<usize> {
+    let members = world.group(at, group).await.members().await.unwrap();
+    let shown = |&n: &usize| members.iter().any(|m| m.online && m.id == world.id(n));
+    (0..world.machines.len()).filter(shown).collect()
+}
+
+/// The changes that have been reported and not yet read.
+pub(crate) async fn drain(changes: &mut Changes) -> Vec<Change> {
+    let mut all = Vec::new();
+    while let Ok(Some(change)) = tokio::time::timeout(millis(1), changes.next()).await {
+        all.push(change);
+    }
+    all
+}
+
+/// The entries on a machine's disk, in the order in which it took them.
+pub(crate) fn log(world: &World, at: usize) -> Vec<Entry> {
+    world.machines[at].disk.entries().unwrap()
+}
+
+/// The entries that one route has carried, in order.
+pub(crate) fn carried(world: &World, from: usize, to: usize) -> Vec<Entry> {
+    let frames = world.net.transcript(from, to);
+    frames.iter().flat_map(Sent::entries).map(|bytes| Entry::restore(bytes).unwrap()).collect()
+}
+
+/// What one route has said, but for greetings.
+pub(crate) fn said(world: &World, from: usize, to: usize) -> Vec<Message> {
+    let frames = world.net.transcript(from, to);
+    frames.iter().filter_map(|frame| Some(frame.message()?.1)).collect()
+}
+
+pub(crate) fn only_heartbeats(messages: &[Message]) -> bool {
+    !messages.is_empty() && messages.iter().all(|message| matches!(message, Message::Ack(_)))
+}

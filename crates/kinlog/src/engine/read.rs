@@ -1,10 +1,12 @@
 //! Queries, a page at a time, so that neither memory nor the length of a turn grows with history.
 
+use std::collections::BTreeMap;
+
 use kinlog_core::{Access, Entry, GroupId, IdentityId, Position, Role, Tips, Unreadable};
-use kinlog_store::{Direction, Record};
+use kinlog_store::{Direction, Location, Record};
 
 use super::rows::{self, Key, Prefix, Shelved};
-use super::{Engine, Held};
+use super::{Engine, Held, Spot};
 use crate::views::{EntryInfo, Member, Message, Page, Status, UnreadableMessage, display_time};
 use crate::{Cursor, Error};
 
@@ -19,9 +21,18 @@ pub(crate) struct Bookmark {
     position: Position,
     /// The key of the last message entry.
     key: Option<Vec<u8>>,
-    /// The last event and the last record when a walk through messages began.
-    as_of: Option<(Cursor, u64)>,
+    as_of: Option<AsOf>,
     pub(crate) finished: bool,
+}
+
+/// The moment at which a walk through messages began.
+#[derive(Clone, Debug)]
+pub(super) struct AsOf {
+    cursor: Cursor,
+    pub(super) last_record: u64,
+    /// Whether each entry showed then, if an event up to `looked_at` has since changed that.
+    pub(super) showed: BTreeMap<[u8; Location::LEN], bool>,
+    pub(super) looked_at: Spot,
 }
 
 /// What one peer may be served of a group, as of one moment.
@@ -140,26 +151,33 @@ impl Engine {
         at: &mut Bookmark,
     ) -> Result<Page, Error> {
         let held = self.held(id)?;
-        let rows = self.message_page(Key::of_group(Prefix::ByClock, held.number), direction, at)?;
-        at.finished = rows.is_empty();
-        let (cursor, last_record) =
-            *at.as_of.get_or_insert((self.head(), self.store.last_number()));
+        let mut as_of = at.as_of.take().unwrap_or_else(|| AsOf {
+            cursor: self.head(),
+            last_record: self.store.last_number(),
+            showed: BTreeMap::new(),
+            looked_at: self.journal.last(),
+        });
+        let mut rows = Vec::new();
+        if self.look_back(id, &mut as_of)? {
+            rows = self.message_page(Key::of_group(Prefix::ByClock, held.number), direction, at)?;
+            at.finished = rows.is_empty();
+        }
+        let AsOf { cursor, last_record, ref showed, .. } = *at.as_of.insert(as_of);
         let mut page = Page { messages: Vec::new(), unreadable: Vec::new(), cursor };
         for row in rows {
-            // What has come since the walk began, key or message, is left to the events after its cursor.
+            // What has changed since the walk began is left to the events after its cursor.
             let record = self.store.read(row.location)?;
             let entry = Entry::restore(record.data).map_err(Error::index)?;
+            let keyed_at = entry.header().stamp.and_then(|stamp| held.keyed_at.get(&stamp.epoch));
+            let late_key = keyed_at > Some(&last_record);
+            let showed = showed.get(&row.location.to_bytes()).copied().filter(|_| !late_key);
             if record.number > last_record
-                || held.group.shows(&entry, Some(row.branch)) == withdrawn
+                || showed.unwrap_or_else(|| held.group.shows(&entry, Some(row.branch))) == withdrawn
             {
                 continue;
             }
-            let keyed_at = entry.header().stamp.and_then(|stamp| held.keyed_at.get(&stamp.epoch));
-            let opened = if keyed_at > Some(&last_record) {
-                Err(Unreadable::KeyPending)
-            } else {
-                held.open(self.me(), &entry)
-            };
+            let opened =
+                if late_key { Err(Unreadable::KeyPending) } else { held.open(self.me(), &entry) };
             match (opened, direction) {
                 (Ok(messages), Direction::Forward) => page.messages.extend(messages),
                 (Ok(messages), Direction::Backward) => {
@@ -259,6 +277,6 @@ impl Held {
 impl Bookmark {
     /// The last event that a walk through messages reflects, once it has begun.
     pub(crate) fn cursor(&self) -> Option<Cursor> {
-        self.as_of.map(|(cursor, _)| cursor)
+        self.as_of.as_ref().map(|as_of| as_of.cursor)
     }
 }

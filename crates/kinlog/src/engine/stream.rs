@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use tokio::sync::watch;
 
 use super::journal::{Chunk, Happening, Noted, Place, Spot};
+use super::read::AsOf;
 use super::rows::{self, Key, Prefix};
 use super::{Engine, Held, Table};
 use crate::events::{Filter, Start};
@@ -101,6 +102,26 @@ impl Engine {
             _ => picked.into_par_iter().map(expand).collect(),
         };
         Ok((events?.into_iter().flatten().filter(|event| event.cursor > after).collect(), reached))
+    }
+
+    /// Goes through some of the events that have come since a walk began, and notes whether each
+    /// older entry that they touch showed at the time. Says whether there are no more.
+    pub(super) fn look_back(&self, id: GroupId, as_of: &mut AsOf) -> Result<bool, Error> {
+        for Noted(spot, group, what) in self.noted_from(as_of.looked_at, PAGE_CHUNKS)? {
+            let new = std::mem::replace(&mut as_of.looked_at, spot) != spot;
+            let (location, showed) = match what {
+                _ if !new || group != id => continue,
+                Happening::Withdrawn(place) => (place.location(), true),
+                Happening::Messages(place) | Happening::Restored(place) => {
+                    (place.location(), false)
+                }
+                _ => continue,
+            };
+            if self.store.read(location)?.number <= as_of.last_record {
+                as_of.showed.entry(location.to_bytes()).or_insert(showed);
+            }
+        }
+        Ok(as_of.looked_at == self.journal.last())
     }
 
     fn acked(&self, consumer: &str) -> Result<Option<Cursor>, Error> {

@@ -11,7 +11,7 @@ use super::{Engine, Table};
 use crate::views::display_time;
 use crate::{Error, Peer};
 
-/// When a replica was last seen is stored only to this precision.
+/// When a replica was last seen, or last saw a peer, is stored only to this precision.
 const REPLICA_SEEN_MILLIS: u64 = 3_600_000;
 
 /// The value in [`Table::Acks`]. Nothing is ever sent or withheld because of it: a link goes by the
@@ -69,10 +69,10 @@ impl Engine {
         (peer, group, view, heard): (IdentityId, GroupId, PeerView, Option<u64>),
     ) -> Result<(), Error> {
         let (PeerView { holding, rebuff, unheld }, held) = (view, self.held(group)?);
-        let (acked, replica) =
-            (Acked { holding, through: held.last_record, rebuff }, held.group.is_replica(&peer));
+        let acked = Acked { holding, through: held.last_record, rebuff };
+        let replica = held.group.is_replica(&peer) || held.group.is_replica(&self.me());
         self.set_local(Table::Acks, &[*group.as_bytes(), *peer.as_bytes()].concat(), Some(&acked))?;
-        // The monitor visits a replica at every pass, which must not make the log grow.
+        // The monitor visits a replica at every pass, which must make neither's log grow.
         let grain = if replica { REPLICA_SEEN_MILLIS } else { 1000 };
         let stored: Option<u64> = self.local(Table::Seen, peer.as_bytes())?;
         if let Some(heard) =

@@ -102,6 +102,8 @@ impl Engine {
                 self.watchers.look_at(id);
                 self.pools.look_at(id);
                 self.time_unsettled(id);
+                // Only members and replicas count as holders.
+                self.links.acks.send_replace(());
             }
             self.update_pools();
             self.serve_links()?;

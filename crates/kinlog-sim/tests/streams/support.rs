@@ -1,0 +1,136 @@
+//! Short ways to read events, carry bundles and set up a pool.
+
+use std::io::Cursor as Bytes;
+use std::time::Duration;
+
+use kinlog::{
+    Builder, Event, EventKind, EventOptions, EventType, Events, ExportOptions, GroupId, Replicas,
+};
+use kinlog_sim::world::World;
+
+pub(crate) const SECOND: Duration = Duration::from_secs(1);
+/// The monitor's period, wherever there is a pool.
+pub(crate) const PASS: Duration = Duration::from_millis(500);
+
+/// All that a reader has ready.
+pub(crate) async fn drain(events: &mut Events) -> Vec<Event> {
+    let mut all = Vec::new();
+    while let Some(event) = events.next_ready().await.unwrap() {
+        all.push(event);
+    }
+    all
+}
+
+pub(crate) async fn read(world: &World, at: usize, options: EventOptions) -> Vec<Event> {
+    drain(&mut world.node(at).events_with(options).await.unwrap()).await
+}
+
+pub(crate) async fn history(world: &World, at: usize) -> Vec<Event> {
+    read(world, at, EventOptions::new()).await
+}
+
+pub(crate) async fn of_type(world: &World, at: usize, wanted: EventType) -> Vec<EventKind> {
+    let events = read(world, at, EventOptions::new().types([wanted])).await;
+    events.into_iter().map(|event| event.kind).collect()
+}
+
+pub(crate) async fn from_now(world: &World, at: usize) -> Events {
+    world.node(at).events_with(EventOptions::new().from_now()).await.unwrap()
+}
+
+/// The bodies of those events that are messages.
+pub(crate) fn texts(events: &[Event]) -> Vec<String> {
+    let text = |event: &Event| match &event.kind {
+        EventKind::Message(message) => Some(String::from_utf8_lossy(&message.body).into()),
+        _ => None,
+    };
+    events.iter().filter_map(text).collect()
+}
+
+pub(crate) fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
+    range.map(|number| number.to_string()).collect()
+}
+
+/// Takes a bundle one way, so that its exporter learns nothing.
+pub(crate) async fn carry(world: &World, group: GroupId, from: usize, to: usize) {
+    let group = world.group(from, group).await;
+    let (bundle, _) = group.export(Vec::new(), ExportOptions::new()).await.unwrap();
+    world.node(to).import(Bytes::new(bundle)).await.unwrap();
+}
+
+/// Four members, of whom 0 and 1 are admins and 0 is the senior.
+pub(crate) async fn two_admins(world: &mut World) -> GroupId {
+    let group = world.found(4).await;
+    world.group(0, group).await.promote([world.id(1)]).await.unwrap();
+    for other in 1..4 {
+        carry(world, group, 0, other).await;
+    }
+    group
+}
+
+pub(crate) async fn exclude(world: &World, group: GroupId, by: usize, who: usize) {
+    world.group(by, group).await.exclude([world.id(who)]).await.unwrap();
+}
+
+/// Members that monitor quickly, and have no links. Machine 0 is the only admin.
+pub(crate) async fn members(world: &mut World, count: usize) -> GroupId {
+    world.found_with(count, |settings| settings.monitor_every(PASS)).await
+}
+
+/// Starts a replica that serves machine 0.
+pub(crate) async fn add_replica(world: &mut World, set: impl FnOnce(Builder) -> Builder) -> usize {
+    let served = world.id(0);
+    world.add(|settings| set(settings.replica_for([served]).monitor_every(PASS))).await
+}
+
+/// Has machine 0 name a pool. Returns the replicas in the group's order of preference.
+pub(crate) async fn name_pool(
+    world: &World,
+    group: GroupId,
+    pool: &[usize],
+    copies: u16,
+) -> Vec<usize> {
+    let addresses = pool.iter().map(|&replica| world.address(replica));
+    world.group(0, group).await.set_replicas(addresses, copies).await.unwrap();
+    let ranked = view(world, 0, group).await.pool;
+    ranked.iter().map(|replica| number_of(world, replica)).collect()
+}
+
+/// Members with a pool of new replicas, of which all have heard. The members have no link.
+pub(crate) async fn pooled(
+    world: &mut World,
+    count: usize,
+    replicas: usize,
+    copies: u16,
+) -> (GroupId, Vec<usize>) {
+    let (group, mut pool) = (members(world, count).await, Vec::new());
+    for _ in 0..replicas {
+        pool.push(add_replica(world, |settings| settings).await);
+    }
+    let ranked = name_pool(world, group, &pool, copies).await;
+    for member in 1..count {
+        carry(world, group, 0, member).await;
+    }
+    world.pass(5 * SECOND).await;
+    (group, ranked)
+}
+
+pub(crate) async fn view(world: &World, at: usize, group: GroupId) -> Replicas {
+    world.group(at, group).await.replicas().await.unwrap()
+}
+
+/// The replicas that a machine has chosen, in order.
+pub(crate) async fn in_use(world: &World, at: usize, group: GroupId) -> Vec<usize> {
+    let pool = view(world, at, group).await.pool;
+    pool.iter().filter(|replica| replica.in_use).map(|replica| number_of(world, replica)).collect()
+}
+
+/// Waits until a machine lists a message.
+pub(crate) async fn arrives(world: &World, at: usize, group: GroupId, text: &str) {
+    let listed = async || world.texts(at, group).await.iter().any(|listed| listed == text);
+    world.within(10 * SECOND, &format!("`{text}` reaches {at}"), listed).await;
+}
+
+fn number_of(world: &World, replica: &kinlog::Replica) -> usize {
+    (0..world.machines.len()).find(|&at| world.id(at) == replica.address.id()).unwrap()
+}

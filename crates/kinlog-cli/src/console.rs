@@ -3,6 +3,7 @@
 //! Text leaves only through here, a line at a time, and every line is neutralised. No command has
 //! to remember which of its words came from others.
 
+use std::borrow::Cow;
 use std::io::{self, Read, Seek, Write};
 
 use kinlog::Cursor;
@@ -126,6 +127,15 @@ impl Console {
         self.write(&text::json_line(object)).await
     }
 
+    /// Prints a line of compact JSON that the caller has encoded, in a buffer that it may use again.
+    pub(crate) async fn encoded(&mut self, json: &mut String) -> Outcome {
+        if let Cow::Owned(inert) = text::inert_json(json) {
+            *json = inert;
+        }
+        json.push('\n');
+        self.write_whole(json).await
+    }
+
     /// Prints a line for people.
     pub(crate) async fn line(&mut self, line: &str) -> Outcome {
         self.write(&text::neutralise(line)).await
@@ -158,13 +168,22 @@ impl Console {
     }
 
     async fn write(&mut self, line: &str) -> Outcome {
-        // One piece, so that a process that is killed between two writes leaves whole lines.
-        let written = self.out.write_all(format!("{line}\n").as_bytes()).await;
+        self.write_whole(&format!("{line}\n")).await
+    }
+
+    /// One piece, so that a process that is killed between two writes leaves whole lines.
+    async fn write_whole(&mut self, line: &str) -> Outcome {
+        let written = self.out.write_all(line.as_bytes()).await;
         written.map_err(|error| Failure::writing("standard output", &error))
     }
 }
 
 impl Trail {
+    /// Whether it is time to move.
+    pub(crate) fn is_moving(&self) -> bool {
+        self.moving.as_ref().is_some_and(|moving| *moving.borrow())
+    }
+
     /// Waits until it is time to move, which may be never.
     pub(crate) async fn must_move(&mut self) {
         if let Some(moving) = &mut self.moving

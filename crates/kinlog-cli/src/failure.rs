@@ -26,7 +26,8 @@ pub(crate) enum Failure {
     /// A command that follows was told to stop, which is how it ends.
     Stopped,
     /// A command that follows has printed all up to here, and must go on in another process.
-    Moved(kinlog::Cursor),
+    /// One that does not follow events has no cursor.
+    Moved(Option<kinlog::Cursor>),
 }
 
 impl Failure {

@@ -46,7 +46,7 @@ async fn follow(
         // A stand-in is its own client too, so that it can give way whatever its output is doing.
         if let Some(client) = Client::connect(folder).await? {
             match client.run(console, resume).await {
-                Err(Failure::Moved(cursor)) => resume = Some(cursor),
+                Err(Failure::Moved(cursor)) => resume = cursor,
                 outcome => return outcome,
             }
             sleep(HANDOVER).await;

@@ -18,6 +18,8 @@ use crate::{commands, follow, id_list};
 /// How long another short command may keep the folder before that is an error.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 const LOCK_RETRY: Duration = Duration::from_millis(15);
+/// A command that waits for peers cannot wait minutes for a dead replica to be replaced.
+const BRISK_MONITOR: Duration = Duration::from_millis(250);
 
 /// What is left of the time for which a process waits its turn at a folder. Only the pauses count,
 /// and not a wait for a `watch` that is opening.
@@ -70,7 +72,7 @@ pub(crate) async fn run(
         None => std::future::pending().await,
     };
     let venue = tokio::select! {
-        venue = find_venue(&folder) => venue?,
+        venue = find_venue(&folder, command.needs_peers()) => venue?,
         failure = interrupted() => return Err(failure),
     };
     match venue {
@@ -127,13 +129,14 @@ impl Patience {
     }
 }
 
-async fn find_venue(folder: &Path) -> Outcome<Venue> {
+async fn find_venue(folder: &Path, dials: bool) -> Outcome<Venue> {
+    let builder = quiet_node(folder).redial(dials).monitor_every(BRISK_MONITOR);
     let mut patience = Patience::new();
     loop {
         if let Some(client) = Client::connect(folder).await? {
             return Ok(Venue::There(client));
         }
-        match quiet_node(folder).open().await {
+        match builder.clone().open().await {
             Err(Error::Locked { .. }) if patience.wait().await => {}
             opened => return Ok(Venue::Here(opened?)),
         }

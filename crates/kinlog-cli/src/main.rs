@@ -16,6 +16,7 @@ mod front;
 mod id_list;
 mod lines;
 mod logging;
+mod metrics;
 mod names;
 mod sim;
 mod socket;

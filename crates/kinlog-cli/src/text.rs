@@ -23,9 +23,14 @@ pub(crate) fn without_tokens(mut text: &str) -> String {
 
 /// One line of JSON. It parses to exactly `value`, and is as inert as a neutralised text.
 pub(crate) fn json_line(value: &serde_json::Value) -> String {
+    inert_json(&value.to_string()).into_owned()
+}
+
+/// Compact JSON, with the same meaning and nothing that a terminal would obey.
+pub(crate) fn inert_json(json: &str) -> Cow<'_, str> {
     // Compact JSON has such characters only inside its strings, and each fits in four digits.
     let escape = |out: &mut String, c| _ = write!(out, "\\u{:04x}", u32::from(c));
-    replace_active(&value.to_string(), escape).into_owned()
+    replace_active(json, escape)
 }
 
 /// Bytes as text, with `\xNN` for those that are not UTF-8.
@@ -99,7 +104,9 @@ fn is_active(c: char) -> bool {
 }
 
 fn replace_active(text: &str, escape: impl Fn(&mut String, char)) -> Cow<'_, str> {
-    if !text.contains(is_active) {
+    // With no early exit, this is checked many bytes at a time.
+    let is_plain = text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    if is_plain || !text.contains(is_active) {
         return Cow::Borrowed(text);
     }
     let mut out = String::with_capacity(text.len());

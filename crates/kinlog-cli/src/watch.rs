@@ -1,16 +1,18 @@
 //! `watch`: the long-running node.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use humantime::format_duration;
-use kinlog::{IdentityId, Node};
+use kinlog::{Builder, IdentityId, Node};
 use serde_json::json;
 
 use crate::args::Watch;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::front;
+use crate::metrics::Endpoint;
 use crate::names::Names;
 use crate::socket::server::{self, Server, Tenure};
 use crate::unix::StopSignals;
@@ -28,6 +30,10 @@ pub(crate) async fn run(dir: Option<PathBuf>, args: Watch, console: &mut Console
     let (low, high) = timeouts(args.timeout_low, args.timeout_high)?;
     let mut signals = StopSignals::listen()?;
     let folder = front::folder(dir)?;
+    let endpoint = match &args.metrics {
+        Some(host) => Some(Endpoint::bind(host).await?),
+        None => None,
+    };
     let server = tokio::select! {
         server = start(&folder, &args, (low, high)) => server?,
         () = signals.received() => return Ok(()),
@@ -38,8 +44,16 @@ pub(crate) async fn run(dir: Option<PathBuf>, args: Watch, console: &mut Console
         let [low, high] = [low, high].map(format_duration);
         format!("Abandoned work is finished after a wait of {low} to {high}")
     };
+    let metrics = endpoint.as_ref().map(|endpoint| endpoint.address);
+    let serve_metrics = async {
+        match endpoint {
+            Some(endpoint) => endpoint.serve(server.node.clone()).await,
+            None => std::future::pending().await,
+        }
+    };
     let outcome = tokio::select! {
-        outcome = announce(&server.node, &policy, console) => outcome,
+        outcome = announce(&server.node, &policy, metrics, console) => outcome,
+        never = serve_metrics => match never {},
         () = signals.received() => Ok(()),
     };
     server.close().await;
@@ -52,7 +66,11 @@ async fn start(folder: &Path, args: &Watch, (low, high): (Duration, Duration)) -
     let mut builder = Node::builder(folder)
         .watcher(!args.no_recovery)
         .timeouts(low, high)
-        .accept_from(resolve(folder, &args.accept_from).await?);
+        .accept_from(resolve(folder, &args.accept_from).await?)
+        .replica_for(resolve(folder, &args.replica_for).await?);
+    builder = args.confirm_after.into_iter().map(usize::from).fold(builder, Builder::confirm_after);
+    builder = args.monitor_every.into_iter().fold(builder, Builder::monitor_every);
+    builder = args.quota.into_iter().fold(builder, Builder::quota);
     builder = args.listen.iter().fold(builder, |builder, host| builder.listen(host));
     builder = args.advertise.iter().fold(builder, |builder, host| builder.advertise(host));
     builder = args.peer.iter().cloned().fold(builder, |builder, address| builder.peer(address));
@@ -71,15 +89,25 @@ async fn resolve(folder: &Path, who: &[String]) -> Outcome<Vec<IdentityId>> {
 }
 
 /// Says that the node is ready, and waits for it to fail.
-async fn announce(node: &Node, policy: &str, console: &mut Console) -> Outcome {
+async fn announce(
+    node: &Node,
+    policy: &str,
+    metrics: Option<SocketAddr>,
+    console: &mut Console,
+) -> Outcome {
     let addresses: Vec<_> = node.addresses().iter().map(ToString::to_string).collect();
     let place = match &addresses[..] {
         [] => format!("as {} without listening", node.id()),
         all => format!("at {}", all.join(" and ")),
     };
-    let object = json!({ "address": addresses.first(), "addresses": addresses, "id": node.id() });
+    let object = json!({
+        "address": addresses.first(), "addresses": addresses, "id": node.id(), "metrics": metrics,
+    });
     // No full stop follows the address, which people copy.
     console.report(object, format!("Watching {place} (Ctrl-C stops). {policy}.")).await?;
+    if let Some(address) = metrics.filter(|_| !console.is_json()) {
+        console.line(&format!("Metrics are at http://{address}/metrics")).await?;
+    }
     console.flush().await?;
     Err(node.stopped().await.into())
 }

@@ -1,13 +1,19 @@
 //! The command line's grammar, and its help.
 
+mod events;
 mod net;
+mod values;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-pub(crate) use self::net::{Invite, InviteAction, Join, Peers, PeersAction, SyncWith, Watch};
+pub(crate) use self::events::{Ack, Consumers, ConsumersAction, Events, Holders, Start};
+pub(crate) use self::net::{
+    Invite, InviteAction, Join, Peers, PeersAction, Replicas, SyncWith, Watch,
+};
 
 /// Encrypted peer-to-peer groups, in which any member finishes an exclusion that its writer abandoned
 #[derive(Debug, Parser)]
@@ -64,7 +70,7 @@ pub(crate) enum NodeCommand {
     /// Found a group, with this identity as its admin
     #[command(after_help = example("create 'book club' --history from-join"))]
     Create(Create),
-    /// List the groups that this identity is a member of
+    /// List the groups that this identity is a member or a replica of
     #[command(after_help = example("groups --excluded"))]
     Groups(Groups),
     /// Add members, and hand them the key
@@ -100,6 +106,21 @@ pub(crate) enum NodeCommand {
     /// Print a group's messages, oldest first
     #[command(after_help = example("read 'book club' --last 20"))]
     Read(Read),
+    /// Say which other peers hold a message
+    #[command(after_help = example("holders 'book club' kinmsg1... --follow"))]
+    Holders(Holders),
+    /// Print what has happened in every group since a consumer's last ack
+    #[command(after_help = example("--json events --consumer ui --follow"))]
+    Events(Events),
+    /// Record that a consumer has dealt with every event up to a cursor
+    #[command(after_help = example("ack --consumer ui kincursor1..."))]
+    Ack(Ack),
+    /// List the consumers of events, each with the cursor after which it resumes
+    #[command(after_help = example("consumers"))]
+    Consumers(Consumers),
+    /// Name a group's pool of replicas, or show their health
+    #[command(after_help = example("replicas 'book club' --set kinid1...@a.example:7400 kinid1...@b.example:7400 --copies 2"))]
+    Replicas(Replicas),
     /// Exchange entries with peers once
     #[command(after_help = example("sync kinid1...@example.org:7400 --accept-from alice"))]
     Sync(SyncWith),
@@ -220,6 +241,8 @@ pub(crate) struct Exclude {
     /// Do not withdraw the messages of theirs that this node has not heard of
     #[arg(long)]
     pub(crate) keep_messages: bool,
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration, help = WAIT_CONFIRMED)]
+    pub(crate) wait_confirmed: Option<Duration>,
 }
 
 #[derive(Debug, Args)]
@@ -241,7 +264,7 @@ pub(crate) struct Members {
 pub(crate) struct Status {
     #[arg(help = GROUP_OR_ALL)]
     pub(crate) group: Option<String>,
-    /// Exit with 3 if GROUP, or else any group that this identity is in, is not settled
+    /// Exit with 3 if GROUP, or else any group that this identity is in or keeps, is not settled
     #[arg(long)]
     pub(crate) check: bool,
 }
@@ -256,6 +279,11 @@ pub(crate) struct Publish {
     /// Publish a message for each line of standard input
     #[arg(long)]
     pub(crate) lines: bool,
+    /// If a message was published here under KEY before, print its id and write nothing
+    #[arg(long, value_name = "KEY", conflicts_with = "lines")]
+    pub(crate) once: Option<OsString>,
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration, help = WAIT_CONFIRMED)]
+    pub(crate) wait_confirmed: Option<Duration>,
 }
 
 #[derive(Debug, Args)]
@@ -311,11 +339,26 @@ pub(crate) enum Sim {
 const GROUP: &str = "A group's name or id, or an unambiguous prefix of either";
 const GROUP_OR_ALL: &str = "A group's name or id, or a prefix of either [default: every group]";
 const WHO: &str = "An id, or a contact's name";
+const WAIT_CONFIRMED: &str = "Wait up to D for other peers to hold it, and exit 1 if they do not";
 
 impl NodeCommand {
     /// Whether it runs until it is stopped.
     pub(crate) fn follows(&self) -> bool {
-        matches!(self, Self::Read(read) if read.follow)
+        match self {
+            Self::Read(Read { follow, .. })
+            | Self::Events(Events { follow, .. })
+            | Self::Holders(Holders { follow, .. }) => *follow,
+            _ => false,
+        }
+    }
+
+    /// Whether it waits to hear from peers, and so needs a node that dials them.
+    pub(crate) fn needs_peers(&self) -> bool {
+        match self {
+            Self::Publish(Publish { wait_confirmed, .. })
+            | Self::Exclude(Exclude { wait_confirmed, .. }) => wait_confirmed.is_some(),
+            _ => false,
+        }
     }
 
     /// The file that must be the console's input, where `-` is standard input.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use kinlog::{Address, IdentityId};
 
-use super::{GROUP, WHO, example};
+use super::{GROUP, WHO, example, values};
 
 #[derive(Debug, Args)]
 pub(crate) struct Watch {
@@ -29,6 +29,36 @@ pub(crate) struct Watch {
     /// Never repair unasked
     #[arg(long)]
     pub(crate) no_recovery: bool,
+    /// On how many other peers an own message or exclusion must be, to be confirmed [default: 1]
+    #[arg(long, value_name = "K", value_parser = clap::value_parser!(u16).range(1..))]
+    pub(crate) confirm_after: Option<u16>,
+    /// The time between checks of the replicas [default: 30s]
+    #[arg(long, value_name = "D", value_parser = values::period)]
+    pub(crate) monitor_every: Option<Duration>,
+    /// Serve /metrics for Prometheus, and /health, over HTTP. Port 0 picks a free one
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) metrics: Option<String>,
+    /// Also keep, without keys, those groups of these ids or contacts whose pools name this node
+    #[arg(long, value_name = "WHO", num_args = 1..)]
+    pub(crate) replica_for: Vec<String>,
+    /// The most to keep as a replica, such as 500MB or 2GiB [default: no limit]
+    #[arg(long, value_name = "BYTES", value_parser = values::bytes, requires = "replica_for")]
+    pub(crate) quota: Option<u64>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Replicas {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    /// Make these the pool, in place of any other: each is the ID@HOST:PORT of a replica's `watch`
+    #[arg(long, value_name = "ADDRESS", num_args = 1.., requires = "copies")]
+    pub(crate) set: Vec<Address>,
+    /// To how many of them each member keeps a link
+    #[arg(long, value_name = "N", requires = "set")]
+    pub(crate) copies: Option<u16>,
+    /// Empty the pool. The replicas keep what they have
+    #[arg(long, conflicts_with_all = ["set", "copies"])]
+    pub(crate) clear: bool,
 }
 
 #[derive(Debug, Args)]

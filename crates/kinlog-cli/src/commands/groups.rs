@@ -3,7 +3,7 @@
 use kinlog::{HistoryPolicy, Node};
 use serde_json::json;
 
-use super::is_member;
+use super::{is_member, replicas};
 use crate::args::{Create, Groups, History, OnGroup, Repair};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
@@ -30,12 +30,18 @@ pub(super) async fn list(node: &Node, args: Groups, console: &mut Console) -> Ou
     for group in &groups {
         let (id, name) = (group.id(), group.name());
         let member = is_member(group.status().await?.role);
-        if !member && !args.excluded {
+        let replica = replicas::includes(&group.replicas().await?, node);
+        if !member && !replica && !args.excluded {
             hidden += 1;
             continue;
         }
-        let line = format!("{id}  {}{name}", if member { "" } else { "(not a member)  " });
-        console.report(json!({ "group": id, "name": name, "member": member }), line).await?;
+        let part = match (member, replica) {
+            (true, _) => "",
+            (false, true) => "(replica)  ",
+            (false, false) => "(not a member)  ",
+        };
+        let object = json!({ "group": id, "name": name, "member": member, "replica": replica });
+        console.report(object, format!("{id}  {part}{name}")).await?;
     }
     if groups.is_empty() && !console.is_json() {
         console.note(NO_GROUPS).await;

@@ -6,11 +6,15 @@
 mod audit;
 mod bundles;
 mod contacts;
+mod delivery;
+mod event_lines;
+mod events;
 mod groups;
 mod invitations;
 mod peers;
 mod publish;
 mod read;
+mod replicas;
 mod roster;
 mod status;
 mod sync;
@@ -57,6 +61,11 @@ async fn dispatch(node: &Node, command: NodeCommand, console: &mut Console) -> O
         NodeCommand::Status(args) => status::status(node, args, console).await,
         NodeCommand::Publish(args) => publish::publish(node, args, console).await,
         NodeCommand::Read(args) => read::read(node, args, console).await,
+        NodeCommand::Holders(args) => delivery::holders(node, args, console).await,
+        NodeCommand::Events(args) => events::events(node, args, console).await,
+        NodeCommand::Ack(args) => events::ack(node, args, console).await,
+        NodeCommand::Consumers(args) => events::consumers(node, args, console).await,
+        NodeCommand::Replicas(args) => replicas::replicas(node, args, console).await,
         NodeCommand::Sync(args) => sync::sync(node, args, console).await,
         NodeCommand::Peers(args) => peers::peers(node, args, console).await,
         NodeCommand::Invite(args) => invitations::invite(node, args, console).await,

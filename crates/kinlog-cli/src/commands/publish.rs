@@ -8,6 +8,7 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
+use super::delivery::wait_confirmed;
 use super::is_member;
 use crate::args::Publish;
 use crate::console::{BUFFER_BYTES, Console, Stream};
@@ -24,9 +25,23 @@ const BATCH_BYTES: usize = 2 << 20;
 pub(super) async fn publish(node: &Node, args: Publish, console: &mut Console) -> Outcome {
     let group = find_group(node, &args.group).await?;
     if let Some(text) = args.text {
-        let id = group.publish(text.into_encoded_bytes()).await?;
-        return print_ids(&[id], console).await;
+        let id = match args.once {
+            Some(key) => {
+                group.publish_once(key.as_encoded_bytes(), text.as_encoded_bytes()).await?
+            }
+            None => group.publish(text.as_encoded_bytes()).await?,
+        };
+        match print_ids(&[id], console).await {
+            Err(Failure::ClosedPipe) if args.wait_confirmed.is_some() => {}
+            printed => printed?,
+        }
+    } else {
+        publish_lines(&group, console).await?;
     }
+    wait_confirmed(node, &group, args.wait_confirmed, console).await
+}
+
+async fn publish_lines(group: &Group, console: &mut Console) -> Outcome {
     // Nobody should have to type a line to find this out.
     if !is_member(group.status().await?.role) {
         return Err(Error::from(Refusal::NotMember).into());
@@ -36,7 +51,7 @@ pub(super) async fn publish(node: &Node, args: Publish, console: &mut Console) -
     let lines = Lines::new(MAX_MESSAGE_BYTES);
     let feed = Feed { name: input.name.clone(), reads, lines, ended: false };
     tokio::select! {
-        outcome = publish_all(&group, feed, console) => outcome,
+        outcome = publish_all(group, feed, console) => outcome,
         never = read_ahead(input.into_stream(), sender) => never,
     }
 }

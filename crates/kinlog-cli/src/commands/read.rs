@@ -7,6 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use kinlog::{Cursor, Error, EventKind, EventOptions, EventType, Group, Message, Node, Unreadable};
 use serde_json::json;
 
+use super::replicas;
 use crate::args::Read;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
@@ -15,6 +16,13 @@ use crate::text::{self, count};
 
 pub(super) async fn read(node: &Node, args: Read, console: &mut Console) -> Outcome {
     let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
+    if group.status().await?.role.is_none() && replicas::includes(&group.replicas().await?, node) {
+        return Err(Failure::new(format!(
+            "this node is a replica of {}, and has no key: it stores and forwards messages that \
+             it cannot read. Read them on a member's node; `kinlog log` lists what is held here",
+            text::quoted(group.name())
+        )));
+    }
     let cursor = match console.trail().resume {
         Some(cursor) => cursor,
         None => history(&group, args.last, &names, console).await?,
@@ -95,7 +103,7 @@ async fn follow(
         cursor = event.cursor;
     }
     console.flush().await?;
-    Err(Failure::Moved(cursor))
+    Err(Failure::Moved(Some(cursor)))
 }
 
 async fn print(message: &Message, names: &Names, console: &mut Console) -> Outcome {

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use kinlog::{ExcludeOptions, Group, IdentityId, Node, Role};
 use serde_json::json;
 
+use super::delivery::wait_confirmed;
 use super::{is_member, role_name};
 use crate::args::{Add, Exclude, Members, OnGroup, OnMember};
 use crate::console::Console;
@@ -57,7 +58,8 @@ pub(super) async fn exclude(node: &Node, args: Exclude, console: &mut Console) -
     let object = json!({
         "group": group.id(), "excluded": present.len(), "already": out.len(), "settled": settled,
     });
-    console.report(object, line).await
+    console.report(object, line).await?;
+    wait_confirmed(node, &group, args.wait_confirmed, console).await
 }
 
 pub(super) async fn promote(node: &Node, args: OnMember, console: &mut Console) -> Outcome {

@@ -1,16 +1,25 @@
 //! `status`: what a group is owed, whose entry caused that, who can finish it, and its peers.
 
-use kinlog::{Cause, Group, HistoryPolicy, Node, Owed, Peer, PeerState, Rebuff, Role, Status};
+use kinlog::{
+    Cause, Group, HistoryPolicy, IdentityId, Node, Owed, Peer, PeerState, Rebuff, Role, Status,
+};
 use serde_json::{Value, json};
 
 use super::groups::NO_GROUPS;
 use super::peers::Links;
-use super::{is_member, role_name};
+use super::{is_member, replicas, role_name};
 use crate::args;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::names::{Names, find_group};
 use crate::text::{self, count, short};
+
+/// What one group's pool means for this node.
+struct Pool {
+    /// Whether this node is one of its replicas.
+    includes_me: bool,
+    shortage: Option<String>,
+}
 
 pub(super) async fn status(node: &Node, args: args::Status, console: &mut Console) -> Outcome {
     let names = Names::of(node).await?;
@@ -25,19 +34,28 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
     let (mut settled, mut lines, mut shown) = (true, Vec::new(), Vec::new());
     for group in groups {
         let (status, peers) = (group.status().await?, group.peers().await?);
+        let view = group.replicas().await?;
+        let pool = Pool {
+            includes_me: replicas::includes(&view, node),
+            shortage: replicas::shortage(&view),
+        };
+        let has_part = is_member(status.role) || pool.includes_me;
         // Whoever is out of a group never hears that it has settled.
-        settled &= status.settled || (args.group.is_none() && !is_member(status.role));
+        settled &= status.settled || (args.group.is_none() && !has_part);
         if console.is_json() {
             let mut object = object(&group, &status);
+            object["replica"] = pool.includes_me.into();
+            object["warnings"] =
+                warnings(&status, &pool, &names).into_iter().map(|(what, _)| what).collect();
             object["peers"] = peers.iter().map(|peer| links.object(peer)).collect();
             object["dialling"] = links.dialling(&peers).map(|(object, _)| object).collect();
             lines.push(text::json_line(&object));
         } else if args.group.is_some() {
-            lines.extend(in_full(&group, &status, &names));
+            lines.extend(in_full(&group, &status, &pool, &names));
             lines.extend(peers.iter().map(|peer| links.line(peer)));
             shown = peers;
         } else {
-            lines.push(in_brief(&group, &status, &peers, &names));
+            lines.push(in_brief(&group, &status, &pool, &peers, &names));
         }
     }
     if !console.is_json() {
@@ -50,17 +68,38 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
     if args.check && !settled { Err(Failure::NotSettled) } else { printed }
 }
 
+/// A cause's name in JSON, and whom it concerns.
+pub(super) fn cause_fields(cause: Cause) -> (&'static str, Option<IdentityId>) {
+    match cause {
+        Cause::Founded => ("founded", None),
+        Cause::Excluded(who) => ("excluded", Some(who)),
+        Cause::Added(who) => ("added", Some(who)),
+        Cause::KeyHeldByOutsider(who) => ("key-held-by-outsider", Some(who)),
+        Cause::KeyRejected(who) => ("key-rejected", Some(who)),
+        Cause::NewEpoch => ("new-epoch", None),
+        _ => ("other", None),
+    }
+}
+
+pub(super) fn cause_in_words(cause: Cause, author: IdentityId, names: &Names) -> String {
+    let by = names.show(author);
+    match cause {
+        Cause::Founded => format!("{by} founded the group"),
+        Cause::Excluded(who) if who == author => format!("{by} left"),
+        Cause::Excluded(who) => format!("{by} excluded {}", names.show(who)),
+        Cause::Added(who) => format!("{by} added {}", names.show(who)),
+        Cause::KeyHeldByOutsider(who) => {
+            format!("{by} let the newest key reach {}, now outside the group", names.show(who))
+        }
+        Cause::KeyRejected(who) => format!("{} could not open a key from {by}", names.show(who)),
+        Cause::NewEpoch => format!("{by} made a new key"),
+        _ => format!("{by} changed the group"),
+    }
+}
+
 fn object(group: &Group, status: &Status) -> Value {
     let owed = status.owed.as_ref().map(|owed| {
-        let (cause, who) = match owed.cause {
-            Cause::Founded => ("founded", None),
-            Cause::Excluded(who) => ("excluded", Some(who)),
-            Cause::Added(who) => ("added", Some(who)),
-            Cause::KeyHeldByOutsider(who) => ("key-held-by-outsider", Some(who)),
-            Cause::KeyRejected(who) => ("key-rejected", Some(who)),
-            Cause::NewEpoch => ("new-epoch", None),
-            _ => ("other", None),
-        };
+        let (cause, who) = cause_fields(owed.cause);
         json!({ "cause": cause, "who": who, "by": owed.by, "missing": owed.missing.len() })
     });
     json!({
@@ -80,13 +119,14 @@ fn object(group: &Group, status: &Status) -> Value {
     })
 }
 
-fn in_brief(group: &Group, status: &Status, peers: &[Peer], names: &Names) -> String {
+fn in_brief(group: &Group, status: &Status, pool: &Pool, peers: &[Peer], names: &Names) -> String {
     let mut parts = vec![match &status.owed {
-        _ if !is_member(status.role) => "you are not a member".to_owned(),
+        _ if !is_member(status.role) && !pool.includes_me => "you are not a member".to_owned(),
         Some(owed) => format!("not settled: {}", what_dangles(owed, names)),
         None if status.settled => "settled".to_owned(),
         None => "not settled".to_owned(),
     }];
+    parts.extend(pool.includes_me.then(|| "kept as a replica".to_owned()));
     parts.push(count(status.members, "member"));
     if !peers.is_empty() {
         let connected = peers.iter().filter(|peer| peer.state == PeerState::Connected).count();
@@ -98,15 +138,16 @@ fn in_brief(group: &Group, status: &Status, peers: &[Peer], names: &Names) -> St
     if !refusers.is_empty() {
         parts.push(format!("refused by {}", names.list(&refusers)));
     }
-    parts.extend(warnings(status, names).into_iter().map(|(what, _)| what));
+    parts.extend(warnings(status, pool, names).into_iter().map(|(what, _)| what));
     format!("{}  {}: {}", short(group.id()), group.name(), parts.join("; "))
 }
 
-fn in_full(group: &Group, status: &Status, names: &Names) -> Vec<String> {
+fn in_full(group: &Group, status: &Status, pool: &Pool, names: &Names) -> Vec<String> {
     let you = match status.role {
         Some(Role::Admin) => "You are an admin.",
         Some(Role::Former) => "You are no longer a member, and may not hear of later changes.",
         Some(_) => "You are a member.",
+        None if pool.includes_me => "This node is a replica: it keeps the entries, and has no key.",
         None => "You have no seat in this group.",
     };
     let history = match status.history {
@@ -130,25 +171,13 @@ fn in_full(group: &Group, status: &Status, names: &Names) -> Vec<String> {
         )),
         (None, _) => lines.push("Nothing is owed: no member is left.".to_owned()),
     }
-    let warnings = warnings(status, names).into_iter();
+    let warnings = warnings(status, pool, names).into_iter();
     lines.extend(warnings.map(|(what, advice)| format!("Warning: {what}. {advice}")));
     lines
 }
 
 fn what_dangles(owed: &Owed, names: &Names) -> String {
-    let (by, missing) = (names.show(owed.by), names.list(&owed.missing));
-    let event = match owed.cause {
-        Cause::Founded => format!("{by} founded the group"),
-        Cause::Excluded(who) if who == owed.by => format!("{by} left"),
-        Cause::Excluded(who) => format!("{by} excluded {}", names.show(who)),
-        Cause::Added(who) => format!("{by} added {}", names.show(who)),
-        Cause::KeyHeldByOutsider(who) => {
-            format!("{by} let the newest key reach {}, now outside the group", names.show(who))
-        }
-        Cause::KeyRejected(who) => format!("{} could not open a key from {by}", names.show(who)),
-        Cause::NewEpoch => format!("{by} made a new key"),
-        _ => format!("{by} changed the group"),
-    };
+    let (event, missing) = (cause_in_words(owed.cause, owed.by, names), names.list(&owed.missing));
     match owed.epoch {
         Some(_) => format!("{event}, and the key has yet to be handed to {missing}"),
         None => format!("{event}, and no new key has been made since"),
@@ -170,7 +199,7 @@ fn who_can_finish(owed: &Owed, status: &Status, names: &Names) -> String {
 }
 
 /// Each is what is wrong, and what to do about it.
-fn warnings(status: &Status, names: &Names) -> Vec<(String, &'static str)> {
+fn warnings(status: &Status, pool: &Pool, names: &Names) -> Vec<(String, &'static str)> {
     let mut warnings = Vec::new();
     if status.upgrade_needed {
         let advice = "The group uses a feature that this kinlog does not know, so it cannot write.";
@@ -181,6 +210,9 @@ fn warnings(status: &Status, names: &Names) -> Vec<(String, &'static str)> {
                       If neither explains it, exclude the identity.";
         warnings
             .push((format!("a log has forked, that of {}", names.list(&status.forked)), advice));
+    }
+    if let Some(shortage) = &pool.shortage {
+        warnings.push((shortage.clone(), "`kinlog replicas` says what is wrong with each."));
     }
     if is_member(status.role) && status.admins == 0 {
         let advice = "The roster can never change again: found a new group if it has to.";

@@ -100,13 +100,14 @@ fn ending((kind, body): Frame) -> Option<Outcome> {
     Some(match (kind, &body[..]) {
         (Kind::Exit, [0]) => Ok(()),
         (Kind::Exit, &[code]) => Err(Failure::Relayed(code)),
-        _ => Err(Failure::Moved(str::from_utf8(&body).ok()?.parse().ok()?)),
+        (Kind::Moved, []) => Err(Failure::Moved(None)),
+        _ => Err(Failure::Moved(Some(str::from_utf8(&body).ok()?.parse().ok()?))),
     })
 }
 
 fn cut_off() -> Failure {
     Failure::new(
-        "the `kinlog watch` (or `read --follow`) that served this folder stopped before the command \
+        "the `kinlog watch` (or the `--follow`) that served this folder stopped before the command \
          ended: what was printed is done, so check the rest before you run it again",
     )
 }

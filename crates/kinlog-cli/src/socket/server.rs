@@ -200,7 +200,9 @@ async fn run(
         _ => Err(client::other_release()),
     };
     match outcome {
-        Err(Failure::Moved(cursor)) => (Kind::Moved, cursor.to_string().into_bytes()),
+        Err(Failure::Moved(cursor)) => {
+            (Kind::Moved, cursor.map(|cursor| cursor.to_string().into_bytes()).unwrap_or_default())
+        }
         outcome => (Kind::Exit, vec![console.conclude(outcome).await]),
     }
 }

@@ -25,6 +25,8 @@ pub struct Events {
     page: VecDeque<Event>,
     /// Every event up to here has been returned, is in `page`, or was filtered out.
     reached: Cursor,
+    /// The last event that was returned, or else where the reader began.
+    returned: Cursor,
     head: watch::Receiver<Spot>,
 }
 
@@ -84,6 +86,7 @@ impl Node {
             filter: Arc::new(filter),
             page: VecDeque::new(),
             reached,
+            returned: reached,
             head,
         })
     }
@@ -141,7 +144,13 @@ impl Events {
             }
             (self.page, self.reached) = (events.into(), reached);
         }
-        Ok(self.page.pop_front())
+        Ok(self.page.pop_front().inspect(|event| self.returned = event.cursor))
+    }
+
+    /// The cursor of the last event that was returned or, before the first, where this reader
+    /// began. A reader that starts [after](EventOptions::after) it goes on from here.
+    pub fn cursor(&self) -> Cursor {
+        self.returned
     }
 
     /// As [`Node::ack`], for this reader's consumer. Each call costs a disk sync, so a reader with

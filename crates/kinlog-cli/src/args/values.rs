@@ -1,0 +1,46 @@
+//! Periods and sizes, as people type them.
+
+use std::time::Duration;
+
+const SHORTEST: Duration = Duration::from_millis(10);
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// The time between two runs of something that repeats.
+pub(super) fn period(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text).map_err(|error| error.to_string())? {
+        period if (SHORTEST..=LONGEST).contains(&period) => Ok(period),
+        _ => Err("it must be from 10ms to a year".to_owned()),
+    }
+}
+
+/// A number of bytes, perhaps with a unit: `MB` is a power of 1,000, and `MiB` one of 1,024.
+pub(super) fn bytes(text: &str) -> Result<u64, &'static str> {
+    const EXPECTED: &str = "expected a number of bytes, such as 1000000, 500MB or 2GiB";
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.strip_suffix('b').unwrap_or(unit);
+    let (prefix, base) = match unit.strip_suffix('i') {
+        Some(prefix) if !prefix.is_empty() => (prefix, 1024u128),
+        _ => (unit, 1000),
+    };
+    let power = ["", "k", "m", "g", "t", "p"].iter().position(|known| *known == prefix);
+    let scale = base.pow(power.ok_or(EXPECTED)? as u32);
+    let (whole, fraction) = number.trim().split_once('.').unwrap_or((number.trim(), ""));
+    let digits: u64 = format!("{whole}{fraction}").parse().map_err(|_| EXPECTED)?;
+    let divisor = 10u128.checked_pow(fraction.len() as u32).ok_or(EXPECTED)?;
+    u64::try_from(u128::from(digits) * scale / divisor).map_err(|_| "that is too many bytes")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_decimal_and_binary_units() {
+        let sizes = ["4096", "12B", "500MB", "2GiB", "1.5 kb", "3k"].map(bytes);
+        assert_eq!(sizes, [4096, 12, 500_000_000, 2 << 30, 1500, 3000].map(Ok));
+        for wrong in ["", "MB", "-1", "1iB", "1XB", "1.2.3", "1e9", "99999PiB", "1é"] {
+            assert!(bytes(wrong).is_err(), "{wrong}");
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! An event as a line of JSON, or as one for people.
+//!
+//! A replay prints hundreds of thousands of messages a second, so their JSON is put together in one
+//! buffer, from ids and times that are encoded once.
+
+use std::collections::HashMap;
+use std::fmt::{Display, Write};
+use std::hash::Hash;
+use std::time::SystemTime;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use kinlog::{
+    Cause, Confirmed, Event, EventKind, GroupId, Heights, IdentityId, Message, Node, Role,
+};
+use serde_json::{Value, json};
+
+use super::role_name;
+use super::status::{cause_fields, cause_in_words};
+use crate::console::Console;
+use crate::failure::Outcome;
+use crate::names::Names;
+use crate::text::{self, count, short};
+
+/// How many ids of one kind are kept as text.
+const REMEMBERED: usize = 16_384;
+
+pub(super) struct Printer {
+    node: Node,
+    names: Names,
+    group_names: HashMap<GroupId, String>,
+    groups: Texts<GroupId>,
+    identities: Texts<IdentityId>,
+    time: (SystemTime, String),
+    line: String,
+}
+
+/// The texts of the ids that have come up.
+struct Texts<T>(HashMap<T, String>);
+
+impl Printer {
+    pub(super) async fn new(node: &Node) -> Outcome<Self> {
+        Ok(Self {
+            node: node.clone(),
+            names: Names::of(node).await?,
+            group_names: HashMap::new(),
+            groups: Texts(HashMap::new()),
+            identities: Texts(HashMap::new()),
+            time: (SystemTime::UNIX_EPOCH, text::exact_time(SystemTime::UNIX_EPOCH)),
+            line: String::new(),
+        })
+    }
+
+    pub(super) async fn event(&mut self, event: &Event, console: &mut Console) -> Outcome {
+        if !console.is_json() {
+            let (group, what) = (self.group_name(event.group).await?, event.kind.event_type());
+            let words = in_words(&event.kind, &self.names);
+            return console.line(&format!("{}  {group}  {what}: {words}", event.cursor)).await;
+        }
+        self.line.clear();
+        let (cursor, what) = (event.cursor, event.kind.event_type());
+        let group = self.groups.of(event.group);
+        let _ = write!(self.line, r#"{{"cursor":"{cursor}","type":"{what}","group":"{group}""#);
+        match &event.kind {
+            EventKind::Message(message) => self.message_fields(message),
+            other => self.other_fields(other),
+        }
+        self.line.push('}');
+        console.encoded(&mut self.line).await
+    }
+
+    pub(super) async fn heartbeat(&mut self, all: &[Heights], console: &mut Console) -> Outcome {
+        if console.is_json() {
+            let object = |&Heights { group, membership, messages, .. }| {
+                let group = self.groups.of(group);
+                json!({ "group": group, "membership": membership, "messages": messages })
+            };
+            let heights: Vec<Value> = all.iter().map(object).collect();
+            return console.object(&json!({ "type": "heartbeat", "heights": heights })).await;
+        }
+        let mut parts = Vec::new();
+        for heights in all {
+            let entries = count(heights.membership + heights.messages, "entry");
+            parts.push(format!("{entries} of {}", self.group_name(heights.group).await?));
+        }
+        let held =
+            if all.is_empty() { "no group".into() } else { text::list(parts.into_iter(), "and") };
+        console.line(&format!("heartbeat: holding {held}")).await
+    }
+
+    fn message_fields(&mut self, message: &Message) {
+        let Message { id, clock, .. } = message;
+        if self.time.0 != message.time {
+            self.time = (message.time, text::exact_time(message.time));
+        }
+        let (author, time, line) =
+            (self.identities.of(message.author), &self.time.1, &mut self.line);
+        let _ = write!(line, r#","id":"{id}","author":"{author}","clock":{clock},"time":"{time}""#);
+        match str::from_utf8(&message.body) {
+            Ok(text) => {
+                line.push_str(r#","text":"#);
+                line.push_str(&serde_json::to_string(text).expect("any text can be encoded"));
+            }
+            Err(_) => {
+                line.push_str(r#","base64":""#);
+                STANDARD.encode_string(&message.body, line);
+                line.push('"');
+            }
+        }
+    }
+
+    /// None of these values has a character that JSON escapes.
+    fn other_fields(&mut self, kind: &EventKind) {
+        let (line, identities) = (&mut self.line, &mut self.identities);
+        let mut field =
+            |name: &str, value: &dyn Display| _ = write!(line, r#","{name}":"{value}""#);
+        match kind {
+            EventKind::MemberAdded { who, by, role, .. }
+            | EventKind::RoleChanged { who, by, role, .. } => {
+                field("who", who);
+                field("by", &identities.of(*by));
+                field("role", &role_name(*role));
+            }
+            EventKind::MemberExcluded { who, by, .. } => {
+                field("who", who);
+                field("by", &identities.of(*by));
+            }
+            EventKind::ExclusionOverturned { who, .. }
+            | EventKind::LogForked { who, .. }
+            | EventKind::UpgradeNeeded { who, .. } => field("who", who),
+            EventKind::EpochChanged { epoch, .. } | EventKind::Settled { epoch, .. } => {
+                field("epoch", epoch);
+            }
+            EventKind::Unsettled { cause, by, .. } => {
+                let (reason, who) = cause_fields(*cause);
+                field("reason", &reason);
+                who.inspect(|who| field("who", who));
+                field("by", &identities.of(*by));
+            }
+            EventKind::MessageWithdrawn(id) | EventKind::MessageRestored(id) => field("id", id),
+            EventKind::Confirmed(Confirmed::Message(id)) => {
+                field("id", id);
+                field("of", &"message");
+            }
+            EventKind::Confirmed(Confirmed::Exclusion(id)) => {
+                field("id", id);
+                field("of", &"exclusion");
+            }
+            _ => {}
+        }
+    }
+
+    async fn group_name(&mut self, id: GroupId) -> Outcome<String> {
+        if let Some(name) = self.group_names.get(&id) {
+            return Ok(name.clone());
+        }
+        let name = text::quoted(self.node.group(id).await?.name());
+        Ok(self.group_names.entry(id).or_insert(name).clone())
+    }
+}
+
+impl<T: Copy + Display + Eq + Hash> Texts<T> {
+    fn of(&mut self, id: T) -> &str {
+        if self.0.len() == REMEMBERED {
+            self.0.clear();
+        }
+        self.0.entry(id).or_insert_with(|| id.to_string())
+    }
+}
+
+fn in_words(kind: &EventKind, names: &Names) -> String {
+    let show = |id: &IdentityId| names.show(*id);
+    let title = |role: &Role| if *role == Role::Admin { "an admin" } else { "a plain member" };
+    match kind {
+        EventKind::Message(Message { author, time, body, .. }) => {
+            format!("{}  {}: {}", text::plain_time(*time), show(author), text::from_bytes(body))
+        }
+        EventKind::MemberAdded { who, by, .. } if who == by => {
+            cause_in_words(Cause::Founded, *by, names)
+        }
+        EventKind::MemberAdded { who, by, role, .. } => {
+            format!("{} added {}, as {}", show(by), show(who), title(role))
+        }
+        EventKind::MemberExcluded { who, by, .. } => {
+            cause_in_words(Cause::Excluded(*who), *by, names)
+        }
+        EventKind::RoleChanged { who, by, role, .. } => {
+            format!("{} made {} {}", show(by), show(who), title(role))
+        }
+        EventKind::ExclusionOverturned { who, .. } => {
+            format!("the exclusion of {} has become void", show(who))
+        }
+        EventKind::EpochChanged { epoch, .. } => format!("the key is now {}", short(epoch)),
+        EventKind::Unsettled { cause, by, .. } => cause_in_words(*cause, *by, names),
+        EventKind::Settled { epoch, .. } => format!("{} is sealed for every member", short(epoch)),
+        EventKind::MessageWithdrawn(id)
+        | EventKind::MessageRestored(id)
+        | EventKind::Confirmed(Confirmed::Message(id)) => id.to_string(),
+        EventKind::Confirmed(Confirmed::Exclusion(id)) => format!("the exclusion {}", short(id)),
+        EventKind::LogForked { who, .. } => format!("the log of {} has two branches", show(who)),
+        EventKind::UpgradeNeeded { who, .. } => {
+            format!("{} used a feature that this kinlog does not know", show(who))
+        }
+        _ => "upgrade kinlog to see this".to_owned(),
+    }
+}

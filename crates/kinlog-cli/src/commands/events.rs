@@ -1,0 +1,102 @@
+//! `events`, `ack` and `consumers`: the stream that resumes where its reader left off.
+
+use std::time::Duration;
+
+use kinlog::{Cursor, Error, EventOptions, GroupId, Node};
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::event_lines::Printer;
+use crate::args::{Ack, Consumers, ConsumersAction, Events, Start};
+use crate::console::Console;
+use crate::failure::{Failure, Outcome};
+use crate::names::find_group;
+use crate::text::quoted;
+
+const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(5);
+
+pub(super) async fn events(node: &Node, args: Events, console: &mut Console) -> Outcome {
+    let mut groups = Vec::new();
+    for wanted in &args.groups {
+        groups.push(find_group(node, wanted).await?.id());
+    }
+    let options = options(&args, &groups, console.trail().resume);
+    let (mut events, mut printer) = (node.events_with(options).await?, Printer::new(node).await?);
+    let heartbeat = args.heartbeat.unwrap_or(DEFAULT_HEARTBEAT);
+    while !(args.follow && console.trail().is_moving()) {
+        if let Some(event) = events.next_ready().await? {
+            printer.event(&event, console).await?;
+            continue;
+        }
+        if !args.follow {
+            return Ok(());
+        }
+        // Events that come together share a write, and none waits for a later one.
+        console.flush().await?;
+        let waited = tokio::select! {
+            () = console.trail().must_move() => break,
+            waited = timeout(heartbeat, events.next()) => waited,
+        };
+        match waited {
+            Ok(event) => printer.event(&event?.ok_or(Error::Closed)?, console).await?,
+            Err(_) => {
+                let mut heights = node.heights().await?;
+                heights.retain(|heights| groups.is_empty() || groups.contains(&heights.group));
+                printer.heartbeat(&heights, console).await?;
+            }
+        }
+    }
+    console.flush().await?;
+    Err(Failure::Moved(Some(events.cursor())))
+}
+
+pub(super) async fn ack(node: &Node, args: Ack, console: &mut Console) -> Outcome {
+    let cursor: Cursor = args.cursor.parse().map_err(|error| {
+        Failure::new(format!("{} is not a cursor: {error}", quoted(&args.cursor)))
+    })?;
+    node.ack(&args.consumer, cursor).await?;
+    let stored = node.consumers().await?.into_iter().find(|stored| stored.name == args.consumer);
+    let (acked, name) = (stored.map_or(cursor, |stored| stored.acked), quoted(&args.consumer));
+    let line = if acked > cursor {
+        format!("{name} had already acked a later event, and resumes after {acked}")
+    } else {
+        format!("{name} resumes after {acked}")
+    };
+    console.report(json!({ "consumer": args.consumer, "cursor": acked.to_string() }), line).await
+}
+
+pub(super) async fn consumers(node: &Node, args: Consumers, console: &mut Console) -> Outcome {
+    if let Some(ConsumersAction::Remove { name }) = args.action {
+        if !node.remove_consumer(&name).await? {
+            let what = format!("no consumer is named {}: see `kinlog consumers`", quoted(&name));
+            return Err(Failure::new(what));
+        }
+        let line = format!("Forgot the consumer {}.", quoted(&name));
+        return console.report(json!({ "consumer": name, "removed": true }), line).await;
+    }
+    let consumers = node.consumers().await?;
+    if consumers.is_empty() && !console.is_json() {
+        console.note("No consumers yet: `kinlog events --consumer NAME` makes one.").await;
+    }
+    for kinlog::Consumer { name, acked, .. } in consumers {
+        let object = json!({ "consumer": name, "cursor": acked.to_string() });
+        console.report(object, format!("{acked}  {name}")).await?;
+    }
+    Ok(())
+}
+
+/// `resume` is how far this same command had come in the process that served it before.
+fn options(args: &Events, groups: &[GroupId], resume: Option<Cursor>) -> EventOptions {
+    let mut options = EventOptions::new().types(args.types.iter().copied());
+    options = groups.iter().fold(options, |options, &group| options.group(group));
+    if let Some(cursor) = resume {
+        return options.after(cursor);
+    }
+    options = args.consumer.iter().fold(options, |options, name| options.consumer(name));
+    match args.from {
+        None => options,
+        Some(Start::Beginning) => options.from_beginning(),
+        Some(Start::Now) => options.from_now(),
+        Some(Start::After(cursor)) => options.after(cursor),
+    }
+}

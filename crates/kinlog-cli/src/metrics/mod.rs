@@ -1,0 +1,144 @@
+//! The HTTP side of `watch --metrics`: a page for Prometheus, and a health check.
+
+mod page;
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use kinlog::{Metrics, Node};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Mutex;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+
+use crate::failure::{Failure, Outcome};
+
+/// One more connection closes the oldest, so that idle clients cannot keep a scraper out.
+const CONNECTIONS: usize = 64;
+/// A connection carries one request, and ends after this long whatever it is doing.
+const CONNECTION_LIFE: Duration = Duration::from_secs(10);
+const REQUEST_BYTES: usize = 16 << 10;
+/// A node that takes longer to answer is unhealthy.
+const NODE_PATIENCE: Duration = Duration::from_secs(5);
+/// The pause after a failure to accept, as when no file descriptor is left.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// A port that is bound. Clients wait there until it is served.
+pub(crate) struct Endpoint {
+    listener: TcpListener,
+    pub(crate) address: SocketAddr,
+}
+
+/// The node, behind a lock so that however many clients ask, it has one question at a time.
+type Source = Arc<Mutex<Node>>;
+
+impl Endpoint {
+    pub(crate) async fn bind(host: &str) -> Outcome<Self> {
+        let bound = TcpListener::bind(host).await;
+        bound.and_then(|listener| Ok(Self { address: listener.local_addr()?, listener })).map_err(
+            |error| {
+                let advice = "give an address of this machine, and a port that is free";
+                Failure::new(format!("cannot serve metrics at {host}: {error}; {advice}"))
+            },
+        )
+    }
+
+    /// Serves until the future is dropped.
+    pub(crate) async fn serve(self, node: Node) -> Infallible {
+        let source = Arc::new(Mutex::new(node));
+        let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
+        loop {
+            let Ok((stream, _)) = self.listener.accept().await else {
+                sleep(ACCEPT_RETRY).await;
+                continue;
+            };
+            while tasks.try_join_next().is_some() {}
+            open.retain(|task| !task.is_finished());
+            if open.len() == CONNECTIONS {
+                open.pop_front().inspect(AbortHandle::abort);
+            }
+            open.push_back(tasks.spawn(converse(stream, source.clone())));
+        }
+    }
+}
+
+async fn converse(stream: TcpStream, source: Source) {
+    let service = service_fn(|request: Request<_>| {
+        let (head, source) = (request.into_parts().0, source.clone());
+        async move { Ok::<_, Infallible>(answer(&head.method, head.uri.path(), &source).await) }
+    });
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(REQUEST_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    // A client's fault is the client's business, and is not worth a line in the log.
+    let _ = timeout(CONNECTION_LIFE, connection).await;
+}
+
+async fn answer(method: &Method, path: &str, source: &Source) -> Response<String> {
+    if !matches!(path, "/metrics" | "/health" | "/healthz") {
+        return plain(StatusCode::NOT_FOUND, "try /metrics or /health");
+    }
+    if !matches!(*method, Method::GET | Method::HEAD) {
+        let mut response = plain(StatusCode::METHOD_NOT_ALLOWED, "use GET");
+        response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+        return response;
+    }
+    match ask(source).await {
+        Err(why) => plain(StatusCode::SERVICE_UNAVAILABLE, why),
+        Ok(metrics) if path == "/metrics" => {
+            typed("text/plain; version=0.0.4; charset=utf-8", page::render(&metrics))
+        }
+        Ok(_) => plain(StatusCode::OK, "ok"),
+    }
+}
+
+/// The reason is a fixed text, because the node's errors name its folder.
+async fn ask(source: &Source) -> Result<Metrics, &'static str> {
+    match timeout(NODE_PATIENCE, async { source.lock().await.metrics().await }).await {
+        Ok(answer) => answer.map_err(|_| "the node has stopped or failed"),
+        Err(_) => Err("the node does not answer"),
+    }
+}
+
+fn plain(status: StatusCode, line: &str) -> Response<String> {
+    let mut response = typed("text/plain; charset=utf-8", format!("{line}\n"));
+    *response.status_mut() = status;
+    response
+}
+
+fn typed(content_type: &'static str, body: String) -> Response<String> {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_node_that_has_stopped_or_is_silent_is_unhealthy() {
+        let dir = tempfile::tempdir().unwrap();
+        let node = Node::open(dir.path()).await.unwrap();
+        let source = Arc::new(Mutex::new(node.clone()));
+        let health = async || answer(&Method::GET, "/health", &source).await.status();
+        assert_eq!(health().await, StatusCode::OK);
+
+        let unanswered = source.lock().await;
+        assert_eq!(health().await, StatusCode::SERVICE_UNAVAILABLE);
+        drop(unanswered);
+
+        node.close().await;
+        assert_eq!(health().await, StatusCode::SERVICE_UNAVAILABLE);
+    }
+}

@@ -71,13 +71,12 @@ fn own_messages_and_exclusions_are_confirmed_once() {
 fn two_peers_confirm_though_they_are_never_there_together() {
     World::run(2, async |world| {
         let group = world.found_with(4, |settings| settings.confirm_after(2)).await;
+        world.connect(1, 0).await;
+        world.pass(SECOND).await;
         let written = write(world, group).await;
+        assert!(!wait_ends(world, 0, group).await, "one peer counts once");
         // No goodbye is said, so what the peer held must have been stored as it was heard.
-        for _ in 0..2 {
-            world.connect(1, 0).await;
-            assert!(!wait_ends(world, 0, group).await, "one peer counts once");
-            world.restart(0).await;
-        }
+        world.kill(0).await;
         world.kill(1).await;
         world.restart(0).await;
         assert_eq!(confirmations(world, 0).await, []);

@@ -5,9 +5,12 @@ use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::{TempDir, tempdir, tempfile};
 
@@ -17,6 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// An identity with a temporary folder of its own.
 pub(crate) struct Peer {
     root: TempDir,
+    folder: String,
     pub(crate) id: String,
 }
 
@@ -41,14 +45,19 @@ pub(crate) struct Output {
 
 impl Peer {
     pub(crate) fn new() -> Self {
-        let mut peer = Self { root: tempdir().unwrap(), id: String::new() };
+        Self::in_folder("node")
+    }
+
+    /// A peer whose folder has this path inside its temporary one.
+    pub(crate) fn in_folder(folder: &str) -> Self {
+        let mut peer = Self { root: tempdir().unwrap(), folder: folder.into(), id: String::new() };
         peer.id = text(&peer.one(&["init"]), "id");
         peer
     }
 
     /// A copy with the same identity and log, and no `index/`.
     pub(crate) fn without_index(&self) -> Self {
-        let copy = Self { root: tempdir().unwrap(), id: self.id.clone() };
+        let copy = Self { root: tempdir().unwrap(), folder: "node".into(), id: self.id.clone() };
         fs::create_dir(copy.dir()).unwrap();
         for name in ["identity", "log"] {
             fs::copy(self.dir().join(name), copy.dir().join(name)).unwrap();
@@ -57,7 +66,7 @@ impl Peer {
     }
 
     pub(crate) fn dir(&self) -> PathBuf {
-        self.root.path().join("node")
+        self.root.path().join(&self.folder)
     }
 
     /// A path beside the node's folder, for a bundle or a list.
@@ -67,6 +76,11 @@ impl Peer {
 
     pub(crate) fn spawn(&self, args: &[&str]) -> Process {
         Process::spawn(&[&["--dir", self.dir().to_str().unwrap(), "--json"], args].concat())
+    }
+
+    /// Runs a command as people do, without `--json`.
+    pub(crate) fn run_plain(&self, args: &[&str]) -> Output {
+        Process::spawn(&[&["--dir", self.dir().to_str().unwrap()], args].concat()).finish()
     }
 
     pub(crate) fn run(&self, args: &[&str]) -> Output {
@@ -151,6 +165,12 @@ impl Process {
         self.finish()
     }
 
+    /// Sends a signal, and waits for it to end.
+    pub(crate) fn stop(self, signal: Signal) -> Output {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.finish()
+    }
+
     /// Closes its input, and waits for it to end.
     pub(crate) fn finish(mut self) -> Output {
         drop(self.child.stdin.take());
@@ -206,6 +226,23 @@ pub(crate) fn club() -> [Peer; 3] {
     alice.ok(&["create", "club"]);
     alice.ok(&["add", "club", &bob.id, &carol.id]);
     [alice, bob, carol]
+}
+
+/// Polls until something holds.
+#[track_caller]
+pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(30));
+    }
+}
+
+/// Randomness from `KINLOG_TEST_SEED`, which is 1 unless it is set.
+pub(crate) fn seeded() -> ChaCha8Rng {
+    let seed = env::var("KINLOG_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    println!("KINLOG_TEST_SEED={seed}");
+    ChaCha8Rng::seed_from_u64(seed)
 }
 
 /// Throw-away identities.

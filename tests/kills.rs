@@ -2,21 +2,14 @@
 
 use std::io::Write;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
-use rand::rngs::ChaCha8Rng;
-use rand::{RngExt, SeedableRng};
+use rand::RngExt;
 use serde_json::Value;
 
-use crate::harness::{Peer, club, column, ids, text};
+use crate::harness::{Peer, club, column, ids, seeded, text};
 
 const MEMBERS: usize = 3000;
-
-fn seeded() -> ChaCha8Rng {
-    let seed = env::var("KINLOG_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
-    println!("KINLOG_TEST_SEED={seed}");
-    ChaCha8Rng::seed_from_u64(seed)
-}
 
 /// The group's status and messages, checked against those of a copy that has no index.
 #[track_caller]

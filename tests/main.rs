@@ -1,6 +1,11 @@
-//! The whole product, as real `kinlog` processes on real folders.
+//! The whole product, as real `kinlog` processes on real folders, and on loopback.
 
 mod commands;
 mod damage;
 mod harness;
+mod invitations;
 mod kills;
+mod line;
+mod network;
+mod service;
+mod watch;

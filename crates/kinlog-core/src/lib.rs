@@ -12,6 +12,8 @@ pub mod crypto;
 pub mod entry;
 pub mod invitation;
 pub mod limits;
+#[cfg(feature = "model")]
+pub mod model;
 pub mod monitor;
 pub mod sync;
 pub mod text;

@@ -1,13 +1,18 @@
-//! A disk and an index in memory, which outlive the node that uses them.
+//! A disk in memory, which outlives the node that uses it and fails in the ways that real ones do.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use kinlog::seams::ENTRY_RECORD;
-use kinlog_core::Entry;
-use kinlog_store::{
-    Changes, Direction, Disk, Error, Index, MemoryIndex, Rows, Store, count_records,
-};
+use kinlog_core::{Entry, EntryId};
+use kinlog_store::{Disk, Error, MemoryIndex, Store, records_in};
+use rand::RngExt;
+use rand::rngs::ChaCha8Rng;
+
+/// A power cut keeps or loses unsynced bytes in pieces of this size. Real sectors are larger, but
+/// small ones tear every kind of header.
+const SECTOR: usize = 48;
 
 /// One machine's log file. Clones share it.
 #[derive(Clone, Default)]
@@ -17,23 +22,46 @@ pub struct VirtualDisk(Arc<Mutex<Platter>>);
 struct Platter {
     bytes: Vec<u8>,
     synced: usize,
+    /// Where each write since the last sync ends.
+    unsynced_ends: Vec<usize>,
+    /// Every entry in the file, with where the write that holds it ends.
+    entries: Vec<(usize, Arc<Entry>)>,
+    ends: HashMap<EntryId, usize>,
     /// How many more entries reach the disk before the machine dies.
     fuse: Option<usize>,
+    /// How many more writes and syncs succeed before it does.
+    operations_left: Option<usize>,
+    /// The length past which the file cannot grow.
+    capacity: Option<usize>,
     dead: bool,
     entries_written: usize,
     syncs_fail: bool,
 }
 
-/// One machine's index. Clones share it.
-#[derive(Clone, Default)]
-pub(crate) struct SharedIndex(Arc<Mutex<MemoryIndex>>);
-
 impl VirtualDisk {
     pub(crate) fn holding(bytes: Vec<u8>) -> Self {
-        Self(Arc::new(Mutex::new(Platter { synced: bytes.len(), bytes, ..Platter::default() })))
+        let disk = Self::raw(bytes);
+        // A log that cannot be read is the node's to report.
+        for entry in disk.entries().unwrap_or_default() {
+            lock(&disk.0).list(0, entry.into());
+        }
+        disk
     }
 
-    /// What would survive a power cut.
+    /// A sound disk with what is durable on this one.
+    pub(crate) fn copy(&self) -> Self {
+        let copy = Self::raw(self.durable());
+        self.durable_entries(0).into_iter().for_each(|entry| lock(&copy.0).list(0, entry));
+        copy
+    }
+
+    /// Calls off the faults that have not yet struck.
+    pub(crate) fn mend(&self) {
+        let mut platter = lock(&self.0);
+        (platter.fuse, platter.operations_left, platter.capacity) = (None, None, None);
+    }
+
+    /// What is sure to survive a power cut.
     pub fn durable(&self) -> Vec<u8> {
         let platter = lock(&self.0);
         platter.bytes[..platter.synced].to_vec()
@@ -42,6 +70,32 @@ impl VirtualDisk {
     /// How long that is.
     pub fn durable_len(&self) -> usize {
         lock(&self.0).synced
+    }
+
+    /// What survives if only the process dies: all that it wrote.
+    pub fn written(&self) -> Vec<u8> {
+        lock(&self.0).bytes.clone()
+    }
+
+    /// Where each write that has not been synced ends.
+    pub fn unsynced_ends(&self) -> Vec<usize> {
+        lock(&self.0).unsynced_ends.clone()
+    }
+
+    /// What one power cut leaves. The unsynced part is cut off anywhere, and half of the time some
+    /// of its sectors are zeros, as when later ones reached the disk first.
+    pub fn after_power_cut(&self, rng: &mut ChaCha8Rng) -> Vec<u8> {
+        let platter = lock(&self.0);
+        let mut bytes =
+            platter.bytes[..rng.random_range(platter.synced..=platter.bytes.len())].to_vec();
+        if rng.random() {
+            for sector in bytes[platter.synced..].chunks_mut(SECTOR) {
+                if rng.random_ratio(1, 4) {
+                    sector.fill(0);
+                }
+            }
+        }
+        bytes
     }
 
     /// How many entries have been written since the machine last started.
@@ -56,9 +110,21 @@ impl VirtualDisk {
         platter.dead |= entries == 0;
     }
 
+    /// Lets this many more writes and syncs succeed, and makes the machine die during the next. A
+    /// write in which it dies is in the file, unsynced. A sync in which it dies has no effect.
+    pub fn die_at_operation(&self, operations: usize) {
+        lock(&self.0).operations_left = Some(operations);
+    }
+
     /// Makes every later sync fail. The machine lives on, so what it then says is still heard.
     pub fn fail_syncs(&self) {
         lock(&self.0).syncs_fail = true;
+    }
+
+    /// Leaves room for only so many more bytes, or for any number.
+    pub fn leave_room(&self, bytes: Option<usize>) {
+        let mut platter = lock(&self.0);
+        platter.capacity = bytes.map(|room| platter.bytes.len() + room);
     }
 
     /// Whether the machine has died.
@@ -68,22 +134,67 @@ impl VirtualDisk {
 
     /// Every durable entry, read with no help from the node.
     pub fn entries(&self) -> Result<Vec<Entry>, Error> {
-        let copy = Box::new(Self::holding(self.durable()));
-        let mut store = Store::open(copy, Box::new(MemoryIndex::default()), [0; 32])?;
+        let mut store = Store::open(
+            Box::new(Self::raw(self.durable())),
+            Box::new(MemoryIndex::default()),
+            [0; 32],
+        )?;
         let mut entries = Vec::new();
         while let Some(batch) = store.next_unindexed()? {
             let records = batch.into_iter().filter(|record| record.kind == ENTRY_RECORD);
-            entries.extend(
-                records.map(|record| Entry::restore(record.data).expect("a node stored it")),
-            );
+            entries.extend(records.filter_map(|record| Entry::restore(record.data).ok()));
         }
         Ok(entries)
     }
 
+    /// The durable entries from one place in their order on, as the disk saw them go by.
+    pub(crate) fn durable_entries(&self, from: usize) -> Vec<Arc<Entry>> {
+        let platter = lock(&self.0);
+        let durable =
+            platter.entries.iter().skip(from).take_while(|(end, _)| *end <= platter.synced);
+        durable.map(|(_, entry)| entry.clone()).collect()
+    }
+
+    /// Whether an entry is durable, if it is in the file at all.
+    pub(crate) fn is_durable(&self, id: EntryId) -> Option<bool> {
+        let platter = lock(&self.0);
+        platter.ends.get(&id).map(|&end| end <= platter.synced)
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        let platter = lock(&self.0);
+        platter.dead || platter.syncs_fail
+    }
+
+    pub(crate) fn has_unsynced_entries(&self) -> bool {
+        let platter = lock(&self.0);
+        platter.entries.last().is_some_and(|(end, _)| *end > platter.synced)
+    }
+
+    fn raw(bytes: Vec<u8>) -> Self {
+        Self(Arc::new(Mutex::new(Platter { synced: bytes.len(), bytes, ..Platter::default() })))
+    }
+
     fn alive(&self) -> io::Result<MutexGuard<'_, Platter>> {
-        Some(lock(&self.0))
-            .filter(|platter| !platter.dead)
-            .ok_or_else(|| io::Error::other("the machine has died"))
+        Some(lock(&self.0)).filter(|platter| !platter.dead).ok_or_else(died)
+    }
+}
+
+impl Platter {
+    fn list(&mut self, end: usize, entry: Arc<Entry>) {
+        self.ends.insert(entry.id(), end);
+        self.entries.push((end, entry));
+    }
+
+    fn count_operation(&mut self) -> io::Result<()> {
+        self.dead |= self.operations_left == Some(0);
+        self.operations_left = self.operations_left.map(|left| left.saturating_sub(1));
+        if self.dead { Err(died()) } else { Ok(()) }
+    }
+
+    fn mark_synced(&mut self) {
+        self.synced = self.bytes.len();
+        self.unsynced_ends.clear();
     }
 }
 
@@ -101,21 +212,39 @@ impl Disk for VirtualDisk {
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         let mut platter = self.alive()?;
-        platter.bytes.extend_from_slice(bytes);
-        let entries = count_records(bytes, ENTRY_RECORD);
-        platter.entries_written += entries;
-        platter.fuse = platter.fuse.map(|left| left.saturating_sub(entries));
-        if platter.fuse == Some(0) {
-            platter.synced = platter.bytes.len();
-            platter.dead = true;
+        let room = platter
+            .capacity
+            .map_or(usize::MAX, |capacity| capacity.saturating_sub(platter.bytes.len()));
+        platter.bytes.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        let end = platter.bytes.len();
+        platter.unsynced_ends.push(end);
+        if room < bytes.len() {
+            return Err(io::ErrorKind::StorageFull.into());
         }
-        Ok(())
+        for (_, data) in records_in(bytes).filter(|(kind, _)| *kind == ENTRY_RECORD) {
+            platter.list(
+                end,
+                Entry::restore(data.to_vec()).expect("a node stores only sound entries").into(),
+            );
+            platter.entries_written += 1;
+            platter.fuse = platter.fuse.map(|left| left.saturating_sub(1));
+        }
+        if platter.fuse == Some(0) {
+            platter.mark_synced();
+            platter.dead = true;
+            return Ok(());
+        }
+        platter.count_operation()
     }
 
     fn truncate(&mut self, len: u64) -> io::Result<()> {
-        let mut platter = self.alive()?;
-        platter.bytes.truncate(len as usize);
-        platter.synced = platter.synced.min(len as usize);
+        let (mut platter, len) = (self.alive()?, len as usize);
+        platter.bytes.truncate(len);
+        platter.synced = platter.synced.min(len);
+        platter.unsynced_ends.retain(|&end| end <= len);
+        while let Some((_, entry)) = platter.entries.pop_if(|(end, _)| *end > len) {
+            platter.ends.remove(&entry.id());
+        }
         Ok(())
     }
 
@@ -124,37 +253,14 @@ impl Disk for VirtualDisk {
         if platter.syncs_fail {
             return Err(io::Error::other("the disk has failed"));
         }
-        platter.synced = platter.bytes.len();
+        platter.count_operation()?;
+        platter.mark_synced();
         Ok(())
     }
 }
 
-impl Index for SharedIndex {
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-        lock(&self.0).get(key)
-    }
-
-    /// Takes the lock for one row at a time, since the rows cannot borrow from a guard.
-    fn scan(&self, from: &[u8], to: &[u8], direction: Direction) -> Rows<'_> {
-        let (mut from, mut to) = (from.to_vec(), to.to_vec());
-        Box::new(std::iter::from_fn(move || {
-            let row = lock(&self.0).scan(&from, &to, direction).next()?;
-            match (&row, direction) {
-                (Ok((key, _)), Direction::Forward) => from = [key, &[0][..]].concat(),
-                (Ok((key, _)), Direction::Backward) => to.clone_from(key),
-                (Err(_), _) => to.clear(),
-            }
-            Some(row)
-        }))
-    }
-
-    fn apply(&mut self, changes: &Changes) -> Result<(), Error> {
-        lock(&self.0).apply(changes)
-    }
-
-    fn reset(&mut self) -> Result<(), Error> {
-        lock(&self.0).reset()
-    }
+fn died() -> io::Error {
+    io::Error::other("the machine has died")
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -3,75 +3,104 @@
 //! It takes no notice of whom a key was meant for, which epoch a message names, or what is void, and
 //! it shares nothing with a node's keyring but the ciphers.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use kinlog_core::crypto::{EpochKey, Identity, Nonce, SealedKey, Secrets};
 use kinlog_core::entry::Body;
-use kinlog_core::{Entry, cbor, limits};
+use kinlog_core::{Entry, EntryId, cbor, limits};
 use serde_bytes::ByteBuf;
 
-/// The bodies of all the messages that the holder of a secret seed can read.
-pub(crate) fn readable(seed: &[u8; 32], entries: &[Entry]) -> BTreeSet<Vec<u8>> {
-    let mut keys = sealed_keys(Secrets::new(Identity::from_seed(seed)), entries);
-    follow_links(&mut keys, entries);
-    let mut bodies = BTreeSet::new();
-    for entry in entries {
-        let (Body::Message(text), Some(stamp)) = (entry.body(), entry.header().stamp) else {
-            continue;
-        };
-        let header = entry.header().associated_data();
-        for plain in keys
-            .iter()
-            .filter_map(|key| key.decrypt(stamp.epoch, &text.nonce, &header, &text.sealed))
-        {
-            let batch: Vec<ByteBuf> = cbor::decode(&plain, limits::ENTRY_BYTES).unwrap_or_default();
-            bodies.extend(batch.into_iter().map(ByteBuf::into_vec));
-        }
-    }
-    bodies
+pub(crate) struct Eavesdropper {
+    secrets: Secrets,
+    keys: Vec<EpochKey>,
+    /// Each link, or message, that no key so far opens: its entry, and its place among the links.
+    shut: Vec<(Arc<Entry>, usize)>,
+    /// The bodies in each entry that it has decrypted.
+    pub(crate) read: BTreeMap<EntryId, Vec<ByteBuf>>,
 }
 
-/// Tries every sealed key as its recipient and as its sender, who can open it too.
-fn sealed_keys(mut secrets: Secrets, entries: &[Entry]) -> Vec<EpochKey> {
-    let (me, mut keys) = (secrets.id(), Vec::new());
-    for entry in entries {
-        let author = entry.header().author;
-        let mut attempt = |epoch: &[u8; 32], nonce: &Nonce, to, sealed: &SealedKey| {
-            for (from, to) in [(author, me), (me, to)] {
-                let wrapping = secrets.wrapping(entry.group(), epoch, from, to);
-                keys.extend(wrapping.and_then(|wrapping| wrapping.open(nonce, sealed)));
-            }
-        };
+impl Eavesdropper {
+    pub(crate) fn new(seed: &[u8; 32]) -> Self {
+        let (keys, shut, read) = Default::default();
+        Self { secrets: Secrets::new(Identity::from_seed(seed)), keys, shut, read }
+    }
+
+    /// Takes one more entry, in any order, and tries every key on everything that is still shut.
+    pub(crate) fn hear(&mut self, entry: &Arc<Entry>) {
+        let (mut tried, old) = (self.keys.len(), self.shut.len());
         match entry.body() {
-            Body::EpochInit(init) => attempt(&init.commitment.0, &init.nonce, author, &init.own),
+            Body::EpochInit(init) => {
+                self.unseal(
+                    entry,
+                    &init.commitment.0,
+                    &init.nonce,
+                    entry.header().author,
+                    &init.own,
+                );
+                self.shut.extend((0..init.links.len()).map(|link| (entry.clone(), link)));
+            }
             Body::ReAdd(readd) => {
                 for (to, sealed) in &readd.keys {
-                    attempt(readd.epoch.as_bytes(), &readd.nonce, *to, sealed);
+                    self.unseal(entry, readd.epoch.as_bytes(), &readd.nonce, *to, sealed);
                 }
             }
+            Body::Message(_) => self.shut.push((entry.clone(), 0)),
             _ => {}
         }
-    }
-    keys
-}
-
-/// Tries every key, those that this finds too, on every link.
-fn follow_links(keys: &mut Vec<EpochKey>, entries: &[Entry]) {
-    let mut links = Vec::new();
-    for entry in entries {
-        if let Body::EpochInit(init) = entry.body() {
-            links.extend(
-                init.links
-                    .iter()
-                    .map(|(older, sealed)| (entry.group(), *older, &init.nonce, sealed)),
-            );
+        (0..tried).for_each(|key| self.try_key(key, old));
+        while tried < self.keys.len() {
+            self.try_key(tried, 0);
+            tried += 1;
         }
     }
-    let mut tried = 0;
-    while let Some(key) = keys.get(tried).cloned() {
-        links.retain(|(group, older, nonce, sealed)| {
-            key.link(*group, *older).open(nonce, sealed).map(|found| keys.push(found)).is_none()
-        });
-        tried += 1;
+
+    /// Tries a sealed key as its recipient, and as its sender, who can open it too.
+    fn unseal(
+        &mut self,
+        entry: &Entry,
+        epoch: &[u8; 32],
+        nonce: &Nonce,
+        to: kinlog::IdentityId,
+        sealed: &SealedKey,
+    ) {
+        let (author, me) = (entry.header().author, self.secrets.id());
+        let to = if author == me { to } else { me };
+        let wrapping = self.secrets.wrapping(entry.group(), epoch, author, to);
+        self.keys.extend(wrapping.and_then(|wrapping| wrapping.open(nonce, sealed)));
+    }
+
+    /// Tries one key on what is shut, from one place on.
+    fn try_key(&mut self, key: usize, from: usize) {
+        let Self { keys, shut, read, .. } = self;
+        let key = keys[key].clone();
+        let opens =
+            |(entry, link): &mut (Arc<Entry>, usize)| match (entry.body(), entry.header().stamp) {
+                (Body::EpochInit(init), _) => {
+                    let (older, sealed) = &init.links[*link];
+                    key.link(entry.group(), *older)
+                        .open(&init.nonce, sealed)
+                        .map(|found| keys.push(found))
+                        .is_some()
+                }
+                (Body::Message(text), Some(stamp)) => {
+                    let plain = key.decrypt(
+                        stamp.epoch,
+                        &text.nonce,
+                        &entry.header().associated_data(),
+                        &text.sealed,
+                    );
+                    plain
+                        .map(|plain| {
+                            read.insert(
+                                entry.id(),
+                                cbor::decode(&plain, limits::ENTRY_BYTES).unwrap_or_default(),
+                            )
+                        })
+                        .is_some()
+                }
+                _ => false,
+            };
+        shut.extract_if(from.., opens).for_each(drop);
     }
 }

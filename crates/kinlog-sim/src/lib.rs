@@ -19,10 +19,13 @@
 
 mod disk;
 mod eavesdropper;
+mod fuzz;
+mod index;
 mod machine;
 mod network;
 mod scenario;
 #[doc(hidden)]
 pub mod world;
 
+pub use fuzz::{Broken, Coverage, Played, Story};
 pub use scenario::{Carrier, Failure, Scenario};

@@ -11,7 +11,8 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::Instant;
 
-use crate::disk::{SharedIndex, VirtualDisk, lock};
+use crate::disk::{VirtualDisk, lock};
+use crate::index::SharedIndex;
 use crate::network::Network;
 
 /// Every virtual clock starts at the beginning of 2030.
@@ -49,6 +50,8 @@ pub(crate) struct Habits {
     /// Whose sealed keys it damages.
     pub(crate) garbles: Option<IdentityId>,
     pub(crate) wants_messages: bool,
+    /// How far its wall clock is ahead.
+    pub(crate) skew_millis: i64,
 }
 
 impl Machine {
@@ -82,6 +85,18 @@ impl Machine {
         self.node.close().await;
     }
 
+    /// Another node with the same identity, on a copy of the log, with no network and no watcher.
+    pub(crate) async fn copy_alone(&mut self) -> Result<(Node, VirtualDisk), Error> {
+        let Firmware { host, seed, rng, .. } = &mut self.firmware;
+        let disk = self.disk.copy();
+        let store =
+            Store::open(Box::new(disk.clone()), Box::new(SharedIndex::default()), rng.random())?;
+        let host = Arc::new(VirtualHost { start: host.start, habits: Mutex::default() });
+        let (identity, rng) = (Identity::from_seed(*seed), Box::new(ChaCha8Rng::from_rng(rng)));
+        let node = Node::builder("").watcher(false).open_with(Seams { identity, store, rng, host });
+        Ok((node.await?, disk))
+    }
+
     /// Stops the node if it runs, and starts another on a log with these bytes. Half of the time
     /// the index survives, so that both ways of reading the state back are used.
     pub async fn restart_from(&mut self, log: Vec<u8>) -> Result<(), Error> {
@@ -108,13 +123,19 @@ impl Firmware {
 
 impl Default for Habits {
     fn default() -> Self {
-        Self { readd_size: limits::READD_MEMBERS, garbles: None, wants_messages: true }
+        Self {
+            readd_size: limits::READD_MEMBERS,
+            garbles: None,
+            wants_messages: true,
+            skew_millis: 0,
+        }
     }
 }
 
 impl Host for VirtualHost {
     fn unix_millis(&self) -> u64 {
-        START_MILLIS + self.start.elapsed().as_millis() as u64
+        let millis = START_MILLIS + self.start.elapsed().as_millis() as u64;
+        millis.saturating_add_signed(lock(&self.habits).skew_millis)
     }
 
     fn offload(&self, work: Box<dyn FnOnce() + Send>) {

@@ -11,21 +11,16 @@ const MAGIC: [u8; 8] = *b"\x89kinlog\n";
 const VERSION: u32 = 1;
 const CHECKSUM_LEN: usize = 8;
 
-/// How many records of `kind` the bytes of one [`Disk::append`](crate::Disk::append) hold.
-///
-/// The file header and a seal hold none. Checksums are not checked: this is for a simulated disk
-/// that fails after so many records.
-pub fn count_records(appended: &[u8], kind: u8) -> usize {
-    if !appended.starts_with(&BATCH_MARKER) {
-        return 0;
-    }
-    let mut body = appended.get(BATCH_HEADER_LEN..).unwrap_or_default();
-    let mut count = 0;
-    while let Some(record) = RawRecord::first_of(body) {
-        count += usize::from(record.kind == kind);
+/// The kind and data of each record in one [`Disk::append`](crate::Disk::append), unchecked. A file
+/// header or a seal has none. It lets a simulated disk see what goes by.
+pub fn records_in(appended: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+    let body = appended.get(BATCH_HEADER_LEN..).filter(|_| appended.starts_with(&BATCH_MARKER));
+    let mut body = body.unwrap_or_default();
+    std::iter::from_fn(move || {
+        let record = RawRecord::first_of(body)?;
         body = &body[record.bytes.len()..];
-    }
-    count
+        Some((record.kind, &record.bytes[RECORD_HEADER_LEN..]))
+    })
 }
 
 /// Encodes the header of a new log.

@@ -44,7 +44,7 @@ mod watermark;
 pub use disk::Disk;
 pub use error::Error;
 pub use folder::Folder;
-pub use format::count_records;
+pub use format::records_in;
 pub use index::{Changes, Direction, Index, MemoryIndex, Row, Rows};
 pub use record::{Location, MAX_BATCH, MAX_RECORD, Record};
 pub use store::Store;

@@ -5,8 +5,8 @@ use kinlog_core::{Call, Entry, EntryId, IdentityId, LogTip, Refusal, Role, limit
 
 use crate::compare::compare;
 use crate::forge::{exclusion, pool, seat};
-use crate::model::Model;
 use crate::peer::{ALICE, BOB, CAROL, DAVE, Peer, STRANGER, Who, id, ids, trio};
+use kinlog_core::model::Model;
 
 #[track_caller]
 fn refusal(peer: &mut Peer, call: Call) -> Refusal {

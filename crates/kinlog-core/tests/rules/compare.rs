@@ -7,8 +7,8 @@ use kinlog_core::limits::CLOCK_GAP;
 use kinlog_core::{Call, Entry, IdentityId, Intent, Role, Unreadable, plan};
 
 use crate::forge::pool;
-use crate::model::{Ids, Model, Seat};
 use crate::peer::{Peer, STRANGER, id};
+use kinlog_core::model::{Ids, Model, Seat};
 
 /// The model must be that of the peer's entries.
 pub(crate) fn compare(model: &Model, peer: &mut Peer) {

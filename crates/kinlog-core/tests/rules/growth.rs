@@ -4,8 +4,8 @@ use kinlog_core::entry::{Body, Create, Extensions, Header, Kind, NewSeat, SUITE}
 use kinlog_core::{Access, Call, Entry, Intent, Refusal, Unreadable, limits};
 
 use crate::forge::{LATER_KIND, extension, seat, verify};
-use crate::model::{Model, seating};
 use crate::peer::{ALICE, BOB, DAVE, Peer, id, ids, trio};
+use kinlog_core::model::{Model, seating};
 
 /// ```text
 /// trio ─┬─ one of Bob's many forks

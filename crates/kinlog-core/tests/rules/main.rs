@@ -1,6 +1,6 @@
 //! The core, tested through its public interface. One binary, so that it is linked once.
 //!
-//! `model` states the rules a second time, plainly, and `property` holds the product equal to it
+//! `kinlog_core::model` states the rules a second time, plainly, and `property` holds the product equal to it
 //! on the random histories of `generate`.
 
 mod admitting;
@@ -10,7 +10,6 @@ mod forge;
 mod generate;
 mod growth;
 mod malformed;
-mod model;
 mod peer;
 mod property;
 mod secrets;

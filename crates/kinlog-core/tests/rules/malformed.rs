@@ -13,8 +13,8 @@ use serde_bytes::ByteBuf;
 
 use crate::compare::compare;
 use crate::forge::{LATER_KIND, exclusion, noise, pool, seat, verify};
-use crate::model::Model;
 use crate::peer::{BOB, CAROL, DAVE, Peer, id, identity, ids, trio};
+use kinlog_core::model::Model;
 
 #[track_caller]
 fn assert_breaks(result: Result<Entry, Malformed>, rule: &str) {

@@ -13,8 +13,8 @@ use rand::{RngExt, SeedableRng};
 
 use crate::compare::compare;
 use crate::generate::{CAST, World};
-use crate::model::{Ground, Ids, Model, seating};
 use crate::peer::{ALICE, BOB, CAROL, DAVE, Peer, STRANGER, id, ids};
+use kinlog_core::model::{Ground, Ids, Model, seating};
 
 const SEEDS: u64 = 300;
 

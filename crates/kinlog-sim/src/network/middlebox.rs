@@ -9,6 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf, 
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::audit::{Unacked, audit};
 use super::{Faults, Network, Plug, Sent, State};
 use crate::disk::lock;
 
@@ -22,6 +23,8 @@ struct Lane<'a> {
     network: &'a Network,
     from: &'a Plug,
     to: &'a Plug,
+    /// What the sender has been sent, and what it has sent.
+    unacked: [&'a Unacked; 2],
 }
 
 /// What reaches the receiver.
@@ -39,8 +42,9 @@ pub(super) async fn carry(
     (b, b_stream): (Plug, DuplexStream),
 ) {
     let ((from_a, mut to_a), (from_b, mut to_b)) = (split(a_stream), split(b_stream));
-    let there = Lane { network: &network, from: &a, to: &b };
-    let back = Lane { network: &network, from: &b, to: &a };
+    let (at_a, at_b) = Default::default();
+    let there = Lane { network: &network, from: &a, to: &b, unacked: [&at_a, &at_b] };
+    let back = Lane { network: &network, from: &b, to: &a, unacked: [&at_b, &at_a] };
     let _ = tokio::try_join!(biased; there.run(from_a, &mut to_b), back.run(from_b, &mut to_a));
 }
 
@@ -90,6 +94,9 @@ impl Lane<'_> {
         let sent = Sent { at: self.network.now(), bytes };
         if let Some(id) = self.faults().spoil {
             spoil(&mut framed, sent.entries(), id);
+        }
+        if let Some(breach) = audit(&sent, &self.from.disk, self.unacked[0], self.unacked[1]) {
+            self.network.report_breach(format!("machine {} {breach}", self.from.number));
         }
         let State { rng, routes, recording, .. } = &mut *lock(&self.network.0.state);
         let route = routes.entry((self.from.number, self.to.number)).or_default();

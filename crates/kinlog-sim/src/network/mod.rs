@@ -3,6 +3,7 @@
 //! Machines are numbered in the order in which they first plug in. Each direction between two of
 //! them is a *route*, which has its own [`Faults`] and its own count of [`Traffic`].
 
+mod audit;
 mod middlebox;
 mod port;
 
@@ -89,6 +90,8 @@ struct State {
     machines: Vec<Plug>,
     routes: BTreeMap<(usize, usize), Route>,
     recording: bool,
+    /// The first sign that something was told of before it was durable.
+    breach: Option<String>,
 }
 
 /// One run of one machine. It falls silent the moment that its disk dies.
@@ -109,8 +112,9 @@ struct Route {
 
 impl Network {
     pub(crate) fn new(seed: u64) -> Self {
-        let (machines, routes, recording) = Default::default();
-        let state = State { rng: ChaCha8Rng::seed_from_u64(seed), machines, routes, recording };
+        let (machines, routes, recording, breach) = Default::default();
+        let state =
+            State { rng: ChaCha8Rng::seed_from_u64(seed), machines, routes, recording, breach };
         let (start, changed) = (Instant::now(), Notify::new());
         Self(Arc::new(Shared { start, state: Mutex::new(state), changed }))
     }
@@ -174,6 +178,14 @@ impl Network {
         let (near, far) = duplex(BUFFER_BYTES);
         let _ = lock(&self.0.state).machines[to].listener.send(pipe(peer, far));
         near
+    }
+
+    pub(crate) fn report_breach(&self, what: String) {
+        lock(&self.0.state).breach.get_or_insert(what);
+    }
+
+    pub(crate) fn take_breach(&self) -> Option<String> {
+        lock(&self.0.state).breach.take()
     }
 
     pub(crate) fn start(&self) -> Instant {

@@ -8,7 +8,7 @@ use kinlog_core::entry::Kind;
 use super::Unmet;
 use super::parse::{Claim, Peer};
 use super::stage::Stage;
-use crate::eavesdropper;
+use crate::eavesdropper::Eavesdropper;
 
 impl Stage {
     pub(super) async fn expect(&self, peers: &[Peer], claim: &Claim) -> Result<(), Unmet> {
@@ -147,6 +147,8 @@ impl Stage {
         }
         entries.sort_by_key(|entry| entry.id());
         entries.dedup_by_key(|entry| entry.id());
-        Ok(eavesdropper::readable(&self.world.machines[peer].firmware.seed, &entries))
+        let mut spy = Eavesdropper::new(&self.world.machines[peer].firmware.seed);
+        entries.into_iter().for_each(|entry| spy.hear(&entry.into()));
+        Ok(spy.read.into_values().flatten().map(|body| body.into_vec()).collect())
     }
 }

@@ -5,7 +5,7 @@ mod exchange;
 mod parse;
 mod stage;
 
-use parse::Command;
+use parse::Script;
 use stage::Stage;
 
 use crate::world::on_virtual_clock;
@@ -14,8 +14,7 @@ use crate::world::on_virtual_clock;
 #[derive(Clone, Debug)]
 pub struct Scenario {
     name: String,
-    /// Each command, with the number of its line.
-    commands: Vec<(usize, Command)>,
+    script: Script,
 }
 
 /// How entries travel in a scenario's `sync` and `wait` lines. The rules are the same for both.
@@ -39,13 +38,15 @@ pub struct Failure {
 
 impl Scenario {
     /// Reads a scenario. Its `name`, usually a path, starts the text of each failure.
+    ///
+    /// The text of a [`Story`](crate::Story) is read too. That has its own seed, and goes by links.
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, Failure> {
-        let commands = parse::commands(bytes).map_err(|(line, what)| Failure {
+        let script = parse::script(bytes).map_err(|(line, what)| Failure {
             name: name.into(),
             line,
             what,
         })?;
-        Ok(Self { name: name.into(), commands })
+        Ok(Self { name: name.into(), script })
     }
 
     /// Plays it over links, and stops at the first line that does not hold.
@@ -59,9 +60,18 @@ impl Scenario {
 
     /// As [`Scenario::run`], with a choice of how entries travel.
     pub fn run_over(&self, carrier: Carrier, seed: u64) -> Result<(), Failure> {
+        let commands = match &self.script {
+            Script::Commands(commands) => commands,
+            Script::Story(story, lines) => {
+                return story.play().map(drop).map_err(|broken| {
+                    let line = lines[broken.step().unwrap_or(lines.len() - 1)];
+                    Failure { name: self.name.clone(), line, what: broken.to_string() }
+                });
+            }
+        };
         on_virtual_clock(async {
             let mut stage = Stage::new(carrier, seed);
-            for (line, command) in &self.commands {
+            for (line, command) in commands {
                 let failure = |Unmet(what)| Failure { name: self.name.clone(), line: *line, what };
                 stage.play(command).await.map_err(failure)?;
             }

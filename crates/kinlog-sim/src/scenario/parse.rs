@@ -2,6 +2,8 @@
 
 use kinlog::HistoryPolicy;
 
+use crate::fuzz::story::{HEADING, Story};
+
 /// Each peer is a whole node, and every pair of them exchanges entries.
 const MOST_PEERS: usize = 64;
 
@@ -33,6 +35,14 @@ const RESERVED: [&str; 22] = [
 
 /// A peer's place in the `peers` line.
 pub(super) type Peer = usize;
+
+#[derive(Clone, Debug)]
+pub(super) enum Script {
+    /// Each command, with the number of its line.
+    Commands(Vec<(usize, Command)>),
+    /// What a random run left, with the numbers of its heading's line and each step's.
+    Story(Story, Vec<usize>),
+}
 
 #[derive(Clone, Debug)]
 pub(super) enum Command {
@@ -84,22 +94,29 @@ pub(super) enum Claim {
     CannotRead(Vec<String>),
 }
 
-/// The commands of a file, or the number of the first bad line and what is wrong with it.
-pub(super) fn commands(bytes: &[u8]) -> Result<Vec<(usize, Command)>, (usize, String)> {
+/// The script of a file, or the number of the first bad line and what is wrong with it.
+pub(super) fn script(bytes: &[u8]) -> Result<Script, (usize, String)> {
     let text = decode(bytes).ok_or((1, "expected UTF-8 text, found other bytes".to_owned()))?;
     let text = text.replace("\r\n", "\n").replace('\u{feff}', "");
-    let (mut parser, mut commands) = (Parser::default(), Vec::new());
-    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
-        let words: Vec<&str> =
-            line.split('#').next().unwrap_or_default().split_whitespace().collect();
-        if !words.is_empty() {
-            commands.push((number, parser.command(&words).map_err(|what| (number, what))?));
+    let words = text
+        .split(['\n', '\r'])
+        .map(|line| line.split('#').next().unwrap_or_default().split_whitespace().collect());
+    let lines: Vec<(usize, Vec<&str>)> =
+        (1..).zip(words).filter(|(_, words): &(_, Vec<_>)| !words.is_empty()).collect();
+    match lines.first() {
+        None => Err((1, "expected a `peers` line, found no command at all".to_owned())),
+        Some((_, words)) if words[0] == HEADING => Ok(Script::Story(
+            Story::parse(&lines)?,
+            lines.iter().map(|(number, _)| *number).collect(),
+        )),
+        Some(_) => {
+            let mut parser = Parser::default();
+            let command = |(number, words): &(usize, Vec<&str>)| {
+                Ok((*number, parser.command(words).map_err(|what| (*number, what))?))
+            };
+            lines.iter().map(command).collect::<Result<_, _>>().map(Script::Commands)
         }
     }
-    if commands.is_empty() {
-        return Err((1, "expected a `peers` line, found no command at all".to_owned()));
-    }
-    Ok(commands)
 }
 
 /// UTF-8, or the UTF-16 with a byte order mark that some Windows tools write.

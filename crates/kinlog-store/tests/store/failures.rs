@@ -1,6 +1,6 @@
 //! What a commit does to the disk, and what is left when the disk refuses.
 
-use kinlog_store::{Direction, Error, Store, count_records};
+use kinlog_store::{Direction, Error, Store, records_in};
 
 use crate::support::*;
 
@@ -25,7 +25,11 @@ fn many_batches_take_one_append_each_and_one_sync() {
     store.commit().unwrap();
 
     let state = disk.state();
-    let counts: Vec<_> = state.appends.iter().map(|bytes| count_records(bytes, 1)).collect();
+    let counts: Vec<_> = state
+        .appends
+        .iter()
+        .map(|bytes| records_in(bytes).filter(|record| record.0 == 1).count())
+        .collect();
     assert_eq!(counts, [0, 2, 0, 1, 0], "the header, three batches and a seal");
     assert_eq!(state.syncs, syncs + 1);
     assert_eq!(state.durable.len(), state.bytes.len() - SEAL);

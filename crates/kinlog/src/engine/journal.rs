@@ -35,7 +35,7 @@ pub(super) enum Happening {
     Added { who: IdentityId, by: IdentityId, admin: bool },
     Excluded { who: IdentityId, by: IdentityId },
     RoleChanged { who: IdentityId, by: IdentityId, admin: bool },
-    Overturned { who: IdentityId },
+    Overturned { who: IdentityId, admin: bool },
     EpochChanged(EpochId),
     Unsettled(Cause, IdentityId),
     Settled(EpochId),
@@ -264,7 +264,7 @@ impl Happening {
             (true, true) => Some(Self::RoleChanged { who, by, admin }),
             (true, false) => Some(Self::Excluded { who, by }),
             (false, true) if seated => Some(Self::Added { who, by, admin }),
-            (false, true) => Some(Self::Overturned { who }),
+            (false, true) => Some(Self::Overturned { who, admin }),
             (false, false) => None,
         }
     }

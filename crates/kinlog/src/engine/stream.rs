@@ -215,7 +215,9 @@ impl Happening {
             Self::RoleChanged { who, by, admin } => {
                 EventKind::RoleChanged { who, by, role: role(admin) }
             }
-            Self::Overturned { who } => EventKind::ExclusionOverturned { who },
+            Self::Overturned { who, admin } => {
+                EventKind::ExclusionOverturned { who, role: role(admin) }
+            }
             Self::EpochChanged(epoch) => EventKind::EpochChanged { epoch },
             Self::Unsettled(cause, by) => EventKind::Unsettled { cause, by },
             Self::Settled(epoch) => EventKind::Settled { epoch },

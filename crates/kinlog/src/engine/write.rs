@@ -2,7 +2,8 @@
 
 use kinlog_core::entry::HistoryPolicy;
 use kinlog_core::{
-    Announced, Author, Call, Entry, GroupId, IdentityId, Intent, LogTip, Refusal, Step, plan,
+    Announced, Author, Call, Entry, GroupId, IdentityId, Intent, LogTip, Refusal, Source, Step,
+    plan,
 };
 
 use super::rows::GroupShelf;
@@ -26,9 +27,11 @@ impl Engine {
             _ => Announced::new(),
         };
         match call.intent(&self.held(id)?.group, self.me(), &announced)? {
-            Some(intent) => self.write(id, intent),
-            None => Ok(()),
+            Some(intent) => self.write(id, intent)?,
+            None => return Ok(()),
         }
+        // What was turned away is judged again whenever the roster changes, by this node's hand too.
+        self.receive(id, [], Source { peer: self.me(), introducer: false }).map(drop)
     }
 
     /// Takes the planner's steps for as long as there is one and it is allowed. Returns how many

@@ -36,7 +36,7 @@ pub enum EventKind {
     RoleChanged { who: IdentityId, by: IdentityId, role: Role },
     /// Someone is a member again, because an exclusion has become void.
     #[non_exhaustive]
-    ExclusionOverturned { who: IdentityId },
+    ExclusionOverturned { who: IdentityId, role: Role },
     /// There is a new preferred epoch.
     #[non_exhaustive]
     EpochChanged { epoch: EpochId },

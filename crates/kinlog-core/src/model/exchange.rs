@@ -1,12 +1,12 @@
 //! What is served, and what is admitted.
 
-use kinlog_core::{Entry, IdentityId, Role, Source};
+use crate::{Entry, IdentityId, Role, Source};
 
 use super::{Ids, Model};
 
 /// The rule under which an entry is taken.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Ground {
+pub enum Ground {
     FromMember,
     ByMember,
     Joining,
@@ -15,12 +15,12 @@ pub(crate) enum Ground {
 }
 
 impl Model<'_> {
-    pub(crate) fn is_replica(&self, who: IdentityId) -> bool {
+    pub fn is_replica(&self, who: IdentityId) -> bool {
         self.pool().is_some_and(|pool| pool.replicas.iter().any(|(id, _)| *id == who))
     }
 
     /// The entries that a peer is served.
-    pub(crate) fn serves(&self, peer: IdentityId) -> Ids {
+    pub fn serves(&self, peer: IdentityId) -> Ids {
         if self.is_member(peer) || self.is_replica(peer) {
             return self.entries.keys().copied().collect();
         }
@@ -35,7 +35,7 @@ impl Model<'_> {
     }
 
     /// Why `me` takes an entry, and its `past` with it, once all of that has arrived.
-    pub(crate) fn admits(
+    pub fn admits(
         &self,
         me: IdentityId,
         e: &Entry,

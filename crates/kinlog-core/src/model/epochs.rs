@@ -3,36 +3,36 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use kinlog_core::crypto::{EpochKey, Secrets};
-use kinlog_core::entry::{Body, EpochInit, HistoryPolicy, RejectKey};
-use kinlog_core::{EpochId, IdentityId, Step};
+use crate::crypto::{EpochKey, Secrets};
+use crate::entry::{Body, EpochInit, HistoryPolicy, RejectKey};
+use crate::{EpochId, IdentityId, Step};
 
 use super::Model;
 
 /// What one identity can open.
 #[derive(Default)]
-pub(crate) struct Keys {
-    pub(crate) held: BTreeMap<EpochId, EpochKey>,
+pub struct Keys {
+    pub held: BTreeMap<EpochId, EpochKey>,
     /// What was sealed for it, or linked from an epoch that it holds, and does not open.
-    pub(crate) garbled: Vec<RejectKey>,
+    pub garbled: Vec<RejectKey>,
 }
 
 impl<'a> Model<'a> {
     /// Every epoch, newest first.
-    pub(crate) fn epochs(&self) -> Vec<EpochId> {
+    pub fn epochs(&self) -> Vec<EpochId> {
         let inits = self.entries.values().filter(|e| matches!(e.body(), Body::EpochInit(_)));
         let mut epochs: Vec<_> = inits.map(|e| EpochId::from_bytes(*e.id().as_bytes())).collect();
         epochs.sort_by_key(|k| Reverse(self.recency(k.entry())));
         epochs
     }
 
-    pub(crate) fn entitled(&self, member: IdentityId, k: EpochId) -> bool {
+    pub fn entitled(&self, member: IdentityId, k: EpochId) -> bool {
         self.policy() == HistoryPolicy::Shared
             || self.live_seats(member).any(|seat| self.past(k.entry()).contains(&seat.at.entry))
     }
 
     /// The three conditions of "safe".
-    pub(crate) fn safety(&self, k: EpochId) -> [bool; 3] {
+    pub fn safety(&self, k: EpochId) -> [bool; 3] {
         let past = self.past(k.entry());
         let mut recipients = self.handovers(k).into_iter().map(|(_, to)| to);
         [
@@ -42,17 +42,17 @@ impl<'a> Model<'a> {
         ]
     }
 
-    pub(crate) fn safe(&self, k: EpochId) -> bool {
+    pub fn safe(&self, k: EpochId) -> bool {
         self.safety(k) == [true; 3]
     }
 
     /// The members that are entitled to `k` and not served, most senior first.
-    pub(crate) fn missing(&self, k: EpochId) -> Vec<IdentityId> {
+    pub fn missing(&self, k: EpochId) -> Vec<IdentityId> {
         let missing = |member: &IdentityId| self.entitled(*member, k) && !self.served(*member, k);
         self.members().into_iter().filter(missing).collect()
     }
 
-    pub(crate) fn candidates(&self) -> Vec<EpochId> {
+    pub fn candidates(&self) -> Vec<EpochId> {
         let epochs = self.epochs();
         let tip = |k: EpochId| !epochs.iter().any(|j| self.past(j.entry()).contains(&k.entry()));
         let mut tips: Vec<_> = epochs.iter().copied().filter(|&k| tip(k) && self.safe(k)).collect();
@@ -60,12 +60,12 @@ impl<'a> Model<'a> {
         tips
     }
 
-    pub(crate) fn settled(&self) -> bool {
+    pub fn settled(&self) -> bool {
         self.candidates().first().is_some_and(|&k| self.missing(k).is_empty())
     }
 
     /// Tries everything that is sealed for one identity, until that opens nothing more.
-    pub(crate) fn keys(&self, secrets: &mut Secrets) -> Keys {
+    pub fn keys(&self, secrets: &mut Secrets) -> Keys {
         let mut keys = Keys::default();
         loop {
             let before = keys.held.len();
@@ -85,20 +85,20 @@ impl<'a> Model<'a> {
         }
     }
 
-    pub(crate) fn writing_epoch(&self, keys: &Keys) -> Option<EpochId> {
+    pub fn writing_epoch(&self, keys: &Keys) -> Option<EpochId> {
         let safe = self.epochs().into_iter().filter(|&k| self.safe(k));
         self.candidates().into_iter().chain(safe).find(|k| keys.held.contains_key(k))
     }
 
     /// The epochs to which the holder of `keys` links a new one.
-    pub(crate) fn links_owed(&self, keys: &Keys) -> Vec<EpochId> {
+    pub fn links_owed(&self, keys: &Keys) -> Vec<EpochId> {
         let linked = |k: EpochId| keys.held.keys().any(|&j| self.links(j, k));
         let shared = self.policy() == HistoryPolicy::Shared;
         keys.held.keys().copied().filter(|&k| shared && !linked(k)).collect()
     }
 
     /// The steps that the first row to apply allows. Only `reject-key` can leave a choice.
-    pub(crate) fn steps(&self, me: IdentityId, keys: &Keys) -> Vec<Step> {
+    pub fn steps(&self, me: IdentityId, keys: &Keys) -> Vec<Step> {
         if !self.is_member(me) || self.needs_upgrade() {
             return Vec::new();
         }
@@ -120,16 +120,16 @@ impl<'a> Model<'a> {
         if keys.held.contains_key(&preferred) { Vec::new() } else { vec![Step::ReplaceEpoch] }
     }
 
-    pub(crate) fn rejected(&self, who: IdentityId, sealer: IdentityId, epoch: EpochId) -> bool {
+    pub fn rejected(&self, who: IdentityId, sealer: IdentityId, epoch: EpochId) -> bool {
         let rejection = Body::RejectKey(RejectKey { epoch, sealer });
         self.entries.values().any(|e| e.header().author == who && *e.body() == rejection)
     }
 
-    pub(crate) fn links(&self, newer: EpochId, older: EpochId) -> bool {
+    pub fn links(&self, newer: EpochId, older: EpochId) -> bool {
         self.init(newer).links.iter().any(|(k, _)| *k == older)
     }
 
-    pub(crate) fn author(&self, k: EpochId) -> IdentityId {
+    pub fn author(&self, k: EpochId) -> IdentityId {
         self.entry(k.entry()).header().author
     }
 

@@ -1,56 +1,56 @@
 //! Who belongs, and which messages show.
 
-use kinlog_core::entry::{Body, Pool, SeatRef, Tip};
-use kinlog_core::{Entry, EntryId, IdentityId, Role};
+use crate::entry::{Body, Pool, SeatRef, Tip};
+use crate::{Entry, EntryId, IdentityId, Role};
 
 use super::{Ids, Model, seating};
 
 /// One identity's place in a `create` or `add-member`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Seat {
-    pub(crate) at: SeatRef,
-    pub(crate) identity: IdentityId,
-    pub(crate) admin: bool,
+pub struct Seat {
+    pub at: SeatRef,
+    pub identity: IdentityId,
+    pub admin: bool,
 }
 
 impl<'a> Model<'a> {
     /// Whether an entry stands or is void, if it is of a kind that does either.
-    pub(crate) fn verdict(&self, id: EntryId) -> Option<bool> {
+    pub fn verdict(&self, id: EntryId) -> Option<bool> {
         self.verdicts.get(&id).copied()
     }
 
-    pub(crate) fn stands(&self, id: EntryId) -> bool {
+    pub fn stands(&self, id: EntryId) -> bool {
         self.verdict(id) == Some(true)
     }
 
     /// Every seat with its enders, most senior first.
-    pub(crate) fn seats(&self) -> &[(Seat, Ids)] {
+    pub fn seats(&self) -> &[(Seat, Ids)] {
         &self.seats
     }
 
     /// The live seats of an identity, most senior first.
-    pub(crate) fn live_seats(&self, who: IdentityId) -> impl Iterator<Item = Seat> {
+    pub fn live_seats(&self, who: IdentityId) -> impl Iterator<Item = Seat> {
         let live = self.seats.iter().filter(|(_, enders)| enders.is_empty());
         live.map(|(seat, _)| *seat).filter(move |seat| seat.identity == who)
     }
 
     /// The most senior live admin seat of an identity that is not demoted.
-    pub(crate) fn admin_seat(&self, who: IdentityId) -> Option<Seat> {
+    pub fn admin_seat(&self, who: IdentityId) -> Option<Seat> {
         self.live_seats(who).find(|seat| seat.admin && self.demoters(*seat).is_empty())
     }
 
     /// The standing `demote`s that list a seat's identity, and are not in its past.
-    pub(crate) fn demoters(&self, seat: Seat) -> Ids {
+    pub fn demoters(&self, seat: Seat) -> Ids {
         let demotes = self.revocations_since(seat).filter(|x| matches!(x.body(), Body::Demote(_)));
         demotes.map(Entry::id).collect()
     }
 
-    pub(crate) fn is_member(&self, who: IdentityId) -> bool {
+    pub fn is_member(&self, who: IdentityId) -> bool {
         self.live_seats(who).next().is_some()
     }
 
     /// The members, by their most senior live seats.
-    pub(crate) fn members(&self) -> Vec<IdentityId> {
+    pub fn members(&self) -> Vec<IdentityId> {
         let mut members = Vec::new();
         for (seat, enders) in &self.seats {
             if enders.is_empty() && !members.contains(&seat.identity) {
@@ -60,7 +60,7 @@ impl<'a> Model<'a> {
         members
     }
 
-    pub(crate) fn role(&self, who: IdentityId) -> Option<Role> {
+    pub fn role(&self, who: IdentityId) -> Option<Role> {
         if self.admin_seat(who).is_some() {
             Some(Role::Admin)
         } else if self.is_member(who) {
@@ -71,13 +71,13 @@ impl<'a> Model<'a> {
     }
 
     /// Whether a message shows. It need not be held, but its seating entry must be.
-    pub(crate) fn shows(&self, message: &Entry) -> bool {
+    pub fn shows(&self, message: &Entry) -> bool {
         self.stands(seating(message)) && !self.attackers(message).iter().any(|x| self.stands(*x))
     }
 
     /// Whether a message is one of the tips or leads to one along its log. Of a tip that has not
     /// arrived, only the sequence number is known.
-    pub(crate) fn inside(&self, message: &Entry, cut: &[Tip]) -> bool {
+    pub fn inside(&self, message: &Entry, cut: &[Tip]) -> bool {
         cut.iter().any(|tip| {
             let arrived = self.entries.get(&tip.id).is_some_and(|e| {
                 e.is_message() && e.header().author == message.header().author && e.tip() == *tip
@@ -91,12 +91,12 @@ impl<'a> Model<'a> {
     }
 
     /// The cut that `x` carries for an identity.
-    pub(crate) fn cut(x: &Entry, who: IdentityId) -> Option<&[Tip]> {
+    pub fn cut(x: &Entry, who: IdentityId) -> Option<&[Tip]> {
         let Body::ExcludeMember(list) = x.body() else { return None };
         list.iter().find(|one| one.identity == who)?.cut.as_deref()
     }
 
-    pub(crate) fn pool(&self) -> Option<&'a Pool> {
+    pub fn pool(&self) -> Option<&'a Pool> {
         let pools = self.standing().filter_map(|e| match e.body() {
             Body::SetReplicas(pool) => Some((self.recency(e.id()), pool)),
             _ => None,
@@ -104,12 +104,12 @@ impl<'a> Model<'a> {
         pools.max_by_key(|(recency, _)| *recency).map(|(_, pool)| pool)
     }
 
-    pub(crate) fn needs_upgrade(&self) -> bool {
+    pub fn needs_upgrade(&self) -> bool {
         let counts = |e: &Entry| matches!(e.body(), Body::Create(_)) || self.is_admins_act(e);
         self.standing().any(|e| counts(e) && e.needs_upgrade())
     }
 
-    pub(crate) fn standing(&self) -> impl Iterator<Item = &'a Entry> {
+    pub fn standing(&self) -> impl Iterator<Item = &'a Entry> {
         self.entries.values().copied().filter(|e| self.stands(e.id()))
     }
 

@@ -1,5 +1,8 @@
 //! The rules, as plainly as they are specified: functions of a set of entries, with no regard for
 //! cost. Nothing here uses the product's logic, only its formats and cryptographic primitives.
+//!
+//! It is what tests and the simulator hold the product to. No node runs it.
+#![allow(missing_docs, reason = "the names are the specification's own")]
 
 mod epochs;
 mod exchange;
@@ -7,18 +10,18 @@ mod roster;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kinlog_core::entry::{Body, HistoryPolicy};
-use kinlog_core::{Entry, EntryId};
+use crate::entry::{Body, HistoryPolicy};
+use crate::{Entry, EntryId};
 
-pub(crate) use exchange::Ground;
-pub(crate) use roster::Seat;
+pub use exchange::Ground;
+pub use roster::Seat;
 
 /// A set of entries.
-pub(crate) type Ids = BTreeSet<EntryId>;
+pub type Ids = BTreeSet<EntryId>;
 
 /// A set of entries that includes the past of each, and what follows from it.
 #[derive(Default)]
-pub(crate) struct Model<'a> {
+pub struct Model<'a> {
     entries: BTreeMap<EntryId, &'a Entry>,
     pasts: BTreeMap<EntryId, Ids>,
     depths: BTreeMap<EntryId, usize>,
@@ -27,12 +30,12 @@ pub(crate) struct Model<'a> {
     /// Every seat with its enders, most senior first.
     seats: Vec<(Seat, Ids)>,
     /// How many entries were waiting in each duel.
-    pub(crate) duels: Vec<usize>,
+    pub duels: Vec<usize>,
 }
 
 impl<'a> Model<'a> {
     /// Works everything out afresh.
-    pub(crate) fn of(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
+    pub fn of(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
         let entries = entries.into_iter().map(|e| (e.id(), e)).collect();
         let mut model = Self { entries, ..Self::default() };
         for e in model.all() {
@@ -43,24 +46,24 @@ impl<'a> Model<'a> {
         model
     }
 
-    pub(crate) fn all(&self) -> Vec<&'a Entry> {
+    pub fn all(&self) -> Vec<&'a Entry> {
         self.entries.values().copied().collect()
     }
 
-    pub(crate) fn holds(&self, id: EntryId) -> bool {
+    pub fn holds(&self, id: EntryId) -> bool {
         self.entries.contains_key(&id)
     }
 
-    pub(crate) fn entry(&self, id: EntryId) -> &'a Entry {
+    pub fn entry(&self, id: EntryId) -> &'a Entry {
         self.entries[&id]
     }
 
     /// All that an entry depends on, directly or not, itself left out.
-    pub(crate) fn past(&self, id: EntryId) -> &Ids {
+    pub fn past(&self, id: EntryId) -> &Ids {
         &self.pasts[&id]
     }
 
-    pub(crate) fn policy(&self) -> HistoryPolicy {
+    pub fn policy(&self) -> HistoryPolicy {
         let policy = |e: &&Entry| match e.body() {
             Body::Create(create) => Some(create.history),
             _ => None,
@@ -101,6 +104,6 @@ fn dependencies(e: &Entry) -> Ids {
 }
 
 /// The entry that gave the seat under which `e` acts.
-pub(crate) fn seating(e: &Entry) -> EntryId {
+pub fn seating(e: &Entry) -> EntryId {
     e.header().seat.expect("only `create` has no seat").entry
 }

@@ -1,0 +1,141 @@
+//! Random runs: real nodes under a random mix of faults, with the promises checked after every step.
+
+mod checks;
+mod consumer;
+mod draw;
+mod oracle;
+mod rare;
+mod run;
+pub(crate) mod story;
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use rare::Tally;
+use run::Run;
+pub use story::Story;
+
+use crate::world::on_virtual_clock;
+
+/// A run that held to the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Played {
+    tally: Tally,
+    digest: [u8; 32],
+}
+
+/// What some runs have reached, together.
+#[derive(Clone, Debug)]
+pub struct Coverage(Vec<u64>);
+
+/// A promise that a run broke.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct Broken {
+    kind: &'static str,
+    what: String,
+    /// The step after which it was found, counted from 1. There is none before or after them all.
+    step: Option<usize>,
+}
+
+type Outcome = Result<(), Broken>;
+
+impl Story {
+    /// Plays the story, then heals those who are to return and waits for them to settle.
+    ///
+    /// # Panics
+    ///
+    /// If called from async code: it makes a runtime of its own, whose clock is virtual.
+    pub fn play(&self) -> Result<Played, Broken> {
+        let play = || on_virtual_clock(self.play_steps());
+        catch_unwind(AssertUnwindSafe(play))
+            .unwrap_or_else(|_| Err(Broken::new("panic", "the run panicked".into())))
+    }
+
+    /// A story with as few of these steps as possible that breaks the same promise. Gives this one
+    /// back if it breaks none.
+    pub fn shrink(&self) -> Self {
+        let Err(Broken { kind, .. }) = self.play() else { return self.clone() };
+        let fails = |story: &Self| story.play().is_err_and(|broken| broken.kind == kind);
+        let (mut best, mut size) = (self.clone(), self.steps.len().div_ceil(2).max(1));
+        loop {
+            let (before, mut end) = (best.steps.len(), best.steps.len());
+            while end > 0 {
+                let (mut shorter, start) = (best.clone(), end.saturating_sub(size));
+                shorter.steps.drain(start..end);
+                if fails(&shorter) {
+                    best = shorter;
+                }
+                end = start;
+            }
+            if size == 1 && best.steps.len() == before {
+                return best;
+            }
+            size = size.div_ceil(2);
+        }
+    }
+
+    async fn play_steps(&self) -> Result<Played, Broken> {
+        let mut run = Run::set_up(self.cast)
+            .await
+            .map_err(|error| Broken::new("error", error.to_string()))?;
+        run.check().await?;
+        for (number, &step) in (1..).zip(&self.steps) {
+            let played = async {
+                run.play(step).await?;
+                run.check().await
+            };
+            played.await.map_err(|broken| Broken { step: Some(number), ..broken })?;
+        }
+        run.heal().await?;
+        let mut hasher = blake3::Hasher::new();
+        for machine in &run.world.machines {
+            hasher.update(&machine.disk.written());
+        }
+        hasher.update(format!("{:?}", (run.world.net.total(), run.world.net.now())).as_bytes());
+        Ok(Played { tally: run.oracle.tally, digest: hasher.finalize().into() })
+    }
+}
+
+impl Played {
+    /// A hash of every disk, the count of all traffic and the time at the end. It is the same each
+    /// time that a story is played.
+    pub fn digest(&self) -> [u8; 32] {
+        self.digest
+    }
+}
+
+impl Coverage {
+    /// Counts one more run.
+    pub fn add(&mut self, played: &Played) {
+        for (branch, runs) in self.0.iter_mut().enumerate() {
+            *runs += u64::from(played.tally.reached(branch));
+        }
+    }
+
+    /// Each rare branch, with the number of runs that reached it.
+    pub fn branches(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        rare::NAMES.iter().copied().zip(self.0.iter().copied())
+    }
+}
+
+impl Default for Coverage {
+    fn default() -> Self {
+        Self(vec![0; rare::NAMES.len()])
+    }
+}
+
+impl Broken {
+    fn new(kind: &'static str, what: String) -> Self {
+        Self { kind, what, step: None }
+    }
+
+    pub(crate) fn step(&self) -> Option<usize> {
+        self.step
+    }
+}
+
+impl fmt::Display for Broken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.kind, self.what)
+    }
+}

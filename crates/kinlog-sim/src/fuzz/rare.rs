@@ -1,0 +1,54 @@
+//! The rare branches that runs ought to reach. A fuzzer that never gets there proves nothing.
+
+macro_rules! rare {
+    ($($branch:ident $name:literal,)*) => {
+        #[derive(Clone, Copy)]
+        pub(super) enum Rare {
+            $($branch,)*
+        }
+
+        pub(super) const NAMES: &[&str] = &[$($name,)*];
+    };
+}
+
+rare! {
+    Dangling "dangling exclusion finished by one member alone",
+    Secret "message written while holding an exclusion",
+    WatcherRepair "repair made by a watcher",
+    CalledOff "repair called off",
+    ForkedEpochs "two safe epochs at once",
+    Duel "duel",
+    Overturned "overturned exclusion",
+    VoidSeat "void seat",
+    ReadAfterOverturning "message read after its exclusion was overturned",
+    ReadAfterReadmission "message read after being added again",
+    RejectedKey "rejected key",
+    LateKey "message held before its key",
+    Withdrawn "withdrawn message",
+    Restored "restored message",
+    ForkedLog "forked log",
+    Backdated "backdated entry taken",
+    TurnedAway "entry turned away",
+    Confirmed "confirmation",
+    EventsAgain "unacked events seen again",
+    DiedInCall "death in the middle of a call",
+    TornTail "torn tail",
+    FailedSync "node stopped by a failed sync",
+    FullDisk "call refused by a full disk",
+    Mishap "frame lost, repeated or cut short",
+    ReplicaReplaced "replica replaced",
+}
+
+/// Which branches one run has reached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Tally(u64);
+
+impl Tally {
+    pub(super) fn count(&mut self, branch: Rare, reached: bool) {
+        self.0 |= u64::from(reached) << branch as u8;
+    }
+
+    pub(super) fn reached(self, branch: usize) -> bool {
+        self.0 >> branch & 1 == 1
+    }
+}

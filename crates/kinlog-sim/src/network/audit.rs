@@ -1,0 +1,50 @@
+//! Checks each frame, as it leaves, against its sender's disk: nothing is sent or acknowledged
+//! before it is durable.
+
+use std::sync::Mutex;
+
+use kinlog_core::sync::frame::Message;
+use kinlog_core::{Entry, EntryId};
+
+use super::Sent;
+use crate::disk::{VirtualDisk, lock};
+
+/// The entries that one end of a connection has been sent and has not acknowledged, each with the
+/// number of its frame.
+#[derive(Default)]
+pub(super) struct Unacked(Mutex<Vec<(u64, EntryId)>>);
+
+/// Says what is wrong with a frame from the machine with this disk.
+pub(super) fn audit(
+    sent: &Sent,
+    disk: &VirtualDisk,
+    incoming: &Unacked,
+    outgoing: &Unacked,
+) -> Option<String> {
+    let (number, message) = sent.message()?;
+    let (verb, named): (_, Vec<EntryId>) = match message {
+        Message::Ack(acked) => {
+            // An entry that was not taken is never written, and is acknowledged all the same.
+            let mut incoming = lock(&incoming.0);
+            let acked = incoming.extract_if(.., |(frame, _)| *frame <= acked).map(|(_, id)| id);
+            ("acknowledged", acked.filter(|&id| disk.is_durable(id).is_some()).collect())
+        }
+        Message::Announce(announce) => {
+            let membership = announce.membership.into_iter().flatten().map(|log| log.tip);
+            let tips = membership.chain(announce.messages.into_iter().flat_map(|(_, tips)| tips));
+            ("announced", tips.map(|tip| tip.id).collect())
+        }
+        Message::Batch(..) => {
+            let ids: Vec<_> = sent
+                .entries()
+                .into_iter()
+                .filter_map(|bytes| Some(Entry::restore(bytes).ok()?.id()))
+                .collect();
+            lock(&outgoing.0).extend(ids.iter().map(|&id| (number, id)));
+            ("sent", ids)
+        }
+        _ => return None,
+    };
+    let early = named.into_iter().find(|&id| disk.is_durable(id) != Some(true))?;
+    Some(format!("{verb} {early} before it was durable"))
+}

@@ -13,6 +13,7 @@ mod failure;
 mod files;
 mod follow;
 mod front;
+mod fuzz;
 mod id_list;
 mod lines;
 mod logging;

@@ -16,6 +16,7 @@ use crate::text::count;
 pub(crate) fn run(command: Sim, runtime: &Runtime, console: &mut Console) -> Outcome {
     match command {
         Sim::Run { files, seed } => play_all(&files, seed, runtime, console),
+        Sim::Fuzz { seed, runs, jobs } => crate::fuzz::run(seed, runs, jobs, runtime, console),
         Sim::Ids { count } => runtime.block_on(ids(count, console)),
     }
 }

@@ -327,6 +327,19 @@ pub(crate) enum Sim {
         #[arg(long, value_name = "N", default_value_t = 0)]
         seed: u64,
     },
+    /// Try random mixes of crashes, partitions and other faults, checking the promises at each step
+    #[command(after_help = example("sim fuzz --runs 1000"))]
+    Fuzz {
+        /// The first run's seed; each further run takes the next
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        seed: u64,
+        /// How many runs
+        #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
+        runs: u64,
+        /// How many runs at a time [default: one for each core]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+        jobs: Option<u16>,
+    },
     /// Print throw-away identities, one a line, for trying large groups
     #[command(after_help = example("sim ids 1000 | kinlog add 'book club' --from-file -"))]
     Ids {

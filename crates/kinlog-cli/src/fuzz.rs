@@ -1,0 +1,123 @@
+//! `sim fuzz`: many random runs, and a short story for the first that fails.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+use std::time::Instant;
+
+use kinlog_sim::{Coverage, Story};
+use serde_json::{Map, Value, json};
+use tokio::runtime::Runtime;
+
+use crate::console::Console;
+use crate::failure::{Failure, Outcome};
+use crate::text::count;
+
+/// What the runs so far have come to.
+#[derive(Default)]
+struct Totals {
+    passed: u64,
+    coverage: Coverage,
+    /// Every run's digest, XORed, so that the order in which they end does not matter.
+    digest: [u8; 32],
+    /// The number of the first run that failed.
+    failed: Option<u64>,
+}
+
+pub(crate) fn run(
+    seed: u64,
+    runs: u64,
+    jobs: Option<u16>,
+    runtime: &Runtime,
+    console: &mut Console,
+) -> Outcome {
+    let jobs =
+        jobs.map_or_else(|| thread::available_parallelism().map_or(1, usize::from), usize::from);
+    let (next, totals, start) = (AtomicU64::new(0), Mutex::new(Totals::default()), Instant::now());
+    let work = || {
+        while let run = next.fetch_add(1, Ordering::Relaxed)
+            && run < runs
+        {
+            let played = Story::draw(seed.wrapping_add(run)).play();
+            let mut totals = totals.lock().expect("nothing panics while it is held");
+            match played {
+                Ok(played) => {
+                    totals.passed += 1;
+                    totals.coverage.add(&played);
+                    totals
+                        .digest
+                        .iter_mut()
+                        .zip(played.digest())
+                        .for_each(|(all, one)| *all ^= one);
+                }
+                Err(_) => totals.failed = Some(totals.failed.map_or(run, |first| first.min(run))),
+            }
+            if totals.failed.is_some() {
+                return;
+            }
+        }
+    };
+    thread::scope(|scope| (0..jobs).for_each(|_| drop(scope.spawn(work))));
+    let totals = totals.into_inner().expect("nothing panics while it is held");
+    match totals.failed {
+        Some(run) => fail(seed.wrapping_add(run), runtime, console),
+        None => {
+            runtime.block_on(summarise(seed, &totals, start.elapsed().as_secs_f64(), jobs, console))
+        }
+    }
+}
+
+async fn summarise(
+    seed: u64,
+    totals: &Totals,
+    seconds: f64,
+    jobs: usize,
+    console: &mut Console,
+) -> Outcome {
+    let digest: String = totals.digest.iter().map(|byte| format!("{byte:02x}")).collect();
+    let reached: Map<String, Value> =
+        totals.coverage.branches().map(|(branch, runs)| (branch.into(), runs.into())).collect();
+    let object = json!({ "ok": true, "seed": seed, "runs": totals.passed, "reached": reached, "digest": digest });
+    let mut lines = vec![format!(
+        "Every promise held in {}, from seed {seed}. Runs that reached:",
+        count(totals.passed, "run")
+    )];
+    lines.extend(totals.coverage.branches().map(|(branch, runs)| format!("{runs:>8}  {branch}")));
+    lines.push(format!("Digest of all disks and traffic: {digest}"));
+    report(object, &lines, console).await?;
+    // The same seeds always give the same standard output, so the speed goes elsewhere.
+    let speed = totals.passed as f64 / seconds;
+    console
+        .note(format!("{seconds:.1} s, {speed:.0} runs a second on {}.", count(jobs, "thread")))
+        .await;
+    Ok(())
+}
+
+fn fail(seed: u64, runtime: &Runtime, console: &mut Console) -> Outcome {
+    let story = Story::draw(seed).shrink();
+    let why = story
+        .play()
+        .err()
+        .map_or("it failed once, and not again".into(), |broken| broken.to_string());
+    let (text, comment) = (story.to_string(), format!("# {why}"));
+    let lines: Vec<String> =
+        [&comment[..]].into_iter().chain(text.lines()).map(String::from).collect();
+    let object = json!({ "ok": false, "seed": seed, "error": why, "story": text });
+    match runtime.block_on(report(object, &lines, console)) {
+        Ok(()) | Err(Failure::ClosedPipe) => {}
+        Err(failure) => return Err(failure),
+    }
+    Err(Failure::new(format!(
+        "seed {seed} failed ({why}): save the story above, and `kinlog sim run` plays it again"
+    )))
+}
+
+async fn report(object: Value, lines: &[String], console: &mut Console) -> Outcome {
+    if console.is_json() {
+        return console.object(&object).await;
+    }
+    for line in lines {
+        console.line(line).await?;
+    }
+    Ok(())
+}

@@ -1,7 +1,8 @@
 //! The seam between the log and the file that holds it.
 
+use std::cell::RefCell;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use crate::unix;
@@ -51,5 +52,52 @@ impl Disk for FileDisk {
 
     fn sync(&mut self) -> io::Result<()> {
         self.0.sync_data()
+    }
+}
+
+/// A file that is only read. Changes to it are kept in memory.
+pub(crate) struct ShadowDisk<R> {
+    file: RefCell<R>,
+    /// How much of the file counts.
+    len: u64,
+    appended: Vec<u8>,
+}
+
+impl<R: Seek> ShadowDisk<R> {
+    pub(crate) fn new(mut file: R) -> io::Result<Self> {
+        Ok(Self {
+            len: file.seek(SeekFrom::End(0))?,
+            file: RefCell::new(file),
+            appended: Vec::new(),
+        })
+    }
+}
+
+impl<R: Read + Seek + Send> Disk for ShadowDisk<R> {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.len + self.appended.len() as u64)
+    }
+
+    fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
+        let mut file = self.file.borrow_mut();
+        file.seek(SeekFrom::Start(offset))?;
+        let appended =
+            self.appended.get(offset.saturating_sub(self.len) as usize..).unwrap_or_default();
+        file.by_ref().take(self.len.saturating_sub(offset)).chain(appended).read_exact(buf)
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.appended.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.appended.truncate(len.saturating_sub(self.len) as usize);
+        self.len = self.len.min(len);
+        Ok(())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

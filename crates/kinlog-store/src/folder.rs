@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 
 use zeroize::Zeroizing;
 
-use crate::disk::FileDisk;
+use crate::disk::{FileDisk, ShadowDisk};
 use crate::index::FolderIndex;
-use crate::{Error, Store, unix};
+use crate::{Error, MemoryIndex, Scavenger, Store, unix};
 
 const LOCK: &str = "lock";
 const IDENTITY: &str = "identity";
 const IDENTITY_DRAFT: &str = "identity.new";
 const LOG: &str = "log";
+const LOG_DRAFT: &str = "log.new";
 const INDEX: &str = "index";
 
 /// The most that an identity file may hold.
@@ -77,6 +78,54 @@ impl Folder {
     /// Whether the folder has a log file. One that cannot be examined counts as there.
     pub fn has_log(&self) -> bool {
         self.path.join(LOG).try_exists().unwrap_or(true)
+    }
+
+    /// Starts a walk through what is intact in the log.
+    pub fn scavenge(&self) -> Result<Scavenger, Error> {
+        let path = self.path.join(LOG);
+        let disk = File::open(&path)
+            .and_then(ShadowDisk::new)
+            .map_err(|e| Error::file("open", &path, &e))?;
+        Scavenger::new(Box::new(disk))
+    }
+
+    /// Whether the whole log passes every check that opening and replaying it would make.
+    pub fn log_is_sound(&self) -> bool {
+        File::open(self.path.join(LOG)).is_ok_and(|file| Store::read_only(file).is_ok())
+    }
+
+    /// Starts a new log beside the present one, with its index in memory.
+    pub fn draft_log(&self, id: [u8; 32]) -> Result<Store, Error> {
+        self.discard_draft();
+        let path = self.path.join(LOG_DRAFT);
+        let disk = FileDisk::open(&path).map_err(|e| Error::file("create", &path, &e))?;
+        Store::open(Box::new(disk), Box::new(MemoryIndex::default()), id)
+    }
+
+    /// Removes the draft, if there is one.
+    pub fn discard_draft(&self) {
+        let _ = fs::remove_file(self.path.join(LOG_DRAFT));
+    }
+
+    /// Puts the draft in the log's place, and returns where the old log is kept. At every moment one
+    /// of the two is the log, so a crash loses nothing.
+    pub fn replace_log(&self) -> Result<PathBuf, Error> {
+        let mut names = (1..).map(|number| self.path.join(format!("log.damaged-{number}")));
+        let (aside, log) = (
+            names.find(|name| !name.exists()).expect("there is no end of names"),
+            self.path.join(LOG),
+        );
+        let replace = || {
+            // Some file systems have no hard links.
+            fs::hard_link(&log, &aside)
+                .or_else(|_| fs::copy(&log, &aside).and_then(|_| File::open(&aside)?.sync_all()))?;
+            unix::sync_folder(&self.path)?;
+            let _ = fs::remove_dir_all(self.path.join(INDEX));
+            fs::rename(self.path.join(LOG_DRAFT), &log)?;
+            unix::sync_folder(&self.path)
+        };
+        replace().map_err(|e| Error::file("replace", &log, &e))?;
+        Ok(aside)
     }
 
     /// Opens the log and its index, as [`Store::open`] does, and hands the lock to the store.

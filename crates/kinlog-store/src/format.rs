@@ -53,6 +53,17 @@ pub(crate) fn parse_file_header(start: &[u8]) -> Result<Option<[u8; 32]>, Error>
     Err(Error::NotALog {})
 }
 
+/// Whether a file that starts with these bytes is a log, even if its header is damaged.
+pub fn looks_like_a_log(start: &[u8]) -> bool {
+    start.starts_with(&MAGIC)
+        || start.get(FILE_HEADER_LEN..).is_some_and(|rest| rest.starts_with(&BATCH_MARKER))
+}
+
+/// The id in a file header, unchecked.
+pub(crate) fn id_in(header: &[u8; FILE_HEADER_LEN]) -> [u8; 32] {
+    Fields(&header[MAGIC.len() + 4..]).array()
+}
+
 /// What a batch says about itself.
 #[derive(Copy, Clone)]
 pub(crate) struct BatchHeader {

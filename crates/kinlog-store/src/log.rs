@@ -89,6 +89,10 @@ impl Log {
         (number, self.staging.push(&self.codec, self.tail.end, number, kind, data))
     }
 
+    pub(crate) fn skip_to(&mut self, number: u64) {
+        self.staging.records += number.saturating_sub(self.last_number() + 1);
+    }
+
     pub(crate) fn end_batch(&mut self) {
         self.staging.end_batch();
     }

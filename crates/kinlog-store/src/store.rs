@@ -1,5 +1,9 @@
 //! The log and its index, kept in step.
 
+use std::io::{Read, Seek};
+
+use crate::MemoryIndex;
+use crate::disk::ShadowDisk;
 use crate::folder::Lock;
 use crate::index::{self, Changes};
 use crate::log::Log;
@@ -51,6 +55,19 @@ impl Store {
         }
         let watermark = confirmed.unwrap_or(Position::START);
         Ok(Store { log, index, overlay: Changes::new(), watermark, applied: watermark, lock: None })
+    }
+
+    /// Opens a log with every check, and leaves its file as it is: what opening would write, such
+    /// as the cutting of a torn tail, happens in memory.
+    pub fn read_only(file: impl Read + Seek + Send + 'static) -> Result<Store, Error> {
+        let disk = ShadowDisk::new(file).map_err(|e| Error::io("read the log", &e))?;
+        Store::open(Box::new(disk), Box::new(MemoryIndex::default()), [0; 32])
+    }
+
+    /// Gives the next record this number, unless it would have a higher one. It is for rewriting a
+    /// log, in which the records that are kept keep their numbers.
+    pub fn skip_to(&mut self, number: u64) {
+        self.log.skip_to(number);
     }
 
     /// The log's id. It keys the log's checks, so give peers only a hash of it.

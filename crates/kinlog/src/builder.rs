@@ -13,7 +13,7 @@ use crate::actor::{Handle, Owner};
 use crate::engine::Engine;
 use crate::host::{Host, System, blocking, system_rng};
 use crate::net::{self, Transport};
-use crate::{Address, Error, Identity, IdentityId, Node};
+use crate::{Address, Error, Identity, IdentityId, Node, Salvaged};
 
 /// A timeout may not be longer than this, which keeps sums of times far from overflow.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -173,6 +173,22 @@ impl Builder {
         #[cfg(not(feature = "quic"))]
         let transport = None;
         self.open_on(seams, transport).await
+    }
+
+    /// Rewrites a damaged log with all that can be kept, and leaves the damaged file beside it. The
+    /// node's peers refill the rest when it next syncs. Its open invitations are revoked.
+    ///
+    /// It needs the folder to itself. A log that is sound is left as it is.
+    pub async fn salvage(self) -> Result<Salvaged, Error> {
+        let work = move || {
+            let folder = Folder::open(&self.dir)?;
+            if !folder.has_log() {
+                return Ok(Salvaged::default());
+            }
+            let identity = self.identity.map_or_else(|| Identity::of_folder(&folder), Ok)?;
+            crate::salvage::salvage(&folder, identity, &self.settings)
+        };
+        blocking(&System, work).await
     }
 
     /// Opens a node with these settings on something other than a folder, with no network.

@@ -46,6 +46,17 @@ pub enum Error {
     /// The issuer of a token does not honour it.
     #[error(transparent)]
     Token(#[from] TokenRefusal),
+    /// An entry in a file that is being replayed breaks a rule.
+    #[error(
+        "entry {number} of the file is not valid, because {reason}: replay up to the one before"
+    )]
+    #[non_exhaustive]
+    BadEntry {
+        /// Its place in the file, counted from 1.
+        number: u64,
+        /// What is wrong with it.
+        reason: String,
+    },
     /// A cursor is not from this node's log.
     #[error(transparent)]
     Cursor(#[from] CursorError),

@@ -36,6 +36,8 @@ mod metrics;
 mod net;
 mod node;
 mod pages;
+mod replay;
+mod salvage;
 mod transfer;
 mod views;
 
@@ -63,6 +65,8 @@ pub use net::{
 };
 pub use node::Node;
 pub use pages::{Entries, Messages};
+pub use replay::Replay;
+pub use salvage::Salvaged;
 pub use transfer::ExportOptions;
 pub use views::{
     Contact, EntryInfo, Exported, Imported, Member, Message, Page, Status, UnreadableMessage,

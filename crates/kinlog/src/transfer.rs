@@ -88,20 +88,21 @@ pub(crate) async fn import<R: Read + Seek + Send + 'static>(
         (chunk, signed) = next.await?;
     }
     handle.ask(move |engine| engine.note_bundle(group, exporter, &tips)).await?;
+    handle.ask(|engine| engine.adopt_orphans()).await?;
     imported.turned_away =
         total.saturating_sub(imported.taken + imported.known + imported.malformed);
     Ok(imported)
 }
 
 /// The second reading of a bundle whose signature the first has checked.
-struct Signed<R> {
+pub(crate) struct Signed<R> {
     reader: Reader<R>,
     /// The hash of the bundle up to the end of each chunk, as it was at the first reading.
     hashes: std::vec::IntoIter<blake3::Hash>,
 }
 
 impl<R: Read + Seek> Signed<R> {
-    fn check(mut input: R) -> Result<(Self, Opening), Error> {
+    pub(crate) fn check(mut input: R) -> Result<(Self, Opening), Error> {
         let start = input.stream_position()?;
         let (mut reader, opening) = Reader::start(input)?;
         let mut hashes = Vec::new();
@@ -117,7 +118,7 @@ impl<R: Read + Seek> Signed<R> {
         Ok((Self { reader: Reader::start(input)?.0, hashes: hashes.into_iter() }, opening))
     }
 
-    fn chunk(&mut self) -> Result<Vec<Vec<u8>>, Error> {
+    pub(crate) fn chunk(&mut self) -> Result<Vec<Vec<u8>>, Error> {
         match self.reader.chunk() {
             Ok(chunk) if self.hashes.next() == Some(self.reader.hash()) => Ok(chunk),
             Ok(_) | Err(Error::Bundle(_)) => Err(BundleError::Changed.into()),

@@ -164,6 +164,30 @@ pub struct Verified {
     pub groups: usize,
 }
 
+impl Status {
+    pub(crate) fn of(
+        group: &kinlog_core::Group,
+        me: Option<IdentityId>,
+        has_key: impl FnOnce(EpochId) -> bool,
+    ) -> Self {
+        let epoch = group.preferred();
+        Self {
+            role: me.and_then(|me| group.role(&me)),
+            settled: group.is_settled(),
+            epoch,
+            has_key: epoch.is_some_and(has_key),
+            epochs: group.epoch_count(),
+            members: group.member_count(),
+            admins: group.admin_count(),
+            history: group.history_policy(),
+            digest: group.digest(),
+            owed: group.owed(),
+            forked: group.forked(),
+            upgrade_needed: group.needs_upgrade(),
+        }
+    }
+}
+
 impl EntryInfo {
     pub(crate) fn new(entry: &Entry, void: bool) -> Self {
         let header = entry.header();

@@ -132,6 +132,20 @@ impl Engine {
         Ok(())
     }
 
+    /// Whether everything that a value of [`Table::Confirmed`] speaks of is held.
+    pub(super) fn can_confirm(&self, key: &[u8], value: &[u8]) -> bool {
+        let Some((id, exclusion)) = key.split_first_chunk() else { return false };
+        let Some(held) = self.groups.get(&GroupId::from_bytes(*id)) else { return false };
+        if let Ok(exclusion) = exclusion.try_into() {
+            return held.unconfirmed.contains_key(&EntryId::from_bytes(exclusion));
+        }
+        let tips = held.group.message_tips(&self.me());
+        let within = |extent: Vec<u64>| {
+            extent.len() <= tips.len() && extent.iter().zip(&tips).all(|(&seq, tip)| seq <= tip.seq)
+        };
+        rows::decode(value).is_ok_and(within)
+    }
+
     /// What each peer says of a log. A link's word overrides what is stored.
     fn claims(
         &self,

@@ -201,6 +201,10 @@ impl Engine {
             let (now, mut outputs) = (self.now, Vec::new());
             let (exchange, holdings) = self.exchange();
             let polled = exchange.poll(now, &holdings, &mut outputs);
+            let in_step = outputs.iter().any(|output| matches!(output, Output::InStep(..)));
+            if in_step && polled.is_ok() && self.has_orphans() {
+                self.run_jobs([Once::job(Self::adopt_orphans)].into())?;
+            }
             let (mut views, mut acked) = (Vec::new(), BTreeSet::new());
             for output in outputs {
                 match output {

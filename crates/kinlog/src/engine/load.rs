@@ -6,7 +6,7 @@ use kinlog_store::Record;
 
 use super::journal::{Chunk, Outlook, Spot};
 use super::rows::{self, Key, LAYOUT, Prefix, Root, Summary};
-use super::{ENTRY_RECORD, Engine, Held, LOCAL_RECORD};
+use super::{ENTRY_RECORD, Engine, Held, LOCAL_RECORD, ORPHAN_RECORD};
 use crate::Error;
 
 impl Engine {
@@ -108,6 +108,7 @@ impl Engine {
                 self.absorb(&entry, &applied, number, location)?;
             }
             LOCAL_RECORD => self.absorb_local(number, &data)?,
+            ORPHAN_RECORD => self.index_orphan(number, location),
             // A release that adds a kind which older ones must not skip raises the log's version.
             _ => {}
         }

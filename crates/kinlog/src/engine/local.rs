@@ -45,6 +45,19 @@ pub(super) struct LocalRecord {
     value: Option<ByteBuf>,
 }
 
+impl LocalRecord {
+    pub(super) fn into_parts(self) -> (u8, ByteBuf, Option<ByteBuf>) {
+        (self.table, self.key, self.value)
+    }
+}
+
+/// The identity that a log's first record names.
+pub(crate) fn owner_in(record: &kinlog_store::Record) -> Option<IdentityId> {
+    let LocalRecord { table, value, .. } = rows::decode(&record.data).ok()?;
+    rows::decode(&value.filter(|_| record.kind == LOCAL_RECORD && table == Table::Owner as u8)?)
+        .ok()
+}
+
 impl Engine {
     pub(crate) fn local<T: DeserializeOwned>(
         &self,
@@ -132,6 +145,15 @@ impl Engine {
             .try_for_each(|(key, value)| self.apply_confirmed(&key[prefix.0.len()..], value, false))
     }
 
+    pub(super) fn check_owner(&self, owner: IdentityId) -> Result<(), Error> {
+        match self.me() {
+            me if me == owner => Ok(()),
+            me => Err(Error::Identity(format!(
+                "the folder belongs to {owner}, not to {me}: use that identity, or another folder"
+            ))),
+        }
+    }
+
     /// Ties a new log to this identity, and refuses a log that is another's.
     pub(super) fn claim_log(&mut self) -> Result<(), Error> {
         let me = self.me();
@@ -141,10 +163,7 @@ impl Engine {
             owner = self.local(Table::Owner, &[]);
         }
         match owner? {
-            Some(owner) if owner == me => Ok(()),
-            Some(owner) => Err(Error::Identity(format!(
-                "the folder belongs to {owner}, not to {me}: use that identity, or another folder"
-            ))),
+            Some(owner) => self.check_owner(owner),
             None => {
                 self.stage_local(Table::Owner, &[], Some(cbor::encode(&me)))?;
                 Ok(self.store.commit()?)

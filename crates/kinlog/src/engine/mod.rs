@@ -21,6 +21,7 @@ mod quota;
 mod read;
 mod receive;
 mod rows;
+mod salvage;
 mod stream;
 mod turn;
 mod watch;
@@ -43,7 +44,7 @@ use rand::{CryptoRng, RngExt};
 pub(crate) use dials::{DialStatus, DialTicket};
 pub(crate) use journal::Spot;
 pub(crate) use links::{Outbound, Socket};
-pub(crate) use local::Table;
+pub(crate) use local::{Table, owner_in};
 pub(crate) use pools::{Finding, Slice};
 pub(crate) use publish::Publish;
 pub(crate) use read::Bookmark;
@@ -64,6 +65,8 @@ use watch::Watchers;
 pub const ENTRY_RECORD: u8 = 1;
 /// The kind of record that sets or clears one value of the node's own.
 const LOCAL_RECORD: u8 = 2;
+/// The kind of record that holds a salvaged entry whose past was lost.
+const ORPHAN_RECORD: u8 = 3;
 
 pub(crate) struct Engine {
     store: Store,

@@ -55,21 +55,7 @@ impl Engine {
 
     pub(crate) fn status(&self, id: GroupId) -> Result<Status, Error> {
         let Held { group, keys, .. } = self.held(id)?;
-        let epoch = group.preferred();
-        Ok(Status {
-            role: group.role(&self.me()),
-            settled: group.is_settled(),
-            epoch,
-            has_key: epoch.is_some_and(|epoch| keys.key(group, epoch).is_some()),
-            epochs: group.epoch_count(),
-            members: group.member_count(),
-            admins: group.admin_count(),
-            history: group.history_policy(),
-            digest: group.digest(),
-            owed: group.owed(),
-            forked: group.forked(),
-            upgrade_needed: group.needs_upgrade(),
-        })
+        Ok(Status::of(group, Some(self.me()), |epoch| keys.key(group, epoch).is_some()))
     }
 
     /// With no `peer`, everything that is held.

@@ -42,6 +42,8 @@ pub(super) enum Prefix {
     /// As [`Prefix::ByAuthor`], for an entry whose key is held and that does not show. One more
     /// byte says whether its messages have ever been reported.
     Hidden,
+    /// Record number: the location of a salvaged entry that waits for its past.
+    Orphans,
 }
 
 /// The counts here and in [`Summary`] show when the index has lost rows.

@@ -1,8 +1,12 @@
-//! The time and peak memory of each step in a large group, as a Markdown table.
+//! The time and peak memory of each step in a large group, and of the network, as Markdown tables.
 //!
-//! Run it with `cargo bench --bench size`. Every step is a `kinlog` process of its own.
+//! Run it with `cargo bench --bench size`. After `--`, any of `steps`, `crowd` and `outages` runs
+//! only those parts. Whatever is measured is a `kinlog` process of its own.
 
+mod crowd;
 mod history;
+mod newcomer;
+mod outages;
 mod process;
 mod steps;
 mod table;
@@ -11,11 +15,15 @@ use std::env;
 use std::process::ExitCode;
 
 use steps::Scale;
+use tempfile::TempDir;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const SCALES: [Scale; 2] =
-    [Scale { members: 1_000, messages: 20_000 }, Scale { members: 10_000, messages: 200_000 }];
+const SCALES: [Scale; 2] = [
+    Scale { members: 1_000, messages: 20_000, races: 0 },
+    Scale { members: 10_000, messages: 200_000, races: 3 },
+];
+const CROWD: usize = 200;
 
 fn main() -> Result<ExitCode> {
     let args: Vec<String> = env::args().skip(1).collect();
@@ -23,14 +31,47 @@ fn main() -> Result<ExitCode> {
         [command, dir, count] if command == history::COMMAND => {
             history::write(dir.as_ref(), count.parse()?)?;
         }
+        [command, dir, count, hub] if command == crowd::COMMAND => {
+            crowd::play(dir.as_ref(), count.parse()?, hub.parse()?)?;
+        }
         _ if args.iter().any(|arg| arg == "--bench") => {
-            let columns = SCALES.iter().map(|&scale| Ok((scale, steps::measure(scale)?)));
-            if !table::print(&columns.collect::<Result<Vec<_>>>()?) {
+            if !measure(&Vec::from_iter(args.iter().filter(|arg| !arg.starts_with('-'))))? {
+                println!("Figures in bold miss a target.");
                 return Ok(ExitCode::FAILURE);
             }
+            println!("Every target is met.");
         }
         // `cargo test --all-targets` runs benchmarks too, only to see that they work.
-        _ => drop(steps::measure(Scale { members: 30, messages: 200 })?),
+        _ => {
+            steps::measure(Scale { members: 30, messages: 200, races: 1 })?;
+            crowd::measure(3)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Runs the parts that are named, or else all, and says whether every target was met.
+fn measure(parts: &[&String]) -> Result<bool> {
+    let runs = |part: &str| parts.is_empty() || parts.iter().any(|named| *named == part);
+    let (mut columns, mut figures) = (Vec::new(), Vec::new());
+    for scale in SCALES.into_iter().filter(|_| runs("steps")) {
+        let (rows, races) = steps::measure(scale)?;
+        columns.push((scale, rows));
+        figures.extend(races);
+    }
+    if runs("crowd") {
+        figures.push(crowd::measure(CROWD)?);
+    }
+    if runs("outages") {
+        figures.extend(outages::measure()?);
+    }
+    if figures.is_empty() {
+        return Err("the parts are `steps`, `crowd` and `outages`".into());
+    }
+    Ok((columns.is_empty() || table::print_steps(&columns)) & table::print_figures(&figures))
+}
+
+/// The system's temporary folder is often in memory, where a sync costs nothing.
+fn scratch() -> Result<TempDir> {
+    Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
 }

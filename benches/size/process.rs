@@ -6,9 +6,12 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
 use wait4::Wait4;
 
 use crate::Result;
@@ -17,6 +20,14 @@ use crate::Result;
 pub(crate) struct Peer {
     pub(crate) dir: PathBuf,
     pub(crate) output: PathBuf,
+}
+
+/// A running `watch`, which is killed when this is dropped.
+pub(crate) struct Watch {
+    child: Option<Child>,
+    started: Instant,
+    /// Its `ID@HOST:PORT`, or nothing if it does not listen.
+    pub(crate) address: String,
 }
 
 /// What a process cost, from its start to its exit.
@@ -38,9 +49,42 @@ impl Peer {
 
     /// Makes the identity if there is none.
     pub(crate) fn id(&self) -> Result<String> {
-        self.run(&["--json", "id"])?;
-        let object: serde_json::Value = serde_json::from_slice(&fs::read(&self.output)?)?;
-        Ok(object["id"].as_str().ok_or("`id` printed no id")?.to_owned())
+        self.field(&["id"], "id")
+    }
+
+    /// The objects that a command prints, which must be few.
+    pub(crate) fn json(&self, args: &[&str]) -> Result<Vec<Value>> {
+        self.run(&[&["--json"], args].concat())?;
+        Ok(fs::read_to_string(&self.output)?
+            .lines()
+            .map(str::parse)
+            .collect::<serde_json::Result<_>>()?)
+    }
+
+    /// A text in the first object that a command prints.
+    pub(crate) fn field(&self, args: &[&str], name: &str) -> Result<String> {
+        let text =
+            self.json(args)?.first().and_then(|object| Some(object[name].as_str()?.to_owned()));
+        Ok(text.ok_or_else(|| format!("`kinlog {}` printed no `{name}`", args.join(" ")))?)
+    }
+
+    /// How many members of a group this peer shows as online, itself included.
+    pub(crate) fn online(&self, group: &str) -> Result<usize> {
+        Ok(self.json(&["members", group])?.iter().filter(|member| member["online"] == true).count())
+    }
+
+    /// Starts `watch`, and waits until it is ready.
+    pub(crate) fn watch(&self, args: &[&str]) -> Result<Watch> {
+        let log = self.output.with_extension("log");
+        let mut command = Command::new(env!("CARGO_BIN_EXE_kinlog"));
+        command.arg("--dir").arg(&self.dir).args(["--json", "watch"]).args(args);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(&log)?);
+        let (started, mut child) = (Instant::now(), command.spawn()?);
+        let mut lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
+        let mut watch = Watch { child: Some(child), started, address: String::new() };
+        let Some(line) = lines.next() else { return Err(fs::read_to_string(log)?.into()) };
+        watch.address = line?.parse::<Value>()?["address"].as_str().unwrap_or_default().to_owned();
+        Ok(watch)
     }
 
     pub(crate) fn run(&self, args: &[&str]) -> Result<Cost> {
@@ -72,11 +116,54 @@ impl Peer {
 
     /// A new peer with this one's identity and log, and no index.
     pub(crate) fn copy(&self, name: &str) -> Result<Self> {
-        let copy = self.neighbour(name);
-        fs::create_dir(&copy.dir)?;
-        for file in ["identity", "log"] {
-            fs::copy(self.dir.join(file), copy.dir.join(file))?;
-        }
+        let copy = self.twin(name)?;
+        fs::copy(self.dir.join("log"), copy.dir.join("log"))?;
         Ok(copy)
     }
+
+    /// A new peer with this one's identity, and nothing else.
+    pub(crate) fn twin(&self, name: &str) -> Result<Self> {
+        let twin = self.neighbour(name);
+        fs::create_dir(&twin.dir)?;
+        fs::copy(self.dir.join("identity"), twin.dir.join("identity"))?;
+        Ok(twin)
+    }
+}
+
+impl Watch {
+    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
+        let child = self.child.as_ref().expect("only `stop` takes it");
+        Ok(kill_process(Pid::from_child(child), signal)?)
+    }
+
+    /// Asks it to stop, and says what its whole life cost.
+    pub(crate) fn stop(mut self) -> Result<Cost> {
+        self.signal(Signal::TERM)?;
+        let ended = self.child.take().expect("only this takes it").wait4()?;
+        if !ended.status.success() {
+            return Err(format!("`kinlog watch`: {}", ended.status).into());
+        }
+        Ok(Cost { time: self.started.elapsed(), peak_bytes: ended.rusage.maxrss })
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.child {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+}
+
+/// Polls until something holds. The deadline only keeps a failure from hanging.
+pub(crate) fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    let start = Instant::now();
+    while !holds()? {
+        if start.elapsed() > Duration::from_secs(120) {
+            return Err(format!("gave up waiting until {what}").into());
+        }
+        thread::sleep(Duration::from_millis(50));
+    }
+    Ok(())
 }

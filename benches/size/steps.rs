@@ -6,15 +6,18 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::process::{Cost, Peer};
-use crate::{Result, history};
+use crate::table::Figure;
+use crate::{Result, history, newcomer, scratch};
 
-const GROUP: &str = "large";
+pub(crate) const GROUP: &str = "large";
 const EXCLUSION_TARGET: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scale {
     pub(crate) members: usize,
     pub(crate) messages: usize,
+    /// How often a newcomer takes each history both by file and over the network.
+    pub(crate) races: usize,
 }
 
 pub(crate) struct Row {
@@ -37,18 +40,17 @@ struct World {
     rows: Vec<Row>,
 }
 
-pub(crate) fn measure(scale: Scale) -> Result<Vec<Row>> {
-    // The system's temporary folder is often in memory, where a sync costs nothing.
-    let root = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+pub(crate) fn measure(scale: Scale) -> Result<(Vec<Row>, Vec<Figure>)> {
+    let root = scratch()?;
     let mut batched = World::found(root.path(), scale)?;
     let mut single = batched.fork("one an entry")?;
 
     batched.publish_lines(root.path())?;
-    batched.use_history()?;
+    let mut figures = batched.use_history()?;
 
     history::write_in_child(&single.admin.dir, scale.messages)?;
-    single.use_history()?;
-    Ok(batched.rows.into_iter().chain(single.rows).collect())
+    figures.extend(single.use_history()?);
+    Ok((batched.rows.into_iter().chain(single.rows).collect(), figures))
 }
 
 impl World {
@@ -96,7 +98,7 @@ impl World {
     }
 
     /// What is done in a group once it has its messages.
-    fn use_history(&mut self) -> Result<()> {
+    fn use_history(&mut self) -> Result<Vec<Figure>> {
         fs::remove_dir_all(self.admin.dir.join("index"))?;
         self.note("rebuild the index", self.admin.run(&["status", GROUP])?);
         self.note("status", self.admin.run(&["status", GROUP, "--check"])?);
@@ -116,7 +118,8 @@ impl World {
         self.member.printed(self.scale.messages + 1)?;
         self.note("join", newcomer.run(&["import", &self.bundle])?);
         self.note("read all", newcomer.run(&["--json", "read", GROUP])?);
-        newcomer.printed(self.scale.messages + 1)
+        newcomer.printed(self.scale.messages + 1)?;
+        newcomer::race(&self.admin, &newcomer, &self.bundle, self.history, self.scale)
     }
 
     fn note(&mut self, step: &'static str, cost: Cost) -> &mut Row {

@@ -4,10 +4,37 @@ use crate::steps::{Row, Scale};
 
 const MEMORY_TARGET_MIB: u64 = 256;
 
+/// One measurement of the network.
+pub(crate) struct Figure {
+    pub(crate) what: String,
+    pub(crate) measured: String,
+    pub(crate) target: String,
+    pub(crate) met: bool,
+}
+
+impl Figure {
+    pub(crate) fn memory(what: String, peak_bytes: u64) -> Self {
+        let mib = peak_bytes.div_ceil(1 << 20);
+        let (measured, target) = (format!("{mib} MiB"), format!("{MEMORY_TARGET_MIB} MiB"));
+        Self { what, measured, target, met: mib <= MEMORY_TARGET_MIB }
+    }
+}
+
+/// Prints the network's table, and says whether every target was met.
+pub(crate) fn print_figures(figures: &[Figure]) -> bool {
+    println!("| What | Measured | Target |\n|---|--:|--:|");
+    for Figure { what, measured, target, met } in figures {
+        let bold = if *met { "" } else { "**" };
+        println!("| {what} | {bold}{measured}{bold} | {target} |");
+    }
+    println!();
+    figures.iter().all(|figure| figure.met)
+}
+
 /// Prints a pair of columns for each scale, and says whether every target was met.
-pub(crate) fn print(columns: &[(Scale, Vec<Row>)]) -> bool {
+pub(crate) fn print_steps(columns: &[(Scale, Vec<Row>)]) -> bool {
     print!("| Messages | Step |");
-    for (Scale { members, messages }, _) in columns {
+    for (Scale { members, messages, .. }, _) in columns {
         print!(" {members} members, {messages} messages | Peak memory |");
     }
     println!("\n|---|---|{}", "--:|--:|".repeat(columns.len()));
@@ -27,6 +54,6 @@ pub(crate) fn print(columns: &[(Scale, Vec<Row>)]) -> bool {
         }
         println!();
     }
-    println!("\n{}", if met { "Every target is met." } else { "Figures in bold miss a target." });
+    println!();
     met
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kinlog::{Error, Event, EventKind, Events, IdentityId, MessageId, Node, Role};
+use kinlog::{Error, Event, EventKind, EventOptions, Events, IdentityId, MessageId, Node, Role};
 
 use super::rare::{Rare, Tally};
 use super::{Broken, Outcome};
@@ -18,7 +18,7 @@ pub(super) struct Consumer {
     at: usize,
     /// How many are acked for certain.
     acked: usize,
-    /// Whether the log has been put back, so that events after its ack are new.
+    /// Whether the log has been put back, so that the stream must be read afresh.
     rolled_back: bool,
 }
 
@@ -105,15 +105,17 @@ impl Consumer {
 
     /// An ack that a crash interrupted may or may not have been stored, so the node is asked.
     async fn resume(&mut self, node: &Node) -> Result<Outcome, Error> {
-        let events = node.events(NAME).await?;
+        let mut options = EventOptions::new().consumer(NAME);
+        if self.rolled_back {
+            (self.seen, self.acked, options) = (Vec::new(), 0, options.from_beginning());
+        }
+        let events = node.events_with(options).await?;
         let acked = node.consumers().await?[0].acked;
         self.at = self.seen.iter().take_while(|event| event.cursor <= acked).count();
-        if std::mem::take(&mut self.rolled_back) {
-            self.seen.truncate(self.at);
-        } else if self.at < self.acked {
+        if self.at < self.acked {
             return Ok(Err(broken("lost an ack".into())));
         }
-        (self.events, self.acked) = (Some(events), self.at);
+        (self.events, self.acked, self.rolled_back) = (Some(events), self.at, false);
         Ok(Ok(()))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kinlog_core::entry::{Body, Tip};
 use kinlog_core::limits::CLOCK_GAP;
-use kinlog_core::{Call, Entry, IdentityId, Intent, Role, Unreadable, plan};
+use kinlog_core::{Call, Cause, Entry, IdentityId, Intent, Role, Unreadable, plan};
 
 use crate::forge::pool;
 use crate::peer::{Peer, STRANGER, id};
@@ -76,6 +76,33 @@ fn epochs(model: &Model, Peer { group, .. }: &Peer) {
     assert_eq!(group.is_settled(), settled, "settled");
     let owed = (!settled && !model.members().is_empty()).then(|| candidates.first().copied());
     assert_eq!(group.owed().map(|owed| owed.epoch), owed, "owed");
+    assert_eq!(group.epoch_count(), model.epochs().len(), "epochs");
+    if let Some(owed) = group.owed() {
+        assert!(explains(model, owed.cause), "{owed:?} is not why work is owed");
+    }
+}
+
+/// Whether a cause is true of the preferred epoch or, if there is none, of the newest.
+fn explains(model: &Model, cause: Cause) -> bool {
+    let preferred = model.candidates().first().copied();
+    let Some(k) = preferred.or(model.epochs().first().copied()) else {
+        return cause == Cause::Founded;
+    };
+    let unheard = |who, (seat, enders): &(Seat, Ids)| {
+        seat.identity == who && !enders.is_empty() && enders.is_disjoint(model.past(k.entry()))
+    };
+    match (cause, model.safety(k)) {
+        (Cause::Excluded(who), [false, _, _]) => {
+            model.seats().iter().any(|seat| unheard(who, seat))
+        }
+        (Cause::KeyHeldByOutsider(who), [true, false, _]) => !model.is_member(who),
+        (Cause::Added(who), [true, true, false]) => model.is_member(who) && !model.entitled(who, k),
+        (Cause::Added(who) | Cause::KeyRejected(who), [true, true, true]) => {
+            model.missing(k)[0] == who
+        }
+        (Cause::NewEpoch, [true, true, true]) => true,
+        _ => false,
+    }
 }
 
 fn keys(model: &Model, peer: &mut Peer) {

@@ -6,7 +6,7 @@ use kinlog_core::crypto::{Identity, Secrets};
 use kinlog_core::entry::{HistoryPolicy, Tip};
 use kinlog_core::{
     Announced, Applied, ApplyError, Author, BranchNo, Call, Entry, Group, GroupId, IdentityId,
-    Intent, Keyring, Person, Refusal, Shelf, ShelfError, plan,
+    Intent, Keyring, Person, Refusal, Role, Shelf, ShelfError, Span, plan,
 };
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -118,13 +118,56 @@ impl Peer {
     }
 
     pub(crate) fn take(&mut self, entry: &Entry) -> Result<Applied, ApplyError> {
+        let before = (self.log.len() < 100).then(|| self.outlook());
         let applied = self.group.apply(entry, &self.shelf)?;
         if let Some(place) = applied.place {
             self.shelf.0.insert((place.author, entry.tip()), place.branch);
         }
         self.keys.handle_entry(&self.group, entry, &mut self.secrets);
+        before.into_iter().for_each(|before| self.check_effects(before, &applied));
         self.log.push(entry.clone());
         Ok(applied)
+    }
+
+    /// The roster, and whether each entry in the log is a message that shows.
+    fn outlook(&self) -> (BTreeMap<IdentityId, Role>, Vec<bool>) {
+        let shown = self.log.iter().map(|entry| entry.is_message() && self.shows(entry));
+        (self.group.roster().into_iter().collect(), shown.collect())
+    }
+
+    /// Events are made from what `apply` reports, so it must report every change.
+    fn check_effects(
+        &self,
+        (roles, shown): (BTreeMap<IdentityId, Role>, Vec<bool>),
+        applied: &Applied,
+    ) {
+        let (roles_now, shown_now) = self.outlook();
+        let changed =
+            roles_now.into_iter().map(|(who, role)| (who, roles.get(&who).copied(), role));
+        let mut reported: Vec<_> =
+            applied.roles.iter().map(|role| (role.who, role.before, role.after)).collect();
+        reported.sort();
+        assert_eq!(
+            reported,
+            Vec::from_iter(changed.filter(|&(_, before, after)| before != Some(after)))
+        );
+        for (at, entry) in self.log.iter().enumerate().filter(|&(at, _)| shown[at] != shown_now[at])
+        {
+            let place = self
+                .group
+                .find_message(&entry.header().author, entry.tip(), &self.shelf)
+                .unwrap()
+                .unwrap();
+            assert!(applied.rejudged.contains(&place.author), "a message flipped unreported");
+            let doubtful = self.group.doubtful(place.author, &self.shelf).unwrap();
+            let covers = |span: &Span| {
+                span.place == place && (span.first..=span.last).contains(&entry.header().seq)
+            };
+            assert!(
+                shown_now[at] || doubtful.iter().any(covers),
+                "a withdrawn message is not in doubt"
+            );
+        }
     }
 
     /// Takes an entry that must be well formed, and gives it back.

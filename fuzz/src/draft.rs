@@ -1,0 +1,137 @@
+//! The shape of inputs: pieces, aliases, and drafts of entries.
+//!
+//! A mutation changes an entry's id, and no fuzzer guesses a hash. So `~@` and one byte stand for
+//! an id: one of the cast, then of the prepared entries, then of those signed so far.
+
+use kinlog_core::crypto::{Nonce, Signature};
+use kinlog_core::entry::{Body, Ciphertext, Extensions, Header, seal_envelope};
+use kinlog_core::{Entry, cbor};
+use serde_bytes::Bytes;
+
+use crate::fixture::{CAST, PREPARED, STRANGER};
+
+/// Parts an input's pieces. Unlike a length, it survives insertions and splices.
+pub(crate) const PIECE: &[u8] = b"~|~";
+/// Parts a header from its payload, or a key from its value.
+pub(crate) const FIELD: &[u8] = b"~:~";
+const ALIAS: &[u8] = b"~@";
+
+/// A draft's first byte. The rest is a header and a payload, which its author signs.
+const SIGNED: u8 = 0;
+/// The same, but the payload is a nonce and a plain text, which is encrypted first.
+const ENCRYPTED: u8 = 1;
+/// The rest is the entry.
+pub(crate) const RAW: u8 = 2;
+
+/// The ids that have aliases.
+pub(crate) struct Names(Vec<[u8; 32]>);
+
+pub(crate) fn pieces(input: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut rest = input;
+    std::iter::from_fn(move || {
+        let piece;
+        (piece, rest) = cut(Some(rest).filter(|rest| !rest.is_empty())?, PIECE);
+        Some(piece)
+    })
+}
+
+/// What comes before the first `mark`, and what follows it.
+pub(crate) fn cut<'a>(bytes: &'a [u8], mark: &[u8]) -> (&'a [u8], &'a [u8]) {
+    let at = bytes.windows(mark.len()).position(|window| window == mark);
+    at.map_or((bytes, &[]), |at| (&bytes[..at], &bytes[at + mark.len()..]))
+}
+
+pub(crate) fn tagged(tag: u8, bytes: &[u8]) -> Vec<u8> {
+    [&[tag], bytes].concat()
+}
+
+impl Names {
+    pub(crate) fn new() -> Self {
+        let cast = CAST.iter().map(|identity| *identity.id().as_bytes());
+        Self(cast.chain(PREPARED.log.iter().map(|entry| *entry.id().as_bytes())).collect())
+    }
+
+    /// Turns aliases into ids.
+    pub(crate) fn expand(&self, mut bytes: &[u8]) -> Vec<u8> {
+        let mut out = Vec::new();
+        loop {
+            let (plain, rest) = cut(bytes, ALIAS);
+            out.extend(plain);
+            let Some((&number, rest)) = rest.split_first() else { return out };
+            out.extend(self.0[usize::from(number) % self.0.len()]);
+            bytes = rest;
+        }
+    }
+
+    /// Turns ids into aliases.
+    pub(crate) fn contract(&self, mut bytes: &[u8]) -> Vec<u8> {
+        let mut out = Vec::new();
+        while let Some(&first) = bytes.first() {
+            let known = self.0.iter().position(|id| bytes.starts_with(id));
+            out.extend(known.map_or(vec![first], |number| [ALIAS, &[number as u8]].concat()));
+            bytes = &bytes[known.map_or(1, |_| 32)..];
+        }
+        out
+    }
+
+    /// The entry that a draft stands for.
+    pub(crate) fn sign(&mut self, draft: &[u8]) -> Vec<u8> {
+        let Some((&mode, rest)) = draft.split_first() else { return Vec::new() };
+        if mode % 3 == RAW {
+            return rest.to_vec();
+        }
+        let (header, payload) = cut(rest, FIELD);
+        let (header, mut payload) = (self.expand(header), self.expand(payload));
+        let Ok(mut header) = cbor::decode_loosely::<Header>(&header, usize::MAX) else {
+            return cbor::encode(&(Bytes::new(&header), Signature([0; 64]), Bytes::new(&payload)));
+        };
+        if mode % 3 == ENCRYPTED {
+            payload = encrypt(&mut header, &payload).unwrap_or(payload);
+        }
+        if mode < 128 {
+            header.deps.sort_unstable();
+        }
+        let author = CAST.iter().find(|identity| identity.id() == header.author);
+        let (id, _, bytes) = seal_envelope(header, &payload, author.unwrap_or(&CAST[STRANGER]));
+        self.0.push(*id.as_bytes());
+        bytes
+    }
+
+    /// The draft that gives this entry.
+    pub(crate) fn draft(&mut self, entry: &Entry) -> Vec<u8> {
+        let (mode, payload) = match decrypt(entry) {
+            Some(plain) => (ENCRYPTED, plain),
+            None => (SIGNED, entry.body().encode(&Extensions::new())),
+        };
+        // The hash is filled in when it is signed, and an alias leaves less to mutate in vain.
+        let header = cbor::encode(&Header { payload_hash: self.0[0], ..entry.header().clone() });
+        let draft =
+            [&[mode], &self.contract(&header)[..], FIELD, &self.contract(&payload)].concat();
+        assert_eq!(self.sign(&draft), entry.bytes(), "a seed holds a mark by chance");
+        draft
+    }
+
+    pub(crate) fn drafts(&mut self, entries: &[Entry]) -> Vec<Vec<u8>> {
+        entries.iter().map(|entry| self.draft(entry)).collect()
+    }
+}
+
+fn encrypt(header: &mut Header, payload: &[u8]) -> Option<Vec<u8>> {
+    let (epoch, (&nonce, plain)) = (header.stamp?.epoch, payload.split_first_chunk()?);
+    let (key, nonce) = (PREPARED.keys.key(&PREPARED.group, epoch)?, Nonce(nonce));
+    let seal = |header: &Header| {
+        let sealed = key.encrypt(epoch, &nonce, &header.associated_data(), plain);
+        Body::Message(Ciphertext { nonce, sealed }).encode(&Extensions::new())
+    };
+    // The header is associated data, and holds the payload's length.
+    header.payload_len = seal(header).len() as u64;
+    Some(seal(header))
+}
+
+fn decrypt(entry: &Entry) -> Option<Vec<u8>> {
+    let (Body::Message(text), header) = (entry.body(), entry.header()) else { return None };
+    let epoch = header.stamp?.epoch;
+    let key = PREPARED.keys.key(&PREPARED.group, epoch)?;
+    let plain = key.decrypt(epoch, &text.nonce, &header.associated_data(), &text.sealed)?;
+    Some([&text.nonce.0[..], &plain].concat())
+}

@@ -1,0 +1,53 @@
+//! Entries. An input is a byte that picks who hands them over, and then drafts.
+
+use kinlog_core::entry::Verifier;
+use kinlog_core::{Entry, Inbox, Source};
+
+use crate::Target;
+use crate::draft::{Names, PIECE, RAW, pieces, tagged};
+use crate::fixture::{CAST, FOUNDER, ME, PREPARED, Peer, id, sequels};
+
+/// Takes entries through the verifier, the inbox, the group, the keyring and the planner.
+pub const TARGET: Target =
+    Target { name: "entry", goal: "a signed entry was applied to the group", run, seeds };
+
+fn run(input: &[u8]) -> bool {
+    let Some((&from, drafts)) = input.split_first() else { return false };
+    let source = Source { peer: id(usize::from(from) % CAST.len()), introducer: from >= 128 };
+    let mut names = Names::new();
+    let raw: Vec<_> = pieces(drafts).map(|draft| names.sign(draft)).collect();
+    raw.iter().for_each(|bytes| drop(Entry::restore(bytes.clone())));
+    let entries: Vec<_> = Verifier::default().verify(raw).into_iter().flatten().collect();
+    if entries.is_empty() {
+        return false;
+    }
+
+    let (mut peer, mut inbox) = (Peer::holding(ME, &PREPARED.log), Inbox::new(id(ME)));
+    for entry in entries.into_iter().filter(|entry| entry.group() == PREPARED.group.id()) {
+        let stored = Entry::restore(entry.bytes().to_vec()).expect("what verifies reads back");
+        assert_eq!((stored.header(), stored.body()), (entry.header(), entry.body()));
+        inbox.handle_entry(&peer.group, &peer.shelf, entry, source).expect("it is in memory");
+        while let Some(judged) = inbox.poll_admitted(&peer.group) {
+            if peer.take(&judged.entry).is_ok() {
+                let _ = peer.keys.read(&peer.group, id(ME), &judged.entry);
+            }
+        }
+    }
+    if peer.log.len() == PREPARED.log.len() {
+        return false;
+    }
+    let _ = (peer.group.owed(), peer.group.forked(), peer.group.digest());
+    for identity in CAST.iter() {
+        peer.group.tips(&peer.group.access(&identity.id()));
+    }
+    peer.repair();
+    peer.publish();
+    true
+}
+
+fn seeds() -> Vec<Vec<u8>> {
+    let sequels = sequels();
+    let drafted = sequels.iter().map(|entries| Names::new().drafts(entries).join(PIECE));
+    let raw = sequels.iter().map(|entries| tagged(RAW, entries[0].bytes()));
+    drafted.chain(raw).map(|drafts| tagged(FOUNDER as u8, &drafts)).collect()
+}

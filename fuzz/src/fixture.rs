@@ -1,0 +1,173 @@
+//! One small group that is the same in every process, and valid ways in which it can go on.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use kinlog_core::crypto::{Identity, Secrets};
+use kinlog_core::entry::{HistoryPolicy, Pool, Tip};
+use kinlog_core::{
+    Announced, ApplyError, Author, BranchNo, Call, Entry, Group, GroupId, IdentityId, Intent,
+    Keyring, Person, Refusal, Shelf, ShelfError, plan,
+};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+
+pub(crate) const FOUNDER: usize = 0;
+/// An admin, and the identity under test.
+pub(crate) const ME: usize = 1;
+pub(crate) const MEMBER: usize = 2;
+pub(crate) const EXCLUDED: usize = 3;
+pub(crate) const REPLICA: usize = 4;
+pub(crate) const STRANGER: usize = 5;
+
+/// A planner that is not done after this many steps never will be.
+const MOST_STEPS: usize = 500;
+
+pub(crate) static CAST: LazyLock<[Identity; 6]> =
+    LazyLock::new(|| std::array::from_fn(|who| Identity::from_seed(&seed(who))));
+
+/// The founder's device: two epochs, an exclusion, and messages from three authors.
+pub(crate) static PREPARED: LazyLock<Peer> = LazyLock::new(|| {
+    let log = play(
+        found(HistoryPolicy::Shared),
+        vec![
+            (FOUNDER, Some(Call::AddAdmins(ids([ME])))),
+            (FOUNDER, Some(Call::Add(ids([MEMBER, EXCLUDED])))),
+            (EXCLUDED, None),
+            (ME, None),
+            (ME, Some(Call::Exclude(ids([EXCLUDED])))),
+            (MEMBER, None),
+        ],
+    );
+    Peer::holding(FOUNDER, &log)
+});
+
+/// One device, with its store in memory.
+pub(crate) struct Peer {
+    pub(crate) group: Group,
+    pub(crate) keys: Keyring,
+    pub(crate) shelf: Memory,
+    pub(crate) log: Vec<Entry>,
+    secrets: Secrets,
+}
+
+#[derive(Default)]
+pub(crate) struct Memory(BTreeMap<(Person, Tip), BranchNo>);
+
+pub(crate) fn seed(who: usize) -> [u8; 32] {
+    [who as u8 + 1; 32]
+}
+
+pub(crate) fn id(who: usize) -> IdentityId {
+    CAST[who].id()
+}
+
+/// Runs of entries that follow the prepared ones.
+pub(crate) fn sequels() -> Vec<Vec<Entry>> {
+    let pool = Pool { replicas: vec![(id(REPLICA), "replica.invalid:1".into())], copies: 1 };
+    let after = |acts| play(PREPARED.log.clone(), acts).split_off(PREPARED.log.len());
+    let excludes = |by, who| after(vec![(by, Some(Call::Exclude(ids([who]))))]);
+    vec![
+        after(vec![(MEMBER, None), (MEMBER, None), (ME, None)]),
+        after(vec![(FOUNDER, Some(Call::Add(ids([STRANGER, EXCLUDED])))), (STRANGER, None)]),
+        after(vec![(ME, Some(Call::Promote(ids([MEMBER]))))]),
+        after(vec![(FOUNDER, Some(Call::Demote(ids([ME]))))]),
+        after(vec![(FOUNDER, Some(Call::SetReplicas(pool)))]),
+        after(vec![(MEMBER, Some(Call::Leave))]),
+        after(vec![(FOUNDER, Some(Call::Rotate)), (FOUNDER, None)]),
+        [excludes(FOUNDER, MEMBER), after(vec![(MEMBER, None)])].concat(),
+        [excludes(FOUNDER, ME), excludes(ME, FOUNDER)].concat(),
+    ]
+}
+
+/// The whole of another group, to which the identity under test is added.
+pub(crate) fn other_group() -> Vec<Entry> {
+    play(found(HistoryPolicy::FromJoin), vec![(FOUNDER, Some(Call::Add(ids([ME])))), (ME, None)])
+}
+
+impl Peer {
+    pub(crate) fn holding(who: usize, log: &[Entry]) -> Self {
+        let mut peer = Self::new(who, log[0].group());
+        log.iter().for_each(|entry| peer.take(entry).expect("the fixture is valid"));
+        peer
+    }
+
+    pub(crate) fn take(&mut self, entry: &Entry) -> Result<(), ApplyError> {
+        if let Some(place) = self.group.apply(entry, &self.shelf)?.place {
+            self.shelf.0.insert((place.author, entry.tip()), place.branch);
+        }
+        self.keys.handle_entry(&self.group, entry, &mut self.secrets);
+        self.log.push(entry.clone());
+        Ok(())
+    }
+
+    /// Writes all that the planner says is owed.
+    pub(crate) fn repair(&mut self) {
+        for _ in 0..MOST_STEPS {
+            let Some(step) = plan(&self.group, &self.keys, self.secrets.id()) else { return };
+            step.intents(&()).into_iter().for_each(|intent| self.write(intent));
+        }
+        panic!("the planner never runs out of steps");
+    }
+
+    /// Writes a message, if there is an epoch to write in and this peer may.
+    pub(crate) fn publish(&mut self) {
+        let Some(epoch) = self.keys.writing_epoch(&self.group) else { return };
+        let bodies: [&[u8]; 2] = [b"hello", b""];
+        let entry = self.compose(|author, group, keys| author.publish(group, keys, epoch, &bodies));
+        entry.iter().for_each(|entry| self.take(entry).expect("an own message is valid"));
+    }
+
+    fn new(who: usize, group: GroupId) -> Self {
+        let (keys, shelf, log) = Default::default();
+        let secrets = Secrets::new(Identity::from_seed(&seed(who)));
+        Self { group: Group::new(group), keys, shelf, log, secrets }
+    }
+
+    fn write(&mut self, intent: Intent) {
+        while let Ok(Some(merge)) = self.compose(|author, group, _| author.merge(group)) {
+            self.take(&merge).expect("an own merge is valid");
+        }
+        let entry = self.compose(|author, group, keys| author.write(group, keys, intent));
+        self.take(&entry.expect("what is planned may be written")).expect("an own entry is valid");
+    }
+
+    fn compose<T>(
+        &mut self,
+        write: impl FnOnce(&mut Author, &Group, &Keyring) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let rng = &mut ChaCha8Rng::from_seed(*self.secrets.id().as_bytes());
+        rng.set_stream(self.log.len() as u64);
+        let mut author = Author { secrets: &mut self.secrets, rng, time: 1, tuning: &() };
+        write(&mut author, &self.group, &self.keys)
+    }
+}
+
+impl Shelf for Memory {
+    fn branch_of(&self, author: Person, entry: Tip) -> Result<Option<BranchNo>, ShelfError> {
+        Ok(self.0.get(&(author, entry)).copied())
+    }
+}
+
+fn ids<const N: usize>(list: [usize; N]) -> Vec<IdentityId> {
+    list.map(id).into()
+}
+
+fn found(policy: HistoryPolicy) -> Vec<Entry> {
+    let mut founder = Peer::new(FOUNDER, GroupId::from_bytes([0; 32]));
+    vec![founder.compose(|author, _, _| author.create("kin", policy)).expect("the name fits")]
+}
+
+/// Has each identity in turn make a call or, with none, publish.
+fn play(mut log: Vec<Entry>, acts: Vec<(usize, Option<Call>)>) -> Vec<Entry> {
+    for (who, call) in acts {
+        let mut peer = Peer::holding(who, &log);
+        match call.map(|call| call.intent(&peer.group, id(who), &Announced::new())) {
+            Some(intent) => intent.expect("it is allowed").into_iter().for_each(|i| peer.write(i)),
+            None => peer.publish(),
+        }
+        peer.repair();
+        log = peer.log;
+    }
+    log
+}

@@ -1,0 +1,194 @@
+//! Sync frames. An input is a byte that picks the peer, and then pieces that each start with what
+//! that peer does.
+
+use std::time::Duration;
+
+use kinlog::seams::Pipe;
+use kinlog_core::entry::Verifier;
+use kinlog_core::invitation::{Token, TokenRefusal};
+use kinlog_core::sync::frame::{Announce, Greeting, LogWant, Message, Packer, Served, Want};
+use kinlog_core::sync::{Farewell, Incoming, VERSION};
+use kinlog_core::{Access, Entry, GroupId, cbor};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex, split};
+use tokio::time::sleep;
+
+use crate::Target;
+use crate::draft::{Names, PIECE, pieces, tagged};
+use crate::fixture::{CAST, FOUNDER, MEMBER, PREPARED, Peer, id, other_group, sequels};
+use crate::machine::{File, PREPARED_LOG, close_and_check, on_virtual_clock};
+
+/// Takes frames through a live node's link, its `Exchange` and its engine.
+pub const TARGET: Target =
+    Target { name: "frame", goal: "the node acknowledged a second frame", run, seeds };
+
+/// Sends a message under the next number.
+const SAY: u8 = 0;
+/// Signs a draft, and keeps it for the next batch or offer.
+const PACK: u8 = 1;
+/// Sends what was kept, for the group that is named or else the prepared one.
+const BATCH: u8 = 2;
+const OFFER: u8 = 3;
+/// Sends a frame as it is, behind its length.
+const FRAME: u8 = 4;
+/// Sends bytes as they are.
+const BYTES: u8 = 5;
+/// Lets up to 15 s pass.
+const WAIT: u8 = 6;
+
+/// Room for all that the node says, since that is read only at the end.
+const BUFFER_BYTES: usize = 64 << 20;
+
+fn run(input: &[u8]) -> bool {
+    let Some((&who, acts)) = input.split_first() else { return false };
+    let _ = Incoming::decode(acts, &Verifier::default());
+    let file = File::holding(&PREPARED_LOG);
+    on_virtual_clock(async {
+        let (mut stream, far) = duplex(BUFFER_BYTES);
+        let ((reader, writer), peer) = (split(far), id(usize::from(who) % CAST.len()));
+        let pipe = Pipe { peer, reader: Box::new(reader), writer: Box::new(writer) };
+        let node = file.boot(Some(pipe)).await.expect("the prepared log is sound");
+        speak(&mut stream, acts).await;
+        close_and_check(node, &file).await;
+        let _ = stream.shutdown().await;
+        let mut heard = Vec::new();
+        let _ = stream.read_to_end(&mut heard).await;
+        acknowledged(&heard) > 1
+    })
+}
+
+async fn speak(stream: &mut DuplexStream, acts: &[u8]) {
+    let (mut names, mut packer, mut number) = (Names::new(), Packer::default(), 0_u64);
+    let mut numbered = |message: &[u8]| {
+        number += 1;
+        framed(&[&[0x82], &cbor::encode(&number)[..], message].concat())
+    };
+    for (&act, rest) in pieces(acts).filter_map(<[u8]>::split_first) {
+        let mut pause = Duration::from_millis(1);
+        let bytes = match act % 7 {
+            SAY => numbered(&names.expand(rest)),
+            PACK => {
+                packer.push(&names.sign(rest));
+                continue;
+            }
+            act @ (BATCH | OFFER) => {
+                let named = names.expand(rest).try_into().map(GroupId::from_bytes);
+                let wrap = if act == BATCH { Message::Batch } else { Message::Offer };
+                let packed = std::mem::take(&mut packer).bytes.into();
+                numbered(&cbor::encode(&wrap(named.unwrap_or(PREPARED.group.id()), packed)))
+            }
+            FRAME => framed(&names.expand(rest)),
+            BYTES => rest.to_vec(),
+            _ => {
+                pause = Duration::from_millis(60) * rest.first().map_or(1, |&n| n.into());
+                Vec::new()
+            }
+        };
+        if stream.write_all(&bytes).await.is_err() {
+            return;
+        }
+        sleep(pause).await;
+    }
+}
+
+/// The last frame that the node has acknowledged. All that it said must decode.
+fn acknowledged(mut heard: &[u8]) -> u64 {
+    let mut highest = 0;
+    while let Some((length, rest)) = heard.split_first_chunk() {
+        let frame;
+        (frame, heard) = rest.split_at(u32::from_be_bytes(*length) as usize);
+        match cbor::decode::<(u64, Message)>(frame, usize::MAX) {
+            Ok((_, Message::Ack(number))) => highest = number,
+            Ok(_) => {}
+            Err(_) => assert!(frame.starts_with(b"kinlog sync"), "the node sent a bad frame"),
+        }
+    }
+    highest
+}
+
+fn framed(frame: &[u8]) -> Vec<u8> {
+    [&(frame.len() as u32).to_be_bytes(), frame].concat()
+}
+
+fn seeds() -> Vec<Vec<u8>> {
+    let greeting = Greeting { versions: (VERSION, VERSION), instance: 1, nonce: 1 }.encode();
+    let talks = sequels().into_iter().map(|entries| serving(&entries));
+    let talks = talks.chain([asking(), offering()]).map(|acts| (FOUNDER, acts));
+    let talks = talks.chain((MEMBER..CAST.len()).map(|who| (who, asking())));
+    let seed = |(who, acts): (usize, Vec<Vec<u8>>)| {
+        tagged(who as u8, &[vec![tagged(FRAME, &greeting)], acts].concat().join(PIECE))
+    };
+    talks.map(seed).collect()
+}
+
+fn say(names: &Names, message: Message) -> Vec<u8> {
+    tagged(SAY, &names.contract(&cbor::encode(&message)))
+}
+
+fn announce(log: &[Entry]) -> Message {
+    let group = Peer::holding(FOUNDER, log).group;
+    let tips = group.tips(&Access::Everything);
+    Message::Announce(Announce {
+        group: group.id(),
+        welcome: true,
+        fresh: true,
+        membership: Some(tips.membership),
+        messages: tips.messages.iter().map(|log| (log.author, vec![log.tip])).collect(),
+    })
+}
+
+fn pack(names: &mut Names, entries: &[Entry]) -> Vec<Vec<u8>> {
+    names.drafts(entries).iter().map(|draft| tagged(PACK, draft)).collect()
+}
+
+/// A peer that announces new entries, and serves them when it is asked.
+fn serving(entries: &[Entry]) -> Vec<Vec<u8>> {
+    let (mut names, group) = (Names::new(), PREPARED.group.id());
+    let mut acts = pack(&mut names, entries);
+    acts.extend([
+        say(&names, announce(&[&PREPARED.log, entries].concat())),
+        say(&names, Message::Mark(1)),
+        vec![BATCH],
+        say(&names, Message::Served(group, Served::All)),
+        say(&names, Message::Reached(1)),
+        say(&names, Message::Ack(3)),
+    ]);
+    acts
+}
+
+/// A peer that asks for everything, and then says each of the other things once.
+fn asking() -> Vec<Vec<u8>> {
+    let (names, group) = (Names::new(), PREPARED.group.id());
+    let logs = PREPARED.group.tips(&Access::Everything).messages.into_iter();
+    let logs =
+        logs.map(|log| LogWant { author: log.author, targets: vec![log.tip], known: vec![] });
+    let token = Token::new(group, id(FOUNDER), Vec::new(), &mut ChaCha8Rng::seed_from_u64(0));
+    let messages = [
+        announce(&PREPARED.log[..3]),
+        Message::Mark(1),
+        Message::Want(Want { group, guess: true, membership: Some(vec![]), messages: vec![] }),
+        Message::Want(Want { group, guess: false, membership: None, messages: logs.collect() }),
+        Message::Presence(group, vec![(id(MEMBER), 1)]),
+        Message::Refresh(group),
+        Message::TurnedAway(group, "no".into()),
+        Message::Redeem(group, token.secret),
+        Message::Redeemed(group, Some(TokenRefusal::Spent)),
+        Message::Full(group),
+    ];
+    let mut acts = Vec::from(messages.map(|message| say(&names, message)));
+    let goodbye = cbor::encode(&(11, Message::Goodbye(Farewell::Finished)));
+    acts.extend([vec![WAIT, 50], tagged(BYTES, &framed(&goodbye))]);
+    acts
+}
+
+/// A peer that offers another group, and then sends it.
+fn offering() -> Vec<Vec<u8>> {
+    let (mut names, entries) = (Names::new(), other_group());
+    let mut acts = pack(&mut names, &entries[..2]);
+    let group = names.contract(entries[0].id().as_bytes());
+    acts.extend([say(&names, Message::Mark(1)), tagged(OFFER, &group)]);
+    acts.extend(pack(&mut names, &entries));
+    acts.extend([say(&names, announce(&entries)), tagged(BATCH, &group)]);
+    acts
+}

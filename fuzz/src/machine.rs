@@ -1,0 +1,167 @@
+//! A real node on a virtual clock, with its disk in memory. It never opens a socket.
+
+use std::future::pending;
+use std::io::{self, Cursor};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+
+use kinlog::seams::{ENTRY_RECORD, Host, Pending, Pipe, Seams, Transport};
+use kinlog::{Address, Error, EventOptions, GroupId, Identity, LinkError, Node, Replay};
+use kinlog_core::Tuning;
+use kinlog_store::{Disk, MemoryIndex, Store};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+
+use crate::fixture::{FOUNDER, ME, PREPARED, id, seed};
+
+/// The log of a node that holds the prepared group.
+pub(crate) static PREPARED_LOG: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let file = File::default();
+    on_virtual_clock(async { file.boot(None).await.expect("it is empty").close().await });
+    let mut store = file.store().expect("a node wrote it");
+    for entry in &PREPARED.log {
+        store.stage(ENTRY_RECORD, entry.bytes());
+    }
+    store.commit().expect("memory does not fail");
+    drop(store);
+    file.bytes().clone()
+});
+
+/// A log file. Clones share it.
+#[derive(Clone, Default)]
+pub(crate) struct File(Arc<Mutex<Vec<u8>>>);
+
+/// A network with at most one caller, on which no dial is ever answered.
+struct Line(Mutex<Option<Pipe>>);
+
+struct Inline;
+
+pub(crate) fn on_virtual_clock<T>(future: impl Future<Output = T>) -> T {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.expect("it needs nothing from the system").block_on(future)
+}
+
+/// Reads all that a node has, and has it write. Any of that may fail, but none may panic.
+pub(crate) async fn exercise(node: &Node) {
+    for group in node.groups().await.unwrap_or_default() {
+        let _ = (group.repair().await, group.publish("after").await, group.roster().await);
+        let _ = (group.peers().await, group.replicas().await, group.invitations().await);
+        let (mut messages, mut entries) = (group.messages(), group.entries());
+        while let Ok(Some(_)) = messages.next_page().await {}
+        while let Ok(Some(_)) = entries.next_page().await {}
+    }
+    let _ = (node.contacts().await, node.consumers().await, node.invites().await);
+    let _ = (node.remembered().await, node.metrics().await);
+    for options in [EventOptions::new().from_beginning(), EventOptions::new().consumer("app")] {
+        let Ok(mut events) = node.events_with(options).await else { continue };
+        while let Ok(Some(_)) = events.next_ready().await {}
+    }
+}
+
+/// Closes a node, which must be running, and whose log must replay to the state that it had.
+pub(crate) async fn close_and_check(node: Node, file: &File) {
+    exercise(&node).await;
+    let mut live = Vec::new();
+    for group in node.groups().await.expect("no input stops a node") {
+        live.push((group.id(), group.status().await.expect("it is held").digest));
+    }
+    node.close().await;
+    let mut replay = Replay::open(Cursor::new(file.bytes().clone())).expect("a node wrote it");
+    while replay.step().expect("a node stores only sound entries").is_some() {}
+    for (group, digest) in live {
+        assert_eq!(replay.status(group).expect("it was held").digest, digest);
+    }
+}
+
+/// Replays a bundle or a log, and counts the entries that were applied.
+pub(crate) fn replay(bytes: &[u8]) -> usize {
+    let Ok(mut replay) = Replay::open(Cursor::new(bytes.to_vec())) else { return 0 };
+    let mut applied: Vec<GroupId> = Vec::new();
+    loop {
+        match replay.step() {
+            Ok(Some((group, _))) => applied.push(group),
+            Err(Error::BadEntry { .. }) => {}
+            Ok(None) | Err(_) => break,
+        }
+    }
+    for (group, _) in replay.groups() {
+        let _ = (replay.status(group), replay.roster(group));
+    }
+    applied.len()
+}
+
+impl File {
+    pub(crate) fn holding(bytes: &[u8]) -> Self {
+        Self(Arc::new(Mutex::new(bytes.to_vec())))
+    }
+
+    pub(crate) fn bytes(&self) -> MutexGuard<'_, Vec<u8>> {
+        self.0.lock().expect("a run ends at its first panic")
+    }
+
+    pub(crate) fn store(&self) -> Result<Store, kinlog_store::Error> {
+        Store::open(Box::new(self.clone()), Box::new(MemoryIndex::default()), [7; 32])
+    }
+
+    pub(crate) async fn boot(&self, caller: Option<Pipe>) -> Result<Node, Error> {
+        let (identity, rng) = (Identity::from_seed(seed(ME)), ChaCha8Rng::seed_from_u64(0));
+        let (rng, host) = (Box::new(rng), Arc::new(Inline));
+        let seams = Seams { identity, store: self.store()?, rng, host };
+        let line = Arc::new(Line(Mutex::new(caller)));
+        Node::builder("").accept_from([id(FOUNDER)]).open_on(seams, Some(line)).await
+    }
+}
+
+impl Disk for File {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.bytes().len() as u64)
+    }
+
+    fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
+        io::Read::read_exact(&mut self.bytes().get(offset as usize..).unwrap_or_default(), buf)
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.bytes().extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.bytes().truncate(len as usize);
+        Ok(())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Transport for Line {
+    fn hosts(&self) -> Vec<String> {
+        vec!["node.invalid:1".into()]
+    }
+
+    fn dial<'a>(&'a self, _: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+        Box::pin(pending())
+    }
+
+    fn accept(&self) -> Pending<'_, Option<Pipe>> {
+        Box::pin(async { self.0.lock().ok()?.take() })
+    }
+
+    fn close(&self) -> Pending<'_, ()> {
+        Box::pin(async {})
+    }
+}
+
+impl Tuning for Inline {}
+
+impl Host for Inline {
+    fn unix_millis(&self) -> u64 {
+        1_893_456_000_000
+    }
+
+    fn offload(&self, work: Box<dyn FnOnce() + Send>) {
+        work();
+    }
+}

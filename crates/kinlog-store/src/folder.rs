@@ -8,7 +8,7 @@ use zeroize::Zeroizing;
 
 use crate::disk::{FileDisk, ShadowDisk};
 use crate::index::FolderIndex;
-use crate::{Error, MemoryIndex, Scavenger, Store, unix};
+use crate::{Disk, Error, MemoryIndex, Scavenger, Store, unix};
 
 const LOCK: &str = "lock";
 const IDENTITY: &str = "identity";
@@ -135,7 +135,8 @@ impl Folder {
         let path = self.path.join(LOG);
         let disk = FileDisk::open(&path).map_err(|e| Error::file("open", &path, &e))?;
         unix::sync_folder(&self.path).map_err(|e| Error::file("sync", &self.path, &e))?;
-        let index = FolderIndex::open(self.path.join(INDEX));
+        let log_bytes = disk.size().map_err(|e| Error::file("read", &path, &e))?;
+        let index = FolderIndex::open(self.path.join(INDEX), log_bytes);
         let mut store = Store::open(Box::new(disk), Box::new(index), fresh_id)?;
         store.lock = Some(self.lock);
         Ok(store)

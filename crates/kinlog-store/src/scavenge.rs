@@ -56,7 +56,8 @@ impl Scavenger {
                 self.at += BATCH_HEADER_LEN as u64;
             } else if let Some(record) = self.record()? {
                 self.at += (RECORD_HEADER_LEN + record.data.len()) as u64;
-                self.number = record.number;
+                // A number that no checksum bears out must not shut out the records after it.
+                self.number = if self.keys.is_some() { record.number } else { 0 };
                 return Ok(Some(record));
             } else {
                 self.at += 1;
@@ -82,16 +83,19 @@ impl Scavenger {
         let (checksum, len, number, [kind]) =
             (fields.u64(), fields.u32(), fields.u64(), fields.array());
         // Random bytes almost never pass this, so few long checksums are computed for nothing.
-        if len as usize > MAX_RECORD || !(1..1 << 32).contains(&number.wrapping_sub(self.number)) {
+        if len as usize > MAX_RECORD || !follows(self.number, number) {
             return Ok(None);
         }
         let (offset, whole) = (self.at, RECORD_HEADER_LEN + len as usize);
-        let Some(bytes) = self.peek(whole)?.get(..whole).map(<[u8]>::to_vec) else {
+        let Some((bytes, after)) = self.peek(whole + RECORD_HEADER_LEN)?.split_at_checked(whole)
+        else {
             return Ok(None);
         };
+        let (bytes, fits) = (bytes.to_vec(), can_follow(number, after));
         Ok(match &self.keys {
             Some((_, codec)) => codec.parse_record(offset, &bytes),
-            None if number - self.number > self.size || len == 0 => None,
+            // A real header, read a byte early, looks like that of a record 256 times as long.
+            None if len == 0 || !fits => None,
             None => Some(Record {
                 number,
                 kind,
@@ -110,6 +114,19 @@ impl Scavenger {
         }
         Ok(&self.window.1[(self.at - self.window.0) as usize..])
     }
+}
+
+fn follows(earlier: u64, later: u64) -> bool {
+    (1..1 << 32).contains(&later.wrapping_sub(earlier))
+}
+
+/// Whether these bytes can come after the record with this number: the file's end, a batch, or a
+/// later record.
+fn can_follow(number: u64, after: &[u8]) -> bool {
+    let Some(header) = after.get(..RECORD_HEADER_LEN) else { return true };
+    let mut fields = Fields(header);
+    let (_checksum, len, next) = (fields.u64(), fields.u32(), fields.u64());
+    after.starts_with(&BATCH_MARKER) || (len as usize <= MAX_RECORD && follows(number, next))
 }
 
 /// The id in a damaged header, as it stands or with one bit put right, if the first batch bears it out.

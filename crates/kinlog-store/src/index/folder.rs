@@ -8,6 +8,10 @@ use super::sled::Sled;
 use super::{Changes, Direction, Index, MemoryIndex, Rows};
 use crate::{Error, unix};
 
+/// A killed process leaves no fingerprint, so damage to sled's last writes would pass unseen. The
+/// index of a log up to this long is then rebuilt, which takes about a second at most.
+const CHEAP_REBUILD_BYTES: u64 = 8 << 20;
+
 /// An index that can always be opened and reset.
 pub(crate) struct FolderIndex {
     path: PathBuf,
@@ -17,9 +21,9 @@ pub(crate) struct FolderIndex {
 }
 
 impl FolderIndex {
-    /// Opens the index at `path`. One that cannot be trusted comes back empty.
-    pub(crate) fn open(path: PathBuf) -> FolderIndex {
-        let sled = reopen(&path).or_else(|| create(&path));
+    /// Opens the index at `path`, of a log of this length. One that cannot be trusted comes back empty.
+    pub(crate) fn open(path: PathBuf, log_bytes: u64) -> FolderIndex {
+        let sled = reopen(&path, log_bytes).or_else(|| create(&path));
         FolderIndex { path, sled, fallback: MemoryIndex::default() }
     }
 }
@@ -62,8 +66,9 @@ impl Index for FolderIndex {
     }
 }
 
-fn reopen(path: &Path) -> Option<Sled> {
-    if !Marker::vouches_for(path, unix::boot_id().as_deref()) {
+fn reopen(path: &Path, log_bytes: u64) -> Option<Sled> {
+    let boot_id = unix::boot_id().filter(|_| log_bytes > CHEAP_REBUILD_BYTES);
+    if !Marker::vouches_for(path, boot_id.as_deref()) {
         if path.exists() {
             tracing::info!("the index was not closed cleanly, or has changed since; rebuilding it");
         }
@@ -100,7 +105,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let obstacle = root.path().join("file");
         fs::write(&obstacle, b"").unwrap();
-        let mut index = FolderIndex::open(obstacle.join("index"));
+        let mut index = FolderIndex::open(obstacle.join("index"), 0);
         index.apply(&[(vec![1], Some(vec![2]))].into()).unwrap();
         assert!(index.sled.is_none());
         assert_eq!(index.get(&[1]).unwrap(), Some(vec![2]));

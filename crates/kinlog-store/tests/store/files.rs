@@ -97,7 +97,7 @@ fn the_index_may_be_deleted_while_it_is_open() {
 }
 
 #[test]
-fn an_index_left_open_is_kept_only_if_the_machine_stayed_up() {
+fn an_index_left_open_is_kept_only_if_the_log_is_long_and_the_machine_stayed_up() {
     let root = tempdir().unwrap();
     let mut store = open(root.path());
     write_and_index(&mut store, "one");
@@ -110,6 +110,9 @@ fn an_index_left_open_is_kept_only_if_the_machine_stayed_up() {
         }
         drain(&mut open(copy.path())).is_empty()
     };
+    assert!(!kept(None));
+    commit(&mut store, &[&"x".repeat(8 << 20)]);
+    store.checkpoint().unwrap();
     assert_eq!(kept(None), cfg!(target_os = "linux"));
     assert!(!kept(Some("open an-earlier-boot")));
     assert!(!kept(Some("suspect")));

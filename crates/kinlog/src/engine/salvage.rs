@@ -3,14 +3,16 @@
 //! An entry that is intact but has lost some of its past is kept as an *orphan*: stored, but not
 //! held. It is taken once peers have refilled that past, so even what no peer ever had comes back.
 
+use std::collections::BTreeSet;
+
 use kinlog_core::entry::Verifier;
 use kinlog_core::invitation::Issued;
-use kinlog_core::{Entry, IdentityId, InvitationId};
+use kinlog_core::{Entry, EntryId, IdentityId, InvitationId};
 use kinlog_store::{Direction, Location, Record, Scavenger};
 
 use super::local::LocalRecord;
 use super::rows::{self, GroupShelf, Key, Prefix};
-use super::{ENTRY_RECORD, Engine, LOCAL_RECORD, ORPHAN_RECORD, Table};
+use super::{ENTRY_RECORD, Engine, Held, LOCAL_RECORD, ORPHAN_RECORD, Table};
 use crate::{Error, Salvaged};
 
 /// Records that are verified, and committed, at a time.
@@ -22,6 +24,8 @@ impl Engine {
     pub(crate) fn salvage(&mut self, old: &mut Scavenger) -> Result<Salvaged, Error> {
         let (mut salvaged, verifier, checked) =
             (Salvaged::default(), Verifier::default(), old.id().is_some());
+        // A log that was salvaged before may have an entry both as an orphan and as held.
+        let mut waiting = BTreeSet::new();
         loop {
             let (mut records, mut bytes) = (Vec::new(), 0);
             while records.len() < CHUNK_RECORDS && bytes < CHUNK_BYTES {
@@ -39,10 +43,12 @@ impl Engine {
             for record in records {
                 self.store.skip_to(record.number);
                 match is_entry(&record).then(|| entries.next()).flatten() {
-                    Some(Ok(entry)) => self.salvage_entry(&entry, &mut salvaged)?,
+                    Some(Ok(entry)) => self.salvage_entry(&entry, &mut waiting)?,
                     None if checked && record.kind == LOCAL_RECORD => {
                         self.salvage_local(&record.data)?
                     }
+                    // A later release may know this kind.
+                    None if checked => drop(self.store.stage(record.kind, &record.data)),
                     _ => salvaged.damaged_bytes += record.data.len() as u64,
                 }
             }
@@ -50,6 +56,8 @@ impl Engine {
             self.checkpoint()?;
         }
         salvaged.damaged_bytes += old.skipped();
+        salvaged.kept = self.groups.values().map(Held::entries).sum();
+        salvaged.waiting = waiting.len() as u64;
         // The record of a use, or of a revocation, may be among what was lost.
         for (id, _) in
             self.locals_by_id::<_, Issued, _>(Table::Invitations, &[], InvitationId::from_bytes)?
@@ -61,6 +69,17 @@ impl Engine {
 
     /// Takes the orphans whose past has come back.
     pub(crate) fn adopt_orphans(&mut self) -> Result<(), Error> {
+        // After a second salvage, an orphan may come before another that is in its past.
+        loop {
+            let before = self.store.last_number();
+            self.adopt_in_order()?;
+            if self.store.last_number() == before {
+                return Ok(());
+            }
+        }
+    }
+
+    fn adopt_in_order(&mut self) -> Result<(), Error> {
         for (key, location) in Key::new(Prefix::Orphans).rows(&self.store)? {
             let entry = self.entry_at(rows::decode_location(&location)?)?;
             if self.holds(&entry)? || self.take(&entry, false)?.is_ok() {
@@ -86,16 +105,19 @@ impl Engine {
         );
     }
 
-    fn salvage_entry(&mut self, entry: &Entry, salvaged: &mut Salvaged) -> Result<(), Error> {
+    fn salvage_entry(
+        &mut self,
+        entry: &Entry,
+        waiting: &mut BTreeSet<EntryId>,
+    ) -> Result<(), Error> {
         if self.holds(entry)? {
             return Ok(());
         }
         if self.take(entry, false)?.is_ok() {
-            salvaged.kept += 1;
-        } else {
+            waiting.remove(&entry.id());
+        } else if waiting.insert(entry.id()) {
             let (number, location) = self.store.stage(ORPHAN_RECORD, entry.bytes());
             self.index_orphan(number, location);
-            salvaged.waiting += 1;
         }
         Ok(())
     }

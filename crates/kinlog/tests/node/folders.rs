@@ -1,11 +1,11 @@
 //! Nodes on real folders, with sled as the index.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use kinlog::{Contact, Error, Message, Node, Status, StorageErrorKind};
 use tempfile::{TempDir, tempdir};
 
+use crate::specimen::files;
 use crate::support::*;
 
 const SECRET: &str = "the treasure is under the third oak";
@@ -35,11 +35,6 @@ async fn used_folder() -> (TempDir, Picture) {
 
 async fn reopened(dir: &TempDir) -> Picture {
     picture(&Node::open(dir).await.unwrap()).await
-}
-
-fn files(dir: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
 }
 
 #[tokio::test]

@@ -2,10 +2,14 @@
 
 mod bundles;
 mod durability;
+mod flips;
 mod folders;
 mod index;
 mod interruptions;
 mod machine;
 mod paging;
+mod replay;
+mod salvage;
+mod specimen;
 mod support;
 mod watcher;

@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use crate::harness::club;
+use serde_json::Value;
+
+use crate::harness::{Peer, club, text};
 
 #[test]
 fn a_torn_tail_is_dropped_with_one_warning() {
@@ -63,4 +65,58 @@ fn nothing_of_a_damaged_bundle_is_taken() {
     fs::write(&file, whole).unwrap();
     bob.ok(&["import", &file]);
     assert_eq!(bob.texts("club"), ["hello"]);
+}
+
+/// Alice's messages are "lost" and "unsent". Bob has the first, which is damaged in her log.
+fn damaged_club() -> (Peer, Peer, Vec<u8>) {
+    let [alice, bob, _] = club();
+    let log = alice.dir().join("log");
+    let start = fs::read(&log).unwrap().len();
+    alice.ok(&["publish", "club", "lost"]);
+    let end = fs::read(&log).unwrap().len();
+    alice.hand("club", &bob);
+    alice.ok(&["publish", "club", "unsent"]);
+    let mut bytes = fs::read(&log).unwrap();
+    bytes[start.midpoint(end)] ^= 1;
+    fs::write(&log, &bytes).unwrap();
+    (alice, bob, bytes)
+}
+
+#[test]
+fn a_folder_that_does_not_open_is_salvaged_and_refilled() {
+    let (alice, bob, damaged) = damaged_club();
+    let alice = alice.without_index();
+    let output = alice.run(&["verify", "--salvage"]).exits(0).says("log.damaged-1");
+    let [report] = output.says("kinlog sync").json().try_into().unwrap();
+    let salvaged = &report["salvaged"];
+    assert_eq!((&salvaged["kept"], &salvaged["waiting"]), (&report["entries"], &1.into()));
+    let aside = text(salvaged, "damaged_file");
+    alice.run(&["export", "club", &aside]).exits(1).says("own file");
+    assert_eq!(fs::read(aside).unwrap(), damaged);
+    assert!(alice.texts("club").is_empty());
+
+    let watch = bob.watch(&[]);
+    alice.ok(&["sync", &watch.address]);
+    assert_eq!(alice.texts("club"), ["lost", "unsent"]);
+    alice.ok(&["sync", &watch.address]);
+    assert_eq!(bob.texts("club"), ["lost", "unsent"]);
+}
+
+#[test]
+fn salvaging_a_sound_log_changes_nothing_even_through_watch() {
+    let [alice, ..] = club();
+    let log = fs::read(alice.dir().join("log")).unwrap();
+    let alone = alice.one(&["verify", "--salvage"]);
+    assert_eq!(alone.get("salvaged"), Some(&Value::Null));
+    let _watch = alice.watch(&[]);
+    assert_eq!(alice.one(&["verify", "--salvage"]), alone);
+    assert_eq!(fs::read(alice.dir().join("log")).unwrap(), log);
+}
+
+#[test]
+fn a_damaged_log_is_not_rewritten_under_watch() {
+    let (alice, _, damaged) = damaged_club();
+    let _watch = alice.watch(&[]);
+    alice.run(&["verify", "--salvage"]).exits(1).says("stop `kinlog watch`");
+    assert_eq!(fs::read(alice.dir().join("log")).unwrap(), damaged);
 }

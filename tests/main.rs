@@ -7,5 +7,6 @@ mod invitations;
 mod kills;
 mod line;
 mod network;
+mod replay;
 mod service;
 mod watch;

@@ -84,7 +84,8 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
 fn belongs_to_a_node(path: &Path) -> bool {
     path.ancestors().any(|at| {
         let (Some(folder), Some(name)) = (at.parent(), at.file_name()) else { return false };
-        NODE_FILES.iter().any(|own| name.eq_ignore_ascii_case(own))
+        let is_salvage = name == "log.new" || name.to_string_lossy().starts_with("log.damaged-");
+        (is_salvage || NODE_FILES.iter().any(|own| name.eq_ignore_ascii_case(own)))
             && folder.join("lock").is_file()
             && folder.join("log").is_file()
     })

@@ -13,7 +13,7 @@ use crate::failure::{Failure, Outcome};
 use crate::files::{open_input, open_output};
 use crate::socket::client::Client;
 use crate::unix::StopSignals;
-use crate::{commands, follow, id_list};
+use crate::{commands, follow, id_list, salvage};
 
 /// How long another short command may keep the folder before that is an error.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
@@ -39,12 +39,17 @@ pub(crate) fn console(json: bool) -> Console {
 /// Opens what a command needs, and runs it: through the process that serves the folder, if one does.
 pub(crate) async fn run(
     dir: Option<PathBuf>,
-    command: NodeCommand,
+    mut command: NodeCommand,
     console: &mut Console,
 ) -> Outcome {
     let folder = folder(dir)?;
     if command.follows() {
         return follow::run(&folder, command, console).await;
+    }
+    if let NodeCommand::Verify(args) = &mut command
+        && args.salvage
+    {
+        args.salvaged = salvage::run(&folder, console).await?;
     }
     if let Some(path) = command.input() {
         let mut input = open_input(path)?;

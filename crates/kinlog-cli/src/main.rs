@@ -19,6 +19,8 @@ mod lines;
 mod logging;
 mod metrics;
 mod names;
+mod replay;
+mod salvage;
 mod sim;
 mod socket;
 mod text;
@@ -61,6 +63,7 @@ fn run(Cli { dir, command, .. }: Cli, runtime: &Runtime, console: &mut Console) 
         Command::Demo => runtime.block_on(demo::run(console)),
         Command::Node(command) => runtime.block_on(front::run(dir, command, console)),
         Command::Watch(args) => runtime.block_on(watch::run(dir, args, console)),
+        Command::Replay(args) => runtime.block_on(replay::run(args, console)),
         Command::Sim(command) => sim::run(command, runtime, console),
     }
 }

@@ -20,16 +20,17 @@ const KINDS: [(&str, &str); 8] = [
     ("kininvite1", "an invitation"),
 ];
 
-/// A node's contacts, both ways round.
+/// A node's contacts, both ways round. The default knows nobody.
+#[derive(Default)]
 pub(crate) struct Names {
-    me: IdentityId,
+    me: Option<IdentityId>,
     by_id: HashMap<IdentityId, String>,
     by_name: HashMap<String, IdentityId>,
 }
 
 impl Names {
     pub(crate) async fn of(node: &Node) -> Outcome<Self> {
-        let mut names = Self { me: node.id(), by_id: HashMap::new(), by_name: HashMap::new() };
+        let mut names = Self { me: Some(node.id()), ..Self::default() };
         for contact in node.contacts().await? {
             names.by_id.entry(contact.id).or_insert_with(|| contact.name.clone());
             names.by_name.insert(contact.name, contact.id);
@@ -69,7 +70,7 @@ impl Names {
 
     /// "you", or a contact's name.
     pub(crate) fn known(&self, id: IdentityId) -> Option<&str> {
-        if id == self.me { Some("you") } else { self.name(id) }
+        if Some(id) == self.me { Some("you") } else { self.name(id) }
     }
 
     /// "you", a contact's name, or else a short id.
@@ -90,7 +91,7 @@ impl Names {
         else {
             return error.to_string();
         };
-        let name = if id == self.me { Some("this identity") } else { self.name(id) };
+        let name = if Some(id) == self.me { Some("this identity") } else { self.name(id) };
         let (text, id) = (error.to_string(), id.to_string());
         text.replace(&id, name.unwrap_or(&id))
     }

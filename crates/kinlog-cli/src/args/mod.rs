@@ -1,5 +1,6 @@
 //! The command line's grammar, and its help.
 
+mod audit;
 mod events;
 mod net;
 mod values;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+pub(crate) use self::audit::{Replay, Verify};
 pub(crate) use self::events::{Ack, Consumers, ConsumersAction, Events, Holders, Start};
 pub(crate) use self::net::{
     Invite, InviteAction, Join, Peers, PeersAction, Replicas, SyncWith, Watch,
@@ -50,6 +52,9 @@ pub(crate) enum Command {
     /// Keep running: sync with peers, and finish the work that others abandon
     #[command(after_help = example("watch --listen 192.0.2.1:7400 --peer kinid1...@example.org:7400"))]
     Watch(Watch),
+    /// Rebuild groups from a bundle or a node's log, with no key, and say what each is owed
+    #[command(after_help = example("replay club.bundle --until 12"))]
+    Replay(Replay),
     /// Play scenarios in the simulator
     #[command(subcommand, after_help = example("sim run story.txt"))]
     Sim(Sim),
@@ -152,8 +157,8 @@ pub(crate) enum NodeCommand {
     #[command(after_help = example("log 'book club'"))]
     Log(OnGroup),
     /// Check every checksum and signature in the folder, and rebuild its index
-    #[command(after_help = example("verify"))]
-    Verify,
+    #[command(after_help = example("verify --salvage"))]
+    Verify(Verify),
 }
 
 #[derive(Debug, Subcommand)]

@@ -1,11 +1,11 @@
 //! `log` and `verify`: what a node holds, and whether it is sound.
 
-use kinlog::{EntryInfo, Node};
+use kinlog::{EntryInfo, Error, Node, StorageErrorKind};
 use serde_json::{Value, json};
 
-use crate::args::OnGroup;
+use crate::args::{OnGroup, Verify};
 use crate::console::Console;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::names::{Names, find_group};
 use crate::text::{self, count, short};
 
@@ -24,15 +24,36 @@ pub(super) async fn log(node: &Node, args: OnGroup, console: &mut Console) -> Ou
     Ok(())
 }
 
-pub(super) async fn verify(node: &Node, console: &mut Console) -> Outcome {
-    let kinlog::Verified { records, entries, groups, .. } = node.verify().await?;
+pub(super) async fn verify(node: &Node, args: Verify, console: &mut Console) -> Outcome {
+    let is_served = args.salvage && args.salvaged.is_none();
+    let kinlog::Verified { records, entries, groups, .. } = match node.verify().await {
+        Err(Error::Storage(error)) if is_served && error.kind() == StorageErrorKind::Damaged => {
+            return Err(Failure::new(
+                "the log is damaged, and cannot be rewritten while another process has the folder: \
+                 stop `kinlog watch`, and any command with --follow, then run this again",
+            ));
+        }
+        verified => verified?,
+    };
     let line = format!(
         "The log is sound: {}, with {} of {}. The index has been rebuilt.",
         count(records, "record"),
         count(entries, "signed entry"),
         count(groups, "group"),
     );
-    let object = json!({ "ok": true, "records": records, "entries": entries, "groups": groups });
+    let mut object =
+        json!({ "ok": true, "records": records, "entries": entries, "groups": groups });
+    if args.salvage {
+        let rewritten = args.salvaged.and_then(|salvaged| {
+            Some(json!({
+                "damaged_bytes": salvaged.damaged_bytes,
+                "kept": salvaged.kept,
+                "waiting": salvaged.waiting,
+                "damaged_file": salvaged.set_aside?.to_string_lossy(),
+            }))
+        });
+        object["salvaged"] = rewritten.into();
+    }
     console.report(object, line).await
 }
 

@@ -21,6 +21,7 @@ mod sync;
 
 use kinlog::{Node, Role};
 
+pub(crate) use self::status::replayed;
 use crate::args::NodeCommand;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
@@ -76,7 +77,7 @@ async fn dispatch(node: &Node, command: NodeCommand, console: &mut Console) -> O
         NodeCommand::Export(args) => bundles::export(node, args, console).await,
         NodeCommand::Import(args) => bundles::import(node, args, console).await,
         NodeCommand::Log(args) => audit::log(node, args, console).await,
-        NodeCommand::Verify => audit::verify(node, console).await,
+        NodeCommand::Verify(args) => audit::verify(node, args, console).await,
     }
 }
 

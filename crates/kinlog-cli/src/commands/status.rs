@@ -1,7 +1,8 @@
 //! `status`: what a group is owed, whose entry caused that, who can finish it, and its peers.
 
 use kinlog::{
-    Cause, Group, HistoryPolicy, IdentityId, Node, Owed, Peer, PeerState, Rebuff, Role, Status,
+    Cause, Group, GroupId, HistoryPolicy, IdentityId, Node, Owed, Peer, PeerState, Rebuff, Role,
+    Status,
 };
 use serde_json::{Value, json};
 
@@ -15,6 +16,7 @@ use crate::names::{Names, find_group};
 use crate::text::{self, count, short};
 
 /// What one group's pool means for this node.
+#[derive(Default)]
 struct Pool {
     /// Whether this node is one of its replicas.
     includes_me: bool,
@@ -43,10 +45,8 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
         // Whoever is out of a group never hears that it has settled.
         settled &= status.settled || (args.group.is_none() && !has_part);
         if console.is_json() {
-            let mut object = object(&group, &status);
+            let mut object = object(group.id(), group.name(), &status, &pool, &names);
             object["replica"] = pool.includes_me.into();
-            object["warnings"] =
-                warnings(&status, &pool, &names).into_iter().map(|(what, _)| what).collect();
             object["peers"] = peers.iter().map(|peer| links.object(peer)).collect();
             object["dialling"] = links.dialling(&peers).map(|(object, _)| object).collect();
             lines.push(text::json_line(&object));
@@ -66,6 +66,29 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
         printed = printed.and(console.line(&line).await);
     }
     if args.check && !settled { Err(Failure::NotSettled) } else { printed }
+}
+
+/// A group that was rebuilt from a file of `owner`, as an object and as a paragraph.
+pub(crate) fn replayed(
+    id: GroupId,
+    name: &str,
+    status: &Status,
+    owner: Option<IdentityId>,
+) -> (Value, Vec<String>) {
+    let (pool, names) = (Pool::default(), Names::default());
+    let mut object = object(id, name, status, &pool, &names);
+    object["owner"] = json!(owner);
+    let role = match status.role {
+        Some(Role::Admin) => "an admin",
+        Some(Role::Former) => "no longer a member",
+        Some(_) => "a member",
+        None => "who has no seat",
+    };
+    let owner = owner.map_or_else(|| "someone unnamed".to_owned(), short);
+    let mut lines = paragraph(id, name, &format!("As held by {owner}, {role}."), status, &names);
+    lines.extend(warning_lines(status, &pool, &names));
+    lines.push(format!("Digest: {}", digest(status)));
+    (object, lines)
 }
 
 /// A cause's name in JSON, and whom it concerns.
@@ -97,14 +120,14 @@ pub(super) fn cause_in_words(cause: Cause, author: IdentityId, names: &Names) ->
     }
 }
 
-fn object(group: &Group, status: &Status) -> Value {
+fn object(id: GroupId, name: &str, status: &Status, pool: &Pool, names: &Names) -> Value {
     let owed = status.owed.as_ref().map(|owed| {
         let (cause, who) = cause_fields(owed.cause);
         json!({ "cause": cause, "who": who, "by": owed.by, "missing": owed.missing.len() })
     });
     json!({
-        "group": group.id(),
-        "name": group.name(),
+        "group": id,
+        "name": name,
         "member": is_member(status.role),
         "role": status.role.map(role_name),
         "settled": status.settled,
@@ -112,11 +135,16 @@ fn object(group: &Group, status: &Status) -> Value {
         "epochs": status.epochs,
         "members": status.members,
         "admins": status.admins,
-        "digest": status.digest.iter().map(|byte| format!("{byte:02x}")).collect::<String>(),
+        "digest": digest(status),
         "owed": owed,
         "forked": status.forked,
         "upgrade_needed": status.upgrade_needed,
+        "warnings": Vec::from_iter(warnings(status, pool, names).into_iter().map(|(what, _)| what)),
     })
+}
+
+fn digest(status: &Status) -> String {
+    status.digest.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn in_brief(group: &Group, status: &Status, pool: &Pool, peers: &[Peer], names: &Names) -> String {
@@ -150,20 +178,25 @@ fn in_full(group: &Group, status: &Status, pool: &Pool, names: &Names) -> Vec<St
         None if pool.includes_me => "This node is a replica: it keeps the entries, and has no key.",
         None => "You have no seat in this group.",
     };
+    let mut lines = paragraph(group.id(), group.name(), you, status, names);
+    lines.extend(status.owed.as_ref().map(|owed| who_can_finish(owed, status, names)));
+    lines.extend(warning_lines(status, pool, names));
+    lines
+}
+
+/// What is true of a group for anyone, after a sentence on whose view it is.
+fn paragraph(id: GroupId, name: &str, view: &str, status: &Status, names: &Names) -> Vec<String> {
     let history = match status.history {
         HistoryPolicy::FromJoin => "Newcomers read only what is written after they join.",
         _ => "Newcomers can read the history.",
     };
     let (members, admins) = (count(status.members, "member"), count(status.admins, "admin"));
     let mut lines = vec![
-        format!("{} ({})", group.name(), group.id()),
-        format!("{you} The group has {members}, with {admins}. {history}"),
+        format!("{name} ({id})"),
+        format!("{view} The group has {members}, with {admins}. {history}"),
     ];
     match (&status.owed, status.epoch) {
-        (Some(owed), _) => {
-            lines.push(format!("Not settled: {}.", what_dangles(owed, names)));
-            lines.push(who_can_finish(owed, status, names));
-        }
+        (Some(owed), _) => lines.push(format!("Not settled: {}.", what_dangles(owed, names))),
         (None, Some(epoch)) if status.settled => lines.push(format!(
             "Settled: the current key ({}, of {} so far) is sealed for every member.",
             short(epoch),
@@ -171,9 +204,12 @@ fn in_full(group: &Group, status: &Status, pool: &Pool, names: &Names) -> Vec<St
         )),
         (None, _) => lines.push("Nothing is owed: no member is left.".to_owned()),
     }
-    let warnings = warnings(status, pool, names).into_iter();
-    lines.extend(warnings.map(|(what, advice)| format!("Warning: {what}. {advice}")));
     lines
+}
+
+fn warning_lines(status: &Status, pool: &Pool, names: &Names) -> Vec<String> {
+    let warnings = warnings(status, pool, names).into_iter();
+    warnings.map(|(what, advice)| format!("Warning: {what}. {advice}")).collect()
 }
 
 fn what_dangles(owed: &Owed, names: &Names) -> String {

@@ -1,0 +1,25 @@
+//! The arguments of `verify` and `replay`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use kinlog::Salvaged;
+
+#[derive(Debug, Args)]
+pub(crate) struct Verify {
+    /// If the log is damaged, first rewrite it with all that can be kept. The old file stays beside it
+    #[arg(long)]
+    pub(crate) salvage: bool,
+    /// What the front end's salvage found. There was none if another process serves the folder.
+    #[arg(skip)]
+    pub(crate) salvaged: Option<Salvaged>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Replay {
+    /// A bundle, a node's file `log`, or its folder; `-` is standard input
+    pub(crate) file: PathBuf,
+    /// Stop after N entries
+    #[arg(long, value_name = "N")]
+    pub(crate) until: Option<u64>,
+}

@@ -1,0 +1,60 @@
+//! `replay`: the state that a file's entries add up to. It uses no node, key or lock.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufReader, Read, Seek};
+
+use kinlog::{Error, GroupId, Replay};
+use tokio::task::spawn_blocking;
+
+use crate::console::{BUFFER_BYTES, Console};
+use crate::failure::{Failure, Outcome};
+use crate::files::open_input;
+use crate::text::count;
+use crate::{args, commands};
+
+pub(crate) async fn run(args: args::Replay, console: &mut Console) -> Outcome {
+    let args::Replay { file, until } = args;
+    let input = open_input(&if file.is_dir() { file.join("log") } else { file })?;
+    let name = input.name.clone();
+    let file = BufReader::with_capacity(BUFFER_BYTES, input.into_rewindable().await?);
+    let played = spawn_blocking(move || play(file, until)).await;
+    let played = played.unwrap_or_else(|error| Err(io::Error::other(error).into()));
+    let (replay, entries) = played.map_err(|error| match error {
+        Error::Io(error) => Failure::reading(&name, &error),
+        other => Failure::new(format!("{name}: {other}")),
+    })?;
+
+    let mut groups = Vec::from_iter(replay.groups());
+    groups.sort_by_key(|&(id, name)| (name, id));
+    for (place, (id, name)) in groups.into_iter().enumerate() {
+        let (mut object, lines) = commands::replayed(id, name, &replay.status(id)?, replay.owner());
+        if console.is_json() {
+            object["entries"] = entries.get(&id).copied().into();
+            console.object(&object).await?;
+            continue;
+        }
+        for line in (place > 0).then(String::new).into_iter().chain(lines) {
+            console.line(&line).await?;
+        }
+    }
+    let total: u64 = entries.values().sum();
+    if until.is_some_and(|until| total < until) {
+        console.note(format!("{name} ends after {}.", count(total, "entry"))).await;
+    } else if !console.is_json() {
+        console.note(format!("Replayed {}.", count(total, "entry"))).await;
+    }
+    Ok(())
+}
+
+/// Also counts the entries of each group.
+fn play(
+    file: impl Read + Seek + Send + 'static,
+    until: Option<u64>,
+) -> Result<(Replay, BTreeMap<GroupId, u64>), Error> {
+    let (mut replay, mut entries) = (Replay::open(file)?, BTreeMap::new());
+    for _ in 0..until.unwrap_or(u64::MAX) {
+        let Some((group, _)) = replay.step()? else { break };
+        *entries.entry(group).or_default() += 1;
+    }
+    Ok((replay, entries))
+}

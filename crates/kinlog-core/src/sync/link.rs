@@ -246,7 +246,10 @@ impl Link {
         }
         self.push(scene)?;
         let marking = self.rounds.marked < self.rounds.current;
-        if marking || self.to_announce.deadline().is_some_and(|due| due <= scene.now) {
+        let Rounds { current, they_marked, reached, .. } = self.rounds;
+        let reaching = they_marked == current && reached < current && self.unreached.is_empty();
+        // The link may close as soon as the round ends, and the peer must know what was taken in it.
+        if marking || reaching || self.to_announce.deadline().is_some_and(|due| due <= scene.now) {
             while self.wire.has_room()
                 && let Some(group) = self.to_announce.groups.pop_first()
             {
@@ -258,12 +261,7 @@ impl Link {
             self.rounds.marked = self.rounds.current;
             self.wire.send(&Message::Mark(self.rounds.current));
         }
-        let Rounds { current, they_marked, reached, .. } = self.rounds;
-        if they_marked == current
-            && reached < current
-            && self.unreached.is_empty()
-            && self.wire.has_room()
-        {
+        if reaching && self.wire.has_room() {
             self.rounds.reached = current;
             self.rounds.reached_in = self.wire.send(&Message::Reached(current));
         }

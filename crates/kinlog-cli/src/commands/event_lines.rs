@@ -51,22 +51,11 @@ impl Printer {
         })
     }
 
-    pub(super) async fn event(&mut self, event: &Event, console: &mut Console) -> Outcome {
-        if !console.is_json() {
-            let (group, what) = (self.group_name(event.group).await?, event.kind.event_type());
-            let words = in_words(&event.kind, &self.names);
-            return console.line(&format!("{}  {group}  {what}: {words}", event.cursor)).await;
+    pub(super) async fn events(&mut self, events: &[Event], console: &mut Console) -> Outcome {
+        for event in events {
+            self.event(event, console).await?;
         }
-        self.line.clear();
-        let (cursor, what) = (event.cursor, event.kind.event_type());
-        let group = self.groups.of(event.group);
-        let _ = write!(self.line, r#"{{"cursor":"{cursor}","type":"{what}","group":"{group}""#);
-        match &event.kind {
-            EventKind::Message(message) => self.message_fields(message),
-            other => self.other_fields(other),
-        }
-        self.line.push('}');
-        console.encoded(&mut self.line).await
+        Ok(())
     }
 
     pub(super) async fn heartbeat(&mut self, all: &[Heights], console: &mut Console) -> Outcome {
@@ -86,6 +75,24 @@ impl Printer {
         let held =
             if all.is_empty() { "no group".into() } else { text::list(parts.into_iter(), "and") };
         console.line(&format!("heartbeat: holding {held}")).await
+    }
+
+    async fn event(&mut self, event: &Event, console: &mut Console) -> Outcome {
+        if !console.is_json() {
+            let (group, what) = (self.group_name(event.group).await?, event.kind.event_type());
+            let words = in_words(&event.kind, &self.names);
+            return console.line(&format!("{}  {group}  {what}: {words}", event.cursor)).await;
+        }
+        self.line.clear();
+        let (cursor, what) = (event.cursor, event.kind.event_type());
+        let group = self.groups.of(event.group);
+        let _ = write!(self.line, r#"{{"cursor":"{cursor}","type":"{what}","group":"{group}""#);
+        match &event.kind {
+            EventKind::Message(message) => self.message_fields(message),
+            other => self.other_fields(other),
+        }
+        self.line.push('}');
+        console.encoded(&mut self.line).await
     }
 
     fn message_fields(&mut self, message: &Message) {

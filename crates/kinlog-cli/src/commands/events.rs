@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kinlog::{Cursor, Error, EventOptions, GroupId, Node};
+use kinlog::{Cursor, Error, Event, EventKind, EventOptions, GroupId, Node};
 use serde_json::json;
 use tokio::time::timeout;
 
@@ -14,6 +14,9 @@ use crate::names::find_group;
 use crate::text::quoted;
 
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(5);
+/// A batch ends once it has this many events, or this many bytes of messages.
+const BATCH_EVENTS: usize = 2048;
+const BATCH_BYTES: usize = 256 << 10;
 
 pub(super) async fn events(node: &Node, args: Events, console: &mut Console) -> Outcome {
     let mut groups = Vec::new();
@@ -23,22 +26,31 @@ pub(super) async fn events(node: &Node, args: Events, console: &mut Console) -> 
     let options = options(&args, &groups, console.trail().resume);
     let (mut events, mut printer) = (node.events_with(options).await?, Printer::new(node).await?);
     let heartbeat = args.heartbeat.unwrap_or(DEFAULT_HEARTBEAT);
-    while !(args.follow && console.trail().is_moving()) {
-        if let Some(event) = events.next_ready().await? {
-            printer.event(&event, console).await?;
-            continue;
+    loop {
+        let mut batch;
+        (events, batch) = take_ready(events).await?;
+        while !batch.is_empty() {
+            if args.follow && console.trail().is_moving() {
+                break;
+            }
+            // The node reads and decrypts the next batch while this one is printed.
+            let next = tokio::spawn(take_ready(events));
+            printer.events(&batch, console).await?;
+            (events, batch) = next.await.map_err(|_| Error::Closed)??;
         }
+        printer.events(&batch, console).await?;
         if !args.follow {
             return Ok(());
         }
         // Events that come together share a write, and none waits for a later one.
         console.flush().await?;
         let waited = tokio::select! {
+            biased;
             () = console.trail().must_move() => break,
             waited = timeout(heartbeat, events.next()) => waited,
         };
         match waited {
-            Ok(event) => printer.event(&event?.ok_or(Error::Closed)?, console).await?,
+            Ok(event) => printer.events(&[event?.ok_or(Error::Closed)?], console).await?,
             Err(_) => {
                 let mut heights = node.heights().await?;
                 heights.retain(|heights| groups.is_empty() || groups.contains(&heights.group));
@@ -83,6 +95,21 @@ pub(super) async fn consumers(node: &Node, args: Consumers, console: &mut Consol
         console.report(object, format!("{acked}  {name}")).await?;
     }
     Ok(())
+}
+
+/// Some of the events that have already happened, and the reader back.
+async fn take_ready(mut events: kinlog::Events) -> Result<(kinlog::Events, Vec<Event>), Error> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    while batch.len() < BATCH_EVENTS
+        && bytes < BATCH_BYTES
+        && let Some(event) = events.next_ready().await?
+    {
+        if let EventKind::Message(message) = &event.kind {
+            bytes += message.body.len();
+        }
+        batch.push(event);
+    }
+    Ok((events, batch))
 }
 
 /// `resume` is how far this same command had come in the process that served it before.

@@ -1,6 +1,8 @@
 //! Epoch keys, and everything that is encrypted to hand them over or under them.
 
+use std::borrow::Cow;
 use std::fmt;
+use std::sync::OnceLock;
 
 use chacha20poly1305::XChaCha20Poly1305;
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
@@ -20,7 +22,11 @@ const SEALED_TYPE: u8 = 1;
 
 /// The secret of one epoch. It is zeroized when dropped, and never printed.
 #[derive(Clone)]
-pub struct EpochKey(Box<Zeroizing<[u8; 32]>>);
+pub struct EpochKey {
+    secret: Box<Zeroizing<[u8; 32]>>,
+    /// Deriving this is a good part of the cost of a short message, so it is done once.
+    for_messages: OnceLock<Box<(EpochId, XChaCha20Poly1305)>>,
+}
 
 /// A hash that only one key matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,25 +48,25 @@ pub struct Wrapping(XChaCha20Poly1305);
 impl EpochKey {
     /// A fresh key.
     pub fn random(rng: &mut dyn CryptoRng) -> Self {
-        let mut key = Self(Box::default());
-        rng.fill_bytes(&mut key.0[..]);
+        let mut key = Self::new(Box::default());
+        rng.fill_bytes(&mut key.secret[..]);
         key
     }
 
     /// Binds the key to the place of the `epoch-init` that starts it.
     pub fn commit(&self, group: GroupId, author: IdentityId, prev: Option<EntryId>) -> Commitment {
         let prev = prev.as_ref().map_or(&[0; 32], EntryId::as_bytes);
-        Commitment(*derive(COMMITMENT, &[&self.0, group.as_bytes(), author.as_bytes(), prev]))
+        Commitment(*derive(COMMITMENT, &[&self.secret, group.as_bytes(), author.as_bytes(), prev]))
     }
 
     /// What seals an older epoch's key under this one.
     pub fn link(&self, group: GroupId, older: EpochId) -> Wrapping {
-        Wrapping(cipher(LINK, &[&self.0, group.as_bytes(), older.as_bytes()]))
+        Wrapping(cipher(LINK, &[&self.secret, group.as_bytes(), older.as_bytes()]))
     }
 
     /// Encrypts a batch of messages. The result is 16 bytes longer than `plain`.
     pub fn encrypt(&self, epoch: EpochId, nonce: &Nonce, header: &[u8], plain: &[u8]) -> Vec<u8> {
-        cipher(MESSAGES, &[&self.0, epoch.as_bytes()])
+        self.message_cipher(epoch)
             .encrypt(&nonce.0.into(), Payload { msg: plain, aad: header })
             .expect("an entry is far below the cipher's limit")
     }
@@ -73,9 +79,19 @@ impl EpochKey {
         header: &[u8],
         sealed: &[u8],
     ) -> Option<Vec<u8>> {
-        cipher(MESSAGES, &[&self.0, epoch.as_bytes()])
+        self.message_cipher(epoch)
             .decrypt(&nonce.0.into(), Payload { msg: sealed, aad: header })
             .ok()
+    }
+
+    fn new(secret: Box<Zeroizing<[u8; 32]>>) -> Self {
+        Self { secret, for_messages: OnceLock::new() }
+    }
+
+    fn message_cipher(&self, epoch: EpochId) -> Cow<'_, XChaCha20Poly1305> {
+        let afresh = || cipher(MESSAGES, &[&self.secret, epoch.as_bytes()]);
+        let (first, kept) = &**self.for_messages.get_or_init(|| Box::new((epoch, afresh())));
+        if *first == epoch { Cow::Borrowed(kept) } else { Cow::Owned(afresh()) }
     }
 }
 
@@ -107,7 +123,7 @@ impl Wrapping {
 
     /// Encrypts a key.
     pub fn seal(&self, nonce: &Nonce, key: &EpochKey) -> SealedKey {
-        let sealed = self.0.encrypt(&nonce.0.into(), &key.0[..]);
+        let sealed = self.0.encrypt(&nonce.0.into(), &key.secret[..]);
         SealedKey(SEALED_TYPE, sealed.expect("a key is far below the cipher's limit"))
     }
 
@@ -117,7 +133,7 @@ impl Wrapping {
             return None;
         }
         let plain = Zeroizing::new(self.0.decrypt(&nonce.0.into(), &sealed.1[..]).ok()?);
-        Some(EpochKey(Box::new(Zeroizing::new(plain[..].try_into().ok()?))))
+        Some(EpochKey::new(Box::new(Zeroizing::new(plain[..].try_into().ok()?))))
     }
 }
 

@@ -2,11 +2,15 @@
 
 mod commands;
 mod damage;
+mod delivery;
+mod events;
 mod harness;
 mod invitations;
 mod kills;
 mod line;
+mod metrics;
 mod network;
 mod replay;
+mod replicas;
 mod service;
 mod watch;

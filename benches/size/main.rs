@@ -1,13 +1,15 @@
 //! The time and peak memory of each step in a large group, and of the network, as Markdown tables.
 //!
-//! Run it with `cargo bench --bench size`. After `--`, any of `steps`, `crowd` and `outages` runs
-//! only those parts. Whatever is measured is a `kinlog` process of its own.
+//! Run it with `cargo bench --bench size`. After `--`, any of `steps`, `crowd`, `outages`,
+//! `replay` and `replica` runs only those parts. Whatever is measured is a `kinlog` process of its own.
 
 mod crowd;
 mod history;
 mod newcomer;
 mod outages;
 mod process;
+mod replay;
+mod replica;
 mod steps;
 mod table;
 
@@ -24,6 +26,8 @@ const SCALES: [Scale; 2] = [
     Scale { members: 10_000, messages: 200_000, races: 3 },
 ];
 const CROWD: usize = 200;
+const REPLAYED: usize = 200_000;
+const REPLICATED_GROUPS: usize = 1_000;
 
 fn main() -> Result<ExitCode> {
     let args: Vec<String> = env::args().skip(1).collect();
@@ -33,6 +37,9 @@ fn main() -> Result<ExitCode> {
         }
         [command, dir, count, hub] if command == crowd::COMMAND => {
             crowd::play(dir.as_ref(), count.parse()?, hub.parse()?)?;
+        }
+        [command, dir, count, pool] if command == replica::COMMAND => {
+            replica::found(dir.as_ref(), count.parse()?, pool.parse()?)?;
         }
         _ if args.iter().any(|arg| arg == "--bench") => {
             if !measure(&Vec::from_iter(args.iter().filter(|arg| !arg.starts_with('-'))))? {
@@ -45,6 +52,7 @@ fn main() -> Result<ExitCode> {
         _ => {
             steps::measure(Scale { members: 30, messages: 200, races: 1 })?;
             crowd::measure(3)?;
+            replay::measure(200)?;
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -65,8 +73,14 @@ fn measure(parts: &[&String]) -> Result<bool> {
     if runs("outages") {
         figures.extend(outages::measure()?);
     }
+    if runs("replay") {
+        figures.extend(replay::measure(REPLAYED)?);
+    }
+    if runs("replica") {
+        figures.extend(replica::measure(REPLICATED_GROUPS)?);
+    }
     if figures.is_empty() {
-        return Err("the parts are `steps`, `crowd` and `outages`".into());
+        return Err("the parts are `steps`, `crowd`, `outages`, `replay` and `replica`".into());
     }
     Ok((columns.is_empty() || table::print_steps(&columns)) & table::print_figures(&figures))
 }

@@ -131,6 +131,10 @@ impl Peer {
 }
 
 impl Watch {
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.as_ref().expect("only `stop` takes it").id()
+    }
+
     pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
         let child = self.child.as_ref().expect("only `stop` takes it");
         Ok(kill_process(Pid::from_child(child), signal)?)

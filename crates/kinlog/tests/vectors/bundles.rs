@@ -1,0 +1,114 @@
+//! `bundles.json`: whole bundles, each imported into real nodes.
+
+use std::io::Cursor;
+
+use kinlog::{BundleError, Error, Group, Identity, Node, Role, Unreadable};
+use serde_json::{Value, json};
+
+use crate::device::STRANGER;
+use crate::files::{array, bytes, hex, list, load};
+use crate::stories;
+
+/// All that follows from a group's entries without a key.
+pub(crate) async fn state(group: &Group) -> Value {
+    let (mut entries, mut void, mut roster) = (group.entries(), Vec::new(), Vec::new());
+    while let Some(page) = entries.next_page().await.unwrap() {
+        void.extend(page.iter().filter(|entry| entry.void).map(|entry| hex(entry.id.as_bytes())));
+    }
+    void.sort();
+    for member in group.roster().await.unwrap() {
+        let role = match member.role {
+            Role::Admin => "admin",
+            Role::Member => "member",
+            _ => "former",
+        };
+        roster.push(json!({"identity": hex(member.id.as_bytes()), "role": role}));
+    }
+    let status = group.status().await.unwrap();
+    json!({
+        "group": hex(group.id().as_bytes()),
+        "name": group.name(),
+        "roster": roster,
+        "void": void,
+        "preferred": status.epoch.map(|epoch| hex(epoch.as_bytes())),
+        "settled": status.settled,
+        "upgrade_needed": status.upgrade_needed,
+        "digest": hex(status.digest),
+    })
+}
+
+/// The messages that show, in order, each with its body or the reason why it has none.
+pub(crate) async fn messages(group: &Group) -> Value {
+    let (mut pages, mut found) = (group.messages(), Vec::new());
+    while let Some(page) = pages.next_page().await.unwrap() {
+        found.extend(page.messages.iter().map(|one| (one.id, one.author, "body", hex(&one.body))));
+        for one in page.unreadable {
+            let reason = match one.reason {
+                Unreadable::KeyPending => "key-pending",
+                Unreadable::NotEntitled => "not-entitled",
+                Unreadable::Garbled => "garbled",
+                _ => "unknown-kind",
+            };
+            found.push((one.id, one.author, "unreadable", reason.into()));
+        }
+    }
+    found.sort();
+    let described = found.into_iter().map(|(id, author, key, value)| {
+        json!({"id": hex(id.as_bytes()), "author": hex(author.as_bytes()), key: value})
+    });
+    described.collect()
+}
+
+/// What a new node makes of a bundle: the outcome, and the messages as it reads them.
+pub(crate) async fn open(bundle: Vec<u8>, seed: [u8; 32]) -> (Value, Value) {
+    let dir = tempfile::tempdir().unwrap();
+    let builder = Node::builder(dir.path()).identity(Identity::from_seed(seed)).watcher(false);
+    let node = builder.open().await.unwrap();
+    let refused = |outcome| (json!({"outcome": outcome}), Value::Null);
+    let found = match node.import(Cursor::new(bundle)).await {
+        Ok(imported) => {
+            assert_eq!(imported.turned_away, 0, "a vector must not depend on admitting");
+            let group = node.group(imported.group).await.unwrap();
+            let (malformed, state) = (imported.malformed, state(&group).await);
+            let outcome = json!({"outcome": "sound", "malformed": malformed, "state": state});
+            (outcome, messages(&group).await)
+        }
+        Err(Error::Bundle(BundleError::NotABundle)) => refused("not-a-bundle"),
+        Err(Error::Bundle(BundleError::NewerFormat(_))) => refused("newer-format"),
+        Err(Error::Bundle(BundleError::Damaged(_))) => refused("damaged"),
+        Err(other) => panic!("{other}"),
+    };
+    node.close().await;
+    found
+}
+
+async fn generate() -> Value {
+    let mut cases = Vec::new();
+    for (name, bundle, who) in stories::sound() {
+        let (expect, mut readers) = (open(bundle.clone(), [STRANGER; 32]).await.0, Vec::new());
+        for seed in who.iter().map(|&who| [who; 32]) {
+            readers
+                .push(json!({"seed": hex(seed), "messages": open(bundle.clone(), seed).await.1}));
+        }
+        cases.push(
+            json!({"name": name, "bundle": hex(bundle), "expect": expect, "readers": readers}),
+        );
+    }
+    for (name, outcome, bundle) in stories::damaged() {
+        let expect = json!({"outcome": outcome});
+        cases.push(json!({"name": name, "bundle": hex(bundle), "expect": expect, "readers": []}));
+    }
+    json!({"cases": cases})
+}
+
+#[tokio::test]
+async fn each_bundle_has_its_outcome() {
+    for case in list(&load("bundles", generate).await["cases"]) {
+        let (name, bundle) = (&case["name"], bytes(&case["bundle"]));
+        assert_eq!(case["expect"], open(bundle.clone(), [STRANGER; 32]).await.0, "{name}");
+        for reader in case["readers"].as_array().unwrap() {
+            let (outcome, messages) = open(bundle.clone(), array(&reader["seed"])).await;
+            assert_eq!((&case["expect"], &reader["messages"]), (&outcome, &messages), "{name}");
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! A seeded writer with its entries in memory, from which the vectors are made.
+
+use std::collections::BTreeMap;
+
+use kinlog_core::crypto::{Identity, Purpose, SealedKey, Secrets};
+use kinlog_core::entry::{Header, HistoryPolicy, Tip, Verifier, seal_envelope};
+use kinlog_core::{
+    Access, Announced, ApplyError, Author, BranchNo, Call, Entry, Group, GroupId, IdentityId,
+    Intent, Keyring, Malformed, Person, Shelf, ShelfError, Tips, Tuning, cbor, plan,
+};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+use serde::Serialize;
+
+/// An identity's seed is 32 of this byte.
+pub(crate) type Who = u8;
+
+pub(crate) const ALICE: Who = 1;
+pub(crate) const BOB: Who = 2;
+pub(crate) const CAROL: Who = 3;
+pub(crate) const DAVE: Who = 4;
+pub(crate) const ERIN: Who = 5;
+pub(crate) const STRANGER: Who = 9;
+
+pub(crate) struct Device {
+    pub(crate) group: Group,
+    pub(crate) log: Vec<Entry>,
+    pub(crate) announced: Announced,
+    pub(crate) garbles: Garbles,
+    secrets: Secrets,
+    keys: Keyring,
+    shelf: Memory,
+    rng: ChaCha8Rng,
+}
+
+/// Whose sealed keys a writer spoils.
+pub(crate) struct Garbles(pub(crate) Option<IdentityId>);
+
+impl Tuning for Garbles {
+    fn tamper(&self, to: IdentityId, sealed: &mut SealedKey) {
+        sealed.1[0] ^= u8::from(self.0 == Some(to));
+    }
+}
+
+#[derive(Default)]
+struct Memory(BTreeMap<(Person, Tip), BranchNo>);
+
+impl Shelf for Memory {
+    fn branch_of(&self, author: Person, entry: Tip) -> Result<Option<BranchNo>, ShelfError> {
+        Ok(self.0.get(&(author, entry)).copied())
+    }
+}
+
+pub(crate) fn identity(who: Who) -> Identity {
+    Identity::from_seed(&[who; 32])
+}
+
+pub(crate) fn id(who: Who) -> IdentityId {
+    identity(who).id()
+}
+
+pub(crate) fn ids(list: &[Who]) -> Vec<IdentityId> {
+    list.iter().copied().map(id).collect()
+}
+
+pub(crate) fn verify(bytes: Vec<u8>) -> Result<Entry, Malformed> {
+    Verifier::default().verify(vec![bytes]).remove(0)
+}
+
+/// Any payload under any header, signed by `who`.
+pub(crate) fn forge(who: Who, header: Header, payload: &[u8]) -> Vec<u8> {
+    seal_envelope(header, payload, &identity(who)).2
+}
+
+/// A bundle of these frames, laid out as the specification says and not by the exporter's code.
+pub(crate) fn bundle_of(signer: &Identity, frames: &[&[u8]]) -> Vec<u8> {
+    let mut bytes = b"kinlog bundle\n\x00\x01".to_vec();
+    for frame in frames.iter().chain([&&[][..]]) {
+        bytes.extend((frame.len() as u32).to_be_bytes());
+        bytes.extend(*frame);
+    }
+    bytes.extend(signer.sign(Purpose::Bundle, blake3::hash(&bytes).as_bytes()).0);
+    bytes
+}
+
+impl Device {
+    pub(crate) fn new(who: Who, group: GroupId, seed: u64) -> Self {
+        let (keys, shelf, log, announced) = Default::default();
+        let (secrets, rng) = (Secrets::new(identity(who)), ChaCha8Rng::seed_from_u64(seed));
+        let (group, garbles) = (Group::new(group), Garbles(None));
+        Self { group, log, announced, garbles, secrets, keys, shelf, rng }
+    }
+
+    /// Alice in a settled group, with these admins and members.
+    pub(crate) fn found(policy: HistoryPolicy, seed: u64, admins: &[Who], members: &[Who]) -> Self {
+        let mut alice = Self::new(ALICE, GroupId::from_bytes([0; 32]), seed);
+        let create = alice.compose(|author, _, _| author.create("book club", policy)).unwrap();
+        alice.group = Group::new(create.group());
+        alice.keep(create);
+        alice.begin(Call::AddAdmins(ids(admins)));
+        alice.call(Call::Add(ids(members)));
+        alice
+    }
+
+    /// A device of `who` that holds what this one does.
+    pub(crate) fn copy(&mut self, who: Who) -> Self {
+        let mut device = Self::new(who, self.group.id(), self.rng.random());
+        device.pull(&self.log);
+        device
+    }
+
+    pub(crate) fn take(&mut self, entry: &Entry) -> Result<(), Malformed> {
+        let applied = self.group.apply(entry, &self.shelf).map_err(|error| match error {
+            ApplyError::Malformed(why) => why,
+            ApplyError::Shelf(_) => unreachable!("memory does not fail"),
+        })?;
+        if let Some(place) = applied.place {
+            self.shelf.0.insert((place.author, entry.tip()), place.branch);
+        }
+        self.keys.handle_entry(&self.group, entry, &mut self.secrets);
+        self.log.push(entry.clone());
+        Ok(())
+    }
+
+    pub(crate) fn keep(&mut self, entry: Entry) -> Entry {
+        self.take(&entry).unwrap();
+        entry
+    }
+
+    pub(crate) fn pull(&mut self, entries: &[Entry]) {
+        for entry in entries {
+            if !self.group.holds(entry, &self.shelf).unwrap() {
+                self.take(entry).unwrap();
+            }
+        }
+    }
+
+    /// The entry that an intent gives, which is not taken.
+    pub(crate) fn draft(&mut self, intent: Intent) -> Entry {
+        self.compose(|author, group, keys| author.write(group, keys, intent)).unwrap()
+    }
+
+    /// The message entry that comes next, which is not taken. There is none without a safe key.
+    pub(crate) fn draft_messages(&mut self, texts: &[&str]) -> Option<Entry> {
+        let epoch = self.keys.writing_epoch(&self.group)?;
+        let bodies: Vec<_> = texts.iter().map(|text| text.as_bytes()).collect();
+        self.compose(|author, group, keys| author.publish(group, keys, epoch, &bodies)).ok()
+    }
+
+    pub(crate) fn publish(&mut self, texts: &[&str]) -> Option<Entry> {
+        self.draft_messages(texts).map(|entry| self.keep(entry))
+    }
+
+    /// Writes a call's own entry, unless it is refused or has none, and leaves the rest dangling.
+    pub(crate) fn begin(&mut self, call: Call) {
+        if let Ok(Some(intent)) = call.intent(&self.group, self.secrets.id(), &self.announced) {
+            let entry = self.draft(intent);
+            self.keep(entry);
+        }
+    }
+
+    /// Takes the planner's next step, if it has one.
+    pub(crate) fn step(&mut self) -> bool {
+        let Some(step) = plan(&self.group, &self.keys, self.secrets.id()) else { return false };
+        for intent in step.intents(&()) {
+            let entry = self.draft(intent);
+            self.keep(entry);
+        }
+        true
+    }
+
+    pub(crate) fn call(&mut self, call: Call) {
+        self.begin(call);
+        while self.step() {}
+    }
+
+    pub(crate) fn opening(&self) -> Vec<u8> {
+        #[derive(Serialize)]
+        struct Opening {
+            group: GroupId,
+            exporter: IdentityId,
+            tips: Tips,
+        }
+        let tips = self.group.tips(&Access::Everything);
+        cbor::encode(&Opening { group: self.group.id(), exporter: self.secrets.id(), tips })
+    }
+
+    /// All that is held, membership first, and then some `extra` frames.
+    pub(crate) fn bundle(&self, extra: &[&[u8]]) -> Vec<u8> {
+        let (opening, mut log) = (self.opening(), Vec::from_iter(&self.log));
+        log.sort_by_key(|entry| entry.is_message());
+        let frames = [&opening[..]].into_iter().chain(log.into_iter().map(Entry::bytes));
+        bundle_of(self.secrets.identity(), &Vec::from_iter(frames.chain(extra.iter().copied())))
+    }
+
+    fn compose<T>(&mut self, write: impl FnOnce(&mut Author, &Group, &Keyring) -> T) -> T {
+        let time = 1_700_000_000_000 + self.log.len() as u64;
+        let (secrets, rng, tuning) = (&mut self.secrets, &mut self.rng, &self.garbles);
+        write(&mut Author { secrets, rng, time, tuning }, &self.group, &self.keys)
+    }
+}

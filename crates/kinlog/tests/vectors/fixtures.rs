@@ -1,0 +1,180 @@
+//! A folder and a bundle that an earlier release wrote, and that this one must open.
+
+use std::fs;
+use std::io::Cursor;
+use std::net::UdpSocket;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use kinlog::{
+    Address, Change, Confirmed, Event, EventKind, EventOptions, ExportOptions, Group, Identity,
+    InviteOptions, Node,
+};
+use serde_json::{Value, json};
+
+use crate::bundles::{self, messages, state};
+use crate::device::{BOB, CAROL, DAVE, Who, id};
+use crate::files::{hex, in_repository, list, read_json, write_json};
+
+const FORMAT_1: &str = "tests/fixtures/format-1";
+
+/// Opens a folder so that it dials nobody and writes nothing unasked.
+async fn open_quietly(dir: &Path) -> Node {
+    Node::builder(dir).watcher(false).redial(false).open().await.unwrap()
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    for name in ["identity", "log"] {
+        fs::copy(from.join(name), to.join(name)).unwrap();
+    }
+}
+
+fn millis(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis() as u64
+}
+
+fn describe_event(event: &Event) -> Value {
+    let about = match &event.kind {
+        EventKind::MemberAdded { who, by, .. } | EventKind::MemberExcluded { who, by, .. } => {
+            format!("{who} by {by}")
+        }
+        EventKind::EpochChanged { epoch, .. } | EventKind::Settled { epoch, .. } => {
+            epoch.to_string()
+        }
+        EventKind::Unsettled { by, .. } => by.to_string(),
+        EventKind::Message(message) => message.id.to_string(),
+        EventKind::Confirmed(Confirmed::Message(id)) => id.to_string(),
+        EventKind::Confirmed(Confirmed::Exclusion(id)) => id.to_string(),
+        other => panic!("the fixture has no {other:?}"),
+    };
+    json!({"cursor": event.cursor.to_string(), "type": event.kind.event_type().to_string(), "about": about})
+}
+
+/// All that a node with one group shows of its folder.
+async fn describe(node: &Node) -> Value {
+    let [group] = node.groups().await.unwrap().try_into().unwrap();
+    let (mut stream, mut events) =
+        (node.events_with(EventOptions::new()).await.unwrap(), Vec::new());
+    while let Some(event) = stream.next_ready().await.unwrap() {
+        events.push(describe_event(&event));
+    }
+    macro_rules! each {
+        ($query:expr, |$one:ident| $json:tt) => {
+            Value::from_iter($query.await.unwrap().into_iter().map(|$one| json!($json)))
+        };
+    }
+    json!({
+        "identity": node.id(),
+        "state": state(&group).await,
+        "messages": messages(&group).await,
+        "events": events,
+        "contacts": each!(node.contacts(), |one| {"name": one.name, "id": one.id}),
+        "consumers": each!(node.consumers(), |one| {"name": one.name, "acked": one.acked.to_string()}),
+        "remembered": each!(node.remembered(), |one| {"id": one.id(), "host": one.host()}),
+        "invites": each!(node.invites(), |one| {"group": one.group, "name": one.name, "by": one.by}),
+        "invitations": each!(group.invitations(), |one| {"id": one.id, "uses_left": one.uses_left, "expires": millis(one.expires)}),
+        "peers": each!(group.peers(), |one| {"id": one.id, "lag": one.lag, "last_seen": one.last_seen.map(millis)}),
+    })
+}
+
+#[tokio::test]
+async fn a_folder_and_a_bundle_of_format_1_open() {
+    let fixture = in_repository(FORMAT_1);
+    if std::env::var_os("KINLOG_WRITE_FIXTURE").is_some() {
+        make(&fixture).await;
+    }
+    let (expected, dir) = (read_json(&fixture.join("expected.json")), tempfile::tempdir().unwrap());
+    copy_folder(&fixture.join("folder"), dir.path());
+    for part in ["contacts", "consumers", "remembered", "invites", "invitations", "peers"] {
+        list(&expected[part]);
+    }
+    // The first opening builds the index from the log, and the second goes by it.
+    for _ in 0..2 {
+        let node = open_quietly(dir.path()).await;
+        node.verify().await.unwrap();
+        for (part, found) in describe(&node).await.as_object().unwrap() {
+            assert_eq!(&expected[part], found, "{part}");
+        }
+        node.close().await;
+    }
+
+    let node = open_quietly(dir.path()).await;
+    let group = node.groups().await.unwrap().remove(0);
+    let next = node.events("mailer").await.unwrap().next_ready().await.unwrap().unwrap();
+    assert_eq!(expected["events"][ACKED], describe_event(&next));
+    let again = group.publish_once("order 1", "never written").await.unwrap();
+    assert_eq!(list(&expected["messages"])[0]["id"], hex(again.as_bytes()));
+    group.exclude([id(BOB)]).await.unwrap();
+    assert!(group.status().await.unwrap().settled);
+    node.close().await;
+
+    let (outcome, read) =
+        bundles::open(fs::read(fixture.join("group.bundle")).unwrap(), [BOB; 32]).await;
+    assert_eq!((&outcome["state"], &read), (&expected["state"], &expected["messages"]));
+}
+
+/// How many events the fixture's consumer has acked.
+const ACKED: usize = 5;
+
+async fn hand(group: &Group, options: ExportOptions, to: &Node) -> Group {
+    to.import(Cursor::new(group.export(Vec::new(), options).await.unwrap().0)).await.unwrap();
+    to.group(group.id()).await.unwrap()
+}
+
+/// Writes the fixture of a new format, with a record in every local table. It replaces none.
+async fn make(fixture: &Path) {
+    fs::create_dir(fixture.join("folder")).expect("a fixture is never regenerated");
+    let scratch = tempfile::tempdir().unwrap();
+    let home = scratch.path().join("alice");
+    let device = async |who: Who| {
+        let builder = Node::builder(scratch.path().join(who.to_string())).watcher(false);
+        builder.identity(Identity::from_seed([who; 32])).open().await.unwrap()
+    };
+    let alice = Node::builder(&home).advertise("alice.example:7000").open().await.unwrap();
+    let (bob, dave) = (device(BOB).await, device(DAVE).await);
+
+    let group = alice.create_group("book club").await.unwrap();
+    group.add([id(BOB), id(CAROL)]).await.unwrap();
+    group.publish_once("order 1", "before").await.unwrap();
+    group.exclude([id(CAROL)]).await.unwrap();
+    group.publish_batch(["after", "in one entry"]).await.unwrap();
+    let bobs = hand(&group, ExportOptions::new(), &bob).await;
+    bobs.publish("from Bob").await.unwrap();
+    hand(&bobs, ExportOptions::new(), &alice).await;
+    group.confirmed().await.unwrap();
+    bobs.publish("only announced").await.unwrap();
+    hand(&bobs, ExportOptions::new().membership_only(true), &alice).await;
+
+    let daves = dave.create_group("choir").await.unwrap();
+    daves.add([alice.id()]).await.unwrap();
+    group.add([id(DAVE)]).await.unwrap();
+    hand(&group, ExportOptions::new(), &dave).await;
+    let (mut changes, (near, far)) = (alice.changes().await.unwrap(), tokio::io::duplex(4096));
+    let links = [(alice.clone(), near), (dave.clone(), far)]
+        .map(|(node, stream)| tokio::spawn(async move { node.sync_over(stream).await }));
+    while !matches!(changes.next().await.unwrap(), Change::Invited { .. }) {}
+    dave.close().await;
+    for link in links {
+        let _ = link.await.unwrap();
+    }
+
+    alice.set_contact("bob", id(BOB)).await.unwrap();
+    let century = Duration::from_secs(100 * 365 * 86_400);
+    group.invite(InviteOptions::new().uses(3).expires(century)).await.unwrap();
+    let mut events = alice.events("mailer").await.unwrap();
+    for _ in 0..ACKED {
+        events.next_ready().await.unwrap().unwrap();
+    }
+    events.ack(events.cursor()).await.unwrap();
+    let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
+    alice.connect(Address::new(id(BOB), silent.local_addr().unwrap()).unwrap()).await.unwrap();
+    let bundle = group.export(Vec::new(), ExportOptions::new()).await.unwrap().0;
+    alice.close().await;
+    bob.close().await;
+
+    copy_folder(&home, &fixture.join("folder"));
+    fs::write(fixture.join("group.bundle"), bundle).unwrap();
+    let alice = open_quietly(&home).await;
+    write_json(&fixture.join("expected.json"), &describe(&alice).await);
+    alice.close().await;
+}

@@ -1,0 +1,15 @@
+//! Holds the code to what is written down: the vectors and context strings in `spec/`, and the
+//! files of earlier releases in `tests/fixtures/`.
+//!
+//! `KINLOG_WRITE_VECTORS=1` rewrites the vectors from fixed seeds before they are read.
+//! `KINLOG_WRITE_FIXTURE=1` writes a fixture that does not exist yet.
+
+mod bundles;
+mod contexts;
+mod device;
+mod entries;
+mod files;
+mod fixtures;
+mod keys;
+mod stories;
+mod wire;

@@ -1,0 +1,178 @@
+"""Runs the reader over the vectors and the fixtures, and validates them against the CDDL."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cbor2
+from nacl.signing import SigningKey
+
+import crypto
+from bundle import Bundle, split
+from encoding import Refused, decode, from_text, require
+from entries import read_entry
+from history import History
+from shapes import SPEC, entry_fits, fits, records
+
+# A name, what was found, and what was expected.
+Checks = Iterator[tuple[str, object, object]]
+
+ID_BYTES = {"kinmsg": 42, "kinticket": 16}
+TABLES = [
+    "owner",
+    "contacts",
+    "announcements",
+    "addresses",
+    "seen",
+    "acks",
+    "offers",
+    "invitations",
+    "consumers",
+    "confirmed",
+    "published",
+]
+
+unhex = bytes.fromhex
+
+
+def load(name: str) -> Any:
+    return json.loads((SPEC / "vectors" / f"{name}.json").read_text("utf-8"))
+
+
+def attempt(read: Callable[..., object], *given: object) -> object:
+    try:
+        return read(*given)
+    except Refused:
+        return None
+
+
+def keys() -> Checks:
+    file = load("keys")
+    for case in file["identities"]:
+        yield case["name"], crypto.is_valid(unhex(case["identity"])), case["valid"]
+    for case in file["derivations"]:
+        given, expect = ({k: unhex(v) for k, v in case[p].items()} for p in ("given", "expect"))
+        seed, key, group, epoch = given["seed"], given["key"], given["group"], given["epoch"]
+        me, signer, nonce = crypto.identity_of(seed), SigningKey(seed), given["nonce"]
+        derived = {
+            "identity": me,
+            "entry_signature": signer.sign(crypto.ENTRY_SIGNATURE + given["hash"]).signature,
+            "bundle_signature": signer.sign(crypto.BUNDLE_SIGNATURE + given["hash"]).signature,
+            "commitment": crypto.commitment(key, group, me, given["prev"]),
+            "commitment_without_prev": crypto.commitment(key, group, me, None),
+            "invitation_id": crypto.invitation_id(given["secret"]),
+        }
+        yield from ((name, found, expect[name]) for name, found in derived.items())
+        for name, binding, to in [
+            ("sealed_to_self", expect["commitment"], me),
+            ("sealed_to_other", epoch, given["other"]),
+        ]:
+            wrapping = crypto.pairwise_wrapping(crypto.shared(seed, to), group, binding, me, to)
+            yield name, crypto.decrypt(wrapping, nonce, expect[name]), key
+        wrapping = crypto.link_wrapping(given["newer_key"], group, epoch)
+        yield "link", crypto.decrypt(wrapping, nonce, expect["link"]), key
+        key = crypto.message_key(key, epoch)
+        plain = crypto.decrypt(key, nonce, expect["ciphertext"], given["associated"])
+        yield "ciphertext", plain, given["plain"]
+
+
+def text() -> Checks:
+    for case in load("text")["cases"]:
+        found = attempt(from_text, case["text"], case["prefix"], ID_BYTES.get(case["prefix"], 32))
+        yield case["name"], found, case["bytes"] and unhex(case["bytes"])
+
+
+def entries() -> Checks:
+    file = load("entries")
+    held = [read_entry(unhex(entry)) for entry in file["held"]]
+    for case in file["cases"]:
+        history, name, data = History(unhex(file["group"])), case.pop("name"), case.pop("entry")
+        for entry in held:
+            history.take(entry)
+        try:
+            history.take(entry := read_entry(unhex(data)))
+            found = {"outcome": "valid", "id": entry.id.hex(), "critical": entry.critical}
+        except Refused as fault:
+            found = {"outcome": str(fault)}
+        yield name, found, case
+        if case["outcome"] == "valid":
+            yield f"{name}: CDDL", entry_fits(unhex(data)), True
+
+
+def bundles() -> Checks:
+    for case in load("bundles")["cases"]:
+        name, data = case["name"], unhex(case["bundle"])
+        try:
+            bundle = Bundle(data)
+        except Refused as fault:
+            yield name, {"outcome": str(fault)}, case["expect"]
+            continue
+        found = {"outcome": "sound", "malformed": bundle.malformed, "state": bundle.state()}
+        yield name, found, case["expect"]
+        for reader in case["readers"]:
+            yield f"{name}: messages", bundle.messages(unhex(reader["seed"])), reader["messages"]
+        opening, frames = split(data)
+        good = [frame for frame in frames if attempt(read_entry, frame)]
+        yield f"{name}: CDDL", fits("opening", opening) and all(map(entry_fits, good)), True
+
+
+def is_frame(data: bytes) -> bool:
+    _, message = decode(data, 9 << 20)
+    require(fits("frame", data))
+    packed = message[2] if message[0] in (7, 9) else b""
+    while packed:
+        end = 4 + int.from_bytes(packed[:4])
+        require(end <= len(packed))
+        packed = packed[end:]
+    return True
+
+
+def describe_token(token: str) -> dict[str, object]:
+    data = from_text(token, "kininvite")
+    require(fits("token", data))
+    group, issuer, hosts, secret = decode(data, 620).values()
+    ids = {"group": group, "issuer": issuer, "invitation_id": crypto.invitation_id(secret)}
+    return {name: value.hex() for name, value in ids.items()} | {"hosts": hosts}
+
+
+def wire() -> Checks:
+    file = load("wire")
+    for case in file["frames"]:
+        yield case["name"], bool(attempt(is_frame, unhex(case["frame"]))), case["valid"]
+    for case in file["tokens"]:
+        yield "a token", attempt(describe_token, case["text"]), case["expect"]
+
+
+def fixtures() -> Checks:
+    """Files that a real node wrote, which are the only examples of local records."""
+    fixture = SPEC.parent / "tests" / "fixtures" / "format-1"
+    expected = json.loads((fixture / "expected.json").read_text("utf-8"))
+    seed = from_text((fixture / "folder" / "identity").read_text("utf-8"), "kinsecret", 32)
+    bundle = Bundle((fixture / "group.bundle").read_bytes())
+    yield "state", bundle.state(), expected["state"]
+    yield "messages", bundle.messages(seed), expected["messages"]
+    log = list(records((fixture / "folder" / "log").read_bytes()))
+    yield "entries: CDDL", all(entry_fits(data) for kind, data in log if kind == 1), True
+    local = [data for kind, data in log if kind == 2]
+    yield "local records: CDDL", all(fits("local-record", data) for data in local), True
+    for number, table in enumerate(TABLES, 1):
+        values = [r[2] for r in map(cbor2.loads, local) if r[0] == number and r[2] is not None]
+        yield f"{table}: CDDL", {fits(f"{table}-value", value) for value in values}, {True}
+
+
+def main() -> None:
+    passed = failed = 0
+    for checks in (keys, text, entries, bundles, wire, fixtures):
+        for name, found, expected in checks():
+            if found == expected:
+                passed += 1
+            else:
+                failed += 1
+                print(f"{checks.__name__}: {name}\n  found    {found}\n  expected {expected}")
+    print(f"{passed} passed, {failed} failed")
+    sys.exit(1 if failed else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,219 @@
+"""One entry, and the checks that need no other, as in entries.md."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import crypto
+from encoding import decode, encode, exactly, fields, items, optional, require, sized, uint
+
+ENTRY_BYTES = 8 << 20
+HEADER_BYTES = 16 << 10
+
+
+class Kind(IntEnum):
+    MESSAGE = 0
+    CREATE = 1
+    ADD_MEMBER = 2
+    DEMOTE = 3
+    EXCLUDE_MEMBER = 4
+    EPOCH_INIT = 5
+    RE_ADD = 6
+    REJECT_KEY = 7
+    SET_REPLICAS = 8
+    MERGE = 9
+
+
+class Tip(NamedTuple):
+    seq: int
+    id: bytes
+
+
+class Stamp(NamedTuple):
+    epoch: bytes
+    clock: int
+    messages: int
+
+
+class Sealed(NamedTuple):
+    type: int
+    data: bytes
+
+
+@dataclass
+class Body:
+    """What any kind says. Each fills in only its own fields."""
+
+    critical: bool = False
+    listed: list[bytes] = field(default_factory=list)
+    epochs: list[bytes] = field(default_factory=list)
+    name: str = ""
+    from_join: bool = False
+    # Each seat given: whose it is, and whether it is an admin's.
+    seats: list[tuple[bytes, bool]] = field(default_factory=list)
+    cuts: dict[bytes, list[Tip] | None] = field(default_factory=dict)
+    commitment: bytes = b""
+    nonce: bytes = b""
+    ciphertext: bytes = b""
+    # Sealed keys, by recipient and by older epoch.
+    keys: list[tuple[bytes, Sealed]] = field(default_factory=list)
+    links: list[tuple[bytes, Sealed]] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Entry:
+    id: bytes
+    kind: int
+    group: bytes
+    author: bytes
+    seq: int
+    prev: bytes | None
+    deps: list[bytes]
+    seat: tuple[bytes, int] | None
+    stamp: Stamp | None
+    associated: bytes
+    critical: bool
+    body: Body
+
+
+def is_known(kind: int) -> bool:
+    return kind <= Kind.MERGE
+
+
+def read_entry(data: bytes) -> Entry:
+    header_bytes, signature, payload = items(decode(data, ENTRY_BYTES), 3)
+    signature, payload = sized(signature, 64), exactly(bytes, payload)
+    header = exactly(dict, decode(exactly(bytes, header_bytes), HEADER_BYTES))
+    require(uint(header.get(0), 16) == 1, "version")
+    _, kind, flag, group, author, seq, prev, deps, seat, stamp, time, *rest = fields(header, 14)
+    payload_hash, payload_length, extensions = rest
+    kind, flag, author, _ = uint(kind, 16), exactly(bool, flag), sized(author), uint(time)
+    named = (sized(payload_hash), uint(payload_length))
+    require(named == (crypto.digest(payload), len(payload)), "payload")
+
+    body = read_body(Kind(kind), author, payload) if is_known(kind) else Body(critical=flag)
+    entry_id = crypto.digest(header_bytes)
+    entry = Entry(
+        id=entry_id,
+        kind=kind,
+        group=optional(group, sized) or entry_id,
+        author=author,
+        seq=uint(seq),
+        prev=optional(prev, sized),
+        deps=[sized(dep) for dep in items(deps)],
+        seat=optional(seat, read_seat),
+        stamp=optional(stamp, read_stamp),
+        associated=encode(header | {11: bytes(32)}),
+        critical=is_critical(extensions) or body.critical,
+        body=body,
+    )
+    require((kind == Kind.CREATE) == (group is None), "group-field")
+    check_header(entry)
+    require(all(map(crypto.is_valid, {author, *body.listed})), "identity")
+    require(crypto.is_signed(author, crypto.ENTRY_SIGNATURE, entry_id, signature), "signature")
+    return entry
+
+
+def check_header(entry: Entry) -> None:
+    founding, stamp = entry.kind == Kind.CREATE, entry.stamp
+    require(entry.seq > 0 and (entry.seq == 1) == (entry.prev is None), "sequence")
+    require(founding == (entry.seat is None), "seat-field")
+    require(not (founding and (entry.prev or entry.deps)), "create-past")
+    require(len(entry.deps) <= 256, "tip-count")
+    require(entry.deps == sorted(set(entry.deps)), "tip-order")
+    require(not (stamp and entry.deps), "message-tips")
+    require(not is_known(entry.kind) or (entry.kind == Kind.MESSAGE) == bool(stamp), "wrong-log")
+    require(not stamp or 1 <= stamp.messages <= 1024, "message-count")
+
+
+def read_body(kind: Kind, author: bytes, payload: bytes) -> Body:
+    value, extensions = items(decode(payload, ENTRY_BYTES), 2)
+    body = Body(critical=is_critical(extensions))
+    fewest, most = 0, 100_000
+    match kind:
+        case Kind.MESSAGE:
+            nonce, ciphertext = fields(value, 2)
+            body.nonce, body.ciphertext = sized(nonce, 24), exactly(bytes, ciphertext)
+        case Kind.CREATE:
+            name, salt, suite, history = fields(value, 4)
+            sized(salt, 24)
+            body.name, body.from_join = exactly(str, name), uint(history, 1) == 1
+            body.critical |= uint(suite, 16) != 1
+            body.seats = [(author, True)]
+            require(len(body.name.encode()) <= 256, "name-length")
+        case Kind.ADD_MEMBER:
+            for who, admin, more in (fields(seat, 3) for seat in items(value)):
+                body.seats.append((sized(who), exactly(bool, admin)))
+                body.critical |= is_critical(more)
+            body.listed, fewest = [who for who, _ in body.seats], 1
+        case Kind.DEMOTE:
+            body.listed, fewest = [sized(who) for who in items(value)], 1
+        case Kind.EXCLUDE_MEMBER:
+            for who, cut in (fields(excluded, 2) for excluded in items(value)):
+                body.cuts[sized(who)] = optional(cut, read_cut)
+            body.listed, fewest = list(body.cuts), 1
+            require(len(body.cuts) == len(value), "listed-twice")
+        case Kind.EPOCH_INIT:
+            commitment, nonce, own, links = fields(value, 4)
+            body.commitment, body.nonce = sized(commitment), sized(nonce, 24)
+            body.keys, body.links = [(author, read_sealed(own))], read_keys(links)
+            body.epochs = [older for older, _ in body.links]
+        case Kind.RE_ADD:
+            epoch, nonce, keys = fields(value, 3)
+            body.epochs, body.nonce, body.keys = [sized(epoch)], sized(nonce, 24), read_keys(keys)
+            body.listed, fewest, most = [who for who, _ in body.keys], 1, 256
+        case Kind.REJECT_KEY:
+            epoch, sealer = fields(value, 2)
+            body.epochs, body.listed = [sized(epoch)], [sized(sealer)]
+        case Kind.SET_REPLICAS:
+            replicas, copies = fields(value, 2)
+            uint(copies, 16)
+            for who, host in (items(replica, 2) for replica in items(replicas)):
+                body.listed.append(sized(who))
+                require(len(exactly(str, host).encode()) <= 300, "address-length")
+            most = 64
+        case Kind.MERGE:
+            require(value is None)
+    require(fewest <= len(body.listed) <= most, "list-length")
+    return body
+
+
+def is_critical(value: object) -> bool:
+    """Checks a map of extensions, and says whether any is marked critical."""
+    found = False
+    for number, extension in exactly(dict, value).items():
+        critical, content = fields(extension, 2)
+        uint(number, 32)
+        exactly(bytes, content)
+        found |= exactly(bool, critical)
+    return found
+
+
+def read_seat(value: Any) -> tuple[bytes, int]:
+    entry, place = fields(value, 2)
+    return sized(entry), uint(place, 32)
+
+
+def read_stamp(value: Any) -> Stamp:
+    epoch, clock, count = fields(value, 3)
+    return Stamp(sized(epoch), uint(clock), uint(count, 16))
+
+
+def read_tip(value: Any) -> Tip:
+    seq, entry = fields(value, 2)
+    return Tip(uint(seq), sized(entry))
+
+
+def read_cut(value: Any) -> list[Tip]:
+    require(len(items(value)) <= 16, "cut-length")
+    return [read_tip(tip) for tip in value]
+
+
+def read_sealed(value: Any) -> Sealed:
+    kind, data = items(value, 2)
+    return Sealed(uint(kind, 8), exactly(bytes, data))
+
+
+def read_keys(value: Any) -> list[tuple[bytes, Sealed]]:
+    pairs = (items(pair, 2) for pair in items(value))
+    return [(sized(whose), read_sealed(sealed)) for whose, sealed in pairs]

@@ -107,7 +107,7 @@ impl Author<'_> {
         let body = match intent {
             Intent::Say(body) => body,
             Intent::EpochInit => self.epoch_init(group, keys, &header),
-            Intent::ReAdd(epoch, members) => self.readd(group, keys, epoch, &members),
+            Intent::ReAdd(epoch, members) => self.readd(group, keys, epoch, &members)?,
         };
         self.sign(Header { kind: body.kind(), ..header }, body)
     }
@@ -157,17 +157,19 @@ impl Author<'_> {
         keys: &Keyring,
         epoch: EpochId,
         members: &[IdentityId],
-    ) -> Body {
+    ) -> Result<Body, Refusal> {
         let key = keys.key(group, epoch).expect("the planner hands on only what is held");
         let (nonce, me) = (Nonce::random(self.rng), self.secrets.id());
         self.secrets.warm(members);
         let seal = |&to: &IdentityId| {
             let wrapping = self.secrets.wrapping(group.id(), epoch.as_bytes(), me, to);
-            let mut sealed = wrapping.expect("seats are given to valid keys").seal(&nonce, key);
+            // Keys are not checked again when the log is read back, and a log can be tampered with.
+            let mut sealed = wrapping.ok_or(Refusal::InvalidIdentity(to))?.seal(&nonce, key);
             self.tuning.tamper(to, &mut sealed);
-            (to, sealed)
+            Ok((to, sealed))
         };
-        Body::ReAdd(ReAdd { epoch, nonce, keys: members.iter().map(seal).collect() })
+        let keys = members.iter().map(seal).collect::<Result<_, Refusal>>()?;
+        Ok(Body::ReAdd(ReAdd { epoch, nonce, keys }))
     }
 
     fn seat<'g>(&self, group: &'g Group, admin: bool) -> Result<&'g Seat, Refusal> {

@@ -117,7 +117,13 @@ impl Engine {
         if let Ok(exclusion) = exclusion.try_into() {
             locations.extend(held.unconfirmed.remove(&EntryId::from_bytes(exclusion)));
         } else {
-            let before = std::mem::replace(&mut held.confirmed, rows::decode(value)?);
+            let extent: Vec<u64> = rows::decode(value)?;
+            let branches = held.group.person(&me).map_or(&[][..], |me| held.group.branches(me));
+            let last = |branch: usize| branches.get(branch).map_or(0, |run| run.tip.seq);
+            if extent.iter().enumerate().any(|(branch, &seq)| seq > last(branch)) {
+                return Err(rows::bad_row());
+            }
+            let before = std::mem::replace(&mut held.confirmed, extent);
             for span in held.own_spans(me, &before, &held.confirmed).into_iter().filter(|_| report)
             {
                 held.walk(&self.store, span, |_, row| {

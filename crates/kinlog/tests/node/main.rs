@@ -12,4 +12,5 @@ mod replay;
 mod salvage;
 mod specimen;
 mod support;
+mod tampering;
 mod watcher;

@@ -76,8 +76,11 @@ pub(super) async fn receive(from: &mut (impl AsyncRead + Unpin)) -> io::Result<F
     let (length, kind) = (from.read_u32().await? as usize, from.read_u8().await?);
     let kind = KINDS.into_iter().find(|&known| known as u8 == kind && length <= FRAME_BYTES);
     let kind = kind.ok_or(ErrorKind::InvalidData)?;
-    let mut body = vec![0; length];
-    from.read_exact(&mut body).await?;
+    // Memory grows as the bytes arrive, not as the length claims.
+    let mut body = Vec::new();
+    if from.take(length as u64).read_to_end(&mut body).await? < length {
+        return Err(ErrorKind::UnexpectedEof.into());
+    }
     Ok((kind, body))
 }
 

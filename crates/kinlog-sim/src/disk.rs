@@ -39,13 +39,24 @@ struct Platter {
 }
 
 impl VirtualDisk {
-    pub(crate) fn holding(bytes: Vec<u8>) -> Self {
+    /// A disk on which these bytes are durable.
+    pub fn holding(bytes: Vec<u8>) -> Self {
         let disk = Self::raw(bytes);
         // A log that cannot be read is the node's to report.
         for entry in disk.entries().unwrap_or_default() {
             lock(&disk.0).list(0, entry.into());
         }
         disk
+    }
+
+    /// Has all from an offset on wait for a sync, as when a process has died but not its machine.
+    pub fn unsynced_from(self, offset: usize) -> Self {
+        let mut platter = lock(&self.0);
+        let end = platter.bytes.len();
+        platter.synced = offset.min(end);
+        platter.unsynced_ends = Vec::from_iter((offset < end).then_some(end));
+        drop(platter);
+        self
     }
 
     /// A sound disk with what is durable on this one.

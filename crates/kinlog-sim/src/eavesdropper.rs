@@ -11,6 +11,13 @@ use kinlog_core::entry::Body;
 use kinlog_core::{Entry, EntryId, cbor, limits};
 use serde_bytes::ByteBuf;
 
+/// Every message body that the identity of `seed` could decrypt, if it had all these entries.
+pub fn could_read(seed: &[u8; 32], entries: &[Arc<Entry>]) -> Vec<Vec<u8>> {
+    let mut spy = Eavesdropper::new(seed);
+    entries.iter().for_each(|entry| spy.hear(entry));
+    spy.read.into_values().flatten().map(ByteBuf::into_vec).collect()
+}
+
 pub(crate) struct Eavesdropper {
     secrets: Secrets,
     keys: Vec<EpochKey>,

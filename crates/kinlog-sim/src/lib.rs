@@ -3,6 +3,8 @@
 //! Signatures, encryption, the engine, the sync protocol and the store's log are the product's own. One seed gives one
 //! run.
 //!
+//! [`Sim`] is for testing an application. A [`Scenario`] is a story told as text:
+//!
 //! ```
 //! let story = "
 //!     peers a b c
@@ -24,8 +26,10 @@ mod index;
 mod machine;
 mod network;
 mod scenario;
+mod sim;
 #[doc(hidden)]
 pub mod world;
 
 pub use fuzz::{Broken, Coverage, Played, Story};
 pub use scenario::{Carrier, Failure, Scenario};
+pub use sim::{PeerOptions, Sim, SimError};

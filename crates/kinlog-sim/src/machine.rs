@@ -55,15 +55,16 @@ pub(crate) struct Habits {
 }
 
 impl Machine {
-    /// A machine with an empty disk, and the identity of `seed`.
+    /// A machine with the identity of `seed`.
     pub(crate) async fn new(
         seed: [u8; 32],
+        disk: VirtualDisk,
         settings: Builder,
         network: &Network,
         rng: &mut ChaCha8Rng,
     ) -> Result<Self, Error> {
         let host = Arc::new(VirtualHost { start: network.start(), habits: Mutex::default() });
-        let ((disk, index), rng) = (Default::default(), ChaCha8Rng::from_rng(rng));
+        let (index, rng) = (SharedIndex::default(), ChaCha8Rng::from_rng(rng));
         let mut firmware = Firmware { host, seed, network: network.clone(), index, rng };
         let node = firmware.boot(&disk, &settings).await?;
         Ok(Self { node, disk, settings, firmware })
@@ -77,6 +78,11 @@ impl Machine {
     /// The secret key, with which a test can sign what the node never would.
     pub fn identity(&self) -> crypto::Identity {
         crypto::Identity::from_seed(&self.firmware.seed)
+    }
+
+    /// Has it hand a key to only so many members in one entry.
+    pub fn set_readd_size(&self, members: usize) {
+        lock(&self.firmware.host.habits).readd_size = members;
     }
 
     /// Cuts the power. Nothing more is written, and peers hear no goodbye.

@@ -26,6 +26,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
 pub use crate::disk::VirtualDisk;
+pub use crate::eavesdropper::could_read;
 pub use crate::machine::Machine;
 pub use crate::network::{Faults, Network, Sent, Traffic};
 
@@ -63,6 +64,17 @@ impl World {
     pub async fn add(&mut self, set: impl FnOnce(Builder) -> Builder) -> usize {
         let seed = self.rng.random();
         self.start(seed, set(Node::builder("").watcher(false))).await
+    }
+
+    /// Starts a machine with the identity of `seed`, on a disk that may hold a log, or fail.
+    pub async fn start_on(
+        &mut self,
+        disk: VirtualDisk,
+        seed: [u8; 32],
+        settings: Builder,
+    ) -> Result<usize, kinlog::Error> {
+        self.machines.push(Machine::new(seed, disk, settings, &self.net, &mut self.rng).await?);
+        Ok(self.machines.len() - 1)
     }
 
     /// Starts machines that accept groups from each other, and from all earlier ones.
@@ -216,9 +228,8 @@ impl World {
     }
 
     async fn start(&mut self, seed: [u8; 32], settings: Builder) -> usize {
-        let machine = Machine::new(seed, settings, &self.net, &mut self.rng).await;
-        self.machines.push(machine.expect("a node opens on an empty disk"));
-        self.machines.len() - 1
+        let started = self.start_on(VirtualDisk::default(), seed, settings).await;
+        started.expect("a node opens on an empty disk")
     }
 }
 

@@ -1,6 +1,8 @@
 //! A device's secret key, and the file that keeps it.
 
-use kinlog_core::{IdentityId, crypto};
+use std::str::FromStr;
+
+use kinlog_core::{IdentityId, ParseIdError, crypto};
 use kinlog_store::Folder;
 use rand::Rng;
 use zeroize::Zeroizing;
@@ -40,8 +42,7 @@ impl Identity {
         match folder.read_identity()? {
             Some(bytes) => str::from_utf8(&bytes)
                 .ok()
-                .and_then(|text| crypto::Identity::from_text(text).ok())
-                .map(Self)
+                .and_then(|text| text.parse().ok())
                 .ok_or_else(|| unusable("damaged")),
             None if folder.has_log() => Err(unusable("missing")),
             None => {
@@ -50,5 +51,14 @@ impl Identity {
                 Ok(identity)
             }
         }
+    }
+}
+
+/// Reads the text of a folder's `identity` file.
+impl FromStr for Identity {
+    type Err = ParseIdError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIdError> {
+        crypto::Identity::from_text(text.trim()).map(Self)
     }
 }

@@ -6,7 +6,7 @@ pub use crate::builder::Seams;
 pub use crate::engine::ENTRY_RECORD;
 pub use crate::host::Host;
 pub use crate::net::{Pending, Pipe, Transport};
-use crate::{Error, GroupId, IdentityId, Node};
+use crate::{Error, GroupId, Identity, IdentityId, Node};
 
 /// Switches a running node's watcher on, with the default timeouts, or off.
 pub async fn switch_watcher(node: &Node, on: bool) -> Result<(), Error> {
@@ -31,4 +31,19 @@ pub async fn link_count(node: &Node) -> Result<usize, Error> {
 /// Has a node take a group from a peer, as if that peer had just honoured a token.
 pub async fn join_through(node: &Node, group: GroupId, peer: IdentityId) -> Result<(), Error> {
     node.handle().ask(move |engine| engine.join_through(group, peer)).await
+}
+
+/// As [`Builder::accept_from`](crate::Builder::accept_from), for a node that is running.
+pub async fn accept_from(node: &Node, who: IdentityId) -> Result<(), Error> {
+    node.handle()
+        .ask(move |engine| {
+            engine.accept_from(who);
+            Ok(())
+        })
+        .await
+}
+
+/// The secret bytes that determine an identity.
+pub fn seed_of(identity: &Identity) -> [u8; 32] {
+    *identity.0.expose_seed()
 }

@@ -50,6 +50,11 @@ impl Identity {
         Zeroizing::new(text::encode(SECRET_PREFIX, self.0.as_bytes()))
     }
 
+    /// The bytes that [`Identity::from_seed`] takes.
+    pub fn expose_seed(&self) -> &[u8; 32] {
+        self.0.as_bytes()
+    }
+
     /// The public half.
     pub fn id(&self) -> IdentityId {
         IdentityId::from_bytes(self.0.verifying_key().to_bytes())

@@ -192,6 +192,14 @@ impl Network {
         self.0.start
     }
 
+    /// Cuts or joins the routes between two identities that have plugged in.
+    pub(crate) fn set_partitioned(&self, between: [IdentityId; 2], partitioned: bool) {
+        let number = |id| lock(&self.0.state).machines.iter().position(|plug| plug.id == id);
+        if let [Some(a), Some(b)] = between.map(number) {
+            self.set_both(a, b, |faults| faults.partitioned = partitioned);
+        }
+    }
+
     /// An identity that has been here before gets its old number and address.
     pub(crate) fn plug_in(&self, id: IdentityId, disk: VirtualDisk) -> Arc<dyn Transport> {
         let machines = &mut lock(&self.0.state).machines;

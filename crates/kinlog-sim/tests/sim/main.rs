@@ -1,6 +1,8 @@
 //! Real nodes on the virtual network. All times here are virtual.
 
+mod applications;
 mod convergence;
+mod crashes;
 mod dialling;
 mod flow;
 mod invitations;

@@ -78,6 +78,10 @@ impl Engine {
         Ok(())
     }
 
+    pub(crate) fn accept_from(&mut self, who: IdentityId) {
+        self.joining.accept_from.insert(who);
+    }
+
     pub(crate) fn invites(&self) -> Vec<Invite> {
         let pending = self.joining.offers.iter().filter(|(group, offer)| {
             offer.answer == Answer::Pending && !self.knows(**group, self.me())

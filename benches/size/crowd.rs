@@ -9,6 +9,7 @@ use std::{env, fs};
 
 use kinlog::{Address, Group, Identity, Node};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::Builder;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -54,7 +55,8 @@ pub(crate) fn measure(count: usize) -> Result<Figure> {
 pub(crate) fn play(root: &Path, count: usize, hub: Address) -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let runtime = tokio::runtime::Runtime::new()?;
+    // With a thread for each peer, the crowd would leave the `watch` next to no share of the cores.
+    let runtime = Builder::new_multi_thread().max_blocking_threads(8).enable_all().build()?;
     let _nodes = runtime.block_on(async {
         let (mut nodes, mut talks) = (Vec::new(), JoinSet::new());
         for n in 0..count {

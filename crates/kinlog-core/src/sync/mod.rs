@@ -175,10 +175,10 @@ impl Exchange {
         self.links.insert(id, link);
     }
 
-    /// Bytes are arriving, though no whole frame has yet.
+    /// A frame is arriving or being checked, and has not been handed in yet.
     pub fn handle_progress(&mut self, now: Duration, id: LinkId) {
         if let Some(link) = self.links.get_mut(&id) {
-            link.wire.heard_at = now;
+            link.wire.hear(now);
         }
     }
 

@@ -93,7 +93,7 @@ impl Exchange {
         let Some(link) = self.links.get_mut(&id).filter(|link| link.ending.is_none()) else {
             return Ok(None);
         };
-        link.wire.heard_at = now;
+        link.wire.hear(now);
         let scene = Scene { now, me: self.me, archive };
         let outcome = match frame.0 {
             Frame::Greeting(greeting) => {
@@ -161,6 +161,7 @@ impl Exchange {
         }
         link.theirs = Some(greeting);
         let (peer, rank) = (link.peer, link.ours.nonce ^ greeting.nonce);
+        let mut patience = link.wire.patience;
         for (_, old) in self
             .links
             .iter_mut()
@@ -171,8 +172,12 @@ impl Exchange {
             if alive && old.ours.nonce ^ theirs.nonce < rank {
                 return Err(Farewell::Duplicate);
             }
+            if theirs.instance == greeting.instance {
+                patience = patience.max(old.wire.patience_if_alive(now));
+            }
             old.end(Farewell::Duplicate);
         }
+        self.links.entry(id).and_modify(|link| link.wire.patience = patience);
         Ok(())
     }
 

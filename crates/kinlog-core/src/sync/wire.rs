@@ -10,7 +10,7 @@ use crate::cbor;
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A link on which nothing has been heard for this long is dead.
 const SILENCE: Duration = Duration::from_secs(12);
-/// A link on which nothing has been heard for this long gives way to a new one.
+/// A link on which nothing has been heard for this long, at first, gives way to a new one.
 const QUIET: Duration = Duration::from_millis(2500);
 
 pub(super) struct Wire {
@@ -25,7 +25,9 @@ pub(super) struct Wire {
     pub(super) window: usize,
     received: u64,
     ack_owed: bool,
-    pub(super) heard_at: Duration,
+    heard_at: Duration,
+    /// How long it may be silent before it is quiet.
+    pub(super) patience: Duration,
     spoke_at: Duration,
     polled_at: Duration,
 }
@@ -42,9 +44,21 @@ impl Wire {
             received: 0,
             ack_owed: false,
             heard_at: now,
+            patience: QUIET,
             spoke_at: now,
             polled_at: now,
         }
+    }
+
+    /// The peer has shown a sign of life.
+    pub(super) fn hear(&mut self, now: Duration) {
+        (self.patience, self.heard_at) = (self.patience_if_alive(now), now);
+    }
+
+    /// A peer that fell quiet and turns out to be alive is slow, and gets twice as long next time.
+    /// Otherwise a busy node's peers would keep dialling it afresh, which keeps it busy.
+    pub(super) fn patience_if_alive(&self, now: Duration) -> Duration {
+        if self.is_quiet(now) { SILENCE.min(2 * self.patience) } else { self.patience }
     }
 
     /// Says whether a frame is new. A repeated one is only acknowledged again.
@@ -100,7 +114,7 @@ impl Wire {
     }
 
     pub(super) fn is_quiet(&self, now: Duration) -> bool {
-        now >= self.heard_at + QUIET
+        now >= self.heard_at + self.patience
     }
 
     pub(super) fn is_dead(&self, now: Duration) -> bool {
@@ -109,7 +123,23 @@ impl Wire {
 
     /// Falling quiet is a deadline too, since that is when the peer is dialled again.
     pub(super) fn deadline(&self) -> Duration {
-        let patience = if self.is_quiet(self.polled_at) { SILENCE } else { QUIET };
+        let patience = if self.is_quiet(self.polled_at) { SILENCE } else { self.patience };
         (self.spoke_at + HEARTBEAT).min(self.heard_at + patience)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_that_was_only_slow_gets_longer_but_never_past_its_death() {
+        let (mut now, mut wire) = (Duration::ZERO, Wire::new(Duration::ZERO, Vec::new()));
+        for (silence, quiet) in [(2, false), (3, true), (4, false), (6, true), (11, true)] {
+            now += Duration::from_secs(silence);
+            assert_eq!(wire.is_quiet(now), quiet, "after {silence} s");
+            wire.hear(now);
+        }
+        assert_eq!(wire.patience, SILENCE);
     }
 }

@@ -21,7 +21,7 @@ const BACKLOG_BYTES: usize = 1 << 20;
 const FRAME_COST: usize = 4096;
 /// A frame this short holds too few signatures to be worth another thread.
 const INLINE_BYTES: usize = 1024;
-/// While a long frame arrives, the engine is told this often that the peer is alive.
+/// While a long frame arrives or is checked, the engine is told this often that the peer is alive.
 const PROGRESS: Duration = Duration::from_secs(1);
 
 /// A link that runs by itself.
@@ -123,7 +123,7 @@ impl Net {
             let decoded = if length <= INLINE_BYTES {
                 decode()
             } else {
-                blocking(&*self.handle.host, decode).await
+                self.while_heard(id, blocking(&*self.handle.host, decode)).await
             };
             match decoded.map_err(io::Error::other)? {
                 Ok(frame) => {
@@ -134,6 +134,18 @@ impl Net {
                         .await
                 }
                 Err(farewell) => return Ok(farewell),
+            }
+        }
+    }
+
+    /// Nothing is read while a frame is checked, and that silence is not the peer's. If it counted,
+    /// a slow node would replace the link, lose the frame, and ask for it again without end.
+    async fn while_heard<T>(&self, id: LinkId, check: impl Future<Output = T>) -> T {
+        tokio::pin!(check);
+        loop {
+            match timeout(PROGRESS, &mut check).await {
+                Ok(checked) => return checked,
+                Err(_) => self.handle.note(move |engine| engine.link_progress(id)).await,
             }
         }
     }

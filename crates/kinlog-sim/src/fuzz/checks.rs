@@ -33,6 +33,7 @@ impl Run {
         }
         self.read_disks();
         self.oracle.check_secrets()?;
+        self.oracle.check_serving(&self.world.net)?;
         self.world.net.take_breach().map_or(Ok(()), |breach| Err(Broken::new("promise 4", breach)))
     }
 

@@ -13,6 +13,7 @@ use super::rare::{Rare, Tally};
 use super::story::{Who, name};
 use super::{Broken, Outcome};
 use crate::eavesdropper::Eavesdropper;
+use crate::network::Network;
 
 /// The durable entries of one machine, in its own order.
 #[derive(Clone, Default)]
@@ -139,6 +140,38 @@ impl Oracle {
                 ));
             };
             self.tally.count(excuse, true);
+        }
+        Ok(())
+    }
+
+    /// The rule for serving: a writer sends such a message, even sealed, only to someone whom it has
+    /// since seen to be a member again.
+    pub(super) fn check_serving(&self, network: &Network) -> Outcome {
+        for secret in self
+            .secrets
+            .iter()
+            .filter(|secret| network.has_carried(secret.writer, secret.from, secret.message))
+        {
+            let lives = self
+                .past_lives
+                .iter()
+                .filter(|(who, _)| *who == secret.writer)
+                .map(|(_, ledger)| ledger);
+            let took_back = |ledger: &Ledger| {
+                let since = ledger.entries.iter().position(|entry| entry.id() == secret.message);
+                let mut moments = since.into_iter().flat_map(|since| since..ledger.entries.len());
+                moments.any(|last| {
+                    Model::of(ledger.entries[..=last].iter().map(|entry| &**entry))
+                        .is_member(self.cast[secret.from].0)
+                })
+            };
+            if !lives.chain([&self.ledgers[secret.writer]]).any(took_back) {
+                let (from, writer) = (name(secret.from), name(secret.writer));
+                return Err(Broken::new(
+                    "serving",
+                    format!("{writer} sent a message to {from}, whom it holds to be out"),
+                ));
+            }
         }
         Ok(())
     }

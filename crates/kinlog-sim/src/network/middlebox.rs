@@ -98,7 +98,9 @@ impl Lane<'_> {
         if let Some(breach) = audit(&sent, &self.from.disk, self.unacked[0], self.unacked[1]) {
             self.network.report_breach(format!("machine {} {breach}", self.from.number));
         }
-        let State { rng, routes, recording, .. } = &mut *lock(&self.network.0.state);
+        let State { rng, routes, recording, carried, .. } = &mut *lock(&self.network.0.state);
+        let entries = sent.entries().into_iter().filter_map(|bytes| Entry::restore(bytes).ok());
+        carried.extend(entries.map(|entry| (self.from.number, self.to.number, entry.id())));
         let route = routes.entry((self.from.number, self.to.number)).or_default();
         route.traffic.frames += 1;
         route.traffic.bytes += sent.bytes.len();

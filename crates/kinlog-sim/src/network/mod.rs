@@ -7,7 +7,7 @@ mod audit;
 mod middlebox;
 mod port;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -92,6 +92,8 @@ struct State {
     recording: bool,
     /// The first sign that something was told of before it was durable.
     breach: Option<String>,
+    /// Each entry that has been sent, with who sent it to whom.
+    carried: BTreeSet<(usize, usize, EntryId)>,
 }
 
 /// One run of one machine. It falls silent the moment that its disk dies.
@@ -112,9 +114,15 @@ struct Route {
 
 impl Network {
     pub(crate) fn new(seed: u64) -> Self {
-        let (machines, routes, recording, breach) = Default::default();
-        let state =
-            State { rng: ChaCha8Rng::seed_from_u64(seed), machines, routes, recording, breach };
+        let (machines, routes, recording, breach, carried) = Default::default();
+        let state = State {
+            rng: ChaCha8Rng::seed_from_u64(seed),
+            machines,
+            routes,
+            recording,
+            breach,
+            carried,
+        };
         let (start, changed) = (Instant::now(), Notify::new());
         Self(Arc::new(Shared { start, state: Mutex::new(state), changed }))
     }
@@ -182,6 +190,10 @@ impl Network {
 
     pub(crate) fn report_breach(&self, what: String) {
         lock(&self.0.state).breach.get_or_insert(what);
+    }
+
+    pub(crate) fn has_carried(&self, from: usize, to: usize, entry: EntryId) -> bool {
+        lock(&self.0.state).carried.contains(&(from, to, entry))
     }
 
     pub(crate) fn take_breach(&self) -> Option<String> {

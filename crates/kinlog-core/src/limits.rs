@@ -54,6 +54,8 @@ pub const LINKS: usize = 1024;
 pub const STRANGER_LINKS: usize = 128;
 /// Groups that the peer on one link may name.
 pub const LINK_GROUPS: usize = 16_384;
+/// The same, for a peer that is in none of this node's groups.
+pub const STRANGER_GROUPS: usize = 1024;
 /// Tips and presences that it may announce.
 pub const LINK_TIPS: usize = 500_000;
 /// The same, for a peer that is in none of this node's groups.

@@ -2,6 +2,7 @@
 
 use tokio::sync::watch;
 
+use crate::engine::Unconfirmed;
 use crate::{Error, Group, IdentityId, MessageId};
 
 /// The other peers that hold one message, followed as they change. It comes from [`Group::holders`].
@@ -29,10 +30,20 @@ impl Group {
     /// durable on as many other peers as [`Builder::confirm_after`](crate::Builder::confirm_after)
     /// says. It waits for as long as that takes, so give it a timeout.
     pub async fn confirmed(&self) -> Result<(), Error> {
+        self.wait_for(|own| own).await
+    }
+
+    /// As [`Group::confirmed`], but only for exclusions. A replica that has no room for messages
+    /// still takes those.
+    pub async fn exclusions_confirmed(&self) -> Result<(), Error> {
+        self.wait_for(Unconfirmed::only_exclusions).await
+    }
+
+    async fn wait_for(&self, pick: fn(Unconfirmed) -> Unconfirmed) -> Result<(), Error> {
         let id = self.id();
         let (own, mut acks) = self
             .handle()
-            .ask(move |engine| Ok((engine.unconfirmed(id)?, engine.watch_acks())))
+            .ask(move |engine| Ok((pick(engine.unconfirmed(id)?), engine.watch_acks())))
             .await?;
         loop {
             let own = own.clone();

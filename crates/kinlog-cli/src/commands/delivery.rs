@@ -46,6 +46,7 @@ pub(super) async fn holders(node: &Node, args: Holders, console: &mut Console) -
 pub(super) async fn wait_confirmed(
     node: &Node,
     group: &Group,
+    confirmed: impl Future<Output = Result<(), kinlog::Error>>,
     patience: Option<Duration>,
     console: &mut Console,
 ) -> Outcome {
@@ -59,7 +60,7 @@ pub(super) async fn wait_confirmed(
     let to_visit =
         if console.trail().moving.is_some() { reachable(node, group).await? } else { Vec::new() };
     let waited = tokio::select! {
-        waited = timeout(patience, group.confirmed()) => waited,
+        waited = timeout(patience, confirmed) => waited,
         never = keep_syncing(node, to_visit) => match never {},
     };
     if let Ok(confirmed) = waited {

@@ -38,7 +38,7 @@ pub(super) async fn publish(node: &Node, args: Publish, console: &mut Console) -
     } else {
         publish_lines(&group, console).await?;
     }
-    wait_confirmed(node, &group, args.wait_confirmed, console).await
+    wait_confirmed(node, &group, group.confirmed(), args.wait_confirmed, console).await
 }
 
 async fn publish_lines(group: &Group, console: &mut Console) -> Outcome {

@@ -59,7 +59,7 @@ pub(super) async fn exclude(node: &Node, args: Exclude, console: &mut Console) -
         "group": group.id(), "excluded": present.len(), "already": out.len(), "settled": settled,
     });
     console.report(object, line).await?;
-    wait_confirmed(node, &group, args.wait_confirmed, console).await
+    wait_confirmed(node, &group, group.exclusions_confirmed(), args.wait_confirmed, console).await
 }
 
 pub(super) async fn promote(node: &Node, args: OnMember, console: &mut Console) -> Outcome {

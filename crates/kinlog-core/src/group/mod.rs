@@ -262,7 +262,12 @@ impl Group {
 
     /// The `set-replicas` that counts.
     pub(crate) fn pool_entry(&self) -> Option<&(Position, Pool)> {
-        self.pools.values().rev().find(|(at, _)| self.roster.verdict(*at) == Some(true))
+        self.standing_pools().next()
+    }
+
+    /// The latest first.
+    fn standing_pools(&self) -> impl Iterator<Item = &(Position, Pool)> {
+        self.pools.values().rev().filter(|(at, _)| self.roster.verdict(*at) == Some(true))
     }
 
     pub(crate) fn candidate_numbers(&self) -> Vec<EpochNo> {

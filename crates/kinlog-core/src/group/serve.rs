@@ -3,18 +3,18 @@
 use serde::{Deserialize, Serialize};
 
 use super::Group;
-use crate::entry::Tip;
+use crate::entry::{Pool, Tip};
 use crate::history::Position;
 use crate::id::IdentityId;
 use crate::messages::{Shelf, ShelfError};
-use crate::roster::Role;
 
 /// What one identity may be served.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Access {
     /// It is a member, or a replica of the pool.
     Everything,
-    /// Its seats have all ended. It gets these entries, which gave and ended them, and their past.
+    /// Its seats have all ended, or the pool has dropped it. It gets these entries, which say so, and
+    /// their past.
     Notice(Vec<Position>),
     /// It is a stranger.
     #[default]
@@ -45,15 +45,25 @@ impl Group {
         if self.is_member(peer) || self.is_replica(peer) {
             return Access::Everything;
         }
-        match self.roster.person(peer) {
-            Some(person) if self.roster.role(person) == Some(Role::Former) => {
-                let seats = self.roster.seats_of(person);
-                Access::Notice(
-                    seats.flat_map(|s| s.enders.iter().copied().chain([s.entry])).collect(),
-                )
-            }
-            _ => Access::Nothing,
-        }
+        let seats =
+            self.roster.person(peer).into_iter().flat_map(|person| self.roster.seats_of(person));
+        let ended = seats.flat_map(|seat| seat.enders.iter().copied().chain([seat.entry]));
+        let entries: Vec<Position> = ended.chain(self.dropping(peer)).collect();
+        if entries.is_empty() { Access::Nothing } else { Access::Notice(entries) }
+    }
+
+    /// The replicas of the pool before the present one that are no longer in it.
+    pub fn dropped_replicas(&self) -> impl Iterator<Item = &(IdentityId, String)> {
+        let before = self.standing_pools().nth(1).into_iter().flat_map(|(_, pool)| &pool.replicas);
+        before.filter(|(id, _)| !self.is_replica(id))
+    }
+
+    /// The `set-replicas` that ended an identity's time in the pool. Members who reach only that
+    /// replica can learn of the new pool through nobody else.
+    fn dropping(&self, id: &IdentityId) -> Option<Position> {
+        let names = |pool: &Pool| pool.replicas.iter().any(|(replica, _)| replica == id);
+        let last_named = self.standing_pools().position(|(_, pool)| names(pool))?;
+        self.standing_pools().nth(last_named.checked_sub(1)?).map(|(at, _)| *at)
     }
 
     /// Whether a membership entry may be served.
@@ -67,7 +77,7 @@ impl Group {
 
     /// Whether an identity is anything but a stranger.
     pub fn knows(&self, id: &IdentityId) -> bool {
-        self.role(id).is_some() || self.is_replica(id)
+        self.role(id).is_some() || self.is_replica(id) || self.dropping(id).is_some()
     }
 
     /// The tips of what may be served.

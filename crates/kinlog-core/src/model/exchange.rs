@@ -1,5 +1,6 @@
 //! What is served, and what is admitted.
 
+use crate::entry::Body;
 use crate::{Entry, IdentityId, Role, Source};
 
 use super::{Ids, Model};
@@ -30,6 +31,19 @@ impl Model<'_> {
                 served.insert(id);
                 served.extend(self.past(id));
             }
+        }
+        // A replica that has been dropped gets the first pool after the last that named it.
+        let pools = || self.standing().filter(|e| matches!(e.body(), Body::SetReplicas(_)));
+        let named = pools()
+            .filter(|e| e.body().listed().contains(&peer))
+            .map(|e| self.recency(e.id()))
+            .max();
+        let later = pools()
+            .map(|e| self.recency(e.id()))
+            .filter(|&at| named.is_some_and(|named| at > named));
+        if let Some((_, id)) = later.min() {
+            served.insert(id);
+            served.extend(self.past(id));
         }
         served
     }

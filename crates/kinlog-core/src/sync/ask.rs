@@ -85,8 +85,11 @@ impl Link {
                     self.touched.insert(id);
                 }
                 if !targets.is_empty() {
-                    let guess = !(std::mem::take(&mut share.insists) || share.poisoned);
-                    self.outbox.push_back(Message::Want(share.want(scene, id, &targets, guess)?));
+                    let guess =
+                        !(std::mem::take(&mut share.insists) || share.poisoned || share.is_out());
+                    self.outbox.push_back(Message::Want(
+                        share.want(scene, id, self.peer, &targets, guess)?,
+                    ));
                     let (asked_at, progress_at) = (scene.now, scene.now);
                     let ask = Ask { targets, guess, fruitful: false, asked_at, progress_at };
                     asks.open.insert((id, link), ask);
@@ -171,6 +174,7 @@ impl Share {
         &self,
         scene: Scene<'_>,
         id: GroupId,
+        peer: IdentityId,
         targets: &BTreeMap<Log, Vec<LogTip>>,
         guess: bool,
     ) -> Result<Want, ShelfError> {
@@ -180,12 +184,25 @@ impl Share {
             let answered = self.answered.get(log).into_iter().flatten().copied();
             match *log {
                 None => {
-                    let probes =
-                        scene.archive.group(id).map(|group| group.membership_probes(&self.common));
+                    let probes = scene.archive.group(id).map(|group| match self.is_out() {
+                        true => self
+                            .common
+                            .iter()
+                            .map(|&at| group.log_tip(at))
+                            .chain(group.membership_tips(&self.serving))
+                            .collect(),
+                        false => group.membership_probes(&self.common),
+                    });
                     want.membership = Some(probes.into_iter().flatten().chain(answered).collect());
                 }
                 Some(author) => {
-                    let mut known = known_messages(scene, id, &author, !guess)?;
+                    // Someone who is out could otherwise follow who writes, by announcing false tips.
+                    let secret = self.is_out() && author != peer;
+                    let mut known = if secret {
+                        Vec::new()
+                    } else {
+                        known_messages(scene, id, &author, !guess)?
+                    };
                     known.extend(answered.map(|log| log.tip));
                     want.messages.push(LogWant {
                         author,

@@ -273,7 +273,8 @@ impl Exchange {
 impl Link {
     /// The share of a group that the peer has named. It will be looked at in the next poll.
     fn share(&mut self, group: GroupId) -> Result<&mut Share, Farewell> {
-        if self.shares.len() >= limits::LINK_GROUPS && !self.shares.contains_key(&group) {
+        let limit = if self.stranger { limits::STRANGER_GROUPS } else { limits::LINK_GROUPS };
+        if self.shares.len() >= limit && !self.shares.contains_key(&group) {
             return Err(Farewell::Overloaded);
         }
         self.touched.insert(group);
@@ -287,6 +288,7 @@ impl Link {
         if self.items > 2 * limit {
             let count = |share: &Share| {
                 share.online.len()
+                    + share.opening.len()
                     + share.tips.values().map(|tips| tips.len().max(1)).sum::<usize>()
             };
             self.items = self.shares.values().map(count).sum();

@@ -104,6 +104,11 @@ impl Share {
         self.tips.get(&log).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether the peer is served only the notice that it is out.
+    pub(super) fn is_out(&self) -> bool {
+        matches!(self.serving, Access::Notice(_))
+    }
+
     /// Whether each side serves the other everything.
     pub(super) fn is_mutual(&self) -> bool {
         self.serving == Access::Everything && self.welcome == Some(true)

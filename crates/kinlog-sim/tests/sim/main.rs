@@ -7,6 +7,7 @@ mod dialling;
 mod flow;
 mod invitations;
 mod limits;
+mod outsiders;
 mod presence;
 mod refusals;
 mod scenarios;

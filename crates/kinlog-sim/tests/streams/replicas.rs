@@ -207,7 +207,6 @@ fn a_changed_pool_moves_the_links_and_an_empty_one_ends_them() {
         let (dropped, kept, new) = (old[0], old[1], add_replica(world, |settings| settings).await);
         let before = world.held(dropped);
         let ranked = name_pool(world, group, &[kept, new], 1).await;
-        // The members have no link, so the news travels through the replica that is kept.
         world.publish(0, group, "moved").await;
         arrives(world, 1, group, "moved").await;
         catches_up(world, new, 0).await;
@@ -215,7 +214,7 @@ fn a_changed_pool_moves_the_links_and_an_empty_one_ends_them() {
         for member in 0..2 {
             assert_eq!(linked(world, member, &[dropped, kept, new]).await, ranked[..1]);
         }
-        assert_eq!(world.held(dropped), before);
+        assert_eq!(world.held(dropped).len(), before.len() + 1, "it is told, and gets no more");
 
         name_pool(world, group, &[], 0).await;
         carry(world, group, 0, 1).await;
@@ -226,6 +225,37 @@ fn a_changed_pool_moves_the_links_and_an_empty_one_ends_them() {
             assert_eq!(world.net.traffic(member, replica).frames, 0);
         }
         assert!(!view(world, 1, group).await.too_few());
+    });
+}
+
+#[test]
+fn a_dropped_replica_sends_its_members_on_to_a_wholly_new_pool() {
+    World::run(10, async |world| {
+        let (group, _) = pooled(world, 3, 1, 1).await;
+        let new = add_replica(world, |settings| settings).await;
+        name_pool(world, group, &[new], 1).await;
+        exclude(world, group, 0, 2).await;
+        catches_up(world, 1, 0).await;
+    });
+}
+
+#[test]
+fn entries_that_are_not_taken_use_up_no_quota() {
+    World::run(11, async |world| {
+        let group = members(world, 2).await;
+        let replica = add_replica(world, |settings| settings.quota(200_000)).await;
+        name_pool(world, group, &[replica], 1).await;
+        carry(world, group, 0, 1).await;
+        world.pass(5 * SECOND).await;
+        world.net.set_both(1, replica, |faults| faults.stalled = true);
+        exclude(world, group, 0, 1).await;
+        catches_up(world, replica, 0).await;
+        world.publish(1, group, vec![0; 300_000]).await;
+        world.net.set(1, replica, |faults| faults.stalled = false);
+        world.net.set(replica, 1, |faults| faults.stalled = false);
+        let handed = async || world.node(replica).metrics().await.unwrap().waiting_entries > 0;
+        world.within(10 * SECOND, "the message is turned away", handed).await;
+        assert!(!world.node(replica).metrics().await.unwrap().over_quota);
     });
 }
 

@@ -202,6 +202,10 @@ pub(crate) struct Unconfirmed {
 }
 
 impl Unconfirmed {
+    pub(crate) fn only_exclusions(self) -> Self {
+        Self { messages: Vec::new(), ..self }
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.messages.is_empty() && self.exclusions.is_empty()
     }

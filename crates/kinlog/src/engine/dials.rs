@@ -201,7 +201,7 @@ impl Engine {
             || self
                 .groups
                 .values()
-                .any(|held| held.group.role(&peer).is_some() && !held.group.is_replica(&self.me()))
+                .any(|held| held.group.is_member(&peer) && !held.group.is_replica(&self.me()))
     }
 
     /// Tells diallers whether they are needed, and listeners what has changed.

@@ -116,6 +116,7 @@ impl Engine {
     pub(crate) fn open_link(&mut self, id: LinkId, mut socket: Socket, sought: bool) {
         let (now, nonce) = (self.now, self.rng.random());
         socket.heard = self.host.unix_millis();
+        let sought = sought || self.joining.expects(socket.peer);
         let (exchange, holdings) = self.exchange();
         exchange.handle_open(now, &holdings, id, socket.peer, sought, nonce);
         self.links.sockets.insert(id, socket);
@@ -138,10 +139,10 @@ impl Engine {
         let (exchange, holdings) = self.exchange();
         match exchange.handle_frame(now, &holdings, id, frame)? {
             None => {}
-            Some(Delivery::Entries { group, mut entries, source }) => {
-                self.ration(group, &mut entries);
+            Some(Delivery::Entries { group, entries, source }) => {
                 let receipt = self.receive(group, entries, source)?;
-                if let Some(why) = receipt.malformed.first().filter(|_| self.knows(group, peer)) {
+                if let Some(why) = receipt.malformed.first().filter(|_| self.welcomes(group, peer))
+                {
                     tracing::warn!(%group, %peer, %why, entries = receipt.malformed.len(), "entries refused");
                 }
                 self.links.sockets.entry(id).and_modify(|socket| socket.received += receipt.taken);
@@ -269,6 +270,13 @@ impl Engine {
             }
             Output::Remember(..) | Output::Acked(..) => {}
         }
+    }
+
+    /// Whether a peer is a member or a replica. Only those are trusted not to fill a log.
+    pub(super) fn welcomes(&self, group: GroupId, peer: IdentityId) -> bool {
+        self.groups
+            .get(&group)
+            .is_some_and(|held| held.group.is_member(&peer) || held.group.is_replica(&peer))
     }
 
     pub(super) fn knows(&self, group: GroupId, peer: IdentityId) -> bool {

@@ -41,11 +41,12 @@ use kinlog_core::{
 use kinlog_store::{Location, Store};
 use rand::{CryptoRng, RngExt};
 
+pub(crate) use confirm::Unconfirmed;
 pub(crate) use dials::{DialStatus, DialTicket};
 pub(crate) use journal::Spot;
 pub(crate) use links::{Outbound, Socket};
 pub(crate) use local::{Table, owner_in};
-pub(crate) use pools::{Finding, Slice};
+pub(crate) use pools::{Finding, PoolErrand, Slice};
 pub(crate) use publish::Publish;
 pub(crate) use read::Bookmark;
 pub(crate) use turn::{Job, Once, Progress, Request};

@@ -64,6 +64,11 @@ impl Joining {
         who.iter().any(|id| self.replica_for.contains(id))
     }
 
+    /// Whether a peer is one from which groups are taken unasked, and so no stranger.
+    pub(super) fn expects(&self, peer: IdentityId) -> bool {
+        self.accept_from.contains(&peer) || self.replica_for.contains(&peer)
+    }
+
     fn has_room_for(&self, peer: IdentityId) -> bool {
         let pending = || self.offers.values().filter(|offer| offer.answer == Answer::Pending);
         pending().count() < PENDING

@@ -12,7 +12,7 @@ use crate::views::display_time;
 use crate::{Error, Peer};
 
 /// When a replica was last seen, or last saw a peer, is stored only to this precision.
-const REPLICA_SEEN_MILLIS: u64 = 3_600_000;
+const SELDOM_MILLIS: u64 = 3_600_000;
 
 /// The value in [`Table::Acks`]. Nothing is ever sent or withheld because of it: a link goes by the
 /// peer's fresh announcement, since the peer may have been restored from a backup.
@@ -70,10 +70,16 @@ impl Engine {
     ) -> Result<(), Error> {
         let (PeerView { holding, rebuff, unheld }, held) = (view, self.held(group)?);
         let acked = Acked { holding, through: held.last_record, rebuff };
-        let replica = held.group.is_replica(&peer) || held.group.is_replica(&self.me());
-        self.set_local(Table::Acks, &[*group.as_bytes(), *peer.as_bytes()].concat(), Some(&acked))?;
-        // The monitor visits a replica at every pass, which must make neither's log grow.
-        let grain = if replica { REPLICA_SEEN_MILLIS } else { 1000 };
+        let (key, out) =
+            ([*group.as_bytes(), *peer.as_bytes()].concat(), !self.welcomes(group, peer));
+        // Neither the monitor's visits nor someone who is out may make the log grow.
+        let seldom = out || held.group.is_replica(&peer) || held.group.is_replica(&self.me());
+        let grain = if seldom { SELDOM_MILLIS } else { 1000 };
+        let says_out =
+            |acked: Acked| matches!(acked.rebuff, Some(Rebuff::PeerIsOut | Rebuff::WeAreOut));
+        if !(out && self.local(Table::Acks, &key)?.is_some_and(says_out)) {
+            self.set_local(Table::Acks, &key, Some(&acked))?;
+        }
         let stored: Option<u64> = self.local(Table::Seen, peer.as_bytes())?;
         if let Some(heard) =
             heard.filter(|heard| stored.is_none_or(|stored| stored.abs_diff(*heard) >= grain))

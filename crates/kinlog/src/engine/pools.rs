@@ -14,12 +14,21 @@ use crate::{Address, Error, Replica, Replicas, Trace};
 
 pub(super) struct Pools {
     /// Takes the diallers that are to be started. Absent if this node dials nobody by itself.
-    diallers: Option<mpsc::UnboundedSender<DialTicket>>,
+    diallers: Option<mpsc::UnboundedSender<PoolErrand>>,
     watched: BTreeMap<GroupId, Watched>,
     /// The groups whose pool, or whose replicas' health, may have changed.
     changed: BTreeSet<GroupId>,
     /// Whether the diallers may not be those of the replicas in use.
     moved: bool,
+    /// The dropped replicas that have been visited since the node started.
+    notified: BTreeSet<(GroupId, IdentityId)>,
+}
+
+/// What the node's network tasks are to do about a pool.
+pub(crate) enum PoolErrand {
+    Dial(DialTicket),
+    /// Sync once with a replica that has been dropped, which then tells those who still use it.
+    Notify(Address),
 }
 
 #[derive(Default)]
@@ -51,7 +60,13 @@ pub(crate) struct Finding {
 
 impl Pools {
     pub(super) fn new() -> Self {
-        Self { diallers: None, watched: BTreeMap::new(), changed: BTreeSet::new(), moved: false }
+        Self {
+            diallers: None,
+            watched: BTreeMap::new(),
+            changed: BTreeSet::new(),
+            moved: false,
+            notified: BTreeSet::new(),
+        }
     }
 
     pub(super) fn redial(&mut self) {
@@ -74,7 +89,7 @@ impl Pools {
 
 impl Engine {
     /// From now on the node dials the replicas that it uses.
-    pub(crate) fn dial_pools(&mut self) -> mpsc::UnboundedReceiver<DialTicket> {
+    pub(crate) fn dial_pools(&mut self) -> mpsc::UnboundedReceiver<PoolErrand> {
         let (diallers, tickets) = mpsc::unbounded_channel();
         self.pools.diallers = Some(diallers);
         tickets
@@ -199,9 +214,21 @@ impl Engine {
 
     /// Chooses afresh the replicas of each group that has changed, and dials exactly those chosen.
     pub(super) fn update_pools(&mut self) {
-        let mut moved = std::mem::take(&mut self.pools.moved);
+        let (mut moved, mut to_notify) = (std::mem::take(&mut self.pools.moved), BTreeSet::new());
         for id in std::mem::take(&mut self.pools.changed) {
             let group = self.groups.get(&id).map(|held| &held.group);
+            if let Some(group) = group.filter(|group| group.is_member(&self.secrets.id())) {
+                let dropped: BTreeMap<IdentityId, &String> =
+                    group.dropped_replicas().map(|(id, host)| (*id, host)).collect();
+                self.pools
+                    .notified
+                    .retain(|(of, replica)| *of != id || dropped.contains_key(replica));
+                let new = dropped
+                    .into_iter()
+                    .filter(|(replica, _)| self.pools.notified.insert((id, *replica)));
+                to_notify
+                    .extend(new.filter_map(|(replica, host)| Address::new(replica, host).ok()));
+            }
             let (mut addresses, mut watched) = (
                 group.map_or(Vec::new(), |group| self.pool_of(group)),
                 self.pools.watched.remove(&id).unwrap_or_default(),
@@ -227,12 +254,19 @@ impl Engine {
                 self.pools.watched.insert(id, Watched { in_use: addresses, ..watched });
             }
         }
+        for address in to_notify.into_iter().filter(|address| address.id() != self.me()) {
+            let _ = self
+                .pools
+                .diallers
+                .as_ref()
+                .map(|errands| errands.send(PoolErrand::Notify(address)));
+        }
         if let Some(diallers) = self.pools.diallers.clone().filter(|_| moved) {
             let in_use = self.pools.watched.values().flat_map(|watched| &watched.in_use);
             for ticket in
                 self.dial_replicas(in_use.map(|address| (address.id(), address.clone())).collect())
             {
-                let _ = diallers.send(ticket);
+                let _ = diallers.send(PoolErrand::Dial(ticket));
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The room that a replica gives to groups in which it has no seat.
 
-use kinlog_core::{Entry, GroupId, Malformed};
+use kinlog_core::{Entry, GroupId};
 
 use super::Engine;
 
@@ -29,24 +29,40 @@ impl Engine {
             .sum()
     }
 
-    /// Drops those of some entries from a peer for which there is no room.
-    pub(super) fn ration(&mut self, id: GroupId, entries: &mut Vec<Result<Entry, Malformed>>) {
-        if self.quota.limit == u64::MAX || !self.holdings().replicates(id) {
-            return;
+    /// The room that is left for a group, if it counts against a quota.
+    pub(super) fn ration(&self, id: GroupId) -> Option<Ration> {
+        let limited = self.quota.limit < u64::MAX && self.holdings().replicates(id);
+        limited.then(|| Ration { used: self.replicated_bytes(), shut: false })
+    }
+}
+
+/// Counts entries as they are admitted. Those that are not must cost nothing, or anyone could use
+/// the quota up.
+pub(super) struct Ration {
+    used: u64,
+    /// Whether a membership entry has been left out, on which any later entry may depend.
+    shut: bool,
+}
+
+impl Quota {
+    pub(super) fn fits(&mut self, ration: &mut Ration, entry: &Entry) -> bool {
+        let (limit, used) = (self.limit, ration.used + entry.bytes().len() as u64);
+        let room = if entry.is_message() {
+            !self.full && used <= limit - limit / RESERVE_ONE_IN
+        } else {
+            used <= limit
+        };
+        if room && !ration.shut {
+            ration.used = used;
+            return true;
         }
-        let (limit, mut used) = (self.quota.limit, self.replicated_bytes());
-        let fitting = entries.iter().take_while(|entry| {
-            let Ok(entry) = entry else { return true };
-            used += entry.bytes().len() as u64;
-            used <= if entry.is_message() { limit - limit / RESERVE_ONE_IN } else { limit }
-        });
-        let fitting = fitting.count();
-        if fitting < entries.len() && !std::mem::replace(&mut self.quota.full, true) {
+        ration.shut |= !entry.is_message();
+        if !std::mem::replace(&mut self.full, true) {
             tracing::warn!(
                 quota = limit,
                 "the quota is used up, so no more messages or groups are taken: raise it"
             );
         }
-        entries.truncate(fitting);
+        false
     }
 }

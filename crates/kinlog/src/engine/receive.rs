@@ -27,8 +27,12 @@ impl Engine {
                 Err(malformed) => receipt.malformed.push(malformed),
             }
         }
+        let mut ration = self.ration(id);
         loop {
             while let Some(judged) = inbox.poll_admitted(self.group_or(&empty).0) {
+                if ration.as_mut().is_some_and(|ration| !self.quota.fits(ration, &judged.entry)) {
+                    continue;
+                }
                 match self.take(&judged.entry, false)? {
                     Ok(()) => receipt.taken += 1,
                     Err(malformed) => receipt.malformed.push(malformed),
@@ -41,25 +45,27 @@ impl Engine {
             }
         }
         self.counters.refused_entries += receipt.malformed.len() as u64;
-        if self.inboxes.values().chain([&inbox]).map(Inbox::bytes).sum::<usize>()
-            > limits::ALL_WAITING_BYTES
-        {
-            receipt.overflowed.push(source.peer);
-        } else if !inbox.is_empty() {
+        if !inbox.is_empty() {
             self.inboxes.insert(id, inbox);
+        }
+        while self.inboxes.values().map(Inbox::bytes).sum::<usize>() > limits::ALL_WAITING_BYTES
+            && let Some((&fullest, _)) = self.inboxes.iter().max_by_key(|(_, inbox)| inbox.bytes())
+        {
+            self.inboxes.remove(&fullest);
+            receipt.overflowed.extend((fullest == id).then_some(source.peer));
         }
         Ok(receipt)
     }
 
-    /// Stages what a peer's announcement adds to what is held, in place of its last one.
+    /// Stages what a member's announcement adds to what is held, in place of its last one. No cut
+    /// takes anyone else's word.
     pub(super) fn note_announcement(
         &mut self,
         id: GroupId,
         peer: IdentityId,
         tips: &[LogTip],
     ) -> Result<(), Error> {
-        let Some(held) = self.groups.get(&id).filter(|held| held.group.role(&peer).is_some())
-        else {
+        let Some(held) = self.groups.get(&id).filter(|held| held.group.is_member(&peer)) else {
             return Ok(());
         };
         let mut unheld = held.group.unheld(tips, &GroupShelf::new(&self.store, held.number))?;

@@ -21,6 +21,7 @@ use std::time::Duration;
 use kinlog_core::IdentityId;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{RwLock, mpsc, watch};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 pub use address::Address;
@@ -35,7 +36,7 @@ pub use views::{Change, Changes, Connection, Invitation, Invite, Peer, Synced};
 
 use crate::actor::Handle;
 use crate::builder::Settings;
-use crate::engine::DialTicket;
+use crate::engine::{DialTicket, PoolErrand};
 
 /// How long a peer has in which to prove its identity.
 const HANDSHAKE: Duration = Duration::from_secs(5);
@@ -86,7 +87,7 @@ impl Net {
         transport: Option<Arc<dyn Transport>>,
         settings: &Settings,
         dials: Vec<DialTicket>,
-        pool_dials: Option<mpsc::UnboundedReceiver<DialTicket>>,
+        pool_dials: Option<mpsc::UnboundedReceiver<PoolErrand>>,
     ) -> Arc<Self> {
         let listening = transport.iter().flat_map(|transport| transport.hosts());
         let hosts = if settings.advertise.is_empty() {
@@ -118,14 +119,23 @@ impl Net {
 
     async fn serve(
         self: Arc<Self>,
-        pool_dials: Option<mpsc::UnboundedReceiver<DialTicket>>,
+        pool_dials: Option<mpsc::UnboundedReceiver<PoolErrand>>,
         every: Duration,
     ) {
         let pools = async {
             let Some(mut tickets) = pool_dials else { return };
             let dial = async {
-                while let Some(ticket) = tickets.recv().await {
-                    self.spawn_dialler(ticket, Retry::forever());
+                let mut visits = JoinSet::new();
+                while let Some(errand) = tickets.recv().await {
+                    match errand {
+                        PoolErrand::Dial(ticket) => {
+                            drop(self.spawn_dialler(ticket, Retry::forever()))
+                        }
+                        PoolErrand::Notify(address) => {
+                            drop(visits.spawn(self.clone().notify(address)))
+                        }
+                    }
+                    while visits.try_join_next().is_some() {}
                 }
             };
             tokio::join!(biased; dial, self.monitor(every));

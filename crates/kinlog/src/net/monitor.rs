@@ -11,10 +11,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use super::Net;
-use super::calls::Visit;
+use super::calls::{TRIES, Visit};
 use crate::engine::{Finding, Slice};
 use crate::views::display_time;
-use crate::{Ailment, Error, Stage, Trace};
+use crate::{Address, Ailment, Error, Stage, Trace};
 
 /// How long one replica may take to answer a probe, or to finish a sync.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -56,6 +56,17 @@ impl Net {
         }
     }
 
+    /// A replica is often dropped because it is gone for good, so this soon gives up.
+    pub(super) async fn notify(self: Arc<Self>, dropped: Address) {
+        for _ in 0..TRIES {
+            match Visit::new(&self, dropped.id(), vec![dropped.clone()]).round().await {
+                Ok(_) => return,
+                Err(error) => tracing::debug!(%error, "a dropped replica has not been told"),
+            }
+        }
+        tracing::info!(replica = %dropped.id(), "a dropped replica could not be told");
+    }
+
     async fn pass(self: Arc<Self>, pass: u64) -> Result<(), Error> {
         let began = display_time(self.handle.host.unix_millis());
         let mut stages = Stages { done: Vec::new(), since: Instant::now() };
@@ -64,12 +75,12 @@ impl Net {
             return Ok(());
         }
         let found = format!(
-            "{} groups in slice {} of {}",
-            slice.groups.len(),
+            "{} in slice {} of {}",
+            count(slice.groups.len(), "group"),
             slice.index + 1,
             slice.slices
         );
-        stages.end("select", found, format!("probe {} replicas", slice.replicas.len()));
+        stages.end("select", found, format!("probe {}", count(slice.replicas.len(), "replica")));
 
         let visits = slice
             .replicas
@@ -81,7 +92,7 @@ impl Net {
         stages.end(
             "probe",
             outcome(reached.len(), "answered", &failures),
-            format!("compare {} replicas", reached.len()),
+            format!("compare {}", count(reached.len(), "replica")),
         );
 
         let findings = self.compare(&slice, &reached).await?;
@@ -97,7 +108,7 @@ impl Net {
         stages.end(
             "compare",
             spell_out(lags, "none lags"),
-            format!("sync {} replicas", to_sync.len()),
+            format!("sync {}", count(to_sync.len(), "replica")),
         );
 
         let (synced, failures) = run_errands(to_sync, Errand::Sync).await;
@@ -171,6 +182,10 @@ async fn run_errands(
         failures.extend(failure.map(|failure| (replica, failure)));
     }
     (visits, failures)
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 fn outcome(succeeded: usize, verb: &str, failures: &BTreeMap<IdentityId, String>) -> String {

@@ -56,6 +56,14 @@ pub fn decode_loosely<T: DeserializeOwned>(bytes: &[u8], limit: usize) -> Result
     serde_cbor::from_slice(bytes).map_err(|_| CborError::WrongShape)
 }
 
+/// Whether bytes start as a canonical array of `len` items does. Checking that first keeps a host of
+/// empty items, each far larger in memory than on the wire, from being decoded.
+pub fn starts_array_of(bytes: &[u8], len: u16) -> bool {
+    let mut head = encode(&len);
+    head[0] |= 4 << 5;
+    bytes.starts_with(&head)
+}
+
 fn encode_sized<T: Serialize + ?Sized>(value: &T, capacity: usize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(capacity);
     let mut serializer = serde_cbor::Serializer::new(&mut bytes).packed_format().legacy_enums();
@@ -106,6 +114,14 @@ mod tests {
         assert_eq!(decode::<u64>(&[0xc1, 0x05], 9), Err(CborError::NotCanonical));
         assert_eq!(decode::<Vec<u64>>(&[0x9f, 0x05, 0xff], 9), Err(CborError::NotCanonical));
         assert_eq!(decode::<u64>(&[0x05, 0x05], 9), Err(CborError::WrongShape));
+    }
+
+    #[test]
+    fn an_array_is_known_by_its_length() {
+        for len in [1, 23, 24, 1024] {
+            let array = encode(&vec![0_u8; len.into()]);
+            assert!(starts_array_of(&array, len) && !starts_array_of(&array, len + 1));
+        }
     }
 
     #[test]

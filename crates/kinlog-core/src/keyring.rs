@@ -107,9 +107,9 @@ impl Keyring {
             return Err(if entitled { Unreadable::KeyPending } else { Unreadable::NotEntitled });
         };
         let plain = key.decrypt(stamp.epoch, &text.nonce, &header.associated_data(), &text.sealed);
+        let plain = plain.filter(|plain| cbor::starts_array_of(plain, stamp.count));
         let bodies =
             plain.and_then(|plain| cbor::decode::<Vec<ByteBuf>>(&plain, limits::ENTRY_BYTES).ok());
-        let bodies = bodies.filter(|bodies| bodies.len() == usize::from(stamp.count));
         Ok(bodies.ok_or(Unreadable::Garbled)?.into_iter().map(ByteBuf::into_vec).collect())
     }
 

@@ -157,6 +157,17 @@ mod tests {
     }
 
     #[test]
+    fn an_id_has_only_one_text() {
+        use bech32::{Bech32, Fe32, Fe32IterExt, Hrp};
+        let text = |last| {
+            let data = std::iter::repeat_n(Fe32::Q, 51).chain([last]);
+            data.with_checksum::<Bech32>(&Hrp::parse_unchecked("kinid")).chars().collect::<String>()
+        };
+        assert_eq!(text(Fe32::Q).parse(), Ok(IdentityId::from_bytes([0; 32])));
+        assert_eq!(text(Fe32::P).parse::<IdentityId>(), Err(ParseIdError::Mistyped));
+    }
+
+    #[test]
     fn typos_and_other_kinds_are_caught() {
         let text = IdentityId::from_bytes([7; 32]).to_string();
         assert!(matches!(text.parse::<GroupId>(), Err(ParseIdError::WrongKind { .. })));

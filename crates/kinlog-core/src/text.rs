@@ -23,7 +23,12 @@ pub fn decode(
         return Err(ParseIdError::WrongKind { expected, prefix });
     }
     match CheckedHrpstring::new::<Bech32>(&clean) {
-        Ok(checked) if checked.hrp().as_str() == prefix => Ok(checked.byte_iter().collect()),
+        // Spare bits must be zero, so that each value has one text.
+        Ok(checked)
+            if checked.hrp().as_str() == prefix && checked.validate_segwit_padding().is_ok() =>
+        {
+            Ok(checked.byte_iter().collect())
+        }
         _ => Err(ParseIdError::Mistyped),
     }
 }

@@ -132,9 +132,13 @@ impl Printer {
                 field("who", who);
                 field("by", &identities.of(*by));
             }
-            EventKind::ExclusionOverturned { who, .. }
-            | EventKind::LogForked { who, .. }
-            | EventKind::UpgradeNeeded { who, .. } => field("who", who),
+            EventKind::ExclusionOverturned { who, role, .. } => {
+                field("who", who);
+                field("role", &role_name(*role));
+            }
+            EventKind::LogForked { who, .. } | EventKind::UpgradeNeeded { who, .. } => {
+                field("who", who)
+            }
             EventKind::EpochChanged { epoch, .. } | EventKind::Settled { epoch, .. } => {
                 field("epoch", epoch);
             }

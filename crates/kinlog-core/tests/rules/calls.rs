@@ -1,6 +1,6 @@
 //! What each call writes, drops and refuses.
 
-use kinlog_core::entry::{Body, HistoryPolicy, Tip};
+use kinlog_core::entry::{Body, HistoryPolicy, RejectKey, Tip};
 use kinlog_core::{Call, Entry, EntryId, IdentityId, LogTip, Refusal, Role, limits};
 
 use crate::compare::compare;
@@ -225,4 +225,16 @@ fn the_cause_of_what_is_owed_does_not_depend_on_the_order_of_arrival() {
     alice.pull(&his);
     bob.pull(&hers);
     assert_eq!(alice.group.owed().unwrap(), bob.group.owed().unwrap());
+}
+
+#[test]
+fn a_link_does_not_serve_someone_who_has_rejected_its_author() {
+    let mut alice = Peer::found(HistoryPolicy::Shared, 0);
+    let first = alice.group.preferred().unwrap();
+    alice.call(Call::Rotate).unwrap();
+    alice.call(Call::Add(ids([BOB]))).unwrap();
+    let mut bob = alice.copy(BOB);
+    assert_eq!(bob.group.missing(first), []);
+    bob.insist(&Body::RejectKey(RejectKey { epoch: first, sealer: id(ALICE) }));
+    assert_eq!(bob.group.missing(first), ids([BOB]));
 }

@@ -59,6 +59,23 @@ impl VirtualDisk {
         self
     }
 
+    /// This disk as the next process finds it, if only the process has died: what was not synced is
+    /// still there, and still not durable.
+    pub(crate) fn reopened(&self) -> Self {
+        let old = lock(&self.0);
+        let (bytes, synced, unsynced_ends) =
+            (old.bytes.clone(), old.synced, old.unsynced_ends.clone());
+        let (entries, ends) = (old.entries.clone(), old.ends.clone());
+        Self(Arc::new(Mutex::new(Platter {
+            bytes,
+            synced,
+            unsynced_ends,
+            entries,
+            ends,
+            ..Platter::default()
+        })))
+    }
+
     /// A sound disk with what is durable on this one.
     pub(crate) fn copy(&self) -> Self {
         let copy = Self::raw(self.durable());

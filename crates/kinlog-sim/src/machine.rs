@@ -106,8 +106,12 @@ impl Machine {
     /// Stops the node if it runs, and starts another on a log with these bytes. Half of the time
     /// the index survives, so that both ways of reading the state back are used.
     pub async fn restart_from(&mut self, log: Vec<u8>) -> Result<(), Error> {
+        self.restart_on(VirtualDisk::holding(log)).await
+    }
+
+    pub(crate) async fn restart_on(&mut self, disk: VirtualDisk) -> Result<(), Error> {
         self.node.close().await;
-        self.disk = VirtualDisk::holding(log);
+        self.disk = disk;
         if self.firmware.rng.random() {
             self.firmware.index = SharedIndex::default();
         }

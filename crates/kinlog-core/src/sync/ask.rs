@@ -90,6 +90,7 @@ impl Link {
                     self.outbox.push_back(Message::Want(
                         share.want(scene, id, self.peer, &targets, guess)?,
                     ));
+                    share.welcomed_anew = false;
                     let (asked_at, progress_at) = (scene.now, scene.now);
                     let ask = Ask { targets, guess, fruitful: false, asked_at, progress_at };
                     asks.open.insert((id, link), ask);
@@ -118,7 +119,7 @@ impl Share {
         let mut left = false;
         for (log, targets) in ask.targets {
             let targets = unheld(scene.archive, id, log, &targets)?;
-            if targets.is_empty() {
+            if targets.is_empty() || self.welcomed_anew {
                 continue;
             }
             if served != Served::All && ask.guess {

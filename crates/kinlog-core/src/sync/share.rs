@@ -48,6 +48,9 @@ pub(super) struct Share {
     /// Whether the next want must be answered exactly and in full: the last answer suggested a
     /// forked log, or was cut short before it brought anything.
     pub(super) insists: bool,
+    /// Whether the peer has begun to serve everything since the open want was made. Its answer then
+    /// says nothing of what it will serve now.
+    pub(super) welcomed_anew: bool,
     /// Whether the peer has sent something malformed. It is then asked for one log at a time, so
     /// that the log which cannot be taken is given up alone.
     pub(super) poisoned: bool,
@@ -84,6 +87,11 @@ impl Share {
             self.tips.clear();
             self.common.clear();
             (self.partial, self.pushed, self.complaint) = (false, None, None);
+        }
+        if welcome && self.welcome == Some(false) {
+            // What it withheld while this node was out is worth asking for again.
+            self.answered.retain(|_, _| self.poisoned);
+            self.welcomed_anew = true;
         }
         if self.welcome.replace(welcome) != Some(welcome) {
             self.opening = membership.clone().unwrap_or_default();

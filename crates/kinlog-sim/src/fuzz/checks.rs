@@ -138,7 +138,7 @@ impl Run {
         if !status.has_key || !only_rejecters_are_missing(&after, &[me]) {
             return Err(failed(&"did not finish a dangling exclusion"));
         }
-        self.oracle.tally.count(Rare::Dangling, true);
+        self.oracle.tally.count(Rare::Dangling, view.preferred.is_none());
         Ok(())
     }
 
@@ -200,6 +200,7 @@ impl Run {
         self.read_disks();
         let views: Vec<_> =
             healed.iter().map(|&who| (who, self.world.id(who), self.oracle.view(who))).collect();
+        let mut together = false;
         for (who, id, view) in views.iter().filter(|(_, id, view)| view.is_member(*id)) {
             // Those who have excluded each other go their own ways.
             let mutual = views
@@ -237,7 +238,9 @@ impl Run {
             {
                 return Some(format!("{} lacks the preferred key", name(*who)));
             }
+            together |= holders.len() > 1;
         }
+        self.oracle.tally.count(Rare::SettledTogether, together);
         None
     }
 }

@@ -83,7 +83,7 @@ impl View {
         self.roles.get(&id) >= Some(&Role::Member)
     }
 
-    /// Whether someone is out, and no key has been made without them.
+    /// Whether someone is out and work is owed, which includes every dangling exclusion.
     pub(super) fn dangles(&self) -> bool {
         !self.settled && !self.out.is_empty()
     }
@@ -254,9 +254,9 @@ fn judge(ledger: &Ledger, tally: &mut Tally) -> View {
 pub(super) fn only_rejecters_are_missing(ledger: &Ledger, holders: &[IdentityId]) -> bool {
     let model = ledger.model();
     model.candidates().first().is_some_and(|&epoch| {
-        model
-            .missing(epoch)
-            .into_iter()
-            .all(|member| holders.iter().all(|&holder| model.rejected(member, holder, epoch)))
+        model.missing(epoch).into_iter().all(|member| {
+            !holders.contains(&member)
+                && holders.iter().all(|&holder| model.rejected(member, holder, epoch))
+        })
     })
 }

@@ -28,7 +28,7 @@ rare! {
     Restored "restored message",
     ForkedLog "forked log",
     Backdated "backdated entry taken",
-    TurnedAway "entry turned away",
+    TurnedAway "entry turned away, or waiting for its past",
     Confirmed "confirmation",
     EventsAgain "unacked events seen again",
     DiedInCall "death in the middle of a call",
@@ -36,7 +36,8 @@ rare! {
     FailedSync "node stopped by a failed sync",
     FullDisk "call refused by a full disk",
     Mishap "frame lost, repeated or cut short",
-    ReplicaReplaced "replica replaced",
+    ReplicaUnhealthy "replica found unhealthy",
+    SettledTogether "two or more healed members settled together",
 }
 
 /// Which branches one run has reached.

@@ -2,18 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Cursor;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kinlog::{
-    Builder, Error, ExcludeOptions, ExportOptions, Group, GroupId, HistoryPolicy, StorageErrorKind,
+    Builder, Error, ExcludeOptions, ExportOptions, Group, GroupId, HistoryPolicy, IdentityId, Role,
+    StorageErrorKind,
 };
+
+use kinlog_core::Entry;
+use kinlog_core::entry::Kind;
+use kinlog_core::model::Model;
 
 use super::consumer::Consumer;
 use super::oracle::Oracle;
 use super::rare::Rare;
 use super::story::{Cast, Step, Verb, Who, name};
 use super::{Broken, Outcome};
-use crate::disk::lock;
+use crate::disk::{VirtualDisk, lock};
 use crate::world::{Faults, World};
 
 /// The watchers' timeouts, short so that a run needs few heartbeats.
@@ -170,17 +176,15 @@ impl Run {
         self.world.kill(who).await;
         self.read_disks();
         let (disk, rolled_back) = (self.world.machines[who].disk.clone(), earlier.is_some());
-        let log = earlier.unwrap_or_else(|| match how {
-            Verb::PowerCut => disk.after_power_cut(&mut self.world.rng),
-            _ => disk.written(),
+        let cut = (how == Verb::PowerCut).then(|| disk.after_power_cut(&mut self.world.rng));
+        let torn = cut.as_ref().is_some_and(|log| {
+            log.len() > disk.durable_len() && !disk.unsynced_ends().contains(&log.len())
         });
-        let torn = !rolled_back
-            && log.len() > disk.durable_len()
-            && !disk.unsynced_ends().contains(&log.len());
+        let next = earlier.or(cut).map_or_else(|| disk.reopened(), VirtualDisk::holding);
         self.oracle.tally.count(Rare::TornTail, torn);
         let lost = |what: String| Broken::new("promise 4", format!("{} {what}", name(who)));
         self.world.machines[who]
-            .restart_from(log)
+            .restart_on(next)
             .await
             .map_err(|error| lost(format!("cannot start again: {error}")))?;
 
@@ -208,7 +212,7 @@ impl Run {
         self.oracle.tally.count(Rare::CalledOff, metrics.repairs_called_off > 0);
         self.oracle
             .tally
-            .count(Rare::ReplicaReplaced, metrics.unhealthy_replicas > 0 && who < self.cast.peers);
+            .count(Rare::ReplicaUnhealthy, metrics.unhealthy_replicas > 0 && who < self.cast.peers);
         self.oracle.tally.count(Rare::TurnedAway, metrics.waiting_entries > 0);
     }
 
@@ -222,6 +226,7 @@ impl Run {
         }
         let (group, disk) = (node.group(self.group).await?, self.world.machines[who].disk.clone());
         let (options, before) = (ExcludeOptions::new(), disk.entries_written());
+        let held_before = disk.durable_entries(0).len();
         let outcome = match verb {
             Verb::Add => group.add(target).await,
             Verb::AddAdmin => group.add_admins(target).await,
@@ -239,9 +244,11 @@ impl Run {
         self.oracle
             .tally
             .count(Rare::DiedInCall, disk.is_dead() && disk.entries_written() > before);
-        // A disk that has failed may hold a later job's entries, unsynced. Calls on it are checked
-        // by `publish`, which knows its own entry.
-        if outcome.is_ok() && disk.has_unsynced_entries() && !disk.has_failed() {
+        let unsynced = disk.has_unsynced_entries() && !disk.has_failed();
+        if outcome.is_ok()
+            && (unsynced
+                || !took_effect(verb, node.id(), target[0], &disk.durable_entries(0), held_before))
+        {
             self.world.net.report_breach(format!(
                 "{} returned from a call before its entries were durable",
                 name(who)
@@ -273,6 +280,34 @@ impl Run {
             Err(broken) => self.world.net.report_breach(broken.to_string()),
         }
         Ok(())
+    }
+}
+
+/// Whether durable entries show a call's effect, at some moment since the first `before` of them.
+fn took_effect(
+    verb: Verb,
+    caller: IdentityId,
+    target: IdentityId,
+    durable: &[Arc<Entry>],
+    before: usize,
+) -> bool {
+    let ever = |who, holds: fn(Option<Role>) -> bool| {
+        (before..=durable.len())
+            .any(|end| holds(Model::of(durable[..end].iter().map(|entry| &**entry)).role(who)))
+    };
+    match verb {
+        Verb::Add | Verb::AddAdmin => ever(target, |role| role >= Some(Role::Member)),
+        Verb::Promote => ever(target, |role| role == Some(Role::Admin)),
+        Verb::Demote => ever(target, |role| role == Some(Role::Member)),
+        Verb::Exclude | Verb::ExcludeKeeping | Verb::ExcludeDeferred => {
+            ever(target, |role| role == Some(Role::Former))
+        }
+        Verb::Leave => ever(caller, |role| role == Some(Role::Former)),
+        Verb::Rotate => durable[before..]
+            .iter()
+            .map(|entry| entry.header())
+            .any(|header| header.kind == Kind::EPOCH_INIT && header.author == caller),
+        _ => true,
     }
 }
 

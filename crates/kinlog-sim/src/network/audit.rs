@@ -3,7 +3,7 @@
 
 use std::sync::Mutex;
 
-use kinlog_core::sync::frame::Message;
+use kinlog_core::sync::frame::{Message, unpack};
 use kinlog_core::{Entry, EntryId};
 
 use super::Sent;
@@ -34,9 +34,8 @@ pub(super) fn audit(
             let tips = membership.chain(announce.messages.into_iter().flat_map(|(_, tips)| tips));
             ("announced", tips.map(|tip| tip.id).collect())
         }
-        Message::Batch(..) => {
-            let ids: Vec<_> = sent
-                .entries()
+        Message::Batch(_, packed) | Message::Offer(_, packed) => {
+            let ids: Vec<_> = unpack(&packed)?
                 .into_iter()
                 .filter_map(|bytes| Some(Entry::restore(bytes).ok()?.id()))
                 .collect();

@@ -45,5 +45,6 @@ macro_rules! found {
 }
 
 found! {
+    what_was_withheld_from_someone_out_is_asked_for_when_it_is_back "what-was-withheld-is-asked-for-again.story",
     a_change_of_roster_by_this_node_has_the_inbox_judged_again "own-roster-change-rejudges-the-inbox.story",
 }

@@ -230,6 +230,7 @@ fn the_cause_of_what_is_owed_does_not_depend_on_the_order_of_arrival() {
 #[test]
 fn a_link_does_not_serve_someone_who_has_rejected_its_author() {
     let mut alice = Peer::found(HistoryPolicy::Shared, 0);
+    alice.repair();
     let first = alice.group.preferred().unwrap();
     alice.call(Call::Rotate).unwrap();
     alice.call(Call::Add(ids([BOB]))).unwrap();

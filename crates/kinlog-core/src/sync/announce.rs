@@ -60,11 +60,14 @@ impl Link {
             if self.introducing.contains(&id) && share.introduction == Introduction::NotMade {
                 // The same is said whether the peer lacks the group or has not heard of this node,
                 // so the peer need not say which.
-                share.introduction = Introduction::Sending;
                 share.push = group.credentials(&scene.me).into();
-                if let Some(seating) =
-                    group.credential(&self.peer).filter(|_| !share.push.is_empty())
-                {
+                if share.push.is_empty() {
+                    // This node is out and has nothing to show. It tries again if the roster changes.
+                    self.introducing.remove(&id);
+                    continue;
+                }
+                share.introduction = Introduction::Sending;
+                if let Some(seating) = group.credential(&self.peer) {
                     let mut offer = Packer::default();
                     offer.push(&scene.archive.membership_entry(id, 0)?);
                     offer.push(&scene.archive.membership_entry(id, seating)?);

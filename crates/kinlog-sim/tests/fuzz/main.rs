@@ -45,6 +45,7 @@ macro_rules! found {
 }
 
 found! {
+    someone_who_was_out_offers_the_group_once_it_is_back "someone-added-again-offers-the-group.story",
     what_was_withheld_from_someone_out_is_asked_for_when_it_is_back "what-was-withheld-is-asked-for-again.story",
     a_change_of_roster_by_this_node_has_the_inbox_judged_again "own-roster-change-rejudges-the-inbox.story",
 }

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use crate::engine::{Engine, Job, Once, Progress, Publish, Request};
-use crate::host::{Host, blocking};
+use crate::host::{Home, Host, blocking};
 use crate::net::Net;
 use crate::{Error, Identity};
 
@@ -167,7 +167,7 @@ impl Slot {
 }
 
 async fn run(slot: Weak<Slot>, mut queue: mpsc::Receiver<Request>, host: Arc<dyn Host>) {
-    let start = Instant::now();
+    let (start, home) = (Instant::now(), Home::new(&*host));
     let mut deadline = Some(Duration::ZERO);
     loop {
         let mut requests = Vec::new();
@@ -177,8 +177,8 @@ async fn run(slot: Weak<Slot>, mut queue: mpsc::Receiver<Request>, host: Arc<dyn
             () = sleep_until(start + deadline.unwrap_or_default()), if deadline.is_some() => {}
         }
         let Some(slot) = slot.upgrade() else { return };
-        let (now, turning) = (start.elapsed(), slot.clone());
-        match blocking(&*host, move || turning.turn(now, requests)).await {
+        let (now, turning, home) = (start.elapsed(), slot.clone(), home.clone());
+        match blocking(&*host, move || home.run(move || turning.turn(now, requests))).await {
             Ok(next) => deadline = next,
             Err(error) => return slot.stop(error),
         }

@@ -1,5 +1,7 @@
 //! What a node takes from the machine, besides its disk. Timers are tokio's.
 
+use std::sync::mpsc;
+use std::thread;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use kinlog_core::Tuning;
@@ -18,6 +20,11 @@ pub trait Host: Tuning {
     /// Runs some work, now or on another thread.
     fn offload(&self, work: Box<dyn FnOnce() + Send>);
 
+    /// Whether the node may start a thread of its own.
+    fn has_threads(&self) -> bool {
+        false
+    }
+
     /// Whether the node asks its peers for messages. Only the simulator says no.
     fn wants_messages(&self) -> bool {
         true
@@ -26,6 +33,36 @@ pub trait Host: Tuning {
 
 /// The real machine.
 pub(crate) struct System;
+
+/// The one thread on which a node's turns run. It ends when the last clone is dropped.
+///
+/// Allocators keep freed memory for each thread, so turns that went round a pool of threads would
+/// leave a turn's peak behind in every one.
+#[derive(Clone)]
+pub(crate) struct Home(Option<mpsc::Sender<Box<dyn FnOnce() + Send>>>);
+
+impl Home {
+    /// If no thread can be had, work runs where it is handed in.
+    pub(crate) fn new(host: &dyn Host) -> Self {
+        let (sender, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+        let serve = move || queue.into_iter().for_each(|work| work());
+        let started =
+            host.has_threads() && thread::Builder::new().name("kinlog".into()).spawn(serve).is_ok();
+        Self(started.then_some(sender))
+    }
+
+    /// Blocks until the work is done. Called through [`blocking`], that keeps tokio aware of the
+    /// work, so it neither shuts down nor moves a paused clock in the meantime.
+    pub(crate) fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let Some(sender) = &self.0 else { return work() };
+        let (reply, result) = mpsc::sync_channel(1);
+        let _ = sender.send(Box::new(move || drop(reply.send(work()))));
+        result.recv().unwrap_or(Err(Error::Closed))
+    }
+}
 
 impl Tuning for System {}
 
@@ -36,6 +73,10 @@ impl Host for System {
 
     fn offload(&self, work: Box<dyn FnOnce() + Send>) {
         tokio::task::spawn_blocking(work);
+    }
+
+    fn has_threads(&self) -> bool {
+        true
     }
 }
 

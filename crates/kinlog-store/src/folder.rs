@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use zeroize::Zeroizing;
 
 use crate::disk::{FileDisk, ShadowDisk};
-use crate::index::FolderIndex;
+use crate::index::{FolderIndex, Paged};
 use crate::{Disk, Error, MemoryIndex, Scavenger, Store, unix};
 
 const LOCK: &str = "lock";
@@ -136,7 +136,7 @@ impl Folder {
         let disk = FileDisk::open(&path).map_err(|e| Error::file("open", &path, &e))?;
         unix::sync_folder(&self.path).map_err(|e| Error::file("sync", &self.path, &e))?;
         let log_bytes = disk.size().map_err(|e| Error::file("read", &path, &e))?;
-        let index = FolderIndex::open(self.path.join(INDEX), log_bytes);
+        let index = Paged(FolderIndex::open(self.path.join(INDEX), log_bytes));
         let mut store = Store::open(Box::new(disk), Box::new(index), fresh_id)?;
         store.lock = Some(self.lock);
         Ok(store)

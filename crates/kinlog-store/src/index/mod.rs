@@ -5,6 +5,7 @@ mod folder;
 mod journal;
 mod marker;
 mod memory;
+mod pages;
 mod sled;
 
 use std::cmp::Ordering;
@@ -13,6 +14,7 @@ use std::ops::Bound;
 
 pub(crate) use folder::FolderIndex;
 pub use memory::MemoryIndex;
+pub(crate) use pages::Paged;
 
 use crate::Error;
 

@@ -14,8 +14,8 @@ use super::rows::{self, GroupShelf, Key, Prefix, Shelved};
 use super::{Engine, Held};
 use crate::Error;
 
-/// Events in one row of the index, which charges by the row.
-const CHUNK_EVENTS: usize = 128;
+/// Events in one row of the index: about as many as fill one of its pages.
+const CHUNK_EVENTS: usize = 48;
 
 /// Where an event is in the stream: the record that caused it, and its place among that record's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use super::{Engine, Spot};
 use crate::Error;
 
 /// Change this whenever a key or a value below changes. An index with another is rebuilt.
-pub(super) const LAYOUT: u32 = 4;
+pub(super) const LAYOUT: u32 = 5;
 
 /// The index is brought up to date once this many rows, or bytes of log, have built up.
 const CHECKPOINT_ROWS: usize = 8192;

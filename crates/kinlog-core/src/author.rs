@@ -7,8 +7,8 @@ use crate::calls::Refusal;
 use crate::cbor::{self, CborError};
 use crate::crypto::{EpochKey, Nonce, SealedKey, Secrets};
 use crate::entry::{
-    Body, Ciphertext, Create, Entry, EpochInit, Extensions, Header, HistoryPolicy, Kind, Malformed,
-    ReAdd, SUITE, SeatRef, Stamp, Tip,
+    Body, Ciphertext, Create, Entry, EpochInit, Header, HistoryPolicy, Kind, Malformed, ReAdd,
+    SUITE, SeatRef, Stamp, Tip,
 };
 use crate::group::Group;
 use crate::history::Position;
@@ -128,14 +128,16 @@ impl Author<'_> {
         let mut header = self.header(group, Kind::MESSAGE, seat, prev);
         header.stamp = Some(Stamp { epoch, clock, count: bodies.len() as u16 });
 
-        let plain = cbor::encode(&bodies.iter().map(|body| Bytes::new(body)).collect::<Vec<_>>());
-        let nonce = Nonce::random(self.rng);
+        let mut sealed = cbor::encode(&Vec::from_iter(bodies.iter().map(|body| Bytes::new(body))));
+        sealed.reserve_exact(TAG_BYTES);
+        sealed.extend([0; TAG_BYTES]);
+        let mut text = Ciphertext { nonce: Nonce::random(self.rng), sealed };
         // The header is associated data and holds the payload's length, so that is found first.
-        let blank = Body::Message(Ciphertext { nonce, sealed: vec![0; plain.len() + TAG_BYTES] });
-        header.payload_len = blank.encode(&Extensions::new()).len() as u64;
+        header.payload_len = text.payload_len();
+        text.sealed.truncate(text.sealed.len() - TAG_BYTES);
         let key = keys.key(group, epoch).expect("a writer holds the epoch that it chose");
-        let sealed = key.encrypt(epoch, &nonce, &header.associated_data(), &plain);
-        self.sign(header, Body::Message(Ciphertext { nonce, sealed }))
+        text.sealed = key.encrypt(epoch, &text.nonce, &header.associated_data(), text.sealed);
+        self.sign(header, Body::Message(text))
     }
 
     fn epoch_init(&mut self, group: &Group, keys: &Keyring, header: &Header) -> Body {
@@ -160,7 +162,6 @@ impl Author<'_> {
     ) -> Result<Body, Refusal> {
         let key = keys.key(group, epoch).expect("the planner hands on only what is held");
         let (nonce, me) = (Nonce::random(self.rng), self.secrets.id());
-        self.secrets.warm(members);
         let seal = |&to: &IdentityId| {
             let wrapping = self.secrets.wrapping(group.id(), epoch.as_bytes(), me, to);
             // Keys are not checked again when the log is read back, and a log can be tampered with.

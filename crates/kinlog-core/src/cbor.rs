@@ -3,8 +3,8 @@
 //! A struct is a map from each field's position to its value, and an enum is an array that starts
 //! with the variant's position. So the order of fields and variants is part of every format.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_cbor::ser::{IoWrite, Write};
 
 use crate::limits::CBOR_DEPTH;
 
@@ -35,20 +35,40 @@ pub enum CborError {
 
 /// The canonical encoding of a value.
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    encode_sized(value, 128)
+    let mut bytes = Vec::with_capacity(encoded_len(value));
+    write(value, &mut bytes).expect("plain data always encodes");
+    bytes
+}
+
+/// The length of what [`encode`] gives.
+pub fn encoded_len<T: Serialize + ?Sized>(value: &T) -> usize {
+    let mut len = 0;
+    let count = |bytes: &[u8]| {
+        len += bytes.len();
+        true
+    };
+    write(value, IoWrite::new(Visit(count))).expect("plain data always encodes");
+    len
 }
 
 /// Decodes at most `limit` bytes, which must be exactly what [`encode`] gives for the result.
-pub fn decode<T: Serialize + DeserializeOwned>(bytes: &[u8], limit: usize) -> Result<T, CborError> {
-    let value = decode_loosely(bytes, limit)?;
-    if encode_sized(&value, bytes.len()) != bytes {
+pub fn decode<'a, T>(bytes: &'a [u8], limit: usize) -> Result<T, CborError>
+where
+    T: Serialize + Deserialize<'a>,
+{
+    let (value, mut rest) = (decode_loosely(bytes, limit)?, bytes);
+    let compare = |made: &[u8]| rest.split_off(..made.len()) == Some(made);
+    if write(&value, IoWrite::new(Visit(compare))).is_err() || !rest.is_empty() {
         return Err(CborError::NotCanonical);
     }
     Ok(value)
 }
 
 /// As [`decode`], but skips unknown fields and does not insist on the canonical form.
-pub fn decode_loosely<T: DeserializeOwned>(bytes: &[u8], limit: usize) -> Result<T, CborError> {
+pub fn decode_loosely<'a, T: Deserialize<'a>>(
+    bytes: &'a [u8],
+    limit: usize,
+) -> Result<T, CborError> {
     if bytes.len() > limit {
         return Err(CborError::TooLarge { size: bytes.len(), limit });
     }
@@ -64,11 +84,26 @@ pub fn starts_array_of(bytes: &[u8], len: u16) -> bool {
     bytes.starts_with(&head)
 }
 
-fn encode_sized<T: Serialize + ?Sized>(value: &T, capacity: usize) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(capacity);
-    let mut serializer = serde_cbor::Serializer::new(&mut bytes).packed_format().legacy_enums();
-    value.serialize(&mut serializer).expect("plain data always encodes into memory");
-    bytes
+fn write<T: Serialize + ?Sized>(value: &T, to: impl Write) -> serde_cbor::Result<()> {
+    value.serialize(&mut serde_cbor::Serializer::new(to).packed_format().legacy_enums())
+}
+
+/// Shows an encoding to a function as it is made, which saves storing it. False ends the encoding.
+struct Visit<F>(F);
+
+impl<F: FnMut(&[u8]) -> bool> std::io::Write for Visit<F> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> std::io::Result<()> {
+        if self.0(bytes) { Ok(()) } else { Err(std::io::ErrorKind::InvalidData.into()) }
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Walks one value without allocating, and returns what follows it. Once this has passed, every

@@ -42,10 +42,12 @@ struct Slot {
 impl Handle {
     pub(crate) fn start(engine: Engine, identity: Identity, host: Arc<dyn Host>) -> Self {
         let (requests, queue) = mpsc::channel(QUEUE);
+        let verifier =
+            Arc::new(Verifier::knowing(engine.groups().flat_map(|group| group.named_from(0))));
         let slot =
             Arc::new(Slot { engine: Mutex::new(Some(engine)), stopped: watch::Sender::new(None) });
         tokio::spawn(run(Arc::downgrade(&slot), queue, host.clone()));
-        Self { identity: Arc::new(identity), host, verifier: Arc::default(), requests, slot }
+        Self { identity: Arc::new(identity), host, verifier, requests, slot }
     }
 
     /// Runs some work on the engine, and answers once all that it wrote or saw is durable.

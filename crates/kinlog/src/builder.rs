@@ -76,6 +76,8 @@ impl Builder {
     }
 
     /// Whether the node finishes, unasked, work that others abandoned. It does by default.
+    ///
+    /// Such a node also prepares, in the background, the secrets that it would seal a new key with.
     pub fn watcher(mut self, on: bool) -> Self {
         self.settings.watcher = on;
         self

@@ -33,49 +33,58 @@ pub(crate) struct Opening {
 }
 
 pub(crate) struct Writer<W: Write> {
-    output: BufWriter<W>,
-    hasher: blake3::Hasher,
+    output: BufWriter<Hashing<W>>,
 }
 
 pub(crate) struct Reader<R> {
     input: BufReader<R>,
     hasher: blake3::Hasher,
+    /// What has been read of the present chunk. BLAKE3 is many times faster on long inputs.
+    unhashed: Vec<u8>,
     ended: bool,
 }
 
+/// Hashes all that is written through it.
+struct Hashing<W>(W, blake3::Hasher);
+
 impl<W: Write> Writer<W> {
     pub(crate) fn start(output: W, opening: &Opening) -> io::Result<Self> {
-        let output = BufWriter::with_capacity(BUFFER_BYTES, output);
-        let mut writer = Self { output, hasher: blake3::Hasher::new() };
-        writer.put(MAGIC)?;
-        writer.put(&VERSION.to_be_bytes())?;
+        let output = BufWriter::with_capacity(BUFFER_BYTES, Hashing(output, blake3::Hasher::new()));
+        let mut writer = Self { output };
+        writer.output.write_all(MAGIC)?;
+        writer.output.write_all(&VERSION.to_be_bytes())?;
         writer.frame(&cbor::encode(opening))?;
         Ok(writer)
     }
 
     pub(crate) fn frame(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.put(&(bytes.len() as u32).to_be_bytes())?;
-        self.put(bytes)
+        self.output.write_all(&(bytes.len() as u32).to_be_bytes())?;
+        self.output.write_all(bytes)
     }
 
     pub(crate) fn finish(mut self, exporter: &Identity) -> io::Result<W> {
         self.frame(&[])?;
-        let signature = exporter.sign(Purpose::Bundle, self.hasher.finalize().as_bytes());
-        self.output.write_all(&signature.0)?;
-        self.output.flush()?;
-        self.output.into_inner().map_err(io::IntoInnerError::into_error)
+        let Hashing(mut output, hasher) = self.output.into_inner()?;
+        output.write_all(&exporter.sign(Purpose::Bundle, hasher.finalize().as_bytes()).0)?;
+        output.flush().map(|()| output)
+    }
+}
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect(|&written| _ = self.1.update(&bytes[..written]))
     }
 
-    fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.hasher.update(bytes);
-        self.output.write_all(bytes)
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }
 
 impl<R: Read> Reader<R> {
     pub(crate) fn start(input: R) -> Result<(Self, Opening), Error> {
         let input = BufReader::with_capacity(BUFFER_BYTES, input);
-        let mut reader = Self { input, hasher: blake3::Hasher::new(), ended: false };
+        let mut reader =
+            Self { input, hasher: blake3::Hasher::new(), unhashed: Vec::new(), ended: false };
         match reader.take(MAGIC.len()) {
             Ok(magic) if magic == MAGIC => {}
             Ok(_) | Err(Error::Bundle(_)) => return Err(BundleError::NotABundle.into()),
@@ -86,30 +95,36 @@ impl<R: Read> Reader<R> {
             0 => return Err(damaged("it has no version")),
             newer => return Err(BundleError::NewerFormat(newer).into()),
         }
-        let opening = cbor::decode(&reader.frame(OPENING_BYTES)?, OPENING_BYTES);
+        let opening = cbor::decode(reader.frame(OPENING_BYTES)?, OPENING_BYTES);
         Ok((reader, opening.map_err(|_| damaged("its opening does not decode"))?))
     }
 
-    /// The next entries, not yet verified; none at the end.
-    pub(crate) fn chunk(&mut self) -> Result<Vec<Vec<u8>>, Error> {
-        let (mut entries, mut bytes) = (Vec::new(), 0);
-        while !self.ended && entries.len() < CHUNK_ENTRIES && bytes < CHUNK_BYTES {
-            let frame = self.frame(limits::ENTRY_BYTES)?;
-            bytes += frame.len();
-            self.ended = frame.is_empty();
-            entries.extend(Some(frame).filter(|_| !self.ended));
+    /// Shows `visit` the next entries, not yet verified, and returns the hash of all that has been read.
+    pub(crate) fn chunk(&mut self, mut visit: impl FnMut(&[u8])) -> Result<blake3::Hash, Error> {
+        let mut entries = 0;
+        while !self.ended
+            && entries < CHUNK_ENTRIES
+            && (entries == 0 || self.unhashed.len() < CHUNK_BYTES)
+        {
+            match self.frame(limits::ENTRY_BYTES)? {
+                [] => self.ended = true,
+                entry => visit(entry),
+            }
+            entries += 1;
         }
-        Ok(entries)
+        self.hasher.update(&self.unhashed);
+        self.unhashed.clear();
+        Ok(self.hasher.finalize())
     }
 
-    /// The hash of all that has been read.
-    pub(crate) fn hash(&self) -> blake3::Hash {
-        self.hasher.finalize()
+    /// Whether the last chunk has been read.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended
     }
 
     /// Checks the signature that follows the last chunk, and gives the input back.
     pub(crate) fn finish(mut self, exporter: IdentityId) -> Result<R, Error> {
-        let hash = self.hash();
+        let hash = self.hasher.finalize();
         let signature = Signature(self.array()?);
         if !PublicKey::check(&exporter)
             .is_some_and(|key| key.signed(Purpose::Bundle, hash.as_bytes(), &signature))
@@ -122,7 +137,7 @@ impl<R: Read> Reader<R> {
         Ok(self.input.into_inner())
     }
 
-    fn frame(&mut self, limit: usize) -> Result<Vec<u8>, Error> {
+    fn frame(&mut self, limit: usize) -> Result<&[u8], Error> {
         match u32::from_be_bytes(self.array()?) as usize {
             length if length > limit => Err(damaged("a length in it is past the limit")),
             length => self.take(length),
@@ -134,13 +149,12 @@ impl<R: Read> Reader<R> {
     }
 
     /// Memory grows as the bytes arrive, not as the length claims.
-    fn take(&mut self, length: usize) -> Result<Vec<u8>, Error> {
-        let mut bytes = Vec::with_capacity(length.min(BUFFER_BYTES));
-        if self.input.by_ref().take(length as u64).read_to_end(&mut bytes)? < length {
+    fn take(&mut self, length: usize) -> Result<&[u8], Error> {
+        let start = self.unhashed.len();
+        if self.input.by_ref().take(length as u64).read_to_end(&mut self.unhashed)? < length {
             return Err(damaged("it is cut short"));
         }
-        self.hasher.update(&bytes);
-        Ok(bytes)
+        Ok(&self.unhashed[start..])
     }
 }
 

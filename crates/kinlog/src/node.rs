@@ -5,7 +5,7 @@ use std::io::{Read, Seek};
 use std::path::Path;
 use std::sync::Arc;
 
-use kinlog_core::entry::HistoryPolicy;
+use kinlog_core::entry::{HistoryPolicy, Verifier};
 use kinlog_core::{GroupId, IdentityId, Refusal, limits};
 
 use crate::actor::Owner;
@@ -109,13 +109,15 @@ impl Node {
     /// Checks every record's checksum and every entry's signature, and rebuilds the index from them.
     pub async fn verify(&self) -> Result<Verified, Error> {
         let (mut verified, mut from) = (Verified::default(), None);
+        // The node's own takes the identities in the log on trust.
+        let verifier = Arc::new(Verifier::default());
         loop {
             let (records, next) = self.handle.ask(move |engine| engine.log_page(from)).await?;
             verified.records += records.len() as u64;
             let entries = records.into_iter().filter(|record| record.kind == ENTRY_RECORD);
             let entries: Vec<Vec<u8>> = entries.map(|record| record.data).collect();
             verified.entries += entries.len() as u64;
-            let verifier = self.handle.verifier.clone();
+            let verifier = verifier.clone();
             let sound = blocking(&*self.handle.host, move || {
                 Ok(verifier.verify(entries).iter().all(Result::is_ok))
             });

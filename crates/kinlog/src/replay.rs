@@ -69,12 +69,8 @@ impl Replay {
                     ),
                     other => other,
                 })?;
-                let mut ended = false;
-                let entries = move || {
-                    let chunk = if ended { Vec::new() } else { signed.chunk()? };
-                    ended = chunk.is_empty();
-                    Ok(chunk)
-                };
+                let entries =
+                    move || if signed.has_ended() { Ok(Vec::new()) } else { signed.chunk() };
                 (Some(opening.exporter), Box::new(entries))
             };
         let (verifier, ready, groups) = Default::default();

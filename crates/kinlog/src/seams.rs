@@ -28,6 +28,11 @@ pub async fn link_count(node: &Node) -> Result<usize, Error> {
     node.handle().ask(|engine| Ok(engine.link_count())).await
 }
 
+/// How many members of a group the node has no pairwise secret with yet.
+pub async fn cold_members(node: &Node, group: GroupId) -> Result<usize, Error> {
+    node.handle().ask(move |engine| Ok(engine.cold_members(group))).await
+}
+
 /// Has a node take a group from a peer, as if that peer had just honoured a token.
 pub async fn join_through(node: &Node, group: GroupId, peer: IdentityId) -> Result<(), Error> {
     node.handle().ask(move |engine| engine.join_through(group, peer)).await

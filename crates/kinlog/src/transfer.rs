@@ -3,11 +3,12 @@
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
+use kinlog_core::sync::Receipt;
 use kinlog_core::{GroupId, IdentityId, Malformed, Source};
 
 use crate::actor::Handle;
 use crate::bundle::{Opening, Reader, Writer};
-use crate::engine::Bookmark;
+use crate::engine::{Bookmark, Engine};
 use crate::host::blocking;
 use crate::{BundleError, Error, Exported, Imported};
 
@@ -67,28 +68,31 @@ pub(crate) async fn import<R: Read + Seek + Send + 'static>(
     handle: &Handle,
     input: R,
 ) -> Result<Imported, Error> {
-    let (signed, Opening { group, exporter, tips }) =
-        blocking(&*handle.host, move || Signed::check(input)).await?;
+    let verifier = handle.verifier.clone();
+    let first = blocking(&*handle.host, move || {
+        let (mut signed, opening) = Signed::check(input)?;
+        Ok((verifier.verify(signed.chunk()?), signed, opening))
+    });
+    let (mut chunk, mut signed, Opening { group, exporter, tips }) = first.await?;
     let source = Source { peer: exporter, introducer: true };
     let (mut total, mut imported) = (0, Imported::nothing(group, exporter));
-    let read_ahead = |mut signed: Signed<R>| {
-        let verifier = handle.verifier.clone();
-        blocking(&*handle.host, move || Ok((verifier.verify(signed.chunk()?), signed)))
-    };
-    let (mut chunk, mut signed) = read_ahead(signed).await?;
-    while !chunk.is_empty() {
+    while !signed.has_ended() {
         // The next chunk's signatures are checked while this one goes to the disk.
-        let next = read_ahead(signed);
+        let verifier = handle.verifier.clone();
+        let next = blocking(&*handle.host, move || Ok((verifier.verify(signed.chunk()?), signed)));
         total += chunk.len() as u64;
-        let receipt =
-            handle.ask(move |engine| engine.receive(group, chunk.iter().cloned(), source)).await?;
-        imported.taken += receipt.taken;
-        imported.known += receipt.known;
-        receipt.malformed.iter().for_each(|fault| imported.count_malformed(fault));
+        let take = move |engine: &mut Engine| engine.receive(group, chunk.iter().cloned(), source);
+        imported.count(handle.ask(take).await?);
         (chunk, signed) = next.await?;
     }
-    handle.ask(move |engine| engine.note_bundle(group, exporter, &tips)).await?;
-    handle.ask(|engine| engine.adopt_orphans()).await?;
+    // The last chunk shares its sync with what the bundle announces.
+    total += chunk.len() as u64;
+    let finish = handle.ask(move |engine| {
+        let receipt = engine.receive(group, chunk.iter().cloned(), source)?;
+        engine.note_bundle(group, exporter, &tips)?;
+        engine.adopt_orphans().map(|()| receipt)
+    });
+    imported.count(finish.await?);
     imported.turned_away =
         total.saturating_sub(imported.taken + imported.known + imported.malformed);
     Ok(imported)
@@ -106,21 +110,23 @@ impl<R: Read + Seek> Signed<R> {
         let start = input.stream_position()?;
         let (mut reader, opening) = Reader::start(input)?;
         let mut hashes = Vec::new();
-        loop {
-            let last = reader.chunk()?.is_empty();
-            hashes.push(reader.hash());
-            if last {
-                break;
-            }
+        while !reader.has_ended() {
+            hashes.push(reader.chunk(|_| ())?);
         }
         let mut input = reader.finish(opening.exporter)?;
         input.seek(SeekFrom::Start(start))?;
         Ok((Self { reader: Reader::start(input)?.0, hashes: hashes.into_iter() }, opening))
     }
 
+    pub(crate) fn has_ended(&self) -> bool {
+        self.reader.has_ended()
+    }
+
+    /// The next entries, not yet verified.
     pub(crate) fn chunk(&mut self) -> Result<Vec<Vec<u8>>, Error> {
-        match self.reader.chunk() {
-            Ok(chunk) if self.hashes.next() == Some(self.reader.hash()) => Ok(chunk),
+        let mut chunk = Vec::new();
+        match self.reader.chunk(|entry| chunk.push(entry.to_vec())) {
+            Ok(hash) if self.hashes.next() == Some(hash) => Ok(chunk),
             Ok(_) | Err(Error::Bundle(_)) => Err(BundleError::Changed.into()),
             Err(other) => Err(other),
         }
@@ -140,8 +146,11 @@ impl Imported {
         }
     }
 
-    fn count_malformed(&mut self, fault: &Malformed) {
-        self.malformed += 1;
-        self.first_fault.get_or_insert_with(|| fault.to_string());
+    fn count(&mut self, receipt: Receipt) {
+        self.taken += receipt.taken;
+        self.known += receipt.known;
+        self.malformed += receipt.malformed.len() as u64;
+        self.first_fault =
+            self.first_fault.take().or(receipt.malformed.first().map(Malformed::to_string));
     }
 }

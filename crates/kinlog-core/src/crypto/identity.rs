@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use curve25519_dalek::EdwardsPoint;
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -10,6 +11,9 @@ use crate::id::{IdentityId, ParseIdError};
 use crate::text;
 
 const SECRET_PREFIX: &str = "kinsecret";
+
+/// Boxed, so that a growing table leaves no copies behind in freed memory.
+pub(super) type SharedSecret = Box<Zeroizing<[u8; 32]>>;
 
 /// The secret key of one device. It is zeroized when dropped, and never printed.
 #[derive(Clone)]
@@ -76,13 +80,22 @@ impl Identity {
         Zeroizing::new(blake3::derive_key(context, self.0.as_bytes()))
     }
 
-    /// The X25519 secret that this identity shares with another.
-    pub(super) fn agree(&self, other: &PublicKey) -> Zeroizing<[u8; 32]> {
+    /// The X25519 secrets that this identity shares with those of `others` that are valid keys.
+    pub(super) fn agree(&self, others: &[IdentityId]) -> Vec<(IdentityId, SharedSecret)> {
         let scalar = Zeroizing::new(self.0.to_scalar_bytes());
-        // Multiplying on the Edwards curve gives the same point as the Montgomery ladder, and
-        // dalek has vector instructions for it.
-        let shared = Zeroizing::new(other.0.to_edwards().mul_clamped(*scalar));
-        Zeroizing::new(shared.to_montgomery().to_bytes())
+        let (mut valid, mut points) =
+            (Vec::new(), Zeroizing::new(Vec::with_capacity(others.len())));
+        for (id, key) in others.iter().filter_map(|id| Some((*id, PublicKey::check(id)?))) {
+            // Multiplying on the Edwards curve gives the same point as the Montgomery ladder, and
+            // dalek has vector instructions for it.
+            points.push(key.0.to_edwards().mul_clamped(*scalar));
+            valid.push(id);
+        }
+        let shared = Zeroizing::new(EdwardsPoint::to_montgomery_batch(&points));
+        valid
+            .into_iter()
+            .zip(shared.iter().map(|u| Box::new(Zeroizing::new(u.to_bytes()))))
+            .collect()
     }
 }
 
@@ -133,8 +146,11 @@ mod tests {
     fn agreement_is_x25519() {
         let (a, b) = (Identity::from_seed(&[1; 32]), Identity::from_seed(&[2; 32]));
         let ladder = b.0.verifying_key().to_montgomery().mul_clamped(a.0.to_scalar_bytes());
-        assert_eq!(*a.agree(&PublicKey::check(&b.id()).unwrap()), ladder.to_bytes());
-        assert_eq!(*b.agree(&PublicKey::check(&a.id()).unwrap()), ladder.to_bytes());
+        let off_curve =
+            IdentityId::from_bytes(std::array::from_fn(|at| if at == 0 { 2 } else { 0 }));
+        let agreed = a.agree(&[a.id(), off_curve, b.id()]);
+        assert_eq!((agreed.len(), agreed[1].0, **agreed[1].1), (2, b.id(), ladder.to_bytes()));
+        assert_eq!(**b.agree(&[a.id()])[0].1, ladder.to_bytes());
     }
 
     #[test]

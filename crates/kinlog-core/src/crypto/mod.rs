@@ -6,5 +6,4 @@ mod secrets;
 
 pub use identity::{Identity, PublicKey, Purpose, Signature};
 pub use seal::{Commitment, EpochKey, Nonce, SealedKey, Wrapping};
-pub(crate) use secrets::PARALLEL_FROM;
-pub use secrets::Secrets;
+pub use secrets::{AGREED_TOGETHER, PARALLEL_FROM, Secrets};

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::OnceLock;
 
 use chacha20poly1305::XChaCha20Poly1305;
-use chacha20poly1305::aead::{Aead, KeyInit, Payload};
+use chacha20poly1305::aead::{Aead, AeadInOut, KeyInit, Payload};
 use rand::CryptoRng;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -65,10 +65,17 @@ impl EpochKey {
     }
 
     /// Encrypts a batch of messages. The result is 16 bytes longer than `plain`.
-    pub fn encrypt(&self, epoch: EpochId, nonce: &Nonce, header: &[u8], plain: &[u8]) -> Vec<u8> {
+    pub fn encrypt(
+        &self,
+        epoch: EpochId,
+        nonce: &Nonce,
+        header: &[u8],
+        mut plain: Vec<u8>,
+    ) -> Vec<u8> {
         self.message_cipher(epoch)
-            .encrypt(&nonce.0.into(), Payload { msg: plain, aad: header })
-            .expect("an entry is far below the cipher's limit")
+            .encrypt_in_place(&nonce.0.into(), header, &mut plain)
+            .expect("an entry is far below the cipher's limit");
+        plain
     }
 
     /// Reverses [`EpochKey::encrypt`], unless anything differs.
@@ -143,9 +150,8 @@ fn cipher(context: &str, parts: &[&[u8; 32]]) -> XChaCha20Poly1305 {
 
 /// Every part has one length, so joining them is unambiguous.
 fn derive(context: &str, parts: &[&[u8; 32]]) -> Zeroizing<[u8; 32]> {
-    let mut hasher = Zeroizing::new(blake3::Hasher::new_derive_key(context));
-    for part in parts {
-        hasher.update(*part);
-    }
-    Zeroizing::new(hasher.finalize().into())
+    // A `Hasher` would do, but wiping its 2 KiB costs more than the hashing.
+    let mut joined = Zeroizing::new([[0; 32]; 5]);
+    joined[..parts.len()].iter_mut().zip(parts).for_each(|(slot, part)| *slot = **part);
+    Zeroizing::new(blake3::derive_key(context, joined[..parts.len()].as_flattened()))
 }

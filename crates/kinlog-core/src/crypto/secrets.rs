@@ -3,20 +3,21 @@
 use std::collections::HashMap;
 
 use rayon::prelude::*;
-use zeroize::Zeroizing;
 
-use super::{Identity, PublicKey, Wrapping};
+use super::identity::SharedSecret;
+use super::{Identity, Wrapping};
 use crate::id::{GroupId, IdentityId};
 
-/// Below this many curve operations, waking other threads costs more than it saves.
-pub(crate) const PARALLEL_FROM: usize = 16;
+/// Below this many entries or keys, waking other threads costs more than it saves.
+pub const PARALLEL_FROM: usize = 16;
+/// Secrets that are computed as one piece of work, in about a millisecond.
+pub const AGREED_TOGETHER: usize = 32;
 
 /// An identity and its cache of X25519 secrets, which makes sealing a symmetric operation.
 pub struct Secrets {
     identity: Identity,
     id: IdentityId,
-    /// Boxed, so that a growing table leaves no copies behind in freed memory.
-    shared: HashMap<IdentityId, Box<Zeroizing<[u8; 32]>>>,
+    shared: HashMap<IdentityId, SharedSecret>,
 }
 
 impl Secrets {
@@ -35,14 +36,20 @@ impl Secrets {
         self.id
     }
 
-    /// Computes, on all cores, the secrets shared with those of `others` that are new.
+    /// Whether the secret that is shared with another identity has been computed.
+    pub fn is_warm(&self, other: &IdentityId) -> bool {
+        self.shared.contains_key(other)
+    }
+
+    /// Computes the secrets shared with those of `others` that are new: on all cores, if many are.
     pub fn warm(&mut self, others: &[IdentityId]) {
-        let new: Vec<_> = others.iter().filter(|id| !self.shared.contains_key(id)).collect();
-        if new.len() >= PARALLEL_FROM {
-            let agreed: Vec<_> =
-                new.par_iter().filter_map(|&&id| Some((id, self.agree(id)?))).collect();
-            self.shared.extend(agreed);
-        }
+        let new: Vec<_> = others.iter().copied().filter(|id| !self.is_warm(id)).collect();
+        let agree = |some: &[IdentityId]| self.identity.agree(some);
+        let agreed: Vec<_> = match new.len() {
+            ..=AGREED_TOGETHER => agree(&new),
+            _ => new.par_chunks(AGREED_TOGETHER).flat_map_iter(agree).collect(),
+        };
+        self.shared.extend(agreed);
     }
 
     /// What seals an epoch's key `from` one identity `to` another; one of them must be this one.
@@ -57,13 +64,9 @@ impl Secrets {
         to: IdentityId,
     ) -> Option<Wrapping> {
         let other = if from == self.id { to } else { from };
-        if !self.shared.contains_key(&other) {
-            self.shared.insert(other, self.agree(other)?);
+        if !self.is_warm(&other) {
+            self.warm(&[other]);
         }
-        Some(Wrapping::pairwise(&self.shared[&other], group, epoch, from, to))
-    }
-
-    fn agree(&self, other: IdentityId) -> Option<Box<Zeroizing<[u8; 32]>>> {
-        Some(Box::new(self.identity.agree(&PublicKey::check(&other)?)))
+        Some(Wrapping::pairwise(self.shared.get(&other)?, group, epoch, from, to))
     }
 }

@@ -145,6 +145,13 @@ pub struct Pool {
     pub copies: u16,
 }
 
+impl Ciphertext {
+    /// The length of the payload that holds this and no extension.
+    pub fn payload_len(&self) -> u64 {
+        cbor::encoded_len(&(self, Extensions::new())) as u64
+    }
+}
+
 impl Body {
     /// The kind that carries this body.
     pub fn kind(&self) -> Kind {

@@ -4,9 +4,10 @@ mod body;
 mod header;
 mod verify;
 
-use serde::de::DeserializeOwned;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
-use serde_bytes::{ByteBuf, Bytes};
+use serde_bytes::Bytes;
 
 pub use body::{
     Body, Ciphertext, Create, EpochInit, Excluded, HistoryPolicy, NewSeat, Pool, ReAdd, RejectKey,
@@ -22,9 +23,13 @@ use crate::limits;
 
 /// An entry that is well formed on its own and signed by its author.
 ///
-/// It comes from a [`Verifier`], from [`Entry::sign`], or back from the node's own log.
+/// It comes from a [`Verifier`], from [`Entry::sign`], or back from the node's own log. Clones
+/// share it.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct Entry(Arc<Parts>);
+
+#[derive(Debug)]
+struct Parts {
     id: EntryId,
     header: Header,
     body: Body,
@@ -71,42 +76,42 @@ impl Entry {
 
     /// The hash of its header.
     pub fn id(&self) -> EntryId {
-        self.id
+        self.0.id
     }
 
     /// The group that it belongs to.
     pub fn group(&self) -> GroupId {
-        self.header.group.unwrap_or(GroupId::from_bytes(*self.id.as_bytes()))
+        self.0.header.group.unwrap_or(GroupId::from_bytes(*self.0.id.as_bytes()))
     }
 
     /// Its sequence number and id.
     pub fn tip(&self) -> Tip {
-        Tip { seq: self.header.seq, id: self.id }
+        Tip { seq: self.0.header.seq, id: self.0.id }
     }
 
     /// Its header.
     pub fn header(&self) -> &Header {
-        &self.header
+        &self.0.header
     }
 
     /// What it says.
     pub fn body(&self) -> &Body {
-        &self.body
+        &self.0.body
     }
 
     /// Its encoding, as stored and sent.
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+        &self.0.bytes
     }
 
     /// Whether it is in the message log.
     pub fn is_message(&self) -> bool {
-        self.header.stamp.is_some()
+        self.0.header.stamp.is_some()
     }
 
     /// The ids of the messages that it carries.
     pub fn message_ids(&self) -> impl Iterator<Item = MessageId> + use<> {
-        let (id, stamp) = (self.id, self.header.stamp);
+        let (id, stamp) = (self.0.id, self.0.header.stamp);
         stamp.into_iter().flat_map(move |stamp| {
             (0..stamp.count).map(move |position| MessageId::new(stamp.clock, id, position))
         })
@@ -114,20 +119,20 @@ impl Entry {
 
     /// Whether something in it is unknown and marked critical.
     pub fn needs_upgrade(&self) -> bool {
-        self.needs_upgrade
+        self.0.needs_upgrade
     }
 
     fn parse(bytes: Vec<u8>, rigour: Rigour) -> Result<(Self, Signature), Malformed> {
-        let (header_bytes, signature, payload): (ByteBuf, Signature, ByteBuf) =
+        let (header_bytes, signature, payload): (&Bytes, Signature, &Bytes) =
             rigour.decode(&bytes, limits::ENTRY_BYTES)?;
-        let header = decode_header(&header_bytes, rigour)?;
+        let header = decode_header(header_bytes, rigour)?;
         if rigour == Rigour::Full {
             let matches = header.payload_len == payload.len() as u64
-                && blake3::hash(&payload) == header.payload_hash;
+                && blake3::hash(payload) == header.payload_hash;
             require([(matches, "its payload is not the one that its header names")])?;
         }
-        let (body, extensions) = Body::decode(header.kind, &payload, rigour)?;
-        let id = EntryId::from_bytes(blake3::hash(&header_bytes).into());
+        let (body, extensions) = Body::decode(header.kind, payload, rigour)?;
+        let id = EntryId::from_bytes(blake3::hash(header_bytes).into());
         Ok((Self::assemble(id, header, body, &extensions, bytes)?, signature))
     }
 
@@ -148,7 +153,7 @@ impl Entry {
             _ => false,
         };
         let needs_upgrade = in_body || critical(&header.extensions) || critical(extensions);
-        Ok(Self { id, header, body, needs_upgrade, bytes })
+        Ok(Self(Arc::new(Parts { id, header, body, needs_upgrade, bytes })))
     }
 }
 
@@ -182,9 +187,9 @@ enum Rigour {
 }
 
 impl Rigour {
-    fn decode<T>(self, bytes: &[u8], limit: usize) -> Result<T, CborError>
+    fn decode<'a, T>(self, bytes: &'a [u8], limit: usize) -> Result<T, CborError>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + Deserialize<'a>,
     {
         match self {
             Self::Full => cbor::decode(bytes, limit),

@@ -19,6 +19,11 @@ pub struct Verifier {
 }
 
 impl Verifier {
+    /// One that does not check these identities again: those in entries that are held.
+    pub fn knowing(valid: impl IntoIterator<Item = IdentityId>) -> Self {
+        Self { valid: Mutex::new(valid.into_iter().take(REMEMBERED_KEYS).collect()) }
+    }
+
     /// Checks the form, signature and listed identities of each entry.
     pub fn verify(&self, raw: Vec<Vec<u8>>) -> Vec<Result<Entry, Malformed>> {
         let signed: Vec<_> = if raw.len() < PARALLEL_FROM {
@@ -28,7 +33,7 @@ impl Verifier {
             raw.into_par_iter().map_init(|| None, check_signed).collect()
         };
         let check_listed = |entry: Entry| {
-            self.check_identities(&entry.body.listed()).map_err(Malformed::Identity)?;
+            self.check_identities(&entry.body().listed()).map_err(Malformed::Identity)?;
             Ok(entry)
         };
         signed.into_iter().map(|entry| entry.and_then(check_listed)).collect()
@@ -69,13 +74,13 @@ fn check_signed(
     bytes: Vec<u8>,
 ) -> Result<Entry, Malformed> {
     let (entry, signature) = Entry::parse(bytes, Rigour::Full)?;
-    let author = entry.header.author;
+    let author = entry.header().author;
     let key = match *last {
         Some((id, key)) if id == author => key,
         _ => PublicKey::check(&author).ok_or(Malformed::Identity(author))?,
     };
     *last = Some((author, key));
-    if !key.signed(Purpose::Entry, entry.id.as_bytes(), &signature) {
+    if !key.signed(Purpose::Entry, entry.id().as_bytes(), &signature) {
         return Err(Malformed::Signature);
     }
     Ok(entry)

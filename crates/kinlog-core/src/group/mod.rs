@@ -119,6 +119,11 @@ impl Group {
         people.into_iter().filter_map(|p| Some((self.roster.id(p), self.roster.role(p)?))).collect()
     }
 
+    /// Everyone whom an entry names, in the order of their numbers, starting with `first`.
+    pub fn named_from(&self, first: Person) -> impl Iterator<Item = IdentityId> {
+        (first..self.roster.people().end).map(|person| self.roster.id(person))
+    }
+
     /// How many members there are, admins included.
     pub fn member_count(&self) -> usize {
         self.roster.member_count()
@@ -184,6 +189,11 @@ impl Group {
     /// Whether the pool names an identity.
     pub fn is_replica(&self, id: &IdentityId) -> bool {
         self.pool().is_some_and(|pool| pool.replicas.iter().any(|(replica, _)| replica == id))
+    }
+
+    /// Whether an identity is a member or a replica, and so is served everything.
+    pub fn welcomes(&self, id: &IdentityId) -> bool {
+        self.is_member(id) || self.is_replica(id)
     }
 
     /// Whether `create` or a standing act has something critical that this release does not know.

@@ -42,7 +42,7 @@ pub struct LogTip {
 impl Group {
     /// What an identity may be served, by this peer's own view.
     pub fn access(&self, peer: &IdentityId) -> Access {
-        if self.is_member(peer) || self.is_replica(peer) {
+        if self.welcomes(peer) {
             return Access::Everything;
         }
         let seats =

@@ -24,33 +24,28 @@ pub(super) struct Holdings<'a> {
     full: bool,
 }
 
+/// A macro, because a method would borrow the whole engine, its links included.
+macro_rules! holdings {
+    ($engine:expr) => {
+        Holdings {
+            store: &$engine.store,
+            groups: &$engine.groups,
+            joining: &$engine.joining,
+            wants_messages: $engine.host.wants_messages(),
+            me: $engine.secrets.id(),
+            full: $engine.quota.full,
+        }
+    };
+}
+
 impl Engine {
     pub(super) fn holdings(&self) -> Holdings<'_> {
-        let Self { store, groups, joining, host, secrets, quota, .. } = self;
-        Holdings {
-            store,
-            groups,
-            joining,
-            wants_messages: host.wants_messages(),
-            me: secrets.id(),
-            full: quota.full,
-        }
+        holdings!(self)
     }
 
     /// The state machine, together with what it reads.
     pub(super) fn exchange(&mut self) -> (&mut Exchange, Holdings<'_>) {
-        let Self { store, groups, joining, host, secrets, quota, links, .. } = self;
-        (
-            &mut links.exchange,
-            Holdings {
-                store,
-                groups,
-                joining,
-                wants_messages: host.wants_messages(),
-                me: secrets.id(),
-                full: quota.full,
-            },
-        )
+        (&mut self.links.exchange, holdings!(self))
     }
 }
 

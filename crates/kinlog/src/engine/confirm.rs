@@ -181,9 +181,7 @@ impl Engine {
             };
             claims.push((peer, claim));
         }
-        claims.retain(|(peer, _)| {
-            *peer != self.me() && (group.is_member(peer) || group.is_replica(peer))
-        });
+        claims.retain(|(peer, _)| *peer != self.me() && group.welcomes(peer));
         claims.sort_by_key(|(peer, _)| *peer);
         claims.dedup_by_key(|(peer, _)| *peer);
         Ok(claims)

@@ -56,10 +56,7 @@ impl Engine {
     /// Notes when a group in which this node has a part was first seen to be unsettled.
     pub(super) fn time_unsettled(&mut self, id: kinlog_core::GroupId) {
         let me = self.me();
-        let concerned = self
-            .groups
-            .get(&id)
-            .filter(|held| held.group.is_member(&me) || held.group.is_replica(&me));
+        let concerned = self.groups.get(&id).filter(|held| held.group.welcomes(&me));
         if concerned.is_some_and(|held| !held.outlook.settled && held.group.member_count() > 0) {
             self.unsettled_since.entry(id).or_insert(self.now);
         } else {

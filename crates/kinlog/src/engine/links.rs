@@ -274,9 +274,7 @@ impl Engine {
 
     /// Whether a peer is a member or a replica. Only those are trusted not to fill a log.
     pub(super) fn welcomes(&self, group: GroupId, peer: IdentityId) -> bool {
-        self.groups
-            .get(&group)
-            .is_some_and(|held| held.group.is_member(&peer) || held.group.is_replica(&peer))
+        self.groups.get(&group).is_some_and(|held| held.group.welcomes(&peer))
     }
 
     pub(super) fn knows(&self, group: GroupId, peer: IdentityId) -> bool {

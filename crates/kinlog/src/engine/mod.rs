@@ -24,6 +24,7 @@ mod rows;
 mod salvage;
 mod stream;
 mod turn;
+mod warm;
 mod watch;
 mod write;
 
@@ -60,6 +61,7 @@ use offers::Joining;
 use pools::Pools;
 use quota::Quota;
 use rows::GroupShelf;
+use warm::Warming;
 use watch::Watchers;
 
 /// The kind of record that holds one entry.
@@ -83,6 +85,7 @@ pub(crate) struct Engine {
     /// The groups whose membership has changed since timers and pools were last looked at.
     changed: BTreeSet<GroupId>,
     watchers: Watchers,
+    warming: Warming,
     pools: Pools,
     quota: Quota,
     /// How many other peers must hold an own entry for it to be confirmed.
@@ -118,6 +121,8 @@ pub(crate) struct Held {
     unconfirmed: BTreeMap<EntryId, Location>,
     /// The authors whose message logs have changed since the last checkpoint.
     unsaved: BTreeSet<Person>,
+    /// The first person who has not been looked at for a pairwise secret.
+    warmed: Person,
 }
 
 impl Engine {
@@ -154,6 +159,7 @@ impl Engine {
             changed,
             counters,
             unsettled_since,
+            warming: Warming::default(),
             pools: Pools::new(),
             quota: Quota::new(settings.quota),
             confirm_after: settings.confirm_after,
@@ -270,6 +276,7 @@ impl Held {
             unconfirmed,
             bytes: 0,
             last_record: 0,
+            warmed: 0,
         }
     }
 

@@ -115,9 +115,7 @@ impl Engine {
         let Some(held) = self.groups.get(&id).filter(|held| held.group.knows(&exporter)) else {
             return Ok(());
         };
-        if exporter == self.me()
-            || !held.group.is_member(&exporter) && !held.group.is_replica(&exporter)
-        {
+        if exporter == self.me() || !held.group.welcomes(&exporter) {
             return self.note_announcement(id, exporter, &tips.messages);
         }
         let mut logs: BTreeMap<IdentityId, Vec<_>> = BTreeMap::new();

@@ -274,7 +274,7 @@ impl Engine {
     /// The other replicas of a group in which this node has a part.
     fn pool_of(&self, group: &Group) -> Vec<Address> {
         let me = self.me();
-        let pool = group.pool().filter(|_| group.is_member(&me) || group.is_replica(&me));
+        let pool = group.pool().filter(|_| group.welcomes(&me));
         pool.into_iter()
             .flat_map(|pool| addresses(pool, group.id()))
             .filter(|address| address.id() != me)

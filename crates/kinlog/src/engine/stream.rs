@@ -1,5 +1,6 @@
 //! Reads the journal back as events, and keeps consumers' cursors.
 
+use kinlog_core::crypto::PARALLEL_FROM;
 use kinlog_core::{Entry, GroupId, MessageId, Role};
 use kinlog_store::Direction;
 use rayon::prelude::*;
@@ -15,10 +16,8 @@ use crate::{
 };
 
 /// A page ends after this many chunks, or this many bytes of entries.
-const PAGE_CHUNKS: usize = 8;
+const PAGE_CHUNKS: usize = 24;
 const PAGE_BYTES: usize = 256 << 10;
-/// Fewer entries than this are decrypted on one thread.
-const PARALLEL_FROM: usize = 32;
 
 impl Engine {
     /// The cursor of the last event.

@@ -89,7 +89,8 @@ impl Engine {
         if let Err(error) = self.checkpoint_if_due() {
             self.recover(&error)?;
         }
-        Ok([self.repair_deadline(), self.links.exchange.poll_deadline()]
+        self.warm_some();
+        Ok([self.repair_deadline(), self.links.exchange.poll_deadline(), self.warming.due]
             .into_iter()
             .flatten()
             .min())
@@ -101,6 +102,7 @@ impl Engine {
             for id in std::mem::take(&mut self.changed) {
                 self.watchers.look_at(id);
                 self.pools.look_at(id);
+                self.warm_later(id);
                 self.time_unsettled(id);
                 // Only members and replicas count as holders.
                 self.links.acks.send_replace(());

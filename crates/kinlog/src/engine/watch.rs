@@ -22,6 +22,10 @@ impl Watchers {
         Self { timeouts, armed: BTreeMap::new(), changed: BTreeSet::new(), starting: true }
     }
 
+    pub(super) fn are_on(&self) -> bool {
+        self.timeouts.is_some()
+    }
+
     pub(super) fn look_at(&mut self, group: GroupId) {
         self.changed.insert(group);
     }

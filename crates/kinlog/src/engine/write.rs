@@ -43,6 +43,9 @@ impl Engine {
     ) -> Result<u64, Error> {
         let before = self.store.last_number();
         while let Some(step) = self.next_step(id)?.filter(&allowed) {
+            if let Step::ReAdd(_, members) = &step {
+                self.secrets.warm(members);
+            }
             for intent in step.intents(&*self.host) {
                 self.write(id, intent)?;
             }

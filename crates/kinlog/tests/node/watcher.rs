@@ -158,3 +158,20 @@ async fn bounds_that_make_no_sense_are_refused() {
         assert!(matches!(opened, Err(Error::InvalidArgument(_))));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_watching_node_prepares_its_secrets_unasked() {
+    let dir = tempfile::tempdir().unwrap();
+    let node = kinlog::Node::open(dir.path()).await.unwrap();
+    let group = club(&node).await;
+    group.add((10..110).map(id)).await.unwrap();
+    node.close().await;
+
+    for (watcher, left) in [(false, 102), (true, 0)] {
+        let node = kinlog::Node::builder(dir.path()).watcher(watcher).open().await.unwrap();
+        assert_eq!(kinlog::seams::cold_members(&node, group.id()).await.unwrap(), 102);
+        pass(Duration::from_secs(2)).await;
+        assert_eq!(kinlog::seams::cold_members(&node, group.id()).await.unwrap(), left);
+        node.close().await;
+    }
+}

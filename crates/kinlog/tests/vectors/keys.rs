@@ -74,7 +74,7 @@ fn derive(given: &Value) -> Value {
         "sealed_to_self": seal(&commitment.0, me),
         "sealed_to_other": seal(epoch.as_bytes(), other),
         "link": hex(newer.link(group, epoch).seal(&nonce, &key).1),
-        "ciphertext": hex(key.encrypt(epoch, &nonce, &bytes(&given["associated"]), &bytes(&given["plain"]))),
+        "ciphertext": hex(key.encrypt(epoch, &nonce, &bytes(&given["associated"]), bytes(&given["plain"]))),
         "invitation_id": hex(secret.id().as_bytes()),
     })
 }

@@ -120,7 +120,7 @@ fn encrypt(header: &mut Header, payload: &[u8]) -> Option<Vec<u8>> {
     let (epoch, (&nonce, plain)) = (header.stamp?.epoch, payload.split_first_chunk()?);
     let (key, nonce) = (PREPARED.keys.key(&PREPARED.group, epoch)?, Nonce(nonce));
     let seal = |header: &Header| {
-        let sealed = key.encrypt(epoch, &nonce, &header.associated_data(), plain.to_vec());
+        let sealed = key.encrypt(epoch, &nonce, &header.associated_data(), plain.to_vec()).into();
         Body::Message(Ciphertext { nonce, sealed }).encode(&Extensions::new())
     };
     // The header is associated data, and holds the payload's length.

@@ -128,16 +128,16 @@ impl Author<'_> {
         let mut header = self.header(group, Kind::MESSAGE, seat, prev);
         header.stamp = Some(Stamp { epoch, clock, count: bodies.len() as u16 });
 
-        let mut sealed = cbor::encode(&Vec::from_iter(bodies.iter().map(|body| Bytes::new(body))));
-        sealed.reserve_exact(TAG_BYTES);
-        sealed.extend([0; TAG_BYTES]);
-        let mut text = Ciphertext { nonce: Nonce::random(self.rng), sealed };
+        let mut text = cbor::encode(&Vec::from_iter(bodies.iter().map(|body| Bytes::new(body))));
+        text.reserve_exact(TAG_BYTES);
+        text.extend([0; TAG_BYTES]);
         // The header is associated data and holds the payload's length, so that is found first.
-        header.payload_len = text.payload_len();
-        text.sealed.truncate(text.sealed.len() - TAG_BYTES);
+        header.payload_len = Ciphertext::payload_len(&text);
+        text.truncate(text.len() - TAG_BYTES);
         let key = keys.key(group, epoch).expect("a writer holds the epoch that it chose");
-        text.sealed = key.encrypt(epoch, &text.nonce, &header.associated_data(), text.sealed);
-        self.sign(header, Body::Message(text))
+        let nonce = Nonce::random(self.rng);
+        let sealed = key.encrypt(epoch, &nonce, &header.associated_data(), text).into();
+        self.sign(header, Body::Message(Ciphertext { nonce, sealed }))
     }
 
     fn epoch_init(&mut self, group: &Group, keys: &Keyring, header: &Header) -> Body {

@@ -124,9 +124,10 @@ impl EpochId {
 
 impl MessageId {
     pub(crate) fn new(clock: u64, entry: EntryId, position: u16) -> Self {
-        let bytes = [&clock.to_be_bytes()[..], &entry.0, &position.to_be_bytes()];
         let mut id = [0; 42];
-        id.iter_mut().zip(bytes.into_iter().flatten()).for_each(|(to, from)| *to = *from);
+        id[..8].copy_from_slice(&clock.to_be_bytes());
+        id[8..40].copy_from_slice(&entry.0);
+        id[40..].copy_from_slice(&position.to_be_bytes());
         Self(id)
     }
 

@@ -98,7 +98,7 @@ impl Log {
     }
 
     pub(crate) fn drop_staged(&mut self) {
-        self.staging = Staging::default();
+        self.staging.clear();
     }
 
     /// Makes what is staged durable, and returns the point after it, if there was anything.

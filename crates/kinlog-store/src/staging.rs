@@ -3,6 +3,9 @@
 use crate::format::{BATCH_HEADER_LEN, Codec, Digest};
 use crate::{Location, MAX_BATCH};
 
+/// The largest buffer that is kept from one commit to the next.
+const KEPT_BYTES: usize = 4 << 20;
+
 /// The batches of the next commit.
 #[derive(Default)]
 pub(crate) struct Staging {
@@ -51,6 +54,16 @@ impl Staging {
         batch.digest.add(location);
         self.records += 1;
         location
+    }
+
+    /// Keeps a buffer that was well used, since a run of large commits would otherwise have the
+    /// system map and wipe its pages for each. The next small commit frees it.
+    pub(crate) fn clear(&mut self) {
+        let mut bytes = std::mem::take(self).bytes;
+        if bytes.capacity() <= KEPT_BYTES.min(4 * bytes.len()) {
+            bytes.clear();
+            self.bytes = bytes;
+        }
     }
 
     pub(crate) fn end_batch(&mut self) {

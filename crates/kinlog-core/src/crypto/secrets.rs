@@ -64,9 +64,10 @@ impl Secrets {
         to: IdentityId,
     ) -> Option<Wrapping> {
         let other = if from == self.id { to } else { from };
-        if !self.is_warm(&other) {
+        let wrap = |secret: &SharedSecret| Wrapping::pairwise(secret, group, epoch, from, to);
+        self.shared.get(&other).map(wrap).or_else(|| {
             self.warm(&[other]);
-        }
-        Some(Wrapping::pairwise(self.shared.get(&other)?, group, epoch, from, to))
+            self.shared.get(&other).map(wrap)
+        })
     }
 }

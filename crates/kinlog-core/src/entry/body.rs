@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::de::DeserializeOwned;
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Extensions, Kind, Malformed, Rigour, require};
@@ -41,13 +41,20 @@ pub enum Body {
 }
 
 /// The payload of a message entry. The plain text is a CBOR array of byte strings.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ciphertext {
     /// The nonce.
     pub nonce: Nonce,
-    /// The encrypted batch.
-    #[serde(with = "serde_bytes")]
-    pub sealed: Vec<u8>,
+    /// The encrypted batch. In an entry that was decoded, it shares the entry's bytes.
+    pub sealed: Bytes,
+}
+
+/// How a [`Ciphertext`] is encoded.
+#[derive(Serialize, Deserialize)]
+struct CiphertextRef<'a> {
+    nonce: Nonce,
+    #[serde(borrow, with = "serde_bytes")]
+    sealed: &'a [u8],
 }
 
 /// The payload of `create`.
@@ -146,9 +153,10 @@ pub struct Pool {
 }
 
 impl Ciphertext {
-    /// The length of the payload that holds this and no extension.
-    pub fn payload_len(&self) -> u64 {
-        cbor::encoded_len(&(self, Extensions::new())) as u64
+    /// The length of a payload with this encrypted batch and no extension.
+    pub fn payload_len(sealed: &[u8]) -> u64 {
+        let text = CiphertextRef { nonce: Nonce([0; 24]), sealed };
+        cbor::encoded_len(&(text, Extensions::new())) as u64
     }
 }
 
@@ -206,7 +214,9 @@ impl Body {
     /// The payload: an array of the body and its extensions.
     pub fn encode(&self, extensions: &Extensions) -> Vec<u8> {
         match self {
-            Self::Message(body) => cbor::encode(&(body, extensions)),
+            Self::Message(Ciphertext { nonce, sealed }) => {
+                cbor::encode(&(CiphertextRef { nonce: *nonce, sealed }, extensions))
+            }
             Self::Create(body) => cbor::encode(&(body, extensions)),
             Self::AddMember(body) => cbor::encode(&(body, extensions)),
             Self::Demote(body) => cbor::encode(&(body, extensions)),
@@ -219,9 +229,11 @@ impl Body {
         }
     }
 
-    pub(super) fn decode(kind: Kind, bytes: &[u8], rigour: Rigour) -> Decoded {
+    pub(super) fn decode(kind: Kind, bytes: &Bytes, rigour: Rigour) -> Decoded {
         match kind {
-            Kind::MESSAGE => decode_as(bytes, rigour, Self::Message),
+            Kind::MESSAGE => decode_as(bytes, rigour, |CiphertextRef { nonce, sealed }| {
+                Self::Message(Ciphertext { nonce, sealed: bytes.slice_ref(sealed) })
+            }),
             Kind::CREATE => decode_as(bytes, rigour, Self::Create),
             Kind::ADD_MEMBER => decode_as(bytes, rigour, Self::AddMember),
             Kind::DEMOTE => decode_as(bytes, rigour, Self::Demote),
@@ -272,9 +284,9 @@ impl Body {
 
 type Decoded = Result<(Body, Extensions), Malformed>;
 
-fn decode_as<T>(bytes: &[u8], rigour: Rigour, wrap: fn(T) -> Body) -> Decoded
+fn decode_as<'a, T>(bytes: &'a [u8], rigour: Rigour, wrap: impl FnOnce(T) -> Body) -> Decoded
 where
-    T: Serialize + DeserializeOwned,
+    T: Serialize + Deserialize<'a>,
 {
     let (body, extensions) = rigour.decode(bytes, limits::ENTRY_BYTES)?;
     Ok((wrap(body), extensions))

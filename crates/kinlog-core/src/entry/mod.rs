@@ -34,7 +34,7 @@ struct Parts {
     header: Header,
     body: Body,
     needs_upgrade: bool,
-    bytes: Vec<u8>,
+    bytes: bytes::Bytes,
 }
 
 /// Why an entry is refused for good.
@@ -66,7 +66,7 @@ impl Entry {
             let (size, limit) = (bytes.len(), limits::ENTRY_BYTES);
             return Err(CborError::TooLarge { size, limit }.into());
         }
-        Self::assemble(id, header, body, &Extensions::new(), bytes)
+        Self::assemble(id, header, body, &Extensions::new(), bytes.into())
     }
 
     /// Decodes an entry that was verified before it was stored, without checking its signature.
@@ -123,6 +123,7 @@ impl Entry {
     }
 
     fn parse(bytes: Vec<u8>, rigour: Rigour) -> Result<(Self, Signature), Malformed> {
+        let bytes = bytes::Bytes::from(bytes);
         let (header_bytes, signature, payload): (&Bytes, Signature, &Bytes) =
             rigour.decode(&bytes, limits::ENTRY_BYTES)?;
         let header = decode_header(header_bytes, rigour)?;
@@ -131,7 +132,7 @@ impl Entry {
                 && blake3::hash(payload) == header.payload_hash;
             require([(matches, "its payload is not the one that its header names")])?;
         }
-        let (body, extensions) = Body::decode(header.kind, payload, rigour)?;
+        let (body, extensions) = Body::decode(header.kind, &bytes.slice_ref(payload), rigour)?;
         let id = EntryId::from_bytes(blake3::hash(header_bytes).into());
         Ok((Self::assemble(id, header, body, &extensions, bytes)?, signature))
     }
@@ -141,7 +142,7 @@ impl Entry {
         header: Header,
         body: Body,
         extensions: &Extensions,
-        bytes: Vec<u8>,
+        bytes: bytes::Bytes,
     ) -> Result<Self, Malformed> {
         header.check()?;
         body.check()?;

@@ -35,7 +35,7 @@ pub(crate) fn pool(replicas: Vec<IdentityId>) -> Pool {
 
 /// A message that no key opens.
 pub(crate) fn noise() -> Body {
-    Body::Message(Ciphertext { nonce: Nonce([0; 24]), sealed: vec![0; 20] })
+    Body::Message(Ciphertext { nonce: Nonce([0; 24]), sealed: vec![0; 20].into() })
 }
 
 impl Peer {

@@ -3,6 +3,7 @@
 use kinlog_core::sync::Receipt;
 use kinlog_core::{Entry, Group, GroupId, IdentityId, Inbox, LogTip, Malformed, Source, limits};
 
+use super::quota::Ration;
 use super::rows::GroupShelf;
 use super::{Engine, Table};
 use crate::Error;
@@ -17,6 +18,7 @@ impl Engine {
     ) -> Result<Receipt, Error> {
         let mut inbox = self.inboxes.remove(&id).unwrap_or_else(|| Inbox::new(self.me()));
         let (mut receipt, empty) = (Receipt::default(), Group::new(id));
+        let mut ration = self.ration(id);
         for entry in entries {
             let (group, shelf) = self.group_or(&empty);
             match entry {
@@ -26,18 +28,14 @@ impl Engine {
                 Ok(_) => receipt.malformed.push(Malformed::Rule("it belongs to another group")),
                 Err(malformed) => receipt.malformed.push(malformed),
             }
-        }
-        let mut ration = self.ration(id);
-        loop {
-            while let Some(judged) = inbox.poll_admitted(self.group_or(&empty).0) {
-                if ration.as_mut().is_some_and(|ration| !self.quota.fits(ration, &judged.entry)) {
-                    continue;
-                }
-                match self.take(&judged.entry, false)? {
-                    Ok(()) => receipt.taken += 1,
-                    Err(malformed) => receipt.malformed.push(malformed),
-                }
+            // The usual entry goes straight through. Once any waits, the rest are judged together,
+            // since each change of roster would have all that waits judged again.
+            if inbox.len() == 1 {
+                self.take_admitted(&mut inbox, &empty, &mut ration, &mut receipt)?;
             }
+        }
+        loop {
+            self.take_admitted(&mut inbox, &empty, &mut ration, &mut receipt)?;
             let (group, shelf) = self.group_or(&empty);
             match inbox.poll_overflow(group, &shelf)? {
                 Some(peer) => receipt.overflowed.push(peer),
@@ -72,6 +70,25 @@ impl Engine {
         unheld.truncate(limits::LISTED);
         let key = [&id.as_bytes()[..], peer.as_bytes()].concat();
         self.set_local(Table::Announcements, &key, Some(&unheld).filter(|tips| !tips.is_empty()))?;
+        Ok(())
+    }
+
+    fn take_admitted(
+        &mut self,
+        inbox: &mut Inbox,
+        empty: &Group,
+        ration: &mut Option<Ration>,
+        receipt: &mut Receipt,
+    ) -> Result<(), Error> {
+        while let Some(judged) = inbox.poll_admitted(self.group_or(empty).0) {
+            if ration.as_mut().is_some_and(|ration| !self.quota.fits(ration, &judged.entry)) {
+                continue;
+            }
+            match self.take(&judged.entry, false)? {
+                Ok(()) => receipt.taken += 1,
+                Err(malformed) => receipt.malformed.push(malformed),
+            }
+        }
         Ok(())
     }
 

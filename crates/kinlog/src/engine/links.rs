@@ -113,10 +113,10 @@ impl Engine {
         self.links.acks.subscribe()
     }
 
-    pub(crate) fn open_link(&mut self, id: LinkId, mut socket: Socket, sought: bool) {
+    pub(crate) fn open_link(&mut self, id: LinkId, mut socket: Socket) {
         let (now, nonce) = (self.now, self.rng.random());
         socket.heard = self.host.unix_millis();
-        let sought = sought || self.joining.expects(socket.peer);
+        let sought = socket.address.is_some() || self.joining.expects(socket.peer);
         let (exchange, holdings) = self.exchange();
         exchange.handle_open(now, &holdings, id, socket.peer, sought, nonce);
         self.links.sockets.insert(id, socket);

@@ -69,9 +69,9 @@ impl Joining {
         self.accept_from.contains(&peer) || self.replica_for.contains(&peer)
     }
 
-    fn has_room_for(&self, peer: IdentityId) -> bool {
+    fn has_room_for(&self, peer: IdentityId, familiar: bool) -> bool {
         let pending = || self.offers.values().filter(|offer| offer.answer == Answer::Pending);
-        pending().count() < PENDING
+        (familiar || pending().count() < PENDING)
             && pending().filter(|offer| offer.through[0].0 == peer).count() < PENDING_FROM_ONE
     }
 }
@@ -144,7 +144,8 @@ impl Engine {
             |offer: &&Offer| offer.answer != Answer::Declined || offer.seating == Some(seating);
         let known = self.joining.offers.get(&group).filter(standing).cloned();
         let new = known.is_none();
-        if new && !trusted && !self.joining.has_room_for(peer) {
+        let familiar = trusted || address.is_some() || self.is_familiar(peer)?;
+        if new && !trusted && !self.joining.has_room_for(peer, familiar) {
             return Ok(());
         }
         let mut offer = known.unwrap_or(Offer {
@@ -163,7 +164,7 @@ impl Engine {
         match offer.through.iter().position(|(id, _)| *id == peer) {
             Some(at) if host.is_some() => offer.through[at].1 = host,
             None if offer.through.len() < OFFERERS => offer.through.push((peer, host)),
-            None if trusted => offer.through[OFFERERS - 1] = (peer, host),
+            None if familiar => offer.through[OFFERERS - 1] = (peer, host),
             _ => {}
         }
         if new && offer.answer == Answer::Pending {
@@ -171,6 +172,13 @@ impl Engine {
             self.links.notify(Change::Invited { group });
         }
         self.set_offer(group, offer)
+    }
+
+    /// Whether a peer is a contact or in a group here. Throw-away identities cost nothing, so what
+    /// they fill must not keep out the offers of such a one.
+    fn is_familiar(&self, peer: IdentityId) -> Result<bool, Error> {
+        Ok(self.groups().any(|group| group.welcomes(&peer))
+            || self.locals::<IdentityId>(Table::Contacts, &[])?.iter().any(|(_, id)| *id == peer))
     }
 
     fn set_offer(&mut self, group: GroupId, offer: Offer) -> Result<(), Error> {

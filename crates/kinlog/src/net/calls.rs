@@ -85,7 +85,8 @@ impl Node {
     }
 
     /// Syncs with whoever is at the other end of a stream, who must make the same call, until either
-    /// side stops. Both prove their identity, and everything is encrypted.
+    /// side stops. Both prove their identity, and everything is encrypted. A peer that is in no group
+    /// here is held to the limits on strangers, so the stream may come from anyone.
     ///
     /// It returns the peer if the link ended with a goodbye. Dropping the future ends the link.
     pub async fn sync_over<S>(&self, stream: S) -> Result<IdentityId, Error>
@@ -96,7 +97,7 @@ impl Node {
         let toss = net.handle.ask(|engine| Ok(engine.random())).await?;
         let pipe = tls::secure(Box::pin(stream), &net.handle.identity, toss).await?;
         let peer = pipe.peer;
-        match net.run_link(net.next_link(), pipe, true, None, None).await {
+        match net.run_link(net.next_link(), pipe, None, None).await {
             Ending::Ours(Farewell::Finished | Farewell::Duplicate)
             | Ending::Theirs(Farewell::Finished | Farewell::Duplicate) => Ok(peer),
             ending => Err(LinkError::ended(peer, ending).into()),

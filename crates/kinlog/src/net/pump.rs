@@ -38,9 +38,7 @@ impl Net {
     /// `address` is where the peer was dialled, if it was.
     pub(super) fn spawn_link(self: &Arc<Self>, pipe: Pipe, address: Option<Address>) -> Running {
         let (net, id, (report, opened)) = (self.clone(), self.next_link(), oneshot::channel());
-        tokio::spawn(async move {
-            net.run_link(id, pipe, address.is_some(), address, Some(report)).await
-        });
+        tokio::spawn(async move { net.run_link(id, pipe, address, Some(report)).await });
         Running { id, opened }
     }
 
@@ -53,7 +51,6 @@ impl Net {
         &self,
         id: LinkId,
         pipe: Pipe,
-        sought: bool,
         address: Option<Address>,
         mut opened: Opened,
     ) -> Ending {
@@ -62,7 +59,7 @@ impl Net {
         let ((out, mut outbound), unwritten) =
             (mpsc::unbounded_channel(), Arc::new(AtomicUsize::new(0)));
         let socket = Socket::new(peer, address, out, unwritten.clone());
-        self.handle.note(move |engine| engine.open_link(id, socket, sought)).await;
+        self.handle.note(move |engine| engine.open_link(id, socket)).await;
 
         // Writing is apart from listening to the engine, so that a peer which reads nothing cannot
         // keep a link that the engine has closed.

@@ -11,6 +11,7 @@ mod paging;
 mod replay;
 mod salvage;
 mod specimen;
+mod strangers;
 mod support;
 mod tampering;
 mod watcher;

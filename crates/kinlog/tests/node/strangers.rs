@@ -1,0 +1,53 @@
+//! Identities cost nothing, so a crowd of them must not keep out the people whom a node knows.
+
+use std::time::Duration;
+
+use kinlog::{Error, IdentityId, Node};
+use tokio::task::JoinHandle;
+
+use crate::machine::{Machine, pass};
+use crate::support::*;
+
+/// Links a node to a new one, which has added it to this many groups. Gives that one, and how the
+/// link ends at the node.
+async fn offer(
+    to: &Node,
+    from: u32,
+    groups: usize,
+) -> (Node, JoinHandle<Result<IdentityId, Error>>) {
+    let (here, there) = (to.clone(), Machine::new(from).open().await);
+    for _ in 0..groups {
+        there.create_group("offered").await.unwrap().add([to.id()]).await.unwrap();
+    }
+    let ((near, far), offerer) = (tokio::io::duplex(1 << 16), there.clone());
+    tokio::spawn(async move { offerer.sync_over(far).await });
+    let link = tokio::spawn(async move { here.sync_over(near).await });
+    pass(Duration::from_secs(1)).await;
+    (there, link)
+}
+
+#[tokio::test(start_paused = true)]
+async fn invites_that_strangers_have_filled_still_take_those_of_contacts_and_members() {
+    let (_, node, _) = alices_club().await;
+    node.set_contact("dave", id(DAVE)).await.unwrap();
+    for stranger in 100..108 {
+        offer(&node, stranger, 128).await.0.close().await;
+    }
+    for from in [108, BOB, DAVE] {
+        offer(&node, from, 1).await.0.close().await;
+    }
+    let invites = node.invites().await.unwrap();
+    let from = |who| invites.iter().filter(|invite| invite.from == id(who)).count();
+    assert_eq!([107, 108, BOB, DAVE].map(from), [128, 0, 1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn strangers_on_the_applications_own_streams_push_out_only_each_other() {
+    let (_, node, _) = alices_club().await;
+    let mut links = vec![offer(&node, BOB, 0).await];
+    for stranger in 100..229 {
+        links.push(offer(&node, stranger, 0).await);
+    }
+    let ended = links.iter().enumerate().filter(|(_, (_, link))| link.is_finished());
+    assert_eq!(Vec::from_iter(ended.map(|(at, _)| at)), [1]);
+}

@@ -1,0 +1,120 @@
+//! The bare primitives, from the crates that kinlog uses, with none of its code around them.
+
+use std::fs::File;
+use std::hint::black_box;
+use std::io::Write;
+
+use chacha20poly1305::XChaCha20Poly1305;
+use chacha20poly1305::aead::{Aead, KeyInit};
+use curve25519_dalek::edwards::CompressedEdwardsY;
+use curve25519_dalek::{EdwardsPoint, MontgomeryPoint};
+use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
+use kinlog_core::crypto::AGREED_TOGETHER;
+use rayon::prelude::*;
+
+use crate::Result;
+use crate::measure::{Bench, Primitive, message, time};
+
+/// Operations in one run, enough for each to last tens of milliseconds.
+const ON_THE_CURVE: usize = 4096;
+const SYMMETRIC: usize = 32_768;
+const SYNCS: usize = 500;
+
+/// As long as what an entry's signature covers: a context and a hash.
+const SIGNED: [u8; 56] = [7; 56];
+
+pub(crate) fn run(bench: &mut Bench) -> Result<()> {
+    let signers: Vec<_> = (0..ON_THE_CURVE)
+        .map(|n| SigningKey::from_bytes(blake3::hash(&n.to_be_bytes()).as_bytes()))
+        .collect();
+    let keys: Vec<_> = signers.iter().map(SigningKey::verifying_key).collect();
+    for _ in 0..bench.runs {
+        signatures(bench, &signers[0]);
+        agreements(bench, &signers[0], &keys);
+        symmetric(bench);
+        syncs(bench)?;
+    }
+    Ok(())
+}
+
+fn signatures(bench: &mut Bench, signer: &SigningKey) {
+    // The check takes variable time, so no two signatures are the same.
+    let texts: Vec<[u8; SIGNED.len()]> =
+        (0..ON_THE_CURVE).map(|n| *message(n).first_chunk().expect("it is longer")).collect();
+    let signed: Vec<_> = measure(bench, Primitive::Sign, ON_THE_CURVE, || {
+        texts.iter().map(|text| (text, signer.sign(text))).collect()
+    });
+    let key = signer.verifying_key();
+    let sound = |at: usize| key.verify_strict(signed[at].0, &signed[at].1).is_ok();
+    assert!(measure(bench, Primitive::Verify, ON_THE_CURVE, || (0..ON_THE_CURVE).all(sound)));
+    assert!(measure(bench, Primitive::VerifyAllCores, ON_THE_CURVE, || {
+        (0..ON_THE_CURVE).into_par_iter().all(sound)
+    }));
+    assert!(key.verify_strict(&SIGNED, &signed[0].1).is_err());
+}
+
+fn agreements(bench: &mut Bench, own: &SigningKey, keys: &[VerifyingKey]) {
+    let (scalar, count) = (own.to_scalar_bytes(), keys.len());
+    let listed: Vec<_> = keys.iter().map(VerifyingKey::to_bytes).collect();
+    assert!(measure(bench, Primitive::CheckKey, count, || {
+        listed.iter().all(|key| VerifyingKey::from_bytes(key).is_ok_and(|key| !key.is_weak()))
+    }));
+
+    let points: Vec<_> = keys.iter().map(VerifyingKey::to_montgomery).collect();
+    let by_ladder: Vec<_> = measure(bench, Primitive::Ladder, count, || {
+        points.iter().map(|point| point.mul_clamped(scalar)).collect()
+    });
+    let agree = |some: &[[u8; 32]]| agree(scalar, some);
+    let on_one: Vec<_> = measure(bench, Primitive::Agree, count, || {
+        listed.chunks(AGREED_TOGETHER).flat_map(agree).collect()
+    });
+    let on_all: Vec<_> = measure(bench, Primitive::AgreeAllCores, count, || {
+        listed.par_chunks(AGREED_TOGETHER).flat_map_iter(agree).collect()
+    });
+    assert!(on_one == by_ladder && on_all == by_ladder);
+}
+
+/// X25519 from listed keys by the route that kinlog takes: on the Edwards curve, where dalek has
+/// vector instructions, and with one inversion for all.
+fn agree(scalar: [u8; 32], keys: &[[u8; 32]]) -> Vec<MontgomeryPoint> {
+    let point = |key: &[u8; 32]| CompressedEdwardsY(*key).decompress().expect("the key is valid");
+    let products: Vec<_> = keys.iter().map(|key| point(key).mul_clamped(scalar)).collect();
+    EdwardsPoint::to_montgomery_batch(&products)
+}
+
+fn symmetric(bench: &mut Bench) {
+    let (body, nonce) = (message(0), [2; 24].into());
+    let cipher = || XChaCha20Poly1305::new(&black_box([1; 32]).into());
+    for (primitive, plain) in [(Primitive::Encrypt, &body[..]), (Primitive::Seal, &body[..32])] {
+        let sealed = repeat(bench, primitive, || cipher().encrypt(&nonce, black_box(plain)));
+        let opened = sealed.and_then(|sealed| cipher().decrypt(&nonce, &sealed[..]));
+        assert_eq!(opened.as_deref(), Ok(plain));
+    }
+    let hash = repeat(bench, Primitive::Hash, || blake3::hash(black_box(&body)));
+    assert_ne!(hash, blake3::hash(&message(1)));
+}
+
+fn syncs(bench: &mut Bench) -> Result<()> {
+    let folder = tempfile::tempdir_in(&bench.dir)?;
+    let mut file = File::options().append(true).create(true).open(folder.path().join("log"))?;
+    let body = message(0);
+    measure(bench, Primitive::Sync, SYNCS, || {
+        (0..SYNCS).try_for_each(|_| file.write_all(&body).and_then(|()| file.sync_data()))
+    })?;
+    assert_eq!(file.metadata()?.len(), (SYNCS * body.len()) as u64);
+    Ok(())
+}
+
+fn measure<T>(bench: &mut Bench, what: Primitive, count: usize, all: impl FnOnce() -> T) -> T {
+    let (result, sample) = time(all);
+    bench.record(what, sample.per(count));
+    result
+}
+
+/// Times a short operation many times over, and returns its last result.
+fn repeat<T>(bench: &mut Bench, what: Primitive, one: impl Fn() -> T) -> T {
+    measure(bench, what, SYMMETRIC, || {
+        (1..SYMMETRIC).for_each(|_| drop(black_box(one())));
+        one()
+    })
+}

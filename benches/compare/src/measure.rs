@@ -1,0 +1,218 @@
+//! What is measured, and the clocks that measure it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use clap::ValueEnum;
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+/// The size of every message.
+pub(crate) const MESSAGE_BYTES: usize = 1024;
+
+/// The kernel adds a thread's time to its process only when the thread stops or a tick falls. So the
+/// CPU clock is read after a rest, which also charges a row for any work that trails it.
+const REST: Duration = Duration::from_millis(3);
+
+/// A column of the results. Each runs in a process of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub(crate) enum Side {
+    Floor,
+    KinlogMemory,
+    KinlogDisk,
+    Openmls,
+    P2panda,
+}
+
+/// A piece of a group's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+pub(crate) enum Row {
+    Create,
+    Join,
+    Exclude,
+    ExcludeWarm,
+    ExcludeFullTree,
+    ReceiveExclusion,
+    ReceiveFullTree,
+    Send,
+    SendConcurrent,
+    SendBatch,
+    Receive,
+    ReceiveBatched,
+    Ingest,
+}
+
+/// A bare operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Primitive {
+    Sign,
+    Verify,
+    VerifyAllCores,
+    Ladder,
+    Agree,
+    AgreeAllCores,
+    CheckKey,
+    Encrypt,
+    Hash,
+    Seal,
+    Sync,
+}
+
+/// Anything that is timed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Work {
+    Group(Row),
+    Bare(Primitive),
+}
+
+/// The cost of one operation. Times are in seconds.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Sample {
+    pub(crate) cpu: f64,
+    pub(crate) wall: f64,
+    /// What has to travel.
+    pub(crate) bytes: f64,
+    pub(crate) syncs: f64,
+    /// The most bytes that the process had held so far.
+    pub(crate) peak: f64,
+}
+
+/// One side's run at one size: what it is asked for, and what it has found.
+pub(crate) struct Bench {
+    pub(crate) members: usize,
+    pub(crate) runs: usize,
+    /// Where folders are made.
+    pub(crate) dir: PathBuf,
+    rows: Vec<Row>,
+    samples: BTreeMap<Work, Vec<Sample>>,
+}
+
+pub(crate) struct Stopwatch {
+    cpu: f64,
+    wall: Instant,
+}
+
+impl Side {
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Floor => "the floor",
+            Self::KinlogMemory => "kinlog in memory",
+            Self::KinlogDisk => "kinlog on disk",
+            Self::Openmls => "OpenMLS",
+            Self::P2panda => "p2panda",
+        }
+    }
+}
+
+impl Row {
+    pub(crate) fn is_about_messages(self) -> bool {
+        self >= Self::Send
+    }
+}
+
+impl From<Row> for Work {
+    fn from(row: Row) -> Self {
+        Self::Group(row)
+    }
+}
+
+impl From<Primitive> for Work {
+    fn from(primitive: Primitive) -> Self {
+        Self::Bare(primitive)
+    }
+}
+
+impl Sample {
+    /// The share of one among `count` operations that were timed together.
+    pub(crate) fn per(self, count: usize) -> Self {
+        let [cpu, wall, bytes, syncs] =
+            [self.cpu, self.wall, self.bytes, self.syncs].map(|total| total / count as f64);
+        Self { cpu, wall, bytes, syncs, ..self }
+    }
+
+    pub(crate) fn with_bytes(self, bytes: usize) -> Self {
+        Self { bytes: bytes as f64, ..self }
+    }
+}
+
+impl Bench {
+    pub(crate) fn new(members: usize, runs: usize, rows: Vec<Row>, dir: PathBuf) -> Self {
+        Self { members, runs, dir, rows, samples: BTreeMap::new() }
+    }
+
+    /// Whether any of these rows was asked for.
+    pub(crate) fn wants(&self, rows: &[Row]) -> bool {
+        rows.iter().any(|row| self.rows.contains(row))
+    }
+
+    /// Keeps one run, unless its row was only a step on the way to another.
+    pub(crate) fn record(&mut self, work: impl Into<Work>, sample: Sample) {
+        match work.into() {
+            Work::Group(row) if !self.wants(&[row]) => {}
+            work => self.samples.entry(work).or_default().push(sample),
+        }
+    }
+
+    /// Each figure is the median of its own values, except the peak, which only grows.
+    pub(crate) fn medians(&self) -> Vec<(Work, Sample)> {
+        let summary = |runs: &[Sample]| Sample {
+            cpu: median(runs, |run| run.cpu),
+            wall: median(runs, |run| run.wall),
+            bytes: median(runs, |run| run.bytes),
+            syncs: median(runs, |run| run.syncs),
+            peak: runs.iter().map(|run| run.peak).fold(0.0, f64::max),
+        };
+        self.samples.iter().map(|(work, runs)| (*work, summary(runs))).collect()
+    }
+}
+
+impl Stopwatch {
+    pub(crate) fn start() -> Self {
+        thread::sleep(REST);
+        Self { cpu: process_cpu(), wall: Instant::now() }
+    }
+
+    pub(crate) fn stop(self) -> Sample {
+        let wall = self.wall.elapsed().as_secs_f64();
+        thread::sleep(REST);
+        let cpu = process_cpu() - self.cpu;
+        let peak = kibibytes("/proc/self/status", "VmHWM").unwrap_or(0.0) * 1024.0;
+        Sample { cpu, wall, peak, ..Sample::default() }
+    }
+}
+
+pub(crate) fn time<T>(work: impl FnOnce() -> T) -> (T, Sample) {
+    let watch = Stopwatch::start();
+    (work(), watch.stop())
+}
+
+/// A message that differs from every other, so that a reader can tell which it got.
+pub(crate) fn message(number: usize) -> [u8; MESSAGE_BYTES] {
+    let mut body = [b'.'; MESSAGE_BYTES];
+    body[..8].copy_from_slice(&(number as u64).to_be_bytes());
+    body
+}
+
+/// The value of a `name: value` line in one of Linux's files.
+pub(crate) fn field(path: &str, name: &str) -> Option<String> {
+    let text = fs::read_to_string(path).ok()?;
+    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
+    fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().to_owned())
+}
+
+pub(crate) fn kibibytes(path: &str, name: &str) -> Option<f64> {
+    field(path, name)?.strip_suffix(" kB")?.parse().ok()
+}
+
+fn process_cpu() -> f64 {
+    let now = clock_gettime(ClockId::ProcessCPUTime);
+    now.tv_sec as f64 + now.tv_nsec as f64 / 1e9
+}
+
+fn median(runs: &[Sample], figure: fn(&Sample) -> f64) -> f64 {
+    let mut values: Vec<f64> = runs.iter().map(figure).collect();
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}

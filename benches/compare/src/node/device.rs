@@ -1,0 +1,120 @@
+//! A member's device, on which a real node is opened: with a folder, or with memory in its place.
+
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use kinlog::seams::{Host, Seams};
+use kinlog::{Identity, IdentityId, Node};
+use kinlog_core::Tuning;
+use kinlog_store::{Disk, MemoryIndex, Store};
+use rand::rand_core::UnwrapErr;
+use rand::rngs::SysRng;
+use tempfile::TempDir;
+
+use crate::Result;
+
+/// The member who founds the group, and does all the writing.
+pub(super) const FOUNDER: usize = 0;
+
+/// It must outlive any node that is opened on it.
+pub(super) struct Device {
+    member: usize,
+    storage: Storage,
+}
+
+enum Storage {
+    Memory(MemoryDisk),
+    Folder(TempDir),
+}
+
+#[derive(Clone, Default)]
+struct MemoryDisk(Arc<Mutex<Vec<u8>>>);
+
+/// Uses threads as a node in a folder does, so that the two differ in their storage alone.
+struct Threads;
+
+pub(super) fn seed(member: usize) -> [u8; 32] {
+    *blake3::hash(&member.to_be_bytes()).as_bytes()
+}
+
+pub(super) fn id(member: usize) -> IdentityId {
+    Identity::from_seed(seed(member)).id()
+}
+
+impl Device {
+    /// An empty device: a new folder under `parent`, or memory if there is none.
+    pub(super) fn new(member: usize, parent: Option<&Path>) -> Result<Self> {
+        let storage = match parent {
+            Some(parent) => Storage::Folder(tempfile::tempdir_in(parent)?),
+            None => Storage::Memory(MemoryDisk::default()),
+        };
+        Ok(Self { member, storage })
+    }
+
+    /// The watcher is off, or its work in the background would be charged to whichever row ran.
+    pub(super) async fn open(&self) -> Result<Node> {
+        let identity = Identity::from_seed(seed(self.member));
+        let node = match &self.storage {
+            Storage::Folder(folder) => {
+                Node::builder(folder.path()).watcher(false).identity(identity).open().await
+            }
+            Storage::Memory(disk) => {
+                let index = Box::new(MemoryIndex::default());
+                let store = Store::open(Box::new(disk.clone()), index, [0; 32])?;
+                let (rng, host) = (Box::new(UnwrapErr(SysRng)), Arc::new(Threads));
+                let seams = Seams { identity, store, rng, host };
+                Node::builder("").watcher(false).open_with(seams).await
+            }
+        };
+        Ok(node?)
+    }
+}
+
+impl MemoryDisk {
+    fn with<T>(&self, work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        work(&mut self.0.lock().expect("no holder panics"))
+    }
+}
+
+impl Disk for MemoryDisk {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.with(|bytes| bytes.len() as u64))
+    }
+
+    fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
+        let range = offset as usize..offset as usize + buf.len();
+        let copied = self.with(|bytes| bytes.get(range).map(|found| buf.copy_from_slice(found)));
+        copied.ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+    }
+
+    fn append(&mut self, more: &[u8]) -> io::Result<()> {
+        self.with(|bytes| io::Write::write_all(bytes, more))
+    }
+
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.with(|bytes| bytes.truncate(len as usize));
+        Ok(())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Tuning for Threads {}
+
+impl Host for Threads {
+    fn unix_millis(&self) -> u64 {
+        SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+    }
+
+    fn offload(&self, work: Box<dyn FnOnce() + Send>) {
+        tokio::task::spawn_blocking(work);
+    }
+
+    fn has_threads(&self) -> bool {
+        true
+    }
+}

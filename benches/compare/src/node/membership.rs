@@ -1,0 +1,125 @@
+//! Creating, joining and excluding.
+
+use kinlog::{Group, Node, seams};
+
+use super::device::FOUNDER;
+use super::parcel::{Packer, Parcel};
+use super::{Cast, Member, can_read};
+use crate::Result;
+use crate::measure::{Bench, Row, Sample};
+
+const BEFORE: &[u8] = b"for everyone";
+const AFTER: &[u8] = b"for those who remain";
+
+/// A remaining member and the first to be excluded, who both held the group beforehand.
+struct Witnesses {
+    reader: Member,
+    excluded: Member,
+    packer: Packer,
+}
+
+pub(super) async fn create(bench: &mut Bench, cast: &Cast) -> Result<()> {
+    for _ in 0..bench.runs {
+        let founder = cast.member(FOUNDER).await?;
+        let (group, sample) = founder.time(cast.found(&founder.node)).await?;
+        let status = group.status().await?;
+        assert!(status.settled && status.members == bench.members, "{status:?}");
+        let parcel = Packer::default().pack(&group).await?;
+        bench.record(Row::Create, sample.with_bytes(parcel.bytes));
+    }
+    Ok(())
+}
+
+pub(super) async fn join(bench: &mut Bench, cast: &Cast) -> Result<()> {
+    let (_founder, group) = cast.founder().await?;
+    let mut packer = Packer::default();
+    let welcome = packer.pack(&group).await?;
+    group.publish(BEFORE).await?;
+    let greeting = packer.pack(&group).await?;
+    for _ in 0..bench.runs {
+        let reader = cast.reader().await?;
+        let sample = take_key(&reader, &welcome, &group).await?;
+        assert!(can_read(&greeting.deliver(&reader.node).await?, BEFORE).await?);
+        bench.record(Row::Join, sample);
+    }
+    Ok(())
+}
+
+/// The founder's node is opened afresh for each exclusion, and so has no pairwise secrets.
+pub(super) async fn exclude_cold(bench: &mut Bench, cast: &Cast) -> Result<()> {
+    let (mut founder, mut group) = cast.founder().await?;
+    let mut witnesses = Witnesses::of(&group, cast).await?;
+    for run in 0..bench.runs {
+        let (id, Member { node, device }) = (group.id(), founder);
+        drop((group, node));
+        founder = Member::on(device).await?;
+        group = founder.node.group(id).await?;
+        // Opening its own copy of the key gives it the secret that it shares with itself.
+        assert!(cold(&founder.node, &group).await? >= bench.members - run - 1);
+        let sample = exclude(&founder, &group, cast, run).await?;
+        let parcel = witnesses.packer.pack(&group).await?;
+        parcel.deliver(&witnesses.reader.node).await?;
+        bench.record(Row::Exclude, sample.with_bytes(parcel.bytes));
+    }
+    witnesses.check(&group).await
+}
+
+/// The founder's node has stayed open since it sealed the first key to everyone.
+pub(super) async fn exclude_warm(bench: &mut Bench, cast: &Cast) -> Result<()> {
+    let (founder, group) = cast.founder().await?;
+    let mut witnesses = Witnesses::of(&group, cast).await?;
+    for run in 0..bench.runs {
+        assert!(cold(&founder.node, &group).await? <= 1);
+        let sample = exclude(&founder, &group, cast, run).await?;
+        let parcel = witnesses.packer.pack(&group).await?;
+        bench.record(Row::ExcludeWarm, sample.with_bytes(parcel.bytes));
+        bench.record(Row::ReceiveExclusion, take_key(&witnesses.reader, &parcel, &group).await?);
+    }
+    witnesses.check(&group).await
+}
+
+impl Witnesses {
+    async fn of(group: &Group, cast: &Cast) -> Result<Self> {
+        let (reader, excluded) = (cast.reader().await?, cast.member(1).await?);
+        group.publish(BEFORE).await?;
+        let mut packer = Packer::default();
+        let welcome = packer.pack(group).await?;
+        for member in [&reader, &excluded] {
+            assert!(can_read(&welcome.deliver(&member.node).await?, BEFORE).await?);
+        }
+        Ok(Self { reader, excluded, packer })
+    }
+
+    async fn check(mut self, group: &Group) -> Result<()> {
+        group.publish(AFTER).await?;
+        let parcel = self.packer.pack(group).await?;
+        assert!(can_read(&parcel.deliver(&self.reader.node).await?, AFTER).await?);
+
+        // It is shown everything, so that only the lack of a key can stop it.
+        Packer::default().pack(group).await?.leak(&self.excluded.node).await?;
+        let theirs = self.excluded.node.group(group.id()).await?;
+        assert!(!can_read(&theirs, AFTER).await?, "the excluded member reads on");
+        Ok(())
+    }
+}
+
+/// Each run excludes one more member of the same group.
+async fn exclude(founder: &Member, group: &Group, cast: &Cast, run: usize) -> Result<Sample> {
+    let before = group.status().await?;
+    let ((), sample) = founder.time(async { Ok(group.exclude([cast.others[run]]).await?) }).await?;
+    let after = group.status().await?;
+    assert!(after.settled && after.epoch != before.epoch && after.members == before.members - 1);
+    Ok(sample)
+}
+
+/// Times a member from the arrival of some entries until it says that it holds the founder's key.
+async fn take_key(member: &Member, parcel: &Parcel, founders: &Group) -> Result<Sample> {
+    let take = async { Ok(parcel.deliver(&member.node).await?.status().await?) };
+    let (status, sample) = member.time(take).await?;
+    assert!(status.has_key && status.digest == founders.status().await?.digest, "{status:?}");
+    Ok(sample.with_bytes(parcel.bytes))
+}
+
+async fn cold(node: &Node, group: &Group) -> Result<usize> {
+    Ok(seams::cold_members(node, group.id()).await?)
+}

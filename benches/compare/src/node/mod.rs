@@ -1,0 +1,106 @@
+//! kinlog's side: real nodes, driven through the public calls.
+//!
+//! All nodes share the process, but only the one that is being timed has anything to do.
+
+mod device;
+mod membership;
+mod messages;
+mod parcel;
+
+use std::path::PathBuf;
+
+use kinlog::{Group, IdentityId, Node};
+
+use self::device::{Device, FOUNDER};
+use crate::Result;
+use crate::measure::{Bench, Row, Sample, Stopwatch};
+
+/// Who the members are, and where their nodes are kept.
+struct Cast {
+    /// Everyone but the founder, so member `n` is at `n - 1`.
+    others: Vec<IdentityId>,
+    parent: Option<PathBuf>,
+}
+
+/// A member's open node. The fields are dropped in order, so the folder goes last.
+struct Member {
+    node: Node,
+    device: Device,
+}
+
+pub(crate) fn run(bench: &mut Bench, on_disk: bool) -> Result<()> {
+    let cast = Cast {
+        others: (1..bench.members).map(device::id).collect(),
+        parent: on_disk.then(|| bench.dir.clone()),
+    };
+    let rows = async {
+        if bench.wants(&[Row::Create]) {
+            membership::create(bench, &cast).await?;
+        }
+        if bench.wants(&[Row::Join]) {
+            membership::join(bench, &cast).await?;
+        }
+        if bench.wants(&[Row::Exclude]) {
+            membership::exclude_cold(bench, &cast).await?;
+        }
+        if bench.wants(&[Row::ExcludeWarm, Row::ReceiveExclusion]) {
+            membership::exclude_warm(bench, &cast).await?;
+        }
+        messages::run(bench, &cast).await
+    };
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(rows)
+}
+
+impl Cast {
+    async fn member(&self, number: usize) -> Result<Member> {
+        Member::on(Device::new(number, self.parent.as_deref())?).await
+    }
+
+    /// The member who receives. It is listed last, so that no search for it ends early.
+    async fn reader(&self) -> Result<Member> {
+        self.member(self.others.len()).await
+    }
+
+    async fn found(&self, node: &Node) -> Result<Group> {
+        let group = node.create_group("compare").await?;
+        group.add(self.others.iter().copied()).await?;
+        Ok(group)
+    }
+
+    async fn founder(&self) -> Result<(Member, Group)> {
+        let founder = self.member(FOUNDER).await?;
+        let group = self.found(&founder.node).await?;
+        Ok((founder, group))
+    }
+}
+
+impl Member {
+    async fn on(device: Device) -> Result<Self> {
+        Ok(Self { node: device.open().await?, device })
+    }
+
+    /// Times some work of this node, and counts its syncs.
+    async fn time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<(T, Sample)> {
+        let before = self.node.metrics().await?.disk_syncs;
+        let watch = Stopwatch::start();
+        let (result, sample) = (work.await?, watch.stop());
+        let syncs = (self.node.metrics().await?.disk_syncs - before) as f64;
+        Ok((result, Sample { syncs, ..sample }))
+    }
+}
+
+/// Decrypts every message that shows, and returns how many there are.
+async fn read(group: &Group, mut visit: impl FnMut(&[u8])) -> Result<usize> {
+    let (mut pages, mut count) = (group.messages(), 0);
+    while let Some(page) = pages.next_page().await? {
+        page.messages.iter().for_each(|message| visit(&message.body));
+        count += page.messages.len();
+    }
+    Ok(count)
+}
+
+async fn can_read(group: &Group, body: &[u8]) -> Result<bool> {
+    let mut found = false;
+    read(group, |read| found |= read == body).await?;
+    Ok(found)
+}

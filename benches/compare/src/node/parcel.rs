@@ -1,0 +1,75 @@
+//! Carries the founder's entries to another node, each of them once.
+//!
+//! A link sends only what its peer lacks, but both of its ends would then work at once, on one CPU
+//! clock. An export can be made beforehand, but holds the whole history. So an export is cut down to
+//! its new entries and signed again, which gives an ordinary bundle for `Node::import`.
+
+use std::collections::HashSet;
+use std::io::Cursor;
+use std::sync::Arc;
+
+use kinlog::{ExportOptions, Group, Node};
+use kinlog_core::crypto::{Identity, Purpose};
+
+use super::device::{FOUNDER, seed};
+use crate::Result;
+
+/// A bundle's magic bytes and version.
+const PREAMBLE: usize = 16;
+/// The length that goes before each frame.
+const LENGTH: usize = 4;
+
+/// Remembers which entries have been packed.
+#[derive(Default)]
+pub(super) struct Packer(HashSet<blake3::Hash>);
+
+pub(super) struct Parcel {
+    bundle: Arc<[u8]>,
+    pub(super) entries: usize,
+    /// The size of those entries, each with its length.
+    pub(super) bytes: usize,
+}
+
+impl Packer {
+    /// The entries that the founder's group has gained since the last parcel.
+    pub(super) async fn pack(&mut self, group: &Group) -> Result<Parcel> {
+        let (whole, _) = group.export(Vec::new(), ExportOptions::new()).await?;
+        let (preamble, mut rest) = whole.split_at(PREAMBLE);
+        let mut bundle = [preamble, next_frame(&mut rest)].concat();
+        let (mut entries, mut bytes) = (0, 0);
+        loop {
+            let frame = next_frame(&mut rest);
+            if frame.len() == LENGTH {
+                bundle.extend(frame);
+                break;
+            }
+            if self.0.insert(blake3::hash(frame)) {
+                bundle.extend(frame);
+                (entries, bytes) = (entries + 1, bytes + frame.len());
+            }
+        }
+        let founder = Identity::from_seed(&seed(FOUNDER));
+        bundle.extend(founder.sign(Purpose::Bundle, blake3::hash(&bundle).as_bytes()).0);
+        Ok(Parcel { bundle: bundle.into(), entries, bytes })
+    }
+}
+
+impl Parcel {
+    /// Has a member's node take every entry, and returns its copy of the group.
+    pub(super) async fn deliver(&self, to: &Node) -> Result<Group> {
+        let imported = to.import(Cursor::new(self.bundle.clone())).await?;
+        assert_eq!(imported.taken, self.entries as u64, "{imported:?}");
+        Ok(to.group(imported.group).await?)
+    }
+
+    /// Shows the entries to a node that need not take them.
+    pub(super) async fn leak(&self, to: &Node) -> Result<()> {
+        to.import(Cursor::new(self.bundle.clone())).await?;
+        Ok(())
+    }
+}
+
+fn next_frame<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
+    let length = u32::from_be_bytes(*rest.first_chunk().expect("the export is whole"));
+    rest.split_off(..LENGTH + length as usize).expect("the export is whole")
+}

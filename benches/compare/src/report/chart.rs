@@ -1,0 +1,114 @@
+//! One SVG chart of CPU times, as bars on a logarithmic scale.
+
+use super::{PEERS, Results, figure, whole};
+use crate::measure::{Row, Side};
+
+const WIDTH: f64 = 760.0;
+/// Where the bars start, and where the longest may end.
+const LEFT: f64 = 220.0;
+const RIGHT: f64 = 690.0;
+const TOP: f64 = 68.0;
+const BAR: f64 = 13.0;
+const GAP: f64 = 14.0;
+
+/// Each group of bars: its label, kinlog's row, the peers' row, and how many operations it shows.
+const GROUPS: [(&str, Row, Row, f64); 9] = [
+    ("Create the group", Row::Create, Row::Create, 1.0),
+    ("Join it", Row::Join, Row::Join, 1.0),
+    ("Exclude one, kinlog cold", Row::Exclude, Row::Exclude, 1.0),
+    ("Exclude one, kinlog warm", Row::ExcludeWarm, Row::Exclude, 1.0),
+    ("Receive the exclusion", Row::ReceiveExclusion, Row::ReceiveExclusion, 1.0),
+    ("Send 1,000, one at a time", Row::Send, Row::Send, 1e3),
+    ("Send 1,000, kinlog batched", Row::SendConcurrent, Row::Send, 1e3),
+    ("Receive 1,000, one at a time", Row::Receive, Row::Receive, 1e3),
+    ("Receive 1,000, kinlog batched", Row::ReceiveBatched, Row::Receive, 1e3),
+];
+
+/// The powers of ten, in milliseconds, at the two ends of the axis.
+struct Scale {
+    low: i32,
+    high: i32,
+}
+
+pub(super) fn draw(results: &Results, members: usize) -> String {
+    let sides = results.sides();
+    let bars_of = |(label, ours, theirs, count)| {
+        let bar = |&side: &Side| {
+            let row = if PEERS.contains(&side) { theirs } else { ours };
+            Some((side, results.get(side, members, row)?.cpu * 1e3 * count))
+        };
+        (label, sides.iter().filter_map(bar).collect::<Vec<_>>())
+    };
+    let groups: Vec<_> = GROUPS.map(bars_of).into_iter().filter(|(_, b)| !b.is_empty()).collect();
+    let scale = Scale::around(groups.iter().flat_map(|(_, bars)| bars).map(|&(_, ms)| ms));
+
+    let (mut marks, mut y) = (String::new(), TOP + GAP / 2.0);
+    for (label, bars) in &groups {
+        marks += &text(LEFT - 10.0, y + BAR * bars.len() as f64 / 2.0 + 4.0, "end", 13, label);
+        for &(side, ms) in bars {
+            marks += &block(LEFT, y, scale.x(ms) - LEFT, side);
+            marks += &text(scale.x(ms) + 5.0, y + BAR - 3.5, "start", 11, &figure(ms));
+            y += BAR;
+        }
+        y += GAP;
+    }
+
+    let title =
+        format!("CPU ms at {} members (log scale, shorter is better)", whole(members as f64));
+    let (heading, height) = (text(16.0, 26.0, "start", 15, &title), y + 26.0);
+    let (legend, grid) = (legend(&sides), scale.grid(y - GAP / 2.0));
+    // The chart brings its own background, so that the page's colour cannot hide its text.
+    format!(
+        "<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{height}' \
+         viewBox='0 0 {WIDTH} {height}' role='img' font-family='sans-serif' fill='#22272e'>\n\
+         <title>{title}</title>\n<rect width='{WIDTH}' height='{height}' rx='8' fill='#fafafa'/>\n\
+         {heading}{legend}{grid}{marks}</svg>\n"
+    )
+}
+
+impl Scale {
+    fn around(values: impl Iterator<Item = f64>) -> Self {
+        let (least, most) = values.fold((10.0, 10.0), |(l, m), ms| (ms.min(l), ms.max(m)));
+        // The margin leaves even the least value a bar that can be seen.
+        Self { low: (least / 1.5).log10().floor() as i32, high: most.log10().ceil() as i32 }
+    }
+
+    fn x(&self, ms: f64) -> f64 {
+        LEFT + (RIGHT - LEFT) * (ms.log10() - f64::from(self.low)) / f64::from(self.high - self.low)
+    }
+
+    fn grid(&self, bottom: f64) -> String {
+        let line = |power: i32| {
+            let ms = 10f64.powi(power);
+            let (x, label) = (self.x(ms), if power < 0 { ms.to_string() } else { whole(ms) });
+            format!("<path d='M{x:.1} {TOP}V{bottom}' stroke='#dcdfe3'/>\n")
+                + &text(x, bottom + 16.0, "middle", 11, &label)
+        };
+        (self.low..=self.high).map(line).collect()
+    }
+}
+
+fn legend(sides: &[Side]) -> String {
+    let key = |(at, &side): (usize, &Side)| {
+        let x = 16.0 + 150.0 * at as f64;
+        block(x, 40.0, 18.0, side) + &text(x + 24.0, 50.0, "start", 12, side.label())
+    };
+    sides.iter().enumerate().map(key).collect()
+}
+
+/// The colours differ in lightness as well as hue, for readers who confuse hues.
+fn block(x: f64, y: f64, width: f64, side: Side) -> String {
+    let fill = match side {
+        Side::KinlogMemory => "#6db3e8",
+        Side::KinlogDisk => "#14548c",
+        Side::Openmls => "#e8962e",
+        Side::P2panda | Side::Floor => "#77716b",
+    };
+    format!("<rect x='{x}' y='{y}' width='{width:.1}' height='{}' fill='{fill}'/>\n", BAR - 2.0)
+}
+
+fn text(x: f64, y: f64, anchor: &str, size: u8, words: &str) -> String {
+    format!(
+        "<text x='{x:.1}' y='{y:.1}' text-anchor='{anchor}' font-size='{size}'>{words}</text>\n"
+    )
+}

@@ -94,6 +94,14 @@ impl History {
         beyond
     }
 
+    /// The first position that is not in an entry's past. It is the entry's own, at most.
+    pub(crate) fn first_unseen(&self, by: Position) -> Position {
+        let unseen = self.chains.iter().filter_map(|chain| {
+            chain.get(chain.partition_point(|&at| self.precedes(at, by))).copied()
+        });
+        unseen.min().unwrap_or(by)
+    }
+
     /// Those of some entries that are in the past of no other of them, latest first.
     pub(crate) fn frontier(&self, entries: impl Iterator<Item = Position>) -> Vec<Position> {
         let mut frontier = Vec::new();

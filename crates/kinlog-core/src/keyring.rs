@@ -8,15 +8,13 @@ use crate::crypto::{EpochKey, Nonce, SealedKey, Secrets};
 use crate::entry::{Body, Entry};
 use crate::epochs::EpochNo;
 use crate::group::Group;
-use crate::id::{EntryId, EpochId, IdentityId};
+use crate::id::{EpochId, IdentityId};
 use crate::{cbor, limits};
 
 /// The keys that one identity holds in one group.
 #[derive(Default)]
 pub struct Keyring {
     keys: BTreeMap<EpochNo, EpochKey>,
-    /// The epochs that are held, oldest first.
-    by_rank: BTreeMap<(u32, EntryId), EpochNo>,
     /// The epochs that a held one links to.
     linked: BTreeSet<EpochNo>,
     /// The held epochs that no held one links to.
@@ -117,10 +115,6 @@ impl Keyring {
         self.keys.contains_key(&epoch)
     }
 
-    pub(crate) fn newest_first(&self) -> impl Iterator<Item = EpochNo> {
-        self.by_rank.values().rev().copied()
-    }
-
     /// What a new epoch links to under shared history.
     pub(crate) fn unlinked(&self) -> impl Iterator<Item = (EpochNo, &EpochKey)> {
         self.unlinked.iter().map(|epoch| (*epoch, &self.keys[epoch]))
@@ -164,7 +158,6 @@ impl Keyring {
                 self.unlinked.insert(number);
             }
             self.failed.remove(&number);
-            self.by_rank.insert(group.epoch_rank(number), number);
             self.keys.insert(number, key);
             gained.push(group.epoch_id(number));
         }

@@ -1,7 +1,10 @@
 //! The one planner. Calls and the watcher both finish their work by asking it, so recovery is the
 //! ordinary path.
 
-use crate::entry::RejectKey;
+use std::cmp::Reverse;
+
+use crate::entry::{HistoryPolicy, RejectKey};
+use crate::epochs::EpochNo;
 use crate::group::Group;
 use crate::id::{EpochId, IdentityId};
 use crate::keyring::Keyring;
@@ -39,8 +42,10 @@ pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
         return Some(Step::StartEpoch);
     };
 
-    for epoch in keys.newest_first().filter(|&epoch| epochs.get(epoch).missing_count(roster) > 0) {
-        let missing = epochs.get(epoch).missing(roster);
+    let suspects = maybe_owed(group, keys);
+    let served = epochs.served_each(suspects.clone());
+    for epoch in suspects {
+        let missing = epochs.get(epoch).entitled(roster).difference(&served[&epoch]);
         let willing =
             group.by_seniority(missing.filter(|&member| !epochs.has_rejected(member, epoch, me)));
         if !willing.is_empty() {
@@ -49,4 +54,22 @@ pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
     }
 
     (!keys.holds(preferred)).then_some(Step::ReplaceEpoch)
+}
+
+/// The held epochs that can be the newest with a `re-add` owed, newest first.
+///
+/// Under shared history, whoever is missing from an epoch is also missing from a newer one that
+/// links to it, unless it has rejected someone for either. So a long chain costs only its head.
+fn maybe_owed(group: &Group, keys: &Keyring) -> Vec<EpochNo> {
+    let mut epochs: Vec<EpochNo> = match group.history_policy() {
+        HistoryPolicy::Shared => {
+            let heads = keys.unlinked().map(|(epoch, _)| epoch);
+            heads.chain(group.epochs.disputed(&group.roster)).collect()
+        }
+        _ => group.epochs.wanting().collect(),
+    };
+    epochs.retain(|&epoch| keys.holds(epoch));
+    epochs.sort_unstable_by_key(|&epoch| Reverse(group.epoch_rank(epoch)));
+    epochs.dedup();
+    epochs
 }

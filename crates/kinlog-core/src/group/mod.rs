@@ -151,7 +151,7 @@ impl Group {
 
     /// Whether there is a preferred epoch from which nobody is missing.
     pub fn is_settled(&self) -> bool {
-        let complete = |&epoch: &EpochNo| self.epochs.get(epoch).missing_count(&self.roster) == 0;
+        let complete = |&epoch: &EpochNo| self.epochs.missing_count(&self.roster, epoch) == 0;
         self.candidate_numbers().first().is_some_and(complete)
     }
 
@@ -163,7 +163,7 @@ impl Group {
     /// The members that are entitled to an epoch and not served it.
     pub fn missing(&self, epoch: EpochId) -> Vec<IdentityId> {
         let Some(epoch) = self.epoch_number(epoch) else { return Vec::new() };
-        self.by_seniority(self.epochs.get(epoch).missing(&self.roster))
+        self.by_seniority(self.epochs.missing(&self.roster, epoch).ones())
     }
 
     /// A hash of the members, their roles and the preferred epoch, for comparing peers.

@@ -47,9 +47,9 @@ impl Group {
         let Some(&preferred) = self.candidate_numbers().first() else {
             return Some(Owed { cause, by, epoch: None, missing: Vec::new(), holders: Vec::new() });
         };
-        let epoch = self.epochs.get(preferred);
-        let missing = self.by_seniority(epoch.missing(&self.roster));
-        let holders = self.by_seniority(self.roster.members().intersection(&epoch.served));
+        let missing = self.by_seniority(self.epochs.missing(&self.roster, preferred).ones());
+        let served = self.epochs.served(preferred);
+        let holders = self.by_seniority(self.roster.members().intersection(&served));
         Some(Owed { cause, by, epoch: Some(self.epoch_id(preferred)), missing, holders })
     }
 
@@ -61,8 +61,11 @@ impl Group {
         let Some(&preferred) = self.candidate_numbers().first() else {
             return self.why_no_candidate();
         };
-        let missing = self.by_seniority(self.epochs.get(preferred).missing(&self.roster));
-        Some(self.why_missing(preferred, self.roster.person(missing.first()?)?))
+        let most_senior =
+            self.epochs.missing(&self.roster, preferred).ones().min_by_key(|&member| {
+                self.roster.live_seats(member).map(|seat| seat.seniority(&self.history)).min()
+            });
+        Some(self.why_missing(preferred, most_senior?))
     }
 
     /// Finds the first condition of "safe" that the newest tip fails.
@@ -72,8 +75,7 @@ impl Group {
             return Some((Cause::Founded, self.author_of(0)));
         };
         let epoch = self.epochs.get(newest);
-        let unheard =
-            self.roster.ended_seats().filter(|seat| !seat.ended_before(&self.history, epoch.entry));
+        let unheard = self.roster.ended_unknown_to(&self.history, epoch.entry);
         let enders = unheard.flat_map(|seat| seat.enders.iter().map(move |&ender| (ender, seat)));
         let latest = enders
             .max_by_key(|&(ender, seat)| (self.history.rank(ender), seat.seniority(&self.history)));

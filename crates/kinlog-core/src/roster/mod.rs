@@ -41,7 +41,8 @@ pub(crate) struct Roster {
     members: FixedBitSet,
     member_count: usize,
     admin_count: usize,
-    ended: BTreeSet<SeatNo>,
+    /// The seats that are not live, by the first of their enders that was taken.
+    ended: BTreeSet<(Position, SeatNo)>,
 }
 
 pub(crate) struct Seat {
@@ -147,9 +148,16 @@ impl Roster {
         self.seats_of(person).filter(|seat| seat.enders.is_empty())
     }
 
-    /// The seats that are not live, those given last first.
-    pub(crate) fn ended_seats(&self) -> impl Iterator<Item = &Seat> {
-        self.ended.iter().rev().map(|&seat| &self.seats[seat])
+    /// The ended seats that have no ender in an entry's past, those ended last first. The seats
+    /// that had ended before anything that its writer missed are not even looked at.
+    pub(crate) fn ended_unknown_to<'a>(
+        &'a self,
+        history: &'a History,
+        entry: Position,
+    ) -> impl Iterator<Item = &'a Seat> {
+        let late = self.ended.range((history.first_unseen(entry), 0)..).rev();
+        late.map(|&(_, seat)| &self.seats[seat])
+            .filter(move |seat| !seat.ended_before(history, entry))
     }
 
     /// The verdict on an entry, if it is an act.
@@ -260,10 +268,13 @@ impl Roster {
     fn refresh(&mut self, history: &History, person: Person, newly_ended: &mut Vec<SeatNo>) {
         for number in self.people[person].seats.clone() {
             let enders = self.enders(history, &self.seats[number]);
-            if enders.is_empty() {
-                self.ended.remove(&number);
-            } else if self.ended.insert(number) {
-                newly_ended.push(number);
+            let was_live = match self.seats[number].enders.iter().min() {
+                Some(&first) => !self.ended.remove(&(first, number)),
+                None => true,
+            };
+            if let Some(&first) = enders.iter().min() {
+                self.ended.insert((first, number));
+                newly_ended.extend(was_live.then_some(number));
             }
             self.seats[number].enders = enders;
         }

@@ -1,5 +1,7 @@
 //! Which epochs are safe, who is served each, and which one is preferred.
 
+mod served;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use fixedbitset::FixedBitSet;
@@ -21,6 +23,8 @@ pub(crate) struct Epochs {
     informed: BTreeSet<EpochNo>,
     /// For each epoch and sealer, who has rejected what that sealer sealed.
     rejections: BTreeMap<(EpochNo, Person), FixedBitSet>,
+    /// Unless history is shared, the epochs that have not been handed to all who are entitled.
+    wanting: BTreeSet<EpochNo>,
 }
 
 pub(crate) struct Epoch {
@@ -29,11 +33,14 @@ pub(crate) struct Epoch {
     pub(crate) prev: Option<EntryId>,
     pub(crate) commitment: Commitment,
     pub(crate) links: Vec<EpochNo>,
+    /// The later epochs that link to it.
+    linked_from: Vec<EpochNo>,
     /// Whom the re-adds of each author list.
     pub(crate) listed_by: BTreeMap<Person, FixedBitSet>,
     /// The author, and everyone whom a re-add lists.
     pub(crate) named: FixedBitSet,
-    pub(crate) served: FixedBitSet,
+    /// Of those, all but the ones who have rejected everyone that listed them.
+    handed: FixedBitSet,
     /// The members that are entitled to it, unless history is shared and all are.
     entitled: Option<FixedBitSet>,
 }
@@ -46,22 +53,25 @@ impl Epoch {
         commitment: Commitment,
         links: Vec<EpochNo>,
     ) -> Self {
-        let (listed_by, served) = Default::default();
+        let (linked_from, listed_by, entitled) = Default::default();
         let named = FixedBitSet::from_iter([author]);
-        Self { entry, author, prev, commitment, links, listed_by, named, served, entitled: None }
+        let handed = named.clone();
+        Self {
+            entry,
+            author,
+            prev,
+            commitment,
+            links,
+            linked_from,
+            listed_by,
+            named,
+            handed,
+            entitled,
+        }
     }
 
     pub(crate) fn entitled<'a>(&'a self, roster: &'a Roster) -> &'a FixedBitSet {
         self.entitled.as_ref().unwrap_or(roster.members())
-    }
-
-    /// The members that are entitled to the epoch and not served.
-    pub(crate) fn missing<'a>(&'a self, roster: &'a Roster) -> impl Iterator<Item = Person> + 'a {
-        self.entitled(roster).difference(&self.served)
-    }
-
-    pub(crate) fn missing_count(&self, roster: &Roster) -> usize {
-        self.entitled(roster).difference_count(&self.served)
     }
 
     fn entitles(&self, history: &History, roster: &Roster, person: Person) -> bool {
@@ -107,7 +117,7 @@ impl Epochs {
         let mut safe: Vec<_> =
             self.tips.iter().copied().filter(|&k| self.is_safe(roster, k)).collect();
         safe.sort_by_cached_key(|&k| {
-            (self.all[k].missing_count(roster), history.node(self.all[k].entry).id)
+            (self.missing_count(roster, k), history.node(self.all[k].entry).id)
         });
         safe
     }
@@ -120,7 +130,7 @@ impl Epochs {
         mut epoch: Epoch,
         shared: bool,
     ) {
-        let (number, entry, author) = (self.all.len(), epoch.entry, epoch.author);
+        let (number, entry) = (self.all.len(), epoch.entry);
         if !shared {
             let members = roster.members().ones();
             epoch.entitled =
@@ -129,44 +139,14 @@ impl Epochs {
         self.tips.retain(|&tip| !history.precedes(self.all[tip].entry, entry));
         self.tips.push(number);
         self.numbers.insert(entry, number);
+        for &older in &epoch.links {
+            self.all[older].linked_from.push(number);
+        }
         self.all.push(epoch);
-        // An entry that is the only tip has every ender in its past.
-        if history.tips().len() == 1 || self.knows_every_end(history, roster, number) {
+        if self.knows_every_end(history, roster, number) {
             self.informed.insert(number);
         }
-        self.serve(author, number);
-    }
-
-    pub(crate) fn readd(&mut self, number: EpochNo, sealer: Person, listed: &[Person]) {
-        let epoch = &mut self.all[number];
-        let by_sealer = epoch.listed_by.entry(sealer).or_default();
-        let room = listed.iter().max().map_or(0, |last| last + 1);
-        by_sealer.grow(room);
-        epoch.named.grow(room);
-        by_sealer.extend(listed.iter().copied());
-        epoch.named.extend(listed.iter().copied());
-        for &person in listed {
-            if !self.has_rejected(person, number, sealer) {
-                self.serve(person, number);
-            }
-        }
-    }
-
-    /// Takes a `reject-key`, and works out afresh what its author is served.
-    pub(crate) fn reject(&mut self, person: Person, number: EpochNo, sealer: Person) {
-        self.rejections.entry((number, sealer)).or_default().grow_and_insert(person);
-        for epoch in self.all.iter_mut().filter(|epoch| epoch.served.contains(person)) {
-            epoch.served.remove(person);
-        }
-        for number in 0..self.all.len() {
-            let epoch = &self.all[number];
-            let counts = |(&sealer, listed): (&Person, &FixedBitSet)| {
-                listed.contains(person) && !self.has_rejected(person, number, sealer)
-            };
-            if epoch.author == person || epoch.listed_by.iter().any(counts) {
-                self.serve(person, number);
-            }
-        }
+        self.note_wanting(number);
     }
 
     /// Brings safety and entitlement up to date with the roster.
@@ -183,36 +163,27 @@ impl Epochs {
         if self.all.first().is_none_or(|epoch| epoch.entitled.is_none()) {
             return;
         }
+        let mut touched = BTreeSet::new();
         for &person in &change.people {
             // An epoch that was taken before any of a person's seats never entitles it.
             let Some(first) = roster.seats_of(person).next() else { continue };
-            for epoch in self.all.iter_mut().rev().take_while(|epoch| epoch.entry > first.entry) {
+            let newest_first = self.all.iter_mut().enumerate().rev();
+            for (number, epoch) in newest_first.take_while(|(_, epoch)| epoch.entry > first.entry) {
                 let entitled = epoch.entitles(history, roster, person);
                 if let Some(set) = &mut epoch.entitled {
                     set.grow(person + 1);
                     set.set(person, entitled);
                 }
+                // The usual change takes an entitlement away, which leaves nobody newly wanting.
+                if entitled || self.wanting.contains(&number) {
+                    touched.insert(number);
+                }
             }
         }
+        touched.into_iter().for_each(|number| self.note_wanting(number));
     }
 
     fn knows_every_end(&self, history: &History, roster: &Roster, epoch: EpochNo) -> bool {
-        roster.ended_seats().all(|seat| seat.ended_before(history, self.all[epoch].entry))
-    }
-
-    /// Marks a person as served an epoch and, through its links, the older ones.
-    fn serve(&mut self, person: Person, first: EpochNo) {
-        let (mut next, mut later) = (Some(first), Vec::new());
-        while let Some(number) = next {
-            if !self.all[number].served.contains(person) {
-                self.all[number].served.grow_and_insert(person);
-                let epoch = &self.all[number];
-                later.extend(epoch.links.iter().copied().filter(|&older| {
-                    !self.all[older].served.contains(person)
-                        && !self.has_rejected(person, older, epoch.author)
-                }));
-            }
-            next = later.pop();
-        }
+        roster.ended_unknown_to(history, self.all[epoch].entry).next().is_none()
     }
 }

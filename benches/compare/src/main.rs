@@ -2,7 +2,11 @@
 
 mod floor;
 mod measure;
+#[cfg(feature = "peers")]
+mod mls;
 mod node;
+#[cfg(feature = "peers")]
+mod panda;
 mod report;
 
 use std::path::{Path, PathBuf};
@@ -38,9 +42,31 @@ struct Args {
     /// A folder on the disk to measure [default: beside this program]
     #[arg(long)]
     dir: Option<PathBuf>,
+    /// OpenMLS's provider and cipher
+    #[arg(long, default_value = "rust-crypto-aes", value_name = "SETUP")]
+    openmls: MlsSetup,
+    /// How p2panda names members
+    #[arg(long, default_value = "bytes", value_name = "IDS")]
+    p2panda_ids: PandaIds,
     /// Measures the first side at the first size in this process, and prints JSON.
     #[arg(long, hide = true)]
     child: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum MlsSetup {
+    RustCryptoAes,
+    RustCryptoChacha,
+    LibcruxAes,
+    LibcruxChacha,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PandaIds {
+    /// 32 bytes that nothing checks, which is the faster
+    Bytes,
+    /// p2panda's own `VerifyingKey`, which is checked whenever it is decoded
+    Keys,
 }
 
 fn main() -> ExitCode {
@@ -70,7 +96,7 @@ fn run(mut args: Args) -> Result<()> {
     let dir = args.dir.clone().unwrap_or(env::current_exe()?.with_file_name("compare-data"));
     fs::create_dir_all(&dir)?;
     if args.child {
-        return measure(args.only[0], Bench::new(args.members[0], args.runs, args.rows, dir));
+        return measure(&args, dir);
     }
 
     let mut results = Results::new(args.members.clone());
@@ -95,6 +121,8 @@ fn in_child(args: &Args, side: Side, members: usize, dir: &Path) -> Result<Vec<(
         .args(["--child", "--only", &flag_value(&side), "--rows", &rows.join(",")])
         .args(["--members", &members.to_string(), "--runs", &args.runs.to_string(), "--dir"])
         .arg(dir)
+        .args(["--openmls", &flag_value(&args.openmls)])
+        .args(["--p2panda-ids", &flag_value(&args.p2panda_ids)])
         .stderr(Stdio::inherit())
         .output()?;
     let what = match side {
@@ -108,11 +136,17 @@ fn in_child(args: &Args, side: Side, members: usize, dir: &Path) -> Result<Vec<(
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
-fn measure(side: Side, mut bench: Bench) -> Result<()> {
-    match side {
+fn measure(args: &Args, dir: PathBuf) -> Result<()> {
+    let mut bench = Bench::new(args.members[0], args.runs, args.rows.clone(), dir);
+    match args.only[0] {
         Side::Floor => floor::run(&mut bench)?,
         Side::KinlogMemory => node::run(&mut bench, false)?,
         Side::KinlogDisk => node::run(&mut bench, true)?,
+        #[cfg(feature = "peers")]
+        Side::Openmls => mls::run(&mut bench, args.openmls)?,
+        #[cfg(feature = "peers")]
+        Side::P2panda => panda::run(&mut bench, args.p2panda_ids)?,
+        #[cfg(not(feature = "peers"))]
         Side::Openmls | Side::P2panda => return Err("this build has no `peers` feature".into()),
     }
     println!("{}", serde_json::to_string(&bench.medians())?);

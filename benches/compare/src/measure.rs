@@ -155,6 +155,28 @@ impl Bench {
         }
     }
 
+    /// One run of a peer's two message rows: it sends `count`, and then another member reads them.
+    #[cfg(feature = "peers")]
+    pub(crate) fn exchange(
+        &mut self,
+        count: usize,
+        mut send: impl FnMut(&[u8]) -> crate::Result<Vec<u8>>,
+        mut receive: impl FnMut(&[u8]) -> crate::Result<Option<Vec<u8>>>,
+    ) -> crate::Result<()> {
+        let watch = Stopwatch::start();
+        let sent = (0..count).map(|n| send(&message(n))).collect::<crate::Result<Vec<_>>>()?;
+        let sending = watch.stop();
+        let bytes = sent.iter().map(Vec::len).sum();
+        self.record(Row::Send, sending.with_bytes(bytes).per(count));
+
+        let watch = Stopwatch::start();
+        for (number, bytes) in sent.iter().enumerate() {
+            assert_eq!(receive(bytes)?.as_deref(), Some(&message(number)[..]));
+        }
+        self.record(Row::Receive, watch.stop().with_bytes(bytes).per(count));
+        Ok(())
+    }
+
     /// Each figure is the median of its own values, except the peak, which only grows.
     pub(crate) fn medians(&self) -> Vec<(Work, Sample)> {
         let summary = |runs: &[Sample]| Sample {

@@ -4,22 +4,21 @@
 //! `replay` and `replica` runs only those parts. Whatever is measured is a `kinlog` process of its own.
 
 mod crowd;
-mod history;
 mod newcomer;
 mod outages;
 mod process;
 mod replay;
 mod replica;
+#[path = "../shared/mod.rs"]
+mod shared;
 mod steps;
 mod table;
 
 use std::env;
 use std::process::ExitCode;
 
+use shared::{Result, history, scratch};
 use steps::Scale;
-use tempfile::TempDir;
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const SCALES: [Scale; 2] = [
     Scale { members: 1_000, messages: 20_000, races: 0 },
@@ -32,7 +31,7 @@ const REPLICATED_GROUPS: usize = 1_000;
 fn main() -> Result<ExitCode> {
     let args: Vec<String> = env::args().skip(1).collect();
     match &args[..] {
-        [command, dir, count] if command == history::COMMAND => {
+        [command, dir, count] if command == steps::COMMAND => {
             history::write(dir.as_ref(), count.parse()?)?;
         }
         [command, dir, count, hub] if command == crowd::COMMAND => {
@@ -83,9 +82,4 @@ fn measure(parts: &[&String]) -> Result<bool> {
         return Err("the parts are `steps`, `crowd`, `outages`, `replay` and `replica`".into());
     }
     Ok((columns.is_empty() || table::print_steps(&columns)) & table::print_figures(&figures))
-}
-
-/// The system's temporary folder is often in memory, where a sync costs nothing.
-fn scratch() -> Result<TempDir> {
-    Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
 }

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::time::Duration;
 
 use crate::process::Peer;
-use crate::steps::GROUP;
+use crate::steps::{self, GROUP};
 use crate::table::Figure;
 use crate::{Result, history, scratch};
 
@@ -24,7 +24,7 @@ pub(crate) fn measure(messages: usize) -> Result<Vec<Figure>> {
     (0..messages).try_for_each(|n| writeln!(lines, "{}", history::message(n)))?;
     lines.flush()?;
     batched.run_on(&["publish", GROUP, "--lines"], File::open(path)?)?;
-    history::write_in_child(&single.dir, messages)?;
+    steps::write_history(&single.dir, messages)?;
     // This builds its index.
     single.run(&["status", GROUP])?;
 

@@ -1,14 +1,18 @@
 //! The steps that are measured. A new kind of row is a function here, called from [`measure`].
 
+use std::env;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use crate::process::{Cost, Peer};
 use crate::table::Figure;
 use crate::{Result, history, newcomer, scratch};
 
+/// The first argument that has this program run [`history::write`].
+pub(crate) const COMMAND: &str = "write-history";
 pub(crate) const GROUP: &str = "large";
 const EXCLUSION_TARGET: Duration = Duration::from_secs(2);
 
@@ -48,7 +52,7 @@ pub(crate) fn measure(scale: Scale) -> Result<(Vec<Row>, Vec<Figure>)> {
     batched.publish_lines(root.path())?;
     let mut figures = batched.use_history()?;
 
-    history::write_in_child(&single.admin.dir, scale.messages)?;
+    write_history(&single.admin.dir, scale.messages)?;
     figures.extend(single.use_history()?);
     Ok((batched.rows.into_iter().chain(single.rows).collect(), figures))
 }
@@ -127,4 +131,11 @@ impl World {
         self.rows.push(Row { history: self.history, step, cost, time_target: None });
         self.rows.last_mut().expect("it was just pushed")
     }
+}
+
+/// Runs [`history::write`] in another process, whose memory no measured one inherits.
+pub(crate) fn write_history(dir: &Path, count: usize) -> Result<()> {
+    let status =
+        Command::new(env::current_exe()?).arg(COMMAND).arg(dir).arg(count.to_string()).status()?;
+    if status.success() { Ok(()) } else { Err(format!("writing the history: {status}").into()) }
 }

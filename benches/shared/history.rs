@@ -1,9 +1,8 @@
 //! Writes the worst history, one message an entry, without a real sync for each.
 
 use std::path::Path;
-use std::process::Command;
 use std::sync::{Arc, Mutex};
-use std::{env, fs, io};
+use std::{fs, io};
 
 use kinlog::seams::{Host, Seams};
 use kinlog::{Identity, Node};
@@ -12,10 +11,7 @@ use kinlog_store::{Disk, Folder, MemoryIndex, Store};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
-use crate::Result;
-
-/// The first argument that has this program run [`write`].
-pub(crate) const COMMAND: &str = "write-history";
+use super::Result;
 
 const SEED: [u8; 32] = [1; 32];
 
@@ -33,13 +29,6 @@ pub(crate) fn message(n: usize) -> String {
 pub(crate) fn plant_identity(dir: &Path) -> Result<()> {
     let text = crypto::Identity::from_seed(&SEED).expose_text();
     Ok(Folder::open(dir)?.write_identity(text.as_bytes())?)
-}
-
-/// Runs [`write`] in another process, whose memory no measured one inherits.
-pub(crate) fn write_in_child(dir: &Path, count: usize) -> Result<()> {
-    let status =
-        Command::new(env::current_exe()?).arg(COMMAND).arg(dir).arg(count.to_string()).status()?;
-    if status.success() { Ok(()) } else { Err(format!("writing the history: {status}").into()) }
 }
 
 /// Publishes messages one by one in the folder's only group. Only the log is written.

@@ -1,0 +1,248 @@
+//! What the steps do, through real nodes in real folders.
+//!
+//! Each checks its result, because a step that skips its work is fast.
+
+use std::fs::{self, File};
+use std::io::{BufReader, BufWriter};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use kinlog::{ExportOptions, Group, HistoryPolicy, Identity, IdentityId, Node};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::shared::{Result, history};
+
+/// The members who stay while others come and go, besides the founder.
+const STAYERS: usize = 8;
+/// The admins in a group that is partitioned, however few of them act: each hands a key to every
+/// member, so a group that grew with the branches would measure both growths at once.
+const ADMINS: usize = 100;
+const BATCH: usize = 1_000;
+
+/// What one process does. `n` is the size that is grown.
+#[derive(Clone, Copy)]
+pub(crate) enum Action {
+    /// Lists `n` identities that have no node.
+    MakeStrangers,
+    /// The founder makes a small group.
+    Found(HistoryPolicy),
+    /// It makes `n` small groups, with a message in each.
+    FoundMany,
+    /// It adds the strangers in one call.
+    AddAll,
+    /// It adds them in a call each.
+    AddEach,
+    /// It adds each and excludes it again, so that every exclusion seals as many keys.
+    AddAndExcludeEach,
+    ExcludeOne,
+    /// `n` admins, who hear nothing of each other, each add a member and exclude another.
+    ActApart,
+    /// The founder takes what they wrote, and settles the group.
+    Merge,
+    PublishBatches,
+    PublishEach,
+    /// The founder adds the newcomer to every group, and exports them.
+    Admit,
+    /// The newcomer imports them.
+    Import,
+    /// The newcomer opens its folder.
+    Open,
+    Status,
+    ReadLast,
+}
+
+/// Identities are made from a kind and a number.
+#[derive(Clone, Copy)]
+enum Kind {
+    Stranger,
+    Stayer,
+    Admin,
+    Excluded,
+    Newcomer,
+}
+
+/// Does an action in a folder, and returns the CPU time of all threads.
+///
+/// Opening the node is counted only where it is what is measured, since a fixed cost flatters a
+/// ratio. Closing it is counted after writing, since that is when the index is saved.
+pub(crate) fn perform(action: Action, root: &Path, n: usize) -> Result<Duration> {
+    let founder = root.join("founder");
+    if !founder.exists() {
+        history::plant_identity(&founder)?;
+    }
+    if let Action::PublishEach = action {
+        let start = cpu_time();
+        return history::write(&founder, n).map(|()| cpu_time() - start);
+    }
+    tokio::runtime::Builder::new_multi_thread().enable_all().build()?.block_on(async {
+        let (strangers, before_opening) = (strangers(root), cpu_time());
+        let node = match action {
+            Action::Import | Action::Open | Action::Status | Action::ReadLast => {
+                open_as(root.join("newcomer"), identity(Kind::Newcomer, 0)).await?
+            }
+            _ => Node::builder(founder).watcher(false).open().await?,
+        };
+        let before_acting = cpu_time();
+        action.run(&node, root, n, strangers).await?;
+        let reading = cpu_time() - before_opening;
+        node.close().await;
+        Ok(if action.only_reads() { reading } else { cpu_time() - before_acting })
+    })
+}
+
+impl Action {
+    pub(crate) fn only_reads(self) -> bool {
+        matches!(self, Self::Open | Self::Status | Self::ReadLast)
+    }
+
+    async fn run(self, node: &Node, root: &Path, n: usize, who: Vec<IdentityId>) -> Result<()> {
+        match self {
+            Self::MakeStrangers => {
+                let list = Vec::from_iter(ids(Kind::Stranger, n).flat_map(|id| *id.as_bytes()));
+                fs::write(root.join("strangers"), list)?;
+            }
+            Self::Found(policy) => {
+                node.create_group_with("grown", policy)
+                    .await?
+                    .add(ids(Kind::Stayer, STAYERS))
+                    .await?
+            }
+            Self::FoundMany => {
+                let stayers = Vec::from_iter(ids(Kind::Stayer, STAYERS));
+                for number in 0..n {
+                    let group = node.create_group(&number.to_string()).await?;
+                    group.add(stayers.iter().copied()).await?;
+                    group.publish(history::message(number)).await?;
+                }
+            }
+            Self::Admit => {
+                for (number, group) in node.groups().await?.iter().enumerate() {
+                    group.add(ids(Kind::Newcomer, 1)).await?;
+                    export(group, &root.join("groups"), number).await?;
+                }
+            }
+            Self::Import => import_all(node, &root.join("groups")).await?,
+            Self::Open | Self::PublishEach => {}
+            Self::Status => {
+                let groups = node.groups().await?;
+                require(!groups.is_empty(), "the newcomer holds no group")?;
+                for group in groups {
+                    let status = group.status().await?;
+                    require(status.settled && status.has_key, "the newcomer has no key")?;
+                }
+            }
+            _ => self.run_in(&node.groups().await?.remove(0), node, root, n, who).await?,
+        }
+        Ok(())
+    }
+
+    /// The actions on a node's only group.
+    async fn run_in(
+        self,
+        group: &Group,
+        node: &Node,
+        root: &Path,
+        n: usize,
+        strangers: Vec<IdentityId>,
+    ) -> Result<()> {
+        match self {
+            Self::AddAll => group.add(strangers).await?,
+            Self::ExcludeOne => group.exclude([strangers[n / 2]]).await?,
+            Self::AddEach | Self::AddAndExcludeEach => {
+                require(strangers.len() == n, "the strangers are not all listed")?;
+                for stranger in strangers {
+                    group.add([stranger]).await?;
+                    if let Self::AddAndExcludeEach = self {
+                        group.exclude([stranger]).await?;
+                    }
+                }
+            }
+            Self::ActApart => act_apart(group, root, n).await?,
+            Self::Merge => {
+                import_all(node, &root.join("branches")).await?;
+                require(group.repair().await? > 0, "the branches left nothing to repair")?;
+            }
+            Self::PublishBatches => {
+                for first in (0..n).step_by(BATCH) {
+                    group
+                        .publish_batch((first..n.min(first + BATCH)).map(history::message))
+                        .await?;
+                }
+            }
+            Self::ReadLast => {
+                let (mut pages, mut read) = (group.messages().newest_first(), Vec::new());
+                while read.len() < n.min(20) {
+                    read.extend(pages.next_page().await?.ok_or("too few messages")?.messages);
+                }
+                let last = history::message(n - 1);
+                require(read[0].body == last.as_bytes(), "the last message is missing")?;
+            }
+            _ => unreachable!("`run` does the rest"),
+        }
+        Ok(())
+    }
+}
+
+async fn act_apart(group: &Group, root: &Path, n: usize) -> Result<()> {
+    group.add_admins(ids(Kind::Admin, ADMINS)).await?;
+    group.add(ids(Kind::Excluded, ADMINS)).await?;
+    export(group, &root.join("trunk"), 0).await?;
+    for number in 0..n {
+        let folder = root.join(format!("admin {number}"));
+        let admin = open_as(folder.clone(), identity(Kind::Admin, number)).await?;
+        import_all(&admin, &root.join("trunk")).await?;
+        let branch = admin.group(group.id()).await?;
+        branch.add([identity(Kind::Stranger, number).id()]).await?;
+        branch.exclude([identity(Kind::Excluded, number).id()]).await?;
+        export(&branch, &root.join("branches"), number).await?;
+        admin.close().await;
+        fs::remove_dir_all(folder)?;
+    }
+    Ok(())
+}
+
+/// The watcher is off because it starts to compute secrets after a second, which only the larger
+/// size would live to pay for.
+async fn open_as(dir: PathBuf, identity: Identity) -> Result<Node> {
+    Ok(Node::builder(dir).identity(identity).watcher(false).open().await?)
+}
+
+async fn export(group: &Group, folder: &Path, number: usize) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    let file = BufWriter::new(File::create(folder.join(number.to_string()))?);
+    Ok(group.export(file, ExportOptions::new()).await.map(drop)?)
+}
+
+async fn import_all(node: &Node, folder: &Path) -> Result<()> {
+    for bundle in fs::read_dir(folder)? {
+        let got = node.import(BufReader::new(File::open(bundle?.path())?)).await?;
+        require(got.taken > 0 && got.turned_away + got.malformed == 0, "a bundle was not taken")?;
+    }
+    Ok(())
+}
+
+/// Those that [`Action::MakeStrangers`] listed, if it has run. Making a key costs more than most
+/// of what is measured, so it is done beforehand.
+fn strangers(root: &Path) -> Vec<IdentityId> {
+    let list = fs::read(root.join("strangers")).unwrap_or_default();
+    list.as_chunks().0.iter().map(|&bytes| IdentityId::from_bytes(bytes)).collect()
+}
+
+fn identity(kind: Kind, number: usize) -> Identity {
+    let mut seed = [kind as u8; 32];
+    seed[..8].copy_from_slice(&(number as u64).to_le_bytes());
+    Identity::from_seed(seed)
+}
+
+fn ids(kind: Kind, count: usize) -> impl Iterator<Item = IdentityId> {
+    (0..count).map(move |number| identity(kind, number).id())
+}
+
+fn require(holds: bool, otherwise: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(otherwise.into()) }
+}
+
+fn cpu_time() -> Duration {
+    let time = clock_gettime(ClockId::ProcessCPUTime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}

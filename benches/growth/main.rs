@@ -1,0 +1,73 @@
+//! What ten times the members, epochs, branches, groups or messages cost, as Markdown tables.
+//!
+//! Run it with `cargo bench --bench growth`. After `--`, any of `members`, `one-by-one`, `epochs`,
+//! `branches`, `groups`, `batched`, `single` and `watchers` runs only those parts. `--trials=N`
+//! sets the number of dangling exclusions for each number of watchers.
+
+mod actions;
+mod measure;
+mod shapes;
+#[path = "../shared/mod.rs"]
+mod shared;
+mod watchers;
+
+use std::env;
+use std::process::ExitCode;
+
+use shapes::SHAPES;
+use shared::Result;
+
+const WATCHERS: &str = "watchers";
+/// Numbers of watchers, each with its trials. A trial's cost grows with the square of the number.
+const CROWDS: [(usize, usize); 3] = [(10, 1_000), (100, 200), (1_000, 4)];
+
+fn main() -> Result<ExitCode> {
+    let args: Vec<String> = env::args().skip(1).collect();
+    match &args[..] {
+        [command, shape, step, n, dir] if command == measure::COMMAND => {
+            let action = SHAPES[shape.parse::<usize>()?].steps[step.parse::<usize>()?].action;
+            println!("{}", actions::perform(action, dir.as_ref(), n.parse()?)?.as_nanos());
+        }
+        _ if args.iter().any(|arg| arg == "--bench") => {
+            if !run(&args)? {
+                println!("Figures in bold miss a target.");
+                return Ok(ExitCode::FAILURE);
+            }
+            println!("Every target is met.");
+        }
+        // `cargo test --all-targets` runs benchmarks too, only to see that they work.
+        _ => {
+            (0..SHAPES.len()).try_for_each(|shape| measure::once(shape, 3).map(drop))?;
+            watchers::report(&[(3, 2)])?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Runs the parts that are named, or else all, and says whether every target was met.
+fn run(args: &[String]) -> Result<bool> {
+    let named = Vec::from_iter(args.iter().map(String::as_str).filter(|arg| !arg.starts_with('-')));
+    let mut parts = Vec::from_iter(SHAPES.iter().map(|shape| shape.part).chain([WATCHERS]));
+    parts.dedup();
+    if let Some(unknown) = named.iter().find(|name| !parts.contains(name)) {
+        return Err(format!("no part is `{unknown}`: choose from {}", parts.join(", ")).into());
+    }
+    let trials = args.iter().find_map(|arg| arg.strip_prefix("--trials="));
+    let trials: Option<usize> = trials.map(str::parse).transpose()?;
+    if trials.is_some_and(|trials| trials < 2) {
+        return Err("a standard error needs at least two trials".into());
+    }
+
+    let runs = |part: &str| named.is_empty() || named.contains(&part);
+    let shapes = Vec::from_iter((0..SHAPES.len()).filter(|&shape| runs(SHAPES[shape].part)));
+    let mut met = shapes.is_empty() || measure::report(&shapes)?;
+    if runs(WATCHERS) {
+        met &= watchers::report(&CROWDS.map(|(crowd, usual)| (crowd, trials.unwrap_or(usual))))?;
+    }
+    Ok(met)
+}
+
+/// A figure for a table, in bold unless it meets its target.
+fn judged(figure: String, met: bool) -> String {
+    if met { figure } else { format!("**{figure}**") }
+}

@@ -1,0 +1,165 @@
+//! What is grown, which steps are measured at each size, and their targets.
+
+use kinlog::HistoryPolicy::{FromJoin, Shared};
+
+use crate::actions::Action::{self, *};
+
+/// How many times the CPU ten times the work may cost.
+const LINEAR: f64 = 12.0;
+/// The same, for a step whose work does not grow with the messages.
+const FLAT: f64 = 3.0;
+const IN_PROPORTION: f64 = 10.0;
+/// Memory that does not grow. The allocator and the threads' timing move a peak by this much.
+const STEADY: f64 = 1.25;
+
+pub(crate) struct Shape {
+    /// The name that chooses it.
+    pub(crate) part: &'static str,
+    pub(crate) grown: &'static str,
+    /// The smaller size.
+    pub(crate) n: usize,
+    /// How often all its steps are run at each size.
+    pub(crate) runs: usize,
+    /// Whether its folders are in memory, if the system has such a place. Thousands of real syncs
+    /// take minutes, and their even cost would hide what grows.
+    pub(crate) in_memory: bool,
+    pub(crate) steps: &'static [Step],
+}
+
+pub(crate) struct Step {
+    pub(crate) action: Action,
+    /// A step with no name only prepares for the next.
+    pub(crate) name: Option<&'static str>,
+    pub(crate) cpu_target: f64,
+    pub(crate) memory_target: Option<f64>,
+}
+
+pub(crate) const SHAPES: [Shape; 8] = [
+    Shape {
+        part: "members",
+        grown: "Members",
+        n: 10_000,
+        runs: 3,
+        in_memory: false,
+        steps: &[
+            setup(MakeStrangers),
+            setup(Found(Shared)),
+            linear("add them all", AddAll),
+            setup(Admit),
+            linear("join", Import),
+            linear("open, `status`", Status),
+            linear("exclude one, cold", ExcludeOne),
+        ],
+    },
+    Shape {
+        part: "one-by-one",
+        grown: "Members added one at a time",
+        n: 1_000,
+        runs: 3,
+        in_memory: true,
+        steps: &[
+            setup(MakeStrangers),
+            setup(Found(Shared)),
+            linear("add", AddEach),
+            setup(Admit),
+            linear("join", Import),
+            linear("open, `status`", Status),
+        ],
+    },
+    Shape {
+        part: "epochs",
+        grown: "Exclusions in a row, `shared`",
+        n: 100,
+        runs: 3,
+        in_memory: true,
+        steps: &exclusions(Found(Shared)),
+    },
+    Shape {
+        part: "epochs",
+        grown: "Exclusions in a row, `from-join`",
+        n: 100,
+        runs: 3,
+        in_memory: true,
+        steps: &exclusions(Found(FromJoin)),
+    },
+    Shape {
+        part: "branches",
+        grown: "Admins acting at once",
+        n: 10,
+        runs: 3,
+        in_memory: true,
+        steps: &[
+            setup(Found(Shared)),
+            setup(ActApart),
+            linear("merge, repair", Merge),
+            setup(Admit),
+            linear("join", Import),
+            linear("open, `status`", Status),
+        ],
+    },
+    Shape {
+        part: "groups",
+        grown: "Groups",
+        n: 100,
+        runs: 3,
+        in_memory: true,
+        steps: &[
+            linear("create, add, publish", FoundMany),
+            setup(Admit),
+            linear("join", Import),
+            linear("open, `status`", Status),
+        ],
+    },
+    Shape {
+        part: "batched",
+        grown: "Messages, batched",
+        n: 100_000,
+        runs: 3,
+        in_memory: false,
+        steps: &messages(steady("publish", PublishBatches, LINEAR)),
+    },
+    Shape {
+        part: "single",
+        grown: "Messages, one an entry",
+        n: 100_000,
+        runs: 1,
+        in_memory: false,
+        // A million syncs would take too long, so this log and its index are kept in memory.
+        steps: &messages(Step { memory_target: None, ..linear("publish, in memory", PublishEach) }),
+    },
+];
+
+const fn exclusions(found: Action) -> [Step; 6] {
+    [
+        setup(MakeStrangers),
+        setup(found),
+        linear("add one, exclude it", AddAndExcludeEach),
+        setup(Admit),
+        linear("join", Import),
+        linear("open, `status`", Status),
+    ]
+}
+
+const fn messages(publish: Step) -> [Step; 7] {
+    [
+        setup(Found(Shared)),
+        publish,
+        setup(Admit),
+        steady("join", Import, LINEAR),
+        steady("open", Open, FLAT),
+        steady("open, `status`", Status, FLAT),
+        steady("open, read the last 20", ReadLast, FLAT),
+    ]
+}
+
+const fn linear(name: &'static str, action: Action) -> Step {
+    Step { name: Some(name), ..setup(action) }
+}
+
+const fn steady(name: &'static str, action: Action, cpu_target: f64) -> Step {
+    Step { cpu_target, memory_target: Some(STEADY), ..linear(name, action) }
+}
+
+const fn setup(action: Action) -> Step {
+    Step { action, name: None, cpu_target: LINEAR, memory_target: Some(IN_PROPORTION) }
+}

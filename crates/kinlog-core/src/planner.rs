@@ -73,3 +73,56 @@ fn maybe_owed(group: &Group, keys: &Keyring) -> Vec<EpochNo> {
     epochs.dedup();
     epochs
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+    use rand::rngs::ChaCha8Rng;
+
+    use super::*;
+    use crate::crypto::{Identity, Secrets};
+    use crate::entry::{Entry, Tip};
+    use crate::messages::{BranchNo, Shelf, ShelfError};
+    use crate::roster::Person;
+    use crate::{Announced, Author, Call};
+
+    struct NoMessages;
+
+    impl Shelf for NoMessages {
+        fn branch_of(&self, _: Person, _: Tip) -> Result<Option<BranchNo>, ShelfError> {
+            Ok(None)
+        }
+    }
+
+    fn take(entry: &Entry, group: &mut Group, keys: &mut Keyring, secrets: &mut Secrets) {
+        group.apply(entry, &NoMessages).unwrap();
+        keys.handle_entry(group, entry, secrets);
+    }
+
+    #[test]
+    fn exclusions_in_a_row_leave_no_more_to_look_at() {
+        for policy in [HistoryPolicy::Shared, HistoryPolicy::FromJoin] {
+            let secrets = &mut Secrets::new(Identity::from_seed(&[0; 32]));
+            let (me, rng) = (secrets.id(), &mut ChaCha8Rng::seed_from_u64(1));
+            let mut author = Author { secrets, rng, time: 0, tuning: &() };
+            let create = author.create("kin", policy).unwrap();
+            let (mut group, mut keys) = (Group::new(create.group()), Keyring::default());
+            take(&create, &mut group, &mut keys, author.secrets);
+
+            let guests = (1..=20).map(|seed| vec![Identity::from_seed(&[seed; 32]).id()]);
+            for call in guests.flat_map(|guest| [Call::Add(guest.clone()), Call::Exclude(guest)]) {
+                let mut intent = call.intent(&group, me, &Announced::new()).unwrap();
+                while let Some(next) = intent {
+                    let entry = author.write(&group, &keys, next).unwrap();
+                    take(&entry, &mut group, &mut keys, author.secrets);
+                    let visited = group.epochs.served_each(maybe_owed(&group, &keys)).len();
+                    assert!(visited <= 1, "{visited} of {} epochs", group.epoch_count());
+                    let last = group.membership_len() - 1;
+                    assert_eq!(group.history.first_unseen(last), last);
+                    intent = plan(&group, &keys, me).and_then(|step| step.intents(&()).pop());
+                }
+            }
+            assert!(group.epoch_count() > 20 && group.is_settled());
+        }
+    }
+}

@@ -1,7 +1,7 @@
-//! More tips than an entry can name, and entries from a later release.
+//! More tips than an entry can name, chains of epochs, and entries from a later release.
 
-use kinlog_core::entry::{Body, Create, Extensions, Header, Kind, NewSeat, SUITE};
-use kinlog_core::{Access, Call, Entry, Intent, Refusal, Unreadable, limits};
+use kinlog_core::entry::{Body, Create, Extensions, Header, Kind, NewSeat, RejectKey, SUITE};
+use kinlog_core::{Access, Call, Entry, Intent, Refusal, Step, Unreadable, limits, plan};
 
 use crate::forge::{LATER_KIND, extension, seat, verify};
 use crate::peer::{ALICE, BOB, DAVE, Peer, id, ids, trio};
@@ -40,6 +40,31 @@ fn a_writer_with_too_many_tips_merges_them_first() {
             );
             assert!(entry.id() == written.id() || deps.len() == limits::DEPENDENCIES);
         }
+    }
+}
+
+/// The planner skips the epochs that a held one links to, which is wrong once a link or the epoch
+/// that it starts from has been rejected.
+///
+/// ```text
+/// oldest <── middle <── newest, the only one that Alice hands to Dave
+/// ```
+#[test]
+fn a_rejection_makes_a_linked_epoch_owed() {
+    for (rejected, owed, by) in [(0, 0, BOB), (1, 1, BOB), (1, 0, ALICE), (2, 1, ALICE)] {
+        let [mut alice, ..] = trio();
+        let epochs = [Call::Repair, Call::Rotate, Call::Rotate].map(|call| {
+            alice.call(call).unwrap();
+            alice.group.preferred().unwrap()
+        });
+        alice.call(Call::Add(ids([DAVE]))).unwrap();
+        let mut dave = alice.copy(DAVE);
+        let reject = RejectKey { epoch: epochs[rejected], sealer: id(ALICE) };
+        dave.write(Intent::Say(Body::RejectKey(reject))).unwrap();
+
+        let peer = dave.copy(by);
+        let step = plan(&peer.group, &peer.keys, id(by));
+        assert_eq!(step, Some(Step::ReAdd(epochs[owed], ids([DAVE]))), "epoch {rejected} rejected");
     }
 }
 

@@ -145,7 +145,9 @@ impl Author<'_> {
         let commitment = key.commit(group.id(), me, header.prev);
         let wrapping = self.secrets.wrapping(group.id(), &commitment.0, me, me);
         let own = wrapping.expect("an identity's own key is valid").seal(&nonce, &key);
-        let linked = keys.unlinked().filter(|_| group.history_policy() == HistoryPolicy::Shared);
+        // Without shared history every epoch is unlinked, so they must not even be walked.
+        let shared = group.history_policy() == HistoryPolicy::Shared;
+        let linked = keys.unlinked().take_while(|_| shared);
         let links = linked.map(|(older, older_key)| {
             let older = group.epoch_id(older);
             (older, key.link(group.id(), older).seal(&nonce, older_key))

@@ -179,8 +179,11 @@ async fn run(slot: Weak<Slot>, mut queue: mpsc::Receiver<Request>, host: Arc<dyn
             () = sleep_until(start + deadline.unwrap_or_default()), if deadline.is_some() => {}
         }
         let Some(slot) = slot.upgrade() else { return };
+        // One more thread to wake would be a large part of what a lone message costs.
+        let light = matches!(&requests[..], [Request::Publish(publish)] if publish.is_lone());
         let (now, turning, home) = (start.elapsed(), slot.clone(), home.clone());
-        match blocking(&*host, move || home.run(move || turning.turn(now, requests))).await {
+        let turn = move || turning.turn(now, requests);
+        match blocking(&*host, move || if light { turn() } else { home.run(turn) }).await {
             Ok(next) => deadline = next,
             Err(error) => return slot.stop(error),
         }

@@ -34,7 +34,7 @@ pub trait Host: Tuning {
 /// The real machine.
 pub(crate) struct System;
 
-/// The one thread on which a node's turns run. It ends when the last clone is dropped.
+/// The one thread on which a node's turns run, but for the lightest. It ends when the last clone is dropped.
 ///
 /// Allocators keep freed memory for each thread, so turns that went round a pool of threads would
 /// leave a turn's peak behind in every one.

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use chacha20poly1305::XChaCha20Poly1305;
 use chacha20poly1305::aead::{Aead, AeadInOut, KeyInit, Payload};
+use orion::hazardous::aead::xchacha20poly1305 as short;
 use rand::CryptoRng;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -19,6 +20,8 @@ const MESSAGES: &str = "kinlog 1 message key";
 
 /// The only type of sealed key so far: XChaCha20-Poly1305 under a [`Wrapping`].
 const SEALED_TYPE: u8 = 1;
+/// The key and a tag.
+const SEALED_BYTES: usize = 48;
 
 /// The secret of one epoch. It is zeroized when dropped, and never printed.
 #[derive(Clone)]
@@ -43,7 +46,10 @@ pub struct Nonce(#[serde(with = "serde_bytes")] pub [u8; 24]);
 pub struct SealedKey(pub u8, #[serde(with = "serde_bytes")] pub Vec<u8>);
 
 /// A derived key that seals one epoch's key, for one recipient or one link.
-pub struct Wrapping(XChaCha20Poly1305);
+///
+/// The cipher is that of messages, from another crate: setting up vector instructions takes the
+/// one for messages three times as long as this one takes to seal a key.
+pub struct Wrapping(short::SecretKey);
 
 impl EpochKey {
     /// A fresh key.
@@ -61,7 +67,7 @@ impl EpochKey {
 
     /// What seals an older epoch's key under this one.
     pub fn link(&self, group: GroupId, older: EpochId) -> Wrapping {
-        Wrapping(cipher(LINK, &[&self.secret, group.as_bytes(), older.as_bytes()]))
+        Wrapping::derive(LINK, &[&self.secret, group.as_bytes(), older.as_bytes()])
     }
 
     /// Encrypts a batch of messages. The result is 16 bytes longer than `plain`.
@@ -96,7 +102,9 @@ impl EpochKey {
     }
 
     fn message_cipher(&self, epoch: EpochId) -> Cow<'_, XChaCha20Poly1305> {
-        let afresh = || cipher(MESSAGES, &[&self.secret, epoch.as_bytes()]);
+        let afresh = || {
+            XChaCha20Poly1305::new((&*derive(MESSAGES, &[&self.secret, epoch.as_bytes()])).into())
+        };
         let (first, kept) = &**self.for_messages.get_or_init(|| Box::new((epoch, afresh())));
         if *first == epoch { Cow::Borrowed(kept) } else { Cow::Owned(afresh()) }
     }
@@ -125,27 +133,43 @@ impl Wrapping {
         from: IdentityId,
         to: IdentityId,
     ) -> Self {
-        Self(cipher(PAIRWISE, &[secret, group.as_bytes(), epoch, from.as_bytes(), to.as_bytes()]))
+        Self::derive(PAIRWISE, &[secret, group.as_bytes(), epoch, from.as_bytes(), to.as_bytes()])
     }
 
     /// Encrypts a key.
     pub fn seal(&self, nonce: &Nonce, key: &EpochKey) -> SealedKey {
-        let sealed = self.0.encrypt(&nonce.0.into(), &key.secret[..]);
-        SealedKey(SEALED_TYPE, sealed.expect("a key is far below the cipher's limit"))
+        let mut sealed = vec![0; SEALED_BYTES];
+        short::XChaCha20Poly1305::seal(
+            &self.0,
+            &nonce.0.into(),
+            &key.secret[..],
+            None,
+            &mut sealed,
+        )
+        .expect("there is room for the key and the tag");
+        SealedKey(SEALED_TYPE, sealed)
     }
 
     /// Decrypts a key. The caller must still check it against the epoch's commitment.
     pub fn open(&self, nonce: &Nonce, sealed: &SealedKey) -> Option<EpochKey> {
-        if sealed.0 != SEALED_TYPE {
+        if sealed.0 != SEALED_TYPE || sealed.1.len() != SEALED_BYTES {
             return None;
         }
-        let plain = Zeroizing::new(self.0.decrypt(&nonce.0.into(), &sealed.1[..]).ok()?);
-        Some(EpochKey::new(Box::new(Zeroizing::new(plain[..].try_into().ok()?))))
+        let mut key = EpochKey::new(Box::default());
+        short::XChaCha20Poly1305::open(
+            &self.0,
+            &nonce.0.into(),
+            &sealed.1,
+            None,
+            &mut key.secret[..],
+        )
+        .ok()?;
+        Some(key)
     }
-}
 
-fn cipher(context: &str, parts: &[&[u8; 32]]) -> XChaCha20Poly1305 {
-    XChaCha20Poly1305::new((&*derive(context, parts)).into())
+    fn derive(context: &str, parts: &[&[u8; 32]]) -> Self {
+        Self((*derive(context, parts)).into())
+    }
 }
 
 /// Every part has one length, so joining them is unambiguous.

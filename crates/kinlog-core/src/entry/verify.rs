@@ -1,8 +1,8 @@
 //! Turns bytes from someone else into entries.
 
-use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use indexmap::IndexSet;
 use rayon::prelude::*;
 
 use super::{Entry, Malformed, Rigour};
@@ -15,7 +15,7 @@ const REMEMBERED_KEYS: usize = 400_000;
 /// Checks entries on all cores, and each identity that they list only once.
 #[derive(Default)]
 pub struct Verifier {
-    valid: Mutex<HashSet<IdentityId>>,
+    valid: Mutex<IndexSet<IdentityId>>,
 }
 
 impl Verifier {
@@ -45,7 +45,15 @@ impl Verifier {
             return Ok(());
         }
         let valid = self.valid();
-        let new: Vec<_> = identities.iter().copied().filter(|id| !valid.contains(id)).collect();
+        // A `re-add` lists members in the order in which they came, so the next is tried first.
+        let (mut new, mut next) = (Vec::new(), 0);
+        for id in identities {
+            let guessed = (valid.get_index(next) == Some(id)).then_some(next);
+            match guessed.or_else(|| valid.get_index_of(id)) {
+                Some(at) => next = at + 1,
+                None => new.push(*id),
+            }
+        }
         drop(valid);
         let invalid = |id: &&IdentityId| PublicKey::check(id).is_none();
         let first_invalid = match new.len() {
@@ -63,7 +71,7 @@ impl Verifier {
         Ok(())
     }
 
-    fn valid(&self) -> MutexGuard<'_, HashSet<IdentityId>> {
+    fn valid(&self) -> MutexGuard<'_, IndexSet<IdentityId>> {
         self.valid.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -4,7 +4,7 @@ use super::{Group, RoleChange};
 use crate::entry::{Body, Entry, HistoryPolicy, Malformed, Stamp, Tip, require};
 use crate::epochs::{Epoch, EpochNo};
 use crate::history::Position;
-use crate::id::EpochId;
+use crate::id::{EpochId, IdentityId};
 use crate::messages::{Place, Shelf, ShelfError};
 use crate::roster::{Person, SeatNo};
 
@@ -103,8 +103,7 @@ impl Group {
                 self.epochs.insert(&self.history, &self.roster, epoch, shared);
             }
             Body::ReAdd(readd) => {
-                let listed: Vec<Person> =
-                    readd.keys.iter().map(|(id, _)| self.roster.intern(*id)).collect();
+                let listed = self.number_all(readd.keys.iter().map(|(id, _)| *id));
                 self.epochs.readd(named[0], author, &listed);
             }
             Body::RejectKey(reject) => {
@@ -159,6 +158,18 @@ impl Group {
             .into_iter()
             .filter(|&person| may_flip && !self.branches(person).is_empty());
         Ok(Applied { roles, rejudged: rejudged.collect(), ..Applied::default() })
+    }
+
+    /// Members are listed by seniority, so each is usually the person after the last. Trying that
+    /// first saves a lookup in a table that is too large for the processor's cache.
+    fn number_all(&mut self, listed: impl Iterator<Item = IdentityId>) -> Vec<Person> {
+        let mut next = 0;
+        let number = |id| {
+            let guessed = self.roster.people().contains(&next) && self.roster.id(next) == id;
+            next = 1 + if guessed { next } else { self.roster.intern(id) };
+            next - 1
+        };
+        listed.map(number).collect()
     }
 
     fn check_seat(&self, entry: &Entry, parents: &[Position]) -> Result<Option<SeatNo>, Malformed> {

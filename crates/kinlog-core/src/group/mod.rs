@@ -168,16 +168,19 @@ impl Group {
 
     /// A hash of the members, their roles and the preferred epoch, for comparing peers.
     pub fn digest(&self) -> [u8; 32] {
-        let members = self.roster.members().ones();
-        let mut members: Vec<_> =
-            members.map(|p| (self.roster.id(p), self.roster.role(p))).collect();
-        members.sort_unstable();
+        let line = |person| {
+            let mut line = [u8::from(self.roster.role(person) == Some(Role::Admin)); 33];
+            line[..32].copy_from_slice(self.roster.id(person).as_bytes());
+            line
+        };
+        let mut members: Vec<[u8; 33]> = self.roster.members().ones().map(line).collect();
+        // The same order as by the whole, but nearly always decided by comparing two numbers.
+        let start = |line: &[u8; 33]| line.first_chunk().copied().map(u64::from_be_bytes);
+        members.sort_unstable_by(|a, b| start(a).cmp(&start(b)).then_with(|| a.cmp(b)));
         let mut hasher = blake3::Hasher::new_derive_key("kinlog 1 state digest");
         hasher.update(self.id.as_bytes());
         hasher.update(&self.preferred().map_or([0; 32], |epoch| *epoch.as_bytes()));
-        for (id, role) in members {
-            hasher.update(id.as_bytes()).update(&[u8::from(role == Some(Role::Admin))]);
-        }
+        hasher.update(members.as_flattened());
         hasher.finalize().into()
     }
 

@@ -24,6 +24,10 @@ impl Publish {
         Self { group, callers: vec![(bodies.len(), reply)], bodies, ids: Vec::new() }
     }
 
+    pub(crate) fn is_lone(&self) -> bool {
+        self.bodies.len() == 1
+    }
+
     /// Turns requests into jobs, joining neighbours that publish to one group.
     pub(super) fn merge(requests: Vec<Request>) -> VecDeque<Box<dyn Job>> {
         let mut merged: Vec<Request> = Vec::new();

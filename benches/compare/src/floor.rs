@@ -5,12 +5,15 @@ use std::hint::black_box;
 use std::io::Write;
 
 use chacha20poly1305::XChaCha20Poly1305;
-use chacha20poly1305::aead::{Aead, KeyInit};
+use chacha20poly1305::aead::{Aead, AeadInOut, KeyInit};
 use curve25519_dalek::edwards::CompressedEdwardsY;
 use curve25519_dalek::{EdwardsPoint, MontgomeryPoint};
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use kinlog_core::crypto::AGREED_TOGETHER;
+use orion::hazardous::aead::xchacha20poly1305 as short;
 use rayon::prelude::*;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
 
 use crate::Result;
 use crate::measure::{Bench, Primitive, message, time};
@@ -33,6 +36,8 @@ pub(crate) fn run(bench: &mut Bench) -> Result<()> {
         agreements(bench, &signers[0], &keys);
         symmetric(bench);
         syncs(bench)?;
+        batches(bench)?;
+        calls(bench)?;
     }
     Ok(())
 }
@@ -85,11 +90,16 @@ fn agree(scalar: [u8; 32], keys: &[[u8; 32]]) -> Vec<MontgomeryPoint> {
 fn symmetric(bench: &mut Bench) {
     let (body, nonce) = (message(0), [2; 24].into());
     let cipher = || XChaCha20Poly1305::new(&black_box([1; 32]).into());
-    for (primitive, plain) in [(Primitive::Encrypt, &body[..]), (Primitive::Seal, &body[..32])] {
-        let sealed = repeat(bench, primitive, || cipher().encrypt(&nonce, black_box(plain)));
-        let opened = sealed.and_then(|sealed| cipher().decrypt(&nonce, &sealed[..]));
-        assert_eq!(opened.as_deref(), Ok(plain));
-    }
+    let sealed =
+        repeat(bench, Primitive::Encrypt, || cipher().encrypt(&nonce, black_box(&body[..])));
+    let opened = sealed.and_then(|sealed| cipher().decrypt(&nonce, &sealed[..]));
+    assert_eq!(opened.as_deref(), Ok(&body[..]));
+    let sealed = repeat(bench, Primitive::Seal, || {
+        let (key, mut sealed) = (black_box([1; 32]).into(), [0; 48]);
+        short::XChaCha20Poly1305::seal(&key, &[2; 24].into(), &body[..32], None, &mut sealed)
+            .map(|()| sealed)
+    });
+    assert_eq!(sealed.ok().map(Vec::from), cipher().encrypt(&nonce, &body[..32]).ok());
     let hash = repeat(bench, Primitive::Hash, || blake3::hash(black_box(&body)));
     assert_ne!(hash, blake3::hash(&message(1)));
 }
@@ -102,6 +112,50 @@ fn syncs(bench: &mut Bench) -> Result<()> {
         (0..SYNCS).try_for_each(|_| file.write_all(&body).and_then(|()| file.sync_data()))
     })?;
     assert_eq!(file.metadata()?.len(), (SYNCS * body.len()) as u64);
+    Ok(())
+}
+
+/// What a batched message costs at the least: the cipher, a hash, and the system's write.
+fn batches(bench: &mut Bench) -> Result<()> {
+    let (mut batch, cipher) = (vec![0; 256 << 10], XChaCha20Poly1305::new(&[1; 32].into()));
+    let mut encrypt =
+        |_| cipher.encrypt_inout_detached(&[2; 24].into(), &[], batch[..].as_mut().into()).is_ok();
+    assert!(measure(bench, Primitive::EncryptBatch, SYMMETRIC, || (0..SYMMETRIC / 256)
+        .all(&mut encrypt)));
+    let hash = |_| blake3::hash(black_box(&batch)) != [0; 32];
+    assert!(measure(bench, Primitive::HashBatch, SYMMETRIC, || (0..SYMMETRIC / 256).all(hash)));
+
+    let (mut file, commit) = (tempfile::tempfile_in(&bench.dir)?, vec![7; 1 << 20]);
+    Ok(measure(bench, Primitive::SyncBatch, SYMMETRIC, || {
+        (0..SYMMETRIC / 1024)
+            .try_for_each(|_| file.write_all(&commit).and_then(|()| file.sync_data()))
+    })?)
+}
+
+/// What any call that waits for its own answer costs.
+fn calls(bench: &mut Bench) -> Result<()> {
+    let (requests, mut queue) = mpsc::channel(4096);
+    let caller = |_| {
+        let requests = requests.clone();
+        async move {
+            for number in 0..SYMMETRIC / 1024 {
+                let (reply, answer) = oneshot::channel();
+                let _ = requests.send((message(number).to_vec(), reply)).await;
+                assert_eq!(answer.await, Ok(1024));
+            }
+        }
+    };
+    let exchange = async {
+        let callers: JoinSet<()> = (0..1024).map(caller).collect();
+        let (mut waiting, mut left) = (Vec::new(), SYMMETRIC);
+        while left > 0 {
+            left -= queue.recv_many(&mut waiting, 4096).await;
+            waiting.drain(..).for_each(|(body, reply)| _ = reply.send(body.len()));
+        }
+        callers.join_all().await;
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+    measure(bench, Primitive::Call, SYMMETRIC, || runtime.block_on(exchange));
     Ok(())
 }
 

@@ -45,9 +45,6 @@ struct Args {
     /// OpenMLS's provider and cipher
     #[arg(long, default_value = "rust-crypto-aes", value_name = "SETUP")]
     openmls: MlsSetup,
-    /// How p2panda names members
-    #[arg(long, default_value = "bytes", value_name = "IDS")]
-    p2panda_ids: PandaIds,
     /// Measures the first side at the first size in this process, and prints JSON.
     #[arg(long, hide = true)]
     child: bool,
@@ -59,14 +56,6 @@ enum MlsSetup {
     RustCryptoChacha,
     LibcruxAes,
     LibcruxChacha,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum PandaIds {
-    /// 32 bytes that nothing checks, which is the faster
-    Bytes,
-    /// p2panda's own `VerifyingKey`, which is checked whenever it is decoded
-    Keys,
 }
 
 fn main() -> ExitCode {
@@ -122,7 +111,6 @@ fn in_child(args: &Args, side: Side, members: usize, dir: &Path) -> Result<Vec<(
         .args(["--members", &members.to_string(), "--runs", &args.runs.to_string(), "--dir"])
         .arg(dir)
         .args(["--openmls", &flag_value(&args.openmls)])
-        .args(["--p2panda-ids", &flag_value(&args.p2panda_ids)])
         .stderr(Stdio::inherit())
         .output()?;
     let what = match side {
@@ -145,9 +133,9 @@ fn measure(args: &Args, dir: PathBuf) -> Result<()> {
         #[cfg(feature = "peers")]
         Side::Openmls => mls::run(&mut bench, args.openmls)?,
         #[cfg(feature = "peers")]
-        Side::P2panda => panda::run(&mut bench, args.p2panda_ids)?,
+        side @ (Side::P2panda | Side::P2pandaUnchecked) => panda::run(&mut bench, side)?,
         #[cfg(not(feature = "peers"))]
-        Side::Openmls | Side::P2panda => return Err("this build has no `peers` feature".into()),
+        _ => return Err("this build has no `peers` feature".into()),
     }
     println!("{}", serde_json::to_string(&bench.medians())?);
     Ok(())

@@ -23,7 +23,10 @@ pub(crate) enum Side {
     KinlogMemory,
     KinlogDisk,
     Openmls,
+    /// With its own `VerifyingKey` as the members' ids, which is checked whenever it is decoded
     P2panda,
+    /// With 32 bytes that nothing checks, which is the faster
+    P2pandaUnchecked,
 }
 
 /// A piece of a group's work.
@@ -58,6 +61,10 @@ pub(crate) enum Primitive {
     Hash,
     Seal,
     Sync,
+    EncryptBatch,
+    HashBatch,
+    SyncBatch,
+    Call,
 }
 
 /// Anything that is timed.
@@ -102,6 +109,7 @@ impl Side {
             Self::KinlogDisk => "kinlog on disk",
             Self::Openmls => "OpenMLS",
             Self::P2panda => "p2panda",
+            Self::P2pandaUnchecked => "p2panda, ids unchecked",
         }
     }
 }

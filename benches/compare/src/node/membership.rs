@@ -112,10 +112,10 @@ async fn exclude(founder: &Member, group: &Group, cast: &Cast, run: usize) -> Re
     Ok(sample)
 }
 
-/// Times a member from the arrival of some entries until it says that it holds the founder's key.
+/// Times a member that takes some entries, which leaves it holding the founder's key.
 async fn take_key(member: &Member, parcel: &Parcel, founders: &Group) -> Result<Sample> {
-    let take = async { Ok(parcel.deliver(&member.node).await?.status().await?) };
-    let (status, sample) = member.time(take).await?;
+    let ((), sample) = member.time(parcel.import(&member.node)).await?;
+    let status = member.node.group(founders.id()).await?.status().await?;
     assert!(status.has_key && status.digest == founders.status().await?.digest, "{status:?}");
     Ok(sample.with_bytes(parcel.bytes))
 }

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::io::Cursor;
 use std::sync::Arc;
 
-use kinlog::{ExportOptions, Group, Node};
+use kinlog::{ExportOptions, Group, GroupId, Node};
 use kinlog_core::crypto::{Identity, Purpose};
 
 use super::device::{FOUNDER, seed};
@@ -24,6 +24,7 @@ const LENGTH: usize = 4;
 pub(super) struct Packer(HashSet<blake3::Hash>);
 
 pub(super) struct Parcel {
+    group: GroupId,
     bundle: Arc<[u8]>,
     pub(super) entries: usize,
     /// The size of those entries, each with its length.
@@ -50,16 +51,21 @@ impl Packer {
         }
         let founder = Identity::from_seed(&seed(FOUNDER));
         bundle.extend(founder.sign(Purpose::Bundle, blake3::hash(&bundle).as_bytes()).0);
-        Ok(Parcel { bundle: bundle.into(), entries, bytes })
+        Ok(Parcel { group: group.id(), bundle: bundle.into(), entries, bytes })
     }
 }
 
 impl Parcel {
     /// Has a member's node take every entry, and returns its copy of the group.
     pub(super) async fn deliver(&self, to: &Node) -> Result<Group> {
+        self.import(to).await?;
+        Ok(to.group(self.group).await?)
+    }
+
+    pub(super) async fn import(&self, to: &Node) -> Result<()> {
         let imported = to.import(Cursor::new(self.bundle.clone())).await?;
         assert_eq!(imported.taken, self.entries as u64, "{imported:?}");
-        Ok(to.group(imported.group).await?)
+        Ok(())
     }
 
     /// Shows the entries to a node that need not take them.

@@ -9,8 +9,8 @@ use p2panda_encryption::key_registry::{KeyRegistry, KeyRegistryState};
 
 use self::client::{Client, Keys};
 use self::glue::{Name, Unchecked};
-use crate::measure::{Bench, Row, message, time};
-use crate::{PandaIds, Result};
+use crate::Result;
+use crate::measure::{Bench, Row, Side, message, time};
 
 const MESSAGES: usize = 4000;
 
@@ -26,11 +26,11 @@ struct Cast<N: Name> {
     reader: Keys,
 }
 
-pub(crate) fn run(bench: &mut Bench, ids: PandaIds) -> Result<()> {
-    match ids {
+pub(crate) fn run(bench: &mut Bench, side: Side) -> Result<()> {
+    match side {
         _ if !bench.wants(&ROWS) => Ok(()),
-        PandaIds::Bytes => run_with::<Unchecked>(bench),
-        PandaIds::Keys => run_with::<VerifyingKey>(bench),
+        Side::P2pandaUnchecked => run_with::<Unchecked>(bench),
+        _ => run_with::<VerifyingKey>(bench),
     }
 }
 

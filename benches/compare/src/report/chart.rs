@@ -90,7 +90,7 @@ impl Scale {
 
 fn legend(sides: &[Side]) -> String {
     let key = |(at, &side): (usize, &Side)| {
-        let x = 16.0 + 150.0 * at as f64;
+        let x = 16.0 + 140.0 * at as f64;
         block(x, 40.0, 18.0, side) + &text(x + 24.0, 50.0, "start", 12, side.label())
     };
     sides.iter().enumerate().map(key).collect()
@@ -102,7 +102,8 @@ fn block(x: f64, y: f64, width: f64, side: Side) -> String {
         Side::KinlogMemory => "#6db3e8",
         Side::KinlogDisk => "#14548c",
         Side::Openmls => "#e8962e",
-        Side::P2panda | Side::Floor => "#77716b",
+        Side::P2panda => "#77716b",
+        Side::P2pandaUnchecked | Side::Floor => "#bdb6ae",
     };
     format!("<rect x='{x}' y='{y}' width='{width:.1}' height='{}' fill='{fill}'/>\n", BAR - 2.0)
 }

@@ -10,7 +10,7 @@ use std::thread;
 use crate::measure::{Primitive, Row, Sample, Side, Work, field, kibibytes};
 
 const KINLOGS: [Side; 2] = [Side::KinlogMemory, Side::KinlogDisk];
-const PEERS: [Side; 2] = [Side::Openmls, Side::P2panda];
+const PEERS: [Side; 3] = [Side::Openmls, Side::P2panda, Side::P2pandaUnchecked];
 
 /// The medians of one whole run.
 pub(crate) struct Results {

@@ -117,5 +117,9 @@ fn primitive_label(primitive: Primitive) -> &'static str {
         Primitive::Hash => "BLAKE3 on 1 KiB",
         Primitive::Seal => "Seal 32 bytes",
         Primitive::Sync => "Append 1 KiB and `fdatasync`",
+        Primitive::EncryptBatch => "XChaCha20-Poly1305 on 256 KiB, for each KiB",
+        Primitive::HashBatch => "BLAKE3 on 256 KiB, for each KiB",
+        Primitive::SyncBatch => "Append 1 MiB and `fdatasync`, for each KiB",
+        Primitive::Call => "One of 1,024 tokio tasks hands over 1 KiB and is answered",
     }
 }

@@ -24,6 +24,9 @@ const TARGETS: &[Target] = &[
     ("Receiving an exclusion: times faster than the faster peer", AtLeast(3.0), |at| {
         at.lead(Row::ReceiveExclusion, Row::ReceiveExclusion)
     }),
+    ("The same, without p2panda's unchecked ids", AtLeast(3.0), |at| {
+        at.lead_with_keys(Row::ReceiveExclusion)
+    }),
     ("Bytes for each remaining member", AtMost(96.0), |at| {
         Some(at.own(Row::Exclude).or(at.own(Row::ExcludeWarm))?.bytes / at.remaining())
     }),
@@ -33,6 +36,7 @@ const TARGETS: &[Target] = &[
     ("Joining: times faster than the faster peer", AtLeast(1.0), |at| {
         at.lead(Row::Join, Row::Join)
     }),
+    ("The same, without p2panda's unchecked ids", AtLeast(1.0), |at| at.lead_with_keys(Row::Join)),
     ("Ingest: share of the wall rate of `verify_strict` on all cores", AtLeast(0.7), |at| {
         Some(at.bare(Primitive::VerifyAllCores)? / at.own(Row::Ingest)?.wall)
     }),
@@ -121,10 +125,20 @@ impl At<'_> {
         (self.members - 1) as f64
     }
 
-    /// How many times faster kinlog is than the faster peer. That is unknown unless both ran.
+    /// How many times faster kinlog is than the faster peer. That is unknown unless all ran.
     fn lead(self, ours: Row, theirs: Row) -> Option<f64> {
-        let [one, other] = PEERS.map(|peer| self.results.get(peer, self.members, theirs));
-        Some(one?.cpu.min(other?.cpu) / self.own(ours)?.cpu)
+        self.lead_over(&PEERS, ours, theirs)
+    }
+
+    /// The same, over the peers whose members' ids are keys, as kinlog's are.
+    fn lead_with_keys(self, row: Row) -> Option<f64> {
+        self.lead_over(&[Side::Openmls, Side::P2panda], row, row)
+    }
+
+    fn lead_over(self, peers: &[Side], ours: Row, theirs: Row) -> Option<f64> {
+        let cpu = |&peer: &Side| Some(self.results.get(peer, self.members, theirs)?.cpu);
+        let fastest = peers.iter().map(cpu).try_fold(f64::MAX, |least, cpu| Some(least.min(cpu?)));
+        Some(fastest? / self.own(ours)?.cpu)
     }
 
     /// How much of the rate in the smallest group is left at this size.

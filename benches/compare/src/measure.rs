@@ -45,6 +45,7 @@ pub(crate) enum Row {
     Receive,
     ReceiveBatched,
     Ingest,
+    IngestCrowd,
 }
 
 /// A bare operation.

@@ -60,8 +60,11 @@ pub(super) async fn exclude_cold(bench: &mut Bench, cast: &Cast) -> Result<()> {
         let parcel = witnesses.packer.pack(&group).await?;
         parcel.deliver(&witnesses.reader.node).await?;
         bench.record(Row::Exclude, sample.with_bytes(parcel.bytes));
+        if run == 0 {
+            witnesses.check(&group).await?;
+        }
     }
-    witnesses.check(&group).await
+    Ok(())
 }
 
 /// The founder's node has stayed open since it sealed the first key to everyone.
@@ -74,8 +77,11 @@ pub(super) async fn exclude_warm(bench: &mut Bench, cast: &Cast) -> Result<()> {
         let parcel = witnesses.packer.pack(&group).await?;
         bench.record(Row::ExcludeWarm, sample.with_bytes(parcel.bytes));
         bench.record(Row::ReceiveExclusion, take_key(&witnesses.reader, &parcel, &group).await?);
+        if run == 0 {
+            witnesses.check(&group).await?;
+        }
     }
-    witnesses.check(&group).await
+    Ok(())
 }
 
 impl Witnesses {
@@ -90,7 +96,7 @@ impl Witnesses {
         Ok(Self { reader, excluded, packer })
     }
 
-    async fn check(mut self, group: &Group) -> Result<()> {
+    async fn check(&mut self, group: &Group) -> Result<()> {
         group.publish(AFTER).await?;
         let parcel = self.packer.pack(group).await?;
         assert!(can_read(&parcel.deliver(&self.reader.node).await?, AFTER).await?);
@@ -98,7 +104,13 @@ impl Witnesses {
         // It is shown everything, so that only the lack of a key can stop it.
         Packer::default().pack(group).await?.leak(&self.excluded.node).await?;
         let theirs = self.excluded.node.group(group.id()).await?;
-        assert!(!can_read(&theirs, AFTER).await?, "the excluded member reads on");
+        let page = theirs.messages().next_page().await?.ok_or("it holds no message")?;
+        let bodies = Vec::from_iter(page.messages.iter().map(|message| &message.body[..]));
+        assert_eq!(
+            (bodies, page.unreadable.len()),
+            (vec![BEFORE], 1),
+            "the excluded member reads on"
+        );
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ use crate::measure::{Bench, Row, message};
 /// Messages in one run, when each waits for its own sync.
 const LONE: usize = 500;
 /// Messages in one run of any other row.
-const MANY: usize = 16_384;
+pub(super) const MANY: usize = 16_384;
 /// Tasks that publish at once. Each awaits one message before it sends the next.
 const PUBLISHERS: usize = 1024;
 

@@ -2,6 +2,7 @@
 //!
 //! All nodes share the process, but only the one that is being timed has anything to do.
 
+mod crowd;
 mod device;
 mod membership;
 mod messages;
@@ -45,6 +46,9 @@ pub(crate) fn run(bench: &mut Bench, on_disk: bool) -> Result<()> {
         }
         if bench.wants(&[Row::ExcludeWarm, Row::ReceiveExclusion]) {
             membership::exclude_warm(bench, &cast).await?;
+        }
+        if bench.wants(&[Row::IngestCrowd]) {
+            crowd::ingest(bench, &cast).await?;
         }
         messages::run(bench, &cast).await
     };

@@ -9,6 +9,7 @@ use std::io::Cursor;
 use std::sync::Arc;
 
 use kinlog::{ExportOptions, Group, GroupId, Node};
+use kinlog_core::Entry;
 use kinlog_core::crypto::{Identity, Purpose};
 
 use super::device::{FOUNDER, seed};
@@ -49,13 +50,31 @@ impl Packer {
                 (entries, bytes) = (entries + 1, bytes + frame.len());
             }
         }
-        let founder = Identity::from_seed(&seed(FOUNDER));
-        bundle.extend(founder.sign(Purpose::Bundle, blake3::hash(&bundle).as_bytes()).0);
-        Ok(Parcel { group: group.id(), bundle: bundle.into(), entries, bytes })
+        Ok(Parcel::signed(group.id(), bundle, entries, bytes))
     }
 }
 
 impl Parcel {
+    /// A parcel of the same group with other entries, which the founder passes on.
+    pub(super) fn refilled(&self, entries: &[Entry]) -> Self {
+        let (preamble, mut rest) = self.bundle.split_at(PREAMBLE);
+        let mut bundle = [preamble, next_frame(&mut rest)].concat();
+        let start = bundle.len();
+        for entry in entries {
+            bundle.extend((entry.bytes().len() as u32).to_be_bytes());
+            bundle.extend(entry.bytes());
+        }
+        let bytes = bundle.len() - start;
+        bundle.extend([0; LENGTH]);
+        Self::signed(self.group, bundle, entries.len(), bytes)
+    }
+
+    fn signed(group: GroupId, mut bundle: Vec<u8>, entries: usize, bytes: usize) -> Self {
+        let founder = Identity::from_seed(&seed(FOUNDER));
+        bundle.extend(founder.sign(Purpose::Bundle, blake3::hash(&bundle).as_bytes()).0);
+        Self { group, bundle: bundle.into(), entries, bytes }
+    }
+
     /// Has a member's node take every entry, and returns its copy of the group.
     pub(super) async fn deliver(&self, to: &Node) -> Result<Group> {
         self.import(to).await?;

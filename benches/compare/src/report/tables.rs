@@ -101,6 +101,7 @@ fn row_label(row: Row) -> &'static str {
         Row::Receive => "Receive and decrypt, one at a time",
         Row::ReceiveBatched => "Receive and decrypt, batched",
         Row::Ingest => "Ingest without decrypting, one message an entry",
+        Row::IngestCrowd => "The same, every member writing in turn",
     }
 }
 

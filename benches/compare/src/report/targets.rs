@@ -40,6 +40,9 @@ const TARGETS: &[Target] = &[
     ("Ingest: share of the wall rate of `verify_strict` on all cores", AtLeast(0.7), |at| {
         Some(at.bare(Primitive::VerifyAllCores)? / at.own(Row::Ingest)?.wall)
     }),
+    ("The same, every member writing in turn", AtLeast(0.7), |at| {
+        Some(at.bare(Primitive::VerifyAllCores)? / at.own(Row::IngestCrowd)?.wall)
+    }),
     ("Concurrent `publish`: times the faster peer's rate", AtLeast(10.0), |at| {
         at.lead(Row::SendConcurrent, Row::Send)
     }),
@@ -50,6 +53,10 @@ const TARGETS: &[Target] = &[
         at.lead(Row::ReceiveBatched, Row::Receive)
     }),
     ("Ingest: share of its rate in the smallest group", STEADY, |at| at.kept(Row::Ingest)),
+    ("The same, every member writing in turn", STEADY, |at| at.kept(Row::IngestCrowd)),
+    ("`publish_batch`: share of its rate in the smallest group", STEADY, |at| {
+        at.kept(Row::SendBatch)
+    }),
     ("Concurrent `publish`: share of its rate in the smallest group", STEADY, |at| {
         at.kept(Row::SendConcurrent)
     }),

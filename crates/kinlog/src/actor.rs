@@ -180,7 +180,8 @@ async fn run(slot: Weak<Slot>, mut queue: mpsc::Receiver<Request>, host: Arc<dyn
         }
         let Some(slot) = slot.upgrade() else { return };
         // One more thread to wake would be a large part of what a lone message costs.
-        let light = matches!(&requests[..], [Request::Publish(publish)] if publish.is_lone());
+        let light = matches!(&requests[..], [Request::Publish(publish)] if publish.is_light())
+            && deadline.is_none_or(|due| due > start.elapsed());
         let (now, turning, home) = (start.elapsed(), slot.clone(), home.clone());
         let turn = move || turning.turn(now, requests);
         match blocking(&*host, move || if light { turn() } else { home.run(turn) }).await {

@@ -67,7 +67,7 @@ impl EpochKey {
 
     /// What seals an older epoch's key under this one.
     pub fn link(&self, group: GroupId, older: EpochId) -> Wrapping {
-        Wrapping::derive(LINK, &[&self.secret, group.as_bytes(), older.as_bytes()])
+        Wrapping((*derive(LINK, &[&self.secret, group.as_bytes(), older.as_bytes()])).into())
     }
 
     /// Encrypts a batch of messages. The result is 16 bytes longer than `plain`.
@@ -133,7 +133,11 @@ impl Wrapping {
         from: IdentityId,
         to: IdentityId,
     ) -> Self {
-        Self::derive(PAIRWISE, &[secret, group.as_bytes(), epoch, from.as_bytes(), to.as_bytes()])
+        // This is `derive`, less the wiping of a hasher's 2 KiB, which would be paid for every member.
+        // BLAKE3 copies only its input's last block, and that holds no secret here.
+        let parts =
+            Zeroizing::new([*secret, *group.as_bytes(), *epoch, *from.as_bytes(), *to.as_bytes()]);
+        Self(blake3::derive_key(PAIRWISE, parts.as_flattened()).into())
     }
 
     /// Encrypts a key.
@@ -166,16 +170,13 @@ impl Wrapping {
         .ok()?;
         Some(key)
     }
-
-    fn derive(context: &str, parts: &[&[u8; 32]]) -> Self {
-        Self((*derive(context, parts)).into())
-    }
 }
 
 /// Every part has one length, so joining them is unambiguous.
 fn derive(context: &str, parts: &[&[u8; 32]]) -> Zeroizing<[u8; 32]> {
-    // A `Hasher` would do, but wiping its 2 KiB costs more than the hashing.
-    let mut joined = Zeroizing::new([[0; 32]; 5]);
-    joined[..parts.len()].iter_mut().zip(parts).for_each(|(slot, part)| *slot = **part);
-    Zeroizing::new(blake3::derive_key(context, joined[..parts.len()].as_flattened()))
+    let mut hasher = Zeroizing::new(blake3::Hasher::new_derive_key(context));
+    for part in parts {
+        hasher.update(*part);
+    }
+    Zeroizing::new(hasher.finalize().into())
 }

@@ -245,6 +245,7 @@ impl Engine {
             Ok(applied) => {
                 if !entry.is_message() {
                     self.changed.insert(id);
+                    held.warm_again(&applied.roles);
                 }
                 Ok(Ok(applied))
             }

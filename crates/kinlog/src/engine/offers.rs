@@ -71,7 +71,7 @@ impl Joining {
 
     fn has_room_for(&self, peer: IdentityId, familiar: bool) -> bool {
         let pending = || self.offers.values().filter(|offer| offer.answer == Answer::Pending);
-        (familiar || pending().count() < PENDING)
+        pending().count() < room(PENDING, familiar)
             && pending().filter(|offer| offer.through[0].0 == peer).count() < PENDING_FROM_ONE
     }
 }
@@ -163,8 +163,10 @@ impl Engine {
         let host = address.map(|address| address.host().to_owned());
         match offer.through.iter().position(|(id, _)| *id == peer) {
             Some(at) if host.is_some() => offer.through[at].1 = host,
-            None if offer.through.len() < OFFERERS => offer.through.push((peer, host)),
-            None if familiar => offer.through[OFFERERS - 1] = (peer, host),
+            None if offer.through.len() < room(OFFERERS, familiar) => {
+                offer.through.push((peer, host))
+            }
+            None if trusted => *offer.through.last_mut().expect("it is full") = (peer, host),
             _ => {}
         }
         if new && offer.answer == Answer::Pending {
@@ -174,8 +176,7 @@ impl Engine {
         self.set_offer(group, offer)
     }
 
-    /// Whether a peer is a contact or in a group here. Throw-away identities cost nothing, so what
-    /// they fill must not keep out the offers of such a one.
+    /// Whether a peer is a contact, or in a group here.
     fn is_familiar(&self, peer: IdentityId) -> Result<bool, Error> {
         Ok(self.groups().any(|group| group.welcomes(&peer))
             || self.locals::<IdentityId>(Table::Contacts, &[])?.iter().any(|(_, id)| *id == peer))
@@ -189,4 +190,9 @@ impl Engine {
         self.joining.offers.insert(group, offer);
         Ok(())
     }
+}
+
+/// Throw-away identities cost nothing, so familiar peers have as much room again as those can fill.
+fn room(for_strangers: usize, familiar: bool) -> usize {
+    for_strangers * if familiar { 2 } else { 1 }
 }

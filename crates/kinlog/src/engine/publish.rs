@@ -24,8 +24,9 @@ impl Publish {
         Self { group, callers: vec![(bodies.len(), reply)], bodies, ids: Vec::new() }
     }
 
-    pub(crate) fn is_lone(&self) -> bool {
-        self.bodies.len() == 1
+    /// Whether it is one short message.
+    pub(crate) fn is_light(&self) -> bool {
+        matches!(&self.bodies[..], [body] if body.len() <= 16 << 10)
     }
 
     /// Turns requests into jobs, joining neighbours that publish to one group.

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use kinlog_core::GroupId;
 use kinlog_core::crypto::AGREED_TOGETHER;
+use kinlog_core::{GroupId, Person, Role, RoleChange};
 
-use super::Engine;
+use super::{Engine, Held};
 
 /// A node that is closed again sooner than this would never use the secrets.
 const FIRST_WAIT: Duration = Duration::from_secs(1);
@@ -20,6 +20,15 @@ pub(super) struct Warming {
     /// The groups that may have members with whom no secret has been computed.
     groups: BTreeSet<GroupId>,
     pub(super) due: Option<Duration>,
+}
+
+impl Held {
+    /// Those who are back may have been passed over while they were out.
+    pub(super) fn warm_again(&mut self, changes: &[RoleChange]) {
+        let back = changes.iter().filter(|change| change.before == Some(Role::Former));
+        self.warmed =
+            back.filter_map(|change| self.group.person(&change.who)).fold(self.warmed, Person::min);
+    }
 }
 
 impl Engine {

@@ -1,4 +1,4 @@
-//! What a link says unasked: announcements, introductions, and this node's own membership entries.
+//! What a link says unasked: announcements, introductions, and new membership entries.
 
 use super::Scene;
 use super::frame::{Announce, Message, Packer};
@@ -74,7 +74,7 @@ impl Link {
                     self.wire.send(&Message::Offer(id, offer.bytes.into()));
                 }
             } else if share.push.is_empty() {
-                share.queue_own_entries(group, scene.me);
+                share.queue_news(group, scene.me, self.peer);
             }
             let mut batch = Packer::default();
             share.serving.pack(
@@ -99,15 +99,17 @@ impl Link {
 
 impl Share {
     /// If all that the peer lacks is this node's own, sending it at once saves a round trip, which
-    /// is what keeps other watchers from starting the same repair. Relays wait to be asked.
-    fn queue_own_entries(&mut self, group: &Group, me: IdentityId) {
+    /// is what keeps other watchers from starting the same repair. What is only relayed waits to be
+    /// asked for, unless the peer reaches no member but through this node.
+    fn queue_news(&mut self, group: &Group, me: IdentityId, peer: IdentityId) {
         if !self.is_mutual() || self.answer.is_some() {
             return;
         }
         let held: Vec<_> = self.common.iter().copied().chain(self.pushed).collect();
         let lacked = group.history.beyond(&held);
+        let only_from_here = |author| author == me || (self.online.is_empty() && author != peer);
         if self.tips_of(None).iter().all(|log| group.position(&log.tip.id).is_some())
-            && lacked.iter().all(|&at| group.author_of(at) == me)
+            && lacked.iter().all(|&at| only_from_here(group.author_of(at)))
         {
             self.pushed = lacked.last().copied().or(self.pushed);
             self.push = lacked.into();

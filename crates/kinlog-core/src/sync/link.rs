@@ -7,7 +7,7 @@ use super::frame::{Farewell, Greeting, Message};
 use super::presence::Routes;
 use super::share::{Answered, Introduction, Share, takes_from};
 use super::wire::Wire;
-use super::{Ending, LinkId, Log, Scene};
+use super::{Ending, LinkId, Log, PeerState, Scene};
 use crate::group::Access;
 use crate::id::{GroupId, IdentityId};
 use crate::limits;
@@ -160,7 +160,9 @@ impl Link {
             share.unannounced.extend(logs.keys());
             let own = logs.values().any(|&own| own);
             self.to_announce.add(group, if own { now } else { now + RELAY_DELAY });
-            if logs.get(&None) == Some(&true) {
+            // While the link opens, the peer is asking for what it lacks.
+            let relays = share.online.is_empty() && share.reported == Some(PeerState::Connected);
+            if logs.get(&None).is_some_and(|&own| own || relays) {
                 self.to_push.insert(group);
             }
         }

@@ -154,3 +154,19 @@ fn what_was_turned_away_is_not_asked_for_again_however_long_it_is() {
         assert!(world.texts(0, group).await.is_empty());
     });
 }
+
+#[test]
+fn a_hub_passes_a_new_key_on_at_once_and_to_each_spoke_once() {
+    World::run(8, async |world| {
+        let group = world.found(3).await;
+        link(world, &[(1, 0), (2, 0)]).await;
+        world.pass(secs(1)).await;
+        world.net.set_all(|route| route.delay = millis(100));
+        world.net.record();
+        world.group(1, group).await.rotate().await.unwrap();
+        world.pass(millis(201)).await;
+        assert_eq!(world.held(2), world.held(1));
+        world.pass(secs(2)).await;
+        assert_eq!(world.net.total().entries, 4, "an epoch-init and a re-add, on two links");
+    });
+}

@@ -19,7 +19,7 @@ use shared::Result;
 
 const WATCHERS: &str = "watchers";
 /// Numbers of watchers, each with its trials. A trial's cost grows with the square of the number.
-const CROWDS: [(usize, usize); 3] = [(10, 1_000), (100, 200), (1_000, 4)];
+const CROWDS: [(usize, usize); 3] = [(10, 1_000), (100, 200), (1_000, 30)];
 
 fn main() -> Result<ExitCode> {
     let args: Vec<String> = env::args().skip(1).collect();

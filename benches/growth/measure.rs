@@ -8,13 +8,17 @@ use std::process::{Command, Stdio};
 use wait4::Wait4;
 
 use crate::judged;
-use crate::shapes::{SHAPES, Shape};
+use crate::shapes::{IN_PROPORTION, SHAPES, Shape};
 use crate::shared::{Result, scratch};
 
 /// The first argument that has this program perform one step.
 pub(crate) const COMMAND: &str = "step";
 /// How often a step that changes nothing is run. Such steps are short, and so noisy.
 const READS: usize = 5;
+/// A size at which a step needs only the memory that every process does.
+const LEAST: usize = 3;
+/// Peaks of the same run differ by this much, so less counts as this much.
+const NOISE_MIB: f64 = 1.0;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Cost {
@@ -35,12 +39,17 @@ pub(crate) fn report(shapes: &[usize]) -> Result<bool> {
             small.push(once(shape, n)?);
             large.push(once(shape, 10 * n)?);
         }
+        let least = once(shape, LEAST)?;
         let mut heading = format!("{grown}: {n} to {}", 10 * n);
         for (at, step) in steps.iter().enumerate() {
             let Some(name) = step.name else { continue };
             let [a, b] = [&small, &large].map(|runs| median(runs.iter().map(|run| run[at])));
             let cpu = cells(a.cpu_ms, b.cpu_ms, Some(step.cpu_target), &mut met);
-            let memory = cells(a.peak_mib, b.peak_mib, step.memory_target, &mut met);
+            // What any process needs would flatter a ratio that is meant to be in proportion.
+            let fixed =
+                if step.memory_target == Some(IN_PROPORTION) { least[at].peak_mib } else { 0.0 };
+            let [few, many] = [a, b].map(|cost| (cost.peak_mib - fixed).max(NOISE_MIB));
+            let memory = cells(few, many, step.memory_target, &mut met);
             println!("| {} | {name} | {cpu} | {memory} |", std::mem::take(&mut heading));
         }
     }

@@ -8,7 +8,7 @@ use crate::actions::Action::{self, *};
 const LINEAR: f64 = 12.0;
 /// The same, for a step whose work does not grow with the messages.
 const FLAT: f64 = 3.0;
-const IN_PROPORTION: f64 = 10.0;
+pub(crate) const IN_PROPORTION: f64 = 10.0;
 /// Memory that does not grow. The allocator and the threads' timing move a peak by this much.
 const STEADY: f64 = 1.25;
 

@@ -57,8 +57,7 @@ pub(crate) fn report(crowds: &[(usize, usize)]) -> Result<bool> {
         let window = trials.iter().map(|trial| trial.window).max().unwrap_or_default();
         let played = mean(trials.iter().map(|trial| trial.epochs as f64));
         let [drawn, direct] = [window, 2 * LEG].map(|window| draw(watchers, window, count));
-        // The few trials of a large crowd miss only if their error cannot explain it.
-        let met = [played.0 - 2.0 * played.1, drawn.0].map(|mean| mean <= EPOCHS_TARGET);
+        let met = [played.0, drawn.0].map(|mean| mean <= EPOCHS_TARGET);
         all_met &= met == [true; 2];
         let cell = |(mean, error): (f64, f64), met| judged(format!("{mean:.3} ± {error:.3}"), met);
         let (played, drawn, direct) =

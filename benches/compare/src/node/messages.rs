@@ -11,6 +11,9 @@ use crate::measure::{Bench, Row, message};
 
 /// Messages in one run, when each waits for its own sync.
 const LONE: usize = 500;
+/// Messages in one run of batched sending: enough that saving the index of the roster, which falls
+/// due once meanwhile, is not taken for a cost of each.
+const SENT: usize = 131_072;
 /// Messages in one run of any other row.
 pub(super) const MANY: usize = 16_384;
 /// Tasks that publish at once. Each awaits one message before it sends the next.
@@ -27,8 +30,8 @@ enum Habit {
 pub(super) async fn run(bench: &mut Bench, cast: &Cast) -> Result<()> {
     for (row, habit, count) in [
         (Row::Send, Habit::OneAtATime, LONE),
-        (Row::SendConcurrent, Habit::Concurrent, MANY),
-        (Row::SendBatch, Habit::Batch, MANY),
+        (Row::SendConcurrent, Habit::Concurrent, SENT),
+        (Row::SendBatch, Habit::Batch, SENT),
     ] {
         if bench.wants(&[row]) {
             send(bench, cast, row, habit, count).await?;

@@ -1,0 +1,9 @@
+//! Compiles and runs the programs in the README and the manual, as doctests.
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct Embedding;

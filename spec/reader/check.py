@@ -31,6 +31,8 @@ TABLES = [
     "consumers",
     "confirmed",
     "published",
+    "unsettled",
+    "forgotten",
 ]
 
 unhex = bytes.fromhex
@@ -61,6 +63,7 @@ def keys() -> Checks:
             "bundle_signature": signer.sign(crypto.BUNDLE_SIGNATURE + given["hash"]).signature,
             "commitment": crypto.commitment(key, group, me, given["prev"]),
             "commitment_without_prev": crypto.commitment(key, group, me, None),
+            "application_key": crypto.application_key(key, epoch, given["plain"]),
             "invitation_id": crypto.invitation_id(given["secret"]),
         }
         yield from ((name, found, expect[name]) for name, found in derived.items())

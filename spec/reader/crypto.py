@@ -75,6 +75,10 @@ def message_key(key: bytes, epoch: bytes) -> bytes:
     return derive("kinlog 1 message key", key, epoch)
 
 
+def application_key(key: bytes, epoch: bytes, label: bytes) -> bytes:
+    return derive("kinlog 1 application key", key, epoch, digest(label))
+
+
 def invitation_id(secret: bytes) -> bytes:
     return derive("kinlog 1 invitation id", secret)[:16]
 

@@ -87,6 +87,23 @@ impl Keyring {
         Some(group.epoch_id(epoch))
     }
 
+    /// An epoch's key, or why `me`, this keyring's owner, lacks it.
+    pub fn reading_key(
+        &self,
+        group: &Group,
+        me: IdentityId,
+        epoch: EpochId,
+    ) -> Result<&EpochKey, Unreadable> {
+        self.key(group, epoch).ok_or_else(|| {
+            let entitled = match group.epoch_number(epoch).zip(group.person(&me)) {
+                Some((epoch, me)) => group.epochs.get(epoch).entitled(&group.roster).contains(me),
+                // The epoch itself may be on its way.
+                None => group.is_member(&me),
+            };
+            if entitled { Unreadable::KeyPending } else { Unreadable::NotEntitled }
+        })
+    }
+
     /// Decrypts the messages of an entry that `group` holds. `me` is this keyring's owner.
     pub fn read(
         &self,
@@ -98,12 +115,7 @@ impl Keyring {
         let (Body::Message(text), Some(stamp)) = (entry.body(), header.stamp) else {
             return Err(Unreadable::UnknownKind);
         };
-        let Some(key) = self.key(group, stamp.epoch) else {
-            let entitled = group.epoch_number(stamp.epoch).zip(group.person(&me)).is_some_and(
-                |(epoch, me)| group.epochs.get(epoch).entitled(&group.roster).contains(me),
-            );
-            return Err(if entitled { Unreadable::KeyPending } else { Unreadable::NotEntitled });
-        };
+        let key = self.reading_key(group, me, stamp.epoch)?;
         let plain = key.decrypt(stamp.epoch, &text.nonce, &header.associated_data(), &text.sealed);
         let plain = plain.filter(|plain| cbor::starts_array_of(plain, stamp.count));
         let bodies =

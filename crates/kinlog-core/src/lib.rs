@@ -35,7 +35,7 @@ pub use author::{Author, Intent, Tuning};
 pub use calls::{Announced, Call, Refusal};
 pub use entry::{Entry, Malformed};
 pub use group::{
-    Access, Applied, ApplyError, Cause, Group, Holding, LogTip, Owed, RoleChange, Span, Tips,
+    Access, Applied, ApplyError, Cause, Group, Holding, LogTip, Marks, Owed, RoleChange, Span, Tips,
 };
 pub use history::Position;
 pub use id::{EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, ParseIdError};

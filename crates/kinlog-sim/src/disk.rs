@@ -285,6 +285,53 @@ impl Disk for VirtualDisk {
         platter.mark_synced();
         Ok(())
     }
+
+    fn draft(&self) -> io::Result<Box<dyn Disk>> {
+        self.alive().map(drop)?;
+        Ok(Box::new(Draft { file: Self::default(), original: self.clone() }))
+    }
+}
+
+/// A file that is written beside a machine's log, and then takes its place.
+struct Draft {
+    file: VirtualDisk,
+    original: VirtualDisk,
+}
+
+impl Disk for Draft {
+    fn size(&self) -> io::Result<u64> {
+        self.file.size()
+    }
+
+    fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
+        self.file.read_at(offset, buf)
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.append(bytes)
+    }
+
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.file.truncate(len)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.file.sync()
+    }
+
+    fn draft(&self) -> io::Result<Box<dyn Disk>> {
+        self.file.draft()
+    }
+
+    fn install(&mut self) -> io::Result<()> {
+        let mut old = self.original.alive()?;
+        old.count_operation()?;
+        let new = std::mem::take(&mut *lock(&self.file.0));
+        (old.bytes, old.synced, old.unsynced_ends) = (new.bytes, new.synced, new.unsynced_ends);
+        (old.entries, old.ends) = (new.entries, new.ends);
+        self.file = self.original.clone();
+        Ok(())
+    }
 }
 
 fn died() -> io::Error {

@@ -1,9 +1,9 @@
 //! The seam between the log and the file that holds it.
 
 use std::cell::RefCell;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::unix;
 
@@ -21,38 +21,92 @@ pub trait Disk: Send {
     fn truncate(&mut self, len: u64) -> io::Result<()>;
     /// Makes the contents and the length durable.
     fn sync(&mut self) -> io::Result<()>;
+    /// An empty file that is to take this one's place. Until then, dropping it removes it.
+    fn draft(&self) -> io::Result<Box<dyn Disk>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+    /// Puts a synced draft in its original's place, durably. A crash leaves the one or the other.
+    fn install(&mut self) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }
 
 /// A real file.
-pub(crate) struct FileDisk(File);
+pub(crate) struct FileDisk {
+    file: File,
+    /// Where it is or, for a draft, where it is to be.
+    path: PathBuf,
+    is_draft: bool,
+}
 
 impl FileDisk {
     /// Opens the file, or creates it for its owner alone.
     pub(crate) fn open(path: &Path) -> io::Result<FileDisk> {
-        unix::private_file().read(true).append(true).create(true).open(path).map(FileDisk)
+        Ok(FileDisk { file: open_to_append(path)?, path: path.to_owned(), is_draft: false })
+    }
+
+    /// A draft of a file, which need not exist.
+    pub(crate) fn draft_of(path: &Path) -> io::Result<FileDisk> {
+        discard_draft(path);
+        Ok(FileDisk {
+            file: open_to_append(&draft_path(path))?,
+            path: path.to_owned(),
+            is_draft: true,
+        })
     }
 }
 
 impl Disk for FileDisk {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.0.metadata()?.len())
+        Ok(self.file.metadata()?.len())
     }
 
     fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
-        unix::read_at(&self.0, offset, buf)
+        unix::read_at(&self.file, offset, buf)
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_all(bytes)
+        self.file.write_all(bytes)
     }
 
     fn truncate(&mut self, len: u64) -> io::Result<()> {
-        self.0.set_len(len)
+        self.file.set_len(len)
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.0.sync_data()
+        self.file.sync_data()
     }
+
+    fn draft(&self) -> io::Result<Box<dyn Disk>> {
+        Ok(Box::new(Self::draft_of(&self.path)?))
+    }
+
+    fn install(&mut self) -> io::Result<()> {
+        fs::rename(draft_path(&self.path), &self.path)?;
+        self.is_draft = false;
+        self.path.parent().map_or(Ok(()), unix::sync_folder)
+    }
+}
+
+impl Drop for FileDisk {
+    fn drop(&mut self) {
+        if self.is_draft {
+            discard_draft(&self.path);
+        }
+    }
+}
+
+/// Removes a file's draft, such as one that a crash has left.
+pub(crate) fn discard_draft(path: &Path) {
+    let _ = fs::remove_file(draft_path(path));
+}
+
+fn draft_path(path: &Path) -> PathBuf {
+    path.with_added_extension("new")
+}
+
+fn open_to_append(path: &Path) -> io::Result<File> {
+    unix::private_file().read(true).append(true).create(true).open(path)
 }
 
 /// A file that is only read. Changes to it are kept in memory.

@@ -13,6 +13,12 @@ pub enum Error {
         /// The folder.
         path: PathBuf,
     },
+    /// A backup would replace another node's files.
+    #[error("{} already holds a log or another identity; back up to a new or empty folder", path.display())]
+    Occupied {
+        /// The folder.
+        path: PathBuf,
+    },
     /// There is no room to write. Nothing that was committed is lost.
     #[error("cannot {action}: {reason}; nothing is lost, so free some space and try again")]
     Full {

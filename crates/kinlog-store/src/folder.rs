@@ -1,24 +1,20 @@
 //! A node's folder: its lock, its identity file, and where the log and the index live.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Read, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use zeroize::Zeroizing;
 
-use crate::disk::{FileDisk, ShadowDisk};
+use crate::disk::{self, FileDisk, ShadowDisk};
 use crate::index::{FolderIndex, Paged};
-use crate::{Disk, Error, MemoryIndex, Scavenger, Store, unix};
+use crate::{Disk, Error, MemoryIndex, Scavenger, Store, read_secret, unix, write_secret};
 
 const LOCK: &str = "lock";
-const IDENTITY: &str = "identity";
-const IDENTITY_DRAFT: &str = "identity.new";
-const LOG: &str = "log";
+pub(crate) const IDENTITY: &str = "identity";
+pub(crate) const LOG: &str = "log";
 const LOG_DRAFT: &str = "log.new";
 const INDEX: &str = "index";
-
-/// The most that an identity file may hold.
-const MAX_IDENTITY: u64 = 64 << 10;
 
 /// A node's folder, owned by this value until it, or the [`Store`] made of it, is dropped.
 #[derive(Debug)]
@@ -48,31 +44,12 @@ impl Folder {
 
     /// The bytes of the identity file, if there is one. More than 64 KiB is an error.
     pub fn read_identity(&self) -> Result<Option<Zeroizing<Vec<u8>>>, Error> {
-        let path = self.path.join(IDENTITY);
-        match read_secret(&path) {
-            Ok(bytes) => Ok(Some(bytes)),
-            Err(e) if e.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(e) => Err(Error::file("read", &path, &e)),
-        }
+        read_secret(&self.path.join(IDENTITY))
     }
 
     /// Replaces the identity file atomically. It is durable on return, and its owner's alone.
     pub fn write_identity(&self, bytes: &[u8]) -> Result<(), Error> {
-        let (draft, path) = (self.path.join(IDENTITY_DRAFT), self.path.join(IDENTITY));
-        // A draft left by a crash is not reused, since others may have been given access to it.
-        let _ = fs::remove_file(&draft);
-        let write = || {
-            check_identity_len(bytes.len() as u64)?;
-            let mut file = unix::private_file().write(true).create_new(true).open(&draft)?;
-            file.write_all(bytes)?;
-            file.sync_all()?;
-            fs::rename(&draft, &path)?;
-            unix::sync_folder(&self.path)
-        };
-        write().map_err(|e| {
-            let _ = fs::remove_file(&draft);
-            Error::file("write", &path, &e)
-        })
+        write_secret(&self.path.join(IDENTITY), bytes)
     }
 
     /// Whether the folder has a log file. One that cannot be examined counts as there.
@@ -104,7 +81,7 @@ impl Folder {
 
     /// Removes the draft, if there is one.
     pub fn discard_draft(&self) {
-        let _ = fs::remove_file(self.path.join(LOG_DRAFT));
+        disk::discard_draft(&self.path.join(LOG));
     }
 
     /// Puts the draft in the log's place, and returns where the old log is kept. At every moment one
@@ -132,6 +109,7 @@ impl Folder {
     ///
     /// If no index can be kept in the folder, as on a full disk, it is kept in memory.
     pub fn into_store(self, fresh_id: [u8; 32]) -> Result<Store, Error> {
+        self.discard_draft();
         let path = self.path.join(LOG);
         let disk = FileDisk::open(&path).map_err(|e| Error::file("open", &path, &e))?;
         unix::sync_folder(&self.path).map_err(|e| Error::file("sync", &self.path, &e))?;
@@ -159,21 +137,4 @@ fn create_durably(path: &Path) -> io::Result<()> {
     let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
     unix::create_private_folder(path)?;
     path.ancestors().skip(1).take(missing).try_for_each(unix::sync_folder)
-}
-
-/// Reads into a buffer that never grows, so that no copy of the secret is left behind.
-fn read_secret(path: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
-    let len = fs::metadata(path)?.len();
-    check_identity_len(len)?;
-    let mut bytes = Zeroizing::new(vec![0; len as usize]);
-    File::open(path)?.read_exact(&mut bytes)?;
-    Ok(bytes)
-}
-
-fn check_identity_len(len: u64) -> io::Result<()> {
-    if len > MAX_IDENTITY {
-        let reason = format!("an identity has at most {MAX_IDENTITY} bytes, not {len}");
-        return Err(io::Error::new(io::ErrorKind::InvalidData, reason));
-    }
-    Ok(())
 }

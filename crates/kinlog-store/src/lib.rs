@@ -28,6 +28,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod backup;
 mod disk;
 mod error;
 mod folder;
@@ -37,11 +38,13 @@ mod log;
 mod record;
 mod recovery;
 mod scavenge;
+mod secret;
 mod staging;
 mod store;
 mod unix;
 mod watermark;
 
+pub use backup::back_up;
 pub use disk::Disk;
 pub use error::Error;
 pub use folder::Folder;
@@ -49,4 +52,5 @@ pub use format::{looks_like_a_log, records_in};
 pub use index::{Changes, Direction, Index, MemoryIndex, Row, Rows};
 pub use record::{Location, MAX_BATCH, MAX_RECORD, Record};
 pub use scavenge::Scavenger;
+pub use secret::{read_secret, write_secret};
 pub use store::Store;

@@ -129,6 +129,24 @@ impl Log {
         Ok(Some(written))
     }
 
+    /// An empty log with the same id, which is to take this one's place.
+    pub(crate) fn draft(&self) -> Result<Log, Error> {
+        let disk = self.disk.draft().map_err(|e| Error::io("start a new log", &e))?;
+        Ok(Log::open(disk, self.id, None)?.0)
+    }
+
+    /// Puts a committed draft in this log's place.
+    pub(crate) fn replace_with(&mut self, mut draft: Log) -> Result<(), Error> {
+        draft.install().map_err(|e| self.poisoned(e.to_string()))?;
+        *self = draft;
+        Ok(())
+    }
+
+    /// Gives a draft its original's name.
+    pub(crate) fn install(&mut self) -> io::Result<()> {
+        self.disk.install()
+    }
+
     /// Reads a committed or staged record. `None` means that no such record is intact there.
     pub(crate) fn read(&self, at: Location) -> Result<Option<Record>, Error> {
         if at.size() > MAX_RECORD {

@@ -48,6 +48,11 @@ impl Location {
         Location { offset: fields.u64(), len: fields.u32(), checksum: fields.u64() }
     }
 
+    /// Where in the log the record starts.
+    pub fn offset(self) -> u64 {
+        self.offset
+    }
+
     /// The length of the record's data.
     pub fn size(self) -> usize {
         self.len as usize

@@ -12,6 +12,8 @@ use crate::{Direction, Disk, Error, Index, Location, Record, Row};
 
 /// The lowest key that a caller may use.
 const FIRST_KEY: &[u8] = &[1];
+/// How much of a log that is being rewritten is held in memory.
+const REWRITE_BYTES: usize = 2 << 20;
 
 /// A log of records, and the rows that its owner derives from them.
 ///
@@ -227,6 +229,43 @@ impl Store {
         self.index.reset()?;
         self.watermark = Position::START;
         self.rewind()
+    }
+
+    /// How many bytes of the log have been replayed or written, and how many it has.
+    pub fn extent(&self) -> (u64, u64) {
+        (self.applied.end, self.log.tail().end)
+    }
+
+    /// Replaces the log with one that has only the records to `keep`, under their old numbers, and
+    /// then one more. A crash leaves the old log or the new. The index is emptied.
+    ///
+    /// # Panics
+    ///
+    /// If records are staged.
+    pub fn rewrite(
+        &mut self,
+        mut keep: impl FnMut(&Record) -> bool,
+        (kind, data): (u8, &[u8]),
+    ) -> Result<(), Error> {
+        assert_eq!(self.staged_bytes(), 0, "commit or rewind before a rewrite");
+        let (mut draft, mut from) = (self.log.draft()?, None);
+        while let Some((batch, next)) = self.read_batch(from)? {
+            for record in batch.iter().filter(|record| keep(record)) {
+                draft.skip_to(record.number);
+                draft.stage(record.kind, &record.data);
+                if draft.staged_bytes() >= REWRITE_BYTES {
+                    draft.commit()?;
+                }
+            }
+            from = Some(next);
+        }
+        // The last record keeps the numbers of those that are left out from being used again.
+        draft.skip_to(self.last_number() + 1);
+        draft.stage(kind, data);
+        draft.commit()?;
+        // The index goes first, so that no crash leaves rows of records that are gone.
+        self.reset_index()?;
+        self.log.replace_with(draft)
     }
 
     /// Reads and checks the committed batch at an offset that this call returned, or the first.

@@ -9,9 +9,10 @@ use kinlog_core::{GroupId, MessageId};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::engine::{Engine, Job, Once, Progress, Publish, Request};
+use crate::engine::{Engine, Job, Next, Once, Publish, Request};
 use crate::host::{Home, Host, blocking};
 use crate::net::Net;
+use crate::progress::Reporter;
 use crate::{Error, Identity};
 
 /// Requests that wait for a turn. Past this, callers wait to hand theirs in.
@@ -29,6 +30,7 @@ pub(crate) struct Handle {
     pub(crate) identity: Arc<Identity>,
     pub(crate) host: Arc<dyn Host>,
     pub(crate) verifier: Arc<Verifier>,
+    pub(crate) progress: Reporter,
     requests: mpsc::Sender<Request>,
     slot: Arc<Slot>,
 }
@@ -40,14 +42,19 @@ struct Slot {
 }
 
 impl Handle {
-    pub(crate) fn start(engine: Engine, identity: Identity, host: Arc<dyn Host>) -> Self {
+    pub(crate) fn start(
+        engine: Engine,
+        identity: Identity,
+        host: Arc<dyn Host>,
+        progress: Reporter,
+    ) -> Self {
         let (requests, queue) = mpsc::channel(QUEUE);
         let verifier =
             Arc::new(Verifier::knowing(engine.groups().flat_map(|group| group.named_from(0))));
         let slot =
             Arc::new(Slot { engine: Mutex::new(Some(engine)), stopped: watch::Sender::new(None) });
         tokio::spawn(run(Arc::downgrade(&slot), queue, host.clone()));
-        Self { identity: Arc::new(identity), host, verifier, requests, slot }
+        Self { identity: Arc::new(identity), host, verifier, progress, requests, slot }
     }
 
     /// Runs some work on the engine, and answers once all that it wrote or saw is durable.
@@ -67,7 +74,17 @@ impl Handle {
         repair: Option<Repair<T>>,
     ) -> Result<T, Error> {
         let (reply, answer) = oneshot::channel();
-        let job = Ask { work, repair, value: None, committed: false, reply };
+        let job = Ask { work, repair, solitary: false, value: None, committed: false, reply };
+        self.submit(Request::Job(Box::new(job)), answer).await
+    }
+
+    /// As [`Handle::ask`], for work that needs all before it to be durable, and none beside it.
+    pub(crate) async fn ask_alone<T: Send + 'static>(
+        &self,
+        work: impl FnMut(&mut Engine) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (reply, answer) = oneshot::channel();
+        let job = Ask { work, repair: None, solitary: true, value: None, committed: false, reply };
         self.submit(Request::Job(Box::new(job)), answer).await
     }
 
@@ -198,6 +215,7 @@ pub(crate) type Repair<T> = fn(&T) -> GroupId;
 struct Ask<T, F> {
     work: F,
     repair: Option<Repair<T>>,
+    solitary: bool,
     value: Option<T>,
     committed: bool,
     reply: oneshot::Sender<Result<T, Error>>,
@@ -213,9 +231,13 @@ impl<T: Send, F: FnMut(&mut Engine) -> Result<T, Error> + Send> Job for Ask<T, F
         }
     }
 
-    fn committed(&mut self) -> Progress {
+    fn is_solitary(&self) -> bool {
+        self.solitary
+    }
+
+    fn committed(&mut self) -> Next {
         let first = !std::mem::replace(&mut self.committed, true);
-        if first && self.repair.is_some() { Progress::Again } else { Progress::Done }
+        if first && self.repair.is_some() { Next::Again } else { Next::Done }
     }
 
     fn finish(self: Box<Self>, _: &mut Engine, outcome: Result<(), Error>) {

@@ -1,7 +1,7 @@
 //! Opening a node.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,8 +12,10 @@ use rand::{CryptoRng, RngExt};
 use crate::actor::{Handle, Owner};
 use crate::engine::Engine;
 use crate::host::{Host, System, blocking, system_rng};
+use crate::identity::Origin;
 use crate::net::{self, Transport};
-use crate::{Address, Error, Identity, IdentityId, Node, Salvaged};
+use crate::progress::Reporter;
+use crate::{Address, Error, Identity, IdentityId, Node, Progress, Salvaged};
 
 /// A timeout may not be longer than this, which keeps sums of times far from overflow.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -22,9 +24,9 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
-    dir: PathBuf,
-    identity: Option<Identity>,
-    settings: Settings,
+    pub(crate) dir: PathBuf,
+    identity: Origin,
+    pub(crate) settings: Settings,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -41,6 +43,7 @@ pub(crate) struct Settings {
     pub(crate) monitor_every: Duration,
     pub(crate) replica_for: BTreeSet<IdentityId>,
     pub(crate) quota: Option<u64>,
+    pub(crate) progress: Reporter,
 }
 
 /// All that a node takes from outside itself, but for its network.
@@ -59,7 +62,7 @@ impl Builder {
     pub(crate) fn new(dir: PathBuf) -> Self {
         Self {
             dir,
-            identity: None,
+            identity: Origin::Folder,
             settings: Settings {
                 watcher: true,
                 redial: true,
@@ -72,7 +75,20 @@ impl Builder {
 
     /// Uses this identity, and writes no secret to the folder.
     pub fn identity(self, identity: Identity) -> Self {
-        Self { identity: Some(identity), ..self }
+        Self { identity: Origin::Given(Box::new(identity)), ..self }
+    }
+
+    /// Keeps the secret key in this file, and not in the folder. If both are new, the file is made, for
+    /// its owner alone.
+    pub fn identity_file(self, path: impl AsRef<Path>) -> Self {
+        Self { identity: Origin::File(path.as_ref().to_owned()), ..self }
+    }
+
+    /// Has long work say how far it has come. `report` is called often and on any thread, so it must be
+    /// quick, and must not wait for the node.
+    pub fn on_progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.settings.progress = Reporter(Some(Arc::new(report)));
+        self
     }
 
     /// Whether the node finishes, unasked, work that others abandoned. It does by default.
@@ -161,7 +177,7 @@ impl Builder {
         let (dir, identity) = (self.dir.clone(), self.identity.clone());
         let seams = blocking(&System, move || {
             let folder = Folder::open(&dir)?;
-            let identity = identity.map_or_else(|| Identity::of_folder(&folder), Ok)?;
+            let identity = identity.read(&folder)?;
             let mut rng = Box::new(system_rng());
             let store = folder.into_store(rng.random())?;
             Ok(Seams { identity, store, rng, host: Arc::new(System) })
@@ -187,7 +203,7 @@ impl Builder {
             if !folder.has_log() {
                 return Ok(Salvaged::default());
             }
-            let identity = self.identity.map_or_else(|| Identity::of_folder(&folder), Ok)?;
+            let identity = self.identity.read(&folder)?;
             crate::salvage::salvage(&folder, identity, &self.settings)
         };
         blocking(&System, work).await
@@ -217,7 +233,7 @@ impl Builder {
             Ok((engine, dials, pool_dials))
         });
         let (engine, dials, pool_dials) = opened.await?;
-        let handle = Handle::start(engine, identity, host);
+        let handle = Handle::start(engine, identity, host, self.settings.progress.clone());
         let net = net::Net::start(handle.clone(), transport, &self.settings, dials, pool_dials);
         Ok(Node::new(Owner { handle, net }))
     }

@@ -24,7 +24,7 @@ const CHUNK_ENTRIES: usize = 2048;
 const CHUNK_BYTES: usize = 2 << 20;
 
 /// What a bundle says before its entries.
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Opening {
     pub(crate) group: GroupId,
     pub(crate) exporter: IdentityId,

@@ -39,6 +39,13 @@ impl Group {
         self.wait_for(Unconfirmed::only_exclusions).await
     }
 
+    /// How many of this identity's entries in the group no other peer is known to hold. One that left
+    /// is not told which of its last messages arrived, so those count too.
+    pub async fn undelivered(&self) -> Result<u64, Error> {
+        let id = self.id();
+        self.handle().ask(move |engine| engine.undelivered(id)).await
+    }
+
     async fn wait_for(&self, pick: fn(Unconfirmed) -> Unconfirmed) -> Result<(), Error> {
         let id = self.id();
         let (own, mut acks) = self

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kinlog_core::{GroupId, IdentityId, MessageId, Refusal, ShelfError};
+use kinlog_core::{EpochId, GroupId, IdentityId, MessageId, Refusal, ShelfError, Unreadable};
 
 use crate::{CursorError, LinkError, TokenRefusal};
 
@@ -21,6 +21,36 @@ pub enum Error {
     /// This node does not hold the message.
     #[error("this node does not hold the message {0} in that group: sync, or check the id")]
     UnknownMessage(MessageId),
+    /// A message is held, but cannot be read.
+    #[error("the message {id} cannot be read: {}", match reason {
+        Unreadable::KeyPending => "its key has not come, so sync with a member",
+        Unreadable::UnknownKind => "a later release wrote it, so upgrade kinlog",
+        _ => "it is garbled or was not for this identity, so ask its author to send it again",
+    })]
+    #[non_exhaustive]
+    Unreadable {
+        /// The message.
+        id: MessageId,
+        /// Why not.
+        reason: Unreadable,
+    },
+    /// This identity does not hold an epoch's key.
+    #[error("this identity has no key for {epoch}: {}", match reason {
+        Unreadable::KeyPending => "sync with a member, and try again",
+        _ => "it was not a member then, so ask one to share the data afresh",
+    })]
+    #[non_exhaustive]
+    NoKey {
+        /// The epoch.
+        epoch: EpochId,
+        /// Whether the key may yet come.
+        reason: Unreadable,
+    },
+    /// A group cannot be forgotten by one of its members or replicas.
+    #[error(
+        "this identity is still in {0}: leave it, or have its pool drop this replica, and sync first"
+    )]
+    StillInGroup(GroupId),
     /// The group is not for this identity's eyes.
     #[error("{0} has never been in the group, so it may be given nothing: add it first")]
     Stranger(IdentityId),

@@ -1,5 +1,6 @@
 //! The calls on one group.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::Write;
 use std::sync::Arc;
@@ -8,7 +9,9 @@ use kinlog_core::{Call, GroupId, IdentityId, MessageId, Refusal, Role, limits};
 
 use crate::actor::Owner;
 use crate::engine::Engine;
-use crate::{Entries, Error, ExportOptions, Exported, Member, Messages, Peer, Status, transfer};
+use crate::{
+    Entries, Error, ExportOptions, Exported, Member, Message, Messages, Peer, Status, transfer,
+};
 
 /// One group on one [`Node`](crate::Node).
 ///
@@ -141,6 +144,12 @@ impl Group {
         Messages::new(self.clone())
     }
 
+    /// One message, whether it shows or has been withdrawn.
+    pub async fn message(&self, message: MessageId) -> Result<Message, Error> {
+        let id = self.id;
+        self.handle.ask(move |engine| engine.message(id, message)).await
+    }
+
     /// The audit trail: a line for each entry.
     pub fn entries(&self) -> Entries {
         Entries::new(self.clone())
@@ -186,6 +195,32 @@ impl Group {
 
     pub(crate) fn handle(&self) -> &Owner {
         &self.handle
+    }
+
+    /// Excludes those of `who` that have had a seat, and returns those that were members. It does
+    /// nothing if there are none, or if this identity is not in the group.
+    pub(crate) async fn exclude_any(
+        &self,
+        who: Arc<BTreeSet<IdentityId>>,
+        options: ExcludeOptions,
+    ) -> Result<Option<Vec<IdentityId>>, Error> {
+        let id = self.id;
+        let look = self.handle.ask(move |engine| {
+            let group = &engine.held(id)?.group;
+            let seated = Vec::from_iter(who.iter().copied().filter(|id| group.role(id).is_some()));
+            let members = Vec::from_iter(seated.iter().copied().filter(|id| group.is_member(id)));
+            Ok((group.role(&engine.me()), seated, members))
+        });
+        match look.await? {
+            (role, seated, _) if role < Some(Role::Member) || seated.is_empty() => Ok(None),
+            // An admin has seen to it, and at most the new key is left.
+            (Some(Role::Member), _, members) if members.is_empty() => {
+                self.call(Call::Repair, !options.defer).await.map(|()| Some(members))
+            }
+            (_, seated, members) => {
+                self.exclude_with(seated, options).await.map(|()| Some(members))
+            }
+        }
     }
 
     pub(crate) async fn call(&self, call: Call, then_repair: bool) -> Result<(), Error> {

@@ -1,9 +1,10 @@
 //! A device's secret key, and the file that keeps it.
 
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use kinlog_core::{IdentityId, ParseIdError, crypto};
-use kinlog_store::Folder;
+use kinlog_store::{Folder, read_secret, write_secret};
 use rand::Rng;
 use zeroize::Zeroizing;
 
@@ -32,24 +33,61 @@ impl Identity {
         self.0.id()
     }
 
-    /// Reads a folder's identity, or makes it on first use.
-    pub(crate) fn of_folder(folder: &Folder) -> Result<Self, Error> {
-        let unusable = |what: &str| {
-            Error::Identity(format!(
-                "the folder's `identity` file is {what}: put back a copy of it"
-            ))
+    /// The secret bytes that [`Identity::from_seed`] takes, for a keystore.
+    pub fn expose_seed(&self) -> &[u8; 32] {
+        self.0.expose_seed()
+    }
+
+    /// Reads a folder's `identity` file, or a copy of one. This blocks.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let name = path.as_ref().display().to_string();
+        let missing = || {
+            Error::Identity(format!("{name} is missing: check the path, or put back a copy of it"))
         };
-        match folder.read_identity()? {
-            Some(bytes) => str::from_utf8(&bytes)
-                .ok()
-                .and_then(|text| text.parse().ok())
-                .ok_or_else(|| unusable("damaged")),
-            None if folder.has_log() => Err(unusable("missing")),
-            None => {
-                let identity = Self::generate();
-                folder.write_identity(identity.0.expose_text().as_bytes())?;
-                Ok(identity)
-            }
+        Self::from_bytes(&read_secret(path.as_ref())?.ok_or_else(missing)?, &name)
+    }
+
+    /// The secret is ASCII, so dropping all else reads it from UTF-16, and from behind a BOM.
+    fn from_bytes(bytes: &[u8], name: &str) -> Result<Self, Error> {
+        let mut text = Zeroizing::new(String::with_capacity(bytes.len()));
+        text.extend(
+            bytes.iter().filter(|byte| byte.is_ascii_graphic()).map(|&byte| char::from(byte)),
+        );
+        text.parse().map_err(|_| {
+            Error::Identity(format!(
+                "{name} is damaged, or is not a secret key (`kinsecret1...`): put back a copy of it"
+            ))
+        })
+    }
+}
+
+/// Where a node's secret key is.
+#[derive(Clone, Debug)]
+pub(crate) enum Origin {
+    Folder,
+    File(PathBuf),
+    Given(Box<Identity>),
+}
+
+impl Origin {
+    /// Reads the identity, or makes it if the folder is new. A log is of no use to a new identity.
+    pub(crate) fn read(self, folder: &Folder) -> Result<Identity, Error> {
+        let fresh = |keep: &dyn Fn(&[u8]) -> Result<(), kinlog_store::Error>| {
+            let identity = Identity::generate();
+            keep(identity.0.expose_text().as_bytes())?;
+            Ok(identity)
+        };
+        match self {
+            Self::Given(identity) => Ok(*identity),
+            Self::File(path) if folder.has_log() || path.symlink_metadata().is_ok() => Identity::from_file(path),
+            Self::File(path) => fresh(&|secret| write_secret(&path, secret)),
+            Self::Folder => match folder.read_identity()? {
+                Some(bytes) => Identity::from_bytes(&bytes, "the folder's `identity` file"),
+                None if folder.has_log() => Err(Error::Identity(
+                    "the folder's `identity` file is missing: put back a copy of it or, if the secret key is kept elsewhere, name it (`--identity-file`)".into(),
+                )),
+                None => fresh(&|secret| folder.write_identity(secret)),
+            },
         }
     }
 }

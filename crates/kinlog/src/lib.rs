@@ -29,16 +29,20 @@ mod delivery;
 mod engine;
 mod error;
 mod events;
+mod graph;
 mod group;
 mod host;
 mod identity;
+mod keys;
 mod metrics;
 mod net;
 mod node;
 mod pages;
+mod progress;
 mod replay;
 mod salvage;
 mod transfer;
+mod upkeep;
 mod views;
 
 pub use builder::Builder;
@@ -47,8 +51,10 @@ pub use error::{BundleError, Error, StorageError, StorageErrorKind};
 pub use events::{
     Confirmed, Consumer, Cursor, CursorError, Event, EventKind, EventOptions, EventType, Events,
 };
+pub use graph::{Graph, GraphEntry};
 pub use group::{ExcludeOptions, Group};
 pub use identity::Identity;
+pub use keys::Key;
 pub use kinlog_core::InvitationId;
 pub use kinlog_core::entry::HistoryPolicy;
 pub use kinlog_core::invitation::TokenRefusal;
@@ -63,14 +69,15 @@ pub use net::{
     Address, Change, Changes, Connection, Dial, Invitation, Invite, InviteOptions, LinkError,
     LinkErrorKind, Peer, Replica, Replicas, Retry, Stage, Synced, Token, Trace,
 };
-pub use node::Node;
+pub use node::{Exclusion, Node};
 pub use pages::{Entries, Messages};
+pub use progress::{Progress, Task};
 pub use replay::Replay;
 pub use salvage::Salvaged;
-pub use transfer::ExportOptions;
+pub use transfer::{ExportOptions, Inventory};
+pub use upkeep::{BackedUp, Forgotten, Verified};
 pub use views::{
     Contact, EntryInfo, Exported, Imported, Member, Message, Page, Status, UnreadableMessage,
-    Verified,
 };
 
 /// The most bytes in one message.

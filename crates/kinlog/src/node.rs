@@ -1,17 +1,17 @@
 //! The node: one folder, one identity, and all its groups.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{Read, Seek};
 use std::path::Path;
 use std::sync::Arc;
 
-use kinlog_core::entry::{HistoryPolicy, Verifier};
+use kinlog_core::entry::HistoryPolicy;
 use kinlog_core::{GroupId, IdentityId, Refusal, limits};
 
 use crate::actor::Owner;
-use crate::engine::{ENTRY_RECORD, Table};
-use crate::host::blocking;
-use crate::{Builder, Contact, Error, Group, Imported, Verified, transfer};
+use crate::engine::Table;
+use crate::{Builder, Contact, Error, ExcludeOptions, Group, Imported, transfer};
 
 /// One identity, with the folder that keeps its groups.
 ///
@@ -20,6 +20,16 @@ use crate::{Builder, Contact, Error, Group, Imported, Verified, transfer};
 #[derive(Clone)]
 pub struct Node {
     handle: Arc<Owner>,
+}
+
+/// What [`Node::exclude_from_all`] did in one group.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Exclusion {
+    /// The group.
+    pub group: Group,
+    /// Those who were members and are now out, or why that failed.
+    pub outcome: Result<Vec<IdentityId>, Error>,
 }
 
 impl Node {
@@ -106,39 +116,25 @@ impl Node {
         Ok(rows.into_iter().map(contact).collect())
     }
 
-    /// Checks every record's checksum and every entry's signature, and rebuilds the index from them.
-    pub async fn verify(&self) -> Result<Verified, Error> {
-        let (mut verified, mut from) = (Verified::default(), None);
-        // The node's own takes the identities in the log on trust.
-        let verifier = Arc::new(Verifier::default());
-        loop {
-            let (records, next) = self.handle.ask(move |engine| engine.log_page(from)).await?;
-            verified.records += records.len() as u64;
-            let entries = records.into_iter().filter(|record| record.kind == ENTRY_RECORD);
-            let entries: Vec<Vec<u8>> = entries.map(|record| record.data).collect();
-            verified.entries += entries.len() as u64;
-            let verifier = verifier.clone();
-            let sound = blocking(&*self.handle.host, move || {
-                Ok(verifier.verify(entries).iter().all(Result::is_ok))
-            });
-            if !sound.await? {
-                let reason = "an entry near there has the right checksum but is not valid";
-                return Err(
-                    kinlog_store::Error::Damaged { offset: from.unwrap_or(0), reason }.into()
-                );
-            }
-            from = next;
-            if from.is_none() {
-                break;
+    /// Excludes identities, such as a lost device, from every group that this one is in and in which
+    /// they have had a seat. A group in which that fails stops none of the others, and the call can be
+    /// made again. The groups come by name.
+    pub async fn exclude_from_all(
+        &self,
+        who: impl IntoIterator<Item = IdentityId>,
+        options: ExcludeOptions,
+    ) -> Result<Vec<Exclusion>, Error> {
+        let who: Arc<BTreeSet<IdentityId>> = Arc::new(who.into_iter().collect());
+        if who.contains(&self.id()) {
+            return Err(Refusal::ExcludesSelf.into());
+        }
+        let mut exclusions = Vec::new();
+        for group in self.groups().await? {
+            if let Some(outcome) = group.exclude_any(who.clone(), options).await.transpose() {
+                exclusions.push(Exclusion { group, outcome });
             }
         }
-        // Failing this way once has the engine rebuild its index, and then run the work again.
-        let mut stale = Some(Error::index("it is being verified"));
-        verified.groups = self
-            .handle
-            .ask(move |engine| stale.take().map_or(Ok(engine.groups().count()), Err))
-            .await?;
-        Ok(verified)
+        Ok(exclusions)
     }
 
     /// Lets the calls already made finish, stops the watcher, says goodbye to peers, and frees the folder for another

@@ -1,10 +1,12 @@
 //! Walks through a group's messages and entries, a page at a time.
 
+use std::collections::VecDeque;
+
 use kinlog_store::Direction;
 
 use crate::actor::Handle;
 use crate::engine::{Bookmark, Engine};
-use crate::{Cursor, EntryInfo, Error, Group, Page};
+use crate::{Cursor, EntryInfo, Error, Group, Message, Page};
 
 /// A walk through a group's messages, in the order that every peer agrees on.
 ///
@@ -17,6 +19,8 @@ pub struct Messages {
     newest_first: bool,
     withdrawn: bool,
     at: Bookmark,
+    /// What [`Messages::next`] has left of the last page.
+    rest: VecDeque<Message>,
 }
 
 /// A walk through a group's entries: the membership entries as this node took them, then messages.
@@ -29,7 +33,13 @@ pub struct Entries {
 
 impl Messages {
     pub(crate) fn new(group: Group) -> Self {
-        Self { group, newest_first: false, withdrawn: false, at: Bookmark::default() }
+        Self {
+            group,
+            newest_first: false,
+            withdrawn: false,
+            at: Bookmark::default(),
+            rest: VecDeque::new(),
+        }
     }
 
     /// Starts from the last message, and goes backwards.
@@ -48,8 +58,26 @@ impl Messages {
         self.at.cursor()
     }
 
+    /// The next message that can be read, or nothing at the end. Only [`Messages::next_page`] tells of
+    /// those that cannot. Cancelling this loses no message.
+    pub async fn next(&mut self) -> Result<Option<Message>, Error> {
+        while self.rest.is_empty()
+            && let Some(page) = self.next_page().await?
+        {
+            self.rest = page.messages.into();
+        }
+        Ok(self.rest.pop_front())
+    }
+
     /// The next page, or nothing at the end. Cancelling this loses no page.
     pub async fn next_page(&mut self) -> Result<Option<Page>, Error> {
+        if let Some(cursor) = self.cursor().filter(|_| !self.rest.is_empty()) {
+            return Ok(Some(Page {
+                messages: self.rest.drain(..).collect(),
+                unreadable: Vec::new(),
+                cursor,
+            }));
+        }
         let direction = if self.newest_first { Direction::Backward } else { Direction::Forward };
         let (id, withdrawn) = (self.group.id(), self.withdrawn);
         while !self.at.finished {

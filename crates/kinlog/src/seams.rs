@@ -6,7 +6,7 @@ pub use crate::builder::Seams;
 pub use crate::engine::ENTRY_RECORD;
 pub use crate::host::Host;
 pub use crate::net::{Pending, Pipe, Transport};
-use crate::{Error, GroupId, Identity, IdentityId, Node};
+use crate::{Error, GroupId, IdentityId, Node};
 
 /// Switches a running node's watcher on, with the default timeouts, or off.
 pub async fn switch_watcher(node: &Node, on: bool) -> Result<(), Error> {
@@ -46,9 +46,4 @@ pub async fn accept_from(node: &Node, who: IdentityId) -> Result<(), Error> {
             Ok(())
         })
         .await
-}
-
-/// The secret bytes that determine an identity.
-pub fn seed_of(identity: &Identity) -> [u8; 32] {
-    *identity.0.expose_seed()
 }

@@ -8,9 +8,9 @@ use kinlog_core::{GroupId, IdentityId, Malformed, Source};
 
 use crate::actor::Handle;
 use crate::bundle::{Opening, Reader, Writer};
-use crate::engine::{Bookmark, Engine};
+use crate::engine::Engine;
 use crate::host::blocking;
-use crate::{BundleError, Error, Exported, Imported};
+use crate::{BundleError, Error, Exported, Imported, Task};
 
 /// What goes into a bundle. By default, all that is held.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,32 @@ use crate::{BundleError, Error, Exported, Imported};
 pub struct ExportOptions {
     peer: Option<IdentityId>,
     membership_only: bool,
+    since: Option<Inventory>,
+}
+
+/// What the exporter of a bundle held when it wrote it, for [`ExportOptions::since`].
+#[derive(Clone, Debug)]
+pub struct Inventory(Arc<Opening>);
+
+impl Inventory {
+    /// Reads a bundle to its end, and checks its signature. This blocks, and takes no entry.
+    pub fn read(bundle: impl Read) -> Result<Self, Error> {
+        let (mut reader, opening) = Reader::start(bundle)?;
+        while !reader.has_ended() {
+            reader.chunk(|_| ())?;
+        }
+        reader.finish(opening.exporter).map(|_| Self(Arc::new(opening)))
+    }
+
+    /// The bundle's group.
+    pub fn group(&self) -> GroupId {
+        self.0.group
+    }
+
+    /// Who signed it.
+    pub fn exporter(&self) -> IdentityId {
+        self.0.exporter
+    }
 }
 
 impl ExportOptions {
@@ -32,6 +58,12 @@ impl ExportOptions {
         Self { peer: Some(peer), ..self }
     }
 
+    /// Leaves out what the exporter of an earlier bundle held: this node, or the peer whom this one
+    /// answers. Import a peer's bundle first, since a log in which the peer is ahead goes in whole.
+    pub fn since(self, earlier: Inventory) -> Self {
+        Self { since: Some(earlier), ..self }
+    }
+
     /// Leaves the messages out, though their tips are still announced.
     pub fn membership_only(self, membership_only: bool) -> Self {
         Self { membership_only, ..self }
@@ -44,17 +76,27 @@ pub(crate) async fn export<W: Write + Send + 'static>(
     output: W,
     options: ExportOptions,
 ) -> Result<(W, Exported), Error> {
-    let mut snapshot = handle.ask(move |engine| engine.snapshot(group, options.peer)).await?;
-    snapshot.with_messages &= !options.membership_only;
-    let opening =
-        Opening { group, exporter: handle.identity.id(), tips: std::mem::take(&mut snapshot.tips) };
+    let ExportOptions { peer, membership_only, since } = options;
+    if since.as_ref().is_some_and(|since| since.group() != group) {
+        return Err(Error::InvalidArgument(
+            "the earlier bundle is of another group: name one of this group",
+        ));
+    }
+    let known = since.map(|since| since.0.tips.clone()).unwrap_or_default();
+    let (mut snapshot, tips) =
+        handle.ask(move |engine| engine.snapshot(group, peer, &known)).await?;
+    if membership_only {
+        snapshot.messages.clear();
+    }
+    let opening = Opening { group, exporter: handle.identity.id(), tips };
     let mut writer = blocking(&*handle.host, move || Ok(Writer::start(output, &opening)?)).await?;
-    let (snapshot, mut at, mut entries) = (Arc::new(snapshot), Bookmark::default(), 0);
-    while !at.finished {
+    let (total, meter) = (snapshot.entries(), handle.progress.begin(Task::Export));
+    let (snapshot, mut at, mut entries) = (Arc::new(snapshot), Default::default(), 0);
+    while entries < total {
         let snapshot = snapshot.clone();
-        let page =
-            handle.turn_page(&mut at, move |engine, at| engine.export_page(&snapshot, at)).await?;
-        entries += page.len() as u64;
+        let (page, next) = handle.ask(move |engine| engine.export_page(&snapshot, at)).await?;
+        (at, entries) = (next, entries + page.len() as u64);
+        meter.show(entries, total);
         let write =
             move || Ok(page.iter().try_for_each(|entry| writer.frame(entry)).map(|()| writer)?);
         writer = blocking(&*handle.host, write).await?;
@@ -76,7 +118,9 @@ pub(crate) async fn import<R: Read + Seek + Send + 'static>(
     let (mut chunk, mut signed, Opening { group, exporter, tips }) = first.await?;
     let source = Source { peer: exporter, introducer: true };
     let (mut total, mut imported) = (0, Imported::nothing(group, exporter));
+    let (chunks, meter) = (signed.hashes.len() as u64 + 1, handle.progress.begin(Task::Import));
     while !signed.has_ended() {
+        meter.show(chunks - 1 - signed.hashes.len() as u64, chunks);
         // The next chunk's signatures are checked while this one goes to the disk.
         let verifier = handle.verifier.clone();
         let next = blocking(&*handle.host, move || Ok((verifier.verify(signed.chunk()?), signed)));

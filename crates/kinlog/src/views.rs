@@ -31,6 +31,9 @@ pub struct Status {
     pub digest: [u8; 32],
     /// What keeps the group from being settled.
     pub owed: Option<Owed>,
+    /// Since when, by its own clock, this node has held the group to be unsettled, restarts included.
+    /// It is unknown in a replay, for a group that this identity is out of, and after a salvage.
+    pub unsettled_since: Option<SystemTime>,
     /// The identities whose logs have forked, most often by restoring a backup.
     pub forked: Vec<IdentityId>,
     /// Whether the group uses something that this release does not know, and so cannot write in.
@@ -152,18 +155,6 @@ pub struct Imported {
     pub first_fault: Option<String>,
 }
 
-/// What a check of the whole log covered.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Verified {
-    /// How many records had the right checksum.
-    pub records: u64,
-    /// How many of them are entries, whose signatures were checked too.
-    pub entries: u64,
-    /// How many groups they make up.
-    pub groups: usize,
-}
-
 impl Status {
     pub(crate) fn of(
         group: &kinlog_core::Group,
@@ -182,6 +173,7 @@ impl Status {
             history: group.history_policy(),
             digest: group.digest(),
             owed: group.owed(),
+            unsettled_since: None,
             forked: group.forked(),
             upgrade_needed: group.needs_upgrade(),
         }

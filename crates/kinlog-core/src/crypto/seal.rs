@@ -17,6 +17,7 @@ const COMMITMENT: &str = "kinlog 1 key commitment";
 const PAIRWISE: &str = "kinlog 1 pairwise wrapping";
 const LINK: &str = "kinlog 1 link wrapping";
 const MESSAGES: &str = "kinlog 1 message key";
+const APPLICATION: &str = "kinlog 1 application key";
 
 /// The only type of sealed key so far: XChaCha20-Poly1305 under a [`Wrapping`].
 const SEALED_TYPE: u8 = 1;
@@ -68,6 +69,11 @@ impl EpochKey {
     /// What seals an older epoch's key under this one.
     pub fn link(&self, group: GroupId, older: EpochId) -> Wrapping {
         Wrapping((*derive(LINK, &[&self.secret, group.as_bytes(), older.as_bytes()])).into())
+    }
+
+    /// A key for an application's own use, which tells nothing of this one or of another label's.
+    pub fn for_label(&self, epoch: EpochId, label: &[u8]) -> Zeroizing<[u8; 32]> {
+        derive(APPLICATION, &[&self.secret, epoch.as_bytes(), blake3::hash(label).as_bytes()])
     }
 
     /// Encrypts a batch of messages. The result is 16 bytes longer than `plain`.

@@ -21,6 +21,13 @@ pub struct Span {
     pub last: u64,
 }
 
+impl Span {
+    /// How many entries it has.
+    pub fn entries(&self) -> u64 {
+        self.last - self.first + 1
+    }
+}
+
 impl Group {
     /// The membership entries that are not in the past of `known`, each after its own past.
     ///

@@ -1,7 +1,10 @@
 //! How much of a group a peer holds, going by the tips that it has announced.
 
-use super::{Group, LogTip};
+use std::collections::BTreeMap;
+
+use super::{Access, Group, LogTip, Span, Tips};
 use crate::entry::Tip;
+use crate::history::Position;
 use crate::id::{EntryId, IdentityId};
 use crate::messages::{Shelf, ShelfError};
 
@@ -52,7 +55,7 @@ impl Group {
                 .messages_lacked(&author, &theirs, &[], shelf)?
                 .0
                 .iter()
-                .map(|span| span.last - span.first + 1)
+                .map(Span::entries)
                 .sum::<u64>();
         }
         Ok(holding)
@@ -72,6 +75,51 @@ impl Group {
             extent[span.place.branch] = span.last.max(extent[span.place.branch]);
         }
         Ok(extent)
+    }
+
+    /// What may be served to a peer that is not sure to hold it, each entry after its past. Nothing is
+    /// guessed from a tip that is not held here, since there is no second round to put that right.
+    pub fn lacked(
+        &self,
+        access: &Access,
+        held: &Tips,
+        shelf: &dyn Shelf,
+    ) -> Result<(Vec<Position>, Vec<Span>), ShelfError> {
+        let mut membership = self.membership_lacked(&held.membership, false).0;
+        membership.retain(|&at| self.serves(access, at));
+        let (mut theirs, mut spans) = (BTreeMap::<IdentityId, Vec<Tip>>::new(), Vec::new());
+        held.messages.iter().for_each(|log| theirs.entry(log.author).or_default().push(log.tip));
+        for &person in self.logs.keys().filter(|_| *access == Access::Everything) {
+            let author = self.roster.id(person);
+            let known = theirs.get(&author).map_or(&[][..], Vec::as_slice);
+            spans.extend(
+                self.messages_lacked(&author, &self.message_tips(&author), known, shelf)?.0,
+            );
+        }
+        Ok((membership, spans))
+    }
+
+    /// The entries of `me` that nobody else is known to hold: how many membership entries, and which
+    /// messages. Others hold these entries and tips of its log, and what their own entries name.
+    pub fn unshared(
+        &self,
+        me: IdentityId,
+        entries: &[EntryId],
+        mut tips: Vec<Tip>,
+        shelf: &dyn Shelf,
+    ) -> Result<(usize, Vec<Span>), ShelfError> {
+        let others = (0..self.membership_len()).filter(|&at| self.author_of(at) != me);
+        let shared: Vec<_> =
+            others.chain(entries.iter().filter_map(|id| self.position(id))).collect();
+        let seats = self.person(&me).into_iter().flat_map(|me| self.roster.seats_of(me));
+        let revocations = seats.flat_map(|seat| self.roster.revoking(&self.history, seat));
+        tips.extend(
+            revocations
+                .filter(|x| self.author_of(x.entry) != me)
+                .flat_map(|x| x.cut.iter().flatten()),
+        );
+        let messages = self.messages_lacked(&me, &self.message_tips(&me), &tips, shelf)?.0;
+        Ok((self.history.beyond(&shared).len(), messages))
     }
 
     /// Whether a membership entry is one of `later`, or in the past of one.

@@ -3,6 +3,7 @@
 mod apply;
 mod difference;
 mod effects;
+mod graph;
 mod holding;
 mod owed;
 mod serve;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 pub use apply::{Applied, ApplyError};
 pub use difference::Span;
 pub use effects::RoleChange;
+pub use graph::Marks;
 pub use holding::Holding;
 pub use owed::{Cause, Owed};
 pub use serve::{Access, LogTip, Tips};

@@ -117,7 +117,7 @@ impl Group {
         people.min_by_key(|&person| self.roster.id(person))
     }
 
-    fn seating_entry(&self, member: Person) -> Option<Position> {
+    pub(super) fn seating_entry(&self, member: Person) -> Option<Position> {
         self.roster.senior_seat(&self.history, member, false).map(|seat| seat.entry)
     }
 }

@@ -91,7 +91,7 @@ impl Sim {
             let _ = seams::accept_from(&machine.node, id).await;
         }
         let linked = self.linked_to_others(at, &settings);
-        self.world.start_on(VirtualDisk::holding(log), seams::seed_of(&identity), linked).await?;
+        self.world.start_on(VirtualDisk::holding(log), *identity.expose_seed(), linked).await?;
         self.places.push(Place { settings, side: 0 });
         self.route(at);
         let node = self.world.node(at).clone();

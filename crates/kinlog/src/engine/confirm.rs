@@ -2,10 +2,11 @@
 
 use kinlog_core::entry::Tip;
 use kinlog_core::{EntryId, GroupId, IdentityId, MessageId, Place, Span};
+use serde::de::IgnoredAny;
 
 use super::journal::{self, Happening};
 use super::peers::Acked;
-use super::rows::{self, GroupShelf, Key, Prefix, Shelved};
+use super::rows::{self, GroupShelf};
 use super::{Engine, Held, Table};
 use crate::Error;
 
@@ -25,11 +26,7 @@ impl Engine {
         message: MessageId,
     ) -> Result<Vec<IdentityId>, Error> {
         let held = self.held(id)?;
-        let clock_and_entry = &message.as_bytes()[..40];
-        let row = self
-            .store
-            .get(&Key::of_group(Prefix::ByClock, held.number).bytes(clock_and_entry).0)?;
-        let row = Shelved::decode(&row.ok_or(Error::UnknownMessage(message))?)?;
+        let row = self.shelved(held, message)?;
         let record = self.store.read(row.location)?;
         let (number, entry) =
             (record.number, kinlog_core::Entry::restore(record.data).map_err(Error::index)?);
@@ -64,6 +61,30 @@ impl Engine {
             messages: held.own_spans(self.me(), &held.confirmed, &tips),
             exclusions: held.unconfirmed.keys().copied().collect(),
         })
+    }
+
+    /// How many own entries no other peer is known to hold.
+    pub(crate) fn undelivered(&self, id: GroupId) -> Result<u64, Error> {
+        let (held, me) = (self.held(id)?, self.me());
+        let claimed = |log| {
+            let tips = self.claims(id, log)?.into_iter().flat_map(|(_, claim)| match claim {
+                Claim::Tips(tips) => tips,
+                Claim::Through(_) => Vec::new(),
+            });
+            Ok::<Vec<Tip>, Error>(tips.collect())
+        };
+        let confirmed = self.locals::<IgnoredAny>(Table::Confirmed, id.as_bytes())?.into_iter();
+        let exclusions =
+            confirmed.filter_map(|(key, _)| key.try_into().ok().map(EntryId::from_bytes));
+        let entries = Vec::from_iter(claimed(None)?.iter().map(|tip| tip.id).chain(exclusions));
+        let shelf = GroupShelf::new(&self.store, held.number);
+        let (membership, messages) =
+            held.group.unshared(me, &entries, claimed(Some(me))?, &shelf)?;
+        let unconfirmed = |span: &Span| {
+            let confirmed = held.confirmed.get(span.place.branch).copied().unwrap_or(0);
+            span.entries().min(span.last.saturating_sub(confirmed))
+        };
+        Ok(membership as u64 + messages.iter().map(unconfirmed).sum::<u64>())
     }
 
     /// Stages the confirmation of whatever enough peers now hold.

@@ -1,18 +1,20 @@
 //! Counts what an operator needs to see.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::Engine;
+use super::{Engine, Held, Table};
 use crate::{Error, Heights, Metrics};
 
 impl Engine {
     pub(crate) fn metrics(&self) -> Result<Metrics, Error> {
-        let ages = self.unsettled_since.values().map(|&since| self.now - since);
+        let since =
+            self.locals::<u64>(Table::Unsettled, &[])?.into_iter().map(|(_, since)| since).min();
+        let age = since.map_or(0, |since| self.host.unix_millis().saturating_sub(since));
         let mut metrics = Metrics {
             groups: self.groups.len(),
-            unsettled_groups: self.unsettled_since.len(),
-            oldest_unsettled: ages.max().unwrap_or_default(),
+            unsettled_groups: self.groups.values().filter(|held| self.is_owed(held)).count(),
+            oldest_unsettled: Duration::from_millis(age),
             unhealthy_replicas: self.pools.unhealthy(),
             replicated_bytes: self.replicated_bytes(),
             over_quota: self.quota.full,
@@ -34,7 +36,7 @@ impl Engine {
     }
 
     pub(crate) fn heights(&self) -> Vec<Heights> {
-        let heights = |(&group, held): (_, &super::Held)| Heights {
+        let heights = |(&group, held): (_, &Held)| Heights {
             group,
             membership: held.membership.len() as u64,
             messages: held.message_entries,
@@ -53,14 +55,21 @@ impl Engine {
         Ok(outcome?)
     }
 
-    /// Notes when a group in which this node has a part was first seen to be unsettled.
-    pub(super) fn time_unsettled(&mut self, id: kinlog_core::GroupId) {
-        let me = self.me();
-        let concerned = self.groups.get(&id).filter(|held| held.group.welcomes(&me));
-        if concerned.is_some_and(|held| !held.outlook.settled && held.group.member_count() > 0) {
-            self.unsettled_since.entry(id).or_insert(self.now);
-        } else {
-            self.unsettled_since.remove(&id);
+    /// Stages when each group that a job has changed fell unsettled. That joins the job's last batch,
+    /// so a crash keeps it with the entry. Entries' own times are only their authors' word.
+    pub(super) fn time_unsettled(&mut self) -> Result<(), Error> {
+        for id in std::mem::take(&mut self.untimed) {
+            let owed = self.groups.get(&id).is_some_and(|held| self.is_owed(held));
+            let since = self
+                .local(Table::Unsettled, id.as_bytes())?
+                .unwrap_or_else(|| self.host.unix_millis());
+            self.set_local(Table::Unsettled, id.as_bytes(), owed.then_some(&since))?;
         }
+        Ok(())
+    }
+
+    /// Whether a group in which this node has a part is unsettled.
+    fn is_owed(&self, held: &Held) -> bool {
+        held.group.welcomes(&self.me()) && !held.outlook.settled && held.group.member_count() > 0
     }
 }

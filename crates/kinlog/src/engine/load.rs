@@ -7,7 +7,10 @@ use kinlog_store::Record;
 use super::journal::{Chunk, Outlook, Spot};
 use super::rows::{self, Key, LAYOUT, Prefix, Root, Summary};
 use super::{ENTRY_RECORD, Engine, Held, LOCAL_RECORD, ORPHAN_RECORD};
-use crate::Error;
+use crate::{Error, Task};
+
+/// Replaying less of the log than this is too quick to be worth a report.
+const REPORTED_BYTES: u64 = 256 << 10;
 
 impl Engine {
     /// Throws memory away and reads it back. A bad index is rebuilt.
@@ -37,6 +40,7 @@ impl Engine {
         self.groups.clear();
         self.inboxes.clear();
         self.unsaved.clear();
+        self.untimed.clear();
         // Links may have been told of entries, waiting or staged, that are now forgotten.
         self.links.exchange.handle_close_all(Farewell::Storage);
         let summaries = Key::new(Prefix::Group).rows(&self.store)?;
@@ -54,7 +58,10 @@ impl Engine {
             self.load_group(number, rows::decode(&summary)?)?;
         }
         self.load_confirmed()?;
+        let (start, end) = self.store.extent();
+        let meter = (end - start >= REPORTED_BYTES).then(|| self.progress.begin(Task::Rebuild));
         while let Some(batch) = self.store.next_unindexed()? {
+            meter.iter().for_each(|meter| meter.show(self.store.extent().0 - start, end - start));
             for record in batch {
                 self.replay(record)?;
             }

@@ -35,6 +35,10 @@ pub(crate) enum Table {
     Confirmed = 10,
     /// A group's id, then the hash of a caller's key: the message that was published under it.
     Published = 11,
+    /// A group's id: since when it has been unsettled, in milliseconds since 1970.
+    Unsettled = 12,
+    /// The empty key: the number of the last record when a group was last forgotten.
+    Forgotten = 13,
 }
 
 /// Sets a key or, with no value, clears it.
@@ -46,6 +50,14 @@ pub(super) struct LocalRecord {
 }
 
 impl LocalRecord {
+    pub(super) fn encode(table: Table, key: &[u8], value: Option<Vec<u8>>) -> Vec<u8> {
+        cbor::encode(&Self {
+            table: table as u8,
+            key: key.to_vec().into(),
+            value: value.map(ByteBuf::from),
+        })
+    }
+
     pub(super) fn into_parts(self) -> (u8, ByteBuf, Option<ByteBuf>) {
         (self.table, self.key, self.value)
     }
@@ -113,12 +125,7 @@ impl Engine {
         key: &[u8],
         value: Option<Vec<u8>>,
     ) -> Result<(), Error> {
-        let record = LocalRecord {
-            table: table as u8,
-            key: key.to_vec().into(),
-            value: value.map(ByteBuf::from),
-        };
-        let data = cbor::encode(&record);
+        let data = LocalRecord::encode(table, key, value);
         let (number, _) = self.store.stage(LOCAL_RECORD, &data);
         self.absorb_local(number, &data)
     }

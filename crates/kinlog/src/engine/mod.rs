@@ -7,7 +7,10 @@
 mod archive;
 mod confirm;
 mod dials;
+mod export;
+mod forget;
 mod gauges;
+mod graph;
 mod invitations;
 mod journal;
 mod links;
@@ -50,10 +53,11 @@ pub(crate) use local::{Table, owner_in};
 pub(crate) use pools::{Finding, PoolErrand, Slice};
 pub(crate) use publish::Publish;
 pub(crate) use read::Bookmark;
-pub(crate) use turn::{Job, Once, Progress, Request};
+pub(crate) use turn::{Job, Next, Once, Request};
 
 use crate::builder::Settings;
 use crate::host::Host;
+use crate::progress::Reporter;
 use crate::{Error, Identity, Metrics};
 use journal::{Journal, Outlook};
 use links::Links;
@@ -91,7 +95,11 @@ pub(crate) struct Engine {
     /// How many other peers must hold an own entry for it to be confirmed.
     confirm_after: usize,
     counters: Metrics,
-    unsettled_since: BTreeMap<GroupId, Duration>,
+    /// The groups whose membership the present job has changed.
+    untimed: BTreeSet<GroupId>,
+    progress: Reporter,
+    /// How often the log has been replaced, which moves every record.
+    rewrites: u64,
     links: Links,
     joining: Joining,
     journal: Journal,
@@ -134,7 +142,7 @@ impl Engine {
         host: Arc<dyn Host>,
         settings: &Settings,
     ) -> Result<Self, Error> {
-        let (now, groups, inboxes, unsaved, journal, changed, counters, unsettled_since) =
+        let (now, groups, inboxes, unsaved, journal, changed, counters, untimed) =
             Default::default();
         let log_tag = blake3::derive_key("kinlog 1 cursor tag", &store.id());
         let log_tag = u64::from_be_bytes(*log_tag.first_chunk().expect("32 bytes hold 8"));
@@ -158,7 +166,9 @@ impl Engine {
             log_tag,
             changed,
             counters,
-            unsettled_since,
+            untimed,
+            progress: settings.progress.clone(),
+            rewrites: 0,
             warming: Warming::default(),
             pools: Pools::new(),
             quota: Quota::new(settings.quota),
@@ -206,6 +216,7 @@ impl Engine {
         let (number, location) = self.store.stage(ENTRY_RECORD, entry.bytes());
         self.absorb(entry, &applied, number, location)?;
         let log = entry.is_message().then_some(entry.header().author);
+        self.untimed.extend(log.is_none().then_some(entry.group()));
         self.links.exchange.handle_growth(entry.group(), log, own);
         Ok(Ok(()))
     }

@@ -48,6 +48,16 @@ impl Engine {
         peers.into_iter().map(peer).collect()
     }
 
+    /// How many entries of a group are held, and about how many more a linked peer has announced.
+    pub(crate) fn backlog(&self, id: GroupId, peer: IdentityId) -> Result<(u64, u64), Error> {
+        let (held, view) = (self.held(id)?, self.links.exchange.view(&self.holdings(), id, peer)?);
+        let ahead = view.iter().flat_map(|view| &view.unheld).map(|log| {
+            let ours = held.group.message_tips(&log.author).iter().map(|tip| tip.seq).max();
+            log.tip.seq.saturating_sub(ours.unwrap_or(0))
+        });
+        Ok((held.entries(), ahead.fold(0, u64::saturating_add)))
+    }
+
     /// When a linked peer was last heard.
     pub(super) fn heard(&self, peer: IdentityId) -> Option<u64> {
         self.links

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use kinlog_core::{EpochId, GroupId, MessageId, limits};
 use tokio::sync::oneshot;
+use zeroize::Zeroizing;
 
 use super::{Engine, Job, Request, Table};
 use crate::Error;
@@ -81,6 +82,17 @@ impl Engine {
         self.set_local(Table::Published, &key, Some(&message)).map(|_| message)
     }
 
+    pub(crate) fn key_for(
+        &self,
+        id: GroupId,
+        epoch: EpochId,
+        label: &[u8],
+    ) -> Result<Zeroizing<[u8; 32]>, Error> {
+        let held = self.held(id)?;
+        let key = held.keys.reading_key(&held.group, self.me(), epoch);
+        Ok(key.map_err(|reason| Error::NoKey { epoch, reason })?.for_label(epoch, label))
+    }
+
     fn publish(&mut self, id: GroupId, bodies: &[Vec<u8>]) -> Result<Vec<MessageId>, Error> {
         self.held(id)?.group.check_writer(self.me())?;
         let mut ids = Vec::with_capacity(bodies.len());
@@ -98,7 +110,8 @@ impl Engine {
 
     /// A safe epoch whose key is held. The planner runs only if there is none, so that writers do
     /// not stampede while another member's repair is on its way.
-    fn writing_epoch(&mut self, id: GroupId) -> Result<EpochId, Error> {
+    pub(crate) fn writing_epoch(&mut self, id: GroupId) -> Result<EpochId, Error> {
+        self.held(id)?.group.check_writer(self.me())?;
         let chosen =
             |engine: &Self| engine.held(id).map(|held| held.keys.writing_epoch(&held.group));
         if let Some(epoch) = chosen(self)? {

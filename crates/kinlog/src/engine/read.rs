@@ -2,24 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use kinlog_core::{Access, Entry, GroupId, IdentityId, Position, Role, Tips, Unreadable};
-use kinlog_store::{Direction, Location, Record};
+use kinlog_core::{Entry, GroupId, IdentityId, MessageId, Position, Role, Unreadable};
+use kinlog_store::{Direction, Record};
 
 use super::rows::{self, Key, Prefix, Shelved};
-use super::{Engine, Held, Spot};
+use super::{Engine, Held, Spot, Table};
 use crate::views::{EntryInfo, Member, Message, Page, Status, UnreadableMessage, display_time};
 use crate::{Cursor, Error};
 
 /// A page ends at this many entries, or once it has this many bytes of them.
-const PAGE_ENTRIES: usize = 512;
-const PAGE_BYTES: usize = 1 << 20;
+pub(super) const PAGE_ENTRIES: usize = 512;
+pub(super) const PAGE_BYTES: usize = 1 << 20;
 
 /// How far a walk through a group's entries has come.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Bookmark {
     /// The next membership entry.
     position: Position,
-    /// The key of the last message entry.
+    /// The clock and id of the last message entry.
     key: Option<Vec<u8>>,
     as_of: Option<AsOf>,
     pub(crate) finished: bool,
@@ -30,18 +30,19 @@ pub(crate) struct Bookmark {
 pub(super) struct AsOf {
     cursor: Cursor,
     pub(super) last_record: u64,
-    /// Whether each entry showed then, if an event up to `looked_at` has since changed that.
-    pub(super) showed: BTreeMap<[u8; Location::LEN], bool>,
+    /// Whether the entry in each record showed then, if an event up to `looked_at` has since changed that.
+    pub(super) showed: BTreeMap<u64, bool>,
     pub(super) looked_at: Spot,
 }
 
-/// What one peer may be served of a group, as of one moment.
-pub(crate) struct Snapshot {
-    pub(crate) group: GroupId,
-    pub(crate) tips: Tips,
-    pub(crate) access: Access,
-    pub(crate) with_messages: bool,
-    last_record: u64,
+/// Some consecutive records of the whole log.
+pub(crate) struct LogPage {
+    pub(crate) records: Vec<Record>,
+    /// Where they start, or 0 if they are the first.
+    pub(crate) offset: u64,
+    pub(crate) log_bytes: u64,
+    /// Which log this is, by how often it has been rewritten, and where the next page starts in it.
+    pub(crate) next: Option<(u64, u64)>,
 }
 
 impl Engine {
@@ -55,51 +56,26 @@ impl Engine {
 
     pub(crate) fn status(&self, id: GroupId) -> Result<Status, Error> {
         let Held { group, keys, .. } = self.held(id)?;
-        Ok(Status::of(group, Some(self.me()), |epoch| keys.key(group, epoch).is_some()))
+        let status = Status::of(group, Some(self.me()), |epoch| keys.key(group, epoch).is_some());
+        let since = self.local(Table::Unsettled, id.as_bytes())?.filter(|_| !status.settled);
+        Ok(Status { unsettled_since: since.map(display_time), ..status })
     }
 
-    /// With no `peer`, everything that is held.
-    pub(crate) fn snapshot(
-        &self,
-        id: GroupId,
-        peer: Option<IdentityId>,
-    ) -> Result<Snapshot, Error> {
-        let group = &self.held(id)?.group;
-        let access = peer.map_or(Access::Everything, |peer| group.access(&peer));
-        if let (Access::Nothing, Some(peer)) = (&access, peer) {
-            return Err(Error::Stranger(peer));
-        }
-        let (tips, with_messages) = (group.tips(&access), access == Access::Everything);
-        Ok(Snapshot {
-            group: id,
-            tips,
-            access,
-            with_messages,
-            last_record: self.store.last_number(),
-        })
+    pub(crate) fn message(&self, group: GroupId, id: MessageId) -> Result<Message, Error> {
+        let held = self.held(group)?;
+        let entry = self.entry_at(self.shelved(held, id)?.location)?;
+        let messages =
+            held.open(self.me(), &entry).map_err(|reason| Error::Unreadable { id, reason })?;
+        messages.into_iter().nth(id.position().into()).ok_or(Error::UnknownMessage(id))
     }
 
-    /// The next entries of a snapshot: membership first, and each after all that it depends on.
-    pub(crate) fn export_page(
-        &self,
-        snapshot: &Snapshot,
-        at: &mut Bookmark,
-    ) -> Result<Vec<Vec<u8>>, Error> {
-        let held = self.held(snapshot.group)?;
-        let mut records = self.membership_page(snapshot.group, &snapshot.access, at)?;
-        if records.is_empty() && snapshot.with_messages {
-            let page = self.message_page(
-                Key::of_group(Prefix::ByAuthor, held.number),
-                Direction::Forward,
-                at,
-            )?;
-            records =
-                page.iter().map(|row| self.store.read(row.location)).collect::<Result<_, _>>()?;
-        }
-        at.finished = records.is_empty();
-        let in_snapshot =
-            records.into_iter().filter(|record| record.number <= snapshot.last_record);
-        Ok(in_snapshot.map(|record| record.data).collect())
+    /// Where the entry of a message is.
+    pub(super) fn shelved(&self, held: &Held, id: MessageId) -> Result<Shelved, Error> {
+        let clock_and_entry = &id.as_bytes()[..40];
+        let row = self
+            .store
+            .get(&Key::of_group(Prefix::ByClock, held.number).bytes(clock_and_entry).0)?;
+        Shelved::decode(&row.ok_or(Error::UnknownMessage(id))?)
     }
 
     /// The next lines of the audit trail: membership entries as they were taken, then messages.
@@ -110,16 +86,12 @@ impl Engine {
     ) -> Result<Vec<EntryInfo>, Error> {
         let held = self.held(id)?;
         let mut infos = Vec::new();
-        for record in self.membership_page(id, &Access::Everything, at)? {
+        for record in self.membership_page(held, at)? {
             let entry = Entry::restore(record.data).map_err(Error::index)?;
             infos.push(EntryInfo::new(&entry, held.group.stands(&entry.id()) == Some(false)));
         }
         if infos.is_empty() {
-            for row in self.message_page(
-                Key::of_group(Prefix::ByClock, held.number),
-                Direction::Forward,
-                at,
-            )? {
+            for row in self.message_page(held, Direction::Forward, at)? {
                 let entry = self.entry_at(row.location)?;
                 infos.push(EntryInfo::new(&entry, !held.group.shows(&entry, Some(row.branch))));
             }
@@ -145,7 +117,7 @@ impl Engine {
         });
         let mut rows = Vec::new();
         if self.look_back(id, &mut as_of)? {
-            rows = self.message_page(Key::of_group(Prefix::ByClock, held.number), direction, at)?;
+            rows = self.message_page(held, direction, at)?;
             at.finished = rows.is_empty();
         }
         let AsOf { cursor, last_record, ref showed, .. } = *at.as_of.insert(as_of);
@@ -156,7 +128,7 @@ impl Engine {
             let entry = Entry::restore(record.data).map_err(Error::index)?;
             let keyed_at = entry.header().stamp.and_then(|stamp| held.keyed_at.get(&stamp.epoch));
             let late_key = keyed_at > Some(&last_record);
-            let showed = showed.get(&row.location.to_bytes()).copied().filter(|_| !late_key);
+            let showed = showed.get(&record.number).copied().filter(|_| !late_key);
             if record.number > last_record
                 || showed.unwrap_or_else(|| held.group.shows(&entry, Some(row.branch))) == withdrawn
             {
@@ -182,39 +154,28 @@ impl Engine {
         Ok(page)
     }
 
-    /// The next committed records of the whole log, checked, with the offset that follows them.
-    pub(crate) fn log_page(
-        &self,
-        mut from: Option<u64>,
-    ) -> Result<(Vec<Record>, Option<u64>), Error> {
-        let (mut records, mut bytes) = (Vec::new(), 0);
+    /// The next committed records of the whole log, checked. It starts again if that has been replaced.
+    pub(crate) fn log_page(&self, from: Option<(u64, u64)>) -> Result<LogPage, Error> {
+        let mut from = from.filter(|(log, _)| *log == self.rewrites).map(|(_, offset)| offset);
+        let (mut records, mut bytes, offset) = (Vec::new(), 0, from.unwrap_or(0));
         while bytes < PAGE_BYTES {
-            let Some((batch, next)) = self.store.read_batch(from)? else {
-                return Ok((records, None));
-            };
+            let Some((batch, next)) = self.store.read_batch(from.take())? else { break };
             bytes += batch.iter().map(|record| record.data.len()).sum::<usize>();
             records.extend(batch);
             from = Some(next);
         }
-        Ok((records, from))
+        let next = from.map(|offset| (self.rewrites, offset));
+        Ok(LogPage { records, offset, log_bytes: self.store.extent().1, next })
     }
 
-    fn membership_page(
-        &self,
-        id: GroupId,
-        access: &Access,
-        at: &mut Bookmark,
-    ) -> Result<Vec<Record>, Error> {
-        let held = self.held(id)?;
+    fn membership_page(&self, held: &Held, at: &mut Bookmark) -> Result<Vec<Record>, Error> {
         let (mut records, mut bytes) = (Vec::new(), 0);
-        while at.position < held.membership.len()
+        while let Some(&location) = held.membership.get(at.position)
             && records.len() < PAGE_ENTRIES
             && bytes < PAGE_BYTES
         {
-            if held.group.serves(access, at.position) {
-                bytes += held.membership[at.position].size();
-                records.push(self.store.read(held.membership[at.position])?);
-            }
+            bytes += location.size();
+            records.push(self.store.read(location)?);
             at.position += 1;
         }
         Ok(records)
@@ -222,14 +183,17 @@ impl Engine {
 
     fn message_page(
         &self,
-        range: Key,
+        held: &Held,
         direction: Direction,
         at: &mut Bookmark,
     ) -> Result<Vec<Shelved>, Error> {
-        let (from, to) = match (&at.key, direction) {
+        // A bookmark leaves out the group's number, which changes when another group is forgotten.
+        let range = Key::of_group(Prefix::ByClock, held.number);
+        let (from, to) = match (at.key.as_ref().map(|last| range.clone().bytes(last).0), direction)
+        {
             (None, _) => (range.0.clone(), range.end()),
-            (Some(last), Direction::Forward) => (rows::after(last), range.end()),
-            (Some(last), Direction::Backward) => (range.0, last.clone()),
+            (Some(last), Direction::Forward) => (rows::after(&last), range.end()),
+            (Some(last), Direction::Backward) => (range.0.clone(), last),
         };
         let (mut page, mut bytes) = (Vec::new(), 0);
         for (key, value) in self.store.scan(&from, &to, direction, PAGE_ENTRIES)? {
@@ -239,7 +203,7 @@ impl Engine {
             let row = Shelved::decode(&value)?;
             bytes += row.location.size();
             page.push(row);
-            at.key = Some(key);
+            at.key = Some(key[range.0.len()..].to_vec());
         }
         Ok(page)
     }

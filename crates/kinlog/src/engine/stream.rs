@@ -116,8 +116,9 @@ impl Engine {
                 }
                 _ => continue,
             };
-            if self.store.read(location)?.number <= as_of.last_record {
-                as_of.showed.entry(location.to_bytes()).or_insert(showed);
+            let record = self.store.read(location)?.number;
+            if record <= as_of.last_record {
+                as_of.showed.entry(record).or_insert(showed);
             }
         }
         Ok(as_of.looked_at == self.journal.last())
@@ -134,16 +135,22 @@ impl Engine {
     }
 
     fn check_cursor(&self, cursor: Cursor) -> Result<(), Error> {
-        let fault = if cursor.log != self.log_tag {
-            CursorError::Foreign
-        } else if cursor.spot == Spot::default()
-            || self.noted_from(cursor.spot, 1)?.first().is_some_and(|noted| noted.0 == cursor.spot)
-        {
-            return Ok(());
-        } else {
-            CursorError::Lost
+        if cursor.log != self.log_tag {
+            return Err(CursorError::Foreign.into());
+        }
+        let (spot, next) =
+            (cursor.spot, self.noted_from(cursor.spot, 1)?.first().map(|noted| noted.0));
+        // An event that went with a forgotten group leaves a gap, from which a reader can go on.
+        let forgotten = || {
+            let before =
+                self.local::<u64>(Table::Forgotten, &[])?.is_some_and(|last| spot.record <= last);
+            Ok::<_, Error>(before && next.is_none_or(|next| next.record != spot.record))
         };
-        Err(fault.into())
+        if spot == Spot::default() || next == Some(spot) || forgotten()? {
+            Ok(())
+        } else {
+            Err(CursorError::Lost.into())
+        }
     }
 
     /// The events at and after a spot, from a few chunks. Finding them costs one seek.

@@ -21,9 +21,14 @@ pub(crate) trait Job: Send {
     /// Changes memory and stages records. It is called again if those had to be thrown away.
     fn run(&mut self, engine: &mut Engine) -> Result<(), Error>;
 
+    /// Whether it shares its round with no other job, and so starts with nothing staged.
+    fn is_solitary(&self) -> bool {
+        false
+    }
+
     /// What it staged is durable.
-    fn committed(&mut self) -> Progress {
-        Progress::Done
+    fn committed(&mut self) -> Next {
+        Next::Done
     }
 
     /// Reports the outcome.
@@ -31,7 +36,7 @@ pub(crate) trait Job: Send {
 }
 
 /// Whether a job has more to do in this turn.
-pub(crate) enum Progress {
+pub(crate) enum Next {
     Done,
     Again,
 }
@@ -103,7 +108,6 @@ impl Engine {
                 self.watchers.look_at(id);
                 self.pools.look_at(id);
                 self.warm_later(id);
-                self.time_unsettled(id);
                 // Only members and replicas count as holders.
                 self.links.acks.send_replace(());
             }
@@ -125,7 +129,7 @@ impl Engine {
             let Err(error) = staged.and_then(|()| self.commit()) else {
                 for Ran { mut job, outcome, .. } in round {
                     match outcome.as_ref().map(|()| job.committed()) {
-                        Ok(Progress::Again) => jobs.push_back(job),
+                        Ok(Next::Again) => jobs.push_back(job),
                         _ => job.finish(self, outcome),
                     }
                 }
@@ -159,10 +163,13 @@ impl Engine {
     fn run_round(&mut self, jobs: &mut Jobs) -> (Vec<Ran>, Result<(), Error>) {
         let mut round = Vec::new();
         while self.store.staged_bytes() < ROUND_BYTES
-            && let Some(mut job) = jobs.pop_front()
+            && let Some(mut job) = jobs.pop_front_if(|next| {
+                round.last().is_none_or(|last: &Ran| !last.job.is_solitary() && !next.is_solitary())
+            })
         {
             let before = self.store.last_number();
             let outcome = job.run(self);
+            let outcome = self.time_unsettled().and(outcome);
             self.store.end_batch();
             let failure = outcome.clone().err().filter(|error| matches!(error, Error::Storage(_)));
             round.push(Ran { job, outcome, wrote: self.store.last_number() != before });

@@ -63,7 +63,7 @@ impl FromStr for Address {
                 _ => "an address starts with an identity's id, which starts with `kinid1`",
             })
         })?;
-        Self::new(id, host.trim_matches(|c: char| c.is_whitespace() || "\"'`”’>".contains(c)))
+        Self::new(id, host.trim_matches(kinlog_core::text::is_padding))
     }
 }
 

@@ -88,6 +88,9 @@ impl Node {
     /// side stops. Both prove their identity, and everything is encrypted. A peer that is in no group
     /// here is held to the limits on strangers, so the stream may come from anyone.
     ///
+    /// The stream carries nothing else. An application's own data needs another, and proves nothing by
+    /// coming from the same host: encrypt it under [`Group::write_key`](crate::Group::write_key).
+    ///
     /// It returns the peer if the link ended with a goodbye. Dropping the future ends the link.
     pub async fn sync_over<S>(&self, stream: S) -> Result<IdentityId, Error>
     where

@@ -4,10 +4,12 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use kinlog_core::{GroupId, IdentityId, InvitationId, ParseIdError, Refusal, invitation};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::calls::{STALL, TRIES, Visit};
-use crate::{Address, Error, Group, Invitation, Invite, Node, Role};
+use crate::{Address, Error, Group, Invitation, Invite, Node, Role, Task};
+
+const REPORT_EVERY: Duration = Duration::from_millis(100);
 
 /// An invitation to one group. Whoever has it can join, so it is never printed by accident.
 #[derive(Clone, Debug)]
@@ -123,7 +125,7 @@ impl Node {
                 engine.join_through(id, issuer)
             })
             .await?;
-        visit.round().await?;
+        self.fetch(&mut visit, id, issuer).await?;
         if let Some(address) = address.filter(|_| net.redial) {
             let _ = self.connect(address).await?;
         }
@@ -144,8 +146,9 @@ impl Node {
             self.handle().ask(move |engine| engine.answer_offer(group, true)).await?
         {
             let address = host.and_then(|host| Address::new(peer, host).ok());
-            match Visit::new(&self.handle().net, peer, Vec::from_iter(address)).round().await {
-                Ok(_) | Err(Error::Link(_)) => {}
+            let mut visit = Visit::new(&self.handle().net, peer, Vec::from_iter(address));
+            match self.fetch(&mut visit, group, peer).await {
+                Ok(()) | Err(Error::Link(_)) => {}
                 Err(other) => return Err(other),
             }
             if let Some(group) = self.joined(group).await? {
@@ -159,6 +162,25 @@ impl Node {
     /// identity keeps its seat until an admin excludes it.
     pub async fn decline(&self, group: GroupId) -> Result<(), Error> {
         self.handle().ask(move |engine| engine.answer_offer(group, false).map(drop)).await
+    }
+
+    /// Syncs with a peer, and meanwhile reports how much of a group has come.
+    async fn fetch(&self, visit: &mut Visit, id: GroupId, peer: IdentityId) -> Result<(), Error> {
+        let (handle, meter) = (self.handle(), self.handle().progress.begin(Task::Join));
+        let report = async {
+            loop {
+                sleep(REPORT_EVERY).await;
+                if let Ok((held, lacked)) = handle.ask(move |engine| engine.backlog(id, peer)).await
+                {
+                    meter.show(held, held.saturating_add(lacked));
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            synced = visit.round() => synced.map(drop),
+            never = report, if handle.progress.0.is_some() => never,
+        }
     }
 
     async fn present(&self, visit: &mut Visit, token: &Token) -> Result<(), Error> {

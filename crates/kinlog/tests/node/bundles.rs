@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 
-use kinlog::{BundleError, Error, ExportOptions, Group, Refusal, Role};
+use kinlog::{BundleError, Error, ExportOptions, Group, Inventory, Refusal, Role};
 
 use crate::machine::Machine;
 use crate::support::*;
@@ -141,4 +141,45 @@ impl Seek for Swapped {
         }
         self.now.seek(to)
     }
+}
+
+async fn bundle_since(group: &Group, earlier: &[u8]) -> Result<(Vec<u8>, u64), Error> {
+    let options = ExportOptions::new().since(Inventory::read(earlier)?);
+    group.export(Vec::new(), options).await.map(|(bundle, exported)| (bundle, exported.entries))
+}
+
+#[tokio::test]
+async fn a_bundle_since_another_has_exactly_what_that_exporter_lacked() {
+    let ((_, alice, alices), bob) = (alices_club().await, Machine::new(BOB).open().await);
+    alices.publish("one").await.unwrap();
+    let bobs = hand(&alices, &bob).await;
+    bobs.publish("two").await.unwrap();
+    let from_bob = bundle(&bobs).await;
+    alices.rotate().await.unwrap();
+    alices.publish("three").await.unwrap();
+    import(&alice, &from_bob).await.unwrap();
+
+    let (answer, entries) = bundle_since(&alices, &from_bob).await.unwrap();
+    let imported = import(&bob, &answer).await.unwrap();
+    assert_eq!((entries, imported.taken, imported.known), (3, 3, 0));
+    assert_eq!(texts(&bobs).await, texts(&alices).await);
+    assert_eq!(bundle_since(&alices, &answer).await.unwrap().1, 0);
+
+    let cut_short = bundle_since(&alices, &answer[..answer.len() - 1]).await;
+    assert!(matches!(cut_short, Err(Error::Bundle(BundleError::Damaged(_)))));
+    assert!(matches!(
+        bundle_since(&club(&alice).await, &answer).await,
+        Err(Error::InvalidArgument(_))
+    ));
+}
+
+#[tokio::test]
+async fn a_bundle_since_another_leaves_out_no_branch_of_a_forked_log() {
+    let (machine, _, group) = alices_club().await;
+    let twin = group_at(&machine, machine.durable()).await;
+    twin.publish("on the twin").await.unwrap();
+    for text in ["one", "two"] {
+        group.publish(text).await.unwrap();
+    }
+    assert_eq!(bundle_since(&twin, &bundle(&group).await).await.unwrap().1, 1);
 }

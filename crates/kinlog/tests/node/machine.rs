@@ -19,6 +19,8 @@ use crate::support::identity;
 pub(crate) struct Machine {
     who: u32,
     state: Arc<Mutex<State>>,
+    /// The machine whose log this one is a draft of.
+    original: Option<Box<Machine>>,
 }
 
 #[derive(Default)]
@@ -39,17 +41,23 @@ pub(crate) struct State {
     pub(crate) index_fault: Option<usize>,
     /// Whether all of them fail.
     pub(crate) index_dead: bool,
+    /// Whether a draft fails to take the log's place.
+    pub(crate) install_fails: bool,
+    /// How far the wall clock of the next node is ahead. It stands still.
+    pub(crate) late_ms: u64,
     rows: MemoryIndex,
     /// Changes with each start, so that no two nodes draw the same keys.
     pub(crate) seed: u64,
 }
 
 /// Runs blocking work as a task of its own, so that paused time and task order govern it too.
-struct Tasks;
+struct Tasks {
+    late_ms: u64,
+}
 
 impl Machine {
     pub(crate) fn new(who: u32) -> Self {
-        Self { who, state: Arc::default() }
+        Self { who, state: Arc::default(), original: None }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -69,7 +77,8 @@ impl Machine {
         self.state().seed += 1;
         let rng = ChaCha8Rng::seed_from_u64(u64::from(self.who) << 32 | self.state().seed);
         let store = Store::open(Box::new(self.clone()), Box::new(self.clone()), [7; 32])?;
-        let (identity, rng, host) = (identity(self.who), Box::new(rng), Arc::new(Tasks));
+        let host = Arc::new(Tasks { late_ms: self.state().late_ms });
+        let (identity, rng) = (identity(self.who), Box::new(rng));
         settings(Node::builder("")).open_with(Seams { identity, store, rng, host }).await
     }
 
@@ -82,7 +91,7 @@ impl Machine {
     pub(crate) fn cut_at(&self, len: usize) -> Self {
         let from = self.state();
         let state = State { log: from.log[..len].to_vec(), seed: from.seed, ..State::default() };
-        Self { who: self.who, state: Arc::new(Mutex::new(state)) }
+        Self { who: self.who, state: Arc::new(Mutex::new(state)), original: None }
     }
 
     /// Lets the log grow by this much and no more.
@@ -143,6 +152,26 @@ impl Disk for Machine {
         state.syncs.push(state.log.len());
         Ok(())
     }
+
+    fn draft(&self) -> io::Result<Box<dyn Disk>> {
+        let (draft, state) =
+            (Self { original: Some(Box::new(self.clone())), ..Self::new(self.who) }, self.state());
+        draft.state().capacity = state.capacity.map(|capacity| capacity - state.log.len());
+        Ok(Box::new(draft))
+    }
+
+    /// Only what the draft has synced counts as durable afterwards.
+    fn install(&mut self) -> io::Result<()> {
+        let original = *self.original.take().expect("it is a draft");
+        if original.state().install_fails {
+            return Err(io::Error::other("a planted fault"));
+        }
+        let new = std::mem::take(&mut *self.state());
+        *self = original;
+        let state = &mut *self.state();
+        (state.log, state.appends, state.syncs) = (new.log, new.appends, new.syncs);
+        Ok(())
+    }
 }
 
 impl Index for Machine {
@@ -171,7 +200,7 @@ impl Tuning for Tasks {}
 
 impl Host for Tasks {
     fn unix_millis(&self) -> u64 {
-        1_700_000_000_000
+        1_700_000_000_000 + self.late_ms
     }
 
     fn offload(&self, work: Box<dyn FnOnce() + Send>) {

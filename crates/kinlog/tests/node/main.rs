@@ -1,14 +1,19 @@
 //! The library as an application sees it: on real folders, and on a disk and an index that fail.
 
+mod backups;
 mod bundles;
 mod durability;
 mod flips;
 mod folders;
+mod forgetting;
 mod index;
 mod interruptions;
+mod keys;
 mod machine;
 mod paging;
+mod progress;
 mod replay;
+mod rosters;
 mod salvage;
 mod specimen;
 mod strangers;

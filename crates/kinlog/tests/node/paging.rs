@@ -67,3 +67,16 @@ async fn messages_of_every_allowed_size_come_back_and_a_larger_one_writes_nothin
     let read = walk(joined(&group, BOB).await.messages()).await;
     assert!(read.into_iter().map(|message| message.body).eq(bodies));
 }
+
+#[tokio::test]
+async fn a_walk_goes_on_by_the_page_and_a_message_is_found_by_its_id() {
+    let (_, node, group) = alices_club().await;
+    let ids = group.publish_batch(["one", "two", "three"]).await.unwrap();
+    let mut walk = group.messages();
+    assert_eq!(walk.next().await.unwrap().unwrap().id, ids[0]);
+    let rest = walk.next_page().await.unwrap().unwrap().messages;
+    assert_eq!(rest, [group.message(ids[1]).await.unwrap(), group.message(ids[2]).await.unwrap()]);
+    assert_eq!((&rest[1].body[..], walk.next().await.unwrap()), (&b"three"[..], None));
+    let elsewhere = club(&node).await.message(ids[0]).await;
+    assert!(matches!(elsewhere, Err(kinlog::Error::UnknownMessage(_))));
+}

@@ -71,8 +71,8 @@ pub(crate) async fn joined(group: &Group, who: u32) -> Group {
 
 pub(crate) async fn walk(mut pages: Messages) -> Vec<Message> {
     let mut messages = Vec::new();
-    while let Some(page) = pages.next_page().await.unwrap() {
-        messages.extend(page.messages);
+    while let Some(message) = pages.next().await.unwrap() {
+        messages.push(message);
     }
     messages
 }

@@ -58,6 +58,7 @@ async fn describe(node: &Node) -> Value {
     while let Some(event) = stream.next_ready().await.unwrap() {
         events.push(describe_event(&event));
     }
+    let (epoch, key) = group.write_key("notes").await.unwrap();
     macro_rules! each {
         ($query:expr, |$one:ident| $json:tt) => {
             Value::from_iter($query.await.unwrap().into_iter().map(|$one| json!($json)))
@@ -68,6 +69,7 @@ async fn describe(node: &Node) -> Value {
         "state": state(&group).await,
         "messages": messages(&group).await,
         "events": events,
+        "key_for_notes": [epoch, hex(key.expose())],
         "contacts": each!(node.contacts(), |one| {"name": one.name, "id": one.id}),
         "consumers": each!(node.consumers(), |one| {"name": one.name, "acked": one.acked.to_string()}),
         "remembered": each!(node.remembered(), |one| {"id": one.id(), "host": one.host()}),
@@ -113,6 +115,18 @@ async fn a_folder_and_a_bundle_of_format_1_open() {
     assert_eq!((&outcome["state"], &read), (&expected["state"], &expected["messages"]));
 }
 
+#[tokio::test]
+async fn a_salvaged_log_of_format_1_keeps_its_orphan() {
+    let (fixture, dir) = (in_repository(FORMAT_1), tempfile::tempdir().unwrap());
+    copy_folder(&fixture.join("folder"), dir.path());
+    fs::copy(fixture.join("salvaged.log"), dir.path().join("log")).unwrap();
+    let node = open_quietly(dir.path()).await;
+    let group = node.groups().await.unwrap().remove(0);
+    assert_eq!(list(&messages(&group).await).len(), 1);
+    node.import(fs::File::open(fixture.join("early.bundle")).unwrap()).await.unwrap();
+    assert_eq!(messages(&group).await, read_json(&fixture.join("expected.json"))["messages"]);
+}
+
 /// How many events the fixture's consumer has acked.
 const ACKED: usize = 5;
 
@@ -136,6 +150,10 @@ async fn make(fixture: &Path) {
     let group = alice.create_group("book club").await.unwrap();
     group.add([id(BOB), id(CAROL)]).await.unwrap();
     group.publish_once("order 1", "before").await.unwrap();
+    let early = group.export(Vec::new(), ExportOptions::new()).await.unwrap().0;
+    let brief = alice.create_group("forgotten").await.unwrap();
+    brief.leave().await.unwrap();
+    alice.forget(brief.id()).await.unwrap();
     group.exclude([id(CAROL)]).await.unwrap();
     group.publish_batch(["after", "in one entry"]).await.unwrap();
     let bobs = hand(&group, ExportOptions::new(), &bob).await;
@@ -177,4 +195,13 @@ async fn make(fixture: &Path) {
     let alice = open_quietly(&home).await;
     write_json(&fixture.join("expected.json"), &describe(&alice).await);
     alice.close().await;
+
+    // That bundle's last entry is the first message. Its end is followed by a length and a signature.
+    let (mut log, end) = (fs::read(home.join("log")).unwrap(), &early[early.len() - 100..][..16]);
+    let at = log.windows(end.len()).position(|bytes| bytes == end).unwrap();
+    log[at] ^= 1;
+    fs::write(home.join("log"), log).unwrap();
+    assert_eq!(Node::builder(&home).salvage().await.unwrap().waiting, 1);
+    fs::copy(home.join("log"), fixture.join("salvaged.log")).unwrap();
+    fs::write(fixture.join("early.bundle"), early).unwrap();
 }

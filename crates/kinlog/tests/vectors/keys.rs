@@ -75,6 +75,7 @@ fn derive(given: &Value) -> Value {
         "sealed_to_other": seal(epoch.as_bytes(), other),
         "link": hex(newer.link(group, epoch).seal(&nonce, &key).1),
         "ciphertext": hex(key.encrypt(epoch, &nonce, &bytes(&given["associated"]), bytes(&given["plain"]))),
+        "application_key": hex(*key.for_label(epoch, &bytes(&given["plain"]))),
         "invitation_id": hex(secret.id().as_bytes()),
     })
 }

@@ -1,0 +1,55 @@
+//! Copies a folder that may be in use.
+//!
+//! A log only grows, or is replaced whole by a rename. So the bytes that an open one has at any moment
+//! are a log, as after a crash at that moment, and no lock is needed.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use crate::disk::FileDisk;
+use crate::folder::{IDENTITY, LOG};
+use crate::log::Log;
+use crate::{Disk, Error, Folder, read_secret};
+
+const PIECE_BYTES: u64 = 1 << 20;
+
+/// Copies the log of a folder, and its identity file if it has one, and checks the copy. `progress`
+/// is told the bytes copied, and how many there are. Returns the log's size, and whether there was an
+/// identity.
+///
+/// The copy is durable on return. Until then it has no log, so this can be run again after a crash.
+pub fn back_up(from: &Path, to: &Path, progress: impl Fn(u64, u64)) -> Result<(u64, bool), Error> {
+    let log = from.join(LOG);
+    let source = File::open(&log).map_err(|e| Error::file("open", &log, &e))?;
+    let occupied = || Error::Occupied { path: to.to_owned() };
+    let target = match Folder::open(to) {
+        Err(Error::Locked { .. }) => return Err(occupied()),
+        other => other?,
+    };
+    let identity = read_secret(&from.join(IDENTITY))?;
+    if target.has_log() || target.read_identity()?.is_some_and(|found| Some(found) != identity) {
+        return Err(occupied());
+    }
+    let draft = copy(&source, &to.join(LOG), progress)
+        .map_err(|e| Error::file("copy the log to", to, &e))?;
+    // Opening it checks every record, cuts off a write that was under way, and syncs.
+    let (mut copied, _) = Log::open(Box::new(draft), [0; 32], None)?;
+    identity.iter().try_for_each(|secret| target.write_identity(secret))?;
+    copied.install().map_err(|e| Error::file("finish the backup in", to, &e))?;
+    Ok((copied.tail().end, identity.is_some()))
+}
+
+fn copy(source: &File, to: &Path, progress: impl Fn(u64, u64)) -> io::Result<FileDisk> {
+    let len = source.metadata()?.len();
+    // The copy must hold nothing that the original could still lose.
+    source.sync_data()?;
+    let (mut draft, mut source, mut piece) =
+        (FileDisk::draft_of(to)?, source.take(len), Vec::new());
+    while source.by_ref().take(PIECE_BYTES).read_to_end(&mut piece)? > 0 {
+        draft.append(&piece)?;
+        piece.clear();
+        progress(len - source.limit(), len);
+    }
+    Ok(draft)
+}

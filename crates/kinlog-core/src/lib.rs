@@ -7,6 +7,8 @@
 //! [`plan`] says what that identity owes, the [`Watcher`] says when, and an [`Author`] writes it.
 //! The [`sync`] module moves entries between peers.
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 pub mod cbor;
 pub mod crypto;
 pub mod entry;

@@ -18,6 +18,10 @@
 //! kinlog_sim::Scenario::parse("story", story.as_bytes())?.run(7)?;
 //! # Ok::<(), kinlog_sim::Failure>(())
 //! ```
+//!
+//! What these pages leave out is for kinlog's own tests, and may change in any release.
+
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 mod disk;
 mod eavesdropper;
@@ -30,6 +34,10 @@ mod sim;
 #[doc(hidden)]
 pub mod world;
 
-pub use fuzz::{Broken, Coverage, Played, Story};
-pub use scenario::{Carrier, Failure, Scenario};
+#[doc(hidden)]
+pub use fuzz::Coverage;
+pub use fuzz::{Broken, Played, Story};
+#[doc(hidden)]
+pub use scenario::Carrier;
+pub use scenario::{Failure, Scenario};
 pub use sim::{PeerOptions, Sim, SimError};

@@ -21,6 +21,11 @@
 //!
 //! Whatever a call wrote is durable when it returns. Calls may be made concurrently, and then share
 //! a disk sync. A call whose future is dropped either does not start or runs to its end.
+//!
+//! All that these pages show keeps working in later releases. What they hide is for kinlog's own
+//! crates, as are `kinlog-core` and `kinlog-store`, and may change.
+
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 mod actor;
 mod builder;

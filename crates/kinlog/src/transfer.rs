@@ -65,6 +65,7 @@ impl ExportOptions {
     }
 
     /// Leaves the messages out, though their tips are still announced.
+    #[doc(hidden)]
     pub fn membership_only(self, membership_only: bool) -> Self {
         Self { membership_only, ..self }
     }

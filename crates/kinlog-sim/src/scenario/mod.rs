@@ -59,6 +59,7 @@ impl Scenario {
     }
 
     /// As [`Scenario::run`], with a choice of how entries travel.
+    #[doc(hidden)]
     pub fn run_over(&self, carrier: Carrier, seed: u64) -> Result<(), Failure> {
         let commands = match &self.script {
             Script::Commands(commands) => commands,

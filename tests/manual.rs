@@ -51,6 +51,7 @@ impl Stage {
         let path = format!("{}:{}", programs.display(), env::var("PATH").unwrap());
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("printf '%s\\0' {line}")]);
+        shell.env_remove("KINLOG_IDENTITY_FILE");
         let output = shell.env("PATH", path).current_dir(&self.root).output().unwrap();
         assert!(output.status.success(), "{line}: {output:?}");
         let words = String::from_utf8(output.stdout).unwrap();

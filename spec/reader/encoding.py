@@ -79,7 +79,9 @@ def optional(value: object, read: Callable[[Any], T]) -> T | None:
 
 
 def from_text(text: str, prefix: str, length: int | None = None) -> bytes:
-    padding = "\"'`\u201c\u201d\u2018\u2019<>\ufeff\u200b"
+    padding = "\"'`<>\u00ab\u00bb\u2039\u203a\u300c\u300d\u00ad\ufeff"
+    for first, last in (0x2018, 0x201F), (0x200B, 0x200F), (0x202A, 0x202E), (0x2060, 0x2069):
+        padding += "".join(map(chr, range(first, last + 1)))
     clean = "".join(c for c in text if not c.isspace() and c not in padding)
     require(clean.isascii() and len(clean) <= 1023, "text")
     found, _, letters = clean.lower().rpartition("1")

@@ -16,9 +16,8 @@ pub fn decode(
     prefix: &'static str,
     expected: &'static str,
 ) -> Result<Vec<u8>, ParseIdError> {
-    let padding = |c: char| c.is_whitespace() || "\"'`“”‘’<>\u{feff}\u{200b}".contains(c);
     let mut clean = zeroize::Zeroizing::new(String::with_capacity(text.len()));
-    clean.extend(text.chars().filter(|&c| !padding(c)).map(|c| c.to_ascii_lowercase()));
+    clean.extend(text.chars().filter(|&c| !is_padding(c)).map(|c| c.to_ascii_lowercase()));
     if !clean.strip_prefix(prefix).is_some_and(|rest| rest.starts_with('1')) {
         return Err(ParseIdError::WrongKind { expected, prefix });
     }
@@ -31,4 +30,14 @@ pub fn decode(
         }
         _ => Err(ParseIdError::Mistyped),
     }
+}
+
+/// Spaces, the quotes of any language, and what mail and chat programs add unseen.
+pub fn is_padding(c: char) -> bool {
+    let is_quote = "\"'`<>«»‹›「」".contains(c) || matches!(c, '\u{2018}'..='\u{201f}');
+    let is_unseen = matches!(
+        c,
+        '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}'
+    );
+    c.is_whitespace() || is_quote || is_unseen
 }

@@ -12,6 +12,19 @@ pub(crate) struct Lines {
     searched: usize,
     handed_out: u64,
     ended: bool,
+    encoding: Encoding,
+    /// What has arrived, and cannot be put in the buffer until more has.
+    undecoded: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+enum Encoding {
+    /// Too little has arrived to tell.
+    Unknown,
+    /// Any bytes, which are passed on as they are.
+    Bytes,
+    /// UTF-16 with a byte order mark, as some Windows tools write. It becomes UTF-8.
+    Wide(fn([u8; 2]) -> u16),
 }
 
 /// The number, counted from 1, of a line that is past the limit.
@@ -21,17 +34,24 @@ pub(crate) struct TooLong(pub(crate) u64);
 impl Lines {
     /// Lines of up to `limit` bytes, not counting their ends.
     pub(crate) fn new(limit: usize) -> Self {
-        Self { limit, buffer: Vec::new(), start: 0, searched: 0, handed_out: 0, ended: false }
+        let (buffer, start, searched, handed_out, ended, undecoded) = Default::default();
+        let encoding = Encoding::Unknown;
+        Self { limit, buffer, start, searched, handed_out, ended, encoding, undecoded }
     }
 
     pub(crate) fn handle_bytes(&mut self, bytes: &[u8]) {
         self.buffer.drain(..std::mem::take(&mut self.start));
-        self.buffer.extend_from_slice(bytes);
+        if let Encoding::Bytes = self.encoding {
+            return self.buffer.extend_from_slice(bytes);
+        }
+        self.undecoded.extend_from_slice(bytes);
+        self.decode();
     }
 
     /// No more will arrive, so what is left is a line too.
     pub(crate) fn handle_end(&mut self) {
         self.ended = true;
+        self.decode();
     }
 
     /// The next line, if all of it is here. One that is too long fails without waiting for its end.
@@ -56,6 +76,27 @@ impl Lines {
         self.searched = 0;
         self.handed_out += 1;
         Ok(Some(line.to_vec()))
+    }
+
+    fn decode(&mut self) {
+        self.encoding = match (self.encoding, &self.undecoded[..]) {
+            (Encoding::Unknown, [] | [0xfe | 0xff]) if !self.ended => return,
+            (Encoding::Unknown, [0xff, 0xfe, ..]) => Encoding::Wide(u16::from_le_bytes),
+            (Encoding::Unknown, [0xfe, 0xff, ..]) => Encoding::Wide(u16::from_be_bytes),
+            (Encoding::Unknown, _) => Encoding::Bytes,
+            (known, _) => known,
+        };
+        let Encoding::Wide(unit) = self.encoding else {
+            return self.buffer.append(&mut self.undecoded);
+        };
+        let mut units = Vec::from_iter(self.undecoded.as_chunks().0.iter().copied().map(unit));
+        // The first half of a surrogate pair waits for the second.
+        units.pop_if(|last| !self.ended && (0xd800..0xdc00).contains(last));
+        self.undecoded.drain(..2 * units.len());
+        self.buffer.extend(String::from_utf16_lossy(&units).bytes());
+        if self.ended && self.undecoded.pop().is_some() {
+            self.buffer.extend("\u{fffd}".bytes());
+        }
     }
 }
 
@@ -83,6 +124,18 @@ mod tests {
         for piece in 1..=input.len() {
             assert_eq!(split(input, piece).unwrap(), [&b"four"[..], b"", b"\xff\r.", b"last"]);
         }
+    }
+
+    #[test]
+    fn utf16_is_decoded_wherever_it_is_cut() {
+        for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+            let input = Vec::from_iter("\u{feff}👩\r\n上\né".encode_utf16().flat_map(unit));
+            for piece in 1..=input.len() {
+                assert_eq!(split(&input, piece).unwrap(), ["👩", "上", "é"].map(str::as_bytes));
+            }
+        }
+        assert_eq!(split(b"\xff", 1).unwrap(), [b"\xff"]);
+        assert_eq!(split(b"\xff\xfea\0b", 1).unwrap(), ["a\u{fffd}".as_bytes()]);
     }
 
     #[test]

@@ -96,13 +96,17 @@ pub(super) enum Claim {
 
 /// The script of a file, or the number of the first bad line and what is wrong with it.
 pub(super) fn script(bytes: &[u8]) -> Result<Script, (usize, String)> {
-    let text = decode(bytes).ok_or((1, "expected UTF-8 text, found other bytes".to_owned()))?;
-    let text = text.replace("\r\n", "\n").replace('\u{feff}', "");
+    let text = decode(bytes).replace("\r\n", "\n").replace('\u{feff}', "");
     let words = text
         .split(['\n', '\r'])
         .map(|line| line.split('#').next().unwrap_or_default().split_whitespace().collect());
     let lines: Vec<(usize, Vec<&str>)> =
         (1..).zip(words).filter(|(_, words): &(_, Vec<_>)| !words.is_empty()).collect();
+    // A legacy code page does no harm in a comment, but could make two names one.
+    let is_spoiled = |word: &&str| word.contains(char::REPLACEMENT_CHARACTER);
+    if let Some((number, _)) = lines.iter().find(|(_, words)| words.iter().any(is_spoiled)) {
+        return Err((*number, "expected UTF-8 text, found other bytes".to_owned()));
+    }
     match lines.first() {
         None => Err((1, "expected a `peers` line, found no command at all".to_owned())),
         Some((_, words)) if words[0] == HEADING => Ok(Script::Story(
@@ -120,15 +124,15 @@ pub(super) fn script(bytes: &[u8]) -> Result<Script, (usize, String)> {
 }
 
 /// UTF-8, or the UTF-16 with a byte order mark that some Windows tools write.
-fn decode(bytes: &[u8]) -> Option<String> {
+fn decode(bytes: &[u8]) -> String {
     let unit = match bytes {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes.to_vec()).ok(),
+        _ => return String::from_utf8_lossy(bytes).into_owned(),
     };
     let (units, odd) = bytes.as_chunks();
-    let text = char::decode_utf16(units.iter().copied().map(unit)).collect::<Result<_, _>>();
-    text.ok().filter(|_| odd.is_empty())
+    let units = units.iter().copied().map(unit).chain(odd.iter().map(|_| 0xfffd));
+    String::from_utf16_lossy(&Vec::from_iter(units))
 }
 
 #[derive(Default)]

@@ -57,7 +57,7 @@ pub(super) async fn verify(node: &Node, args: Verify, console: &mut Console) -> 
     console.report(object, line).await
 }
 
-fn object(entry: &EntryInfo) -> Value {
+pub(super) fn object(entry: &EntryInfo) -> Value {
     json!({
         "id": entry.id,
         "kind": entry.kind,

@@ -1,0 +1,157 @@
+//! What every format draws: boxes with words in them, and the arrows between.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
+
+use kinlog::{Graph, GraphEntry, Status};
+
+use crate::commands::status::cause_in_words;
+use crate::names::Names;
+use crate::text::{count, neutralise, short};
+
+/// Past this many, those who are handed a key are counted instead of named.
+const MOST_HANDED: usize = 3;
+
+/// Its texts are neutralised, so a format has only its own syntax to escape.
+pub(super) struct Picture {
+    /// Each comes after its parents.
+    pub(super) steps: Vec<Step>,
+    /// How the group stands, in a sentence or two.
+    pub(super) caption: String,
+}
+
+/// One entry, or an unbranched run of `re-add`s of one epoch.
+pub(super) struct Step {
+    /// The start of its first entry's id.
+    pub(super) id: String,
+    pub(super) words: String,
+    /// Such as "[fork, preferred]", if there is anything to point out.
+    pub(super) marks: Option<String>,
+    pub(super) look: Look,
+    /// The places of the steps that follow it directly.
+    pub(super) children: Vec<usize>,
+}
+
+/// What most needs to be seen of a step.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Look {
+    Plain,
+    Epoch,
+    Preferred,
+    Void,
+    Dangling,
+}
+
+impl Picture {
+    pub(super) fn new(graph: &Graph, name: &str, names: &Names) -> Self {
+        let mut followers = HashMap::new();
+        for parent in graph.entries.iter().flat_map(|entry| &entry.parents) {
+            *followers.entry(parent).or_insert(0) += 1;
+        }
+        let mut runs: Vec<(Vec<&GraphEntry>, Vec<usize>)> = Vec::new();
+        let mut places: HashMap<_, usize> = HashMap::new();
+        for entry in &graph.entries {
+            let place = match &entry.parents[..] {
+                [only] if followers[only] == 1 && continues(runs[places[only]].0[0], entry) => {
+                    places[only]
+                }
+                parents => {
+                    let place = runs.len();
+                    parents.iter().for_each(|parent| runs[places[parent]].1.push(place));
+                    runs.push(Default::default());
+                    place
+                }
+            };
+            runs[place].0.push(entry);
+            places.insert(entry.info.id, place);
+        }
+        let step = |(run, children): (Vec<&GraphEntry>, _)| Step {
+            id: short(run[0].info.id),
+            words: neutralise(&words(&run, name, names)).into_owned(),
+            marks: marks(run[0], &graph.status),
+            look: look(run[0], &graph.status),
+            children,
+        };
+        let caption = neutralise(&caption(&graph.status, names)).into_owned();
+        Self { steps: runs.into_iter().map(step).collect(), caption }
+    }
+}
+
+impl Step {
+    /// The lines in its box.
+    pub(super) fn lines(&self) -> impl Iterator<Item = &str> {
+        [&self.id, &self.words].into_iter().chain(&self.marks).map(String::as_str)
+    }
+}
+
+/// Whether an entry starts the preferred epoch.
+pub(super) fn is_preferred(entry: &GraphEntry, status: &Status) -> bool {
+    starts_epoch(entry) && entry.info.epoch == status.epoch
+}
+
+fn starts_epoch(entry: &GraphEntry) -> bool {
+    entry.info.kind == "epoch-init"
+}
+
+fn continues(run: &GraphEntry, next: &GraphEntry) -> bool {
+    run.info.kind == "re-add" && next.info.kind == "re-add" && run.info.epoch == next.info.epoch
+}
+
+fn words(run: &[&GraphEntry], name: &str, names: &Names) -> String {
+    let first = &run[0].info;
+    let mut words = first.kind.clone();
+    if run.len() > 1 {
+        words += &format!(" ×{}", run.len());
+    }
+    if run[0].parents.is_empty() {
+        words += &format!(" \"{name}\"");
+    }
+    if let Some(epoch) = first.epoch {
+        words += &format!(" {}", short(epoch));
+    }
+    words += &format!(" by {}", names.list(&distinct(run.iter().map(|entry| entry.info.author))));
+    let listed = distinct(run.iter().flat_map(|entry| entry.info.listed.iter().copied()));
+    match listed.len() {
+        many if many > MOST_HANDED && first.kind == "re-add" => format!("{words}: {many} members"),
+        0 => words,
+        _ => format!("{words}: {}", names.list(&listed)),
+    }
+}
+
+fn marks(entry: &GraphEntry, status: &Status) -> Option<String> {
+    let all = [
+        (entry.forked, "fork"),
+        (is_preferred(entry, status), "preferred"),
+        (entry.info.void, "void"),
+        (entry.dangling, "dangling"),
+    ];
+    let marks = Vec::from_iter(all.into_iter().filter_map(|(holds, mark)| holds.then_some(mark)));
+    (!marks.is_empty()).then(|| format!("[{}]", marks.join(", ")))
+}
+
+fn look(entry: &GraphEntry, status: &Status) -> Look {
+    match entry {
+        _ if entry.dangling => Look::Dangling,
+        _ if entry.info.void => Look::Void,
+        _ if is_preferred(entry, status) => Look::Preferred,
+        _ if starts_epoch(entry) => Look::Epoch,
+        _ => Look::Plain,
+    }
+}
+
+fn caption(status: &Status, names: &Names) -> String {
+    let size = format!("{}, {}", count(status.members, "member"), count(status.epochs, "epoch"));
+    let Some(owed) = &status.owed else {
+        return format!("{size}. {}.", if status.settled { "Settled" } else { "Nothing is owed" });
+    };
+    let work = match owed.epoch {
+        Some(_) => format!("the key is owed to {}", names.list(&owed.missing)),
+        None => "a new epoch is owed".to_owned(),
+    };
+    format!("{size}. Not settled: {}, and {work}.", cause_in_words(owed.cause, owed.by, names))
+}
+
+fn distinct<T: Copy + Eq + Hash>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.filter(|&item| seen.insert(item)).collect()
+}

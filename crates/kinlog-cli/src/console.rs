@@ -12,6 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
+use crate::colour::{Colours, Tint, Tinted};
 use crate::failure::{Failure, Outcome};
 use crate::text;
 
@@ -24,6 +25,7 @@ pub(crate) type Stream = Box<dyn AsyncRead + Send + Unpin>;
 /// A caller's streams.
 pub(crate) struct Console {
     json: bool,
+    colours: Colours,
     out: BufWriter<Sink>,
     err: Sink,
     input: Option<Input>,
@@ -70,9 +72,9 @@ pub(crate) trait OutputFile: Write + Send {
 }
 
 impl Console {
-    pub(crate) fn new(json: bool, out: Sink, err: Sink) -> Self {
+    pub(crate) fn new(json: bool, colours: Colours, out: Sink, err: Sink) -> Self {
         let out = BufWriter::with_capacity(BUFFER_BYTES, out);
-        Self { json, out, err, input: None, output: None, trail: Trail::default() }
+        Self { json, colours, out, err, input: None, output: None, trail: Trail::default() }
     }
 
     pub(crate) fn set_input(&mut self, input: Input) {
@@ -117,6 +119,10 @@ impl Console {
         self.json
     }
 
+    pub(crate) fn colours(&self) -> Colours {
+        self.colours
+    }
+
     /// Prints one result, in the form that the caller asked for.
     pub(crate) async fn report(&mut self, object: Value, line: impl AsRef<str>) -> Outcome {
         if self.json { self.object(&object).await } else { self.line(line.as_ref()).await }
@@ -141,14 +147,20 @@ impl Console {
         self.write(&text::neutralise(line)).await
     }
 
+    /// Prints a line for people, in colour if they see it on a terminal.
+    pub(crate) async fn tinted(&mut self, line: &Tinted) -> Outcome {
+        self.write(&line.render(self.colours.out)).await
+    }
+
     /// Prints a line on standard error, after all that has been printed so far.
     pub(crate) async fn note(&mut self, line: impl AsRef<str>) {
-        // A failure of standard output shows again at the next flush. One of standard error has
-        // nowhere to be reported.
-        let _ = self.out.flush().await;
-        let line = format!("{}\n", text::neutralise(&text::without_tokens(line.as_ref())));
-        let _ = self.err.write_all(line.as_bytes()).await;
-        let _ = self.err.flush().await;
+        self.write_err(&text::without_tokens(line.as_ref()).into()).await;
+    }
+
+    /// As [`Console::note`], of something that went through but may not be what was meant.
+    pub(crate) async fn warn(&mut self, what: impl AsRef<str>) {
+        let what = format!(" {}", text::without_tokens(what.as_ref()));
+        self.write_err(&Tinted::new("warning:", Tint::Warning, what)).await;
     }
 
     pub(crate) async fn flush(&mut self) -> Outcome {
@@ -162,9 +174,18 @@ impl Console {
         }
         let Err(failure) = outcome.and(self.flush().await) else { return 0 };
         for line in failure.lines() {
-            self.note(line).await;
+            self.write_err(&Tinted::complaint(&line)).await;
         }
         failure.exit_code()
+    }
+
+    async fn write_err(&mut self, line: &Tinted) {
+        // A failure of standard output shows again at the next flush. One of standard error has
+        // nowhere to be reported.
+        let _ = self.out.flush().await;
+        let line = format!("{}\n", line.render(self.colours.err));
+        let _ = self.err.write_all(line.as_bytes()).await;
+        let _ = self.err.flush().await;
     }
 
     async fn write(&mut self, line: &str) -> Outcome {

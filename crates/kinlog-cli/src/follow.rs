@@ -3,29 +3,29 @@
 //! With no `watch` to go through, it stands in for one and serves the socket. A stand-in gives way
 //! to a `watch`. Whenever it stops serving, those who follow through it move on to the next server.
 
-use std::path::Path;
 use std::time::Duration;
 
 use kinlog::Cursor;
 use tokio::time::sleep;
 
 use crate::args::NodeCommand;
+use crate::commands;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
+use crate::home::Home;
 use crate::socket::client::Client;
 use crate::socket::server::{self, Server, Tenure};
 use crate::unix::StopSignals;
-use crate::{commands, front};
 
 /// The head start that a `watch` gets, before a follower may stand in again.
 const HANDOVER: Duration = Duration::from_millis(100);
 const CLAIM_RETRY: Duration = Duration::from_millis(15);
 
 /// Runs until the command fails, or this process is told to stop.
-pub(crate) async fn run(folder: &Path, command: NodeCommand, console: &mut Console) -> Outcome {
+pub(crate) async fn run(home: &Home, command: NodeCommand, console: &mut Console) -> Outcome {
     let (mut signals, mut stand_in) = (StopSignals::listen()?, None);
     let outcome = tokio::select! {
-        outcome = follow(folder, command, console, &mut stand_in) => outcome,
+        outcome = follow(home, command, console, &mut stand_in) => outcome,
         // Its output may be stuck, so nothing more is printed or flushed.
         () = signals.received() => Err(Failure::Stopped),
     };
@@ -36,7 +36,7 @@ pub(crate) async fn run(folder: &Path, command: NodeCommand, console: &mut Conso
 }
 
 async fn follow(
-    folder: &Path,
+    home: &Home,
     command: NodeCommand,
     console: &mut Console,
     stand_in: &mut Option<Server>,
@@ -44,8 +44,8 @@ async fn follow(
     let mut resume: Option<Cursor> = None;
     loop {
         // A stand-in is its own client too, so that it can give way whatever its output is doing.
-        if let Some(client) = Client::connect(folder).await? {
-            match client.run(console, resume).await {
+        if let Some(client) = Client::connect(&home.folder).await? {
+            match client.run(home, console, resume).await {
                 Err(Failure::Moved(cursor)) => resume = cursor,
                 outcome => return outcome,
             }
@@ -55,11 +55,11 @@ async fn follow(
         if let Some(server) = stand_in.take() {
             server.close().await;
         }
-        let Some(listener) = server::claim(folder)? else {
+        let Some(listener) = server::claim(&home.folder)? else {
             sleep(CLAIM_RETRY).await;
             continue;
         };
-        let server = Server::start(listener, front::quiet_node(folder), Tenure::StandIn).await?;
+        let server = Server::start(listener, home.quiet_node(), Tenure::StandIn).await?;
         let node = &stand_in.insert(server).node;
         if !crate::unix::HAS_SOCKETS {
             return commands::run(node, command, console).await;

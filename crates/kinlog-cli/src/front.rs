@@ -1,16 +1,17 @@
 //! The front end: ties a command to this process's streams, files and environment.
 
 use std::io::Cursor;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kinlog::{Builder, Error, Node};
 use tokio::time::sleep;
 
 use crate::args::NodeCommand;
+use crate::colour::Colours;
 use crate::console::{Console, Input, Source};
 use crate::failure::{Failure, Outcome};
 use crate::files::{open_input, open_output};
+use crate::home::Home;
 use crate::socket::client::Client;
 use crate::unix::StopSignals;
 use crate::{commands, follow, id_list, salvage};
@@ -33,23 +34,19 @@ enum Venue {
 
 /// A console on this process's standard streams.
 pub(crate) fn console(json: bool) -> Console {
-    Console::new(json, Box::new(tokio::io::stdout()), Box::new(tokio::io::stderr()))
+    let (out, err) = (Box::new(tokio::io::stdout()), Box::new(tokio::io::stderr()));
+    Console::new(json, Colours::of_process(), out, err)
 }
 
 /// Opens what a command needs, and runs it: through the process that serves the folder, if one does.
-pub(crate) async fn run(
-    dir: Option<PathBuf>,
-    mut command: NodeCommand,
-    console: &mut Console,
-) -> Outcome {
-    let folder = folder(dir)?;
+pub(crate) async fn run(home: &Home, mut command: NodeCommand, console: &mut Console) -> Outcome {
     if command.follows() {
-        return follow::run(&folder, command, console).await;
+        return follow::run(home, command, console).await;
     }
     if let NodeCommand::Verify(args) = &mut command
         && args.salvage
     {
-        args.salvaged = salvage::run(&folder, console).await?;
+        args.salvaged = salvage::run(home, console).await?;
     }
     if let Some(path) = command.input() {
         let mut input = open_input(path)?;
@@ -63,6 +60,10 @@ pub(crate) async fn run(
     }
     let mut draft = None;
     if let Some(path) = command.output() {
+        if home.is_identity_file(path) {
+            let name = path.display();
+            return Err(Failure::new(format!("{name} is the secret key: choose another name")));
+        }
         let (output, temporary) = open_output(path)?;
         console.set_output(output);
         draft = temporary;
@@ -77,12 +78,12 @@ pub(crate) async fn run(
         None => std::future::pending().await,
     };
     let venue = tokio::select! {
-        venue = find_venue(&folder, command.needs_peers()) => venue?,
+        venue = find_venue(home, command.needs_peers()) => venue?,
         failure = interrupted() => return Err(failure),
     };
     match venue {
         Venue::There(client) => tokio::select! {
-            outcome = client.run(console, None) => outcome,
+            outcome = client.run(home, console, None) => outcome,
             failure = interrupted() => Err(failure),
         },
         Venue::Here(node) => {
@@ -94,19 +95,6 @@ pub(crate) async fn run(
             outcome
         }
     }
-}
-
-/// The node's folder: the one given, or else the environment's, or else the platform's.
-pub(crate) fn folder(given: Option<PathBuf>) -> Outcome<PathBuf> {
-    given
-        .or_else(|| std::env::var_os("KINLOG_DIR").filter(|dir| !dir.is_empty()).map(PathBuf::from))
-        .or_else(|| Some(dirs::data_local_dir()?.join("kinlog")))
-        .ok_or_else(|| Failure::new("this user has no data folder: pass --dir, or set KINLOG_DIR"))
-}
-
-/// A node that does nothing unasked: it dials nobody, and repairs nothing.
-pub(crate) fn quiet_node(folder: &Path) -> Builder {
-    Node::builder(folder).watcher(false).redial(false)
 }
 
 /// Opens a node, waiting a little if another command has its folder.
@@ -134,11 +122,11 @@ impl Patience {
     }
 }
 
-async fn find_venue(folder: &Path, dials: bool) -> Outcome<Venue> {
-    let builder = quiet_node(folder).redial(dials).monitor_every(BRISK_MONITOR);
+async fn find_venue(home: &Home, dials: bool) -> Outcome<Venue> {
+    let builder = home.quiet_node().redial(dials).monitor_every(BRISK_MONITOR);
     let mut patience = Patience::new();
     loop {
-        if let Some(client) = Client::connect(folder).await? {
+        if let Some(client) = Client::connect(&home.folder).await? {
             return Ok(Venue::There(client));
         }
         match builder.clone().open().await {

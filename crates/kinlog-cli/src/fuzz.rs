@@ -11,6 +11,7 @@ use tokio::runtime::Runtime;
 
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
+use crate::progress::{self, Reading};
 use crate::text::count;
 
 /// What the runs so far have come to.
@@ -34,6 +35,9 @@ pub(crate) fn run(
     let jobs =
         jobs.map_or_else(|| thread::available_parallelism().map_or(1, usize::from), usize::from);
     let (next, totals, start) = (AtomicU64::new(0), Mutex::new(Totals::default()), Instant::now());
+    let show =
+        |done| progress::show(Some(Reading { label: "Fuzzing".to_owned(), done, total: runs }));
+    show(0);
     let work = || {
         while let run = next.fetch_add(1, Ordering::Relaxed)
             && run < runs
@@ -52,12 +56,14 @@ pub(crate) fn run(
                 }
                 Err(_) => totals.failed = Some(totals.failed.map_or(run, |first| first.min(run))),
             }
+            show(totals.passed);
             if totals.failed.is_some() {
                 return;
             }
         }
     };
     thread::scope(|scope| (0..jobs).for_each(|_| drop(scope.spawn(work))));
+    progress::show(None);
     let totals = totals.into_inner().expect("nothing panics while it is held");
     match totals.failed {
         Some(run) => fail(seed.wrapping_add(run), runtime, console),

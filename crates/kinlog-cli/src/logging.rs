@@ -7,7 +7,7 @@ use std::panic::{self, PanicHookInfo};
 use tracing::Level;
 
 use crate::args::Command;
-use crate::text;
+use crate::{progress, text};
 
 /// A service logs what it does, with the time. Any other command shows only warnings, except the
 /// simulator: its peers warn of the forks and restores that a scenario asks for.
@@ -50,6 +50,6 @@ impl Write for Event {
 impl Drop for Event {
     fn drop(&mut self) {
         let line = format!("{}\n", text::neutralise(text::from_bytes(&self.0).trim()));
-        let _ = io::stderr().write_all(line.as_bytes());
+        let _ = progress::suspend(|| io::stderr().write_all(line.as_bytes()));
     }
 }

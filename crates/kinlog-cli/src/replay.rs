@@ -33,8 +33,8 @@ pub(crate) async fn run(args: args::Replay, console: &mut Console) -> Outcome {
             console.object(&object).await?;
             continue;
         }
-        for line in (place > 0).then(String::new).into_iter().chain(lines) {
-            console.line(&line).await?;
+        for line in (place > 0).then(|| String::new().into()).into_iter().chain(lines) {
+            console.tinted(&line).await?;
         }
     }
     let total: u64 = entries.values().sum();

@@ -1,21 +1,20 @@
 //! The first half of `verify --salvage`. It comes before the node, as a damaged folder may not open.
 
-use std::path::Path;
-
 use kinlog::{Error, Salvaged};
 
 use crate::console::Console;
 use crate::failure::Outcome;
-use crate::front::{Patience, quiet_node};
+use crate::front::Patience;
+use crate::home::Home;
 use crate::socket::client::Client;
 use crate::text::count;
 
 /// Rewrites the log if it is damaged, and says so. Gives nothing if another process serves the folder.
-pub(crate) async fn run(folder: &Path, console: &mut Console) -> Outcome<Option<Salvaged>> {
+pub(crate) async fn run(home: &Home, console: &mut Console) -> Outcome<Option<Salvaged>> {
     let mut patience = Patience::new();
     let salvaged = loop {
-        match quiet_node(folder).salvage().await {
-            Err(Error::Locked { .. }) if Client::connect(folder).await?.is_some() => {
+        match home.quiet_node().salvage().await {
+            Err(Error::Locked { .. }) if Client::connect(&home.folder).await?.is_some() => {
                 return Ok(None);
             }
             Err(Error::Locked { .. }) if patience.wait().await => {}

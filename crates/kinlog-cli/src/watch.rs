@@ -1,7 +1,6 @@
 //! `watch`: the long-running node.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use humantime::format_duration;
@@ -12,6 +11,7 @@ use crate::args::Watch;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::front;
+use crate::home::Home;
 use crate::metrics::Endpoint;
 use crate::names::Names;
 use crate::socket::server::{self, Server, Tenure};
@@ -26,16 +26,15 @@ const SPREAD: u32 = 6;
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Runs until it is told to stop, or the node fails.
-pub(crate) async fn run(dir: Option<PathBuf>, args: Watch, console: &mut Console) -> Outcome {
+pub(crate) async fn run(home: &Home, args: Watch, console: &mut Console) -> Outcome {
     let (low, high) = timeouts(args.timeout_low, args.timeout_high)?;
     let mut signals = StopSignals::listen()?;
-    let folder = front::folder(dir)?;
     let endpoint = match &args.metrics {
         Some(host) => Some(Endpoint::bind(host).await?),
         None => None,
     };
     let server = tokio::select! {
-        server = start(&folder, &args, (low, high)) => server?,
+        server = start(home, &args, (low, high)) => server?,
         () = signals.received() => return Ok(()),
     };
     let policy = if args.no_recovery {
@@ -61,13 +60,14 @@ pub(crate) async fn run(dir: Option<PathBuf>, args: Watch, console: &mut Console
 }
 
 /// The socket comes first, so that commands wait there however long the node takes to open.
-async fn start(folder: &Path, args: &Watch, (low, high): (Duration, Duration)) -> Outcome<Server> {
-    let listener = server::insist(folder).await?;
-    let mut builder = Node::builder(folder)
+async fn start(home: &Home, args: &Watch, (low, high): (Duration, Duration)) -> Outcome<Server> {
+    let listener = server::insist(home).await?;
+    let mut builder = home
+        .node()
         .watcher(!args.no_recovery)
         .timeouts(low, high)
-        .accept_from(resolve(folder, &args.accept_from).await?)
-        .replica_for(resolve(folder, &args.replica_for).await?);
+        .accept_from(resolve(home, &args.accept_from).await?)
+        .replica_for(resolve(home, &args.replica_for).await?);
     builder = args.confirm_after.into_iter().map(usize::from).fold(builder, Builder::confirm_after);
     builder = args.monitor_every.into_iter().fold(builder, Builder::monitor_every);
     builder = args.quota.into_iter().fold(builder, Builder::quota);
@@ -78,11 +78,11 @@ async fn start(folder: &Path, args: &Watch, (low, high): (Duration, Duration)) -
 }
 
 /// The contacts are in the node, which must know whom it trusts before it meets anyone.
-async fn resolve(folder: &Path, who: &[String]) -> Outcome<Vec<IdentityId>> {
+async fn resolve(home: &Home, who: &[String]) -> Outcome<Vec<IdentityId>> {
     if let Ok(ids) = who.iter().map(|who| who.parse()).collect() {
         return Ok(ids);
     }
-    let node = front::open(front::quiet_node(folder)).await?;
+    let node = front::open(home.quiet_node()).await?;
     let names = Names::of(&node).await;
     node.close().await;
     names?.resolve_all(who)

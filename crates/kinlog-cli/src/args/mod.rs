@@ -2,20 +2,31 @@
 
 mod audit;
 mod events;
+mod files;
+mod graph;
+mod groups;
 mod net;
+mod sim;
 mod values;
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand};
+use clap_complete::Shell;
+use kinlog::Task;
 
 pub(crate) use self::audit::{Replay, Verify};
 pub(crate) use self::events::{Ack, Consumers, ConsumersAction, Events, Holders, Start};
+pub(crate) use self::files::{Backup, Export, Import};
+pub(crate) use self::graph::{Graph, GraphFormat};
+pub(crate) use self::groups::{
+    Add, Contact, Create, Exclude, Groups, History, Members, OnGroup, OnMember, Publish, Read,
+    Repair, Status,
+};
 pub(crate) use self::net::{
     Invite, InviteAction, Join, Peers, PeersAction, Replicas, SyncWith, Watch,
 };
+pub(crate) use self::sim::Sim;
 
 /// Encrypted peer-to-peer groups, in which any member finishes an exclusion that its writer abandoned
 #[derive(Debug, Parser)]
@@ -24,8 +35,11 @@ pub(crate) struct Cli {
     /// The node's folder [default: $KINLOG_DIR, then the platform's data folder]
     #[arg(long, global = true, value_name = "PATH", display_order = 100)]
     pub(crate) dir: Option<PathBuf>,
+    /// Keep the secret key in this file, and not in the folder [default: $KINLOG_IDENTITY_FILE]
+    #[arg(long, global = true, value_name = "F", display_order = 101)]
+    pub(crate) identity_file: Option<PathBuf>,
     /// Print one JSON object, or one a line for lists and streams
-    #[arg(long, global = true, display_order = 101)]
+    #[arg(long, global = true, display_order = 102)]
     pub(crate) json: bool,
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -52,12 +66,21 @@ pub(crate) enum Command {
     /// Keep running: sync with peers, and finish the work that others abandon
     #[command(after_help = example("watch --listen 192.0.2.1:7400 --peer kinid1...@example.org:7400"))]
     Watch(Watch),
+    /// Copy the folder to a new one. The copy is consistent, even while `watch` runs
+    #[command(after_help = example("backup /mnt/usb/kinlog-monday"))]
+    Backup(Backup),
     /// Rebuild groups from a bundle or a node's log, with no key, and say what each is owed
     #[command(after_help = example("replay club.bundle --until 12"))]
     Replay(Replay),
     /// Play scenarios in the simulator
     #[command(subcommand, after_help = example("sim run story.txt"))]
     Sim(Sim),
+    /// Print a script with which a shell completes commands and flags
+    #[command(after_help = example("completions bash > ~/.local/share/bash-completion/completions/kinlog"))]
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
 }
 
 /// The commands that work on a node, in this process or in the one that serves its folder.
@@ -82,7 +105,10 @@ pub(crate) enum NodeCommand {
     #[command(after_help = example("add 'book club' bob carol --from-file readers.csv"))]
     Add(Add),
     /// Exclude members, and give those who remain a new key
-    #[command(after_help = example("exclude 'book club' carol"))]
+    #[command(after_help = example("exclude 'book club' carol\n  kinlog exclude --all-groups old-phone"))]
+    #[command(
+        override_usage = "kinlog exclude [OPTIONS] <GROUP> <WHO>...\n       kinlog exclude [OPTIONS] --all-groups <WHO>..."
+    )]
     Exclude(Exclude),
     /// Make a member an admin
     #[command(after_help = example("promote 'book club' bob"))]
@@ -93,6 +119,9 @@ pub(crate) enum NodeCommand {
     /// Leave a group
     #[command(after_help = example("leave 'book club'"))]
     Leave(OnGroup),
+    /// Erase from the folder a group that this identity is out of
+    #[command(after_help = example("forget 'book club'"))]
+    Forget(OnGroup),
     /// Make a new key, and hand it to every member
     #[command(after_help = example("rotate 'book club'"))]
     Rotate(OnGroup),
@@ -103,7 +132,7 @@ pub(crate) enum NodeCommand {
     #[command(after_help = example("members 'book club' --all"))]
     Members(Members),
     /// Say what a group is owed and who can finish it, and how things stand with its peers
-    #[command(after_help = example("status 'book club' --check"))]
+    #[command(after_help = example("status 'book club' --check --grace 2m"))]
     Status(Status),
     /// Encrypt a message for the members, and print its id once it is durable
     #[command(after_help = example("publish 'book club' 'We meet on Friday'"))]
@@ -156,208 +185,16 @@ pub(crate) enum NodeCommand {
     /// Print a group's audit trail, a line for each entry
     #[command(after_help = example("log 'book club'"))]
     Log(OnGroup),
+    /// Draw a group's membership entries and epochs, marking forks and what is void or dangles
+    #[command(after_help = example("graph 'book club' --format dot | dot -Tsvg > club.svg"))]
+    Graph(Graph),
     /// Check every checksum and signature in the folder, and rebuild its index
     #[command(after_help = example("verify --salvage"))]
     Verify(Verify),
 }
 
-#[derive(Debug, Subcommand)]
-pub(crate) enum Contact {
-    /// Name an identity. Only this node knows the name
-    #[command(after_help = example("contact add bob kinid1..."))]
-    Add {
-        /// The name, which may not look like an id
-        name: String,
-        /// What `kinlog id` prints on that device
-        id: String,
-    },
-    /// List the contacts
-    #[command(after_help = example("contact list"))]
-    List,
-    /// Forget a name. No group changes
-    #[command(after_help = example("contact remove bob"))]
-    Remove {
-        /// The contact's name
-        name: String,
-    },
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Create {
-    /// The group's name, which is not secret
-    pub(crate) name: String,
-    /// What newcomers may read. It cannot be changed later
-    #[arg(long, value_enum, default_value_t = History::Shared)]
-    pub(crate) history: History,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub(crate) enum History {
-    /// Everything that was ever written
-    Shared,
-    /// Only what is written after they join
-    FromJoin,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Groups {
-    /// Also list the groups that this identity is out of
-    #[arg(long)]
-    pub(crate) excluded: bool,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct OnGroup {
-    #[arg(help = GROUP)]
-    pub(crate) group: String,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct OnMember {
-    #[arg(help = GROUP)]
-    pub(crate) group: String,
-    #[arg(help = WHO)]
-    pub(crate) who: String,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Add {
-    #[arg(help = GROUP)]
-    pub(crate) group: String,
-    #[arg(help = WHO, required_unless_present = "from_file")]
-    pub(crate) who: Vec<String>,
-    /// Make the newcomers admins
-    #[arg(long)]
-    pub(crate) admin: bool,
-    /// Add the ids in a list or a spreadsheet's export; `-` is standard input
-    #[arg(long, value_name = "F")]
-    pub(crate) from_file: Option<PathBuf>,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Exclude {
-    #[arg(help = GROUP)]
-    pub(crate) group: String,
-    #[arg(help = WHO, required = true)]
-    pub(crate) who: Vec<String>,
-    /// Write only the exclusion, and leave the new key to a watcher
-    #[arg(long)]
-    pub(crate) defer: bool,
-    /// Do not withdraw the messages of theirs that this node has not heard of
-    #[arg(long)]
-    pub(crate) keep_messages: bool,
-    #[arg(long, value_name = "D", value_parser = humantime::parse_duration, help = WAIT_CONFIRMED)]
-    pub(crate) wait_confirmed: Option<Duration>,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Repair {
-    #[arg(help = GROUP_OR_ALL)]
-    pub(crate) group: Option<String>,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Members {
-    #[arg(help = GROUP)]
-    pub(crate) group: String,
-    /// Include former members
-    #[arg(long)]
-    pub(crate) all: bool,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Status {
-    #[arg(help = GROUP_OR_ALL)]
-    pub(crate) group: Option<String>,
-    /// Exit with 3 if GROUP, or else any group that this identity is in or keeps, is not settled
-    #[arg(long)]
-    pub(crate) check: bool,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Publish {
-    #[arg(help = GROUP)]
-    pub(crate) group: String,
-    /// The message. Put `--` before one that starts with a dash
-    #[arg(required_unless_present = "lines", conflicts_with = "lines")]
-    pub(crate) text: Option<OsString>,
-    /// Publish a message for each line of standard input
-    #[arg(long)]
-    pub(crate) lines: bool,
-    /// If a message was published here under KEY before, print its id and write nothing
-    #[arg(long, value_name = "KEY", conflicts_with = "lines")]
-    pub(crate) once: Option<OsString>,
-    #[arg(long, value_name = "D", value_parser = humantime::parse_duration, help = WAIT_CONFIRMED)]
-    pub(crate) wait_confirmed: Option<Duration>,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Read {
-    #[arg(help = GROUP)]
-    pub(crate) group: String,
-    /// Print only the last N
-    #[arg(long, value_name = "N")]
-    pub(crate) last: Option<usize>,
-    /// Keep running, and print each new message as it comes
-    #[arg(long)]
-    pub(crate) follow: bool,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Export {
-    #[arg(help = GROUP)]
-    pub(crate) group: String,
-    /// Where the bundle goes; `-` is standard output
-    pub(crate) file: PathBuf,
-    /// Put in only what WHO may be served, in place of all that is held
-    #[arg(long = "for", value_name = "WHO")]
-    pub(crate) peer: Option<String>,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Import {
-    /// A bundle that `export` wrote; `-` is standard input
-    pub(crate) file: PathBuf,
-}
-
-#[derive(Debug, Subcommand)]
-pub(crate) enum Sim {
-    /// Play scenario files on real engines, in virtual time
-    #[command(after_help = example("sim run story.txt --seed 7"))]
-    Run {
-        /// The scenarios
-        #[arg(required = true, value_name = "FILE")]
-        files: Vec<PathBuf>,
-        /// Determines every key and every random wait
-        #[arg(long, value_name = "N", default_value_t = 0)]
-        seed: u64,
-    },
-    /// Try random mixes of crashes, partitions and other faults, checking the promises at each step
-    #[command(after_help = example("sim fuzz --runs 1000"))]
-    Fuzz {
-        /// The first run's seed; each further run takes the next
-        #[arg(long, value_name = "N", default_value_t = 0)]
-        seed: u64,
-        /// How many runs
-        #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
-        runs: u64,
-        /// How many runs at a time [default: one for each core]
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
-        jobs: Option<u16>,
-    },
-    /// Print throw-away identities, one a line, for trying large groups
-    #[command(after_help = example("sim ids 1000 | kinlog add 'book club' --from-file -"))]
-    Ids {
-        /// How many
-        #[arg(value_name = "N")]
-        count: u64,
-    },
-}
-
 const GROUP: &str = "A group's name or id, or an unambiguous prefix of either";
-const GROUP_OR_ALL: &str = "A group's name or id, or a prefix of either [default: every group]";
 const WHO: &str = "An id, or a contact's name";
-const WAIT_CONFIRMED: &str = "Wait up to D for other peers to hold it, and exit 1 if they do not";
 
 impl NodeCommand {
     /// Whether it runs until it is stopped.
@@ -379,10 +216,23 @@ impl NodeCommand {
         }
     }
 
+    /// The long work that it has the node do, if any.
+    pub(crate) fn task(&self) -> Option<Task> {
+        match self {
+            Self::Import(_) => Some(Task::Import),
+            Self::Export(_) => Some(Task::Export),
+            Self::Join(_) | Self::Accept(_) => Some(Task::Join),
+            Self::Verify(_) => Some(Task::Verify),
+            Self::Forget(_) => Some(Task::Forget),
+            _ => None,
+        }
+    }
+
     /// The file that must be the console's input, where `-` is standard input.
     pub(crate) fn input(&self) -> Option<&Path> {
         match self {
             Self::Add(add) => add.from_file.as_deref(),
+            Self::Export(export) => export.since.as_deref(),
             Self::Import(import) => Some(&import.file),
             Self::Publish(publish) if publish.lines => Some(Path::new("-")),
             Self::Join(join) if join.reads_input() => Some(Path::new("-")),

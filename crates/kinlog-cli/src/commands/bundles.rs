@@ -2,13 +2,13 @@
 
 use std::io::{self, BufReader};
 
-use kinlog::{Error, ExportOptions, Imported, Node, Role, Status};
+use kinlog::{Error, ExportOptions, Imported, Inventory, Node, Role, Status};
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
 use super::is_member;
 use crate::args::{Export, Import};
-use crate::console::{BUFFER_BYTES, Console, Output};
+use crate::console::{BUFFER_BYTES, Console, Input, Output};
 use crate::failure::{Failure, Outcome};
 use crate::names::{Names, find_group};
 use crate::text::{self, count, quoted, short};
@@ -18,6 +18,17 @@ pub(super) async fn export(node: &Node, args: Export, console: &mut Console) -> 
     let mut options = ExportOptions::new();
     if let Some(peer) = &args.peer {
         options = options.for_peer(Names::of(node).await?.resolve(peer)?);
+    }
+    if args.since.is_some() {
+        let input = console.take_input();
+        let (name, earlier) = (input.name.clone(), inventory(input).await?);
+        if earlier.group() != group.id() {
+            return Err(Failure::new(format!(
+                "{name} is a bundle of another group: give --since one of {}",
+                quoted(group.name())
+            )));
+        }
+        options = options.since(earlier);
     }
     let Output { name, is_stdout, file } = console.take_output();
     let written = group.export(file, options).await;
@@ -83,6 +94,16 @@ pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Out
         count(imported.malformed, "malformed entry"),
         imported.first_fault.as_deref().unwrap_or("no reason given"),
     )))
+}
+
+async fn inventory(input: Input) -> Outcome<Inventory> {
+    let name = input.name.clone();
+    let bundle = BufReader::with_capacity(BUFFER_BYTES, input.into_rewindable().await?);
+    let read = spawn_blocking(move || Inventory::read(bundle)).await;
+    read.unwrap_or_else(|error| Err(io::Error::other(error).into())).map_err(|error| match error {
+        Error::Io(error) => Failure::reading(&name, &error),
+        other => Failure::new(format!("{name}: {other}")),
+    })
 }
 
 fn remarks(imported: &Imported, status: Option<&Status>) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! `holders` and `--wait-confirmed`: how far an entry has got.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -56,9 +57,7 @@ pub(super) async fn wait_confirmed(
         Ok(()) | Err(Failure::ClosedPipe) => {}
         failed => return failed,
     }
-    // A follower that stands in for `watch` dials nobody by itself.
-    let to_visit =
-        if console.trail().moving.is_some() { reachable(node, group).await? } else { Vec::new() };
+    let to_visit = to_visit(node, std::slice::from_ref(group), console).await?;
     let waited = tokio::select! {
         waited = timeout(patience, confirmed) => waited,
         never = keep_syncing(node, to_visit) => match never {},
@@ -76,6 +75,37 @@ pub(super) async fn wait_confirmed(
          a peer, so do not repeat it; {advice}",
         format_duration(patience),
     )))
+}
+
+/// Waits for the exclusions in several groups at once, and returns those that are not confirmed.
+pub(super) async fn wait_for_exclusions(
+    node: &Node,
+    groups: Vec<Group>,
+    patience: Duration,
+    console: &mut Console,
+) -> Outcome<Vec<Group>> {
+    let to_visit = to_visit(node, &groups, console).await?;
+    let waits = JoinSet::from_iter(groups.into_iter().map(|group| async move {
+        let waited = timeout(patience, group.exclusions_confirmed()).await;
+        (!matches!(waited, Ok(Ok(())))).then_some(group)
+    }));
+    let mut late: Vec<Group> = tokio::select! {
+        waited = waits.join_all() => waited.into_iter().flatten().collect(),
+        never = keep_syncing(node, to_visit) => match never {},
+    };
+    late.sort_by(|a, b| a.name().cmp(b.name()));
+    Ok(late)
+}
+
+/// Whom a command must dial itself, since a follower that stands in for `watch` dials nobody.
+async fn to_visit(node: &Node, groups: &[Group], console: &mut Console) -> Outcome<Vec<Address>> {
+    let mut addresses = BTreeSet::new();
+    if console.trail().moving.is_some() {
+        for group in groups {
+            addresses.extend(reachable(node, group).await?);
+        }
+    }
+    Ok(addresses.into_iter().collect())
 }
 
 /// The remembered peers, and the group's replicas.

@@ -1,6 +1,6 @@
 //! Founding and listing groups, and looking after their keys.
 
-use kinlog::{HistoryPolicy, Node};
+use kinlog::{Error, HistoryPolicy, Node};
 use serde_json::json;
 
 use super::{is_member, replicas};
@@ -54,6 +54,44 @@ pub(super) async fn list(node: &Node, args: Groups, console: &mut Console) -> Ou
 
 pub(super) const NO_GROUPS: &str =
     "No groups yet: `kinlog create NAME` founds one, and `kinlog join TOKEN` joins one.";
+
+pub(super) async fn forget(node: &Node, args: OnGroup, console: &mut Console) -> Outcome {
+    let group = find_group(node, &args.group).await?;
+    let (id, name) = (group.id(), quoted(group.name()));
+    let forgotten = match node.forget(id).await {
+        Err(Error::StillInGroup(_)) if is_member(group.status().await?.role) => {
+            return Err(Failure::new(format!(
+                "you are still a member of {name}: run `kinlog leave`, sync so that the others \
+                 hear of it, and then forget it"
+            )));
+        }
+        Err(Error::StillInGroup(_)) => {
+            return Err(Failure::new(format!(
+                "this node is still a replica of {name}: have an admin take it out of the pool \
+                 with `kinlog replicas`, sync, and then forget it"
+            )));
+        }
+        forgotten => forgotten?,
+    };
+    let object = json!({
+        "group": id,
+        "name": group.name(),
+        "entries": forgotten.entries,
+        "undelivered": forgotten.undelivered,
+    });
+    let line = format!("Erased {name}, with its {}.", count(forgotten.entries, "entry"));
+    let printed = console.report(object, line).await;
+    if forgotten.undelivered > 0 {
+        let warning = format!(
+            "{} of yours had reached no peer, as far as this node knew, and cannot be sent now. \
+             If you left the group, the others may still count you in: have an admin exclude {}",
+            count(forgotten.undelivered, "entry"),
+            node.id(),
+        );
+        console.warn(warning).await;
+    }
+    printed
+}
 
 pub(super) async fn rotate(node: &Node, args: OnGroup, console: &mut Console) -> Outcome {
     let group = find_group(node, &args.group).await?;

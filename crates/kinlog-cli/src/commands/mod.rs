@@ -9,6 +9,8 @@ mod contacts;
 mod delivery;
 mod event_lines;
 mod events;
+mod exclude;
+mod graph;
 mod groups;
 mod invitations;
 mod peers;
@@ -54,10 +56,11 @@ async fn dispatch(node: &Node, command: NodeCommand, console: &mut Console) -> O
         NodeCommand::Rotate(args) => groups::rotate(node, args, console).await,
         NodeCommand::Repair(args) => groups::repair(node, args, console).await,
         NodeCommand::Add(args) => roster::add(node, args, console).await,
-        NodeCommand::Exclude(args) => roster::exclude(node, args, console).await,
+        NodeCommand::Exclude(args) => exclude::exclude(node, args, console).await,
         NodeCommand::Promote(args) => roster::promote(node, args, console).await,
         NodeCommand::Demote(args) => roster::demote(node, args, console).await,
         NodeCommand::Leave(args) => roster::leave(node, args, console).await,
+        NodeCommand::Forget(args) => groups::forget(node, args, console).await,
         NodeCommand::Members(args) => roster::members(node, args, console).await,
         NodeCommand::Status(args) => status::status(node, args, console).await,
         NodeCommand::Publish(args) => publish::publish(node, args, console).await,
@@ -77,6 +80,7 @@ async fn dispatch(node: &Node, command: NodeCommand, console: &mut Console) -> O
         NodeCommand::Export(args) => bundles::export(node, args, console).await,
         NodeCommand::Import(args) => bundles::import(node, args, console).await,
         NodeCommand::Log(args) => audit::log(node, args, console).await,
+        NodeCommand::Graph(args) => graph::graph(node, args, console).await,
         NodeCommand::Verify(args) => audit::verify(node, args, console).await,
     }
 }

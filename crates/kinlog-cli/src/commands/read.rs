@@ -1,10 +1,12 @@
 //! `read`: the messages that show, and a word on those that cannot be read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use kinlog::{Cursor, Error, EventKind, EventOptions, EventType, Group, Message, Node, Unreadable};
+use kinlog::{
+    Cursor, Error, EventKind, EventOptions, EventType, Group, Message, MessageId, Node, Unreadable,
+};
 use serde_json::json;
 
 use super::replicas;
@@ -25,15 +27,18 @@ pub(super) async fn read(node: &Node, args: Read, console: &mut Console) -> Outc
     }
     let cursor = match console.trail().resume {
         Some(cursor) => cursor,
-        None => history(&group, args.last, &names, console).await?,
+        None => history(&group, &args, &names, console).await?,
     };
-    if args.follow { follow(node, &group, cursor, &names, console).await } else { Ok(()) }
+    if !args.follow {
+        return Ok(());
+    }
+    follow(node, &group, cursor, args.withdrawn, &names, console).await
 }
 
 /// Prints the messages that are there now, and returns the last event that they reflect.
 async fn history(
     group: &Group,
-    last: Option<usize>,
+    &Read { last, withdrawn, .. }: &Read,
     names: &Names,
     console: &mut Console,
 ) -> Outcome<Cursor> {
@@ -41,6 +46,9 @@ async fn history(
         Some(_) => group.messages().newest_first(),
         None => group.messages(),
     };
+    if withdrawn {
+        pages = pages.withdrawn();
+    }
     let (mut unreadable, mut newest) = (BTreeMap::<Unreadable, u64>::new(), Vec::new());
     // Even `--last 0` turns one page, for the cursor.
     while (last != Some(newest.len()) || pages.cursor().is_none())
@@ -70,15 +78,20 @@ async fn history(
     Ok(pages.cursor().expect("a page has been turned"))
 }
 
-/// Prints each message after a cursor, in the order in which this node comes to read them.
+/// Prints each message after a cursor, in the order in which this node comes to read them,
+/// or to withdraw them.
 async fn follow(
     node: &Node,
     group: &Group,
     mut cursor: Cursor,
+    withdrawn: bool,
     names: &Names,
     console: &mut Console,
 ) -> Outcome {
-    let options = EventOptions::new().after(cursor).group(group.id()).types([EventType::Message]);
+    let wanted = if withdrawn { EventType::MessageWithdrawn } else { EventType::Message };
+    let options = EventOptions::new().after(cursor).group(group.id()).types([wanted]);
+    // An exclusion withdraws many at once, and one walk finds them all.
+    let mut gone = HashSet::new();
     let mut events = node.events_with(options).await?;
     loop {
         let event = tokio::select! {
@@ -89,6 +102,7 @@ async fn follow(
         let event = match event {
             Some(event) => event,
             None => {
+                print_withdrawn(group, &mut gone, names, console).await?;
                 // Messages that come together share a write, and none waits for a later one.
                 console.flush().await?;
                 tokio::select! {
@@ -97,13 +111,36 @@ async fn follow(
                 }
             }
         };
-        if let EventKind::Message(message) = &event.kind {
-            print(message, names, console).await?;
+        match &event.kind {
+            EventKind::Message(message) => print(message, names, console).await?,
+            EventKind::MessageWithdrawn(id) => _ = gone.insert(*id),
+            _ => {}
         }
         cursor = event.cursor;
     }
+    print_withdrawn(group, &mut gone, names, console).await?;
     console.flush().await?;
     Err(Failure::Moved(Some(cursor)))
+}
+
+/// Prints those of `ids` that are still withdrawn, and empties the set.
+async fn print_withdrawn(
+    group: &Group,
+    ids: &mut HashSet<MessageId>,
+    names: &Names,
+    console: &mut Console,
+) -> Outcome {
+    if ids.is_empty() {
+        return Ok(());
+    }
+    let mut pages = group.messages().withdrawn();
+    while let Some(page) = pages.next_page().await? {
+        for message in page.messages.iter().filter(|message| ids.contains(&message.id)) {
+            print(message, names, console).await?;
+        }
+    }
+    ids.clear();
+    Ok(())
 }
 
 async fn print(message: &Message, names: &Names, console: &mut Console) -> Outcome {

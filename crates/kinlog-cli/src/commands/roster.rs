@@ -2,12 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use kinlog::{ExcludeOptions, Group, IdentityId, Node, Role};
+use kinlog::{Group, IdentityId, Node, Role};
 use serde_json::json;
 
-use super::delivery::wait_confirmed;
 use super::{is_member, role_name};
-use crate::args::{Add, Exclude, Members, OnGroup, OnMember};
+use crate::args::{Add, Members, OnGroup, OnMember};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::id_list;
@@ -36,30 +35,6 @@ pub(super) async fn add(node: &Node, args: Add, console: &mut Console) -> Outcom
     let line = format!("Added {} to {}{role}.", names.list(&new), quoted(group.name()));
     let object = json!({ "group": group.id(), "added": new.len(), "already": present.len() });
     console.report(object, line).await
-}
-
-pub(super) async fn exclude(node: &Node, args: Exclude, console: &mut Console) -> Outcome {
-    let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
-    let who = names.resolve_all(&args.who)?;
-    let (present, out) = split_by_membership(&group, &who).await?;
-    let options = ExcludeOptions::new().defer(args.defer).keep_messages(args.keep_messages);
-    group.exclude_with(who, options).await?;
-
-    if !out.is_empty() {
-        console.note(format!("Already out of the group: {}.", names.list(&out))).await;
-    }
-    let settled = group.status().await?.settled;
-    let key = if settled {
-        "The group's key is sealed only for those who remain."
-    } else {
-        "The new key is left to a watcher, or to `kinlog repair`."
-    };
-    let line = format!("Excluded {} from {}. {key}", names.list(&present), quoted(group.name()));
-    let object = json!({
-        "group": group.id(), "excluded": present.len(), "already": out.len(), "settled": settled,
-    });
-    console.report(object, line).await?;
-    wait_confirmed(node, &group, group.exclusions_confirmed(), args.wait_confirmed, console).await
 }
 
 pub(super) async fn promote(node: &Node, args: OnMember, console: &mut Console) -> Outcome {
@@ -134,7 +109,7 @@ async fn read_list(console: &mut Console) -> Outcome<Vec<IdentityId>> {
 }
 
 /// Those of `who` that are members, and those that are not, each once.
-async fn split_by_membership(
+pub(super) async fn split_by_membership(
     group: &Group,
     who: &[IdentityId],
 ) -> Outcome<(Vec<IdentityId>, Vec<IdentityId>)> {

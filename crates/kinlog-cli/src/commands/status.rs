@@ -1,5 +1,7 @@
 //! `status`: what a group is owed, whose entry caused that, who can finish it, and its peers.
 
+use std::time::Duration;
+
 use kinlog::{
     Cause, Group, GroupId, HistoryPolicy, IdentityId, Node, Owed, Peer, PeerState, Rebuff, Role,
     Status,
@@ -10,6 +12,7 @@ use super::groups::NO_GROUPS;
 use super::peers::Links;
 use super::{is_member, replicas, role_name};
 use crate::args;
+use crate::colour::{Tint, Tinted};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::names::{Names, find_group};
@@ -43,27 +46,29 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
         };
         let has_part = is_member(status.role) || pool.includes_me;
         // Whoever is out of a group never hears that it has settled.
-        settled &= status.settled || (args.group.is_none() && !has_part);
+        settled &= status.settled
+            || (args.group.is_none() && !has_part)
+            || is_forgiven(&status, args.grace);
         if console.is_json() {
             let mut object = object(group.id(), group.name(), &status, &pool, &names);
             object["replica"] = pool.includes_me.into();
             object["peers"] = peers.iter().map(|peer| links.object(peer)).collect();
             object["dialling"] = links.dialling(&peers).map(|(object, _)| object).collect();
-            lines.push(text::json_line(&object));
+            lines.push(Tinted::from(text::json_line(&object)));
         } else if args.group.is_some() {
             lines.extend(in_full(&group, &status, &pool, &names));
-            lines.extend(peers.iter().map(|peer| links.line(peer)));
+            lines.extend(peers.iter().map(|peer| links.line(peer).into()));
             shown = peers;
         } else {
             lines.push(in_brief(&group, &status, &pool, &peers, &names));
         }
     }
     if !console.is_json() {
-        lines.extend(links.dialling(&shown).map(|(_, line)| line));
+        lines.extend(links.dialling(&shown).map(|(_, line)| line.into()));
     }
     let mut printed = Ok(());
     for line in lines {
-        printed = printed.and(console.line(&line).await);
+        printed = printed.and(console.tinted(&line).await);
     }
     if args.check && !settled { Err(Failure::NotSettled) } else { printed }
 }
@@ -74,7 +79,7 @@ pub(crate) fn replayed(
     name: &str,
     status: &Status,
     owner: Option<IdentityId>,
-) -> (Value, Vec<String>) {
+) -> (Value, Vec<Tinted>) {
     let (pool, names) = (Pool::default(), Names::default());
     let mut object = object(id, name, status, &pool, &names);
     object["owner"] = json!(owner);
@@ -87,7 +92,7 @@ pub(crate) fn replayed(
     let owner = owner.map_or_else(|| "someone unnamed".to_owned(), short);
     let mut lines = paragraph(id, name, &format!("As held by {owner}, {role}."), status, &names);
     lines.extend(warning_lines(status, &pool, &names));
-    lines.push(format!("Digest: {}", digest(status)));
+    lines.push(format!("Digest: {}", digest(status)).into());
     (object, lines)
 }
 
@@ -120,6 +125,17 @@ pub(super) fn cause_in_words(cause: Cause, author: IdentityId, names: &Names) ->
     }
 }
 
+/// Whether the work fell due within the grace. A time that is unknown, or yet to come, proves nothing.
+fn is_forgiven(status: &Status, grace: Option<Duration>) -> bool {
+    let age = status.unsettled_since.and_then(|since| since.elapsed().ok());
+    age.zip(grace).is_some_and(|(age, grace)| age < grace)
+}
+
+fn since(status: &Status) -> String {
+    let time = status.unsettled_since.map(text::plain_time);
+    time.map(|time| format!(" (due since {time})")).unwrap_or_default()
+}
+
 fn object(id: GroupId, name: &str, status: &Status, pool: &Pool, names: &Names) -> Value {
     let owed = status.owed.as_ref().map(|owed| {
         let (cause, who) = cause_fields(owed.cause);
@@ -131,6 +147,7 @@ fn object(id: GroupId, name: &str, status: &Status, pool: &Pool, names: &Names) 
         "member": is_member(status.role),
         "role": status.role.map(role_name),
         "settled": status.settled,
+        "unsettled_since": status.unsettled_since.map(text::exact_time),
         "epoch": status.epoch,
         "epochs": status.epochs,
         "members": status.members,
@@ -147,13 +164,19 @@ fn digest(status: &Status) -> String {
     status.digest.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn in_brief(group: &Group, status: &Status, pool: &Pool, peers: &[Peer], names: &Names) -> String {
-    let mut parts = vec![match &status.owed {
-        _ if !is_member(status.role) && !pool.includes_me => "you are not a member".to_owned(),
-        Some(owed) => format!("not settled: {}", what_dangles(owed, names)),
-        None if status.settled => "settled".to_owned(),
-        None => "not settled".to_owned(),
-    }];
+fn in_brief(group: &Group, status: &Status, pool: &Pool, peers: &[Peer], names: &Names) -> Tinted {
+    let state = match &status.owed {
+        _ if !is_member(status.role) && !pool.includes_me => {
+            "you are not a member".to_owned().into()
+        }
+        Some(owed) => {
+            let why = format!(": {}{}", what_dangles(owed, names), since(status));
+            Tinted::new("not settled", Tint::Warning, why)
+        }
+        None if status.settled => Tinted::new("settled", Tint::Good, ""),
+        None => Tinted::new("not settled", Tint::Warning, ""),
+    };
+    let mut parts = Vec::new();
     parts.extend(pool.includes_me.then(|| "kept as a replica".to_owned()));
     parts.push(count(status.members, "member"));
     if !peers.is_empty() {
@@ -167,10 +190,11 @@ fn in_brief(group: &Group, status: &Status, pool: &Pool, peers: &[Peer], names: 
         parts.push(format!("refused by {}", names.list(&refusers)));
     }
     parts.extend(warnings(status, pool, names).into_iter().map(|(what, _)| what));
-    format!("{}  {}: {}", short(group.id()), group.name(), parts.join("; "))
+    let title = format!("{}  {}: ", short(group.id()), group.name());
+    state.between(&title, &format!("; {}", parts.join("; ")))
 }
 
-fn in_full(group: &Group, status: &Status, pool: &Pool, names: &Names) -> Vec<String> {
+fn in_full(group: &Group, status: &Status, pool: &Pool, names: &Names) -> Vec<Tinted> {
     let you = match status.role {
         Some(Role::Admin) => "You are an admin.",
         Some(Role::Former) => "You are no longer a member, and may not hear of later changes.",
@@ -179,37 +203,39 @@ fn in_full(group: &Group, status: &Status, pool: &Pool, names: &Names) -> Vec<St
         None => "You have no seat in this group.",
     };
     let mut lines = paragraph(group.id(), group.name(), you, status, names);
-    lines.extend(status.owed.as_ref().map(|owed| who_can_finish(owed, status, names)));
+    lines.extend(status.owed.as_ref().map(|owed| who_can_finish(owed, status, names).into()));
     lines.extend(warning_lines(status, pool, names));
     lines
 }
 
 /// What is true of a group for anyone, after a sentence on whose view it is.
-fn paragraph(id: GroupId, name: &str, view: &str, status: &Status, names: &Names) -> Vec<String> {
+fn paragraph(id: GroupId, name: &str, view: &str, status: &Status, names: &Names) -> Vec<Tinted> {
     let history = match status.history {
         HistoryPolicy::FromJoin => "Newcomers read only what is written after they join.",
         _ => "Newcomers can read the history.",
     };
     let (members, admins) = (count(status.members, "member"), count(status.admins, "admin"));
-    let mut lines = vec![
-        format!("{name} ({id})"),
-        format!("{view} The group has {members}, with {admins}. {history}"),
-    ];
-    match (&status.owed, status.epoch) {
-        (Some(owed), _) => lines.push(format!("Not settled: {}.", what_dangles(owed, names))),
-        (None, Some(epoch)) if status.settled => lines.push(format!(
-            "Settled: the current key ({}, of {} so far) is sealed for every member.",
-            short(epoch),
-            count(status.epochs, "epoch"),
-        )),
-        (None, _) => lines.push("Nothing is owed: no member is left.".to_owned()),
-    }
-    lines
+    let state = match (&status.owed, status.epoch) {
+        (Some(owed), _) => {
+            let why = format!(" {}{}.", what_dangles(owed, names), since(status));
+            Tinted::new("Not settled:", Tint::Warning, why)
+        }
+        (None, Some(epoch)) if status.settled => {
+            let (key, epochs) = (short(epoch), count(status.epochs, "epoch"));
+            let why =
+                format!(" the current key ({key}, of {epochs} so far) is sealed for every member.");
+            Tinted::new("Settled:", Tint::Good, why)
+        }
+        (None, _) => "Nothing is owed: no member is left.".to_owned().into(),
+    };
+    let about = format!("{view} The group has {members}, with {admins}. {history}");
+    vec![format!("{name} ({id})").into(), about.into(), state]
 }
 
-fn warning_lines(status: &Status, pool: &Pool, names: &Names) -> Vec<String> {
-    let warnings = warnings(status, pool, names).into_iter();
-    warnings.map(|(what, advice)| format!("Warning: {what}. {advice}")).collect()
+fn warning_lines(status: &Status, pool: &Pool, names: &Names) -> Vec<Tinted> {
+    let line =
+        |(what, advice)| Tinted::new("Warning:", Tint::Warning, format!(" {what}. {advice}"));
+    warnings(status, pool, names).into_iter().map(line).collect()
 }
 
 fn what_dangles(owed: &Owed, names: &Names) -> String {

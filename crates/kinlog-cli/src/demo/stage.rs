@@ -50,6 +50,7 @@ impl Stage {
             .current_dir(self.folder.path())
             .args(["--json", "--dir", person])
             .args(args)
+            .env_remove("KINLOG_IDENTITY_FILE")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

@@ -14,6 +14,8 @@ use tokio::time::sleep;
 use super::frame::{self, Frame, GREETING, Kind, Request};
 use crate::console::{BUFFER_BYTES, Console, Input, OutputFile};
 use crate::failure::{Failure, Outcome};
+use crate::home::Home;
+use crate::progress;
 use crate::unix::{self, Connection};
 
 /// The pause when so many callers are waiting that the system takes no more.
@@ -58,13 +60,21 @@ impl Client {
     }
 
     /// Has the server run this process's command line, on this console.
-    pub(crate) async fn run(mut self, console: &mut Console, resume: Option<Cursor>) -> Outcome {
+    pub(crate) async fn run(
+        mut self,
+        home: &Home,
+        console: &mut Console,
+        resume: Option<Cursor>,
+    ) -> Outcome {
         let (input, output) = console.take_files();
         let request = Request {
             arguments: std::env::args_os().collect(),
             input: input.as_ref().map(|input| input.name.clone()),
             output: output.as_ref().map(|output| (output.name.clone(), output.is_stdout)),
             resume: resume.map(|cursor| cursor.to_string()),
+            identity: home.expected_id()?.map(|id| id.to_string()),
+            colours: console.colours(),
+            progress: progress::is_wanted(),
         };
         let request = serde_json::to_vec(&request).expect("it has no map, and no float");
         frame::send(&mut self.writer, Kind::Run, &request).await.map_err(|_| cut_off())?;
@@ -72,11 +82,17 @@ impl Client {
         // Reads and writes are served apart, since either may wait for the other.
         let ((reads, to_read), (writes, to_write)) = (mpsc::channel(1), mpsc::channel(WRITES));
         let (answers, file) = (Answers(Mutex::new(self.writer)), output.map(|output| output.file));
+        let answers = &answers;
         let listen = async move {
             loop {
                 match frame::receive(&mut self.reader).await.ok()? {
                     last @ (Kind::Exit | Kind::Moved, _) => return ending(last),
                     (Kind::Read, _) => reads.send(()).await.ok()?,
+                    // It does not queue behind a write, which may be what the work waits for.
+                    (Kind::Progress, reading) => {
+                        progress::show(serde_json::from_slice(&reading).ok()?);
+                        answers.send(Kind::Progress, Ok(Vec::new())).await;
+                    }
                     call => writes.send(call).await.ok()?,
                 }
             }
@@ -84,9 +100,9 @@ impl Client {
         let outcome = tokio::select! {
             // A line that has been received is printed whole, whatever becomes of the server.
             (outcome, ()) = async {
-                tokio::join!(listen, serve_writes(to_write, console, file, &answers))
+                tokio::join!(listen, serve_writes(to_write, console, file, answers))
             } => outcome,
-            never = serve_reads(to_read, input, &answers) => match never {},
+            never = serve_reads(to_read, input, answers) => match never {},
         };
         outcome.unwrap_or_else(|| Err(cut_off()))
     }
@@ -142,6 +158,10 @@ async fn serve_writes(
     answers: &Answers,
 ) {
     while let Some((kind, bytes)) = calls.recv().await {
+        if matches!(kind, Kind::Out | Kind::Err) {
+            // The end of the work may not have been told yet.
+            progress::show(None);
+        }
         let done = match kind {
             Kind::Out => console.relay_out(&bytes).await,
             Kind::Err => console.relay_err(&bytes).await,

@@ -9,8 +9,10 @@ use std::io::{self, ErrorKind};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use crate::colour::Colours;
+
 /// The body of [`Kind::Hello`]. Any change to what follows that frame needs a new number.
-pub(super) const GREETING: &[u8] = b"kinlog socket 1";
+pub(super) const GREETING: &[u8] = b"kinlog socket 2";
 /// The most bytes in a frame. The longest line of output fits, so a line is never left half written.
 pub(super) const FRAME_BYTES: usize = 16 << 20;
 
@@ -37,6 +39,8 @@ pub(super) enum Kind {
     Moved,
     /// In place of [`Kind::Run`], from a `watch` that wants the folder.
     GiveWay,
+    /// A call to show how far the work has come, or that it has ended.
+    Progress,
 }
 
 pub(super) type Frame = (Kind, Vec<u8>);
@@ -51,11 +55,16 @@ pub(super) struct Request {
     pub(super) output: Option<(String, bool)>,
     /// The cursor that the server before gave in [`Kind::Moved`].
     pub(super) resume: Option<String>,
+    /// The id of the secret key that the client was given, if it was given one.
+    pub(super) identity: Option<String>,
+    pub(super) colours: Colours,
+    /// Whether the client has a terminal for a progress bar.
+    pub(super) progress: bool,
 }
 
-const KINDS: [Kind; 10] = {
+const KINDS: [Kind; 11] = {
     use Kind::*;
-    [Hello, Run, Out, Err, Read, Write, Finish, Exit, Moved, GiveWay]
+    [Hello, Run, Out, Err, Read, Write, Finish, Exit, Moved, GiveWay, Progress]
 };
 
 const DONE: u8 = 0;

@@ -5,6 +5,7 @@
 //! on the real stream, and answers. A stream has one call outstanding at most, so neither side
 //! buffers more than that, and an error of the real stream reaches the command as it would at home.
 
+mod board;
 pub(crate) mod client;
 mod frame;
 mod remote;

@@ -18,13 +18,13 @@ pub(super) struct Call {
 }
 
 /// It needs no bound, because each stream waits for one answer before it calls again.
-type Calls = mpsc::UnboundedSender<Call>;
+pub(super) type Calls = mpsc::UnboundedSender<Call>;
 type Reply = oneshot::Receiver<Vec<u8>>;
 
 /// A console whose every stream is the client's.
 pub(super) fn console(json: bool, request: Request, calls: &Calls) -> Console {
     let sink = |kind| Box::new(Sink { kind, calls: calls.clone(), reply: None, failed: None });
-    let mut console = Console::new(json, sink(Kind::Out), sink(Kind::Err));
+    let mut console = Console::new(json, request.colours, sink(Kind::Out), sink(Kind::Err));
     console.trail().resume = request.resume.and_then(|cursor| cursor.parse().ok());
     if let Some(name) = request.input {
         let stream = Stream { calls: calls.clone(), reply: None, unread: Cursor::default() };
@@ -122,7 +122,7 @@ impl OutputFile for File {
     }
 }
 
-fn call(calls: &Calls, kind: Kind, body: Vec<u8>) -> Reply {
+pub(super) fn call(calls: &Calls, kind: Kind, body: Vec<u8>) -> Reply {
     let (reply, awaited) = oneshot::channel();
     // If the client has gone, the reply says so.
     let _ = calls.send(Call { kind, body, reply });

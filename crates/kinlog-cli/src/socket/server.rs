@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
+use super::board::Board;
 use super::client::{self, Client};
 use super::frame::{self, Frame, GREETING, Kind, Request};
 use super::remote::{self, Call};
@@ -21,6 +22,7 @@ use crate::commands;
 use crate::console::Trail;
 use crate::failure::{Failure, Outcome};
 use crate::front::{self, Patience};
+use crate::home::Home;
 use crate::unix::{Connection, Listener};
 
 /// How many commands may run at once. One more is refused, and not kept waiting.
@@ -52,6 +54,7 @@ pub(crate) enum Tenure {
 #[derive(Clone)]
 struct Host {
     node: Node,
+    board: Board,
     /// Only a stand-in has this. Setting it ends the server.
     moving: Option<watch::Sender<bool>>,
 }
@@ -66,7 +69,8 @@ pub(crate) fn claim(folder: &Path) -> Outcome<Option<Listener>> {
 
 /// As [`claim`], but it asks the other process to give way. If that does not do so soon, this fails
 /// as any second opener does.
-pub(crate) async fn insist(folder: &Path) -> Outcome<Listener> {
+pub(crate) async fn insist(home: &Home) -> Outcome<Listener> {
+    let folder = &home.folder;
     let ask = async {
         loop {
             if let Ok(Some(client)) = Client::connect(folder).await {
@@ -83,7 +87,7 @@ pub(crate) async fn insist(folder: &Path) -> Outcome<Listener> {
             }
             if !patience.wait().await {
                 // This succeeds only if the other process is between the socket and the node.
-                front::quiet_node(folder).open().await?.close().await;
+                home.quiet_node().open().await?.close().await;
                 patience = Patience::new();
             }
         }
@@ -101,10 +105,13 @@ impl Server {
         builder: Builder,
         tenure: Tenure,
     ) -> Outcome<Self> {
-        let node = front::open(builder).await?;
+        let board = Board::default();
+        let posts = board.clone();
+        let node = front::open(builder.on_progress(move |report| posts.post(report))).await?;
         let moving = (tenure == Tenure::StandIn).then(watch::Sender::default);
         let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(serve(listener, Host { node: node.clone(), moving }, stopped));
+        let task =
+            tokio::spawn(serve(listener, Host { node: node.clone(), board, moving }, stopped));
         Ok(Self { node, stop, task })
     }
 
@@ -186,16 +193,26 @@ async fn run(
 ) -> Frame {
     let cli = Cli::try_parse_from(&request.arguments).ok();
     let opened = (request.input.is_some(), request.output.is_some());
+    let (own, has_terminal) = (host.node.id().to_string(), request.progress);
+    let is_another = request.identity.as_ref().is_some_and(|expected| *expected != own);
     let mut console = remote::console(cli.as_ref().is_some_and(|cli| cli.json), request, calls);
     console.trail().moving = host.moving.as_ref().map(watch::Sender::subscribe);
     let outcome = match cli.map(|cli| cli.command) {
         _ if !has_room => Err(Failure::new(format!(
             "{COMMANDS} commands are running on this folder, which is the limit: end some"
         ))),
+        _ if is_another => Err(Failure::new(format!(
+            "the identity file holds another identity than {own}, which is running on this \
+             folder: check --identity-file and --dir"
+        ))),
         Some(Command::Node(command))
             if opened == (command.input().is_some(), command.output().is_some()) =>
         {
-            commands::run(&host.node, command, &mut console).await
+            let task = command.task();
+            tokio::select! {
+                outcome = commands::run(&host.node, command, &mut console) => outcome,
+                never = host.board.forward(task, calls), if has_terminal => match never {},
+            }
         }
         _ => Err(client::other_release()),
     };

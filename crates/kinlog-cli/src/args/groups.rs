@@ -1,0 +1,164 @@
+//! The arguments of the commands that have to do with contacts, groups and messages.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Subcommand, ValueEnum};
+
+use super::{GROUP, WHO, example};
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Contact {
+    /// Name an identity. Only this node knows the name
+    #[command(after_help = example("contact add bob kinid1..."))]
+    Add {
+        /// The name, which may not look like an id
+        name: String,
+        /// What `kinlog id` prints on that device
+        id: String,
+    },
+    /// List the contacts
+    #[command(after_help = example("contact list"))]
+    List,
+    /// Forget a name. No group changes
+    #[command(after_help = example("contact remove bob"))]
+    Remove {
+        /// The contact's name
+        name: String,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Create {
+    /// The group's name, which is not secret
+    pub(crate) name: String,
+    /// What newcomers may read. It cannot be changed later
+    #[arg(long, value_enum, default_value_t = History::Shared)]
+    pub(crate) history: History,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum History {
+    /// Everything that was ever written
+    Shared,
+    /// Only what is written after they join
+    FromJoin,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Groups {
+    /// Also list the groups that this identity is out of
+    #[arg(long)]
+    pub(crate) excluded: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct OnGroup {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct OnMember {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    #[arg(help = WHO)]
+    pub(crate) who: String,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Add {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    #[arg(help = WHO, required_unless_present = "from_file")]
+    pub(crate) who: Vec<String>,
+    /// Make the newcomers admins
+    #[arg(long)]
+    pub(crate) admin: bool,
+    /// Add the ids in a list or a spreadsheet's export; `-` is standard input
+    #[arg(long, value_name = "F")]
+    pub(crate) from_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Exclude {
+    /// With `--all-groups`, this holds the first WHO.
+    #[arg(help = GROUP, long_help = None, required_unless_present = "all_groups")]
+    pub(crate) group: Option<String>,
+    #[arg(help = WHO, required_unless_present = "all_groups")]
+    pub(crate) who: Vec<String>,
+    /// Name no GROUP, and exclude them from every group that this identity shares with them
+    #[arg(long)]
+    pub(crate) all_groups: bool,
+    /// Write only the exclusion, and leave the new key to a watcher
+    #[arg(long)]
+    pub(crate) defer: bool,
+    /// Do not withdraw the messages of theirs that this node has not heard of
+    #[arg(long)]
+    pub(crate) keep_messages: bool,
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration, help = WAIT_CONFIRMED)]
+    pub(crate) wait_confirmed: Option<Duration>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Repair {
+    #[arg(help = GROUP_OR_ALL)]
+    pub(crate) group: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Members {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    /// Include former members
+    #[arg(long)]
+    pub(crate) all: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Status {
+    #[arg(help = GROUP_OR_ALL)]
+    pub(crate) group: Option<String>,
+    /// Exit with 3 if GROUP, or else any group that this identity is in or keeps, is not settled
+    #[arg(long)]
+    pub(crate) check: bool,
+    /// Forgive work that fell due less than D ago
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration, requires = "check")]
+    pub(crate) grace: Option<Duration>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Publish {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    /// The message. Put `--` before one that starts with a dash
+    #[arg(required_unless_present = "lines", conflicts_with = "lines")]
+    pub(crate) text: Option<OsString>,
+    /// Publish a message for each line of standard input
+    #[arg(long)]
+    pub(crate) lines: bool,
+    /// If a message was published here under KEY before, print its id and write nothing
+    #[arg(long, value_name = "KEY", conflicts_with = "lines")]
+    pub(crate) once: Option<OsString>,
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration, help = WAIT_CONFIRMED)]
+    pub(crate) wait_confirmed: Option<Duration>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Read {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    /// Print only the last N
+    #[arg(long, value_name = "N")]
+    pub(crate) last: Option<usize>,
+    /// Keep running, and print each new message as it comes
+    #[arg(long)]
+    pub(crate) follow: bool,
+    /// Print the messages that an exclusion has withdrawn, in place of those that show
+    #[arg(long)]
+    pub(crate) withdrawn: bool,
+}
+
+const GROUP_OR_ALL: &str = "A group's name or id, or a prefix of either [default: every group]";
+const WAIT_CONFIRMED: &str = "Wait up to D for other peers to hold it, and exit 1 if they do not";

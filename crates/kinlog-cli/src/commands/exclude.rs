@@ -1,0 +1,113 @@
+//! `exclude`, from one group or from all.
+
+use humantime::format_duration;
+use kinlog::{ExcludeOptions, Exclusion, Group, IdentityId, Node, Role};
+use serde_json::{Value, json};
+
+use super::delivery::{wait_confirmed, wait_for_exclusions};
+use super::roster::split_by_membership;
+use crate::args::Exclude;
+use crate::console::Console;
+use crate::failure::{Failure, Outcome};
+use crate::names::{Names, find_group};
+use crate::text::{self, count, quoted};
+
+pub(super) async fn exclude(node: &Node, mut args: Exclude, console: &mut Console) -> Outcome {
+    let Some(first) = args.group.take() else {
+        return Err(Failure::Usage("--all-groups needs someone to exclude: add WHO".to_owned()));
+    };
+    let options = ExcludeOptions::new().defer(args.defer).keep_messages(args.keep_messages);
+    if args.all_groups {
+        args.who.insert(0, first);
+        return from_all(node, &args, options, console).await;
+    }
+    let (group, names) = (find_group(node, &first).await?, Names::of(node).await?);
+    let who = names.resolve_all(&args.who)?;
+    let (present, out) = split_by_membership(&group, &who).await?;
+    group.exclude_with(who, options).await?;
+
+    if !out.is_empty() {
+        console.note(format!("Already out of the group: {}.", names.list(&out))).await;
+    }
+    let (object, line) = account(&group, &present, out.len(), &names).await?;
+    console.report(object, line).await?;
+    wait_confirmed(node, &group, group.exclusions_confirmed(), args.wait_confirmed, console).await
+}
+
+async fn from_all(
+    node: &Node,
+    args: &Exclude,
+    options: ExcludeOptions,
+    console: &mut Console,
+) -> Outcome {
+    let names = Names::of(node).await?;
+    let who = names.resolve_all(&args.who)?;
+    let exclusions = node.exclude_from_all(who.iter().copied(), options).await?;
+    if exclusions.is_empty() {
+        let who = text::list(who.iter().map(|&id| names.show(id)), "or");
+        console.warn(format!("no group of yours has ever seated {who}: check the id")).await;
+    }
+    let (mut done, mut faults, mut printed) = (Vec::new(), Vec::new(), Ok(()));
+    for Exclusion { group, outcome, .. } in exclusions {
+        let (id, name) = (group.id(), group.name().to_owned());
+        let (mut object, line) = match outcome {
+            Ok(excluded) => {
+                let roster = group.roster().await?;
+                let out = roster.iter().filter(|m| m.role == Role::Former && who.contains(&m.id));
+                let already = out.count().saturating_sub(excluded.len());
+                let told = account(&group, &excluded, already, &names).await?;
+                done.push(group);
+                told
+            }
+            Err(error) => {
+                let (error, name) = (names.explain(&error), quoted(&name));
+                faults.push(format!("{name}: {error}"));
+                (json!({ "group": id, "error": error }), format!("Failed to exclude from {name}."))
+            }
+        };
+        object["ok"] = object.get("error").is_none().into();
+        object["name"] = name.into();
+        printed = printed.and(console.report(object, line).await);
+    }
+    // The exit code is a verdict on every group, whether or not anyone is reading.
+    printed = printed.and(console.flush().await);
+    let failed = faults.len();
+    if let Some(patience) = args.wait_confirmed {
+        let (late, limit) =
+            (wait_for_exclusions(node, done, patience, console).await?, format_duration(patience));
+        faults.extend(late.iter().map(|group| {
+            let name = quoted(group.name());
+            format!("{name}: written, and will still be sent, but not confirmed within {limit}")
+        }));
+    }
+    if faults.is_empty() {
+        return printed;
+    }
+    let state = if failed == faults.len() { "failed" } else { "is unfinished" };
+    let groups = count(faults.len(), "group");
+    let what = format!("the exclusion {state} in {groups}: see why below, then run this again");
+    Err(Failure::Failed { what, details: faults })
+}
+
+/// What has happened in one group, as an object and as a line.
+async fn account(
+    group: &Group,
+    excluded: &[IdentityId],
+    already: usize,
+    names: &Names,
+) -> Outcome<(Value, String)> {
+    let settled = group.status().await?.settled;
+    let key = if settled {
+        "The group's key is sealed only for those who remain."
+    } else {
+        "The new key is left to a watcher, or to `kinlog repair`."
+    };
+    let line = match (excluded, quoted(group.name())) {
+        ([], name) => format!("Nobody was left to exclude from {name}. {key}"),
+        (_, name) => format!("Excluded {} from {name}. {key}", names.list(excluded)),
+    };
+    let object = json!({
+        "group": group.id(), "excluded": excluded.len(), "already": already, "settled": settled,
+    });
+    Ok((object, line))
+}

@@ -1,0 +1,74 @@
+//! Where a node is: its folder, and its secret key if that is kept apart.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use etcetera::BaseStrategy;
+use kinlog::{Builder, Identity, IdentityId, Node};
+
+use crate::failure::{Failure, Outcome};
+use crate::progress;
+
+pub(crate) struct Home {
+    pub(crate) folder: PathBuf,
+    identity_file: Option<PathBuf>,
+    /// What that file held at the start. It may be a pipe, which can be read only once.
+    identity: Option<Identity>,
+}
+
+impl Home {
+    /// Takes what is given, or else the environment's choice, or else the platform's.
+    pub(crate) fn find(folder: Option<PathBuf>, identity_file: Option<PathBuf>) -> Outcome<Self> {
+        let folder = folder
+            .or_else(|| variable("KINLOG_DIR"))
+            .or_else(|| {
+                Some(
+                    etcetera::base_strategy::choose_native_strategy()
+                        .ok()?
+                        .data_dir()
+                        .join("kinlog"),
+                )
+            })
+            .ok_or_else(|| {
+                Failure::new("this user has no data folder: pass --dir, or set KINLOG_DIR")
+            })?;
+        let identity_file = identity_file.or_else(|| variable("KINLOG_IDENTITY_FILE"));
+        let existing = identity_file.as_ref().filter(|path| path.exists());
+        let identity = existing.map(Identity::from_file).transpose()?;
+        Ok(Self { folder, identity_file, identity })
+    }
+
+    /// A node with the library's defaults, which shows its progress on this process's terminal.
+    pub(crate) fn node(&self) -> Builder {
+        let builder = Node::builder(&self.folder).on_progress(progress::report);
+        match (&self.identity, &self.identity_file) {
+            (Some(identity), _) => builder.identity(identity.clone()),
+            (None, Some(path)) => builder.identity_file(path),
+            (None, None) => builder,
+        }
+    }
+
+    /// A node that does nothing unasked: it dials nobody, and repairs nothing.
+    pub(crate) fn quiet_node(&self) -> Builder {
+        self.node().watcher(false).redial(false)
+    }
+
+    /// Who a process that serves the folder has to be, if the caller has named a secret key.
+    pub(crate) fn expected_id(&self) -> Outcome<Option<IdentityId>> {
+        Ok(match (&self.identity, &self.identity_file) {
+            (Some(identity), _) => Some(identity.id()),
+            (None, Some(path)) => Some(Identity::from_file(path)?.id()),
+            (None, None) => None,
+        })
+    }
+
+    /// Whether a path leads to the secret key that the caller has named.
+    pub(crate) fn is_identity_file(&self, path: &Path) -> bool {
+        let real = |path: &Path| fs::canonicalize(path).or_else(|_| std::path::absolute(path)).ok();
+        self.identity_file.as_ref().is_some_and(|own| real(own) == real(path))
+    }
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}

@@ -71,6 +71,7 @@ async fn run(args: Args) -> Result<()> {
 
     // The document lives in memory, so each start replays the events from the beginning.
     let mut events = node.events_with(EventOptions::new().group(group.id())).await?;
+    let mut changes = node.changes().await?;
     let mut document = Document::new(group.clone(), shelf.clone());
     let (mut lines, mut arrivals, mut drawn) = (typed_lines(), shelf.watch(), String::new());
     loop {
@@ -88,6 +89,8 @@ async fn run(args: Args) -> Result<()> {
                 Some(event) => document.note(event.kind),
                 None => break,
             },
+            // One kind of change is a key, which may open what was locked.
+            _ = changes.next() => {}
             arrived = arrivals.changed() => arrived?,
             line = lines.recv() => match line.as_deref() {
                 None | Some("/quit") => break,

@@ -42,7 +42,8 @@ impl Group {
     }
 
     /// The key that [`Group::write_key`] gave any member for this epoch and label. It fails with
-    /// [`Error::NoKey`] if this identity does not hold the epoch.
+    /// [`Error::NoKey`] if this identity does not hold the epoch. [`Node::changes`](crate::Node::changes)
+    /// says when a key arrives.
     pub async fn read_key(&self, epoch: EpochId, label: impl AsRef<[u8]>) -> Result<Key, Error> {
         let (id, label) = (self.id(), label.as_ref().to_vec());
         self.handle().ask(move |engine| Ok(Key(Box::new(engine.key_for(id, epoch, &label)?)))).await

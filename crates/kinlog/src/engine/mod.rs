@@ -58,7 +58,7 @@ pub(crate) use turn::{Job, Next, Once, Request};
 use crate::builder::Settings;
 use crate::host::Host;
 use crate::progress::Reporter;
-use crate::{Error, Identity, Metrics};
+use crate::{Change, Error, Identity, Metrics};
 use journal::{Journal, Outlook};
 use links::Links;
 use offers::Joining;
@@ -230,6 +230,9 @@ impl Engine {
         location: Location,
     ) -> Result<(), Error> {
         let gained = self.follow(entry, record, location);
+        if !gained.is_empty() && entry.header().author != self.me() {
+            self.links.notify(Change::KeyArrived { group: entry.group() });
+        }
         self.index(entry, applied, location);
         self.journal.begin(record, entry.id().as_bytes());
         self.narrate(entry, applied, &gained, location)

@@ -106,7 +106,8 @@ impl Node {
 
     /// Has a token's issuer add this identity, and returns once the group's history is readable.
     ///
-    /// The issuer's address is remembered, as by [`Node::connect`]. Joining again costs no use.
+    /// A link to the issuer that is already there is used, so a token works over [`Node::sync_over`] too.
+    /// Otherwise the issuer is dialled, and its address is remembered, as by [`Node::connect`]. Joining again costs no use.
     pub async fn join(&self, token: &Token) -> Result<Group, Error> {
         let (net, issuer, id) = (&self.handle().net, token.issuer(), token.group());
         if issuer == self.id() {

@@ -116,6 +116,13 @@ pub enum Change {
         /// Its group.
         group: GroupId,
     },
+    /// A peer has brought a key that this identity lacked, as when it joins. What
+    /// [`Group::read_key`](crate::Group::read_key) refused is worth trying again.
+    #[non_exhaustive]
+    KeyArrived {
+        /// Its group.
+        group: GroupId,
+    },
     /// The listener fell over 1,024 changes behind and missed some. It should query afresh.
     Missed,
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kinlog::{Change, Error, LinkError, Node, Role};
+use kinlog::{Change, Error, InviteOptions, LinkError, Node, PeerState, Role};
 use kinlog_core::crypto;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
@@ -60,6 +60,31 @@ async fn a_stream_carries_an_offer_the_history_and_an_exclusion_but_no_plain_tex
     assert_eq!(at_bob.await.unwrap().unwrap(), ann.node.id());
     let seen = tap.await.unwrap();
     assert!(seen.len() > 1000 && !seen.windows(12).any(|bytes| bytes == b"in the clear"));
+}
+
+#[tokio::test]
+async fn a_token_is_redeemed_over_a_stream_and_the_key_is_announced() {
+    let (ann, bob) =
+        (device(|b| b.advertise("127.0.0.1:1")).await, device(|b| b.redial(false)).await);
+    let group = ann.node.create_group("club").await.unwrap();
+    let token = group.invite(InviteOptions::new()).await.unwrap();
+    let (mut changes, (near, far)) = (bob.node.changes().await.unwrap(), duplex(4096));
+    for (node, stream) in [(ann.node.clone(), near), (bob.node.clone(), far)] {
+        tokio::spawn(async move { node.sync_over(stream).await });
+    }
+    while !matches!(
+        changes.next().await.unwrap(),
+        Change::Connection { state: PeerState::Connected, .. }
+    ) {}
+    let joined = bob.node.join(&token).await.unwrap();
+    bob.node.close().await;
+    let mut arrivals = Vec::new();
+    while let Some(change) = changes.next().await {
+        if let Change::KeyArrived { group, .. } = change {
+            arrivals.push(group);
+        }
+    }
+    assert_eq!(arrivals, [joined.id()]);
 }
 
 /// Why `sync_over` fails with this at the far end, which stays open if it is returned.

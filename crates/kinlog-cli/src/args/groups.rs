@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 
-use super::{GROUP, WHO, example};
+use super::{GROUP, WHO, example, values};
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Contact {
@@ -97,7 +97,7 @@ pub(crate) struct Exclude {
     /// Do not withdraw the messages of theirs that this node has not heard of
     #[arg(long)]
     pub(crate) keep_messages: bool,
-    #[arg(long, value_name = "D", value_parser = humantime::parse_duration, help = WAIT_CONFIRMED)]
+    #[arg(long, value_name = "D", value_parser = values::duration, help = WAIT_CONFIRMED)]
     pub(crate) wait_confirmed: Option<Duration>,
 }
 
@@ -124,7 +124,7 @@ pub(crate) struct Status {
     #[arg(long)]
     pub(crate) check: bool,
     /// Forgive work that fell due less than D ago
-    #[arg(long, value_name = "D", value_parser = humantime::parse_duration, requires = "check")]
+    #[arg(long, value_name = "D", value_parser = values::duration, requires = "check")]
     pub(crate) grace: Option<Duration>,
 }
 
@@ -141,7 +141,7 @@ pub(crate) struct Publish {
     /// If a message was published here under KEY before, print its id and write nothing
     #[arg(long, value_name = "KEY", conflicts_with = "lines")]
     pub(crate) once: Option<OsString>,
-    #[arg(long, value_name = "D", value_parser = humantime::parse_duration, help = WAIT_CONFIRMED)]
+    #[arg(long, value_name = "D", value_parser = values::duration, help = WAIT_CONFIRMED)]
     pub(crate) wait_confirmed: Option<Duration>,
 }
 

@@ -21,10 +21,10 @@ pub(crate) struct Watch {
     #[arg(long, value_name = "WHO", num_args = 1.., help = ACCEPT_FROM)]
     pub(crate) accept_from: Vec<String>,
     /// The shortest wait before a repair, such as 500ms [default: 5s]
-    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
     pub(crate) timeout_low: Option<Duration>,
     /// The longest wait before a repair [default: 30s]
-    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
     pub(crate) timeout_high: Option<Duration>,
     /// Never repair unasked
     #[arg(long)]
@@ -138,7 +138,7 @@ fn host(text: &str) -> Result<String, kinlog::Error> {
 }
 
 fn lifetime(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text).map_err(|error| error.to_string())? {
+    match values::duration(text)? {
         Duration::ZERO => Err("an invitation must last some time".to_owned()),
         lifetime => Ok(lifetime),
     }

@@ -5,9 +5,16 @@ use std::time::Duration;
 const SHORTEST: Duration = Duration::from_millis(10);
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
+pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text).map_err(|error| match error {
+        humantime::DurationError::NumberOverflow => "that is too long: give a shorter duration",
+        _ => "expected a number with a unit, such as 500ms, 30s, 2h or 7d",
+    })
+}
+
 /// The time between two runs of something that repeats.
 pub(super) fn period(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text).map_err(|error| error.to_string())? {
+    match duration(text)? {
         period if (SHORTEST..=LONGEST).contains(&period) => Ok(period),
         _ => Err("it must be from 10ms to a year".to_owned()),
     }

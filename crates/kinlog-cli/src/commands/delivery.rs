@@ -21,8 +21,9 @@ const SYNC_AGAIN: Duration = Duration::from_secs(1);
 
 pub(super) async fn holders(node: &Node, args: Holders, console: &mut Console) -> Outcome {
     let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
-    let id: MessageId = args.message.parse().map_err(|error| {
-        Failure::new(format!("{} is not a message's id: {error}", quoted(&args.message)))
+    let id: MessageId = args.message.parse().map_err(|_| {
+        let advice = "copy all of one from `kinlog read --json`, where it starts with `kinmsg1`";
+        Failure::new(format!("{} is not a message's id: {advice}", quoted(&args.message)))
     })?;
     let mut holders = group.holders(id).await?;
     loop {

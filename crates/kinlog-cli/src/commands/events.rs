@@ -63,8 +63,9 @@ pub(super) async fn events(node: &Node, args: Events, console: &mut Console) -> 
 }
 
 pub(super) async fn ack(node: &Node, args: Ack, console: &mut Console) -> Outcome {
-    let cursor: Cursor = args.cursor.parse().map_err(|error| {
-        Failure::new(format!("{} is not a cursor: {error}", quoted(&args.cursor)))
+    let cursor: Cursor = args.cursor.parse().map_err(|_| {
+        let advice = "copy all of an event's `cursor`, which starts with `kincursor1`";
+        Failure::new(format!("{} is not a cursor: {advice}", quoted(&args.cursor)))
     })?;
     node.ack(&args.consumer, cursor).await?;
     let stored = node.consumers().await?.into_iter().find(|stored| stored.name == args.consumer);

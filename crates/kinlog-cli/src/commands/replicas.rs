@@ -14,7 +14,9 @@ pub(super) async fn replicas(node: &Node, args: args::Replicas, console: &mut Co
     let changes = args.clear || !args.set.is_empty();
     if changes {
         match group.set_replicas(args.set, args.copies.unwrap_or(0)).await {
-            Err(kinlog::Error::InvalidArgument(why)) => return Err(Failure::Usage(why.into())),
+            Err(kinlog::Error::InvalidArgument(why)) => {
+                return Err(Failure::Usage(format!("{why}: check --set and --copies")));
+            }
             set => set?,
         }
     }

@@ -208,10 +208,11 @@ async fn run(
         Some(Command::Node(command))
             if opened == (command.input().is_some(), command.output().is_some()) =>
         {
-            let task = command.task();
+            // A follower does no long work, and may idle for days.
+            let (task, has_bar) = (command.task(), has_terminal && !command.follows());
             tokio::select! {
                 outcome = commands::run(&host.node, command, &mut console) => outcome,
-                never = host.board.forward(task, calls), if has_terminal => match never {},
+                never = host.board.forward(task, calls), if has_bar => match never {},
             }
         }
         _ => Err(client::other_release()),

@@ -121,6 +121,7 @@ impl Process {
         let stderr = tempfile().unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_kinlog"));
         command.args(args).env_remove("KINLOG_DIR").env_remove("RUST_LOG");
+        command.env_remove("KINLOG_IDENTITY_FILE");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr.try_clone().unwrap());
         let mut child = command.spawn().unwrap();
         let (mut stdout, (sender, lines)) =

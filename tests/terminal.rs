@@ -1,0 +1,175 @@
+//! What differs between a terminal and a pipe: colour, the progress bar, and a reader that goes away.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::pty::{self, OpenptFlags};
+
+use crate::harness::{Peer, Process, eventually};
+use crate::watch::members;
+
+const WIPE_LINE: &str = "\x1b[2K";
+
+/// A `kinlog` whose standard error is a terminal. It is killed when this is dropped.
+struct OnScreen {
+    child: Child,
+    shown: Arc<Mutex<Vec<u8>>>,
+    reader: Option<JoinHandle<()>>,
+}
+
+impl OnScreen {
+    /// Standard output goes to the same terminal, unless it is given.
+    fn spawn(mut command: Command, stdout: Option<Stdio>) -> Self {
+        let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+        fcntl_setfd(&master, FdFlags::CLOEXEC).unwrap();
+        pty::grantpt(&master).and_then(|()| pty::unlockpt(&master)).unwrap();
+        let (name, flags) = (pty::ptsname(&master, []).unwrap(), OFlags::NOCTTY | OFlags::CLOEXEC);
+        let screen = rustix::fs::open(name, OFlags::RDWR | flags, Mode::empty()).unwrap();
+        command.stdout(stdout.unwrap_or_else(|| screen.try_clone().unwrap().into()));
+        let (child, shown) =
+            (command.stderr(screen).spawn().unwrap(), Arc::<Mutex<Vec<u8>>>::default());
+        let (mut master, seen) = (File::from(master), shown.clone());
+        let reader = thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            while let Ok(length @ 1..) = master.read(&mut buffer) {
+                seen.lock().unwrap().extend(&buffer[..length]);
+            }
+        });
+        Self { child, shown, reader: Some(reader) }
+    }
+
+    fn shown(&self) -> String {
+        String::from_utf8_lossy(&self.shown.lock().unwrap()).into_owned()
+    }
+
+    fn finish(mut self) -> String {
+        self.child.wait().unwrap();
+        self.reader.take().unwrap().join().unwrap();
+        self.shown()
+    }
+}
+
+impl Drop for OnScreen {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn kinlog(peer: &Peer, args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kinlog"));
+    command.arg("--dir").arg(peer.dir()).args(args).stdin(Stdio::null()).env("TERM", "xterm");
+    command.env_remove("NO_COLOR").env_remove("KINLOG_IDENTITY_FILE");
+    command
+}
+
+#[test]
+fn colour_is_for_terminals_that_have_not_refused_it() {
+    let alice = Peer::new();
+    alice.ok(&["create", "club\x1b[35m"]);
+    let cases: [(&[&str], &str); 5] = [
+        (&["status"], "\x1b[32msettled\x1b[0m"),
+        (&["status", "club"], "\x1b[32mSettled:\x1b[0m"),
+        (&["status", "club"], "\x1b[33mWarning:\x1b[0m only one admin"),
+        (&["read", "\x1b[35m"], "\x1b[1;31merror:\x1b[0m no group"),
+        (&["frobnicate"], "\x1b[1;31merror:\x1b[0m unrecognized"),
+    ];
+    for is_watched in [false, true] {
+        let _watch = is_watched.then(|| alice.watch(&[]));
+        for (args, coloured) in cases {
+            let shown = OnScreen::spawn(kinlog(&alice, args), None).finish();
+            assert!(shown.contains(coloured) && !shown.contains("\x1b[35m"), "{shown:?}");
+
+            let mut refusing = kinlog(&alice, args);
+            refusing.env("NO_COLOR", "1");
+            let plain = OnScreen::spawn(refusing, None).finish();
+            let piped = kinlog(&alice, args).output().unwrap();
+            let piped = String::from_utf8([piped.stdout, piped.stderr].concat()).unwrap();
+            assert!(!piped.is_empty() && !piped.contains('\x1b'), "{piped:?}");
+            assert!(plain.replace('\r', "").ends_with(&piped), "{plain:?}");
+        }
+    }
+}
+
+#[test]
+fn a_slow_export_shows_a_bar_on_a_terminal_only() {
+    let [alice, _bob] = members();
+    let lines = format!("{}\n", "x".repeat(10_000)).repeat(100);
+    alice.spawn(&["publish", "club", "--lines"]).feed(lines.as_bytes()).exits(0);
+    let copy = alice.without_index();
+    for is_watched in [false, true] {
+        let _watch = is_watched.then(|| alice.watch(&[]));
+        // Neither bundle is read before the bar shows, so both exports are held up that long.
+        let mut piped = kinlog(&copy, &["export", "club", "-"]);
+        let mut piped = piped.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        piped.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let mut export =
+            OnScreen::spawn(kinlog(&alice, &["export", "club", "-"]), Some(Stdio::piped()));
+        eventually("the bar shows", || export.shown().contains("Exporting ["));
+        io::copy(export.child.stdout.as_mut().unwrap(), &mut io::sink()).unwrap();
+        let shown = export.finish();
+        let last = shown.rsplit(WIPE_LINE).next().unwrap();
+        assert!(last.starts_with("Exported "), "{shown:?}");
+
+        let said = String::from_utf8(piped.wait_with_output().unwrap().stderr).unwrap();
+        assert_eq!(said, last.replace('\r', ""));
+    }
+}
+
+#[test]
+fn fuzzing_shows_a_bar() {
+    let command = kinlog(&Peer::new(), &["sim", "fuzz", "--runs", "1000000000", "--jobs", "1"]);
+    let fuzz = OnScreen::spawn(command, None);
+    eventually("the bar shows", || fuzz.shown().contains("Fuzzing ["));
+}
+
+#[test]
+fn a_closed_pipe_ends_a_command_quietly() {
+    let [alice, bob] = members();
+    alice.ok(&["publish", "club", "hello"]);
+    let log = alice.dir().join("log");
+    for is_watched in [false, true] {
+        let _watch = is_watched.then(|| alice.watch(&[]));
+        let copy = alice.scratch(&format!("copy-{is_watched}"));
+        for args in [
+            &["--help"][..],
+            &["backup", &copy],
+            &["completions", "zsh"],
+            &["events", "--follow"],
+            &["exclude", "--all-groups", &bob.id],
+            &["export", "club", "-"],
+            &["graph", "club"],
+            &["groups"],
+            &["id"],
+            &["log", "club"],
+            &["members", "club"],
+            &["publish", "club", "again"],
+            &["read", "club"],
+            &["read", "club", "--follow"],
+            &["--json", "replay", log.to_str().unwrap()],
+            &["sim", "ids", "100000000"],
+            &["status"],
+            &["verify"],
+        ] {
+            let (_, unread) = io::pipe().map(|(reader, writer)| (drop(reader), writer)).unwrap();
+            // A process that another test is starting may hold the reading end for a moment.
+            eventually("the pipe is closed", || io::Write::write(&mut &unread, b" ").is_err());
+            let ended = kinlog(&alice, args).stdout(unread).output().unwrap();
+            let said = String::from_utf8_lossy(&ended.stderr);
+            assert_eq!((ended.status.code(), &*said), (Some(0), ""), "{args:?}");
+        }
+    }
+}
+
+#[test]
+fn completions_know_the_commands_and_flags() {
+    for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
+        let script = Process::spawn(&["completions", shell]).finish().exits(0).stdout.join("\n");
+        assert!(script.contains("exclude") && script.contains("all-groups"), "{shell}");
+    }
+}

@@ -67,7 +67,7 @@ pub enum Refusal {
     #[error("upgrade needed: the group uses a feature that this release of kinlog does not know")]
     UpgradeNeeded,
     /// The call is past a limit.
-    #[error("the limit on {what} is {limit}, and this has {size}: split it or shorten it")]
+    #[error("the limit on {what} is {limit}, and this has {size}: use fewer")]
     #[non_exhaustive]
     TooLarge {
         /// What is limited, such as "bytes in a message".

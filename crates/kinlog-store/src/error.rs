@@ -19,6 +19,12 @@ pub enum Error {
         /// The folder.
         path: PathBuf,
     },
+    /// A file is far too long to be an identity.
+    #[error("{} is past the limit of 64 KiB, so it is no secret key; name the right file", path.display())]
+    NotASecret {
+        /// The file.
+        path: PathBuf,
+    },
     /// There is no room to write. Nothing that was committed is lost.
     #[error("cannot {action}: {reason}; nothing is lost, so free some space and try again")]
     Full {

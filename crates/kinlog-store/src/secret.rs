@@ -16,8 +16,8 @@ pub fn read_secret(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>, Error> {
     // The buffer never grows, so that no copy of the secret is left behind.
     let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MAX_BYTES as usize));
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    match read.and_then(check_len) {
-        Ok(()) => Ok(Some(bytes)),
+    match read {
+        Ok(len) => check_len(path, len).map(|()| Some(bytes)),
         Err(e) if e.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(e) => Err(Error::file("read", path, &e)),
     }
@@ -25,11 +25,11 @@ pub fn read_secret(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>, Error> {
 
 /// Replaces a file atomically. It is durable on return, and its owner's alone.
 pub fn write_secret(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    check_len(path, bytes.len())?;
     let draft = path.with_added_extension("new");
     // A draft left by a crash is not reused, since others may have been given access to it.
     let _ = fs::remove_file(&draft);
     let write = || {
-        check_len(bytes.len())?;
         let mut file = unix::private_file().write(true).create_new(true).open(&draft)?;
         file.write_all(bytes)?;
         file.sync_all()?;
@@ -42,10 +42,6 @@ pub fn write_secret(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     })
 }
 
-fn check_len(len: usize) -> io::Result<()> {
-    if len as u64 > MAX_BYTES {
-        let reason = format!("an identity has at most {MAX_BYTES} bytes, and this has more");
-        return Err(io::Error::new(io::ErrorKind::InvalidData, reason));
-    }
-    Ok(())
+fn check_len(path: &Path, len: usize) -> Result<(), Error> {
+    if len as u64 > MAX_BYTES { Err(Error::NotASecret { path: path.to_owned() }) } else { Ok(()) }
 }

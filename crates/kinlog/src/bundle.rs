@@ -7,7 +7,7 @@
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 
 use kinlog_core::crypto::{Identity, PublicKey, Purpose, Signature};
-use kinlog_core::{GroupId, IdentityId, Tips, cbor, limits};
+use kinlog_core::{GroupId, IdentityId, Refusal, Tips, cbor, limits};
 use serde::{Deserialize, Serialize};
 
 use crate::{BundleError, Error};
@@ -48,12 +48,14 @@ pub(crate) struct Reader<R> {
 struct Hashing<W>(W, blake3::Hasher);
 
 impl<W: Write> Writer<W> {
-    pub(crate) fn start(output: W, opening: &Opening) -> io::Result<Self> {
+    pub(crate) fn start(output: W, opening: &Opening) -> Result<Self, Error> {
+        let opening = cbor::encode(opening);
+        Refusal::unless_within("bytes of tips in a bundle", opening.len(), OPENING_BYTES)?;
         let output = BufWriter::with_capacity(BUFFER_BYTES, Hashing(output, blake3::Hasher::new()));
         let mut writer = Self { output };
         writer.output.write_all(MAGIC)?;
         writer.output.write_all(&VERSION.to_be_bytes())?;
-        writer.frame(&cbor::encode(opening))?;
+        writer.frame(&opening)?;
         Ok(writer)
     }
 

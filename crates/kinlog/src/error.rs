@@ -115,7 +115,7 @@ pub enum Error {
 #[non_exhaustive]
 pub enum BundleError {
     /// It does not start as a bundle does.
-    #[error("this is not a kinlog bundle: import takes a file that export wrote")]
+    #[error("this is not a kinlog bundle: give a file that export wrote")]
     NotABundle,
     /// It is in the format with this number, which a later release wrote.
     #[error("the bundle is in format {0}, which this release does not read: upgrade kinlog")]
@@ -171,7 +171,15 @@ impl Error {
 
     /// Whether rebuilding the index should cure it.
     pub(crate) fn blames_index(&self) -> bool {
-        matches!(self, Self::Storage(StorageError(kinlog_store::Error::Index { .. })))
+        self.index_fault().is_some()
+    }
+
+    /// What is wrong with the index, without the advice that is for when a rebuild has failed.
+    pub(crate) fn index_fault(&self) -> Option<&str> {
+        match self {
+            Self::Storage(StorageError(kinlog_store::Error::Index { reason })) => Some(reason),
+            _ => None,
+        }
     }
 }
 

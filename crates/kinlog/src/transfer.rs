@@ -90,14 +90,14 @@ pub(crate) async fn export<W: Write + Send + 'static>(
         snapshot.messages.clear();
     }
     let opening = Opening { group, exporter: handle.identity.id(), tips };
-    let mut writer = blocking(&*handle.host, move || Ok(Writer::start(output, &opening)?)).await?;
+    let mut writer = blocking(&*handle.host, move || Writer::start(output, &opening)).await?;
     let (total, meter) = (snapshot.entries(), handle.progress.begin(Task::Export));
     let (snapshot, mut at, mut entries) = (Arc::new(snapshot), Default::default(), 0);
     while entries < total {
+        meter.show(entries, total);
         let snapshot = snapshot.clone();
         let (page, next) = handle.ask(move |engine| engine.export_page(&snapshot, at)).await?;
         (at, entries) = (next, entries + page.len() as u64);
-        meter.show(entries, total);
         let write =
             move || Ok(page.iter().try_for_each(|entry| writer.frame(entry)).map(|()| writer)?);
         writer = blocking(&*handle.host, write).await?;

@@ -124,19 +124,24 @@ pub enum Farewell {
     )]
     Version(u16, u16),
     /// It is at its limit of connections.
-    #[error("it is at its limit of connections")]
+    #[error("it is at its limit of 1,024 connections, or of 128 from strangers")]
     TooManyLinks,
     /// A frame was longer than the limit.
     #[error("a frame was over the limit of 9 MiB")]
     FrameTooLarge,
     /// Too many entries from the other side were waiting for their past.
-    #[error("too many entries were waiting for their past, or for a member to vouch for them")]
+    #[error(
+        "entries that waited for their past, or for a member to vouch for them, passed the limit of 32,768 or 32 MiB"
+    )]
     TooManyWaiting,
     /// The other side announced or asked for more than the limits allow, or read too little.
-    #[error("the other side was past the limit on groups, tips or unanswered frames")]
+    #[error(
+        "the other side was past a limit: 16,384 groups and 500,000 tips (1,024 and 20,000 for a \
+         stranger), 1,024 logs in a want, or the frames that it may leave unread"
+    )]
     Overloaded,
     /// A frame made no sense.
-    #[error("a frame broke the sync protocol")]
+    #[error("a frame broke the sync protocol, or its limit of 2,048 entries")]
     Protocol,
     /// A frame went missing.
     #[error("a frame was lost")]

@@ -39,6 +39,9 @@ impl Engine {
             revoked: false,
         };
         let token = Token::new(id, self.me(), hosts.to_vec(), &mut *self.rng);
+        if let Some(first) = hosts.get(token.hosts.len()) {
+            tracing::warn!(%first, "some addresses are left out of the token, whose limit is 620 bytes: advertise fewer");
+        }
         self.set_local(Table::Invitations, token.secret.id().as_bytes(), Some(&issued))?;
         Ok(token)
     }

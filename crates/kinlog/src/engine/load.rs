@@ -30,7 +30,7 @@ impl Engine {
     }
 
     fn rebuild_once(&mut self, why: &Error) -> Result<(), Error> {
-        tracing::info!(%why, "rebuilding the index from the log");
+        tracing::info!(why = why.index_fault(), "rebuilding the index from the log");
         self.store.reset_index()?;
         self.load()
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Engine, Table};
 use crate::{Address, Change, Error, Invite};
 
-/// Anyone can make offers, so only this many wait for an answer, and fewer from any one peer.
+/// Anyone can make offers, so only this many wait for an answer, and fewer from any one stranger.
 const PENDING: usize = 1024;
 const PENDING_FROM_ONE: usize = 128;
 /// The peers that are remembered as having offered one group.
@@ -71,8 +71,9 @@ impl Joining {
 
     fn has_room_for(&self, peer: IdentityId, familiar: bool) -> bool {
         let pending = || self.offers.values().filter(|offer| offer.answer == Answer::Pending);
+        let from_one = if familiar { PENDING } else { PENDING_FROM_ONE };
         pending().count() < room(PENDING, familiar)
-            && pending().filter(|offer| offer.through[0].0 == peer).count() < PENDING_FROM_ONE
+            && pending().filter(|offer| offer.through[0].0 == peer).count() < from_one
     }
 }
 

@@ -33,12 +33,12 @@ async fn invites_that_strangers_have_filled_still_take_those_of_contacts_and_mem
     for stranger in 100..108 {
         offer(&node, stranger, 128).await.0.close().await;
     }
-    for from in [108, BOB, DAVE] {
-        offer(&node, from, 1).await.0.close().await;
+    for (from, groups) in [(108, 1), (BOB, 129), (DAVE, 1)] {
+        offer(&node, from, groups).await.0.close().await;
     }
     let invites = node.invites().await.unwrap();
     let from = |who| invites.iter().filter(|invite| invite.from == id(who)).count();
-    assert_eq!([107, 108, BOB, DAVE].map(from), [128, 0, 1, 1]);
+    assert_eq!([107, 108, BOB, DAVE].map(from), [128, 0, 129, 1]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -144,7 +144,7 @@ fn a_cursor_from_elsewhere_or_from_beyond_the_end_is_refused() {
         peer.run(&["ack", "--consumer", "ui", &cursor]).exits(1).says(words);
         assert!(peer.ok(&["consumers"]).is_empty());
     }
-    alice.run(&["ack", "--consumer", "ui", &cursor[..30]]).exits(1).says("cut short");
+    alice.run(&["ack", "--consumer", "ui", &cursor[..30]]).exits(1).says("copy all");
     alice.run(&["events", "--from", "yesterday"]).exits(2);
 }
 

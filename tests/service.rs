@@ -52,7 +52,23 @@ fn a_command_gives_the_same_through_the_socket_as_without() {
         let watch = served.watch(&["--no-recovery"]);
         for &(args, code) in commands {
             let [alone, served] = [&alone, &served].map(|peer| run(peer, args).exits(code));
-            assert_eq!((served.stdout, served.stderr), (alone.stdout, alone.stderr), "{args:?}");
+            // Each copy notes for itself when work fell due.
+            let untimed = |lines: &[String]| {
+                let untimed = |line: &String| {
+                    line.split(',')
+                        .filter(|part| !part.contains("unsettled_since"))
+                        .collect::<String>()
+                        .split("(due since")
+                        .next()
+                        .map(String::from)
+                };
+                Vec::from_iter(lines.iter().map(untimed))
+            };
+            assert_eq!(
+                (untimed(&served.stdout), served.stderr),
+                (untimed(&alone.stdout), alone.stderr),
+                "{args:?}"
+            );
         }
         watch.stop();
     }

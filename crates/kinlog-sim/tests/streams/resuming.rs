@@ -115,8 +115,8 @@ async fn cost_of_resuming(history: usize) -> usize {
 #[test]
 fn resuming_reads_no_more_with_a_long_history() {
     World::run(1, async |_| {
-        // The index keeps 128 events to a row, so both end equally far into their last.
-        let (short, long) = (cost_of_resuming(64).await, cost_of_resuming(64 + 20 * 128).await);
+        // The index keeps 48 events to a row, so both end equally far into their last.
+        let (short, long) = (cost_of_resuming(64).await, cost_of_resuming(64 + 50 * 48).await);
         assert!(short > 0 && long < short + short / 4, "{short} bytes, then {long}");
     });
 }

@@ -56,7 +56,7 @@ fn the_identity_is_replaced_whole_and_all_is_private() {
     assert_eq!(**folder.read_identity().unwrap().unwrap(), *b"second");
 
     fs::write(path.join("identity"), vec![0; 1 << 20]).unwrap();
-    assert!(matches!(folder.read_identity(), Err(Error::Io { .. })));
+    assert!(matches!(folder.read_identity(), Err(Error::NotASecret { .. })));
 
     folder.into_store(ID).unwrap();
     let mode = |name| fs::metadata(path.join(name)).unwrap().permissions().mode() & 0o777;

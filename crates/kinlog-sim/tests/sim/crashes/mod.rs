@@ -23,17 +23,17 @@ enum Dangles {
 
 #[test]
 fn create() {
-    check(Call::Create, Shared, Dangles::Sometimes, 112);
+    check(Call::Create, Shared, Dangles::Sometimes, 119);
 }
 
 #[test]
 fn add() {
-    check(Call::Add, Shared, Dangles::Sometimes, 110);
+    check(Call::Add, Shared, Dangles::Sometimes, 122);
 }
 
 #[test]
 fn add_from_join() {
-    check(Call::Add, FromJoin, Dangles::Sometimes, 695);
+    check(Call::Add, FromJoin, Dangles::Sometimes, 722);
 }
 
 #[test]
@@ -48,12 +48,12 @@ fn demote() {
 
 #[test]
 fn exclude() {
-    check(Call::Exclude, Shared, Dangles::Sometimes, 276);
+    check(Call::Exclude, Shared, Dangles::Sometimes, 294);
 }
 
 #[test]
 fn exclude_from_join() {
-    check(Call::Exclude, FromJoin, Dangles::Sometimes, 276);
+    check(Call::Exclude, FromJoin, Dangles::Sometimes, 294);
 }
 
 #[test]
@@ -63,17 +63,17 @@ fn leave() {
 
 #[test]
 fn rotate() {
-    check(Call::Rotate, Shared, Dangles::Sometimes, 276);
+    check(Call::Rotate, Shared, Dangles::Sometimes, 294);
 }
 
 #[test]
 fn rotate_from_join() {
-    check(Call::Rotate, FromJoin, Dangles::Sometimes, 276);
+    check(Call::Rotate, FromJoin, Dangles::Sometimes, 294);
 }
 
 #[test]
 fn repair() {
-    check(Call::Repair, Shared, Dangles::Sometimes, 241);
+    check(Call::Repair, Shared, Dangles::Sometimes, 256);
 }
 
 #[test]
@@ -83,12 +83,12 @@ fn publish() {
 
 #[test]
 fn publish_while_dangling() {
-    check(Call::PublishWhileDangling, Shared, Dangles::Sometimes, 267);
+    check(Call::PublishWhileDangling, Shared, Dangles::Sometimes, 282);
 }
 
 #[test]
 fn publish_while_dangling_from_join() {
-    check(Call::PublishWhileDangling, FromJoin, Dangles::Sometimes, 267);
+    check(Call::PublishWhileDangling, FromJoin, Dangles::Sometimes, 282);
 }
 
 #[test]

@@ -109,8 +109,8 @@ impl Chat {
         match event {
             EventKind::Message(message) => println!("{}", line_of(&message)),
             EventKind::Confirmed(Confirmed::Message(id)) => println!("[{}] delivered", short(id)),
-            EventKind::MessageWithdrawn(id) => println!("[{}] withdrawn", short(id)),
-            EventKind::MessageRestored(id) => {
+            EventKind::MessageWithdrawn { id, .. } => println!("[{}] withdrawn", short(id)),
+            EventKind::MessageRestored { id, .. } => {
                 println!("{} (restored)", line_of(&self.group.message(id).await?));
             }
             EventKind::MemberAdded { who, .. } => println!("* {} joined", short(who)),

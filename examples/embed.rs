@@ -18,7 +18,7 @@ async fn main() -> Result<()> {
     let carol = Node::open(dir.path().join("carol")).await?;
     // A watcher waits 5 to 30 seconds by default, which is long for an example.
     let (low, high) = (Duration::from_millis(100), Duration::from_millis(500));
-    let bob = Node::builder(dir.path().join("bob")).timeouts(low, high).open().await?;
+    let bob = Node::builder(dir.path().join("bob")).watcher_timeouts(low, high).open().await?;
 
     let club = alice.create_group("book club").await?;
     club.add([bob.id(), carol.id()]).await?;

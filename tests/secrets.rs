@@ -55,7 +55,7 @@ fn a_folder_opens_with_its_own_key_only() {
     alice.run(&["groups", "--identity-file", &missing]).exits(1).says("is missing");
     assert!(!Path::new(&missing).exists() && !alice.dir().join("identity").exists());
 
-    alice.run(&["export", "club", &key, "--identity-file", &key]).exits(1).says("secret key");
+    alice.run(&["export", "club", &key]).exits(1).says("secret key");
     assert_eq!(column(&alice.ok(&["groups", "--identity-file", &key]), "name"), ["club"]);
 }
 

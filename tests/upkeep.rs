@@ -37,7 +37,7 @@ fn a_backup_is_whole_while_watch_takes_publishes() {
     });
     drop(input);
     publish.finish().exits(0);
-    alice.run(&["backup", &copies[0].0]).exits(1).says("already holds");
+    alice.run(&["backup", &copies[0].0]).exits(1).says("holds other files");
     watch.stop();
 
     for (copy, durable) in copies {

@@ -102,7 +102,7 @@ impl Action {
                 fs::write(root.join("strangers"), list)?;
             }
             Self::Found(policy) => {
-                node.create_group_with("grown", policy)
+                node.create_group_with("grown", kinlog::GroupOptions::new().history(policy))
                     .await?
                     .add(ids(Kind::Stayer, STAYERS))
                     .await?

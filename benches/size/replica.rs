@@ -64,7 +64,8 @@ pub(crate) fn measure(groups: usize) -> Result<Vec<Figure>> {
 pub(crate) fn found(dir: &Path, groups: usize, replica: Address) -> Result<()> {
     let others = Vec::from_iter((1..MEMBERS).map(|n| Identity::from_seed([n; 32]).id()));
     tokio::runtime::Runtime::new()?.block_on(async {
-        let (node, mut founding) = (Node::builder(dir).redial(false).open().await?, JoinSet::new());
+        let (node, mut founding) =
+            (Node::builder(dir).auto_dial(false).open().await?, JoinSet::new());
         for number in 0..groups {
             let (node, others, replica) = (node.clone(), others.clone(), replica.clone());
             founding.spawn(async move {

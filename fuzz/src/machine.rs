@@ -50,7 +50,7 @@ pub(crate) async fn exercise(node: &Node) {
         while let Ok(Some(_)) = messages.next_page().await {}
         while let Ok(Some(_)) = entries.next_page().await {}
     }
-    let _ = (node.contacts().await, node.consumers().await, node.invites().await);
+    let _ = (node.contacts().await, node.consumers().await, node.offers().await);
     let _ = (node.remembered().await, node.metrics().await);
     for options in [EventOptions::new().from_beginning(), EventOptions::new().consumer("app")] {
         let Ok(mut events) = node.events_with(options).await else { continue };

@@ -54,6 +54,9 @@ pub(crate) fn open_output(path: &Path) -> Outcome<(Output, Option<TempPath>)> {
     if belongs_to_a_node(&target) {
         return Err(Failure::new(format!("{name} is a node's own file: choose another name")));
     }
+    if kinlog::Identity::from_file(&target).is_ok() {
+        return Err(Failure::new(format!("{name} holds a secret key: choose another name")));
+    }
     let folder = target.parent().unwrap_or(&target);
     let draft =
         tempfile::Builder::new().prefix(".kinlog-").make_in(folder, |at| File::create_new(at));

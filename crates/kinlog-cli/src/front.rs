@@ -60,10 +60,6 @@ pub(crate) async fn run(home: &Home, mut command: NodeCommand, console: &mut Con
     }
     let mut draft = None;
     if let Some(path) = command.output() {
-        if home.is_identity_file(path) {
-            let name = path.display();
-            return Err(Failure::new(format!("{name} is the secret key: choose another name")));
-        }
         let (output, temporary) = open_output(path)?;
         console.set_output(output);
         draft = temporary;
@@ -123,7 +119,7 @@ impl Patience {
 }
 
 async fn find_venue(home: &Home, dials: bool) -> Outcome<Venue> {
-    let builder = home.quiet_node().redial(dials).monitor_every(BRISK_MONITOR);
+    let builder = home.quiet_node().auto_dial(dials).monitor_every(BRISK_MONITOR);
     let mut patience = Patience::new();
     loop {
         if let Some(client) = Client::connect(&home.folder).await? {

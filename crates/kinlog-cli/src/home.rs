@@ -1,7 +1,7 @@
 //! Where a node is: its folder, and its secret key if that is kept apart.
 
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::env;
+use std::path::PathBuf;
 
 use etcetera::BaseStrategy;
 use kinlog::{Builder, Identity, IdentityId, Node};
@@ -50,7 +50,7 @@ impl Home {
 
     /// A node that does nothing unasked: it dials nobody, and repairs nothing.
     pub(crate) fn quiet_node(&self) -> Builder {
-        self.node().watcher(false).redial(false)
+        self.node().watcher(false).auto_dial(false)
     }
 
     /// Who a process that serves the folder has to be, if the caller has named a secret key.
@@ -60,12 +60,6 @@ impl Home {
             (None, Some(path)) => Some(Identity::from_file(path)?.id()),
             (None, None) => None,
         })
-    }
-
-    /// Whether a path leads to the secret key that the caller has named.
-    pub(crate) fn is_identity_file(&self, path: &Path) -> bool {
-        let real = |path: &Path| fs::canonicalize(path).or_else(|_| std::path::absolute(path)).ok();
-        self.identity_file.as_ref().is_some_and(|own| real(own) == real(path))
     }
 }
 

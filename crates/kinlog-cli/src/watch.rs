@@ -65,7 +65,7 @@ async fn start(home: &Home, args: &Watch, (low, high): (Duration, Duration)) -> 
     let mut builder = home
         .node()
         .watcher(!args.no_recovery)
-        .timeouts(low, high)
+        .watcher_timeouts(low, high)
         .accept_from(resolve(home, &args.accept_from).await?)
         .replica_for(resolve(home, &args.replica_for).await?);
     builder = args.confirm_after.into_iter().map(usize::from).fold(builder, Builder::confirm_after);

@@ -15,7 +15,6 @@ use crate::history::Position;
 use crate::id::{EpochId, IdentityId};
 use crate::keyring::Keyring;
 use crate::limits;
-use crate::planner::Step;
 use crate::roster::Seat;
 
 /// Poly1305 adds this much to a plain text.
@@ -57,20 +56,6 @@ pub struct Author<'a> {
     pub tuning: &'a dyn Tuning,
 }
 
-impl Step {
-    /// The entries that carry out the step.
-    pub fn intents(self, tuning: &dyn Tuning) -> Vec<Intent> {
-        match self {
-            Self::RejectKey(reject) => vec![Intent::Say(Body::RejectKey(reject))],
-            Self::StartEpoch | Self::ReplaceEpoch => vec![Intent::EpochInit],
-            Self::ReAdd(epoch, members) => {
-                let size = tuning.readd_size().clamp(1, limits::READD_MEMBERS);
-                members.chunks(size).map(|some| Intent::ReAdd(epoch, some.to_vec())).collect()
-            }
-        }
-    }
-}
-
 impl Author<'_> {
     /// The `create` of a new group.
     pub fn create(&mut self, name: &str, history: HistoryPolicy) -> Result<Entry, Refusal> {
@@ -103,6 +88,7 @@ impl Author<'_> {
         let as_admin = matches!(&intent, Intent::Say(body) if body.needs_admin(self.secrets.id()));
         let seat = self.seat(group, as_admin)?;
         let tips = group.history.tips().iter().copied();
+        // An `epoch-init` commits to its header's previous entry, so the kind is filled in afterwards.
         let header = self.membership_header(group, Kind::MERGE, seat, tips);
         let body = match intent {
             Intent::Say(body) => body,

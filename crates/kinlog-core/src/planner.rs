@@ -3,11 +3,13 @@
 
 use std::cmp::Reverse;
 
-use crate::entry::{HistoryPolicy, RejectKey};
+use crate::author::{Intent, Tuning};
+use crate::entry::{Body, HistoryPolicy, RejectKey};
 use crate::epochs::EpochNo;
 use crate::group::Group;
 use crate::id::{EpochId, IdentityId};
 use crate::keyring::Keyring;
+use crate::limits;
 
 /// What a member should write next.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +22,20 @@ pub enum Step {
     ReAdd(EpochId, Vec<IdentityId>),
     /// It does not hold the preferred epoch, and can only start another. Holders should go first.
     ReplaceEpoch,
+}
+
+impl Step {
+    /// The entries that carry out the step.
+    pub fn intents(self, tuning: &dyn Tuning) -> Vec<Intent> {
+        match self {
+            Self::RejectKey(reject) => vec![Intent::Say(Body::RejectKey(reject))],
+            Self::StartEpoch | Self::ReplaceEpoch => vec![Intent::EpochInit],
+            Self::ReAdd(epoch, members) => {
+                let size = tuning.readd_size().clamp(1, limits::READD_MEMBERS);
+                members.chunks(size).map(|some| Intent::ReAdd(epoch, some.to_vec())).collect()
+            }
+        }
+    }
 }
 
 /// The next step of `me`, whose keys are given. A non-member has none.

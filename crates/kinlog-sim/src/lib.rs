@@ -1,7 +1,7 @@
 //! Real kinlog nodes on a virtual clock, network and disks.
 //!
-//! Signatures, encryption, the engine, the sync protocol and the store's log are the product's own. One seed gives one
-//! run.
+//! Signatures, encryption, the engine, the sync protocol and the store's log are the product's own. Within one release,
+//! one seed gives one run.
 //!
 //! [`Sim`] is for testing an application. A [`Scenario`] is a story told as text:
 //!
@@ -16,7 +16,7 @@
 //!     expect b settled
 //! ";
 //! kinlog_sim::Scenario::parse("story", story.as_bytes())?.run(7)?;
-//! # Ok::<(), kinlog_sim::Failure>(())
+//! # Ok::<(), kinlog_sim::ScenarioError>(())
 //! ```
 //!
 //! What these pages leave out is for kinlog's own tests, and may change in any release.
@@ -39,5 +39,5 @@ pub use fuzz::Coverage;
 pub use fuzz::{Broken, Played, Story};
 #[doc(hidden)]
 pub use scenario::Carrier;
-pub use scenario::{Failure, Scenario};
+pub use scenario::{Scenario, ScenarioError};
 pub use sim::{PeerOptions, Sim, SimError};

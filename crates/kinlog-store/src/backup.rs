@@ -3,30 +3,36 @@
 //! A log only grows, or is replaced whole by a rename. So the bytes that an open one has at any moment
 //! are a log, as after a crash at that moment, and no lock is needed.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
 use crate::disk::FileDisk;
 use crate::folder::{IDENTITY, LOG};
 use crate::log::Log;
-use crate::{Disk, Error, Folder, read_secret};
+use crate::watermark::Position;
+use crate::{Disk, Error, Folder, Record, read_secret};
 
 const PIECE_BYTES: u64 = 1 << 20;
 
 /// Copies the log of a folder, and its identity file if it has one, and checks the copy. `progress`
-/// is told the bytes copied, and how many there are. Returns the log's size, and whether there was an
-/// identity.
+/// is told the bytes copied, and how many there are. `belong` is shown the identity and the log's
+/// first record. Returns the log's size, and whether there was an identity.
 ///
 /// The copy is durable on return. Until then it has no log, so this can be run again after a crash.
-pub fn back_up(from: &Path, to: &Path, progress: impl Fn(u64, u64)) -> Result<(u64, bool), Error> {
+pub fn back_up<E: From<Error>>(
+    from: &Path,
+    to: &Path,
+    progress: impl Fn(u64, u64),
+    belong: impl FnOnce(&[u8], Option<&Record>) -> Result<(), E>,
+) -> Result<(u64, bool), E> {
     let log = from.join(LOG);
     let source = File::open(&log).map_err(|e| Error::file("open", &log, &e))?;
-    let occupied = || Error::Occupied { path: to.to_owned() };
-    let target = match Folder::open(to) {
-        Err(Error::Locked { .. }) => return Err(occupied()),
-        other => other?,
-    };
+    let occupied = || E::from(Error::Occupied { path: to.to_owned() });
+    if !is_vacant(to, from) {
+        return Err(occupied());
+    }
+    let target = Folder::open(to)?;
     let identity = read_secret(&from.join(IDENTITY))?;
     if target.has_log() || target.read_identity()?.is_some_and(|found| Some(found) != identity) {
         return Err(occupied());
@@ -35,9 +41,26 @@ pub fn back_up(from: &Path, to: &Path, progress: impl Fn(u64, u64)) -> Result<(u
         .map_err(|e| Error::file("copy the log to", to, &e))?;
     // Opening it checks every record, cuts off a write that was under way, and syncs.
     let (mut copied, _) = Log::open(Box::new(draft), [0; 32], None)?;
-    identity.iter().try_for_each(|secret| target.write_identity(secret))?;
+    if let Some(secret) = &identity {
+        let first = (copied.last_number() > 0)
+            .then(|| copied.reader().batch_after(Position::START))
+            .transpose()?;
+        belong(secret, first.as_ref().and_then(|batch| batch.records.first()))?;
+        target.write_identity(secret)?;
+    }
     copied.install().map_err(|e| Error::file("finish the backup in", to, &e))?;
     Ok((copied.tail().end, identity.is_some()))
+}
+
+/// Whether a folder is outside the original, and has at most what an unfinished backup leaves.
+fn is_vacant(to: &Path, from: &Path) -> bool {
+    const LEFTOVERS: [&str; 5] = ["identity", "identity.new", "lock", "log.new", "lost+found"];
+    let absolute = std::path::absolute(to).unwrap_or_default();
+    let existing = absolute.ancestors().find_map(|folder| folder.canonicalize().ok());
+    let inside =
+        existing.zip(from.canonicalize().ok()).is_some_and(|(to, from)| to.starts_with(from));
+    let mut files = fs::read_dir(to).into_iter().flatten().flatten();
+    !inside && files.all(|file| LEFTOVERS.iter().any(|name| file.file_name() == *name))
 }
 
 fn copy(source: &File, to: &Path, progress: impl Fn(u64, u64)) -> io::Result<FileDisk> {

@@ -13,8 +13,8 @@ pub enum Error {
         /// The folder.
         path: PathBuf,
     },
-    /// A backup would replace another node's files.
-    #[error("{} already holds a log or another identity; back up to a new or empty folder", path.display())]
+    /// A backup would be mixed with other files.
+    #[error("{} holds other files, or is inside the node's folder; back up to a new or empty folder elsewhere", path.display())]
     Occupied {
         /// The folder.
         path: PathBuf,

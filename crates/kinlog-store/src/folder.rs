@@ -8,7 +8,8 @@ use zeroize::Zeroizing;
 
 use crate::disk::{self, FileDisk, ShadowDisk};
 use crate::index::{FolderIndex, Paged};
-use crate::{Disk, Error, MemoryIndex, Scavenger, Store, read_secret, unix, write_secret};
+use crate::secret::replace_secret;
+use crate::{Disk, Error, MemoryIndex, Scavenger, Store, read_secret, unix};
 
 const LOCK: &str = "lock";
 pub(crate) const IDENTITY: &str = "identity";
@@ -49,7 +50,7 @@ impl Folder {
 
     /// Replaces the identity file atomically. It is durable on return, and its owner's alone.
     pub fn write_identity(&self, bytes: &[u8]) -> Result<(), Error> {
-        write_secret(&self.path.join(IDENTITY), bytes)
+        replace_secret(&self.path.join(IDENTITY), bytes)
     }
 
     /// Whether the folder has a log file. One that cannot be examined counts as there.

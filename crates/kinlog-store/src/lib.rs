@@ -54,5 +54,5 @@ pub use format::{looks_like_a_log, records_in};
 pub use index::{Changes, Direction, Index, MemoryIndex, Row, Rows};
 pub use record::{Location, MAX_BATCH, MAX_RECORD, Record};
 pub use scavenge::Scavenger;
-pub use secret::{read_secret, write_secret};
+pub use secret::{create_secret, read_secret};
 pub use store::Store;

@@ -23,23 +23,45 @@ pub fn read_secret(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>, Error> {
     }
 }
 
-/// Replaces a file atomically. It is durable on return, and its owner's alone.
-pub fn write_secret(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+/// Makes a file, unless there is one: another process may be making it too. What is there on return is
+/// whole and durable.
+pub fn create_secret(path: &Path, bytes: &[u8], unique: u64) -> Result<(), Error> {
+    let draft = path.with_added_extension(format!("{unique:016x}"));
+    // A link, unlike a rename, replaces nothing. Where there are no links, the file is made in place.
+    let made = write_new(&draft, bytes)
+        .and_then(|()| fs::hard_link(&draft, path).or_else(|_| write_new(path, bytes)));
+    let _ = fs::remove_file(&draft);
+    let made =
+        made.or_else(|e| if e.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(e) });
+    made.and_then(|()| sync_parent(path)).map_err(|e| Error::file("write", path, &e))
+}
+
+/// Replaces a file in a folder that is locked, atomically. It is durable on return.
+pub(crate) fn replace_secret(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     check_len(path, bytes.len())?;
     let draft = path.with_added_extension("new");
     // A draft left by a crash is not reused, since others may have been given access to it.
     let _ = fs::remove_file(&draft);
     let write = || {
-        let mut file = unix::private_file().write(true).create_new(true).open(&draft)?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
+        write_new(&draft, bytes)?;
         fs::rename(&draft, path)?;
-        std::path::absolute(path)?.parent().map_or(Ok(()), unix::sync_folder)
+        sync_parent(path)
     };
     write().map_err(|e| {
         let _ = fs::remove_file(&draft);
         Error::file("write", path, &e)
     })
+}
+
+/// The file is its owner's alone.
+fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = unix::private_file().write(true).create_new(true).open(path)?;
+    file.write_all(bytes)?;
+    file.sync_all()
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    std::path::absolute(path)?.parent().map_or(Ok(()), unix::sync_folder)
 }
 
 fn check_len(path: &Path, len: usize) -> Result<(), Error> {

@@ -253,12 +253,15 @@ impl Store {
             for record in batch.iter().filter(|record| keep(record)) {
                 draft.skip_to(record.number);
                 draft.stage(record.kind, &record.data);
-                if draft.staged_bytes() >= REWRITE_BYTES {
-                    draft.commit()?;
-                }
+            }
+            draft.end_batch();
+            if draft.staged_bytes() >= REWRITE_BYTES {
+                draft.commit()?;
             }
             from = Some(next);
         }
+        // Damage to a last commit can pass for a torn write, so that has none of the old records.
+        draft.commit()?;
         // The last record keeps the numbers of those that are left out from being used again.
         draft.skip_to(self.last_number() + 1);
         draft.stage(kind, data);

@@ -64,11 +64,11 @@ impl Handle {
         &self,
         work: impl FnMut(&mut Engine) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        self.ask_then(work, None).await
+        self.ask_then_repair(work, None).await
     }
 
     /// As [`Handle::ask`]. Once the work is durable, the planner runs for `repair`, if there is one.
-    pub(crate) async fn ask_then<T: Send + 'static>(
+    pub(crate) async fn ask_then_repair<T: Send + 'static>(
         &self,
         work: impl FnMut(&mut Engine) -> Result<T, Error> + Send + 'static,
         repair: Option<Repair<T>>,
@@ -222,6 +222,7 @@ struct Ask<T, F> {
 }
 
 impl<T: Send, F: FnMut(&mut Engine) -> Result<T, Error> + Send> Job for Ask<T, F> {
+    /// The first run does the work. Once that is durable, the job is queued again, and runs the planner.
     fn run(&mut self, engine: &mut Engine) -> Result<(), Error> {
         match (&self.value, self.repair) {
             (Some(value), Some(group)) if self.committed => {

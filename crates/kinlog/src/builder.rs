@@ -101,7 +101,7 @@ impl Builder {
 
     /// The bounds of the watcher's random wait: 5 s and 30 s by default. Keep `high - low` many
     /// times the network's delay, or several members will often do the same repair.
-    pub fn timeouts(mut self, low: Duration, high: Duration) -> Self {
+    pub fn watcher_timeouts(mut self, low: Duration, high: Duration) -> Self {
         self.settings.timeouts = Timeouts { low, high };
         self
     }
@@ -130,13 +130,13 @@ impl Builder {
 
     /// Whether the node dials the addresses that it remembers, and dials and monitors its groups'
     /// replicas. It does by default.
-    pub fn redial(mut self, on: bool) -> Self {
+    pub fn auto_dial(mut self, on: bool) -> Self {
         self.settings.redial = on;
         self
     }
 
     /// Joins, without asking, the groups that these identities offer or add this one to. Other
-    /// groups wait in [`Node::invites`].
+    /// groups wait in [`Node::offers`].
     pub fn accept_from(mut self, who: impl IntoIterator<Item = IdentityId>) -> Self {
         self.settings.accept_from.extend(who);
         self
@@ -241,17 +241,19 @@ impl Builder {
     fn check(&self) -> Result<(), Error> {
         self.settings.advertise.iter().try_for_each(|host| net::check_host(host))?;
         if self.settings.confirm_after == 0 {
-            return Err(Error::InvalidArgument("confirmation needs at least one other peer"));
+            return Err(Error::InvalidArgument(
+                "confirmation needs at least one other peer".into(),
+            ));
         }
         if !(Duration::from_millis(10)..=LONGEST_TIMEOUT).contains(&self.settings.monitor_every) {
             return Err(Error::InvalidArgument(
-                "the monitor's period must be from 10 ms to a year",
+                "the monitor's period must be from 10 ms to a year".into(),
             ));
         }
         let Timeouts { low, high } = self.settings.timeouts;
         if low > high || high > LONGEST_TIMEOUT {
             return Err(Error::InvalidArgument(
-                "the low timeout must not exceed the high one, nor the high one a year",
+                "the low timeout must not exceed the high one, nor the high one a year".into(),
             ));
         }
         Ok(())

@@ -161,5 +161,5 @@ impl<R: Read> Reader<R> {
 }
 
 fn damaged(how: &'static str) -> Error {
-    BundleError::Damaged(how).into()
+    BundleError::Damaged(how.into()).into()
 }

@@ -56,7 +56,7 @@ pub enum Error {
     Stranger(IdentityId),
     /// An argument makes no sense, for the reason given.
     #[error("{0}")]
-    InvalidArgument(&'static str),
+    InvalidArgument(String),
     /// Another node, in this process or another, owns the folder.
     #[error("{} is in use by another kinlog node: stop that one, or use another folder", path.display())]
     #[non_exhaustive]
@@ -122,7 +122,7 @@ pub enum BundleError {
     NewerFormat(u16),
     /// It is not what its exporter signed, as the reason shows. Nothing of it was taken.
     #[error("the bundle is damaged ({0}), so nothing of it was taken: copy or export it again")]
-    Damaged(&'static str),
+    Damaged(String),
     /// It was altered after its signature had been checked. Only signed entries were taken.
     #[error("the bundle changed while it was being read: import it again")]
     Changed,

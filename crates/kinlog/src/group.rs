@@ -27,7 +27,7 @@ pub struct Group {
 }
 
 /// How [`Group::exclude_with`] differs from [`Group::exclude`].
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ExcludeOptions {
     defer: bool,
@@ -231,7 +231,7 @@ impl Group {
             verifier.check_identities(&targets).map_err(Refusal::InvalidIdentity)?;
             engine.call(id, &call).map(|()| id)
         };
-        self.handle.ask_then(write, then_repair.then_some(|&id| id)).await.map(drop)
+        self.handle.ask_then_repair(write, then_repair.then_some(|&id| id)).await.map(drop)
     }
 }
 

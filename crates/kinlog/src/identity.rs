@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use kinlog_core::{IdentityId, ParseIdError, crypto};
-use kinlog_store::{Folder, read_secret, write_secret};
+use kinlog_store::{Folder, create_secret, read_secret};
 use rand::Rng;
 use zeroize::Zeroizing;
 
 use crate::Error;
 use crate::host::system_rng;
+
+pub(crate) const FOLDERS_FILE: &str = "the folder's `identity` file";
 
 /// The secret key of one device. It is zeroized when dropped, and never printed.
 #[derive(Clone, Debug)]
@@ -48,7 +50,7 @@ impl Identity {
     }
 
     /// The secret is ASCII, so dropping all else reads it from UTF-16, and from behind a BOM.
-    fn from_bytes(bytes: &[u8], name: &str) -> Result<Self, Error> {
+    pub(crate) fn from_bytes(bytes: &[u8], name: &str) -> Result<Self, Error> {
         let mut text = Zeroizing::new(String::with_capacity(bytes.len()));
         text.extend(
             bytes.iter().filter(|byte| byte.is_ascii_graphic()).map(|&byte| char::from(byte)),
@@ -72,21 +74,25 @@ pub(crate) enum Origin {
 impl Origin {
     /// Reads the identity, or makes it if the folder is new. A log is of no use to a new identity.
     pub(crate) fn read(self, folder: &Folder) -> Result<Identity, Error> {
-        let fresh = |keep: &dyn Fn(&[u8]) -> Result<(), kinlog_store::Error>| {
-            let identity = Identity::generate();
-            keep(identity.0.expose_text().as_bytes())?;
-            Ok(identity)
-        };
         match self {
             Self::Given(identity) => Ok(*identity),
-            Self::File(path) if folder.has_log() || path.symlink_metadata().is_ok() => Identity::from_file(path),
-            Self::File(path) => fresh(&|secret| write_secret(&path, secret)),
+            Self::File(path) => {
+                if !folder.has_log() && path.symlink_metadata().is_err() {
+                    let secret = Identity::generate().0.expose_text();
+                    create_secret(&path, secret.as_bytes(), system_rng().next_u64())?;
+                }
+                Identity::from_file(path)
+            }
             Self::Folder => match folder.read_identity()? {
-                Some(bytes) => Identity::from_bytes(&bytes, "the folder's `identity` file"),
+                Some(bytes) => Identity::from_bytes(&bytes, FOLDERS_FILE),
                 None if folder.has_log() => Err(Error::Identity(
                     "the folder's `identity` file is missing: put back a copy of it or, if the secret key is kept elsewhere, name it (`--identity-file`)".into(),
                 )),
-                None => fresh(&|secret| folder.write_identity(secret)),
+                None => {
+                    let identity = Identity::generate();
+                    folder.write_identity(identity.0.expose_text().as_bytes())?;
+                    Ok(identity)
+                }
             },
         }
     }

@@ -23,7 +23,8 @@
 //! a disk sync. A call whose future is dropped either does not start or runs to its end.
 //!
 //! All that these pages show keeps working in later releases. What they hide is for kinlog's own
-//! crates, as are `kinlog-core` and `kinlog-store`, and may change.
+//! crates, as are `kinlog-core` and `kinlog-store`, and may change. So may texts for people, the serde
+//! forms of all but ids, and the order of any enum but [`Role`].
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
@@ -71,10 +72,10 @@ pub use kinlog_core::{
 };
 pub use metrics::{Heights, Metrics};
 pub use net::{
-    Address, Change, Changes, Connection, Dial, Invitation, Invite, InviteOptions, LinkError,
-    LinkErrorKind, Peer, Replica, Replicas, Retry, Stage, Synced, Token, Trace,
+    Address, Change, Changes, Connection, Dial, Invitation, InviteOptions, LinkError,
+    LinkErrorKind, Offer, Peer, Replica, Replicas, Retry, Stage, Synced, Token, Trace,
 };
-pub use node::{Exclusion, Node};
+pub use node::{Exclusion, GroupOptions, Node};
 pub use pages::{Entries, Messages};
 pub use progress::{Progress, Task};
 pub use replay::Replay;

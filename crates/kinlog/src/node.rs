@@ -22,6 +22,13 @@ pub struct Node {
     handle: Arc<Owner>,
 }
 
+/// How [`Node::create_group_with`] differs from [`Node::create_group`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct GroupOptions {
+    history: HistoryPolicy,
+}
+
 /// What [`Node::exclude_from_all`] did in one group.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -50,20 +57,20 @@ impl Node {
 
     /// Founds a group whose newcomers can read its history, with this identity as its admin.
     pub async fn create_group(&self, name: &str) -> Result<Group, Error> {
-        self.create_group_with(name, HistoryPolicy::Shared).await
+        self.create_group_with(name, GroupOptions::new()).await
     }
 
-    /// Founds a group with a given policy, which cannot be changed later. The name is not secret.
+    /// Founds a group with options, which cannot be changed later. The name is not secret.
     pub async fn create_group_with(
         &self,
         name: &str,
-        history: HistoryPolicy,
+        options: GroupOptions,
     ) -> Result<Group, Error> {
         check_name(name)?;
         let owned = name.to_owned();
         let id = self
             .handle
-            .ask_then(move |engine| engine.create(&owned, history), Some(|&id| id))
+            .ask_then_repair(move |engine| engine.create(&owned, options.history), Some(|&id| id))
             .await?;
         Ok(Group::new(self.handle.clone(), id, name))
     }
@@ -130,7 +137,8 @@ impl Node {
         }
         let mut exclusions = Vec::new();
         for group in self.groups().await? {
-            if let Some(outcome) = group.exclude_any(who.clone(), options).await.transpose() {
+            if let Some(outcome) = group.exclude_any(who.clone(), options.clone()).await.transpose()
+            {
                 exclusions.push(Exclusion { group, outcome });
             }
         }
@@ -165,6 +173,19 @@ impl Node {
     }
 }
 
+impl GroupOptions {
+    /// The options of [`Node::create_group`].
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What newcomers may read.
+    pub fn history(mut self, history: HistoryPolicy) -> Self {
+        self.history = history;
+        self
+    }
+}
+
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Node").field(&self.id()).finish()
@@ -173,7 +194,7 @@ impl fmt::Debug for Node {
 
 pub(crate) fn check_name(name: &str) -> Result<(), Error> {
     if name.trim().is_empty() {
-        return Err(Error::InvalidArgument("a name cannot be empty"));
+        return Err(Error::InvalidArgument("a name cannot be empty".into()));
     }
     Ok(Refusal::unless_within("bytes in a name", name.len(), limits::NAME_BYTES)?)
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 /// One report to the function given to [`Builder::on_progress`](crate::Builder::on_progress).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
     /// What is being done.
@@ -56,7 +56,9 @@ impl Meter {
     }
 
     fn report(&self, progress: Progress) {
-        self.0.0.iter().for_each(|report| report(progress));
+        if let Some(report) = &self.0.0 {
+            report(progress);
+        }
     }
 }
 

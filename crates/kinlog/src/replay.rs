@@ -65,7 +65,7 @@ impl Replay {
             } else {
                 let (mut signed, opening) = Signed::check(file).map_err(|error| match error {
                     Error::Bundle(BundleError::NotABundle) => Error::InvalidArgument(
-                        "this is neither a bundle nor the file `log` of a node's folder: give one of those",
+                        "this is neither a bundle nor the file `log` of a node's folder: give one of those".into(),
                     ),
                     other => other,
                 })?;

@@ -80,7 +80,7 @@ pub(crate) async fn export<W: Write + Send + 'static>(
     let ExportOptions { peer, membership_only, since } = options;
     if since.as_ref().is_some_and(|since| since.group() != group) {
         return Err(Error::InvalidArgument(
-            "the earlier bundle is of another group: name one of this group",
+            "the earlier bundle is of another group: name one of this group".into(),
         ));
     }
     let known = since.map(|since| since.0.tips.clone()).unwrap_or_default();

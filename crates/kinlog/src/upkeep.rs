@@ -4,10 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use kinlog_core::entry::Verifier;
+use kinlog_store::Record;
 
-use crate::engine::ENTRY_RECORD;
+use crate::engine::{ENTRY_RECORD, owner_in};
 use crate::host::{System, blocking};
-use crate::{Builder, Error, GroupId, Node, Task};
+use crate::identity::FOLDERS_FILE;
+use crate::{Builder, Error, GroupId, Identity, Node, Task};
 
 /// What a check of the whole log covered.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -85,6 +87,9 @@ impl Node {
     /// It writes a new log, so it needs room for that, ends every link, and holds up other calls. A
     /// crash leaves the group whole or gone. The other groups' events keep their cursors, and a cursor
     /// of this group's still resumes at the event after it.
+    ///
+    /// Its exclusions are forgotten too. So take the group again only from a member who is up to date,
+    /// as after restoring a backup. Its events are then reported afresh.
     pub async fn forget(&self, group: GroupId) -> Result<Forgotten, Error> {
         self.handle().ask_alone(move |engine| engine.forget(group)).await
     }
@@ -97,9 +102,18 @@ impl Builder {
     /// To restore, open the copy in the original's place, and sync before writing. Never run both.
     pub async fn backup(self, to: impl AsRef<Path>) -> Result<BackedUp, Error> {
         let (to, meter) = (to.as_ref().to_owned(), self.settings.progress.begin(Task::Backup));
+        let belong = |secret: &[u8], first: Option<&Record>| {
+            let found = Identity::from_bytes(secret, FOLDERS_FILE)?.id();
+            match first.and_then(owner_in) {
+                Some(owner) if owner != found => Err(Error::Identity(format!(
+                    "the log belongs to {owner}, and {FOLDERS_FILE} to {found}: put back the right one"
+                ))),
+                _ => Ok(()),
+            }
+        };
         let copy = move || {
-            let (bytes, identity) =
-                kinlog_store::back_up(&self.dir, &to, |done, total| meter.show(done, total))?;
+            let show = |done, total| meter.show(done, total);
+            let (bytes, identity) = kinlog_store::back_up(&self.dir, &to, show, belong)?;
             Ok(BackedUp { bytes, identity })
         };
         blocking(&System, copy).await

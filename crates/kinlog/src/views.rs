@@ -156,6 +156,11 @@ pub struct Imported {
 }
 
 impl Status {
+    /// Whether this identity is a member, as an admin is too.
+    pub fn is_member(&self) -> bool {
+        self.role >= Some(Role::Member)
+    }
+
     pub(crate) fn of(
         group: &kinlog_core::Group,
         me: Option<IdentityId>,

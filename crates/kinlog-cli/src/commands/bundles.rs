@@ -6,7 +6,6 @@ use kinlog::{Error, ExportOptions, Imported, Inventory, Node, Role, Status};
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
-use super::is_member;
 use crate::args::{Export, Import};
 use crate::console::{BUFFER_BYTES, Console, Input, Output};
 use crate::failure::{Failure, Outcome};
@@ -70,7 +69,7 @@ pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Out
         "group": imported.group,
         "name": title,
         "exporter": imported.exporter,
-        "member": is_member(status.as_ref().and_then(|status| status.role)),
+        "member": status.as_ref().is_some_and(Status::is_member),
         "taken": imported.taken,
         "known": imported.known,
         "turned_away": imported.turned_away,
@@ -116,7 +115,11 @@ fn remarks(imported: &Imported, status: Option<&Status>) -> Vec<String> {
         ));
     }
     let standing = match status.map(|status| (status.role, status.settled)) {
-        None | Some((None, _)) => {
+        None => {
+            "The bundle lacks the group's beginning, as one made with --since does: import the \
+             earlier bundle first, and then this one again."
+        }
+        Some((None, _)) => {
             "This identity has no seat in the group: give an admin what `kinlog id` prints, \
              and import a bundle made after they have added it."
         }

@@ -148,7 +148,9 @@ impl Printer {
                 who.inspect(|who| field("who", who));
                 field("by", &identities.of(*by));
             }
-            EventKind::MessageWithdrawn(id) | EventKind::MessageRestored(id) => field("id", id),
+            EventKind::MessageWithdrawn { id, .. } | EventKind::MessageRestored { id, .. } => {
+                field("id", id)
+            }
             EventKind::Confirmed(Confirmed::Message(id)) => {
                 field("id", id);
                 field("of", &"message");
@@ -204,8 +206,8 @@ fn in_words(kind: &EventKind, names: &Names) -> String {
         EventKind::EpochChanged { epoch, .. } => format!("the key is now {}", short(epoch)),
         EventKind::Unsettled { cause, by, .. } => cause_in_words(*cause, *by, names),
         EventKind::Settled { epoch, .. } => format!("{} is sealed for every member", short(epoch)),
-        EventKind::MessageWithdrawn(id)
-        | EventKind::MessageRestored(id)
+        EventKind::MessageWithdrawn { id, .. }
+        | EventKind::MessageRestored { id, .. }
         | EventKind::Confirmed(Confirmed::Message(id)) => id.to_string(),
         EventKind::Confirmed(Confirmed::Exclusion(id)) => format!("the exclusion {}", short(id)),
         EventKind::LogForked { who, .. } => format!("the log of {} has two branches", show(who)),

@@ -3,7 +3,7 @@
 use kinlog::{Error, HistoryPolicy, Node};
 use serde_json::json;
 
-use super::{is_member, replicas};
+use super::replicas;
 use crate::args::{Create, Groups, History, OnGroup, Repair};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
@@ -16,7 +16,10 @@ pub(super) async fn create(node: &Node, args: Create, console: &mut Console) -> 
         History::FromJoin => HistoryPolicy::FromJoin,
     };
     let is_taken = node.groups().await?.iter().any(|group| group.name() == args.name);
-    let id = node.create_group_with(&args.name, history).await?.id();
+    let id = node
+        .create_group_with(&args.name, kinlog::GroupOptions::new().history(history))
+        .await?
+        .id();
     console.report(json!({ "group": id, "name": args.name }), id.to_string()).await?;
     if is_taken {
         let name = quoted(&args.name);
@@ -29,7 +32,7 @@ pub(super) async fn list(node: &Node, args: Groups, console: &mut Console) -> Ou
     let (groups, mut hidden) = (node.groups().await?, 0);
     for group in &groups {
         let (id, name) = (group.id(), group.name());
-        let member = is_member(group.status().await?.role);
+        let member = group.status().await?.is_member();
         let replica = replicas::includes(&group.replicas().await?, node);
         if !member && !replica && !args.excluded {
             hidden += 1;
@@ -59,7 +62,7 @@ pub(super) async fn forget(node: &Node, args: OnGroup, console: &mut Console) ->
     let group = find_group(node, &args.group).await?;
     let (id, name) = (group.id(), quoted(group.name()));
     let forgotten = match node.forget(id).await {
-        Err(Error::StillInGroup(_)) if is_member(group.status().await?.role) => {
+        Err(Error::StillInGroup(_)) if group.status().await?.is_member() => {
             return Err(Failure::new(format!(
                 "you are still a member of {name}: run `kinlog leave`, sync so that the others \
                  hear of it, and then forget it"
@@ -110,7 +113,7 @@ pub(super) async fn repair(node: &Node, args: Repair, console: &mut Console) -> 
     };
     let (mut total, mut repaired, mut lines, mut faults) = (0, Vec::new(), Vec::new(), Vec::new());
     for group in groups {
-        if args.group.is_none() && !is_member(group.status().await?.role) {
+        if args.group.is_none() && !group.status().await?.is_member() {
             continue;
         }
         let name = quoted(group.name());

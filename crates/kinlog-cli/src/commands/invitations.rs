@@ -6,7 +6,6 @@ use kinlog::{
 };
 use serde_json::json;
 
-use super::is_member;
 use crate::args::{Invite, InviteAction, Join, OnGroup};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
@@ -20,9 +19,13 @@ pub(super) async fn invite(node: &Node, args: Invite, console: &mut Console) -> 
     let has_terms = args.expires.is_some() || args.uses.is_some();
     match (args.action, args.group) {
         (None, Some(group)) => {
-            let options = InviteOptions::new();
-            let options = args.expires.map_or(options, |expires| options.expires(expires));
-            let options = args.uses.map_or(options, |uses| options.uses(uses));
+            let mut options = InviteOptions::new();
+            if let Some(expires) = args.expires {
+                options = options.expires(expires);
+            }
+            if let Some(uses) = args.uses {
+                options = options.uses(uses);
+            }
             issue(&find_group(node, &group).await?, options, console).await
         }
         (Some(InviteAction::List { group }), None) if !has_terms => {
@@ -58,11 +61,11 @@ pub(super) async fn join(node: &Node, args: Join, console: &mut Console) -> Outc
 }
 
 pub(super) async fn invites(node: &Node, console: &mut Console) -> Outcome {
-    let (invites, names) = (node.invites().await?, Names::of(node).await?);
+    let (invites, names) = (node.offers().await?, Names::of(node).await?);
     if invites.is_empty() && !console.is_json() {
         console.note("No group waits for an answer.").await;
     }
-    for kinlog::Invite { group, name, by, from, .. } in invites {
+    for kinlog::Offer { group, name, by, from, .. } in invites {
         // The name is a stranger's text, so it comes last, where it cannot pose as the rest.
         let through = if from == by { String::new() } else { format!(" via {}", names.show(from)) };
         let line = format!("{group}  added by {}{through}  {name}", names.show(by));
@@ -190,7 +193,7 @@ async fn joined(group: &Group, console: &mut Console) -> Outcome {
 
 /// A whole id need not be among the invites: it may be that of a group which was declined.
 async fn find_invite(node: &Node, wanted: &str) -> Outcome<(GroupId, Option<String>)> {
-    let invites = node.invites().await?;
+    let invites = node.offers().await?;
     let offered: Vec<_> = invites.iter().map(|invite| (invite.group, &*invite.name)).collect();
     let id = match (wanted.parse(), &names::matching(&offered, wanted)[..]) {
         (Ok(id), _) | (_, &[(id, _)]) => id,
@@ -202,7 +205,7 @@ async fn find_invite(node: &Node, wanted: &str) -> Outcome<(GroupId, Option<Stri
 
 async fn not_offered(node: &Node, wanted: &str) -> Failure {
     if let Ok(group) = find_group(node, wanted).await
-        && group.status().await.is_ok_and(|status| is_member(status.role))
+        && group.status().await.is_ok_and(|status| status.is_member())
     {
         let name = quoted(group.name());
         return Failure::new(format!("you have joined {name} already: `kinlog leave` leaves it"));

@@ -85,10 +85,6 @@ async fn dispatch(node: &Node, command: NodeCommand, console: &mut Console) -> O
     }
 }
 
-fn is_member(role: Option<Role>) -> bool {
-    role.is_some_and(|role| role != Role::Former)
-}
-
 fn role_name(role: Role) -> &'static str {
     match role {
         Role::Admin => "admin",

@@ -9,7 +9,6 @@ use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use super::delivery::wait_confirmed;
-use super::is_member;
 use crate::args::Publish;
 use crate::console::{BUFFER_BYTES, Console, Stream};
 use crate::failure::{Failure, Outcome};
@@ -43,7 +42,7 @@ pub(super) async fn publish(node: &Node, args: Publish, console: &mut Console) -
 
 async fn publish_lines(group: &Group, console: &mut Console) -> Outcome {
     // Nobody should have to type a line to find this out.
-    if !is_member(group.status().await?.role) {
+    if !group.status().await?.is_member() {
         return Err(Error::from(Refusal::NotMember).into());
     }
     let input = console.take_input();

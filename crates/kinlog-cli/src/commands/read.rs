@@ -113,7 +113,7 @@ async fn follow(
         };
         match &event.kind {
             EventKind::Message(message) => print(message, names, console).await?,
-            EventKind::MessageWithdrawn(id) => _ = gone.insert(*id),
+            EventKind::MessageWithdrawn { id, .. } => _ = gone.insert(*id),
             _ => {}
         }
         cursor = event.cursor;

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use kinlog::{Group, IdentityId, Node, Role};
 use serde_json::json;
 
-use super::{is_member, role_name};
+use super::role_name;
 use crate::args::{Add, Members, OnGroup, OnMember};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
@@ -116,5 +116,5 @@ pub(super) async fn split_by_membership(
     let roles: HashMap<_, _> = group.roster().await?.iter().map(|m| (m.id, m.role)).collect();
     let mut seen = HashSet::new();
     let distinct = who.iter().filter(|&id| seen.insert(id));
-    Ok(distinct.partition(|&id| is_member(roles.get(id).copied())))
+    Ok(distinct.partition(|&id| roles.get(id) >= Some(&Role::Member)))
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::groups::NO_GROUPS;
 use super::peers::Links;
-use super::{is_member, replicas, role_name};
+use super::{replicas, role_name};
 use crate::args;
 use crate::colour::{Tint, Tinted};
 use crate::console::Console;
@@ -44,7 +44,7 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
             includes_me: replicas::includes(&view, node),
             shortage: replicas::shortage(&view),
         };
-        let has_part = is_member(status.role) || pool.includes_me;
+        let has_part = status.is_member() || (pool.includes_me && status.members > 0);
         // Whoever is out of a group never hears that it has settled.
         settled &= status.settled
             || (args.group.is_none() && !has_part)
@@ -144,7 +144,7 @@ fn object(id: GroupId, name: &str, status: &Status, pool: &Pool, names: &Names) 
     json!({
         "group": id,
         "name": name,
-        "member": is_member(status.role),
+        "member": status.is_member(),
         "role": status.role.map(role_name),
         "settled": status.settled,
         "unsettled_since": status.unsettled_since.map(text::exact_time),
@@ -166,9 +166,7 @@ fn digest(status: &Status) -> String {
 
 fn in_brief(group: &Group, status: &Status, pool: &Pool, peers: &[Peer], names: &Names) -> Tinted {
     let state = match &status.owed {
-        _ if !is_member(status.role) && !pool.includes_me => {
-            "you are not a member".to_owned().into()
-        }
+        _ if !status.is_member() && !pool.includes_me => "you are not a member".to_owned().into(),
         Some(owed) => {
             let why = format!(": {}{}", what_dangles(owed, names), since(status));
             Tinted::new("not settled", Tint::Warning, why)
@@ -248,7 +246,7 @@ fn what_dangles(owed: &Owed, names: &Names) -> String {
 
 fn who_can_finish(owed: &Owed, status: &Status, names: &Names) -> String {
     const HOW: &str = "`kinlog repair` does it now, and `kinlog watch` after a short wait";
-    if !is_member(status.role) {
+    if !status.is_member() {
         return "Only a member can finish this, and one may have done so since.".to_owned();
     }
     if owed.epoch.is_none() || owed.holders.is_empty() {
@@ -276,10 +274,10 @@ fn warnings(status: &Status, pool: &Pool, names: &Names) -> Vec<(String, &'stati
     if let Some(shortage) = &pool.shortage {
         warnings.push((shortage.clone(), "`kinlog replicas` says what is wrong with each."));
     }
-    if is_member(status.role) && status.admins == 0 {
+    if status.is_member() && status.admins == 0 {
         let advice = "The roster can never change again: found a new group if it has to.";
         warnings.push(("no admin is left".to_owned(), advice));
-    } else if is_member(status.role) && status.admins == 1 {
+    } else if status.is_member() && status.admins == 1 {
         let advice = "If that device is lost, nobody can add or exclude: `kinlog promote` another.";
         warnings.push(("only one admin".to_owned(), advice));
     }

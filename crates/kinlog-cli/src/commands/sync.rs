@@ -33,7 +33,7 @@ pub(super) async fn sync(node: &Node, args: SyncWith, console: &mut Console) -> 
         };
         printed = printed.and(told).and(console.flush().await);
     }
-    let waiting = node.invites().await?.len();
+    let waiting = node.offers().await?.len();
     if waiting > 0 {
         let groups = count(waiting, "group");
         let advice = "see `kinlog invites`, then `kinlog accept GROUP`";
@@ -67,7 +67,7 @@ async fn exchange(
     // Only so many offers are kept waiting, so accepting some may make room for more.
     loop {
         exchanged.taken += node.sync(address).await?.taken;
-        let mut offers = node.invites().await?;
+        let mut offers = node.offers().await?;
         offers.retain(|offer| trusted.contains(&offer.from) || trusted.contains(&offer.by));
         if offers.is_empty() {
             break;

@@ -19,7 +19,7 @@ impl Board {
     pub(super) fn post(&self, report: Progress) {
         // The server's own terminal shows only what keeps it from serving.
         if report.task == Task::Rebuild {
-            progress::report(report);
+            progress::report(report.clone());
         }
         self.readings().insert(report.task, Reading::of(report));
     }

@@ -20,7 +20,7 @@ pub type Person = usize;
 
 pub(crate) type SeatNo = usize;
 
-/// What an identity that has had a seat is now.
+/// What an identity that has had a seat is now. `Former < Member < Admin`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Role {

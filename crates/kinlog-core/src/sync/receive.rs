@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::answer::Answer;
-use super::frame::{Farewell, Frame, Greeting, Incoming, Message, VERSION};
+use super::frame::{Announce, Farewell, Frame, Greeting, Incoming, Message, VERSION, Want};
 use super::link::Link;
 use super::share::{Share, takes_from};
 use super::{Archive, Ending, Exchange, LinkId, Scene};
@@ -203,16 +203,8 @@ impl Exchange {
             Message::Goodbye(_) => {}
             Message::Ack(number) => link.wire.handle_ack(number)?,
             Message::Announce(announce) => {
-                let group = announce.group;
-                let tips = announce.messages.iter().map(|(_, tips)| 1 + tips.len()).sum::<usize>();
-                let items = tips + announce.membership.as_ref().map_or(0, Vec::len);
-                if announce.fresh {
-                    self.stale_routes.insert(group);
-                }
-                link.share(group)?.hear(announce, takes_from(archive, scene.me, group, peer));
-                link.count_items(items)?;
-                link.opening_at = scene.now;
-                link.to_remember.add(group, scene.now + REMEMBER_DELAY);
+                self.stale_routes.extend(announce.fresh.then_some(announce.group));
+                link.handle_announce(scene, announce)?;
             }
             Message::Mark(round) => link.handle_mark(round)?,
             Message::Reached(round) => link.rounds.they_reached = round,
@@ -220,17 +212,7 @@ impl Exchange {
                 let share = link.share(group)?;
                 share.fresh |= archive.group(group).is_some_and(|group| group.knows(&peer));
             }
-            Message::Want(want) if want.messages.len() > limits::WANT_LOGS => {
-                return Err(Farewell::Overloaded.into());
-            }
-            Message::Want(want) => {
-                let share = link.share(want.group)?;
-                share.has_asked = true;
-                if share.answer.replace(Answer::to(&want, archive, peer)?).is_some() {
-                    return Err(Farewell::Protocol.into());
-                }
-                link.to_answer.push_back(want.group);
-            }
+            Message::Want(want) => link.handle_want(scene, &want)?,
             Message::Batch(group, _) => {
                 let source = Source { peer, introducer: archive.joins_through(group, peer) };
                 let expected = source.introducer || archive.group(group).is_some();
@@ -271,6 +253,32 @@ impl Exchange {
 }
 
 impl Link {
+    fn handle_announce(&mut self, scene: Scene<'_>, announce: Announce) -> Result<(), Farewell> {
+        let group = announce.group;
+        let tips = announce.messages.iter().map(|(_, tips)| 1 + tips.len()).sum::<usize>();
+        let items = tips + announce.membership.as_ref().map_or(0, Vec::len);
+        let taking = takes_from(scene.archive, scene.me, group, self.peer);
+        self.share(group)?.hear(announce, taking);
+        self.count_items(items)?;
+        self.opening_at = scene.now;
+        self.to_remember.add(group, scene.now + REMEMBER_DELAY);
+        Ok(())
+    }
+
+    fn handle_want(&mut self, scene: Scene<'_>, want: &Want) -> Result<(), Fault> {
+        if want.messages.len() > limits::WANT_LOGS {
+            return Err(Farewell::Overloaded.into());
+        }
+        let peer = self.peer;
+        let share = self.share(want.group)?;
+        share.has_asked = true;
+        if share.answer.replace(Answer::to(want, scene.archive, peer)?).is_some() {
+            return Err(Farewell::Protocol.into());
+        }
+        self.to_answer.push_back(want.group);
+        Ok(())
+    }
+
     /// The share of a group that the peer has named. It will be looked at in the next poll.
     fn share(&mut self, group: GroupId) -> Result<&mut Share, Farewell> {
         let limit = if self.stranger { limits::STRANGER_GROUPS } else { limits::LINK_GROUPS };

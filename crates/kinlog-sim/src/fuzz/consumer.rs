@@ -86,8 +86,12 @@ impl Consumer {
                 EventKind::Message(ref message) => {
                     screen.messages.insert(message.id, true).is_none()
                 }
-                EventKind::MessageWithdrawn(id) => screen.messages.insert(id, false) == Some(true),
-                EventKind::MessageRestored(id) => screen.messages.insert(id, true) == Some(false),
+                EventKind::MessageWithdrawn { id, .. } => {
+                    screen.messages.insert(id, false) == Some(true)
+                }
+                EventKind::MessageRestored { id, .. } => {
+                    screen.messages.insert(id, true) == Some(false)
+                }
                 EventKind::Confirmed(what) => (!confirmed.contains(&what), confirmed.push(what)).0,
                 _ => true,
             };
@@ -95,8 +99,8 @@ impl Consumer {
                 return Err(broken(format!("got {} twice, or with no cause", kind.event_type())));
             }
             tally.count(Rare::Overturned, matches!(kind, EventKind::ExclusionOverturned { .. }));
-            tally.count(Rare::Withdrawn, matches!(kind, EventKind::MessageWithdrawn(_)));
-            tally.count(Rare::Restored, matches!(kind, EventKind::MessageRestored(_)));
+            tally.count(Rare::Withdrawn, matches!(kind, EventKind::MessageWithdrawn { .. }));
+            tally.count(Rare::Restored, matches!(kind, EventKind::MessageRestored { .. }));
             tally.count(Rare::ForkedLog, matches!(kind, EventKind::LogForked { .. }));
             tally.count(Rare::Confirmed, matches!(kind, EventKind::Confirmed(_)));
         }

@@ -18,7 +18,7 @@ pub use story::Story;
 use crate::world::on_virtual_clock;
 
 /// A run that held to the end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Played {
     tally: Tally,
     digest: [u8; 32],
@@ -99,6 +99,7 @@ impl Story {
 impl Played {
     /// A hash of every disk, the count of all traffic and the time at the end. It is the same each
     /// time that a story is played.
+    #[doc(hidden)]
     pub fn digest(&self) -> [u8; 32] {
         self.digest
     }

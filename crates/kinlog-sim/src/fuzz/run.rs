@@ -50,7 +50,7 @@ impl Run {
     pub(super) async fn set_up(cast: Cast) -> Result<Self, Error> {
         let mut world = World::new(cast.seed);
         let settings = |builder: Builder| {
-            builder.watcher(true).timeouts(LOW, HIGH).monitor_every(MONITOR_EVERY)
+            builder.watcher(true).watcher_timeouts(LOW, HIGH).monitor_every(MONITOR_EVERY)
         };
         world.add_friends(cast.peers, settings).await;
         let peers: Vec<_> = (0..cast.peers).map(|peer| world.id(peer)).collect();
@@ -64,7 +64,10 @@ impl Run {
         world.net.set_all(|faults| *faults = cast.sound_route());
 
         let policy = if cast.from_join { HistoryPolicy::FromJoin } else { HistoryPolicy::Shared };
-        let group = world.node(0).create_group_with("fuzz", policy).await?;
+        let group = world
+            .node(0)
+            .create_group_with("fuzz", kinlog::GroupOptions::new().history(policy))
+            .await?;
         group.add_admins(peers[..cast.admins].iter().copied()).await?;
         group.add(peers[..cast.members].iter().copied()).await?;
         if cast.replicas > 0 {

@@ -12,7 +12,7 @@ pub(super) type Who = usize;
 /// The most machines in a story: 20 peers and 3 replicas.
 pub(super) const MOST_MACHINES: usize = 23;
 
-/// One random run. The same story always gives the same run, byte for byte.
+/// One random run. Within one release, a story always gives the same run, byte for byte.
 ///
 /// Its text is a heading, and then a step on each line. A step that makes no sense where it stands,
 /// such as a call by a machine that is down, does nothing, so any lines can be deleted.

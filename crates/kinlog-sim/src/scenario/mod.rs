@@ -30,7 +30,7 @@ pub enum Carrier {
 /// A line of a scenario that does not parse, or does not hold.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{name}:{line}: {what}")]
-pub struct Failure {
+pub struct ScenarioError {
     name: String,
     line: usize,
     what: String,
@@ -40,8 +40,8 @@ impl Scenario {
     /// Reads a scenario. Its `name`, usually a path, starts the text of each failure.
     ///
     /// The text of a [`Story`](crate::Story) is read too. That has its own seed, and goes by links.
-    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, Failure> {
-        let script = parse::script(bytes).map_err(|(line, what)| Failure {
+    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, ScenarioError> {
+        let script = parse::script(bytes).map_err(|(line, what)| ScenarioError {
             name: name.into(),
             line,
             what,
@@ -54,26 +54,27 @@ impl Scenario {
     /// # Panics
     ///
     /// If called from async code: it makes a runtime of its own, whose clock is virtual.
-    pub fn run(&self, seed: u64) -> Result<(), Failure> {
+    pub fn run(&self, seed: u64) -> Result<(), ScenarioError> {
         self.run_over(Carrier::Links, seed)
     }
 
     /// As [`Scenario::run`], with a choice of how entries travel.
     #[doc(hidden)]
-    pub fn run_over(&self, carrier: Carrier, seed: u64) -> Result<(), Failure> {
+    pub fn run_over(&self, carrier: Carrier, seed: u64) -> Result<(), ScenarioError> {
         let commands = match &self.script {
             Script::Commands(commands) => commands,
             Script::Story(story, lines) => {
                 return story.play().map(drop).map_err(|broken| {
                     let line = lines[broken.step().unwrap_or(lines.len() - 1)];
-                    Failure { name: self.name.clone(), line, what: broken.to_string() }
+                    ScenarioError { name: self.name.clone(), line, what: broken.to_string() }
                 });
             }
         };
         on_virtual_clock(async {
             let mut stage = Stage::new(carrier, seed);
             for (line, command) in commands {
-                let failure = |Unmet(what)| Failure { name: self.name.clone(), line: *line, what };
+                let failure =
+                    |Unmet(what)| ScenarioError { name: self.name.clone(), line: *line, what };
                 stage.play(command).await.map_err(failure)?;
             }
             Ok(())
@@ -81,7 +82,7 @@ impl Scenario {
     }
 }
 
-impl Failure {
+impl ScenarioError {
     /// The number of the line, counted from 1.
     pub fn line(&self) -> usize {
         self.line

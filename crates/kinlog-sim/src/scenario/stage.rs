@@ -111,9 +111,11 @@ impl Stage {
         let group =
             async || self.group(by).await?.ok_or(Error::Refused(kinlog::Refusal::NotMember));
         match action {
-            Action::Create(history) => {
-                self.world.machines[by].node.create_group_with("scenario", *history).await.map(drop)
-            }
+            Action::Create(history) => self.world.machines[by]
+                .node
+                .create_group_with("scenario", kinlog::GroupOptions::new().history(*history))
+                .await
+                .map(drop),
             Action::Add(who) => group().await?.add(ids(who)).await,
             Action::AddAdmins(who) => group().await?.add_admins(ids(who)).await,
             Action::Promote(who) => group().await?.promote(ids(who)).await,

@@ -16,7 +16,8 @@ pub use error::SimError;
 
 /// Real [`Node`]s on a virtual clock, network and disks, for an application's tests.
 ///
-/// Every peer is linked to every other, and accepts its groups. One seed gives one run.
+/// Every peer is linked to every other, and accepts its groups. Within one release, one seed gives one
+/// run.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

@@ -13,7 +13,7 @@ async fn club(world: &mut World) -> GroupId {
     let group = world.found(2).await;
     world.publish(0, group, "history").await;
     for _ in 0..3 {
-        world.add(|settings| settings.redial(false)).await;
+        world.add(|settings| settings.auto_dial(false)).await;
     }
     group
 }
@@ -213,18 +213,18 @@ fn an_offer_waits_until_it_is_accepted() {
         world.group(0, group).await.add([world.id(2)]).await.unwrap();
         world.pass(secs(1)).await;
         assert!(
-            drain(&mut changes).await.iter().any(|change| matches!(change, Change::Invited { .. }))
+            drain(&mut changes).await.iter().any(|change| matches!(change, Change::Offered { .. }))
         );
         assert_eq!(state(world, 0, group, 2).await, Some(PeerState::Refused));
         world.restart(2).await;
-        let [invite] = &world.node(2).invites().await.unwrap()[..] else { panic!("not one") };
+        let [invite] = &world.node(2).offers().await.unwrap()[..] else { panic!("not one") };
         assert_eq!((invite.group, &*invite.name, invite.by), (group, "club", world.id(0)));
         world.pass(secs(5)).await;
         assert!(world.held(2).is_empty());
 
         assert!(world.node(2).accept(group).await.unwrap().is_some());
         assert_eq!(world.texts(2, group).await, ["history"]);
-        assert_eq!(world.node(2).invites().await.unwrap(), []);
+        assert_eq!(world.node(2).offers().await.unwrap(), []);
         assert_eq!(state(world, 0, group, 2).await, Some(PeerState::Connected));
     });
 }
@@ -247,7 +247,7 @@ fn an_offer_accepted_while_its_maker_is_away_is_taken_at_the_next_meeting() {
 fn a_declined_offer_stays_declined_until_the_identity_is_added_afresh() {
     World::run(13, async |world| {
         let group = club(world).await;
-        let invites = async || world.node(2).invites().await.unwrap().len();
+        let invites = async || world.node(2).offers().await.unwrap().len();
         assert!(matches!(world.node(2).decline(group).await, Err(Error::UnknownInvitation)));
         world.group(0, group).await.add([world.id(2)]).await.unwrap();
         world.sync(0, 2).await;

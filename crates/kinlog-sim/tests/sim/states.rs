@@ -142,7 +142,7 @@ fn a_due_watcher_waits_for_the_repair_that_is_on_its_way() {
 
         world.net.set_all(|route| route.delay = secs(1));
         let settings = world.machines[1].settings.clone().watcher(true).peer(world.address(0));
-        world.machines[1].settings = settings.timeouts(secs(0), secs(6));
+        world.machines[1].settings = settings.watcher_timeouts(secs(0), secs(6));
         // The timeout is random, and in most of these starts it is over before the repair arrives.
         let backup = world.backup(1);
         for _ in 0..8 {
@@ -157,7 +157,8 @@ fn a_due_watcher_waits_for_the_repair_that_is_on_its_way() {
 #[test]
 fn a_due_watcher_waits_at_most_high_for_a_peer_that_never_delivers() {
     World::run(8, async |world| {
-        let group = world.found_with(3, |s| s.watcher(true).timeouts(secs(4), secs(4))).await;
+        let group =
+            world.found_with(3, |s| s.watcher(true).watcher_timeouts(secs(4), secs(4))).await;
         world.group(1, group).await.rotate().await.unwrap();
         let unheld = log(world, 1).pop().unwrap();
         let membership = Some(vec![LogTip { author: world.id(1), tip: unheld.tip() }]);
@@ -180,7 +181,8 @@ fn a_due_watcher_waits_at_most_high_for_a_peer_that_never_delivers() {
 #[test]
 fn an_interrupted_writer_waits_only_until_it_has_failed_to_reach_its_peers() {
     World::run(9, async |world| {
-        let group = world.found_with(3, |s| s.watcher(true).timeouts(secs(20), secs(30))).await;
+        let group =
+            world.found_with(3, |s| s.watcher(true).watcher_timeouts(secs(20), secs(30))).await;
         link(world, &[(0, 1)]).await;
         world.kill(1).await;
         dangle(world, group).await;

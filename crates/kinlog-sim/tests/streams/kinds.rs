@@ -148,9 +148,9 @@ fn an_overturned_exclusion_restores_what_it_withdrew() {
         told.sort();
         assert_eq!(told, ["exclusion-overturned 2", "member-excluded 1 by 0", "message-restored"]);
         let withdrawn = of_type(world, 3, EventType::MessageWithdrawn).await;
-        assert_eq!(withdrawn, [EventKind::MessageWithdrawn(late)]);
+        assert!(matches!(withdrawn[..], [EventKind::MessageWithdrawn { id, .. }] if id == late));
         let restored = of_type(world, 3, EventType::MessageRestored).await;
-        assert_eq!(restored, [EventKind::MessageRestored(late)]);
+        assert!(matches!(restored[..], [EventKind::MessageRestored { id, .. }] if id == late));
         assert_same_after_restarts(world, 3).await;
     });
 }
@@ -252,7 +252,11 @@ fn a_message_whose_key_comes_late_is_delivered_then() {
 fn a_message_from_before_joining_gives_no_event_and_says_why() {
     World::run(9, async |world| {
         world.add_friends(2, |settings| settings).await;
-        let group = world.node(0).create_group_with("club", HistoryPolicy::FromJoin).await.unwrap();
+        let group = world
+            .node(0)
+            .create_group_with("club", kinlog::GroupOptions::new().history(HistoryPolicy::FromJoin))
+            .await
+            .unwrap();
         group.publish("before").await.unwrap();
         group.add([world.id(1)]).await.unwrap();
         group.publish("after").await.unwrap();

@@ -15,8 +15,11 @@ fn a_dangling_exclusion_ages_until_one_watcher_repairs_and_the_other_stands_down
         let group = world.found(4).await;
         for (at, wait) in [(1, 10), (2, 100)] {
             let machine = &mut world.machines[at];
-            machine.settings =
-                machine.settings.clone().watcher(true).timeouts(wait * SECOND, wait * SECOND);
+            machine.settings = machine
+                .settings
+                .clone()
+                .watcher(true)
+                .watcher_timeouts(wait * SECOND, wait * SECOND);
             world.restart(at).await;
             world.connect(at, 0).await;
         }

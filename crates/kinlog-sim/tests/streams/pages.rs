@@ -30,8 +30,8 @@ impl Screen {
                     self.add(message);
                     continue;
                 }
-                EventKind::MessageWithdrawn(id) => (id, false),
-                EventKind::MessageRestored(id) => (id, true),
+                EventKind::MessageWithdrawn { id, .. } => (id, false),
+                EventKind::MessageRestored { id, .. } => (id, true),
                 _ => continue,
             };
             let drawn = self.0.iter_mut().find(|(message, _)| message.id == id).expect("a gap");

@@ -100,7 +100,7 @@ fn a_replica_takes_only_the_groups_of_those_it_serves() {
         }
         world.pass(5 * SECOND).await;
         assert_eq!(world.held(replica), [].into());
-        assert_eq!(world.node(replica).invites().await.unwrap(), []);
+        assert_eq!(world.node(replica).offers().await.unwrap(), []);
         assert_eq!(view(world, 1, foreign).await.pool[0].ailment, Some(kinlog::Ailment::Refusing));
 
         // The served identity wrote this pool, and another member brings it.

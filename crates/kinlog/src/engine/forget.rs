@@ -22,7 +22,8 @@ impl Engine {
     /// Nothing may be staged. It is durable on return.
     pub(crate) fn forget(&mut self, id: GroupId) -> Result<Forgotten, Error> {
         let held = self.held(id)?;
-        if held.group.welcomes(&self.me()) {
+        // Once all members have gone, nobody can take a replica out of the pool.
+        if held.group.welcomes(&self.me()) && held.group.member_count() > 0 {
             return Err(Error::StillInGroup(id));
         }
         let forgotten = Forgotten { entries: held.entries(), undelivered: self.undelivered(id)? };

@@ -1,7 +1,7 @@
 //! Counts what an operator needs to see.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Engine, Held, Table};
 use crate::{Error, Heights, Metrics};
@@ -44,32 +44,8 @@ impl Engine {
         self.groups.iter().map(heights).collect()
     }
 
-    /// Makes what is staged durable. The real clock is read for the operator alone.
-    pub(super) fn commit(&mut self) -> Result<(), Error> {
-        if self.store.staged_bytes() == 0 {
-            return Ok(self.store.commit()?);
-        }
-        let (start, outcome) = (Instant::now(), self.store.commit());
-        self.counters.disk_syncs += 1;
-        self.counters.disk_sync_time += start.elapsed();
-        Ok(outcome?)
-    }
-
-    /// Stages when each group that a job has changed fell unsettled. That joins the job's last batch,
-    /// so a crash keeps it with the entry. Entries' own times are only their authors' word.
-    pub(super) fn time_unsettled(&mut self) -> Result<(), Error> {
-        for id in std::mem::take(&mut self.untimed) {
-            let owed = self.groups.get(&id).is_some_and(|held| self.is_owed(held));
-            let since = self
-                .local(Table::Unsettled, id.as_bytes())?
-                .unwrap_or_else(|| self.host.unix_millis());
-            self.set_local(Table::Unsettled, id.as_bytes(), owed.then_some(&since))?;
-        }
-        Ok(())
-    }
-
     /// Whether a group in which this node has a part is unsettled.
-    fn is_owed(&self, held: &Held) -> bool {
+    pub(super) fn is_owed(&self, held: &Held) -> bool {
         held.group.welcomes(&self.me()) && !held.outlook.settled && held.group.member_count() > 0
     }
 }

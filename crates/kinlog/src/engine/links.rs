@@ -56,7 +56,8 @@ pub(crate) struct Socket {
 pub(crate) enum Outbound {
     Frames(Vec<Vec<u8>>),
     Opened,
-    Closed(Ending),
+    /// How the link ended, and how many entries were taken on it.
+    Closed(Ending, u64),
 }
 
 impl Links {
@@ -259,7 +260,7 @@ impl Engine {
             }
             Output::Closed(id, ending) => {
                 let Some(socket) = sockets.remove(&id) else { return };
-                let _ = socket.out.send(Outbound::Closed(ending));
+                let _ = socket.out.send(Outbound::Closed(ending, socket.received));
                 self.link_ended(socket.peer, ending);
             }
             Output::State(peer, group, state) => {

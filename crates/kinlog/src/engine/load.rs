@@ -98,7 +98,7 @@ impl Engine {
             let record = self.store.read(location)?;
             let entry = Entry::restore(record.data).map_err(Error::index)?;
             self.apply(&entry)?.map_err(Error::index)?;
-            self.follow(&entry, record.number, location);
+            self.open_keys(&entry, record.number, location);
         }
         self.groups.entry(summary.id).and_modify(|held| held.outlook = Outlook::of(held));
         Ok(())

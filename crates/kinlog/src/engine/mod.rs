@@ -26,6 +26,7 @@ mod receive;
 mod rows;
 mod salvage;
 mod stream;
+mod take;
 mod turn;
 mod warm;
 mod watch;
@@ -36,12 +37,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kinlog_core::crypto::Secrets;
-use kinlog_core::entry::Kind;
 use kinlog_core::sync::Farewell;
-use kinlog_core::{
-    Applied, ApplyError, Entry, EntryId, EpochId, Group, GroupId, IdentityId, Inbox, Keyring,
-    Malformed, Person,
-};
+use kinlog_core::{EntryId, EpochId, Group, GroupId, IdentityId, Inbox, Keyring, Person};
 use kinlog_store::{Location, Store};
 use rand::{CryptoRng, RngExt};
 
@@ -58,13 +55,12 @@ pub(crate) use turn::{Job, Next, Once, Request};
 use crate::builder::Settings;
 use crate::host::Host;
 use crate::progress::Reporter;
-use crate::{Change, Error, Identity, Metrics};
+use crate::{Error, Identity, Metrics};
 use journal::{Journal, Outlook};
 use links::Links;
 use offers::Joining;
 use pools::Pools;
 use quota::Quota;
-use rows::GroupShelf;
 use warm::Warming;
 use watch::Watchers;
 
@@ -201,76 +197,6 @@ impl Engine {
 
     pub(crate) fn held(&self, id: GroupId) -> Result<&Held, Error> {
         self.groups.get(&id).ok_or(Error::UnknownGroup(id))
-    }
-
-    /// Applies an entry and stages it. This is the one way in, for own entries and others' alike.
-    fn take(&mut self, entry: &Entry, own: bool) -> Result<Result<(), Malformed>, Error> {
-        let applied = match self.apply(entry)? {
-            Ok(applied) => applied,
-            Err(malformed) => return Ok(Err(malformed)),
-        };
-        if applied.forks {
-            let (group, who) = (entry.group(), entry.header().author);
-            tracing::warn!(%group, %who, "a log has forked, as after a restored backup; both branches are kept");
-        }
-        let (number, location) = self.store.stage(ENTRY_RECORD, entry.bytes());
-        self.absorb(entry, &applied, number, location)?;
-        let log = entry.is_message().then_some(entry.header().author);
-        self.untimed.extend(log.is_none().then_some(entry.group()));
-        self.links.exchange.handle_growth(entry.group(), log, own);
-        Ok(Ok(()))
-    }
-
-    /// Derives all else from an entry that has been applied and has its record: keys, rows, events.
-    fn absorb(
-        &mut self,
-        entry: &Entry,
-        applied: &Applied,
-        record: u64,
-        location: Location,
-    ) -> Result<(), Error> {
-        let gained = self.follow(entry, record, location);
-        if !gained.is_empty() && entry.header().author != self.me() {
-            self.links.notify(Change::KeyArrived { group: entry.group() });
-        }
-        self.index(entry, applied, location);
-        self.journal.begin(record, entry.id().as_bytes());
-        self.narrate(entry, applied, &gained, location)
-    }
-
-    /// Notes what an entry means for this identity. Returns the epochs whose keys it has brought.
-    fn follow(&mut self, entry: &Entry, record: u64, location: Location) -> Vec<EpochId> {
-        let held = self.groups.get_mut(&entry.group()).expect("the entry has been applied");
-        held.last_record = record.max(held.last_record);
-        if entry.header().kind == Kind::EXCLUDE_MEMBER && entry.header().author == self.secrets.id()
-        {
-            held.unconfirmed.insert(entry.id(), location);
-        }
-        let gained = held.keys.handle_entry(&held.group, entry, &mut self.secrets);
-        held.keyed_at.extend(gained.iter().map(|&epoch| (epoch, record)));
-        gained
-    }
-
-    /// Brings a group up to date with an entry. The inner error leaves it unchanged.
-    fn apply(&mut self, entry: &Entry) -> Result<Result<Applied, Malformed>, Error> {
-        let (id, number) = (entry.group(), self.groups.len() as u32);
-        let held = self.groups.entry(id).or_insert_with(|| Held::new(Group::new(id), number));
-        match held.group.apply(entry, &GroupShelf::new(&self.store, held.number)) {
-            Ok(applied) => {
-                if !entry.is_message() {
-                    self.changed.insert(id);
-                    held.warm_again(&applied.roles);
-                }
-                Ok(Ok(applied))
-            }
-            Err(ApplyError::Shelf(error)) => Err(error.into()),
-            Err(ApplyError::Malformed(malformed)) => {
-                if held.group.membership_len() == 0 {
-                    self.groups.remove(&id);
-                }
-                Ok(Err(malformed))
-            }
-        }
     }
 }
 

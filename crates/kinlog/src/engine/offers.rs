@@ -6,7 +6,7 @@ use kinlog_core::{EntryId, GroupId, IdentityId};
 use serde::{Deserialize, Serialize};
 
 use super::{Engine, Table};
-use crate::{Address, Change, Error, Invite};
+use crate::{Address, Change, Error, Offer};
 
 /// Anyone can make offers, so only this many wait for an answer, and fewer from any one stranger.
 const PENDING: usize = 1024;
@@ -19,11 +19,11 @@ pub(super) struct Joining {
     accept_from: BTreeSet<IdentityId>,
     replica_for: BTreeSet<IdentityId>,
     /// A copy of [`Table::Offers`].
-    offers: BTreeMap<GroupId, Offer>,
+    offers: BTreeMap<GroupId, Stored>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Offer {
+struct Stored {
     answer: Answer,
     name: String,
     /// The entry that adds this identity, unless it joins by token, and who signed that.
@@ -88,17 +88,17 @@ impl Engine {
         self.joining.accept_from.insert(who);
     }
 
-    pub(crate) fn invites(&self) -> Vec<Invite> {
+    pub(crate) fn offers(&self) -> Vec<Offer> {
         let pending = self.joining.offers.iter().filter(|(group, offer)| {
             offer.answer == Answer::Pending && !self.knows(**group, self.me())
         });
-        let invite = |(&group, offer): (&GroupId, &Offer)| Invite {
+        let listed = |(&group, offer): (&GroupId, &Stored)| Offer {
             group,
             name: offer.name.clone(),
             by: offer.by,
             from: offer.through[0].0,
         };
-        pending.map(invite).collect()
+        pending.map(listed).collect()
     }
 
     /// Stages the answer to an offer. Returns those who made it, with their addresses if known.
@@ -110,7 +110,7 @@ impl Engine {
         let offer =
             self.joining.offers.get(&group).filter(|_| accept || !self.knows(group, self.me()));
         let answer = if accept { Answer::Accepted } else { Answer::Declined };
-        let offer = Offer { answer, ..offer.ok_or(Error::UnknownInvitation)?.clone() };
+        let offer = Stored { answer, ..offer.ok_or(Error::UnknownInvitation)?.clone() };
         let through = offer.through.clone();
         self.set_offer(group, offer).map(|()| through)
     }
@@ -120,7 +120,7 @@ impl Engine {
         let through = vec![(issuer, None)];
         self.set_offer(
             group,
-            Offer {
+            Stored {
                 answer: Answer::Accepted,
                 name: String::new(),
                 seating: None,
@@ -142,14 +142,14 @@ impl Engine {
             as_replica || [peer, by].iter().any(|id| self.joining.accept_from.contains(id));
         // A refusal stands until this identity is added afresh.
         let standing =
-            |offer: &&Offer| offer.answer != Answer::Declined || offer.seating == Some(seating);
+            |offer: &&Stored| offer.answer != Answer::Declined || offer.seating == Some(seating);
         let known = self.joining.offers.get(&group).filter(standing).cloned();
         let new = known.is_none();
         let familiar = trusted || address.is_some() || self.is_familiar(peer)?;
         if new && !trusted && !self.joining.has_room_for(peer, familiar) {
             return Ok(());
         }
-        let mut offer = known.unwrap_or(Offer {
+        let mut offer = known.unwrap_or(Stored {
             answer: Answer::Pending,
             name,
             seating: Some(seating),
@@ -172,7 +172,7 @@ impl Engine {
         }
         if new && offer.answer == Answer::Pending {
             tracing::info!(%group, %peer, "added to a group, which waits to be accepted");
-            self.links.notify(Change::Invited { group });
+            self.links.notify(Change::Offered { group });
         }
         self.set_offer(group, offer)
     }
@@ -183,7 +183,7 @@ impl Engine {
             || self.locals::<IdentityId>(Table::Contacts, &[])?.iter().any(|(_, id)| *id == peer))
     }
 
-    fn set_offer(&mut self, group: GroupId, offer: Offer) -> Result<(), Error> {
+    fn set_offer(&mut self, group: GroupId, offer: Stored) -> Result<(), Error> {
         self.set_local(Table::Offers, group.as_bytes(), Some(&offer))?;
         if offer.answer == Answer::Accepted {
             self.links.exchange.handle_joining(group);

@@ -55,6 +55,11 @@ impl Engine {
         Ok(receipt)
     }
 
+    /// What was turned away is judged again whenever the roster changes, by this node's hand too.
+    pub(super) fn rejudge_waiting(&mut self, id: GroupId) -> Result<(), Error> {
+        self.receive(id, [], Source { peer: self.me(), introducer: false }).map(drop)
+    }
+
     /// Stages what a member's announcement adds to what is held, in place of its last one. No cut
     /// takes anyone else's word.
     pub(super) fn note_announcement(

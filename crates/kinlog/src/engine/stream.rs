@@ -121,7 +121,8 @@ impl Engine {
                 as_of.showed.entry(record).or_insert(showed);
             }
         }
-        Ok(as_of.looked_at == self.journal.last())
+        // The last event is an earlier one than before if a group has been forgotten.
+        Ok(as_of.looked_at >= self.journal.last())
     }
 
     fn acked(&self, consumer: &str) -> Result<Option<Cursor>, Error> {
@@ -234,8 +235,8 @@ impl Happening {
                 let messages = entry.iter().filter_map(|entry| held.open(me, entry).ok());
                 return messages.flatten().map(EventKind::Message).collect();
             }
-            Self::Withdrawn(_) => return each(EventKind::MessageWithdrawn),
-            Self::Restored(_) => return each(EventKind::MessageRestored),
+            Self::Withdrawn(_) => return each(|id| EventKind::MessageWithdrawn { id }),
+            Self::Restored(_) => return each(|id| EventKind::MessageRestored { id }),
             Self::Confirmed(_) => match &entry {
                 Some(entry) if !entry.is_message() => {
                     EventKind::Confirmed(Confirmed::Exclusion(entry.id()))

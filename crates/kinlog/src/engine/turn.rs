@@ -1,9 +1,9 @@
 //! One turn of the engine: run the jobs, commit once for all of them, and only then answer.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::{Engine, Publish};
+use super::{Engine, Publish, Table};
 use crate::{Error, StorageErrorKind};
 
 /// A round takes no further job once it has staged this much.
@@ -178,6 +178,30 @@ impl Engine {
             }
         }
         (round, Ok(()))
+    }
+
+    /// Makes what is staged durable. The real clock is read for the operator alone.
+    pub(super) fn commit(&mut self) -> Result<(), Error> {
+        if self.store.staged_bytes() == 0 {
+            return Ok(self.store.commit()?);
+        }
+        let (start, outcome) = (Instant::now(), self.store.commit());
+        self.counters.disk_syncs += 1;
+        self.counters.disk_sync_time += start.elapsed();
+        Ok(outcome?)
+    }
+
+    /// Stages when each group that a job has changed fell unsettled. That joins the job's last batch,
+    /// so a crash keeps it with the entry. Entries' own times are only their authors' word.
+    fn time_unsettled(&mut self) -> Result<(), Error> {
+        for id in std::mem::take(&mut self.untimed) {
+            let owed = self.groups.get(&id).is_some_and(|held| self.is_owed(held));
+            let since = self
+                .local(Table::Unsettled, id.as_bytes())?
+                .unwrap_or_else(|| self.host.unix_millis());
+            self.set_local(Table::Unsettled, id.as_bytes(), owed.then_some(&since))?;
+        }
+        Ok(())
     }
 
     /// Puts memory back in step with the disk after an error, unless that cannot be known.

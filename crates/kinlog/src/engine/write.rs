@@ -2,8 +2,7 @@
 
 use kinlog_core::entry::HistoryPolicy;
 use kinlog_core::{
-    Announced, Author, Call, Entry, GroupId, IdentityId, Intent, LogTip, Refusal, Source, Step,
-    plan,
+    Announced, Author, Call, Entry, GroupId, IdentityId, Intent, LogTip, Refusal, Step, plan,
 };
 
 use super::rows::GroupShelf;
@@ -30,8 +29,7 @@ impl Engine {
             Some(intent) => self.write(id, intent)?,
             None => return Ok(()),
         }
-        // What was turned away is judged again whenever the roster changes, by this node's hand too.
-        self.receive(id, [], Source { peer: self.me(), introducer: false }).map(drop)
+        self.rejudge_waiting(id)
     }
 
     /// Takes the planner's steps for as long as there is one and it is allowed. Returns how many

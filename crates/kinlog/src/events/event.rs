@@ -49,9 +49,11 @@ pub enum EventKind {
     /// A message shows and can be read, for the first time. This node's own are reported too.
     Message(Message),
     /// A message that was reported no longer shows.
-    MessageWithdrawn(MessageId),
+    #[non_exhaustive]
+    MessageWithdrawn { id: MessageId },
     /// It shows again.
-    MessageRestored(MessageId),
+    #[non_exhaustive]
+    MessageRestored { id: MessageId },
     /// Something of this node's own is durable on enough other peers. It is reported once.
     Confirmed(Confirmed),
     /// Someone has signed two entries with one sequence number, most often after a restore.
@@ -104,7 +106,7 @@ macro_rules! event_types {
             fn from_str(text: &str) -> Result<Self, Error> {
                 match text {
                     $($name => Ok(Self::$variant),)*
-                    _ => Err(Error::InvalidArgument(concat!("the types of event are:", $(" ", $name,)*))),
+                    _ => Err(Error::InvalidArgument(concat!("the types of event are:", $(" ", $name,)*).into())),
                 }
             }
         }

@@ -157,7 +157,7 @@ impl Events {
     /// a backlog does well to ack only the last of many events.
     pub async fn ack(&self, cursor: Cursor) -> Result<(), Error> {
         let unnamed = Error::InvalidArgument(
-            "this reader has no consumer to ack for: name one in its options",
+            "this reader has no consumer to ack for: name one in its options".into(),
         );
         self.node.ack(self.consumer.as_deref().ok_or(unnamed)?, cursor).await
     }

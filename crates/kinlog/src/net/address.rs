@@ -36,7 +36,9 @@ impl Address {
 
     pub(crate) fn check_not(&self, me: IdentityId) -> Result<(), Error> {
         match self.id == me {
-            true => Err(Error::InvalidArgument("that is this node's own address: give another's")),
+            true => Err(Error::InvalidArgument(
+                "that is this node's own address: give another's".into(),
+            )),
             false => Ok(()),
         }
     }
@@ -52,16 +54,17 @@ impl FromStr for Address {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let (id, host) = text
-            .split_once('@')
-            .ok_or(Error::InvalidArgument("an address is ID@HOST:PORT, and this has no `@`"))?;
+        let (id, host) = text.split_once('@').ok_or(Error::InvalidArgument(
+            "an address is ID@HOST:PORT, and this has no `@`".into(),
+        ))?;
         let id = id.parse().map_err(|error| {
-            Error::InvalidArgument(match error {
+            let why = match error {
                 ParseIdError::Mistyped => {
                     "the id in the address is mistyped or cut short: copy it again"
                 }
                 _ => "an address starts with an identity's id, which starts with `kinid1`",
-            })
+            };
+            Error::InvalidArgument(why.into())
         })?;
         Self::new(id, host.trim_matches(kinlog_core::text::is_padding))
     }
@@ -78,7 +81,7 @@ pub(crate) fn check_host(text: &str) -> Result<(), Error> {
             ip.parse::<Ipv6Addr>().is_ok() && plain(zone)
         })
     };
-    Err(Error::InvalidArgument(match text.rsplit_once(':') {
+    let why = match text.rsplit_once(':') {
         _ if text.len() > limits::HOST_BYTES => "the limit on an address's HOST:PORT is 300 bytes",
         Some((name, port)) if port.parse::<u16>().is_ok_and(|port| port > 0) => {
             match plain(name) || bracketed(name) {
@@ -87,7 +90,8 @@ pub(crate) fn check_host(text: &str) -> Result<(), Error> {
             }
         }
         _ => "an address ends in HOST:PORT, with a port from 1 to 65535",
-    }))
+    };
+    Err(Error::InvalidArgument(why.into()))
 }
 
 #[cfg(test)]

@@ -91,8 +91,8 @@ impl Node {
     /// The stream carries nothing else. An application's own data needs another, and proves nothing by
     /// coming from the same host: encrypt it under [`Group::write_key`](crate::Group::write_key).
     ///
-    /// It returns the peer if the link ended with a goodbye. Dropping the future ends the link.
-    pub async fn sync_over<S>(&self, stream: S) -> Result<IdentityId, Error>
+    /// It succeeds if the link ended with a goodbye. Dropping the future ends the link.
+    pub async fn sync_over<S>(&self, stream: S) -> Result<Synced, Error>
     where
         S: AsyncRead + AsyncWrite + Send + 'static,
     {
@@ -100,9 +100,12 @@ impl Node {
         let toss = net.handle.ask(|engine| Ok(engine.random())).await?;
         let pipe = tls::secure(Box::pin(stream), &net.handle.identity, toss).await?;
         let peer = pipe.peer;
-        match net.run_link(net.next_link(), pipe, None, None).await {
+        let (ending, taken) = net.run_link(net.next_link(), pipe, None, None).await;
+        match ending {
             Ending::Ours(Farewell::Finished | Farewell::Duplicate)
-            | Ending::Theirs(Farewell::Finished | Farewell::Duplicate) => Ok(peer),
+            | Ending::Theirs(Farewell::Finished | Farewell::Duplicate) => {
+                Ok(Synced { peer, taken })
+            }
             ending => Err(LinkError::ended(peer, ending).into()),
         }
     }

@@ -22,7 +22,7 @@ const AFTER_REFUSAL: Duration = Duration::from_secs(15);
 ///
 /// The pause doubles with each failure, up to a cap, and a random part of up to half is taken off.
 /// An attempt that gets no answer itself takes 5 s.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Retry {
     attempts: Option<u32>,

@@ -7,7 +7,7 @@ use kinlog_core::{GroupId, IdentityId, InvitationId, ParseIdError, Refusal, invi
 use tokio::time::{sleep, timeout};
 
 use super::calls::{STALL, TRIES, Visit};
-use crate::{Address, Error, Group, Invitation, Invite, Node, Role, Task};
+use crate::{Address, Error, Group, Invitation, Node, Offer, Task};
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 
@@ -16,7 +16,7 @@ const REPORT_EVERY: Duration = Duration::from_millis(100);
 pub struct Token(invitation::Token);
 
 /// The terms of an invitation. By default it admits one identity, within 7 days.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct InviteOptions {
     expires: Duration,
@@ -82,7 +82,7 @@ impl Group {
     pub async fn invite(&self, options: InviteOptions) -> Result<Token, Error> {
         if options.uses == 0 || options.expires.is_zero() {
             return Err(Error::InvalidArgument(
-                "an invitation needs at least one use, and some time",
+                "an invitation needs at least one use, and some time".into(),
             ));
         }
         let (id, hosts) = (self.id(), self.handle().net.hosts.clone());
@@ -112,7 +112,7 @@ impl Node {
         let (net, issuer, id) = (&self.handle().net, token.issuer(), token.group());
         if issuer == self.id() {
             return Err(Error::InvalidArgument(
-                "this node made the invitation: hand it to the newcomer",
+                "this node made the invitation: hand it to the newcomer".into(),
             ));
         }
         let addresses = token.0.hosts.iter().filter_map(|host| Address::new(issuer, host).ok());
@@ -134,11 +134,11 @@ impl Node {
     }
 
     /// The groups to which peers have added this identity, and that it has not answered.
-    pub async fn invites(&self) -> Result<Vec<Invite>, Error> {
-        self.handle().ask(|engine| Ok(engine.invites())).await
+    pub async fn offers(&self) -> Result<Vec<Offer>, Error> {
+        self.handle().ask(|engine| Ok(engine.offers())).await
     }
 
-    /// Joins a group from [`Node::invites`], or one that was declined.
+    /// Joins a group from [`Node::offers`], or one that was declined.
     ///
     /// It returns the group if a peer that offered it can be reached now. If not, the node joins
     /// when it next meets one.
@@ -159,7 +159,7 @@ impl Node {
         Ok(None)
     }
 
-    /// Takes a group off [`Node::invites`]. Nothing of it is fetched, and nobody is told, so this
+    /// Takes a group off [`Node::offers`]. Nothing of it is fetched, and nobody is told, so this
     /// identity keeps its seat until an admin excludes it.
     pub async fn decline(&self, group: GroupId) -> Result<(), Error> {
         self.handle().ask(move |engine| engine.answer_offer(group, false).map(drop)).await
@@ -203,7 +203,7 @@ impl Node {
 
     async fn joined(&self, id: GroupId) -> Result<Option<Group>, Error> {
         match self.group(id).await {
-            Ok(group) => Ok((group.status().await?.role >= Some(Role::Member)).then_some(group)),
+            Ok(group) => Ok(group.status().await?.is_member().then_some(group)),
             Err(Error::UnknownGroup(_)) => Ok(None),
             Err(other) => Err(other),
         }

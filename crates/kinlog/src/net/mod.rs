@@ -32,7 +32,7 @@ pub use invite::{InviteOptions, Token};
 #[cfg(feature = "quic")]
 pub(crate) use quic::Quic;
 pub use replicas::{Replica, Replicas, Stage, Trace};
-pub use views::{Change, Changes, Connection, Invitation, Invite, Peer, Synced};
+pub use views::{Change, Changes, Connection, Invitation, Offer, Peer, Synced};
 
 use crate::actor::Handle;
 use crate::builder::Settings;

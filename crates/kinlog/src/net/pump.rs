@@ -46,14 +46,15 @@ impl Net {
         self.links_made.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// If this future is dropped, the engine finds out when it next has something to send.
+    /// If this future is dropped, the engine finds out when it next has something to send. It returns
+    /// how the link ended, and how many entries were taken on it.
     pub(super) async fn run_link(
         &self,
         id: LinkId,
         pipe: Pipe,
         address: Option<Address>,
         mut opened: Opened,
-    ) -> Ending {
+    ) -> (Ending, u64) {
         let _running = self.running.read().await;
         let Pipe { peer, mut reader, writer } = pipe;
         let ((out, mut outbound), unwritten) =
@@ -66,16 +67,16 @@ impl Net {
         let (frames, to_write) = mpsc::unbounded_channel();
         let direct = async {
             let frames = frames;
-            let ending = loop {
+            let (ending, taken) = loop {
                 match outbound.recv().await {
                     Some(Outbound::Frames(burst)) => drop(frames.send(burst)),
                     Some(Outbound::Opened) => drop(opened.take().map(|report| report.send(Ok(())))),
-                    Some(Outbound::Closed(ending)) => break ending,
-                    None => break Ending::Ours(Farewell::Finished),
+                    Some(Outbound::Closed(ending, taken)) => break (ending, taken),
+                    None => break (Ending::Ours(Farewell::Finished), 0),
                 }
             };
             let _ = opened.take().map(|report| report.send(Err(LinkError::ended(peer, ending))));
-            ending
+            (ending, taken)
         };
         let read = async {
             let ending =

@@ -45,7 +45,8 @@ pub struct Trace {
     pub pass: u64,
     /// When it began.
     pub began: SystemTime,
-    /// Its stages, in order: `select`, `probe`, `compare`, `sync` and `decide`.
+    /// Its stages, in order. Today they are `select`, `probe`, `compare`, `sync` and `decide`; a
+    /// later release may have others.
     pub stages: Vec<Stage>,
 }
 
@@ -85,11 +86,11 @@ impl Group {
         replicas.sort();
         replicas.dedup();
         if replicas.windows(2).any(|pair| pair[0].0 == pair[1].0) {
-            return Err(Error::InvalidArgument("a pool gives each replica one address"));
+            return Err(Error::InvalidArgument("a pool gives each replica one address".into()));
         }
         if usize::from(copies) > replicas.len() || (copies == 0 && !replicas.is_empty()) {
             return Err(Error::InvalidArgument(
-                "the number of copies must be from 1 to the size of the pool",
+                "the number of copies must be from 1 to the size of the pool".into(),
             ));
         }
         self.call(Call::SetReplicas(Pool { replicas, copies }), true).await

@@ -46,7 +46,7 @@ pub struct Peer {
 pub struct Synced {
     /// Who it was with.
     pub peer: IdentityId,
-    /// How many entries were taken from it, in all groups.
+    /// How many entries were taken from it, in all groups. It may be too low if this node has failed.
     pub taken: u64,
 }
 
@@ -67,7 +67,7 @@ pub struct Invitation {
 /// A group to which a peer has added this identity.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Invite {
+pub struct Offer {
     /// The group.
     pub group: GroupId,
     /// The name that its founder gave it. It may hold any text.
@@ -110,9 +110,9 @@ pub enum Change {
         /// Whether it is now online.
         online: bool,
     },
-    /// There is a new [`Invite`].
+    /// There is a new [`Offer`].
     #[non_exhaustive]
-    Invited {
+    Offered {
         /// Its group.
         group: GroupId,
     },

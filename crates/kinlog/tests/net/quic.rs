@@ -19,7 +19,7 @@ async fn a_token_admits_over_ipv4_ipv6_and_a_host_name() {
             eprintln!("skipped: this machine cannot listen on {listen}");
             continue;
         }
-        let ((ann, address), bob) = (listening(listen).await, device(|b| b.redial(false)).await);
+        let ((ann, address), bob) = (listening(listen).await, device(|b| b.auto_dial(false)).await);
         let group = ann.node.create_group("club").await.unwrap();
         group.publish("before").await.unwrap();
         let token = group.invite(InviteOptions::new()).await.unwrap().expose();

@@ -45,8 +45,8 @@ async fn a_stream_carries_an_offer_the_history_and_an_exclusion_but_no_plain_tex
     let [_, at_bob] = [(ann.node.clone(), near), (bob.node.clone(), far)]
         .map(|(node, stream)| tokio::spawn(async move { node.sync_over(stream).await }));
 
-    while !matches!(changes.next().await.unwrap(), Change::Invited { .. }) {}
-    assert_eq!(bob.node.invites().await.unwrap()[0].name, "a name in the clear");
+    while !matches!(changes.next().await.unwrap(), Change::Offered { .. }) {}
+    assert_eq!(bob.node.offers().await.unwrap()[0].name, "a name in the clear");
     assert!(bob.node.groups().await.unwrap().is_empty());
     let joined = bob.node.accept(group.id()).await.unwrap().unwrap();
     assert_eq!(texts(&joined).await, ["one"]);
@@ -57,7 +57,8 @@ async fn a_stream_carries_an_offer_the_history_and_an_exclusion_but_no_plain_tex
     group.exclude([bob.node.id()]).await.unwrap();
     eventually("told", async || joined.status().await.unwrap().role == Some(Role::Former)).await;
     ann.node.close().await;
-    assert_eq!(at_bob.await.unwrap().unwrap(), ann.node.id());
+    let synced = at_bob.await.unwrap().unwrap();
+    assert_eq!((synced.peer, synced.taken), (ann.node.id(), 7));
     let seen = tap.await.unwrap();
     assert!(seen.len() > 1000 && !seen.windows(12).any(|bytes| bytes == b"in the clear"));
 }
@@ -65,7 +66,7 @@ async fn a_stream_carries_an_offer_the_history_and_an_exclusion_but_no_plain_tex
 #[tokio::test]
 async fn a_token_is_redeemed_over_a_stream_and_the_key_is_announced() {
     let (ann, bob) =
-        (device(|b| b.advertise("127.0.0.1:1")).await, device(|b| b.redial(false)).await);
+        (device(|b| b.advertise("127.0.0.1:1")).await, device(|b| b.auto_dial(false)).await);
     let group = ann.node.create_group("club").await.unwrap();
     let token = group.invite(InviteOptions::new()).await.unwrap();
     let (mut changes, (near, far)) = (bob.node.changes().await.unwrap(), duplex(4096));

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use kinlog::{Node, StorageErrorKind};
+use kinlog::{Error, Node, StorageErrorKind};
 
 use crate::support::*;
 
@@ -31,11 +31,17 @@ async fn a_backup_replaces_no_node_and_passes_no_damage_on() {
     let [dir, other, copy] = ["node", "other", "copy"].map(|name| scratch.path().join(name));
     club(&Node::builder(&dir).identity(identity(ALICE)).open().await.unwrap()).await;
     let others = Node::open(&other).await.unwrap().id();
-    for taken in [&dir, &other] {
+    for taken in [&dir, &other, &dir.join("index/copy"), scratch.path()] {
         let refusal = Node::builder(&dir).backup(taken).await.unwrap_err();
         assert!(refusal.to_string().contains("new or empty folder"), "{refusal}");
     }
     assert_eq!(Node::open(&other).await.unwrap().id(), others);
+
+    for secret in [b"junk".to_vec(), fs::read(other.join("identity")).unwrap()] {
+        fs::write(dir.join("identity"), secret).unwrap();
+        assert!(matches!(Node::builder(&dir).backup(&copy).await, Err(Error::Identity(_))));
+    }
+    fs::remove_file(dir.join("identity")).unwrap();
 
     let mut log = fs::read(dir.join("log")).unwrap();
     log[400] ^= 1;

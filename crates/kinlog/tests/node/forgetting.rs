@@ -171,3 +171,43 @@ async fn own_entries_are_undelivered_until_a_peer_shows_that_it_holds_them() {
     import(&carol, &notice).await.unwrap();
     assert_eq!(carol.forget(carols.id()).await.unwrap().undelivered, 1);
 }
+
+#[tokio::test]
+async fn a_walk_ends_though_the_last_event_has_been_forgotten() {
+    let node = Machine::new(ALICE).open().await;
+    let (left, kept) = two_groups(&node).await;
+    let mut pages = kept.messages();
+    assert_eq!(pages.next_page().await.unwrap().unwrap().messages.len(), 2);
+    node.forget(left.id()).await.unwrap();
+    // A walk that waits for the forgotten event asks the node again and again.
+    let patience = async {
+        for _ in 0..1000 {
+            node.groups().await.unwrap();
+        }
+    };
+    tokio::select! {
+        page = pages.next_page() => assert!(page.unwrap().is_none()),
+        () = patience => panic!("the walk does not end"),
+    }
+}
+
+#[tokio::test]
+async fn damage_to_the_end_of_a_rewritten_log_costs_no_old_record() {
+    let machine = Machine::new(ALICE);
+    let node = machine.open().await;
+    node.forget(two_groups(&node).await.0.id()).await.unwrap();
+    let torn = machine.cut_at(machine.durable() - 10).open().await;
+    assert_eq!(texts(&only_group(&torn).await).await, ["one", "two"]);
+}
+
+#[tokio::test]
+async fn a_replica_forgets_a_group_only_once_every_member_has_gone() {
+    let (alice, replica) = (Machine::new(ALICE).open().await, Machine::new(DAVE).open().await);
+    let group = alice.create_group(NAME).await.unwrap();
+    group.set_replicas([kinlog::Address::new(id(DAVE), "127.0.0.1:1").unwrap()], 1).await.unwrap();
+    hand(&group, &replica).await;
+    assert!(matches!(replica.forget(group.id()).await, Err(Error::StillInGroup(_))));
+    group.leave().await.unwrap();
+    hand(&group, &replica).await;
+    replica.forget(group.id()).await.unwrap();
+}

@@ -66,3 +66,17 @@ async fn an_identity_file_keeps_the_secret_out_of_the_folder() {
     ));
     assert!(!typo.exists());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn folders_that_race_to_make_one_identity_file_share_what_it_holds() {
+    let scratch = tempfile::tempdir().unwrap();
+    for round in 0..5 {
+        let path = |name: &str| scratch.path().join(format!("{round}{name}"));
+        fs::write(path("key.new"), "another's").unwrap();
+        let open = |dir| Node::builder(path(dir)).identity_file(path("key")).open();
+        let nodes = tokio::try_join!(open("a"), open("b"), open("c")).unwrap();
+        let kept = Identity::from_file(path("key")).unwrap().id();
+        assert_eq!([nodes.0.id(), nodes.1.id(), nodes.2.id()], [kept; 3]);
+        assert_eq!(fs::read(path("key.new")).unwrap(), b"another's");
+    }
+}

@@ -92,7 +92,7 @@ async fn a_link_refills_any_entry_and_then_carries_what_no_peer_had() {
         let refilled = async {
             while !(reads_all(&node).await && reads_all(&bob).await) {
                 // A node that has lost its own seat is asked whether it wants the group.
-                for invite in node.invites().await.unwrap() {
+                for invite in node.offers().await.unwrap() {
                     assert_eq!(place, 0);
                     node.accept(invite.group).await.unwrap();
                 }

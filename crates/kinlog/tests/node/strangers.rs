@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kinlog::{Error, IdentityId, Node};
+use kinlog::{Error, Node, Synced};
 use tokio::task::JoinHandle;
 
 use crate::machine::{Machine, pass};
@@ -10,11 +10,7 @@ use crate::support::*;
 
 /// Links a node to a new one, which has added it to this many groups. Gives that one, and how the
 /// link ends at the node.
-async fn offer(
-    to: &Node,
-    from: u32,
-    groups: usize,
-) -> (Node, JoinHandle<Result<IdentityId, Error>>) {
+async fn offer(to: &Node, from: u32, groups: usize) -> (Node, JoinHandle<Result<Synced, Error>>) {
     let (here, there) = (to.clone(), Machine::new(from).open().await);
     for _ in 0..groups {
         there.create_group("offered").await.unwrap().add([to.id()]).await.unwrap();
@@ -36,7 +32,7 @@ async fn invites_that_strangers_have_filled_still_take_those_of_contacts_and_mem
     for (from, groups) in [(108, 1), (BOB, 129), (DAVE, 1)] {
         offer(&node, from, groups).await.0.close().await;
     }
-    let invites = node.invites().await.unwrap();
+    let invites = node.offers().await.unwrap();
     let from = |who| invites.iter().filter(|invite| invite.from == id(who)).count();
     assert_eq!([107, 108, BOB, DAVE].map(from), [128, 0, 129, 1]);
 }

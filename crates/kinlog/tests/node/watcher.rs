@@ -43,13 +43,14 @@ async fn seconds_until_it_writes(machine: &Machine) -> u32 {
 }
 
 fn ten_seconds(builder: Builder) -> Builder {
-    builder.timeouts(10 * SECOND, 10 * SECOND)
+    builder.watcher_timeouts(10 * SECOND, 10 * SECOND)
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_plain_member_finishes_at_a_random_time_within_the_bounds() {
     let (_, _, alices) = abandoned().await;
-    let settings: [fn(Builder) -> Builder; 2] = [|b| b, |b| b.timeouts(40 * SECOND, 50 * SECOND)];
+    let settings: [fn(Builder) -> Builder; 2] =
+        [|b| b, |b| b.watcher_timeouts(40 * SECOND, 50 * SECOND)];
     for (settings, bounds) in settings.into_iter().zip([6..=30, 41..=50]) {
         let mut waits = BTreeSet::new();
         for seed in 0..20 {
@@ -154,7 +155,8 @@ async fn a_deferred_exclusion_waits_for_its_writers_own_watcher() {
 #[tokio::test]
 async fn bounds_that_make_no_sense_are_refused() {
     for (low, high) in [(2 * SECOND, SECOND), (SECOND, Duration::MAX)] {
-        let opened = Machine::new(BOB).open_with(|builder| builder.timeouts(low, high)).await;
+        let opened =
+            Machine::new(BOB).open_with(|builder| builder.watcher_timeouts(low, high)).await;
         assert!(matches!(opened, Err(Error::InvalidArgument(_))));
     }
 }

@@ -20,7 +20,7 @@ const FORMAT_1: &str = "tests/fixtures/format-1";
 
 /// Opens a folder so that it dials nobody and writes nothing unasked.
 async fn open_quietly(dir: &Path) -> Node {
-    Node::builder(dir).watcher(false).redial(false).open().await.unwrap()
+    Node::builder(dir).watcher(false).auto_dial(false).open().await.unwrap()
 }
 
 fn copy_folder(from: &Path, to: &Path) {
@@ -73,7 +73,7 @@ async fn describe(node: &Node) -> Value {
         "contacts": each!(node.contacts(), |one| {"name": one.name, "id": one.id}),
         "consumers": each!(node.consumers(), |one| {"name": one.name, "acked": one.acked.to_string()}),
         "remembered": each!(node.remembered(), |one| {"id": one.id(), "host": one.host()}),
-        "invites": each!(node.invites(), |one| {"group": one.group, "name": one.name, "by": one.by}),
+        "invites": each!(node.offers(), |one| {"group": one.group, "name": one.name, "by": one.by}),
         "invitations": each!(group.invitations(), |one| {"id": one.id, "uses_left": one.uses_left, "expires": millis(one.expires)}),
         "peers": each!(group.peers(), |one| {"id": one.id, "lag": one.lag, "last_seen": one.last_seen.map(millis)}),
     })
@@ -170,7 +170,7 @@ async fn make(fixture: &Path) {
     let (mut changes, (near, far)) = (alice.changes().await.unwrap(), tokio::io::duplex(4096));
     let links = [(alice.clone(), near), (dave.clone(), far)]
         .map(|(node, stream)| tokio::spawn(async move { node.sync_over(stream).await }));
-    while !matches!(changes.next().await.unwrap(), Change::Invited { .. }) {}
+    while !matches!(changes.next().await.unwrap(), Change::Offered { .. }) {}
     dave.close().await;
     for link in links {
         let _ = link.await.unwrap();

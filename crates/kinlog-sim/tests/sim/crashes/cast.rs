@@ -63,7 +63,9 @@ impl Scene {
                 world.start_on(VirtualDisk::default(), seed(who), settings).await?;
             }
             let node = |who: u8| world.node(who.into());
-            let group = node(WRITER).create_group_with("club", history).await?;
+            let group = node(WRITER)
+                .create_group_with("club", kinlog::GroupOptions::new().history(history))
+                .await?;
             group.add_admins([id(ADMIN)]).await?;
             group.add([HEIR, TARGET, BYSTANDER].map(id)).await?;
             group.publish("before").await?;
@@ -85,7 +87,10 @@ impl Scene {
 
     pub(super) async fn call(&self, writer: &Node) -> Result<(), Error> {
         let Some(group) = writer.groups().await?.pop() else {
-            return writer.create_group_with("club", self.history).await.map(drop);
+            return writer
+                .create_group_with("club", kinlog::GroupOptions::new().history(self.history))
+                .await
+                .map(drop);
         };
         match self.call {
             Call::Create => unreachable!("there is no group before it"),

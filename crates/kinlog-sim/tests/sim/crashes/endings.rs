@@ -23,7 +23,7 @@ pub(super) struct Effect {
 
 /// Short timeouts, so that a case needs few heartbeats.
 pub(super) fn brisk(settings: Builder) -> Builder {
-    settings.timeouts(Duration::from_millis(10), Duration::from_millis(200))
+    settings.watcher_timeouts(Duration::from_millis(10), Duration::from_millis(200))
 }
 
 impl Scene {

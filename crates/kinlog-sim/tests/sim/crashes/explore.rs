@@ -114,7 +114,7 @@ impl Explorer {
         disk.die_at_operation(dies_at);
         let mut opened = false;
         let outcome = World::run(phase as u64, async |world| {
-            let settings = brisk(Node::builder("")).watcher(recovers).redial(false);
+            let settings = brisk(Node::builder("")).watcher(recovers).auto_dial(false);
             let at = world.start_on(disk.clone(), seed(WRITER), settings).await?;
             opened = !disk.is_dead();
             world.machines[at].set_readd_size(1);
@@ -134,7 +134,8 @@ impl Explorer {
             return ended.clone();
         }
         let opened = World::run(Phase::Recovery as u64, async |world| {
-            let (disk, settings) = (image.disk(), Node::builder("").watcher(false).redial(false));
+            let (disk, settings) =
+                (image.disk(), Node::builder("").watcher(false).auto_dial(false));
             let at = world.start_on(disk.clone(), seed(WRITER), settings).await?;
             let (log, mut bundle) = (disk.written(), None);
             if let Some(group) = world.node(at).groups().await?.pop() {

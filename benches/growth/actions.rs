@@ -10,7 +10,7 @@ use std::time::Duration;
 use kinlog::{ExportOptions, Group, HistoryPolicy, Identity, IdentityId, Node};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::shared::{Result, history};
+use crate::common::{Result, history};
 
 /// The members who stay while others come and go, besides the founder.
 const STAYERS: usize = 8;

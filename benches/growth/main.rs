@@ -5,17 +5,17 @@
 //! sets the number of dangling exclusions for each number of watchers.
 
 mod actions;
+#[path = "../common/mod.rs"]
+mod common;
 mod measure;
 mod shapes;
-#[path = "../shared/mod.rs"]
-mod shared;
 mod watchers;
 
 use std::env;
 use std::process::ExitCode;
 
+use common::Result;
 use shapes::SHAPES;
-use shared::Result;
 
 const WATCHERS: &str = "watchers";
 /// Numbers of watchers, each with its trials. A trial's cost grows with the square of the number.

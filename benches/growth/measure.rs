@@ -7,9 +7,9 @@ use std::process::{Command, Stdio};
 
 use wait4::Wait4;
 
+use crate::common::{Result, scratch};
 use crate::judged;
 use crate::shapes::{IN_PROPORTION, SHAPES, Shape};
-use crate::shared::{Result, scratch};
 
 /// The first argument that has this program perform one step.
 pub(crate) const COMMAND: &str = "step";

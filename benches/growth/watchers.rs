@@ -17,8 +17,8 @@ use kinlog_store::{MemoryIndex, Store};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
+use crate::common::Result;
 use crate::judged;
-use crate::shared::Result;
 
 const HUB: usize = 0;
 const LEG: Duration = Duration::from_millis(100);

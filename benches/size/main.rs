@@ -3,21 +3,21 @@
 //! Run it with `cargo bench --bench size`. After `--`, any of `steps`, `crowd`, `outages`,
 //! `replay` and `replica` runs only those parts. Whatever is measured is a `kinlog` process of its own.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod crowd;
 mod newcomer;
 mod outages;
 mod process;
 mod replay;
 mod replica;
-#[path = "../shared/mod.rs"]
-mod shared;
 mod steps;
 mod table;
 
 use std::env;
 use std::process::ExitCode;
 
-use shared::{Result, history, scratch};
+use common::{Result, history, scratch};
 use steps::Scale;
 
 const SCALES: [Scale; 2] = [

@@ -3,7 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 
-use etcetera::BaseStrategy;
+use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 use kinlog::{Builder, Identity, IdentityId, Node};
 
 use crate::failure::{Failure, Outcome};
@@ -21,14 +21,7 @@ impl Home {
     pub(crate) fn find(folder: Option<PathBuf>, identity_file: Option<PathBuf>) -> Outcome<Self> {
         let folder = folder
             .or_else(|| variable("KINLOG_DIR"))
-            .or_else(|| {
-                Some(
-                    etcetera::base_strategy::choose_native_strategy()
-                        .ok()?
-                        .data_dir()
-                        .join("kinlog"),
-                )
-            })
+            .or_else(|| Some(choose_native_strategy().ok()?.data_dir().join("kinlog")))
             .ok_or_else(|| {
                 Failure::new("this user has no data folder: pass --dir, or set KINLOG_DIR")
             })?;

@@ -10,6 +10,7 @@ use crate::group::Group;
 use crate::id::{EpochId, IdentityId};
 use crate::keyring::Keyring;
 use crate::limits;
+use crate::roster::Person;
 
 /// What a member should write next.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,7 +59,7 @@ pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
         return Some(Step::StartEpoch);
     };
 
-    let suspects = maybe_owed(group, keys);
+    let suspects = maybe_owed(group, keys, me);
     let served = epochs.served_each(suspects.clone());
     for epoch in suspects {
         let missing = epochs.get(epoch).entitled(roster).difference(&served[&epoch]);
@@ -76,11 +77,11 @@ pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
 ///
 /// Under shared history, whoever is missing from an epoch is also missing from a newer one that
 /// links to it, unless it has rejected someone for either. So a long chain costs only its head.
-fn maybe_owed(group: &Group, keys: &Keyring) -> Vec<EpochNo> {
+fn maybe_owed(group: &Group, keys: &Keyring, me: Person) -> Vec<EpochNo> {
     let mut epochs: Vec<EpochNo> = match group.history_policy() {
         HistoryPolicy::Shared => {
             let heads = keys.unlinked().map(|(epoch, _)| epoch);
-            heads.chain(group.epochs.disputed(&group.roster)).collect()
+            heads.chain(group.epochs.disputed(&group.roster, me)).collect()
         }
         _ => group.epochs.wanting().collect(),
     };
@@ -99,7 +100,6 @@ mod tests {
     use crate::crypto::{Identity, Secrets};
     use crate::entry::{Entry, Tip};
     use crate::messages::{BranchNo, Shelf, ShelfError};
-    use crate::roster::Person;
     use crate::{Announced, Author, Call};
 
     struct NoMessages;
@@ -115,28 +115,49 @@ mod tests {
         keys.handle_entry(group, entry, secrets);
     }
 
+    fn guest(seed: u8) -> Identity {
+        Identity::from_seed(&[seed; 32])
+    }
+
+    /// Makes a call and finishes it, and after each entry checks how much the planner looks at.
+    fn call(call: Call, author: &mut Author<'_>, group: &mut Group, keys: &mut Keyring) {
+        let me = author.secrets.id();
+        let mut intent = call.intent(group, me, &Announced::new()).unwrap();
+        while let Some(next) = intent {
+            let entry = author.write(group, keys, next).unwrap();
+            take(&entry, group, keys, author.secrets);
+            let suspects = maybe_owed(group, keys, group.person(&me).unwrap());
+            let visited = group.epochs.served_each(suspects).len();
+            assert!(visited <= 1, "{visited} of {} epochs", group.epoch_count());
+            let last = group.membership_len() - 1;
+            assert_eq!(group.history.first_unseen(last), last);
+            intent = plan(group, keys, me).and_then(|step| step.intents(&()).pop());
+        }
+    }
+
     #[test]
     fn exclusions_in_a_row_leave_no_more_to_look_at() {
-        for policy in [HistoryPolicy::Shared, HistoryPolicy::FromJoin] {
-            let secrets = &mut Secrets::new(Identity::from_seed(&[0; 32]));
+        use HistoryPolicy::{FromJoin, Shared};
+        for (policy, rejects) in [(Shared, false), (Shared, true), (FromJoin, false)] {
+            let secrets = &mut Secrets::new(guest(0));
             let (me, rng) = (secrets.id(), &mut ChaCha8Rng::seed_from_u64(1));
-            let mut author = Author { secrets, rng, time: 0, tuning: &() };
+            let author = &mut Author { secrets, rng, time: 0, tuning: &() };
             let create = author.create("kin", policy).unwrap();
-            let (mut group, mut keys) = (Group::new(create.group()), Keyring::default());
-            take(&create, &mut group, &mut keys, author.secrets);
+            let (group, keys) = (&mut Group::new(create.group()), &mut Keyring::default());
+            take(&create, group, keys, author.secrets);
 
-            let guests = (1..=20).map(|seed| vec![Identity::from_seed(&[seed; 32]).id()]);
-            for call in guests.flat_map(|guest| [Call::Add(guest.clone()), Call::Exclude(guest)]) {
-                let mut intent = call.intent(&group, me, &Announced::new()).unwrap();
-                while let Some(next) = intent {
-                    let entry = author.write(&group, &keys, next).unwrap();
-                    take(&entry, &mut group, &mut keys, author.secrets);
-                    let visited = group.epochs.served_each(maybe_owed(&group, &keys)).len();
-                    assert!(visited <= 1, "{visited} of {} epochs", group.epoch_count());
-                    let last = group.membership_len() - 1;
-                    assert_eq!(group.history.first_unseen(last), last);
-                    intent = plan(&group, &keys, me).and_then(|step| step.intents(&()).pop());
-                }
+            call(Call::Add(vec![guest(1).id()]), author, group, keys);
+            if rejects {
+                let reject = RejectKey { epoch: group.preferred().unwrap(), sealer: me };
+                let secrets = &mut Secrets::new(guest(1));
+                let entry = Author { secrets, rng: author.rng, time: 0, tuning: &() }
+                    .write(group, keys, Intent::Say(Body::RejectKey(reject)))
+                    .unwrap();
+                take(&entry, group, keys, author.secrets);
+            }
+            for seed in 2..=21 {
+                call(Call::Add(vec![guest(seed).id()]), author, group, keys);
+                call(Call::Exclude(vec![guest(seed).id()]), author, group, keys);
             }
             assert!(group.epoch_count() > 20 && group.is_settled());
         }

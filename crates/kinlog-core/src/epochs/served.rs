@@ -62,11 +62,21 @@ impl Epochs {
         self.wanting.iter().copied()
     }
 
-    /// The epochs for which a member has rejected someone, and those that they link to.
-    pub(crate) fn disputed(&self, roster: &Roster) -> impl Iterator<Item = EpochNo> {
-        let by_members = self.rejections.iter().filter(|(_, by)| !by.is_disjoint(roster.members()));
-        by_members
-            .flat_map(|(&(number, _), _)| self.all[number].links.iter().copied().chain([number]))
+    /// The epochs that `helper` could hand to a member whom a rejection has left without them: the
+    /// rejected one, and those that it links to.
+    pub(crate) fn disputed(&self, roster: &Roster, helper: Person) -> Vec<EpochNo> {
+        let mut disputed = Vec::new();
+        for (&(rejected, _), by) in &self.rejections {
+            let left_without: Vec<Person> =
+                by.intersection(roster.members()).filter(|&p| !self.serves(rejected, p)).collect();
+            let epochs = self.all[rejected].links.iter().copied().chain([rejected]);
+            disputed.extend(epochs.filter(|&epoch| {
+                let owed =
+                    |&p: &Person| !self.has_rejected(p, epoch, helper) && !self.serves(epoch, p);
+                left_without.iter().any(owed)
+            }));
+        }
+        disputed
     }
 
     /// Takes a `re-add`.
@@ -98,6 +108,21 @@ impl Epochs {
             self.all[number].handed.remove(person);
             self.note_wanting(number);
         }
+    }
+
+    /// Whether one person is served. Unlike [`Epochs::served`], it stops at the first epoch that was
+    /// handed to that person, however many came later.
+    fn serves(&self, epoch: EpochNo, person: Person) -> bool {
+        let (mut next, mut seen) = (vec![epoch], BTreeSet::new());
+        while let Some(number) = next.pop() {
+            if self.all[number].handed.contains(person) {
+                return true;
+            }
+            next.extend(self.all[number].linked_from.iter().filter(|&&later| {
+                !self.has_rejected(person, number, self.all[later].author) && seen.insert(later)
+            }));
+        }
+        false
     }
 
     pub(super) fn note_wanting(&mut self, number: EpochNo) {

@@ -5,13 +5,11 @@ use std::io::{Read, Seek};
 use crate::MemoryIndex;
 use crate::disk::ShadowDisk;
 use crate::folder::Lock;
-use crate::index::{self, Changes};
+use crate::index::{self, Changes, FIRST_KEY};
 use crate::log::Log;
 use crate::watermark::{Position, WATERMARK_KEY, Watermark};
 use crate::{Direction, Disk, Error, Index, Location, Record, Row};
 
-/// The lowest key that a caller may use.
-const FIRST_KEY: &[u8] = &[1];
 /// How much of a log that is being rewritten is held in memory.
 const REWRITE_BYTES: usize = 2 << 20;
 

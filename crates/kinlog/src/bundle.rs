@@ -83,6 +83,18 @@ impl<W: Write> Write for Hashing<W> {
 }
 
 impl<R: Read> Reader<R> {
+    /// Reads a whole bundle and checks its signature. `note` sees the hash after each chunk.
+    pub(crate) fn check(
+        input: R,
+        mut note: impl FnMut(blake3::Hash),
+    ) -> Result<(R, Opening), Error> {
+        let (mut reader, opening) = Self::start(input)?;
+        while !reader.has_ended() {
+            note(reader.chunk(|_| ())?);
+        }
+        Ok((reader.finish(opening.exporter)?, opening))
+    }
+
     pub(crate) fn start(input: R) -> Result<(Self, Opening), Error> {
         let input = BufReader::with_capacity(BUFFER_BYTES, input);
         let mut reader =
@@ -125,7 +137,7 @@ impl<R: Read> Reader<R> {
     }
 
     /// Checks the signature that follows the last chunk, and gives the input back.
-    pub(crate) fn finish(mut self, exporter: IdentityId) -> Result<R, Error> {
+    fn finish(mut self, exporter: IdentityId) -> Result<R, Error> {
         let hash = self.hasher.finalize();
         let signature = Signature(self.array()?);
         if !PublicKey::check(&exporter)

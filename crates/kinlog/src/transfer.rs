@@ -28,11 +28,8 @@ pub struct Inventory(Arc<Opening>);
 impl Inventory {
     /// Reads a bundle to its end, and checks its signature. This blocks, and takes no entry.
     pub fn read(bundle: impl Read) -> Result<Self, Error> {
-        let (mut reader, opening) = Reader::start(bundle)?;
-        while !reader.has_ended() {
-            reader.chunk(|_| ())?;
-        }
-        reader.finish(opening.exporter).map(|_| Self(Arc::new(opening)))
+        let (_, opening) = Reader::check(bundle, drop)?;
+        Ok(Self(Arc::new(opening)))
     }
 
     /// The bundle's group.
@@ -153,12 +150,8 @@ pub(crate) struct Signed<R> {
 impl<R: Read + Seek> Signed<R> {
     pub(crate) fn check(mut input: R) -> Result<(Self, Opening), Error> {
         let start = input.stream_position()?;
-        let (mut reader, opening) = Reader::start(input)?;
         let mut hashes = Vec::new();
-        while !reader.has_ended() {
-            hashes.push(reader.chunk(|_| ())?);
-        }
-        let mut input = reader.finish(opening.exporter)?;
+        let (mut input, opening) = Reader::check(input, |hash| hashes.push(hash))?;
         input.seek(SeekFrom::Start(start))?;
         Ok((Self { reader: Reader::start(input)?.0, hashes: hashes.into_iter() }, opening))
     }

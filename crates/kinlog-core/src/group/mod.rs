@@ -309,9 +309,11 @@ impl Group {
     /// Orders members by their most senior live seat.
     pub(crate) fn by_seniority(&self, members: impl Iterator<Item = Person>) -> Vec<IdentityId> {
         let mut members: Vec<Person> = members.collect();
-        members.sort_by_cached_key(|&person| {
-            self.roster.live_seats(person).map(|seat| seat.seniority(&self.history)).min()
-        });
+        members.sort_by_cached_key(|&member| self.seniority(member));
         members.into_iter().map(|person| self.roster.id(person)).collect()
+    }
+
+    fn seniority(&self, member: Person) -> impl Ord + use<> {
+        self.roster.live_seats(member).map(|seat| seat.seniority(&self.history)).min()
     }
 }

@@ -61,11 +61,9 @@ impl Group {
         let Some(&preferred) = self.candidate_numbers().first() else {
             return self.why_no_candidate();
         };
-        let most_senior =
-            self.epochs.missing(&self.roster, preferred).ones().min_by_key(|&member| {
-                self.roster.live_seats(member).map(|seat| seat.seniority(&self.history)).min()
-            });
-        Some(self.why_missing(preferred, most_senior?))
+        let missing = self.epochs.missing(&self.roster, preferred);
+        let most_senior = missing.ones().min_by_key(|&member| self.seniority(member))?;
+        Some(self.why_missing(preferred, most_senior))
     }
 
     /// Finds the first condition of "safe" that the newest tip fails.

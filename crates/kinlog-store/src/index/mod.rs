@@ -18,6 +18,11 @@ pub(crate) use pages::Paged;
 
 use crate::Error;
 
+/// The lowest key that a caller may use. Those below it are the store's own.
+pub(crate) const FIRST_KEY: &[u8] = &[1];
+/// No caller's key starts with this many bytes of 255.
+const END: &[u8] = &[0xFF; 64];
+
 /// A key and its value.
 pub type Row = (Vec<u8>, Vec<u8>);
 
@@ -54,7 +59,7 @@ pub trait Index: Send {
 /// Whether an index is known to be new. Every checkpoint writes a key that starts with byte 0, so
 /// the few keys that the range leaves out never stand alone.
 pub(crate) fn is_empty(index: &dyn Index) -> bool {
-    index.scan(&[], &[0xFF; 64], Direction::Forward).next().is_none()
+    index.scan(&[], END, Direction::Forward).next().is_none()
 }
 
 /// Scans `index` as it would be once `overlay` was applied. Requires `from < to`.

@@ -5,16 +5,13 @@
 
 use std::iter::Peekable;
 
-use super::{Changes, Direction, Index, Row, Rows};
+use super::{Changes, Direction, END, FIRST_KEY, Index, Row, Rows};
 use crate::Error;
 
 /// sled rewrites up to 16 pages to change one, so larger ones make scattered changes dear.
 const PAGE_BYTES: usize = 4 << 10;
 /// The two lengths before each row.
 const ROW_OVERHEAD: usize = 6;
-const FIRST_PACKED: &[u8] = &[1];
-/// No caller's key starts with this many bytes of 255.
-const END: &[u8] = &[0xFF; 64];
 
 type RowRef<'a> = (&'a [u8], &'a [u8]);
 
@@ -23,7 +20,7 @@ pub(crate) struct Paged<I>(pub(crate) I);
 
 impl<I: Index> Index for Paged<I> {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-        if key < FIRST_PACKED {
+        if key < FIRST_KEY {
             return self.0.get(key);
         }
         let Some((_, page)) = self.page_for(key)? else { return Ok(None) };
@@ -51,7 +48,7 @@ impl<I: Index> Index for Paged<I> {
 
     fn apply(&mut self, changes: &Changes) -> Result<(), Error> {
         let (mut pages, mut changes) = (Changes::new(), changes.iter().peekable());
-        while let Some((key, change)) = changes.next_if(|(key, _)| &key[..] < FIRST_PACKED) {
+        while let Some((key, change)) = changes.next_if(|(key, _)| &key[..] < FIRST_KEY) {
             pages.insert(key.clone(), change.clone());
         }
         while let Some((key, _)) = changes.peek() {
@@ -75,7 +72,7 @@ impl<I: Index> Paged<I> {
         if key >= END {
             return Ok(None);
         }
-        self.0.scan(key.max(FIRST_PACKED), END, Direction::Forward).next().transpose()
+        self.0.scan(key.max(FIRST_KEY), END, Direction::Forward).next().transpose()
     }
 }
 
@@ -127,7 +124,7 @@ fn unpack(mut page: &[u8]) -> Result<Vec<RowRef<'_>>, Error> {
 }
 
 fn rows_between((key, page): Row, from: &[u8], to: &[u8]) -> Result<Vec<Row>, Error> {
-    if &key[..] < FIRST_PACKED {
+    if &key[..] < FIRST_KEY {
         return Ok(vec![(key, page)]);
     }
     let rows = unpack(&page)?.into_iter().filter(|row| (from..to).contains(&row.0));

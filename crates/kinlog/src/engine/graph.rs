@@ -1,6 +1,6 @@
 //! A group's graph: its marks at one moment, then the entries that they name, a page at a time.
 
-use kinlog_core::{Entry, GroupId, Marks};
+use kinlog_core::{GroupId, Marks};
 
 use super::Engine;
 use super::read::{PAGE_BYTES, PAGE_ENTRIES};
@@ -24,7 +24,7 @@ impl Engine {
             // An entry goes only when its whole group is forgotten.
             let position = held.group.position(&entry).ok_or(Error::UnknownGroup(id))?;
             let location = held.membership[position];
-            let entry = Entry::restore(self.store.read(location)?.data).map_err(Error::index)?;
+            let entry = self.entry_at(location)?;
             let (info, parents) = (EntryInfo::new(&entry, void), held.group.parents(&entry));
             page.push(GraphEntry { info, parents, dangling, forked });
             bytes += location.size();

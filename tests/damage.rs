@@ -1,10 +1,11 @@
 //! Damaged logs and bundles.
 
 use std::fs;
+use std::path::Path;
 
 use serde_json::Value;
 
-use crate::harness::{Peer, club, text};
+use crate::harness::{Peer, Process, club, text};
 
 #[test]
 fn a_torn_tail_is_dropped_with_one_warning() {
@@ -20,6 +21,36 @@ fn a_torn_tail_is_dropped_with_one_warning() {
     assert_eq!(output.says(&format!("at byte {whole}")).json().len(), 1);
     assert_eq!(alice.run(&["publish", "club", "next"]).exits(0).stderr, "");
     assert_eq!(alice.texts("club"), ["whole", "next"]);
+}
+
+#[test]
+fn another_programs_files_are_left_alone() {
+    let (peer, long) = (Peer::new(), "a line of another program's log\n".repeat(9));
+    let key = peer.dir().join("identity");
+    let cases: [(&[&str], &str); 7] = [
+        (&["index/page.html"], "keep"),
+        (&["index/page.html", "lock"], "keep"),
+        (&["index"], "keep"),
+        (&["log.new"], "keep"),
+        (&["log"], "keep"),
+        (&["log", "log.new", "index/page.html"], &long),
+        (&["socket", "socket.new/page.html"], "keep"),
+    ];
+    for (case, (names, text)) in cases.into_iter().enumerate() {
+        let dir = peer.scratch(&case.to_string());
+        let files = Vec::from_iter(names.iter().map(|name| Path::new(&dir).join(name)));
+        for file in &files {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, text).unwrap();
+        }
+        // The first refusal must leave nothing that makes the folder pass for a node's.
+        for own in [&[][..], &["--identity-file", key.to_str().unwrap()]] {
+            let args = [&["--dir", &dir, "watch"], own].concat();
+            let said = Process::spawn(&args).finish().exits(1).stderr;
+            assert!(said.contains(" is not ") || said.contains("another file"), "{said}");
+            assert!(files.iter().all(|file| fs::read_to_string(file).unwrap() == text));
+        }
+    }
 }
 
 #[test]

@@ -19,6 +19,12 @@ pub enum Error {
         /// The folder.
         path: PathBuf,
     },
+    /// A folder that is no node's has a file under one of a node's names.
+    #[error("{} is not kinlog's, and would be overwritten; give the node a folder of its own", path.display())]
+    Foreign {
+        /// The file.
+        path: PathBuf,
+    },
     /// A file is far too long to be an identity.
     #[error("{} is past the limit of 64 KiB, so it is no secret key; name the right file", path.display())]
     NotASecret {

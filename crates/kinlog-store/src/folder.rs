@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use zeroize::Zeroizing;
 
 use crate::disk::{self, FileDisk, ShadowDisk};
-use crate::index::{FolderIndex, Paged};
+use crate::format::FILE_HEADER_LEN;
+use crate::index::{FolderIndex, Marker, Paged};
+use crate::log::read_header;
 use crate::secret::replace_secret;
 use crate::{Disk, Error, MemoryIndex, Scavenger, Store, read_secret, unix};
 
@@ -27,8 +29,12 @@ pub struct Folder {
 impl Folder {
     /// Takes the folder, after creating it durably and for its owner alone if it is missing.
     ///
-    /// Fails with [`Error::Locked`] if it is owned already, even by this process.
+    /// Fails with [`Error::Locked`] if it is owned already, even by this process, and with
+    /// [`Error::Foreign`] if a node would overwrite someone else's files there.
     pub fn open(path: &Path) -> Result<Folder, Error> {
+        if let Some(path) = foreign_file(path) {
+            return Err(Error::Foreign { path });
+        }
         // The process may change its working folder while this one is open.
         let absolute = std::path::absolute(path).map_err(|e| Error::file("find", path, &e))?;
         create_durably(&absolute).map_err(|e| Error::file("create the folder", path, &e))?;
@@ -58,13 +64,14 @@ impl Folder {
         self.path.join(LOG).try_exists().unwrap_or(true)
     }
 
+    /// Fails unless the log, which must be there, starts as one of this release does.
+    pub fn check_log(&self) -> Result<(), Error> {
+        read_header(&self.log_to_read()?).map(drop)
+    }
+
     /// Starts a walk through what is intact in the log.
     pub fn scavenge(&self) -> Result<Scavenger, Error> {
-        let path = self.path.join(LOG);
-        let disk = File::open(&path)
-            .and_then(ShadowDisk::new)
-            .map_err(|e| Error::file("open", &path, &e))?;
-        Scavenger::new(Box::new(disk))
+        Scavenger::new(Box::new(self.log_to_read()?))
     }
 
     /// Whether the whole log passes every check that opening and replaying it would make.
@@ -110,15 +117,21 @@ impl Folder {
     ///
     /// If no index can be kept in the folder, as on a full disk, it is kept in memory.
     pub fn into_store(self, fresh_id: [u8; 32]) -> Result<Store, Error> {
-        self.discard_draft();
         let path = self.path.join(LOG);
         let disk = FileDisk::open(&path).map_err(|e| Error::file("open", &path, &e))?;
         unix::sync_folder(&self.path).map_err(|e| Error::file("sync", &self.path, &e))?;
-        let log_bytes = disk.size().map_err(|e| Error::file("read", &path, &e))?;
+        // Nothing is removed until the log has shown whose folder this is.
+        let (_, log_bytes) = read_header(&disk)?;
+        self.discard_draft();
         let index = Paged(FolderIndex::open(self.path.join(INDEX), log_bytes));
         let mut store = Store::open(Box::new(disk), Box::new(index), fresh_id)?;
         store.lock = Some(self.lock);
         Ok(store)
+    }
+
+    fn log_to_read(&self) -> Result<impl Disk + use<>, Error> {
+        let path = self.path.join(LOG);
+        File::open(&path).and_then(ShadowDisk::new).map_err(|e| Error::file("open", &path, &e))
     }
 }
 
@@ -131,6 +144,20 @@ impl Drop for Lock {
         // Closing is not enough: a child process that is being started shares the open file.
         let _ = self.0.unlock();
     }
+}
+
+/// A file that a node would overwrite, in a folder with no sign of having been a node's.
+fn foreign_file(folder: &Path) -> Option<PathBuf> {
+    // A node that is starting makes the lock, the log and the index in turn, so they are sought in reverse.
+    let names = [INDEX, LOG_DRAFT, LOG].map(|name| folder.join(name));
+    let found = names.into_iter().find(|path| path.exists())?;
+    let is_a_nodes = match fs::metadata(folder.join(LOG)) {
+        // A longer log is judged by its header. A shorter one would pass for an unfinished one.
+        Ok(log) if log.len() > FILE_HEADER_LEN as u64 => true,
+        Err(_) if found.ends_with(INDEX) => Marker::is_in(&found),
+        _ => folder.join(LOCK).exists(),
+    };
+    (!is_a_nodes).then_some(found)
 }
 
 /// Creates what is missing of an absolute path, and syncs the parent of each new folder.

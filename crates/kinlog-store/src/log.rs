@@ -222,11 +222,17 @@ impl Log {
     }
 }
 
-/// Returns the log's id and the size of the file, which is given a header if it has none.
-fn read_or_write_header(disk: &mut dyn Disk, fresh_id: [u8; 32]) -> Result<([u8; 32], u64), Error> {
+/// Returns the log's id, unless its creation never finished, and the size of the file.
+pub(crate) fn read_header(disk: &dyn Disk) -> Result<(Option<[u8; 32]>, u64), Error> {
     let size = disk.size().map_err(|e| Error::io("read the log", &e))?;
     let len = size.min((FILE_HEADER_LEN + BATCH_MARKER.len()) as u64);
-    if let Some(id) = format::parse_file_header(&recovery::read(disk, 0, len as usize)?)? {
+    Ok((format::parse_file_header(&recovery::read(disk, 0, len as usize)?)?, size))
+}
+
+/// Returns the log's id and the size of the file, which is given a header if it has none.
+fn read_or_write_header(disk: &mut dyn Disk, fresh_id: [u8; 32]) -> Result<([u8; 32], u64), Error> {
+    let (id, size) = read_header(disk)?;
+    if let Some(id) = id {
         return Ok((id, size));
     }
     if size > 0 {

@@ -171,7 +171,7 @@ impl Builder {
     /// Opens the folder, making it and its identity on first use.
     ///
     /// It needs a tokio runtime with timers, and fails with [`Error::Locked`] if another node owns
-    /// the folder.
+    /// the folder. A folder with another program's `log` or `index` is refused, and they are left alone.
     pub async fn open(self) -> Result<Node, Error> {
         self.check()?;
         let (dir, identity) = (self.dir.clone(), self.identity.clone());

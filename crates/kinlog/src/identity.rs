@@ -85,9 +85,12 @@ impl Origin {
             }
             Self::Folder => match folder.read_identity()? {
                 Some(bytes) => Identity::from_bytes(&bytes, FOLDERS_FILE),
-                None if folder.has_log() => Err(Error::Identity(
-                    "the folder's `identity` file is missing: put back a copy of it or, if the secret key is kept elsewhere, name it (`--identity-file`)".into(),
-                )),
+                None if folder.has_log() => {
+                    folder.check_log()?;
+                    Err(Error::Identity(
+                        "the folder's `identity` file is missing: put back a copy of it or, if the secret key is kept elsewhere, name it (`--identity-file`)".into(),
+                    ))
+                }
                 None => {
                     let identity = Identity::generate();
                     folder.write_identity(identity.0.expose_text().as_bytes())?;

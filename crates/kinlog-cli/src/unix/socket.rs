@@ -3,7 +3,9 @@
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::fs::{
+    DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink,
+};
 use std::path::{Path, PathBuf};
 
 use rustix::process::geteuid;
@@ -44,7 +46,11 @@ impl Listener {
         // A new socket has whatever mode the umask leaves, so it is made out of others' reach. The
         // rename then replaces any that a killed process left.
         let (draft, path) = (folder.join(DRAFT), folder.join(SOCKET));
-        let _ = fs::remove_dir_all(&draft);
+        if fs::symlink_metadata(&path).is_ok_and(|old| !old.file_type().is_socket()) {
+            return Err(io::Error::new(ErrorKind::AlreadyExists, "another file is named `socket`"));
+        }
+        let _ = fs::remove_file(draft.join(SOCKET));
+        let _ = fs::remove_dir(&draft);
         DirBuilder::new().mode(0o700).create(&draft)?;
         let listener = UnixListener::bind(&ShortPath::to_socket_in(&draft)?.path)?;
         fs::set_permissions(draft.join(SOCKET), Permissions::from_mode(0o600))?;

@@ -27,7 +27,7 @@ pub(super) enum State<'a> {
 }
 
 /// The open marker file. If the folder is deleted, writing to it does not bring the folder back.
-pub(super) struct Marker(File);
+pub(crate) struct Marker(File);
 
 impl Marker {
     /// Whether the index in `folder` is as it was when closed, or was left open on this boot.
@@ -37,6 +37,11 @@ impl Marker {
         read.is_ok()
             && (boot_id.is_some_and(|id| found == State::Open(id).to_bytes())
                 || fingerprint::of(folder).is_ok_and(|now| found == State::Closed(now).to_bytes()))
+    }
+
+    /// Whether `folder` has a marker, in any state.
+    pub(crate) fn is_in(folder: &Path) -> bool {
+        fs::metadata(folder.join(NAME)).is_ok_and(|file| file.len() == LEN as u64)
     }
 
     /// Durably marks the index as suspect, which must be done before sled writes to it.

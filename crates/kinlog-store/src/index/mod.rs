@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 
 pub(crate) use folder::FolderIndex;
+pub(crate) use marker::Marker;
 pub use memory::MemoryIndex;
 pub(crate) use pages::Paged;
 

@@ -167,6 +167,18 @@ fn a_closed_pipe_ends_a_command_quietly() {
 }
 
 #[test]
+fn an_idle_follower_ends_when_its_reader_goes() {
+    let [alice, _] = members();
+    alice.ok(&["publish", "club", "hello"]);
+    let command = kinlog(&alice, &["read", "club", "--follow"]);
+    let mut screen = OnScreen::spawn(command, Some(Stdio::piped()));
+    let follower = &mut screen.child;
+    follower.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    eventually("it has ended", || follower.try_wait().unwrap().is_some());
+    assert_eq!(follower.wait().unwrap().code(), Some(0));
+}
+
+#[test]
 fn completions_know_the_commands_and_flags() {
     for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
         let script = Process::spawn(&["completions", shell]).finish().exits(0).stdout.join("\n");

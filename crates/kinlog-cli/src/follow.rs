@@ -15,19 +15,21 @@ use crate::failure::{Failure, Outcome};
 use crate::home::Home;
 use crate::socket::client::Client;
 use crate::socket::server::{self, Server, Tenure};
-use crate::unix::StopSignals;
+use crate::unix::{StopSignals, stdout_closed};
 
 /// The head start that a `watch` gets, before a follower may stand in again.
 const HANDOVER: Duration = Duration::from_millis(100);
 const CLAIM_RETRY: Duration = Duration::from_millis(15);
 
-/// Runs until the command fails, or this process is told to stop.
+/// Runs until the command fails, this process is told to stop, or its reader has gone.
 pub(crate) async fn run(home: &Home, command: NodeCommand, console: &mut Console) -> Outcome {
     let (mut signals, mut stand_in) = (StopSignals::listen()?, None);
     let outcome = tokio::select! {
         outcome = follow(home, command, console, &mut stand_in) => outcome,
         // Its output may be stuck, so nothing more is printed or flushed.
         () = signals.received() => Err(Failure::Stopped),
+        // With nothing to print, it would not find that out.
+        () = stdout_closed() => Err(Failure::Stopped),
     };
     if let Some(server) = stand_in {
         server.close().await;

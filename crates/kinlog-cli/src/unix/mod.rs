@@ -5,7 +5,7 @@ mod socket;
 
 #[cfg(not(unix))]
 pub(crate) use imp::{Connection, Listener, connect};
-pub(crate) use imp::{StopSignals, ask_to_stop, is_stdout, sync_folder, was_killed};
+pub(crate) use imp::{StopSignals, ask_to_stop, is_stdout, stdout_closed, sync_folder, was_killed};
 #[cfg(unix)]
 pub(crate) use socket::{Connection, Listener, connect};
 
@@ -22,9 +22,12 @@ mod imp {
     use std::path::Path;
     use std::process::ExitStatus;
 
+    use rustix::event::{PollFd, PollFlags, poll};
+    use rustix::io::retry_on_intr;
     use rustix::process::{Pid, Signal, kill_process};
     use tokio::process::Child;
     use tokio::signal::unix::{self, SignalKind};
+    use tokio::task::spawn_blocking;
 
     use crate::failure::{Failure, Outcome};
 
@@ -66,6 +69,19 @@ mod imp {
         let stdout = io::stdout().as_fd().try_clone_to_owned();
         let stdout = stdout.and_then(|stdout| File::from(stdout).metadata());
         stdout.is_ok_and(|stdout| (stdout.dev(), stdout.ino()) == (file.dev(), file.ino()))
+    }
+
+    /// Waits until standard output has lost its reader. A file never does.
+    pub(crate) async fn stdout_closed() {
+        let wait = || {
+            let stdout = io::stdout();
+            let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+            retry_on_intr(|| poll(&mut watched, None)).is_ok()
+                && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+        };
+        if !spawn_blocking(wait).await.unwrap_or(false) {
+            std::future::pending().await
+        }
     }
 
     /// Makes the names in a folder durable, where its permissions and its file system allow.
@@ -134,6 +150,10 @@ mod imp {
 
     pub(crate) fn is_stdout(_: &Metadata) -> bool {
         false
+    }
+
+    pub(crate) async fn stdout_closed() {
+        std::future::pending().await
     }
 
     pub(crate) fn sync_folder(_: &Path) -> io::Result<()> {

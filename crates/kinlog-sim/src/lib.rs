@@ -35,8 +35,7 @@ mod sim;
 pub mod world;
 
 #[doc(hidden)]
-pub use fuzz::Coverage;
-pub use fuzz::{Broken, Played, Story};
+pub use fuzz::{Broken, Coverage, Played, Story};
 #[doc(hidden)]
 pub use scenario::Carrier;
 pub use scenario::{Scenario, ScenarioError};

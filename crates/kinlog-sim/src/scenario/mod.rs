@@ -39,7 +39,7 @@ pub struct ScenarioError {
 impl Scenario {
     /// Reads a scenario. Its `name`, usually a path, starts the text of each failure.
     ///
-    /// The text of a [`Story`](crate::Story) is read too. That has its own seed, and goes by links.
+    /// The story that `kinlog sim fuzz` prints is read too. That has its own seed, and goes by links.
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, ScenarioError> {
         let script = parse::script(bytes).map_err(|(line, what)| ScenarioError {
             name: name.into(),

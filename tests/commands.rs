@@ -237,6 +237,14 @@ fn watch_announces_itself_and_owns_the_folder() {
 }
 
 #[test]
+fn watch_names_a_port_that_is_taken() {
+    let (alice, bob) = (Peer::new(), Peer::new());
+    let watch = alice.watch(&[]);
+    let taken = watch.address.rsplit('@').next().unwrap();
+    bob.run(&["watch", "--listen", taken]).exits(1).says(&format!("cannot listen on {taken}"));
+}
+
+#[test]
 fn sim_run_names_the_file_and_line_of_a_false_claim() {
     let scenario = concat!(env!("CARGO_MANIFEST_DIR"), "/../../spec/scenarios/01-exclusion.scn");
     let peer = Peer::new();

@@ -43,6 +43,10 @@ fn prepare(alice: &Peer, bob: &Peer) -> (String, Vec<(&'static str, String)>) {
     alice.ok(&["create", "chess"]);
     alice.ok(&["export", "chess", &alice.scratch("chess.bundle")]);
     let bundle = fs::read(alice.scratch("chess.bundle")).unwrap();
+    alice.ok(&["publish", "chess", "e4"]);
+    let [earlier, later] = ["chess.bundle", "later.bundle"].map(|name| alice.scratch(name));
+    alice.ok(&["export", "chess", &later, "--since", &earlier]);
+    fs::create_dir_all(alice.scratch("website/index")).unwrap();
     file("cut.bundle", &bundle[..bundle.len() - 20]);
     file("notes.txt", b"Buy milk, and ring the library about Friday.\n");
     file("list.txt", format!("{stranger}\n{mistyped}\n").as_bytes());

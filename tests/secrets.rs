@@ -76,6 +76,26 @@ fn watch_refuses_a_caller_who_means_another_identity() {
 }
 
 #[test]
+fn a_key_in_the_wrong_place_is_refused_and_not_repeated() {
+    let (alice, (_bob, key)) = (Peer::new(), with_key_apart());
+    alice.ok(&["create", "club"]);
+    let secret = fs::read_to_string(&key).unwrap().trim().to_owned();
+    for args in [
+        &["add", "club", "--from-file", &key][..],
+        &["add", "club", &secret],
+        &["contact", "add", "bob", &secret],
+        &["id", "--identity-file", &secret],
+        &["import", &secret],
+        &["read", &secret],
+        &["sync", &format!("{secret}@127.0.0.1:9")],
+    ] {
+        let output = alice.run(args);
+        assert_ne!(output.code, Some(0), "{args:?}");
+        assert!(!format!("{:?} {}", output.stdout, output.stderr).contains(&secret[10..30]));
+    }
+}
+
+#[test]
 fn a_key_from_a_pipe_serves_a_command_that_opens_the_folder_twice() {
     let (alice, key) = with_key_apart();
     let verify = alice.spawn(&["verify", "--salvage", "--identity-file", "/dev/stdin"]);

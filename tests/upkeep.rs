@@ -89,6 +89,18 @@ fn forgetting_warns_if_nobody_has_heard_of_the_leaving() {
 }
 
 #[test]
+fn forgetting_twice_spares_a_group_with_a_longer_name() {
+    let alice = Peer::new();
+    for name in ["family", "family-2024"] {
+        alice.ok(&["create", name]);
+        alice.ok(&["leave", name]);
+    }
+    assert!(!alice.run(&["forget", "family"]).exits(0).stderr.contains("admin"));
+    alice.run(&["forget", "family"]).exits(1).says("whole name");
+    assert_eq!(column(&alice.ok(&["groups", "--excluded"]), "name"), ["family-2024"]);
+}
+
+#[test]
 fn excluding_from_all_groups_goes_past_a_failure_and_can_be_run_again() {
     let [alice, bob, lost] = members();
     for name in ["attic", "other", "zoo"] {
@@ -153,6 +165,26 @@ fn a_bundle_since_another_has_only_what_is_new() {
         watch.get_or_insert_with(|| alice.watch(&[]));
     }
     assert_eq!(bob.texts("club"), ["direct", "through watch"]);
+}
+
+#[test]
+fn a_bundle_that_skips_another_fails_until_that_is_imported() {
+    for is_watched in [false, true] {
+        let [alice, bob] = members();
+        let _watch = is_watched.then(|| bob.watch(&[]));
+        let [first, second, third] = ["1", "2", "3"].map(|name| alice.scratch(name));
+        alice.ok(&["export", "club", &first]);
+        for (earlier, bundle) in [(&first, &second), (&second, &third)] {
+            alice.ok(&["publish", "club", "hello"]);
+            alice.ok(&["export", "club", bundle, "--since", earlier]);
+        }
+        let early = bob.run(&["import", &third]).exits(1).says("import the earlier bundle");
+        assert_eq!(early.json()[0]["past_missing"], true);
+        for bundle in [&first, &second, &third] {
+            assert_eq!(bob.one(&["import", bundle])["past_missing"], false);
+        }
+        assert_eq!(bob.texts("club").len(), 2);
+    }
 }
 
 #[test]

@@ -4,16 +4,13 @@ use serde_json::json;
 
 use crate::args::Backup;
 use crate::console::Console;
-use crate::failure::{Failure, Outcome};
+use crate::failure::Outcome;
 use crate::home::Home;
 use crate::text::count;
 
 pub(crate) async fn run(home: &Home, args: Backup, console: &mut Console) -> Outcome {
-    let (from, to) = (home.folder.display(), args.to.display());
-    if matches!(home.folder.join("log").try_exists(), Ok(false)) {
-        return Err(Failure::new(format!("{from} holds no node to back up: check --dir")));
-    }
-    let copied = home.node().backup(&args.to).await?;
+    home.require_node()?;
+    let (copied, to) = (home.node().backup(&args.to).await?, args.to.display());
     let object =
         json!({ "dir": to.to_string(), "bytes": copied.bytes, "identity": copied.identity });
     let secret = if copied.identity { " and the secret key" } else { "" };

@@ -44,7 +44,7 @@ impl Tinted {
 
     /// A line for standard error, whose `error:` is coloured if it starts with one.
     pub(crate) fn complaint(line: &str) -> Self {
-        let line = text::without_tokens(line);
+        let line = text::without_secrets(line);
         match line.strip_prefix("error:") {
             Some(rest) => Self::new("error:", Tint::Error, rest),
             None => line.into(),

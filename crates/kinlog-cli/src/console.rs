@@ -154,12 +154,12 @@ impl Console {
 
     /// Prints a line on standard error, after all that has been printed so far.
     pub(crate) async fn note(&mut self, line: impl AsRef<str>) {
-        self.write_err(&text::without_tokens(line.as_ref()).into()).await;
+        self.write_err(&text::without_secrets(line.as_ref()).into()).await;
     }
 
     /// As [`Console::note`], of something that went through but may not be what was meant.
     pub(crate) async fn warn(&mut self, what: impl AsRef<str>) {
-        let what = format!(" {}", text::without_tokens(what.as_ref()));
+        let what = format!(" {}", text::without_secrets(what.as_ref()));
         self.write_err(&Tinted::new("warning:", Tint::Warning, what)).await;
     }
 

@@ -43,6 +43,9 @@ pub(crate) async fn run(home: &Home, mut command: NodeCommand, console: &mut Con
     if command.follows() {
         return follow::run(home, command, console).await;
     }
+    if command.reassures() {
+        home.require_node()?;
+    }
     if let NodeCommand::Verify(args) = &mut command
         && args.salvage
     {

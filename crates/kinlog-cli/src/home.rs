@@ -1,13 +1,14 @@
 //! Where a node is: its folder, and its secret key if that is kept apart.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 use kinlog::{Builder, Identity, IdentityId, Node};
 
 use crate::failure::{Failure, Outcome};
 use crate::progress;
+use crate::text::SECRET_PREFIX;
 
 pub(crate) struct Home {
     pub(crate) folder: PathBuf,
@@ -26,9 +27,20 @@ impl Home {
                 Failure::new("this user has no data folder: pass --dir, or set KINLOG_DIR")
             })?;
         let identity_file = identity_file.or_else(|| variable("KINLOG_IDENTITY_FILE"));
+        identity_file.as_deref().map_or(Ok(()), check_is_a_path)?;
         let existing = identity_file.as_ref().filter(|path| path.exists());
         let identity = existing.map(Identity::from_file).transpose()?;
         Ok(Self { folder, identity_file, identity })
+    }
+
+    /// Fails unless the folder has been used.
+    pub(crate) fn require_node(&self) -> Outcome {
+        let lacks = |name| matches!(self.folder.join(name).try_exists(), Ok(false));
+        if lacks("log") && lacks("identity") {
+            let folder = self.folder.display();
+            return Err(Failure::new(format!("{folder} holds no node: check --dir")));
+        }
+        Ok(())
     }
 
     /// A node with the library's defaults, which shows its progress on this process's terminal.
@@ -54,6 +66,19 @@ impl Home {
             (None, None) => None,
         })
     }
+}
+
+/// A file that is missing gets made, so each of these mistakes would give a new folder the wrong identity.
+fn check_is_a_path(identity_file: &Path) -> Outcome {
+    let text = identity_file.to_string_lossy().to_ascii_lowercase();
+    let advice = if text == "-" {
+        "to read the key from standard input, give /dev/stdin"
+    } else if text.contains(SECRET_PREFIX) {
+        "this is the key itself, so put it in a file, and name that"
+    } else {
+        return Ok(());
+    };
+    Err(Failure::Usage(format!("--identity-file takes a path: {advice}")))
 }
 
 fn variable(name: &str) -> Option<PathBuf> {

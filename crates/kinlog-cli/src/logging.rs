@@ -49,7 +49,8 @@ impl Write for Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        let line = format!("{}\n", text::neutralise(text::from_bytes(&self.0).trim()));
+        let line = text::without_secrets(text::from_bytes(&self.0).trim());
+        let line = format!("{}\n", text::neutralise(&line));
         let _ = progress::suspend(|| io::stderr().write_all(line.as_bytes()));
     }
 }

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use kinlog::{Error, Group, GroupId, IdentityId, Node, Refusal};
 
 use crate::failure::{Failure, Outcome};
-use crate::text::{self, quoted, short};
+use crate::text::{self, SECRET_PREFIX, TOKEN_PREFIX, quoted, short};
 
 const IDENTITY_PREFIX: &str = "kinid1";
 const GROUP_PREFIX: &str = "kingroup1";
-const KINDS: [(&str, &str); 8] = [
+const KINDS: [(&str, &str); 9] = [
     (IDENTITY_PREFIX, "an identity"),
     (GROUP_PREFIX, "a group"),
     ("kinepoch1", "an epoch"),
@@ -17,7 +17,8 @@ const KINDS: [(&str, &str); 8] = [
     ("kinmsg1", "a message"),
     ("kincursor1", "an event's place"),
     ("kinticket1", "an invitation"),
-    ("kininvite1", "an invitation"),
+    (TOKEN_PREFIX, "an invitation"),
+    (SECRET_PREFIX, "a secret key"),
 ];
 
 /// A node's contacts, both ways round. The default knows nobody.
@@ -138,11 +139,10 @@ pub(crate) fn matching<'a>(groups: &[(GroupId, &'a str)], wanted: &str) -> Vec<(
 
 /// The refusal of a GROUP that stands for several.
 pub(crate) fn ambiguous(wanted: &str, found: &[(GroupId, &str)]) -> Failure {
+    let one_name = found.windows(2).all(|pair| pair[0].1 == pair[1].1);
+    let more = if one_name { "" } else { "more of the name, or " };
     Failure::Failed {
-        what: format!(
-            "{} is ambiguous: give more of the name, or one of these ids",
-            quoted(wanted)
-        ),
+        what: format!("{} is ambiguous: give {more}one of these ids", quoted(wanted)),
         details: found.iter().map(|(id, name)| format!("{id}  {name}")).collect(),
     }
 }
@@ -169,6 +169,9 @@ pub(crate) fn looks_like_id(text: &str) -> bool {
 pub(crate) fn why_not_an_identity(text: &str) -> String {
     let fault = match kind_of(text) {
         Some((IDENTITY_PREFIX, _)) => "is mistyped or cut short: copy the id again".to_owned(),
+        Some((SECRET_PREFIX, _)) => {
+            "is a secret key, which must stay on its device: use what `kinlog id` prints".to_owned()
+        }
         Some((_, kind)) => {
             format!("is the id of {kind}, not of an identity: use what `kinlog id` prints")
         }

@@ -21,6 +21,10 @@ pub(crate) async fn run(args: args::Replay, console: &mut Console) -> Outcome {
     let played = played.unwrap_or_else(|error| Err(io::Error::other(error).into()));
     let (replay, entries) = played.map_err(|error| match error {
         Error::Io(error) => Failure::reading(&name, &error),
+        Error::BadEntry { number: 1, reason, .. } => Failure::new(format!(
+            "{name}: its first entry is not valid, because {reason}: give a bundle that was made \
+             without --since"
+        )),
         other => Failure::new(format!("{name}: {other}")),
     })?;
 

@@ -4,21 +4,17 @@ use std::borrow::Cow;
 use std::fmt::{Display, Write};
 use std::time::SystemTime;
 
+pub(crate) const SECRET_PREFIX: &str = "kinsecret1";
+pub(crate) const TOKEN_PREFIX: &str = "kininvite1";
+
 /// Makes a text one inert line, by spelling out each character that a terminal would obey.
 pub(crate) fn neutralise(text: &str) -> Cow<'_, str> {
     replace_active(text, |out, c| out.extend(c.escape_default()))
 }
 
-/// Cuts every invitation token down to its prefix. Errors quote arguments, and end up in logs.
-pub(crate) fn without_tokens(mut text: &str) -> String {
-    const PREFIX: &str = "kininvite1";
-    let mut out = String::with_capacity(text.len());
-    while let Some(at) = text.to_ascii_lowercase().find(PREFIX) {
-        let (before, rest) = text.split_at(at + PREFIX.len());
-        text = rest.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '…');
-        out.extend([before, if text.len() < rest.len() { "…" } else { "" }]);
-    }
-    out + text
+/// Cuts every token and secret key down to its prefix. Errors quote arguments, and end up in logs.
+pub(crate) fn without_secrets(text: &str) -> String {
+    cut_after(TOKEN_PREFIX, &cut_after(SECRET_PREFIX, text))
 }
 
 /// One line of JSON. It parses to exactly `value`, and is as inert as a neutralised text.
@@ -94,6 +90,16 @@ pub(crate) fn plain_time(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
 }
 
+fn cut_after(prefix: &str, mut text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    while let Some(at) = text.to_ascii_lowercase().find(prefix) {
+        let (before, rest) = text.split_at(at + prefix.len());
+        text = rest.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '…');
+        out.extend([before, if text.len() < rest.len() { "…" } else { "" }]);
+    }
+    out + text
+}
+
 /// Whether a character moves the cursor, starts an escape sequence or reorders the line.
 fn is_active(c: char) -> bool {
     let direction = matches!(
@@ -145,9 +151,9 @@ mod tests {
     }
 
     #[test]
-    fn a_token_is_never_quoted() {
-        let line = "'kininvite1qq7' or KININVITE1QQ7, from its `kininvite1`";
-        assert_eq!(without_tokens(line), "'kininvite1…' or KININVITE1…, from its `kininvite1`");
+    fn a_secret_is_never_quoted() {
+        let line = "'kininvite1qq7' or KINSECRET1QQ7, from its `kininvite1`";
+        assert_eq!(without_secrets(line), "'kininvite1…' or KINSECRET1…, from its `kininvite1`");
     }
 
     #[test]

@@ -95,6 +95,12 @@ impl Inbox {
         self.waiting.contains_key(id)
     }
 
+    /// Whether an entry that this peer handed over waits for some of its past.
+    pub fn lacks_past_from(&self, peer: IdentityId) -> bool {
+        let is_from_peer = |waiting: &Waiting| waiting.sources.iter().any(|from| from.peer == peer);
+        self.waiting.values().any(|waiting| waiting.lacking > 0 && is_from_peer(waiting))
+    }
+
     /// Receives an entry. Returns false if it is already held.
     pub fn handle_entry(
         &mut self,

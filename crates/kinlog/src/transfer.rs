@@ -132,11 +132,15 @@ pub(crate) async fn import<R: Read + Seek + Send + 'static>(
     let finish = handle.ask(move |engine| {
         let receipt = engine.receive(group, chunk.iter().cloned(), source)?;
         engine.note_bundle(group, exporter, &tips)?;
-        engine.adopt_orphans().map(|()| receipt)
+        engine.adopt_orphans()?;
+        Ok((receipt, engine.lacks_past_from(group, exporter)))
     });
-    imported.count(finish.await?);
+    let (receipt, waits) = finish.await?;
+    imported.count(receipt);
     imported.turned_away =
         total.saturating_sub(imported.taken + imported.known + imported.malformed);
+    // What waits may be left from another bundle.
+    imported.past_missing = (imported.past_missing || waits) && imported.turned_away > 0;
     Ok(imported)
 }
 
@@ -179,6 +183,7 @@ impl Imported {
             taken: 0,
             known: 0,
             turned_away: 0,
+            past_missing: false,
             malformed: 0,
             first_fault: None,
         }
@@ -187,6 +192,8 @@ impl Imported {
     fn count(&mut self, receipt: Receipt) {
         self.taken += receipt.taken;
         self.known += receipt.known;
+        // Once too much waits it is dropped, and with it the sign of what it waited for.
+        self.past_missing |= receipt.overflowed.contains(&self.exporter);
         self.malformed += receipt.malformed.len() as u64;
         self.first_fault =
             self.first_fault.take().or(receipt.malformed.first().map(Malformed::to_string));

@@ -149,6 +149,9 @@ pub struct Imported {
     pub known: u64,
     /// How many were not taken, because no member vouches for them or their past is missing.
     pub turned_away: u64,
+    /// Whether some of those follow entries that are neither held nor in the bundle. Import an earlier
+    /// bundle, and then this one again.
+    pub past_missing: bool,
     /// How many break the protocol's rules.
     pub malformed: u64,
     /// What is wrong with the first of those.

@@ -117,6 +117,12 @@ pub(crate) struct Members {
 }
 
 #[derive(Debug, Args)]
+pub(crate) struct Forget {
+    /// A group's whole name, its id, or an unambiguous prefix of its id
+    pub(crate) group: String,
+}
+
+#[derive(Debug, Args)]
 pub(crate) struct Status {
     #[arg(help = GROUP_OR_ALL)]
     pub(crate) group: Option<String>,
@@ -132,7 +138,7 @@ pub(crate) struct Status {
 pub(crate) struct Publish {
     #[arg(help = GROUP)]
     pub(crate) group: String,
-    /// The message. Put `--` before one that starts with a dash
+    /// The message, in quotes if it has spaces. Put `--` before one that starts with a dash
     #[arg(required_unless_present = "lines", conflicts_with = "lines")]
     pub(crate) text: Option<OsString>,
     /// Publish a message for each line of standard input

@@ -20,8 +20,8 @@ pub(crate) use self::events::{Ack, Consumers, ConsumersAction, Events, Holders, 
 pub(crate) use self::files::{Backup, Export, Import};
 pub(crate) use self::graph::{Graph, GraphFormat};
 pub(crate) use self::groups::{
-    Add, Contact, Create, Exclude, Groups, History, Members, OnGroup, OnMember, Publish, Read,
-    Repair, Status,
+    Add, Contact, Create, Exclude, Forget, Groups, History, Members, OnGroup, OnMember, Publish,
+    Read, Repair, Status,
 };
 pub(crate) use self::net::{
     Invite, InviteAction, Join, Peers, PeersAction, Replicas, SyncWith, Watch,
@@ -121,7 +121,7 @@ pub(crate) enum NodeCommand {
     Leave(OnGroup),
     /// Erase from the folder a group that this identity is out of
     #[command(after_help = example("forget 'book club'"))]
-    Forget(OnGroup),
+    Forget(Forget),
     /// Make a new key, and hand it to every member
     #[command(after_help = example("rotate 'book club'"))]
     Rotate(OnGroup),
@@ -203,6 +203,16 @@ impl NodeCommand {
             Self::Read(Read { follow, .. })
             | Self::Events(Events { follow, .. })
             | Self::Holders(Holders { follow, .. }) => *follow,
+            _ => false,
+        }
+    }
+
+    /// Whether, on a new folder, it would succeed and so wrongly say that all is well.
+    pub(crate) fn reassures(&self) -> bool {
+        match self {
+            Self::Verify(_) => true,
+            Self::Status(status) => status.check,
+            Self::Exclude(exclude) => exclude.all_groups,
             _ => false,
         }
     }

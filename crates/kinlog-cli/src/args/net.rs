@@ -10,7 +10,7 @@ use super::{GROUP, WHO, example, values};
 #[derive(Debug, Args)]
 pub(crate) struct Watch {
     /// Accept peers at this address. Port 0 picks a free one
-    #[arg(long, value_name = "HOST:PORT")]
+    #[arg(long, value_name = "HOST:PORT", value_parser = own_host)]
     pub(crate) listen: Option<String>,
     /// Where others reach this node, if that is not where it listens
     #[arg(long, value_name = "HOST:PORT", value_parser = host)]
@@ -36,7 +36,7 @@ pub(crate) struct Watch {
     #[arg(long, value_name = "D", value_parser = values::period)]
     pub(crate) monitor_every: Option<Duration>,
     /// Serve /metrics for Prometheus, and /health, over HTTP. Port 0 picks a free one
-    #[arg(long, value_name = "HOST:PORT")]
+    #[arg(long, value_name = "HOST:PORT", value_parser = own_host)]
     pub(crate) metrics: Option<String>,
     /// Also keep, without keys, those groups of these ids or contacts whose pools name this node
     #[arg(long, value_name = "WHO", num_args = 1..)]
@@ -135,6 +135,16 @@ impl Join {
 
 fn host(text: &str) -> Result<String, kinlog::Error> {
     Address::new(IdentityId::from_bytes([0; 32]), text).map(|_| text.to_owned())
+}
+
+/// Whether the host is this machine's shows only when it is bound.
+fn own_host(text: &str) -> Result<String, &'static str> {
+    match text.rsplit_once(':') {
+        Some((name, port)) if !name.is_empty() && port.parse::<u16>().is_ok() => {
+            Ok(text.to_owned())
+        }
+        _ => Err("expected HOST:PORT, such as 127.0.0.1:7400, or 0.0.0.0:7400 for every interface"),
+    }
 }
 
 fn lifetime(text: &str) -> Result<Duration, String> {

@@ -73,6 +73,7 @@ pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Out
         "taken": imported.taken,
         "known": imported.known,
         "turned_away": imported.turned_away,
+        "past_missing": imported.past_missing,
         "malformed": imported.malformed,
     });
     let line = format!(
@@ -81,18 +82,26 @@ pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Out
         title.map_or_else(|| short(imported.group), |title| quoted(&title)),
         imported.known,
     );
-    console.report(object, line).await?;
+    // The exit code says whether the bundle may be thrown away, whether or not anyone is reading.
+    let printed = console.report(object, line).await;
     for remark in remarks(&imported, status.as_ref()) {
         console.note(remark).await;
     }
-    if imported.malformed == 0 {
-        return Ok(());
+    if imported.malformed > 0 {
+        return Err(Failure::new(format!(
+            "refused {} (the first: {}), and took the rest: ask another member for a bundle",
+            count(imported.malformed, "malformed entry"),
+            imported.first_fault.as_deref().unwrap_or("no reason given"),
+        )));
     }
-    Err(Failure::new(format!(
-        "refused {} (the first: {}), and took the rest: ask another member for a bundle",
-        count(imported.malformed, "malformed entry"),
-        imported.first_fault.as_deref().unwrap_or("no reason given"),
-    )))
+    if imported.past_missing {
+        return Err(Failure::new(format!(
+            "left out {}, because {name} builds on entries that this node lacks, as one made with \
+             --since may: import the earlier bundle, and then this one again",
+            count(imported.turned_away, "entry"),
+        )));
+    }
+    printed
 }
 
 async fn inventory(input: Input) -> Outcome<Inventory> {
@@ -107,14 +116,15 @@ async fn inventory(input: Input) -> Outcome<Inventory> {
 
 fn remarks(imported: &Imported, status: Option<&Status>) -> Vec<String> {
     let mut remarks = Vec::new();
-    if imported.turned_away > 0 {
+    if imported.turned_away > 0 && !imported.past_missing {
         remarks.push(format!(
-            "Turned away {}: no present member vouches for them, or what they follow is missing. \
+            "Turned away {}, for which no present member vouches. \
              A bundle from a member brings any that count.",
             count(imported.turned_away, "entry"),
         ));
     }
     let standing = match status.map(|status| (status.role, status.settled)) {
+        _ if imported.past_missing => return remarks,
         None => {
             "The bundle lacks the group's beginning, as one made with --since does: import the \
              earlier bundle first, and then this one again."

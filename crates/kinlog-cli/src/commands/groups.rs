@@ -4,7 +4,7 @@ use kinlog::{Error, HistoryPolicy, Node};
 use serde_json::json;
 
 use super::replicas;
-use crate::args::{Create, Groups, History, OnGroup, Repair};
+use crate::args::{Create, Forget, Groups, History, OnGroup, Repair};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::names::find_group;
@@ -58,9 +58,18 @@ pub(super) async fn list(node: &Node, args: Groups, console: &mut Console) -> Ou
 pub(super) const NO_GROUPS: &str =
     "No groups yet: `kinlog create NAME` founds one, and `kinlog join TOKEN` joins one.";
 
-pub(super) async fn forget(node: &Node, args: OnGroup, console: &mut Console) -> Outcome {
+pub(super) async fn forget(node: &Node, args: Forget, console: &mut Console) -> Outcome {
     let group = find_group(node, &args.group).await?;
     let (id, name) = (group.id(), quoted(group.name()));
+    // Once a group is erased, its name may be a prefix of another's, and commands get repeated.
+    if group.name() != args.group && group.name().starts_with(&args.group) {
+        return Err(Failure::new(format!(
+            "no group is named {}, and forgetting cannot be undone: if you mean {name}, give its \
+             whole name or its id",
+            quoted(&args.group),
+        )));
+    }
+    let had_others = group.roster().await?.iter().any(|member| member.id != node.id());
     let forgotten = match node.forget(id).await {
         Err(Error::StillInGroup(_)) if group.status().await?.is_member() => {
             return Err(Failure::new(format!(
@@ -85,12 +94,16 @@ pub(super) async fn forget(node: &Node, args: OnGroup, console: &mut Console) ->
     let line = format!("Erased {name}, with its {}.", count(forgotten.entries, "entry"));
     let printed = console.report(object, line).await;
     if forgotten.undelivered > 0 {
-        let warning = format!(
-            "{} of yours had reached no peer, as far as this node knew, and cannot be sent now. \
-             If you left the group, the others may still count you in: have an admin exclude {}",
+        let mut warning = format!(
+            "{} of yours had reached no peer, as far as this node knew, and cannot be sent now",
             count(forgotten.undelivered, "entry"),
-            node.id(),
         );
+        if had_others {
+            warning += &format!(
+                ". If you left the group, the others may still count you in: have an admin exclude {}",
+                node.id(),
+            );
+        }
         console.warn(warning).await;
     }
     printed

@@ -55,6 +55,11 @@ impl Engine {
         Ok(receipt)
     }
 
+    /// Whether an entry that this peer handed over waits for some of its past.
+    pub(crate) fn lacks_past_from(&self, id: GroupId, peer: IdentityId) -> bool {
+        self.inboxes.get(&id).is_some_and(|inbox| inbox.lacks_past_from(peer))
+    }
+
     /// What was turned away is judged again whenever the roster changes, by this node's hand too.
     pub(super) fn rejudge_waiting(&mut self, id: GroupId) -> Result<(), Error> {
         self.receive(id, [], Source { peer: self.me(), introducer: false }).map(drop)

@@ -72,7 +72,7 @@ async fn what_the_excluded_writes_late_is_turned_away() {
     alices.exclude([id(CAROL)]).await.unwrap();
     carols.publish("still here").await.unwrap();
     let imported = import(&alice, &bundle(&carols).await).await.unwrap();
-    assert_eq!((imported.taken, imported.turned_away), (0, 1));
+    assert_eq!((imported.taken, imported.turned_away, imported.past_missing), (0, 1, false));
     assert!(texts(&alices).await.is_empty());
 }
 

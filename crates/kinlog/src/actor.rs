@@ -9,14 +9,12 @@ use kinlog_core::{GroupId, MessageId};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::engine::{Engine, Job, Next, Once, Publish, Request};
+use crate::engine::{Engine, Job, Next, Once};
 use crate::host::{Home, Host, blocking};
 use crate::net::Net;
 use crate::progress::Reporter;
+use crate::queue::{Bodies, CAPACITY, Queue};
 use crate::{Error, Identity};
-
-/// Requests that wait for a turn. Past this, callers wait to hand theirs in.
-const QUEUE: usize = 4096;
 
 /// What a [`crate::Node`] and its groups share. The node closes when the last one is dropped.
 pub(crate) struct Owner {
@@ -31,7 +29,7 @@ pub(crate) struct Handle {
     pub(crate) host: Arc<dyn Host>,
     pub(crate) verifier: Arc<Verifier>,
     pub(crate) progress: Reporter,
-    requests: mpsc::Sender<Request>,
+    queue: Queue,
     slot: Arc<Slot>,
 }
 
@@ -48,13 +46,13 @@ impl Handle {
         host: Arc<dyn Host>,
         progress: Reporter,
     ) -> Self {
-        let (requests, queue) = mpsc::channel(QUEUE);
+        let (queue, waiting) = Queue::new();
         let verifier =
             Arc::new(Verifier::knowing(engine.groups().flat_map(|group| group.named_from(0))));
         let slot =
             Arc::new(Slot { engine: Mutex::new(Some(engine)), stopped: watch::Sender::new(None) });
-        tokio::spawn(run(Arc::downgrade(&slot), queue, host.clone()));
-        Self { identity: Arc::new(identity), host, verifier, progress, requests, slot }
+        tokio::spawn(run(Arc::downgrade(&slot), waiting, host.clone()));
+        Self { identity: Arc::new(identity), host, verifier, progress, queue, slot }
     }
 
     /// Runs some work on the engine, and answers once all that it wrote or saw is durable.
@@ -64,7 +62,7 @@ impl Handle {
         &self,
         work: impl FnMut(&mut Engine) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        self.ask_then_repair(work, None).await
+        self.submit(work, None, false).await
     }
 
     /// As [`Handle::ask`]. Once the work is durable, the planner runs for `repair`, if there is one.
@@ -73,9 +71,7 @@ impl Handle {
         work: impl FnMut(&mut Engine) -> Result<T, Error> + Send + 'static,
         repair: Option<Repair<T>>,
     ) -> Result<T, Error> {
-        let (reply, answer) = oneshot::channel();
-        let job = Ask { work, repair, solitary: false, value: None, committed: false, reply };
-        self.submit(Request::Job(Box::new(job)), answer).await
+        self.submit(work, repair, false).await
     }
 
     /// As [`Handle::ask`], for work that needs all before it to be durable, and none beside it.
@@ -83,9 +79,7 @@ impl Handle {
         &self,
         work: impl FnMut(&mut Engine) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (reply, answer) = oneshot::channel();
-        let job = Ask { work, repair: None, solitary: true, value: None, committed: false, reply };
-        self.submit(Request::Job(Box::new(job)), answer).await
+        self.submit(work, None, true).await
     }
 
     /// Queues work whose outcome nobody waits for. It is run once at most.
@@ -93,7 +87,7 @@ impl Handle {
         &self,
         work: impl FnOnce(&mut Engine) -> Result<(), Error> + Send + 'static,
     ) {
-        let _ = self.requests.send(Request::Job(Once::job(work))).await;
+        self.queue.push(Once::job(work)).await;
     }
 
     /// As [`Handle::tell`], for work that cannot fail.
@@ -108,10 +102,9 @@ impl Handle {
     pub(crate) async fn publish(
         &self,
         group: GroupId,
-        bodies: Vec<Vec<u8>>,
+        bodies: Bodies<'_>,
     ) -> Result<Vec<MessageId>, Error> {
-        let (reply, answer) = oneshot::channel();
-        self.submit(Request::Publish(Publish::new(group, bodies, reply)), answer).await
+        self.queue.publish(group, bodies).await.unwrap_or_else(|| Err(self.why_stopped()))
     }
 
     /// Lets the calls already made finish, then frees the folder.
@@ -131,14 +124,20 @@ impl Handle {
         reason.ok().and_then(|reason| reason.clone()).unwrap_or(Error::Closed)
     }
 
-    async fn submit<T>(
+    async fn submit<T: Send + 'static>(
         &self,
-        request: Request,
-        answer: oneshot::Receiver<Result<T, Error>>,
+        work: impl FnMut(&mut Engine) -> Result<T, Error> + Send + 'static,
+        repair: Option<Repair<T>>,
+        solitary: bool,
     ) -> Result<T, Error> {
-        let _ = self.requests.send(request).await;
-        let stopped = || Err(self.slot.stopped.borrow().clone().unwrap_or(Error::Closed));
-        answer.await.unwrap_or_else(|_| stopped())
+        let (reply, answer) = oneshot::channel();
+        let job = Ask { work, repair, solitary, value: None, committed: false, reply };
+        self.queue.push(Box::new(job)).await;
+        answer.await.unwrap_or_else(|_| Err(self.why_stopped()))
+    }
+
+    fn why_stopped(&self) -> Error {
+        self.slot.stopped.borrow().clone().unwrap_or(Error::Closed)
     }
 }
 
@@ -159,9 +158,9 @@ impl Drop for Owner {
 
 impl Slot {
     /// Returns when the next turn is due, if one is.
-    fn turn(&self, now: Duration, requests: Vec<Request>) -> Result<Option<Duration>, Error> {
+    fn turn(&self, now: Duration, jobs: Vec<Box<dyn Job>>) -> Result<Option<Duration>, Error> {
         let mut engine = self.engine.lock().map_err(|_| Error::Closed)?;
-        let next = engine.as_mut().ok_or(Error::Closed)?.turn(now, requests);
+        let next = engine.as_mut().ok_or(Error::Closed)?.turn(now, jobs);
         if let Err(error) = &next {
             // After a fatal error memory may be ahead of the disk, so nothing of it is saved.
             *engine = None;
@@ -185,22 +184,22 @@ impl Slot {
     }
 }
 
-async fn run(slot: Weak<Slot>, mut queue: mpsc::Receiver<Request>, host: Arc<dyn Host>) {
+async fn run(slot: Weak<Slot>, mut queue: mpsc::Receiver<Box<dyn Job>>, host: Arc<dyn Host>) {
     let (start, home) = (Instant::now(), Home::new(&*host));
     let mut deadline = Some(Duration::ZERO);
     loop {
-        let mut requests = Vec::new();
+        let mut jobs = Vec::new();
         tokio::select! {
             biased;
-            count = queue.recv_many(&mut requests, QUEUE) => if count == 0 { return },
+            count = queue.recv_many(&mut jobs, CAPACITY) => if count == 0 { return },
             () = sleep_until(start + deadline.unwrap_or_default()), if deadline.is_some() => {}
         }
         let Some(slot) = slot.upgrade() else { return };
         // One more thread to wake would be a large part of what a lone message costs.
-        let light = matches!(&requests[..], [Request::Publish(publish)] if publish.is_light())
+        let light = matches!(&jobs[..], [job] if job.is_light())
             && deadline.is_none_or(|due| due > start.elapsed());
         let (now, turning, home) = (start.elapsed(), slot.clone(), home.clone());
-        let turn = move || turning.turn(now, requests);
+        let turn = move || turning.turn(now, jobs);
         match blocking(&*host, move || if light { turn() } else { home.run(turn) }).await {
             Ok(next) => deadline = next,
             Err(error) => return slot.stop(error),

@@ -9,6 +9,7 @@ use kinlog_core::{Call, GroupId, IdentityId, MessageId, Refusal, Role, limits};
 
 use crate::actor::Owner;
 use crate::engine::Engine;
+use crate::queue::{Bodies, check_size};
 use crate::{
     Entries, Error, ExportOptions, Exported, Member, Message, Messages, Peer, Status, transfer,
 };
@@ -108,7 +109,8 @@ impl Group {
     /// It is never written under a key that someone known to be excluded holds. If there is no
     /// other, this call first finishes the exclusion.
     pub async fn publish(&self, body: impl AsRef<[u8]>) -> Result<MessageId, Error> {
-        Ok(self.publish_batch([body]).await?[0])
+        let body = Bodies::one(body.as_ref())?;
+        Ok(self.handle.publish(self.id, body).await?[0])
     }
 
     /// Publishes messages in order, many to an entry, with one sync for all. A crash before it
@@ -117,8 +119,7 @@ impl Group {
         &self,
         bodies: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Result<Vec<MessageId>, Error> {
-        let bodies =
-            bodies.into_iter().map(|body| checked_body(body.as_ref())).collect::<Result<_, _>>()?;
+        let bodies = Bodies::many(bodies)?;
         self.handle.publish(self.id, bodies).await
     }
 
@@ -131,7 +132,8 @@ impl Group {
         key: impl AsRef<[u8]>,
         body: impl AsRef<[u8]>,
     ) -> Result<MessageId, Error> {
-        let (id, body) = (self.id, checked_body(body.as_ref())?);
+        check_size(body.as_ref())?;
+        let (id, body) = (self.id, body.as_ref().to_vec());
         let key = blake3::keyed_hash(
             &self.handle.identity.0.derive("kinlog 1 publish once"),
             key.as_ref(),
@@ -256,9 +258,4 @@ impl ExcludeOptions {
     pub fn keep_messages(self, keep_messages: bool) -> Self {
         Self { keep_messages, ..self }
     }
-}
-
-fn checked_body(body: &[u8]) -> Result<Vec<u8>, Refusal> {
-    Refusal::unless_within("bytes in a message", body.len(), limits::MESSAGE_BYTES)
-        .map(|()| body.to_vec())
 }

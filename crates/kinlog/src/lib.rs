@@ -45,6 +45,7 @@ mod net;
 mod node;
 mod pages;
 mod progress;
+mod queue;
 mod replay;
 mod salvage;
 mod transfer;

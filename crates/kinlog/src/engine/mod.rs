@@ -48,9 +48,9 @@ pub(crate) use journal::Spot;
 pub(crate) use links::{Outbound, Socket};
 pub(crate) use local::{Table, owner_in};
 pub(crate) use pools::{Finding, PoolErrand, Slice};
-pub(crate) use publish::Publish;
+pub(crate) use publish::fits_an_entry;
 pub(crate) use read::Bookmark;
-pub(crate) use turn::{Job, Next, Once, Request};
+pub(crate) use turn::{Job, Next, Once};
 
 use crate::builder::Settings;
 use crate::host::Host;

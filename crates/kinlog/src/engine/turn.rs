@@ -3,18 +3,11 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::{Engine, Publish, Table};
+use super::{Engine, Table};
 use crate::{Error, StorageErrorKind};
 
 /// A round takes no further job once it has staged this much.
 const ROUND_BYTES: usize = 8 << 20;
-
-/// Something that a turn is asked to do.
-pub(crate) enum Request {
-    Job(Box<dyn Job>),
-    /// Kept apart from other jobs so that concurrent ones can share an entry.
-    Publish(Publish),
-}
 
 /// Work on the engine.
 pub(crate) trait Job: Send {
@@ -23,6 +16,11 @@ pub(crate) trait Job: Send {
 
     /// Whether it shares its round with no other job, and so starts with nothing staged.
     fn is_solitary(&self) -> bool {
+        false
+    }
+
+    /// Whether it is known to need little time and memory.
+    fn is_light(&self) -> bool {
         false
     }
 
@@ -79,10 +77,10 @@ impl Engine {
     pub(crate) fn turn(
         &mut self,
         now: Duration,
-        requests: Vec<Request>,
+        jobs: Vec<Box<dyn Job>>,
     ) -> Result<Option<Duration>, Error> {
         self.now = now;
-        self.run_jobs(Publish::merge(requests))?;
+        self.run_jobs(jobs.into())?;
         self.follow_up()?;
         let repairs = self.due_repairs();
         if !repairs.is_empty() {

@@ -7,8 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Wake, Waker};
 
 use kinlog::StorageErrorKind::{Full, SyncFailed};
-use kinlog::{Error, ExcludeOptions, Group, Refusal};
-use tokio::task::JoinSet;
+use kinlog::{ExcludeOptions, Group};
 
 use crate::machine::Machine;
 use crate::support::*;
@@ -36,10 +35,6 @@ async fn cut_at_answer<T>(machine: &Machine, call: impl Future<Output = T>) -> (
         call.as_mut().poll(&mut Context::from_waker(&Arc::new(witness).into()))
     });
     (answer.await, group_at(machine, durable.load(Ordering::SeqCst)).await)
-}
-
-fn syncs(machine: &Machine) -> usize {
-    machine.state().syncs.len()
 }
 
 #[tokio::test]
@@ -76,39 +71,6 @@ async fn a_lone_publish_costs_one_sync_and_a_query_none() {
     assert_eq!(texts(&group).await, ["hello"]);
     assert!(settled(&group).await);
     assert_eq!(syncs(&machine), before + 1);
-}
-
-#[tokio::test]
-async fn concurrent_publishes_share_a_sync_and_an_entry() {
-    let (machine, _, group) = alices_club().await;
-    let before = (syncs(&machine), kinds(&group).await.len());
-    let publish = |n: u8| {
-        let group = group.clone();
-        async move { (group.publish([n]).await.unwrap(), vec![n]) }
-    };
-    let mut sent = JoinSet::from_iter((0..50).map(publish)).join_all().await;
-    assert_eq!((syncs(&machine), kinds(&group).await.len()), (before.0 + 1, before.1 + 1));
-    sent.sort();
-    assert!(walk(group.messages()).await.into_iter().map(|m| (m.id, m.body)).eq(sent));
-}
-
-#[tokio::test]
-async fn unlike_calls_share_a_sync_and_one_refusal_spoils_none() {
-    let (machine, node, group) = alices_club().await;
-    let other = club(&node).await;
-    let left = node.create_group("left").await.unwrap();
-    left.leave().await.unwrap();
-    let before = syncs(&machine);
-    let (one, refused, two, contact) = tokio::join!(
-        group.publish("one"),
-        left.publish("refused"),
-        other.publish("two"),
-        node.set_contact("bob", id(BOB))
-    );
-    assert!(one.is_ok() && two.is_ok() && contact.is_ok());
-    assert!(matches!(refused, Err(Error::Refused(Refusal::NotMember))));
-    assert_eq!(syncs(&machine), before + 1);
-    assert_eq!([texts(&group).await, texts(&other).await], [["one"], ["two"]]);
 }
 
 #[tokio::test]

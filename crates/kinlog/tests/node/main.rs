@@ -2,6 +2,7 @@
 
 mod backups;
 mod bundles;
+mod concurrency;
 mod durability;
 mod flips;
 mod folders;

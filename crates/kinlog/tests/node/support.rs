@@ -95,6 +95,10 @@ pub(crate) async fn count(group: &Group, kind: &str) -> usize {
     kinds(group).await.iter().filter(|found| *found == kind).count()
 }
 
+pub(crate) fn syncs(machine: &Machine) -> usize {
+    machine.state().syncs.len()
+}
+
 pub(crate) async fn settled(group: &Group) -> bool {
     group.status().await.unwrap().settled
 }

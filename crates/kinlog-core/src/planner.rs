@@ -10,7 +10,7 @@ use crate::group::Group;
 use crate::id::{EpochId, IdentityId};
 use crate::keyring::Keyring;
 use crate::limits;
-use crate::roster::Person;
+use crate::roster::{Person, without};
 
 /// What a member should write next.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,7 +62,7 @@ pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
     let suspects = maybe_owed(group, keys, me);
     let served = epochs.served_each(suspects.clone());
     for epoch in suspects {
-        let missing = epochs.get(epoch).entitled(roster).difference(&served[&epoch]);
+        let missing = without(epochs.get(epoch).entitled(roster), &served[&epoch]);
         let willing =
             group.by_seniority(missing.filter(|&member| !epochs.has_rejected(member, epoch, me)));
         if !willing.is_empty() {

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fixedbitset::FixedBitSet;
 
 use super::{EpochNo, Epochs};
-use crate::roster::{Person, Roster};
+use crate::roster::{Person, Roster, without};
 
 type Served<'a> = Cow<'a, FixedBitSet>;
 
@@ -47,10 +47,12 @@ impl Epochs {
     }
 
     /// The members that are entitled to an epoch and not served.
-    pub(crate) fn missing(&self, roster: &Roster, epoch: EpochNo) -> FixedBitSet {
-        let mut missing = self.all[epoch].entitled(roster).clone();
-        missing.difference_with(&self.served(epoch));
-        missing
+    pub(crate) fn missing(
+        &self,
+        roster: &Roster,
+        epoch: EpochNo,
+    ) -> impl Iterator<Item = Person> + use<> {
+        without(self.all[epoch].entitled(roster), &self.served(epoch))
     }
 
     pub(crate) fn missing_count(&self, roster: &Roster, epoch: EpochNo) -> usize {

@@ -7,6 +7,7 @@ use crate::entry::Entry;
 use crate::epochs::EpochNo;
 use crate::history::Position;
 use crate::id::EntryId;
+use crate::roster::without;
 
 /// What there is to point out about one membership entry.
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +59,7 @@ impl Group {
             let seating = self.seating_entry(member);
             seating.filter(|&seating| !self.history.precedes(seating, start)).unwrap_or(start)
         };
-        self.epochs.missing(&self.roster, preferred).ones().map(cause).collect()
+        self.epochs.missing(&self.roster, preferred).map(cause).collect()
     }
 
     /// The entries that keep every tip from being safe.
@@ -86,7 +87,7 @@ impl Group {
     fn unheard_by(&self, epoch: EpochNo) -> BTreeSet<Position> {
         let epoch = self.epochs.get(epoch);
         let ended = self.roster.ended_unknown_to(&self.history, epoch.entry);
-        let newcomers = self.roster.members().difference(epoch.entitled(&self.roster));
+        let newcomers = without(self.roster.members(), epoch.entitled(&self.roster));
         let seatings = newcomers.filter_map(|newcomer| self.seating_entry(newcomer));
         ended.flat_map(|seat| seat.enders.iter().copied()).chain(seatings).collect()
     }

@@ -165,7 +165,7 @@ impl Group {
     /// The members that are entitled to an epoch and not served it.
     pub fn missing(&self, epoch: EpochId) -> Vec<IdentityId> {
         let Some(epoch) = self.epoch_number(epoch) else { return Vec::new() };
-        self.by_seniority(self.epochs.missing(&self.roster, epoch).ones())
+        self.by_seniority(self.epochs.missing(&self.roster, epoch))
     }
 
     /// A hash of the members, their roles and the preferred epoch, for comparing peers.

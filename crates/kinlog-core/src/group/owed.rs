@@ -4,7 +4,7 @@ use super::Group;
 use crate::epochs::{Epoch, EpochNo};
 use crate::history::Position;
 use crate::id::{EpochId, IdentityId};
-use crate::roster::Person;
+use crate::roster::{Person, without};
 
 /// The work that keeps a group from being settled.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl Group {
         let Some(&preferred) = self.candidate_numbers().first() else {
             return Some(Owed { cause, by, epoch: None, missing: Vec::new(), holders: Vec::new() });
         };
-        let missing = self.by_seniority(self.epochs.missing(&self.roster, preferred).ones());
+        let missing = self.by_seniority(self.epochs.missing(&self.roster, preferred));
         let served = self.epochs.served(preferred);
         let holders = self.by_seniority(self.roster.members().intersection(&served));
         Some(Owed { cause, by, epoch: Some(self.epoch_id(preferred)), missing, holders })
@@ -62,7 +62,7 @@ impl Group {
             return self.why_no_candidate();
         };
         let missing = self.epochs.missing(&self.roster, preferred);
-        let most_senior = missing.ones().min_by_key(|&member| self.seniority(member))?;
+        let most_senior = missing.min_by_key(|&member| self.seniority(member))?;
         Some(self.why_missing(preferred, most_senior))
     }
 
@@ -80,12 +80,11 @@ impl Group {
         if let Some((ender, seat)) = latest {
             return Some((Cause::Excluded(self.roster.id(seat.person)), self.author_of(ender)));
         }
-        if let Some(outsider) = self.any_of(epoch.named.difference(self.roster.members())) {
+        if let Some(outsider) = self.any_of(without(&epoch.named, self.roster.members())) {
             let by = self.sealer_for(epoch, outsider).unwrap_or(epoch.author);
             return Some((Cause::KeyHeldByOutsider(self.roster.id(outsider)), self.roster.id(by)));
         }
-        let newcomer =
-            self.any_of(self.roster.members().difference(epoch.entitled(&self.roster)))?;
+        let newcomer = self.any_of(without(self.roster.members(), epoch.entitled(&self.roster)))?;
         Some((
             Cause::Added(self.roster.id(newcomer)),
             self.author_of(self.seating_entry(newcomer)?),

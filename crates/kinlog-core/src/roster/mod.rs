@@ -321,3 +321,14 @@ impl Seat {
         self.enders.iter().any(|&ender| history.precedes(ender, entry))
     }
 }
+
+/// The people of one set who are not in another. It skips a word at a time, where the bit set's own
+/// `difference` visits every member.
+pub(crate) fn without(
+    all: &FixedBitSet,
+    some: &FixedBitSet,
+) -> impl Iterator<Item = Person> + use<> {
+    let mut rest = all.clone();
+    rest.difference_with(some);
+    rest.into_ones()
+}

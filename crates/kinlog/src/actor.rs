@@ -202,9 +202,13 @@ async fn run(slot: Weak<Slot>, mut queue: mpsc::Receiver<Box<dyn Job>>, host: Ar
         let turn = move || turning.turn(now, jobs);
         match blocking(&*host, move || if light { turn() } else { home.run(turn) }).await {
             Ok(next) => deadline = next,
-            Err(error) => return slot.stop(error),
+            Err(error) => break slot.stop(error),
         }
     }
+    // A caller may have reserved its place and not yet filled it. Its job must be dropped too, or it
+    // would wait for ever.
+    queue.close();
+    while queue.recv().await.is_some() {}
 }
 
 /// Names the group whose planner runs after a call, given the call's result.

@@ -2,9 +2,11 @@
 
 use std::pin::Pin;
 use std::task::{Context, Waker};
+use std::time::Duration;
 
 use kinlog::{Error, MAX_MESSAGE_BYTES, Refusal};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use crate::machine::Machine;
 use crate::support::*;
@@ -97,4 +99,20 @@ async fn callers_hear_of_a_node_that_closes_before_their_turn() {
     let ((), one, two) = tokio::join!(biased; closing, group.publish("one"), group.publish("two"));
     assert!(matches!((one, two), (Err(Error::Closed), Err(Error::Closed))));
     assert!(texts(&only_group(&machine.open().await).await).await.is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 8)]
+async fn no_caller_on_another_thread_is_left_waiting_by_a_close() {
+    for _ in 0..100 {
+        let (_, node, group) = alices_club().await;
+        node.close().await;
+        // The first to come ends the node's task, while others are handing theirs in.
+        let publish = |_| {
+            let group = group.clone();
+            async move { group.publish(vec![0; MAX_MESSAGE_BYTES]).await }
+        };
+        let calls = JoinSet::from_iter((0..16).map(publish)).join_all();
+        let answers = timeout(Duration::from_secs(60), calls).await.expect("a call hangs");
+        assert!(answers.iter().all(|answer| matches!(answer, Err(Error::Closed))));
+    }
 }

@@ -26,13 +26,14 @@ fn a_torn_tail_is_dropped_with_one_warning() {
 #[test]
 fn another_programs_files_are_left_alone() {
     let (peer, long) = (Peer::new(), "a line of another program's log\n".repeat(9));
-    let key = peer.dir().join("identity");
-    let cases: [(&[&str], &str); 7] = [
+    let (key, copy) = (peer.dir().join("identity"), peer.scratch("copy"));
+    let cases: [(&[&str], &str); 8] = [
         (&["index/page.html"], "keep"),
         (&["index/page.html", "lock"], "keep"),
         (&["index"], "keep"),
         (&["log.new"], "keep"),
         (&["log"], "keep"),
+        (&["log", "lock", "index/page.html"], "keep"),
         (&["log", "log.new", "index/page.html"], &long),
         (&["socket", "socket.new/page.html"], "keep"),
     ];
@@ -45,12 +46,26 @@ fn another_programs_files_are_left_alone() {
         }
         // The first refusal must leave nothing that makes the folder pass for a node's.
         for own in [&[][..], &["--identity-file", key.to_str().unwrap()]] {
-            let args = [&["--dir", &dir, "watch"], own].concat();
-            let said = Process::spawn(&args).finish().exits(1).stderr;
-            assert!(said.contains(" is not ") || said.contains("another file"), "{said}");
-            assert!(files.iter().all(|file| fs::read_to_string(file).unwrap() == text));
+            let commands = [&["watch"][..], &["verify", "--salvage"], &["backup", &copy]];
+            for command in &commands[..if names[0] == "log" { 3 } else { 1 }] {
+                let args = [&["--dir", &dir], *command, own].concat();
+                let said = Process::spawn(&args).finish().exits(1).stderr;
+                assert!(said.contains(" is not ") || said.contains("another file"), "{said}");
+                assert!(files.iter().all(|file| fs::read_to_string(file).unwrap() == text));
+            }
         }
     }
+}
+
+#[test]
+fn a_lost_log_fails_the_checks_and_the_folder_can_be_used_again() {
+    let [alice, ..] = club();
+    for lost in ["log", "index/state"] {
+        fs::remove_file(alice.dir().join(lost)).unwrap();
+    }
+    alice.run(&["status", "--check"]).exits(1).says("has no `log`");
+    alice.run(&["verify"]).exits(1).says("has no `log`");
+    alice.ok(&["create", "chess"]);
 }
 
 #[test]

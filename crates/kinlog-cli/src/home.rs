@@ -33,14 +33,15 @@ impl Home {
         Ok(Self { folder, identity_file, identity })
     }
 
-    /// Fails unless the folder has been used.
+    /// Fails unless the folder has a log.
     pub(crate) fn require_node(&self) -> Outcome {
         let lacks = |name| matches!(self.folder.join(name).try_exists(), Ok(false));
-        if lacks("log") && lacks("identity") {
-            let folder = self.folder.display();
-            return Err(Failure::new(format!("{folder} holds no node: check --dir")));
-        }
-        Ok(())
+        let fault = match (lacks("log"), lacks("identity")) {
+            (false, _) => return Ok(()),
+            (true, true) => "holds no node: check --dir",
+            (true, false) => "has no `log`, and so no group: check --dir, or put back a backup",
+        };
+        Err(Failure::new(format!("{} {fault}", self.folder.display())))
     }
 
     /// A node with the library's defaults, which shows its progress on this process's terminal.

@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use crate::disk::FileDisk;
-use crate::folder::{IDENTITY, LOG};
+use crate::folder::{IDENTITY, LOG, foreign_file};
 use crate::log::Log;
 use crate::watermark::Position;
 use crate::{Disk, Error, Folder, Record, read_secret};
@@ -28,6 +28,9 @@ pub fn back_up<E: From<Error>>(
 ) -> Result<(u64, bool), E> {
     let log = from.join(LOG);
     let source = File::open(&log).map_err(|e| Error::file("open", &log, &e))?;
+    if foreign_file(from).is_some() {
+        return Err(Error::NotALog {}.into());
+    }
     let occupied = || E::from(Error::Occupied { path: to.to_owned() });
     if !is_vacant(to, from) {
         return Err(occupied());

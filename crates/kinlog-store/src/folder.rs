@@ -1,13 +1,13 @@
 //! A node's folder: its lock, its identity file, and where the log and the index live.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use zeroize::Zeroizing;
 
 use crate::disk::{self, FileDisk, ShadowDisk};
-use crate::format::FILE_HEADER_LEN;
+use crate::format::{FILE_HEADER_LEN, looks_like_a_log};
 use crate::index::{FolderIndex, Marker, Paged};
 use crate::log::read_header;
 use crate::secret::replace_secret;
@@ -147,17 +147,22 @@ impl Drop for Lock {
 }
 
 /// A file that a node would overwrite, in a folder with no sign of having been a node's.
-fn foreign_file(folder: &Path) -> Option<PathBuf> {
+pub(crate) fn foreign_file(folder: &Path) -> Option<PathBuf> {
+    let has = |name: &str| folder.join(name).exists();
     // A node that is starting makes the lock, the log and the index in turn, so they are sought in reverse.
-    let names = [INDEX, LOG_DRAFT, LOG].map(|name| folder.join(name));
-    let found = names.into_iter().find(|path| path.exists())?;
-    let is_a_nodes = match fs::metadata(folder.join(LOG)) {
-        // A longer log is judged by its header. A shorter one would pass for an unfinished one.
-        Ok(log) if log.len() > FILE_HEADER_LEN as u64 => true,
-        Err(_) if found.ends_with(INDEX) => Marker::is_in(&found),
-        _ => folder.join(LOCK).exists(),
-    };
-    (!is_a_nodes).then_some(found)
+    let found = [INDEX, LOG_DRAFT, LOG].into_iter().find(|name| has(name))?;
+    let mut start = Vec::new();
+    if let Ok(log) = File::open(folder.join(LOG)) {
+        let _ = log.take(2 * FILE_HEADER_LEN as u64).read_to_end(&mut start);
+    }
+    // A first start, or a backup, may have been cut short.
+    let is_unfinished = start.iter().all(|&byte| byte == 0) && (has(LOG) || found != INDEX);
+    let is_a_nodes = looks_like_a_log(&start)
+        || Marker::is_in(&folder.join(INDEX))
+        || (has(LOCK) && (has(IDENTITY) || is_unfinished));
+    // A log that is longer than a header is judged by that, and never overwritten.
+    let is_safe = found == LOG && start.len() > FILE_HEADER_LEN;
+    (!is_a_nodes && !is_safe).then(|| folder.join(found))
 }
 
 /// Creates what is missing of an absolute path, and syncs the parent of each new folder.

@@ -11,9 +11,9 @@ use crate::measure::{Bench, Row, message};
 
 /// Messages in one run, when each waits for its own sync.
 const LONE: usize = 500;
-/// Messages in one run of batched sending: enough that saving the index of the roster, which falls
+/// Messages in one run of a batched row: enough that saving the index of the roster, which falls
 /// due once meanwhile, is not taken for a cost of each.
-const SENT: usize = 131_072;
+const BATCHED: usize = 131_072;
 /// Messages in one run of any other row.
 pub(super) const MANY: usize = 16_384;
 /// Tasks that publish at once. Each awaits one message before it sends the next.
@@ -27,25 +27,32 @@ enum Habit {
     Batch,
 }
 
+/// A group, and then its messages.
+struct Written {
+    welcome: Parcel,
+    messages: Parcel,
+    count: usize,
+}
+
 pub(super) async fn run(bench: &mut Bench, cast: &Cast) -> Result<()> {
     for (row, habit, count) in [
         (Row::Send, Habit::OneAtATime, LONE),
-        (Row::SendConcurrent, Habit::Concurrent, SENT),
-        (Row::SendBatch, Habit::Batch, SENT),
+        (Row::SendConcurrent, Habit::Concurrent, BATCHED),
+        (Row::SendBatch, Habit::Batch, BATCHED),
     ] {
         if bench.wants(&[row]) {
             send(bench, cast, row, habit, count).await?;
         }
     }
     if bench.wants(&[Row::Receive, Row::Ingest]) {
-        let parcels = written(cast, Habit::OneAtATime).await?;
-        assert_eq!(parcels.1.entries, MANY);
-        receive(bench, cast, Row::Receive, &parcels).await?;
-        receive(bench, cast, Row::Ingest, &parcels).await?;
+        let written = written(cast, Habit::OneAtATime, MANY).await?;
+        assert_eq!(written.messages.entries, MANY);
+        receive(bench, cast, Row::Receive, &written).await?;
+        receive(bench, cast, Row::Ingest, &written).await?;
     }
     if bench.wants(&[Row::ReceiveBatched]) {
-        let parcels = written(cast, Habit::Concurrent).await?;
-        receive(bench, cast, Row::ReceiveBatched, &parcels).await?;
+        let written = written(cast, Habit::Concurrent, BATCHED).await?;
+        receive(bench, cast, Row::ReceiveBatched, &written).await?;
     }
     Ok(())
 }
@@ -73,7 +80,7 @@ async fn receive(
     bench: &mut Bench,
     cast: &Cast,
     row: Row,
-    (welcome, messages): &(Parcel, Parcel),
+    &Written { ref welcome, ref messages, count }: &Written,
 ) -> Result<()> {
     if !bench.wants(&[row]) {
         return Ok(());
@@ -83,24 +90,24 @@ async fn receive(
         let group = welcome.deliver(&reader.node).await?;
         let take = async {
             messages.deliver(&reader.node).await?;
-            if row == Row::Ingest { Ok(()) } else { read_all(&group, MANY).await }
+            if row == Row::Ingest { Ok(()) } else { read_all(&group, count).await }
         };
         let ((), sample) = reader.time(take).await?;
         if row == Row::Ingest {
-            read_all(&group, MANY).await?;
+            read_all(&group, count).await?;
         }
-        bench.record(row, sample.with_bytes(messages.bytes).per(MANY));
+        bench.record(row, sample.with_bytes(messages.bytes).per(count));
     }
     Ok(())
 }
 
-/// A group and then its messages. Their writer is not timed, so it is spared the disk.
-async fn written(cast: &Cast, habit: Habit) -> Result<(Parcel, Parcel)> {
+/// The writer is not timed, so it is spared the disk.
+async fn written(cast: &Cast, habit: Habit, count: usize) -> Result<Written> {
     let founder = Member::on(Device::new(FOUNDER, None)?).await?;
     let (group, mut packer) = (cast.found(&founder.node).await?, Packer::default());
     let welcome = packer.pack(&group).await?;
-    publish(&group, habit, MANY).await?;
-    Ok((welcome, packer.pack(&group).await?))
+    publish(&group, habit, count).await?;
+    Ok(Written { welcome, messages: packer.pack(&group).await?, count })
 }
 
 async fn publish(group: &Group, habit: Habit, count: usize) -> Result<()> {

@@ -115,7 +115,7 @@ fn a_replicas_folder_can_be_audited_but_not_read() {
 #[test]
 fn a_replica_over_its_quota_is_unhealthy_and_a_pool_can_be_emptied() {
     let [alice, bob] = members();
-    let (_replica, watch) = replica(&alice, &["--quota", "16KiB"]);
+    let (replica, watch) = replica(&alice, &["--quota", "16KiB"]);
     let set = |copies| ["replicas", "club", "--set", &watch.address, "--copies", copies];
     alice.run(&set("2")).exits(2).says("copies");
     bob.run(&set("1")).exits(1).says("admin");
@@ -126,6 +126,13 @@ fn a_replica_over_its_quota_is_unhealthy_and_a_pool_can_be_emptied() {
     alice.ok(&["publish", "club", &"large".repeat(4000)]);
     let pool = sees_pool(&alice, |pool| pool[0]["healthy"] == false);
     assert_eq!((text(&pool[0], "ailment"), &pool[0]["lag"]), ("over-quota".into(), &1.into()));
+
+    let bundle = alice.scratch("bundle");
+    alice.ok(&["publish", "club", "next"]);
+    alice.ok(&["export", "club", &bundle]);
+    let refused = replica.run(&["import", &bundle]).exits(1).says("higher --quota").json();
+    assert_eq!([&refused[0]["over_quota"], &refused[0]["past_missing"]], [true, false]);
+
     assert!(alice.ok(&["replicas", "club", "--clear"]).is_empty());
     assert!(!alice.one(&["status", "club"])["warnings"].to_string().contains("replicas"));
 }

@@ -101,6 +101,21 @@ fn forgetting_twice_spares_a_group_with_a_longer_name() {
 }
 
 #[test]
+fn forgetting_takes_no_name_that_two_groups_have() {
+    let (alice, stranger) = (Peer::new(), Peer::new());
+    let own = text(&alice.one(&["create", "club"]), "group");
+    alice.ok(&["leave", "club"]);
+    stranger.ok(&["create", "club"]);
+    let bundle = stranger.scratch("bundle");
+    stranger.ok(&["export", "club", &bundle]);
+    alice.ok(&["import", &bundle]);
+    alice.run(&["forget", "club"]).exits(1).says("one of these ids");
+    alice.ok(&["forget", &own]);
+    alice.run(&["forget", "kingroup1"]).exits(1);
+    assert_eq!(alice.ok(&["groups", "--excluded"]).len(), 1);
+}
+
+#[test]
 fn excluding_from_all_groups_goes_past_a_failure_and_can_be_run_again() {
     let [alice, bob, lost] = members();
     for name in ["attic", "other", "zoo"] {
@@ -184,6 +199,19 @@ fn a_bundle_that_skips_another_fails_until_that_is_imported() {
             assert_eq!(bob.one(&["import", bundle])["past_missing"], false);
         }
         assert_eq!(bob.texts("club").len(), 2);
+    }
+}
+
+#[test]
+fn the_bundles_of_an_excluded_member_lack_no_past() {
+    let [alice, bob] = members();
+    alice.ok(&["exclude", "club", &bob.id]);
+    let [first, second] = ["1", "2"].map(|name| bob.scratch(name));
+    for since in [&[&first[..]][..], &[&second, "--since", &first]] {
+        bob.ok(&["publish", "club", "unheard"]);
+        bob.ok(&[&["export", "club"], since].concat());
+        let imported = alice.run(&["import", since[0]]).exits(0).says("no present member vouches");
+        assert_eq!(imported.json()[0]["past_missing"], false);
     }
 }
 

@@ -121,12 +121,34 @@ pub(crate) async fn find_group(node: &Node, wanted: &str) -> Outcome<Group> {
     Ok(node.group(choose_group(&held, wanted)?).await?)
 }
 
+/// As [`find_group`], for a command that erases it. Repeating that must not find another group, so
+/// a name is taken only if it is whole, and no other group has it.
+pub(crate) async fn find_group_to_erase(node: &Node, wanted: &str) -> Outcome<Group> {
+    let group = find_group(node, wanted).await?;
+    if group.name() != wanted && group.name().starts_with(wanted) {
+        return Err(Failure::new(format!(
+            "no group is named {}, and forgetting cannot be undone: if you mean {}, give its whole \
+             name or its id",
+            quoted(wanted),
+            quoted(group.name()),
+        )));
+    }
+    let groups = node.groups().await?;
+    let namesakes = groups.iter().filter(|group| group.name() == wanted);
+    let namesakes = Vec::from_iter(namesakes.map(|group| (group.id(), group.name())));
+    // Anyone can name a group after another's id.
+    if namesakes.len() > 1 && wanted.parse::<GroupId>().is_err() {
+        return Err(ambiguous(wanted, &namesakes));
+    }
+    Ok(group)
+}
+
 /// The groups that a GROUP may stand for. An exact name wins over a prefix.
 pub(crate) fn matching<'a>(groups: &[(GroupId, &'a str)], wanted: &str) -> Vec<(GroupId, &'a str)> {
     // What every id starts with picks none of them, or "k" would be a prefix of each group.
     let id_prefix = wanted.trim().trim_end_matches('…').to_ascii_lowercase();
     let by_id = |id: &GroupId| {
-        id_prefix.starts_with(GROUP_PREFIX) && id.to_string().starts_with(&id_prefix)
+        id_prefix.len() > GROUP_PREFIX.len() && id.to_string().starts_with(&id_prefix)
     };
     let mut found: Vec<_> = groups.iter().copied().filter(|(_, name)| *name == wanted).collect();
     if found.is_empty() && !wanted.is_empty() {

@@ -8,7 +8,7 @@ use kinlog_core::{GroupId, IdentityId, Malformed, Source};
 
 use crate::actor::Handle;
 use crate::bundle::{Opening, Reader, Writer};
-use crate::engine::Engine;
+use crate::engine::{Engine, Obstacle};
 use crate::host::blocking;
 use crate::{BundleError, Error, Exported, Imported, Task};
 
@@ -115,7 +115,7 @@ pub(crate) async fn import<R: Read + Seek + Send + 'static>(
     });
     let (mut chunk, mut signed, Opening { group, exporter, tips }) = first.await?;
     let source = Source { peer: exporter, introducer: true };
-    let (mut total, mut imported) = (0, Imported::nothing(group, exporter));
+    let (mut total, mut dropped, mut imported) = (0, false, Imported::nothing(group, exporter));
     let (chunks, meter) = (signed.hashes.len() as u64 + 1, handle.progress.begin(Task::Import));
     while !signed.has_ended() {
         meter.show(chunks - 1 - signed.hashes.len() as u64, chunks);
@@ -124,7 +124,9 @@ pub(crate) async fn import<R: Read + Seek + Send + 'static>(
         let next = blocking(&*handle.host, move || Ok((verifier.verify(signed.chunk()?), signed)));
         total += chunk.len() as u64;
         let take = move |engine: &mut Engine| engine.receive(group, chunk.iter().cloned(), source);
-        imported.count(handle.ask(take).await?);
+        let receipt = handle.ask(take).await?;
+        dropped |= receipt.overflowed.contains(&exporter);
+        imported.count(receipt);
         (chunk, signed) = next.await?;
     }
     // The last chunk shares its sync with what the bundle announces.
@@ -133,14 +135,17 @@ pub(crate) async fn import<R: Read + Seek + Send + 'static>(
         let receipt = engine.receive(group, chunk.iter().cloned(), source)?;
         engine.note_bundle(group, exporter, &tips)?;
         engine.adopt_orphans()?;
-        Ok((receipt, engine.lacks_past_from(group, exporter)))
+        let dropped = dropped || receipt.overflowed.contains(&exporter);
+        Ok((receipt, engine.obstacle(group, exporter, dropped)))
     });
-    let (receipt, waits) = finish.await?;
+    let (receipt, obstacle) = finish.await?;
     imported.count(receipt);
     imported.turned_away =
         total.saturating_sub(imported.taken + imported.known + imported.malformed);
     // What waits may be left from another bundle.
-    imported.past_missing = (imported.past_missing || waits) && imported.turned_away > 0;
+    let obstacle = obstacle.filter(|_| imported.turned_away > 0);
+    imported.past_missing = obstacle == Some(Obstacle::MissingPast);
+    imported.over_quota = obstacle == Some(Obstacle::Quota);
     Ok(imported)
 }
 
@@ -184,6 +189,7 @@ impl Imported {
             known: 0,
             turned_away: 0,
             past_missing: false,
+            over_quota: false,
             malformed: 0,
             first_fault: None,
         }
@@ -192,8 +198,6 @@ impl Imported {
     fn count(&mut self, receipt: Receipt) {
         self.taken += receipt.taken;
         self.known += receipt.known;
-        // Once too much waits it is dropped, and with it the sign of what it waited for.
-        self.past_missing |= receipt.overflowed.contains(&self.exporter);
         self.malformed += receipt.malformed.len() as u64;
         self.first_fault =
             self.first_fault.take().or(receipt.malformed.first().map(Malformed::to_string));

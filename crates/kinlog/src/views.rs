@@ -147,11 +147,13 @@ pub struct Imported {
     pub taken: u64,
     /// How many were already held.
     pub known: u64,
-    /// How many were not taken, because no member vouches for them or their past is missing.
+    /// How many were not taken. Unless one of the next two says otherwise, no member vouches for them.
     pub turned_away: u64,
-    /// Whether some of those follow entries that are neither held nor in the bundle. Import an earlier
-    /// bundle, and then this one again.
+    /// Whether some of those follow entries that are not held. Import an earlier bundle, and then this
+    /// one again. It is false if the exporter is out of the group, since that may never help.
     pub past_missing: bool,
+    /// Whether this node is a replica of the group, and its quota kept some out.
+    pub over_quota: bool,
     /// How many break the protocol's rules.
     pub malformed: u64,
     /// What is wrong with the first of those.

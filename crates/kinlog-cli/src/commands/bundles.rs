@@ -6,6 +6,7 @@ use kinlog::{Error, ExportOptions, Imported, Inventory, Node, Role, Status};
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
+use super::replicas;
 use crate::args::{Export, Import};
 use crate::console::{BUFFER_BYTES, Console, Input, Output};
 use crate::failure::{Failure, Outcome};
@@ -59,9 +60,12 @@ pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Out
         Error::Bundle(error) => Failure::new(format!("{name}: {error}")),
         other => other.into(),
     })?;
-    let (title, status) = match node.group(imported.group).await {
-        Ok(group) => (Some(group.name().to_owned()), Some(group.status().await?)),
-        Err(Error::UnknownGroup(_)) => (None, None),
+    let (title, status, is_replica) = match node.group(imported.group).await {
+        Ok(group) => {
+            let is_replica = replicas::includes(&group.replicas().await?, node);
+            (Some(group.name().to_owned()), Some(group.status().await?), is_replica)
+        }
+        Err(Error::UnknownGroup(_)) => (None, None, false),
         Err(error) => return Err(error.into()),
     };
     let exporter = Names::of(node).await?.show(imported.exporter);
@@ -74,6 +78,7 @@ pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Out
         "known": imported.known,
         "turned_away": imported.turned_away,
         "past_missing": imported.past_missing,
+        "over_quota": imported.over_quota,
         "malformed": imported.malformed,
     });
     let line = format!(
@@ -84,7 +89,20 @@ pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Out
     );
     // The exit code says whether the bundle may be thrown away, whether or not anyone is reading.
     let printed = console.report(object, line).await;
-    for remark in remarks(&imported, status.as_ref()) {
+    let left_out = count(imported.turned_away, "entry");
+    if imported.past_missing {
+        return Err(Failure::new(format!(
+            "left out {left_out}, because {name} builds on entries that this node lacks, as one \
+             made with --since may: import the earlier bundle, and then this one again",
+        )));
+    }
+    if imported.over_quota {
+        return Err(Failure::new(format!(
+            "left out {left_out}, because the quota is used up: start `kinlog watch` with a higher \
+             --quota, and import {name} again",
+        )));
+    }
+    for remark in remarks(&imported, status.as_ref(), is_replica) {
         console.note(remark).await;
     }
     if imported.malformed > 0 {
@@ -92,13 +110,6 @@ pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Out
             "refused {} (the first: {}), and took the rest: ask another member for a bundle",
             count(imported.malformed, "malformed entry"),
             imported.first_fault.as_deref().unwrap_or("no reason given"),
-        )));
-    }
-    if imported.past_missing {
-        return Err(Failure::new(format!(
-            "left out {}, because {name} builds on entries that this node lacks, as one made with \
-             --since may: import the earlier bundle, and then this one again",
-            count(imported.turned_away, "entry"),
         )));
     }
     printed
@@ -114,9 +125,9 @@ async fn inventory(input: Input) -> Outcome<Inventory> {
     })
 }
 
-fn remarks(imported: &Imported, status: Option<&Status>) -> Vec<String> {
+fn remarks(imported: &Imported, status: Option<&Status>, is_replica: bool) -> Vec<String> {
     let mut remarks = Vec::new();
-    if imported.turned_away > 0 && !imported.past_missing {
+    if imported.turned_away > 0 {
         remarks.push(format!(
             "Turned away {}, for which no present member vouches. \
              A bundle from a member brings any that count.",
@@ -124,7 +135,7 @@ fn remarks(imported: &Imported, status: Option<&Status>) -> Vec<String> {
         ));
     }
     let standing = match status.map(|status| (status.role, status.settled)) {
-        _ if imported.past_missing => return remarks,
+        Some((None, _)) if is_replica => return remarks,
         None => {
             "The bundle lacks the group's beginning, as one made with --since does: import the \
              earlier bundle first, and then this one again."

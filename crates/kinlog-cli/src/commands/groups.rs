@@ -7,7 +7,7 @@ use super::replicas;
 use crate::args::{Create, Forget, Groups, History, OnGroup, Repair};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
-use crate::names::find_group;
+use crate::names::{find_group, find_group_to_erase};
 use crate::text::{count, quoted};
 
 pub(super) async fn create(node: &Node, args: Create, console: &mut Console) -> Outcome {
@@ -59,16 +59,8 @@ pub(super) const NO_GROUPS: &str =
     "No groups yet: `kinlog create NAME` founds one, and `kinlog join TOKEN` joins one.";
 
 pub(super) async fn forget(node: &Node, args: Forget, console: &mut Console) -> Outcome {
-    let group = find_group(node, &args.group).await?;
+    let group = find_group_to_erase(node, &args.group).await?;
     let (id, name) = (group.id(), quoted(group.name()));
-    // Once a group is erased, its name may be a prefix of another's, and commands get repeated.
-    if group.name() != args.group && group.name().starts_with(&args.group) {
-        return Err(Failure::new(format!(
-            "no group is named {}, and forgetting cannot be undone: if you mean {name}, give its \
-             whole name or its id",
-            quoted(&args.group),
-        )));
-    }
     let had_others = group.roster().await?.iter().any(|member| member.id != node.id());
     let forgotten = match node.forget(id).await {
         Err(Error::StillInGroup(_)) if group.status().await?.is_member() => {

@@ -50,6 +50,7 @@ pub(crate) use local::{Table, owner_in};
 pub(crate) use pools::{Finding, PoolErrand, Slice};
 pub(crate) use publish::fits_an_entry;
 pub(crate) use read::Bookmark;
+pub(crate) use receive::Obstacle;
 pub(crate) use turn::{Job, Next, Once};
 
 use crate::builder::Settings;

@@ -1,12 +1,21 @@
 //! Entries and announcements from other peers.
 
-use kinlog_core::sync::Receipt;
-use kinlog_core::{Entry, Group, GroupId, IdentityId, Inbox, LogTip, Malformed, Source, limits};
+use kinlog_core::sync::{Archive, Receipt};
+use kinlog_core::{
+    Entry, Group, GroupId, IdentityId, Inbox, LogTip, Malformed, Role, Source, limits,
+};
 
 use super::quota::Ration;
 use super::rows::GroupShelf;
 use super::{Engine, Table};
 use crate::Error;
+
+/// Why entries that may well count were not taken.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Obstacle {
+    Quota,
+    MissingPast,
+}
 
 impl Engine {
     /// Judges entries by the rules for admitting, and stages those that are taken.
@@ -55,9 +64,21 @@ impl Engine {
         Ok(receipt)
     }
 
-    /// Whether an entry that this peer handed over waits for some of its past.
-    pub(crate) fn lacks_past_from(&self, id: GroupId, peer: IdentityId) -> bool {
-        self.inboxes.get(&id).is_some_and(|inbox| inbox.lacks_past_from(peer))
+    /// What keeps out entries that a peer has handed over, other than the lack of anyone to vouch for
+    /// them. Once too many wait they are `dropped`, and with them the sign of what they waited for.
+    pub(crate) fn obstacle(
+        &self,
+        id: GroupId,
+        peer: IdentityId,
+        dropped: bool,
+    ) -> Option<Obstacle> {
+        if !self.holdings().has_room(id) {
+            return Some(Obstacle::Quota);
+        }
+        // What a former member's entries follow may have been turned away, and would be again.
+        let role = self.groups.get(&id).and_then(|held| held.group.role(&peer));
+        let waits = self.inboxes.get(&id).is_some_and(|inbox| inbox.lacks_past_from(peer));
+        ((waits || dropped) && role != Some(Role::Former)).then_some(Obstacle::MissingPast)
     }
 
     /// What was turned away is judged again whenever the roster changes, by this node's hand too.

@@ -171,17 +171,21 @@ async fn session(connection: Connection, host: Host, has_room: bool) -> io::Resu
         }
         _ => return Err(ErrorKind::InvalidData.into()),
     };
-    let (calls, to_send) = mpsc::unbounded_channel();
+    let (calls, mut to_send) = mpsc::unbounded_channel();
     let command = async {
         let (kind, body) = run(request, &host, &calls, has_room).await;
         // It goes through the queue, so as not to cut into a frame that is being sent.
         let _ = calls.send(Call { kind, body, reply: oneshot::channel().0 });
         std::future::pending().await
     };
-    tokio::select! {
-        ended = relay(reader, writer, to_send) => ended,
+    let ended = tokio::select! {
+        ended = relay(reader, writer, &mut to_send) => ended,
         ended = command => ended,
-    }
+    };
+    // Another thread may be handing in a call just now, and would wait for ever on one left here.
+    to_send.close();
+    while to_send.recv().await.is_some() {}
+    ended
 }
 
 /// Returns the last frame.
@@ -229,7 +233,7 @@ async fn run(
 async fn relay(
     mut reader: impl AsyncRead + Unpin,
     mut writer: impl AsyncWrite + Unpin,
-    mut calls: mpsc::UnboundedReceiver<Call>,
+    calls: &mut mpsc::UnboundedReceiver<Call>,
 ) -> io::Result<()> {
     let awaited = Mutex::new(HashMap::new());
     let awaited = || awaited.lock().expect("nothing panics while it holds this");

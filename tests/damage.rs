@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use kinlog_core::crypto::{Identity, Purpose};
 use serde_json::Value;
 
 use crate::harness::{Peer, Process, club, text};
@@ -165,4 +166,27 @@ fn a_damaged_log_is_not_rewritten_under_watch() {
     let _watch = alice.watch(&[]);
     alice.run(&["verify", "--salvage"]).exits(1).says("stop `kinlog watch`");
     assert_eq!(fs::read(alice.dir().join("log")).unwrap(), damaged);
+}
+
+#[test]
+fn a_malformed_entry_is_named_though_later_ones_wait_for_it() {
+    let [alice, bob, ..] = club();
+    let path = alice.scratch("bundle");
+    alice.ok(&["publish", "club", &"long".repeat(10_000)]);
+    alice.ok(&["publish", "club", "next"]);
+    alice.ok(&["export", "club", &path]);
+
+    // Most of the bundle is the long message, and its last 64 bytes are the signature.
+    let mut bundle = fs::read(&path).unwrap();
+    bundle.truncate(bundle.len() - 64);
+    let middle = bundle.len() / 2;
+    bundle[middle] ^= 1;
+    let secret = fs::read_to_string(alice.dir().join("identity")).unwrap();
+    let exporter = Identity::from_text(secret.trim()).unwrap();
+    bundle.extend(exporter.sign(Purpose::Bundle, blake3::hash(&bundle).as_bytes()).0);
+    fs::write(&path, bundle).unwrap();
+
+    let refused = bob.run(&["import", &path]).exits(1).says("refused 1 malformed entry");
+    assert_eq!(refused.json()[0]["turned_away"], 1);
+    assert!(!refused.stderr.contains("earlier bundle"), "{}", refused.stderr);
 }

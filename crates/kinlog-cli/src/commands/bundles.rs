@@ -62,8 +62,10 @@ pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Out
     })?;
     let (title, status, is_replica) = match node.group(imported.group).await {
         Ok(group) => {
-            let is_replica = replicas::includes(&group.replicas().await?, node);
-            (Some(group.name().to_owned()), Some(group.status().await?), is_replica)
+            let status = group.status().await?;
+            let is_replica =
+                status.role.is_none() && replicas::includes(&group.replicas().await?, node);
+            (Some(group.name().to_owned()), Some(status), is_replica)
         }
         Err(Error::UnknownGroup(_)) => (None, None, false),
         Err(error) => return Err(error.into()),
@@ -89,30 +91,38 @@ pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Out
     );
     // The exit code says whether the bundle may be thrown away, whether or not anyone is reading.
     let printed = console.report(object, line).await;
+    if !imported.past_missing && !imported.over_quota {
+        for remark in remarks(&imported, status.as_ref(), is_replica) {
+            console.note(remark).await;
+        }
+    }
+    check_whole(&imported, &name).and(printed)
+}
+
+/// Fails if entries that may count were left out. A malformed entry comes first, since it may be the
+/// past that others are missing.
+fn check_whole(imported: &Imported, name: &str) -> Outcome {
     let left_out = count(imported.turned_away, "entry");
-    if imported.past_missing {
-        return Err(Failure::new(format!(
-            "left out {left_out}, because {name} builds on entries that this node lacks, as one \
-             made with --since may: import the earlier bundle, and then this one again",
-        )));
-    }
-    if imported.over_quota {
-        return Err(Failure::new(format!(
-            "left out {left_out}, because the quota is used up: start `kinlog watch` with a higher \
-             --quota, and import {name} again",
-        )));
-    }
-    for remark in remarks(&imported, status.as_ref(), is_replica) {
-        console.note(remark).await;
-    }
-    if imported.malformed > 0 {
-        return Err(Failure::new(format!(
+    let what = if imported.malformed > 0 {
+        format!(
             "refused {} (the first: {}), and took the rest: ask another member for a bundle",
             count(imported.malformed, "malformed entry"),
             imported.first_fault.as_deref().unwrap_or("no reason given"),
-        )));
-    }
-    printed
+        )
+    } else if imported.past_missing {
+        format!(
+            "left out {left_out}, because {name} builds on entries that this node lacks, as one \
+             made with --since may: import the earlier bundle, and then this one again",
+        )
+    } else if imported.over_quota {
+        format!(
+            "left out {left_out}, because the quota is used up: start `kinlog watch` with a higher \
+             --quota, and import {name} again",
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Failure::new(what))
 }
 
 async fn inventory(input: Input) -> Outcome<Inventory> {
@@ -135,7 +145,7 @@ fn remarks(imported: &Imported, status: Option<&Status>, is_replica: bool) -> Ve
         ));
     }
     let standing = match status.map(|status| (status.role, status.settled)) {
-        Some((None, _)) if is_replica => return remarks,
+        _ if is_replica => return remarks,
         None => {
             "The bundle lacks the group's beginning, as one made with --since does: import the \
              earlier bundle first, and then this one again."

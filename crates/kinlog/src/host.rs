@@ -1,6 +1,6 @@
 //! What a node takes from the machine, besides its disk. Timers are tokio's.
 
-use std::sync::mpsc;
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -97,4 +97,9 @@ where
     let (reply, result) = oneshot::channel();
     host.offload(Box::new(move || drop(reply.send(work()))));
     async { result.await.unwrap_or(Err(Error::Closed)) }
+}
+
+/// Locks a value that is sound even if a thread has panicked while holding it.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

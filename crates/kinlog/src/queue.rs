@@ -3,13 +3,14 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use kinlog_core::{GroupId, MessageId, Refusal, limits};
 use tokio::sync::{SetOnce, mpsc};
 
 use crate::Error;
 use crate::engine::{Engine, Job, fits_an_entry};
+use crate::host::lock;
 
 /// Past this many jobs, callers wait to hand theirs in.
 pub(crate) const CAPACITY: usize = 4096;
@@ -157,8 +158,4 @@ impl Drop for Publish {
 
 pub(crate) fn check_size(body: &[u8]) -> Result<(), Refusal> {
     Refusal::unless_within("bytes in a message", body.len(), limits::MESSAGE_BYTES)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
@@ -19,6 +19,7 @@ use tokio::time::timeout;
 use zeroize::Zeroizing;
 
 use super::{HANDSHAKE, Pending, Pipe, Transport, tls};
+use crate::host::lock;
 use crate::{Address, Error, Identity, LinkError, LinkErrorKind};
 
 /// Incoming handshakes in progress. Past half of this a peer must first prove its address, so that
@@ -67,7 +68,7 @@ impl Quic {
             (false, true) => Ipv6Addr::LOCALHOST.into(),
             (false, false) => Ipv6Addr::UNSPECIFIED.into(),
         };
-        let mut diallers = self.diallers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut diallers = lock(&self.diallers);
         if let Some(endpoint) = diallers.get(&from) {
             return Ok(endpoint.clone());
         }
@@ -121,7 +122,7 @@ impl Quic {
     }
 
     async fn next_pipe(&self) -> Option<Pipe> {
-        let listener = self.listener.lock().unwrap_or_else(PoisonError::into_inner).clone()?;
+        let listener = lock(&self.listener).clone()?;
         let (mut handshakes, me) = (self.handshakes.lock().await, self.identity.id());
         loop {
             tokio::select! {
@@ -160,9 +161,8 @@ impl Transport for Quic {
     }
 
     fn close(&self) -> Pending<'_, ()> {
-        let listener = self.listener.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let diallers =
-            std::mem::take(&mut *self.diallers.lock().unwrap_or_else(PoisonError::into_inner));
+        let listener = lock(&self.listener).take();
+        let diallers = std::mem::take(&mut *lock(&self.diallers));
         Box::pin(async move {
             self.handshakes.lock().await.shutdown().await;
             for endpoint in listener.iter().chain(diallers.values()) {

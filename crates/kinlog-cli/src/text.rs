@@ -152,8 +152,9 @@ mod tests {
 
     #[test]
     fn a_secret_is_never_quoted() {
-        let line = "'kininvite1qq7' or KINSECRET1QQ7, from its `kininvite1`";
-        assert_eq!(without_secrets(line), "'kininvite1…' or KINSECRET1…, from its `kininvite1`");
+        let line = "'kininvite1qq7' or KININVITE1QQ7, from its `kininvite1`";
+        assert_eq!(without_secrets(line), "'kininvite1…' or KININVITE1…, from its `kininvite1`");
+        assert_eq!(without_secrets("kinsecret1qq7, KINSECRET1QQ7"), "kinsecret1…, KINSECRET1…");
     }
 
     #[test]

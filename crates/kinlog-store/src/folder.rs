@@ -64,6 +64,11 @@ impl Folder {
         self.path.join(LOG).try_exists().unwrap_or(true)
     }
 
+    /// Whether anything in the folder shows that it is a node's.
+    pub fn shows_a_node(&self) -> bool {
+        shows_a_node(&self.path, &start_of_log(&self.path))
+    }
+
     /// Fails unless the log, which must be there, starts as one of this release does.
     pub fn check_log(&self) -> Result<(), Error> {
         read_header(&self.log_to_read()?).map(drop)
@@ -148,21 +153,29 @@ impl Drop for Lock {
 
 /// A file that a node would overwrite, in a folder with no sign of having been a node's.
 pub(crate) fn foreign_file(folder: &Path) -> Option<PathBuf> {
-    let has = |name: &str| folder.join(name).exists();
     // A node that is starting makes the lock, the log and the index in turn, so they are sought in reverse.
-    let found = [INDEX, LOG_DRAFT, LOG].into_iter().find(|name| has(name))?;
+    let found = [INDEX, LOG_DRAFT, LOG].into_iter().find(|name| folder.join(name).exists())?;
+    let start = start_of_log(folder);
+    // A log that is longer than a header is judged by that, and never overwritten.
+    let is_safe = found == LOG && start.len() > FILE_HEADER_LEN;
+    (!is_safe && !shows_a_node(folder, &start)).then(|| folder.join(found))
+}
+
+fn shows_a_node(folder: &Path, start_of_log: &[u8]) -> bool {
+    let has = |name: &str| folder.join(name).exists();
+    // A first start, or a backup, may have been cut short.
+    let is_unfinished = start_of_log.iter().all(|&byte| byte == 0) && (!has(INDEX) || has(LOG));
+    looks_like_a_log(start_of_log)
+        || Marker::is_in(&folder.join(INDEX))
+        || (has(LOCK) && (has(IDENTITY) || is_unfinished))
+}
+
+fn start_of_log(folder: &Path) -> Vec<u8> {
     let mut start = Vec::new();
     if let Ok(log) = File::open(folder.join(LOG)) {
         let _ = log.take(2 * FILE_HEADER_LEN as u64).read_to_end(&mut start);
     }
-    // A first start, or a backup, may have been cut short.
-    let is_unfinished = start.iter().all(|&byte| byte == 0) && (has(LOG) || found != INDEX);
-    let is_a_nodes = looks_like_a_log(&start)
-        || Marker::is_in(&folder.join(INDEX))
-        || (has(LOCK) && (has(IDENTITY) || is_unfinished));
-    // A log that is longer than a header is judged by that, and never overwritten.
-    let is_safe = found == LOG && start.len() > FILE_HEADER_LEN;
-    (!is_a_nodes && !is_safe).then(|| folder.join(found))
+    start
 }
 
 /// Creates what is missing of an absolute path, and syncs the parent of each new folder.

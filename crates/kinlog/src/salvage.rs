@@ -33,7 +33,14 @@ pub(crate) fn salvage(
     let (mut old, mut rng) = (folder.scavenge()?, Box::new(system_rng()));
     let draft = folder.draft_log(old.id().unwrap_or_else(|| rng.random()))?;
     let salvaged = Engine::open(identity, draft, rng, Arc::new(System), settings)
-        .and_then(|mut engine| engine.salvage(&mut old));
+        .and_then(|mut engine| engine.salvage(&mut old))
+        .and_then(|salvaged| {
+            // With no entry in it and no other sign, the file may be another program's.
+            if salvaged.kept + salvaged.waiting == 0 && !folder.shows_a_node() {
+                folder.check_log()?;
+            }
+            Ok(salvaged)
+        });
     match salvaged {
         Ok(salvaged) if salvaged.damaged_bytes > 0 || !folder.log_is_sound() => {
             Ok(Salvaged { set_aside: Some(folder.replace_log()?), ..salvaged })

@@ -28,12 +28,13 @@ fn a_torn_tail_is_dropped_with_one_warning() {
 fn another_programs_files_are_left_alone() {
     let (peer, long) = (Peer::new(), "a line of another program's log\n".repeat(9));
     let (key, copy) = (peer.dir().join("identity"), peer.scratch("copy"));
-    let cases: [(&[&str], &str); 8] = [
+    let cases: [(&[&str], &str); 9] = [
         (&["index/page.html"], "keep"),
         (&["index/page.html", "lock"], "keep"),
         (&["index"], "keep"),
         (&["log.new"], "keep"),
         (&["log"], "keep"),
+        (&["log"], &long),
         (&["log", "lock", "index/page.html"], "keep"),
         (&["log", "log.new", "index/page.html"], &long),
         (&["socket", "socket.new/page.html"], "keep"),
@@ -168,24 +169,28 @@ fn a_damaged_log_is_not_rewritten_under_watch() {
     assert_eq!(fs::read(alice.dir().join("log")).unwrap(), damaged);
 }
 
-#[test]
-fn a_malformed_entry_is_named_though_later_ones_wait_for_it() {
-    let [alice, bob, ..] = club();
-    let path = alice.scratch("bundle");
+/// Exports `club` with a sound signature over one malformed entry, and a later one that builds on it.
+pub(crate) fn export_malformed(alice: &Peer, path: &str) {
     alice.ok(&["publish", "club", &"long".repeat(10_000)]);
     alice.ok(&["publish", "club", "next"]);
-    alice.ok(&["export", "club", &path]);
+    alice.ok(&["export", "club", path]);
 
     // Most of the bundle is the long message, and its last 64 bytes are the signature.
-    let mut bundle = fs::read(&path).unwrap();
+    let mut bundle = fs::read(path).unwrap();
     bundle.truncate(bundle.len() - 64);
     let middle = bundle.len() / 2;
     bundle[middle] ^= 1;
     let secret = fs::read_to_string(alice.dir().join("identity")).unwrap();
     let exporter = Identity::from_text(secret.trim()).unwrap();
     bundle.extend(exporter.sign(Purpose::Bundle, blake3::hash(&bundle).as_bytes()).0);
-    fs::write(&path, bundle).unwrap();
+    fs::write(path, bundle).unwrap();
+}
 
+#[test]
+fn a_malformed_entry_is_named_though_later_ones_wait_for_it() {
+    let [alice, bob, ..] = club();
+    let path = alice.scratch("bundle");
+    export_malformed(&alice, &path);
     let refused = bob.run(&["import", &path]).exits(1).says("refused 1 malformed entry");
     assert_eq!(refused.json()[0]["turned_away"], 1);
     assert!(!refused.stderr.contains("earlier bundle"), "{}", refused.stderr);

@@ -3,19 +3,29 @@
 //! To add a case, add its `$` line there, run this with `KINLOG_WRITE_SNAPSHOTS=1`, and read the difference.
 
 use std::fmt::Write;
+use std::net::UdpSocket;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
+use crate::damage::export_malformed;
 use crate::harness::{Peer, ids, text};
-use crate::watch::members;
+use crate::watch::{Watch, members};
 
 const SNAPSHOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/snapshots/errors.txt");
 
 #[test]
 fn errors_say_what_failed_and_what_to_try() {
     let [alice, bob] = members();
-    let (root, words) = prepare(&alice, &bob);
+    let (root, mut words) = prepare(&alice, &bob);
+    let (replica, _watch) = replica_too_small_for(&alice.scratch("large.bundle"));
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let taken = socket.local_addr().unwrap();
+    words.extend([
+        ("FULL_REPLICA", replica.dir().to_str().unwrap().to_owned()),
+        ("TAKEN_PORT", taken.to_string()),
+        ("IN_USE", UdpSocket::bind(taken).unwrap_err().to_string()),
+    ]);
     let (expected, mut actual) = (fs::read_to_string(SNAPSHOT).unwrap(), String::new());
     for line in expected.lines() {
         if line.starts_with('#') {
@@ -52,10 +62,12 @@ fn prepare(alice: &Peer, bob: &Peer) -> (String, Vec<(&'static str, String)>) {
     file("list.txt", format!("{stranger}\n{mistyped}\n").as_bytes());
     file("long-line.txt", &vec![b'x'; (1 << 20) + 1]);
     bob.ok(&["backup", &alice.scratch("bob")]);
-    for name in ["keyless", "damaged"] {
+    export_malformed(alice, &alice.scratch("malformed.bundle"));
+    for name in ["keyless", "damaged", "logless"] {
         alice.ok(&["backup", &alice.scratch(name)]);
     }
     fs::remove_file(alice.scratch("keyless/identity")).unwrap();
+    fs::remove_file(alice.scratch("logless/log")).unwrap();
     file("damaged/log", b"These are not the bytes that a log starts with, nor anything like them.");
     let pool = ids(65).into_iter().map(|id| format!("{id}@127.0.0.1:9"));
     let words = vec![
@@ -67,6 +79,18 @@ fn prepare(alice: &Peer, bob: &Peer) -> (String, Vec<(&'static str, String)>) {
         ("65_ADDRESSES", Vec::from_iter(pool).join(" ")),
     ];
     (alice.scratch(""), words)
+}
+
+/// Starts a replica, and writes a bundle of its group that is larger than its quota.
+fn replica_too_small_for(bundle: &str) -> (Peer, Watch) {
+    let [admin, replica] = [(); 2].map(|()| Peer::new());
+    let watch = replica.watch(&["--replica-for", &admin.id, "--quota", "16KiB"]);
+    admin.ok(&["create", "zoo"]);
+    admin.ok(&["replicas", "zoo", "--set", &watch.address, "--copies", "1"]);
+    admin.ok(&["publish", "zoo", "small", "--wait-confirmed", "100s"]);
+    admin.ok(&["publish", "zoo", &"large".repeat(4000)]);
+    admin.ok(&["export", "zoo", bundle]);
+    (replica, watch)
 }
 
 /// Runs a command on Alice's folder, unless it names another. `< FILE` is its standard input.
@@ -81,6 +105,7 @@ fn run(command: &str, root: &Path, words: &[(&str, String)]) -> String {
     kinlog.current_dir(root).env("KINLOG_DIR", "node").env_remove("KINLOG_IDENTITY_FILE");
     let output = kinlog.args(line.split_whitespace()).stdin(input).output().unwrap();
     let said = String::from_utf8(output.stderr).unwrap();
+    assert!(!output.status.success(), "`kinlog{command}` is no mistake: {said}");
     let said = words.iter().fold(said, |said, (word, value)| said.replace(value, word));
     let lines = Vec::from_iter(said.lines().filter(|line| !line.is_empty()).map(without_ids));
     format!("{}\n[exit {}]\n", lines.join("\n"), output.status.code().unwrap())

@@ -22,8 +22,8 @@ pub(crate) async fn run(args: args::Replay, console: &mut Console) -> Outcome {
     let (replay, entries) = played.map_err(|error| match error {
         Error::Io(error) => Failure::reading(&name, &error),
         Error::BadEntry { number: 1, reason, .. } => Failure::new(format!(
-            "{name}: its first entry is not valid, because {reason}: give a bundle that was made \
-             without --since"
+            "{name}: its first entry is not valid, because {reason}: ask a member for a whole \
+             bundle, made without --since"
         )),
         other => Failure::new(format!("{name}: {other}")),
     })?;

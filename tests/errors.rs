@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use crate::damage::export_malformed;
 use crate::harness::{Peer, ids, text};
-use crate::watch::{Watch, members};
+use crate::watch::{Watch, members, replica};
 
 const SNAPSHOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/snapshots/errors.txt");
 
@@ -83,8 +83,8 @@ fn prepare(alice: &Peer, bob: &Peer) -> (String, Vec<(&'static str, String)>) {
 
 /// Starts a replica, and writes a bundle of its group that is larger than its quota.
 fn replica_too_small_for(bundle: &str) -> (Peer, Watch) {
-    let [admin, replica] = [(); 2].map(|()| Peer::new());
-    let watch = replica.watch(&["--replica-for", &admin.id, "--quota", "16KiB"]);
+    let admin = Peer::new();
+    let (replica, watch) = replica(&admin, &["--quota", "16KiB"]);
     admin.ok(&["create", "zoo"]);
     admin.ok(&["replicas", "zoo", "--set", &watch.address, "--copies", "1"]);
     admin.ok(&["publish", "zoo", "small", "--wait-confirmed", "100s"]);

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::harness::{Peer, club, column, eventually, ids, text};
+use crate::watch::replica;
 
 fn draw(peer: &Peer, format: &str) -> Vec<String> {
     peer.run_plain(&["graph", "club", "--format", format]).exits(0).stdout
@@ -125,8 +126,8 @@ fn re_adds_of_one_epoch_are_folded_into_a_line() {
 
 #[test]
 fn a_replica_draws_the_same_graph_through_its_watch() {
-    let ([alice, _, carol], replica) = (club(), Peer::new());
-    let watch = replica.watch(&["--replica-for", &alice.id]);
+    let [alice, _, carol] = club();
+    let (replica, watch) = replica(&alice, &[]);
     alice.ok(&["replicas", "club", "--copies", "1", "--set", &watch.address]);
     alice.ok(&["exclude", "club", &carol.id, "--defer"]);
     let _at_alice = alice.watch(&["--no-recovery"]);

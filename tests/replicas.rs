@@ -6,17 +6,10 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::harness::{Peer, column, eventually, text};
-use crate::watch::{Watch, members};
+use crate::watch::{members, replica};
 
 const MONITOR: [&str; 2] = ["--monitor-every", "500ms"];
 const SECRETS: [&str; 3] = ["the butler did it", "in the conservatory", "with the candlestick"];
-
-/// Starts a replica that serves `admin`.
-fn replica(admin: &Peer, args: &[&str]) -> (Peer, Watch) {
-    let peer = Peer::new();
-    let watch = peer.watch(&[&["--replica-for", &admin.id], args].concat());
-    (peer, watch)
-}
 
 /// Waits until the lines of `replicas` pass a test, and returns them.
 #[track_caller]

@@ -89,3 +89,10 @@ pub(crate) fn members<const N: usize>() -> [Peer; N] {
     others.iter().for_each(|other| admin.hand("club", other));
     peers
 }
+
+/// Starts a replica that serves `admin`.
+pub(crate) fn replica(admin: &Peer, args: &[&str]) -> (Peer, Watch) {
+    let peer = Peer::new();
+    let watch = peer.watch(&[&["--replica-for", &admin.id], args].concat());
+    (peer, watch)
+}

@@ -1,7 +1,8 @@
 //! Entries. An input is a byte that picks who hands them over, and then drafts.
 
+use kinlog_core::UnverifiedEntry;
 use kinlog_core::entry::Verifier;
-use kinlog_core::{Entry, Inbox, Source};
+use kinlog_core::{Inbox, Source};
 
 use crate::Target;
 use crate::draft::{Names, PIECE, RAW, pieces, tagged};
@@ -16,7 +17,9 @@ fn run(input: &[u8]) -> bool {
     let source = Source { peer: id(usize::from(from) % CAST.len()), introducer: from >= 128 };
     let mut names = Names::new();
     let raw: Vec<_> = pieces(drafts).map(|draft| names.sign(draft)).collect();
-    raw.iter().for_each(|bytes| drop(Entry::restore(bytes.clone())));
+    raw.iter().for_each(|bytes| {
+        drop(UnverifiedEntry::decode(bytes.clone()).map(UnverifiedEntry::assume_verified))
+    });
     let entries: Vec<_> = Verifier::default().verify(raw).into_iter().flatten().collect();
     if entries.is_empty() {
         return false;
@@ -24,7 +27,9 @@ fn run(input: &[u8]) -> bool {
 
     let (mut peer, mut inbox) = (Peer::holding(ME, &PREPARED.log), Inbox::new(id(ME)));
     for entry in entries.into_iter().filter(|entry| entry.group() == PREPARED.group.id()) {
-        let stored = Entry::restore(entry.bytes().to_vec()).expect("what verifies reads back");
+        let stored = UnverifiedEntry::decode(entry.bytes().to_vec())
+            .map(UnverifiedEntry::assume_verified)
+            .expect("what verifies reads back");
         assert_eq!((stored.header(), stored.body()), (entry.header(), entry.body()));
         inbox.handle_entry(&peer.group, &peer.shelf, entry, source).expect("it is in memory");
         while let Some(judged) = inbox.poll_admitted(&peer.group) {

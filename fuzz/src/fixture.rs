@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use kinlog_core::crypto::{Identity, Secrets};
 use kinlog_core::entry::{HistoryPolicy, Pool, Tip};
 use kinlog_core::{
-    Announced, ApplyError, Author, BranchNo, Call, Entry, Group, GroupId, IdentityId, Intent,
-    Keyring, Person, Refusal, Shelf, ShelfError, plan,
+    Announced, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Group, GroupId,
+    IdentityId, IndexError, Keyring, MessageIndex, Proposal, Refusal, plan,
 };
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
@@ -31,11 +31,11 @@ pub(crate) static PREPARED: LazyLock<Peer> = LazyLock::new(|| {
     let log = play(
         found(HistoryPolicy::Shared),
         vec![
-            (FOUNDER, Some(Call::AddAdmins(ids([ME])))),
-            (FOUNDER, Some(Call::Add(ids([MEMBER, EXCLUDED])))),
+            (FOUNDER, Some(Command::AddAdmins(ids([ME])))),
+            (FOUNDER, Some(Command::Add(ids([MEMBER, EXCLUDED])))),
             (EXCLUDED, None),
             (ME, None),
-            (ME, Some(Call::Exclude(ids([EXCLUDED])))),
+            (ME, Some(Command::Exclude(ids([EXCLUDED])))),
             (MEMBER, None),
         ],
     );
@@ -52,7 +52,7 @@ pub(crate) struct Peer {
 }
 
 #[derive(Default)]
-pub(crate) struct Memory(BTreeMap<(Person, Tip), BranchNo>);
+pub(crate) struct Memory(BTreeMap<(DeviceIndex, Tip), BranchNo>);
 
 pub(crate) fn seed(who: usize) -> [u8; 32] {
     [who as u8 + 1; 32]
@@ -66,15 +66,15 @@ pub(crate) fn id(who: usize) -> IdentityId {
 pub(crate) fn sequels() -> Vec<Vec<Entry>> {
     let pool = Pool { replicas: vec![(id(REPLICA), "replica.invalid:1".into())], copies: 1 };
     let after = |acts| play(PREPARED.log.clone(), acts).split_off(PREPARED.log.len());
-    let excludes = |by, who| after(vec![(by, Some(Call::Exclude(ids([who]))))]);
+    let excludes = |by, who| after(vec![(by, Some(Command::Exclude(ids([who]))))]);
     vec![
         after(vec![(MEMBER, None), (MEMBER, None), (ME, None)]),
-        after(vec![(FOUNDER, Some(Call::Add(ids([STRANGER, EXCLUDED])))), (STRANGER, None)]),
-        after(vec![(ME, Some(Call::Promote(ids([MEMBER]))))]),
-        after(vec![(FOUNDER, Some(Call::Demote(ids([ME]))))]),
-        after(vec![(FOUNDER, Some(Call::SetReplicas(pool)))]),
-        after(vec![(MEMBER, Some(Call::Leave))]),
-        after(vec![(FOUNDER, Some(Call::Rotate)), (FOUNDER, None)]),
+        after(vec![(FOUNDER, Some(Command::Add(ids([STRANGER, EXCLUDED])))), (STRANGER, None)]),
+        after(vec![(ME, Some(Command::Promote(ids([MEMBER]))))]),
+        after(vec![(FOUNDER, Some(Command::Demote(ids([ME]))))]),
+        after(vec![(FOUNDER, Some(Command::SetReplicas(pool)))]),
+        after(vec![(MEMBER, Some(Command::Leave))]),
+        after(vec![(FOUNDER, Some(Command::Rotate)), (FOUNDER, None)]),
         [excludes(FOUNDER, MEMBER), after(vec![(MEMBER, None)])].concat(),
         [excludes(FOUNDER, ME), excludes(ME, FOUNDER)].concat(),
     ]
@@ -82,7 +82,7 @@ pub(crate) fn sequels() -> Vec<Vec<Entry>> {
 
 /// The whole of another group, to which the identity under test is added.
 pub(crate) fn other_group() -> Vec<Entry> {
-    play(found(HistoryPolicy::FromJoin), vec![(FOUNDER, Some(Call::Add(ids([ME])))), (ME, None)])
+    play(found(HistoryPolicy::FromJoin), vec![(FOUNDER, Some(Command::Add(ids([ME])))), (ME, None)])
 }
 
 impl Peer {
@@ -105,7 +105,7 @@ impl Peer {
     pub(crate) fn repair(&mut self) {
         for _ in 0..MOST_STEPS {
             let Some(step) = plan(&self.group, &self.keys, self.secrets.id()) else { return };
-            step.intents(&()).into_iter().for_each(|intent| self.write(intent));
+            step.proposals(&()).into_iter().for_each(|intent| self.write(intent));
         }
         panic!("the planner never runs out of steps");
     }
@@ -124,7 +124,7 @@ impl Peer {
         Self { group: Group::new(group), keys, shelf, log, secrets }
     }
 
-    fn write(&mut self, intent: Intent) {
+    fn write(&mut self, intent: Proposal) {
         while let Ok(Some(merge)) = self.compose(|author, group, _| author.merge(group)) {
             self.take(&merge).expect("an own merge is valid");
         }
@@ -143,8 +143,8 @@ impl Peer {
     }
 }
 
-impl Shelf for Memory {
-    fn branch_of(&self, author: Person, entry: Tip) -> Result<Option<BranchNo>, ShelfError> {
+impl MessageIndex for Memory {
+    fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError> {
         Ok(self.0.get(&(author, entry)).copied())
     }
 }
@@ -159,10 +159,10 @@ fn found(policy: HistoryPolicy) -> Vec<Entry> {
 }
 
 /// Has each identity in turn make a call or, with none, publish.
-fn play(mut log: Vec<Entry>, acts: Vec<(usize, Option<Call>)>) -> Vec<Entry> {
+fn play(mut log: Vec<Entry>, acts: Vec<(usize, Option<Command>)>) -> Vec<Entry> {
     for (who, call) in acts {
         let mut peer = Peer::holding(who, &log);
-        match call.map(|call| call.intent(&peer.group, id(who), &Announced::new())) {
+        match call.map(|call| call.proposal(&peer.group, id(who), &Announced::new())) {
             Some(intent) => intent.expect("it is allowed").into_iter().for_each(|i| peer.write(i)),
             None => peer.publish(),
         }

@@ -7,7 +7,7 @@ use kinlog::seams::Pipe;
 use kinlog_core::entry::Verifier;
 use kinlog_core::invitation::{Token, TokenRefusal};
 use kinlog_core::sync::frame::{Announce, Greeting, LogWant, Message, Packer, Served, Want};
-use kinlog_core::sync::{Farewell, Incoming, VERSION};
+use kinlog_core::sync::{CloseReason, Incoming, VERSION};
 use kinlog_core::{Access, Entry, GroupId, cbor};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
@@ -177,7 +177,7 @@ fn asking() -> Vec<Vec<u8>> {
         Message::Full(group),
     ];
     let mut acts = Vec::from(messages.map(|message| say(&names, message)));
-    let goodbye = cbor::encode(&(11, Message::Goodbye(Farewell::Finished)));
+    let goodbye = cbor::encode(&(11, Message::Goodbye(CloseReason::Finished)));
     acts.extend([vec![WAIT, 50], tagged(BYTES, &framed(&goodbye))]);
     acts
 }

@@ -155,7 +155,7 @@ fn calls(bench: &mut Bench) -> Result<()> {
         callers.join_all().await;
     };
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-    measure(bench, Primitive::Call, SYMMETRIC, || runtime.block_on(exchange));
+    measure(bench, Primitive::Command, SYMMETRIC, || runtime.block_on(exchange));
     Ok(())
 }
 

@@ -65,7 +65,7 @@ pub(crate) enum Primitive {
     EncryptBatch,
     HashBatch,
     SyncBatch,
-    Call,
+    Command,
 }
 
 /// Anything that is timed.

@@ -22,9 +22,9 @@ const TAG_BYTES: usize = 16;
 
 /// One membership entry that is to be written.
 #[derive(Clone, Debug)]
-pub enum Intent {
+pub enum Proposal {
     /// An entry with nothing sealed in it.
-    Say(Body),
+    Plain(Body),
     /// An `epoch-init` with a fresh key.
     EpochInit,
     /// One `re-add` of an epoch whose key is held.
@@ -83,17 +83,18 @@ impl Author<'_> {
         &mut self,
         group: &Group,
         keys: &Keyring,
-        intent: Intent,
+        intent: Proposal,
     ) -> Result<Entry, Refusal> {
-        let as_admin = matches!(&intent, Intent::Say(body) if body.needs_admin(self.secrets.id()));
+        let as_admin =
+            matches!(&intent, Proposal::Plain(body) if body.needs_admin(self.secrets.id()));
         let seat = self.seat(group, as_admin)?;
         let tips = group.history.tips().iter().copied();
         // An `epoch-init` commits to its header's previous entry, so the kind is filled in afterwards.
         let header = self.membership_header(group, Kind::MERGE, seat, tips);
         let body = match intent {
-            Intent::Say(body) => body,
-            Intent::EpochInit => self.epoch_init(group, keys, &header),
-            Intent::ReAdd(epoch, members) => self.readd(group, keys, epoch, &members)?,
+            Proposal::Plain(body) => body,
+            Proposal::EpochInit => self.epoch_init(group, keys, &header),
+            Proposal::ReAdd(epoch, members) => self.readd(group, keys, epoch, &members)?,
         };
         self.sign(Header { kind: body.kind(), ..header }, body)
     }
@@ -163,7 +164,7 @@ impl Author<'_> {
 
     fn seat<'g>(&self, group: &'g Group, admin: bool) -> Result<&'g Seat, Refusal> {
         group.check_writer(self.secrets.id())?;
-        let me = group.person(&self.secrets.id());
+        let me = group.device(&self.secrets.id());
         me.and_then(|me| group.roster.senior_seat(&group.history, me, admin))
             .ok_or(Refusal::NotAdmin)
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use crate::author::Intent;
+use crate::author::Proposal;
 use crate::entry::{Body, Excluded, Extensions, NewSeat, Pool, Tip};
 use crate::group::{Group, LogTip};
 use crate::id::IdentityId;
@@ -12,7 +12,7 @@ use crate::roster::{Role, Seat};
 
 /// A request to change a group.
 #[derive(Clone, Debug)]
-pub enum Call {
+pub enum Command {
     /// Seats identities as members.
     Add(Vec<IdentityId>),
     /// Seats identities as admins.
@@ -87,7 +87,7 @@ impl Refusal {
     }
 }
 
-impl Call {
+impl Command {
     /// The identities that the call names.
     pub fn targets(&self) -> Vec<IdentityId> {
         match self {
@@ -103,12 +103,12 @@ impl Call {
     }
 
     /// The call's own entry. There is none if no target is left for which there is anything to do.
-    pub fn intent(
+    pub fn proposal(
         &self,
         group: &Group,
         me: IdentityId,
         announced: &Announced,
-    ) -> Result<Option<Intent>, Refusal> {
+    ) -> Result<Option<Proposal>, Refusal> {
         let mut targets = self.targets();
         let mut seen = HashSet::new();
         targets.retain(|&id| seen.insert(id));
@@ -127,7 +127,7 @@ impl Call {
         };
         let body = match self {
             Self::Repair => return Ok(None),
-            Self::Rotate => return Ok(Some(Intent::EpochInit)),
+            Self::Rotate => return Ok(Some(Proposal::EpochInit)),
             Self::Leave => exclusion(group, &[me], Some(announced)),
             Self::SetReplicas(pool) if group.pool() == Some(pool) => return Ok(None),
             Self::SetReplicas(pool) => Body::SetReplicas(pool.clone()),
@@ -138,7 +138,7 @@ impl Call {
             Self::Exclude(_) => exclusion(group, &targets, Some(announced)),
             Self::ExcludeKeepingMessages(_) => exclusion(group, &targets, None),
         };
-        Ok(Some(Intent::Say(body)))
+        Ok(Some(Proposal::Plain(body)))
     }
 
     fn check(&self, group: &Group, me: IdentityId, targets: &[IdentityId]) -> Result<(), Refusal> {
@@ -192,7 +192,7 @@ impl Group {
 /// who signs on an old copy of its store, so excluding a leaver still does something.
 fn can_be_excluded(group: &Group, id: &IdentityId) -> bool {
     let unbound = |seat: &Seat| seat.enders.iter().all(|&ender| group.author_of(ender) == *id);
-    group.person(id).is_some_and(|person| group.roster.seats_of(person).any(unbound))
+    group.device(id).is_some_and(|person| group.roster.seats_of(person).any(unbound))
 }
 
 /// Whether a live admin seat of this identity has been demoted by nobody else.
@@ -201,7 +201,7 @@ fn can_be_demoted(group: &Group, id: &IdentityId) -> bool {
         seat.admin
             && group.roster.revoking(&group.history, seat).all(|x| group.author_of(x.entry) == *id)
     };
-    group.person(id).is_some_and(|person| group.roster.live_seats(person).any(unbound))
+    group.device(id).is_some_and(|person| group.roster.live_seats(person).any(unbound))
 }
 
 /// An `exclude-member`, with cuts unless `announced` is absent.

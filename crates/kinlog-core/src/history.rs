@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use crate::entry::Tip;
 use crate::id::EntryId;
-use crate::roster::Person;
+use crate::roster::DeviceIndex;
 
 /// A membership entry's place in the order in which this peer took them. An entry's past has
 /// smaller positions.
@@ -24,12 +24,12 @@ pub(crate) struct History {
     chains: Vec<Vec<Position>>,
     tips: BTreeSet<Position>,
     /// The tips of each author's own log: more than one if it has forked.
-    logs: HashMap<Person, Vec<Position>>,
+    logs: HashMap<DeviceIndex, Vec<Position>>,
 }
 
 pub(crate) struct Node {
     pub(crate) id: EntryId,
-    pub(crate) author: Person,
+    pub(crate) author: DeviceIndex,
     pub(crate) seq: u64,
     pub(crate) depth: u32,
     chain: usize,
@@ -64,7 +64,7 @@ impl History {
         &self.tips
     }
 
-    pub(crate) fn log_tips(&self, author: Person) -> &[Position] {
+    pub(crate) fn log_tips(&self, author: DeviceIndex) -> &[Position] {
         self.logs.get(&author).map_or(&[], Vec::as_slice)
     }
 
@@ -117,7 +117,7 @@ impl History {
     pub(crate) fn insert(
         &mut self,
         tip: Tip,
-        author: Person,
+        author: DeviceIndex,
         prev: Option<Position>,
         parents: &[Position],
     ) -> (Position, bool) {

@@ -10,7 +10,7 @@ use crate::entry::{Entry, Tip};
 use crate::group::Group;
 use crate::id::{EntryId, IdentityId};
 use crate::limits;
-use crate::messages::{Shelf, ShelfError};
+use crate::messages::{IndexError, MessageIndex};
 
 /// Who handed an entry over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,10 +105,10 @@ impl Inbox {
     pub fn handle_entry(
         &mut self,
         group: &Group,
-        shelf: &dyn Shelf,
+        shelf: &dyn MessageIndex,
         entry: Entry,
         source: Source,
-    ) -> Result<bool, ShelfError> {
+    ) -> Result<bool, IndexError> {
         let id = entry.id();
         if let Some(waiting) = self.waiting.get_mut(&id) {
             if !waiting.sources.contains(&source) {
@@ -174,8 +174,8 @@ impl Inbox {
     pub fn poll_overflow(
         &mut self,
         group: &Group,
-        shelf: &dyn Shelf,
-    ) -> Result<Option<IdentityId>, ShelfError> {
+        shelf: &dyn MessageIndex,
+    ) -> Result<Option<IdentityId>, IndexError> {
         if self.len() <= limits::WAITING_ENTRIES && self.bytes <= limits::WAITING_BYTES {
             return Ok(None);
         }

@@ -153,7 +153,7 @@ impl Issued {
             return Ok(false);
         }
         let seats =
-            group.person(&bearer).into_iter().flat_map(|person| group.roster.seats_of(person));
+            group.device(&bearer).into_iter().flat_map(|person| group.roster.seats_of(person));
         if seats.flat_map(|seat| &seat.enders).any(|&ender| ender >= self.issued_at) {
             return Err(TokenRefusal::BearerExcluded);
         }

@@ -95,7 +95,7 @@ impl Keyring {
         epoch: EpochId,
     ) -> Result<&EpochKey, Unreadable> {
         self.key(group, epoch).ok_or_else(|| {
-            let entitled = match group.epoch_number(epoch).zip(group.person(&me)) {
+            let entitled = match group.epoch_number(epoch).zip(group.device(&me)) {
                 Some((epoch, me)) => group.epochs.get(epoch).entitled(&group.roster).contains(me),
                 // The epoch itself may be on its way.
                 None => group.is_member(&me),

@@ -33,9 +33,9 @@ mod planner;
 mod roster;
 mod watcher;
 
-pub use author::{Author, Intent, Tuning};
-pub use calls::{Announced, Call, Refusal};
-pub use entry::{Entry, Malformed};
+pub use author::{Author, Proposal, Tuning};
+pub use calls::{Announced, Command, Refusal};
+pub use entry::{Entry, Malformed, UnverifiedEntry};
 pub use group::{
     Access, Applied, ApplyError, Cause, Group, Holding, LogTip, Marks, Owed, RoleChange, Span, Tips,
 };
@@ -43,7 +43,7 @@ pub use history::Position;
 pub use id::{EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, ParseIdError};
 pub use inbox::{Inbox, Judged, Source};
 pub use keyring::{Keyring, Unreadable};
-pub use messages::{Branch, BranchNo, Clocks, Place, Shelf, ShelfError};
+pub use messages::{Branch, BranchNo, Clocks, IndexError, MessageIndex, Place};
 pub use planner::{Step, plan};
-pub use roster::{Person, Role};
+pub use roster::{DeviceIndex, Role};
 pub use watcher::{Timeouts, Transition, Watcher};

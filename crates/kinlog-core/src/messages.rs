@@ -1,7 +1,7 @@
 //! The shape of a group's message logs, in memory that does not grow with their length.
 //!
 //! A log is a tree of *branches*, and has one branch unless it has forked. Only the ends of
-//! branches are in memory. Which branch an older entry is on is asked of the [`Shelf`].
+//! branches are in memory. Which branch an older entry is on is asked of the [`MessageIndex`].
 
 use std::collections::BTreeMap;
 
@@ -9,27 +9,27 @@ use serde::{Deserialize, Serialize};
 
 use crate::entry::Tip;
 use crate::limits::CLOCK_GAP;
-use crate::roster::Person;
+use crate::roster::DeviceIndex;
 
 /// The number of a branch within one log.
 pub type BranchNo = usize;
 
 /// The stored message entries of one group.
-pub trait Shelf {
+pub trait MessageIndex {
     /// The branch that [`crate::Group::apply`] gave this entry, if it is held.
-    fn branch_of(&self, author: Person, entry: Tip) -> Result<Option<BranchNo>, ShelfError>;
+    fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError>;
 }
 
 /// The shelf could not be read. Its owner knows why, and must discard the group's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the index of messages could not be read")]
-pub struct ShelfError;
+pub struct IndexError;
 
 /// Where a message entry is among its group's logs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place {
     /// Whose log it is in.
-    pub author: Person,
+    pub author: DeviceIndex,
     /// Which branch of that log.
     pub branch: BranchNo,
 }
@@ -69,10 +69,10 @@ impl MessageLog {
     /// The branch that an entry is on, if it is held.
     pub(crate) fn find(
         &self,
-        author: Person,
+        author: DeviceIndex,
         entry: Tip,
-        shelf: &dyn Shelf,
-    ) -> Result<Option<BranchNo>, ShelfError> {
+        shelf: &dyn MessageIndex,
+    ) -> Result<Option<BranchNo>, IndexError> {
         match (self.tips.get(&entry), self.tips.last_key_value()) {
             (None, Some((highest, _))) if entry.seq < highest.seq => shelf.branch_of(author, entry),
             (found, _) => Ok(found.copied()),
@@ -102,10 +102,10 @@ impl MessageLog {
     /// Notes, once, where a cut's tip is.
     pub(crate) fn mark(
         &mut self,
-        author: Person,
+        author: DeviceIndex,
         tip: Tip,
-        shelf: &dyn Shelf,
-    ) -> Result<(), ShelfError> {
+        shelf: &dyn MessageIndex,
+    ) -> Result<(), IndexError> {
         if !self.marks.contains_key(&tip) {
             self.marks.insert(tip, self.find(author, tip, shelf)?);
         }

@@ -13,7 +13,7 @@ const SLICE_GROUPS: usize = 100;
 /// What is wrong with a replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 #[non_exhaustive]
-pub enum Ailment {
+pub enum ReplicaFault {
     /// It did not answer in time.
     #[error("unreachable")]
     Unreachable,
@@ -32,16 +32,16 @@ pub enum Ailment {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Health {
     /// Why it is held to be unhealthy.
-    pub verdict: Option<Ailment>,
+    pub verdict: Option<ReplicaFault>,
     /// What the last pass found, if there has been one.
-    pub observed: Option<Result<(), Ailment>>,
+    pub observed: Option<Result<(), ReplicaFault>>,
     /// How many passes in a row have gone against the verdict.
     against: u8,
 }
 
 impl Health {
     /// Takes one pass's finding. Says whether the replica has turned healthy or unhealthy.
-    pub fn observe(&mut self, found: Result<(), Ailment>) -> bool {
+    pub fn observe(&mut self, found: Result<(), ReplicaFault>) -> bool {
         self.observed = Some(found);
         let agrees = found.is_ok() == self.verdict.is_none();
         self.against = if agrees { 0 } else { self.against + 1 };
@@ -99,7 +99,7 @@ mod tests {
         let verdicts: String = "xx.xx.xxx..x...x"
             .chars()
             .map(|pass| {
-                health.observe(if pass == '.' { Ok(()) } else { Err(Ailment::Behind) });
+                health.observe(if pass == '.' { Ok(()) } else { Err(ReplicaFault::Behind) });
                 if health.verdict.is_none() { '.' } else { 'x' }
             })
             .collect();

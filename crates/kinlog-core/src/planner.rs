@@ -3,14 +3,14 @@
 
 use std::cmp::Reverse;
 
-use crate::author::{Intent, Tuning};
+use crate::author::{Proposal, Tuning};
 use crate::entry::{Body, HistoryPolicy, RejectKey};
 use crate::epochs::EpochNo;
 use crate::group::Group;
 use crate::id::{EpochId, IdentityId};
 use crate::keyring::Keyring;
 use crate::limits;
-use crate::roster::{Person, without};
+use crate::roster::{DeviceIndex, without};
 
 /// What a member should write next.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,13 +27,13 @@ pub enum Step {
 
 impl Step {
     /// The entries that carry out the step.
-    pub fn intents(self, tuning: &dyn Tuning) -> Vec<Intent> {
+    pub fn proposals(self, tuning: &dyn Tuning) -> Vec<Proposal> {
         match self {
-            Self::RejectKey(reject) => vec![Intent::Say(Body::RejectKey(reject))],
-            Self::StartEpoch | Self::ReplaceEpoch => vec![Intent::EpochInit],
+            Self::RejectKey(reject) => vec![Proposal::Plain(Body::RejectKey(reject))],
+            Self::StartEpoch | Self::ReplaceEpoch => vec![Proposal::EpochInit],
             Self::ReAdd(epoch, members) => {
                 let size = tuning.readd_size().clamp(1, limits::READD_MEMBERS);
-                members.chunks(size).map(|some| Intent::ReAdd(epoch, some.to_vec())).collect()
+                members.chunks(size).map(|some| Proposal::ReAdd(epoch, some.to_vec())).collect()
             }
         }
     }
@@ -44,10 +44,10 @@ pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
     if !group.is_member(&me) || group.needs_upgrade() {
         return None;
     }
-    let (me, epochs, roster) = (group.person(&me)?, &group.epochs, &group.roster);
+    let (me, epochs, roster) = (group.device(&me)?, &group.epochs, &group.roster);
 
     let unrejected = keys.failures().filter(|(epoch, sealer)| {
-        group.person(sealer).is_some_and(|sealer| !epochs.has_rejected(me, *epoch, sealer))
+        group.device(sealer).is_some_and(|sealer| !epochs.has_rejected(me, *epoch, sealer))
     });
     if let Some((epoch, sealer)) =
         unrejected.max_by_key(|&(epoch, by)| (group.epoch_rank(epoch), by))
@@ -77,7 +77,7 @@ pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
 ///
 /// Under shared history, whoever is missing from an epoch is also missing from a newer one that
 /// links to it, unless it has rejected someone for either. So a long chain costs only its head.
-fn maybe_owed(group: &Group, keys: &Keyring, me: Person) -> Vec<EpochNo> {
+fn maybe_owed(group: &Group, keys: &Keyring, me: DeviceIndex) -> Vec<EpochNo> {
     let mut epochs: Vec<EpochNo> = match group.history_policy() {
         HistoryPolicy::Shared => {
             let heads = keys.unlinked().map(|(epoch, _)| epoch);
@@ -99,13 +99,13 @@ mod tests {
     use super::*;
     use crate::crypto::{Identity, Secrets};
     use crate::entry::{Entry, Tip};
-    use crate::messages::{BranchNo, Shelf, ShelfError};
-    use crate::{Announced, Author, Call};
+    use crate::messages::{BranchNo, IndexError, MessageIndex};
+    use crate::{Announced, Author, Command};
 
     struct NoMessages;
 
-    impl Shelf for NoMessages {
-        fn branch_of(&self, _: Person, _: Tip) -> Result<Option<BranchNo>, ShelfError> {
+    impl MessageIndex for NoMessages {
+        fn branch_of(&self, _: DeviceIndex, _: Tip) -> Result<Option<BranchNo>, IndexError> {
             Ok(None)
         }
     }
@@ -120,18 +120,18 @@ mod tests {
     }
 
     /// Makes a call and finishes it, and after each entry checks how much the planner looks at.
-    fn call(call: Call, author: &mut Author<'_>, group: &mut Group, keys: &mut Keyring) {
+    fn call(call: Command, author: &mut Author<'_>, group: &mut Group, keys: &mut Keyring) {
         let me = author.secrets.id();
-        let mut intent = call.intent(group, me, &Announced::new()).unwrap();
+        let mut intent = call.proposal(group, me, &Announced::new()).unwrap();
         while let Some(next) = intent {
             let entry = author.write(group, keys, next).unwrap();
             take(&entry, group, keys, author.secrets);
-            let suspects = maybe_owed(group, keys, group.person(&me).unwrap());
+            let suspects = maybe_owed(group, keys, group.device(&me).unwrap());
             let visited = group.epochs.served_each(suspects).len();
             assert!(visited <= 1, "{visited} of {} epochs", group.epoch_count());
             let last = group.membership_len() - 1;
             assert_eq!(group.history.first_unseen(last), last);
-            intent = plan(group, keys, me).and_then(|step| step.intents(&()).pop());
+            intent = plan(group, keys, me).and_then(|step| step.proposals(&()).pop());
         }
     }
 
@@ -146,18 +146,18 @@ mod tests {
             let (group, keys) = (&mut Group::new(create.group()), &mut Keyring::default());
             take(&create, group, keys, author.secrets);
 
-            call(Call::Add(vec![guest(1).id()]), author, group, keys);
+            call(Command::Add(vec![guest(1).id()]), author, group, keys);
             if rejects {
                 let reject = RejectKey { epoch: group.preferred().unwrap(), sealer: me };
                 let secrets = &mut Secrets::new(guest(1));
                 let entry = Author { secrets, rng: author.rng, time: 0, tuning: &() }
-                    .write(group, keys, Intent::Say(Body::RejectKey(reject)))
+                    .write(group, keys, Proposal::Plain(Body::RejectKey(reject)))
                     .unwrap();
                 take(&entry, group, keys, author.secrets);
             }
             for seed in 2..=21 {
-                call(Call::Add(vec![guest(seed).id()]), author, group, keys);
-                call(Call::Exclude(vec![guest(seed).id()]), author, group, keys);
+                call(Command::Add(vec![guest(seed).id()]), author, group, keys);
+                call(Command::Exclude(vec![guest(seed).id()]), author, group, keys);
             }
             assert!(group.epoch_count() > 20 && group.is_settled());
         }

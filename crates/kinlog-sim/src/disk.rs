@@ -5,6 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use kinlog::seams::ENTRY_RECORD;
+use kinlog_core::UnverifiedEntry;
 use kinlog_core::{Entry, EntryId};
 use kinlog_store::{Disk, Error, MemoryIndex, Store, records_in};
 use rand::RngExt;
@@ -170,7 +171,9 @@ impl VirtualDisk {
         let mut entries = Vec::new();
         while let Some(batch) = store.next_unindexed()? {
             let records = batch.into_iter().filter(|record| record.kind == ENTRY_RECORD);
-            entries.extend(records.filter_map(|record| Entry::restore(record.data).ok()));
+            entries.extend(records.filter_map(|record| {
+                UnverifiedEntry::decode(record.data).map(UnverifiedEntry::assume_verified).ok()
+            }));
         }
         Ok(entries)
     }
@@ -252,7 +255,10 @@ impl Disk for VirtualDisk {
         for (_, data) in records_in(bytes).filter(|(kind, _)| *kind == ENTRY_RECORD) {
             platter.list(
                 end,
-                Entry::restore(data.to_vec()).expect("a node stores only sound entries").into(),
+                UnverifiedEntry::decode(data.to_vec())
+                    .map(UnverifiedEntry::assume_verified)
+                    .expect("a node stores only sound entries")
+                    .into(),
             );
             platter.entries_written += 1;
             platter.fuse = platter.fuse.map(|left| left.saturating_sub(1));

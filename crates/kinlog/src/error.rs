@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kinlog_core::{EpochId, GroupId, IdentityId, MessageId, Refusal, ShelfError, Unreadable};
+use kinlog_core::{EpochId, GroupId, IdentityId, IndexError, MessageId, Refusal, Unreadable};
 
 use crate::{CursorError, LinkError, TokenRefusal};
 
@@ -194,8 +194,8 @@ impl From<kinlog_store::Error> for Error {
 }
 
 #[doc(hidden)]
-impl From<ShelfError> for Error {
-    fn from(error: ShelfError) -> Self {
+impl From<IndexError> for Error {
+    fn from(error: IndexError) -> Self {
         Self::index(error)
     }
 }

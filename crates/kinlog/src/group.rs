@@ -5,7 +5,7 @@ use std::fmt;
 use std::io::Write;
 use std::sync::Arc;
 
-use kinlog_core::{Call, GroupId, IdentityId, MessageId, Refusal, Role, limits};
+use kinlog_core::{Command, GroupId, IdentityId, MessageId, Refusal, Role, limits};
 
 use crate::actor::Owner;
 use crate::engine::Engine;
@@ -48,22 +48,22 @@ impl Group {
 
     /// Adds members, and hands them the key. Only an admin may.
     pub async fn add(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
-        self.call(Call::Add(Vec::from_iter(who)), true).await
+        self.call(Command::Add(Vec::from_iter(who)), true).await
     }
 
     /// As [`Group::add`], but the newcomers are admins. Present members keep their role.
     pub async fn add_admins(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
-        self.call(Call::AddAdmins(Vec::from_iter(who)), true).await
+        self.call(Command::AddAdmins(Vec::from_iter(who)), true).await
     }
 
     /// Makes members admins.
     pub async fn promote(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
-        self.call(Call::Promote(Vec::from_iter(who)), true).await
+        self.call(Command::Promote(Vec::from_iter(who)), true).await
     }
 
     /// Makes admins plain members, this identity included, as long as one admin remains.
     pub async fn demote(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
-        self.call(Call::Demote(Vec::from_iter(who)), true).await
+        self.call(Command::Demote(Vec::from_iter(who)), true).await
     }
 
     /// Excludes members, and gives those who remain a new key. Only an admin may.
@@ -80,25 +80,26 @@ impl Group {
         who: impl IntoIterator<Item = IdentityId>,
         options: ExcludeOptions,
     ) -> Result<(), Error> {
-        let call = if options.keep_messages { Call::ExcludeKeepingMessages } else { Call::Exclude };
+        let call =
+            if options.keep_messages { Command::ExcludeKeepingMessages } else { Command::Exclude };
         self.call(call(Vec::from_iter(who)), !options.defer).await
     }
 
     /// Leaves the group. The next key is for those who remain to make.
     pub async fn leave(&self) -> Result<(), Error> {
-        self.call(Call::Leave, true).await
+        self.call(Command::Leave, true).await
     }
 
     /// Makes a new key, and hands it to every member.
     pub async fn rotate(&self) -> Result<(), Error> {
-        self.call(Call::Rotate, true).await
+        self.call(Command::Rotate, true).await
     }
 
     /// Does now what the watcher would do after its wait. Returns how many entries that wrote.
     pub async fn repair(&self) -> Result<u64, Error> {
         let id = self.id;
         let repair = self.handle.ask(move |engine| {
-            engine.call(id, &Call::Repair)?;
+            engine.call(id, &Command::Repair)?;
             engine.repair(id, |_| true)
         });
         repair.await
@@ -217,7 +218,7 @@ impl Group {
             (role, seated, _) if role < Some(Role::Member) || seated.is_empty() => Ok(None),
             // An admin has seen to it, and at most the new key is left.
             (Some(Role::Member), _, members) if members.is_empty() => {
-                self.call(Call::Repair, !options.defer).await.map(|()| Some(members))
+                self.call(Command::Repair, !options.defer).await.map(|()| Some(members))
             }
             (_, seated, members) => {
                 self.exclude_with(seated, options).await.map(|()| Some(members))
@@ -225,7 +226,7 @@ impl Group {
         }
     }
 
-    pub(crate) async fn call(&self, call: Call, then_repair: bool) -> Result<(), Error> {
+    pub(crate) async fn call(&self, call: Command, then_repair: bool) -> Result<(), Error> {
         let (id, verifier, targets) = (self.id, self.handle.verifier.clone(), call.targets());
         Refusal::unless_within("identities in one call", targets.len(), limits::LISTED)?;
         // The keys are checked in the job, so that the call keeps its place ahead of later ones.

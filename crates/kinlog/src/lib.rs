@@ -65,8 +65,8 @@ pub use keys::Key;
 pub use kinlog_core::InvitationId;
 pub use kinlog_core::entry::HistoryPolicy;
 pub use kinlog_core::invitation::TokenRefusal;
-pub use kinlog_core::monitor::Ailment;
-pub use kinlog_core::sync::{PeerState, Rebuff};
+pub use kinlog_core::monitor::{ReplicaFault, ReplicaFault as Ailment};
+pub use kinlog_core::sync::{PeerState, RefusalReason, RefusalReason as Rebuff};
 pub use kinlog_core::{
     Cause, EntryId, EpochId, GroupId, IdentityId, MessageId, Owed, ParseIdError, Refusal, Role,
     Unreadable,

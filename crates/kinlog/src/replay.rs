@@ -6,7 +6,8 @@ use std::io::{Read, Seek, SeekFrom};
 
 use kinlog_core::entry::{Tip, Verifier};
 use kinlog_core::{
-    ApplyError, BranchNo, Entry, Group, GroupId, IdentityId, Malformed, Person, Shelf, ShelfError,
+    ApplyError, BranchNo, DeviceIndex, Entry, Group, GroupId, IdentityId, IndexError, Malformed,
+    MessageIndex,
 };
 use kinlog_store::Store;
 
@@ -36,7 +37,7 @@ pub struct Replay {
 }
 
 #[derive(Default)]
-struct Branches(HashMap<(Person, Tip), BranchNo>);
+struct Branches(HashMap<(DeviceIndex, Tip), BranchNo>);
 
 impl Replay {
     /// Opens a bundle, or the file `log` of a node's folder, even one that is in use. This blocks.
@@ -149,8 +150,8 @@ impl fmt::Debug for Replay {
     }
 }
 
-impl Shelf for Branches {
-    fn branch_of(&self, author: Person, entry: Tip) -> Result<Option<BranchNo>, ShelfError> {
+impl MessageIndex for Branches {
+    fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError> {
         Ok(self.0.get(&(author, entry)).copied())
     }
 }

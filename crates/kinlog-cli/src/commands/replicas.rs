@@ -1,6 +1,6 @@
 //! `replicas`: naming a group's pool, and showing it as this node's monitor sees it.
 
-use kinlog::{Ailment, Node, Replica, Replicas, Trace};
+use kinlog::{Node, Replica, ReplicaFault, Replicas, Trace};
 use serde_json::{Value, json};
 
 use crate::args;
@@ -66,10 +66,10 @@ pub(super) fn shortage(replicas: &Replicas) -> Option<String> {
 
 fn object(replica: &Replica, names: &Names) -> Value {
     let ailment = replica.ailment.map(|ailment| match ailment {
-        Ailment::Unreachable => "unreachable",
-        Ailment::OverQuota => "over-quota",
-        Ailment::Refusing => "refusing",
-        Ailment::Behind => "behind",
+        ReplicaFault::Unreachable => "unreachable",
+        ReplicaFault::OverQuota => "over-quota",
+        ReplicaFault::Refusing => "refusing",
+        ReplicaFault::Behind => "behind",
         _ => "other",
     });
     json!({

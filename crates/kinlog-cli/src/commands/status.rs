@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use kinlog::{
-    Cause, Group, GroupId, HistoryPolicy, IdentityId, Node, Owed, Peer, PeerState, Rebuff, Role,
-    Status,
+    Cause, Group, GroupId, HistoryPolicy, IdentityId, Node, Owed, Peer, PeerState, RefusalReason,
+    Role, Status,
 };
 use serde_json::{Value, json};
 
@@ -181,8 +181,9 @@ fn in_brief(group: &Group, status: &Status, pool: &Pool, peers: &[Peer], names: 
         let connected = peers.iter().filter(|peer| peer.state == PeerState::Connected).count();
         parts.push(format!("{connected} of {} connected", count(peers.len(), "peer")));
     }
-    let refuses =
-        |peer: &&Peer| matches!(peer.rebuff, Some(Rebuff::WeAreOut | Rebuff::TurnedAway(_)));
+    let refuses = |peer: &&Peer| {
+        matches!(peer.rebuff, Some(RefusalReason::WeAreOut | RefusalReason::TurnedAway(_)))
+    };
     let refusers: Vec<_> = peers.iter().filter(refuses).map(|peer| peer.id).collect();
     if !refusers.is_empty() {
         parts.push(format!("refused by {}", names.list(&refusers)));

@@ -1,6 +1,6 @@
 //! `sync`: one exchange with each of some peers.
 
-use kinlog::{Address, Error, Group, IdentityId, Node, Rebuff};
+use kinlog::{Address, Error, Group, IdentityId, Node, RefusalReason};
 use serde_json::json;
 
 use crate::args::SyncWith;
@@ -14,7 +14,7 @@ use crate::text::{count, quoted};
 struct Exchanged {
     taken: u64,
     joined: Vec<Group>,
-    refused: Vec<(Group, Rebuff)>,
+    refused: Vec<(Group, RefusalReason)>,
 }
 
 /// A peer that fails does not keep the others from being tried.

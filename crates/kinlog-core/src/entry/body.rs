@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Extensions, Kind, Malformed, Rigour, require};
+use super::{Extensions, Kind, Malformed, Validation, require};
 use crate::crypto::{Commitment, Nonce, SealedKey};
 use crate::id::{EntryId, EpochId, IdentityId};
 use crate::{cbor, limits};
@@ -229,20 +229,20 @@ impl Body {
         }
     }
 
-    pub(super) fn decode(kind: Kind, bytes: &Bytes, rigour: Rigour) -> Decoded {
+    pub(super) fn decode(kind: Kind, bytes: &Bytes, validation: Validation) -> Decoded {
         match kind {
-            Kind::MESSAGE => decode_as(bytes, rigour, |CiphertextRef { nonce, sealed }| {
+            Kind::MESSAGE => decode_as(bytes, validation, |CiphertextRef { nonce, sealed }| {
                 Self::Message(Ciphertext { nonce, sealed: bytes.slice_ref(sealed) })
             }),
-            Kind::CREATE => decode_as(bytes, rigour, Self::Create),
-            Kind::ADD_MEMBER => decode_as(bytes, rigour, Self::AddMember),
-            Kind::DEMOTE => decode_as(bytes, rigour, Self::Demote),
-            Kind::EXCLUDE_MEMBER => decode_as(bytes, rigour, Self::ExcludeMember),
-            Kind::EPOCH_INIT => decode_as(bytes, rigour, Self::EpochInit),
-            Kind::RE_ADD => decode_as(bytes, rigour, Self::ReAdd),
-            Kind::REJECT_KEY => decode_as(bytes, rigour, Self::RejectKey),
-            Kind::SET_REPLICAS => decode_as(bytes, rigour, Self::SetReplicas),
-            Kind::MERGE => decode_as(bytes, rigour, |()| Self::Merge),
+            Kind::CREATE => decode_as(bytes, validation, Self::Create),
+            Kind::ADD_MEMBER => decode_as(bytes, validation, Self::AddMember),
+            Kind::DEMOTE => decode_as(bytes, validation, Self::Demote),
+            Kind::EXCLUDE_MEMBER => decode_as(bytes, validation, Self::ExcludeMember),
+            Kind::EPOCH_INIT => decode_as(bytes, validation, Self::EpochInit),
+            Kind::RE_ADD => decode_as(bytes, validation, Self::ReAdd),
+            Kind::REJECT_KEY => decode_as(bytes, validation, Self::RejectKey),
+            Kind::SET_REPLICAS => decode_as(bytes, validation, Self::SetReplicas),
+            Kind::MERGE => decode_as(bytes, validation, |()| Self::Merge),
             _ => Ok((Self::Unknown(kind), Extensions::new())),
         }
     }
@@ -284,10 +284,14 @@ impl Body {
 
 type Decoded = Result<(Body, Extensions), Malformed>;
 
-fn decode_as<'a, T>(bytes: &'a [u8], rigour: Rigour, wrap: impl FnOnce(T) -> Body) -> Decoded
+fn decode_as<'a, T>(
+    bytes: &'a [u8],
+    validation: Validation,
+    wrap: impl FnOnce(T) -> Body,
+) -> Decoded
 where
     T: Serialize + Deserialize<'a>,
 {
-    let (body, extensions) = rigour.decode(bytes, limits::ENTRY_BYTES)?;
+    let (body, extensions) = validation.decode(bytes, limits::ENTRY_BYTES)?;
     Ok((wrap(body), extensions))
 }

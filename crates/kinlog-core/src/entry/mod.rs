@@ -2,6 +2,7 @@
 
 mod body;
 mod header;
+mod unverified;
 mod verify;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ pub use body::{
     SUITE, Tip,
 };
 pub use header::{Extension, Extensions, Header, Kind, SeatRef, Stamp, VERSION};
+pub use unverified::UnverifiedEntry;
 pub use verify::Verifier;
 
 use crate::cbor::{self, CborError};
@@ -23,8 +25,8 @@ use crate::limits;
 
 /// An entry that is well formed on its own and signed by its author.
 ///
-/// It comes from a [`Verifier`], from [`Entry::sign`], or back from the node's own log. Clones
-/// share it.
+/// It comes from a [`Verifier`], from [`Entry::sign`], or from
+/// [`UnverifiedEntry::assume_verified`]. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Entry(Arc<Parts>);
 
@@ -67,11 +69,6 @@ impl Entry {
             return Err(CborError::TooLarge { size, limit }.into());
         }
         Self::assemble(id, header, body, &Extensions::new(), bytes.into())
-    }
-
-    /// Decodes an entry that was verified before it was stored, without checking its signature.
-    pub fn restore(bytes: Vec<u8>) -> Result<Self, Malformed> {
-        Self::parse(bytes, Rigour::Stored).map(|(entry, _)| entry)
     }
 
     /// The hash of its header.
@@ -122,17 +119,17 @@ impl Entry {
         self.0.needs_upgrade
     }
 
-    fn parse(bytes: Vec<u8>, rigour: Rigour) -> Result<(Self, Signature), Malformed> {
+    fn parse(bytes: Vec<u8>, validation: Validation) -> Result<(Self, Signature), Malformed> {
         let bytes = bytes::Bytes::from(bytes);
         let (header_bytes, signature, payload): (&Bytes, Signature, &Bytes) =
-            rigour.decode(&bytes, limits::ENTRY_BYTES)?;
-        let header = decode_header(header_bytes, rigour)?;
-        if rigour == Rigour::Full {
+            validation.decode(&bytes, limits::ENTRY_BYTES)?;
+        let header = decode_header(header_bytes, validation)?;
+        if validation == Validation::Full {
             let matches = header.payload_len == payload.len() as u64
                 && blake3::hash(payload) == header.payload_hash;
             require([(matches, "its payload is not the one that its header names")])?;
         }
-        let (body, extensions) = Body::decode(header.kind, &bytes.slice_ref(payload), rigour)?;
+        let (body, extensions) = Body::decode(header.kind, &bytes.slice_ref(payload), validation)?;
         let id = EntryId::from_bytes(blake3::hash(header_bytes).into());
         Ok((Self::assemble(id, header, body, &extensions, bytes)?, signature))
     }
@@ -180,14 +177,14 @@ pub(crate) fn require<const N: usize>(rules: [(bool, &'static str); N]) -> Resul
 
 /// How far bytes are trusted.
 #[derive(Clone, Copy, PartialEq)]
-enum Rigour {
+enum Validation {
     /// They come from someone else.
     Full,
     /// They passed every check before they were stored, and their checksum has just been checked.
     Stored,
 }
 
-impl Rigour {
+impl Validation {
     fn decode<'a, T>(self, bytes: &'a [u8], limit: usize) -> Result<T, CborError>
     where
         T: Serialize + Deserialize<'a>,
@@ -200,12 +197,12 @@ impl Rigour {
 }
 
 /// Reports another version as such, even when its header has another shape.
-fn decode_header(bytes: &[u8], rigour: Rigour) -> Result<Header, Malformed> {
+fn decode_header(bytes: &[u8], validation: Validation) -> Result<Header, Malformed> {
     #[derive(Deserialize)]
     struct AnyHeader {
         version: u16,
     }
-    match rigour.decode::<Header>(bytes, limits::HEADER_BYTES) {
+    match validation.decode::<Header>(bytes, limits::HEADER_BYTES) {
         Ok(header) if header.version == VERSION => Ok(header),
         Ok(header) => Err(Malformed::Version(header.version)),
         Err(error) => match cbor::decode_loosely(bytes, limits::HEADER_BYTES) {

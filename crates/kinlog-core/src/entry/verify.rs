@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use indexmap::IndexSet;
 use rayon::prelude::*;
 
-use super::{Entry, Malformed, Rigour};
+use super::{Entry, Malformed, Validation};
 use crate::crypto::{PARALLEL_FROM, PublicKey, Purpose};
 use crate::id::IdentityId;
 
@@ -81,7 +81,7 @@ fn check_signed(
     last: &mut Option<(IdentityId, PublicKey)>,
     bytes: Vec<u8>,
 ) -> Result<Entry, Malformed> {
-    let (entry, signature) = Entry::parse(bytes, Rigour::Full)?;
+    let (entry, signature) = Entry::parse(bytes, Validation::Full)?;
     let author = entry.header().author;
     let key = match *last {
         Some((id, key)) if id == author => key,

@@ -9,7 +9,7 @@ use fixedbitset::FixedBitSet;
 use crate::crypto::Commitment;
 use crate::history::{History, Position};
 use crate::id::EntryId;
-use crate::roster::{Change, Person, Roster};
+use crate::roster::{Change, DeviceIndex, Roster};
 
 /// An epoch's place in the order in which this peer took them.
 pub(crate) type EpochNo = usize;
@@ -22,21 +22,21 @@ pub(crate) struct Epochs {
     /// The epochs that have an ender of every ended seat in their past.
     informed: BTreeSet<EpochNo>,
     /// For each epoch and sealer, who has rejected what that sealer sealed.
-    rejections: BTreeMap<(EpochNo, Person), FixedBitSet>,
+    rejections: BTreeMap<(EpochNo, DeviceIndex), FixedBitSet>,
     /// Unless history is shared, the epochs that have not been handed to all who are entitled.
     wanting: BTreeSet<EpochNo>,
 }
 
 pub(crate) struct Epoch {
     pub(crate) entry: Position,
-    pub(crate) author: Person,
+    pub(crate) author: DeviceIndex,
     pub(crate) prev: Option<EntryId>,
     pub(crate) commitment: Commitment,
     pub(crate) links: Vec<EpochNo>,
     /// The later epochs that link to it.
     linked_from: Vec<EpochNo>,
     /// Whom the re-adds of each author list.
-    pub(crate) listed_by: BTreeMap<Person, FixedBitSet>,
+    pub(crate) listed_by: BTreeMap<DeviceIndex, FixedBitSet>,
     /// The author, and everyone whom a re-add lists.
     pub(crate) named: FixedBitSet,
     /// Of those, all but the ones who have rejected everyone that listed them.
@@ -48,7 +48,7 @@ pub(crate) struct Epoch {
 impl Epoch {
     pub(crate) fn new(
         entry: Position,
-        author: Person,
+        author: DeviceIndex,
         prev: Option<EntryId>,
         commitment: Commitment,
         links: Vec<EpochNo>,
@@ -74,7 +74,7 @@ impl Epoch {
         self.entitled.as_ref().unwrap_or(roster.members())
     }
 
-    fn entitles(&self, history: &History, roster: &Roster, person: Person) -> bool {
+    fn entitles(&self, history: &History, roster: &Roster, person: DeviceIndex) -> bool {
         roster.live_seats(person).any(|seat| history.precedes(seat.entry, self.entry))
     }
 }
@@ -96,7 +96,12 @@ impl Epochs {
         &self.tips
     }
 
-    pub(crate) fn has_rejected(&self, person: Person, epoch: EpochNo, sealer: Person) -> bool {
+    pub(crate) fn has_rejected(
+        &self,
+        person: DeviceIndex,
+        epoch: EpochNo,
+        sealer: DeviceIndex,
+    ) -> bool {
         self.rejections.get(&(epoch, sealer)).is_some_and(|by| by.contains(person))
     }
 

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fixedbitset::FixedBitSet;
 
 use super::{EpochNo, Epochs};
-use crate::roster::{Person, Roster, without};
+use crate::roster::{DeviceIndex, Roster, without};
 
 type Served<'a> = Cow<'a, FixedBitSet>;
 
@@ -51,7 +51,7 @@ impl Epochs {
         &self,
         roster: &Roster,
         epoch: EpochNo,
-    ) -> impl Iterator<Item = Person> + use<> {
+    ) -> impl Iterator<Item = DeviceIndex> + use<> {
         without(self.all[epoch].entitled(roster), &self.served(epoch))
     }
 
@@ -66,15 +66,16 @@ impl Epochs {
 
     /// The epochs that `helper` could hand to a member whom a rejection has left without them: the
     /// rejected one, and those that it links to.
-    pub(crate) fn disputed(&self, roster: &Roster, helper: Person) -> Vec<EpochNo> {
+    pub(crate) fn disputed(&self, roster: &Roster, helper: DeviceIndex) -> Vec<EpochNo> {
         let mut disputed = Vec::new();
         for (&(rejected, _), by) in &self.rejections {
-            let left_without: Vec<Person> =
+            let left_without: Vec<DeviceIndex> =
                 by.intersection(roster.members()).filter(|&p| !self.serves(rejected, p)).collect();
             let epochs = self.all[rejected].links.iter().copied().chain([rejected]);
             disputed.extend(epochs.filter(|&epoch| {
-                let owed =
-                    |&p: &Person| !self.has_rejected(p, epoch, helper) && !self.serves(epoch, p);
+                let owed = |&p: &DeviceIndex| {
+                    !self.has_rejected(p, epoch, helper) && !self.serves(epoch, p)
+                };
                 left_without.iter().any(owed)
             }));
         }
@@ -82,7 +83,7 @@ impl Epochs {
     }
 
     /// Takes a `re-add`.
-    pub(crate) fn readd(&mut self, number: EpochNo, sealer: Person, listed: &[Person]) {
+    pub(crate) fn readd(&mut self, number: EpochNo, sealer: DeviceIndex, listed: &[DeviceIndex]) {
         let (epoch, rejected) = (&mut self.all[number], self.rejections.get(&(number, sealer)));
         let by_sealer = epoch.listed_by.entry(sealer).or_default();
         let room = listed.iter().max().map_or(0, |last| last + 1);
@@ -90,17 +91,17 @@ impl Epochs {
             set.grow(room);
             set.extend(listed.iter().copied());
         }
-        let willing = |&person: &Person| !rejected.is_some_and(|by| by.contains(person));
+        let willing = |&person: &DeviceIndex| !rejected.is_some_and(|by| by.contains(person));
         epoch.handed.grow(room);
         epoch.handed.extend(listed.iter().copied().filter(willing));
         self.note_wanting(number);
     }
 
     /// Takes a `reject-key`.
-    pub(crate) fn reject(&mut self, person: Person, number: EpochNo, sealer: Person) {
+    pub(crate) fn reject(&mut self, person: DeviceIndex, number: EpochNo, sealer: DeviceIndex) {
         self.rejections.entry((number, sealer)).or_default().grow_and_insert(person);
         let epoch = &self.all[number];
-        let counts = |(&sealer, listed): (&Person, &FixedBitSet)| {
+        let counts = |(&sealer, listed): (&DeviceIndex, &FixedBitSet)| {
             listed.contains(person) && !self.has_rejected(person, number, sealer)
         };
         if epoch.handed.contains(person)
@@ -114,7 +115,7 @@ impl Epochs {
 
     /// Whether one person is served. Unlike [`Epochs::served`], it stops at the first epoch that was
     /// handed to that person, however many came later.
-    fn serves(&self, epoch: EpochNo, person: Person) -> bool {
+    fn serves(&self, epoch: EpochNo, person: DeviceIndex) -> bool {
         let (mut next, mut seen) = (vec![epoch], BTreeSet::new());
         while let Some(number) = next.pop() {
             if self.all[number].handed.contains(person) {

@@ -5,20 +5,20 @@ use crate::entry::{Body, Entry, HistoryPolicy, Malformed, Stamp, Tip, require};
 use crate::epochs::{Epoch, EpochNo};
 use crate::history::Position;
 use crate::id::{EpochId, IdentityId};
-use crate::messages::{Place, Shelf, ShelfError};
-use crate::roster::{Person, SeatNo};
+use crate::messages::{IndexError, MessageIndex, Place};
+use crate::roster::{DeviceIndex, SeatNo};
 
 /// What became of an entry that was applied.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Applied {
-    /// Where it is, if it is a message entry. The [`Shelf`] must remember that.
+    /// Where it is, if it is a message entry. The [`MessageIndex`] must remember that.
     pub place: Option<Place>,
     /// Whether it starts a second branch of its log.
     pub forks: bool,
     /// How it changed the roster.
     pub roles: Vec<RoleChange>,
     /// The authors whose earlier messages may have begun, or ceased, to show.
-    pub rejudged: Vec<Person>,
+    pub rejudged: Vec<DeviceIndex>,
 }
 
 /// Why an entry was not applied.
@@ -29,7 +29,7 @@ pub enum ApplyError {
     Malformed(#[from] Malformed),
     /// The shelf failed. The group must be discarded.
     #[error(transparent)]
-    Shelf(#[from] ShelfError),
+    Index(#[from] IndexError),
 }
 
 const PAST_MISSING: Malformed = Malformed::Rule("it depends on an entry that is not held");
@@ -38,7 +38,11 @@ const WRONG_EPOCH: Malformed = Malformed::Rule("it names an epoch that is not in
 
 impl Group {
     /// Adds an entry that is not yet held, and whose past is.
-    pub fn apply(&mut self, entry: &Entry, shelf: &dyn Shelf) -> Result<Applied, ApplyError> {
+    pub fn apply(
+        &mut self,
+        entry: &Entry,
+        shelf: &dyn MessageIndex,
+    ) -> Result<Applied, ApplyError> {
         require([(entry.group() == self.id, "it belongs to another group")])?;
         match entry.header().stamp {
             Some(stamp) => self.apply_message(entry, stamp, shelf),
@@ -50,7 +54,7 @@ impl Group {
         &mut self,
         entry: &Entry,
         stamp: Stamp,
-        shelf: &dyn Shelf,
+        shelf: &dyn MessageIndex,
     ) -> Result<Applied, ApplyError> {
         let header = entry.header();
         let author = self.seat_of(header).ok_or(WRONG_SEAT)?.person;
@@ -77,7 +81,7 @@ impl Group {
     fn apply_membership(
         &mut self,
         entry: &Entry,
-        shelf: &dyn Shelf,
+        shelf: &dyn MessageIndex,
     ) -> Result<Applied, ApplyError> {
         let header = entry.header();
         let parents: Option<Vec<Position>> =
@@ -121,8 +125,8 @@ impl Group {
         at: Position,
         entry: &Entry,
         seat: Option<SeatNo>,
-        shelf: &dyn Shelf,
-    ) -> Result<Applied, ShelfError> {
+        shelf: &dyn MessageIndex,
+    ) -> Result<Applied, IndexError> {
         let by_admin = needs_admin(entry) || matches!(entry.body(), Body::Unknown(_));
         let change = self.roster.insert(&self.history, at, entry, seat, by_admin);
         self.epochs.follow(&self.history, &self.roster, &change);
@@ -162,7 +166,7 @@ impl Group {
 
     /// Members are listed by seniority, so each is usually the person after the last. Trying that
     /// first saves a lookup in a table that is too large for the processor's cache.
-    fn number_all(&mut self, listed: impl Iterator<Item = IdentityId>) -> Vec<Person> {
+    fn number_all(&mut self, listed: impl Iterator<Item = IdentityId>) -> Vec<DeviceIndex> {
         let mut next = 0;
         let number = |id| {
             let guessed = self.roster.people().contains(&next) && self.roster.id(next) == id;

@@ -7,8 +7,8 @@ use crate::entry::Tip;
 use crate::history::Position;
 use crate::id::IdentityId;
 use crate::limits;
-use crate::messages::{BranchNo, Place, Shelf, ShelfError};
-use crate::roster::Person;
+use crate::messages::{BranchNo, IndexError, MessageIndex, Place};
+use crate::roster::DeviceIndex;
 
 /// Consecutive entries on one branch of a message log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,9 +40,9 @@ impl Group {
         guessing: bool,
     ) -> (Vec<Position>, bool) {
         let mut roots = Vec::new();
-        let mut lowest_unheld: BTreeMap<Person, u64> = BTreeMap::new();
+        let mut lowest_unheld: BTreeMap<DeviceIndex, u64> = BTreeMap::new();
         for log in known {
-            match (self.position(&log.tip.id), self.person(&log.author)) {
+            match (self.position(&log.tip.id), self.device(&log.author)) {
                 (Some(at), _) => roots.push(at),
                 (None, Some(author)) if guessing => {
                     let lowest = lowest_unheld.entry(author).or_insert(log.tip.seq);
@@ -80,14 +80,14 @@ impl Group {
         author: &IdentityId,
         targets: &[Tip],
         known: &[Tip],
-        shelf: &dyn Shelf,
-    ) -> Result<(Vec<Span>, bool), ShelfError> {
-        let Some((author, log)) = self.person(author).and_then(|p| Some((p, self.logs.get(&p)?)))
+        shelf: &dyn MessageIndex,
+    ) -> Result<(Vec<Span>, bool), IndexError> {
+        let Some((author, log)) = self.device(author).and_then(|p| Some((p, self.logs.get(&p)?)))
         else {
             return Ok((Vec::new(), !known.is_empty()));
         };
         let mut covered: BTreeMap<BranchNo, u64> = BTreeMap::new();
-        let mut cover = |tip: Tip| -> Result<Option<Vec<Span>>, ShelfError> {
+        let mut cover = |tip: Tip| -> Result<Option<Vec<Span>>, IndexError> {
             let Some(end) = log.find(author, tip, shelf)? else { return Ok(None) };
             let mut spans = Vec::new();
             for (branch, last) in log.ancestry(end, tip.seq) {
@@ -114,7 +114,7 @@ impl Group {
     }
 
     /// Single entries ever further back from each tip of a message log, for finding where it forks.
-    pub(crate) fn message_samples(&self, author: Person) -> Vec<Span> {
+    pub(crate) fn message_samples(&self, author: DeviceIndex) -> Vec<Span> {
         let samples = self.branches(author).iter().enumerate().flat_map(|(branch, run)| {
             let sample = move |place| {
                 let seq = run.first + place - 1;
@@ -135,7 +135,7 @@ impl Group {
     /// The entry that gave a member its most senior live seat, or that names a replica.
     pub(crate) fn credential(&self, id: &IdentityId) -> Option<Position> {
         let seat = self
-            .person(id)
+            .device(id)
             .and_then(|person| self.roster.senior_seat(&self.history, person, false));
         seat.map(|seat| seat.entry)
             .or_else(|| self.pool_entry().filter(|_| self.is_replica(id)).map(|(at, _)| *at))

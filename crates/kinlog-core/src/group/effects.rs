@@ -2,8 +2,8 @@
 
 use super::{Group, Span};
 use crate::id::IdentityId;
-use crate::messages::{Shelf, ShelfError};
-use crate::roster::{Person, Role};
+use crate::messages::{IndexError, MessageIndex};
+use crate::roster::{DeviceIndex, Role};
 
 /// A change in what one identity is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,11 @@ pub struct RoleChange {
 impl Group {
     /// Spans that hold every entry of an author's message log that does not show, and usually
     /// little else: the log's length does not matter, only how much lies past its cuts.
-    pub fn doubtful(&self, author: Person, shelf: &dyn Shelf) -> Result<Vec<Span>, ShelfError> {
+    pub fn doubtful(
+        &self,
+        author: DeviceIndex,
+        shelf: &dyn MessageIndex,
+    ) -> Result<Vec<Span>, IndexError> {
         let id = self.roster.id(author);
         let tips = self.message_tips(&id);
         if self.roster.seats_of(author).any(|seat| self.roster.verdict(seat.entry) != Some(true)) {
@@ -47,7 +51,7 @@ impl Group {
     pub(super) fn role_change(
         &self,
         entry: usize,
-        person: Person,
+        person: DeviceIndex,
         before: Option<Role>,
     ) -> Option<RoleChange> {
         let after = self.roster.role(person)?;

@@ -6,7 +6,7 @@ use super::{Access, Group, LogTip, Span, Tips};
 use crate::entry::Tip;
 use crate::history::Position;
 use crate::id::{EntryId, IdentityId};
-use crate::messages::{Shelf, ShelfError};
+use crate::messages::{IndexError, MessageIndex};
 
 /// What a peer holds of the entries that are held here. Its size goes by how far the peer is
 /// behind, not by the size of the group.
@@ -28,8 +28,8 @@ impl Group {
         me: IdentityId,
         membership: &[LogTip],
         tips_in: impl Fn(&IdentityId) -> Vec<Tip>,
-        shelf: &dyn Shelf,
-    ) -> Result<Holding, ShelfError> {
+        shelf: &dyn MessageIndex,
+    ) -> Result<Holding, IndexError> {
         let lacked = self.membership_lacked(membership, true).0.len();
         let held =
             self.history.frontier(membership.iter().filter_map(|log| self.position(&log.tip.id)));
@@ -67,10 +67,10 @@ impl Group {
         &self,
         author: &IdentityId,
         tips: &[Tip],
-        shelf: &dyn Shelf,
-    ) -> Result<Vec<u64>, ShelfError> {
+        shelf: &dyn MessageIndex,
+    ) -> Result<Vec<u64>, IndexError> {
         let mut extent =
-            vec![0; self.person(author).map_or(0, |person| self.branches(person).len())];
+            vec![0; self.device(author).map_or(0, |person| self.branches(person).len())];
         for span in self.messages_lacked(author, tips, &[], shelf)?.0 {
             extent[span.place.branch] = span.last.max(extent[span.place.branch]);
         }
@@ -83,8 +83,8 @@ impl Group {
         &self,
         access: &Access,
         held: &Tips,
-        shelf: &dyn Shelf,
-    ) -> Result<(Vec<Position>, Vec<Span>), ShelfError> {
+        shelf: &dyn MessageIndex,
+    ) -> Result<(Vec<Position>, Vec<Span>), IndexError> {
         let mut membership = self.membership_lacked(&held.membership, false).0;
         membership.retain(|&at| self.serves(access, at));
         let (mut theirs, mut spans) = (BTreeMap::<IdentityId, Vec<Tip>>::new(), Vec::new());
@@ -106,12 +106,12 @@ impl Group {
         me: IdentityId,
         entries: &[EntryId],
         mut tips: Vec<Tip>,
-        shelf: &dyn Shelf,
-    ) -> Result<(usize, Vec<Span>), ShelfError> {
+        shelf: &dyn MessageIndex,
+    ) -> Result<(usize, Vec<Span>), IndexError> {
         let others = (0..self.membership_len()).filter(|&at| self.author_of(at) != me);
         let shared: Vec<_> =
             others.chain(entries.iter().filter_map(|id| self.position(id))).collect();
-        let seats = self.person(&me).into_iter().flat_map(|me| self.roster.seats_of(me));
+        let seats = self.device(&me).into_iter().flat_map(|me| self.roster.seats_of(me));
         let revocations = seats.flat_map(|seat| self.roster.revoking(&self.history, seat));
         tips.extend(
             revocations

@@ -22,8 +22,8 @@ use crate::entry::{Create, Entry, Header, HistoryPolicy, Pool, Tip};
 use crate::epochs::{EpochNo, Epochs};
 use crate::history::{History, Position};
 use crate::id::{EntryId, EpochId, GroupId, IdentityId};
-use crate::messages::{Branch, BranchNo, Clocks, MessageLog, Place, Shelf, ShelfError};
-use crate::roster::{Person, Role, Roster, Seat};
+use crate::messages::{Branch, BranchNo, Clocks, IndexError, MessageIndex, MessageLog, Place};
+use crate::roster::{DeviceIndex, Role, Roster, Seat};
 
 /// The roster, epochs and message logs of one group. It holds no secret.
 pub struct Group {
@@ -32,7 +32,7 @@ pub struct Group {
     pub(crate) history: History,
     pub(crate) roster: Roster,
     pub(crate) epochs: Epochs,
-    pub(crate) logs: BTreeMap<Person, MessageLog>,
+    pub(crate) logs: BTreeMap<DeviceIndex, MessageLog>,
     pub(crate) clocks: Clocks,
     /// Every `set-replicas`, by depth and id.
     pools: BTreeMap<(u32, EntryId), (Position, Pool)>,
@@ -52,7 +52,7 @@ impl Group {
     /// membership entries held at that time must be applied next, in their old order.
     pub fn resume(
         id: GroupId,
-        logs: impl IntoIterator<Item = (Person, Vec<Branch>)>,
+        logs: impl IntoIterator<Item = (DeviceIndex, Vec<Branch>)>,
         clocks: Clocks,
     ) -> Self {
         let logs =
@@ -104,7 +104,7 @@ impl Group {
 
     /// What an identity is, if it has ever had a seat.
     pub fn role(&self, id: &IdentityId) -> Option<Role> {
-        self.roster.role(self.roster.person(id)?)
+        self.roster.role(self.roster.device(id)?)
     }
 
     /// Whether an identity has a live seat.
@@ -114,7 +114,7 @@ impl Group {
 
     /// Everyone who has ever had a seat, by the seniority of their first.
     pub fn roster(&self) -> Vec<(IdentityId, Role)> {
-        let mut people: Vec<Person> = self.roster.people().collect();
+        let mut people: Vec<DeviceIndex> = self.roster.people().collect();
         people.sort_by_cached_key(|&p| {
             self.roster.seats_of(p).map(|s| s.seniority(&self.history)).min()
         });
@@ -122,7 +122,7 @@ impl Group {
     }
 
     /// Everyone whom an entry names, in the order of their numbers, starting with `first`.
-    pub fn named_from(&self, first: Person) -> impl Iterator<Item = IdentityId> {
+    pub fn named_from(&self, first: DeviceIndex) -> impl Iterator<Item = IdentityId> {
         (first..self.roster.people().end).map(|person| self.roster.id(person))
     }
 
@@ -208,17 +208,18 @@ impl Group {
 
     /// The identities that have signed two entries with one sequence number.
     pub fn forked(&self) -> Vec<IdentityId> {
-        let forked = |&p: &Person| self.history.log_tips(p).len() > 1 || self.branches(p).len() > 1;
+        let forked =
+            |&p: &DeviceIndex| self.history.log_tips(p).len() > 1 || self.branches(p).len() > 1;
         self.roster.people().filter(forked).map(|person| self.roster.id(person)).collect()
     }
 
     /// The number that this group has given an identity.
-    pub fn person(&self, id: &IdentityId) -> Option<Person> {
-        self.roster.person(id)
+    pub fn device(&self, id: &IdentityId) -> Option<DeviceIndex> {
+        self.roster.device(id)
     }
 
     /// The branches of one author's message log.
-    pub fn branches(&self, author: Person) -> &[Branch] {
+    pub fn branches(&self, author: DeviceIndex) -> &[Branch] {
         self.logs.get(&author).map_or(&[], |log| &log.branches)
     }
 
@@ -228,7 +229,7 @@ impl Group {
     }
 
     /// Whether an entry is held.
-    pub fn holds(&self, entry: &Entry, shelf: &dyn Shelf) -> Result<bool, ShelfError> {
+    pub fn holds(&self, entry: &Entry, shelf: &dyn MessageIndex) -> Result<bool, IndexError> {
         match entry.is_message() {
             true => Ok(self.find_message(&entry.header().author, entry.tip(), shelf)?.is_some()),
             false => Ok(self.history.position(&entry.id()).is_some()),
@@ -240,9 +241,9 @@ impl Group {
         &self,
         author: &IdentityId,
         entry: Tip,
-        shelf: &dyn Shelf,
-    ) -> Result<Option<Place>, ShelfError> {
-        let Some(author) = self.roster.person(author) else { return Ok(None) };
+        shelf: &dyn MessageIndex,
+    ) -> Result<Option<Place>, IndexError> {
+        let Some(author) = self.roster.device(author) else { return Ok(None) };
         let Some(log) = self.logs.get(&author) else { return Ok(None) };
         Ok(log.find(author, entry, shelf)?.map(|branch| Place { author, branch }))
     }
@@ -307,13 +308,16 @@ impl Group {
     }
 
     /// Orders members by their most senior live seat.
-    pub(crate) fn by_seniority(&self, members: impl Iterator<Item = Person>) -> Vec<IdentityId> {
-        let mut members: Vec<Person> = members.collect();
+    pub(crate) fn by_seniority(
+        &self,
+        members: impl Iterator<Item = DeviceIndex>,
+    ) -> Vec<IdentityId> {
+        let mut members: Vec<DeviceIndex> = members.collect();
         members.sort_by_cached_key(|&member| self.seniority(member));
         members.into_iter().map(|person| self.roster.id(person)).collect()
     }
 
-    fn seniority(&self, member: Person) -> impl Ord + use<> {
+    fn seniority(&self, member: DeviceIndex) -> impl Ord + use<> {
         self.roster.live_seats(member).map(|seat| seat.seniority(&self.history)).min()
     }
 }

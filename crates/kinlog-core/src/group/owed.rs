@@ -4,7 +4,7 @@ use super::Group;
 use crate::epochs::{Epoch, EpochNo};
 use crate::history::Position;
 use crate::id::{EpochId, IdentityId};
-use crate::roster::{Person, without};
+use crate::roster::{DeviceIndex, without};
 
 /// The work that keeps a group from being settled.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,7 +91,7 @@ impl Group {
         ))
     }
 
-    fn why_missing(&self, number: EpochNo, member: Person) -> (Cause, IdentityId) {
+    fn why_missing(&self, number: EpochNo, member: DeviceIndex) -> (Cause, IdentityId) {
         let (epoch, id) = (self.epochs.get(number), self.roster.id(member));
         if let Some(sealer) = self.sealer_for(epoch, member) {
             return (Cause::KeyRejected(id), self.roster.id(sealer));
@@ -104,17 +104,17 @@ impl Group {
         }
     }
 
-    fn sealer_for(&self, epoch: &Epoch, person: Person) -> Option<Person> {
+    fn sealer_for(&self, epoch: &Epoch, person: DeviceIndex) -> Option<DeviceIndex> {
         let sealers = epoch.listed_by.iter().filter(|(_, listed)| listed.contains(person));
         self.any_of(sealers.map(|(&sealer, _)| sealer))
     }
 
     /// Picks the same identity on every peer, which their numbers would not.
-    fn any_of(&self, people: impl Iterator<Item = Person>) -> Option<Person> {
+    fn any_of(&self, people: impl Iterator<Item = DeviceIndex>) -> Option<DeviceIndex> {
         people.min_by_key(|&person| self.roster.id(person))
     }
 
-    pub(super) fn seating_entry(&self, member: Person) -> Option<Position> {
+    pub(super) fn seating_entry(&self, member: DeviceIndex) -> Option<Position> {
         self.roster.senior_seat(&self.history, member, false).map(|seat| seat.entry)
     }
 }

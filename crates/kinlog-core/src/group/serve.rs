@@ -6,7 +6,7 @@ use super::Group;
 use crate::entry::{Pool, Tip};
 use crate::history::Position;
 use crate::id::IdentityId;
-use crate::messages::{Shelf, ShelfError};
+use crate::messages::{IndexError, MessageIndex};
 
 /// What one identity may be served.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,7 +46,7 @@ impl Group {
             return Access::Everything;
         }
         let seats =
-            self.roster.person(peer).into_iter().flat_map(|person| self.roster.seats_of(person));
+            self.roster.device(peer).into_iter().flat_map(|person| self.roster.seats_of(person));
         let ended = seats.flat_map(|seat| seat.enders.iter().copied().chain([seat.entry]));
         let entries: Vec<Position> = ended.chain(self.dropping(peer)).collect();
         if entries.is_empty() { Access::Nothing } else { Access::Notice(entries) }
@@ -102,7 +102,7 @@ impl Group {
 
     /// The tips of one author's message log.
     pub fn message_tips(&self, author: &IdentityId) -> Vec<Tip> {
-        let branches = self.person(author).map_or(&[][..], |person| self.branches(person));
+        let branches = self.device(author).map_or(&[][..], |person| self.branches(person));
         branches.iter().map(|branch| branch.tip).collect()
     }
 
@@ -111,8 +111,8 @@ impl Group {
     pub fn unheld(
         &self,
         announced: &[LogTip],
-        shelf: &dyn Shelf,
-    ) -> Result<Vec<LogTip>, ShelfError> {
+        shelf: &dyn MessageIndex,
+    ) -> Result<Vec<LogTip>, IndexError> {
         let mut unheld = Vec::new();
         for log in announced {
             if self.role(&log.author).is_some()

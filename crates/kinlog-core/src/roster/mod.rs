@@ -16,7 +16,7 @@ use crate::id::{EntryId, IdentityId};
 
 /// The number that a group gives an identity when an entry first names it. Replaying the same
 /// entries in the same order gives the same numbers.
-pub type Person = usize;
+pub type DeviceIndex = usize;
 
 pub(crate) type SeatNo = usize;
 
@@ -35,7 +35,7 @@ pub enum Role {
 #[derive(Default)]
 pub(crate) struct Roster {
     people: Vec<Record>,
-    numbers: HashMap<IdentityId, Person>,
+    numbers: HashMap<IdentityId, DeviceIndex>,
     seats: Vec<Seat>,
     acts: BTreeMap<Position, Act>,
     members: FixedBitSet,
@@ -48,7 +48,7 @@ pub(crate) struct Roster {
 pub(crate) struct Seat {
     pub(crate) entry: Position,
     pub(crate) index: u32,
-    pub(crate) person: Person,
+    pub(crate) person: DeviceIndex,
     pub(crate) admin: bool,
     /// Empty while the seat is live.
     pub(crate) enders: Vec<Position>,
@@ -65,9 +65,9 @@ pub(crate) struct Revocation {
 #[derive(Default)]
 pub(crate) struct Change {
     /// Those whose seats or role may differ.
-    pub(crate) people: Vec<Person>,
+    pub(crate) people: Vec<DeviceIndex>,
     /// Those whose role does, each with the role that it had.
-    pub(crate) roles: Vec<(Person, Option<Role>)>,
+    pub(crate) roles: Vec<(DeviceIndex, Option<Role>)>,
     /// The seats that were live, or did not exist, and now have an ender.
     pub(crate) ended: Vec<SeatNo>,
     /// Whether the verdict on an earlier act changed.
@@ -87,7 +87,7 @@ struct Act {
     seat: Option<SeatNo>,
     by_admin: bool,
     gives: Range<SeatNo>,
-    listed: Vec<Person>,
+    listed: Vec<DeviceIndex>,
     attackers: Vec<Position>,
     /// The acts that it attacks, and those made under a seat that it gave.
     waiters: Vec<Position>,
@@ -95,11 +95,11 @@ struct Act {
 }
 
 impl Roster {
-    pub(crate) fn person(&self, id: &IdentityId) -> Option<Person> {
+    pub(crate) fn device(&self, id: &IdentityId) -> Option<DeviceIndex> {
         self.numbers.get(id).copied()
     }
 
-    pub(crate) fn intern(&mut self, id: IdentityId) -> Person {
+    pub(crate) fn intern(&mut self, id: IdentityId) -> DeviceIndex {
         *self.numbers.entry(id).or_insert_with(|| {
             let (seats, revocations, acts) = Default::default();
             self.people.push(Record { id, role: None, seats, revocations, acts });
@@ -107,15 +107,15 @@ impl Roster {
         })
     }
 
-    pub(crate) fn people(&self) -> Range<Person> {
+    pub(crate) fn people(&self) -> Range<DeviceIndex> {
         0..self.people.len()
     }
 
-    pub(crate) fn id(&self, person: Person) -> IdentityId {
+    pub(crate) fn id(&self, person: DeviceIndex) -> IdentityId {
         self.people[person].id
     }
 
-    pub(crate) fn role(&self, person: Person) -> Option<Role> {
+    pub(crate) fn role(&self, person: DeviceIndex) -> Option<Role> {
         self.people[person].role
     }
 
@@ -140,11 +140,11 @@ impl Roster {
         self.acts.get(&entry)?.gives.clone().nth(index as usize)
     }
 
-    pub(crate) fn seats_of(&self, person: Person) -> impl Iterator<Item = &Seat> {
+    pub(crate) fn seats_of(&self, person: DeviceIndex) -> impl Iterator<Item = &Seat> {
         self.people[person].seats.iter().map(|&seat| &self.seats[seat])
     }
 
-    pub(crate) fn live_seats(&self, person: Person) -> impl Iterator<Item = &Seat> {
+    pub(crate) fn live_seats(&self, person: DeviceIndex) -> impl Iterator<Item = &Seat> {
         self.seats_of(person).filter(|seat| seat.enders.is_empty())
     }
 
@@ -169,7 +169,7 @@ impl Roster {
     pub(crate) fn senior_seat(
         &self,
         history: &History,
-        person: Person,
+        person: DeviceIndex,
         admin: bool,
     ) -> Option<&Seat> {
         self.live_seats(person)
@@ -190,7 +190,7 @@ impl Roster {
     }
 
     /// The cuts of the standing exclusions that list a person.
-    pub(crate) fn standing_cuts(&self, person: Person) -> impl Iterator<Item = &[Tip]> {
+    pub(crate) fn standing_cuts(&self, person: DeviceIndex) -> impl Iterator<Item = &[Tip]> {
         let standing =
             self.people[person].revocations.iter().filter(|x| self.acts[&x.entry].stands);
         standing.filter_map(|x| x.cut.as_deref())
@@ -215,7 +215,7 @@ impl Roster {
 
         let (judged, overturned) = self.judge_from(history, at);
         let listed = judged.iter().flat_map(|act| &self.acts[act].listed);
-        let people: BTreeSet<Person> = listed.copied().collect();
+        let people: BTreeSet<DeviceIndex> = listed.copied().collect();
         let mut change =
             Change { people: people.into_iter().collect(), overturned, ..Change::default() };
         for &person in &change.people {
@@ -229,7 +229,7 @@ impl Roster {
     }
 
     /// Notes the seats and revocations in an entry, and returns the people concerned.
-    fn record_effects(&mut self, at: Position, entry: &Entry) -> Vec<Person> {
+    fn record_effects(&mut self, at: Position, entry: &Entry) -> Vec<DeviceIndex> {
         match entry.body() {
             Body::Create(_) => vec![self.give_seat(at, 0, entry.header().author, true)],
             Body::AddMember(seats) => (0..)
@@ -245,7 +245,13 @@ impl Roster {
         }
     }
 
-    fn give_seat(&mut self, entry: Position, index: u32, id: IdentityId, admin: bool) -> Person {
+    fn give_seat(
+        &mut self,
+        entry: Position,
+        index: u32,
+        id: IdentityId,
+        admin: bool,
+    ) -> DeviceIndex {
         let person = self.intern(id);
         self.people[person].seats.push(self.seats.len());
         self.seats.push(Seat { entry, index, person, admin, enders: Vec::new() });
@@ -258,14 +264,14 @@ impl Roster {
         id: IdentityId,
         excludes: bool,
         cut: Option<Vec<Tip>>,
-    ) -> Person {
+    ) -> DeviceIndex {
         let person = self.intern(id);
         self.people[person].revocations.push(Revocation { entry, excludes, cut });
         person
     }
 
     /// Works out one person's enders and role from the verdicts.
-    fn refresh(&mut self, history: &History, person: Person, newly_ended: &mut Vec<SeatNo>) {
+    fn refresh(&mut self, history: &History, person: DeviceIndex, newly_ended: &mut Vec<SeatNo>) {
         for number in self.people[person].seats.clone() {
             let enders = self.enders(history, &self.seats[number]);
             let was_live = match self.seats[number].enders.iter().min() {
@@ -327,7 +333,7 @@ impl Seat {
 pub(crate) fn without(
     all: &FixedBitSet,
     some: &FixedBitSet,
-) -> impl Iterator<Item = Person> + use<> {
+) -> impl Iterator<Item = DeviceIndex> + use<> {
     let mut rest = all.clone();
     rest.difference_with(some);
     rest.into_ones()

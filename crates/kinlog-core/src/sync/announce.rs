@@ -1,20 +1,21 @@
 //! What a link says unasked: announcements, introductions, and new membership entries.
 
-use super::Scene;
+use super::Context;
 use super::frame::{Announce, Message, Packer};
 use super::link::Link;
-use super::share::{Introduction, Share};
+use super::share::{GroupSession, Introduction};
 use crate::group::{Access, Group};
 use crate::id::{GroupId, IdentityId};
-use crate::messages::ShelfError;
+use crate::messages::IndexError;
 
 /// A frame takes no further log once it has this many tips.
 const FRAME_TIPS: usize = 2048;
 
 impl Link {
     /// Tells the peer of the logs that have grown, or of all.
-    pub(super) fn announce(&mut self, scene: Scene<'_>, id: GroupId) {
-        let (Some(group), Some(share)) = (scene.archive.group(id), self.shares.get_mut(&id)) else {
+    pub(super) fn announce(&mut self, context: Context<'_>, id: GroupId) {
+        let (Some(group), Some(share)) = (context.archive.group(id), self.shares.get_mut(&id))
+        else {
             return;
         };
         let (mut fresh, grown) =
@@ -49,18 +50,18 @@ impl Link {
     }
 
     /// Sends membership entries that the peer has not asked for, as far as the window allows.
-    pub(super) fn push(&mut self, scene: Scene<'_>) -> Result<(), ShelfError> {
+    pub(super) fn push(&mut self, context: Context<'_>) -> Result<(), IndexError> {
         while self.wire.has_room()
             && let Some(id) = self.to_push.pop_first()
         {
-            let (Some(group), Some(share)) = (scene.archive.group(id), self.shares.get_mut(&id))
+            let (Some(group), Some(share)) = (context.archive.group(id), self.shares.get_mut(&id))
             else {
                 continue;
             };
             if self.introducing.contains(&id) && share.introduction == Introduction::NotMade {
                 // The same is said whether the peer lacks the group or has not heard of this node,
                 // so the peer need not say which.
-                share.push = group.credentials(&scene.me).into();
+                share.push = group.credentials(&context.me).into();
                 if share.push.is_empty() {
                     // This node is out and has nothing to show. It tries again if the roster changes.
                     self.introducing.remove(&id);
@@ -69,16 +70,16 @@ impl Link {
                 share.introduction = Introduction::Sending;
                 if let Some(seating) = group.credential(&self.peer) {
                     let mut offer = Packer::default();
-                    offer.push(&scene.archive.membership_entry(id, 0)?);
-                    offer.push(&scene.archive.membership_entry(id, seating)?);
+                    offer.push(&context.archive.membership_entry(id, 0)?);
+                    offer.push(&context.archive.membership_entry(id, seating)?);
                     self.wire.send(&Message::Offer(id, offer.bytes.into()));
                 }
             } else if share.push.is_empty() {
-                share.queue_news(group, scene.me, self.peer);
+                share.queue_news(group, context.me, self.peer);
             }
             let mut batch = Packer::default();
             share.serving.pack(
-                scene.archive,
+                context.archive,
                 id,
                 &mut share.push,
                 &mut batch,
@@ -97,7 +98,7 @@ impl Link {
     }
 }
 
-impl Share {
+impl GroupSession {
     /// If all that the peer lacks is this node's own, sending it at once saves a round trip, which
     /// is what keeps other watchers from starting the same repair. What is only relayed waits to be
     /// asked for, unless the peer reaches no member but through this node.

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 
 use super::frame::{Message, Packer, Served, Want};
 use super::link::Link;
-use super::{Archive, Scene};
+use super::{Archive, Context};
 use crate::group::{Access, Span};
 use crate::history::Position;
 use crate::id::{GroupId, IdentityId};
 use crate::limits;
-use crate::messages::ShelfError;
+use crate::messages::IndexError;
 
 /// An answer ends after this many bytes. The asker can then turn to a faster peer.
 const ANSWER_BYTES: usize = 8 << 20;
@@ -30,7 +30,7 @@ impl Answer {
         want: &Want,
         archive: &dyn Archive,
         peer: IdentityId,
-    ) -> Result<Self, ShelfError> {
+    ) -> Result<Self, IndexError> {
         let mut answer = Self { may_stop_short: want.guess, ..Self::default() };
         let Some(group) = archive.group(want.group).filter(|group| group.knows(&peer)) else {
             return Ok(answer);
@@ -41,7 +41,7 @@ impl Answer {
             let (lacked, guessed) = group.membership_lacked(known, want.guess && welcome);
             (answer.membership, answer.guessed) = (lacked.into(), guessed);
         }
-        let shelf = archive.shelf(want.group);
+        let shelf = archive.message_index(want.group);
         for log in want.messages.iter().filter(|_| welcome) {
             match group.messages_lacked(&log.author, &log.targets, &log.known, &*shelf)? {
                 // The log has forked. Rather than send all of it, have the asker say more.
@@ -58,7 +58,7 @@ impl Answer {
         id: GroupId,
         batch: &mut Packer,
         budget: usize,
-    ) -> Result<(), ShelfError> {
+    ) -> Result<(), IndexError> {
         while !batch.is_full(budget)
             && let Some(span) = self.messages.pop_front()
         {
@@ -84,7 +84,7 @@ impl Access {
         queue: &mut VecDeque<Position>,
         batch: &mut Packer,
         budget: usize,
-    ) -> Result<(), ShelfError> {
+    ) -> Result<(), IndexError> {
         while !batch.is_full(budget)
             && let Some(at) = queue.pop_front()
         {
@@ -98,7 +98,7 @@ impl Access {
 
 impl Link {
     /// Sends batches, one group after another, as far as the window allows.
-    pub(super) fn answer(&mut self, scene: Scene<'_>) -> Result<(), ShelfError> {
+    pub(super) fn answer(&mut self, context: Context<'_>) -> Result<(), IndexError> {
         let budget = self.wire.window / 4;
         while self.wire.has_room()
             && let Some(id) = self.to_answer.pop_front()
@@ -109,8 +109,8 @@ impl Link {
                 answer.messages.clear();
             }
             let mut batch = Packer::default();
-            share.serving.pack(scene.archive, id, &mut answer.membership, &mut batch, budget)?;
-            answer.pack_messages(scene.archive, id, &mut batch, budget)?;
+            share.serving.pack(context.archive, id, &mut answer.membership, &mut batch, budget)?;
+            answer.pack_messages(context.archive, id, &mut batch, budget)?;
             answer.sent_bytes += batch.bytes.len();
             if batch.count > 0 {
                 self.wire.send(&Message::Batch(id, batch.bytes.into()));

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use super::frame::{LogWant, Message, Served, Want};
 use super::link::Link;
-use super::share::{Share, takes_from, unheld};
-use super::{LinkId, Log, Scene};
+use super::share::{GroupSession, takes_from, unheld};
+use super::{Context, LinkId, Log};
 use crate::entry::Tip;
 use crate::group::LogTip;
 use crate::id::{GroupId, IdentityId};
 use crate::limits;
-use crate::messages::ShelfError;
+use crate::messages::IndexError;
 
 /// A peer whose answer has brought nothing new for this long no longer keeps others from being asked.
 const STALLED: Duration = Duration::from_secs(2);
@@ -67,20 +67,21 @@ impl Link {
     /// Sends a want for each group that is due, and in which there is something to ask this peer for.
     pub(super) fn ask(
         &mut self,
-        scene: Scene<'_>,
+        context: Context<'_>,
         link: LinkId,
         asks: &mut Asks,
-    ) -> Result<(), ShelfError> {
-        for id in self.to_ask.take_due(scene.now) {
+    ) -> Result<(), IndexError> {
+        for id in self.to_ask.take_due(context.now) {
             let Some(share) = self.shares.get_mut(&id) else { continue };
-            if !takes_from(scene.archive, scene.me, id, self.peer) {
+            if !takes_from(context.archive, context.me, id, self.peer) {
                 share.goals.clear();
             } else if !asks.open.contains_key(&(id, link)) {
-                let lacks_room = !scene.archive.has_room(id) && !share.wanted.is_empty();
+                let lacks_room = !context.archive.has_room(id) && !share.wanted.is_empty();
                 if lacks_room && !std::mem::replace(&mut share.told_full, true) {
                     self.outbox.push_back(Message::Full(id));
                 }
-                let (awaited, targets) = (share.awaits_opening(), share.targets(scene, id, asks)?);
+                let (awaited, targets) =
+                    (share.awaits_opening(), share.targets(context, id, asks)?);
                 if awaited != share.awaits_opening() {
                     self.touched.insert(id);
                 }
@@ -88,16 +89,16 @@ impl Link {
                     let guess =
                         !(std::mem::take(&mut share.insists) || share.poisoned || share.is_out());
                     self.outbox.push_back(Message::Want(
-                        share.want(scene, id, self.peer, &targets, guess)?,
+                        share.want(context, id, self.peer, &targets, guess)?,
                     ));
                     share.welcomed_anew = false;
-                    let (asked_at, progress_at) = (scene.now, scene.now);
+                    let (asked_at, progress_at) = (context.now, context.now);
                     let ask = Ask { targets, guess, fruitful: false, asked_at, progress_at };
                     asks.open.insert((id, link), ask);
                 } else if !share.wanted.is_empty() {
-                    self.to_ask.add(id, scene.now + RECHECK);
+                    self.to_ask.add(id, context.now + RECHECK);
                 }
-                share.strike_goals(scene, id)?;
+                share.strike_goals(context, id)?;
             }
             if share.goals.is_empty() {
                 self.unreached.remove(&id);
@@ -107,18 +108,18 @@ impl Link {
     }
 }
 
-impl Share {
+impl GroupSession {
     /// Takes the end of an answer. Says whether something that was served in full is not held.
     pub(super) fn handle_served(
         &mut self,
-        scene: Scene<'_>,
+        context: Context<'_>,
         id: GroupId,
         ask: Ask,
         served: Served,
-    ) -> Result<bool, ShelfError> {
+    ) -> Result<bool, IndexError> {
         let mut left = false;
         for (log, targets) in ask.targets {
-            let targets = unheld(scene.archive, id, log, &targets)?;
+            let targets = unheld(context.archive, id, log, &targets)?;
             if targets.is_empty() || self.welcomed_anew {
                 continue;
             }
@@ -139,25 +140,25 @@ impl Share {
     /// The tips to ask for now: the membership's, or if none of those is lacking, messages'.
     fn targets(
         &mut self,
-        scene: Scene<'_>,
+        context: Context<'_>,
         id: GroupId,
         asks: &Asks,
-    ) -> Result<BTreeMap<Log, Vec<LogTip>>, ShelfError> {
+    ) -> Result<BTreeMap<Log, Vec<LogTip>>, IndexError> {
         let (mut targets, mut done, mut count) = (BTreeMap::new(), Vec::new(), 0);
         let most = if self.poisoned { 1 } else { limits::WANT_LOGS };
         for &log in &self.wanted {
-            let mut tips = unheld(scene.archive, id, log, self.tips_of(log))?;
+            let mut tips = unheld(context.archive, id, log, self.tips_of(log))?;
             let answered: BTreeSet<&LogTip> =
                 self.answered.get(&log).into_iter().flatten().collect();
             tips.retain(|tip| !answered.contains(tip));
             if tips.is_empty()
                 || (log.is_some()
-                    && !(scene.archive.wants_messages() && scene.archive.has_room(id)))
+                    && !(context.archive.wants_messages() && context.archive.has_room(id)))
             {
                 done.push(log);
                 continue;
             }
-            if !asks.covers(scene.now, id, log) {
+            if !asks.covers(context.now, id, log) {
                 count += tips.len();
                 targets.insert(log, tips);
             }
@@ -173,19 +174,19 @@ impl Share {
 
     fn want(
         &self,
-        scene: Scene<'_>,
+        context: Context<'_>,
         id: GroupId,
         peer: IdentityId,
         targets: &BTreeMap<Log, Vec<LogTip>>,
         guess: bool,
-    ) -> Result<Want, ShelfError> {
+    ) -> Result<Want, IndexError> {
         let mut want = Want { group: id, guess, membership: None, messages: Vec::new() };
         for (log, tips) in targets {
             // What has been served once counts as held, so that it is not served again.
             let answered = self.answered.get(log).into_iter().flatten().copied();
             match *log {
                 None => {
-                    let probes = scene.archive.group(id).map(|group| match self.is_out() {
+                    let probes = context.archive.group(id).map(|group| match self.is_out() {
                         true => self
                             .common
                             .iter()
@@ -202,7 +203,7 @@ impl Share {
                     let mut known = if secret {
                         Vec::new()
                     } else {
-                        known_messages(scene, id, &author, !guess)?
+                        known_messages(context, id, &author, !guess)?
                     };
                     known.extend(answered.map(|log| log.tip));
                     want.messages.push(LogWant {
@@ -217,10 +218,11 @@ impl Share {
     }
 
     /// Goals are struck off in order, so that each is looked up about once.
-    fn strike_goals(&mut self, scene: Scene<'_>, id: GroupId) -> Result<(), ShelfError> {
+    fn strike_goals(&mut self, context: Context<'_>, id: GroupId) -> Result<(), IndexError> {
         while let Some(goal) = self.goals.first_entry() {
             let log = *goal.key();
-            if self.wanted.contains(&log) && !unheld(scene.archive, id, log, goal.get())?.is_empty()
+            if self.wanted.contains(&log)
+                && !unheld(context.archive, id, log, goal.get())?.is_empty()
             {
                 break;
             }
@@ -232,20 +234,20 @@ impl Share {
 
 /// The tips of a log and, to find a fork by, some entries behind them.
 fn known_messages(
-    scene: Scene<'_>,
+    context: Context<'_>,
     id: GroupId,
     author: &IdentityId,
     sample: bool,
-) -> Result<Vec<Tip>, ShelfError> {
-    let Some(group) = scene.archive.group(id) else { return Ok(Vec::new()) };
+) -> Result<Vec<Tip>, IndexError> {
+    let Some(group) = context.archive.group(id) else { return Ok(Vec::new()) };
     let mut known = group.message_tips(author);
     for span in group
-        .person(author)
+        .device(author)
         .filter(|_| sample)
         .into_iter()
         .flat_map(|person| group.message_samples(person))
     {
-        known.extend(scene.archive.message_entries(id, span, 0)?.into_iter().map(|(tip, _)| tip));
+        known.extend(context.archive.message_entries(id, span, 0)?.into_iter().map(|(tip, _)| tip));
     }
     Ok(known)
 }

@@ -40,7 +40,7 @@ pub struct Greeting {
 pub enum Message {
     /// All frames up to this number have been dealt with, durably. It is also the heartbeat.
     Ack(u64),
-    Goodbye(Farewell),
+    Goodbye(CloseReason),
     Announce(Announce),
     /// The sender has announced all that it held when this round began.
     Mark(u64),
@@ -111,7 +111,7 @@ pub enum Served {
 /// Why one side ends a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
-pub enum Farewell {
+pub enum CloseReason {
     /// It is stopping, or has done what it came for.
     #[error("it has finished")]
     Finished,
@@ -159,17 +159,17 @@ pub enum Farewell {
 
 impl Incoming {
     /// Decodes a frame and checks its entries. This needs no state, so it can run on any thread.
-    pub fn decode(bytes: &[u8], verifier: &Verifier) -> Result<Self, Farewell> {
+    pub fn decode(bytes: &[u8], verifier: &Verifier) -> Result<Self, CloseReason> {
         if let Some(rest) = bytes.strip_prefix(MAGIC) {
             return Greeting::decode(rest)
                 .map(|greeting| Self(Frame::Greeting(greeting)))
-                .ok_or(Farewell::Protocol);
+                .ok_or(CloseReason::Protocol);
         }
         let (number, mut message) =
-            cbor::decode(bytes, limits::FRAME_BYTES).map_err(|_| Farewell::Protocol)?;
+            cbor::decode(bytes, limits::FRAME_BYTES).map_err(|_| CloseReason::Protocol)?;
         let entries = match &mut message {
             Message::Batch(_, packed) | Message::Offer(_, packed) => {
-                verifier.verify(unpack(&std::mem::take(packed)).ok_or(Farewell::Protocol)?)
+                verifier.verify(unpack(&std::mem::take(packed)).ok_or(CloseReason::Protocol)?)
             }
             _ => Vec::new(),
         };

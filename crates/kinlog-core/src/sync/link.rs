@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::frame::{Farewell, Greeting, Message};
+use super::frame::{CloseReason, Greeting, Message};
 use super::presence::Routes;
-use super::share::{Answered, Introduction, Share, takes_from};
+use super::share::{Answered, GroupSession, Introduction, takes_from};
 use super::wire::Wire;
-use super::{Ending, LinkId, Log, PeerState, Scene};
+use super::{Context, Ending, LinkId, Log, PeerState};
 use crate::group::Access;
 use crate::id::{GroupId, IdentityId};
 use crate::limits;
-use crate::messages::ShelfError;
+use crate::messages::IndexError;
 
 /// How long a peer may leave its opening announcement unbegun, or unfinished.
 const OPENING: Duration = Duration::from_secs(5);
@@ -27,7 +27,7 @@ pub(super) struct Link {
     pub(super) stranger: bool,
     pub(super) wire: Wire,
     pub(super) ending: Option<Ending>,
-    pub(super) shares: BTreeMap<GroupId, Share>,
+    pub(super) shares: BTreeMap<GroupId, GroupSession>,
     /// How many tips and presences the peer has announced, as of the last count, plus all since.
     pub(super) items: usize,
     pub(super) rounds: Rounds,
@@ -113,7 +113,7 @@ impl Link {
         }
     }
 
-    pub(super) fn end(&mut self, farewell: Farewell) {
+    pub(super) fn end(&mut self, farewell: CloseReason) {
         self.ending.get_or_insert(Ending::Ours(farewell));
     }
 
@@ -130,11 +130,11 @@ impl Link {
 
     pub(super) fn check_limits(&mut self, now: Duration) {
         if self.wire.is_dead(now) {
-            self.end(Farewell::Silent);
+            self.end(CloseReason::Silent);
         } else if !self.is_open() && now >= self.opening_at + OPENING {
-            self.end(Farewell::NoOpening);
+            self.end(CloseReason::NoOpening);
         } else if self.outbox.len() > 4 * limits::LINK_GROUPS {
-            self.end(Farewell::Overloaded);
+            self.end(CloseReason::Overloaded);
         }
     }
 
@@ -179,12 +179,12 @@ impl Link {
     /// any frame is made, so a link stops serving the moment that its peer is excluded.
     pub(super) fn review(
         &mut self,
-        scene: Scene<'_>,
+        context: Context<'_>,
         stale_routes: &mut BTreeSet<GroupId>,
         poisoned: &BTreeMap<(IdentityId, GroupId), Answered>,
     ) {
         for id in self.touched.clone() {
-            let group = scene.archive.group(id);
+            let group = context.archive.group(id);
             let access = group.map_or(Access::Nothing, |group| group.access(&self.peer));
             if access == Access::Nothing && !self.shares.contains_key(&id) {
                 self.touched.remove(&id);
@@ -209,11 +209,11 @@ impl Link {
                 stale_routes.insert(id);
             }
             if share.fresh {
-                self.to_announce.add(id, scene.now);
+                self.to_announce.add(id, context.now);
                 new_round = true;
             }
-            if takes_from(scene.archive, scene.me, id, self.peer) {
-                self.to_ask.add(id, scene.now);
+            if takes_from(context.archive, context.me, id, self.peer) {
+                self.to_ask.add(id, context.now);
                 if std::mem::take(&mut share.partial) {
                     self.outbox.push_back(Message::Refresh(id));
                     new_round = true;
@@ -237,25 +237,26 @@ impl Link {
     /// Fills the window: small frames first, then membership, then the rest.
     pub(super) fn transmit(
         &mut self,
-        scene: Scene<'_>,
+        context: Context<'_>,
         id: LinkId,
         routes: &BTreeMap<GroupId, Routes>,
-    ) -> Result<(), ShelfError> {
+    ) -> Result<(), IndexError> {
         while self.wire.has_room()
             && let Some(message) = self.outbox.pop_front()
         {
             self.wire.send(&message);
         }
-        self.push(scene)?;
+        self.push(context)?;
         let marking = self.rounds.marked < self.rounds.current;
         let Rounds { current, they_marked, reached, .. } = self.rounds;
         let reaching = they_marked == current && reached < current && self.unreached.is_empty();
         // The link may close as soon as the round ends, and the peer must know what was taken in it.
-        if marking || reaching || self.to_announce.deadline().is_some_and(|due| due <= scene.now) {
+        if marking || reaching || self.to_announce.deadline().is_some_and(|due| due <= context.now)
+        {
             while self.wire.has_room()
                 && let Some(group) = self.to_announce.groups.pop_first()
             {
-                self.announce(scene, group);
+                self.announce(context, group);
                 self.announce_presence(id, group, routes.get(&group));
             }
         }
@@ -267,8 +268,8 @@ impl Link {
             self.rounds.reached = current;
             self.rounds.reached_in = self.wire.send(&Message::Reached(current));
         }
-        self.answer(scene)?;
-        self.wire.acknowledge(scene.now);
+        self.answer(context)?;
+        self.wire.acknowledge(context.now);
         Ok(())
     }
 }

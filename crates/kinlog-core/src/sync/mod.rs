@@ -4,7 +4,7 @@
 //! *wants* what it lacks, each log from one peer at a time, so a mesh carries each entry to each node
 //! about once. The *answer* comes in batches, within a window of unacknowledged bytes.
 //!
-//! Inputs are the `handle_*` methods. [`Exchange::poll`] gives the frames to send, and must be called
+//! Inputs are the `handle_*` methods. [`SyncState::poll`] gives the frames to send, and must be called
 //! only when all that the [`Archive`] holds is durable: that is what makes every acknowledgement,
 //! announcement and batch durable before it is sent.
 
@@ -24,9 +24,9 @@ mod wire;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub use frame::{Farewell, Incoming, VERSION};
+pub use frame::{CloseReason, Incoming, VERSION};
 pub use receive::{Delivery, Receipt};
-pub use report::{PeerState, PeerView, Rebuff};
+pub use report::{PeerState, PeerView, RefusalReason};
 
 use crate::entry::Tip;
 use crate::group::{Access, Group, Span};
@@ -34,7 +34,7 @@ use crate::history::Position;
 use crate::id::{GroupId, IdentityId};
 use crate::invitation::{TokenRefusal, TokenSecret};
 use crate::limits;
-use crate::messages::{Shelf, ShelfError};
+use crate::messages::{IndexError, MessageIndex};
 use ask::Asks;
 use frame::{Greeting, Message};
 use link::Link;
@@ -54,16 +54,16 @@ pub trait Archive {
     /// One of them.
     fn group(&self, id: GroupId) -> Option<&Group>;
     /// Its message entries.
-    fn shelf(&self, id: GroupId) -> Box<dyn Shelf + '_>;
+    fn message_index(&self, id: GroupId) -> Box<dyn MessageIndex + '_>;
     /// The bytes of one of its membership entries.
-    fn membership_entry(&self, id: GroupId, at: Position) -> Result<Vec<u8>, ShelfError>;
+    fn membership_entry(&self, id: GroupId, at: Position) -> Result<Vec<u8>, IndexError>;
     /// The first message entries of a span: at least one, and no more once they fill `bytes`.
     fn message_entries(
         &self,
         id: GroupId,
         span: Span,
         bytes: usize,
-    ) -> Result<Vec<(Tip, Vec<u8>)>, ShelfError>;
+    ) -> Result<Vec<(Tip, Vec<u8>)>, IndexError>;
     /// Whether this node was told to join a group through a peer.
     fn joins_through(&self, id: GroupId, peer: IdentityId) -> bool;
     /// Whether to ask for messages at all. Only the simulator says no.
@@ -75,7 +75,7 @@ pub trait Archive {
 }
 
 /// The sync state of one node.
-pub struct Exchange {
+pub struct SyncState {
     me: IdentityId,
     instance: u64,
     links: BTreeMap<LinkId, Link>,
@@ -119,10 +119,10 @@ pub enum Output {
 pub enum Ending {
     /// This node ended it.
     #[error("this node ended the link: {0}")]
-    Ours(Farewell),
+    Ours(CloseReason),
     /// The peer did.
     #[error("the peer ended the link: {0}")]
-    Theirs(Farewell),
+    Theirs(CloseReason),
     /// The transport failed, with no goodbye.
     #[error("the link broke")]
     Broken,
@@ -130,13 +130,13 @@ pub enum Ending {
 
 /// What every step of a poll needs to see.
 #[derive(Clone, Copy)]
-struct Scene<'a> {
+struct Context<'a> {
     now: Duration,
     me: IdentityId,
     archive: &'a dyn Archive,
 }
 
-impl Exchange {
+impl SyncState {
     /// A node with no links. `instance` is random, and drawn anew at each start.
     pub fn new(me: IdentityId, instance: u64) -> Self {
         let (links, asks, routes, fading, grown, stale_routes, poisoned) = Default::default();
@@ -170,7 +170,7 @@ impl Exchange {
             || (link.stranger && strangers.len() >= limits::STRANGER_LINKS)
         {
             let oldest = strangers.first().and_then(|id| self.links.get_mut(id));
-            oldest.unwrap_or(&mut link).end(Farewell::TooManyLinks);
+            oldest.unwrap_or(&mut link).end(CloseReason::TooManyLinks);
         }
         self.links.insert(id, link);
     }
@@ -190,7 +190,7 @@ impl Exchange {
     }
 
     /// Ends every link.
-    pub fn handle_close_all(&mut self, farewell: Farewell) {
+    pub fn handle_close_all(&mut self, farewell: CloseReason) {
         self.links.values_mut().for_each(|link| link.end(farewell));
     }
 
@@ -244,9 +244,9 @@ impl Exchange {
         now: Duration,
         archive: &dyn Archive,
         out: &mut Vec<Output>,
-    ) -> Result<(), ShelfError> {
-        let scene = Scene { now, me: self.me, archive };
-        self.drop_ended(scene, out);
+    ) -> Result<(), IndexError> {
+        let context = Context { now, me: self.me, archive };
+        self.drop_ended(context, out);
         for (group, logs) in std::mem::take(&mut self.grown) {
             self.links.values_mut().for_each(|link| link.handle_growth(now, group, &logs));
             if logs.contains_key(&None) {
@@ -257,26 +257,26 @@ impl Exchange {
             self.links.values_mut().for_each(|link| link.wake_asker(now, group));
         }
         for (&id, link) in &mut self.links {
-            link.review(scene, &mut self.stale_routes, &self.poisoned);
-            link.ask(scene, id, &mut self.asks)?;
+            link.review(context, &mut self.stale_routes, &self.poisoned);
+            link.ask(context, id, &mut self.asks)?;
         }
-        self.update_routes(scene, out);
+        self.update_routes(context, out);
 
         // The windows of all links share one budget, so that many slow peers cost little memory.
         let window = (limits::WINDOWS_BYTES / self.links.len().max(1))
             .clamp(limits::LEAST_WINDOW_BYTES, limits::WINDOW_BYTES);
         for (&id, link) in &mut self.links {
             link.wire.window = window;
-            link.transmit(scene, id, &self.routes)?;
+            link.transmit(context, id, &self.routes)?;
             if !link.wire.out.is_empty() {
                 out.push(Output::Send(id, std::mem::take(&mut link.wire.out)));
             }
-            link.report(scene, id, out)?;
+            link.report(context, id, out)?;
         }
         Ok(())
     }
 
-    /// When [`Exchange::poll`] is next due, if nothing happens before.
+    /// When [`SyncState::poll`] is next due, if nothing happens before.
     pub fn poll_deadline(&self) -> Option<Duration> {
         self.links.values().map(Link::deadline).chain(self.fading.values().copied()).min()
     }
@@ -287,8 +287,8 @@ impl Exchange {
         links.next_back().map(|(&id, link)| (id, link))
     }
 
-    fn drop_ended(&mut self, scene: Scene<'_>, out: &mut Vec<Output>) {
-        self.links.values_mut().for_each(|link| link.check_limits(scene.now));
+    fn drop_ended(&mut self, context: Context<'_>, out: &mut Vec<Output>) {
+        self.links.values_mut().for_each(|link| link.check_limits(context.now));
         let ended: Vec<(LinkId, Link)> =
             self.links.extract_if(.., |_, link| link.ending.is_some()).collect();
         for (id, mut link) in ended {
@@ -302,7 +302,7 @@ impl Exchange {
                 self.asks.finish(group, id);
                 self.stale_routes.insert(group);
                 // A view that cannot be worked out leaves the stored one as it was.
-                if let Ok(Some(view)) = share.view(scene, group) {
+                if let Ok(Some(view)) = share.view(context, group) {
                     out.push(Output::Remember(link.peer, group, view));
                 }
                 if share.reported.is_some() && !replaced {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::frame::Message;
 use super::link::{Link, RELAY_DELAY};
-use super::share::Share;
-use super::{Exchange, LinkId, Output, Scene};
+use super::share::GroupSession;
+use super::{Context, LinkId, Output, SyncState};
 use crate::id::{GroupId, IdentityId};
 use crate::limits;
 
@@ -20,16 +20,16 @@ const FADING: Duration = Duration::from_secs(2);
 /// For each member that is online, its distance and the link on which the shortest way starts.
 pub(super) type Routes = BTreeMap<IdentityId, (u8, LinkId)>;
 
-impl Exchange {
+impl SyncState {
     /// Whether another member is connected to this node, directly or through others.
     pub fn is_online(&self, group: GroupId, member: &IdentityId) -> bool {
         self.routes.get(&group).is_some_and(|routes| routes.contains_key(member))
             || self.fading.contains_key(&(group, *member))
     }
 
-    pub(super) fn update_routes(&mut self, scene: Scene<'_>, out: &mut Vec<Output>) {
+    pub(super) fn update_routes(&mut self, context: Context<'_>, out: &mut Vec<Output>) {
         for id in std::mem::take(&mut self.stale_routes) {
-            let Some(group) = scene.archive.group(id) else { continue };
+            let Some(group) = context.archive.group(id) else { continue };
             let (mut routes, mut linked) = (Routes::new(), false);
             for (&via, link) in &self.links {
                 let Some(share) = link.shares.get(&id).filter(|share| share.is_mutual()) else {
@@ -53,7 +53,7 @@ impl Exchange {
             }
             let before = self.routes.remove(&id).unwrap_or_default();
             let gone = before.keys().filter(|member| !routes.contains_key(member));
-            self.fading.extend(gone.map(|&member| ((id, member), scene.now + FADING)));
+            self.fading.extend(gone.map(|&member| ((id, member), context.now + FADING)));
             for &member in routes.keys().filter(|member| !before.contains_key(member)) {
                 if self.fading.remove(&(id, member)).is_none() {
                     out.push(Output::Presence(member, id, true));
@@ -61,22 +61,22 @@ impl Exchange {
             }
             for ((_, member), until) in self.fading.iter_mut().filter(|((of, _), _)| *of == id) {
                 if !linked || !group.is_member(member) {
-                    *until = scene.now;
+                    *until = context.now;
                 }
             }
             for link in self.links.values_mut() {
-                let untold = |share: &Share| {
+                let untold = |share: &GroupSession| {
                     share.is_mutual() && (routes != before || share.told_online.is_empty())
                 };
                 if link.shares.get(&id).is_some_and(untold) {
-                    link.to_announce.add(id, scene.now + RELAY_DELAY);
+                    link.to_announce.add(id, context.now + RELAY_DELAY);
                 }
             }
             if !routes.is_empty() {
                 self.routes.insert(id, routes);
             }
         }
-        let faded = self.fading.extract_if(.., |_, until| *until <= scene.now);
+        let faded = self.fading.extract_if(.., |_, until| *until <= context.now);
         out.extend(faded.map(|((id, member), _)| Output::Presence(member, id, false)));
     }
 }
@@ -110,7 +110,7 @@ impl Link {
     }
 }
 
-impl Share {
+impl GroupSession {
     pub(super) fn hear_presence(&mut self, members: Vec<(IdentityId, u8)>) {
         for (member, distance) in members {
             match distance {

@@ -5,12 +5,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::link::{Link, Rounds};
-use super::share::{Introduction, Share, unheld};
-use super::{Archive, Exchange, LinkId, Log, Output, Scene};
+use super::share::{GroupSession, Introduction, unheld};
+use super::{Archive, Context, LinkId, Log, Output, SyncState};
 use crate::entry::Tip;
 use crate::group::{Access, Holding, LogTip};
 use crate::id::{GroupId, IdentityId};
-use crate::messages::ShelfError;
+use crate::messages::IndexError;
 
 /// How things stand with a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,7 +32,7 @@ pub enum PeerState {
 /// Why a peer and this node do not exchange a group's entries freely.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
-pub enum Rebuff {
+pub enum RefusalReason {
     /// The peer says that this identity is out.
     #[error("it says that this identity is out of the group")]
     WeAreOut,
@@ -56,12 +56,12 @@ pub struct PeerView {
     /// What it holds of the entries that are held here, unless it does not say.
     pub holding: Option<Holding>,
     /// Why the two do not exchange freely.
-    pub rebuff: Option<Rebuff>,
+    pub rebuff: Option<RefusalReason>,
     /// The message tips that it has announced, and that are not held here.
     pub unheld: Vec<LogTip>,
 }
 
-impl Exchange {
+impl SyncState {
     /// Whether a peer may be about to bring membership entries that it had when its link opened.
     pub fn is_catching_up(&self, group: GroupId) -> bool {
         self.links.values().any(|link| {
@@ -105,11 +105,11 @@ impl Exchange {
         archive: &dyn Archive,
         group: GroupId,
         peer: IdentityId,
-    ) -> Result<Option<PeerView>, ShelfError> {
+    ) -> Result<Option<PeerView>, IndexError> {
         let link = self.links.values().rfind(|link| link.peer == peer && link.is_open());
-        let scene = Scene { now: Duration::ZERO, me: self.me, archive };
+        let context = Context { now: Duration::ZERO, me: self.me, archive };
         link.and_then(|link| link.shares.get(&group))
-            .map_or(Ok(None), |share| share.view(scene, group))
+            .map_or(Ok(None), |share| share.view(context, group))
     }
 
     /// Each linked peer of a group, with its state and, once it has opened, what it holds.
@@ -117,14 +117,14 @@ impl Exchange {
         &self,
         archive: &dyn Archive,
         group: GroupId,
-    ) -> Result<Vec<(IdentityId, PeerState, Option<PeerView>)>, ShelfError> {
-        let scene = Scene { now: Duration::ZERO, me: self.me, archive };
+    ) -> Result<Vec<(IdentityId, PeerState, Option<PeerView>)>, IndexError> {
+        let context = Context { now: Duration::ZERO, me: self.me, archive };
         let mut peers = Vec::new();
         for link in self.links.values() {
             if let Some((share, state)) =
                 link.shares.get(&group).and_then(|share| Some((share, share.reported?)))
             {
-                peers.push((link.peer, state, share.view(scene, group)?));
+                peers.push((link.peer, state, share.view(context, group)?));
             }
         }
         Ok(peers)
@@ -134,10 +134,10 @@ impl Exchange {
 impl Link {
     pub(super) fn report(
         &mut self,
-        scene: Scene<'_>,
+        context: Context<'_>,
         id: LinkId,
         out: &mut Vec<Output>,
-    ) -> Result<(), ShelfError> {
+    ) -> Result<(), IndexError> {
         let heard = |group: &GroupId| {
             let introduction = self.shares.get(group).map(|share| share.introduction);
             matches!(introduction, Some(Introduction::Sent(number)) if number <= self.wire.acked)
@@ -149,19 +149,24 @@ impl Link {
             if open && share.has_announced() {
                 out.push(Output::Acked(self.peer, group));
             }
-            let joining = scene.archive.joins_through(group, self.peer);
-            let state = share.state(scene, group, open, joining, self.introducing.contains(&group));
+            let joining = context.archive.joins_through(group, self.peer);
+            let state =
+                share.state(context, group, open, joining, self.introducing.contains(&group));
             if let Some(state) = state.filter(|&state| share.reported.replace(state) != Some(state))
             {
                 out.push(Output::State(self.peer, group, state));
                 if matches!(state, PeerState::Connected | PeerState::Refused) {
-                    self.to_remember.add(group, scene.now);
+                    self.to_remember.add(group, context.now);
                 }
             }
         }
-        for group in self.to_remember.take_due(scene.now) {
-            if let Some(view) =
-                self.shares.get(&group).map(|share| share.view(scene, group)).transpose()?.flatten()
+        for group in self.to_remember.take_due(context.now) {
+            if let Some(view) = self
+                .shares
+                .get(&group)
+                .map(|share| share.view(context, group))
+                .transpose()?
+                .flatten()
             {
                 out.push(Output::Remember(self.peer, group, view));
             }
@@ -183,7 +188,7 @@ impl Link {
     }
 }
 
-impl Share {
+impl GroupSession {
     /// Whether the peer is a member or a replica, and has announced the group.
     fn has_announced(&self) -> bool {
         self.serving == Access::Everything && self.welcome.is_some()
@@ -192,16 +197,16 @@ impl Share {
     /// Nothing, if the peer has no part in the group as far as this node knows.
     fn state(
         &self,
-        scene: Scene<'_>,
+        context: Context<'_>,
         id: GroupId,
         open: bool,
         joining: bool,
         introducing: bool,
     ) -> Option<PeerState> {
-        let seated = scene
+        let seated = context
             .archive
             .group(id)
-            .is_some_and(|group| group.access(&scene.me) == Access::Everything);
+            .is_some_and(|group| group.access(&context.me) == Access::Everything);
         Some(match (&self.serving, self.welcome) {
             (Access::Nothing, _) if !joining => return self.reported.map(|_| PeerState::Refused),
             _ if !open => PeerState::Connecting,
@@ -217,30 +222,32 @@ impl Share {
 
     pub(super) fn view(
         &self,
-        scene: Scene<'_>,
+        context: Context<'_>,
         id: GroupId,
-    ) -> Result<Option<PeerView>, ShelfError> {
+    ) -> Result<Option<PeerView>, IndexError> {
         let known = self.serving != Access::Nothing
             && self.reported.is_some_and(|state| state != PeerState::Connecting);
-        let Some(group) = scene.archive.group(id).filter(|_| known) else { return Ok(None) };
+        let Some(group) = context.archive.group(id).filter(|_| known) else { return Ok(None) };
         let rebuff = match (&self.serving, self.welcome) {
-            (_, Some(false)) => Some(Rebuff::WeAreOut),
-            (Access::Notice(_), _) => Some(Rebuff::PeerIsOut),
-            _ if self.full => Some(Rebuff::OverQuota),
-            (_, None) if self.reported == Some(PeerState::Refused) => Some(Rebuff::NotShared),
-            _ => self.complaint.clone().map(Rebuff::TurnedAway),
+            (_, Some(false)) => Some(RefusalReason::WeAreOut),
+            (Access::Notice(_), _) => Some(RefusalReason::PeerIsOut),
+            _ if self.full => Some(RefusalReason::OverQuota),
+            (_, None) if self.reported == Some(PeerState::Refused) => {
+                Some(RefusalReason::NotShared)
+            }
+            _ => self.complaint.clone().map(RefusalReason::TurnedAway),
         };
         let mut lacking = Vec::new();
         for &log in self.tips.keys().filter(|log| log.is_some()) {
-            lacking.extend(unheld(scene.archive, id, log, self.tips_of(log))?);
+            lacking.extend(unheld(context.archive, id, log, self.tips_of(log))?);
         }
         let common = self.common.iter().map(|&at| group.log_tip(at));
         let membership: Vec<LogTip> = common.chain(self.tips_of(None).iter().copied()).collect();
         let tips_in =
             |author: &IdentityId| self.tips_of(Some(*author)).iter().map(|log| log.tip).collect();
-        let holding = self
-            .is_mutual()
-            .then(|| group.holding(scene.me, &membership, tips_in, &*scene.archive.shelf(id)));
+        let holding = self.is_mutual().then(|| {
+            group.holding(context.me, &membership, tips_in, &*context.archive.message_index(id))
+        });
         Ok(Some(PeerView { holding: holding.transpose()?, rebuff, unheld: lacking }))
     }
 }

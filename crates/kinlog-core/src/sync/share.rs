@@ -9,14 +9,14 @@ use super::{Archive, Log};
 use crate::group::{Access, LogTip};
 use crate::history::Position;
 use crate::id::{GroupId, IdentityId};
-use crate::messages::ShelfError;
+use crate::messages::IndexError;
 
 /// For each log, tips that were served in full and are still not held: they are malformed, were
 /// turned away, or wait for their past. They are not asked for again.
 pub(super) type Answered = BTreeMap<Log, Vec<LogTip>>;
 
 #[derive(Default)]
-pub(super) struct Share {
+pub(super) struct GroupSession {
     /// What the peer may be served.
     pub(super) serving: Access,
     /// Whether the next announcement starts afresh.
@@ -79,7 +79,7 @@ pub(super) enum Introduction {
     Sent(u64),
 }
 
-impl Share {
+impl GroupSession {
     /// Takes an announcement. Message tips are kept only if `taking`.
     pub(super) fn hear(&mut self, announce: Announce, taking: bool) {
         let Announce { welcome, fresh, membership, messages, .. } = announce;
@@ -149,9 +149,9 @@ pub(super) fn unheld(
     id: GroupId,
     log: Log,
     tips: &[LogTip],
-) -> Result<Vec<LogTip>, ShelfError> {
+) -> Result<Vec<LogTip>, IndexError> {
     let Some(group) = archive.group(id) else { return Ok(tips.to_vec()) };
-    let (shelf, mut unheld) = (archive.shelf(id), Vec::new());
+    let (shelf, mut unheld) = (archive.message_index(id), Vec::new());
     for &tip in tips {
         let held = match log {
             None => group.position(&tip.tip.id).is_some(),

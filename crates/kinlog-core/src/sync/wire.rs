@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::frame::{Farewell, Message};
+use super::frame::{CloseReason, Message};
 use crate::cbor;
 
 /// A link that has sent nothing for this long sends an acknowledgement as its heartbeat.
@@ -62,9 +62,9 @@ impl Wire {
     }
 
     /// Says whether a frame is new. A repeated one is only acknowledged again.
-    pub(super) fn receive(&mut self, number: u64, message: &Message) -> Result<bool, Farewell> {
+    pub(super) fn receive(&mut self, number: u64, message: &Message) -> Result<bool, CloseReason> {
         if number > self.received + 1 {
-            return Err(Farewell::FrameLost);
+            return Err(CloseReason::FrameLost);
         }
         self.ack_owed |= !matches!(message, Message::Ack(_));
         let new = number == self.received + 1;
@@ -72,9 +72,9 @@ impl Wire {
         Ok(new)
     }
 
-    pub(super) fn handle_ack(&mut self, number: u64) -> Result<(), Farewell> {
+    pub(super) fn handle_ack(&mut self, number: u64) -> Result<(), CloseReason> {
         if number > self.sent {
-            return Err(Farewell::Protocol);
+            return Err(CloseReason::Protocol);
         }
         self.acked = self.acked.max(number);
         while let Some((_, size)) = self.unacked.pop_front_if(|(sent, _)| *sent <= number) {

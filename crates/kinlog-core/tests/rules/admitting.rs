@@ -1,7 +1,8 @@
 //! The inbox: its bound, and what a former member cannot carry in.
 
+use kinlog_core::UnverifiedEntry;
 use kinlog_core::entry::{Body, Header, Kind, Tip, seal_envelope};
-use kinlog_core::{Call, Entry, EntryId, Inbox, Source, limits};
+use kinlog_core::{Command, Entry, EntryId, Inbox, Source, limits};
 
 use crate::forge::{LATER_KIND, exclusion, noise};
 use crate::peer::{BOB, CAROL, Peer, Who, id, ids, trio};
@@ -31,7 +32,7 @@ fn a_message_inside_a_cut_carries_in_no_membership_entry() {
     let [mut alice, _, mut carol] = after_exclusion();
     let mut inbox = Inbox::new(alice.id());
     let honest = carol.publish(b"in an epoch that is held").unwrap();
-    let init = carol.begin(Call::Rotate).unwrap().unwrap();
+    let init = carol.begin(Command::Rotate).unwrap().unwrap();
     let direct = carol.publish(b"in a backdated epoch").unwrap();
     let mut header = carol.message_header(Kind::MESSAGE);
     header.stamp = honest.header().stamp;
@@ -46,7 +47,7 @@ fn a_message_inside_a_cut_carries_in_no_membership_entry() {
 #[test]
 fn a_false_previous_entry_carries_nothing_in() {
     let [mut alice, mut bob, mut carol] = after_exclusion();
-    alice.call(Call::Exclude(ids([BOB]))).unwrap();
+    alice.call(Command::Exclude(ids([BOB]))).unwrap();
     let own: Vec<_> = (0..9).map(|_| carol.publish(b"past the cut").unwrap()).collect();
     let theirs = bob.publish(b"withdrawn").unwrap();
     let mut inbox = Inbox::new(alice.id());
@@ -78,7 +79,12 @@ fn the_peer_that_overfills_the_inbox_loses_its_entries_and_nobody_else_does() {
             let (.., bytes) = seal_envelope(header, &payload, carol.secrets.identity());
             let source = Source { peer: from_carol, introducer: false };
             inbox
-                .handle_entry(&alice.group, &alice.shelf, Entry::restore(bytes).unwrap(), source)
+                .handle_entry(
+                    &alice.group,
+                    &alice.shelf,
+                    UnverifiedEntry::decode(bytes).map(UnverifiedEntry::assume_verified).unwrap(),
+                    source,
+                )
                 .unwrap();
         }
         assert_eq!(inbox.poll_overflow(&alice.group, &alice.shelf), Ok(Some(from_carol)));

@@ -1,7 +1,7 @@
 //! What each call writes, drops and refuses.
 
 use kinlog_core::entry::{Body, HistoryPolicy, RejectKey, Tip};
-use kinlog_core::{Call, Entry, EntryId, IdentityId, LogTip, Refusal, Role, limits};
+use kinlog_core::{Command, Entry, EntryId, IdentityId, LogTip, Refusal, Role, limits};
 
 use crate::compare::compare;
 use crate::forge::{exclusion, pool, seat};
@@ -9,24 +9,24 @@ use crate::peer::{ALICE, BOB, CAROL, DAVE, Peer, STRANGER, Who, id, ids, trio};
 use kinlog_core::model::Model;
 
 #[track_caller]
-fn refusal(peer: &mut Peer, call: Call) -> Refusal {
+fn refusal(peer: &mut Peer, call: Command) -> Refusal {
     peer.call(call).expect_err("the call was not refused")
 }
 
-fn admins_calls() -> [Call; 7] {
+fn admins_calls() -> [Command; 7] {
     [
-        Call::Add(ids([DAVE])),
-        Call::AddAdmins(ids([DAVE])),
-        Call::Promote(ids([CAROL])),
-        Call::Demote(ids([ALICE])),
-        Call::Exclude(ids([ALICE])),
-        Call::ExcludeKeepingMessages(ids([ALICE])),
-        Call::SetReplicas(pool(ids([DAVE]))),
+        Command::Add(ids([DAVE])),
+        Command::AddAdmins(ids([DAVE])),
+        Command::Promote(ids([CAROL])),
+        Command::Demote(ids([ALICE])),
+        Command::Exclude(ids([ALICE])),
+        Command::ExcludeKeepingMessages(ids([ALICE])),
+        Command::SetReplicas(pool(ids([DAVE]))),
     ]
 }
 
 /// The cut that a call would write for Carol.
-fn cut_of_carol(peer: &mut Peer, call: Call) -> Option<Vec<Tip>> {
+fn cut_of_carol(peer: &mut Peer, call: Command) -> Option<Vec<Tip>> {
     let mut copy = peer.copy(peer.who);
     copy.announced = peer.announced.clone();
     Model::cut(&copy.begin(call).unwrap().unwrap(), id(CAROL)).map(<[Tip]>::to_vec)
@@ -44,16 +44,17 @@ fn unheld(seq: u64) -> Tip {
 #[test]
 fn only_members_call_and_only_admins_change_the_roster() {
     let [mut alice, mut bob, mut carol] = trio();
-    alice.call(Call::Demote(ids([BOB]))).unwrap();
+    alice.call(Command::Demote(ids([BOB]))).unwrap();
     bob.pull(&alice.log);
     for call in admins_calls() {
         assert_eq!(refusal(&mut carol, call.clone()), Refusal::NotAdmin);
         assert_eq!(refusal(&mut bob, call), Refusal::NotAdmin);
     }
-    carol.call(Call::Rotate).unwrap().unwrap();
-    carol.call(Call::Leave).unwrap().unwrap();
+    carol.call(Command::Rotate).unwrap().unwrap();
+    carol.call(Command::Leave).unwrap().unwrap();
     let mut stranger = alice.copy(STRANGER);
-    for call in admins_calls().into_iter().chain([Call::Leave, Call::Rotate, Call::Repair]) {
+    for call in admins_calls().into_iter().chain([Command::Leave, Command::Rotate, Command::Repair])
+    {
         assert_eq!(refusal(&mut carol, call.clone()), Refusal::NotMember);
         assert_eq!(refusal(&mut stranger, call), Refusal::NotMember);
     }
@@ -62,12 +63,12 @@ fn only_members_call_and_only_admins_change_the_roster() {
 #[test]
 fn one_wrong_target_refuses_the_whole_call() {
     let [mut alice, ..] = trio();
-    for exclude in [Call::Exclude, Call::ExcludeKeepingMessages] {
+    for exclude in [Command::Exclude, Command::ExcludeKeepingMessages] {
         assert_eq!(refusal(&mut alice, exclude(ids([BOB, ALICE]))), Refusal::ExcludesSelf);
         assert_eq!(refusal(&mut alice, exclude(ids([BOB, DAVE]))), Refusal::NeverSeated(id(DAVE)));
     }
-    alice.call(Call::Exclude(ids([CAROL]))).unwrap();
-    for change in [Call::Promote, Call::Demote] {
+    alice.call(Command::Exclude(ids([CAROL]))).unwrap();
+    for change in [Command::Promote, Command::Demote] {
         for who in [CAROL, DAVE] {
             assert_eq!(
                 refusal(&mut alice, change(ids([BOB, who]))),
@@ -80,12 +81,12 @@ fn one_wrong_target_refuses_the_whole_call() {
 #[test]
 fn the_last_admin_stays_while_others_do() {
     let [mut alice, ..] = trio();
-    assert_eq!(refusal(&mut alice, Call::Demote(ids([ALICE, BOB]))), Refusal::LastAdmin);
-    alice.call(Call::Demote(ids([BOB, BOB]))).unwrap().unwrap();
-    assert_eq!(refusal(&mut alice, Call::Demote(ids([ALICE, CAROL]))), Refusal::LastAdmin);
-    assert_eq!(refusal(&mut alice, Call::Leave), Refusal::LastAdmin);
-    alice.call(Call::Exclude(ids([BOB, CAROL]))).unwrap();
-    alice.call(Call::Leave).unwrap().unwrap();
+    assert_eq!(refusal(&mut alice, Command::Demote(ids([ALICE, BOB]))), Refusal::LastAdmin);
+    alice.call(Command::Demote(ids([BOB, BOB]))).unwrap().unwrap();
+    assert_eq!(refusal(&mut alice, Command::Demote(ids([ALICE, CAROL]))), Refusal::LastAdmin);
+    assert_eq!(refusal(&mut alice, Command::Leave), Refusal::LastAdmin);
+    alice.call(Command::Exclude(ids([BOB, CAROL]))).unwrap();
+    alice.call(Command::Leave).unwrap().unwrap();
     assert_eq!((alice.group.member_count(), alice.group.owed()), (0, None));
 }
 
@@ -99,9 +100,9 @@ fn what_is_past_a_limit_is_refused() {
     let name = "n".repeat(limits::NAME_BYTES + 1);
     let create = alice.compose(|author, _, _| author.create(&name, HistoryPolicy::Shared));
     for (refusal, expected) in [
-        (refusal(&mut alice, Call::SetReplicas(far)), limits::HOST_BYTES),
-        (refusal(&mut alice, Call::SetReplicas(pool(ids(10..75)))), limits::REPLICAS),
-        (refusal(&mut alice, Call::Add(crowd.collect())), limits::LISTED),
+        (refusal(&mut alice, Command::SetReplicas(far)), limits::HOST_BYTES),
+        (refusal(&mut alice, Command::SetReplicas(pool(ids(10..75)))), limits::REPLICAS),
+        (refusal(&mut alice, Command::Add(crowd.collect())), limits::LISTED),
         (create.unwrap_err(), limits::NAME_BYTES),
     ] {
         assert!(
@@ -114,17 +115,17 @@ fn what_is_past_a_limit_is_refused() {
 #[test]
 fn targets_with_nothing_to_do_are_dropped_and_the_planner_still_runs() {
     let [mut alice, ..] = trio();
-    let added = alice.call(Call::Add(ids([BOB, DAVE, DAVE]))).unwrap().unwrap();
+    let added = alice.call(Command::Add(ids([BOB, DAVE, DAVE]))).unwrap().unwrap();
     assert_eq!(*added.body(), Body::AddMember(vec![seat(id(DAVE), false)]));
-    alice.begin(Call::Exclude(ids([DAVE]))).unwrap().unwrap();
+    alice.begin(Command::Exclude(ids([DAVE]))).unwrap().unwrap();
     assert!(!alice.group.is_settled());
     for call in [
-        Call::Exclude(ids([DAVE])),
-        Call::Add(ids([BOB])),
-        Call::AddAdmins(ids([CAROL])),
-        Call::Promote(ids([BOB])),
-        Call::Demote(ids([CAROL])),
-        Call::Add(Vec::new()),
+        Command::Exclude(ids([DAVE])),
+        Command::Add(ids([BOB])),
+        Command::AddAdmins(ids([CAROL])),
+        Command::Promote(ids([BOB])),
+        Command::Demote(ids([CAROL])),
+        Command::Add(Vec::new()),
     ] {
         assert!(alice.call(call.clone()).unwrap().is_none(), "{call:?}");
         assert!(alice.group.is_settled());
@@ -138,11 +139,11 @@ fn targets_with_nothing_to_do_are_dropped_and_the_planner_still_runs() {
 #[test]
 fn revoking_an_admin_that_revoked_itself_makes_it_binding() {
     for (own, binding) in [
-        (Call::Leave, Call::Exclude(ids([BOB]))),
-        (Call::Demote(ids([BOB])), Call::Demote(ids([BOB]))),
+        (Command::Leave, Command::Exclude(ids([BOB]))),
+        (Command::Demote(ids([BOB])), Command::Demote(ids([BOB]))),
     ] {
         let [mut alice, mut bob, _] = trio();
-        let backdated = bob.copy(BOB).begin(Call::Add(ids([DAVE]))).unwrap().unwrap();
+        let backdated = bob.copy(BOB).begin(Command::Add(ids([DAVE]))).unwrap().unwrap();
         bob.call(own).unwrap();
         alice.pull(&bob.log);
         let mut unbound = alice.copy(ALICE);
@@ -169,14 +170,17 @@ fn a_cut_has_held_tips_first_then_those_that_remaining_members_announced() {
     announce(&mut alice, CAROL, &[unheld(50)]);
     announce(&mut alice, STRANGER, &[unheld(60)]);
 
-    let alone = Call::Exclude(ids([CAROL]));
+    let alone = Command::Exclude(ids([CAROL]));
     assert_eq!(
         cut_of_carol(&mut alice, alone.clone()).unwrap(),
         [long, short, unheld(9), unheld(7)]
     );
-    assert_eq!(cut_of_carol(&mut alice, Call::Exclude(ids([CAROL, BOB]))).unwrap(), [long, short]);
-    assert_eq!(cut_of_carol(&mut alice, Call::ExcludeKeepingMessages(ids([CAROL]))), None);
-    assert_eq!(cut_of_carol(&mut carol, Call::Leave).unwrap(), [long]);
+    assert_eq!(
+        cut_of_carol(&mut alice, Command::Exclude(ids([CAROL, BOB]))).unwrap(),
+        [long, short]
+    );
+    assert_eq!(cut_of_carol(&mut alice, Command::ExcludeKeepingMessages(ids([CAROL]))), None);
+    assert_eq!(cut_of_carol(&mut carol, Command::Leave).unwrap(), [long]);
 
     announce(&mut alice, BOB, &(10..40).map(unheld).collect::<Vec<_>>());
     let expected: Vec<_> = [long, short].into_iter().chain((26..40).rev().map(unheld)).collect();
@@ -198,9 +202,9 @@ fn a_tip_that_has_not_arrived_covers_itself_and_lower_numbers() {
 fn a_large_group_is_served_256_at_a_time_most_senior_first() {
     for policy in [HistoryPolicy::Shared, HistoryPolicy::FromJoin] {
         let mut alice = Peer::found(policy, 0);
-        alice.call(Call::Add(ids(1..300))).unwrap();
+        alice.call(Command::Add(ids(1..300))).unwrap();
         let before = alice.log.len();
-        alice.begin(Call::Exclude(ids([130, 299]))).unwrap();
+        alice.begin(Command::Exclude(ids([130, 299]))).unwrap();
         alice.step();
         compare(&Model::of(&alice.log.clone()), &mut alice);
         alice.repair();
@@ -218,10 +222,10 @@ fn a_large_group_is_served_256_at_a_time_most_senior_first() {
 #[test]
 fn the_cause_of_what_is_owed_does_not_depend_on_the_order_of_arrival() {
     let mut alice = Peer::found(HistoryPolicy::FromJoin, 0);
-    alice.call(Call::AddAdmins(ids([BOB]))).unwrap();
+    alice.call(Command::AddAdmins(ids([BOB]))).unwrap();
     let mut bob = alice.copy(BOB);
-    let hers = alice.begin(Call::Add(ids([CAROL]))).unwrap();
-    let his = bob.begin(Call::Add(ids([DAVE]))).unwrap();
+    let hers = alice.begin(Command::Add(ids([CAROL]))).unwrap();
+    let his = bob.begin(Command::Add(ids([DAVE]))).unwrap();
     alice.pull(&his);
     bob.pull(&hers);
     assert_eq!(alice.group.owed().unwrap(), bob.group.owed().unwrap());
@@ -232,8 +236,8 @@ fn a_link_does_not_serve_someone_who_has_rejected_its_author() {
     let mut alice = Peer::found(HistoryPolicy::Shared, 0);
     alice.repair();
     let first = alice.group.preferred().unwrap();
-    alice.call(Call::Rotate).unwrap();
-    alice.call(Call::Add(ids([BOB]))).unwrap();
+    alice.call(Command::Rotate).unwrap();
+    alice.call(Command::Add(ids([BOB]))).unwrap();
     let mut bob = alice.copy(BOB);
     assert_eq!(bob.group.missing(first), []);
     bob.insist(&Body::RejectKey(RejectKey { epoch: first, sealer: id(ALICE) }));

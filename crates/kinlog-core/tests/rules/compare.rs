@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kinlog_core::entry::{Body, Tip};
 use kinlog_core::limits::CLOCK_GAP;
-use kinlog_core::{Call, Cause, Entry, IdentityId, Intent, Role, Unreadable, plan};
+use kinlog_core::{Cause, Command, Entry, IdentityId, Proposal, Role, Unreadable, plan};
 
 use crate::forge::pool;
 use crate::peer::{Peer, STRANGER, id};
@@ -158,7 +158,7 @@ fn serving(model: &Model, Peer { group, .. }: &Peer) {
 
 /// What its next `epoch-init` would be.
 fn writing(model: &Model, peer: &mut Peer) {
-    let entry = peer.compose(|author, group, keys| author.write(group, keys, Intent::EpochInit));
+    let entry = peer.compose(|author, group, keys| author.write(group, keys, Proposal::EpochInit));
     let (entry, me) = (entry.unwrap(), peer.id());
     assert_eq!(entry.header().seat, model.live_seats(me).next().map(|seat| seat.at), "seat");
     let membership = model.all().into_iter().filter(|e| !e.is_message()).map(Entry::id).collect();
@@ -193,23 +193,28 @@ fn publishing(model: &Model, peer: &mut Peer) {
 
 /// The seat of its next admin's act, and whom it can still exclude or demote.
 fn acting(model: &Model, peer: &mut Peer) {
-    let (me, act) = (peer.id(), Intent::Say(Body::SetReplicas(pool(Vec::new()))));
+    let (me, act) = (peer.id(), Proposal::Plain(Body::SetReplicas(pool(Vec::new()))));
     let entry = peer.compose(|author, group, keys| author.write(group, keys, act));
     let seat = entry.ok().and_then(|entry| entry.header().seat);
     assert_eq!(seat, model.admin_seat(me).map(|seat| seat.at), "admin seat");
     if seat.is_none() {
         return;
     }
-    let writes = |call: Call| matches!(call.intent(&peer.group, me, &peer.announced), Ok(Some(_)));
+    let writes =
+        |call: Command| matches!(call.proposal(&peer.group, me, &peer.announced), Ok(Some(_)));
     for who in seated(model).into_iter().filter(|&who| who != me) {
         let only_own = |by: &Ids| by.iter().all(|&x| model.entry(x).header().author == who);
         let excludable = |(seat, enders): &(Seat, Ids)| seat.identity == who && only_own(enders);
         let demotable = |seat: Seat| seat.admin && only_own(&model.demoters(seat));
         assert_eq!(
-            writes(Call::Exclude(vec![who])),
+            writes(Command::Exclude(vec![who])),
             model.seats().iter().any(excludable),
             "exclude"
         );
-        assert_eq!(writes(Call::Demote(vec![who])), model.live_seats(who).any(demotable), "demote");
+        assert_eq!(
+            writes(Command::Demote(vec![who])),
+            model.live_seats(who).any(demotable),
+            "demote"
+        );
     }
 }

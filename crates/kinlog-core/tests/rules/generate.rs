@@ -7,7 +7,7 @@ use kinlog_core::entry::{
     Body, EpochInit, Excluded, Extensions, Header, HistoryPolicy, ReAdd, RejectKey, Tip,
 };
 use kinlog_core::limits::CLOCK_GAP;
-use kinlog_core::{Access, Call, Entry, EntryId, EpochId, IdentityId, Role};
+use kinlog_core::{Access, Command, Entry, EntryId, EpochId, IdentityId, Role};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
@@ -33,8 +33,8 @@ impl World {
         let policy = *[HistoryPolicy::Shared, HistoryPolicy::FromJoin].choose(&mut rng).unwrap();
         let mut alice = Peer::found(policy, rng.random());
         let admins = rng.random_range(1..5);
-        alice.begin(Call::AddAdmins(ids(1..admins))).unwrap();
-        alice.call(Call::Add(ids(admins..5))).unwrap();
+        alice.begin(Command::AddAdmins(ids(1..admins))).unwrap();
+        alice.call(Command::Add(ids(admins..5))).unwrap();
         let peers = (0..CAST).map(|who| alice.copy(who)).collect();
         let mut world = Self { peers, rng };
 
@@ -84,15 +84,15 @@ impl World {
     fn call(&mut self, peer: usize) {
         let targets = self.some_ids();
         let call = match self.rng.random_range(0..13) {
-            0 | 1 => Call::Add(targets),
-            2 => Call::AddAdmins(targets),
-            3 => Call::Promote(targets),
-            4 => Call::Demote(targets),
-            5..=7 => Call::Exclude(targets),
-            8 => Call::ExcludeKeepingMessages(targets),
-            9 => Call::Leave,
-            10 => Call::SetReplicas(pool(targets)),
-            _ => Call::Rotate,
+            0 | 1 => Command::Add(targets),
+            2 => Command::AddAdmins(targets),
+            3 => Command::Promote(targets),
+            4 => Command::Demote(targets),
+            5..=7 => Command::Exclude(targets),
+            8 => Command::ExcludeKeepingMessages(targets),
+            9 => Command::Leave,
+            10 => Command::SetReplicas(pool(targets)),
+            _ => Command::Rotate,
         };
         if self.peers[peer].begin(call).is_ok() {
             self.repair(peer);

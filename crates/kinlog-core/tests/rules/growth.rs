@@ -1,7 +1,7 @@
 //! More tips than an entry can name, chains of epochs, and entries from a later release.
 
 use kinlog_core::entry::{Body, Create, Extensions, Header, Kind, NewSeat, RejectKey, SUITE};
-use kinlog_core::{Access, Call, Entry, Intent, Refusal, Step, Unreadable, limits, plan};
+use kinlog_core::{Access, Command, Entry, Proposal, Refusal, Step, Unreadable, limits, plan};
 
 use crate::forge::{LATER_KIND, extension, seat, verify};
 use crate::peer::{ALICE, BOB, DAVE, Peer, id, ids, trio};
@@ -24,9 +24,9 @@ fn a_writer_with_too_many_tips_merges_them_first() {
         let mut dave = alice.copy(DAVE);
         // His seat is on the tip that he takes last, where the first 256 would miss it.
         dave.pull(&forks);
-        dave.pull(&alice.begin(Call::Add(ids([DAVE]))).unwrap());
+        dave.pull(&alice.begin(Command::Add(ids([DAVE]))).unwrap());
         let before = dave.log.len();
-        let written = dave.write(Intent::EpochInit).unwrap();
+        let written = dave.write(Proposal::EpochInit).unwrap();
 
         let model = Model::of(&dave.log);
         assert_eq!(dave.log.len() - before - 1, merges, "with {tips} tips");
@@ -53,14 +53,14 @@ fn a_writer_with_too_many_tips_merges_them_first() {
 fn a_rejection_makes_a_linked_epoch_owed() {
     for (rejected, owed, by) in [(0, 0, BOB), (1, 1, BOB), (1, 0, ALICE), (2, 1, ALICE)] {
         let [mut alice, ..] = trio();
-        let epochs = [Call::Repair, Call::Rotate, Call::Rotate].map(|call| {
+        let epochs = [Command::Repair, Command::Rotate, Command::Rotate].map(|call| {
             alice.call(call).unwrap();
             alice.group.preferred().unwrap()
         });
-        alice.call(Call::Add(ids([DAVE]))).unwrap();
+        alice.call(Command::Add(ids([DAVE]))).unwrap();
         let mut dave = alice.copy(DAVE);
         let reject = RejectKey { epoch: epochs[rejected], sealer: id(ALICE) };
-        dave.write(Intent::Say(Body::RejectKey(reject))).unwrap();
+        dave.write(Proposal::Plain(Body::RejectKey(reject))).unwrap();
 
         let peer = dave.copy(by);
         let step = plan(&peer.group, &peer.keys, id(by));
@@ -91,23 +91,23 @@ fn what_is_unknown_is_kept_passed_on_and_ignored() {
         peer.restart();
         assert_eq!(peer.group.stands(&entry.id()), Some(true));
         assert_eq!(peer.group.tips(&Access::Everything).membership[0].tip, entry.tip());
-        assert_eq!(peer.call(Call::Rotate).unwrap().unwrap().header().deps, [entry.id()]);
+        assert_eq!(peer.call(Command::Rotate).unwrap().unwrap().header().deps, [entry.id()]);
     }
 }
 
 #[test]
 fn a_critical_act_stops_all_writing_while_it_stands() {
     let [mut alice, mut bob, _] = trio();
-    let exclusion = alice.copy(ALICE).begin(Call::Exclude(ids([BOB]))).unwrap().unwrap();
+    let exclusion = alice.copy(ALICE).begin(Command::Exclude(ids([BOB]))).unwrap().unwrap();
     for entry in novelties(&mut bob, true) {
         let mut peer = alice.copy(ALICE);
         peer.take(&entry).unwrap();
-        assert_eq!(peer.call(Call::Rotate).err(), Some(Refusal::UpgradeNeeded));
+        assert_eq!(peer.call(Command::Rotate).err(), Some(Refusal::UpgradeNeeded));
         assert!(!peer.step() && peer.publish(b"hello").is_none());
         assert_eq!(peer.group.access(&id(BOB)), Access::Everything);
 
         peer.take(&exclusion).unwrap();
-        peer.call(Call::Repair).unwrap();
+        peer.call(Command::Repair).unwrap();
         assert!(peer.publish(b"hello").is_some());
     }
 }
@@ -149,7 +149,7 @@ fn a_create_from_a_later_release_needs_an_upgrade() {
 #[test]
 fn a_key_sealed_in_an_unknown_way_is_rejected_and_handed_over_again() {
     let [mut alice, mut bob, mut carol] = trio();
-    alice.begin(Call::Rotate).unwrap();
+    alice.begin(Command::Rotate).unwrap();
     let (epoch, mut twin) = (alice.group.preferred().unwrap(), alice.copy(ALICE));
     twin.repair();
     let Body::ReAdd(mut readd) = twin.log.last().unwrap().body().clone() else { unreachable!() };

@@ -7,7 +7,7 @@ use kinlog_core::entry::{
     Verifier, seal_envelope,
 };
 use kinlog_core::{
-    ApplyError, Call, Entry, EntryId, EpochId, IdentityId, Intent, Malformed, limits,
+    ApplyError, Command, Entry, EntryId, EpochId, IdentityId, Malformed, Proposal, limits,
 };
 use serde_bytes::ByteBuf;
 
@@ -27,7 +27,7 @@ fn assert_breaks(result: Result<Entry, Malformed>, rule: &str) {
 fn assert_refused(peer: &mut Peer, entry: Result<Entry, Malformed>, rule: &str) {
     let entry = entry.unwrap();
     let listed = entry.body().listed();
-    let people = |peer: &Peer| listed.iter().map(|id| peer.group.person(id)).collect::<Vec<_>>();
+    let people = |peer: &Peer| listed.iter().map(|id| peer.group.device(id)).collect::<Vec<_>>();
     let before = (people(peer), peer.group.membership_len(), peer.group.clocks().clone());
     let Err(ApplyError::Malformed(error)) = peer.take(&entry) else { panic!("it was taken") };
     assert_breaks(Err(error), rule);
@@ -219,7 +219,7 @@ fn the_seat_must_be_the_authors_and_in_the_past() {
 fn an_admins_act_needs_an_admin_seat() {
     let [mut alice, _, mut carol] = trio();
     // Her second seat does not help an entry that names her first.
-    alice.call(Call::Promote(ids([CAROL]))).unwrap();
+    alice.call(Command::Promote(ids([CAROL]))).unwrap();
     carol.pull(&alice.log);
     let both = ids([CAROL, BOB]).into_iter().map(|identity| Excluded { identity, cut: None });
     for body in [
@@ -237,7 +237,7 @@ fn an_admins_act_needs_an_admin_seat() {
 #[test]
 fn every_epoch_must_be_in_the_past() {
     let [mut alice, mut bob, _] = trio();
-    let init = alice.begin(Call::Rotate).unwrap().unwrap();
+    let init = alice.begin(Command::Rotate).unwrap().unwrap();
     let Body::EpochInit(mut linking) = init.body().clone() else { unreachable!() };
     for (entry, held) in [(init.id(), true), (alice.log[0].id(), false), (entry_id(1), false)] {
         let epoch = EpochId::from_bytes(*entry.as_bytes());
@@ -274,13 +274,13 @@ fn every_flipped_bit_and_truncation_of_every_kind_is_refused() {
     let [mut alice, ..] = trio();
     let reject = RejectKey { epoch: alice.epochs()[0], sealer: id(BOB) };
     alice.publish(b"hello").unwrap();
-    alice.write(Intent::Say(Body::RejectKey(reject))).unwrap();
+    alice.write(Proposal::Plain(Body::RejectKey(reject))).unwrap();
     alice.insist(&Body::Merge);
     alice.insist(&Body::Unknown(LATER_KIND));
     for call in [
-        Call::Demote(ids([BOB])),
-        Call::SetReplicas(pool(ids([DAVE]))),
-        Call::Exclude(ids([CAROL])),
+        Command::Demote(ids([BOB])),
+        Command::SetReplicas(pool(ids([DAVE]))),
+        Command::Exclude(ids([CAROL])),
     ] {
         alice.call(call).unwrap();
     }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use kinlog_core::UnverifiedEntry;
 use kinlog_core::crypto::{Identity, Secrets};
 use kinlog_core::entry::{HistoryPolicy, Tip};
 use kinlog_core::{
-    Announced, Applied, ApplyError, Author, BranchNo, Call, Entry, Group, GroupId, IdentityId,
-    Intent, Keyring, Person, Refusal, Role, Shelf, ShelfError, Span, plan,
+    Announced, Applied, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Group, GroupId,
+    IdentityId, IndexError, Keyring, MessageIndex, Proposal, Refusal, Role, Span, plan,
 };
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -34,10 +35,10 @@ pub(crate) struct Peer {
 }
 
 #[derive(Default)]
-pub(crate) struct Memory(BTreeMap<(Person, Tip), BranchNo>);
+pub(crate) struct Memory(BTreeMap<(DeviceIndex, Tip), BranchNo>);
 
-impl Shelf for Memory {
-    fn branch_of(&self, author: Person, entry: Tip) -> Result<Option<BranchNo>, ShelfError> {
+impl MessageIndex for Memory {
+    fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError> {
         Ok(self.0.get(&(author, entry)).copied())
     }
 }
@@ -57,8 +58,8 @@ pub(crate) fn ids(list: impl IntoIterator<Item = Who>) -> Vec<IdentityId> {
 /// Alice, Bob and Carol in a settled group, in which Alice and Bob are the admins.
 pub(crate) fn trio() -> [Peer; 3] {
     let mut alice = Peer::found(HistoryPolicy::Shared, 0);
-    alice.call(Call::AddAdmins(ids([BOB]))).unwrap();
-    alice.call(Call::Add(ids([CAROL]))).unwrap();
+    alice.call(Command::AddAdmins(ids([BOB]))).unwrap();
+    alice.call(Command::Add(ids([CAROL]))).unwrap();
     let (bob, carol) = (alice.copy(BOB), alice.copy(CAROL));
     [alice, bob, carol]
 }
@@ -97,12 +98,14 @@ impl Peer {
 
     /// Forgets the group's state, and resumes it from what a node saves.
     pub(crate) fn restart(&mut self) {
-        let people = self.group.roster().into_iter().map(|(id, _)| self.group.person(&id).unwrap());
+        let people = self.group.roster().into_iter().map(|(id, _)| self.group.device(&id).unwrap());
         let logs = people.map(|person| (person, self.group.branches(person).to_vec()));
         self.group = Group::resume(self.group.id(), logs, self.group.clocks().clone());
         self.keys = Keyring::default();
         for entry in self.log.iter().filter(|entry| !entry.is_message()) {
-            let entry = Entry::restore(entry.bytes().to_vec()).unwrap();
+            let entry = UnverifiedEntry::decode(entry.bytes().to_vec())
+                .map(UnverifiedEntry::assume_verified)
+                .unwrap();
             self.group.apply(&entry, &self.shelf).unwrap();
             self.keys.handle_entry(&self.group, &entry, &mut self.secrets);
         }
@@ -193,7 +196,7 @@ impl Peer {
         f(&mut author, &self.group, &self.keys)
     }
 
-    pub(crate) fn write(&mut self, intent: Intent) -> Result<Entry, Refusal> {
+    pub(crate) fn write(&mut self, intent: Proposal) -> Result<Entry, Refusal> {
         while let Some(merge) = self.compose(|author, group, _| author.merge(group))? {
             self.keep(merge);
         }
@@ -202,15 +205,15 @@ impl Peer {
     }
 
     /// Writes a call's own entry, and leaves the rest dangling.
-    pub(crate) fn begin(&mut self, call: Call) -> Result<Option<Entry>, Refusal> {
-        let intent = call.intent(&self.group, self.id(), &self.announced)?;
+    pub(crate) fn begin(&mut self, call: Command) -> Result<Option<Entry>, Refusal> {
+        let intent = call.proposal(&self.group, self.id(), &self.announced)?;
         intent.map(|intent| self.write(intent)).transpose()
     }
 
     /// Takes the planner's next step, if it has one.
     pub(crate) fn step(&mut self) -> bool {
         let Some(step) = plan(&self.group, &self.keys, self.id()) else { return false };
-        for intent in step.intents(&()) {
+        for intent in step.proposals(&()) {
             self.write(intent).unwrap();
         }
         true
@@ -220,7 +223,7 @@ impl Peer {
         assert!((0..200).any(|_| !self.step()), "the planner never runs out of steps");
     }
 
-    pub(crate) fn call(&mut self, call: Call) -> Result<Option<Entry>, Refusal> {
+    pub(crate) fn call(&mut self, call: Command) -> Result<Option<Entry>, Refusal> {
         let own = self.begin(call)?;
         self.repair();
         Ok(own)

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use kinlog_core::entry::{Body, HistoryPolicy, Verifier};
-use kinlog_core::{Call, Entry, Inbox, Role, Source, Step};
+use kinlog_core::{Command, Entry, Inbox, Role, Source, Step};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
@@ -94,7 +94,7 @@ fn any_member_alone_finishes_what_dangles() {
 #[test]
 fn a_duel_waits_for_the_duel_that_attacks_it() {
     let mut founder = Peer::found(HistoryPolicy::Shared, 0);
-    founder.call(Call::AddAdmins(ids([BOB, CAROL, DAVE]))).unwrap();
+    founder.call(Command::AddAdmins(ids([BOB, CAROL, DAVE]))).unwrap();
     let duellists = [
         (ALICE, ids([BOB])),
         (BOB, ids([ALICE])),
@@ -102,7 +102,7 @@ fn a_duel_waits_for_the_duel_that_attacks_it() {
         (DAVE, ids([CAROL])),
     ];
     let mut exclusions = duellists
-        .map(|(who, targets)| founder.copy(who).begin(Call::Exclude(targets)).unwrap().unwrap());
+        .map(|(who, targets)| founder.copy(who).begin(Command::Exclude(targets)).unwrap().unwrap());
     for _ in 0..exclusions.len() {
         exclusions.rotate_left(1);
         let mut peer = founder.copy(BOB);

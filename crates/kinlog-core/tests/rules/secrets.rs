@@ -1,7 +1,7 @@
 //! Secrets are never printed, and the excluded cannot read on.
 
 use kinlog_core::crypto::{EpochKey, Identity};
-use kinlog_core::{Call, Unreadable};
+use kinlog_core::{Command, Unreadable};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
@@ -23,7 +23,7 @@ fn debug_output_does_not_depend_on_a_secret() {
 #[test]
 fn only_those_who_remain_read_what_follows_an_exclusion() {
     let [mut alice, mut bob, mut carol] = trio();
-    alice.begin(Call::Exclude(ids([CAROL]))).unwrap();
+    alice.begin(Command::Exclude(ids([CAROL]))).unwrap();
     assert!(alice.publish(b"too soon").is_none());
     bob.pull(&alice.log);
     bob.repair();

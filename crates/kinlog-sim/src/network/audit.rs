@@ -3,8 +3,9 @@
 
 use std::sync::Mutex;
 
+use kinlog_core::EntryId;
+use kinlog_core::UnverifiedEntry;
 use kinlog_core::sync::frame::{Message, unpack};
-use kinlog_core::{Entry, EntryId};
 
 use super::Sent;
 use crate::disk::{VirtualDisk, lock};
@@ -37,7 +38,7 @@ pub(super) fn audit(
         Message::Batch(_, packed) | Message::Offer(_, packed) => {
             let ids: Vec<_> = unpack(&packed)?
                 .into_iter()
-                .filter_map(|bytes| Some(Entry::restore(bytes).ok()?.id()))
+                .filter_map(|bytes| Some(UnverifiedEntry::decode(bytes).ok()?.id()))
                 .collect();
             lock(&outgoing.0).extend(ids.iter().map(|&id| (number, id)));
             ("sent", ids)

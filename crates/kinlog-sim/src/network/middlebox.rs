@@ -3,7 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use kinlog_core::{Entry, EntryId};
+use kinlog_core::EntryId;
+use kinlog_core::UnverifiedEntry;
 use rand::RngExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf, split};
 use tokio::sync::mpsc;
@@ -99,7 +100,8 @@ impl Lane<'_> {
             self.network.report_breach(format!("machine {} {breach}", self.from.number));
         }
         let State { rng, routes, recording, carried, .. } = &mut *lock(&self.network.0.state);
-        let entries = sent.entries().into_iter().filter_map(|bytes| Entry::restore(bytes).ok());
+        let entries =
+            sent.entries().into_iter().filter_map(|bytes| UnverifiedEntry::decode(bytes).ok());
         carried.extend(entries.map(|entry| (self.from.number, self.to.number, entry.id())));
         let route = routes.entry((self.from.number, self.to.number)).or_default();
         route.traffic.frames += 1;
@@ -149,7 +151,7 @@ impl Lane<'_> {
 }
 
 fn spoil(frame: &mut [u8], entries: Vec<Vec<u8>>, id: EntryId) {
-    let mut entries = entries.into_iter().filter_map(|bytes| Entry::restore(bytes).ok());
+    let mut entries = entries.into_iter().filter_map(|bytes| UnverifiedEntry::decode(bytes).ok());
     let Some(entry) = entries.find(|entry| entry.id() == id) else { return };
     let length = entry.bytes().len();
     let start = frame.windows(length).position(|bytes| bytes == entry.bytes());

@@ -2,7 +2,7 @@
 
 use kinlog::{Address, Error, LinkErrorKind, PeerState, Retry, seams};
 use kinlog_core::sync::frame::Message;
-use kinlog_core::sync::{Farewell, VERSION};
+use kinlog_core::sync::{CloseReason, VERSION};
 use kinlog_sim::world::World;
 use rand::RngExt;
 
@@ -133,7 +133,7 @@ fn a_link_whose_opening_does_not_come_within_5_s_is_dropped() {
             assert_eq!(peer.farewell().await, None);
         }
         world.pass(millis(700)).await;
-        assert_eq!(peer.farewell().await, Some(Farewell::NoOpening));
+        assert_eq!(peer.farewell().await, Some(CloseReason::NoOpening));
     });
 }
 

@@ -2,7 +2,7 @@
 
 use kinlog::{Error, PeerState};
 use kinlog_core::limits::WINDOW_BYTES;
-use kinlog_core::sync::Farewell;
+use kinlog_core::sync::CloseReason;
 use kinlog_core::sync::frame::{Message, Want};
 use kinlog_sim::world::World;
 
@@ -184,6 +184,6 @@ fn a_gap_in_the_numbers_ends_the_link_and_nothing_after_it_counts() {
         peer.sent += 1;
         let want = Want { group, guess: true, membership: Some(Vec::new()), messages: Vec::new() };
         peer.say(Message::Want(want)).await;
-        assert!(matches!(peer.hear().await[..], [(_, Message::Goodbye(Farewell::FrameLost))]));
+        assert!(matches!(peer.hear().await[..], [(_, Message::Goodbye(CloseReason::FrameLost))]));
     });
 }

@@ -2,7 +2,7 @@
 
 use kinlog::{EntryId, GroupId, IdentityId, LinkErrorKind, PeerState};
 use kinlog_core::entry::Tip;
-use kinlog_core::sync::Farewell;
+use kinlog_core::sync::CloseReason;
 use kinlog_core::sync::frame::{Announce, LogWant, Message, Served, Want};
 use kinlog_core::{Entry, LogTip, cbor, limits};
 use kinlog_sim::world::World;
@@ -42,7 +42,7 @@ fn a_frame_over_the_limit() {
     beside_a_bystander(1, async |world, _| {
         let mut peer = Script::open(world, world.id(2), 0).await;
         peer.bytes(&(limits::FRAME_BYTES as u32 + 1).to_be_bytes()).await;
-        assert_eq!(peer.farewell().await, Some(Farewell::FrameTooLarge));
+        assert_eq!(peer.farewell().await, Some(CloseReason::FrameTooLarge));
     });
 }
 
@@ -53,7 +53,7 @@ fn too_many_strangers_push_out_the_oldest_and_keep_out_no_member() {
         for number in 0..=limits::STRANGER_LINKS {
             strangers.push(Script::open(world, stranger(number), 0).await);
         }
-        assert_eq!(strangers[0].farewell().await, Some(Farewell::TooManyLinks));
+        assert_eq!(strangers[0].farewell().await, Some(CloseReason::TooManyLinks));
         link(world, &[(2, 0)]).await;
         assert_eq!(strangers[1].farewell().await, None);
         assert_eq!(state(world, 2, group, 0).await, Some(PeerState::Connected));
@@ -84,18 +84,18 @@ fn too_many_groups_tips_or_logs_in_a_want() {
         for number in 0..limits::LINK_GROUPS {
             peer.say(Message::Refresh(GroupId::from_bytes(numbered(number)))).await;
         }
-        assert_eq!(peer.farewell().await, Some(Farewell::Overloaded));
+        assert_eq!(peer.farewell().await, Some(CloseReason::Overloaded));
 
         let mut peer = Script::open(world, stranger(1), 0).await;
         let members = (0..=2 * limits::STRANGER_TIPS).map(|number| (stranger(number), 1));
         peer.say(Message::Presence(group, members.collect())).await;
-        assert_eq!(peer.farewell().await, Some(Farewell::Overloaded));
+        assert_eq!(peer.farewell().await, Some(CloseReason::Overloaded));
 
         let mut peer = Script::open(world, world.id(2), 0).await;
         let log = |_| LogWant { author: world.id(0), targets: Vec::new(), known: Vec::new() };
         let messages = (0..=limits::WANT_LOGS).map(log).collect();
         peer.say(Message::Want(Want { group, guess: true, membership: None, messages })).await;
-        assert_eq!(peer.farewell().await, Some(Farewell::Overloaded));
+        assert_eq!(peer.farewell().await, Some(CloseReason::Overloaded));
     });
 }
 
@@ -111,7 +111,7 @@ fn too_many_entries_that_wait_for_their_past() {
         }
         assert_eq!(peer.farewell().await, None);
         peer.say(batch(group, [last_but_one.bytes(), last.bytes()])).await;
-        assert_eq!(peer.farewell().await, Some(Farewell::TooManyWaiting));
+        assert_eq!(peer.farewell().await, Some(CloseReason::TooManyWaiting));
     });
 }
 
@@ -124,7 +124,7 @@ fn random_bytes_end_the_link_that_they_came_on() {
             let noise = Vec::from_iter((0..length).map(|_| world.rng.random::<u8>()));
             if round % 2 == 0 {
                 peer.frame(&noise).await;
-                assert_eq!(peer.farewell().await, Some(Farewell::Protocol));
+                assert_eq!(peer.farewell().await, Some(CloseReason::Protocol));
             } else {
                 peer.bytes(&noise).await;
                 world.pass(secs(13)).await;
@@ -192,7 +192,7 @@ fn nonsense_from_a_member_never_stops_the_node() {
                 }
                 peer.frame(&frame).await;
                 let farewell = peer.farewell().await;
-                assert_ne!(farewell, Some(Farewell::Storage), "seed {seed}");
+                assert_ne!(farewell, Some(CloseReason::Storage), "seed {seed}");
                 world.peer(0, group, 2).await;
                 if farewell.is_some() {
                     peer = Script::open(world, world.id(2), 0).await;

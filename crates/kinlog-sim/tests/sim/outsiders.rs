@@ -2,7 +2,7 @@
 
 use kinlog::{EntryId, GroupId, Identity, IdentityId};
 use kinlog_core::entry::Tip;
-use kinlog_core::sync::Farewell;
+use kinlog_core::sync::CloseReason;
 use kinlog_core::sync::frame::{Announce, Message, Served};
 use kinlog_core::{LogTip, limits};
 use kinlog_sim::world::World;
@@ -79,7 +79,7 @@ fn a_stranger_is_dropped_before_it_has_named_many_groups_or_tips() {
         for number in 0..=limits::STRANGER_GROUPS {
             peer.say(Message::Refresh(made_up(number))).await;
         }
-        assert_eq!(peer.farewell().await, Some(Farewell::Overloaded));
+        assert_eq!(peer.farewell().await, Some(CloseReason::Overloaded));
 
         // Tips that it takes back at once are still kept, as those of its opening.
         let mut peer = Script::open(world, stranger, 0).await;
@@ -87,6 +87,6 @@ fn a_stranger_is_dropped_before_it_has_named_many_groups_or_tips() {
             peer.say(announce(made_up(number), stranger, (0..3000).map(false_tip), true)).await;
             peer.say(announce(made_up(number), stranger, [].into_iter(), true)).await;
         }
-        assert_eq!(peer.farewell().await, Some(Farewell::Overloaded));
+        assert_eq!(peer.farewell().await, Some(CloseReason::Overloaded));
     });
 }

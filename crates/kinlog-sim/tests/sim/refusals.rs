@@ -1,9 +1,9 @@
 //! Malformed entries, other versions, strangers and the excluded.
 
-use kinlog::{Change, GroupId, Identity, PeerState, Rebuff, Role};
+use kinlog::{Change, GroupId, Identity, PeerState, RefusalReason, Role};
 use kinlog_core::entry::Kind;
 use kinlog_core::sync::frame::{Announce, LogWant, Message, Want};
-use kinlog_core::sync::{Farewell, VERSION};
+use kinlog_core::sync::{CloseReason, VERSION};
 use kinlog_core::{Entry, LogTip};
 use kinlog_sim::world::World;
 
@@ -41,7 +41,8 @@ fn a_malformed_entry_is_refused_once_and_blocks_no_other_log_or_group() {
         texts.sort();
         assert_eq!(texts, ["another log", "sound"]);
         assert_eq!(world.texts(1, other).await, ["another group"]);
-        let Some(Rebuff::TurnedAway(why)) = world.peer(0, group, 1).await.unwrap().rebuff else {
+        let Some(RefusalReason::TurnedAway(why)) = world.peer(0, group, 1).await.unwrap().rebuff
+        else {
             panic!("the sender is not told");
         };
         assert!(why.contains("malformed") && why.contains("payload"), "{why}");
@@ -108,7 +109,7 @@ fn a_peer_of_another_version_is_told_both_versions() {
         world.found(2).await;
         let mut newer = Script::silent(world, world.id(1), 0);
         newer.greet(VERSION + 1, VERSION + 2).await;
-        assert_eq!(newer.farewell().await, Some(Farewell::Version(VERSION, VERSION + 2)));
+        assert_eq!(newer.farewell().await, Some(CloseReason::Version(VERSION, VERSION + 2)));
 
         let mut lenient = Script::silent(world, world.id(1), 0);
         lenient.greet(VERSION, VERSION + 2).await;
@@ -185,8 +186,8 @@ fn an_excluded_peer_that_is_still_connected_is_told_and_then_gets_nothing() {
             let (ours, theirs) =
                 (world.peer(member, group, 2).await, world.peer(2, group, member).await);
             let [ours, theirs] = [ours, theirs].map(|peer| peer.map(|p| (p.state, p.rebuff)));
-            assert_eq!(ours, Some((PeerState::Refused, Some(Rebuff::PeerIsOut))));
-            assert_eq!(theirs, Some((PeerState::Refused, Some(Rebuff::WeAreOut))));
+            assert_eq!(ours, Some((PeerState::Refused, Some(RefusalReason::PeerIsOut))));
+            assert_eq!(theirs, Some((PeerState::Refused, Some(RefusalReason::WeAreOut))));
         }
 
         let mut changes = world.node(2).changes().await.unwrap();

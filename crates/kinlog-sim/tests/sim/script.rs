@@ -3,7 +3,7 @@
 use kinlog::{GroupId, IdentityId};
 use kinlog_core::cbor;
 use kinlog_core::sync::frame::{Greeting, Message, Packer};
-use kinlog_core::sync::{Farewell, VERSION};
+use kinlog_core::sync::{CloseReason, VERSION};
 use kinlog_sim::world::{Sent, World};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::time::timeout;
@@ -64,7 +64,7 @@ impl Script {
     }
 
     /// Why the node has hung up, if it has since this last listened.
-    pub(crate) async fn farewell(&mut self) -> Option<Farewell> {
+    pub(crate) async fn farewell(&mut self) -> Option<CloseReason> {
         self.hear().await.into_iter().find_map(|(_, message)| match message {
             Message::Goodbye(farewell) => Some(farewell),
             _ => None,

@@ -1,7 +1,7 @@
 //! Connected means caught up, and the watcher waits for that.
 
 use kinlog::PeerState::{CatchingUp, Connected, Connecting, Offline, Refused};
-use kinlog::{Change, Changes, ExcludeOptions, GroupId, PeerState, Rebuff, Role};
+use kinlog::{Change, Changes, ExcludeOptions, GroupId, PeerState, RefusalReason, Role};
 use kinlog_core::LogTip;
 use kinlog_core::sync::VERSION;
 use kinlog_core::sync::frame::{Announce, Message};
@@ -47,7 +47,7 @@ fn a_peer_goes_through_all_five_states() {
         world.pass(secs(20)).await;
         let all = vec![Connecting, CatchingUp, Connected, Refused, Offline];
         assert_eq!(reported(&mut changes).await, (all.clone(), all));
-        assert_eq!(world.peer(1, group, 0).await.unwrap().rebuff, Some(Rebuff::WeAreOut));
+        assert_eq!(world.peer(1, group, 0).await.unwrap().rebuff, Some(RefusalReason::WeAreOut));
     });
 }
 
@@ -128,7 +128,10 @@ fn a_one_off_sync_ends_though_the_peer_takes_nothing() {
         let (host, guest) = (world.add(|s| s).await, world.add(|s| s).await);
         let group = world.found_among(host, [guest]).await;
         assert!(world.net.now() < secs(1) && world.held(guest).is_empty());
-        assert_eq!(world.peer(host, group, guest).await.unwrap().rebuff, Some(Rebuff::NotShared));
+        assert_eq!(
+            world.peer(host, group, guest).await.unwrap().rebuff,
+            Some(RefusalReason::NotShared)
+        );
     });
 }
 

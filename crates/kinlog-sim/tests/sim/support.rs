@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kinlog::{Change, Changes, Connection, GroupId, PeerState, Role};
 use kinlog_core::Entry;
+use kinlog_core::UnverifiedEntry;
 use kinlog_core::sync::frame::Message;
 use kinlog_sim::world::{Sent, World};
 
@@ -78,7 +79,11 @@ pub(crate) fn log(world: &World, at: usize) -> Vec<Entry> {
 /// The entries that one route has carried, in order.
 pub(crate) fn carried(world: &World, from: usize, to: usize) -> Vec<Entry> {
     let frames = world.net.transcript(from, to);
-    frames.iter().flat_map(Sent::entries).map(|bytes| Entry::restore(bytes).unwrap()).collect()
+    frames
+        .iter()
+        .flat_map(Sent::entries)
+        .map(|bytes| UnverifiedEntry::decode(bytes).map(UnverifiedEntry::assume_verified).unwrap())
+        .collect()
 }
 
 /// What one route has said, but for greetings.

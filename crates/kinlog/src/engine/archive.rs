@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use kinlog_core::entry::Tip;
-use kinlog_core::sync::{Archive, Exchange};
-use kinlog_core::{EntryId, Group, GroupId, IdentityId, Position, Shelf, ShelfError, Span};
+use kinlog_core::sync::{Archive, SyncState};
+use kinlog_core::{EntryId, Group, GroupId, IdentityId, IndexError, MessageIndex, Position, Span};
 use kinlog_store::{Direction, Store};
 
 use super::offers::Joining;
@@ -44,7 +44,7 @@ impl Engine {
     }
 
     /// The state machine, together with what it reads.
-    pub(super) fn exchange(&mut self) -> (&mut Exchange, Holdings<'_>) {
+    pub(super) fn exchange(&mut self) -> (&mut SyncState, Holdings<'_>) {
         (&mut self.links.exchange, holdings!(self))
     }
 }
@@ -108,16 +108,16 @@ impl Archive for Holdings<'_> {
         self.groups.get(&id).map(|held| &held.group)
     }
 
-    fn shelf(&self, id: GroupId) -> Box<dyn Shelf + '_> {
+    fn message_index(&self, id: GroupId) -> Box<dyn MessageIndex + '_> {
         Box::new(GroupShelf::new(
             self.store,
             self.groups.get(&id).map_or(u32::MAX, |held| held.number),
         ))
     }
 
-    fn membership_entry(&self, id: GroupId, at: Position) -> Result<Vec<u8>, ShelfError> {
+    fn membership_entry(&self, id: GroupId, at: Position) -> Result<Vec<u8>, IndexError> {
         let record = self.store.read(self.groups[&id].membership[at]);
-        record.map(|record| record.data).map_err(|_| ShelfError)
+        record.map(|record| record.data).map_err(|_| IndexError)
     }
 
     fn message_entries(
@@ -125,14 +125,14 @@ impl Archive for Holdings<'_> {
         id: GroupId,
         span: Span,
         bytes: usize,
-    ) -> Result<Vec<(Tip, Vec<u8>)>, ShelfError> {
+    ) -> Result<Vec<(Tip, Vec<u8>)>, IndexError> {
         let (mut entries, mut total) = (Vec::new(), 0);
         let walked = self.groups[&id].walk(self.store, span, |tip, row| {
             total += row.location.size();
             entries.push((tip, self.store.read(row.location)?.data));
             Ok(total < bytes)
         });
-        walked.map(|()| entries).map_err(|_| ShelfError)
+        walked.map(|()| entries).map_err(|_| IndexError)
     }
 
     fn joins_through(&self, id: GroupId, peer: IdentityId) -> bool {

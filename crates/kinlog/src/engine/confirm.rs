@@ -1,5 +1,6 @@
 //! Which peers hold an entry, and the moment at which enough hold one of this node's own.
 
+use kinlog_core::UnverifiedEntry;
 use kinlog_core::entry::Tip;
 use kinlog_core::{EntryId, GroupId, IdentityId, MessageId, Place, Span};
 use serde::de::IgnoredAny;
@@ -28,8 +29,12 @@ impl Engine {
         let held = self.held(id)?;
         let row = self.shelved(held, message)?;
         let record = self.store.read(row.location)?;
-        let (number, entry) =
-            (record.number, kinlog_core::Entry::restore(record.data).map_err(Error::index)?);
+        let (number, entry) = (
+            record.number,
+            UnverifiedEntry::decode(record.data)
+                .map(UnverifiedEntry::assume_verified)
+                .map_err(Error::index)?,
+        );
         let (author, mut holders) = (entry.header().author, Vec::new());
         for (peer, claim) in self.claims(id, Some(author))? {
             let holds = match claim {
@@ -55,7 +60,7 @@ impl Engine {
 
     pub(crate) fn unconfirmed(&self, id: GroupId) -> Result<Unconfirmed, Error> {
         let held = self.held(id)?;
-        let branches = held.group.person(&self.me()).map_or(&[][..], |me| held.group.branches(me));
+        let branches = held.group.device(&self.me()).map_or(&[][..], |me| held.group.branches(me));
         let tips: Vec<u64> = branches.iter().map(|branch| branch.tip.seq).collect();
         Ok(Unconfirmed {
             messages: held.own_spans(self.me(), &held.confirmed, &tips),
@@ -139,7 +144,7 @@ impl Engine {
             locations.extend(held.unconfirmed.remove(&EntryId::from_bytes(exclusion)));
         } else {
             let extent: Vec<u64> = rows::decode(value)?;
-            let branches = held.group.person(&me).map_or(&[][..], |me| held.group.branches(me));
+            let branches = held.group.device(&me).map_or(&[][..], |me| held.group.branches(me));
             let last = |branch: usize| branches.get(branch).map_or(0, |run| run.tip.seq);
             if extent.iter().enumerate().any(|(branch, &seq)| seq > last(branch)) {
                 return Err(rows::bad_row());
@@ -233,7 +238,7 @@ impl Unconfirmed {
 impl Held {
     /// The entries of `me` that lie between two extents of its log.
     fn own_spans(&self, me: IdentityId, from: &[u64], to: &[u64]) -> Vec<Span> {
-        let Some(author) = self.group.person(&me) else { return Vec::new() };
+        let Some(author) = self.group.device(&me) else { return Vec::new() };
         let spans =
             self.group.branches(author).iter().zip(to).enumerate().map(|(branch, (run, &last))| {
                 let first = run.first.max(from.get(branch).map_or(0, |seq| seq + 1));

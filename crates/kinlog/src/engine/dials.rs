@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kinlog_core::sync::{Ending, Farewell, PeerState};
+use kinlog_core::sync::{CloseReason, Ending, PeerState};
 use kinlog_core::{GroupId, IdentityId};
 use rand::RngExt;
 use tokio::sync::watch;
@@ -89,7 +89,7 @@ impl Engine {
                 .iter()
                 .filter(|(_, socket)| socket.peer == replica && socket.address.is_some())
             {
-                self.links.exchange.handle_close(id, Ending::Ours(Farewell::Finished));
+                self.links.exchange.handle_close(id, Ending::Ours(CloseReason::Finished));
             }
         }
         let mut tickets = Vec::new();
@@ -134,7 +134,7 @@ impl Engine {
         let dialled = self.links.dials.remove(&peer).is_some();
         self.pools.redial();
         for (&id, _) in self.links.sockets.iter().filter(|(_, socket)| socket.peer == peer) {
-            self.links.exchange.handle_close(id, Ending::Ours(Farewell::Finished));
+            self.links.exchange.handle_close(id, Ending::Ours(CloseReason::Finished));
         }
         Ok(remembered || dialled)
     }
@@ -176,8 +176,10 @@ impl Engine {
     }
 
     pub(super) fn link_ended(&mut self, peer: IdentityId, ending: Ending) {
-        if matches!(ending, Ending::Ours(Farewell::Duplicate) | Ending::Theirs(Farewell::Duplicate))
-        {
+        if matches!(
+            ending,
+            Ending::Ours(CloseReason::Duplicate) | Ending::Theirs(CloseReason::Duplicate)
+        ) {
             return;
         }
         if self.is_of_note(peer) {

@@ -1,7 +1,8 @@
 //! Erases a group, by writing the log again without its records.
 
+use kinlog_core::UnverifiedEntry;
 use kinlog_core::invitation::Issued;
-use kinlog_core::{Entry, GroupId, cbor};
+use kinlog_core::{GroupId, cbor};
 use kinlog_store::Record;
 
 use super::local::LocalRecord;
@@ -45,7 +46,7 @@ impl Engine {
 fn concerns(record: &Record, id: GroupId) -> bool {
     match record.kind {
         ENTRY_RECORD | ORPHAN_RECORD => {
-            Entry::restore(record.data.clone()).is_ok_and(|entry| entry.group() == id)
+            UnverifiedEntry::decode(record.data.clone()).is_ok_and(|entry| entry.group() == id)
         }
         LOCAL_RECORD => rows::decode(&record.data).map(LocalRecord::into_parts).is_ok_and(
             |(table, key, value)| {

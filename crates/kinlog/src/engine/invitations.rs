@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kinlog_core::invitation::{Issued, Token, TokenRefusal, TokenSecret};
-use kinlog_core::{Call, GroupId, IdentityId, InvitationId, Refusal, Role};
+use kinlog_core::{Command, GroupId, IdentityId, InvitationId, Refusal, Role};
 use tokio::sync::oneshot;
 
 use super::{Engine, Table};
@@ -99,7 +99,7 @@ impl Engine {
             Ok(false) => {}
             Ok(true) => {
                 // The use is in the same batch as the `add-member`, so no crash can part them.
-                self.call(id, &Call::Add(vec![bearer]))?;
+                self.call(id, &Command::Add(vec![bearer]))?;
                 self.set_local(
                     Table::Invitations,
                     key.as_bytes(),

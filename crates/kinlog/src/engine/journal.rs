@@ -4,7 +4,7 @@
 //! same places.
 
 use kinlog_core::{
-    Applied, Cause, Entry, EpochId, GroupId, IdentityId, Person, Role, RoleChange, cbor,
+    Applied, Cause, DeviceIndex, Entry, EpochId, GroupId, IdentityId, Role, RoleChange, cbor,
 };
 use kinlog_store::{Location, Store};
 use serde::{Deserialize, Serialize};
@@ -189,7 +189,7 @@ impl Engine {
     }
 
     /// Reports a message entry that has never been reported, or files it until it can be.
-    fn deliver(&mut self, entry: &Entry, row: Shelved, author: Person) {
+    fn deliver(&mut self, entry: &Entry, row: Shelved, author: DeviceIndex) {
         let (held, Some(stamp)) = (&self.groups[&entry.group()], entry.header().stamp) else {
             return;
         };
@@ -217,14 +217,14 @@ impl Engine {
             let row = Shelved::decode(&value)?;
             let entry = self.entry_at(row.location)?;
             let author =
-                self.held(id)?.group.person(&entry.header().author).ok_or_else(rows::bad_row)?;
+                self.held(id)?.group.device(&entry.header().author).ok_or_else(rows::bad_row)?;
             self.deliver(&entry, row, author);
         }
         Ok(())
     }
 
     /// Reports those of an author's messages that have begun, or ceased, to show.
-    fn rejudge(&mut self, id: GroupId, author: Person) -> Result<(), Error> {
+    fn rejudge(&mut self, id: GroupId, author: DeviceIndex) -> Result<(), Error> {
         let number = self.held(id)?.number;
         for (key, value) in Key::of_group(Prefix::Hidden, number).small(author).rows(&self.store)? {
             let (&reported, row) = value.split_last().ok_or_else(rows::bad_row)?;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use kinlog_core::invitation::TokenRefusal;
 use kinlog_core::sync::{
-    Delivery, Ending, Exchange, Farewell, Incoming, LinkId, Output, PeerState,
+    CloseReason, Delivery, Ending, Incoming, LinkId, Output, PeerState, SyncState,
 };
 use kinlog_core::{GroupId, IdentityId};
 use rand::RngExt;
@@ -24,7 +24,7 @@ const UNWRITTEN_BYTES: usize = 64 << 20;
 const IDLE_FRAME_BYTES: usize = 32;
 
 pub(super) struct Links {
-    pub(super) exchange: Exchange,
+    pub(super) exchange: SyncState,
     pub(super) sockets: BTreeMap<LinkId, Socket>,
     pub(super) dials: BTreeMap<IdentityId, Dialling>,
     pub(super) changes: broadcast::Sender<Change>,
@@ -64,7 +64,7 @@ impl Links {
     pub(super) fn new(me: IdentityId, instance: u64) -> Self {
         let (sockets, dials, acks, states) = Default::default();
         Self {
-            exchange: Exchange::new(me, instance),
+            exchange: SyncState::new(me, instance),
             sockets,
             dials,
             changes: broadcast::Sender::new(CHANGES),
@@ -244,7 +244,7 @@ impl Engine {
                     frames.iter().filter(|frame| frame.len() > IDLE_FRAME_BYTES).count() as u64;
                 let bytes = frames.iter().map(Vec::len).sum();
                 if socket.unwritten.fetch_add(bytes, Ordering::Relaxed) > UNWRITTEN_BYTES {
-                    exchange.handle_close(id, Ending::Ours(Farewell::Overloaded));
+                    exchange.handle_close(id, Ending::Ours(CloseReason::Overloaded));
                 } else if socket.out.send(Outbound::Frames(frames)).is_err() {
                     exchange.handle_close(id, Ending::Broken);
                 }

@@ -1,7 +1,8 @@
 //! Reads the state back: from the index up to its watermark, and from the log beyond it.
 
-use kinlog_core::sync::Farewell;
-use kinlog_core::{Entry, Group, Person};
+use kinlog_core::UnverifiedEntry;
+use kinlog_core::sync::CloseReason;
+use kinlog_core::{DeviceIndex, Group};
 use kinlog_store::Record;
 
 use super::journal::{Chunk, Outlook, Spot};
@@ -42,7 +43,7 @@ impl Engine {
         self.unsaved.clear();
         self.untimed.clear();
         // Links may have been told of entries, waiting or staged, that are now forgotten.
-        self.links.exchange.handle_close_all(Farewell::Storage);
+        self.links.exchange.handle_close_all(CloseReason::Storage);
         let summaries = Key::new(Prefix::Group).rows(&self.store)?;
         let root = self.store.get(&Key::new(Prefix::Root).0)?.map(|root| rows::decode(&root));
         let root = root.transpose()?.unwrap_or(Root {
@@ -79,7 +80,7 @@ impl Engine {
         }
         let logs = logs.iter().map(|(key, branches)| {
             let author = key.last_chunk().ok_or_else(rows::bad_row)?;
-            Ok((u32::from_be_bytes(*author) as Person, rows::decode(branches)?))
+            Ok((u32::from_be_bytes(*author) as DeviceIndex, rows::decode(branches)?))
         });
         let group =
             Group::resume(summary.id, logs.collect::<Result<Vec<_>, Error>>()?, summary.clocks);
@@ -96,7 +97,9 @@ impl Engine {
         self.groups.insert(summary.id, held);
         for location in membership {
             let record = self.store.read(location)?;
-            let entry = Entry::restore(record.data).map_err(Error::index)?;
+            let entry = UnverifiedEntry::decode(record.data)
+                .map(UnverifiedEntry::assume_verified)
+                .map_err(Error::index)?;
             self.apply(&entry)?.map_err(Error::index)?;
             self.open_keys(&entry, record.number, location);
         }
@@ -110,7 +113,9 @@ impl Engine {
             |why: &dyn ToString| Error::index(format!("record {number}: {}", why.to_string()));
         match kind {
             ENTRY_RECORD => {
-                let entry = Entry::restore(data).map_err(|why| unusable(&why))?;
+                let entry = UnverifiedEntry::decode(data)
+                    .map(UnverifiedEntry::assume_verified)
+                    .map_err(|why| unusable(&why))?;
                 let applied = self.apply(&entry)?.map_err(|why| unusable(&why))?;
                 self.absorb(&entry, &applied, number, location)?;
             }

@@ -37,8 +37,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kinlog_core::crypto::Secrets;
-use kinlog_core::sync::Farewell;
-use kinlog_core::{EntryId, EpochId, Group, GroupId, IdentityId, Inbox, Keyring, Person};
+use kinlog_core::sync::CloseReason;
+use kinlog_core::{DeviceIndex, EntryId, EpochId, Group, GroupId, IdentityId, Inbox, Keyring};
 use kinlog_store::{Location, Store};
 use rand::{CryptoRng, RngExt};
 
@@ -125,9 +125,9 @@ pub(crate) struct Held {
     /// This node's own exclusions that are not.
     unconfirmed: BTreeMap<EntryId, Location>,
     /// The authors whose message logs have changed since the last checkpoint.
-    unsaved: BTreeSet<Person>,
+    unsaved: BTreeSet<DeviceIndex>,
     /// The first person who has not been looked at for a pairwise secret.
-    warmed: Person,
+    warmed: DeviceIndex,
 }
 
 impl Engine {
@@ -178,7 +178,7 @@ impl Engine {
 
     /// Says goodbye to peers, saves the index to spare the next opener a replay, and frees the folder.
     pub(crate) fn close(mut self) {
-        self.links.exchange.handle_close_all(Farewell::Finished);
+        self.links.exchange.handle_close_all(CloseReason::Finished);
         if let Err(error) = self.serve_links().and_then(|()| self.checkpoint()) {
             tracing::debug!(%error, "the index was not saved");
         }

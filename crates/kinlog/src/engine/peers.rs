@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kinlog_core::sync::{PeerState, PeerView, Rebuff};
+use kinlog_core::sync::{PeerState, PeerView, RefusalReason};
 use kinlog_core::{GroupId, Holding, IdentityId, Tips};
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ pub(super) struct Acked {
     pub(super) holding: Option<Holding>,
     /// The record of the group's last entry at the time.
     pub(super) through: u64,
-    rebuff: Option<Rebuff>,
+    rebuff: Option<RefusalReason>,
 }
 
 impl Engine {
@@ -85,8 +85,9 @@ impl Engine {
         // Neither the monitor's visits nor someone who is out may make the log grow.
         let seldom = out || held.group.is_replica(&peer) || held.group.is_replica(&self.me());
         let grain = if seldom { SELDOM_MILLIS } else { 1000 };
-        let says_out =
-            |acked: Acked| matches!(acked.rebuff, Some(Rebuff::PeerIsOut | Rebuff::WeAreOut));
+        let says_out = |acked: Acked| {
+            matches!(acked.rebuff, Some(RefusalReason::PeerIsOut | RefusalReason::WeAreOut))
+        };
         if !(out && self.local(Table::Acks, &key)?.is_some_and(says_out)) {
             self.set_local(Table::Acks, &key, Some(&acked))?;
         }

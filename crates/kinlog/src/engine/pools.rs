@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kinlog_core::entry::Pool;
-use kinlog_core::monitor::{self, Ailment, Health};
-use kinlog_core::sync::{PeerView, Rebuff};
+use kinlog_core::monitor::{self, Health, ReplicaFault};
+use kinlog_core::sync::{PeerView, RefusalReason};
 use kinlog_core::{Group, GroupId, IdentityId};
 use tokio::sync::mpsc;
 
@@ -55,7 +55,7 @@ pub(crate) struct Finding {
     pub(crate) group: GroupId,
     pub(crate) replica: IdentityId,
     pub(crate) lag: u64,
-    pub(crate) found: Result<(), Ailment>,
+    pub(crate) found: Result<(), ReplicaFault>,
 }
 
 impl Pools {
@@ -161,16 +161,16 @@ impl Engine {
                     .and_then(|view| view.holding.as_ref())
                     .map_or(0, |holding| holding.entries);
                 let found = match view {
-                    None => Err(Ailment::Unreachable),
+                    None => Err(ReplicaFault::Unreachable),
                     Some(_) if holds >= entries => Ok(()),
-                    Some(PeerView { rebuff: Some(Rebuff::OverQuota), .. }) => {
-                        Err(Ailment::OverQuota)
+                    Some(PeerView { rebuff: Some(RefusalReason::OverQuota), .. }) => {
+                        Err(ReplicaFault::OverQuota)
                     }
-                    Some(PeerView { holding: None, .. }) => Err(Ailment::Refusing),
+                    Some(PeerView { holding: None, .. }) => Err(ReplicaFault::Refusing),
                     Some(_) if watched.held.get(&replica).is_none_or(|&before| holds > before) => {
                         Ok(())
                     }
-                    Some(_) => Err(Ailment::Behind),
+                    Some(_) => Err(ReplicaFault::Behind),
                 };
                 findings.push(Finding {
                     group,
@@ -189,7 +189,7 @@ impl Engine {
             (slice.groups.iter().copied().collect(), Vec::new());
         for &Finding { group, replica, lag, found } in findings {
             let Some(watched) = self.pools.watched.get_mut(&group) else { continue };
-            if found != Err(Ailment::Unreachable) {
+            if found != Err(ReplicaFault::Unreachable) {
                 watched.held.insert(replica, entries[&group] - lag);
             }
             if watched.health.entry(replica).or_default().observe(found) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kinlog_core::UnverifiedEntry;
 use kinlog_core::{Entry, GroupId, IdentityId, MessageId, Position, Role, Unreadable};
 use kinlog_store::{Direction, Record};
 
@@ -87,7 +88,9 @@ impl Engine {
         let held = self.held(id)?;
         let mut infos = Vec::new();
         for record in self.membership_page(held, at)? {
-            let entry = Entry::restore(record.data).map_err(Error::index)?;
+            let entry = UnverifiedEntry::decode(record.data)
+                .map(UnverifiedEntry::assume_verified)
+                .map_err(Error::index)?;
             infos.push(EntryInfo::new(&entry, held.group.stands(&entry.id()) == Some(false)));
         }
         if infos.is_empty() {
@@ -125,7 +128,9 @@ impl Engine {
         for row in rows {
             // What has changed since the walk began is left to the events after its cursor.
             let record = self.store.read(row.location)?;
-            let entry = Entry::restore(record.data).map_err(Error::index)?;
+            let entry = UnverifiedEntry::decode(record.data)
+                .map(UnverifiedEntry::assume_verified)
+                .map_err(Error::index)?;
             let keyed_at = entry.header().stamp.and_then(|stamp| held.keyed_at.get(&stamp.epoch));
             let late_key = keyed_at > Some(&last_record);
             let showed = showed.get(&record.number).copied().filter(|_| !late_key);

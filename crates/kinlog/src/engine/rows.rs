@@ -1,7 +1,10 @@
 //! What the index holds. All of it follows from the log, so none of this is a stored format.
 
+use kinlog_core::UnverifiedEntry;
 use kinlog_core::entry::Tip;
-use kinlog_core::{Applied, BranchNo, Clocks, Entry, GroupId, Person, Shelf, ShelfError, cbor};
+use kinlog_core::{
+    Applied, BranchNo, Clocks, DeviceIndex, Entry, GroupId, IndexError, MessageIndex, cbor,
+};
 use kinlog_store::{Direction, Location, Row, Store};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -108,15 +111,15 @@ impl Key {
     }
 
     /// The prefix of the entries with one sequence number in one message log.
-    pub(super) fn at_seq(group: u32, author: Person, seq: u64) -> Self {
+    pub(super) fn at_seq(group: u32, author: DeviceIndex, seq: u64) -> Self {
         Self::of_group(Prefix::ByAuthor, group).small(author).bytes(&seq.to_be_bytes())
     }
 
-    fn by_author(group: u32, author: Person, entry: Tip) -> Self {
+    fn by_author(group: u32, author: DeviceIndex, entry: Tip) -> Self {
         Self::at_seq(group, author, entry.seq).bytes(entry.id.as_bytes())
     }
 
-    pub(super) fn hidden(group: u32, author: Person, entry: Tip) -> Self {
+    pub(super) fn hidden(group: u32, author: DeviceIndex, entry: Tip) -> Self {
         let mut key = Self::by_author(group, author, entry);
         key.0[0] = Prefix::Hidden as u8;
         key
@@ -157,11 +160,11 @@ impl<'a> GroupShelf<'a> {
     }
 }
 
-impl Shelf for GroupShelf<'_> {
-    fn branch_of(&self, author: Person, entry: Tip) -> Result<Option<BranchNo>, ShelfError> {
+impl MessageIndex for GroupShelf<'_> {
+    fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError> {
         let row =
-            self.store.get(&Key::by_author(self.group, author, entry).0).map_err(|_| ShelfError)?;
-        row.map(|row| Shelved::decode(&row).map(|row| row.branch).map_err(|_| ShelfError))
+            self.store.get(&Key::by_author(self.group, author, entry).0).map_err(|_| IndexError)?;
+        row.map(|row| Shelved::decode(&row).map(|row| row.branch).map_err(|_| IndexError))
             .transpose()
     }
 }
@@ -222,7 +225,9 @@ impl Engine {
 
     /// The entry at a location, checked against its checksum.
     pub(super) fn entry_at(&self, location: Location) -> Result<Entry, Error> {
-        Entry::restore(self.store.read(location)?.data).map_err(Error::index)
+        UnverifiedEntry::decode(self.store.read(location)?.data)
+            .map(UnverifiedEntry::assume_verified)
+            .map_err(Error::index)
     }
 }
 

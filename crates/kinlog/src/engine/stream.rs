@@ -1,5 +1,6 @@
 //! Reads the journal back as events, and keeps consumers' cursors.
 
+use kinlog_core::UnverifiedEntry;
 use kinlog_core::crypto::PARALLEL_FROM;
 use kinlog_core::{Entry, GroupId, MessageId, Role};
 use kinlog_store::Direction;
@@ -91,7 +92,10 @@ impl Engine {
         let expand =
             |(cursor, group, what, bytes): (Cursor, GroupId, Happening, Option<Vec<u8>>)| {
                 let held = groups.get(&group).ok_or_else(rows::bad_row)?;
-                let entry = bytes.map(Entry::restore).transpose().map_err(Error::index)?;
+                let entry = bytes
+                    .map(|b| UnverifiedEntry::decode(b).map(UnverifiedEntry::assume_verified))
+                    .transpose()
+                    .map_err(Error::index)?;
                 let event =
                     |(position, kind)| Event { cursor: Cursor { position, ..cursor }, group, kind };
                 Ok((0..).zip(what.kinds(held, me, entry)).map(event).collect::<Vec<_>>())

@@ -43,7 +43,7 @@ impl Engine {
                 }
                 Ok(Ok(applied))
             }
-            Err(ApplyError::Shelf(error)) => Err(error.into()),
+            Err(ApplyError::Index(error)) => Err(error.into()),
             Err(ApplyError::Malformed(malformed)) => {
                 if held.group.membership_len() == 0 {
                     self.groups.remove(&id);

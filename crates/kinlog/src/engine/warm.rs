@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kinlog_core::crypto::AGREED_TOGETHER;
-use kinlog_core::{GroupId, Person, Role, RoleChange};
+use kinlog_core::{DeviceIndex, GroupId, Role, RoleChange};
 
 use super::{Engine, Held};
 
@@ -26,8 +26,9 @@ impl Held {
     /// Those who are back may have been passed over while they were out.
     pub(super) fn warm_again(&mut self, changes: &[RoleChange]) {
         let back = changes.iter().filter(|change| change.before == Some(Role::Former));
-        self.warmed =
-            back.filter_map(|change| self.group.person(&change.who)).fold(self.warmed, Person::min);
+        self.warmed = back
+            .filter_map(|change| self.group.device(&change.who))
+            .fold(self.warmed, DeviceIndex::min);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use kinlog_core::entry::HistoryPolicy;
 use kinlog_core::{
-    Announced, Author, Call, Entry, GroupId, IdentityId, Intent, LogTip, Refusal, Step, plan,
+    Announced, Author, Command, Entry, GroupId, IdentityId, LogTip, Proposal, Refusal, Step, plan,
 };
 
 use super::rows::GroupShelf;
@@ -20,12 +20,12 @@ impl Engine {
     }
 
     /// Stages a call's own entry, if it has one.
-    pub(crate) fn call(&mut self, id: GroupId, call: &Call) -> Result<(), Error> {
+    pub(crate) fn call(&mut self, id: GroupId, call: &Command) -> Result<(), Error> {
         let announced = match call {
-            Call::Exclude(_) | Call::Leave => self.announced(id)?,
+            Command::Exclude(_) | Command::Leave => self.announced(id)?,
             _ => Announced::new(),
         };
-        match call.intent(&self.held(id)?.group, self.me(), &announced)? {
+        match call.proposal(&self.held(id)?.group, self.me(), &announced)? {
             Some(intent) => self.write(id, intent)?,
             None => return Ok(()),
         }
@@ -44,7 +44,7 @@ impl Engine {
             if let Step::ReAdd(_, members) = &step {
                 self.secrets.warm(members);
             }
-            for intent in step.intents(&*self.host) {
+            for intent in step.proposals(&*self.host) {
                 self.write(id, intent)?;
             }
         }
@@ -76,7 +76,7 @@ impl Engine {
         Ok(())
     }
 
-    fn write(&mut self, id: GroupId, intent: Intent) -> Result<(), Error> {
+    fn write(&mut self, id: GroupId, intent: Proposal) -> Result<(), Error> {
         while let Some(merge) = self.compose(id, |author, held| author.merge(&held.group))? {
             self.take_own(&merge)?;
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kinlog_core::IdentityId;
-use kinlog_core::sync::{Ending, Farewell, LinkId};
+use kinlog_core::sync::{CloseReason, Ending, LinkId};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -102,8 +102,8 @@ impl Node {
         let peer = pipe.peer;
         let (ending, taken) = net.run_link(net.next_link(), pipe, None, None).await;
         match ending {
-            Ending::Ours(Farewell::Finished | Farewell::Duplicate)
-            | Ending::Theirs(Farewell::Finished | Farewell::Duplicate) => {
+            Ending::Ours(CloseReason::Finished | CloseReason::Duplicate)
+            | Ending::Theirs(CloseReason::Finished | CloseReason::Duplicate) => {
                 Ok(Synced { peer, taken })
             }
             ending => Err(LinkError::ended(peer, ending).into()),
@@ -204,7 +204,7 @@ impl Drop for Visit {
         {
             let close = move |engine: &mut Engine| {
                 if !engine.is_dialled(peer) {
-                    engine.close_link(id, Ending::Ours(Farewell::Finished));
+                    engine.close_link(id, Ending::Ours(CloseReason::Finished));
                 }
             };
             runtime.spawn(async move { handle.note(close).await });

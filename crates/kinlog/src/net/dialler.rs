@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kinlog_core::sync::{Ending, Farewell, LinkId};
+use kinlog_core::sync::{CloseReason, Ending, LinkId};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::watch;
@@ -140,7 +140,7 @@ impl Net {
         let duplicate = |error: &LinkError| {
             [Ending::Ours, Ending::Theirs]
                 .iter()
-                .any(|side| *error == LinkError::ended(peer, side(Farewell::Duplicate)))
+                .any(|side| *error == LinkError::ended(peer, side(CloseReason::Duplicate)))
         };
         match link.opened.await.unwrap_or(Err(LinkError::ended(peer, Ending::Broken))) {
             Ok(()) => Ok(Some(link.id)),

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use kinlog_core::IdentityId;
-use kinlog_core::sync::{Ending, Farewell};
+use kinlog_core::sync::{CloseReason, Ending};
 
 /// A peer could not be reached, or the link to it has ended.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,7 +54,7 @@ impl LinkError {
     }
 
     pub(crate) fn ended(peer: IdentityId, ending: Ending) -> Self {
-        use Farewell::{FrameTooLarge, Overloaded, TooManyLinks, TooManyWaiting, Version};
+        use CloseReason::{FrameTooLarge, Overloaded, TooManyLinks, TooManyWaiting, Version};
         let kind = match ending {
             Ending::Ours(farewell) | Ending::Theirs(farewell) => match farewell {
                 Version(..) => LinkErrorKind::Version,

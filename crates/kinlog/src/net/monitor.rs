@@ -14,7 +14,7 @@ use super::Net;
 use super::calls::{TRIES, Visit};
 use crate::engine::{Finding, Slice};
 use crate::views::display_time;
-use crate::{Address, Ailment, Error, Stage, Trace};
+use crate::{Address, Error, ReplicaFault, Stage, Trace};
 
 /// How long one replica may take to answer a probe, or to finish a sync.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -122,7 +122,7 @@ impl Net {
         drop((visits, synced));
 
         let ailing = findings.iter().filter_map(|finding| Some((finding, finding.found.err()?)));
-        let ailing = ailing.map(|(Finding { group, replica, .. }, ailment): (_, Ailment)| {
+        let ailing = ailing.map(|(Finding { group, replica, .. }, ailment): (_, ReplicaFault)| {
             format!("{replica} is {ailment} for {group}")
         });
         let (found, judged) = (spell_out(ailing, "all are well"), slice.clone());

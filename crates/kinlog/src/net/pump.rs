@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use kinlog_core::limits;
-use kinlog_core::sync::{Ending, Farewell, Incoming, LinkId};
+use kinlog_core::sync::{CloseReason, Ending, Incoming, LinkId};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, timeout};
@@ -72,7 +72,7 @@ impl Net {
                     Some(Outbound::Frames(burst)) => drop(frames.send(burst)),
                     Some(Outbound::Opened) => drop(opened.take().map(|report| report.send(Ok(())))),
                     Some(Outbound::Closed(ending, taken)) => break (ending, taken),
-                    None => break (Ending::Ours(Farewell::Finished), 0),
+                    None => break (Ending::Ours(CloseReason::Finished), 0),
                 }
             };
             let _ = opened.take().map(|report| report.send(Err(LinkError::ended(peer, ending))));
@@ -103,13 +103,13 @@ impl Net {
         &self,
         id: LinkId,
         reader: impl AsyncRead + Unpin,
-    ) -> io::Result<Farewell> {
+    ) -> io::Result<CloseReason> {
         let (mut reader, backlog) =
             (BufReader::new(reader), Arc::new(Semaphore::new(BACKLOG_BYTES)));
         loop {
             let length = reader.read_u32().await? as usize;
             if length > limits::FRAME_BYTES {
-                return Ok(Farewell::FrameTooLarge);
+                return Ok(CloseReason::FrameTooLarge);
             }
             let room = backlog
                 .clone()

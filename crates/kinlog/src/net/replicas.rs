@@ -2,10 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use kinlog_core::Call;
+use kinlog_core::Command;
 use kinlog_core::entry::Pool;
 
-use crate::{Address, Ailment, Error, Group};
+use crate::{Address, Error, Group, ReplicaFault};
 
 /// A group's pool, as this node's monitor sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub struct Replica {
     /// Whether any pass has looked at it since this node was opened.
     pub checked: bool,
     /// Why it is unhealthy, or else what the last pass found wrong.
-    pub ailment: Option<Ailment>,
+    pub ailment: Option<ReplicaFault>,
     /// How many of the entries held here it lacked when it last said.
     pub lag: Option<u64>,
 }
@@ -93,7 +93,7 @@ impl Group {
                 "the number of copies must be from 1 to the size of the pool".into(),
             ));
         }
-        self.call(Call::SetReplicas(Pool { replicas, copies }), true).await
+        self.call(Command::SetReplicas(Pool { replicas, copies }), true).await
     }
 
     /// The pool, with each replica's health and lag.

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use tokio::sync::broadcast::{self, error::RecvError};
 
 use crate::{
-    Address, GroupId, IdentityId, InvitationId, LinkError, PeerState, Rebuff, TokenRefusal,
+    Address, GroupId, IdentityId, InvitationId, LinkError, PeerState, RefusalReason, TokenRefusal,
 };
 
 /// A peer that is linked or being dialled, whatever groups it shares.
@@ -37,7 +37,7 @@ pub struct Peer {
     /// When it was last heard.
     pub last_seen: Option<SystemTime>,
     /// Why the two do not exchange freely, or did not when they last met.
-    pub rebuff: Option<Rebuff>,
+    pub rebuff: Option<RefusalReason>,
 }
 
 /// What one exchange brought.

@@ -2,6 +2,7 @@
 
 use kinlog::seams::ENTRY_RECORD;
 use kinlog::{Error, IdentityId, Refusal};
+use kinlog_core::UnverifiedEntry;
 use kinlog_core::entry::{Body, Extensions, Header, Kind, NewSeat, SeatRef};
 use kinlog_core::{Entry, cbor, crypto};
 use kinlog_store::{MemoryIndex, Store};
@@ -50,7 +51,10 @@ async fn a_stored_seat_for_an_invalid_key_makes_repair_refuse() {
     }
     drop(store);
 
-    let last = Entry::restore(last.unwrap().data).unwrap().tip();
+    let last = UnverifiedEntry::decode(last.unwrap().data)
+        .map(UnverifiedEntry::assume_verified)
+        .unwrap()
+        .tip();
     let create = kinlog::EntryId::from_bytes(*group.id().as_bytes());
     let header = Header {
         group: Some(group.id()),

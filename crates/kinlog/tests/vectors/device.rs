@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use kinlog_core::crypto::{Identity, Purpose, SealedKey, Secrets};
 use kinlog_core::entry::{Header, HistoryPolicy, Tip, Verifier, seal_envelope};
 use kinlog_core::{
-    Access, Announced, ApplyError, Author, BranchNo, Call, Entry, Group, GroupId, IdentityId,
-    Intent, Keyring, Malformed, Person, Shelf, ShelfError, Tips, Tuning, cbor, plan,
+    Access, Announced, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Group, GroupId,
+    IdentityId, IndexError, Keyring, Malformed, MessageIndex, Proposal, Tips, Tuning, cbor, plan,
 };
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -43,10 +43,10 @@ impl Tuning for Garbles {
 }
 
 #[derive(Default)]
-struct Memory(BTreeMap<(Person, Tip), BranchNo>);
+struct Memory(BTreeMap<(DeviceIndex, Tip), BranchNo>);
 
-impl Shelf for Memory {
-    fn branch_of(&self, author: Person, entry: Tip) -> Result<Option<BranchNo>, ShelfError> {
+impl MessageIndex for Memory {
+    fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError> {
         Ok(self.0.get(&(author, entry)).copied())
     }
 }
@@ -97,8 +97,8 @@ impl Device {
         let create = alice.compose(|author, _, _| author.create("book club", policy)).unwrap();
         alice.group = Group::new(create.group());
         alice.keep(create);
-        alice.begin(Call::AddAdmins(ids(admins)));
-        alice.call(Call::Add(ids(members)));
+        alice.begin(Command::AddAdmins(ids(admins)));
+        alice.call(Command::Add(ids(members)));
         alice
     }
 
@@ -112,7 +112,7 @@ impl Device {
     pub(crate) fn take(&mut self, entry: &Entry) -> Result<(), Malformed> {
         let applied = self.group.apply(entry, &self.shelf).map_err(|error| match error {
             ApplyError::Malformed(why) => why,
-            ApplyError::Shelf(_) => unreachable!("memory does not fail"),
+            ApplyError::Index(_) => unreachable!("memory does not fail"),
         })?;
         if let Some(place) = applied.place {
             self.shelf.0.insert((place.author, entry.tip()), place.branch);
@@ -136,7 +136,7 @@ impl Device {
     }
 
     /// The entry that an intent gives, which is not taken.
-    pub(crate) fn draft(&mut self, intent: Intent) -> Entry {
+    pub(crate) fn draft(&mut self, intent: Proposal) -> Entry {
         self.compose(|author, group, keys| author.write(group, keys, intent)).unwrap()
     }
 
@@ -152,8 +152,8 @@ impl Device {
     }
 
     /// Writes a call's own entry, unless it is refused or has none, and leaves the rest dangling.
-    pub(crate) fn begin(&mut self, call: Call) {
-        if let Ok(Some(intent)) = call.intent(&self.group, self.secrets.id(), &self.announced) {
+    pub(crate) fn begin(&mut self, call: Command) {
+        if let Ok(Some(intent)) = call.proposal(&self.group, self.secrets.id(), &self.announced) {
             let entry = self.draft(intent);
             self.keep(entry);
         }
@@ -162,14 +162,14 @@ impl Device {
     /// Takes the planner's next step, if it has one.
     pub(crate) fn step(&mut self) -> bool {
         let Some(step) = plan(&self.group, &self.keys, self.secrets.id()) else { return false };
-        for intent in step.intents(&()) {
+        for intent in step.proposals(&()) {
             let entry = self.draft(intent);
             self.keep(entry);
         }
         true
     }
 
-    pub(crate) fn call(&mut self, call: Call) {
+    pub(crate) fn call(&mut self, call: Command) {
         self.begin(call);
         while self.step() {}
     }

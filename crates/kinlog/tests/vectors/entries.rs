@@ -5,7 +5,9 @@ use kinlog_core::entry::{
     Body, Excluded, Extension, Extensions, Header, HistoryPolicy, Kind, NewSeat, Pool, ReAdd,
     RejectKey, SeatRef, Tip,
 };
-use kinlog_core::{Call, Entry, EntryId, EpochId, GroupId, IdentityId, Intent, Malformed, cbor};
+use kinlog_core::{
+    Command, Entry, EntryId, EpochId, GroupId, IdentityId, Malformed, Proposal, cbor,
+};
 use serde_bytes::ByteBuf;
 use serde_json::{Value, json};
 
@@ -123,19 +125,19 @@ fn generate() -> Value {
     let mut alice = Device::found(HistoryPolicy::Shared, 1, &[BOB], &[CAROL]);
     let epoch = alice.group.preferred().unwrap();
     alice.publish(&["one"]).unwrap();
-    let carols = alice.copy(CAROL).draft(Intent::Say(Body::Merge));
-    alice.call(Call::Rotate);
+    let carols = alice.copy(CAROL).draft(Proposal::Plain(Body::Merge));
+    alice.call(Command::Rotate);
     let drafts = Drafts {
         create: alice.log[0].clone(),
-        merge: alice.draft(Intent::Say(Body::Merge)),
+        merge: alice.draft(Proposal::Plain(Body::Merge)),
         message: alice.draft_messages(&["two", "three"]).unwrap(),
-        init: alice.draft(Intent::EpochInit),
+        init: alice.draft(Proposal::EpochInit),
         late_epoch: alice.group.preferred().unwrap(),
         carols,
         epoch,
     };
     let mut cases = Cases::default();
-    let readd = alice.draft(Intent::ReAdd(epoch, ids(&[BOB, CAROL])));
+    let readd = alice.draft(Proposal::ReAdd(epoch, ids(&[BOB, CAROL])));
     cases.raw("re-add", "valid", readd.bytes());
     for add in [valid, encodings, headers, bodies, pasts] {
         add(&mut cases, &drafts);

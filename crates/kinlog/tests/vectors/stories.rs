@@ -1,7 +1,7 @@
 //! The histories that the bundle vectors hold.
 
 use kinlog_core::entry::{Body, Extensions, Header, HistoryPolicy, Kind, Pool};
-use kinlog_core::{Call, Intent, LogTip};
+use kinlog_core::{Command, LogTip, Proposal};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -58,19 +58,19 @@ fn exclusion(policy: HistoryPolicy) -> Vec<u8> {
     let mut carol = alice.copy(CAROL);
     carol.publish(&["before"]);
     alice.pull(&carol.log);
-    alice.call(Call::Exclude(ids(&[CAROL])));
+    alice.call(Command::Exclude(ids(&[CAROL])));
     alice.publish(&["after"]);
-    alice.call(Call::Add(ids(&[DAVE])));
+    alice.call(Command::Add(ids(&[DAVE])));
     alice.publish(&["hello, Dave"]);
     let replicas = vec![(id(ERIN), "replica.example:7000".into())];
-    alice.call(Call::SetReplicas(Pool { replicas, copies: 1 }));
+    alice.call(Command::SetReplicas(Pool { replicas, copies: 1 }));
     alice.bundle(&[])
 }
 
 fn dangling() -> Vec<u8> {
     let mut alice = Device::found(HistoryPolicy::Shared, 4, &[], &[BOB, CAROL]);
     alice.publish(&["before"]);
-    alice.begin(Call::Exclude(ids(&[CAROL])));
+    alice.begin(Command::Exclude(ids(&[CAROL])));
     alice.bundle(&[])
 }
 
@@ -80,15 +80,15 @@ fn duel() -> Vec<u8> {
     bob.publish(&["inside the cut"]);
     alice.pull(&bob.log);
     bob.publish(&["outside the cut"]);
-    alice.call(Call::Exclude(ids(&[BOB])));
+    alice.call(Command::Exclude(ids(&[BOB])));
     alice.publish(&["Bob is out"]);
-    bob.call(Call::Exclude(ids(&[ALICE])));
-    bob.call(Call::Add(ids(&[DAVE])));
+    bob.call(Command::Exclude(ids(&[ALICE])));
+    bob.call(Command::Add(ids(&[DAVE])));
     let mut dave = bob.copy(DAVE);
     dave.publish(&["under a void seat"]);
     carol.pull(&dave.log);
     carol.pull(&alice.log);
-    carol.call(Call::Repair);
+    carol.call(Command::Repair);
     carol.publish(&["the senior one won"]);
     carol.bundle(&[])
 }
@@ -96,13 +96,13 @@ fn duel() -> Vec<u8> {
 fn overturned() -> Vec<u8> {
     let mut alice = Device::found(HistoryPolicy::Shared, 6, &[BOB], &[CAROL]);
     let (mut bob, mut carol) = (alice.copy(BOB), alice.copy(CAROL));
-    bob.call(Call::Exclude(ids(&[CAROL])));
+    bob.call(Command::Exclude(ids(&[CAROL])));
     bob.publish(&["not meant for Carol"]);
     carol.publish(&["outside a void cut"]);
-    alice.call(Call::Demote(ids(&[BOB])));
+    alice.call(Command::Demote(ids(&[BOB])));
     alice.pull(&bob.log);
     alice.pull(&carol.log);
-    alice.call(Call::Repair);
+    alice.call(Command::Repair);
     alice.bundle(&[])
 }
 
@@ -114,7 +114,7 @@ fn forked_log(arrived: bool) -> Vec<u8> {
     restored.publish(&["first, from a backup"]);
     restored.publish(&["second, from a backup"]);
     alice.announced.insert(id(BOB), vec![LogTip { author: id(CAROL), tip }]);
-    alice.call(Call::Exclude(ids(&[CAROL])));
+    alice.call(Command::Exclude(ids(&[CAROL])));
     alice.pull(&restored.log);
     alice.pull(&carol.log[..carol.log.len() - usize::from(!arrived)]);
     alice.bundle(&[])
@@ -123,9 +123,9 @@ fn forked_log(arrived: bool) -> Vec<u8> {
 fn forked_epochs() -> Vec<u8> {
     let mut alice = Device::found(HistoryPolicy::Shared, 8, &[], &[BOB, CAROL, DAVE]);
     let (mut bob, mut carol) = (alice.copy(BOB), alice.copy(CAROL));
-    alice.call(Call::Rotate);
-    bob.call(Call::Rotate);
-    carol.begin(Call::Rotate);
+    alice.call(Command::Rotate);
+    bob.call(Command::Rotate);
+    carol.begin(Command::Rotate);
     carol.publish(&["its key has not been handed on"]);
     bob.publish(&["in Bob's epoch"]);
     alice.pull(&bob.log);
@@ -136,7 +136,7 @@ fn forked_epochs() -> Vec<u8> {
 fn rejected() -> Vec<u8> {
     let mut alice = Device::found(HistoryPolicy::Shared, 9, &[], &[CAROL]);
     alice.garbles = Garbles(Some(id(BOB)));
-    alice.call(Call::Add(ids(&[BOB])));
+    alice.call(Command::Add(ids(&[BOB])));
     alice.publish(&["Bob cannot read this yet"]);
     let mut bob = alice.copy(BOB);
     bob.step();
@@ -154,7 +154,7 @@ fn oddities() -> Vec<u8> {
     let header = alice.draft_messages(&[""]).unwrap().header().clone();
     keep(&mut alice, Header { kind: Kind(77), ..header }, b"opaque");
     alice.publish(&["readable"]);
-    let header = alice.draft(Intent::Say(Body::Merge)).header().clone();
+    let header = alice.draft(Proposal::Plain(Body::Merge)).header().clone();
     keep(&mut alice, Header { kind: Kind(78), critical: true, ..header }, b"opaque");
     alice.bundle(&[b"not an entry"])
 }
@@ -170,10 +170,10 @@ fn random(policy: HistoryPolicy, seed: u64) -> Vec<u8> {
         let actor = rng.random_range(0..devices.len());
         let device = &mut devices[actor];
         match rng.random_range(0..12) {
-            0..3 => device.begin(Call::Exclude(target)),
-            3 => device.begin(Call::Demote(target)),
-            4 | 5 => device.begin(Call::AddAdmins(target)),
-            6 => device.call(Call::Repair),
+            0..3 => device.begin(Command::Exclude(target)),
+            3 => device.begin(Command::Demote(target)),
+            4 | 5 => device.begin(Command::AddAdmins(target)),
+            6 => device.call(Command::Repair),
             7 | 8 => drop(device.publish(&["a word"])),
             _ => device.pull(&news),
         }
@@ -181,6 +181,6 @@ fn random(policy: HistoryPolicy, seed: u64) -> Vec<u8> {
     devices.iter().for_each(|device| alice.pull(&device.log));
     let survivor = (ALICE..STRANGER).find(|&who| alice.group.is_member(&id(who))).unwrap();
     let mut survivor = alice.copy(survivor);
-    survivor.call(Call::Repair);
+    survivor.call(Command::Repair);
     survivor.bundle(&[])
 }

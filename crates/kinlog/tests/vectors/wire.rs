@@ -3,7 +3,7 @@
 use kinlog_core::entry::{HistoryPolicy, Verifier};
 use kinlog_core::invitation::{Token, TokenRefusal};
 use kinlog_core::sync::frame::{Announce, LogWant, Message, Packer, Served, Want};
-use kinlog_core::sync::{Farewell, Incoming};
+use kinlog_core::sync::{CloseReason, Incoming};
 use kinlog_core::{Access, cbor};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
@@ -36,8 +36,8 @@ fn generate() -> Value {
     let log = LogWant { author, targets: vec![tip], known: Vec::new() };
     let messages = [
         ("Ack", Message::Ack(300)),
-        ("Goodbye", Message::Goodbye(Farewell::Storage)),
-        ("Goodbye, with versions", Message::Goodbye(Farewell::Version(1, 2))),
+        ("Goodbye", Message::Goodbye(CloseReason::Storage)),
+        ("Goodbye, with versions", Message::Goodbye(CloseReason::Version(1, 2))),
         (
             "Announce",
             Message::Announce(Announce { group, welcome: true, fresh: true, membership, messages }),

@@ -1,5 +1,6 @@
 """Runs the reader over the vectors and the fixtures, and validates them against the CDDL."""
 
+import argparse
 import json
 import sys
 from collections.abc import Callable, Iterator
@@ -18,6 +19,9 @@ from shapes import SPEC, entry_fits, fits, records
 # A name, what was found, and what was expected.
 Checks = Iterator[tuple[str, object, object]]
 
+FRAME_BYTES = 9 << 20
+FRAME_ENTRIES = 2048
+TOKEN_BYTES = 620
 ID_BYTES = {"kinmsg": 42, "kinticket": 16}
 TABLES = [
     "owner",
@@ -71,10 +75,10 @@ def keys() -> Checks:
             ("sealed_to_self", expect["commitment"], me),
             ("sealed_to_other", epoch, given["other"]),
         ]:
-            wrapping = crypto.pairwise_wrapping(crypto.shared(seed, to), group, binding, me, to)
-            yield name, crypto.decrypt(wrapping, nonce, expect[name]), key
-        wrapping = crypto.link_wrapping(given["newer_key"], group, epoch)
-        yield "link", crypto.decrypt(wrapping, nonce, expect["link"]), key
+            sealing = crypto.sealing_key(crypto.shared(seed, to), group, binding, me, to)
+            yield name, crypto.decrypt(sealing, nonce, expect[name]), key
+        wrapping = crypto.wrapping_key(given["newer_key"], group, epoch)
+        yield "wrapped key", crypto.decrypt(wrapping, nonce, expect["link"]), key
         key = crypto.message_key(key, epoch)
         plain = crypto.decrypt(key, nonce, expect["ciphertext"], given["associated"])
         yield "ciphertext", plain, given["plain"]
@@ -121,12 +125,14 @@ def bundles() -> Checks:
 
 
 def is_frame(data: bytes) -> bool:
-    _, message = decode(data, 9 << 20)
+    _, message = decode(data, FRAME_BYTES)
     require(fits("frame", data))
     packed = message[2] if message[0] in (7, 9) else b""
+    count = 0
     while packed:
         end = 4 + int.from_bytes(packed[:4])
-        require(end <= len(packed))
+        count += 1
+        require(end <= len(packed) and count <= FRAME_ENTRIES)
         packed = packed[end:]
     return True
 
@@ -134,7 +140,7 @@ def is_frame(data: bytes) -> bool:
 def describe_token(token: str) -> dict[str, object]:
     data = from_text(token, "kininvite")
     require(fits("token", data))
-    group, issuer, hosts, secret = decode(data, 620).values()
+    group, issuer, hosts, secret = decode(data, TOKEN_BYTES).values()
     ids = {"group": group, "issuer": issuer, "invitation_id": crypto.invitation_id(secret)}
     return {name: value.hex() for name, value in ids.items()} | {"hosts": hosts}
 
@@ -165,8 +171,13 @@ def fixtures() -> Checks:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--vectors-only", action="store_true", help="read nothing outside spec/")
+    suites = [keys, text, entries, bundles, wire]
+    if not parser.parse_args().vectors_only:
+        suites.append(fixtures)
     passed = failed = 0
-    for checks in (keys, text, entries, bundles, wire, fixtures):
+    for checks in suites:
         for name, found, expected in checks():
             if found == expected:
                 passed += 1

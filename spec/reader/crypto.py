@@ -63,12 +63,13 @@ def commitment(key: bytes, group: bytes, author: bytes, prev: bytes | None) -> b
     return derive("kinlog 1 key commitment", key, group, author, prev or bytes(32))
 
 
-def pairwise_wrapping(secret: bytes, group: bytes, binding: bytes, by: bytes, to: bytes) -> bytes:
+def sealing_key(secret: bytes, group: bytes, binding: bytes, by: bytes, to: bytes) -> bytes:
     return derive("kinlog 1 pairwise wrapping", secret, group, binding, by, to)
 
 
-def link_wrapping(newer_key: bytes, group: bytes, older: bytes) -> bytes:
-    return derive("kinlog 1 link wrapping", newer_key, group, older)
+def wrapping_key(later_key: bytes, group: bytes, earlier: bytes) -> bytes:
+    """The context keeps "link", an older word for a wrapped key."""
+    return derive("kinlog 1 link wrapping", later_key, group, earlier)
 
 
 def message_key(key: bytes, epoch: bytes) -> bytes:
@@ -83,10 +84,10 @@ def invitation_id(secret: bytes) -> bytes:
     return derive("kinlog 1 invitation id", secret)[:16]
 
 
-def decrypt(key: bytes, nonce: bytes, sealed: bytes, associated: bytes = b"") -> bytes | None:
-    if len(sealed) < 16:
+def decrypt(key: bytes, nonce: bytes, data: bytes, associated: bytes = b"") -> bytes | None:
+    if len(data) < 16:
         return None
     try:
-        return bindings.crypto_aead_xchacha20poly1305_ietf_decrypt(sealed, associated, nonce, key)
+        return bindings.crypto_aead_xchacha20poly1305_ietf_decrypt(data, associated, nonce, key)
     except CryptoError:
         return None

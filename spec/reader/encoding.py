@@ -78,17 +78,24 @@ def optional(value: object, read: Callable[[Any], T]) -> T | None:
     return None if value is None else read(value)
 
 
+def is_white_space(character: str) -> bool:
+    """Python also counts four control characters that Unicode's White_Space does not."""
+    return character.isspace() and character not in "\x1c\x1d\x1e\x1f"
+
+
 def from_text(text: str, prefix: str, length: int | None = None) -> bytes:
     padding = "\"'`<>\u00ab\u00bb\u2039\u203a\u300c\u300d\u00ad\ufeff"
     for first, last in (0x2018, 0x201F), (0x200B, 0x200F), (0x202A, 0x202E), (0x2060, 0x2069):
         padding += "".join(map(chr, range(first, last + 1)))
-    clean = "".join(c for c in text if not c.isspace() and c not in padding)
+    clean = "".join(c for c in text if not is_white_space(c) and c not in padding)
     require(clean.isascii() and len(clean) <= 1023, "text")
     found, _, letters = clean.lower().rpartition("1")
     groups = [bech32.CHARSET.find(letter) for letter in letters]
     require(found == prefix and len(groups) >= 6 and -1 not in groups, "text")
     require(bech32.bech32_verify_checksum(prefix, groups), "text")
     bits = "".join(f"{group:05b}" for group in groups[:-6])
+    spare = bits[len(bits) // 8 * 8 :]
+    require(len(spare) <= 4 and "1" not in spare, "text")
     data = bytes(int(bits[at : at + 8], 2) for at in range(0, len(bits) - 7, 8))
     require(length in (None, len(data)), "text")
     return data

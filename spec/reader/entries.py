@@ -35,7 +35,7 @@ class Stamp(NamedTuple):
     messages: int
 
 
-class Sealed(NamedTuple):
+class EncryptedKey(NamedTuple):
     type: int
     data: bytes
 
@@ -55,9 +55,9 @@ class Body:
     commitment: bytes = b""
     nonce: bytes = b""
     ciphertext: bytes = b""
-    # Sealed keys, by recipient and by older epoch.
-    keys: list[tuple[bytes, Sealed]] = field(default_factory=list)
-    links: list[tuple[bytes, Sealed]] = field(default_factory=list)
+    # Each sealed key with its recipient, and each wrapped key with its earlier epoch.
+    sealed_keys: list[tuple[bytes, EncryptedKey]] = field(default_factory=list)
+    wrapped_keys: list[tuple[bytes, EncryptedKey]] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -138,6 +138,7 @@ def read_body(kind: Kind, author: bytes, payload: bytes) -> Body:
             name, salt, suite, history = fields(value, 4)
             sized(salt, 24)
             body.name, body.from_join = exactly(str, name), uint(history, 1) == 1
+            # An unknown suite only stops writers. Everything is still read by suite 1.
             body.critical |= uint(suite, 16) != 1
             body.seats = [(author, True)]
             require(len(body.name.encode()) <= 256, "name-length")
@@ -154,14 +155,16 @@ def read_body(kind: Kind, author: bytes, payload: bytes) -> Body:
             body.listed, fewest = list(body.cuts), 1
             require(len(body.cuts) == len(value), "listed-twice")
         case Kind.EPOCH_INIT:
-            commitment, nonce, own, links = fields(value, 4)
+            commitment, nonce, own, wrapped = fields(value, 4)
             body.commitment, body.nonce = sized(commitment), sized(nonce, 24)
-            body.keys, body.links = [(author, read_sealed(own))], read_keys(links)
-            body.epochs = [older for older, _ in body.links]
+            body.sealed_keys = [(author, read_encrypted_key(own))]
+            body.wrapped_keys = read_keys(wrapped)
+            body.epochs = [earlier for earlier, _ in body.wrapped_keys]
         case Kind.RE_ADD:
             epoch, nonce, keys = fields(value, 3)
-            body.epochs, body.nonce, body.keys = [sized(epoch)], sized(nonce, 24), read_keys(keys)
-            body.listed, fewest, most = [who for who, _ in body.keys], 1, 256
+            body.epochs, body.nonce = [sized(epoch)], sized(nonce, 24)
+            body.sealed_keys = read_keys(keys)
+            body.listed, fewest, most = [who for who, _ in body.sealed_keys], 1, 256
         case Kind.REJECT_KEY:
             epoch, sealer = fields(value, 2)
             body.epochs, body.listed = [sized(epoch)], [sized(sealer)]
@@ -209,11 +212,11 @@ def read_cut(value: Any) -> list[Tip]:
     return [read_tip(tip) for tip in value]
 
 
-def read_sealed(value: Any) -> Sealed:
+def read_encrypted_key(value: Any) -> EncryptedKey:
     kind, data = items(value, 2)
-    return Sealed(uint(kind, 8), exactly(bytes, data))
+    return EncryptedKey(uint(kind, 8), exactly(bytes, data))
 
 
-def read_keys(value: Any) -> list[tuple[bytes, Sealed]]:
+def read_keys(value: Any) -> list[tuple[bytes, EncryptedKey]]:
     pairs = (items(pair, 2) for pair in items(value))
-    return [(sized(whose), read_sealed(sealed)) for whose, sealed in pairs]
+    return [(sized(whose), read_encrypted_key(key)) for whose, key in pairs]

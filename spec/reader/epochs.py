@@ -2,7 +2,7 @@
 
 import crypto
 from encoding import Refused, decode, exactly, items
-from entries import ENTRY_BYTES, Entry, Kind, Sealed
+from entries import ENTRY_BYTES, EncryptedKey, Entry, Kind
 from roster import Roster
 
 
@@ -15,7 +15,7 @@ class Epochs:
             (e.author, e.body.listed[0], e.body.epochs[0])
             for e in self.history.of_kind(Kind.REJECT_KEY)
         }
-        # An epoch was taken after all that it links to, so going backwards meets linkers first.
+        # An epoch was taken after all that it wraps, so going backwards meets it before them.
         self.served: dict[Entry, set[bytes]] = {}
         for k in reversed(self.all):
             offers = [(e.author, set(e.body.listed)) for e in self.readds(k)]
@@ -64,18 +64,18 @@ class Keyring:
             body, starts = entry.body, entry.kind == Kind.EPOCH_INIT
             epoch = entry.id if starts else body.epochs[0]
             binding = body.commitment if starts else epoch
-            for sealed in (sealed for who, sealed in body.keys if who == self.me):
+            for sealed in (sealed for who, sealed in body.sealed_keys if who == self.me):
                 secret = crypto.shared(seed, entry.author)
-                wrapping = crypto.pairwise_wrapping(secret, group, binding, entry.author, self.me)
-                self.open(epoch, wrapping, body.nonce, sealed)
+                sealing = crypto.sealing_key(secret, group, binding, entry.author, self.me)
+                self.open(epoch, sealing, body.nonce, sealed)
         for k in reversed(epochs.all):
-            for older, sealed in k.body.links if k.id in self.keys else []:
-                wrapping = crypto.link_wrapping(self.keys[k.id], group, older)
-                self.open(older, wrapping, k.body.nonce, sealed)
+            for earlier, wrapped in k.body.wrapped_keys if k.id in self.keys else []:
+                wrapping = crypto.wrapping_key(self.keys[k.id], group, earlier)
+                self.open(earlier, wrapping, k.body.nonce, wrapped)
 
-    def open(self, epoch: bytes, wrapping: bytes, nonce: bytes, sealed: Sealed) -> None:
+    def open(self, epoch: bytes, under: bytes, nonce: bytes, encrypted: EncryptedKey) -> None:
         k = self.history.membership[epoch]
-        key = crypto.decrypt(wrapping, nonce, sealed.data) if sealed.type == 1 else None
+        key = crypto.decrypt(under, nonce, encrypted.data) if encrypted.type == 1 else None
         if key is None or len(key) != 32:
             return
         if crypto.commitment(key, k.group, k.author, k.prev) == k.body.commitment:

@@ -106,6 +106,7 @@ class Roster:
         )
 
     def is_inside(self, message: Entry, tip: Tip) -> bool:
+        """A tip is held only if its id, its seq and the log all match."""
         entry = self.history.messages.get(tip.id)
         if entry is None or (entry.author, entry.seq) != (message.author, tip.seq):
             return (message.seq, message.id) == tip or message.seq < tip.seq

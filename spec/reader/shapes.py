@@ -48,9 +48,9 @@ def records(log: bytes) -> Iterator[tuple[int, bytes]]:
     record_key = crypto.derive("kinlog log v1 record", log[12:44])
     at, last = 52, bytes(8)
     while at < len(log):
-        marker, length, _, previous, digest, check = unpack_from("<4sIQ8s8s8s", log, at)
+        magic, length, _, previous, digest, check = unpack_from("<4sIQ8s8s8s", log, at)
         expected = short(log[at : at + 32] + at.to_bytes(8, "little"), batch_key)
-        require((marker, previous, check) == (b"\xf5klb", last, expected), "batch")
+        require((magic, previous, check) == (b"\xf5klb", last, expected), "batch")
         at, end, last, checksums = at + 40, at + 40 + length, check, b""
         while at < end:
             checksum, size, _, kind = unpack_from("<8sIQB", log, at)

@@ -23,8 +23,10 @@
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
+mod call;
 mod disk;
 mod eavesdropper;
+mod forge;
 mod fuzz;
 mod index;
 mod machine;

@@ -12,7 +12,6 @@ use super::rare::Rare;
 use super::run::Run;
 use super::story::{Verb, Who, name};
 use super::{Broken, Outcome};
-use crate::disk::lock;
 
 /// Healed members must settle in this much virtual time. A dead link takes 12 s to be given up.
 const SETTLE_WITHIN: Duration = Duration::from_secs(40);
@@ -127,7 +126,7 @@ impl Run {
             Broken::new("promise 3", format!("{}, alone, {}", name(who), why.to_string()))
         };
         let (copy, disk) =
-            self.world.machines[who].copy_alone().await.map_err(|error| failed(&error))?;
+            self.world.machines[who].isolated_copy().await.map_err(|error| failed(&error))?;
         let repaired = async {
             let group = copy.group(self.group).await?;
             group.repair().await?;
@@ -149,7 +148,6 @@ impl Run {
             (0..self.cast.peers).filter(|who| !self.perished.contains(who)).collect();
         for who in 0..self.cast.machines() {
             let machine = &self.world.machines[who];
-            lock(&machine.firmware.host.habits).garbles = None;
             if self.perished.contains(&who) {
                 self.count_repairs(who).await;
                 self.world.kill(who).await;

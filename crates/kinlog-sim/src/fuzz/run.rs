@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kinlog::{
-    Builder, Error, ExcludeOptions, ExportOptions, Group, GroupId, HistoryPolicy, IdentityId, Role,
+    Builder, Error, ExportOptions, Group, GroupId, HistoryPolicy, IdentityId, Role,
     StorageErrorKind,
 };
 
@@ -19,7 +19,9 @@ use super::oracle::Oracle;
 use super::rare::Rare;
 use super::story::{Cast, Step, Verb, Who, name};
 use super::{Broken, Outcome};
-use crate::disk::{VirtualDisk, lock};
+use crate::call::GroupCall;
+use crate::disk::VirtualDisk;
+use crate::forge;
 use crate::world::{Faults, World};
 
 /// The watchers' timeouts, short so that a run needs few heartbeats.
@@ -41,6 +43,8 @@ pub(super) struct Run {
     pub(super) last_a_member: BTreeMap<Who, usize>,
     pub(super) perished: BTreeSet<Who>,
     backups: BTreeMap<Who, Vec<u8>>,
+    /// The machines that damage sealed keys, each with the recipient whose keys it damages.
+    garblers: BTreeMap<Who, IdentityId>,
     /// Those who have rewound, and whose bundles are therefore backdated.
     rewound: BTreeSet<Who>,
     published: u32,
@@ -57,10 +61,9 @@ impl Run {
         for _ in 0..cast.replicas {
             world.add(|builder| settings(builder).replica_for(peers.clone())).await;
         }
-        world
-            .machines
-            .iter()
-            .for_each(|machine| lock(&machine.firmware.host.habits).readd_size = cast.readd_size);
+        for machine in &world.machines {
+            machine.set_readd_size(cast.readd_size);
+        }
         world.net.set_all(|faults| *faults = cast.sound_route());
 
         let policy = if cast.from_join { HistoryPolicy::FromJoin } else { HistoryPolicy::Shared };
@@ -80,11 +83,8 @@ impl Run {
         }
 
         let mut oracle = Oracle::default();
-        oracle.cast = world
-            .machines
-            .iter()
-            .map(|machine| (machine.node.id(), machine.firmware.seed))
-            .collect();
+        oracle.cast =
+            world.machines.iter().map(|machine| (machine.node.id(), *machine.seed())).collect();
         oracle.ledgers.resize(cast.machines(), Default::default());
         let (finished_alone, last_a_member, perished, backups, rewound) = Default::default();
         Ok(Self {
@@ -98,6 +98,7 @@ impl Run {
             last_a_member,
             perished,
             backups,
+            garblers: BTreeMap::new(),
             rewound,
             published: 0,
         })
@@ -111,14 +112,12 @@ impl Run {
         };
         let rate = f64::from(number.min(300)) / 1000.0;
         match verb {
-            Verb::Wait => self.world.pass(Duration::from_millis(number.into())).await,
-            Verb::Garble => {
-                lock(&machine.firmware.host.habits).garbles = Some(self.world.id(other))
+            Verb::Wait => {
+                self.garble_owed_keys().await?;
+                self.world.pass(Duration::from_millis(number.into())).await;
             }
-            Verb::Skew => {
-                lock(&machine.firmware.host.habits).skew_millis =
-                    (i64::from(number) - 365 * 24) * 3_600_000
-            }
+            Verb::Garble => _ = self.garblers.insert(who, self.world.id(other)),
+            Verb::Skew => machine.set_clock_skew((i64::from(number) - 365 * 24) * 3_600_000),
             Verb::Mute => net.set(who, other, |faults| faults.partitioned = true),
             Verb::Isolate => all_routes(&|faults| faults.partitioned = true),
             Verb::Lossy => all_routes(&|faults| {
@@ -220,54 +219,77 @@ impl Run {
     }
 
     async fn call(&mut self, Step { who, verb, other, .. }: Step) -> Result<(), Error> {
-        let (node, target) = (self.world.node(who).clone(), [self.world.id(other)]);
-        match verb {
+        let node = self.world.node(who).clone();
+        let target = self.world.id(other);
+        let exclude =
+            |keep_messages, defer| GroupCall::Exclude { who: vec![target], keep_messages, defer };
+        let call = match verb {
             Verb::Dial | Verb::HangUp if who == other => return Ok(()),
             Verb::Dial => return node.connect(self.world.address(other)).await.map(drop),
-            Verb::HangUp => return node.disconnect(target[0]).await.map(drop),
-            _ => {}
-        }
-        let (group, disk) = (node.group(self.group).await?, self.world.machines[who].disk.clone());
-        let (options, before) = (ExcludeOptions::new(), disk.entries_written());
-        let held_before = disk.durable_entries(0).len();
-        let outcome = match verb {
-            Verb::Add => group.add(target).await,
-            Verb::AddAdmin => group.add_admins(target).await,
-            Verb::Promote => group.promote(target).await,
-            Verb::Demote => group.demote(target).await,
-            Verb::Exclude => group.exclude(target).await,
-            Verb::ExcludeKeeping => group.exclude_with(target, options.keep_messages(true)).await,
-            Verb::ExcludeDeferred => group.exclude_with(target, options.defer(true)).await,
-            Verb::Leave => group.leave().await,
-            Verb::Rotate => group.rotate().await,
-            Verb::Repair => group.repair().await.map(drop),
-            Verb::Publish => self.publish(who, &group).await,
-            _ => return self.hand(&group, who, other).await,
+            Verb::HangUp => return node.disconnect(target).await.map(drop),
+            Verb::Hand => return self.hand(&node.group(self.group).await?, who, other).await,
+            Verb::Add => GroupCall::Add(vec![target]),
+            Verb::AddAdmin => GroupCall::AddAdmins(vec![target]),
+            Verb::Promote => GroupCall::Promote(vec![target]),
+            Verb::Demote => GroupCall::Demote(vec![target]),
+            Verb::Exclude => exclude(false, false),
+            Verb::ExcludeKeeping => exclude(true, false),
+            Verb::ExcludeDeferred => exclude(false, true),
+            Verb::Leave => GroupCall::Leave,
+            Verb::Rotate => GroupCall::Rotate,
+            Verb::Repair => GroupCall::Repair,
+            Verb::Publish => {
+                self.published += 1;
+                GroupCall::Publish(self.published.to_string())
+            }
+            _ => unreachable!("{verb:?} is a fault, and not a call"),
         };
-        self.oracle
-            .tally
-            .count(Rare::DiedInCall, disk.is_dead() && disk.entries_written() > before);
-        let unsynced = disk.has_unsynced_entries() && !disk.has_failed();
-        if outcome.is_ok()
-            && (unsynced
-                || !took_effect(verb, node.id(), target[0], &disk.durable_entries(0), held_before))
-        {
-            self.world.net.report_breach(format!(
-                "{} returned from a call before its entries were durable",
-                name(who)
-            ));
+        let group = node.group(self.group).await?;
+        let disk = self.world.machines[who].disk.clone();
+        let written_before = disk.entries_written();
+        let durable_before = disk.durable_entries(0).len();
+
+        let outcome = match self.garble(who, &group, call).await {
+            Ok(rest) => rest.make(&group).await,
+            Err(error) => Err(error),
+        };
+        let died_midway = disk.is_dead() && disk.entries_written() > written_before;
+        self.oracle.tally.count(Rare::DiedInCall, died_midway);
+
+        if outcome?.is_some_and(|message| disk.is_durable(message.entry()) != Some(true)) {
+            let what = format!("{} returned a message's id before it was durable", name(who));
+            self.world.net.report_breach(what);
         }
-        outcome
+        let unsynced = disk.has_unsynced_entries() && !disk.has_failed();
+        let durable = disk.durable_entries(0);
+        if unsynced || !took_effect(verb, node.id(), target, &durable, durable_before) {
+            let what =
+                format!("{} returned from a call before its entries were durable", name(who));
+            self.world.net.report_breach(what);
+        }
+        Ok(())
     }
 
-    pub(super) async fn publish(&mut self, who: Who, group: &Group) -> Result<(), Error> {
-        self.published += 1;
-        let id = group.publish(self.published.to_string()).await?;
-        if self.world.machines[who].disk.is_durable(id.entry()) != Some(true) {
-            self.world.net.report_breach(format!(
-                "{} returned a message's id before it was durable",
-                name(who)
-            ));
+    /// If the machine damages keys, forges that part of a call. Returns the rest of the call.
+    async fn garble(
+        &mut self,
+        who: Who,
+        group: &Group,
+        call: GroupCall,
+    ) -> Result<GroupCall, Error> {
+        let Some(&victim) = self.garblers.get(&who) else { return Ok(call) };
+        forge::garble_keys(&mut self.world.machines[who], group, call, victim).await
+    }
+
+    /// A node's watcher seals keys correctly. So before time passes, each machine that damages keys
+    /// makes any repair that it owes its victim, ahead of its watcher.
+    async fn garble_owed_keys(&mut self) -> Outcome {
+        for who in Vec::from_iter(self.garblers.keys().copied()) {
+            let outcome = match self.world.node(who).group(self.group).await {
+                Ok(group) => self.garble(who, &group, GroupCall::Repair).await,
+                Err(error) => Err(error),
+            };
+            self.tolerate(who, outcome)?;
         }
         Ok(())
     }

@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use kinlog_core::EntryId;
-use kinlog_core::UnverifiedEntry;
+use kinlog_core::sync::frame::Message;
+use kinlog_core::{EntryId, UnverifiedEntry, cbor};
 use rand::RngExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf, split};
 use tokio::sync::mpsc;
@@ -91,8 +91,10 @@ impl Lane<'_> {
         if self.from.disk.is_dead() {
             return Vec::new();
         }
-        let mut framed = [&(bytes.len() as u32).to_be_bytes()[..], &bytes].concat();
         let sent = Sent { at: self.network.now(), bytes };
+        let stripped = self.faults().strip_message_wants.then(|| strip_message_wants(&sent));
+        let bytes = stripped.flatten().unwrap_or_else(|| sent.bytes.clone());
+        let mut framed = [&(bytes.len() as u32).to_be_bytes()[..], &bytes].concat();
         if let Some(id) = self.faults().spoil {
             spoil(&mut framed, sent.entries(), id);
         }
@@ -148,6 +150,13 @@ impl Lane<'_> {
     fn faults(&self) -> Faults {
         self.network.faults(self.from.number, self.to.number)
     }
+}
+
+/// If the frame is a `Want`, returns it without the message logs that it asks for.
+fn strip_message_wants(sent: &Sent) -> Option<Vec<u8>> {
+    let (number, Message::Want(mut want)) = sent.message()? else { return None };
+    want.messages.clear();
+    Some(cbor::encode(&(number, Message::Want(want))))
 }
 
 fn spoil(frame: &mut [u8], entries: Vec<Vec<u8>>, id: EntryId) {

@@ -46,6 +46,8 @@ pub struct Faults {
     pub cut_off: f64,
     /// An entry that has a bit flipped whenever it passes, as if its sender held it so.
     pub spoil: Option<EntryId>,
+    /// Requests for messages are emptied on the way, so that only membership entries come back.
+    pub strip_message_wants: bool,
     /// How fast bytes are delivered.
     pub bytes_per_second: Option<usize>,
     /// Frames wait, as if the receiver had stopped reading.
@@ -213,7 +215,7 @@ impl Network {
     }
 
     /// An identity that has been here before gets its old number and address.
-    pub(crate) fn plug_in(&self, id: IdentityId, disk: VirtualDisk) -> Arc<dyn Transport> {
+    pub(crate) fn attach(&self, id: IdentityId, disk: VirtualDisk) -> Arc<dyn Transport> {
         let machines = &mut lock(&self.0.state).machines;
         let number = machines.iter().position(|plug| plug.id == id).unwrap_or(machines.len());
         let (listener, callers) = mpsc::unbounded_channel();

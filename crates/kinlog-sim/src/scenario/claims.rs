@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 use kinlog::{Error, Role, Status};
 use kinlog_core::entry::Kind;
 
-use super::Unmet;
+use super::Failure;
 use super::parse::{Claim, Peer};
-use super::stage::Stage;
+use super::runner::Runner;
 use crate::eavesdropper::Eavesdropper;
 
-impl Stage {
-    pub(super) async fn expect(&self, peers: &[Peer], claim: &Claim) -> Result<(), Unmet> {
+impl Runner {
+    pub(super) async fn expect(&self, peers: &[Peer], claim: &Claim) -> Result<(), Failure> {
         for &peer in peers {
             if let Some((expected, found)) = self.mismatch(peer, peers[0], claim).await? {
-                return Err(Unmet(format!(
+                return Err(Failure(format!(
                     "at {}: expected {expected}, found {found}",
                     self.names[peer]
                 )));
@@ -29,7 +29,7 @@ impl Stage {
         peer: Peer,
         first: Peer,
         claim: &Claim,
-    ) -> Result<Option<(String, String)>, Unmet> {
+    ) -> Result<Option<(String, String)>, Failure> {
         let differ =
             |expected: String, found: String| (expected != found).then_some((expected, found));
         let wrong_labels = |labels: &[String], bodies: BTreeSet<Vec<u8>>, wanted: bool| {
@@ -111,7 +111,7 @@ impl Stage {
         let Some(group) = self.group(peer).await? else { return Ok(Vec::new()) };
         let members = group.members().await?;
         let has_role =
-            |&other: &Peer| members.iter().any(|m| m.id == self.id(other) && m.role >= least);
+            |&other: &Peer| members.iter().any(|m| m.id == self.world.id(other) && m.role >= least);
         Ok((0..self.names.len()).filter(has_role).collect())
     }
 
@@ -120,7 +120,7 @@ impl Stage {
         format!("{noun} [{}]", Vec::from_iter(names).join(" "))
     }
 
-    fn count(&self, peer: Peer, kind: Kind) -> Result<usize, Unmet> {
+    fn count(&self, peer: Peer, kind: Kind) -> Result<usize, Failure> {
         Ok(self.world.machines[peer]
             .disk
             .entries()?
@@ -140,14 +140,14 @@ impl Stage {
     }
 
     /// What a peer's identity could read, given every entry that anyone ever wrote.
-    fn decryptable(&self, peer: Peer) -> Result<BTreeSet<Vec<u8>>, Unmet> {
+    fn decryptable(&self, peer: Peer) -> Result<BTreeSet<Vec<u8>>, Failure> {
         let mut entries = self.overwritten.clone();
         for machine in &self.world.machines {
             entries.extend(machine.disk.entries()?);
         }
         entries.sort_by_key(|entry| entry.id());
         entries.dedup_by_key(|entry| entry.id());
-        let mut spy = Eavesdropper::new(&self.world.machines[peer].firmware.seed);
+        let mut spy = Eavesdropper::new(self.world.machines[peer].seed());
         entries.into_iter().for_each(|entry| spy.hear(&entry.into()));
         Ok(spy.read.into_values().flatten().map(|body| body.into_vec()).collect())
     }

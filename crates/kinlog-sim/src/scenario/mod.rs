@@ -1,12 +1,12 @@
 //! Scenario files: stories of a few peers in one group, with what must be true along the way.
 
 mod claims;
-mod exchange;
 mod parse;
-mod stage;
+mod runner;
+mod sync;
 
 use parse::Script;
-use stage::Stage;
+use runner::Runner;
 
 use crate::world::on_virtual_clock;
 
@@ -71,11 +71,11 @@ impl Scenario {
             }
         };
         on_virtual_clock(async {
-            let mut stage = Stage::new(carrier, seed);
+            let mut runner = Runner::new(carrier, seed);
             for (line, command) in commands {
                 let failure =
-                    |Unmet(what)| ScenarioError { name: self.name.clone(), line: *line, what };
-                stage.play(command).await.map_err(failure)?;
+                    |Failure(what)| ScenarioError { name: self.name.clone(), line: *line, what };
+                runner.run(command).await.map_err(failure)?;
             }
             Ok(())
         })
@@ -90,9 +90,9 @@ impl ScenarioError {
 }
 
 /// What was expected of a line, and what was found.
-struct Unmet(String);
+struct Failure(String);
 
-impl<E: std::error::Error> From<E> for Unmet {
+impl<E: std::error::Error> From<E> for Failure {
     fn from(error: E) -> Self {
         Self(format!("expected it to succeed, found an error: {error}"))
     }

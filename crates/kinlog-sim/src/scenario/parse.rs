@@ -52,9 +52,17 @@ pub(super) enum Command {
     Restart(Peer),
     Backup(Peer),
     Restore(Peer),
-    Sync { peers: Vec<Peer>, membership_only: bool },
+    Sync(Vec<Peer>, Scope),
     Wait(Vec<Peer>),
     Expect(Vec<Peer>, Claim),
+}
+
+/// Which entries a `sync` line moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scope {
+    Everything,
+    /// No message travels, but peers still learn the tips of each other's message logs.
+    MembershipOnly,
 }
 
 #[derive(Clone, Debug)]
@@ -96,7 +104,9 @@ pub(super) enum Claim {
 
 /// The script of a file, or the number of the first bad line and what is wrong with it.
 pub(super) fn script(bytes: &[u8]) -> Result<Script, (usize, String)> {
-    let text = decode(bytes).replace("\r\n", "\n").replace('\u{feff}', "");
+    // This follows a byte order mark, so it also reads the UTF-16 that some Windows tools write.
+    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\u{feff}', "");
     let words = text
         .split(['\n', '\r'])
         .map(|line| line.split('#').next().unwrap_or_default().split_whitespace().collect());
@@ -123,18 +133,6 @@ pub(super) fn script(bytes: &[u8]) -> Result<Script, (usize, String)> {
     }
 }
 
-/// UTF-8, or the UTF-16 with a byte order mark that some Windows tools write.
-fn decode(bytes: &[u8]) -> String {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    let (units, odd) = bytes.as_chunks();
-    let units = units.iter().copied().map(unit).chain(odd.iter().map(|_| 0xfffd));
-    String::from_utf16_lossy(&Vec::from_iter(units))
-}
-
 #[derive(Default)]
 struct Parser {
     names: Vec<String>,
@@ -150,11 +148,9 @@ impl Parser {
                 size => return Err(format!("expected a size from 1 to 256, found {size}")),
             },
             ["sync", peers @ .., "membership-only"] => {
-                Command::Sync { peers: self.or_all(peers)?, membership_only: true }
+                Command::Sync(self.or_all(peers)?, Scope::MembershipOnly)
             }
-            ["sync", peers @ ..] => {
-                Command::Sync { peers: self.or_all(peers)?, membership_only: false }
-            }
+            ["sync", peers @ ..] => Command::Sync(self.or_all(peers)?, Scope::Everything),
             ["wait", peers @ ..] => Command::Wait(self.or_all(peers)?),
             ["expect", rest @ ..] => {
                 let named = rest.iter().take_while(|word| self.peer(word).is_ok()).count();

@@ -83,6 +83,22 @@ fn cannot_read_follows_links_in_entries_that_the_peer_was_never_sent() {
     assert_eq!(Scenario::parse("x", story.as_bytes()).unwrap().run(1).unwrap_err().line(), 12);
 }
 
+/// The call writes three `re-add`s, and only the one for `c` is damaged.
+#[test]
+fn garble_damages_one_key_and_leaves_the_rest_of_the_call_as_it_was() {
+    let start = "peers a b c d\nreadd-size 1\na create\n";
+    let whole = "a add b c d garble c\nexpect a re-adds 3\na publish x\nsync\n\
+                 expect b d reads x\nexpect c cannot-read x\nwait\nexpect c reads x";
+    let interrupted = "a add b c d\na rotate garble c stop-after 2\n\
+                       expect a epochs 2\nexpect a re-adds 4\nexpect a unsettled";
+    for rest in [whole, interrupted] {
+        let scenario = Scenario::parse("x", format!("{start}{rest}").as_bytes()).unwrap();
+        for carrier in [Carrier::Links, Carrier::Bundles] {
+            scenario.run_over(carrier, 1).unwrap();
+        }
+    }
+}
+
 #[test]
 fn files_are_read_as_editors_save_them() {
     let windows =

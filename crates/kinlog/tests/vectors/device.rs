@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use kinlog_core::crypto::{Identity, Purpose, SealedKey, Secrets};
-use kinlog_core::entry::{Header, HistoryPolicy, Tip, Verifier, seal_envelope};
+use kinlog_core::crypto::{Identity, Purpose, Secrets};
+use kinlog_core::entry::{Body, Header, HistoryPolicy, Tip, Verifier, seal_envelope};
 use kinlog_core::{
     Access, Announced, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Group, GroupId,
-    IdentityId, IndexError, Keyring, Malformed, MessageIndex, Proposal, Tips, Tuning, cbor, plan,
+    IdentityId, IndexError, Keyring, Malformed, MessageIndex, Proposal, Tips, cbor, plan,
 };
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -22,24 +22,19 @@ pub(crate) const DAVE: Who = 4;
 pub(crate) const ERIN: Who = 5;
 pub(crate) const STRANGER: Who = 9;
 
+/// The magic bytes and the version with which a bundle starts.
+pub(crate) const BUNDLE_PREFIX: &[u8] = b"kinlog bundle\n\x00\x01";
+
 pub(crate) struct Device {
     pub(crate) group: Group,
     pub(crate) log: Vec<Entry>,
     pub(crate) announced: Announced,
-    pub(crate) garbles: Garbles,
+    /// The recipient whose key is damaged in each `re-add` that this device writes.
+    pub(crate) garbles: Option<IdentityId>,
     secrets: Secrets,
     keys: Keyring,
     shelf: Memory,
     rng: ChaCha8Rng,
-}
-
-/// Whose sealed keys a writer spoils.
-pub(crate) struct Garbles(pub(crate) Option<IdentityId>);
-
-impl Tuning for Garbles {
-    fn tamper(&self, to: IdentityId, sealed: &mut SealedKey) {
-        sealed.1[0] ^= u8::from(self.0 == Some(to));
-    }
 }
 
 #[derive(Default)]
@@ -74,7 +69,7 @@ pub(crate) fn forge(who: Who, header: Header, payload: &[u8]) -> Vec<u8> {
 
 /// A bundle of these frames, laid out as the specification says and not by the exporter's code.
 pub(crate) fn bundle_of(signer: &Identity, frames: &[&[u8]]) -> Vec<u8> {
-    let mut bytes = b"kinlog bundle\n\x00\x01".to_vec();
+    let mut bytes = BUNDLE_PREFIX.to_vec();
     for frame in frames.iter().chain([&&[][..]]) {
         bytes.extend((frame.len() as u32).to_be_bytes());
         bytes.extend(*frame);
@@ -85,10 +80,16 @@ pub(crate) fn bundle_of(signer: &Identity, frames: &[&[u8]]) -> Vec<u8> {
 
 impl Device {
     pub(crate) fn new(who: Who, group: GroupId, seed: u64) -> Self {
-        let (keys, shelf, log, announced) = Default::default();
-        let (secrets, rng) = (Secrets::new(identity(who)), ChaCha8Rng::seed_from_u64(seed));
-        let (group, garbles) = (Group::new(group), Garbles(None));
-        Self { group, log, announced, garbles, secrets, keys, shelf, rng }
+        Self {
+            group: Group::new(group),
+            log: Vec::new(),
+            announced: Announced::default(),
+            garbles: None,
+            secrets: Secrets::new(identity(who)),
+            keys: Keyring::default(),
+            shelf: Memory::default(),
+            rng: ChaCha8Rng::seed_from_u64(seed),
+        }
     }
 
     /// Alice in a settled group, with these admins and members.
@@ -137,7 +138,12 @@ impl Device {
 
     /// The entry that an intent gives, which is not taken.
     pub(crate) fn draft(&mut self, intent: Proposal) -> Entry {
-        self.compose(|author, group, keys| author.write(group, keys, intent)).unwrap()
+        let entry = self.compose(|author, group, keys| author.write(group, keys, intent)).unwrap();
+        let Body::ReAdd(mut readd) = entry.body().clone() else { return entry };
+        for (recipient, sealed) in &mut readd.keys {
+            sealed.1[0] ^= u8::from(self.garbles == Some(*recipient));
+        }
+        Entry::sign(entry.header().clone(), Body::ReAdd(readd), self.secrets.identity()).unwrap()
     }
 
     /// The message entry that comes next, which is not taken. There is none without a safe key.
@@ -195,7 +201,8 @@ impl Device {
 
     fn compose<T>(&mut self, write: impl FnOnce(&mut Author, &Group, &Keyring) -> T) -> T {
         let time = 1_700_000_000_000 + self.log.len() as u64;
-        let (secrets, rng, tuning) = (&mut self.secrets, &mut self.rng, &self.garbles);
-        write(&mut Author { secrets, rng, time, tuning }, &self.group, &self.keys)
+        let mut author =
+            Author { secrets: &mut self.secrets, rng: &mut self.rng, time, tuning: &() };
+        write(&mut author, &self.group, &self.keys)
     }
 }

@@ -13,7 +13,7 @@ use kinlog::{
 use serde_json::{Value, json};
 
 use crate::bundles::{self, messages, state};
-use crate::device::{BOB, CAROL, DAVE, Who, id};
+use crate::device::{BOB, BUNDLE_PREFIX, CAROL, DAVE, Who, bundle_of, id, identity};
 use crate::files::{hex, in_repository, list, read_json, write_json};
 
 const FORMAT_1: &str = "tests/fixtures/format-1";
@@ -130,8 +130,15 @@ async fn a_salvaged_log_of_format_1_keeps_its_orphan() {
 /// How many events the fixture's consumer has acked.
 const ACKED: usize = 5;
 
-async fn hand(group: &Group, options: ExportOptions, to: &Node) -> Group {
-    to.import(Cursor::new(group.export(Vec::new(), options).await.unwrap().0)).await.unwrap();
+/// Removes the entries from a bundle, and keeps the opening frame that announces their tips.
+fn announcement_only(bundle: &[u8], exporter: Who) -> Vec<u8> {
+    let (length, rest) = bundle[BUNDLE_PREFIX.len()..].split_first_chunk().unwrap();
+    bundle_of(&identity(exporter), &[&rest[..u32::from_be_bytes(*length) as usize]])
+}
+
+async fn hand(group: &Group, to: &Node) -> Group {
+    let (bundle, _) = group.export(Vec::new(), ExportOptions::new()).await.unwrap();
+    to.import(Cursor::new(bundle)).await.unwrap();
     to.group(group.id()).await.unwrap()
 }
 
@@ -156,17 +163,18 @@ async fn make(fixture: &Path) {
     alice.forget(brief.id()).await.unwrap();
     group.exclude([id(CAROL)]).await.unwrap();
     group.publish_batch(["after", "in one entry"]).await.unwrap();
-    let bobs = hand(&group, ExportOptions::new(), &bob).await;
+    let bobs = hand(&group, &bob).await;
     bobs.publish("from Bob").await.unwrap();
-    hand(&bobs, ExportOptions::new(), &alice).await;
+    hand(&bobs, &alice).await;
     group.confirmed().await.unwrap();
     bobs.publish("only announced").await.unwrap();
-    hand(&bobs, ExportOptions::new().membership_only(true), &alice).await;
+    let (all, _) = bobs.export(Vec::new(), ExportOptions::new()).await.unwrap();
+    alice.import(Cursor::new(announcement_only(&all, BOB))).await.unwrap();
 
     let daves = dave.create_group("choir").await.unwrap();
     daves.add([alice.id()]).await.unwrap();
     group.add([id(DAVE)]).await.unwrap();
-    hand(&group, ExportOptions::new(), &dave).await;
+    hand(&group, &dave).await;
     let (mut changes, (near, far)) = (alice.changes().await.unwrap(), tokio::io::duplex(4096));
     let links = [(alice.clone(), near), (dave.clone(), far)]
         .map(|(node, stream)| tokio::spawn(async move { node.sync_over(stream).await }));

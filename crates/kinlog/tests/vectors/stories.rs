@@ -135,7 +135,7 @@ fn forked_epochs() -> Vec<u8> {
 
 fn rejected() -> Vec<u8> {
     let mut alice = Device::found(HistoryPolicy::Shared, 9, &[], &[CAROL]);
-    alice.garbles = Garbles(Some(id(BOB)));
+    alice.garbles = Some(id(BOB));
     alice.call(Command::Add(ids(&[BOB])));
     alice.publish(&["Bob cannot read this yet"]);
     let mut bob = alice.copy(BOB);

@@ -1,0 +1,142 @@
+//! Runs a scenario's commands on its machines.
+
+use std::collections::BTreeMap;
+
+use kinlog::{Error, Group, GroupId, GroupOptions, IdentityId, Refusal};
+use kinlog_core::{Entry, limits};
+
+use super::parse::{Action, Call, Command, Peer};
+use super::{Carrier, Failure};
+use crate::call::GroupCall;
+use crate::forge;
+use crate::world::World;
+
+/// The state of one run of a scenario.
+pub(super) struct Runner {
+    pub(super) names: Vec<String>,
+    pub(super) world: World,
+    pub(super) carrier: Carrier,
+    /// The entries that were on disks which a `restore` has since overwritten.
+    pub(super) overwritten: Vec<Entry>,
+    pub(super) group: Option<GroupId>,
+    backups: BTreeMap<Peer, Vec<u8>>,
+    readd_size: usize,
+}
+
+impl Runner {
+    pub(super) fn new(carrier: Carrier, seed: u64) -> Self {
+        Self {
+            names: Vec::new(),
+            world: World::new(seed),
+            carrier,
+            overwritten: Vec::new(),
+            group: None,
+            backups: BTreeMap::new(),
+            readd_size: limits::READD_MEMBERS,
+        }
+    }
+
+    pub(super) async fn run(&mut self, command: &Command) -> Result<(), Failure> {
+        // A `readd-size` line may come before or after the `peers` line that starts the machines.
+        for machine in &self.world.machines {
+            machine.set_readd_size(self.readd_size);
+        }
+        match command {
+            Command::Peers(names) => {
+                self.names.clone_from(names);
+                self.world.add_friends(names.len(), |settings| settings).await;
+            }
+            Command::ReaddSize(size) => self.readd_size = *size,
+            Command::Call(call) => self.call(call).await?,
+            Command::Restart(peer) => self.restart(*peer).await?,
+            Command::Backup(peer) => _ = self.backups.insert(*peer, self.world.backup(*peer)),
+            Command::Restore(peer) => self.restore(*peer).await?,
+            Command::Sync(peers, scope) => self.sync(peers, *scope).await?,
+            Command::Wait(peers) => self.wait(peers).await?,
+            Command::Expect(peers, claim) => self.expect(peers, claim).await?,
+        }
+        Ok(())
+    }
+
+    /// The scenario's group, if this peer holds any of it.
+    pub(super) async fn group(&self, peer: Peer) -> Result<Option<Group>, Error> {
+        let groups = self.world.node(peer).groups().await?;
+        Ok(groups.into_iter().find(|group| Some(group.id()) == self.group))
+    }
+
+    async fn restart(&mut self, peer: Peer) -> Result<(), Error> {
+        let machine = &mut self.world.machines[peer];
+        machine.restart_from(machine.disk.durable()).await
+    }
+
+    async fn restore(&mut self, peer: Peer) -> Result<(), Failure> {
+        let Some(backup) = self.backups.get(&peer) else {
+            return Err(Failure("expected an earlier `backup`, found none".into()));
+        };
+        let machine = &mut self.world.machines[peer];
+        self.overwritten.extend(machine.disk.entries()?);
+        Ok(machine.restart_from(backup.clone()).await?)
+    }
+
+    /// Runs a line that makes a call, and checks that it succeeds or is refused as the line says.
+    async fn call(&mut self, call: &Call) -> Result<(), Failure> {
+        let fail = |what: &str| Err(Failure(what.into()));
+        let creates = matches!(call.action, Action::Create(_));
+        if creates && self.group.is_some() {
+            return fail("expected one group in a scenario, found a second `create`");
+        }
+        let disk = self.world.machines[call.by].disk.clone();
+        let len_before = disk.durable_len();
+        if let Some(entries) = call.stop_after {
+            disk.die_after(entries);
+        }
+        let outcome = self.make_call(call).await;
+        let died = disk.is_dead();
+        let wrote = disk.durable_len() != len_before;
+        if call.stop_after.is_some() {
+            self.restart(call.by).await?;
+        }
+        if creates {
+            self.group = self.world.node(call.by).groups().await?.first().map(Group::id);
+        }
+        match (call.refused, outcome) {
+            (true, Ok(())) => fail("expected the call to be refused, found that it succeeded"),
+            (true, Err(_)) if wrote => {
+                fail("expected the call to write nothing, found that it wrote")
+            }
+            (true, Err(_)) => Ok(()),
+            (false, Err(Error::Storage(_))) if died => Ok(()),
+            (false, outcome) => Ok(outcome?),
+        }
+    }
+
+    async fn make_call(&mut self, call: &Call) -> Result<(), Error> {
+        let ids = |peers: &[Peer]| -> Vec<IdentityId> {
+            peers.iter().map(|&peer| self.world.id(peer)).collect()
+        };
+        let mut group_call = match &call.action {
+            Action::Create(history) => {
+                let options = GroupOptions::new().history(*history);
+                let node = self.world.node(call.by);
+                return node.create_group_with("scenario", options).await.map(drop);
+            }
+            Action::Add(who) => GroupCall::Add(ids(who)),
+            Action::AddAdmins(who) => GroupCall::AddAdmins(ids(who)),
+            Action::Promote(who) => GroupCall::Promote(ids(who)),
+            Action::Demote(who) => GroupCall::Demote(ids(who)),
+            Action::Exclude { who, keep_messages } => {
+                GroupCall::Exclude { who: ids(who), keep_messages: *keep_messages, defer: false }
+            }
+            Action::Leave => GroupCall::Leave,
+            Action::Rotate => GroupCall::Rotate,
+            Action::Repair => GroupCall::Repair,
+            Action::Publish(label) => GroupCall::Publish(label.clone()),
+        };
+        let group = self.group(call.by).await?.ok_or(Error::Refused(Refusal::NotMember))?;
+        if let Some(victim) = call.garble.map(|peer| self.world.id(peer)) {
+            let machine = &mut self.world.machines[call.by];
+            group_call = forge::garble_keys(machine, &group, group_call, victim).await?;
+        }
+        group_call.make(&group).await.map(drop)
+    }
+}

@@ -1,7 +1,9 @@
 //! Copies a folder that may be in use.
 //!
-//! A log only grows, or is replaced whole by a rename. So the bytes that an open one has at any moment
-//! are a log, as after a crash at that moment, and no lock is needed.
+//! A log only grows, or is replaced whole by a rename. So whatever an open log file holds at some
+//! moment is a valid log, just as if the node had crashed at that moment. The backup therefore
+//! takes no lock. For example, a commit that is half written during the copy is a torn tail in the
+//! backup, and is cut off there.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -13,18 +15,21 @@ use crate::log::Log;
 use crate::watermark::Position;
 use crate::{Disk, Error, Folder, Record, read_secret};
 
-const PIECE_BYTES: u64 = 1 << 20;
+const CHUNK_BYTES: u64 = 1 << 20;
 
-/// Copies the log of a folder, and its identity file if it has one, and checks the copy. `progress`
-/// is told the bytes copied, and how many there are. `belong` is shown the identity and the log's
-/// first record. Returns the log's size, and whether there was an identity.
+/// Copies a folder's log, and its identity file if it has one, and checks the copy. Returns the
+/// size of the log, and whether there was an identity.
 ///
-/// The copy is durable on return. Until then it has no log, so this can be run again after a crash.
+/// `progress` is called with the bytes copied so far and the total. `check_owner` is called with
+/// the identity and the log's first record, and must fail if the log is not that identity's.
+///
+/// The copy is durable on return. Until then it has no file named `log`, so the backup can be run
+/// again after a crash.
 pub fn back_up<E: From<Error>>(
     from: &Path,
     to: &Path,
     progress: impl Fn(u64, u64),
-    belong: impl FnOnce(&[u8], Option<&Record>) -> Result<(), E>,
+    check_owner: impl FnOnce(&[u8], Option<&Record>) -> Result<(), E>,
 ) -> Result<(u64, bool), E> {
     let log = from.join(LOG);
     let source = File::open(&log).map_err(|e| Error::file("open", &log, &e))?;
@@ -48,14 +53,14 @@ pub fn back_up<E: From<Error>>(
         let first = (copied.last_number() > 0)
             .then(|| copied.reader().batch_after(Position::START))
             .transpose()?;
-        belong(secret, first.as_ref().and_then(|batch| batch.records.first()))?;
+        check_owner(secret, first.as_ref().and_then(|batch| batch.records.first()))?;
         target.write_identity(secret)?;
     }
     copied.install().map_err(|e| Error::file("finish the backup in", to, &e))?;
     Ok((copied.tail().end, identity.is_some()))
 }
 
-/// Whether a folder is outside the original, and has at most what an unfinished backup leaves.
+/// Whether `to` is outside `from`, and holds nothing but what an unfinished backup leaves behind.
 fn is_vacant(to: &Path, from: &Path) -> bool {
     const LEFTOVERS: [&str; 5] = ["identity", "identity.new", "lock", "log.new", "lost+found"];
     let absolute = std::path::absolute(to).unwrap_or_default();
@@ -70,11 +75,12 @@ fn copy(source: &File, to: &Path, progress: impl Fn(u64, u64)) -> io::Result<Fil
     let len = source.metadata()?.len();
     // The copy must hold nothing that the original could still lose.
     source.sync_data()?;
-    let (mut draft, mut source, mut piece) =
-        (FileDisk::draft_of(to)?, source.take(len), Vec::new());
-    while source.by_ref().take(PIECE_BYTES).read_to_end(&mut piece)? > 0 {
-        draft.append(&piece)?;
-        piece.clear();
+    let mut draft = FileDisk::draft_of(to)?;
+    let mut source = source.take(len);
+    let mut chunk = Vec::new();
+    while source.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
+        draft.append(&chunk)?;
+        chunk.clear();
         progress(len - source.limit(), len);
     }
     Ok(draft)

@@ -1,11 +1,12 @@
-//! The seam between the log and the file that holds it.
+//! The interface between the log and the file that holds it, and its implementations.
 
 use std::cell::RefCell;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::unix;
+use crate::{draft, unix};
 
 /// The file that holds the log.
 ///
@@ -21,38 +22,87 @@ pub trait Disk: Send {
     fn truncate(&mut self, len: u64) -> io::Result<()>;
     /// Makes the contents and the length durable.
     fn sync(&mut self) -> io::Result<()>;
-    /// An empty file that is to take this one's place. Until then, dropping it removes it.
+    /// Creates an empty file, a draft, that will replace this one. Dropping the draft before it is
+    /// installed removes it.
     fn draft(&self) -> io::Result<Box<dyn Disk>> {
         Err(io::ErrorKind::Unsupported.into())
     }
-    /// Puts a synced draft in its original's place, durably. A crash leaves the one or the other.
+    /// Durably replaces the original file with this draft, which must have been synced. A crash
+    /// leaves either the original or the draft.
     fn install(&mut self) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+/// A disk in memory that never fails, for tests and benchmarks. Clones share its bytes.
+#[derive(Clone, Default)]
+pub struct MemoryDisk(Arc<Mutex<Vec<u8>>>);
+
+impl MemoryDisk {
+    /// A disk that starts with these bytes.
+    pub fn holding(bytes: Vec<u8>) -> Self {
+        Self(Arc::new(Mutex::new(bytes)))
+    }
+
+    /// A copy of the disk's contents.
+    pub fn to_vec(&self) -> Vec<u8> {
+        self.bytes().clone()
+    }
+
+    fn bytes(&self) -> MutexGuard<'_, Vec<u8>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Disk for MemoryDisk {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.bytes().len() as u64)
+    }
+
+    fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
+        self.bytes().get(offset as usize..).unwrap_or_default().read_exact(buf)
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.bytes().extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.bytes().truncate(len as usize);
+        Ok(())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
 /// A real file.
 pub(crate) struct FileDisk {
     file: File,
-    /// Where it is or, for a draft, where it is to be.
+    /// The file's path or, for a draft, the path of the file that it will replace.
     path: PathBuf,
-    is_draft: bool,
+    /// Whether this is a draft that must be removed if it is dropped before it is installed.
+    discard_on_drop: bool,
 }
 
 impl FileDisk {
-    /// Opens the file, or creates it for its owner alone.
+    /// Opens the file, or creates it so that only its owner can read it.
     pub(crate) fn open(path: &Path) -> io::Result<FileDisk> {
-        Ok(FileDisk { file: open_to_append(path)?, path: path.to_owned(), is_draft: false })
+        let file = unix::private_file().read(true).append(true).create(true).open(path)?;
+        Ok(FileDisk { file, path: path.to_owned(), discard_on_drop: false })
     }
 
-    /// A draft of a file, which need not exist.
+    /// Starts a draft of a file, which need not exist.
     pub(crate) fn draft_of(path: &Path) -> io::Result<FileDisk> {
-        discard_draft(path);
-        Ok(FileDisk {
-            file: open_to_append(&draft_path(path))?,
-            path: path.to_owned(),
-            is_draft: true,
-        })
+        Ok(FileDisk { file: draft::create(path)?, path: path.to_owned(), discard_on_drop: true })
+    }
+
+    /// Lets a draft outlive this value. The caller must then install it or discard it.
+    pub(crate) fn keep_on_drop(mut self) -> FileDisk {
+        self.discard_on_drop = false;
+        self
     }
 }
 
@@ -82,37 +132,24 @@ impl Disk for FileDisk {
     }
 
     fn install(&mut self) -> io::Result<()> {
-        fs::rename(draft_path(&self.path), &self.path)?;
-        self.is_draft = false;
-        self.path.parent().map_or(Ok(()), unix::sync_folder)
+        draft::install(&self.path)?;
+        self.discard_on_drop = false;
+        Ok(())
     }
 }
 
 impl Drop for FileDisk {
     fn drop(&mut self) {
-        if self.is_draft {
-            discard_draft(&self.path);
+        if self.discard_on_drop {
+            draft::discard(&self.path);
         }
     }
 }
 
-/// Removes a file's draft, such as one that a crash has left.
-pub(crate) fn discard_draft(path: &Path) {
-    let _ = fs::remove_file(draft_path(path));
-}
-
-fn draft_path(path: &Path) -> PathBuf {
-    path.with_added_extension("new")
-}
-
-fn open_to_append(path: &Path) -> io::Result<File> {
-    unix::private_file().read(true).append(true).create(true).open(path)
-}
-
-/// A file that is only read. Changes to it are kept in memory.
+/// A file that is never written to. Appends and truncations take effect in memory only.
 pub(crate) struct ShadowDisk<R> {
     file: RefCell<R>,
-    /// How much of the file counts.
+    /// How much of the file is left after any truncation.
     len: u64,
     appended: Vec<u8>,
 }

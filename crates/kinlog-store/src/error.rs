@@ -19,7 +19,7 @@ pub enum Error {
         /// The folder.
         path: PathBuf,
     },
-    /// A folder that is no node's has a file under one of a node's names.
+    /// A folder that no node has used holds a file with one of the names that a node needs.
     #[error("{} is not kinlog's, and would be overwritten; give the node a folder of its own", path.display())]
     Foreign {
         /// The file.
@@ -39,7 +39,8 @@ pub enum Error {
         /// What the system said.
         reason: String,
     },
-    /// What the disk holds is no longer known. The store refuses all work until it is reopened.
+    /// A sync failed, so what the disk holds is unknown. The store refuses all work until it is
+    /// reopened.
     #[error("cannot make the log durable: {reason}; check the disk, then start the node again")]
     SyncFailed {
         /// What the system said.
@@ -71,7 +72,7 @@ pub enum Error {
     /// replay the log.
     #[error("the index is unusable: {reason}; delete `index/` to have it rebuilt from the log")]
     Index {
-        /// What gave it away.
+        /// Which check or operation failed.
         reason: String,
     },
     /// Any other failure of the file system.

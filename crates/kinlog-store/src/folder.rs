@@ -1,4 +1,8 @@
-//! A node's folder: its lock, its identity file, and where the log and the index live.
+//! A node's folder, which holds its lock, its identity file, its log and its index.
+//!
+//! One node at a time may use a folder, and a node never overwrites files that are not kinlog's.
+//! For example, opening a project folder that has its own `index/` fails with [`Error::Foreign`],
+//! because nothing in it shows that a node has ever used it.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read};
@@ -6,12 +10,12 @@ use std::path::{Path, PathBuf};
 
 use zeroize::Zeroizing;
 
-use crate::disk::{self, FileDisk, ShadowDisk};
+use crate::disk::{FileDisk, ShadowDisk};
 use crate::format::{FILE_HEADER_LEN, looks_like_a_log};
-use crate::index::{FolderIndex, Marker, Paged};
+use crate::index::{FolderIndex, Paged, StateFile};
 use crate::log::read_header;
 use crate::secret::replace_secret;
-use crate::{Disk, Error, MemoryIndex, Scavenger, Store, read_secret, unix};
+use crate::{Disk, Error, MemoryIndex, Scavenger, Store, draft, read_secret, unix};
 
 const LOCK: &str = "lock";
 pub(crate) const IDENTITY: &str = "identity";
@@ -19,7 +23,7 @@ pub(crate) const LOG: &str = "log";
 const LOG_DRAFT: &str = "log.new";
 const INDEX: &str = "index";
 
-/// A node's folder, owned by this value until it, or the [`Store`] made of it, is dropped.
+/// A node's folder. It is locked until this value, or the [`Store`] made from it, is dropped.
 #[derive(Debug)]
 pub struct Folder {
     path: PathBuf,
@@ -27,9 +31,10 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Takes the folder, after creating it durably and for its owner alone if it is missing.
+    /// Locks the folder. A missing folder is first created, durably and so that only its owner can
+    /// use it.
     ///
-    /// Fails with [`Error::Locked`] if it is owned already, even by this process, and with
+    /// Fails with [`Error::Locked`] if it is already locked, even by this process, and with
     /// [`Error::Foreign`] if a node would overwrite someone else's files there.
     pub fn open(path: &Path) -> Result<Folder, Error> {
         if let Some(path) = foreign_file(path) {
@@ -54,27 +59,27 @@ impl Folder {
         read_secret(&self.path.join(IDENTITY))
     }
 
-    /// Replaces the identity file atomically. It is durable on return, and its owner's alone.
+    /// Replaces the identity file atomically and durably. Only its owner can read it.
     pub fn write_identity(&self, bytes: &[u8]) -> Result<(), Error> {
         replace_secret(&self.path.join(IDENTITY), bytes)
     }
 
-    /// Whether the folder has a log file. One that cannot be examined counts as there.
+    /// Whether the folder has a log file. If that cannot be found out, the answer is yes.
     pub fn has_log(&self) -> bool {
         self.path.join(LOG).try_exists().unwrap_or(true)
     }
 
-    /// Whether anything in the folder shows that it is a node's.
+    /// Whether anything in the folder shows that a node has used it.
     pub fn shows_a_node(&self) -> bool {
         shows_a_node(&self.path, &start_of_log(&self.path))
     }
 
-    /// Fails unless the log, which must be there, starts as one of this release does.
+    /// Checks that the log exists, and that this release can read its header.
     pub fn check_log(&self) -> Result<(), Error> {
         read_header(&self.log_to_read()?).map(drop)
     }
 
-    /// Starts a walk through what is intact in the log.
+    /// Starts a search for the records that are still intact in the log.
     pub fn scavenge(&self) -> Result<Scavenger, Error> {
         Scavenger::new(Box::new(self.log_to_read()?))
     }
@@ -84,38 +89,30 @@ impl Folder {
         File::open(self.path.join(LOG)).is_ok_and(|file| Store::read_only(file).is_ok())
     }
 
-    /// Starts a new log beside the present one, with its index in memory.
+    /// Starts a draft of a new log beside the present one, with its index in memory. The draft
+    /// outlives the store, so follow this with [`Folder::replace_log`] or [`Folder::discard_draft`].
     pub fn draft_log(&self, id: [u8; 32]) -> Result<Store, Error> {
-        self.discard_draft();
-        let path = self.path.join(LOG_DRAFT);
-        let disk = FileDisk::open(&path).map_err(|e| Error::file("create", &path, &e))?;
-        Store::open(Box::new(disk), Box::new(MemoryIndex::default()), id)
+        let log = self.path.join(LOG);
+        let disk = FileDisk::draft_of(&log)
+            .map_err(|e| Error::file("create", &draft::path_of(&log), &e))?;
+        Store::open(Box::new(disk.keep_on_drop()), Box::new(MemoryIndex::default()), id)
     }
 
-    /// Removes the draft, if there is one.
+    /// Removes the log's draft, if there is one.
     pub fn discard_draft(&self) {
-        disk::discard_draft(&self.path.join(LOG));
+        draft::discard(&self.path.join(LOG));
     }
 
-    /// Puts the draft in the log's place, and returns where the old log is kept. At every moment one
-    /// of the two is the log, so a crash loses nothing.
+    /// Replaces the log with its draft, and returns the path under which the old log is kept. One of
+    /// the two is named `log` at every moment, so a crash loses nothing.
     pub fn replace_log(&self) -> Result<PathBuf, Error> {
-        let mut names = (1..).map(|number| self.path.join(format!("log.damaged-{number}")));
-        let (aside, log) = (
-            names.find(|name| !name.exists()).expect("there is no end of names"),
-            self.path.join(LOG),
-        );
+        let log = self.path.join(LOG);
         let replace = || {
-            // Some file systems have no hard links.
-            fs::hard_link(&log, &aside)
-                .or_else(|_| fs::copy(&log, &aside).and_then(|_| File::open(&aside)?.sync_all()))?;
-            unix::sync_folder(&self.path)?;
+            let kept = self.set_log_aside()?;
             let _ = fs::remove_dir_all(self.path.join(INDEX));
-            fs::rename(self.path.join(LOG_DRAFT), &log)?;
-            unix::sync_folder(&self.path)
+            draft::install(&log).map(|()| kept)
         };
-        replace().map_err(|e| Error::file("replace", &log, &e))?;
-        Ok(aside)
+        replace().map_err(|e| Error::file("replace", &log, &e))
     }
 
     /// Opens the log and its index, as [`Store::open`] does, and hands the lock to the store.
@@ -125,13 +122,24 @@ impl Folder {
         let path = self.path.join(LOG);
         let disk = FileDisk::open(&path).map_err(|e| Error::file("open", &path, &e))?;
         unix::sync_folder(&self.path).map_err(|e| Error::file("sync", &self.path, &e))?;
-        // Nothing is removed until the log has shown whose folder this is.
+        // The header is checked first, so that nothing is removed from another program's folder.
         let (_, log_bytes) = read_header(&disk)?;
         self.discard_draft();
         let index = Paged(FolderIndex::open(self.path.join(INDEX), log_bytes));
         let mut store = Store::open(Box::new(disk), Box::new(index), fresh_id)?;
         store.lock = Some(self.lock);
         Ok(store)
+    }
+
+    /// Durably gives the log a second name, `log.damaged-N` with the first free N, and returns it.
+    fn set_log_aside(&self) -> io::Result<PathBuf> {
+        let log = self.path.join(LOG);
+        let mut names = (1..).map(|number| self.path.join(format!("log.damaged-{number}")));
+        let aside = names.find(|name| !name.exists()).expect("the range has no end");
+        // Some file systems have no hard links.
+        fs::hard_link(&log, &aside)
+            .or_else(|_| fs::copy(&log, &aside).and_then(|_| File::open(&aside)?.sync_all()))?;
+        unix::sync_folder(&self.path).map(|()| aside)
     }
 
     fn log_to_read(&self) -> Result<impl Disk + use<>, Error> {
@@ -146,27 +154,28 @@ pub(crate) struct Lock(File);
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // Closing is not enough: a child process that is being started shares the open file.
+        // Closing the file is not enough, because a child process that is being started shares it.
         let _ = self.0.unlock();
     }
 }
 
-/// A file that a node would overwrite, in a folder with no sign of having been a node's.
+/// Finds a file that a node would overwrite, unless the folder shows that a node has used it.
 pub(crate) fn foreign_file(folder: &Path) -> Option<PathBuf> {
-    // A node that is starting makes the lock, the log and the index in turn, so they are sought in reverse.
+    // A node that is starting creates the lock, the log and the index in that order. Looking in the
+    // reverse order means that if one is found, the earlier ones are there too.
     let found = [INDEX, LOG_DRAFT, LOG].into_iter().find(|name| folder.join(name).exists())?;
     let start = start_of_log(folder);
-    // A log that is longer than a header is judged by that, and never overwritten.
+    // A `log` that is longer than a header is never overwritten: opening it checks the header.
     let is_safe = found == LOG && start.len() > FILE_HEADER_LEN;
     (!is_safe && !shows_a_node(folder, &start)).then(|| folder.join(found))
 }
 
 fn shows_a_node(folder: &Path, start_of_log: &[u8]) -> bool {
     let has = |name: &str| folder.join(name).exists();
-    // A first start, or a backup, may have been cut short.
+    // A crash may have interrupted the node's first start, or a backup into this folder.
     let is_unfinished = start_of_log.iter().all(|&byte| byte == 0) && (!has(INDEX) || has(LOG));
     looks_like_a_log(start_of_log)
-        || Marker::is_in(&folder.join(INDEX))
+        || StateFile::is_in(&folder.join(INDEX))
         || (has(LOCK) && (has(IDENTITY) || is_unfinished))
 }
 

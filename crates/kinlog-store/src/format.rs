@@ -1,20 +1,20 @@
-//! The bytes of the log, as `spec/log.md` gives them. Nothing here does I/O.
+//! Encodes and checks the bytes of the log, as `spec/log.md` gives them. Nothing here does I/O.
 
 use crate::{Error, Location, MAX_RECORD, Record};
 
 pub(crate) const FILE_HEADER_LEN: usize = 52;
 pub(crate) const BATCH_HEADER_LEN: usize = 40;
 pub(crate) const RECORD_HEADER_LEN: usize = 21;
-pub(crate) const BATCH_MARKER: [u8; 4] = *b"\xF5klb";
+pub(crate) const BATCH_MAGIC: [u8; 4] = *b"\xF5klb";
 
 const MAGIC: [u8; 8] = *b"\x89kinlog\n";
 const VERSION: u32 = 1;
 const CHECKSUM_LEN: usize = 8;
 
 /// The kind and data of each record in one [`Disk::append`](crate::Disk::append), unchecked. A file
-/// header or a seal has none. It lets a simulated disk see what goes by.
+/// header or a commit marker has no records. A simulated disk uses this to see what is written.
 pub fn records_in(appended: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
-    let body = appended.get(BATCH_HEADER_LEN..).filter(|_| appended.starts_with(&BATCH_MARKER));
+    let body = appended.get(BATCH_HEADER_LEN..).filter(|_| appended.starts_with(&BATCH_MAGIC));
     let mut body = body.unwrap_or_default();
     std::iter::from_fn(move || {
         let record = RawRecord::first_of(body)?;
@@ -26,18 +26,21 @@ pub fn records_in(appended: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
 /// Encodes the header of a new log.
 pub(crate) fn file_header(id: &[u8; 32]) -> Vec<u8> {
     let mut bytes = [&MAGIC[..], &VERSION.to_le_bytes(), id].concat();
-    bytes.extend(short(blake3::hash(&bytes)).to_le_bytes());
+    bytes.extend(first_u64(blake3::hash(&bytes)).to_le_bytes());
     bytes
 }
 
-/// Finds the log's id in the first bytes of a file: its header and, if there are more, at least
-/// four more. `None` means that the log's creation never finished.
+/// Finds the log's id in the start of a file, which must include four bytes past the header if the
+/// file has them. `None` means that the log's creation never finished.
 pub(crate) fn parse_file_header(start: &[u8]) -> Result<Option<[u8; 32]>, Error> {
     let Some((header, rest)) = start.split_at_checked(FILE_HEADER_LEN) else { return Ok(None) };
     let mut fields = Fields(header);
-    let (magic, version, id, checksum) =
-        (fields.array(), fields.u32(), fields.array(), fields.u64());
-    if magic == MAGIC && checksum == short(blake3::hash(&header[..header.len() - CHECKSUM_LEN])) {
+    let magic = fields.array();
+    let version = fields.u32();
+    let id = fields.array();
+    let checksum = fields.u64();
+    if magic == MAGIC && checksum == first_u64(blake3::hash(&header[..header.len() - CHECKSUM_LEN]))
+    {
         return match version {
             VERSION => Ok(Some(id)),
             0 => Err(Error::NotALog {}),
@@ -47,7 +50,7 @@ pub(crate) fn parse_file_header(start: &[u8]) -> Result<Option<[u8; 32]>, Error>
     if rest.is_empty() {
         return Ok(None);
     }
-    if magic == MAGIC || rest.starts_with(&BATCH_MARKER) {
+    if magic == MAGIC || rest.starts_with(&BATCH_MAGIC) {
         return Err(Error::Damaged { offset: 0, reason: "the file header fails its checksum" });
     }
     Err(Error::NotALog {})
@@ -56,7 +59,7 @@ pub(crate) fn parse_file_header(start: &[u8]) -> Result<Option<[u8; 32]>, Error>
 /// Whether a file that starts with these bytes is a log, even if its header is damaged.
 pub fn looks_like_a_log(start: &[u8]) -> bool {
     start.starts_with(&MAGIC)
-        || start.get(FILE_HEADER_LEN..).is_some_and(|rest| rest.starts_with(&BATCH_MARKER))
+        || start.get(FILE_HEADER_LEN..).is_some_and(|rest| rest.starts_with(&BATCH_MAGIC))
 }
 
 /// The id in a file header, unchecked.
@@ -64,14 +67,15 @@ pub(crate) fn id_in(header: &[u8; FILE_HEADER_LEN]) -> [u8; 32] {
     Fields(&header[MAGIC.len() + 4..]).array()
 }
 
-/// What a batch says about itself.
+/// The fields of a batch header.
 #[derive(Copy, Clone)]
 pub(crate) struct BatchHeader {
-    /// The length of the records that follow; 0 in a seal.
+    /// The length of the records that follow. It is 0 in a commit marker.
     pub(crate) body_len: u32,
     /// How much of the file was known to be durable when this batch was written.
     pub(crate) synced: u64,
-    /// The check of the batch before, which makes each check stand for the whole log so far.
+    /// The check of the previous batch. This chains the batches, so that each check covers the
+    /// whole log up to that point.
     pub(crate) previous: u64,
     /// A hash of the records' checksums.
     pub(crate) digest: u64,
@@ -87,7 +91,7 @@ impl Digest {
     }
 
     pub(crate) fn finish(&self) -> u64 {
-        short(self.0.finalize())
+        first_u64(self.0.finalize())
     }
 }
 
@@ -112,14 +116,14 @@ impl Codec {
         header: BatchHeader,
     ) -> ([u8; BATCH_HEADER_LEN], u64) {
         let mut bytes = [0; BATCH_HEADER_LEN];
-        bytes[..4].copy_from_slice(&BATCH_MARKER);
+        bytes[..4].copy_from_slice(&BATCH_MAGIC);
         bytes[4..8].copy_from_slice(&header.body_len.to_le_bytes());
         bytes[8..16].copy_from_slice(&header.synced.to_le_bytes());
         bytes[16..24].copy_from_slice(&header.previous.to_le_bytes());
         bytes[24..32].copy_from_slice(&header.digest.to_le_bytes());
-        // The offset stands in the check's place while the check is computed.
+        // The check covers the offset too, which is put in the check's field while it is computed.
         bytes[32..].copy_from_slice(&offset.to_le_bytes());
-        let check = short(blake3::keyed_hash(&self.batch_key, &bytes));
+        let check = first_u64(blake3::keyed_hash(&self.batch_key, &bytes));
         bytes[32..].copy_from_slice(&check.to_le_bytes());
         (bytes, check)
     }
@@ -130,7 +134,7 @@ impl Codec {
         offset: u64,
         bytes: &[u8; BATCH_HEADER_LEN],
     ) -> Option<(BatchHeader, u64)> {
-        let mut fields = Fields(bytes.strip_prefix(&BATCH_MARKER)?);
+        let mut fields = Fields(bytes.strip_prefix(&BATCH_MAGIC)?);
         let header = BatchHeader {
             body_len: fields.u32(),
             synced: fields.u64(),
@@ -152,7 +156,7 @@ impl Codec {
         out.push(kind);
         out.extend_from_slice(data);
         let (slot, covered) = out[start..].split_at_mut(CHECKSUM_LEN);
-        let checksum = short(blake3::keyed_hash(&self.record_key, covered));
+        let checksum = first_u64(blake3::keyed_hash(&self.record_key, covered));
         slot.copy_from_slice(&checksum.to_le_bytes());
         checksum
     }
@@ -160,7 +164,7 @@ impl Codec {
     /// Decodes the record with which `bytes`, found at `offset`, begin, if it is intact.
     pub(crate) fn parse_record(&self, offset: u64, bytes: &[u8]) -> Option<Record> {
         let RawRecord { checksum, len, number, kind, bytes } = RawRecord::first_of(bytes)?;
-        let actual = short(blake3::keyed_hash(&self.record_key, &bytes[CHECKSUM_LEN..]));
+        let actual = first_u64(blake3::keyed_hash(&self.record_key, &bytes[CHECKSUM_LEN..]));
         (actual == checksum).then(|| Record {
             number,
             kind,
@@ -190,25 +194,44 @@ impl Fields<'_> {
 }
 
 /// The first eight bytes of a hash.
-pub(crate) fn short(hash: blake3::Hash) -> u64 {
+pub(crate) fn first_u64(hash: blake3::Hash) -> u64 {
     Fields(hash.as_bytes()).u64()
 }
 
-/// A record that is all there, but not yet checked.
+/// The fields that come before a record's data.
+pub(crate) struct RecordHeader {
+    pub(crate) checksum: u64,
+    pub(crate) len: u32,
+    pub(crate) number: u64,
+    pub(crate) kind: u8,
+}
+
+impl RecordHeader {
+    /// Decodes the header with which `bytes` begin, unchecked, unless they are too short.
+    pub(crate) fn parse(bytes: &[u8]) -> Option<RecordHeader> {
+        let mut fields = Fields(bytes.get(..RECORD_HEADER_LEN)?);
+        Some(RecordHeader {
+            checksum: fields.u64(),
+            len: fields.u32(),
+            number: fields.u64(),
+            kind: u8::from_le_bytes(fields.array()),
+        })
+    }
+}
+
+/// A record whose bytes are all present, but whose checksum has not been checked.
 struct RawRecord<'a> {
     checksum: u64,
     len: u32,
     number: u64,
     kind: u8,
-    /// Header and data.
+    /// The record's header, followed by its data.
     bytes: &'a [u8],
 }
 
 impl RawRecord<'_> {
     fn first_of(bytes: &[u8]) -> Option<RawRecord<'_>> {
-        let mut fields = Fields(bytes.get(..RECORD_HEADER_LEN)?);
-        let (checksum, len, number, [kind]) =
-            (fields.u64(), fields.u32(), fields.u64(), fields.array());
+        let RecordHeader { checksum, len, number, kind } = RecordHeader::parse(bytes)?;
         if len as usize > MAX_RECORD {
             return None;
         }

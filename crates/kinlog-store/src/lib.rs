@@ -1,8 +1,8 @@
 //! The append-only log of a kinlog node, and its index.
 //!
-//! The log is the only truth: one file of checksummed records, written in atomic batches. The
-//! index is an ordered map that the caller derives from those records, and can always be rebuilt.
-//! A [`Store`] joins the two, over a real [`Folder`] or over any [`Disk`] and [`Index`].
+//! The log is the source of truth: one file of checksummed records, written in atomic batches. The
+//! index is an ordered map that the caller derives from those records, and can always rebuild. A
+//! [`Store`] keeps the two in step, in a real [`Folder`] or on any [`Disk`] and [`Index`].
 //! `spec/log.md` gives the byte format and the recovery rule.
 //!
 //! ```
@@ -32,6 +32,7 @@
 
 mod backup;
 mod disk;
+mod draft;
 mod error;
 mod folder;
 mod format;
@@ -47,7 +48,7 @@ mod unix;
 mod watermark;
 
 pub use backup::back_up;
-pub use disk::Disk;
+pub use disk::{Disk, MemoryDisk};
 pub use error::Error;
 pub use folder::Folder;
 pub use format::{looks_like_a_log, records_in};

@@ -1,9 +1,16 @@
 //! The log file: opening it, committing to it, and undoing a write that failed.
+//!
+//! A commit appends the staged batches, syncs once, and then appends a *commit marker*: an empty
+//! batch which records that everything before it is durable. The marker itself is not synced.
+//!
+//! A commit that fails must leave no trace. For example, if the disk fills up halfway through a
+//! batch, the file is cut back and synced, and the log stays usable. If a sync fails, the contents
+//! of the file are unknown, so the log is *poisoned*: every later call fails.
 
 use std::io;
 
 use crate::format::{
-    self, BATCH_HEADER_LEN, BATCH_MARKER, BatchHeader, Codec, Digest, FILE_HEADER_LEN,
+    self, BATCH_HEADER_LEN, BATCH_MAGIC, BatchHeader, Codec, Digest, FILE_HEADER_LEN,
     RECORD_HEADER_LEN,
 };
 use crate::recovery::{self, Reader};
@@ -11,7 +18,7 @@ use crate::staging::Staging;
 use crate::watermark::{Position, Watermark};
 use crate::{Disk, Error, Location, MAX_RECORD, Record};
 
-/// An open log. Every record in the file is durable; only a trailing seal may not be.
+/// An open log. Every record in the file is durable, but a commit marker at the end may not be.
 pub(crate) struct Log {
     disk: Box<dyn Disk>,
     id: [u8; 32],
@@ -21,7 +28,7 @@ pub(crate) struct Log {
     /// How much of the file is known to be durable.
     synced: u64,
     staging: Staging,
-    /// Set once it is unknown what the file holds.
+    /// The error that every call returns once the contents of the file are unknown.
     poison: Option<Error>,
 }
 
@@ -53,8 +60,8 @@ impl Log {
         }
         // A process that was killed may have left whole batches that it never synced.
         log.sync(end)?;
-        if !tail.sealed {
-            log.seal();
+        if !tail.has_commit_marker {
+            log.append_commit_marker();
         }
         log.check_poison()?;
         Ok((log, indexed))
@@ -111,7 +118,8 @@ impl Log {
         let written = match self.append_staged() {
             Ok(written) => written,
             Err(error) => {
-                // Synced, so that no crash brings back a batch that was reported as failed.
+                // The truncation is synced, so that no crash brings back a batch that was reported
+                // as failed.
                 self.truncate()?;
                 self.sync(self.tail.end)?;
                 return Err(Error::io("write to the log", &error));
@@ -125,24 +133,24 @@ impl Log {
         }
         self.tail = written;
         self.drop_staged();
-        self.seal();
+        self.append_commit_marker();
         Ok(Some(written))
     }
 
-    /// An empty log with the same id, which is to take this one's place.
+    /// Starts an empty log with the same id, which will replace this one.
     pub(crate) fn draft(&self) -> Result<Log, Error> {
         let disk = self.disk.draft().map_err(|e| Error::io("start a new log", &e))?;
         Ok(Log::open(disk, self.id, None)?.0)
     }
 
-    /// Puts a committed draft in this log's place.
+    /// Replaces this log with a draft, which must have been committed.
     pub(crate) fn replace_with(&mut self, mut draft: Log) -> Result<(), Error> {
         draft.install().map_err(|e| self.poisoned(e.to_string()))?;
         *self = draft;
         Ok(())
     }
 
-    /// Gives a draft its original's name.
+    /// Renames this log, which must be a draft, over its original.
     pub(crate) fn install(&mut self) -> io::Result<()> {
         self.disk.install()
     }
@@ -179,11 +187,11 @@ impl Log {
         Ok(position)
     }
 
-    /// Notes in the file that all of it is durable, so that damage to the last batch is not taken
-    /// for a torn write. Without the seal, the next batch says the same.
-    fn seal(&mut self) {
-        let (seal, after) = self.header_after(self.tail, 0, Digest::default().finish());
-        if self.disk.append(&seal).is_ok() {
+    /// Records in the file that all of it is durable, so that damage to the last batch is not
+    /// mistaken for a torn write. If the marker cannot be written, the next batch records the same.
+    fn append_commit_marker(&mut self) {
+        let (marker, after) = self.header_after(self.tail, 0, Digest::default().finish());
+        if self.disk.append(&marker).is_ok() {
             self.tail = after;
         } else if self.disk.size().ok() != Some(self.tail.end) {
             // A failure here poisons later calls, but what was just synced stays durable.
@@ -222,10 +230,11 @@ impl Log {
     }
 }
 
-/// Returns the log's id, unless its creation never finished, and the size of the file.
+/// Returns the log's id and the size of the file. There is no id if the log's creation never
+/// finished.
 pub(crate) fn read_header(disk: &dyn Disk) -> Result<(Option<[u8; 32]>, u64), Error> {
     let size = disk.size().map_err(|e| Error::io("read the log", &e))?;
-    let len = size.min((FILE_HEADER_LEN + BATCH_MARKER.len()) as u64);
+    let len = size.min((FILE_HEADER_LEN + BATCH_MAGIC.len()) as u64);
     Ok((format::parse_file_header(&recovery::read(disk, 0, len as usize)?)?, size))
 }
 

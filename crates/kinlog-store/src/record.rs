@@ -11,9 +11,9 @@ pub const MAX_BATCH: usize = 128 << 20;
 /// One record of the log.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Record {
-    /// Higher than that of every earlier record, and at least 1.
+    /// The record's number. It is at least 1, and higher than that of every earlier record.
     pub number: u64,
-    /// What the data is. The store gives it no meaning.
+    /// A tag that says what the data is. The store gives it no meaning.
     pub kind: u8,
     /// The bytes that were staged.
     pub data: Vec<u8>,
@@ -42,7 +42,7 @@ impl Location {
         bytes
     }
 
-    /// Decodes a location. A wrong one is found out when it is read.
+    /// Decodes a location. It is not checked until the record is read.
     pub fn from_bytes(bytes: &[u8; Self::LEN]) -> Location {
         let mut fields = Fields(bytes);
         Location { offset: fields.u64(), len: fields.u32(), checksum: fields.u64() }

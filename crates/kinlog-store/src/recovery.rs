@@ -1,4 +1,12 @@
-//! Reading batches back with every check, and telling a torn tail from damage.
+//! Reads batches back with every check, and tells a torn tail from damage.
+//!
+//! Each batch header records how much of the file had been synced when it was written. A batch that
+//! fails its checks is *damaged* if a later header says that it had been synced, and opening the
+//! log then fails. Otherwise it is a *torn tail*, a write that a crash interrupted and that no
+//! caller was told had succeeded, and it is cut off.
+//!
+//! For example, take a log of batch A, a commit marker and batch B. A bad byte in A is damage,
+//! because the marker was written after A was synced. A bad byte in B is a torn tail.
 
 use crate::format::{BATCH_HEADER_LEN, BatchHeader, Codec, Digest, RECORD_HEADER_LEN};
 use crate::watermark::Position;
@@ -7,9 +15,9 @@ use crate::{Disk, Error, Record};
 /// How much is read at a time in the search for a batch header beyond damage.
 const SEARCH_WINDOW: u64 = 64 << 10;
 const HEADER_LEN: u64 = BATCH_HEADER_LEN as u64;
-const BROKEN_LINK: &str = "a batch does not follow from the one before";
+const BROKEN_CHAIN: &str = "a batch does not follow from the one before";
 
-/// A batch that passed its checks. A seal has no records.
+/// A batch that passed its checks. A commit marker is a batch with no records.
 pub(crate) struct Batch {
     pub(crate) records: Vec<Record>,
     pub(crate) after: Position,
@@ -19,8 +27,8 @@ pub(crate) struct Batch {
 /// Where the intact part of a log ends.
 pub(crate) struct Tail {
     pub(crate) position: Position,
-    /// Whether no batch of records lacks a seal after it.
-    pub(crate) sealed: bool,
+    /// Whether the log ends with a commit marker, or is empty and so needs none.
+    pub(crate) has_commit_marker: bool,
 }
 
 /// Reads the first `size` bytes of a log.
@@ -33,11 +41,12 @@ pub(crate) struct Reader<'a> {
 impl Reader<'_> {
     /// Checks everything after `from`, and stops short of a torn tail.
     pub(crate) fn find_tail(&self, from: Position) -> Result<Tail, Error> {
-        let mut tail = Tail { position: from, sealed: from == Position::START };
+        let mut tail = Tail { position: from, has_commit_marker: from == Position::START };
         while tail.position.end < self.size {
             match self.batch_after(tail.position) {
                 Ok(batch) => {
-                    tail = Tail { position: batch.after, sealed: batch.records.is_empty() }
+                    tail =
+                        Tail { position: batch.after, has_commit_marker: batch.records.is_empty() }
                 }
                 Err(Error::Damaged { .. }) if !self.was_durable(tail.position.end)? => break,
                 Err(error) => return Err(error),
@@ -46,7 +55,8 @@ impl Reader<'_> {
         Ok(tail)
     }
 
-    /// Whether `position` is a point in this very log. It costs one read.
+    /// Whether `position` is a point in this log, and not in a copy that has diverged. It costs one
+    /// read.
     pub(crate) fn holds(&self, position: Position) -> Result<bool, Error> {
         if position == Position::START {
             return Ok(true);
@@ -61,16 +71,16 @@ impl Reader<'_> {
     pub(crate) fn batch_after(&self, position: Position) -> Result<Batch, Error> {
         let batch = self.batch_at(position.end, position.number)?;
         if batch.previous != position.check {
-            return damaged(position.end, BROKEN_LINK);
+            return damaged(position.end, BROKEN_CHAIN);
         }
         Ok(batch)
     }
 
-    /// Fails if an intact batch header follows `position` without continuing from it.
-    pub(crate) fn check_link(&self, position: Position) -> Result<(), Error> {
+    /// Fails if the batch header after `position` is intact, but is not chained to `position`.
+    pub(crate) fn check_chain(&self, position: Position) -> Result<(), Error> {
         match self.header_at(position.end)? {
             Some((next, _)) if next.previous != position.check => {
-                damaged(position.end, BROKEN_LINK)
+                damaged(position.end, BROKEN_CHAIN)
             }
             _ => Ok(()),
         }

@@ -6,12 +6,12 @@ use std::path::Path;
 
 use zeroize::Zeroizing;
 
-use crate::{Error, unix};
+use crate::{Error, draft, unix};
 
 /// The most that such a file may hold.
 const MAX_BYTES: u64 = 64 << 10;
 
-/// The bytes of a file or a pipe, if there is one. More than 64 KiB is an error.
+/// Reads a file or a pipe, and returns `None` if it does not exist. More than 64 KiB is an error.
 pub fn read_secret(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>, Error> {
     // The buffer never grows, so that no copy of the secret is left behind.
     let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MAX_BYTES as usize));
@@ -23,45 +23,40 @@ pub fn read_secret(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>, Error> {
     }
 }
 
-/// Makes a file, unless there is one: another process may be making it too. What is there on return is
-/// whole and durable.
+/// Creates a file, unless it already exists: another process may be creating it at the same time.
+/// Either way, the file is complete and durable on return. `unique` names this call's temporary file.
 pub fn create_secret(path: &Path, bytes: &[u8], unique: u64) -> Result<(), Error> {
-    let draft = path.with_added_extension(format!("{unique:016x}"));
-    // A link, unlike a rename, replaces nothing. Where there are no links, the file is made in place.
-    let made = write_new(&draft, bytes)
-        .and_then(|()| fs::hard_link(&draft, path).or_else(|_| write_new(path, bytes)));
-    let _ = fs::remove_file(&draft);
-    let made =
-        made.or_else(|e| if e.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(e) });
-    made.and_then(|()| sync_parent(path)).map_err(|e| Error::file("write", path, &e))
+    let temporary = path.with_added_extension(format!("{unique:016x}"));
+    // A hard link, unlike a rename, never replaces a file. On a file system without hard links, the
+    // file is written in place.
+    let created = write_new(&temporary, bytes)
+        .and_then(|()| fs::hard_link(&temporary, path).or_else(|_| write_new(path, bytes)));
+    let _ = fs::remove_file(&temporary);
+    match created {
+        Err(e) if e.kind() != io::ErrorKind::AlreadyExists => Err(e),
+        _ => unix::sync_parent(path),
+    }
+    .map_err(|e| Error::file("write", path, &e))
 }
 
-/// Replaces a file in a folder that is locked, atomically. It is durable on return.
+/// Replaces a file atomically and durably. The caller must hold the folder's lock.
 pub(crate) fn replace_secret(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     check_len(path, bytes.len())?;
-    let draft = path.with_added_extension("new");
-    // A draft left by a crash is not reused, since others may have been given access to it.
-    let _ = fs::remove_file(&draft);
-    let write = || {
-        write_new(&draft, bytes)?;
-        fs::rename(&draft, path)?;
-        sync_parent(path)
-    };
-    write().map_err(|e| {
-        let _ = fs::remove_file(&draft);
+    let written = draft::create(path).and_then(|file| write_synced(file, bytes));
+    written.and_then(|()| draft::install(path)).map_err(|e| {
+        draft::discard(path);
         Error::file("write", path, &e)
     })
 }
 
-/// The file is its owner's alone.
+/// Creates a file that only its owner can read. It fails if the file exists.
 fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = unix::private_file().write(true).create_new(true).open(path)?;
-    file.write_all(bytes)?;
-    file.sync_all()
+    write_synced(unix::private_file().write(true).create_new(true).open(path)?, bytes)
 }
 
-fn sync_parent(path: &Path) -> io::Result<()> {
-    std::path::absolute(path)?.parent().map_or(Ok(()), unix::sync_folder)
+fn write_synced(mut file: File, bytes: &[u8]) -> io::Result<()> {
+    file.write_all(bytes)?;
+    file.sync_all()
 }
 
 fn check_len(path: &Path, len: usize) -> Result<(), Error> {

@@ -9,7 +9,7 @@ const KEPT_BYTES: usize = 4 << 20;
 /// The batches of the next commit.
 #[derive(Default)]
 pub(crate) struct Staging {
-    /// Each batch in turn, with a blank for its header.
+    /// The encoded batches, one after another. Each header is left as zeros until the commit.
     pub(crate) bytes: Vec<u8>,
     pub(crate) ended: Vec<EndedBatch>,
     pub(crate) records: u64,
@@ -56,8 +56,9 @@ impl Staging {
         location
     }
 
-    /// Keeps a buffer that was well used, since a run of large commits would otherwise have the
-    /// system map and wipe its pages for each. The next small commit frees it.
+    /// Drops the staged batches. A buffer that was at least a quarter full is kept, because a run
+    /// of large commits would otherwise make the system map and zero its pages each time. The next
+    /// small commit frees it.
     pub(crate) fn clear(&mut self) {
         let mut bytes = std::mem::take(self).bytes;
         if bytes.capacity() <= KEPT_BYTES.min(4 * bytes.len()) {

@@ -28,7 +28,8 @@ pub struct Store {
     watermark: Position,
     /// How far the index and the overlay describe it together.
     applied: Position,
-    /// Last, so that the folder is freed only once the log and the index are closed.
+    /// This field is dropped last, so that the folder stays locked until the log and the index are
+    /// closed.
     pub(crate) lock: Option<Lock>,
 }
 
@@ -57,8 +58,8 @@ impl Store {
         Ok(Store { log, index, overlay: Changes::new(), watermark, applied: watermark, lock: None })
     }
 
-    /// Opens a log with every check, and leaves its file as it is: what opening would write, such
-    /// as the cutting of a torn tail, happens in memory.
+    /// Opens a log with every check, and never writes to its file. Whatever opening would change,
+    /// such as cutting off a torn tail, is changed in memory only.
     pub fn read_only(file: impl Read + Seek + Send + 'static) -> Result<Store, Error> {
         let disk = ShadowDisk::new(file).map_err(|e| Error::io("read the log", &e))?;
         Store::open(Box::new(disk), Box::new(MemoryIndex::default()), [0; 32])
@@ -70,12 +71,12 @@ impl Store {
         self.log.skip_to(number);
     }
 
-    /// The log's id. It keys the log's checks, so give peers only a hash of it.
+    /// The log's id. The log's checksums are keyed with it, so give peers only a hash of it.
     pub fn id(&self) -> [u8; 32] {
         self.log.id()
     }
 
-    /// The next durable batch whose rows are still to be put.
+    /// The next durable batch for which the caller has not yet put rows.
     ///
     /// Drain this after opening, rewinding or resetting the index. A checkpoint takes each batch
     /// returned so far as indexed.
@@ -120,9 +121,9 @@ impl Store {
 
     /// Ends the batch, and makes all staged batches durable with one sync.
     ///
-    /// Their rows are the caller's to put before the next checkpoint. After [`Error::Full`] or
+    /// The caller must put their rows before the next checkpoint. After [`Error::Full`] or
     /// [`Error::Io`] the file is as it was and the records are still staged: call
-    /// [`rewind`](Store::rewind) to give them up.
+    /// [`rewind`](Store::rewind) to drop them.
     pub fn commit(&mut self) -> Result<(), Error> {
         let caught_up = self.applied.number == self.log.tail().number;
         if let Some(written) = self.log.commit()?
@@ -135,8 +136,9 @@ impl Store {
 
     /// Reads and checks a committed or staged record.
     ///
-    /// A failed check is [`Error::Index`], since the location may be what is wrong. If it is the
-    /// log, replaying it yields [`Error::Damaged`].
+    /// A failed check is reported as [`Error::Index`], because the location, which came from the
+    /// index, may be wrong. If the log itself is at fault, replaying it then fails with
+    /// [`Error::Damaged`].
     pub fn read(&self, at: Location) -> Result<Record, Error> {
         self.log.check_poison()?;
         self.log.read(at)?.ok_or_else(|| {
@@ -246,7 +248,8 @@ impl Store {
         (kind, data): (u8, &[u8]),
     ) -> Result<(), Error> {
         assert_eq!(self.staged_bytes(), 0, "commit or rewind before a rewrite");
-        let (mut draft, mut from) = (self.log.draft()?, None);
+        let mut draft = self.log.draft()?;
+        let mut from = None;
         while let Some((batch, next)) = self.read_batch(from)? {
             for record in batch.iter().filter(|record| keep(record)) {
                 draft.skip_to(record.number);
@@ -258,21 +261,23 @@ impl Store {
             }
             from = Some(next);
         }
-        // Damage to a last commit can pass for a torn write, so that has none of the old records.
+        // Damage to the last commit of a log can be mistaken for a torn write. So the old records
+        // are committed first, and the last commit holds only the new one.
         draft.commit()?;
-        // The last record keeps the numbers of those that are left out from being used again.
+        // The new record is numbered after all the old ones, so that no number is ever used twice.
         draft.skip_to(self.last_number() + 1);
         draft.stage(kind, data);
         draft.commit()?;
-        // The index goes first, so that no crash leaves rows of records that are gone.
+        // The index is emptied first, so that no crash leaves rows for records that are gone.
         self.reset_index()?;
         self.log.replace_with(draft)
     }
 
-    /// Reads and checks the committed batch at an offset that this call returned, or the first.
+    /// Reads and checks the committed batch at `from`, which an earlier call returned. With `None`,
+    /// it reads the first batch.
     ///
-    /// Returns its records and the next offset, or `None` at the end. Seals are checked and passed
-    /// over, so a batch is never empty.
+    /// Returns its records and the next offset, or `None` at the end. Commit markers are checked
+    /// and skipped, so a batch is never empty.
     pub fn read_batch(&self, from: Option<u64>) -> Result<Option<(Vec<Record>, u64)>, Error> {
         self.log.check_poison()?;
         let reader = self.log.reader();
@@ -280,8 +285,8 @@ impl Store {
         while offset < reader.size {
             let batch = reader.batch_at(offset, 0)?;
             offset = batch.after.end;
-            // The caller keeps only an offset, so the link to the next batch is checked now.
-            reader.check_link(batch.after)?;
+            // The caller keeps only an offset, so the chain to the next batch is checked now.
+            reader.check_chain(batch.after)?;
             if !batch.records.is_empty() {
                 return Ok(Some((batch.records, offset)));
             }

@@ -5,14 +5,14 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
-/// Options under which a new file is for its owner alone.
+/// Options that create a file which only its owner can read or write.
 pub(crate) fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.mode(0o600);
     options
 }
 
-/// Creates a folder and its missing ancestors, for their owner alone.
+/// Creates a folder and its missing ancestors, so that only their owner can use them.
 pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
@@ -20,6 +20,11 @@ pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
 /// Makes the names in a folder durable.
 pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
+}
+
+/// Makes a file's name durable, by syncing the folder that holds it.
+pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
+    std::path::absolute(path)?.parent().map_or(Ok(()), sync_folder)
 }
 
 /// Fills `buf` from `offset`, without moving the file's cursor.

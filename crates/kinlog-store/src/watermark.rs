@@ -5,7 +5,7 @@ use crate::format::{FILE_HEADER_LEN, Fields};
 /// The index row that holds the [`Watermark`]. Callers' keys never start with byte 0.
 pub(crate) const WATERMARK_KEY: &[u8] = b"\0watermark";
 
-/// The point just after a batch, with what it takes to read or write on from there.
+/// The point just after a batch, with all that is needed to continue reading or writing from there.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub(crate) struct Position {
     /// Where the batch starts.
@@ -24,9 +24,10 @@ impl Position {
         Position { batch: 0, end: FILE_HEADER_LEN as u64, check: 0, number: 0 };
 }
 
-/// Which log an index describes, and up to where.
+/// Which log an index describes, and how much of it.
 ///
-/// It never lies after a trailing seal, which a crash may take back.
+/// It never points past a commit marker at the end of the log, because a crash may lose that
+/// marker.
 pub(crate) struct Watermark {
     pub(crate) log_id: [u8; 32],
     pub(crate) position: Position,

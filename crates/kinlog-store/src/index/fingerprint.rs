@@ -1,17 +1,19 @@
-//! A hash of those of sled's bytes in which it would overlook damage.
+//! A hash of the parts of sled's files in which sled itself would not notice damage.
 //!
-//! sled finds its pages through a snapshot, and reports a page that fails its checksum. What it
-//! wrote after the snapshot it replays when it opens, and there it skips damage without a word,
-//! which leaves rows missing or stale. So that part is hashed at closing and again before opening.
-//! Each opening takes a new snapshot, so the cost follows the last run's writes, not the history.
+//! sled finds its pages through a snapshot, and reports a page that fails its checksum. When it
+//! opens, it also replays what it wrote after the snapshot, and there it silently skips damage,
+//! which leaves rows missing or stale. So that part is hashed on closing, and again before opening.
+//! Each opening takes a new snapshot, so the cost depends on what the last run wrote, and not on
+//! the size of the index.
 //!
-//! This knows the files of sled 0.34. Were they to change, the hash would only guard less.
+//! This module depends on the file layout of sled 0.34. With another layout, the hash would detect
+//! less damage, but would do no harm.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use crate::format::{Fields, short};
+use crate::format::{Fields, first_u64};
 use crate::unix;
 
 /// The size of the segments into which sled divides its data file.
@@ -19,7 +21,8 @@ pub(super) const SEGMENT_LEN: u64 = 512 << 10;
 /// The file that holds the segments, and that sled locks.
 pub(super) const DATA_FILE: &str = "db";
 
-/// A checksum, the segment's position in sled's own log, and one more position.
+/// A segment's header holds a checksum, the segment's position in sled's own log, and one more
+/// position.
 const SEGMENT_HEADER_LEN: usize = 20;
 /// sled stores positions with these bits inverted.
 const POSITION_MASK: u64 = u64::MAX >> 1;
@@ -57,7 +60,7 @@ pub(super) fn of(folder: &Path) -> io::Result<u64> {
             hasher.update(name.as_bytes()).update_reader(File::open(blobs.join(&name))?)?;
         }
     }
-    Ok(short(hasher.finalize()))
+    Ok(first_u64(hasher.finalize()))
 }
 
 fn names(folder: &Path) -> io::Result<Vec<String>> {

@@ -1,27 +1,29 @@
-//! The index of a real folder: sled where that works, rebuilt when in doubt, and else memory.
+//! The index of a real folder. It is kept in sled, and is rebuilt if sled's files cannot be
+//! trusted. If sled cannot be used at all, as on a full disk, it is kept in memory.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::marker::Marker;
 use super::sled::Sled;
+use super::state_file::StateFile;
 use super::{Changes, Direction, Index, MemoryIndex, Rows};
 use crate::{Error, unix};
 
-/// A killed process leaves no fingerprint, so damage to sled's last writes would pass unseen. The
-/// index of a log up to this long is then rebuilt, which takes about a second at most.
+/// A killed process leaves no fingerprint, so damage to sled's last writes would go unnoticed. If
+/// the log is at most this long, the index is therefore rebuilt, which takes up to about a second.
 const CHEAP_REBUILD_BYTES: u64 = 8 << 20;
 
 /// An index that can always be opened and reset.
 pub(crate) struct FolderIndex {
     path: PathBuf,
-    /// `None` when no index can be kept on disk.
+    /// This is `None` when no index can be kept on disk.
     sled: Option<Sled>,
     fallback: MemoryIndex,
 }
 
 impl FolderIndex {
-    /// Opens the index at `path`, of a log of this length. One that cannot be trusted comes back empty.
+    /// Opens the index at `path`, for a log of `log_bytes`. An index that cannot be trusted is
+    /// emptied.
     pub(crate) fn open(path: PathBuf, log_bytes: u64) -> FolderIndex {
         let sled = reopen(&path, log_bytes).or_else(|| create(&path));
         FolderIndex { path, sled, fallback: MemoryIndex::default() }
@@ -68,7 +70,7 @@ impl Index for FolderIndex {
 
 fn reopen(path: &Path, log_bytes: u64) -> Option<Sled> {
     let boot_id = unix::boot_id().filter(|_| log_bytes > CHEAP_REBUILD_BYTES);
-    if !Marker::vouches_for(path, boot_id.as_deref()) {
+    if !StateFile::is_trusted(path, boot_id.as_deref()) {
         if path.exists() {
             tracing::info!("the index was not closed cleanly, or has changed since; rebuilding it");
         }
@@ -88,8 +90,8 @@ fn create(path: &Path) -> Option<Sled> {
 
 fn remove(path: &Path) -> io::Result<()> {
     let removed = if path.is_dir() {
-        // The marker goes first, so that it never vouches for a folder that is half removed.
-        Marker::remove(path).and_then(|()| fs::remove_dir_all(path))
+        // The state file is removed first, so that a half-removed folder is never trusted.
+        StateFile::remove(path).and_then(|()| fs::remove_dir_all(path))
     } else {
         fs::remove_file(path)
     };

@@ -1,8 +1,10 @@
-//! A copy of a large checkpoint, from which it is finished if the process dies halfway.
+//! A copy of a large checkpoint, from which the checkpoint is finished if the process dies halfway.
 //!
-//! sled frees nothing until a batch ends, so that one of 8,192 scattered rows takes over 100 MiB.
-//! A large checkpoint is therefore applied in parts. Meanwhile the journal's hash stands in the
-//! watermark's row: the index is then either completed from that very journal, or rebuilt.
+//! sled frees no memory until a batch ends, so a batch of 8,192 scattered rows takes over 100 MiB.
+//! A large checkpoint is therefore applied in parts. Until the last part is written, the
+//! watermark's row holds the journal's hash in place of a watermark. The next process then either
+//! completes the index from the journal with that hash, or finds no valid watermark and rebuilds
+//! the index.
 
 use std::fs;
 use std::io;
@@ -12,7 +14,8 @@ use super::Changes;
 
 const NAME: &str = "journal";
 
-/// Writes the journal, and returns its hash. It need only outlive the process, so is not synced.
+/// Writes the journal, and returns its hash. It only has to outlive the process, so it is not
+/// synced.
 pub(super) fn write(folder: &Path, changes: &Changes) -> io::Result<[u8; 32]> {
     let mut bytes = Vec::new();
     for (key, change) in changes {
@@ -40,7 +43,7 @@ pub(super) fn read(folder: &Path, hash: &[u8]) -> Option<Changes> {
     Some(changes)
 }
 
-/// Removes the journal. One that stays is harmless, since no row names it.
+/// Removes the journal. If that fails no harm is done, since no row holds its hash any more.
 pub(super) fn remove(folder: &Path) {
     let _ = fs::remove_file(folder.join(NAME));
 }

@@ -1,4 +1,4 @@
-//! An index that lives and dies with the process.
+//! An index that is kept in memory only.
 
 use std::collections::BTreeMap;
 

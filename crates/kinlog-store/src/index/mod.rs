@@ -3,25 +3,25 @@
 mod fingerprint;
 mod folder;
 mod journal;
-mod marker;
 mod memory;
 mod pages;
 mod sled;
+mod state_file;
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
 pub(crate) use folder::FolderIndex;
-pub(crate) use marker::Marker;
 pub use memory::MemoryIndex;
 pub(crate) use pages::Paged;
+pub(crate) use state_file::StateFile;
 
 use crate::Error;
 
 /// The lowest key that a caller may use. Those below it are the store's own.
 pub(crate) const FIRST_KEY: &[u8] = &[1];
-/// No caller's key starts with this many bytes of 255.
+/// An upper bound for scans. No caller's key starts with this many bytes of 255.
 const END: &[u8] = &[0xFF; 64];
 
 /// A key and its value.
@@ -49,7 +49,7 @@ pub enum Direction {
 pub trait Index: Send {
     /// The value of a row.
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error>;
-    /// The rows with `from <= key < to`. The caller sees to it that `from < to`.
+    /// The rows with `from <= key < to`. The caller must ensure that `from < to`.
     fn scan(&self, from: &[u8], to: &[u8], direction: Direction) -> Rows<'_>;
     /// Makes all of the changes, or none.
     fn apply(&mut self, changes: &Changes) -> Result<(), Error>;
@@ -57,8 +57,8 @@ pub trait Index: Send {
     fn reset(&mut self) -> Result<(), Error>;
 }
 
-/// Whether an index is known to be new. Every checkpoint writes a key that starts with byte 0, so
-/// the few keys that the range leaves out never stand alone.
+/// Whether an index has no rows. The scan misses keys from [`END`] up, but an index with any rows
+/// also has the watermark, whose key starts with byte 0.
 pub(crate) fn is_empty(index: &dyn Index) -> bool {
     index.scan(&[], END, Direction::Forward).next().is_none()
 }

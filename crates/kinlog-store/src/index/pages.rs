@@ -1,16 +1,18 @@
-//! Packs neighbouring rows into pages, because sled charges by the row far more than by the byte.
+//! Packs neighbouring rows into pages, because sled's costs depend far more on the number of rows
+//! than on their size.
 //!
 //! A page is stored under the key of its last row, so the first page at or after a key is the only
-//! one that can hold it. The store's own keys, which start with byte 0, are not packed.
+//! one that can hold it. For example, if there are pages under `f` and `m`, then row `h` is in the
+//! page under `m`. The store's own keys, which start with byte 0, are not packed.
 
 use std::iter::Peekable;
 
 use super::{Changes, Direction, END, FIRST_KEY, Index, Row, Rows};
 use crate::Error;
 
-/// sled rewrites up to 16 pages to change one, so larger ones make scattered changes dear.
+/// sled rewrites up to 16 pages to change one, so larger pages make scattered changes expensive.
 const PAGE_BYTES: usize = 4 << 10;
-/// The two lengths before each row.
+/// Each row starts with the lengths of its key and its value.
 const ROW_OVERHEAD: usize = 6;
 
 type RowRef<'a> = (&'a [u8], &'a [u8]);
@@ -28,7 +30,8 @@ impl<I: Index> Index for Paged<I> {
     }
 
     fn scan(&self, from: &[u8], to: &[u8], direction: Direction) -> Rows<'_> {
-        // Every page that ends inside the range, and the one in which the range ends.
+        // The scan needs every page that ends inside the range, and also the page in which the
+        // range ends.
         let (within, to_key) = (self.0.scan(from, to, direction), to.to_vec());
         let last = std::iter::once_with(move || self.page_for(&to_key).transpose()).flatten();
         let pages: Rows<'_> = match direction {
@@ -76,7 +79,7 @@ impl<I: Index> Paged<I> {
     }
 }
 
-/// A page's rows, once the changes up to the key `last` have been made.
+/// Applies the changes up to the key `last` to a page's rows, and returns the new rows.
 fn merge<'a, 'c: 'a>(
     old: Vec<RowRef<'a>>,
     changes: &mut Peekable<impl Iterator<Item = (&'c Vec<u8>, &'c Option<Vec<u8>>)>>,

@@ -1,4 +1,7 @@
-//! sled, held at arm's length: its panics are caught and its rows are checksummed.
+//! A wrapper around sled that catches its panics, and adds a checksum to each row.
+//!
+//! The index can always be rebuilt from the log, so any failure of sled is treated alike: the
+//! database is marked as suspect, and the caller gets [`Error::Index`].
 
 use std::cell::{Cell, OnceCell};
 use std::fs::{self, File};
@@ -8,14 +11,15 @@ use std::time::Duration;
 use std::{io, thread};
 
 use super::fingerprint::{self, DATA_FILE, SEGMENT_LEN};
-use super::marker::{Marker, State};
+use super::state_file::{State, StateFile};
 use super::{Changes, Direction, Rows, journal};
 use crate::error::is_full;
-use crate::format::short;
+use crate::format::first_u64;
 use crate::watermark::WATERMARK_KEY;
 use crate::{Error, unix};
 
-/// What sled is told that it may cache. It counts bytes on disk, and takes several times as much.
+/// The cache size that sled is given. sled counts bytes on disk, so it uses several times as much
+/// memory.
 const CACHE_BYTES: u64 = 2 << 20;
 /// The most rows in one sled batch. A larger checkpoint goes through the [`journal`].
 const BATCH_ROWS: usize = 256;
@@ -26,9 +30,9 @@ const LOCK_PAUSE: Duration = Duration::from_millis(1);
 /// An open sled database. After one failure it refuses all work, and is never opened again.
 pub(super) struct Sled {
     path: PathBuf,
-    /// `None` only while this is dropped.
+    /// This is `None` only while the value is being dropped.
     db: Option<sled::Db>,
-    marker: Marker,
+    state_file: StateFile,
     failure: OnceCell<String>,
     out_of_room: Cell<bool>,
 }
@@ -36,20 +40,25 @@ pub(super) struct Sled {
 impl Sled {
     /// Opens the database in an existing folder, or says why not.
     pub(super) fn open(path: &Path) -> Result<Sled, String> {
-        let marker = Marker::begin(path).map_err(|e| e.to_string())?;
+        let state_file = StateFile::begin(path).map_err(|e| e.to_string())?;
         let db = start(path).map_err(|e| e.to_string())?;
-        let (failure, out_of_room) = Default::default();
-        let sled = Sled { path: path.to_owned(), db: Some(db), marker, failure, out_of_room };
+        let sled = Sled {
+            path: path.to_owned(),
+            db: Some(db),
+            state_file,
+            failure: OnceCell::new(),
+            out_of_room: Cell::new(false),
+        };
         sled.resume().map_err(|e| sled.failure.get().cloned().unwrap_or_else(|| e.to_string()))?;
         // Without a boot id a crash of the machine cannot be ruled out, so the index stays suspect.
         if let Some(boot_id) = unix::boot_id() {
-            let _ = sled.marker.set(State::Open(&boot_id));
+            let _ = sled.state_file.set(State::Open(&boot_id));
         }
         Ok(sled)
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-        self.call(|db| db.get(key)?.map(|stored| unwrap_value(key, &stored)).transpose())
+        self.call(|db| db.get(key)?.map(|stored| strip_checksum(key, &stored)).transpose())
     }
 
     pub(super) fn scan(&self, from: &[u8], to: &[u8], direction: Direction) -> Rows<'_> {
@@ -62,7 +71,7 @@ impl Sled {
                 let Some((key, stored)) = direction.step(&mut range).transpose()? else {
                     return Ok(None);
                 };
-                Ok(Some((key.to_vec(), unwrap_value(&key, &stored)?)))
+                Ok(Some((key.to_vec(), strip_checksum(&key, &stored)?)))
             });
             row.transpose()
         }))
@@ -84,14 +93,14 @@ impl Sled {
         self.out_of_room.get()
     }
 
-    /// Closes the database for good.
+    /// Closes the database, and marks it so that it is never opened again.
     pub(super) fn discard(self) {
-        self.condemn("it was reset".to_owned());
+        self.mark_failed("it was reset".to_owned());
     }
 
     fn begin_in_parts(&self, db: &sled::Db, changes: &Changes) -> sled::Result<()> {
         let hash = journal::write(&self.path, changes)?;
-        db.insert(WATERMARK_KEY, wrap_value(WATERMARK_KEY, &hash)).map(drop)
+        db.insert(WATERMARK_KEY, with_checksum(WATERMARK_KEY, &hash)).map(drop)
     }
 
     fn finish_in_parts(&self, db: &sled::Db, changes: &Changes) -> sled::Result<()> {
@@ -119,16 +128,16 @@ impl Sled {
             return Err(Error::index(reason));
         }
         let db = self.db.as_ref().expect("the database is open until it is dropped");
-        contain(|| work(db)).map_err(|error| {
+        catch_panic(|| work(db)).map_err(|error| {
             self.out_of_room.set(matches!(&error, sled::Error::Io(e) if is_full(e)));
-            self.condemn(error.to_string());
+            self.mark_failed(error.to_string());
             Error::index(error)
         })
     }
 
-    fn condemn(&self, reason: String) {
+    fn mark_failed(&self, reason: String) {
         let _ = self.failure.set(reason);
-        let _ = self.marker.set(State::Suspect);
+        let _ = self.state_file.set(State::Suspect);
     }
 }
 
@@ -137,18 +146,19 @@ impl Drop for Sled {
         let flushed = self.call(|db| db.flush()).is_ok();
         let db = self.db.take();
         if stop(db).is_ok() && flushed {
-            // If any step fails, the marker stays as a killed process would leave it.
+            // If any step fails, the state file stays as a killed process would leave it.
             let _ = wait_for_threads(&self.path)
                 .and_then(|()| sync_tree(&self.path))
                 .and_then(|()| fingerprint::of(&self.path))
-                .and_then(|fingerprint| self.marker.set(State::Closed(fingerprint)));
+                .and_then(|fingerprint| self.state_file.set(State::Closed(fingerprint)));
         }
     }
 }
 
 fn start(path: &Path) -> sled::Result<sled::Db> {
     let open = || {
-        // No flusher thread: it would wake and sync twice a second, even with nothing to write.
+        // The flusher thread is turned off, because it would sync twice a second even with nothing
+        // to write.
         sled::Config::new()
             .path(path)
             .segment_size(SEGMENT_LEN as usize)
@@ -157,24 +167,24 @@ fn start(path: &Path) -> sled::Result<sled::Db> {
             .open()
     };
     for _ in 1..LOCK_ATTEMPTS {
-        match contain(open) {
+        match catch_panic(open) {
             Err(sled::Error::Io(e)) if e.to_string().contains("could not acquire lock") => {
                 thread::sleep(LOCK_PAUSE);
             }
             result => return result,
         }
     }
-    contain(open)
+    catch_panic(open)
 }
 
 fn stop(db: Option<sled::Db>) -> sled::Result<()> {
-    contain(|| {
+    catch_panic(|| {
         drop(db);
         Ok(())
     })
 }
 
-/// Waits until sled's threads have let go of its files, which they show by freeing its lock.
+/// Waits until sled's threads have closed its files, at which point they release its lock.
 fn wait_for_threads(folder: &Path) -> io::Result<()> {
     let file = File::open(folder.join(DATA_FILE))?;
     for _ in 0..LOCK_ATTEMPTS {
@@ -187,7 +197,7 @@ fn wait_for_threads(folder: &Path) -> io::Result<()> {
 }
 
 /// Turns a panic into an error.
-fn contain<T>(work: impl FnOnce() -> sled::Result<T>) -> sled::Result<T> {
+fn catch_panic<T>(work: impl FnOnce() -> sled::Result<T>) -> sled::Result<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(bad_data("sled panicked")))
 }
 
@@ -211,19 +221,19 @@ fn write_batch<'a>(
     let mut batch = sled::Batch::default();
     for (key, change) in changes {
         match change {
-            Some(value) => batch.insert(&key[..], wrap_value(key, value)),
+            Some(value) => batch.insert(&key[..], with_checksum(key, value)),
             None => batch.remove(&key[..]),
         }
     }
     db.apply_batch(batch)
 }
 
-fn wrap_value(key: &[u8], value: &[u8]) -> Vec<u8> {
+fn with_checksum(key: &[u8], value: &[u8]) -> Vec<u8> {
     [value, &checksum(key, value)].concat()
 }
 
 /// Checks and strips the checksum that ends a stored value.
-fn unwrap_value(key: &[u8], stored: &[u8]) -> sled::Result<Vec<u8>> {
+fn strip_checksum(key: &[u8], stored: &[u8]) -> sled::Result<Vec<u8>> {
     match stored.split_last_chunk() {
         Some((value, found)) if *found == checksum(key, value) => Ok(value.to_vec()),
         _ => Err(bad_data("a row fails its checksum")),
@@ -233,7 +243,7 @@ fn unwrap_value(key: &[u8], stored: &[u8]) -> sled::Result<Vec<u8>> {
 fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
     let mut hasher = blake3::Hasher::new();
     hasher.update(&(key.len() as u64).to_le_bytes()).update(key).update(value);
-    (short(hasher.finalize()) as u32).to_le_bytes()
+    (first_u64(hasher.finalize()) as u32).to_le_bytes()
 }
 
 fn bad_data(reason: &str) -> sled::Error {
@@ -272,16 +282,18 @@ mod tests {
     }
 
     #[test]
-    fn a_panic_or_a_misplaced_value_condemns_the_index() {
-        let faults: [fn(&sled::Db) -> sled::Result<()>; 2] =
-            [|_| panic!("on purpose"), |db| db.insert(b"a", wrap_value(b"b", b"value")).map(drop)];
+    fn a_panic_or_a_misplaced_value_marks_the_index_as_failed() {
+        let faults: [fn(&sled::Db) -> sled::Result<()>; 2] = [
+            |_| panic!("on purpose"),
+            |db| db.insert(b"a", with_checksum(b"b", b"value")).map(drop),
+        ];
         for fault in faults {
             let folder = tempfile::tempdir().unwrap();
             let sled = Sled::open(folder.path()).unwrap();
             let _ = sled.call(fault);
             assert!(matches!(sled.get(b"a"), Err(Error::Index { .. })));
             drop(sled);
-            assert!(!Marker::vouches_for(folder.path(), unix::boot_id().as_deref()));
+            assert!(!StateFile::is_trusted(folder.path(), unix::boot_id().as_deref()));
         }
     }
 

@@ -1,8 +1,13 @@
-//! The file that says whether sled's files can be trusted.
+//! The file `index/state`, which says whether sled's files can be trusted.
 //!
 //! sled survives the death of its process, but not always that of the machine, and damaged files
-//! can make it abort while it opens. The marker tells these cases apart. It is rewritten in place
-//! rather than removed, so that a missing or garbled one is itself a reason to rebuild.
+//! can make it abort while it opens. So the index is reused in only two cases: it was closed
+//! cleanly and its files have not changed since, or it was left open and the machine has not
+//! restarted since. For example, `open 5f3c…` is trusted after a `kill -9`, but not after a power
+//! cut, which changes the boot id.
+//!
+//! The file is rewritten in place and never removed, so a missing or unreadable one is also a
+//! reason to rebuild.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
@@ -15,7 +20,7 @@ const NAME: &str = "state";
 /// Every state is padded to this length, so that changing it takes no new space.
 const LEN: usize = 64;
 
-/// What is being done with sled's files.
+/// The state of sled's files.
 #[derive(Copy, Clone)]
 pub(super) enum State<'a> {
     /// sled is starting, or has failed.
@@ -26,12 +31,12 @@ pub(super) enum State<'a> {
     Closed(u64),
 }
 
-/// The open marker file. If the folder is deleted, writing to it does not bring the folder back.
-pub(crate) struct Marker(File);
+/// The open state file. If the folder is deleted, writing to the file does not recreate the folder.
+pub(crate) struct StateFile(File);
 
-impl Marker {
+impl StateFile {
     /// Whether the index in `folder` is as it was when closed, or was left open on this boot.
-    pub(super) fn vouches_for(folder: &Path, boot_id: Option<&str>) -> bool {
+    pub(super) fn is_trusted(folder: &Path, boot_id: Option<&str>) -> bool {
         let mut found = [0; LEN];
         let read = File::open(folder.join(NAME)).and_then(|mut file| file.read_exact(&mut found));
         read.is_ok()
@@ -39,21 +44,21 @@ impl Marker {
                 || fingerprint::of(folder).is_ok_and(|now| found == State::Closed(now).to_bytes()))
     }
 
-    /// Whether `folder` has a marker, in any state.
+    /// Whether `folder` has a state file, whatever state it records.
     pub(crate) fn is_in(folder: &Path) -> bool {
         fs::metadata(folder.join(NAME)).is_ok_and(|file| file.len() == LEN as u64)
     }
 
     /// Durably marks the index as suspect, which must be done before sled writes to it.
-    pub(super) fn begin(folder: &Path) -> io::Result<Marker> {
+    pub(super) fn begin(folder: &Path) -> io::Result<StateFile> {
         let file = unix::private_file().write(true).create(true).open(folder.join(NAME))?;
-        let marker = Marker(file);
-        marker.set(State::Suspect)?;
-        marker.0.sync_data()?;
-        Ok(marker)
+        let state_file = StateFile(file);
+        state_file.set(State::Suspect)?;
+        state_file.0.sync_data()?;
+        Ok(state_file)
     }
 
-    /// Durably removes the marker of `folder`, if it has one.
+    /// Durably removes the state file of `folder`, if it has one.
     pub(super) fn remove(folder: &Path) -> io::Result<()> {
         match fs::remove_file(folder.join(NAME)) {
             Ok(()) => unix::sync_folder(folder),

@@ -1,13 +1,13 @@
 //! Writes the worst history, one message an entry, without a real sync for each.
 
+use std::fs;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
-use std::{fs, io};
+use std::sync::Arc;
 
 use kinlog::seams::{Host, Seams};
 use kinlog::{Identity, Node};
 use kinlog_core::{Tuning, crypto};
-use kinlog_store::{Disk, Folder, MemoryIndex, Store};
+use kinlog_store::{Folder, MemoryDisk, MemoryIndex, Store};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
@@ -15,9 +15,7 @@ use super::Result;
 
 const SEED: [u8; 32] = [1; 32];
 
-#[derive(Clone)]
-struct MemoryDisk(Arc<Mutex<Vec<u8>>>);
-
+/// A host that runs blocking work inline, and whose wall clock stands still.
 struct Inline;
 
 /// A message of 100 bytes.
@@ -34,7 +32,7 @@ pub(crate) fn plant_identity(dir: &Path) -> Result<()> {
 /// Publishes messages one by one in the folder's only group. Only the log is written.
 pub(crate) fn write(dir: &Path, count: usize) -> Result<()> {
     let log = dir.join("log");
-    let disk = MemoryDisk(Arc::new(Mutex::new(fs::read(&log)?)));
+    let disk = MemoryDisk::holding(fs::read(&log)?);
     let seams = Seams {
         identity: Identity::from_seed(SEED),
         store: Store::open(Box::new(disk.clone()), Box::new(MemoryIndex::default()), [0; 32])?,
@@ -49,34 +47,9 @@ pub(crate) fn write(dir: &Path, count: usize) -> Result<()> {
         }
         Ok::<_, kinlog::Error>(())
     })?;
-    fs::write(&log, &*disk.0.lock().unwrap())?;
+    fs::write(&log, disk.to_vec())?;
     // Otherwise the first step to be measured would pay for syncing it.
     Ok(fs::File::open(log)?.sync_all()?)
-}
-
-impl Disk for MemoryDisk {
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.0.lock().unwrap().len() as u64)
-    }
-
-    fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
-        let bytes = self.0.lock().unwrap();
-        io::Read::read_exact(&mut bytes.get(offset as usize..).unwrap_or_default(), buf)
-    }
-
-    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.0.lock().unwrap().extend_from_slice(bytes);
-        Ok(())
-    }
-
-    fn truncate(&mut self, len: u64) -> io::Result<()> {
-        self.0.lock().unwrap().truncate(len as usize);
-        Ok(())
-    }
-
-    fn sync(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 impl Tuning for Inline {}

@@ -4,11 +4,12 @@ use std::io::Cursor;
 
 use kinlog_core::crypto::Purpose;
 use kinlog_core::{Access, Entry, cbor};
+use kinlog_store::MemoryDisk;
 
 use crate::Target;
 use crate::draft::{Names, PIECE, pieces, tagged};
 use crate::fixture::{CAST, FOUNDER, PREPARED, Peer, id, other_group, sequels};
-use crate::machine::{File, PREPARED_LOG, close_and_check, on_virtual_clock, replay};
+use crate::machine::{PREPARED_LOG, boot, close_and_check, on_virtual_clock, replay};
 
 /// Takes bundles through `Replay` and `Node::import`.
 pub const TARGET: Target =
@@ -30,12 +31,12 @@ fn run(input: &[u8]) -> bool {
         _ => rest.to_vec(),
     };
     replay(&bundle);
-    let file = File::holding(&PREPARED_LOG);
+    let disk = MemoryDisk::holding(PREPARED_LOG.to_vec());
     on_virtual_clock(async {
-        let node = file.boot(None).await.expect("the prepared log is sound");
+        let node = boot(&disk, None).await.expect("the prepared log is sound");
         let imported = node.import(Cursor::new(bundle)).await;
         if imported.is_ok() {
-            close_and_check(node, &file).await;
+            close_and_check(node, &disk).await;
         }
         imported.is_ok_and(|imported| imported.taken > 0)
     })

@@ -9,6 +9,7 @@ use kinlog_core::invitation::{Token, TokenRefusal};
 use kinlog_core::sync::frame::{Announce, Greeting, LogWant, Message, Packer, Served, Want};
 use kinlog_core::sync::{CloseReason, Incoming, VERSION};
 use kinlog_core::{Access, Entry, GroupId, cbor};
+use kinlog_store::MemoryDisk;
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex, split};
@@ -17,7 +18,7 @@ use tokio::time::sleep;
 use crate::Target;
 use crate::draft::{Names, PIECE, pieces, tagged};
 use crate::fixture::{CAST, FOUNDER, MEMBER, PREPARED, Peer, id, other_group, sequels};
-use crate::machine::{File, PREPARED_LOG, close_and_check, on_virtual_clock};
+use crate::machine::{PREPARED_LOG, boot, close_and_check, on_virtual_clock};
 
 /// Takes frames through a live node's link, its `Exchange` and its engine.
 pub const TARGET: Target =
@@ -43,14 +44,14 @@ const BUFFER_BYTES: usize = 64 << 20;
 fn run(input: &[u8]) -> bool {
     let Some((&who, acts)) = input.split_first() else { return false };
     let _ = Incoming::decode(acts, &Verifier::default());
-    let file = File::holding(&PREPARED_LOG);
+    let disk = MemoryDisk::holding(PREPARED_LOG.to_vec());
     on_virtual_clock(async {
         let (mut stream, far) = duplex(BUFFER_BYTES);
         let ((reader, writer), peer) = (split(far), id(usize::from(who) % CAST.len()));
         let pipe = Pipe { peer, reader: Box::new(reader), writer: Box::new(writer) };
-        let node = file.boot(Some(pipe)).await.expect("the prepared log is sound");
+        let node = boot(&disk, Some(pipe)).await.expect("the prepared log is sound");
         speak(&mut stream, acts).await;
-        close_and_check(node, &file).await;
+        close_and_check(node, &disk).await;
         let _ = stream.shutdown().await;
         let mut heard = Vec::new();
         let _ = stream.read_to_end(&mut heard).await;

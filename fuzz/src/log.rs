@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use kinlog::seams::ENTRY_RECORD;
 use kinlog_core::invitation::Issued;
 use kinlog_core::{Access, cbor};
-use kinlog_store::Scavenger;
+use kinlog_store::{MemoryDisk, Scavenger};
 use serde_bytes::Bytes;
 
 use crate::Target;
 use crate::draft::{FIELD, Names, PIECE, cut, pieces, tagged};
 use crate::fixture::{ME, MEMBER, PREPARED, id, other_group, sequels};
-use crate::machine::{File, PREPARED_LOG, exercise, on_virtual_clock, replay};
+use crate::machine::{PREPARED_LOG, boot, exercise, on_virtual_clock, open_store, replay};
 
 /// Takes logs through `Store::open`, `Scavenger`, `Replay` and a node.
 pub const TARGET: Target =
@@ -40,14 +40,14 @@ fn run(input: &[u8]) -> bool {
         put_checksums_right(&mut bytes);
     }
     let mut records = 0;
-    if let Ok(mut scavenger) = Scavenger::new(Box::new(File::holding(&bytes))) {
+    if let Ok(mut scavenger) = Scavenger::new(Box::new(MemoryDisk::holding(bytes.to_vec()))) {
         while let Ok(Some(_)) = scavenger.next_record() {
             records += 1;
         }
     }
     replay(&bytes);
     on_virtual_clock(async {
-        let Ok(node) = File::holding(&bytes).boot(None).await else { return false };
+        let Ok(node) = boot(&MemoryDisk::holding(bytes.to_vec()), None).await else { return false };
         exercise(&node).await;
         let _ = node.verify().await;
         node.close().await;
@@ -56,8 +56,8 @@ fn run(input: &[u8]) -> bool {
 }
 
 fn stage(log: &[u8], records: &[u8]) -> Vec<u8> {
-    let (file, mut names) = (File::holding(log), Names::new());
-    let mut store = file.store().expect("the log is sound");
+    let (disk, mut names) = (MemoryDisk::holding(log.to_vec()), Names::new());
+    let mut store = open_store(&disk).expect("the log is sound");
     for (&kind, rest) in pieces(records).filter_map(<[u8]>::split_first) {
         let data = match (kind, rest) {
             (SKIP, _) => {
@@ -73,7 +73,7 @@ fn stage(log: &[u8], records: &[u8]) -> Vec<u8> {
     }
     store.commit().expect("memory does not fail");
     drop(store);
-    file.bytes().clone()
+    disk.to_vec()
 }
 
 /// A struct is a map from each field's position to its value.

@@ -1,13 +1,13 @@
 //! A real node on a virtual clock, with its disk in memory. It never opens a socket.
 
 use std::future::pending;
-use std::io::{self, Cursor};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::io::Cursor;
+use std::sync::{Arc, LazyLock, Mutex};
 
 use kinlog::seams::{ENTRY_RECORD, Host, Pending, Pipe, Seams, Transport};
 use kinlog::{Address, Error, EventOptions, GroupId, Identity, LinkError, Node, Replay};
 use kinlog_core::Tuning;
-use kinlog_store::{Disk, MemoryIndex, Store};
+use kinlog_store::{MemoryDisk, MemoryIndex, Store};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
@@ -15,23 +15,19 @@ use crate::fixture::{FOUNDER, ME, PREPARED, id, seed};
 
 /// The log of a node that holds the prepared group.
 pub(crate) static PREPARED_LOG: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let file = File::default();
-    on_virtual_clock(async { file.boot(None).await.expect("it is empty").close().await });
-    let mut store = file.store().expect("a node wrote it");
+    let disk = MemoryDisk::default();
+    on_virtual_clock(async { boot(&disk, None).await.expect("it is empty").close().await });
+    let mut store = open_store(&disk).expect("a node wrote it");
     for entry in &PREPARED.log {
         store.stage(ENTRY_RECORD, entry.bytes());
     }
     store.commit().expect("memory does not fail");
     drop(store);
-    file.bytes().clone()
+    disk.to_vec()
 });
 
-/// A log file. Clones share it.
-#[derive(Clone, Default)]
-pub(crate) struct File(Arc<Mutex<Vec<u8>>>);
-
 /// A network with at most one caller, on which no dial is ever answered.
-struct Line(Mutex<Option<Pipe>>);
+struct OneCaller(Mutex<Option<Pipe>>);
 
 struct Inline;
 
@@ -59,14 +55,14 @@ pub(crate) async fn exercise(node: &Node) {
 }
 
 /// Closes a node, which must be running, and whose log must replay to the state that it had.
-pub(crate) async fn close_and_check(node: Node, file: &File) {
+pub(crate) async fn close_and_check(node: Node, disk: &MemoryDisk) {
     exercise(&node).await;
     let mut live = Vec::new();
     for group in node.groups().await.expect("no input stops a node") {
         live.push((group.id(), group.status().await.expect("it is held").digest));
     }
     node.close().await;
-    let mut replay = Replay::open(Cursor::new(file.bytes().clone())).expect("a node wrote it");
+    let mut replay = Replay::open(Cursor::new(disk.to_vec())).expect("a node wrote it");
     while replay.step().expect("a node stores only sound entries").is_some() {}
     for (group, digest) in live {
         assert_eq!(replay.status(group).expect("it was held").digest, digest);
@@ -90,53 +86,23 @@ pub(crate) fn replay(bytes: &[u8]) -> usize {
     applied.len()
 }
 
-impl File {
-    pub(crate) fn holding(bytes: &[u8]) -> Self {
-        Self(Arc::new(Mutex::new(bytes.to_vec())))
-    }
-
-    pub(crate) fn bytes(&self) -> MutexGuard<'_, Vec<u8>> {
-        self.0.lock().expect("a run ends at its first panic")
-    }
-
-    pub(crate) fn store(&self) -> Result<Store, kinlog_store::Error> {
-        Store::open(Box::new(self.clone()), Box::new(MemoryIndex::default()), [7; 32])
-    }
-
-    pub(crate) async fn boot(&self, caller: Option<Pipe>) -> Result<Node, Error> {
-        let (identity, rng) = (Identity::from_seed(seed(ME)), ChaCha8Rng::seed_from_u64(0));
-        let (rng, host) = (Box::new(rng), Arc::new(Inline));
-        let seams = Seams { identity, store: self.store()?, rng, host };
-        let line = Arc::new(Line(Mutex::new(caller)));
-        Node::builder("").accept_from([id(FOUNDER)]).open_on(seams, Some(line)).await
-    }
+pub(crate) fn open_store(disk: &MemoryDisk) -> Result<Store, kinlog_store::Error> {
+    Store::open(Box::new(disk.clone()), Box::new(MemoryIndex::default()), [7; 32])
 }
 
-impl Disk for File {
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.bytes().len() as u64)
-    }
-
-    fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
-        io::Read::read_exact(&mut self.bytes().get(offset as usize..).unwrap_or_default(), buf)
-    }
-
-    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.bytes().extend_from_slice(bytes);
-        Ok(())
-    }
-
-    fn truncate(&mut self, len: u64) -> io::Result<()> {
-        self.bytes().truncate(len as usize);
-        Ok(())
-    }
-
-    fn sync(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// Starts a node on a disk. If there is a `caller`, the node accepts it as its one incoming link.
+pub(crate) async fn boot(disk: &MemoryDisk, caller: Option<Pipe>) -> Result<Node, Error> {
+    let seams = Seams {
+        identity: Identity::from_seed(seed(ME)),
+        store: open_store(disk)?,
+        rng: Box::new(ChaCha8Rng::seed_from_u64(0)),
+        host: Arc::new(Inline),
+    };
+    let transport = Arc::new(OneCaller(Mutex::new(caller)));
+    Node::builder("").accept_from([id(FOUNDER)]).open_on(seams, Some(transport)).await
 }
 
-impl Transport for Line {
+impl Transport for OneCaller {
     fn hosts(&self) -> Vec<String> {
         vec!["node.invalid:1".into()]
     }

@@ -1,14 +1,13 @@
 //! A member's device, on which a real node is opened: with a folder, or with memory in its place.
 
-use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use kinlog::seams::{Host, Seams};
 use kinlog::{Identity, IdentityId, Node};
 use kinlog_core::Tuning;
-use kinlog_store::{Disk, MemoryIndex, Store};
+use kinlog_store::{MemoryDisk, MemoryIndex, Store};
 use rand::rand_core::UnwrapErr;
 use rand::rngs::SysRng;
 use tempfile::TempDir;
@@ -28,9 +27,6 @@ enum Storage {
     Memory(MemoryDisk),
     Folder(TempDir),
 }
-
-#[derive(Clone, Default)]
-struct MemoryDisk(Arc<Mutex<Vec<u8>>>);
 
 /// Uses threads as a node in a folder does, so that the two differ in their storage alone.
 struct Threads;
@@ -69,37 +65,6 @@ impl Device {
             }
         };
         Ok(node?)
-    }
-}
-
-impl MemoryDisk {
-    fn with<T>(&self, work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        work(&mut self.0.lock().expect("no holder panics"))
-    }
-}
-
-impl Disk for MemoryDisk {
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.with(|bytes| bytes.len() as u64))
-    }
-
-    fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
-        let range = offset as usize..offset as usize + buf.len();
-        let copied = self.with(|bytes| bytes.get(range).map(|found| buf.copy_from_slice(found)));
-        copied.ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
-    }
-
-    fn append(&mut self, more: &[u8]) -> io::Result<()> {
-        self.with(|bytes| io::Write::write_all(bytes, more))
-    }
-
-    fn truncate(&mut self, len: u64) -> io::Result<()> {
-        self.with(|bytes| bytes.truncate(len as usize));
-        Ok(())
-    }
-
-    fn sync(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 

@@ -1,12 +1,16 @@
 //! A disk in memory, which outlives the node that uses it and fails in the ways that real ones do.
+//!
+//! Bytes that were synced always survive. Bytes that were written but not synced survive the death
+//! of the process, but a power cut keeps only some of them. For example, if a node appends 100
+//! bytes and the power fails before its sync, the next node may find the first 60, with 48 of those
+//! zeroed.
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use kinlog::seams::ENTRY_RECORD;
-use kinlog_core::UnverifiedEntry;
-use kinlog_core::{Entry, EntryId};
+use kinlog_core::{Entry, EntryId, UnverifiedEntry};
 use kinlog_store::{Disk, Error, MemoryIndex, Store, records_in};
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
@@ -17,20 +21,22 @@ const SECTOR: usize = 48;
 
 /// One machine's log file. Clones share it.
 #[derive(Clone, Default)]
-pub struct VirtualDisk(Arc<Mutex<Platter>>);
+pub struct VirtualDisk(Arc<Mutex<DiskState>>);
 
 #[derive(Default)]
-struct Platter {
+struct DiskState {
     bytes: Vec<u8>,
+    /// How many of the bytes are durable.
     synced: usize,
     /// Where each write since the last sync ends.
     unsynced_ends: Vec<usize>,
-    /// Every entry in the file, with where the write that holds it ends.
+    /// Every entry in the file, with the offset at which the write that holds it ends.
     entries: Vec<(usize, Arc<Entry>)>,
-    ends: HashMap<EntryId, usize>,
+    /// The same offsets, by entry id.
+    entry_ends: HashMap<EntryId, usize>,
     /// How many more entries reach the disk before the machine dies.
-    fuse: Option<usize>,
-    /// How many more writes and syncs succeed before it does.
+    entries_left: Option<usize>,
+    /// How many more writes and syncs succeed before the machine dies.
     operations_left: Option<usize>,
     /// The length past which the file cannot grow.
     capacity: Option<usize>,
@@ -42,21 +48,22 @@ struct Platter {
 impl VirtualDisk {
     /// A disk on which these bytes are durable.
     pub fn holding(bytes: Vec<u8>) -> Self {
-        let disk = Self::raw(bytes);
-        // A log that cannot be read is the node's to report.
+        let disk = Self::with_bytes(bytes);
+        // If the log cannot be read, the node that opens it reports that.
         for entry in disk.entries().unwrap_or_default() {
-            lock(&disk.0).list(0, entry.into());
+            lock(&disk.0).note_entry(0, entry.into());
         }
         disk
     }
 
-    /// Has all from an offset on wait for a sync, as when a process has died but not its machine.
+    /// Marks the bytes from `offset` on as not yet synced, as they are when a process has died but
+    /// its machine has not.
     pub fn unsynced_from(self, offset: usize) -> Self {
-        let mut platter = lock(&self.0);
-        let end = platter.bytes.len();
-        platter.synced = offset.min(end);
-        platter.unsynced_ends = Vec::from_iter((offset < end).then_some(end));
-        drop(platter);
+        let mut state = lock(&self.0);
+        let end = state.bytes.len();
+        state.synced = offset.min(end);
+        state.unsynced_ends = Vec::from_iter((offset < end).then_some(end));
+        drop(state);
         self
     }
 
@@ -64,44 +71,43 @@ impl VirtualDisk {
     /// still there, and still not durable.
     pub(crate) fn reopened(&self) -> Self {
         let old = lock(&self.0);
-        let (bytes, synced, unsynced_ends) =
-            (old.bytes.clone(), old.synced, old.unsynced_ends.clone());
-        let (entries, ends) = (old.entries.clone(), old.ends.clone());
-        Self(Arc::new(Mutex::new(Platter {
-            bytes,
-            synced,
-            unsynced_ends,
-            entries,
-            ends,
-            ..Platter::default()
+        Self(Arc::new(Mutex::new(DiskState {
+            bytes: old.bytes.clone(),
+            synced: old.synced,
+            unsynced_ends: old.unsynced_ends.clone(),
+            entries: old.entries.clone(),
+            entry_ends: old.entry_ends.clone(),
+            ..DiskState::default()
         })))
     }
 
-    /// A sound disk with what is durable on this one.
+    /// A new disk, with no faults, that holds what is durable on this one.
     pub(crate) fn copy(&self) -> Self {
-        let copy = Self::raw(self.durable());
-        self.durable_entries(0).into_iter().for_each(|entry| lock(&copy.0).list(0, entry));
+        let copy = Self::with_bytes(self.durable());
+        self.durable_entries(0).into_iter().for_each(|entry| lock(&copy.0).note_entry(0, entry));
         copy
     }
 
-    /// Calls off the faults that have not yet struck.
-    pub(crate) fn mend(&self) {
-        let mut platter = lock(&self.0);
-        (platter.fuse, platter.operations_left, platter.capacity) = (None, None, None);
+    /// Cancels the faults that have been scheduled and have not yet happened.
+    pub(crate) fn cancel_faults(&self) {
+        let mut state = lock(&self.0);
+        state.entries_left = None;
+        state.operations_left = None;
+        state.capacity = None;
     }
 
-    /// What is sure to survive a power cut.
+    /// The bytes that are sure to survive a power cut.
     pub fn durable(&self) -> Vec<u8> {
-        let platter = lock(&self.0);
-        platter.bytes[..platter.synced].to_vec()
+        let state = lock(&self.0);
+        state.bytes[..state.synced].to_vec()
     }
 
-    /// How long that is.
+    /// The number of durable bytes.
     pub fn durable_len(&self) -> usize {
         lock(&self.0).synced
     }
 
-    /// What survives if only the process dies: all that it wrote.
+    /// All the bytes that were written, which survive if only the process dies.
     pub fn written(&self) -> Vec<u8> {
         lock(&self.0).bytes.clone()
     }
@@ -111,14 +117,13 @@ impl VirtualDisk {
         lock(&self.0).unsynced_ends.clone()
     }
 
-    /// What one power cut leaves. The unsynced part is cut off anywhere, and half of the time some
-    /// of its sectors are zeros, as when later ones reached the disk first.
+    /// The bytes that one random power cut leaves. The unsynced part is cut off anywhere. Half of
+    /// the time some of its sectors are also zeroed, as when later sectors reached the disk first.
     pub fn after_power_cut(&self, rng: &mut ChaCha8Rng) -> Vec<u8> {
-        let platter = lock(&self.0);
-        let mut bytes =
-            platter.bytes[..rng.random_range(platter.synced..=platter.bytes.len())].to_vec();
+        let state = lock(&self.0);
+        let mut bytes = state.bytes[..rng.random_range(state.synced..=state.bytes.len())].to_vec();
         if rng.random() {
-            for sector in bytes[platter.synced..].chunks_mut(SECTOR) {
+            for sector in bytes[state.synced..].chunks_mut(SECTOR) {
                 if rng.random_ratio(1, 4) {
                     sector.fill(0);
                 }
@@ -134,9 +139,9 @@ impl VirtualDisk {
 
     /// Makes the machine die as soon as this many more entries have reached the disk.
     pub fn die_after(&self, entries: usize) {
-        let mut platter = lock(&self.0);
-        platter.fuse = Some(entries);
-        platter.dead |= entries == 0;
+        let mut state = lock(&self.0);
+        state.entries_left = Some(entries);
+        state.dead |= entries == 0;
     }
 
     /// Lets this many more writes and syncs succeed, and makes the machine die during the next. A
@@ -145,15 +150,16 @@ impl VirtualDisk {
         lock(&self.0).operations_left = Some(operations);
     }
 
-    /// Makes every later sync fail. The machine lives on, so what it then says is still heard.
+    /// Makes every later sync fail. The machine keeps running, so its peers still receive what it
+    /// sends.
     pub fn fail_syncs(&self) {
         lock(&self.0).syncs_fail = true;
     }
 
-    /// Leaves room for only so many more bytes, or for any number.
+    /// Lets the file grow by only this many more bytes. `None` removes the limit.
     pub fn leave_room(&self, bytes: Option<usize>) {
-        let mut platter = lock(&self.0);
-        platter.capacity = bytes.map(|room| platter.bytes.len() + room);
+        let mut state = lock(&self.0);
+        state.capacity = bytes.map(|room| state.bytes.len() + room);
     }
 
     /// Whether the machine has died.
@@ -161,10 +167,10 @@ impl VirtualDisk {
         lock(&self.0).dead
     }
 
-    /// Every durable entry, read with no help from the node.
+    /// Every durable entry, read from the log's bytes and not through the node.
     pub fn entries(&self) -> Result<Vec<Entry>, Error> {
         let mut store = Store::open(
-            Box::new(Self::raw(self.durable())),
+            Box::new(Self::with_bytes(self.durable())),
             Box::new(MemoryIndex::default()),
             [0; 32],
         )?;
@@ -178,42 +184,43 @@ impl VirtualDisk {
         Ok(entries)
     }
 
-    /// The durable entries from one place in their order on, as the disk saw them go by.
+    /// The durable entries in the order in which they were written, without the first `from`.
     pub(crate) fn durable_entries(&self, from: usize) -> Vec<Arc<Entry>> {
-        let platter = lock(&self.0);
-        let durable =
-            platter.entries.iter().skip(from).take_while(|(end, _)| *end <= platter.synced);
+        let state = lock(&self.0);
+        let durable = state.entries.iter().skip(from).take_while(|(end, _)| *end <= state.synced);
         durable.map(|(_, entry)| entry.clone()).collect()
     }
 
-    /// Whether an entry is durable, if it is in the file at all.
+    /// Whether an entry is durable, or `None` if it is not in the file at all.
     pub(crate) fn is_durable(&self, id: EntryId) -> Option<bool> {
-        let platter = lock(&self.0);
-        platter.ends.get(&id).map(|&end| end <= platter.synced)
+        let state = lock(&self.0);
+        state.entry_ends.get(&id).map(|&end| end <= state.synced)
     }
 
+    /// Whether the machine has died, or its syncs fail. Either way it needs a restart.
     pub(crate) fn has_failed(&self) -> bool {
-        let platter = lock(&self.0);
-        platter.dead || platter.syncs_fail
+        let state = lock(&self.0);
+        state.dead || state.syncs_fail
     }
 
     pub(crate) fn has_unsynced_entries(&self) -> bool {
-        let platter = lock(&self.0);
-        platter.entries.last().is_some_and(|(end, _)| *end > platter.synced)
+        let state = lock(&self.0);
+        state.entries.last().is_some_and(|(end, _)| *end > state.synced)
     }
 
-    fn raw(bytes: Vec<u8>) -> Self {
-        Self(Arc::new(Mutex::new(Platter { synced: bytes.len(), bytes, ..Platter::default() })))
+    /// A disk with these durable bytes, which has not noted the entries in them.
+    fn with_bytes(bytes: Vec<u8>) -> Self {
+        Self(Arc::new(Mutex::new(DiskState { synced: bytes.len(), bytes, ..DiskState::default() })))
     }
 
-    fn alive(&self) -> io::Result<MutexGuard<'_, Platter>> {
-        Some(lock(&self.0)).filter(|platter| !platter.dead).ok_or_else(died)
+    fn alive(&self) -> io::Result<MutexGuard<'_, DiskState>> {
+        Some(lock(&self.0)).filter(|state| !state.dead).ok_or_else(died)
     }
 }
 
-impl Platter {
-    fn list(&mut self, end: usize, entry: Arc<Entry>) {
-        self.ends.insert(entry.id(), end);
+impl DiskState {
+    fn note_entry(&mut self, end: usize, entry: Arc<Entry>) {
+        self.entry_ends.insert(entry.id(), end);
         self.entries.push((end, entry));
     }
 
@@ -235,60 +242,57 @@ impl Disk for VirtualDisk {
     }
 
     fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
-        let platter = self.alive()?;
-        let bytes = platter.bytes.get(offset as usize..offset as usize + buf.len());
+        let state = self.alive()?;
+        let bytes = state.bytes.get(offset as usize..offset as usize + buf.len());
         buf.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
         Ok(())
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let mut platter = self.alive()?;
-        let room = platter
+        let mut state = self.alive()?;
+        let room = state
             .capacity
-            .map_or(usize::MAX, |capacity| capacity.saturating_sub(platter.bytes.len()));
-        platter.bytes.extend_from_slice(&bytes[..bytes.len().min(room)]);
-        let end = platter.bytes.len();
-        platter.unsynced_ends.push(end);
+            .map_or(usize::MAX, |capacity| capacity.saturating_sub(state.bytes.len()));
+        state.bytes.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        let end = state.bytes.len();
+        state.unsynced_ends.push(end);
         if room < bytes.len() {
             return Err(io::ErrorKind::StorageFull.into());
         }
         for (_, data) in records_in(bytes).filter(|(kind, _)| *kind == ENTRY_RECORD) {
-            platter.list(
-                end,
-                UnverifiedEntry::decode(data.to_vec())
-                    .map(UnverifiedEntry::assume_verified)
-                    .expect("a node stores only sound entries")
-                    .into(),
-            );
-            platter.entries_written += 1;
-            platter.fuse = platter.fuse.map(|left| left.saturating_sub(1));
+            let entry = UnverifiedEntry::decode(data.to_vec());
+            let entry = entry.expect("a node stores only well-formed entries").assume_verified();
+            state.note_entry(end, entry.into());
+            state.entries_written += 1;
+            state.entries_left = state.entries_left.map(|left| left.saturating_sub(1));
         }
-        if platter.fuse == Some(0) {
-            platter.mark_synced();
-            platter.dead = true;
+        if state.entries_left == Some(0) {
+            state.mark_synced();
+            state.dead = true;
             return Ok(());
         }
-        platter.count_operation()
+        state.count_operation()
     }
 
     fn truncate(&mut self, len: u64) -> io::Result<()> {
-        let (mut platter, len) = (self.alive()?, len as usize);
-        platter.bytes.truncate(len);
-        platter.synced = platter.synced.min(len);
-        platter.unsynced_ends.retain(|&end| end <= len);
-        while let Some((_, entry)) = platter.entries.pop_if(|(end, _)| *end > len) {
-            platter.ends.remove(&entry.id());
+        let mut state = self.alive()?;
+        let len = len as usize;
+        state.bytes.truncate(len);
+        state.synced = state.synced.min(len);
+        state.unsynced_ends.retain(|&end| end <= len);
+        while let Some((_, entry)) = state.entries.pop_if(|(end, _)| *end > len) {
+            state.entry_ends.remove(&entry.id());
         }
         Ok(())
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        let mut platter = self.alive()?;
-        if platter.syncs_fail {
+        let mut state = self.alive()?;
+        if state.syncs_fail {
             return Err(io::Error::other("the disk has failed"));
         }
-        platter.count_operation()?;
-        platter.mark_synced();
+        state.count_operation()?;
+        state.mark_synced();
         Ok(())
     }
 
@@ -333,8 +337,11 @@ impl Disk for Draft {
         let mut old = self.original.alive()?;
         old.count_operation()?;
         let new = std::mem::take(&mut *lock(&self.file.0));
-        (old.bytes, old.synced, old.unsynced_ends) = (new.bytes, new.synced, new.unsynced_ends);
-        (old.entries, old.ends) = (new.entries, new.ends);
+        old.bytes = new.bytes;
+        old.synced = new.synced;
+        old.unsynced_ends = new.unsynced_ends;
+        old.entries = new.entries;
+        old.entry_ends = new.entry_ends;
         self.file = self.original.clone();
         Ok(())
     }

@@ -1,113 +1,133 @@
-//! Everything that one identity could decrypt, given some entries and no scruples.
+//! Finds everything that one identity could decrypt, if it had some entries and ignored the rules.
 //!
-//! It takes no notice of whom a key was meant for, which epoch a message names, or what is void, and
-//! it shares nothing with a node's keyring but the ciphers.
+//! It tries every key that it has on every ciphertext, whomever a key was meant for, whichever epoch a
+//! message names, and whether or not an entry is void. For example, a key that is sealed for it opens
+//! the earlier keys which that epoch wraps, and those open the earlier epochs' messages. It shares
+//! only the ciphers with a node's keyring, so a bug in the keyring cannot hide a leak.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kinlog_core::crypto::{EpochKey, Identity, Nonce, SealedKey, Secrets};
 use kinlog_core::entry::Body;
-use kinlog_core::{Entry, EntryId, cbor, limits};
+use kinlog_core::{Entry, EntryId, IdentityId, cbor, limits};
 use serde_bytes::ByteBuf;
 
 /// Every message body that the identity of `seed` could decrypt, if it had all these entries.
 pub fn could_read(seed: &[u8; 32], entries: &[Arc<Entry>]) -> Vec<Vec<u8>> {
-    let mut spy = Eavesdropper::new(seed);
-    entries.iter().for_each(|entry| spy.hear(entry));
-    spy.read.into_values().flatten().map(ByteBuf::into_vec).collect()
+    let mut eavesdropper = Eavesdropper::new(seed);
+    entries.iter().for_each(|entry| eavesdropper.add_entry(entry));
+    eavesdropper.decrypted.into_values().flatten().map(ByteBuf::into_vec).collect()
 }
 
 pub(crate) struct Eavesdropper {
     secrets: Secrets,
     keys: Vec<EpochKey>,
-    /// Each link, or message, that no key so far opens: its entry, and its place among the links.
-    shut: Vec<(Arc<Entry>, usize)>,
-    /// The bodies in each entry that it has decrypted.
-    pub(crate) read: BTreeMap<EntryId, Vec<ByteBuf>>,
+    /// The wrapped keys and messages that no key so far opens.
+    unopened: Vec<Ciphertext>,
+    /// The message bodies in each entry that has been decrypted.
+    pub(crate) decrypted: BTreeMap<EntryId, Vec<ByteBuf>>,
+}
+
+/// A message entry, or one of the wrapped keys of an `epoch-init`.
+struct Ciphertext {
+    entry: Arc<Entry>,
+    /// Which of the wrapped keys it is. This is 0 for a message.
+    index: usize,
+}
+
+/// What a [`Ciphertext`] holds.
+enum Plaintext {
+    Key(EpochKey),
+    Bodies(Vec<ByteBuf>),
 }
 
 impl Eavesdropper {
     pub(crate) fn new(seed: &[u8; 32]) -> Self {
-        let (keys, shut, read) = Default::default();
-        Self { secrets: Secrets::new(Identity::from_seed(seed)), keys, shut, read }
+        Self {
+            secrets: Secrets::new(Identity::from_seed(seed)),
+            keys: Vec::new(),
+            unopened: Vec::new(),
+            decrypted: BTreeMap::new(),
+        }
     }
 
-    /// Takes one more entry, in any order, and tries every key on everything that is still shut.
-    pub(crate) fn hear(&mut self, entry: &Arc<Entry>) {
-        let (mut tried, old) = (self.keys.len(), self.shut.len());
+    /// Takes one more entry, in any order, and opens all that can now be opened.
+    pub(crate) fn add_entry(&mut self, entry: &Arc<Entry>) {
+        let old_keys = self.keys.len();
+        let old_unopened = self.unopened.len();
+        let ciphertext = |index| Ciphertext { entry: entry.clone(), index };
         match entry.body() {
             Body::EpochInit(init) => {
-                self.unseal(
-                    entry,
-                    &init.commitment.0,
-                    &init.nonce,
-                    entry.header().author,
-                    &init.own,
-                );
-                self.shut.extend((0..init.links.len()).map(|link| (entry.clone(), link)));
+                let author = entry.header().author;
+                self.unseal(entry, &init.commitment.0, &init.nonce, author, &init.own);
+                self.unopened.extend((0..init.links.len()).map(ciphertext));
             }
             Body::ReAdd(readd) => {
                 for (to, sealed) in &readd.keys {
                     self.unseal(entry, readd.epoch.as_bytes(), &readd.nonce, *to, sealed);
                 }
             }
-            Body::Message(_) => self.shut.push((entry.clone(), 0)),
+            Body::Message(_) => self.unopened.push(ciphertext(0)),
             _ => {}
         }
-        (0..tried).for_each(|key| self.try_key(key, old));
-        while tried < self.keys.len() {
-            self.try_key(tried, 0);
-            tried += 1;
+        // The old keys have already been tried on the old ciphertexts. Each new key, including any
+        // that is found along the way, is tried on all of them.
+        (0..old_keys).for_each(|key| self.try_key(key, old_unopened));
+        let mut next = old_keys;
+        while next < self.keys.len() {
+            self.try_key(next, 0);
+            next += 1;
         }
     }
 
-    /// Tries a sealed key as its recipient, and as its sender, who can open it too.
+    /// Tries to open a sealed key as its recipient or, if this identity sealed it, as its sender.
     fn unseal(
         &mut self,
         entry: &Entry,
         epoch: &[u8; 32],
         nonce: &Nonce,
-        to: kinlog::IdentityId,
+        to: IdentityId,
         sealed: &SealedKey,
     ) {
-        let (author, me) = (entry.header().author, self.secrets.id());
+        let author = entry.header().author;
+        let me = self.secrets.id();
         let to = if author == me { to } else { me };
         let wrapping = self.secrets.wrapping(entry.group(), epoch, author, to);
         self.keys.extend(wrapping.and_then(|wrapping| wrapping.open(nonce, sealed)));
     }
 
-    /// Tries one key on what is shut, from one place on.
+    /// Tries one key on the unopened ciphertexts from index `from` on.
     fn try_key(&mut self, key: usize, from: usize) {
-        let Self { keys, shut, read, .. } = self;
-        let key = keys[key].clone();
-        let opens =
-            |(entry, link): &mut (Arc<Entry>, usize)| match (entry.body(), entry.header().stamp) {
-                (Body::EpochInit(init), _) => {
-                    let (older, sealed) = &init.links[*link];
-                    key.link(entry.group(), *older)
-                        .open(&init.nonce, sealed)
-                        .map(|found| keys.push(found))
-                        .is_some()
+        let key = self.keys[key].clone();
+        for ciphertext in self.unopened.split_off(from) {
+            match ciphertext.open(&key) {
+                Some(Plaintext::Key(found)) => self.keys.push(found),
+                Some(Plaintext::Bodies(bodies)) => {
+                    self.decrypted.insert(ciphertext.entry.id(), bodies);
                 }
-                (Body::Message(text), Some(stamp)) => {
-                    let plain = key.decrypt(
-                        stamp.epoch,
-                        &text.nonce,
-                        &entry.header().associated_data(),
-                        &text.sealed,
-                    );
-                    plain
-                        .map(|plain| {
-                            read.insert(
-                                entry.id(),
-                                cbor::decode(&plain, limits::ENTRY_BYTES).unwrap_or_default(),
-                            )
-                        })
-                        .is_some()
-                }
-                _ => false,
-            };
-        shut.extract_if(from.., opens).for_each(drop);
+                None => self.unopened.push(ciphertext),
+            }
+        }
+    }
+}
+
+impl Ciphertext {
+    fn open(&self, key: &EpochKey) -> Option<Plaintext> {
+        let header = self.entry.header();
+        match self.entry.body() {
+            Body::EpochInit(init) => {
+                let (older, sealed) = &init.links[self.index];
+                key.link(self.entry.group(), *older).open(&init.nonce, sealed).map(Plaintext::Key)
+            }
+            Body::Message(text) => {
+                let epoch = header.stamp?.epoch;
+                let plain =
+                    key.decrypt(epoch, &text.nonce, &header.associated_data(), &text.sealed)?;
+                let bodies = cbor::decode(&plain, limits::ENTRY_BYTES).unwrap_or_default();
+                Some(Plaintext::Bodies(bodies))
+            }
+            _ => None,
+        }
     }
 }

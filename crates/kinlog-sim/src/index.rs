@@ -15,9 +15,10 @@ impl Index for SharedIndex {
         lock(&self.0).get(key)
     }
 
-    /// Takes the lock for one row at a time, since the rows cannot borrow from a guard.
+    /// Takes the lock once for each row, because the iterator cannot borrow from a lock guard.
     fn scan(&self, from: &[u8], to: &[u8], direction: Direction) -> Rows<'_> {
-        let (mut from, mut to) = (from.to_vec(), to.to_vec());
+        let mut from = from.to_vec();
+        let mut to = to.to_vec();
         Box::new(std::iter::from_fn(move || {
             let row = lock(&self.0).scan(&from, &to, direction).next()?;
             match (&row, direction) {

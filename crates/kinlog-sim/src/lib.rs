@@ -1,9 +1,9 @@
 //! Real kinlog nodes on a virtual clock, network and disks.
 //!
-//! Signatures, encryption, the engine, the sync protocol and the store's log are the product's own. Within one release,
-//! one seed gives one run.
+//! Signatures, encryption, the engine, the sync protocol and the store's log are the same code that
+//! runs in production. Within one release, the same seed always gives the same run.
 //!
-//! [`Sim`] is for testing an application. A [`Scenario`] is a story told as text:
+//! [`Sim`] is for testing an application. A [`Scenario`] is a test that is written as text:
 //!
 //! ```
 //! let story = "
@@ -19,7 +19,8 @@
 //! # Ok::<(), kinlog_sim::ScenarioError>(())
 //! ```
 //!
-//! What these pages leave out is for kinlog's own tests, and may change in any release.
+//! Items that are hidden from this documentation are for kinlog's own tests, and may change in any
+//! release.
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 

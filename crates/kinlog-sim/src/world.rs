@@ -1,6 +1,6 @@
 //! Some machines and their network, for this project's own tests. It may change in any release.
 //!
-//! Machines go by their numbers. A call that fails is a failed test, so these panic.
+//! Machines are named by number. A call that fails means a failed test, so these methods panic.
 //!
 //! ```
 //! use std::time::Duration;
@@ -17,6 +17,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::pin::Pin;
 use std::time::Duration;
 
 use kinlog::{
@@ -32,14 +33,14 @@ pub use crate::network::{Faults, Network, Sent, Traffic};
 
 /// A run fails, rather than hang, once this much virtual time has passed.
 const LONGEST_RUN: Duration = Duration::from_secs(24 * 3600);
-/// How many times [`World::within`] looks.
-const LOOKS: u32 = 100;
+/// How many times [`World::within`] tests its condition.
+const POLLS: u32 = 100;
 
 /// One simulation.
 pub struct World {
     /// The machines, by number.
     pub machines: Vec<Machine>,
-    /// What joins them.
+    /// The network between the machines.
     pub net: Network,
     /// For a test's own random choices.
     pub rng: ChaCha8Rng,
@@ -47,7 +48,7 @@ pub struct World {
 }
 
 impl World {
-    /// Plays a test in an empty world. One seed gives one run.
+    /// Runs a test in an empty world. The same seed always gives the same run.
     pub fn run<T>(seed: u64, test: impl AsyncFnOnce(&mut Self) -> T) -> T {
         on_virtual_clock(async {
             let outcome = tokio::time::timeout(LONGEST_RUN, test(&mut Self::new(seed))).await;
@@ -60,10 +61,10 @@ impl World {
         Self { machines: Vec::new(), net: Network::new(rng.random()), rng, seed }
     }
 
-    /// Starts a machine, with its watcher off unless `set` says otherwise.
-    pub async fn add(&mut self, set: impl FnOnce(Builder) -> Builder) -> usize {
+    /// Starts a machine, with its watcher off unless `configure` says otherwise.
+    pub async fn add(&mut self, configure: impl FnOnce(Builder) -> Builder) -> usize {
         let seed = self.rng.random();
-        self.start(seed, set(Node::builder("").watcher(false))).await
+        self.start(seed, configure(Node::builder("").watcher(false))).await
     }
 
     /// Starts a machine with the identity of `seed`, on a disk that may hold a log, or fail.
@@ -81,20 +82,12 @@ impl World {
     pub async fn add_friends(
         &mut self,
         count: usize,
-        set: impl FnOnce(Builder) -> Builder,
+        configure: impl FnOnce(Builder) -> Builder,
     ) -> Range<usize> {
-        let seeds: Vec<[u8; 32]> = (0..count).map(|_| self.rng.random()).collect();
-        let first = self.machines.len();
-        let friends = seeds.iter().map(|&seed| Identity::from_seed(seed).id());
-        let friends = friends.chain((0..first).map(|earlier| self.id(earlier)));
-        let settings = set(Node::builder("").watcher(false).accept_from(friends));
-        for seed in seeds {
-            self.start(seed, settings.clone()).await;
-        }
-        first..self.machines.len()
+        self.start_friends(count, configure(Node::builder("").watcher(false))).await
     }
 
-    /// Starts friends who all hold one group, and have no links. The first is its only admin.
+    /// Starts machines that all hold one group, and are not connected. The first is the only admin.
     pub async fn found(&mut self, members: usize) -> GroupId {
         self.found_with(members, |settings| settings).await
     }
@@ -103,13 +96,13 @@ impl World {
     pub async fn found_with(
         &mut self,
         members: usize,
-        set: impl FnOnce(Builder) -> Builder,
+        configure: impl FnOnce(Builder) -> Builder,
     ) -> GroupId {
-        let all = self.add_friends(members, set).await;
+        let all = self.add_friends(members, configure).await;
         self.found_among(all.start, all.skip(1)).await
     }
 
-    /// Has a machine make a group, add some friends, and sync once with each.
+    /// Makes `founder` create a group, add the others, and sync once with each of them.
     pub async fn found_among(
         &self,
         founder: usize,
@@ -129,27 +122,27 @@ impl World {
         &self.machines[at].node
     }
 
-    /// Its identity.
+    /// A machine's identity.
     pub fn id(&self, at: usize) -> IdentityId {
         self.node(at).id()
     }
 
-    /// Its address.
+    /// A machine's address.
     pub fn address(&self, at: usize) -> Address {
         self.machines[at].address()
     }
 
-    /// A group that it holds.
+    /// A group that a machine holds.
     pub async fn group(&self, at: usize, id: GroupId) -> Group {
         self.node(at).group(id).await.expect("group")
     }
 
-    /// Has one machine keep a link to another from now on.
+    /// Makes one machine dial another, and dial again whenever the link is lost.
     pub async fn connect(&self, from: usize, to: usize) -> Dial {
         self.node(from).connect(self.address(to)).await.expect("connect")
     }
 
-    /// Has two machines exchange once, and part.
+    /// Syncs two machines once, and waits until both have closed the link.
     pub async fn sync(&self, from: usize, to: usize) {
         self.node(from).sync(&self.address(to)).await.expect("sync");
         self.pass(Duration::from_millis(1)).await;
@@ -160,7 +153,7 @@ impl World {
         self.group(at, group).await.publish(body).await.expect("publish");
     }
 
-    /// Cuts a machine's power. Its peers hear no goodbye.
+    /// Cuts a machine's power. Its peers are not told that their links are closed.
     pub async fn kill(&self, at: usize) {
         self.machines[at].kill().await;
     }
@@ -186,34 +179,36 @@ impl World {
         tokio::time::sleep(time).await;
     }
 
-    /// Lets virtual time pass until something holds, which it must within the limit.
+    /// Lets virtual time pass until a condition holds, and panics if it does not within the limit.
     pub async fn within(&self, limit: Duration, what: &str, holds: impl AsyncFn() -> bool) {
-        for _ in 0..LOOKS {
+        for _ in 0..POLLS {
             if holds().await {
                 return;
             }
-            self.pass(limit / LOOKS).await;
+            self.pass(limit / POLLS).await;
         }
         assert!(holds().await, "not within {limit:?}: {what} (seed {})", self.seed);
     }
 
-    /// The messages that a machine lists, oldest first. None, if it does not hold the group.
+    /// The messages that a machine lists, oldest first. The list is empty if it does not hold the
+    /// group.
     pub async fn messages(&self, at: usize, group: GroupId) -> Vec<Message> {
         let Ok(group) = self.node(at).group(group).await else { return Vec::new() };
-        let (mut all, mut pages) = (Vec::new(), group.messages());
+        let mut all = Vec::new();
+        let mut pages = group.messages();
         while let Some(page) = pages.next_page().await.expect("read") {
             all.extend(page.messages);
         }
         all
     }
 
-    /// Their bodies.
+    /// The bodies of those messages, as text.
     pub async fn texts(&self, at: usize, group: GroupId) -> Vec<String> {
         let messages = self.messages(at, group).await;
         messages.iter().map(|message| String::from_utf8_lossy(&message.body).into()).collect()
     }
 
-    /// The entries on a machine's disk, of all groups. None may be there twice.
+    /// The ids of the entries on a machine's disk, of all groups. Panics if one is stored twice.
     pub fn held(&self, at: usize) -> BTreeSet<EntryId> {
         let entries = self.machines[at].disk.entries().expect("the log is sound");
         let ids: BTreeSet<EntryId> = entries.iter().map(|entry| entry.id()).collect();
@@ -221,10 +216,22 @@ impl World {
         ids
     }
 
-    /// What one machine says of another, as far as a group goes.
+    /// How machine `at` reports machine `other` among a group's peers.
     pub async fn peer(&self, at: usize, group: GroupId, other: usize) -> Option<Peer> {
         let peers = self.node(at).group(group).await.ok()?.peers().await.expect("peers");
         peers.into_iter().find(|peer| peer.id == self.id(other))
+    }
+
+    async fn start_friends(&mut self, count: usize, settings: Builder) -> Range<usize> {
+        let seeds: Vec<[u8; 32]> = (0..count).map(|_| self.rng.random()).collect();
+        let first = self.machines.len();
+        let mut friends = Vec::from_iter(seeds.iter().map(|&seed| Identity::from_seed(seed).id()));
+        friends.extend((0..first).map(|earlier| self.id(earlier)));
+        let settings = settings.accept_from(friends);
+        for seed in seeds {
+            self.start(seed, settings.clone()).await;
+        }
+        first..self.machines.len()
     }
 
     async fn start(&mut self, seed: [u8; 32], settings: Builder) -> usize {
@@ -235,7 +242,15 @@ impl World {
 
 /// Runs a future on one thread, with a clock that jumps ahead whenever every task waits.
 pub(crate) fn on_virtual_clock<T>(future: impl Future<Output = T>) -> T {
+    let mut output = None;
+    block_on(Box::pin(async { output = Some(future.await) }));
+    output.expect("the future has finished")
+}
+
+/// The future's type is erased to keep builds short. Tokio polls it from several codegen units, and
+/// each would otherwise compile its own copy of every async function that the future awaits.
+fn block_on(future: Pin<Box<dyn Future<Output = ()> + '_>>) {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    runtime.expect("a runtime with no I/O needs nothing from the system").block_on(future)
+    runtime.expect("a runtime with no I/O needs nothing from the system").block_on(future);
 }

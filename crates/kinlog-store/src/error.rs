@@ -89,7 +89,8 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn io(action: &str, error: &io::Error) -> Error {
-        let (action, reason) = (action.to_owned(), error.to_string());
+        let action = action.to_owned();
+        let reason = error.to_string();
         if is_full(error) {
             return Error::Full { action, reason };
         }

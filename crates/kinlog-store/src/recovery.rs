@@ -98,7 +98,9 @@ impl Reader<'_> {
         }
         let body = read(self.disk, body_start, header.body_len as usize)?;
 
-        let (mut records, mut digest, mut at) = (Vec::new(), Digest::default(), 0);
+        let mut records = Vec::new();
+        let mut digest = Digest::default();
+        let mut at = 0;
         while at < body.len() {
             let offset = body_start + at as u64;
             let Some(record) = self.codec.parse_record(offset, &body[at..]) else {

@@ -149,7 +149,8 @@ fn can_follow(number: u64, after: &[u8]) -> bool {
 /// flipped, until the first batch header passes its check under that id.
 fn recover_id(start: &[u8]) -> Option<[u8; 32]> {
     let (header, batch) = start.split_first_chunk::<FILE_HEADER_LEN>()?;
-    let (found, batch) = (format::id_in(header), batch.first_chunk()?);
+    let found = format::id_in(header);
+    let batch = batch.first_chunk()?;
     let flipped = (0..256).map(|bit| {
         let mut id = found;
         id[bit / 8] ^= 1 << (bit % 8);

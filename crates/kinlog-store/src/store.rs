@@ -301,7 +301,8 @@ impl Store {
 }
 
 fn warn_of_mismatch(claimed: &Watermark, log: &Log) {
-    let (was, is) = (claimed.position.number, log.tail().number);
+    let was = claimed.position.number;
+    let is = log.tail().number;
     if claimed.log_id != log.id() && is == 0 {
         tracing::warn!(
             "the log is missing or empty, but once reached record {was}: all its groups are gone. \

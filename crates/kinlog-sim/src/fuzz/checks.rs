@@ -1,4 +1,7 @@
-//! The promises, checked after every step, and the settling that must follow the last.
+//! Checks the promises after every step, and checks that the healed members settle after the last.
+//!
+//! The failures are named after the promises in `docs/guarantees.md`. For example, a node that
+//! reports another roster than the rules give for the entries on its disk breaks promise 1.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -7,17 +10,17 @@ use std::time::Duration;
 use kinlog::{Error, Group, MessageId, Role, Status, Unreadable};
 use rand::RngExt;
 
-use super::oracle::{Ledger, View, only_rejecters_are_missing};
-use super::rare::Rare;
+use super::oracle::{EntryLog, Expected, only_rejecters_are_missing};
+use super::rare::RareBranch;
 use super::run::Run;
-use super::story::{Verb, Who, name};
+use super::story::{MachineNo, Verb, name};
 use super::{Broken, Outcome};
 
-/// Healed members must settle in this much virtual time. A dead link takes 12 s to be given up.
+/// Healed members must settle in this much virtual time. It takes 12 s to give up on a dead link.
 const SETTLE_WITHIN: Duration = Duration::from_secs(40);
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+const POLL_EVERY: Duration = Duration::from_millis(250);
 
-/// What a node says of the group.
+/// What a node reports about the group.
 struct Report {
     status: Status,
     roles: BTreeMap<kinlog::IdentityId, Role>,
@@ -27,7 +30,7 @@ struct Report {
 
 impl Run {
     pub(super) async fn check(&mut self) -> Outcome {
-        for who in 0..self.cast.machines() {
+        for who in 0..self.setup.machines() {
             self.check_node(who).await?;
         }
         self.read_disks();
@@ -38,44 +41,48 @@ impl Run {
 
     pub(super) fn read_disks(&mut self) {
         for (who, machine) in self.world.machines.iter().enumerate() {
-            let new = machine.disk.durable_entries(self.oracle.ledgers[who].entries.len());
+            let new = machine.disk.durable_entries(self.oracle.logs[who].entries.len());
             self.oracle.extend(who, new);
         }
     }
 
-    /// Promise 1, in a stronger form: every peer says what the rules say of the entries on its disk.
-    async fn check_node(&mut self, who: Who) -> Outcome {
+    /// Checks a stronger form of promise 1: each peer reports exactly what the rules give for the
+    /// entries on its disk.
+    async fn check_node(&mut self, who: MachineNo) -> Outcome {
         loop {
             self.read_disks();
-            let print = self.oracle.ledgers[who].print;
-            if self.checked[who] == Some(print) || self.world.machines[who].disk.is_dead() {
+            let fingerprint = self.oracle.logs[who].fingerprint;
+            if self.checked[who] == Some(fingerprint) || self.world.machines[who].disk.is_dead() {
                 return Ok(());
             }
-            let (node, ack) = (self.world.node(who).clone(), self.world.rng.random_ratio(1, 3));
+            let node = self.world.node(who).clone();
+            let ack = self.world.rng.random_ratio(1, 3);
             let asked = async {
-                let drained = self.consumers[who].drain(&node, ack, &mut self.oracle.tally).await?;
+                let drained =
+                    self.consumers[who].drain(&node, ack, &mut self.oracle.reached).await?;
                 Ok((drained, Report::of(&node.group(self.group).await?).await?))
             };
             let asked = asked.await;
             let Some((drained, report)) = self.tolerate(who, asked)? else { return Ok(()) };
             drained?;
-            // The node went on working while it was asked, so its answers may be of different moments.
+            // The node kept working while it was queried. If it stored an entry meanwhile, its
+            // answers may describe different moments, so it is queried again.
             self.read_disks();
-            if self.oracle.ledgers[who].print == print {
-                self.checked[who] = Some(print);
+            if self.oracle.logs[who].fingerprint == fingerprint {
+                self.checked[who] = Some(fingerprint);
                 self.compare(who, &report)?;
                 return self.finish_alone(who).await;
             }
         }
     }
 
-    fn compare(&mut self, who: Who, report: &Report) -> Outcome {
-        let (view, screen) =
-            (self.oracle.view(who), self.consumers[who].screen(&mut self.oracle.tally)?);
+    fn compare(&mut self, who: MachineNo, report: &Report) -> Outcome {
+        let view = self.oracle.view(who);
+        let app_state = self.consumers[who].app_state(&mut self.oracle.reached)?;
         let shown = report.readable.iter().chain(report.unreadable.keys()).map(|id| id.entry());
         let with =
             |least| report.roles.iter().filter(move |(_, role)| **role >= least).map(|(id, _)| id);
-        let on_screen = screen.messages.iter().filter(|(_, shows)| **shows).map(|(id, _)| id);
+        let visible = app_state.messages.iter().filter(|(_, shows)| **shows).map(|(id, _)| id);
         let claims = [
             ("promise 1", "another roster than the rules give", report.roles == view.roles),
             (
@@ -85,40 +92,43 @@ impl Run {
             ),
             (
                 "promise 1",
-                "another idea of being settled than the rules give",
+                "another value of `settled` than the rules give",
                 report.status.settled == view.settled,
             ),
             (
                 "promise 1",
-                "other messages showing than the rules give",
+                "other visible messages than the rules give",
                 shown.collect::<BTreeSet<_>>() == view.shown,
             ),
             (
                 "events",
                 "another roster than its events give",
-                with(Role::Member).eq(&screen.members) && with(Role::Admin).eq(&screen.admins),
+                with(Role::Member).eq(&app_state.members)
+                    && with(Role::Admin).eq(&app_state.admins),
             ),
-            ("events", "other messages than its events give", on_screen.eq(&report.readable)),
+            ("events", "other messages than its events give", visible.eq(&report.readable)),
         ];
         if let Some((kind, what, _)) = claims.into_iter().find(|(_, _, holds)| !holds) {
             return Err(Broken::new(kind, format!("{} has {what}", name(who))));
         }
-        self.oracle.tally.count(
-            Rare::LateKey,
+        self.oracle.reached.mark(
+            RareBranch::LateKey,
             report.unreadable.values().any(|&why| why == Unreadable::KeyPending),
         );
         if view.is_member(self.world.id(who)) {
-            self.last_a_member.insert(who, self.world.machines[who].disk.durable_len());
+            self.len_when_member.insert(who, self.world.machines[who].disk.durable_len());
         }
         Ok(())
     }
 
-    /// Promise 3. A copy of the node, with nobody to talk to, must finish what dangles.
-    async fn finish_alone(&mut self, who: Who) -> Outcome {
-        let (view, me) = (self.oracle.view(who), self.world.id(who));
-        if !view.dangles()
+    /// Checks promise 3: a copy of the node, with no peer to talk to, must finish any dangling
+    /// exclusion.
+    async fn finish_alone(&mut self, who: MachineNo) -> Outcome {
+        let view = self.oracle.view(who);
+        let me = self.world.id(who);
+        if !view.has_dangling_exclusion()
             || !view.is_member(me)
-            || !self.finished_alone.insert(self.oracle.ledgers[who].print)
+            || !self.finished_alone.insert(self.oracle.logs[who].fingerprint)
         {
             return Ok(());
         }
@@ -133,28 +143,29 @@ impl Run {
             group.status().await
         };
         let status = repaired.await.map_err(|error| failed(&error))?;
-        let after = Ledger::of(disk.durable_entries(0));
+        let after = EntryLog::of(disk.durable_entries(0));
         if !status.has_key || !only_rejecters_are_missing(&after, &[me]) {
             return Err(failed(&"did not finish a dangling exclusion"));
         }
-        self.oracle.tally.count(Rare::Dangling, view.preferred.is_none());
+        self.oracle.reached.mark(RareBranch::Dangling, view.preferred.is_none());
         Ok(())
     }
 
-    /// Ends all faults for some machines, leaves the rest down for good, and waits for the group.
+    /// Ends all faults on the machines that return, kills the others, and waits for the group to
+    /// settle.
     pub(super) async fn heal(&mut self) -> Outcome {
-        self.world.net.set_all(|faults| *faults = self.cast.sound_route());
-        let healed: Vec<Who> =
-            (0..self.cast.peers).filter(|who| !self.perished.contains(who)).collect();
-        for who in 0..self.cast.machines() {
+        self.world.net.set_all(|faults| *faults = self.setup.healthy_route());
+        let healed: Vec<MachineNo> =
+            (0..self.setup.peers).filter(|who| !self.gone.contains(who)).collect();
+        for who in 0..self.setup.machines() {
             let machine = &self.world.machines[who];
-            if self.perished.contains(&who) {
+            if self.gone.contains(&who) {
                 self.count_repairs(who).await;
                 self.world.kill(who).await;
             } else if machine.disk.has_failed() {
                 self.restart(who, Verb::PowerCut).await?;
             } else {
-                machine.disk.mend();
+                machine.disk.cancel_faults();
             }
         }
         for (at, &who) in healed.iter().enumerate() {
@@ -163,7 +174,8 @@ impl Run {
             }
         }
         self.read_disks();
-        let (before, mut waited) = (self.oracle.written(), Duration::ZERO);
+        let before = self.oracle.written();
+        let mut waited = Duration::ZERO;
         while let Some(why) = self.unsettled(&healed).await {
             if waited >= SETTLE_WITHIN {
                 return Err(Broken::new(
@@ -171,12 +183,13 @@ impl Run {
                     format!("after {SETTLE_WITHIN:?} of health, {why}"),
                 ));
             }
-            self.world.pass(LOOK_EVERY).await;
-            waited += LOOK_EVERY;
+            self.world.pass(POLL_EVERY).await;
+            waited += POLL_EVERY;
         }
         self.check().await?;
-        // Each may reject a few keys, start a few epochs, and hand each to everyone.
-        let most = 3 * healed.len() * (2 + self.cast.peers.div_ceil(self.cast.readd_size));
+        // Each healed member may reject a few keys, start a few epochs, and seal each new key for
+        // everyone.
+        let most = 3 * healed.len() * (2 + self.setup.peers.div_ceil(self.setup.readd_size));
         if self.oracle.written() - before > most {
             return Err(Broken::new(
                 "settling",
@@ -189,29 +202,30 @@ impl Run {
         for &who in &healed {
             self.count_repairs(who).await;
         }
-        self.oracle.tally.count(Rare::Mishap, self.world.net.total().mishaps > 0);
+        self.oracle.reached.mark(RareBranch::Mishap, self.world.net.total().mishaps > 0);
         Ok(())
     }
 
     /// Why the healed members have not settled, if they have not.
-    async fn unsettled(&mut self, healed: &[Who]) -> Option<String> {
+    async fn unsettled(&mut self, healed: &[MachineNo]) -> Option<String> {
         self.read_disks();
         let views: Vec<_> =
             healed.iter().map(|&who| (who, self.world.id(who), self.oracle.view(who))).collect();
         let mut together = false;
         for (who, id, view) in views.iter().filter(|(_, id, view)| view.is_member(*id)) {
-            // Those who have excluded each other go their own ways.
+            // Only members who count each other as members have to converge.
             let mutual = views
                 .iter()
                 .filter(|(_, other, theirs)| view.is_member(*other) && theirs.is_member(*id));
-            let (ledger, holders) =
-                (&self.oracle.ledgers[*who], Vec::from_iter(mutual.clone().map(|(_, id, _)| *id)));
-            if let Some((other, ..)) =
-                mutual.clone().find(|(other, ..)| self.oracle.ledgers[*other].print != ledger.print)
+            let log = &self.oracle.logs[*who];
+            let holders = Vec::from_iter(mutual.clone().map(|(_, id, _)| *id));
+            if let Some((other, ..)) = mutual
+                .clone()
+                .find(|(other, ..)| self.oracle.logs[*other].fingerprint != log.fingerprint)
             {
                 return Some(format!("{} and {} hold different entries", name(*who), name(*other)));
             }
-            let behind = |(_, other, theirs): &&(Who, _, Rc<View>)| {
+            let behind = |(_, other, theirs): &&(MachineNo, _, Rc<Expected>)| {
                 view.is_member(*other)
                     && !theirs.roles.contains_key(other)
                     && theirs.roles.get(id) != Some(&Role::Former)
@@ -223,22 +237,16 @@ impl Run {
                     name(*other)
                 ));
             }
-            if !view.settled && !only_rejecters_are_missing(ledger, &holders) {
+            if !view.settled && !only_rejecters_are_missing(log, &holders) {
                 return Some(format!("{} is not settled", name(*who)));
             }
-            if !self
-                .world
-                .group(*who, self.group)
-                .await
-                .status()
-                .await
-                .is_ok_and(|status| status.has_key)
-            {
+            let status = self.world.group(*who, self.group).await.status().await;
+            if !status.is_ok_and(|status| status.has_key) {
                 return Some(format!("{} lacks the preferred key", name(*who)));
             }
             together |= holders.len() > 1;
         }
-        self.oracle.tally.count(Rare::SettledTogether, together);
+        self.oracle.reached.mark(RareBranch::SettledTogether, together);
         None
     }
 }

@@ -1,10 +1,14 @@
-//! An application that reads one node's events, acks now and then, and notices a miss or a repeat.
+//! A simulated application that reads one node's events, and acknowledges some of them.
+//!
+//! After a restart, the node must repeat exactly the events since the last acknowledgement, in the
+//! same order. For example, a consumer that saw events 1 to 5 and acknowledged 3 must get 4 and 5
+//! again, and then only new ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use kinlog::{Error, Event, EventKind, EventOptions, Events, IdentityId, MessageId, Node, Role};
 
-use super::rare::{Rare, Tally};
+use super::rare::{RareBranch, Reached};
 use super::{Broken, Outcome};
 
 const NAME: &str = "fuzz";
@@ -14,17 +18,18 @@ pub(super) struct Consumer {
     events: Option<Events>,
     /// Every event so far, each once.
     seen: Vec<Event>,
-    /// How many of them the present reader has passed.
+    /// How many of those the present stream has delivered.
     at: usize,
-    /// How many are acked for certain.
+    /// How many of those are certain to have been acknowledged.
     acked: usize,
-    /// Whether the log has been put back, so that the stream must be read afresh.
+    /// Whether the node's log was restored from a copy, so that its events must be read from the
+    /// beginning.
     rolled_back: bool,
 }
 
 /// What an application would show, going by the events alone.
 #[derive(Default)]
-pub(super) struct Screen {
+pub(super) struct AppState {
     pub(super) members: BTreeSet<IdentityId>,
     pub(super) admins: BTreeSet<IdentityId>,
     /// Each message that was reported, and whether it shows.
@@ -42,7 +47,7 @@ impl Consumer {
         &mut self,
         node: &Node,
         ack: bool,
-        tally: &mut Tally,
+        reached: &mut Reached,
     ) -> Result<Outcome, Error> {
         if self.events.is_none()
             && let Err(broken) = self.resume(node).await?
@@ -52,7 +57,7 @@ impl Consumer {
         let Some(events) = &mut self.events else { return Ok(Ok(())) };
         while let Some(event) = events.next_ready().await? {
             match self.seen.get(self.at) {
-                Some(before) if *before == event => tally.count(Rare::EventsAgain, true),
+                Some(before) if *before == event => reached.mark(RareBranch::EventsAgain, true),
                 None if self.seen.last().is_none_or(|last| last.cursor < event.cursor) => {
                     self.seen.push(event)
                 }
@@ -75,43 +80,54 @@ impl Consumer {
         Ok(Ok(()))
     }
 
-    pub(super) fn screen(&self, tally: &mut Tally) -> Result<Screen, Broken> {
-        let (mut screen, mut confirmed) = (Screen::default(), Vec::new());
+    /// Applies every event so far, and fails on one that makes no sense after those before it.
+    pub(super) fn app_state(&self, reached: &mut Reached) -> Result<AppState, Broken> {
+        let mut app_state = AppState::default();
+        let mut confirmed = Vec::new();
         for Event { kind, .. } in &self.seen {
-            let in_turn = match *kind {
-                EventKind::MemberAdded { who, role, .. } => !screen.set_role(who, role),
-                EventKind::RoleChanged { who, role, .. } => screen.set_role(who, role),
-                EventKind::ExclusionOverturned { who, role, .. } => !screen.set_role(who, role),
-                EventKind::MemberExcluded { who, .. } => screen.set_role(who, Role::Former),
+            let is_valid = match *kind {
+                EventKind::MemberAdded { who, role, .. } => !app_state.set_role(who, role),
+                EventKind::RoleChanged { who, role, .. } => app_state.set_role(who, role),
+                EventKind::ExclusionOverturned { who, role, .. } => !app_state.set_role(who, role),
+                EventKind::MemberExcluded { who, .. } => app_state.set_role(who, Role::Former),
                 EventKind::Message(ref message) => {
-                    screen.messages.insert(message.id, true).is_none()
+                    app_state.messages.insert(message.id, true).is_none()
                 }
                 EventKind::MessageWithdrawn { id, .. } => {
-                    screen.messages.insert(id, false) == Some(true)
+                    app_state.messages.insert(id, false) == Some(true)
                 }
                 EventKind::MessageRestored { id, .. } => {
-                    screen.messages.insert(id, true) == Some(false)
+                    app_state.messages.insert(id, true) == Some(false)
                 }
-                EventKind::Confirmed(what) => (!confirmed.contains(&what), confirmed.push(what)).0,
+                EventKind::Confirmed(what) => {
+                    let is_new = !confirmed.contains(&what);
+                    confirmed.push(what);
+                    is_new
+                }
                 _ => true,
             };
-            if !in_turn {
+            if !is_valid {
                 return Err(broken(format!("got {} twice, or with no cause", kind.event_type())));
             }
-            tally.count(Rare::Overturned, matches!(kind, EventKind::ExclusionOverturned { .. }));
-            tally.count(Rare::Withdrawn, matches!(kind, EventKind::MessageWithdrawn { .. }));
-            tally.count(Rare::Restored, matches!(kind, EventKind::MessageRestored { .. }));
-            tally.count(Rare::ForkedLog, matches!(kind, EventKind::LogForked { .. }));
-            tally.count(Rare::Confirmed, matches!(kind, EventKind::Confirmed(_)));
+            reached.mark(
+                RareBranch::Overturned,
+                matches!(kind, EventKind::ExclusionOverturned { .. }),
+            );
+            reached.mark(RareBranch::Withdrawn, matches!(kind, EventKind::MessageWithdrawn { .. }));
+            reached.mark(RareBranch::Restored, matches!(kind, EventKind::MessageRestored { .. }));
+            reached.mark(RareBranch::ForkedLog, matches!(kind, EventKind::LogForked { .. }));
+            reached.mark(RareBranch::Confirmed, matches!(kind, EventKind::Confirmed(_)));
         }
-        Ok(screen)
+        Ok(app_state)
     }
 
     /// An ack that a crash interrupted may or may not have been stored, so the node is asked.
     async fn resume(&mut self, node: &Node) -> Result<Outcome, Error> {
         let mut options = EventOptions::new().consumer(NAME);
         if self.rolled_back {
-            (self.seen, self.acked, options) = (Vec::new(), 0, options.from_beginning());
+            self.seen.clear();
+            self.acked = 0;
+            options = options.from_beginning();
         }
         let events = node.events_with(options).await?;
         let acked = node.consumers().await?[0].acked;
@@ -119,13 +135,15 @@ impl Consumer {
         if self.at < self.acked {
             return Ok(Err(broken("lost an ack".into())));
         }
-        (self.events, self.acked, self.rolled_back) = (Some(events), self.at, false);
+        self.events = Some(events);
+        self.acked = self.at;
+        self.rolled_back = false;
         Ok(Ok(()))
     }
 }
 
-impl Screen {
-    /// Says whether the identity was a member before.
+impl AppState {
+    /// Sets a role, and returns whether the identity was a member before.
     fn set_role(&mut self, who: IdentityId, role: Role) -> bool {
         let set = |of: &mut BTreeSet<IdentityId>, least| {
             if role >= least { !of.insert(who) } else { of.remove(&who) }

@@ -1,8 +1,14 @@
-//! Random runs: real nodes under a random mix of faults, with the promises checked after every step.
+//! Random runs of real nodes under a random mix of faults, with the promises checked after every
+//! step.
+//!
+//! A run has two phases. First a [`Story`] injects faults between calls. Then some machines are
+//! healed, the others stay down for good, and the healed members must settle in bounded time. For
+//! example, an admin may lose power in the middle of an exclusion and never return, and the
+//! remaining members must then finish the exclusion.
 
 mod checks;
 mod consumer;
-mod draw;
+mod generate;
 mod oracle;
 mod rare;
 mod run;
@@ -11,20 +17,20 @@ pub(crate) mod story;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use rare::Tally;
+use rare::Reached;
 use run::Run;
 pub use story::Story;
 
 use crate::world::on_virtual_clock;
 
-/// A run that held to the end.
+/// A run in which every promise held.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Played {
-    tally: Tally,
+    reached: Reached,
     digest: [u8; 32],
 }
 
-/// What some runs have reached, together.
+/// How many runs, out of some number, reached each rare branch.
 #[derive(Clone, Debug)]
 pub struct Coverage(Vec<u64>);
 
@@ -33,14 +39,16 @@ pub struct Coverage(Vec<u64>);
 pub struct Broken {
     kind: &'static str,
     what: String,
-    /// The step after which it was found, counted from 1. There is none before or after them all.
+    /// The step after which the failure was found, counted from 1. It is `None` for a failure in
+    /// the setup or the final settling.
     step: Option<usize>,
 }
 
 type Outcome = Result<(), Broken>;
 
 impl Story {
-    /// Plays the story, then heals those who are to return and waits for them to settle.
+    /// Runs the story's steps, then heals the machines that are to return, and waits for them to
+    /// settle.
     ///
     /// # Panics
     ///
@@ -51,16 +59,20 @@ impl Story {
             .unwrap_or_else(|_| Err(Broken::new("panic", "the run panicked".into())))
     }
 
-    /// A story with as few of these steps as possible that breaks the same promise. Gives this one
-    /// back if it breaks none.
+    /// Removes as many steps as possible while the story still breaks the same promise. A story
+    /// that breaks none is returned unchanged.
     pub fn shrink(&self) -> Self {
         let Err(Broken { kind, .. }) = self.play() else { return self.clone() };
         let fails = |story: &Self| story.play().is_err_and(|broken| broken.kind == kind);
-        let (mut best, mut size) = (self.clone(), self.steps.len().div_ceil(2).max(1));
+        let mut best = self.clone();
+        // Runs of `size` steps are removed, from the end back, and `size` is halved on each pass.
+        let mut size = self.steps.len().div_ceil(2).max(1);
         loop {
-            let (before, mut end) = (best.steps.len(), best.steps.len());
+            let before = best.steps.len();
+            let mut end = before;
             while end > 0 {
-                let (mut shorter, start) = (best.clone(), end.saturating_sub(size));
+                let start = end.saturating_sub(size);
+                let mut shorter = best.clone();
                 shorter.steps.drain(start..end);
                 if fails(&shorter) {
                     best = shorter;
@@ -75,7 +87,7 @@ impl Story {
     }
 
     async fn play_steps(&self) -> Result<Played, Broken> {
-        let mut run = Run::set_up(self.cast)
+        let mut run = Run::set_up(self.setup)
             .await
             .map_err(|error| Broken::new("error", error.to_string()))?;
         run.check().await?;
@@ -92,7 +104,7 @@ impl Story {
             hasher.update(&machine.disk.written());
         }
         hasher.update(format!("{:?}", (run.world.net.total(), run.world.net.now())).as_bytes());
-        Ok(Played { tally: run.oracle.tally, digest: hasher.finalize().into() })
+        Ok(Played { reached: run.oracle.reached, digest: hasher.finalize().into() })
     }
 }
 
@@ -109,7 +121,7 @@ impl Coverage {
     /// Counts one more run.
     pub fn add(&mut self, played: &Played) {
         for (branch, runs) in self.0.iter_mut().enumerate() {
-            *runs += u64::from(played.tally.reached(branch));
+            *runs += u64::from(played.reached.contains(branch));
         }
     }
 

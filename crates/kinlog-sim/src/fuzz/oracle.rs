@@ -1,4 +1,9 @@
-//! What ought to be true, worked out from the disks alone by the plain statement of the rules.
+//! Works out what ought to be true, from the machines' disks and the reference model of the rules.
+//!
+//! It shares no state with the nodes. Its main rule is promise 2: a message that was written by
+//! someone who held an exclusion can never be read by the excluded. For example, if `a` excludes
+//! `c` and then publishes, `c` is handed every entry that anyone ever wrote, and must still fail to
+//! decrypt the message.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
@@ -9,26 +14,26 @@ use kinlog_core::Entry;
 use kinlog_core::entry::Body;
 use kinlog_core::model::{Ids, Model};
 
-use super::rare::{Rare, Tally};
-use super::story::{Who, name};
+use super::rare::{RareBranch, Reached};
+use super::story::{MachineNo, name};
 use super::{Broken, Outcome};
 use crate::eavesdropper::Eavesdropper;
 use crate::network::Network;
 
 /// The durable entries of one machine, in its own order.
 #[derive(Clone, Default)]
-pub(super) struct Ledger {
+pub(super) struct EntryLog {
     pub(super) entries: Vec<Arc<Entry>>,
-    /// All their ids, XORed, which names the set whatever its order.
-    pub(super) print: [u8; 32],
+    /// The XOR of the entries' ids, which identifies the set whatever its order.
+    pub(super) fingerprint: [u8; 32],
 }
 
-/// What the rules say of one set of entries.
-pub(super) struct View {
+/// What the rules say about one set of entries.
+pub(super) struct Expected {
     pub(super) roles: BTreeMap<IdentityId, Role>,
     pub(super) preferred: Option<EpochId>,
     pub(super) settled: bool,
-    /// The message entries that show.
+    /// The message entries that are visible.
     pub(super) shown: Ids,
     /// Those who have had a seat and have none, with the entries that ended their seats.
     out: BTreeMap<IdentityId, Ids>,
@@ -37,40 +42,46 @@ pub(super) struct View {
 /// A message that someone must never be able to read.
 struct Secret {
     message: EntryId,
-    writer: Who,
-    from: Who,
-    enders: Ids,
-    /// What the writer held.
-    held: Ledger,
+    writer: MachineNo,
+    /// The machine from which the message must stay secret.
+    from: MachineNo,
+    /// The entries that had ended the seats of `from`, as far as the writer knew.
+    exclusions: Ids,
+    /// The entries that the writer held when it wrote the message.
+    held: EntryLog,
 }
 
 #[derive(Default)]
 pub(super) struct Oracle {
     /// Each machine's identity and secret seed.
-    pub(super) cast: Vec<(IdentityId, [u8; 32])>,
-    pub(super) ledgers: Vec<Ledger>,
-    /// The ledgers of logs that have been overwritten.
-    past_lives: Vec<(Who, Ledger)>,
+    pub(super) identities: Vec<(IdentityId, [u8; 32])>,
+    pub(super) logs: Vec<EntryLog>,
+    /// The logs that a restore or a rewind has overwritten.
+    overwritten: Vec<(MachineNo, EntryLog)>,
     /// Every entry that was ever durable anywhere.
     everything: Vec<Arc<Entry>>,
     known: Ids,
-    views: HashMap<[u8; 32], Rc<View>>,
+    views: HashMap<[u8; 32], Rc<Expected>>,
     secrets: Vec<Secret>,
-    /// For each of the excluded, how much of `everything` it has been handed.
-    spies: BTreeMap<Who, (usize, Eavesdropper)>,
-    pub(super) tally: Tally,
+    /// For each excluded machine, its eavesdropper and how much of `everything` that has been
+    /// given.
+    eavesdroppers: BTreeMap<MachineNo, (usize, Eavesdropper)>,
+    pub(super) reached: Reached,
 }
 
-impl Ledger {
+impl EntryLog {
     fn push(&mut self, entry: Arc<Entry>) {
-        self.print.iter_mut().zip(entry.id().as_bytes()).for_each(|(print, byte)| *print ^= byte);
+        self.fingerprint
+            .iter_mut()
+            .zip(entry.id().as_bytes())
+            .for_each(|(fingerprint, byte)| *fingerprint ^= byte);
         self.entries.push(entry);
     }
 
     pub(super) fn of(entries: Vec<Arc<Entry>>) -> Self {
-        let mut ledger = Self::default();
-        entries.into_iter().for_each(|entry| ledger.push(entry));
-        ledger
+        let mut log = Self::default();
+        entries.into_iter().for_each(|entry| log.push(entry));
+        log
     }
 
     pub(super) fn model(&self) -> Model<'_> {
@@ -78,36 +89,37 @@ impl Ledger {
     }
 }
 
-impl View {
+impl Expected {
     pub(super) fn is_member(&self, id: IdentityId) -> bool {
         self.roles.get(&id) >= Some(&Role::Member)
     }
 
     /// Whether someone is out and work is owed, which includes every dangling exclusion.
-    pub(super) fn dangles(&self) -> bool {
+    pub(super) fn has_dangling_exclusion(&self) -> bool {
         !self.settled && !self.out.is_empty()
     }
 }
 
 impl Oracle {
-    /// Takes the entries that have become durable on a machine. One that is new everywhere was
-    /// written there, holding exactly those before it.
-    pub(super) fn extend(&mut self, who: Who, entries: Vec<Arc<Entry>>) {
+    /// Notes the entries that have become durable on a machine. An entry of its own that no machine
+    /// had before was written there, at a time when it held exactly the entries before it.
+    pub(super) fn extend(&mut self, who: MachineNo, entries: Vec<Arc<Entry>>) {
         for entry in entries {
-            if entry.header().author == self.cast[who].0 && self.known.insert(entry.id()) {
+            if entry.header().author == self.identities[who].0 && self.known.insert(entry.id()) {
                 if entry.is_message() {
                     self.note_secrets(who, entry.id());
                 }
-                self.tally.count(Rare::RejectedKey, matches!(entry.body(), Body::RejectKey(_)));
+                self.reached
+                    .mark(RareBranch::RejectedKey, matches!(entry.body(), Body::RejectKey(_)));
                 self.everything.push(entry.clone());
             }
-            self.ledgers[who].push(entry);
+            self.logs[who].push(entry);
         }
     }
 
-    /// A machine starts again from an earlier copy of its log.
-    pub(super) fn roll_back(&mut self, who: Who) {
-        self.past_lives.push((who, std::mem::take(&mut self.ledgers[who])));
+    /// Notes that a machine has restarted from an earlier copy of its log.
+    pub(super) fn roll_back(&mut self, who: MachineNo) {
+        self.overwritten.push((who, std::mem::take(&mut self.logs[who])));
     }
 
     /// How many entries anyone has ever written.
@@ -115,23 +127,28 @@ impl Oracle {
         self.everything.len()
     }
 
-    pub(super) fn view(&mut self, who: Who) -> Rc<View> {
-        let ledger = &self.ledgers[who];
-        let tally = &mut self.tally;
-        self.views.entry(ledger.print).or_insert_with(|| Rc::new(judge(ledger, tally))).clone()
+    pub(super) fn view(&mut self, who: MachineNo) -> Rc<Expected> {
+        let log = &self.logs[who];
+        let reached = &mut self.reached;
+        self.views
+            .entry(log.fingerprint)
+            .or_insert_with(|| Rc::new(expected_of(log, reached)))
+            .clone()
     }
 
-    /// Promise 2. Each of the excluded is handed every entry that anyone ever wrote.
+    /// Checks promise 2, by handing each excluded machine every entry that anyone ever wrote.
     pub(super) fn check_secrets(&mut self) -> Outcome {
-        for (heard, spy) in self.spies.values_mut() {
-            self.everything[*heard..].iter().for_each(|entry| spy.hear(entry));
+        for (heard, eavesdropper) in self.eavesdroppers.values_mut() {
+            self.everything[*heard..].iter().for_each(|entry| eavesdropper.add_entry(entry));
             *heard = self.everything.len();
         }
-        let is_read =
-            |secret: &mut Secret| self.spies[&secret.from].1.read.contains_key(&secret.message);
+        let is_read = |secret: &mut Secret| {
+            self.eavesdroppers[&secret.from].1.decrypted.contains_key(&secret.message)
+        };
         for secret in self.secrets.extract_if(.., is_read).collect::<Vec<_>>() {
-            let Some(excuse) = self.excuse(&secret) else {
-                let (from, writer) = (name(secret.from), name(secret.writer));
+            let Some(exception) = self.exception(&secret) else {
+                let from = name(secret.from);
+                let writer = name(secret.writer);
                 return Err(Broken::new(
                     "promise 2",
                     format!(
@@ -139,34 +156,35 @@ impl Oracle {
                     ),
                 ));
             };
-            self.tally.count(excuse, true);
+            self.reached.mark(exception, true);
         }
         Ok(())
     }
 
-    /// The rule for serving: a writer sends such a message, even sealed, only to someone whom it has
-    /// since seen to be a member again.
+    /// Checks the rule for serving: a writer sends a secret message, even encrypted, to the
+    /// excluded machine only if it has since seen that machine become a member again.
     pub(super) fn check_serving(&self, network: &Network) -> Outcome {
         for secret in self
             .secrets
             .iter()
             .filter(|secret| network.has_carried(secret.writer, secret.from, secret.message))
         {
-            let lives = self
-                .past_lives
+            let logs = self
+                .overwritten
                 .iter()
                 .filter(|(who, _)| *who == secret.writer)
-                .map(|(_, ledger)| ledger);
-            let took_back = |ledger: &Ledger| {
-                let since = ledger.entries.iter().position(|entry| entry.id() == secret.message);
-                let mut moments = since.into_iter().flat_map(|since| since..ledger.entries.len());
+                .map(|(_, log)| log);
+            let took_back = |log: &EntryLog| {
+                let since = log.entries.iter().position(|entry| entry.id() == secret.message);
+                let mut moments = since.into_iter().flat_map(|since| since..log.entries.len());
                 moments.any(|last| {
-                    Model::of(ledger.entries[..=last].iter().map(|entry| &**entry))
-                        .is_member(self.cast[secret.from].0)
+                    Model::of(log.entries[..=last].iter().map(|entry| &**entry))
+                        .is_member(self.identities[secret.from].0)
                 })
             };
-            if !lives.chain([&self.ledgers[secret.writer]]).any(took_back) {
-                let (from, writer) = (name(secret.from), name(secret.writer));
+            if !logs.chain([&self.logs[secret.writer]]).any(took_back) {
+                let from = name(secret.from);
+                let writer = name(secret.writer);
                 return Err(Broken::new(
                     "serving",
                     format!("{writer} sent a message to {from}, whom it holds to be out"),
@@ -176,40 +194,46 @@ impl Oracle {
         Ok(())
     }
 
-    fn note_secrets(&mut self, writer: Who, message: EntryId) {
-        for (id, enders) in &self.view(writer).out {
-            let Some(from) = self.cast.iter().position(|(known, _)| known == id) else { continue };
-            self.spies.entry(from).or_insert_with(|| (0, Eavesdropper::new(&self.cast[from].1)));
+    fn note_secrets(&mut self, writer: MachineNo, message: EntryId) {
+        for (id, exclusions) in &self.view(writer).out {
+            let Some(from) = self.identities.iter().position(|(known, _)| known == id) else {
+                continue;
+            };
+            self.eavesdroppers
+                .entry(from)
+                .or_insert_with(|| (0, Eavesdropper::new(&self.identities[from].1)));
             self.secrets.push(Secret {
                 message,
                 writer,
                 from,
-                enders: enders.clone(),
-                held: self.ledgers[writer].clone(),
+                exclusions: exclusions.clone(),
+                held: self.logs[writer].clone(),
             });
-            self.tally.count(Rare::Secret, true);
+            self.reached.mark(RareBranch::Secret, true);
         }
     }
 
-    /// The promise's own exceptions, and no others.
-    fn excuse(&self, secret: &Secret) -> Option<Rare> {
-        let (id, held) = (self.cast[secret.from].0, secret.held.model());
+    /// Finds which of the promise's two exceptions, if either, allows a secret to be read: the
+    /// reader was added again under shared history, or some member saw the exclusion overturned.
+    fn exception(&self, secret: &Secret) -> Option<RareBranch> {
+        let id = self.identities[secret.from].0;
+        let held = secret.held.model();
         let adds_again = |entry: &Arc<Entry>| {
             matches!(entry.body(), Body::AddMember(seats) if seats.iter().any(|seat| seat.identity == id))
                 && !held.holds(entry.id())
         };
         if held.policy() == HistoryPolicy::Shared && self.everything.iter().any(adds_again) {
-            return Some(Rare::ReadAfterReadmission);
+            return Some(RareBranch::ReadAfterReadmission);
         }
-        let lives = self
-            .past_lives
+        let logs = self
+            .overwritten
             .iter()
-            .map(|(who, ledger)| (*who, ledger))
-            .chain(self.ledgers.iter().enumerate());
-        let mut moments = lives.flat_map(|(who, ledger)| {
-            (1..=ledger.entries.len()).map(move |end| (who, &ledger.entries[..end]))
+            .map(|(who, log)| (*who, log))
+            .chain(self.logs.iter().enumerate());
+        let mut moments = logs.flat_map(|(who, log)| {
+            (1..=log.entries.len()).map(move |end| (who, &log.entries[..end]))
         });
-        let sees_it_overturned = |(who, entries): (Who, &[Arc<Entry>])| {
+        let sees_it_overturned = |(who, entries): (MachineNo, &[Arc<Entry>])| {
             if !entries.last().is_some_and(|last| {
                 last.body().needs_admin(last.header().author)
                     || matches!(last.body(), Body::ExcludeMember(_))
@@ -217,30 +241,30 @@ impl Oracle {
                 return false;
             }
             let model = Model::of(entries.iter().map(|entry| &**entry));
-            model.is_member(self.cast[who].0)
-                && secret.enders.iter().any(|&ender| model.verdict(ender) == Some(false))
+            model.is_member(self.identities[who].0)
+                && secret.exclusions.iter().any(|&ender| model.verdict(ender) == Some(false))
         };
-        moments.any(sees_it_overturned).then_some(Rare::ReadAfterOverturning)
+        moments.any(sees_it_overturned).then_some(RareBranch::ReadAfterOverturning)
     }
 }
 
-fn judge(ledger: &Ledger, tally: &mut Tally) -> View {
-    let model = ledger.model();
+fn expected_of(log: &EntryLog, reached: &mut Reached) -> Expected {
+    let model = log.model();
     let ids: BTreeSet<IdentityId> = model.seats().iter().map(|(seat, _)| seat.identity).collect();
     let roles: BTreeMap<_, _> =
         ids.into_iter().filter_map(|id| Some((id, model.role(id)?))).collect();
     let mut out: BTreeMap<IdentityId, Ids> = BTreeMap::new();
-    for (seat, enders) in
+    for (seat, exclusions) in
         model.seats().iter().filter(|(seat, _)| roles[&seat.identity] == Role::Former)
     {
-        out.entry(seat.identity).or_default().extend(enders);
-        tally.count(Rare::VoidSeat, !model.stands(seat.at.entry));
+        out.entry(seat.identity).or_default().extend(exclusions);
+        reached.mark(RareBranch::VoidSeat, !model.stands(seat.at.entry));
     }
     let candidates = model.candidates();
-    tally.count(Rare::Duel, !model.duels.is_empty());
-    tally.count(Rare::ForkedEpochs, candidates.len() > 1);
-    let shown = ledger.entries.iter().filter(|entry| entry.is_message() && model.shows(entry));
-    View {
+    reached.mark(RareBranch::Duel, !model.duels.is_empty());
+    reached.mark(RareBranch::ForkedEpochs, candidates.len() > 1);
+    let shown = log.entries.iter().filter(|entry| entry.is_message() && model.shows(entry));
+    Expected {
         roles,
         preferred: candidates.first().copied(),
         settled: candidates.first().is_some_and(|&epoch| model.missing(epoch).is_empty()),
@@ -249,10 +273,11 @@ fn judge(ledger: &Ledger, tally: &mut Tally) -> View {
     }
 }
 
-/// Whether all that is left undone is undone by choice: the planner offers no key to a member who
-/// has rejected the same key from the same sealer, and waits for another holder.
-pub(super) fn only_rejecters_are_missing(ledger: &Ledger, holders: &[IdentityId]) -> bool {
-    let model = ledger.model();
+/// Whether the only members without the preferred key are those who have rejected it from every one
+/// of `holders`. The planner never offers the same key from the same sealer twice, so nothing more
+/// can be done for them.
+pub(super) fn only_rejecters_are_missing(log: &EntryLog, holders: &[IdentityId]) -> bool {
+    let model = log.model();
     model.candidates().first().is_some_and(|&epoch| {
         model.missing(epoch).into_iter().all(|member| {
             !holders.contains(&member)

@@ -1,9 +1,13 @@
-//! The rare branches that runs ought to reach. A fuzzer that never gets there proves nothing.
+//! The rare branches that random runs must reach.
+//!
+//! A promise that holds only because no run gets near it has not been tested. So each run notes
+//! which of these it reached, and a test fails if some branch, such as a rejected key, is reached
+//! by none.
 
 macro_rules! rare {
     ($($branch:ident $name:literal,)*) => {
         #[derive(Clone, Copy)]
-        pub(super) enum Rare {
+        pub(super) enum RareBranch {
             $($branch,)*
         }
 
@@ -42,14 +46,15 @@ rare! {
 
 /// Which branches one run has reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Tally(u64);
+pub(super) struct Reached(u64);
 
-impl Tally {
-    pub(super) fn count(&mut self, branch: Rare, reached: bool) {
+impl Reached {
+    /// Notes that the run has reached a branch, if `reached` is true.
+    pub(super) fn mark(&mut self, branch: RareBranch, reached: bool) {
         self.0 |= u64::from(reached) << branch as u8;
     }
 
-    pub(super) fn reached(self, branch: usize) -> bool {
+    pub(super) fn contains(self, branch: usize) -> bool {
         self.0 >> branch & 1 == 1
     }
 }

@@ -1,4 +1,4 @@
-//! Plays a story's steps on real nodes.
+//! Runs a story's steps on real nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Cursor;
@@ -9,106 +9,112 @@ use kinlog::{
     Builder, Error, ExportOptions, Group, GroupId, HistoryPolicy, IdentityId, Role,
     StorageErrorKind,
 };
-
 use kinlog_core::Entry;
 use kinlog_core::entry::Kind;
 use kinlog_core::model::Model;
 
 use super::consumer::Consumer;
 use super::oracle::Oracle;
-use super::rare::Rare;
-use super::story::{Cast, Step, Verb, Who, name};
+use super::rare::RareBranch;
+use super::story::{MachineNo, Setup, Step, Verb, name};
 use super::{Broken, Outcome};
 use crate::call::GroupCall;
 use crate::disk::VirtualDisk;
 use crate::forge;
 use crate::world::{Faults, World};
 
-/// The watchers' timeouts, short so that a run needs few heartbeats.
-pub(super) const LOW: Duration = Duration::from_millis(100);
-pub(super) const HIGH: Duration = Duration::from_millis(900);
+/// The watchers' timeouts. They are short, so that a run has to simulate few heartbeats.
+const WATCHER_LOW: Duration = Duration::from_millis(100);
+const WATCHER_HIGH: Duration = Duration::from_millis(900);
 const MONITOR_EVERY: Duration = Duration::from_secs(1);
 
+/// The state of one random run.
 pub(super) struct Run {
     pub(super) world: World,
-    pub(super) cast: Cast,
+    pub(super) setup: Setup,
     pub(super) group: GroupId,
     pub(super) oracle: Oracle,
     pub(super) consumers: Vec<Consumer>,
-    /// The set of entries at which each node was last checked since it started.
+    /// The fingerprint of each node's entries when it was last checked, unless it has restarted
+    /// since.
     pub(super) checked: Vec<Option<[u8; 32]>>,
     /// The sets of entries from which a member has been shown to finish alone.
     pub(super) finished_alone: BTreeSet<[u8; 32]>,
-    /// How long each log was when its owner last took itself for a member.
-    pub(super) last_a_member: BTreeMap<Who, usize>,
-    pub(super) perished: BTreeSet<Who>,
-    backups: BTreeMap<Who, Vec<u8>>,
+    /// How long each machine's log was when it last believed that it was a member.
+    pub(super) len_when_member: BTreeMap<MachineNo, usize>,
+    /// The machines that stay down when the others are healed.
+    pub(super) gone: BTreeSet<MachineNo>,
+    backups: BTreeMap<MachineNo, Vec<u8>>,
     /// The machines that damage sealed keys, each with the recipient whose keys it damages.
-    garblers: BTreeMap<Who, IdentityId>,
-    /// Those who have rewound, and whose bundles are therefore backdated.
-    rewound: BTreeSet<Who>,
+    garblers: BTreeMap<MachineNo, IdentityId>,
+    /// The machines that have rewound, and whose bundles are therefore backdated.
+    rewound: BTreeSet<MachineNo>,
     published: u32,
 }
 
 impl Run {
-    pub(super) async fn set_up(cast: Cast) -> Result<Self, Error> {
-        let mut world = World::new(cast.seed);
+    pub(super) async fn set_up(setup: Setup) -> Result<Self, Error> {
+        let mut world = World::new(setup.seed);
         let settings = |builder: Builder| {
-            builder.watcher(true).watcher_timeouts(LOW, HIGH).monitor_every(MONITOR_EVERY)
+            builder
+                .watcher(true)
+                .watcher_timeouts(WATCHER_LOW, WATCHER_HIGH)
+                .monitor_every(MONITOR_EVERY)
         };
-        world.add_friends(cast.peers, settings).await;
-        let peers: Vec<_> = (0..cast.peers).map(|peer| world.id(peer)).collect();
-        for _ in 0..cast.replicas {
+        world.add_friends(setup.peers, settings).await;
+        let peers: Vec<_> = (0..setup.peers).map(|peer| world.id(peer)).collect();
+        for _ in 0..setup.replicas {
             world.add(|builder| settings(builder).replica_for(peers.clone())).await;
         }
         for machine in &world.machines {
-            machine.set_readd_size(cast.readd_size);
+            machine.set_readd_size(setup.readd_size);
         }
-        world.net.set_all(|faults| *faults = cast.sound_route());
+        world.net.set_all(|faults| *faults = setup.healthy_route());
 
-        let policy = if cast.from_join { HistoryPolicy::FromJoin } else { HistoryPolicy::Shared };
+        let policy = if setup.from_join { HistoryPolicy::FromJoin } else { HistoryPolicy::Shared };
         let group = world
             .node(0)
             .create_group_with("fuzz", kinlog::GroupOptions::new().history(policy))
             .await?;
-        group.add_admins(peers[..cast.admins].iter().copied()).await?;
-        group.add(peers[..cast.members].iter().copied()).await?;
-        if cast.replicas > 0 {
-            let pool = (cast.peers..cast.machines()).map(|replica| world.address(replica));
-            group.set_replicas(pool, cast.replicas.div_ceil(2) as u16).await?;
+        group.add_admins(peers[..setup.admins].to_vec()).await?;
+        group.add(peers[..setup.members].to_vec()).await?;
+        if setup.replicas > 0 {
+            let pool = (setup.peers..setup.machines()).map(|replica| world.address(replica));
+            group.set_replicas(pool, setup.replicas.div_ceil(2) as u16).await?;
         }
         let (bundle, _) = group.export(Vec::new(), ExportOptions::new()).await?;
-        for member in 1..cast.members {
+        for member in 1..setup.members {
             world.node(member).import(Cursor::new(bundle.clone())).await?;
         }
 
         let mut oracle = Oracle::default();
-        oracle.cast =
+        oracle.identities =
             world.machines.iter().map(|machine| (machine.node.id(), *machine.seed())).collect();
-        oracle.ledgers.resize(cast.machines(), Default::default());
-        let (finished_alone, last_a_member, perished, backups, rewound) = Default::default();
+        oracle.logs.resize(setup.machines(), Default::default());
         Ok(Self {
             world,
-            cast,
+            setup,
             group: group.id(),
             oracle,
-            consumers: (0..cast.machines()).map(|_| Consumer::default()).collect(),
-            checked: vec![None; cast.machines()],
-            finished_alone,
-            last_a_member,
-            perished,
-            backups,
+            consumers: (0..setup.machines()).map(|_| Consumer::default()).collect(),
+            checked: vec![None; setup.machines()],
+            finished_alone: BTreeSet::new(),
+            len_when_member: BTreeMap::new(),
+            gone: BTreeSet::new(),
+            backups: BTreeMap::new(),
             garblers: BTreeMap::new(),
-            rewound,
+            rewound: BTreeSet::new(),
             published: 0,
         })
     }
 
     pub(super) async fn play(&mut self, step: Step) -> Outcome {
         let Step { who, verb, other, number } = step;
-        let (machine, net, cast) = (&self.world.machines[who], &self.world.net, self.cast);
+        let machine = &self.world.machines[who];
+        let net = &self.world.net;
+        let setup = self.setup;
         let all_routes = |change: &dyn Fn(&mut Faults)| {
-            (0..cast.machines()).for_each(|other| net.set_both(who, other, change))
+            (0..setup.machines()).for_each(|other| net.set_both(who, other, change))
         };
         let rate = f64::from(number.min(300)) / 1000.0;
         match verb {
@@ -118,18 +124,18 @@ impl Run {
             }
             Verb::Garble => _ = self.garblers.insert(who, self.world.id(other)),
             Verb::Skew => machine.set_clock_skew((i64::from(number) - 365 * 24) * 3_600_000),
-            Verb::Mute => net.set(who, other, |faults| faults.partitioned = true),
+            Verb::BlockRoute => net.set(who, other, |faults| faults.partitioned = true),
             Verb::Isolate => all_routes(&|faults| faults.partitioned = true),
             Verb::Lossy => all_routes(&|faults| {
-                (faults.lose, faults.repeat, faults.cut_off) = (rate, rate, rate)
+                *faults = Faults { lose: rate, repeat: rate, cut_off: rate, ..*faults }
             }),
-            Verb::Mend => all_routes(&|faults| *faults = cast.sound_route()),
+            Verb::Reconnect => all_routes(&|faults| *faults = setup.healthy_route()),
             Verb::DieAt => machine.disk.die_at_operation(number as usize),
             Verb::FailSyncs => machine.disk.fail_syncs(),
-            Verb::Fill => machine.disk.leave_room(Some(number as usize)),
-            Verb::Free => machine.disk.leave_room(None),
+            Verb::LimitRoom => machine.disk.leave_room(Some(number as usize)),
+            Verb::UnlimitRoom => machine.disk.leave_room(None),
             Verb::Kill => machine.kill().await,
-            Verb::Perish => _ = self.perished.insert(who),
+            Verb::NeverReturn => _ = self.gone.insert(who),
             Verb::Backup => _ = self.backups.insert(who, machine.disk.durable()),
             Verb::Restart | Verb::PowerCut | Verb::Restore | Verb::Rewind => {
                 return self.restart(who, verb).await;
@@ -142,22 +148,24 @@ impl Run {
         Ok(())
     }
 
-    /// Passes the errors that a fault, or the group's rules, explain. Any other is a failure.
+    /// Turns an error into `None` if an injected fault or the group's rules explain it. Any other
+    /// error is a failure.
     pub(super) fn tolerate<T>(
         &mut self,
-        who: Who,
+        who: MachineNo,
         outcome: Result<T, Error>,
     ) -> Result<Option<T>, Broken> {
-        let (dead, tally) = (self.world.machines[who].disk.is_dead(), &mut self.oracle.tally);
+        let dead = self.world.machines[who].disk.is_dead();
+        let reached = &mut self.oracle.reached;
         match outcome {
             Ok(value) => return Ok(Some(value)),
             Err(Error::Refused(_) | Error::UnknownGroup(_)) => {}
             Err(Error::Storage(_) | Error::Closed) if dead => {}
             Err(Error::Storage(error)) if error.kind() == StorageErrorKind::Full => {
-                tally.count(Rare::FullDisk, true)
+                reached.mark(RareBranch::FullDisk, true)
             }
             Err(Error::Storage(error)) if error.kind() == StorageErrorKind::SyncFailed => {
-                tally.count(Rare::FailedSync, true)
+                reached.mark(RareBranch::FailedSync, true)
             }
             Err(error) => {
                 return Err(Broken::new("error", format!("{} failed: {error}", name(who))));
@@ -166,24 +174,26 @@ impl Run {
         Ok(None)
     }
 
-    pub(super) async fn restart(&mut self, who: Who, how: Verb) -> Outcome {
+    /// Kills a machine, starts it in the way that `how` says, and checks that nothing durable is lost.
+    pub(super) async fn restart(&mut self, who: MachineNo, how: Verb) -> Outcome {
         let earlier = match how {
             Verb::Restore => self.backups.get(&who).cloned(),
             Verb::Rewind => {
-                self.last_a_member.get(&who).map(|&len| self.world.backup(who)[..len].to_vec())
+                self.len_when_member.get(&who).map(|&len| self.world.backup(who)[..len].to_vec())
             }
             _ => None,
         };
         self.count_repairs(who).await;
         self.world.kill(who).await;
         self.read_disks();
-        let (disk, rolled_back) = (self.world.machines[who].disk.clone(), earlier.is_some());
+        let disk = self.world.machines[who].disk.clone();
+        let rolled_back = earlier.is_some();
         let cut = (how == Verb::PowerCut).then(|| disk.after_power_cut(&mut self.world.rng));
         let torn = cut.as_ref().is_some_and(|log| {
             log.len() > disk.durable_len() && !disk.unsynced_ends().contains(&log.len())
         });
         let next = earlier.or(cut).map_or_else(|| disk.reopened(), VirtualDisk::holding);
-        self.oracle.tally.count(Rare::TornTail, torn);
+        self.oracle.reached.mark(RareBranch::TornTail, torn);
         let lost = |what: String| Broken::new("promise 4", format!("{} {what}", name(who)));
         self.world.machines[who]
             .restart_on(next)
@@ -193,9 +203,9 @@ impl Run {
         let disk = &self.world.machines[who].disk;
         if rolled_back {
             self.oracle.roll_back(who);
-            self.last_a_member.remove(&who);
+            self.len_when_member.remove(&who);
             self.rewound.extend((how == Verb::Rewind).then_some(who));
-        } else if self.oracle.ledgers[who]
+        } else if self.oracle.logs[who]
             .entries
             .iter()
             .any(|entry| disk.is_durable(entry.id()) != Some(true))
@@ -207,15 +217,17 @@ impl Run {
         Ok(())
     }
 
-    /// A node's counters die with it, so they are read first.
-    pub(super) async fn count_repairs(&mut self, who: Who) {
+    /// Notes the rare branches that a node's metrics show. They are lost when it stops, so this is
+    /// called first.
+    pub(super) async fn count_repairs(&mut self, who: MachineNo) {
         let Ok(metrics) = self.world.node(who).metrics().await else { return };
-        self.oracle.tally.count(Rare::WatcherRepair, metrics.repairs_made > 0);
-        self.oracle.tally.count(Rare::CalledOff, metrics.repairs_called_off > 0);
-        self.oracle
-            .tally
-            .count(Rare::ReplicaUnhealthy, metrics.unhealthy_replicas > 0 && who < self.cast.peers);
-        self.oracle.tally.count(Rare::TurnedAway, metrics.waiting_entries > 0);
+        self.oracle.reached.mark(RareBranch::WatcherRepair, metrics.repairs_made > 0);
+        self.oracle.reached.mark(RareBranch::CalledOff, metrics.repairs_called_off > 0);
+        self.oracle.reached.mark(
+            RareBranch::ReplicaUnhealthy,
+            metrics.unhealthy_replicas > 0 && who < self.setup.peers,
+        );
+        self.oracle.reached.mark(RareBranch::TurnedAway, metrics.waiting_entries > 0);
     }
 
     async fn call(&mut self, Step { who, verb, other, .. }: Step) -> Result<(), Error> {
@@ -227,7 +239,9 @@ impl Run {
             Verb::Dial | Verb::HangUp if who == other => return Ok(()),
             Verb::Dial => return node.connect(self.world.address(other)).await.map(drop),
             Verb::HangUp => return node.disconnect(target).await.map(drop),
-            Verb::Hand => return self.hand(&node.group(self.group).await?, who, other).await,
+            Verb::SendBundle => {
+                return self.send_bundle(&node.group(self.group).await?, who, other).await;
+            }
             Verb::Add => GroupCall::Add(vec![target]),
             Verb::AddAdmin => GroupCall::AddAdmins(vec![target]),
             Verb::Promote => GroupCall::Promote(vec![target]),
@@ -254,7 +268,7 @@ impl Run {
             Err(error) => Err(error),
         };
         let died_midway = disk.is_dead() && disk.entries_written() > written_before;
-        self.oracle.tally.count(Rare::DiedInCall, died_midway);
+        self.oracle.reached.mark(RareBranch::DiedInCall, died_midway);
 
         if outcome?.is_some_and(|message| disk.is_durable(message.entry()) != Some(true)) {
             let what = format!("{} returned a message's id before it was durable", name(who));
@@ -273,7 +287,7 @@ impl Run {
     /// If the machine damages keys, forges that part of a call. Returns the rest of the call.
     async fn garble(
         &mut self,
-        who: Who,
+        who: MachineNo,
         group: &Group,
         call: GroupCall,
     ) -> Result<GroupCall, Error> {
@@ -294,13 +308,20 @@ impl Run {
         Ok(())
     }
 
-    async fn hand(&mut self, group: &Group, from: Who, to: Who) -> Result<(), Error> {
+    async fn send_bundle(
+        &mut self,
+        group: &Group,
+        from: MachineNo,
+        to: MachineNo,
+    ) -> Result<(), Error> {
         let (bundle, _) = group.export(Vec::new(), ExportOptions::new()).await?;
         let imported = self.world.node(to).import(Cursor::new(bundle)).await;
         match self.tolerate(to, imported) {
             Ok(imported) => {
                 let taken = imported.is_some_and(|imported| imported.taken > 0);
-                self.oracle.tally.count(Rare::Backdated, taken && self.rewound.contains(&from));
+                self.oracle
+                    .reached
+                    .mark(RareBranch::Backdated, taken && self.rewound.contains(&from));
             }
             Err(broken) => self.world.net.report_breach(broken.to_string()),
         }
@@ -308,7 +329,8 @@ impl Run {
     }
 }
 
-/// Whether durable entries show a call's effect, at some moment since the first `before` of them.
+/// Whether the durable entries show a call's effect at some moment after the first `before` of
+/// them. A later entry from a peer may already have undone it.
 fn took_effect(
     verb: Verb,
     caller: IdentityId,
@@ -336,8 +358,8 @@ fn took_effect(
     }
 }
 
-impl Cast {
-    pub(super) fn sound_route(&self) -> Faults {
+impl Setup {
+    pub(super) fn healthy_route(&self) -> Faults {
         let delay = Duration::from_millis(self.delay_ms);
         Faults { delay, jitter: delay / 2, ..Faults::default() }
     }

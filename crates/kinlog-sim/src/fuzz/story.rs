@@ -1,4 +1,5 @@
-//! A run as data: its cast, and its steps. It is written as text, so that a failure can be kept.
+//! A random run as data: its setup and its steps. It can be written as text, so that a failing run
+//! can be kept as a test.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,10 +8,10 @@ use std::str::FromStr;
 pub(crate) const HEADING: &str = "story";
 
 /// A machine's number. In text it is a letter.
-pub(super) type Who = usize;
+pub(super) type MachineNo = usize;
 
 /// The most machines in a story: 20 peers and 3 replicas.
-pub(super) const MOST_MACHINES: usize = 23;
+pub(super) const MAX_MACHINES: usize = 23;
 
 /// One random run. Within one release, a story always gives the same run, byte for byte.
 ///
@@ -18,14 +19,14 @@ pub(super) const MOST_MACHINES: usize = 23;
 /// such as a call by a machine that is down, does nothing, so any lines can be deleted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Story {
-    pub(super) cast: Cast,
+    pub(super) setup: Setup,
     pub(super) steps: Vec<Step>,
 }
 
-/// What is set up before the first step. `a` founds the group, the first `admins` are its admins, the
-/// first `members` hold it, and the last `replicas` are its pool.
+/// What is set up before the first step. Machine `a` founds the group. The first `admins` machines
+/// are its admins, and the first `members` are its members. The `replicas` come after the `peers`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Cast {
+pub(super) struct Setup {
     pub(super) seed: u64,
     pub(super) peers: usize,
     pub(super) members: usize,
@@ -38,94 +39,96 @@ pub(super) struct Cast {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Step {
-    pub(super) who: Who,
+    pub(super) who: MachineNo,
     pub(super) verb: Verb,
-    /// Meaningless unless the verb takes another machine.
-    pub(super) other: Who,
-    /// Meaningless unless the verb takes a number.
+    /// The other machine, if the verb takes one.
+    pub(super) other: MachineNo,
+    /// The number, if the verb takes one.
     pub(super) number: u32,
 }
 
+/// What follows a verb in a step.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Takes {
+pub(super) enum Argument {
     Nothing,
-    Other,
+    Machine,
     Number,
 }
 
 macro_rules! verbs {
-    ($($(#[$doc:meta])* $verb:ident $word:literal $takes:ident,)*) => {
+    ($($(#[$doc:meta])* $verb:ident $word:literal $argument:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub(super) enum Verb {
             $($(#[$doc])* $verb,)*
         }
 
-        const VERBS: &[(Verb, &str, Takes)] = &[$((Verb::$verb, $word, Takes::$takes),)*];
+        const VERBS: &[(Verb, &str, Argument)] = &[$((Verb::$verb, $word, Argument::$argument),)*];
     };
 }
 
 verbs! {
-    Add "add" Other,
-    AddAdmin "add-admin" Other,
-    Promote "promote" Other,
-    Demote "demote" Other,
-    Exclude "exclude" Other,
-    ExcludeKeeping "exclude-keeping-messages" Other,
-    /// Writes the `exclude-member` and no more.
-    ExcludeDeferred "exclude-deferred" Other,
+    Add "add" Machine,
+    AddAdmin "add-admin" Machine,
+    Promote "promote" Machine,
+    Demote "demote" Machine,
+    Exclude "exclude" Machine,
+    ExcludeKeeping "exclude-keeping-messages" Machine,
+    /// Writes the `exclude-member` entry, and leaves the new epoch to a later repair.
+    ExcludeDeferred "exclude-deferred" Machine,
     Leave "leave" Nothing,
     Rotate "rotate" Nothing,
     Repair "repair" Nothing,
     Publish "publish" Nothing,
-    /// From now on, damages the keys that it seals for the other.
-    Garble "garbles" Other,
+    /// From now on, the keys that it seals for the other machine, in its calls and in the repairs
+    /// that it owes before a `waits`, are damaged.
+    Garble "garbles" Machine,
     /// Lets this many milliseconds pass.
     Wait "waits" Number,
-    /// Keeps a link to the other.
-    Dial "dials" Other,
-    HangUp "hangs-up-on" Other,
+    /// Dials the other machine, and dials again whenever the link is lost.
+    Dial "dials" Machine,
+    HangUp "hangs-up-on" Machine,
     /// Gives the other a bundle of all that it holds.
-    Hand "hands-all-to" Other,
+    SendBundle "hands-all-to" Machine,
     /// Nothing that it sends reaches the other.
-    Mute "is-not-heard-by" Other,
+    BlockRoute "is-not-heard-by" Machine,
     Isolate "is-cut-off" Nothing,
-    /// Frames to and from it are lost, repeated and cut short, so many in a thousand each.
+    /// Frames to and from it are lost, repeated and cut short, each at this rate per thousand.
     Lossy "has-lossy-links" Number,
     /// All its routes work again.
-    Mend "is-reconnected" Nothing,
-    /// Its clock is this many hours ahead, less a year.
+    Reconnect "is-reconnected" Nothing,
+    /// Its clock is set to this many hours after a year ago, so it may be behind or ahead.
     Skew "has-its-clock-set" Number,
-    /// Dies in the write or sync after this many more.
+    /// Completes this many more writes and syncs, and dies during the next.
     DieAt "dies-at-operation" Number,
     FailSyncs "has-syncs-fail" Nothing,
     /// Its disk has room for only this many more bytes.
-    Fill "has-room-for" Number,
-    Free "has-room-again" Nothing,
+    LimitRoom "has-room-for" Number,
+    UnlimitRoom "has-room-again" Nothing,
     Kill "is-killed" Nothing,
     /// Is killed if it runs, and starts from all that it wrote.
     Restart "restarts" Nothing,
-    /// The same, from what a power cut leaves.
+    /// Is killed if it runs, and starts from what a power cut leaves on its disk.
     PowerCut "restarts-after-power-cut" Nothing,
     Backup "backs-up" Nothing,
     Restore "restores" Nothing,
-    /// Starts from its log as it was when it last took itself for a member, so what it then writes
-    /// is backdated.
+    /// Restarts from its log as it was when it last believed that it was a member. What it then
+    /// writes is backdated to before its exclusion.
     Rewind "rewinds" Nothing,
     /// Stays down when the others are healed.
-    Perish "never-returns" Nothing,
+    NeverReturn "never-returns" Nothing,
 }
 
 impl Verb {
-    pub(super) fn takes(self) -> Takes {
+    pub(super) fn argument_kind(self) -> Argument {
         VERBS[self as usize].2
     }
 }
 
-pub(super) fn name(who: Who) -> char {
+pub(super) fn name(who: MachineNo) -> char {
     char::from(b'a' + who as u8)
 }
 
-impl Cast {
+impl Setup {
     pub(super) fn machines(&self) -> usize {
         self.peers + self.replicas
     }
@@ -133,8 +136,8 @@ impl Cast {
 
 impl fmt::Display for Story {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Cast { seed, peers, members, admins, replicas, readd_size, from_join, delay_ms } =
-            self.cast;
+        let Setup { seed, peers, members, admins, replicas, readd_size, from_join, delay_ms } =
+            self.setup;
         write!(
             f,
             "{HEADING} seed={seed} peers={peers} members={members} admins={admins} replicas={replicas}"
@@ -151,30 +154,31 @@ impl fmt::Display for Story {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", name(self.who), VERBS[self.verb as usize].1)?;
-        match self.verb.takes() {
-            Takes::Nothing => Ok(()),
-            Takes::Other => write!(f, " {}", name(self.other)),
-            Takes::Number => write!(f, " {}", self.number),
+        match self.verb.argument_kind() {
+            Argument::Nothing => Ok(()),
+            Argument::Machine => write!(f, " {}", name(self.other)),
+            Argument::Number => write!(f, " {}", self.number),
         }
     }
 }
 
 impl Story {
-    /// Reads lines of words, each with its number. A failure gives the number and what is wrong.
+    /// Parses numbered lines that have been split into words. An error gives the line's number and
+    /// what is wrong with it.
     pub(crate) fn parse(lines: &[(usize, Vec<&str>)]) -> Result<Self, (usize, String)> {
         let [(first, heading), steps @ ..] = lines else {
             return Err((1, "expected a story, found nothing".into()));
         };
-        let cast = Cast::parse(heading).map_err(|what| (*first, what))?;
+        let setup = Setup::parse(heading).map_err(|what| (*first, what))?;
         let step = |(line, words): &(usize, Vec<&str>)| {
-            Step::parse(words, cast.machines())
+            Step::parse(words, setup.machines())
                 .ok_or_else(|| (*line, format!("expected a step, found {:?}", words.join(" "))))
         };
-        Ok(Self { cast, steps: steps.iter().map(step).collect::<Result<_, _>>()? })
+        Ok(Self { setup, steps: steps.iter().map(step).collect::<Result<_, _>>()? })
     }
 }
 
-impl Cast {
+impl Setup {
     fn parse(words: &[&str]) -> Result<Self, String> {
         fn field<T: FromStr + PartialOrd + fmt::Display>(
             words: &[&str],
@@ -196,7 +200,7 @@ impl Cast {
             peers,
             members,
             admins: field(words, "admins", 1, members)?,
-            replicas: field(words, "replicas", 0, MOST_MACHINES - 20)?,
+            replicas: field(words, "replicas", 0, MAX_MACHINES - 20)?,
             readd_size: field(words, "readd-size", 1, 256)?,
             from_join: field(words, "from-join", 0, 1)? == 1,
             delay_ms: field(words, "delay-ms", 0, 500)?,
@@ -208,12 +212,12 @@ impl Step {
     fn parse(words: &[&str], machines: usize) -> Option<Self> {
         let machine = |word: &str| (0..machines).find(|&who| word.chars().eq([name(who)]));
         let [who, word, rest @ ..] = words else { return None };
-        let &(verb, _, takes) = VERBS.iter().find(|(_, known, _)| known == word)?;
+        let &(verb, _, argument_kind) = VERBS.iter().find(|(_, known, _)| known == word)?;
         let step = Self { who: machine(who)?, verb, other: 0, number: 0 };
-        match (takes, rest) {
-            (Takes::Nothing, []) => Some(step),
-            (Takes::Other, [other]) => Some(Self { other: machine(other)?, ..step }),
-            (Takes::Number, [number]) => {
+        match (argument_kind, rest) {
+            (Argument::Nothing, []) => Some(step),
+            (Argument::Machine, [other]) => Some(Self { other: machine(other)?, ..step }),
+            (Argument::Number, [number]) => {
                 Some(Self { number: number.parse().ok().filter(|&n| n <= 100_000)?, ..step })
             }
             _ => None,

@@ -1,11 +1,12 @@
-//! Checks each frame, as it leaves, against its sender's disk: nothing is sent or acknowledged
-//! before it is durable.
+//! Checks that no node sends, announces or acknowledges an entry before that entry is durable.
+//!
+//! Each frame is compared with its sender's disk as it leaves. For example, if frame 7 brought a
+//! batch, then `Ack(7)` is a breach while any entry of that batch is written but not yet synced.
 
 use std::sync::Mutex;
 
-use kinlog_core::EntryId;
-use kinlog_core::UnverifiedEntry;
 use kinlog_core::sync::frame::{Message, unpack};
+use kinlog_core::{EntryId, UnverifiedEntry};
 
 use super::Sent;
 use crate::disk::{VirtualDisk, lock};
@@ -15,7 +16,7 @@ use crate::disk::{VirtualDisk, lock};
 #[derive(Default)]
 pub(super) struct Unacked(Mutex<Vec<(u64, EntryId)>>);
 
-/// Says what is wrong with a frame from the machine with this disk.
+/// Describes the breach, if there is one, in a frame from the machine with this disk.
 pub(super) fn audit(
     sent: &Sent,
     disk: &VirtualDisk,
@@ -25,7 +26,7 @@ pub(super) fn audit(
     let (number, message) = sent.message()?;
     let (verb, named): (_, Vec<EntryId>) = match message {
         Message::Ack(acked) => {
-            // An entry that was not taken is never written, and is acknowledged all the same.
+            // An entry that the node refused is never written, but its frame is still acknowledged.
             let mut incoming = lock(&incoming.0);
             let acked = incoming.extract_if(.., |(frame, _)| *frame <= acked).map(|(_, id)| id);
             ("acknowledged", acked.filter(|&id| disk.is_durable(id).is_some()).collect())

@@ -1,4 +1,5 @@
-//! Stands in the middle of one connection, cuts its bytes into frames, and mistreats them.
+//! Sits in the middle of one connection, splits its bytes into frames, and applies the route's
+//! faults to each.
 
 use std::io;
 use std::time::Duration;
@@ -11,21 +12,23 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::audit::{Unacked, audit};
-use super::{Faults, Network, Plug, Sent, State};
+use super::{Endpoint, Faults, Network, Sent, State};
 use crate::disk::lock;
 
 /// Once this many frames are on their way, the sender must wait.
 const IN_FLIGHT: usize = 256;
 /// A throttled route delivers some bytes this many times a second.
-const DRIPS: u32 = 10;
+const CHUNKS_PER_SECOND: u32 = 10;
 
 /// One direction of a connection.
-struct Lane<'a> {
+struct Direction<'a> {
     network: &'a Network,
-    from: &'a Plug,
-    to: &'a Plug,
-    /// What the sender has been sent, and what it has sent.
-    unacked: [&'a Unacked; 2],
+    from: &'a Endpoint,
+    to: &'a Endpoint,
+    /// The entries that the sender has received and not yet acknowledged.
+    received: &'a Unacked,
+    /// The entries that it has sent, and for which it has had no acknowledgement.
+    sent: &'a Unacked,
 }
 
 /// What reaches the receiver.
@@ -36,29 +39,33 @@ enum Arrival {
     Break,
 }
 
-/// Runs until both ends have gone. An end that has died is never seen to close.
+/// Carries frames until both ends have closed. An end whose machine has died is never seen to
+/// close.
 pub(super) async fn carry(
     network: Network,
-    (a, a_stream): (Plug, DuplexStream),
-    (b, b_stream): (Plug, DuplexStream),
+    (a, a_stream): (Endpoint, DuplexStream),
+    (b, b_stream): (Endpoint, DuplexStream),
 ) {
-    let ((from_a, mut to_a), (from_b, mut to_b)) = (split(a_stream), split(b_stream));
-    let (at_a, at_b) = Default::default();
-    let there = Lane { network: &network, from: &a, to: &b, unacked: [&at_a, &at_b] };
-    let back = Lane { network: &network, from: &b, to: &a, unacked: [&at_b, &at_a] };
+    let (from_a, mut to_a) = split(a_stream);
+    let (from_b, mut to_b) = split(b_stream);
+    let sent_to_a = Unacked::default();
+    let sent_to_b = Unacked::default();
+    let network = &network;
+    let there = Direction { network, from: &a, to: &b, received: &sent_to_a, sent: &sent_to_b };
+    let back = Direction { network, from: &b, to: &a, received: &sent_to_b, sent: &sent_to_a };
     let _ = tokio::try_join!(biased; there.run(from_a, &mut to_b), back.run(from_b, &mut to_a));
 }
 
-impl Lane<'_> {
+impl Direction<'_> {
     async fn run(
         &self,
         mut reader: ReadHalf<DuplexStream>,
         writer: &mut WriteHalf<DuplexStream>,
     ) -> io::Result<()> {
         let (queue, mut arrivals) = mpsc::channel(IN_FLIGHT);
-        let take = async move {
+        let read = async move {
             while let Ok(frame) = read_frame(&mut reader).await {
-                for arrival in self.fate(frame) {
+                for arrival in self.apply_faults(frame) {
                     let _ = queue.send(arrival).await;
                 }
             }
@@ -67,13 +74,13 @@ impl Lane<'_> {
             }
             Ok(())
         };
-        let give = async {
+        let write = async {
             while let Some((due, arrival)) = arrivals.recv().await {
                 if due > Instant::now() {
                     sleep_until(due).await;
                 }
-                self.unstalled().await;
-                // A receiver that has gone tells the sender nothing, so failures to write pass.
+                self.wait_while_stalled().await;
+                // The sender cannot tell that the receiver has gone, so write errors are ignored.
                 let _ = match arrival {
                     _ if self.faults().partitioned => Ok(()),
                     Arrival::Bytes(bytes) => self.deliver(writer, &bytes).await,
@@ -83,11 +90,11 @@ impl Lane<'_> {
             }
             Ok(())
         };
-        tokio::try_join!(biased; take, give).map(drop)
+        tokio::try_join!(biased; read, write).map(drop)
     }
 
-    /// Counts a frame, and draws what becomes of it.
-    fn fate(&self, bytes: Vec<u8>) -> Vec<(Instant, Arrival)> {
+    /// Audits and counts a frame, and decides at random what arrives in its place, and when.
+    fn apply_faults(&self, bytes: Vec<u8>) -> Vec<(Instant, Arrival)> {
         if self.from.disk.is_dead() {
             return Vec::new();
         }
@@ -98,7 +105,7 @@ impl Lane<'_> {
         if let Some(id) = self.faults().spoil {
             spoil(&mut framed, sent.entries(), id);
         }
-        if let Some(breach) = audit(&sent, &self.from.disk, self.unacked[0], self.unacked[1]) {
+        if let Some(breach) = audit(&sent, &self.from.disk, self.received, self.sent) {
             self.network.report_breach(format!("machine {} {breach}", self.from.number));
         }
         let State { rng, routes, recording, carried, .. } = &mut *lock(&self.network.0.state);
@@ -133,15 +140,16 @@ impl Lane<'_> {
         mut bytes: &[u8],
     ) -> io::Result<()> {
         while let Some(rate) = self.faults().bytes_per_second.filter(|_| !bytes.is_empty()) {
-            let (drip, rest) = bytes.split_at(rate.div_ceil(DRIPS as usize).min(bytes.len()));
-            sleep(Duration::from_secs_f64(drip.len() as f64 / rate as f64)).await;
-            writer.write_all(drip).await?;
+            let (chunk, rest) =
+                bytes.split_at(rate.div_ceil(CHUNKS_PER_SECOND as usize).min(bytes.len()));
+            sleep(Duration::from_secs_f64(chunk.len() as f64 / rate as f64)).await;
+            writer.write_all(chunk).await?;
             bytes = rest;
         }
         writer.write_all(bytes).await
     }
 
-    async fn unstalled(&self) {
+    async fn wait_while_stalled(&self) {
         while self.faults().stalled {
             self.network.0.changed.notified().await;
         }
@@ -159,6 +167,7 @@ fn strip_message_wants(sent: &Sent) -> Option<Vec<u8>> {
     Some(cbor::encode(&(number, Message::Want(want))))
 }
 
+/// Flips a bit in the last byte of the entry `id`, if it is one of the frame's `entries`.
 fn spoil(frame: &mut [u8], entries: Vec<Vec<u8>>, id: EntryId) {
     let mut entries = entries.into_iter().filter_map(|bytes| UnverifiedEntry::decode(bytes).ok());
     let Some(entry) = entries.find(|entry| entry.id() == id) else { return };

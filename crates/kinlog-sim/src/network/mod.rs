@@ -1,11 +1,12 @@
 //! A virtual network, on which real nodes listen and dial.
 //!
-//! Machines are numbered in the order in which they first plug in. Each direction between two of
-//! them is a *route*, which has its own [`Faults`] and its own count of [`Traffic`].
+//! Machines are numbered in the order in which they first attach. Each direction between two of
+//! them is a *route*, which has its own [`Faults`] and its own count of [`Traffic`]. For example,
+//! if the route from 0 to 1 is partitioned, machine 0 still receives what machine 1 sends.
 
 mod audit;
 mod middlebox;
-mod port;
+mod transport;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -22,29 +23,31 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::Instant;
 
 use crate::disk::{VirtualDisk, lock};
-use port::Port;
+use transport::VirtualTransport;
 
-/// The bytes that a stream takes before its writer must wait.
+/// How many bytes a stream buffers before its writer must wait.
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// The network of one simulation. Clones share it.
 #[derive(Clone)]
 pub struct Network(Arc<Shared>);
 
-/// What a route does to the frames on it. By default, nothing. Frames never overtake each other.
+/// What a route does to the frames on it. By default it delivers them at once. Frames always arrive
+/// in order.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Faults {
     /// How long each frame takes.
     pub delay: Duration,
-    /// Each takes up to this much longer.
+    /// Each frame takes a random extra time, up to this much.
     pub jitter: Duration,
     /// The chance that a frame vanishes.
     pub lose: f64,
-    /// The chance that it arrives twice.
+    /// The chance that a frame arrives twice.
     pub repeat: f64,
-    /// The chance that only its start arrives, after which the connection breaks.
+    /// The chance that only the start of a frame arrives, after which the connection breaks.
     pub cut_off: f64,
-    /// An entry that has a bit flipped whenever it passes, as if its sender held it so.
+    /// An entry in which a bit is flipped whenever it is sent, as if the sender's copy were
+    /// damaged.
     pub spoil: Option<EntryId>,
     /// Requests for messages are emptied on the way, so that only membership entries come back.
     pub strip_message_wants: bool,
@@ -56,16 +59,16 @@ pub struct Faults {
     pub partitioned: bool,
 }
 
-/// What was put on a route, before any fault.
+/// Counts of what was sent on a route, before any fault was applied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
     /// Connections that this end dialled.
     pub dials: usize,
-    /// Frames.
+    /// Frames that were sent.
     pub frames: usize,
-    /// The bytes in them.
+    /// The bytes in those frames.
     pub bytes: usize,
-    /// The entries in their batches.
+    /// The entries in those frames that were batches.
     pub entries: usize,
     /// The frames that were then lost, repeated or cut off.
     pub mishaps: usize,
@@ -74,7 +77,7 @@ pub struct Traffic {
 /// One frame that was put on a route.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sent {
-    /// When, counted from the start of the simulation.
+    /// When it was sent, counted from the start of the simulation.
     pub at: Duration,
     /// The frame, without its length.
     pub bytes: Vec<u8>,
@@ -89,18 +92,19 @@ struct Shared {
 
 struct State {
     rng: ChaCha8Rng,
-    machines: Vec<Plug>,
+    machines: Vec<Endpoint>,
     routes: BTreeMap<(usize, usize), Route>,
     recording: bool,
-    /// The first sign that something was told of before it was durable.
+    /// The first report that a node sent, acknowledged or returned something before it was durable.
     breach: Option<String>,
-    /// Each entry that has been sent, with who sent it to whom.
+    /// Each entry that has been sent, as (sender, receiver, id).
     carried: BTreeSet<(usize, usize, EntryId)>,
 }
 
-/// One run of one machine. It falls silent the moment that its disk dies.
+/// A machine's attachment to the network, from one start of its node to the next. It sends nothing
+/// once its disk has died.
 #[derive(Clone)]
-struct Plug {
+struct Endpoint {
     number: usize,
     id: IdentityId,
     disk: VirtualDisk,
@@ -116,17 +120,17 @@ struct Route {
 
 impl Network {
     pub(crate) fn new(seed: u64) -> Self {
-        let (machines, routes, recording, breach, carried) = Default::default();
         let state = State {
             rng: ChaCha8Rng::seed_from_u64(seed),
-            machines,
-            routes,
-            recording,
-            breach,
-            carried,
+            machines: Vec::new(),
+            routes: BTreeMap::new(),
+            recording: false,
+            breach: None,
+            carried: BTreeSet::new(),
         };
-        let (start, changed) = (Instant::now(), Notify::new());
-        Self(Arc::new(Shared { start, state: Mutex::new(state), changed }))
+        let shared =
+            Shared { start: Instant::now(), state: Mutex::new(state), changed: Notify::new() };
+        Self(Arc::new(shared))
     }
 
     /// The virtual time since the start.
@@ -134,7 +138,7 @@ impl Network {
         self.0.start.elapsed()
     }
 
-    /// Changes one route, for the connections that are open too.
+    /// Changes one route's faults. This also affects connections that are already open.
     pub fn set(&self, from: usize, to: usize, change: impl FnOnce(&mut Faults)) {
         self.with_route(from, to, |route| change(&mut route.faults));
         self.0.changed.notify_waiters();
@@ -157,7 +161,7 @@ impl Network {
         self.with_route(from, to, |route| route.traffic)
     }
 
-    /// The same, for all routes together.
+    /// The sum of [`Network::traffic`] over all routes.
     pub fn total(&self) -> Traffic {
         let sum = |sum: Traffic, Route { traffic, .. }: &Route| Traffic {
             dials: sum.dials + traffic.dials,
@@ -169,7 +173,7 @@ impl Network {
         lock(&self.0.state).routes.values().fold(Traffic::default(), sum)
     }
 
-    /// Starts all counts afresh, and keeps every frame from now on.
+    /// Resets all counts, and keeps a copy of every frame from now on.
     pub fn record(&self) {
         let mut state = lock(&self.0.state);
         state.recording = true;
@@ -183,7 +187,8 @@ impl Network {
         self.with_route(from, to, |route| route.transcript.clone())
     }
 
-    /// A stream straight to a machine, which takes the other end to be `peer`. No fault touches it.
+    /// Opens a stream to a machine, which believes that `peer` is at the other end. It has no
+    /// faults.
     pub fn tap(&self, peer: IdentityId, to: usize) -> DuplexStream {
         let (near, far) = duplex(BUFFER_BYTES);
         let _ = lock(&self.0.state).machines[to].listener.send(pipe(peer, far));
@@ -206,25 +211,28 @@ impl Network {
         self.0.start
     }
 
-    /// Cuts or joins the routes between two identities that have plugged in.
+    /// Partitions or reconnects the routes between two identities that have attached.
     pub(crate) fn set_partitioned(&self, between: [IdentityId; 2], partitioned: bool) {
-        let number = |id| lock(&self.0.state).machines.iter().position(|plug| plug.id == id);
+        let number =
+            |id| lock(&self.0.state).machines.iter().position(|endpoint| endpoint.id == id);
         if let [Some(a), Some(b)] = between.map(number) {
             self.set_both(a, b, |faults| faults.partitioned = partitioned);
         }
     }
 
-    /// An identity that has been here before gets its old number and address.
+    /// Attaches a node to the network. An identity that has attached before gets its old number and
+    /// address.
     pub(crate) fn attach(&self, id: IdentityId, disk: VirtualDisk) -> Arc<dyn Transport> {
         let machines = &mut lock(&self.0.state).machines;
-        let number = machines.iter().position(|plug| plug.id == id).unwrap_or(machines.len());
-        let (listener, callers) = mpsc::unbounded_channel();
-        let plug = Plug { number, id, disk, listener };
+        let number =
+            machines.iter().position(|endpoint| endpoint.id == id).unwrap_or(machines.len());
+        let (listener, incoming) = mpsc::unbounded_channel();
+        let endpoint = Endpoint { number, id, disk, listener };
         match machines.get_mut(number) {
-            Some(old) => *old = plug.clone(),
-            None => machines.push(plug.clone()),
+            Some(old) => *old = endpoint.clone(),
+            None => machines.push(endpoint.clone()),
         }
-        Arc::new(Port::new(self.clone(), plug, callers))
+        Arc::new(VirtualTransport::new(self.clone(), endpoint, incoming))
     }
 
     fn faults(&self, from: usize, to: usize) -> Faults {
@@ -237,12 +245,12 @@ impl Network {
 }
 
 impl Sent {
-    /// Its number and its message, unless it is a greeting.
+    /// The frame's number and message. A greeting has neither.
     pub fn message(&self) -> Option<(u64, Message)> {
         cbor::decode_loosely(&self.bytes, limits::FRAME_BYTES).ok()
     }
 
-    /// The entries in it, if it is a batch.
+    /// The entries in the frame, if it is a batch.
     pub fn entries(&self) -> Vec<Vec<u8>> {
         match self.message() {
             Some((_, Message::Batch(_, packed))) => unpack(&packed).unwrap_or_default(),

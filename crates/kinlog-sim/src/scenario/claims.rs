@@ -1,4 +1,4 @@
-//! The `expect` lines.
+//! Checks the claims of `expect` lines.
 
 use std::collections::BTreeSet;
 
@@ -106,7 +106,7 @@ impl Runner {
         })
     }
 
-    /// Those who have at least a role, in one peer's view.
+    /// The peers whose role is at least `least`, in the view of `peer`.
     async fn with_role(&self, peer: Peer, least: Role) -> Result<Vec<Peer>, Error> {
         let Some(group) = self.group(peer).await? else { return Ok(Vec::new()) };
         let members = group.members().await?;
@@ -147,8 +147,8 @@ impl Runner {
         }
         entries.sort_by_key(|entry| entry.id());
         entries.dedup_by_key(|entry| entry.id());
-        let mut spy = Eavesdropper::new(self.world.machines[peer].seed());
-        entries.into_iter().for_each(|entry| spy.hear(&entry.into()));
-        Ok(spy.read.into_values().flatten().map(|body| body.into_vec()).collect())
+        let mut eavesdropper = Eavesdropper::new(self.world.machines[peer].seed());
+        entries.into_iter().for_each(|entry| eavesdropper.add_entry(&entry.into()));
+        Ok(eavesdropper.decrypted.into_values().flatten().map(|body| body.into_vec()).collect())
     }
 }

@@ -1,4 +1,5 @@
-//! Scenario files: stories of a few peers in one group, with what must be true along the way.
+//! Scenario files, each of which scripts a few peers in one group and says what must be true along
+//! the way.
 
 mod claims;
 mod parse;
@@ -10,7 +11,7 @@ use runner::Runner;
 
 use crate::world::on_virtual_clock;
 
-/// A story that has been parsed. `spec/scenarios/README.md` in the repository gives the language.
+/// A parsed scenario. `spec/scenarios/README.md` in the repository describes the language.
 #[derive(Clone, Debug)]
 pub struct Scenario {
     name: String,
@@ -39,7 +40,8 @@ pub struct ScenarioError {
 impl Scenario {
     /// Reads a scenario. Its `name`, usually a path, starts the text of each failure.
     ///
-    /// The story that `kinlog sim fuzz` prints is read too. That has its own seed, and goes by links.
+    /// This also reads the story of a failed run that `kinlog sim fuzz` prints. A story has its own
+    /// seed, and always runs over links.
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, ScenarioError> {
         let script = parse::script(bytes).map_err(|(line, what)| ScenarioError {
             name: name.into(),
@@ -49,7 +51,7 @@ impl Scenario {
         Ok(Self { name: name.into(), script })
     }
 
-    /// Plays it over links, and stops at the first line that does not hold.
+    /// Runs the scenario over links, and stops at the first line that does not hold.
     ///
     /// # Panics
     ///

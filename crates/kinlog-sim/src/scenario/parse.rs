@@ -1,11 +1,11 @@
-//! The scenario language.
+//! Parses the scenario language, which `spec/scenarios/README.md` describes.
 
 use kinlog::HistoryPolicy;
 
 use crate::fuzz::story::{HEADING, Story};
 
-/// Each peer is a whole node, and every pair of them exchanges entries.
-const MOST_PEERS: usize = 64;
+/// The limit on peers. Each is a whole node, and every pair of them syncs, so more would be slow.
+const MAX_PEERS: usize = 64;
 
 /// Words that cannot name a peer, because a line would then have two readings.
 const RESERVED: [&str; 22] = [
@@ -40,7 +40,7 @@ pub(super) type Peer = usize;
 pub(super) enum Script {
     /// Each command, with the number of its line.
     Commands(Vec<(usize, Command)>),
-    /// What a random run left, with the numbers of its heading's line and each step's.
+    /// The story of a random run, with the line numbers of its heading and of each step.
     Story(Story, Vec<usize>),
 }
 
@@ -112,9 +112,10 @@ pub(super) fn script(bytes: &[u8]) -> Result<Script, (usize, String)> {
         .map(|line| line.split('#').next().unwrap_or_default().split_whitespace().collect());
     let lines: Vec<(usize, Vec<&str>)> =
         (1..).zip(words).filter(|(_, words): &(_, Vec<_>)| !words.is_empty()).collect();
-    // A legacy code page does no harm in a comment, but could make two names one.
-    let is_spoiled = |word: &&str| word.contains(char::REPLACEMENT_CHARACTER);
-    if let Some((number, _)) = lines.iter().find(|(_, words)| words.iter().any(is_spoiled)) {
+    // Bytes from a legacy code page do no harm in a comment, but elsewhere they could make two
+    // different names equal.
+    let has_bad_bytes = |word: &&str| word.contains(char::REPLACEMENT_CHARACTER);
+    if let Some((number, _)) = lines.iter().find(|(_, words)| words.iter().any(has_bad_bytes)) {
         return Err((*number, "expected UTF-8 text, found other bytes".to_owned()));
     }
     match lines.first() {
@@ -148,14 +149,14 @@ impl Parser {
                 size => return Err(format!("expected a size from 1 to 256, found {size}")),
             },
             ["sync", peers @ .., "membership-only"] => {
-                Command::Sync(self.or_all(peers)?, Scope::MembershipOnly)
+                Command::Sync(self.peers_or_all(peers)?, Scope::MembershipOnly)
             }
-            ["sync", peers @ ..] => Command::Sync(self.or_all(peers)?, Scope::Everything),
-            ["wait", peers @ ..] => Command::Wait(self.or_all(peers)?),
+            ["sync", peers @ ..] => Command::Sync(self.peers_or_all(peers)?, Scope::Everything),
+            ["wait", peers @ ..] => Command::Wait(self.peers_or_all(peers)?),
             ["expect", rest @ ..] => {
                 let named = rest.iter().take_while(|word| self.peer(word).is_ok()).count();
                 let (peers, claim) = rest.split_at(named.max(1).min(rest.len()));
-                Command::Expect(self.some(peers)?, self.claim(claim)?)
+                Command::Expect(self.at_least_one(peers)?, self.claim(claim)?)
             }
             ["refused", call @ ..] => Command::Call(Call { refused: true, ..self.call(call)? }),
             [peer, "restart"] => Command::Restart(self.peer(peer)?),
@@ -166,8 +167,8 @@ impl Parser {
     }
 
     fn declare(&mut self, names: &[&str]) -> Result<Command, String> {
-        if !self.names.is_empty() || !(1..=MOST_PEERS).contains(&names.len()) {
-            return Err(format!("expected one `peers` line, with 1 to {MOST_PEERS} names"));
+        if !self.names.is_empty() || !(1..=MAX_PEERS).contains(&names.len()) {
+            return Err(format!("expected one `peers` line, with 1 to {MAX_PEERS} names"));
         }
         for &name in names {
             if RESERVED.contains(&name) || self.peer(name).is_ok() {
@@ -182,7 +183,10 @@ impl Parser {
         let [by, action @ ..] = words else {
             return Err("expected a call, found the end of the line".to_owned());
         };
-        let (by, mut action, mut stop_after, mut garble) = (self.peer(by)?, action, None, None);
+        let by = self.peer(by)?;
+        let mut action = action;
+        let mut stop_after = None;
+        let mut garble = None;
         while let [before @ .., option @ ("stop-after" | "garble"), value] = action {
             match *option {
                 "garble" => garble = Some(self.peer(value)?),
@@ -197,14 +201,16 @@ impl Parser {
         Ok(match words {
             ["create"] => Action::Create(HistoryPolicy::Shared),
             ["create", "from-join"] => Action::Create(HistoryPolicy::FromJoin),
-            ["add", who @ .., "as", "admin"] => Action::AddAdmins(self.some(who)?),
-            ["add", who @ ..] => Action::Add(self.some(who)?),
-            ["promote", who @ ..] => Action::Promote(self.some(who)?),
-            ["demote", who @ ..] => Action::Demote(self.some(who)?),
+            ["add", who @ .., "as", "admin"] => Action::AddAdmins(self.at_least_one(who)?),
+            ["add", who @ ..] => Action::Add(self.at_least_one(who)?),
+            ["promote", who @ ..] => Action::Promote(self.at_least_one(who)?),
+            ["demote", who @ ..] => Action::Demote(self.at_least_one(who)?),
             ["exclude", who @ .., "keep-messages"] => {
-                Action::Exclude { who: self.some(who)?, keep_messages: true }
+                Action::Exclude { who: self.at_least_one(who)?, keep_messages: true }
             }
-            ["exclude", who @ ..] => Action::Exclude { who: self.some(who)?, keep_messages: false },
+            ["exclude", who @ ..] => {
+                Action::Exclude { who: self.at_least_one(who)?, keep_messages: false }
+            }
             ["leave"] => Action::Leave,
             ["rotate"] => Action::Rotate,
             ["repair"] => Action::Repair,
@@ -255,11 +261,11 @@ impl Parser {
         }
     }
 
-    fn or_all(&self, names: &[&str]) -> Result<Vec<Peer>, String> {
+    fn peers_or_all(&self, names: &[&str]) -> Result<Vec<Peer>, String> {
         if names.is_empty() { Ok((0..self.names.len()).collect()) } else { self.peers(names) }
     }
 
-    fn some(&self, names: &[&str]) -> Result<Vec<Peer>, String> {
+    fn at_least_one(&self, names: &[&str]) -> Result<Vec<Peer>, String> {
         if names.is_empty() {
             Err("expected a peer, found none".to_owned())
         } else {

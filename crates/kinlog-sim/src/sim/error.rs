@@ -29,7 +29,8 @@ pub enum SimError {
         seed: u64,
         /// How long it waited.
         waited: Duration,
-        /// One thing that was still amiss. Peers are numbered from 0, in the order of their start.
+        /// One thing that was still missing. Peers are numbered from 0, in the order in which they
+        /// started.
         reason: String,
     },
     /// A node failed.

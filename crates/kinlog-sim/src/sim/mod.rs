@@ -16,8 +16,8 @@ pub use error::SimError;
 
 /// Real [`Node`]s on a virtual clock, network and disks, for an application's tests.
 ///
-/// Every peer is linked to every other, and accepts its groups. Within one release, one seed gives one
-/// run.
+/// Every peer is connected to every other, and accepts its groups. Within one release, the same
+/// seed always gives the same run.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -34,7 +34,7 @@ pub struct Sim {
     seed: u64,
     world: World,
     /// One for each of the world's machines.
-    places: Vec<Place>,
+    configs: Vec<PeerConfig>,
 }
 
 /// How a peer starts. By default, as a new identity with the default settings.
@@ -45,11 +45,12 @@ pub struct PeerOptions {
     recorded: Option<(Identity, Vec<u8>)>,
 }
 
-/// What a peer keeps from one start to the next, besides its machine.
-struct Place {
-    /// As the test gave them, without the other peers.
+/// The configuration that a peer keeps across restarts.
+struct PeerConfig {
+    /// The settings as the test gave them, before the other peers are added.
     settings: Builder,
-    /// Peers reach each other only on the same side. All start on side 0.
+    /// Which side of a partition the peer is on. Peers reach only those on their own side, and all
+    /// start on side 0.
     side: usize,
 }
 
@@ -59,54 +60,59 @@ impl Sim {
         if !clock_is_paused() {
             return Err(SimError::ClockNotPaused);
         }
-        Ok(Self { seed, world: World::new(seed), places: Vec::new() })
+        Ok(Self { seed, world: World::new(seed), configs: Vec::new() })
     }
 
     /// Starts as many default peers as the pattern names: `let [alice, bob] = sim.peers().await?`.
     pub async fn peers<const N: usize>(&mut self) -> Result<[Node; N], SimError> {
-        let first = self.places.len();
+        let first = self.configs.len();
         for _ in 0..N {
             self.peer(PeerOptions::new()).await?;
         }
         Ok(std::array::from_fn(|at| self.world.node(first + at).clone()))
     }
 
-    /// Starts one peer. If it fails to, the simulation goes on without it.
+    /// Starts one peer. If that fails, the simulation goes on without it.
     pub async fn peer(&mut self, options: PeerOptions) -> Result<Node, SimError> {
         let PeerOptions { settings, recorded } = options;
         let (identity, log, bundle) = match recorded {
             None => (Identity::from_seed(self.world.rng.random()), Vec::new(), None),
             Some((identity, log)) if kinlog_store::looks_like_a_log(&log) => (identity, log, None),
             Some((identity, bundle)) => {
-                // It names what is wrong with a file that is neither, before anything has started.
+                // This reports a file that is neither a log nor a bundle before any node is
+                // started.
                 Replay::open(Cursor::new(bundle.clone()))?;
                 (identity, Vec::new(), Some(bundle))
             }
         };
-        let (id, at) = (identity.id(), self.places.len());
+        let id = identity.id();
+        let at = self.configs.len();
         if (0..at).any(|other| self.world.id(other) == id) {
             return Err(SimError::DuplicatePeer(id));
         }
         for machine in &self.world.machines {
-            // One that is down is told when it restarts.
+            // This fails for a peer that is down, which learns of the new one when it restarts.
             let _ = seams::accept_from(&machine.node, id).await;
         }
-        let linked = self.linked_to_others(at, &settings);
+        let linked = self.with_other_peers(at, &settings);
         self.world.start_on(VirtualDisk::holding(log), *identity.expose_seed(), linked).await?;
-        self.places.push(Place { settings, side: 0 });
-        self.route(at);
+        self.configs.push(PeerConfig { settings, side: 0 });
+        self.update_routes(at);
         let node = self.world.node(at).clone();
         if let Some(bundle) = bundle {
             node.import(Cursor::new(bundle)).await.inspect_err(|_| {
-                self.places.pop();
+                self.configs.pop();
                 self.world.machines.pop();
             })?;
         }
         Ok(node)
     }
 
-    /// Cuts a peer's power once it has stored this many more entries, its own or others'; with 0,
-    /// now. Those entries are durable, but no peer hears of the last, and the call in progress fails.
+    /// Cuts a peer's power once it has stored this many more entries, whoever wrote them. With 0,
+    /// it does so now.
+    ///
+    /// Those entries are durable, but no other peer hears of the last one, and the call that is in
+    /// progress fails.
     pub async fn crash_after(&self, peer: &Node, entries: usize) -> Result<(), SimError> {
         let machine = &self.world.machines[self.find(peer)?];
         match entries {
@@ -123,10 +129,11 @@ impl Sim {
 
     /// Crashes a peer if it runs, and starts it from what is durable, with the same settings.
     ///
-    /// As after a real crash, the old node and its groups are of no more use: take them from the new.
+    /// As after a real crash, the old `Node` and its `Group`s no longer work. Use the node that
+    /// this returns.
     pub async fn restart(&mut self, peer: &Node) -> Result<Node, SimError> {
         let at = self.find(peer)?;
-        let settings = self.linked_to_others(at, &self.places[at].settings);
+        let settings = self.with_other_peers(at, &self.configs[at].settings);
         let machine = &mut self.world.machines[at];
         machine.kill().await;
         machine.settings = settings;
@@ -140,18 +147,18 @@ impl Sim {
         peers: impl IntoIterator<Item = &'a Node>,
     ) -> Result<(), SimError> {
         let peers: Result<Vec<_>, _> = peers.into_iter().map(|peer| self.find(peer)).collect();
-        let side = 1 + self.places.iter().map(|place| place.side).max().unwrap_or(0);
+        let side = 1 + self.configs.iter().map(|config| config.side).max().unwrap_or(0);
         for at in peers? {
-            self.places[at].side = side;
-            self.route(at);
+            self.configs[at].side = side;
+            self.update_routes(at);
         }
         Ok(())
     }
 
     /// Ends every partition.
     pub fn heal(&mut self) {
-        self.places.iter_mut().for_each(|place| place.side = 0);
-        (0..self.places.len()).for_each(|at| self.route(at));
+        self.configs.iter_mut().for_each(|config| config.side = 0);
+        (0..self.configs.len()).for_each(|at| self.update_routes(at));
     }
 
     /// Lets virtual time pass. So does any tokio timer that the test waits on.
@@ -170,30 +177,33 @@ impl Sim {
     }
 
     fn find(&self, peer: &Node) -> Result<usize, SimError> {
-        let found = (0..self.places.len()).find(|&at| self.world.id(at) == peer.id());
+        let found = (0..self.configs.len()).find(|&at| self.world.id(at) == peer.id());
         found.ok_or(SimError::UnknownPeer(peer.id()))
     }
 
-    fn linked_to_others(&self, at: usize, settings: &Builder) -> Builder {
-        let others = (0..self.places.len()).filter(|&other| other != at);
+    /// Adds to the settings of peer `at` that it dials every other peer, and accepts their groups.
+    fn with_other_peers(&self, at: usize, settings: &Builder) -> Builder {
+        let others = (0..self.configs.len()).filter(|&other| other != at);
         others.fold(settings.clone(), |settings, other| {
             settings.accept_from([self.world.id(other)]).peer(self.world.address(other))
         })
     }
 
-    /// Brings a peer's routes into line with the sides.
-    fn route(&self, at: usize) {
-        for (other, place) in self.places.iter().enumerate() {
+    /// Partitions a peer from those on other sides, and connects it to those on its own.
+    fn update_routes(&self, at: usize) {
+        for (other, config) in self.configs.iter().enumerate() {
             let between = [self.world.id(at), self.world.id(other)];
-            self.world.net.set_partitioned(between, place.side != self.places[at].side);
+            self.world.net.set_partitioned(between, config.side != self.configs[at].side);
         }
     }
 }
 
 impl fmt::Debug for Sim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (seed, peers) = (self.seed, self.places.len());
-        f.debug_struct("Sim").field("seed", &seed).field("peers", &peers).finish_non_exhaustive()
+        f.debug_struct("Sim")
+            .field("seed", &self.seed)
+            .field("peers", &self.configs.len())
+            .finish_non_exhaustive()
     }
 }
 
@@ -203,7 +213,8 @@ impl PeerOptions {
         Self { settings: Node::builder(""), recorded: None }
     }
 
-    /// Changes the node's settings. Its identity and where it listens are not taken from them.
+    /// Changes the node's settings. The simulator ignores any identity or listening address in
+    /// them.
     pub fn settings(self, change: impl FnOnce(Builder) -> Builder) -> Self {
         Self { settings: change(self.settings), ..self }
     }
@@ -226,9 +237,11 @@ impl fmt::Debug for PeerOptions {
     }
 }
 
-/// Tokio cannot be asked, so this sees whether its clock stands still for one tick of the real one.
+/// Tokio has no call that says whether its clock is paused. So this checks whether that clock
+/// stands still while the real one advances.
 fn clock_is_paused() -> bool {
-    let (before, real) = (Instant::now(), std::time::Instant::now());
+    let before = Instant::now();
+    let real = std::time::Instant::now();
     while real.elapsed().is_zero() {
         std::hint::spin_loop();
     }

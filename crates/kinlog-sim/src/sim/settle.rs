@@ -1,4 +1,8 @@
-//! Waiting until nothing is owed and all is delivered.
+//! Waits until no peer owes a repair and every entry has been delivered.
+//!
+//! For example, after a deferred exclusion the simulation is not settled until some member's
+//! watcher has started a new epoch, every member holds its key, and the excluded peer has heard
+//! that it is out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -7,23 +11,25 @@ use kinlog::{EntryId, Error, GroupId, IdentityId, Role, Status, seams};
 
 use super::{Sim, SimError};
 
-/// Many times what the default watcher, a dead link and the monitor take together.
+/// This is many times longer than the default watcher, a dead link's timeout and the replica
+/// monitor take together.
 const SETTLE_WITHIN: Duration = Duration::from_secs(600);
-/// The clock moves only once every task waits, so even this pause lets all that is in flight land.
+/// The clock moves only once every task is waiting, so even this short pause delivers all that is
+/// in flight.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// How things stand on a peer that runs.
-struct Sight {
+/// The state of a running peer at one moment.
+struct PeerSnapshot {
     at: usize,
     id: IdentityId,
     side: usize,
     repair_due: bool,
-    groups: BTreeMap<GroupId, Held>,
+    groups: BTreeMap<GroupId, GroupSnapshot>,
 }
 
-/// How one group stands there.
-struct Held {
+/// The state of one group on that peer.
+struct GroupSnapshot {
     name: String,
     status: Status,
     roles: BTreeMap<IdentityId, Role>,
@@ -37,14 +43,16 @@ impl Sim {
     /// and has the key, members and their replicas hold the same entries, and whoever is out knows.
     ///
     /// Peers that are down do not count, and each side of a partition settles by itself. After ten
-    /// virtual minutes it fails, and says what is amiss.
+    /// virtual minutes it fails, and says what is still missing.
     pub async fn settle(&self) -> Result<(), SimError> {
-        let (start, mut pause) = (self.elapsed(), FIRST_PAUSE);
+        let start = self.elapsed();
+        let mut pause = FIRST_PAUSE;
         loop {
             self.pass(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
-            let sights = self.look().await?;
-            let Some(reason) = sights.iter().find_map(|sight| sight.amiss(&sights)) else {
+            let snapshots = self.snapshot_all().await?;
+            let Some(reason) = snapshots.iter().find_map(|snapshot| snapshot.problem(&snapshots))
+            else {
                 return Ok(());
             };
             if self.elapsed() - start >= SETTLE_WITHIN {
@@ -53,55 +61,66 @@ impl Sim {
         }
     }
 
-    async fn look(&self) -> Result<Vec<Sight>, Error> {
-        let mut sights = Vec::new();
+    async fn snapshot_all(&self) -> Result<Vec<PeerSnapshot>, Error> {
+        let mut snapshots = Vec::new();
         for (at, machine) in self.world.machines.iter().enumerate() {
-            match self.look_at(at).await {
+            match self.snapshot(at).await {
                 _ if machine.disk.is_dead() => {}
                 Err(Error::Closed) => {}
-                sight => sights.push(sight?),
+                snapshot => snapshots.push(snapshot?),
             }
         }
-        Ok(sights)
+        Ok(snapshots)
     }
 
-    async fn look_at(&self, at: usize) -> Result<Sight, Error> {
-        let (machine, mut groups) = (&self.world.machines[at], BTreeMap::new());
+    async fn snapshot(&self, at: usize) -> Result<PeerSnapshot, Error> {
+        let machine = &self.world.machines[at];
+        let mut groups = BTreeMap::new();
         for group in machine.node.groups().await? {
             let pool = group.replicas().await?.pool;
             let relied_on = pool.iter().filter(|replica| replica.in_use && replica.healthy);
-            let held = Held {
+            let state = GroupSnapshot {
                 name: group.name().to_owned(),
                 status: group.status().await?,
                 roles: group.roster().await?.iter().map(|who| (who.id, who.role)).collect(),
                 replicas: relied_on.map(|replica| replica.address.id()).collect(),
                 entries: BTreeSet::new(),
             };
-            groups.insert(group.id(), held);
+            groups.insert(group.id(), state);
         }
         for entry in machine.disk.durable_entries(0) {
-            groups.entry(entry.group()).and_modify(|held| _ = held.entries.insert(entry.id()));
+            groups.entry(entry.group()).and_modify(|state| _ = state.entries.insert(entry.id()));
         }
         let repair_due = seams::next_repair(&machine.node).await?.is_some();
-        Ok(Sight { at, id: machine.node.id(), side: self.places[at].side, repair_due, groups })
+        Ok(PeerSnapshot {
+            at,
+            id: machine.node.id(),
+            side: self.configs[at].side,
+            repair_due,
+            groups,
+        })
     }
 }
 
-impl Sight {
+impl PeerSnapshot {
     /// The first thing that keeps this peer from being settled.
-    fn amiss(&self, all: &[Sight]) -> Option<String> {
-        let mut seats = self.groups.iter().filter(|(_, held)| held.is_member(self.id));
-        let in_a_group = seats.find_map(|(&group, held)| {
+    fn problem(&self, all: &[PeerSnapshot]) -> Option<String> {
+        let mut seats = self.groups.iter().filter(|(_, state)| state.is_member(self.id));
+        let in_a_group = seats.find_map(|(&group, state)| {
             let mut reached = all.iter().filter(|other| other.side == self.side);
-            let amiss =
-                held.owed().or_else(|| reached.find_map(|other| self.undelivered(group, other)))?;
-            Some(format!("in {:?}, peer {} {amiss}", held.name, self.at))
+            let problem = state
+                .owed()
+                .or_else(|| reached.find_map(|other| self.undelivered(group, other)))?;
+            Some(format!("in {:?}, peer {} {problem}", state.name, self.at))
         });
         in_a_group.or_else(|| self.repair_due.then(|| format!("peer {} has a repair due", self.at)))
     }
 
-    fn undelivered(&self, group: GroupId, other: &Sight) -> Option<String> {
-        let (ours, theirs, at) = (&self.groups[&group], other.groups.get(&group), other.at);
+    /// Describes what this peer still has to deliver to `other` in a group, if anything.
+    fn undelivered(&self, group: GroupId, other: &PeerSnapshot) -> Option<String> {
+        let ours = &self.groups[&group];
+        let theirs = other.groups.get(&group);
+        let at = other.at;
         if ours.is_member(other.id) || ours.replicas.contains(&other.id) {
             let Some(theirs) = theirs else {
                 return Some(format!("has not brought the group to peer {at}"));
@@ -109,13 +128,13 @@ impl Sight {
             let missing = ours.entries.difference(&theirs.entries).count();
             return (missing > 0).then(|| format!("has {missing} entries that peer {at} lacks"));
         }
-        // Those who hold each other to be out go their own ways.
+        // Two peers that have excluded each other have nothing to deliver.
         let unaware = theirs?.is_member(other.id) && theirs?.is_member(self.id);
         unaware.then(|| format!("does not count peer {at} as a member, which has not heard that"))
     }
 }
 
-impl Held {
+impl GroupSnapshot {
     fn is_member(&self, who: IdentityId) -> bool {
         self.roles.get(&who).is_some_and(|role| *role >= Role::Member)
     }

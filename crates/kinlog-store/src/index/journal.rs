@@ -35,9 +35,11 @@ pub(super) fn read(folder: &Path, hash: &[u8]) -> Option<Changes> {
     if blake3::hash(&bytes) != *hash {
         return None;
     }
-    let (mut changes, mut rest) = (Changes::new(), &bytes[..]);
+    let mut changes = Changes::new();
+    let mut rest = &bytes[..];
     while let Some(&is_put) = rest.split_off_first() {
-        let (key, value) = (take_field(&mut rest)?, take_field(&mut rest)?);
+        let key = take_field(&mut rest)?;
+        let value = take_field(&mut rest)?;
         changes.insert(key, (is_put == 1).then_some(value));
     }
     Some(changes)

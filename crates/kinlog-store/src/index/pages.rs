@@ -32,13 +32,15 @@ impl<I: Index> Index for Paged<I> {
     fn scan(&self, from: &[u8], to: &[u8], direction: Direction) -> Rows<'_> {
         // The scan needs every page that ends inside the range, and also the page in which the
         // range ends.
-        let (within, to_key) = (self.0.scan(from, to, direction), to.to_vec());
+        let within = self.0.scan(from, to, direction);
+        let to_key = to.to_vec();
         let last = std::iter::once_with(move || self.page_for(&to_key).transpose()).flatten();
         let pages: Rows<'_> = match direction {
             Direction::Forward => Box::new(within.chain(last)),
             Direction::Backward => Box::new(last.chain(within)),
         };
-        let (from, to) = (from.to_vec(), to.to_vec());
+        let from = from.to_vec();
+        let to = to.to_vec();
         Box::new(pages.flat_map(move |page| {
             let mut rows = match page.and_then(|page| rows_between(page, &from, &to)) {
                 Ok(rows) => rows.into_iter().map(Ok).collect(),
@@ -50,7 +52,8 @@ impl<I: Index> Index for Paged<I> {
     }
 
     fn apply(&mut self, changes: &Changes) -> Result<(), Error> {
-        let (mut pages, mut changes) = (Changes::new(), changes.iter().peekable());
+        let mut pages = Changes::new();
+        let mut changes = changes.iter().peekable();
         while let Some((key, change)) = changes.next_if(|(key, _)| &key[..] < FIRST_KEY) {
             pages.insert(key.clone(), change.clone());
         }
@@ -85,7 +88,8 @@ fn merge<'a, 'c: 'a>(
     changes: &mut Peekable<impl Iterator<Item = (&'c Vec<u8>, &'c Option<Vec<u8>>)>>,
     last: &[u8],
 ) -> Vec<RowRef<'a>> {
-    let (mut old, mut rows) = (old.into_iter().peekable(), Vec::new());
+    let mut old = old.into_iter().peekable();
+    let mut rows = Vec::new();
     while let Some((key, change)) = changes.next_if(|(key, _)| last == END || &key[..] <= last) {
         rows.extend(std::iter::from_fn(|| old.next_if(|row| row.0 < &key[..])));
         old.next_if(|row| row.0 == key);
@@ -100,7 +104,8 @@ fn pack(rows: &[RowRef<'_>], pages: &mut Changes) {
     let size = |(key, value): &RowRef<'_>| ROW_OVERHEAD + key.len() + value.len();
     let total: usize = rows.iter().map(size).sum();
     let even = total / total.div_ceil(PAGE_BYTES).max(1);
-    let (mut page, mut rows) = (Vec::new(), rows.iter().peekable());
+    let mut page = Vec::new();
+    let mut rows = rows.iter().peekable();
     while let Some((key, value)) = rows.next() {
         page.reserve(even.saturating_sub(page.len()));
         page.extend(u16::try_from(key.len()).expect("keys are short").to_le_bytes());
@@ -150,9 +155,11 @@ mod tests {
     fn pages_answer_as_plain_rows_do() {
         let mut rng = ChaCha8Rng::seed_from_u64(1);
         let key = |rng: &mut ChaCha8Rng| vec![rng.random_range(0..4), rng.random()];
-        let (mut paged, mut plain) = (Paged(MemoryIndex::default()), MemoryIndex::default());
+        let mut paged = Paged(MemoryIndex::default());
+        let mut plain = MemoryIndex::default();
         for round in 0..300 {
-            let (count, kept) = (rng.random_range(1..200), [0.9, 0.1][round / 50 % 2]);
+            let count = rng.random_range(1..200);
+            let kept = [0.9, 0.1][round / 50 % 2];
             let change = |_| {
                 let size = [0, 30, 300, 300, 5000][rng.random_range(0..5)];
                 (key(&mut rng), rng.random_bool(kept).then(|| vec![rng.random(); size]))
@@ -161,7 +168,8 @@ mod tests {
             paged.apply(&changes).unwrap();
             plain.apply(&changes).unwrap();
             for _ in 0..5 {
-                let (from, to) = (key(&mut rng), key(&mut rng));
+                let from = key(&mut rng);
+                let to = key(&mut rng);
                 assert_eq!(paged.get(&from).unwrap(), plain.get(&from).unwrap());
                 for way in
                     [Direction::Forward, Direction::Backward].into_iter().filter(|_| from < to)

@@ -1,4 +1,4 @@
-//! One machine's way onto the network.
+//! The transport through which one node dials and accepts on the virtual network.
 
 use std::time::Duration;
 
@@ -8,34 +8,35 @@ use tokio::io::duplex;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::sleep;
 
-use super::{BUFFER_BYTES, Network, Plug, middlebox, pipe};
+use super::{BUFFER_BYTES, Endpoint, Network, middlebox, pipe};
 use crate::disk::lock;
 
-/// A dial that gets no answer is repeated after this long, then twice that and so on, as QUIC's is.
+/// As in QUIC, a dial that gets no answer is repeated after this long, and the wait then doubles.
 const FIRST_RESEND: Duration = Duration::from_millis(300);
 
-pub(super) struct Port {
+pub(super) struct VirtualTransport {
     network: Network,
-    plug: Plug,
-    callers: Mutex<mpsc::UnboundedReceiver<Pipe>>,
+    endpoint: Endpoint,
+    incoming: Mutex<mpsc::UnboundedReceiver<Pipe>>,
 }
 
-impl Port {
+impl VirtualTransport {
     pub(super) fn new(
         network: Network,
-        plug: Plug,
-        callers: mpsc::UnboundedReceiver<Pipe>,
+        endpoint: Endpoint,
+        incoming: mpsc::UnboundedReceiver<Pipe>,
     ) -> Self {
-        Self { network, plug, callers: Mutex::new(callers) }
+        Self { network, endpoint, incoming: Mutex::new(incoming) }
     }
 
-    /// Whoever runs at a host and can be reached both ways, with the time there and back.
-    fn reach(&self, host: &str) -> Option<(Plug, Duration)> {
+    /// Finds the running machine at `host`, if it can be reached both ways, and the round-trip
+    /// time.
+    fn reach(&self, host: &str) -> Option<(Endpoint, Duration)> {
         let far =
             lock(&self.network.0.state).machines.iter().find(|far| far.host() == host)?.clone();
-        let there = self.network.faults(self.plug.number, far.number);
-        let back = self.network.faults(far.number, self.plug.number);
-        let dead = self.plug.disk.is_dead() || far.disk.is_dead() || far.listener.is_closed();
+        let there = self.network.faults(self.endpoint.number, far.number);
+        let back = self.network.faults(far.number, self.endpoint.number);
+        let dead = self.endpoint.disk.is_dead() || far.disk.is_dead() || far.listener.is_closed();
         (!(dead || there.partitioned || back.partitioned)).then(|| (far, there.delay + back.delay))
     }
 
@@ -55,18 +56,19 @@ impl Port {
             let kind = LinkErrorKind::WrongIdentity;
             return Err(LinkError::new(Some(address.id()), kind, "it showed another key"));
         }
-        self.network.with_route(self.plug.number, far.number, |route| route.traffic.dials += 1);
-        let ((ours, near_box), (theirs, far_box)) = (duplex(BUFFER_BYTES), duplex(BUFFER_BYTES));
-        let _ = far.listener.send(pipe(self.plug.id, theirs));
-        let (network, near) = (self.network.clone(), self.plug.clone());
-        tokio::spawn(middlebox::carry(network, (near, near_box), (far, far_box)));
+        self.network.with_route(self.endpoint.number, far.number, |route| route.traffic.dials += 1);
+        let (ours, near_box) = duplex(BUFFER_BYTES);
+        let (theirs, far_box) = duplex(BUFFER_BYTES);
+        let _ = far.listener.send(pipe(self.endpoint.id, theirs));
+        let near = self.endpoint.clone();
+        tokio::spawn(middlebox::carry(self.network.clone(), (near, near_box), (far, far_box)));
         Ok(pipe(address.id(), ours))
     }
 }
 
-impl Transport for Port {
+impl Transport for VirtualTransport {
     fn hosts(&self) -> Vec<String> {
-        vec![self.plug.host()]
+        vec![self.endpoint.host()]
     }
 
     fn dial<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
@@ -74,19 +76,19 @@ impl Transport for Port {
     }
 
     fn accept(&self) -> Pending<'_, Option<Pipe>> {
-        Box::pin(async { self.callers.lock().await.recv().await })
+        Box::pin(async { self.incoming.lock().await.recv().await })
     }
 
     fn close(&self) -> Pending<'_, ()> {
         Box::pin(async {
-            let mut callers = self.callers.lock().await;
-            callers.close();
-            while callers.try_recv().is_ok() {}
+            let mut incoming = self.incoming.lock().await;
+            incoming.close();
+            while incoming.try_recv().is_ok() {}
         })
     }
 }
 
-impl Plug {
+impl Endpoint {
     fn host(&self) -> String {
         format!("machine{}.invalid:1", self.number)
     }

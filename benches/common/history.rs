@@ -1,4 +1,5 @@
-//! Writes the worst history, one message an entry, without a real sync for each.
+//! Writes the most expensive kind of history, with one message in each entry, without a real sync
+//! for each.
 
 use std::fs;
 use std::path::Path;
@@ -16,7 +17,7 @@ use super::Result;
 const SEED: [u8; 32] = [1; 32];
 
 /// A host that runs blocking work inline, and whose wall clock stands still.
-struct Inline;
+struct InlineHost;
 
 /// A message of 100 bytes.
 pub(crate) fn message(n: usize) -> String {
@@ -37,7 +38,7 @@ pub(crate) fn write(dir: &Path, count: usize) -> Result<()> {
         identity: Identity::from_seed(SEED),
         store: Store::open(Box::new(disk.clone()), Box::new(MemoryIndex::default()), [0; 32])?,
         rng: Box::new(ChaCha8Rng::seed_from_u64(1)),
-        host: Arc::new(Inline),
+        host: Arc::new(InlineHost),
     };
     tokio::runtime::Builder::new_current_thread().enable_time().build()?.block_on(async {
         let node = Node::builder(dir).watcher(false).open_with(seams).await?;
@@ -52,9 +53,9 @@ pub(crate) fn write(dir: &Path, count: usize) -> Result<()> {
     Ok(fs::File::open(log)?.sync_all()?)
 }
 
-impl Tuning for Inline {}
+impl Tuning for InlineHost {}
 
-impl Host for Inline {
+impl Host for InlineHost {
     fn unix_millis(&self) -> u64 {
         1_700_000_000_000
     }

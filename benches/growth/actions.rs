@@ -1,6 +1,6 @@
 //! What the steps do, through real nodes in real folders.
 //!
-//! Each checks its result, because a step that skips its work is fast.
+//! Each action checks its result, because one that skipped its work would look fast.
 
 use std::fs::{self, File};
 use std::io::{BufReader, BufWriter};
@@ -14,8 +14,9 @@ use crate::common::{Result, history};
 
 /// The members who stay while others come and go, besides the founder.
 const STAYERS: usize = 8;
-/// The admins in a group that is partitioned, however few of them act: each hands a key to every
-/// member, so a group that grew with the branches would measure both growths at once.
+/// The number of admins in a partitioned group, however few of them act. Each seals a key for every
+/// member, so a group that grew with the number of branches would measure two kinds of growth at
+/// once.
 const ADMINS: usize = 100;
 const BATCH: usize = 1_000;
 
@@ -63,8 +64,9 @@ enum Kind {
 
 /// Does an action in a folder, and returns the CPU time of all threads.
 ///
-/// Opening the node is counted only where it is what is measured, since a fixed cost flatters a
-/// ratio. Closing it is counted after writing, since that is when the index is saved.
+/// The time to open the node counts only when opening is what is measured, since a fixed cost would
+/// make a ratio look better. The time to close it counts after writing, since that is when the
+/// index is saved.
 pub(crate) fn perform(action: Action, root: &Path, n: usize) -> Result<Duration> {
     let founder = root.join("founder");
     if !founder.exists() {
@@ -75,7 +77,8 @@ pub(crate) fn perform(action: Action, root: &Path, n: usize) -> Result<Duration>
         return history::write(&founder, n).map(|()| cpu_time() - start);
     }
     tokio::runtime::Builder::new_multi_thread().enable_all().build()?.block_on(async {
-        let (strangers, before_opening) = (strangers(root), cpu_time());
+        let strangers = strangers(root);
+        let before_opening = cpu_time();
         let node = match action {
             Action::Import | Action::Open | Action::Status | Action::ReadLast => {
                 open_as(root.join("newcomer"), identity(Kind::Newcomer, 0)).await?
@@ -170,7 +173,8 @@ impl Action {
                 }
             }
             Self::ReadLast => {
-                let (mut pages, mut read) = (group.messages().newest_first(), Vec::new());
+                let mut pages = group.messages().newest_first();
+                let mut read = Vec::new();
                 while read.len() < n.min(20) {
                     read.extend(pages.next_page().await?.ok_or("too few messages")?.messages);
                 }
@@ -201,8 +205,8 @@ async fn act_apart(group: &Group, root: &Path, n: usize) -> Result<()> {
     Ok(())
 }
 
-/// The watcher is off because it starts to compute secrets after a second, which only the larger
-/// size would live to pay for.
+/// The watcher is off. It starts to compute secrets after a second, and only runs at the larger
+/// size last that long.
 async fn open_as(dir: PathBuf, identity: Identity) -> Result<Node> {
     Ok(Node::builder(dir).identity(identity).watcher(false).open().await?)
 }

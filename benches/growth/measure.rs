@@ -17,7 +17,8 @@ pub(crate) const COMMAND: &str = "step";
 const READS: usize = 5;
 /// A size at which a step needs only the memory that every process does.
 const LEAST: usize = 3;
-/// Peaks of the same run differ by this much, so less counts as this much.
+/// Peak memory varies by this much between identical runs, so any smaller figure is rounded up to
+/// it.
 const NOISE_MIB: f64 = 1.0;
 
 #[derive(Clone, Copy)]
@@ -33,7 +34,8 @@ pub(crate) fn report(shapes: &[usize]) -> Result<bool> {
     let mut met = true;
     for &shape in shapes {
         let Shape { grown, n, runs, steps, .. } = SHAPES[shape];
-        let (mut small, mut large) = (Vec::new(), Vec::new());
+        let mut small = Vec::new();
+        let mut large = Vec::new();
         // The sizes take turns, so that a busy machine slows both.
         for _ in 0..runs {
             small.push(once(shape, n)?);
@@ -45,7 +47,8 @@ pub(crate) fn report(shapes: &[usize]) -> Result<bool> {
             let Some(name) = step.name else { continue };
             let [a, b] = [&small, &large].map(|runs| median(runs.iter().map(|run| run[at])));
             let cpu = cells(a.cpu_ms, b.cpu_ms, Some(step.cpu_target), &mut met);
-            // What any process needs would flatter a ratio that is meant to be in proportion.
+            // The memory that any process needs is subtracted, since it would make the ratio look
+            // better than it is.
             let fixed =
                 if step.memory_target == Some(IN_PROPORTION) { least[at].peak_mib } else { 0.0 };
             let [few, many] = [a, b].map(|cost| (cost.peak_mib - fixed).max(NOISE_MIB));

@@ -4,16 +4,17 @@ use kinlog::HistoryPolicy::{FromJoin, Shared};
 
 use crate::actions::Action::{self, *};
 
-/// How many times the CPU ten times the work may cost.
+/// The most by which CPU time may be multiplied when the work is multiplied by ten.
 const LINEAR: f64 = 12.0;
-/// The same, for a step whose work does not grow with the messages.
+/// The same limit for a step whose work does not grow with the number of messages.
 const FLAT: f64 = 3.0;
 pub(crate) const IN_PROPORTION: f64 = 10.0;
-/// Memory that does not grow. The allocator and the threads' timing move a peak by this much.
+/// The limit for memory that should not grow. The allocator and thread timing move a peak by this
+/// much.
 const STEADY: f64 = 1.25;
 
 pub(crate) struct Shape {
-    /// The name that chooses it.
+    /// The name that selects this shape on the command line.
     pub(crate) part: &'static str,
     pub(crate) grown: &'static str,
     /// The smaller size.

@@ -30,7 +30,7 @@ const WORLD_TRIALS: usize = 100;
 /// How many timeouts are drawn for each row, by all its watchers together.
 const DRAWS: usize = 50_000_000;
 
-/// What came of one dangling exclusion.
+/// The measurements of one dangling exclusion.
 struct Trial {
     epochs: usize,
     /// From the exclusion until the last watcher was settled.
@@ -47,11 +47,13 @@ pub(crate) fn report(crowds: &[(usize, usize)]) -> Result<bool> {
     for &(watchers, count) in crowds {
         let mut trials = Vec::new();
         while trials.len() < count {
-            let (seed, some) = (trials.len() as u64, WORLD_TRIALS.min(count - trials.len()));
+            let seed = trials.len() as u64;
+            let some = WORLD_TRIALS.min(count - trials.len());
             trials.extend(World::run(seed, async |world| play(world, watchers, some).await)?);
         }
         let times = trials.iter().map(|trial| trial.settled_after.as_secs_f64());
-        let (time, worst) = (mean(times.clone()).0, times.fold(0.0, f64::max));
+        let time = mean(times.clone()).0;
+        let worst = times.fold(0.0, f64::max);
         print!("| {watchers} | {count} | {time:.1} s | {worst:.1} s |");
 
         let window = trials.iter().map(|trial| trial.window).max().unwrap_or_default();
@@ -60,8 +62,9 @@ pub(crate) fn report(crowds: &[(usize, usize)]) -> Result<bool> {
         let met = [played.0, drawn.0].map(|mean| mean <= EPOCHS_TARGET);
         all_met &= met == [true; 2];
         let cell = |(mean, error): (f64, f64), met| judged(format!("{mean:.3} ± {error:.3}"), met);
-        let (played, drawn, direct) =
-            (cell(played, met[0]), cell(drawn, met[1]), cell(direct, true));
+        let played = cell(played, met[0]);
+        let drawn = cell(drawn, met[1]);
+        let direct = cell(direct, true);
         println!(" {played} | {window:?} | {drawn} | {direct} | {EPOCHS_TARGET} |");
     }
     println!("\nEach mean is given with its standard error.\n");
@@ -78,7 +81,8 @@ async fn play(world: &mut World, watchers: usize, trials: usize) -> Result<Vec<T
         world.pass(QUIET).await;
         let keyed = subscribe(world, EventType::EpochChanged).await?;
         let settled = subscribe(world, EventType::Settled).await?;
-        let (before, start) = (group.status().await?.epochs, world.net.now());
+        let before = group.status().await?.epochs;
+        let start = world.net.now();
         group.exclude_with([victim], ExcludeOptions::new().defer(true)).await?;
         let heard = await_each(world, keyed).await?;
         let window = heard[watchers] - heard[HUB] + LEG;
@@ -123,8 +127,10 @@ async fn gather(world: &mut World, watchers: usize) -> Result<Group> {
     group.add(seeds.iter().map(|&seed| Identity::from_seed(seed).id())).await?;
     let entries = world.machines[HUB].disk.entries()?;
     for seed in seeds {
-        // Each starts with the group in its log. Joining would have each check every other's key.
-        let (disk, index) = (VirtualDisk::default(), Box::new(MemoryIndex::default()));
+        // Each watcher starts with the group in its log. Joining would make each one check every
+        // other's key, which is slow.
+        let disk = VirtualDisk::default();
+        let index = Box::new(MemoryIndex::default());
         let mut store = Store::open(Box::new(disk.clone()), index, world.rng.random())?;
         for entry in &entries {
             store.stage(ENTRY_RECORD, entry.bytes());
@@ -140,7 +146,8 @@ async fn gather(world: &mut World, watchers: usize) -> Result<Group> {
 
 /// The mean number of watchers whose timers fall due within `window` of the first.
 fn draw(watchers: usize, window: Duration, trials: usize) -> (f64, f64) {
-    let (mut rng, timeouts) = (ChaCha8Rng::seed_from_u64(1), Timeouts::default());
+    let mut rng = ChaCha8Rng::seed_from_u64(1);
+    let timeouts = Timeouts::default();
     let fired = (0..(DRAWS / watchers).min(20_000 * trials)).map(|_| {
         // The hub is a member too.
         let due = Vec::from_iter((0..watchers).map(|_| timeouts.draw(watchers + 1, rng.random())));

@@ -28,7 +28,8 @@ const EACH: usize = 5;
 
 pub(crate) fn measure(count: usize) -> Result<Figure> {
     let root = scratch()?;
-    let (hub, list) = (Peer::new(root.path(), "hub"), root.path().join("list"));
+    let hub = Peer::new(root.path(), "hub");
+    let list = root.path().join("list");
     fs::write(&list, String::from_iter((0..count).map(|n| format!("{}\n", identity(n).id()))))?;
     hub.run(&["create", GROUP])?;
     hub.run_on(&["add", GROUP, "--from-file", "-"], File::open(&list)?)?;
@@ -37,7 +38,8 @@ pub(crate) fn measure(count: usize) -> Result<Figure> {
     lines.flush()?;
     hub.run_on(&["publish", GROUP, "--lines"], File::open(&list)?)?;
 
-    let (watch, start) = (hub.watch(&["--listen", "127.0.0.1:0"])?, Instant::now());
+    let watch = hub.watch(&["--listen", "127.0.0.1:0"])?;
+    let start = Instant::now();
     let mut command = Command::new(env::current_exe()?);
     command.arg(COMMAND).arg(root.path()).args([&count.to_string(), &watch.address]);
     let mut crowd = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
@@ -58,7 +60,8 @@ pub(crate) fn play(root: &Path, count: usize, hub: Address) -> Result<()> {
     // With a thread for each peer, the crowd would leave the `watch` next to no share of the cores.
     let runtime = Builder::new_multi_thread().max_blocking_threads(8).enable_all().build()?;
     let _nodes = runtime.block_on(async {
-        let (mut nodes, mut talks) = (Vec::new(), JoinSet::new());
+        let mut nodes = Vec::new();
+        let mut talks = JoinSet::new();
         for n in 0..count {
             let builder = Node::builder(root.join(n.to_string())).identity(identity(n));
             nodes.push(builder.accept_from([hub.id()]).open().await?);
@@ -68,7 +71,8 @@ pub(crate) fn play(root: &Path, count: usize, hub: Address) -> Result<()> {
         }
         let talked = timeout(Duration::from_secs(600), talks.join_all()).await?;
         let groups = talked.into_iter().collect::<Result<Vec<_>>>()?;
-        // Reading costs far more than syncing, so each reads once, when all has been said.
+        // Reading costs far more than syncing, so each peer reads only once, after all have
+        // published.
         for node in &nodes {
             node.sync(&hub).await?;
         }
@@ -99,7 +103,8 @@ async fn talk(node: Node, hub: Address) -> Result<Group> {
 }
 
 async fn readable(group: &Group) -> Result<usize> {
-    let (mut pages, mut count) = (group.messages(), 0);
+    let mut pages = group.messages();
+    let mut count = 0;
     while let Some(page) = pages.next_page().await? {
         count += page.messages.len();
     }

@@ -60,7 +60,8 @@ fn main() -> Result<ExitCode> {
 /// Runs the parts that are named, or else all, and says whether every target was met.
 fn measure(parts: &[&String]) -> Result<bool> {
     let runs = |part: &str| parts.is_empty() || parts.iter().any(|named| *named == part);
-    let (mut columns, mut figures) = (Vec::new(), Vec::new());
+    let mut columns = Vec::new();
+    let mut figures = Vec::new();
     for scale in SCALES.into_iter().filter(|_| runs("steps")) {
         let (rows, races) = steps::measure(scale)?;
         columns.push((scale, rows));

@@ -25,7 +25,8 @@ pub(crate) fn race(
     }
     let watch = admin.watch(&["--listen", "127.0.0.1:0"])?;
     let token = admin.field(&["invite", GROUP], "token")?;
-    let (mut best, mut peak) = ([Duration::MAX; 2], 0);
+    let mut best = [Duration::MAX; 2];
+    let mut peak = 0;
     for run in 0..scale.races {
         for (best, args) in best.iter_mut().zip([["import", bundle], ["join", &token]]) {
             let twin = newcomer.twin("twin")?;

@@ -77,7 +77,8 @@ impl Pair {
         self.watches[victim] = None;
         self.peers[1 - victim].run(&["publish", GROUP, "missed"])?;
         thread::sleep(outage);
-        let (peer, start) = (&self.peers[victim], Instant::now());
+        let peer = &self.peers[victim];
+        let start = Instant::now();
         let listen = ["--listen", &self.host];
         let _watch = peer.watch(if victim == 0 { &listen } else { &[] })?;
         until("it is in step", || Ok(!peer.json(&["read", GROUP])?.is_empty()))?;

@@ -79,7 +79,8 @@ impl Peer {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kinlog"));
         command.arg("--dir").arg(&self.dir).args(["--json", "watch"]).args(args);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(&log)?);
-        let (started, mut child) = (Instant::now(), command.spawn()?);
+        let started = Instant::now();
+        let mut child = command.spawn()?;
         let mut lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
         let mut watch = Watch { child: Some(child), started, address: String::new() };
         let Some(line) = lines.next() else { return Err(fs::read_to_string(log)?.into()) };
@@ -106,7 +107,8 @@ impl Peer {
         Ok(Cost { time, peak_bytes: ended.rusage.maxrss })
     }
 
-    /// Fails unless the last command printed this many lines: a step that skips its work is fast.
+    /// Fails unless the last command printed this many lines. A step that skipped its work would
+    /// look fast.
     pub(crate) fn printed(&self, expected: usize) -> Result<()> {
         match BufReader::new(File::open(&self.output)?).lines().count() {
             lines if lines == expected => Ok(()),
@@ -140,7 +142,7 @@ impl Watch {
         Ok(kill_process(Pid::from_child(child), signal)?)
     }
 
-    /// Asks it to stop, and says what its whole life cost.
+    /// Asks the process to stop, and returns what it cost from its start.
     pub(crate) fn stop(mut self) -> Result<Cost> {
         self.signal(Signal::TERM)?;
         let ended = self.child.take().expect("only this takes it").wait4()?;

@@ -36,7 +36,8 @@ pub(crate) fn measure(groups: usize) -> Result<Vec<Figure>> {
         let at_member = member.watch(&["--monitor-every", every])?;
         until("the replica holds everything", || is_in_step(&member, groups))?;
         thread::sleep(Duration::from_secs(2));
-        let (start, before) = (Instant::now(), processor_time(&watch)?);
+        let start = Instant::now();
+        let before = processor_time(&watch)?;
         thread::sleep(Duration::from_secs(seconds));
         let percent = 100.0 * (processor_time(&watch)? - before).div_duration_f64(start.elapsed());
         if !is_in_step(&member, groups)? {
@@ -64,10 +65,12 @@ pub(crate) fn measure(groups: usize) -> Result<Vec<Figure>> {
 pub(crate) fn found(dir: &Path, groups: usize, replica: Address) -> Result<()> {
     let others = Vec::from_iter((1..MEMBERS).map(|n| Identity::from_seed([n; 32]).id()));
     tokio::runtime::Runtime::new()?.block_on(async {
-        let (node, mut founding) =
-            (Node::builder(dir).auto_dial(false).open().await?, JoinSet::new());
+        let node = Node::builder(dir).auto_dial(false).open().await?;
+        let mut founding = JoinSet::new();
         for number in 0..groups {
-            let (node, others, replica) = (node.clone(), others.clone(), replica.clone());
+            let node = node.clone();
+            let others = others.clone();
+            let replica = replica.clone();
             founding.spawn(async move {
                 let group = node.create_group(&format!("group {number}")).await?;
                 group.add(others).await?;

@@ -62,7 +62,9 @@ impl World {
     fn found(root: &Path, scale: Scale) -> Result<Self> {
         let [admin, member, target] = ["admin", "member", "target"].map(|n| Peer::new(root, n));
         let path = |name: &str| root.join(name).to_string_lossy().into_owned();
-        let (list, bundle, target) = (path("ids"), path("bundle"), target.id()?);
+        let list = path("ids");
+        let bundle = path("bundle");
+        let target = target.id()?;
         admin.run(&["sim", "ids", &(scale.members - 3).to_string()])?;
         fs::rename(&admin.output, &list)?;
         writeln!(File::options().append(true).open(&list)?, "{target}\n{}", member.id()?)?;
@@ -86,7 +88,8 @@ impl World {
         // Each builds its index.
         admin.run(&["status", GROUP])?;
         member.run(&["status", GROUP])?;
-        let (target, bundle) = (self.target.clone(), self.bundle.clone());
+        let target = self.target.clone();
+        let bundle = self.bundle.clone();
         Ok(Self { scale: self.scale, admin, member, target, bundle, history, rows: Vec::new() })
     }
 

@@ -15,7 +15,8 @@ pub(crate) struct Figure {
 impl Figure {
     pub(crate) fn memory(what: String, peak_bytes: u64) -> Self {
         let mib = peak_bytes.div_ceil(1 << 20);
-        let (measured, target) = (format!("{mib} MiB"), format!("{MEMORY_TARGET_MIB} MiB"));
+        let measured = format!("{mib} MiB");
+        let target = format!("{MEMORY_TARGET_MIB} MiB");
         Self { what, measured, target, met: mib <= MEMORY_TARGET_MIB }
     }
 }

@@ -7,8 +7,8 @@ use kinlog_core::{Access, Entry, cbor};
 use kinlog_store::MemoryDisk;
 
 use crate::Target;
-use crate::draft::{Names, PIECE, pieces, tagged};
-use crate::fixture::{CAST, FOUNDER, PREPARED, Peer, id, other_group, sequels};
+use crate::draft::{Aliases, PIECE, pieces, tagged};
+use crate::fixture::{FOUNDER, IDENTITIES, PREPARED, Peer, id, other_group, sequels};
 use crate::machine::{PREPARED_LOG, boot, close_and_check, on_virtual_clock, replay};
 
 /// Takes bundles through `Replay` and `Node::import`.
@@ -17,7 +17,7 @@ pub const TARGET: Target =
 
 /// The harness frames and signs an opening and drafts.
 const DRAFTED: u8 = 0;
-/// It adds only the trailer, so the lengths are the fuzzer's.
+/// The harness adds only the signature, so that the fuzzer controls the lengths.
 const UNSIGNED: u8 = 1;
 const RAW: u8 = 2;
 
@@ -44,7 +44,8 @@ fn run(input: &[u8]) -> bool {
 
 /// The opening is the last piece, so that it can name the entries.
 fn frame(input: &[u8]) -> Vec<u8> {
-    let (mut names, mut drafts) = (Names::new(), Vec::from_iter(pieces(input)));
+    let mut names = Aliases::new();
+    let mut drafts = Vec::from_iter(pieces(input));
     let opening = drafts.pop().unwrap_or_default();
     let entries: Vec<_> = drafts.into_iter().map(|draft| names.sign(draft)).collect();
     let mut bytes = START.to_vec();
@@ -57,9 +58,9 @@ fn frame(input: &[u8]) -> Vec<u8> {
 
 /// The exporter's id is the first that an opening holds.
 fn sign(mut bytes: Vec<u8>) -> Vec<u8> {
-    let ids = CAST.each_ref().map(|identity| identity.id());
+    let ids = IDENTITIES.each_ref().map(|identity| identity.id());
     let named = bytes.windows(32).find_map(|run| ids.iter().position(|id| id.as_bytes() == run));
-    let exporter = &CAST[named.unwrap_or(FOUNDER)];
+    let exporter = &IDENTITIES[named.unwrap_or(FOUNDER)];
     bytes.extend(exporter.sign(Purpose::Bundle, blake3::hash(&bytes).as_bytes()).0);
     bytes
 }
@@ -81,7 +82,7 @@ fn drafted(past: &[Entry], entries: &[Entry]) -> Vec<u8> {
     ];
     // A struct is a map from each field's position to its value.
     let opening = (0..).zip(&fields).flat_map(|(position, value)| tagged(position, value));
-    let mut names = Names::new();
+    let mut names = Aliases::new();
     let mut pieces = names.drafts(entries);
     pieces.push(names.contract(&tagged(0xa3, &Vec::from_iter(opening))));
     pieces.join(PIECE)

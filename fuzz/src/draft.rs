@@ -1,30 +1,33 @@
-//! The shape of inputs: pieces, aliases, and drafts of entries.
+//! The structure of fuzz inputs: pieces, aliases for ids, and drafts of entries.
 //!
-//! A mutation changes an entry's id, and no fuzzer guesses a hash. So `~@` and one byte stand for
-//! an id: one of the cast, then of the prepared entries, then of those signed so far.
+//! A mutation changes an entry's id, and a fuzzer cannot guess the new hash. So an input refers to
+//! an id by an alias, which is `~@` and one byte. That byte counts through the fixed identities,
+//! then the prepared entries, then the entries that the input has signed so far. For example, `~@`
+//! and byte 0 is the first identity.
 
 use kinlog_core::crypto::{Nonce, Signature};
 use kinlog_core::entry::{Body, Ciphertext, Extensions, Header, seal_envelope};
 use kinlog_core::{Entry, cbor};
 use serde_bytes::Bytes;
 
-use crate::fixture::{CAST, PREPARED, STRANGER};
+use crate::fixture::{IDENTITIES, PREPARED, STRANGER};
 
-/// Parts an input's pieces. Unlike a length, it survives insertions and splices.
+/// Separates the pieces of an input. Unlike a length prefix, a separator survives insertions and
+/// splices.
 pub(crate) const PIECE: &[u8] = b"~|~";
-/// Parts a header from its payload, or a key from its value.
+/// Separates a header from its payload, or a key from its value.
 pub(crate) const FIELD: &[u8] = b"~:~";
 const ALIAS: &[u8] = b"~@";
 
 /// A draft's first byte. The rest is a header and a payload, which its author signs.
 const SIGNED: u8 = 0;
-/// The same, but the payload is a nonce and a plain text, which is encrypted first.
+/// Like a plain draft, but its payload is a nonce and a plain text, which is encrypted first.
 const ENCRYPTED: u8 = 1;
-/// The rest is the entry.
+/// The rest of the draft is the entry's bytes, which are used as they are.
 pub(crate) const RAW: u8 = 2;
 
 /// The ids that have aliases.
-pub(crate) struct Names(Vec<[u8; 32]>);
+pub(crate) struct Aliases(Vec<[u8; 32]>);
 
 pub(crate) fn pieces(input: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut rest = input;
@@ -45,10 +48,10 @@ pub(crate) fn tagged(tag: u8, bytes: &[u8]) -> Vec<u8> {
     [&[tag], bytes].concat()
 }
 
-impl Names {
+impl Aliases {
     pub(crate) fn new() -> Self {
-        let cast = CAST.iter().map(|identity| *identity.id().as_bytes());
-        Self(cast.chain(PREPARED.log.iter().map(|entry| *entry.id().as_bytes())).collect())
+        let identities = IDENTITIES.iter().map(|identity| *identity.id().as_bytes());
+        Self(identities.chain(PREPARED.log.iter().map(|entry| *entry.id().as_bytes())).collect())
     }
 
     /// Turns aliases into ids.
@@ -81,7 +84,8 @@ impl Names {
             return rest.to_vec();
         }
         let (header, payload) = cut(rest, FIELD);
-        let (header, mut payload) = (self.expand(header), self.expand(payload));
+        let header = self.expand(header);
+        let mut payload = self.expand(payload);
         let Ok(mut header) = cbor::decode_loosely::<Header>(&header, usize::MAX) else {
             return cbor::encode(&(Bytes::new(&header), Signature([0; 64]), Bytes::new(&payload)));
         };
@@ -91,8 +95,9 @@ impl Names {
         if mode < 128 {
             header.deps.sort_unstable();
         }
-        let author = CAST.iter().find(|identity| identity.id() == header.author);
-        let (id, _, bytes) = seal_envelope(header, &payload, author.unwrap_or(&CAST[STRANGER]));
+        let author = IDENTITIES.iter().find(|identity| identity.id() == header.author);
+        let (id, _, bytes) =
+            seal_envelope(header, &payload, author.unwrap_or(&IDENTITIES[STRANGER]));
         self.0.push(*id.as_bytes());
         bytes
     }
@@ -103,7 +108,8 @@ impl Names {
             Some(plain) => (ENCRYPTED, plain),
             None => (SIGNED, entry.body().encode(&Extensions::new())),
         };
-        // The hash is filled in when it is signed, and an alias leaves less to mutate in vain.
+        // The hash is filled in when the draft is signed. A short alias in its place gives the
+        // fuzzer fewer useless bytes to mutate.
         let header = cbor::encode(&Header { payload_hash: self.0[0], ..entry.header().clone() });
         let draft =
             [&[mode], &self.contract(&header)[..], FIELD, &self.contract(&payload)].concat();
@@ -117,8 +123,10 @@ impl Names {
 }
 
 fn encrypt(header: &mut Header, payload: &[u8]) -> Option<Vec<u8>> {
-    let (epoch, (&nonce, plain)) = (header.stamp?.epoch, payload.split_first_chunk()?);
-    let (key, nonce) = (PREPARED.keys.key(&PREPARED.group, epoch)?, Nonce(nonce));
+    let epoch = header.stamp?.epoch;
+    let (&nonce, plain) = payload.split_first_chunk()?;
+    let key = PREPARED.keys.key(&PREPARED.group, epoch)?;
+    let nonce = Nonce(nonce);
     let seal = |header: &Header| {
         let sealed = key.encrypt(epoch, &nonce, &header.associated_data(), plain.to_vec()).into();
         Body::Message(Ciphertext { nonce, sealed }).encode(&Extensions::new())

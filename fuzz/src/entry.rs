@@ -1,12 +1,13 @@
-//! Entries. An input is a byte that picks who hands them over, and then drafts.
+//! Fuzzes entries. An input is one byte that picks the peer who sends them, followed by drafts of
+//! entries.
 
 use kinlog_core::UnverifiedEntry;
 use kinlog_core::entry::Verifier;
 use kinlog_core::{Inbox, Source};
 
 use crate::Target;
-use crate::draft::{Names, PIECE, RAW, pieces, tagged};
-use crate::fixture::{CAST, FOUNDER, ME, PREPARED, Peer, id, sequels};
+use crate::draft::{Aliases, PIECE, RAW, pieces, tagged};
+use crate::fixture::{FOUNDER, IDENTITIES, ME, PREPARED, Peer, id, sequels};
 
 /// Takes entries through the verifier, the inbox, the group, the keyring and the planner.
 pub const TARGET: Target =
@@ -14,8 +15,8 @@ pub const TARGET: Target =
 
 fn run(input: &[u8]) -> bool {
     let Some((&from, drafts)) = input.split_first() else { return false };
-    let source = Source { peer: id(usize::from(from) % CAST.len()), introducer: from >= 128 };
-    let mut names = Names::new();
+    let source = Source { peer: id(usize::from(from) % IDENTITIES.len()), introducer: from >= 128 };
+    let mut names = Aliases::new();
     let raw: Vec<_> = pieces(drafts).map(|draft| names.sign(draft)).collect();
     raw.iter().for_each(|bytes| {
         drop(UnverifiedEntry::decode(bytes.clone()).map(UnverifiedEntry::assume_verified))
@@ -25,13 +26,16 @@ fn run(input: &[u8]) -> bool {
         return false;
     }
 
-    let (mut peer, mut inbox) = (Peer::holding(ME, &PREPARED.log), Inbox::new(id(ME)));
+    let mut peer = Peer::holding(ME, &PREPARED.log);
+    let mut inbox = Inbox::new(id(ME));
     for entry in entries.into_iter().filter(|entry| entry.group() == PREPARED.group.id()) {
         let stored = UnverifiedEntry::decode(entry.bytes().to_vec())
             .map(UnverifiedEntry::assume_verified)
             .expect("what verifies reads back");
         assert_eq!((stored.header(), stored.body()), (entry.header(), entry.body()));
-        inbox.handle_entry(&peer.group, &peer.shelf, entry, source).expect("it is in memory");
+        inbox
+            .handle_entry(&peer.group, &peer.message_index, entry, source)
+            .expect("it is in memory");
         while let Some(judged) = inbox.poll_admitted(&peer.group) {
             if peer.take(&judged.entry).is_ok() {
                 let _ = peer.keys.read(&peer.group, id(ME), &judged.entry);
@@ -42,7 +46,7 @@ fn run(input: &[u8]) -> bool {
         return false;
     }
     let _ = (peer.group.owed(), peer.group.forked(), peer.group.digest());
-    for identity in CAST.iter() {
+    for identity in IDENTITIES.iter() {
         peer.group.tips(&peer.group.access(&identity.id()));
     }
     peer.repair();
@@ -52,7 +56,7 @@ fn run(input: &[u8]) -> bool {
 
 fn seeds() -> Vec<Vec<u8>> {
     let sequels = sequels();
-    let drafted = sequels.iter().map(|entries| Names::new().drafts(entries).join(PIECE));
+    let drafted = sequels.iter().map(|entries| Aliases::new().drafts(entries).join(PIECE));
     let raw = sequels.iter().map(|entries| tagged(RAW, entries[0].bytes()));
     drafted.chain(raw).map(|drafts| tagged(FOUNDER as u8, &drafts)).collect()
 }

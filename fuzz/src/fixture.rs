@@ -1,4 +1,4 @@
-//! One small group that is the same in every process, and valid ways in which it can go on.
+//! One small group that is the same in every process, and some valid entries that can follow it.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -23,7 +23,7 @@ pub(crate) const STRANGER: usize = 5;
 /// A planner that is not done after this many steps never will be.
 const MOST_STEPS: usize = 500;
 
-pub(crate) static CAST: LazyLock<[Identity; 6]> =
+pub(crate) static IDENTITIES: LazyLock<[Identity; 6]> =
     LazyLock::new(|| std::array::from_fn(|who| Identity::from_seed(&seed(who))));
 
 /// The founder's device: two epochs, an exclusion, and messages from three authors.
@@ -46,20 +46,20 @@ pub(crate) static PREPARED: LazyLock<Peer> = LazyLock::new(|| {
 pub(crate) struct Peer {
     pub(crate) group: Group,
     pub(crate) keys: Keyring,
-    pub(crate) shelf: Memory,
+    pub(crate) message_index: MemoryMessageIndex,
     pub(crate) log: Vec<Entry>,
     secrets: Secrets,
 }
 
 #[derive(Default)]
-pub(crate) struct Memory(BTreeMap<(DeviceIndex, Tip), BranchNo>);
+pub(crate) struct MemoryMessageIndex(BTreeMap<(DeviceIndex, Tip), BranchNo>);
 
 pub(crate) fn seed(who: usize) -> [u8; 32] {
     [who as u8 + 1; 32]
 }
 
 pub(crate) fn id(who: usize) -> IdentityId {
-    CAST[who].id()
+    IDENTITIES[who].id()
 }
 
 /// Runs of entries that follow the prepared ones.
@@ -93,8 +93,8 @@ impl Peer {
     }
 
     pub(crate) fn take(&mut self, entry: &Entry) -> Result<(), ApplyError> {
-        if let Some(place) = self.group.apply(entry, &self.shelf)?.place {
-            self.shelf.0.insert((place.author, entry.tip()), place.branch);
+        if let Some(place) = self.group.apply(entry, &self.message_index)?.place {
+            self.message_index.0.insert((place.author, entry.tip()), place.branch);
         }
         self.keys.handle_entry(&self.group, entry, &mut self.secrets);
         self.log.push(entry.clone());
@@ -105,7 +105,7 @@ impl Peer {
     pub(crate) fn repair(&mut self) {
         for _ in 0..MOST_STEPS {
             let Some(step) = plan(&self.group, &self.keys, self.secrets.id()) else { return };
-            step.proposals(&()).into_iter().for_each(|intent| self.write(intent));
+            step.proposals(&()).into_iter().for_each(|proposal| self.write(proposal));
         }
         panic!("the planner never runs out of steps");
     }
@@ -119,16 +119,21 @@ impl Peer {
     }
 
     fn new(who: usize, group: GroupId) -> Self {
-        let (keys, shelf, log) = Default::default();
         let secrets = Secrets::new(Identity::from_seed(&seed(who)));
-        Self { group: Group::new(group), keys, shelf, log, secrets }
+        Self {
+            group: Group::new(group),
+            keys: Keyring::default(),
+            message_index: MemoryMessageIndex::default(),
+            log: Vec::new(),
+            secrets,
+        }
     }
 
-    fn write(&mut self, intent: Proposal) {
+    fn write(&mut self, proposal: Proposal) {
         while let Ok(Some(merge)) = self.compose(|author, group, _| author.merge(group)) {
             self.take(&merge).expect("an own merge is valid");
         }
-        let entry = self.compose(|author, group, keys| author.write(group, keys, intent));
+        let entry = self.compose(|author, group, keys| author.write(group, keys, proposal));
         self.take(&entry.expect("what is planned may be written")).expect("an own entry is valid");
     }
 
@@ -143,7 +148,7 @@ impl Peer {
     }
 }
 
-impl MessageIndex for Memory {
+impl MessageIndex for MemoryMessageIndex {
     fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError> {
         Ok(self.0.get(&(author, entry)).copied())
     }
@@ -158,12 +163,14 @@ fn found(policy: HistoryPolicy) -> Vec<Entry> {
     vec![founder.compose(|author, _, _| author.create("kin", policy)).expect("the name fits")]
 }
 
-/// Has each identity in turn make a call or, with none, publish.
+/// Makes each identity in turn run its command, or publish a message if it has none.
 fn play(mut log: Vec<Entry>, acts: Vec<(usize, Option<Command>)>) -> Vec<Entry> {
     for (who, call) in acts {
         let mut peer = Peer::holding(who, &log);
         match call.map(|call| call.proposal(&peer.group, id(who), &Announced::new())) {
-            Some(intent) => intent.expect("it is allowed").into_iter().for_each(|i| peer.write(i)),
+            Some(proposal) => {
+                proposal.expect("it is allowed").into_iter().for_each(|i| peer.write(i))
+            }
             None => peer.publish(),
         }
         peer.repair();

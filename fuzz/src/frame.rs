@@ -16,11 +16,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex, split};
 use tokio::time::sleep;
 
 use crate::Target;
-use crate::draft::{Names, PIECE, pieces, tagged};
-use crate::fixture::{CAST, FOUNDER, MEMBER, PREPARED, Peer, id, other_group, sequels};
+use crate::draft::{Aliases, PIECE, pieces, tagged};
+use crate::fixture::{FOUNDER, IDENTITIES, MEMBER, PREPARED, Peer, id, other_group, sequels};
 use crate::machine::{PREPARED_LOG, boot, close_and_check, on_virtual_clock};
 
-/// Takes frames through a live node's link, its `Exchange` and its engine.
+/// Feeds frames through a running node's link, its `SyncState` and its engine.
 pub const TARGET: Target =
     Target { name: "frame", goal: "the node acknowledged a second frame", run, seeds };
 
@@ -38,7 +38,7 @@ const BYTES: u8 = 5;
 /// Lets up to 15 s pass.
 const WAIT: u8 = 6;
 
-/// Room for all that the node says, since that is read only at the end.
+/// The buffer must hold everything that the node sends, since that is read only at the end.
 const BUFFER_BYTES: usize = 64 << 20;
 
 fn run(input: &[u8]) -> bool {
@@ -47,7 +47,8 @@ fn run(input: &[u8]) -> bool {
     let disk = MemoryDisk::holding(PREPARED_LOG.to_vec());
     on_virtual_clock(async {
         let (mut stream, far) = duplex(BUFFER_BYTES);
-        let ((reader, writer), peer) = (split(far), id(usize::from(who) % CAST.len()));
+        let (reader, writer) = split(far);
+        let peer = id(usize::from(who) % IDENTITIES.len());
         let pipe = Pipe { peer, reader: Box::new(reader), writer: Box::new(writer) };
         let node = boot(&disk, Some(pipe)).await.expect("the prepared log is sound");
         speak(&mut stream, acts).await;
@@ -60,7 +61,9 @@ fn run(input: &[u8]) -> bool {
 }
 
 async fn speak(stream: &mut DuplexStream, acts: &[u8]) {
-    let (mut names, mut packer, mut number) = (Names::new(), Packer::default(), 0_u64);
+    let mut names = Aliases::new();
+    let mut packer = Packer::default();
+    let mut number = 0_u64;
     let mut numbered = |message: &[u8]| {
         number += 1;
         framed(&[&[0x82], &cbor::encode(&number)[..], message].concat())
@@ -93,7 +96,8 @@ async fn speak(stream: &mut DuplexStream, acts: &[u8]) {
     }
 }
 
-/// The last frame that the node has acknowledged. All that it said must decode.
+/// The number of the last frame that the node has acknowledged. Panics if a frame from the node
+/// does not decode.
 fn acknowledged(mut heard: &[u8]) -> u64 {
     let mut highest = 0;
     while let Some((length, rest)) = heard.split_first_chunk() {
@@ -116,14 +120,14 @@ fn seeds() -> Vec<Vec<u8>> {
     let greeting = Greeting { versions: (VERSION, VERSION), instance: 1, nonce: 1 }.encode();
     let talks = sequels().into_iter().map(|entries| serving(&entries));
     let talks = talks.chain([asking(), offering()]).map(|acts| (FOUNDER, acts));
-    let talks = talks.chain((MEMBER..CAST.len()).map(|who| (who, asking())));
+    let talks = talks.chain((MEMBER..IDENTITIES.len()).map(|who| (who, asking())));
     let seed = |(who, acts): (usize, Vec<Vec<u8>>)| {
         tagged(who as u8, &[vec![tagged(FRAME, &greeting)], acts].concat().join(PIECE))
     };
     talks.map(seed).collect()
 }
 
-fn say(names: &Names, message: Message) -> Vec<u8> {
+fn say(names: &Aliases, message: Message) -> Vec<u8> {
     tagged(SAY, &names.contract(&cbor::encode(&message)))
 }
 
@@ -139,13 +143,14 @@ fn announce(log: &[Entry]) -> Message {
     })
 }
 
-fn pack(names: &mut Names, entries: &[Entry]) -> Vec<Vec<u8>> {
+fn pack(names: &mut Aliases, entries: &[Entry]) -> Vec<Vec<u8>> {
     names.drafts(entries).iter().map(|draft| tagged(PACK, draft)).collect()
 }
 
 /// A peer that announces new entries, and serves them when it is asked.
 fn serving(entries: &[Entry]) -> Vec<Vec<u8>> {
-    let (mut names, group) = (Names::new(), PREPARED.group.id());
+    let mut names = Aliases::new();
+    let group = PREPARED.group.id();
     let mut acts = pack(&mut names, entries);
     acts.extend([
         say(&names, announce(&[&PREPARED.log, entries].concat())),
@@ -160,7 +165,8 @@ fn serving(entries: &[Entry]) -> Vec<Vec<u8>> {
 
 /// A peer that asks for everything, and then says each of the other things once.
 fn asking() -> Vec<Vec<u8>> {
-    let (names, group) = (Names::new(), PREPARED.group.id());
+    let names = Aliases::new();
+    let group = PREPARED.group.id();
     let logs = PREPARED.group.tips(&Access::Everything).messages.into_iter();
     let logs =
         logs.map(|log| LogWant { author: log.author, targets: vec![log.tip], known: vec![] });
@@ -185,7 +191,8 @@ fn asking() -> Vec<Vec<u8>> {
 
 /// A peer that offers another group, and then sends it.
 fn offering() -> Vec<Vec<u8>> {
-    let (mut names, entries) = (Names::new(), other_group());
+    let mut names = Aliases::new();
+    let entries = other_group();
     let mut acts = pack(&mut names, &entries[..2]);
     let group = names.contract(entries[0].id().as_bytes());
     acts.extend([say(&names, Message::Mark(1)), tagged(OFFER, &group)]);

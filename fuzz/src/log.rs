@@ -9,7 +9,7 @@ use kinlog_store::{MemoryDisk, Scavenger};
 use serde_bytes::Bytes;
 
 use crate::Target;
-use crate::draft::{FIELD, Names, PIECE, cut, pieces, tagged};
+use crate::draft::{Aliases, FIELD, PIECE, cut, pieces, tagged};
 use crate::fixture::{ME, MEMBER, PREPARED, id, other_group, sequels};
 use crate::machine::{PREPARED_LOG, boot, exercise, on_virtual_clock, open_store, replay};
 
@@ -19,11 +19,11 @@ pub const TARGET: Target =
 
 /// The store adds the records to the prepared log. Each starts with its kind.
 const STAGED: u8 = 0;
-/// The harness puts a file's checksums right, so the lengths and numbers are the fuzzer's.
+/// The harness corrects the file's checksums, so that the fuzzer controls the lengths and numbers.
 const UNCHECKED: u8 = 1;
 const RAW: u8 = 2;
 
-/// Stands for the end of a batch, and the next record's number.
+/// A record of this kind ends the batch, and sets the next record's number.
 const SKIP: u8 = 0;
 const LOCAL_RECORD: u8 = 2;
 const ORPHAN_RECORD: u8 = 3;
@@ -56,7 +56,8 @@ fn run(input: &[u8]) -> bool {
 }
 
 fn stage(log: &[u8], records: &[u8]) -> Vec<u8> {
-    let (disk, mut names) = (MemoryDisk::holding(log.to_vec()), Names::new());
+    let disk = MemoryDisk::holding(log.to_vec());
+    let mut names = Aliases::new();
     let mut store = open_store(&disk).expect("the log is sound");
     for (&kind, rest) in pieces(records).filter_map(<[u8]>::split_first) {
         let data = match (kind, rest) {
@@ -85,7 +86,7 @@ fn local(table: u8, row: &[u8]) -> Vec<u8> {
     tagged(0xa3, &Vec::from_iter(fields))
 }
 
-/// Goes as far as the lengths lead.
+/// Corrects the checksums of as many batches and records as the file's length fields lead to.
 fn put_checksums_right(file: &mut [u8]) -> Option<()> {
     let short = |hash: blake3::Hash| hash.as_bytes()[..8].to_vec();
     let length = |bytes: &[u8]| bytes.first_chunk().map(|n| u32::from_le_bytes(*n) as usize);
@@ -94,7 +95,8 @@ fn put_checksums_right(file: &mut [u8]) -> Option<()> {
     header[44..].copy_from_slice(&checksum);
     let [batch_key, record_key] = ["kinlog log v1 batch", "kinlog log v1 record"]
         .map(|context| blake3::derive_key(context, &header[12..44]));
-    let (mut offset, mut previous) = (FILE_HEADER, None::<Vec<u8>>);
+    let mut offset = FILE_HEADER;
+    let mut previous = None::<Vec<u8>>;
     loop {
         let (header, after) = rest.split_at_mut_checked(BATCH_HEADER)?;
         let (mut body, mut digest);
@@ -121,7 +123,7 @@ fn put_checksums_right(file: &mut [u8]) -> Option<()> {
 
 fn seeds() -> Vec<Vec<u8>> {
     let records = |kind, entries: &[_]| {
-        let drafts = Names::new().drafts(entries);
+        let drafts = Aliases::new().drafts(entries);
         Vec::from_iter(drafts.iter().map(|draft| tagged(kind, draft))).join(PIECE)
     };
     let sequels = sequels();
@@ -139,7 +141,9 @@ fn seeds() -> Vec<Vec<u8>> {
 
 /// A row for each of the node's own tables, by number.
 fn local_rows() -> Vec<Vec<u8>> {
-    let (names, group, peer) = (Names::new(), PREPARED.group.id(), id(MEMBER));
+    let names = Aliases::new();
+    let group = PREPARED.group.id();
+    let peer = id(MEMBER);
     let pair = [*group.as_bytes(), *peer.as_bytes()].concat();
     let issued = Issued { group, issued_at: 1, expires: 9, uses: 2, used: 1, revoked: false };
     let rows: [(u8, &[u8], Vec<u8>); 9] = [

@@ -29,7 +29,7 @@ pub(crate) static PREPARED_LOG: LazyLock<Vec<u8>> = LazyLock::new(|| {
 /// A network with at most one caller, on which no dial is ever answered.
 struct OneCaller(Mutex<Option<Pipe>>);
 
-struct Inline;
+struct InlineHost;
 
 pub(crate) fn on_virtual_clock<T>(future: impl Future<Output = T>) -> T {
     let runtime =
@@ -42,7 +42,8 @@ pub(crate) async fn exercise(node: &Node) {
     for group in node.groups().await.unwrap_or_default() {
         let _ = (group.repair().await, group.publish("after").await, group.roster().await);
         let _ = (group.peers().await, group.replicas().await, group.invitations().await);
-        let (mut messages, mut entries) = (group.messages(), group.entries());
+        let mut messages = group.messages();
+        let mut entries = group.entries();
         while let Ok(Some(_)) = messages.next_page().await {}
         while let Ok(Some(_)) = entries.next_page().await {}
     }
@@ -96,7 +97,7 @@ pub(crate) async fn boot(disk: &MemoryDisk, caller: Option<Pipe>) -> Result<Node
         identity: Identity::from_seed(seed(ME)),
         store: open_store(disk)?,
         rng: Box::new(ChaCha8Rng::seed_from_u64(0)),
-        host: Arc::new(Inline),
+        host: Arc::new(InlineHost),
     };
     let transport = Arc::new(OneCaller(Mutex::new(caller)));
     Node::builder("").accept_from([id(FOUNDER)]).open_on(seams, Some(transport)).await
@@ -120,9 +121,9 @@ impl Transport for OneCaller {
     }
 }
 
-impl Tuning for Inline {}
+impl Tuning for InlineHost {}
 
-impl Host for Inline {
+impl Host for InlineHost {
     fn unix_millis(&self) -> u64 {
         1_893_456_000_000
     }

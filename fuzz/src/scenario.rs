@@ -10,7 +10,7 @@ use crate::Target;
 /// Parses each file, and plays the shortest scenarios.
 pub const TARGET: Target = Target { name: "scenario", goal: "the file parsed", run, seeds };
 
-/// Playing costs thousands of times what parsing does, and grows with the cast.
+/// Running a scenario costs thousands of times as much as parsing it, and more with more peers.
 const PLAYED_BYTES: usize = 64;
 
 const SHORT: [&str; 4] = [

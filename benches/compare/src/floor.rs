@@ -59,7 +59,8 @@ fn signatures(bench: &mut Bench, signer: &SigningKey) {
 }
 
 fn agreements(bench: &mut Bench, own: &SigningKey, keys: &[VerifyingKey]) {
-    let (scalar, count) = (own.to_scalar_bytes(), keys.len());
+    let scalar = own.to_scalar_bytes();
+    let count = keys.len();
     let listed: Vec<_> = keys.iter().map(VerifyingKey::to_bytes).collect();
     assert!(measure(bench, Primitive::CheckKey, count, || {
         listed.iter().all(|key| VerifyingKey::from_bytes(key).is_ok_and(|key| !key.is_weak()))
@@ -88,14 +89,16 @@ fn agree(scalar: [u8; 32], keys: &[[u8; 32]]) -> Vec<MontgomeryPoint> {
 }
 
 fn symmetric(bench: &mut Bench) {
-    let (body, nonce) = (message(0), [2; 24].into());
+    let body = message(0);
+    let nonce = [2; 24].into();
     let cipher = || XChaCha20Poly1305::new(&black_box([1; 32]).into());
     let sealed =
         repeat(bench, Primitive::Encrypt, || cipher().encrypt(&nonce, black_box(&body[..])));
     let opened = sealed.and_then(|sealed| cipher().decrypt(&nonce, &sealed[..]));
     assert_eq!(opened.as_deref(), Ok(&body[..]));
     let sealed = repeat(bench, Primitive::Seal, || {
-        let (key, mut sealed) = (black_box([1; 32]).into(), [0; 48]);
+        let key = black_box([1; 32]).into();
+        let mut sealed = [0; 48];
         short::XChaCha20Poly1305::seal(&key, &[2; 24].into(), &body[..32], None, &mut sealed)
             .map(|()| sealed)
     });
@@ -117,7 +120,8 @@ fn syncs(bench: &mut Bench) -> Result<()> {
 
 /// What a batched message costs at the least: the cipher, a hash, and the system's write.
 fn batches(bench: &mut Bench) -> Result<()> {
-    let (mut batch, cipher) = (vec![0; 256 << 10], XChaCha20Poly1305::new(&[1; 32].into()));
+    let mut batch = vec![0; 256 << 10];
+    let cipher = XChaCha20Poly1305::new(&[1; 32].into());
     let mut encrypt =
         |_| cipher.encrypt_inout_detached(&[2; 24].into(), &[], batch[..].as_mut().into()).is_ok();
     assert!(measure(bench, Primitive::EncryptBatch, SYMMETRIC, || (0..SYMMETRIC / 256)
@@ -125,14 +129,15 @@ fn batches(bench: &mut Bench) -> Result<()> {
     let hash = |_| blake3::hash(black_box(&batch)) != [0; 32];
     assert!(measure(bench, Primitive::HashBatch, SYMMETRIC, || (0..SYMMETRIC / 256).all(hash)));
 
-    let (mut file, commit) = (tempfile::tempfile_in(&bench.dir)?, vec![7; 1 << 20]);
+    let mut file = tempfile::tempfile_in(&bench.dir)?;
+    let commit = vec![7; 1 << 20];
     Ok(measure(bench, Primitive::SyncBatch, SYMMETRIC, || {
         (0..SYMMETRIC / 1024)
             .try_for_each(|_| file.write_all(&commit).and_then(|()| file.sync_data()))
     })?)
 }
 
-/// What any call that waits for its own answer costs.
+/// The least that any call costs, if it waits for an answer from another task.
 fn calls(bench: &mut Bench) -> Result<()> {
     let (requests, mut queue) = mpsc::channel(4096);
     let caller = |_| {
@@ -147,7 +152,8 @@ fn calls(bench: &mut Bench) -> Result<()> {
     };
     let exchange = async {
         let callers: JoinSet<()> = (0..1024).map(caller).collect();
-        let (mut waiting, mut left) = (Vec::new(), SYMMETRIC);
+        let mut waiting = Vec::new();
+        let mut left = SYMMETRIC;
         while left > 0 {
             left -= queue.recv_many(&mut waiting, 4096).await;
             waiting.drain(..).for_each(|(body, reply)| _ = reply.send(body.len()));
@@ -155,7 +161,7 @@ fn calls(bench: &mut Bench) -> Result<()> {
         callers.join_all().await;
     };
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-    measure(bench, Primitive::Command, SYMMETRIC, || runtime.block_on(exchange));
+    measure(bench, Primitive::Call, SYMMETRIC, || runtime.block_on(exchange));
     Ok(())
 }
 

@@ -65,7 +65,7 @@ pub(crate) enum Primitive {
     EncryptBatch,
     HashBatch,
     SyncBatch,
-    Command,
+    Call,
 }
 
 /// Anything that is timed.

@@ -36,7 +36,8 @@ impl<P: OpenMlsProvider + Default + 'static> Provider for P {}
 
 impl<P: Provider> Client<P> {
     pub(super) fn new(number: usize, suite: Ciphersuite) -> Result<Self> {
-        let (provider, name) = (P::default(), number.to_be_bytes());
+        let provider = P::default();
+        let name = number.to_be_bytes();
         let signer = Key(SigningKey::from_bytes(blake3::hash(&name).as_bytes()));
         let credential = CredentialWithKey {
             credential: BasicCredential::new(name.to_vec()).into(),

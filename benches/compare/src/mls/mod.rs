@@ -63,7 +63,9 @@ fn fresh_group<P: Provider>(
     bystanders: &[KeyPackage],
 ) -> Result<(Member<P>, Member<P>)> {
     let [founder, excluded, reader] = [0, 1, bench.members - 1].map(|n| Client::<P>::new(n, suite));
-    let (founder, excluded, reader) = (founder?, excluded?, reader?);
+    let founder = founder?;
+    let excluded = excluded?;
+    let reader = reader?;
     let packages = [&excluded.package].into_iter().chain(bystanders).chain([&reader.package]);
     let packages: Vec<_> = packages.cloned().collect();
 

@@ -8,21 +8,22 @@ use kinlog_core::entry::{Body, Ciphertext, Header, Kind, SeatRef, Stamp};
 use super::device::{Device, FOUNDER, seed};
 use super::messages::MANY;
 use super::parcel::Packer;
-use super::{Cast, Member};
+use super::{Member, Participants};
 use crate::Result;
 use crate::measure::{Bench, MESSAGE_BYTES, Row};
 
-pub(super) async fn ingest(bench: &mut Bench, cast: &Cast) -> Result<()> {
+pub(super) async fn ingest(bench: &mut Bench, participants: &Participants) -> Result<()> {
     let founder = Member::on(Device::new(FOUNDER, None)?).await?;
-    let group = cast.found(&founder.node).await?;
+    let group = participants.found(&founder.node).await?;
     let welcome = Packer::default().pack(&group).await?;
     // The reader is the last member, and writes nothing.
     let messages = welcome.refilled(&in_turn(&group, bench.members - 2).await?);
     for _ in 0..bench.runs {
-        let reader = cast.reader().await?;
+        let reader = participants.reader().await?;
         let group = welcome.deliver(&reader.node).await?;
         let ((), sample) = reader.time(messages.import(&reader.node)).await?;
-        let (mut pages, mut listed) = (group.messages(), 0);
+        let mut pages = group.messages();
+        let mut listed = 0;
         while let Some(page) = pages.next_page().await? {
             listed += page.unreadable.len();
         }

@@ -17,7 +17,7 @@ use crate::Result;
 /// The member who founds the group, and does all the writing.
 pub(super) const FOUNDER: usize = 0;
 
-/// It must outlive any node that is opened on it.
+/// A member's identity and storage. It must outlive any node that is opened on it.
 pub(super) struct Device {
     member: usize,
     storage: Storage,
@@ -29,7 +29,7 @@ enum Storage {
 }
 
 /// Uses threads as a node in a folder does, so that the two differ in their storage alone.
-struct Threads;
+struct ThreadedHost;
 
 pub(super) fn seed(member: usize) -> [u8; 32] {
     *blake3::hash(&member.to_be_bytes()).as_bytes()
@@ -59,7 +59,8 @@ impl Device {
             Storage::Memory(disk) => {
                 let index = Box::new(MemoryIndex::default());
                 let store = Store::open(Box::new(disk.clone()), index, [0; 32])?;
-                let (rng, host) = (Box::new(UnwrapErr(SysRng)), Arc::new(Threads));
+                let rng = Box::new(UnwrapErr(SysRng));
+                let host = Arc::new(ThreadedHost);
                 let seams = Seams { identity, store, rng, host };
                 Node::builder("").watcher(false).open_with(seams).await
             }
@@ -68,9 +69,9 @@ impl Device {
     }
 }
 
-impl Tuning for Threads {}
+impl Tuning for ThreadedHost {}
 
-impl Host for Threads {
+impl Host for ThreadedHost {
     fn unix_millis(&self) -> u64 {
         SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
     }

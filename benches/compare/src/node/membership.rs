@@ -4,7 +4,7 @@ use kinlog::{Group, Node, seams};
 
 use super::device::FOUNDER;
 use super::parcel::{Packer, Parcel};
-use super::{Cast, Member, can_read};
+use super::{Member, Participants, can_read};
 use crate::Result;
 use crate::measure::{Bench, Row, Sample};
 
@@ -18,10 +18,10 @@ struct Witnesses {
     packer: Packer,
 }
 
-pub(super) async fn create(bench: &mut Bench, cast: &Cast) -> Result<()> {
+pub(super) async fn create(bench: &mut Bench, participants: &Participants) -> Result<()> {
     for _ in 0..bench.runs {
-        let founder = cast.member(FOUNDER).await?;
-        let (group, sample) = founder.time(cast.found(&founder.node)).await?;
+        let founder = participants.member(FOUNDER).await?;
+        let (group, sample) = founder.time(participants.found(&founder.node)).await?;
         let status = group.status().await?;
         assert!(status.settled && status.members == bench.members, "{status:?}");
         let parcel = Packer::default().pack(&group).await?;
@@ -30,14 +30,14 @@ pub(super) async fn create(bench: &mut Bench, cast: &Cast) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn join(bench: &mut Bench, cast: &Cast) -> Result<()> {
-    let (_founder, group) = cast.founder().await?;
+pub(super) async fn join(bench: &mut Bench, participants: &Participants) -> Result<()> {
+    let (_founder, group) = participants.founder().await?;
     let mut packer = Packer::default();
     let welcome = packer.pack(&group).await?;
     group.publish(BEFORE).await?;
     let greeting = packer.pack(&group).await?;
     for _ in 0..bench.runs {
-        let reader = cast.reader().await?;
+        let reader = participants.reader().await?;
         let sample = take_key(&reader, &welcome, &group).await?;
         assert!(can_read(&greeting.deliver(&reader.node).await?, BEFORE).await?);
         bench.record(Row::Join, sample);
@@ -46,17 +46,18 @@ pub(super) async fn join(bench: &mut Bench, cast: &Cast) -> Result<()> {
 }
 
 /// The founder's node is opened afresh for each exclusion, and so has no pairwise secrets.
-pub(super) async fn exclude_cold(bench: &mut Bench, cast: &Cast) -> Result<()> {
-    let (mut founder, mut group) = cast.founder().await?;
-    let mut witnesses = Witnesses::of(&group, cast).await?;
+pub(super) async fn exclude_cold(bench: &mut Bench, participants: &Participants) -> Result<()> {
+    let (mut founder, mut group) = participants.founder().await?;
+    let mut witnesses = Witnesses::of(&group, participants).await?;
     for run in 0..bench.runs {
-        let (id, Member { node, device }) = (group.id(), founder);
+        let id = group.id();
+        let Member { node, device } = founder;
         drop((group, node));
         founder = Member::on(device).await?;
         group = founder.node.group(id).await?;
         // Opening its own copy of the key gives it the secret that it shares with itself.
         assert!(cold(&founder.node, &group).await? >= bench.members - run - 1);
-        let sample = exclude(&founder, &group, cast, run).await?;
+        let sample = exclude(&founder, &group, participants, run).await?;
         let parcel = witnesses.packer.pack(&group).await?;
         parcel.deliver(&witnesses.reader.node).await?;
         bench.record(Row::Exclude, sample.with_bytes(parcel.bytes));
@@ -68,12 +69,12 @@ pub(super) async fn exclude_cold(bench: &mut Bench, cast: &Cast) -> Result<()> {
 }
 
 /// The founder's node has stayed open since it sealed the first key to everyone.
-pub(super) async fn exclude_warm(bench: &mut Bench, cast: &Cast) -> Result<()> {
-    let (founder, group) = cast.founder().await?;
-    let mut witnesses = Witnesses::of(&group, cast).await?;
+pub(super) async fn exclude_warm(bench: &mut Bench, participants: &Participants) -> Result<()> {
+    let (founder, group) = participants.founder().await?;
+    let mut witnesses = Witnesses::of(&group, participants).await?;
     for run in 0..bench.runs {
         assert!(cold(&founder.node, &group).await? <= 1);
-        let sample = exclude(&founder, &group, cast, run).await?;
+        let sample = exclude(&founder, &group, participants, run).await?;
         let parcel = witnesses.packer.pack(&group).await?;
         bench.record(Row::ExcludeWarm, sample.with_bytes(parcel.bytes));
         bench.record(Row::ReceiveExclusion, take_key(&witnesses.reader, &parcel, &group).await?);
@@ -85,8 +86,9 @@ pub(super) async fn exclude_warm(bench: &mut Bench, cast: &Cast) -> Result<()> {
 }
 
 impl Witnesses {
-    async fn of(group: &Group, cast: &Cast) -> Result<Self> {
-        let (reader, excluded) = (cast.reader().await?, cast.member(1).await?);
+    async fn of(group: &Group, participants: &Participants) -> Result<Self> {
+        let reader = participants.reader().await?;
+        let excluded = participants.member(1).await?;
         group.publish(BEFORE).await?;
         let mut packer = Packer::default();
         let welcome = packer.pack(group).await?;
@@ -101,7 +103,8 @@ impl Witnesses {
         let parcel = self.packer.pack(group).await?;
         assert!(can_read(&parcel.deliver(&self.reader.node).await?, AFTER).await?);
 
-        // It is shown everything, so that only the lack of a key can stop it.
+        // The excluded member is given every entry, so that only the lack of a key can stop it from
+        // reading.
         Packer::default().pack(group).await?.leak(&self.excluded.node).await?;
         let theirs = self.excluded.node.group(group.id()).await?;
         let page = theirs.messages().next_page().await?.ok_or("it holds no message")?;
@@ -116,9 +119,15 @@ impl Witnesses {
 }
 
 /// Each run excludes one more member of the same group.
-async fn exclude(founder: &Member, group: &Group, cast: &Cast, run: usize) -> Result<Sample> {
+async fn exclude(
+    founder: &Member,
+    group: &Group,
+    participants: &Participants,
+    run: usize,
+) -> Result<Sample> {
     let before = group.status().await?;
-    let ((), sample) = founder.time(async { Ok(group.exclude([cast.others[run]]).await?) }).await?;
+    let ((), sample) =
+        founder.time(async { Ok(group.exclude([participants.others[run]]).await?) }).await?;
     let after = group.status().await?;
     assert!(after.settled && after.epoch != before.epoch && after.members == before.members - 1);
     Ok(sample)

@@ -5,7 +5,7 @@ use tokio::task::JoinSet;
 
 use super::device::{Device, FOUNDER};
 use super::parcel::{Packer, Parcel};
-use super::{Cast, Member, read};
+use super::{Member, Participants, read};
 use crate::Result;
 use crate::measure::{Bench, Row, message};
 
@@ -19,9 +19,9 @@ pub(super) const MANY: usize = 16_384;
 /// Tasks that publish at once. Each awaits one message before it sends the next.
 const PUBLISHERS: usize = 1024;
 
-/// How an application hands its messages in.
+/// How an application submits its messages.
 #[derive(Clone, Copy)]
-enum Habit {
+enum Submission {
     OneAtATime,
     Concurrent,
     Batch,
@@ -34,40 +34,46 @@ struct Written {
     count: usize,
 }
 
-pub(super) async fn run(bench: &mut Bench, cast: &Cast) -> Result<()> {
-    for (row, habit, count) in [
-        (Row::Send, Habit::OneAtATime, LONE),
-        (Row::SendConcurrent, Habit::Concurrent, BATCHED),
-        (Row::SendBatch, Habit::Batch, BATCHED),
+pub(super) async fn run(bench: &mut Bench, participants: &Participants) -> Result<()> {
+    for (row, submission, count) in [
+        (Row::Send, Submission::OneAtATime, LONE),
+        (Row::SendConcurrent, Submission::Concurrent, BATCHED),
+        (Row::SendBatch, Submission::Batch, BATCHED),
     ] {
         if bench.wants(&[row]) {
-            send(bench, cast, row, habit, count).await?;
+            send(bench, participants, row, submission, count).await?;
         }
     }
     if bench.wants(&[Row::Receive, Row::Ingest]) {
-        let written = written(cast, Habit::OneAtATime, MANY).await?;
+        let written = written(participants, Submission::OneAtATime, MANY).await?;
         assert_eq!(written.messages.entries, MANY);
-        receive(bench, cast, Row::Receive, &written).await?;
-        receive(bench, cast, Row::Ingest, &written).await?;
+        receive(bench, participants, Row::Receive, &written).await?;
+        receive(bench, participants, Row::Ingest, &written).await?;
     }
     if bench.wants(&[Row::ReceiveBatched]) {
-        let written = written(cast, Habit::Concurrent, BATCHED).await?;
-        receive(bench, cast, Row::ReceiveBatched, &written).await?;
+        let written = written(participants, Submission::Concurrent, BATCHED).await?;
+        receive(bench, participants, Row::ReceiveBatched, &written).await?;
     }
     Ok(())
 }
 
 /// Each run has a new group, since a log in memory would otherwise grow with the number of runs.
-async fn send(bench: &mut Bench, cast: &Cast, row: Row, habit: Habit, count: usize) -> Result<()> {
+async fn send(
+    bench: &mut Bench,
+    participants: &Participants,
+    row: Row,
+    submission: Submission,
+    count: usize,
+) -> Result<()> {
     for run in 1..=bench.runs {
-        let (founder, group) = cast.founder().await?;
+        let (founder, group) = participants.founder().await?;
         let mut packer = Packer::default();
         let welcome = packer.pack(&group).await?;
-        let ((), sample) = founder.time(publish(&group, habit, count)).await?;
+        let ((), sample) = founder.time(publish(&group, submission, count)).await?;
         let parcel = packer.pack(&group).await?;
         bench.record(row, sample.with_bytes(parcel.bytes).per(count));
         if run == bench.runs {
-            let reader = cast.reader().await?;
+            let reader = participants.reader().await?;
             welcome.deliver(&reader.node).await?;
             read_all(&parcel.deliver(&reader.node).await?, count).await?;
         }
@@ -78,7 +84,7 @@ async fn send(bench: &mut Bench, cast: &Cast, row: Row, habit: Habit, count: usi
 /// Only [`Row::Ingest`] stops its clock before the messages have been read back and decrypted.
 async fn receive(
     bench: &mut Bench,
-    cast: &Cast,
+    participants: &Participants,
     row: Row,
     &Written { ref welcome, ref messages, count }: &Written,
 ) -> Result<()> {
@@ -86,7 +92,7 @@ async fn receive(
         return Ok(());
     }
     for _ in 0..bench.runs {
-        let reader = cast.reader().await?;
+        let reader = participants.reader().await?;
         let group = welcome.deliver(&reader.node).await?;
         let take = async {
             messages.deliver(&reader.node).await?;
@@ -101,24 +107,29 @@ async fn receive(
     Ok(())
 }
 
-/// The writer is not timed, so it is spared the disk.
-async fn written(cast: &Cast, habit: Habit, count: usize) -> Result<Written> {
+/// The writer is not timed, so it keeps its log in memory.
+async fn written(
+    participants: &Participants,
+    submission: Submission,
+    count: usize,
+) -> Result<Written> {
     let founder = Member::on(Device::new(FOUNDER, None)?).await?;
-    let (group, mut packer) = (cast.found(&founder.node).await?, Packer::default());
+    let group = participants.found(&founder.node).await?;
+    let mut packer = Packer::default();
     let welcome = packer.pack(&group).await?;
-    publish(&group, habit, count).await?;
+    publish(&group, submission, count).await?;
     Ok(Written { welcome, messages: packer.pack(&group).await?, count })
 }
 
-async fn publish(group: &Group, habit: Habit, count: usize) -> Result<()> {
-    match habit {
-        Habit::OneAtATime => publish_each(group.clone(), 0..count).await?,
-        Habit::Concurrent => {
+async fn publish(group: &Group, submission: Submission, count: usize) -> Result<()> {
+    match submission {
+        Submission::OneAtATime => publish_each(group.clone(), 0..count).await?,
+        Submission::Concurrent => {
             let share = |first| publish_each(group.clone(), (first..count).step_by(PUBLISHERS));
             let tasks: JoinSet<_> = (0..PUBLISHERS).map(share).collect();
             tasks.join_all().await.into_iter().collect::<Result<(), _>>()?;
         }
-        Habit::Batch => {
+        Submission::Batch => {
             for first in (0..count).step_by(PUBLISHERS) {
                 group.publish_batch((first..count).take(PUBLISHERS).map(message)).await?;
             }

@@ -17,7 +17,7 @@ use crate::Result;
 use crate::measure::{Bench, Row, Sample, Stopwatch};
 
 /// Who the members are, and where their nodes are kept.
-struct Cast {
+struct Participants {
     /// Everyone but the founder, so member `n` is at `n - 1`.
     others: Vec<IdentityId>,
     parent: Option<PathBuf>,
@@ -30,32 +30,32 @@ struct Member {
 }
 
 pub(crate) fn run(bench: &mut Bench, on_disk: bool) -> Result<()> {
-    let cast = Cast {
+    let participants = Participants {
         others: (1..bench.members).map(device::id).collect(),
         parent: on_disk.then(|| bench.dir.clone()),
     };
     let rows = async {
         if bench.wants(&[Row::Create]) {
-            membership::create(bench, &cast).await?;
+            membership::create(bench, &participants).await?;
         }
         if bench.wants(&[Row::Join]) {
-            membership::join(bench, &cast).await?;
+            membership::join(bench, &participants).await?;
         }
         if bench.wants(&[Row::Exclude]) {
-            membership::exclude_cold(bench, &cast).await?;
+            membership::exclude_cold(bench, &participants).await?;
         }
         if bench.wants(&[Row::ExcludeWarm, Row::ReceiveExclusion]) {
-            membership::exclude_warm(bench, &cast).await?;
+            membership::exclude_warm(bench, &participants).await?;
         }
         if bench.wants(&[Row::IngestCrowd]) {
-            crowd::ingest(bench, &cast).await?;
+            crowd::ingest(bench, &participants).await?;
         }
-        messages::run(bench, &cast).await
+        messages::run(bench, &participants).await
     };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(rows)
 }
 
-impl Cast {
+impl Participants {
     async fn member(&self, number: usize) -> Result<Member> {
         Member::on(Device::new(number, self.parent.as_deref())?).await
     }
@@ -87,7 +87,8 @@ impl Member {
     async fn time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<(T, Sample)> {
         let before = self.node.metrics().await?.disk_syncs;
         let watch = Stopwatch::start();
-        let (result, sample) = (work.await?, watch.stop());
+        let result = work.await?;
+        let sample = watch.stop();
         let syncs = (self.node.metrics().await?.disk_syncs - before) as f64;
         Ok((result, Sample { syncs, ..sample }))
     }
@@ -95,7 +96,8 @@ impl Member {
 
 /// Decrypts every message that shows, and returns how many there are.
 async fn read(group: &Group, mut visit: impl FnMut(&[u8])) -> Result<usize> {
-    let (mut pages, mut count) = (group.messages(), 0);
+    let mut pages = group.messages();
+    let mut count = 0;
     while let Some(page) = pages.next_page().await? {
         page.messages.iter().for_each(|message| visit(&message.body));
         count += page.messages.len();

@@ -38,7 +38,8 @@ impl Packer {
         let (whole, _) = group.export(Vec::new(), ExportOptions::new()).await?;
         let (preamble, mut rest) = whole.split_at(PREAMBLE);
         let mut bundle = [preamble, next_frame(&mut rest)].concat();
-        let (mut entries, mut bytes) = (0, 0);
+        let mut entries = 0;
+        let mut bytes = 0;
         loop {
             let frame = next_frame(&mut rest);
             if frame.len() == LENGTH {

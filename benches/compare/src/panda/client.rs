@@ -59,7 +59,8 @@ impl Keys {
 
 impl<N: Name> Client<N> {
     pub(super) fn new(keys: &Keys, known: KeyRegistryState<N>) -> Self {
-        let (name, Keys { signer, manager }) = (keys.name(), keys.clone());
+        let name = keys.name();
+        let Keys { signer, manager } = keys.clone();
         let state = EncryptionGroup::init(name, manager, known, HashSet::new(), Queue::new(name));
         Self { name, signer, rng: Rng::default(), state: Some(state), auth: Auth::init() }
     }

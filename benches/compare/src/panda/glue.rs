@@ -47,7 +47,7 @@ pub(super) enum Body<N: Name> {
     ),
 }
 
-/// The orderer has to keep a message that it is only lent.
+/// A shared message. The orderer gets only a reference to a message, but has to keep it.
 pub(super) struct Shared<N: Name>(pub(super) Rc<Message<N>>);
 
 /// The encryption layer's view of the members: a plain set, since `p2panda-auth` has the rules.

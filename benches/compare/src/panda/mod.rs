@@ -18,7 +18,7 @@ const ROWS: [Row; 6] =
     [Row::Create, Row::Join, Row::Exclude, Row::ReceiveExclusion, Row::Send, Row::Receive];
 
 /// Everyone's name and key bundle, and the secrets of the three who act.
-struct Cast<N: Name> {
+struct Participants<N: Name> {
     names: Vec<N>,
     bundles: KeyRegistryState<N>,
     founder: Keys,
@@ -35,14 +35,14 @@ pub(crate) fn run(bench: &mut Bench, side: Side) -> Result<()> {
 }
 
 fn run_with<N: Name>(bench: &mut Bench) -> Result<()> {
-    let cast = Cast::<N>::new(bench.members)?;
+    let participants = Participants::<N>::new(bench.members)?;
     let mut last = None;
     for _ in 0..bench.runs {
         drop(last.take());
-        last = Some(fresh_group(bench, &cast)?);
+        last = Some(fresh_group(bench, &participants)?);
     }
     let (mut sender, mut reader) = last.expect("there is at least one run");
-    let from = cast.founder.signer.verifying_key();
+    let from = participants.founder.signer.verifying_key();
     for _ in 0..bench.runs {
         bench.exchange(MESSAGES, |body| sender.send(body), |bytes| reader.receive(&from, bytes))?;
     }
@@ -50,11 +50,15 @@ fn run_with<N: Name>(bench: &mut Bench) -> Result<()> {
 }
 
 /// Creates a group, joins it and removes one. Returns the founder and a remaining member.
-fn fresh_group<N: Name>(bench: &mut Bench, cast: &Cast<N>) -> Result<(Client<N>, Client<N>)> {
-    let mut founder = Client::new(&cast.founder, cast.bundles.clone());
-    let [mut excluded, mut reader] =
-        [&cast.excluded, &cast.reader].map(|keys| Client::new(keys, KeyRegistry::init()));
-    let (from, names) = (cast.founder.signer.verifying_key(), cast.names.clone());
+fn fresh_group<N: Name>(
+    bench: &mut Bench,
+    participants: &Participants<N>,
+) -> Result<(Client<N>, Client<N>)> {
+    let mut founder = Client::new(&participants.founder, participants.bundles.clone());
+    let [mut excluded, mut reader] = [&participants.excluded, &participants.reader]
+        .map(|keys| Client::new(keys, KeyRegistry::init()));
+    let from = participants.founder.signer.verifying_key();
+    let names = participants.names.clone();
 
     let (creation, sample) = time(|| founder.create(names));
     let creation = creation?;
@@ -69,7 +73,7 @@ fn fresh_group<N: Name>(bench: &mut Bench, cast: &Cast<N>) -> Result<(Client<N>,
         assert_eq!(member.receive(&from, &before)?.as_deref(), Some(&message(0)[..]));
     }
 
-    let (removal, sample) = time(|| founder.remove(cast.excluded.name()));
+    let (removal, sample) = time(|| founder.remove(participants.excluded.name()));
     let removal = removal?;
     bench.record(Row::Exclude, sample.with_bytes(removal.len()));
 
@@ -83,9 +87,11 @@ fn fresh_group<N: Name>(bench: &mut Bench, cast: &Cast<N>) -> Result<(Client<N>,
     Ok((founder, reader))
 }
 
-impl<N: Name> Cast<N> {
+impl<N: Name> Participants<N> {
     fn new(members: usize) -> Result<Self> {
-        let (rng, mut names, mut bundles) = (Rng::default(), Vec::new(), KeyRegistry::init());
+        let rng = Rng::default();
+        let mut names = Vec::new();
+        let mut bundles = KeyRegistry::init();
         let mut actors = Vec::new();
         for number in 0..members {
             let keys = Keys::new(&rng)?;

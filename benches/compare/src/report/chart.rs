@@ -42,7 +42,8 @@ pub(super) fn draw(results: &Results, members: usize) -> String {
     let groups: Vec<_> = GROUPS.map(bars_of).into_iter().filter(|(_, b)| !b.is_empty()).collect();
     let scale = Scale::around(groups.iter().flat_map(|(_, bars)| bars).map(|&(_, ms)| ms));
 
-    let (mut marks, mut y) = (String::new(), TOP + GAP / 2.0);
+    let mut marks = String::new();
+    let mut y = TOP + GAP / 2.0;
     for (label, bars) in &groups {
         marks += &text(LEFT - 10.0, y + BAR * bars.len() as f64 / 2.0 + 4.0, "end", 13, label);
         for &(side, ms) in bars {
@@ -55,8 +56,10 @@ pub(super) fn draw(results: &Results, members: usize) -> String {
 
     let title =
         format!("CPU ms at {} members (log scale, shorter is better)", whole(members as f64));
-    let (heading, height) = (text(16.0, 26.0, "start", 15, &title), y + 26.0);
-    let (legend, grid) = (legend(&sides), scale.grid(y - GAP / 2.0));
+    let heading = text(16.0, 26.0, "start", 15, &title);
+    let height = y + 26.0;
+    let legend = legend(&sides);
+    let grid = scale.grid(y - GAP / 2.0);
     // The chart brings its own background, so that the page's colour cannot hide its text.
     format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{height}' \
@@ -80,7 +83,8 @@ impl Scale {
     fn grid(&self, bottom: f64) -> String {
         let line = |power: i32| {
             let ms = 10f64.powi(power);
-            let (x, label) = (self.x(ms), if power < 0 { ms.to_string() } else { whole(ms) });
+            let x = self.x(ms);
+            let label = if power < 0 { ms.to_string() } else { whole(ms) };
             format!("<path d='M{x:.1} {TOP}V{bottom}' stroke='#dcdfe3'/>\n")
                 + &text(x, bottom + 16.0, "middle", 11, &label)
         };

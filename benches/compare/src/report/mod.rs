@@ -60,7 +60,8 @@ fn hardware(runs: usize) -> String {
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let memory = kibibytes("/proc/meminfo", "MemTotal")
         .map_or_else(String::new, |total| format!(", {:.0} GiB", total / 1024.0 / 1024.0));
-    let (os, arch) = (std::env::consts::OS, std::env::consts::ARCH);
+    let os = std::env::consts::OS;
+    let arch = std::env::consts::ARCH;
     format!(
         "### Hardware\n\n{cpu}, {cores} cores{memory}, {os} on {arch}. Medians of {runs} runs, or of \
          fewer where a run takes seconds.\n"

@@ -121,6 +121,6 @@ fn primitive_label(primitive: Primitive) -> &'static str {
         Primitive::EncryptBatch => "XChaCha20-Poly1305 on 256 KiB, for each KiB",
         Primitive::HashBatch => "BLAKE3 on 256 KiB, for each KiB",
         Primitive::SyncBatch => "Append 1 MiB and `fdatasync`, for each KiB",
-        Primitive::Command => "One of 1,024 tokio tasks hands over 1 KiB and is answered",
+        Primitive::Call => "One of 1,024 tokio tasks hands over 1 KiB and is answered",
     }
 }

@@ -11,6 +11,7 @@ fn the_promises_hold_and_every_rare_branch_is_reached() {
             Err(broken) => panic!("seed {seed}: {broken}\n{}", Story::draw(seed).shrink()),
         }
     }
+    coverage.branches().for_each(|(branch, runs)| println!("{runs:8}  {branch}"));
     let unreached: Vec<_> = coverage.branches().filter(|(_, runs)| *runs == 0).collect();
     assert_eq!(unreached, []);
 }

@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
-use kinlog::{Error, ExcludeOptions, ExportOptions, Group, GroupId, Identity, Node, Role};
+use kinlog::{
+    Error, ExcludeOptions, ExportOptions, Group, GroupId, Identity, Node, ParseIdError, Role,
+};
 use kinlog_sim::{PeerOptions, Sim, SimError};
+
+use crate::support::assert_sync_failed;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
@@ -55,14 +59,17 @@ async fn a_crash_keeps_just_so_many_entries_and_tells_nobody() -> Outcome {
     group.publish("one").await?;
     sim.settle().await?;
     assert!(!sim.has_crashed(&alice)?);
-    assert!(group.publish("two").await.is_err() && group.publish("three").await.is_err());
+    for body in ["two", "three"] {
+        assert_sync_failed(group.publish(body).await);
+    }
     sim.settle().await?;
     assert!(sim.has_crashed(&alice)?);
     assert_eq!(texts(&bob, group.id()).await?, ["one"]);
 
     let alice = sim.restart(&alice).await?;
     sim.settle().await?;
-    assert!(!sim.has_crashed(&alice)? && group.status().await.is_err());
+    assert!(!sim.has_crashed(&alice)?);
+    assert_sync_failed(group.status().await);
     assert_eq!(texts(&bob, group.id()).await?, ["one", "two"]);
     Ok(())
 }
@@ -84,7 +91,8 @@ async fn settling_waits_for_another_members_watcher() -> Outcome {
 async fn settings_outlast_a_restart_and_settling_says_why_it_fails() -> Outcome {
     let mut sim = Sim::new(9)?;
     let alice = sim.peer(PeerOptions::new().settings(|node| node.watcher(false))).await?;
-    let (group, absent) = (alice.create_group("club").await?, Identity::from_seed([1; 32]).id());
+    let group = alice.create_group("club").await?;
+    let absent = Identity::from_seed([1; 32]).id();
     group.add([absent]).await?;
     group.exclude_with([absent], ExcludeOptions::new().defer(true)).await?;
     sim.restart(&alice).await?;
@@ -146,7 +154,8 @@ async fn settling_waits_for_replicas() -> Outcome {
 
 #[tokio::test]
 async fn a_peer_starts_from_a_real_folder() -> Outcome {
-    let (dir, absent) = (tempfile::tempdir()?, Identity::from_seed([1; 32]).id());
+    let dir = tempfile::tempdir()?;
+    let absent = Identity::from_seed([1; 32]).id();
     let real = Node::builder(dir.path()).watcher(false).open().await?;
     let group = real.create_group("club").await?;
     group.add([absent]).await?;
@@ -155,7 +164,8 @@ async fn a_peer_starts_from_a_real_folder() -> Outcome {
     real.close().await;
     let identity: Identity = std::fs::read_to_string(dir.path().join("identity"))?.parse()?;
     let log = std::fs::read(dir.path().join("log"))?;
-    assert!(real.id().to_string().parse::<Identity>().is_err());
+    let public_id = real.id().to_string().parse::<Identity>();
+    assert!(matches!(public_id, Err(ParseIdError::WrongKind { .. })), "{public_id:?}");
 
     tokio::time::pause();
     let mut sim = Sim::new(1)?;
@@ -172,7 +182,8 @@ async fn a_peer_starts_from_a_real_folder() -> Outcome {
 
 #[tokio::test(start_paused = true)]
 async fn a_peer_starts_from_a_bundle() -> Outcome {
-    let (dave, (_sim, _, group)) = (Identity::from_seed([1; 32]), club(1).await?);
+    let dave = Identity::from_seed([1; 32]);
+    let (_sim, _, group) = club(1).await?;
     group.add([dave.id()]).await?;
     group.publish("hello").await?;
     let (bundle, _) = group.export(Vec::new(), ExportOptions::new()).await?;
@@ -191,10 +202,12 @@ async fn mistakes_are_errors_after_which_the_simulation_goes_on() -> Outcome {
     let anothers_log = sim.peer(from(&sim.log(&alice)?)).await;
     assert!(matches!(anothers_log, Err(SimError::Node(Error::Identity(_)))));
     assert!(sim.peer(from(b"junk")).await.unwrap_err().to_string().contains("neither a bundle"));
-    assert!(sim.peer(PeerOptions::new().settings(|node| node.confirm_after(0))).await.is_err());
+    let bad_setting = sim.peer(PeerOptions::new().settings(|node| node.confirm_after(0))).await;
+    assert!(matches!(bad_setting, Err(SimError::Node(Error::InvalidArgument(_)))));
     let [stranger] = Sim::new(2)?.peers().await?;
     assert!(matches!(sim.restart(&stranger).await, Err(SimError::UnknownPeer(_))));
-    assert!(sim.partition([&alice, &stranger]).is_err());
+    let partitioned = sim.partition([&alice, &stranger]);
+    assert!(matches!(partitioned, Err(SimError::UnknownPeer(id)) if id == stranger.id()));
 
     let [near, far] = sim.peers().await?;
     sim.partition([&far])?;

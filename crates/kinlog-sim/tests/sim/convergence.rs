@@ -24,7 +24,8 @@ fn graph(world: &mut World, seed: u64) -> Vec<(usize, usize)> {
 /// Returns what each machine published, in order.
 async fn storm(world: &mut World, group: GroupId, edges: &[(usize, usize)]) -> Vec<Vec<String>> {
     let count = world.machines.len();
-    let (mut published, mut down) = (vec![Vec::new(); count], BTreeSet::new());
+    let mut published = vec![Vec::new(); count];
+    let mut down = BTreeSet::new();
     let faults = Faults {
         delay: millis(world.rng.random_range(0..40)),
         jitter: millis(world.rng.random_range(0..150)),
@@ -38,8 +39,8 @@ async fn storm(world: &mut World, group: GroupId, edges: &[(usize, usize)]) -> V
         world.connect(from, to).await;
     }
     for step in 0..80 {
-        let (at, (a, b)) =
-            (world.rng.random_range(0..count), edges[world.rng.random_range(0..edges.len())]);
+        let at = world.rng.random_range(0..count);
+        let (a, b) = edges[world.rng.random_range(0..edges.len())];
         let (from, to) = if world.rng.random() { (a, b) } else { (b, a) };
         match world.rng.random_range(0..16) {
             _ if down.remove(&at) => world.restart(at).await,
@@ -133,7 +134,8 @@ fn a_restored_peer_is_sent_what_it_lost_and_takes_its_own_entries_back() {
     World::run(2, async |world| {
         let group = world.found(2).await;
         link(world, &[(0, 1)]).await;
-        let (backup, before) = (world.backup(1), world.held(1).len());
+        let backup = world.backup(1);
+        let before = world.held(1).len();
         world.publish(0, group, "theirs").await;
         world.pass(secs(1)).await;
         world.publish(1, group, "own").await;
@@ -155,7 +157,7 @@ fn a_restored_peer_is_sent_what_it_lost_and_takes_its_own_entries_back() {
     });
 }
 
-/// Machine 1 writes on from a backup, so each of its two logs forks:
+/// Machine 1 restores a backup and goes on writing, so each of its two logs forks:
 ///
 /// ```text
 /// shared ... shared -+- lost ... lost     held by 0
@@ -195,7 +197,8 @@ fn forked_logs_are_reconciled_without_sending_their_shared_past() {
     }
 }
 
-/// The asker's samples of its own branch miss the fork by more than one answer's length.
+/// The entries that the asker names from its own branch are so far from the fork that one answer
+/// cannot cover the gap.
 #[test]
 fn a_fork_far_behind_both_tips_is_reconciled() {
     World::run(4, async |world| {

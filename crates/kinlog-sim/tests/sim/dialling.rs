@@ -6,7 +6,7 @@ use kinlog_core::sync::{CloseReason, VERSION};
 use kinlog_sim::world::World;
 use rand::RngExt;
 
-use crate::script::Script;
+use crate::script::ScriptedPeer;
 use crate::support::{connection, link, millis, online, secs, seeds, state};
 
 #[test]
@@ -125,15 +125,15 @@ fn pauses_between_dials_grow_to_the_cap_and_are_jittered() {
 fn a_link_whose_opening_does_not_come_within_5_s_is_dropped() {
     World::run(5, async |world| {
         world.found(2).await;
-        let mut peer = Script::silent(world, world.id(1), 0);
+        let mut peer = ScriptedPeer::silent(world, world.id(1), 0);
         peer.greet(VERSION, VERSION).await;
         for _ in 0..4 {
             world.pass(secs(1)).await;
             peer.say(Message::Ack(0)).await;
-            assert_eq!(peer.farewell().await, None);
+            assert_eq!(peer.close_reason().await, None);
         }
         world.pass(millis(700)).await;
-        assert_eq!(peer.farewell().await, Some(CloseReason::NoOpening));
+        assert_eq!(peer.close_reason().await, Some(CloseReason::NoOpening));
     });
 }
 

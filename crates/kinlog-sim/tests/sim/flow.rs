@@ -1,13 +1,15 @@
-//! Acknowledgements, the window, and picking up after a break.
+//! Acknowledgements, the send window, and resuming after a link breaks.
 
-use kinlog::{Error, PeerState};
+use kinlog::PeerState;
 use kinlog_core::limits::WINDOW_BYTES;
 use kinlog_core::sync::CloseReason;
 use kinlog_core::sync::frame::{Message, Want};
 use kinlog_sim::world::World;
 
-use crate::script::{Script, batch};
-use crate::support::{fill, link, log, millis, only_heartbeats, said, secs, state};
+use crate::script::{ScriptedPeer, batch};
+use crate::support::{
+    assert_sync_failed, fill, link, log, millis, only_heartbeats, said, secs, state,
+};
 
 #[test]
 fn a_batch_whose_sync_fails_is_neither_acknowledged_nor_passed_on() {
@@ -18,7 +20,7 @@ fn a_batch_whose_sync_fails_is_neither_acknowledged_nor_passed_on() {
         world.net.record();
         world.publish(0, group, "text").await;
         world.pass(secs(2)).await;
-        assert!(matches!(world.node(1).groups().await, Err(Error::Storage(_))));
+        assert_sync_failed(world.node(1).groups().await);
 
         let frames = world.net.transcript(0, 1);
         let (batch, _) =
@@ -40,7 +42,7 @@ fn an_own_entry_whose_sync_fails_is_never_sent() {
         link(world, &[(0, 1)]).await;
         let before = world.held(1);
         world.machines[0].disk.fail_syncs();
-        world.group(0, group).await.rotate().await.unwrap_err();
+        assert_sync_failed(world.group(0, group).await.rotate().await);
         world.pass(secs(2)).await;
         assert!(world.held(1) == before);
     });
@@ -86,7 +88,7 @@ fn a_slow_sink_keeps_its_link_and_gets_everything() {
         link(world, &[(0, 1), (0, 2)]).await;
         world.net.set(0, 1, |route| route.bytes_per_second = Some(20_000));
         world.net.record();
-        // One frame takes longer than a link may be silent.
+        // Delivering one frame takes longer than the time for which a link may be silent.
         fill(world, 0, group, 2, 400).await;
         world.pass(millis(100)).await;
         assert!(world.held(2) == world.held(0));
@@ -157,20 +159,21 @@ fn a_repeated_batch_is_acknowledged_and_not_applied_again() {
     World::run(8, async |world| {
         let group = world.found(2).await;
         fill(world, 1, group, 2, 1).await;
-        let (entries, before) = (log(world, 1), world.held(0).len());
+        let entries = log(world, 1);
+        let before = world.held(0).len();
         let [.., first, second] = &entries[..] else { unreachable!() };
-        let mut peer = Script::open(world, world.id(1), 0).await;
+        let mut peer = ScriptedPeer::open(world, world.id(1), 0).await;
         peer.say(batch(group, [first.bytes()])).await;
         peer.hear().await;
 
-        // A frame is known by its number, so this one is not even looked at.
+        // A repeated frame is recognised by its number, so the contents of this one are ignored.
         peer.sent -= 1;
         peer.say(batch(group, [second.bytes()])).await;
         assert!(matches!(peer.hear().await[..], [(_, Message::Ack(2))]));
         assert_eq!(world.held(0).len(), before + 1);
 
         peer.say(batch(group, [first.bytes(), second.bytes(), second.bytes()])).await;
-        assert_eq!(peer.farewell().await, None);
+        assert_eq!(peer.close_reason().await, None);
         assert_eq!(world.held(0).len(), before + 2);
     });
 }
@@ -179,7 +182,7 @@ fn a_repeated_batch_is_acknowledged_and_not_applied_again() {
 fn a_gap_in_the_numbers_ends_the_link_and_nothing_after_it_counts() {
     World::run(9, async |world| {
         let group = world.found(2).await;
-        let mut peer = Script::open(world, world.id(1), 0).await;
+        let mut peer = ScriptedPeer::open(world, world.id(1), 0).await;
         peer.hear().await;
         peer.sent += 1;
         let want = Want { group, guess: true, membership: Some(Vec::new()), messages: Vec::new() };

@@ -75,7 +75,8 @@ fn an_expired_revoked_or_forgotten_token_gets_its_own_refusal() {
     World::run(3, async |world| {
         let group = club(world).await;
         let backup = world.backup(0);
-        let (old, revoked) = (invite(world, 0, group, 2).await, invite(world, 0, group, 1).await);
+        let old = invite(world, 0, group, 2).await;
+        let revoked = invite(world, 0, group, 1).await;
         world.node(0).revoke_invitation(revoked.id()).await.unwrap();
         assert_eq!(join(world, 2, &revoked).await, Err(TokenRefusal::Revoked));
         world.pass(secs(598)).await;
@@ -101,7 +102,8 @@ fn only_an_admin_issues_and_only_while_it_is_one_does_it_redeem() {
         let group = club(world).await;
         let by_member = world.group(1, group).await.invite(InviteOptions::new()).await;
         assert!(matches!(by_member, Err(Error::Refused(Refusal::NotAdmin))));
-        let (token, admin) = (invite(world, 0, group, 1).await, world.group(0, group).await);
+        let token = invite(world, 0, group, 1).await;
+        let admin = world.group(0, group).await;
         admin.promote([world.id(1)]).await.unwrap();
         admin.demote([world.id(0)]).await.unwrap();
         assert_eq!(join(world, 2, &token).await, Err(TokenRefusal::IssuerNotAdmin));
@@ -128,7 +130,9 @@ fn a_join_can_be_made_again_wherever_the_issuer_died_in_it() {
             let group = club(world).await;
             let token = invite(world, 0, group, 1).await;
             world.machines[0].disk.die_after(entries);
-            assert!(matches!(world.node(2).join(&token).await, Err(Error::Link(_))));
+            let Err(Error::Link(why)) = world.node(2).join(&token).await else { panic!("joined") };
+            // The link falls silent, and the dials that follow get no answer.
+            assert_eq!(why.kind(), kinlog::LinkErrorKind::Unreachable);
             world.restart(0).await;
             assert_eq!(join(world, 2, &token).await, Ok(()));
             assert_eq!(join(world, 3, &token).await, Err(TokenRefusal::Spent));
@@ -140,8 +144,8 @@ fn a_join_can_be_made_again_wherever_the_issuer_died_in_it() {
 fn an_exclusion_ends_tokens_of_several_uses_and_bars_the_excluded_from_the_rest() {
     World::run(7, async |world| {
         let group = club(world).await;
-        let (single, several) =
-            (invite(world, 0, group, 1).await, invite(world, 0, group, 5).await);
+        let single = invite(world, 0, group, 1).await;
+        let several = invite(world, 0, group, 5).await;
         exclude(world, group, 1).await;
         assert_eq!(join(world, 1, &single).await, Err(TokenRefusal::BearerExcluded));
         assert_eq!(join(world, 2, &several).await, Err(TokenRefusal::EndedByExclusion));
@@ -187,7 +191,7 @@ fn someone_excluded_is_invited_again_whether_or_not_it_has_heard() {
     }
 }
 
-/// The admin who seated the new issuer is one whom the bearer last knew as a plain member.
+/// The new issuer was added by an admin whom the token's bearer last knew as a plain member.
 #[test]
 fn someone_excluded_is_invited_again_after_every_admin_has_changed() {
     World::run(10, async |world| {

@@ -7,7 +7,7 @@ use kinlog_core::sync::frame::{Announce, Message, Served};
 use kinlog_core::{LogTip, limits};
 use kinlog_sim::world::World;
 
-use crate::script::Script;
+use crate::script::ScriptedPeer;
 use crate::support::{log, secs};
 
 fn numbered(number: usize) -> [u8; 32] {
@@ -40,7 +40,7 @@ fn false_tips_from_the_excluded_draw_out_nothing_that_came_after() {
         let later: Vec<String> =
             log(world, 0)[before..].iter().map(|e| e.id().to_string()).collect();
 
-        let mut out = Script::open(world, world.id(1), 0).await;
+        let mut out = ScriptedPeer::open(world, world.id(1), 0).await;
         out.say(announce(group, world.id(0), [false_tip(0)].into_iter(), true)).await;
         let mut heard = out.hear().await;
         out.say(Message::Served(group, Served::All)).await;
@@ -58,7 +58,7 @@ fn the_excluded_cannot_make_the_log_grow() {
         world.group(0, group).await.exclude([world.id(1)]).await.unwrap();
         let mut lengths = Vec::new();
         for round in 0..6 {
-            let mut out = Script::open(world, world.id(1), 0).await;
+            let mut out = ScriptedPeer::open(world, world.id(1), 0).await;
             out.say(announce(group, world.id(0), [false_tip(round)].into_iter(), round % 2 == 0))
                 .await;
             out.say(Message::TurnedAway(group, round.to_string())).await;
@@ -75,18 +75,19 @@ fn a_stranger_is_dropped_before_it_has_named_many_groups_or_tips() {
         world.found(2).await;
         let stranger = Identity::from_seed([9; 32]).id();
         let made_up = |number| GroupId::from_bytes(numbered(number));
-        let mut peer = Script::open(world, stranger, 0).await;
+        let mut peer = ScriptedPeer::open(world, stranger, 0).await;
         for number in 0..=limits::STRANGER_GROUPS {
             peer.say(Message::Refresh(made_up(number))).await;
         }
-        assert_eq!(peer.farewell().await, Some(CloseReason::Overloaded));
+        assert_eq!(peer.close_reason().await, Some(CloseReason::Overloaded));
 
-        // Tips that it takes back at once are still kept, as those of its opening.
-        let mut peer = Script::open(world, stranger, 0).await;
+        // The node keeps the tips of the peer's opening announcement even if the peer replaces them
+        // at once.
+        let mut peer = ScriptedPeer::open(world, stranger, 0).await;
         for number in 0..=2 * limits::STRANGER_TIPS / 3000 {
             peer.say(announce(made_up(number), stranger, (0..3000).map(false_tip), true)).await;
             peer.say(announce(made_up(number), stranger, [].into_iter(), true)).await;
         }
-        assert_eq!(peer.farewell().await, Some(CloseReason::Overloaded));
+        assert_eq!(peer.close_reason().await, Some(CloseReason::Overloaded));
     });
 }

@@ -9,7 +9,8 @@ use crate::support::{drain, link, millis, online, secs, seeds};
 fn presence_crosses_a_line_and_changes_no_entry() {
     World::run(1, async |world| {
         let group = world.found(5).await;
-        let (held, mut changes) = (world.held(0), world.node(0).changes().await.unwrap());
+        let held = world.held(0);
+        let mut changes = world.node(0).changes().await.unwrap();
         assert_eq!(online(world, 0, group).await, [0].into());
         link(world, &[(0, 1), (1, 2), (2, 3)]).await;
         for at in 0..4 {

@@ -7,7 +7,7 @@ use kinlog_core::sync::{CloseReason, VERSION};
 use kinlog_core::{Entry, LogTip};
 use kinlog_sim::world::World;
 
-use crate::script::{Script, batch};
+use crate::script::{ScriptedPeer, batch};
 use crate::support::{
     carried, drain, fill, link, log, millis, online, only_heartbeats, role, said, secs, state,
 };
@@ -56,13 +56,14 @@ fn a_malformed_entry_is_refused_once_and_blocks_no_other_log_or_group() {
         let complaint = |message: &&Message| matches!(message, Message::TurnedAway(..));
         assert_eq!(said(world, 1, 0).iter().filter(complaint).count(), 1);
 
-        // Nothing is held against the entry itself, so a sound copy is taken.
+        // The node does not blacklist the entry's id, so it accepts an undamaged copy.
         link(world, &[(2, 0), (1, 2)]).await;
         assert_eq!(world.texts(1, group).await.len(), 5);
     });
 }
 
-/// The first size cuts the answer short, and the second is more than may wait.
+/// With the first size the answer is cut short. With the second, more entries wait than the limit
+/// allows.
 #[test]
 fn a_malformed_entry_with_much_behind_it_blocks_no_other_log() {
     for behind in [10, 40] {
@@ -107,13 +108,13 @@ fn a_malformed_membership_entry_blocks_no_messages() {
 fn a_peer_of_another_version_is_told_both_versions() {
     World::run(4, async |world| {
         world.found(2).await;
-        let mut newer = Script::silent(world, world.id(1), 0);
+        let mut newer = ScriptedPeer::silent(world, world.id(1), 0);
         newer.greet(VERSION + 1, VERSION + 2).await;
-        assert_eq!(newer.farewell().await, Some(CloseReason::Version(VERSION, VERSION + 2)));
+        assert_eq!(newer.close_reason().await, Some(CloseReason::Version(VERSION, VERSION + 2)));
 
-        let mut lenient = Script::silent(world, world.id(1), 0);
+        let mut lenient = ScriptedPeer::silent(world, world.id(1), 0);
         lenient.greet(VERSION, VERSION + 2).await;
-        assert_eq!(lenient.farewell().await, None);
+        assert_eq!(lenient.close_reason().await, None);
     });
 }
 
@@ -125,14 +126,16 @@ fn a_stranger_hears_the_same_whether_or_not_the_group_is_held() {
         world.publish(1, group, "held").await;
         world.sync(0, 1).await;
         world.publish(1, group, "not yet held").await;
-        let (entries, me) = (log(world, 1), Identity::from_seed([9; 32]).id());
+        let entries = log(world, 1);
+        let me = Identity::from_seed([9; 32]).id();
         let tip = |entry: &Entry| LogTip { author: entry.header().author, tip: entry.tip() };
         let last = entries.last().unwrap();
         let unheld = LogTip { author: me, tip: last.tip() };
 
         let mut transcripts = Vec::new();
         for at in [0, empty] {
-            let (mut stranger, mut heard) = (Script::open(world, me, at).await, Vec::new());
+            let mut stranger = ScriptedPeer::open(world, me, at).await;
+            let mut heard = Vec::new();
             let messages = vec![(world.id(1), vec![last.tip()])];
             let membership = Some(vec![tip(&entries[0]), unheld]);
             for probe in [
@@ -183,8 +186,8 @@ fn an_excluded_peer_that_is_still_connected_is_told_and_then_gets_nothing() {
         let told = [carried(world, 0, 2), carried(world, 1, 2)].concat();
         assert!(told.iter().all(|entry| entry.header().kind == Kind::EXCLUDE_MEMBER));
         for member in [0, 1] {
-            let (ours, theirs) =
-                (world.peer(member, group, 2).await, world.peer(2, group, member).await);
+            let ours = world.peer(member, group, 2).await;
+            let theirs = world.peer(2, group, member).await;
             let [ours, theirs] = [ours, theirs].map(|peer| peer.map(|p| (p.state, p.rebuff)));
             assert_eq!(ours, Some((PeerState::Refused, Some(RefusalReason::PeerIsOut))));
             assert_eq!(theirs, Some((PeerState::Refused, Some(RefusalReason::WeAreOut))));
@@ -210,7 +213,7 @@ fn an_excluded_peer_that_asks_for_everything_gets_only_its_notice() {
         world.group(0, group).await.exclude([world.id(1)]).await.unwrap();
         world.publish(0, group, "after").await;
         let entries = log(world, 0);
-        let mut out = Script::open(world, world.id(1), 0).await;
+        let mut out = ScriptedPeer::open(world, world.id(1), 0).await;
         out.say(want_everything(group, &entries)).await;
         let batches = Vec::from_iter(out.hear().await.into_iter().filter_map(|(_, message)| {
             matches!(message, Message::Batch(..)).then(|| format!("{message:?}"))

@@ -78,7 +78,7 @@ fn a_false_line_fails_with_its_file_and_number() {
 }
 
 #[test]
-fn cannot_read_follows_links_in_entries_that_the_peer_was_never_sent() {
+fn cannot_read_follows_wrapped_keys_in_entries_that_the_peer_was_never_sent() {
     let story = format!("{STORY}a rotate\na add d\nexpect d hides old\nexpect d cannot-read old");
     assert_eq!(Scenario::parse("x", story.as_bytes()).unwrap().run(1).unwrap_err().line(), 12);
 }

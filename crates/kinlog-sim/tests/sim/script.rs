@@ -1,4 +1,4 @@
-//! A peer that says exactly what a test tells it to.
+//! A peer that sends exactly the frames that a test tells it to.
 
 use kinlog::{GroupId, IdentityId};
 use kinlog_core::cbor;
@@ -10,20 +10,20 @@ use tokio::time::timeout;
 
 use crate::support::millis;
 
-pub(crate) struct Script {
+pub(crate) struct ScriptedPeer {
     stream: DuplexStream,
     /// The number of the last frame sent.
     pub(crate) sent: u64,
     unread: Vec<u8>,
 }
 
-impl Script {
-    /// Connects, and says nothing.
+impl ScriptedPeer {
+    /// Connects, and sends nothing.
     pub(crate) fn silent(world: &World, me: IdentityId, to: usize) -> Self {
         Self { stream: world.net.tap(me, to), sent: 0, unread: Vec::new() }
     }
 
-    /// Connects, greets, and ends an opening that announces nothing.
+    /// Connects, sends a greeting, and completes an opening announcement with no groups in it.
     pub(crate) async fn open(world: &World, me: IdentityId, to: usize) -> Self {
         let mut script = Self::silent(world, me, to);
         script.greet(VERSION, VERSION).await;
@@ -44,16 +44,18 @@ impl Script {
         self.bytes(&[&(frame.len() as u32).to_be_bytes()[..], frame].concat()).await;
     }
 
-    /// The node may have hung up, which [`Script::farewell`] shows.
+    /// Write errors are ignored, since the node may have closed the link.
+    /// [`ScriptedPeer::close_reason`] shows that.
     pub(crate) async fn bytes(&mut self, bytes: &[u8]) {
         let _ = self.stream.write_all(bytes).await;
     }
 
-    /// All that the node says before it next falls idle, but for its greeting.
+    /// The messages that the node sends until it is next idle, without its greeting.
     pub(crate) async fn hear(&mut self) -> Vec<(u64, Message)> {
         while let Ok(Ok(1..)) = timeout(millis(100), self.stream.read_buf(&mut self.unread)).await {
         }
-        let (unread, mut heard) = (std::mem::take(&mut self.unread), Vec::new());
+        let unread = std::mem::take(&mut self.unread);
+        let mut heard = Vec::new();
         let mut rest = &unread[..];
         while let Some((length, after)) = rest.split_first_chunk() {
             let (frame, after) = after.split_at(u32::from_be_bytes(*length) as usize);
@@ -63,10 +65,10 @@ impl Script {
         heard
     }
 
-    /// Why the node has hung up, if it has since this last listened.
-    pub(crate) async fn farewell(&mut self) -> Option<CloseReason> {
+    /// Why the node has closed the link, if it has done so since this peer last read from it.
+    pub(crate) async fn close_reason(&mut self) -> Option<CloseReason> {
         self.hear().await.into_iter().find_map(|(_, message)| match message {
-            Message::Goodbye(farewell) => Some(farewell),
+            Message::Goodbye(close_reason) => Some(close_reason),
             _ => None,
         })
     }

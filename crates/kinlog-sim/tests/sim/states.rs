@@ -1,4 +1,4 @@
-//! Connected means caught up, and the watcher waits for that.
+//! A peer counts as connected only once it has been caught up with, and the watcher waits for that.
 
 use kinlog::PeerState::{CatchingUp, Connected, Connecting, Offline, Refused};
 use kinlog::{Change, Changes, ExcludeOptions, GroupId, PeerState, RefusalReason, Role};
@@ -7,12 +7,13 @@ use kinlog_core::sync::VERSION;
 use kinlog_core::sync::frame::{Announce, Message};
 use kinlog_sim::world::World;
 
-use crate::script::Script;
+use crate::script::ScriptedPeer;
 use crate::support::{drain, fill, link, log, millis, role, secs, state};
 
 /// The states reported of connections, and of peers in groups.
 async fn reported(changes: &mut Changes) -> (Vec<PeerState>, Vec<PeerState>) {
-    let (mut connections, mut groups) = (Vec::new(), Vec::new());
+    let mut connections = Vec::new();
+    let mut groups = Vec::new();
     for change in drain(changes).await {
         match change {
             Change::Connection { state, .. } => connections.push(state),
@@ -29,7 +30,8 @@ async fn epochs(world: &World, at: usize, group: GroupId) -> usize {
 
 /// Machine 0 writes an `exclude-member` of the last machine, and nothing more.
 async fn dangle(world: &World, group: GroupId) {
-    let (last, defer) = (world.id(world.machines.len() - 1), ExcludeOptions::new().defer(true));
+    let last = world.id(world.machines.len() - 1);
+    let defer = ExcludeOptions::new().defer(true);
     world.group(0, group).await.exclude_with([last], defer).await.unwrap();
 }
 
@@ -125,7 +127,8 @@ fn a_one_off_sync_ends_while_traffic_pours_in() {
 #[test]
 fn a_one_off_sync_ends_though_the_peer_takes_nothing() {
     World::run(6, async |world| {
-        let (host, guest) = (world.add(|s| s).await, world.add(|s| s).await);
+        let host = world.add(|s| s).await;
+        let guest = world.add(|s| s).await;
         let group = world.found_among(host, [guest]).await;
         assert!(world.net.now() < secs(1) && world.held(guest).is_empty());
         assert_eq!(
@@ -166,7 +169,7 @@ fn a_due_watcher_waits_at_most_high_for_a_peer_that_never_delivers() {
         let unheld = log(world, 1).pop().unwrap();
         let membership = Some(vec![LogTip { author: world.id(1), tip: unheld.tip() }]);
         let opening = Announce { group, welcome: true, fresh: true, membership, messages: vec![] };
-        let mut peer = Script::silent(world, world.id(1), 0);
+        let mut peer = ScriptedPeer::silent(world, world.id(1), 0);
         peer.greet(VERSION, VERSION).await;
         peer.say(Message::Announce(opening)).await;
         peer.say(Message::Mark(1)).await;

@@ -1,12 +1,11 @@
-//! Short ways to say what many tests say.
+//! Helpers that many of these tests share.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use kinlog::{Change, Changes, Connection, GroupId, PeerState, Role};
-use kinlog_core::Entry;
-use kinlog_core::UnverifiedEntry;
+use kinlog::{Change, Changes, Connection, Error, GroupId, PeerState, Role, StorageErrorKind};
 use kinlog_core::sync::frame::Message;
+use kinlog_core::{Entry, UnverifiedEntry};
 use kinlog_sim::world::{Sent, World};
 
 pub(crate) const fn secs(n: u64) -> Duration {
@@ -20,6 +19,15 @@ pub(crate) const fn millis(n: u64) -> Duration {
 /// `KINLOG_SEEDS=N` runs the seeded tests under N seeds each.
 pub(crate) fn seeds(default: u64) -> std::ops::Range<u64> {
     0..std::env::var("KINLOG_SEEDS").map_or(default, |n| n.parse().unwrap())
+}
+
+/// Checks that a call failed because its node could not sync the log, and has stopped.
+#[track_caller]
+pub(crate) fn assert_sync_failed<T: std::fmt::Debug>(result: Result<T, Error>) {
+    match result {
+        Err(Error::Storage(error)) => assert_eq!(error.kind(), StorageErrorKind::SyncFailed),
+        other => panic!("expected a failed sync, found {other:?}"),
+    }
 }
 
 /// Publishes entries of one message each, of this many KiB.
@@ -55,7 +63,7 @@ pub(crate) async fn role(world: &World, at: usize, group: GroupId) -> Option<Rol
     world.node(at).group(group).await.ok()?.status().await.unwrap().role
 }
 
-/// The machines that one shows as online.
+/// The machines that machine `at` reports as online.
 pub(crate) async fn online(world: &World, at: usize, group: GroupId) -> BTreeSet<usize> {
     let members = world.group(at, group).await.members().await.unwrap();
     let shown = |&n: &usize| members.iter().any(|m| m.online && m.id == world.id(n));
@@ -86,7 +94,7 @@ pub(crate) fn carried(world: &World, from: usize, to: usize) -> Vec<Entry> {
         .collect()
 }
 
-/// What one route has said, but for greetings.
+/// The messages that were sent on one route, without the greetings.
 pub(crate) fn said(world: &World, from: usize, to: usize) -> Vec<Message> {
     let frames = world.net.transcript(from, to);
     frames.iter().filter_map(|frame| Some(frame.message()?.1)).collect()

@@ -1,4 +1,4 @@
-//! What travels, and how much of it.
+//! Which frames and entries are sent over a link, and how many.
 
 use kinlog::PeerState;
 use kinlog_core::sync::frame::Message;
@@ -33,7 +33,8 @@ fn only_what_is_missing_travels_and_membership_goes_first() {
 fn one_link_carries_every_shared_group_and_no_other() {
     World::run(2, async |world| {
         let first = world.found(2).await;
-        let (second, private) = (world.found_among(1, [0]).await, world.found_among(0, []).await);
+        let second = world.found_among(1, [0]).await;
+        let private = world.found_among(0, []).await;
         for group in [first, second, private] {
             world.publish(0, group, "text").await;
         }
@@ -66,7 +67,8 @@ fn a_full_mesh_carries_each_entry_to_each_node_about_once() {
         }
         world.pass(secs(2)).await;
         assert!((1..NODES).all(|at| world.held(at) == world.held(0)));
-        let (needed, total) = ((world.held(0).len() - before) * (NODES - 1), world.net.total());
+        let needed = (world.held(0).len() - before) * (NODES - 1);
+        let total = world.net.total();
         println!("{needed} deliveries were needed: {total:?}");
         assert!(total.entries * 10 <= needed * 11, "{total:?} for {needed}");
     });

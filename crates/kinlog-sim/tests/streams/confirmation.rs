@@ -75,7 +75,8 @@ fn two_peers_confirm_though_they_are_never_there_together() {
         world.pass(SECOND).await;
         let written = write(world, group).await;
         assert!(!wait_ends(world, 0, group).await, "one peer counts once");
-        // No goodbye is said, so what the peer held must have been stored as it was heard.
+        // The link is not closed cleanly, so the node must have stored what the peer holds as soon
+        // as it heard.
         world.kill(0).await;
         world.kill(1).await;
         world.restart(0).await;

@@ -1,4 +1,4 @@
-//! Acks, starts, filters, and cursors that are not this log's.
+//! Acknowledgements, starting points, filters, and cursors from another log.
 
 use kinlog::{Cursor, CursorError, Error, EventOptions, EventType};
 use kinlog_sim::world::World;
@@ -95,7 +95,8 @@ fn replay_turns_live_while_entries_pour_in_and_a_stalled_reader_holds_up_nobody(
             }
         };
         let follow = async {
-            let (mut events, mut seen) = (world.node(0).events("ui").await.unwrap(), Vec::new());
+            let mut events = world.node(0).events("ui").await.unwrap();
+            let mut seen = Vec::new();
             while texts(&seen[seen.len().saturating_sub(1)..]) != ["1499"] {
                 seen.push(events.next().await.unwrap().unwrap());
                 world.pass(SECOND / 1000).await;
@@ -149,7 +150,8 @@ fn a_reader_starts_from_the_beginning_from_now_or_from_a_cursor() {
     World::run(6, async |world| {
         let group = world.found(1).await;
         world.publish(0, group, "old").await;
-        let (old, ui) = (history(world, 0).await, EventOptions::new().consumer("ui"));
+        let old = history(world, 0).await;
+        let ui = EventOptions::new().consumer("ui");
         assert_eq!(read(world, 0, ui.clone().from_now()).await, []);
         world.publish(0, group, "new").await;
         world.restart(0).await;
@@ -165,7 +167,7 @@ fn a_reader_starts_from_the_beginning_from_now_or_from_a_cursor() {
 fn filters_pick_by_group_and_type_and_keep_the_cursors() {
     World::run(7, async |world| {
         let groups = [world.found(2).await, world.found_among(0, []).await];
-        // More events than a page scans lie between those that are wanted.
+        // Between the wanted events lie more other events than one page scans.
         for number in 0..1200 {
             world.publish(0, groups[usize::from(number % 1199 == 0)], number.to_string()).await;
         }
@@ -192,7 +194,8 @@ fn a_cursor_from_another_folder_is_refused() {
 fn a_cursor_from_after_the_backup_is_refused_even_once_the_log_has_grown_again() {
     World::run(9, async |world| {
         let group = world.found(1).await;
-        let (backup, kept) = (world.backup(0), history(world, 0).await.pop().unwrap().cursor);
+        let backup = world.backup(0);
+        let kept = history(world, 0).await.pop().unwrap().cursor;
         world.publish(0, group, "lost").await;
         let lost = history(world, 0).await.pop().unwrap().cursor;
         world.restore(0, backup).await;

@@ -11,7 +11,7 @@ use kinlog_store::{Disk, MemoryIndex, Store};
 
 use crate::support::*;
 
-/// An event in words, with machines' numbers for their identities.
+/// Describes an event as text, with machine numbers in place of identities.
 fn describe(world: &World, event: &Event) -> String {
     let n = |id: &IdentityId| (0..world.machines.len()).find(|&at| world.id(at) == *id).unwrap();
     let fields = match &event.kind {
@@ -31,7 +31,7 @@ fn describe(world: &World, event: &Event) -> String {
     format!("{}{fields}", event.kind.event_type())
 }
 
-/// What has happened since the last look, but for epochs and confirmations.
+/// The events since the last call, without those for epochs and confirmations.
 async fn news(world: &World, events: &mut Events) -> Vec<String> {
     use EventType::{Confirmed, EpochChanged, Settled, Unsettled};
     let mut events = drain(events).await;
@@ -92,7 +92,8 @@ fn changes_of_roster_name_who_and_by_whom() {
 fn work_falls_due_and_is_done_under_a_new_epoch() {
     World::run(2, async |world| {
         let id = world.found(3).await;
-        let (group, mut events) = (world.group(0, id).await, from_now(world, 0).await);
+        let group = world.group(0, id).await;
+        let mut events = from_now(world, 0).await;
         group.exclude_with([world.id(2)], ExcludeOptions::new().defer(true)).await.unwrap();
         let due = drain(&mut events).await;
         assert!(
@@ -177,7 +178,8 @@ fn a_message_that_never_showed_is_delivered_rather_than_restored() {
 fn a_forked_log_is_reported_and_both_branches_are_delivered() {
     World::run(6, async |world| {
         let group = world.found(2).await;
-        let (backup, mut events) = (world.backup(1), from_now(world, 0).await);
+        let backup = world.backup(1);
+        let mut events = from_now(world, 0).await;
         world.publish(1, group, "first").await;
         carry(world, group, 1, 0).await;
         world.restore(1, backup).await;

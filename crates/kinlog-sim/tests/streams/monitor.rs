@@ -133,7 +133,8 @@ fn a_pass_leaves_a_trace_of_what_it_found_and_decided() {
 
         world.kill(ranked[0]).await;
         comes_to_use(world, group, &ranked[1..]).await;
-        let (last, dead) = (view(world, 0, group).await.trace.unwrap(), world.id(ranked[0]));
+        let last = view(world, 0, group).await.trace.unwrap();
+        let dead = world.id(ranked[0]);
         assert!(last.pass > trace.pass && last.began > trace.began);
         assert_eq!(last.stages[1].found, format!("1 answered; {dead} took over 3 s"));
         assert_eq!(last.stages[1].took.as_secs(), 3);
@@ -179,7 +180,8 @@ fn an_idle_group_makes_nobodys_log_grow() {
         world.publish(1, group, "hello").await;
         let sizes = |world: &World| Vec::from_iter((0..5).map(|at| world.backup(at).len()));
         world.pass(10 * SECOND).await;
-        let (before, pass) = (sizes(world), view(world, 0, group).await.trace.unwrap().pass);
+        let before = sizes(world);
+        let pass = view(world, 0, group).await.trace.unwrap().pass;
         world.pass(100 * PASS).await;
         assert_eq!(sizes(world), before);
         assert!(view(world, 0, group).await.trace.unwrap().pass >= pass + 99);

@@ -1,4 +1,4 @@
-//! Drawing a screen from pages and then events, and publishing exactly once.
+//! Building a list of messages from pages and then from events, and publishing exactly once.
 
 use kinlog::{Event, EventKind, EventOptions, GroupId, Message, Messages};
 use kinlog_sim::world::World;
@@ -8,11 +8,11 @@ use crate::support::*;
 /// More entries than one page takes.
 const LONG: usize = 520;
 
-/// What an application has drawn: each message, and whether it shows.
+/// The messages that an application displays, each with whether it is visible.
 #[derive(Default)]
-struct Screen(Vec<(Message, bool)>);
+struct MessageList(Vec<(Message, bool)>);
 
-impl Screen {
+impl MessageList {
     async fn draw_page(&mut self, pages: &mut Messages) -> bool {
         let Some(page) = pages.next_page().await.unwrap() else { return false };
         assert_eq!(Some(page.cursor), pages.cursor());
@@ -55,9 +55,9 @@ async fn fill(world: &World, at: usize, group: GroupId) {
 }
 
 /// Draws the newest page, so that the oldest messages are still to come.
-async fn begin(world: &World, at: usize, group: GroupId) -> (Screen, Messages) {
+async fn begin(world: &World, at: usize, group: GroupId) -> (MessageList, Messages) {
     let mut pages = world.group(at, group).await.messages().newest_first();
-    let mut screen = Screen::default();
+    let mut screen = MessageList::default();
     assert!(screen.draw_page(&mut pages).await && screen.0.len() < LONG);
     (screen, pages)
 }
@@ -82,7 +82,7 @@ fn a_walk_through_nothing_still_has_a_cursor() {
         let mut pages = world.group(0, group).await.messages();
         assert!(pages.next_page().await.unwrap().is_none());
         world.publish(0, group, "first").await;
-        Screen::default().finish(world, 0, group, pages).await;
+        MessageList::default().finish(world, 0, group, pages).await;
     });
 }
 
@@ -149,7 +149,8 @@ fn publish_once_publishes_once_wherever_the_log_is_cut() {
         world.group(0, id).await.exclude_with([world.id(2)], defer).await.unwrap();
         let start = world.backup(0).len();
         let first = world.group(0, id).await.publish_once("order 7", "once").await.unwrap();
-        let (log, mut survived) = (world.backup(0), 0);
+        let log = world.backup(0);
+        let mut survived = 0;
         for end in start..=log.len() {
             world.restore(0, log[..end].to_vec()).await;
             let held = !world.texts(0, id).await.is_empty();
@@ -166,7 +167,8 @@ fn publish_once_publishes_once_wherever_the_log_is_cut() {
 fn a_key_stands_for_one_message_in_one_group_and_is_not_stored() {
     World::run(7, async |world| {
         let ids = [world.found(1).await, world.found_among(0, []).await];
-        let (one, other) = (world.group(0, ids[0]).await, world.group(0, ids[1]).await);
+        let one = world.group(0, ids[0]).await;
+        let other = world.group(0, ids[1]).await;
         let both = tokio::join!(one.publish_once("order 7", "a"), one.publish_once("order 7", "b"));
         assert_eq!(both.0.unwrap(), both.1.unwrap());
         one.publish_once("order 8", "c").await.unwrap();

@@ -14,7 +14,7 @@ async fn catches_up(world: &World, at: usize, with: usize) {
     world.within(10 * SECOND, &format!("{at} holds what {with} does"), same).await;
 }
 
-/// The replicas to which a machine keeps a link, seen between two passes.
+/// The replicas to which a machine keeps a link, sampled between two passes of its monitor.
 async fn linked(world: &World, at: usize, pool: &[usize]) -> Vec<usize> {
     world.pass(PASS / 3).await;
     let mut connections = world.node(at).connections().await.unwrap();
@@ -45,7 +45,9 @@ fn two_members_who_are_never_online_together_meet_though_replicas_die() {
         let (group, ranked) = pooled(world, 2, 3, 2).await;
         world.kill(1).await;
         for (turn, dead) in [None, Some(ranked[0]), Some(ranked[1])].into_iter().enumerate() {
-            let (writer, reader, text) = (turn % 2, 1 - turn % 2, format!("turn {turn}"));
+            let writer = turn % 2;
+            let reader = 1 - turn % 2;
+            let text = format!("turn {turn}");
             world.publish(writer, group, &text).await;
             world.group(writer, group).await.confirmed().await.unwrap();
             world.pass(SECOND).await;
@@ -93,7 +95,8 @@ fn a_replica_takes_only_the_groups_of_those_it_serves() {
     World::run(5, async |world| {
         let served = members(world, 3).await;
         let replica = add_replica(world, |settings| settings).await;
-        let (shared, foreign) = (world.found_among(1, [0]).await, world.found_among(1, [2]).await);
+        let shared = world.found_among(1, [0]).await;
+        let foreign = world.found_among(1, [2]).await;
         let unnamed = world.found_among(0, []).await;
         for group in [shared, foreign] {
             world.group(1, group).await.set_replicas([world.address(replica)], 1).await.unwrap();
@@ -207,7 +210,9 @@ fn a_full_replica_stays_within_its_quota_and_still_hears_of_exclusions() {
 fn a_changed_pool_moves_the_links_and_an_empty_one_ends_them() {
     World::run(9, async |world| {
         let (group, old) = pooled(world, 2, 2, 1).await;
-        let (dropped, kept, new) = (old[0], old[1], add_replica(world, |settings| settings).await);
+        let dropped = old[0];
+        let kept = old[1];
+        let new = add_replica(world, |settings| settings).await;
         let before = world.held(dropped);
         let ranked = name_pool(world, group, &[kept, new], 1).await;
         world.publish(0, group, "moved").await;
@@ -266,9 +271,10 @@ fn entries_that_are_not_taken_use_up_no_quota() {
 fn only_an_admin_names_a_pool_and_it_must_make_sense() {
     World::run(10, async |world| {
         let group = members(world, 3).await;
-        let (address, log) = (world.address(2), world.backup(0));
+        let address = world.address(2);
+        let log = world.backup(0);
         let refused = world.group(1, group).await.set_replicas([address.clone()], 1).await;
-        assert!(matches!(refused, Err(Error::Refused(_))));
+        assert!(matches!(refused, Err(Error::Refused(kinlog::Refusal::NotAdmin))));
         for copies in [0, 2] {
             let refused = world.group(0, group).await.set_replicas([address.clone()], copies).await;
             assert!(matches!(refused, Err(Error::InvalidArgument(_))));

@@ -1,4 +1,4 @@
-//! What resuming reads, on a disk and an index that count.
+//! How much a consumer reads when it resumes, measured on a disk and an index that count bytes.
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -16,17 +16,18 @@ use crate::support::*;
 
 /// A node's log and index, which count the bytes read from them.
 #[derive(Clone, Default)]
-struct Counted {
+struct CountingStorage {
     disk: VirtualDisk,
     index: Arc<Mutex<MemoryIndex>>,
     read: Arc<AtomicUsize>,
 }
 
-impl Counted {
+impl CountingStorage {
     async fn open(&self) -> Node {
         let store = Store::open(Box::new(self.clone()), Box::new(self.clone()), [1; 32]).unwrap();
-        let (identity, rng) = (Identity::from_seed([1; 32]), ChaCha8Rng::seed_from_u64(1));
-        let seams = Seams { identity, store, rng: Box::new(rng), host: Arc::new(Inline) };
+        let identity = Identity::from_seed([1; 32]);
+        let rng = ChaCha8Rng::seed_from_u64(1);
+        let seams = Seams { identity, store, rng: Box::new(rng), host: Arc::new(InlineHost) };
         Node::builder("").open_with(seams).await.unwrap()
     }
 
@@ -35,7 +36,7 @@ impl Counted {
     }
 }
 
-impl Disk for Counted {
+impl Disk for CountingStorage {
     fn size(&self) -> io::Result<u64> {
         self.disk.size()
     }
@@ -58,7 +59,7 @@ impl Disk for Counted {
     }
 }
 
-impl Index for Counted {
+impl Index for CountingStorage {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         let value = self.index.lock().unwrap().get(key)?;
         self.count(value.as_ref().map_or(1, Vec::len));
@@ -79,11 +80,11 @@ impl Index for Counted {
     }
 }
 
-struct Inline;
+struct InlineHost;
 
-impl Tuning for Inline {}
+impl Tuning for InlineHost {}
 
-impl Host for Inline {
+impl Host for InlineHost {
     fn unix_millis(&self) -> u64 {
         0
     }
@@ -95,7 +96,7 @@ impl Host for Inline {
 
 /// The bytes that a consumer reads to get three new messages, after so many old entries.
 async fn cost_of_resuming(history: usize) -> usize {
-    let folder = Counted::default();
+    let folder = CountingStorage::default();
     let node = folder.open().await;
     let group = node.create_group("club").await.unwrap();
     for _ in 0..history {
@@ -115,8 +116,10 @@ async fn cost_of_resuming(history: usize) -> usize {
 #[test]
 fn resuming_reads_no_more_with_a_long_history() {
     World::run(1, async |_| {
-        // The index keeps 48 events to a row, so both end equally far into their last.
-        let (short, long) = (cost_of_resuming(64).await, cost_of_resuming(64 + 50 * 48).await);
+        // The index keeps 48 events in a row, so both histories end at the same point within their
+        // last row.
+        let short = cost_of_resuming(64).await;
+        let long = cost_of_resuming(64 + 50 * 48).await;
         assert!(short > 0 && long < short + short / 4, "{short} bytes, then {long}");
     });
 }

@@ -1,4 +1,4 @@
-//! Short ways to read events, carry bundles and set up a pool.
+//! Helpers that read events, carry bundles and set up a pool of replicas.
 
 use std::io::Cursor as Bytes;
 use std::time::Duration;
@@ -12,7 +12,7 @@ pub(crate) const SECOND: Duration = Duration::from_secs(1);
 /// The monitor's period, wherever there is a pool.
 pub(crate) const PASS: Duration = Duration::from_millis(500);
 
-/// All that a reader has ready.
+/// Reads every event that is ready.
 pub(crate) async fn drain(events: &mut Events) -> Vec<Event> {
     let mut all = Vec::new();
     while let Some(event) = events.next_ready().await.unwrap() {
@@ -51,7 +51,7 @@ pub(crate) fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
     range.map(|number| number.to_string()).collect()
 }
 
-/// Takes a bundle one way, so that its exporter learns nothing.
+/// Carries a bundle in one direction only, so that its exporter learns nothing.
 pub(crate) async fn carry(world: &World, group: GroupId, from: usize, to: usize) {
     let group = world.group(from, group).await;
     let (bundle, _) = group.export(Vec::new(), ExportOptions::new()).await.unwrap();
@@ -83,7 +83,7 @@ pub(crate) async fn add_replica(world: &mut World, set: impl FnOnce(Builder) -> 
     world.add(|settings| set(settings.replica_for([served]).monitor_every(PASS))).await
 }
 
-/// Has machine 0 name a pool. Returns the replicas in the group's order of preference.
+/// Makes machine 0 set a pool. Returns the replicas in the group's order of preference.
 pub(crate) async fn name_pool(
     world: &World,
     group: GroupId,
@@ -103,7 +103,8 @@ pub(crate) async fn pooled(
     replicas: usize,
     copies: u16,
 ) -> (GroupId, Vec<usize>) {
-    let (group, mut pool) = (members(world, count).await, Vec::new());
+    let group = members(world, count).await;
+    let mut pool = Vec::new();
     for _ in 0..replicas {
         pool.push(add_replica(world, |settings| settings).await);
     }

@@ -1,4 +1,4 @@
-//! What opening makes of a log that is cut short, has holes, or has wrong bits.
+//! How opening treats a log that is cut short, has holes, or has flipped bits.
 
 use kinlog_store::{Error, Location, MemoryIndex, Store};
 
@@ -6,13 +6,13 @@ use crate::support::*;
 
 const TEXTS: [&str; 4] = ["one", "two", "three", ""];
 
-/// A sealed log of `TEXTS` in three commits, with the end of each batch and the records so far.
+/// A log of `TEXTS` in three commits, with the end of each batch and the records so far.
 fn sample() -> (Vec<u8>, Vec<(usize, usize)>) {
     let disk = TestDisk::default();
     let mut store = disk.open().unwrap();
     let ends = [0..2, 2..3, 3..4].map(|range| {
         commit(&mut store, &TEXTS[range.clone()]);
-        (disk.bytes().len() - SEAL, range.end)
+        (disk.bytes().len() - COMMIT_MARKER, range.end)
     });
     (disk.bytes(), ends.to_vec())
 }
@@ -34,7 +34,7 @@ fn a_log_cut_anywhere_keeps_its_whole_batches_and_takes_more() {
         let kept = ends.iter().rfind(|(end, _)| *end <= cut).map_or(0, |(_, records)| *records);
         assert_eq!(drain(&mut store), TEXTS[..kept], "cut at {cut}");
 
-        let between = ends.iter().any(|(end, _)| cut == *end || cut == end + SEAL);
+        let between = ends.iter().any(|(end, _)| cut == *end || cut == end + COMMIT_MARKER);
         assert_eq!(warned.is_empty(), between || cut == 0 || cut == FILE_HEADER, "cut at {cut}");
 
         commit(&mut store, &["more"]);
@@ -44,15 +44,16 @@ fn a_log_cut_anywhere_keeps_its_whole_batches_and_takes_more() {
 }
 
 #[test]
-fn a_flipped_bit_is_named_and_left_alone_unless_it_is_in_the_last_seal() {
+fn a_flipped_bit_is_named_and_left_alone_unless_it_is_in_the_last_commit_marker() {
     let (bytes, _) = sample();
     for bit in 0..bytes.len() * 8 {
-        let (at, mut flipped) = (bit / 8, bytes.clone());
+        let at = bit / 8;
+        let mut flipped = bytes.clone();
         flipped[at] ^= 1 << (bit % 8);
         let disk = TestDisk::holding(&flipped);
-        if at >= bytes.len() - SEAL {
+        if at >= bytes.len() - COMMIT_MARKER {
             assert_eq!(drain(&mut disk.open().unwrap()), TEXTS);
-            assert_eq!(disk.bytes(), bytes, "the seal is written again");
+            assert_eq!(disk.bytes(), bytes, "the commit marker is written again");
         } else {
             let offset = damaged_at(disk.open());
             assert!((offset..offset + FILE_HEADER).contains(&at), "byte {at} blamed on {offset}");
@@ -71,10 +72,10 @@ fn a_hole_in_unsynced_writes_drops_them_from_there_on() {
     for text in TEXTS {
         store.stage(1, text.as_bytes());
         store.end_batch();
-        ends.push(synced + SEAL + store.staged_bytes());
+        ends.push(synced + COMMIT_MARKER + store.staged_bytes());
     }
     store.commit().unwrap();
-    // The file just before the sync: the first commit's seal, then four batches.
+    // The file just before the sync: the first commit marker, then four batches.
     let unsynced = disk.state().durable.clone();
 
     for start in synced..unsynced.len() {
@@ -89,19 +90,19 @@ fn a_hole_in_unsynced_writes_drops_them_from_there_on() {
 }
 
 #[test]
-fn opening_syncs_and_then_seals_what_a_killed_process_left() {
+fn opening_syncs_what_a_killed_process_left_and_then_adds_a_commit_marker() {
     let (bytes, _) = sample();
-    let unsealed = &bytes[..bytes.len() - SEAL];
-    let disk = TestDisk::holding(unsealed);
+    let without_marker = &bytes[..bytes.len() - COMMIT_MARKER];
+    let disk = TestDisk::holding(without_marker);
     disk.open().unwrap();
-    assert_eq!(disk.state().durable, unsealed);
+    assert_eq!(disk.state().durable, without_marker);
     assert_eq!(disk.bytes(), bytes);
     disk.open().unwrap();
-    assert_eq!(disk.bytes(), bytes, "one seal is enough");
+    assert_eq!(disk.bytes(), bytes, "one commit marker is enough");
 }
 
 #[test]
-fn a_seal_is_found_at_any_distance_from_the_damage() {
+fn a_commit_marker_is_found_at_any_distance_from_the_damage() {
     for len in (65_400..65_560).chain([300_000]) {
         let disk = TestDisk::default();
         commit(&mut disk.open().unwrap(), &[&"x".repeat(len)]);
@@ -111,11 +112,11 @@ fn a_seal_is_found_at_any_distance_from_the_damage() {
 }
 
 #[test]
-fn a_seal_inside_a_record_does_not_pass_for_one() {
+fn a_commit_marker_inside_a_record_does_not_pass_for_one() {
     let (bytes, _) = sample();
     let disk = TestDisk::default();
     let mut store = disk.open().unwrap();
-    // These are real seals under the same id, at other offsets.
+    // These are real commit markers under the same id, at other offsets.
     store.stage(1, &bytes);
     store.commit().unwrap();
     let durable = disk.state().durable.clone();
@@ -142,8 +143,8 @@ fn parts_of_two_copies_of_a_log_do_not_join() {
         disk.bytes()
     });
     let record = FILE_HEADER + BATCH_HEADER;
-    let seal = record + 22;
-    for (joint, blamed) in [(record, FILE_HEADER), (seal, seal)] {
+    let marker = record + 22;
+    for (joint, blamed) in [(record, FILE_HEADER), (marker, marker)] {
         let joined = [&ours[..joint], &theirs[joint..]].concat();
         assert_eq!(damaged_at(TestDisk::holding(&joined).open()), blamed);
 
@@ -171,7 +172,8 @@ fn other_files_and_later_formats_are_refused_untouched() {
 
 #[test]
 fn damage_under_the_watermark_blames_the_index_and_then_the_log() {
-    let (disk, index) = (TestDisk::default(), SharedIndex::default());
+    let disk = TestDisk::default();
+    let index = SharedIndex::default();
     let mut store = disk.open_with(&index).unwrap();
     let (_, location) = store.stage(1, b"old");
     store.commit().unwrap();

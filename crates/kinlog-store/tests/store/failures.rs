@@ -30,12 +30,13 @@ fn many_batches_take_one_append_each_and_one_sync() {
         .iter()
         .map(|bytes| records_in(bytes).filter(|record| record.0 == 1).count())
         .collect();
-    assert_eq!(counts, [0, 2, 0, 1, 0], "the header, three batches and a seal");
+    assert_eq!(counts, [0, 2, 0, 1, 0], "the header, three batches and a commit marker");
     assert_eq!(state.syncs, syncs + 1);
-    assert_eq!(state.durable.len(), state.bytes.len() - SEAL);
+    assert_eq!(state.durable.len(), state.bytes.len() - COMMIT_MARKER);
     drop(state);
 
-    let (mut from, mut batches) = (None, Vec::new());
+    let mut from = None;
+    let mut batches = Vec::new();
     while let Some((records, next)) = store.read_batch(from).unwrap() {
         batches.push(records.iter().map(|r| (r.number, r.location)).collect::<Vec<_>>());
         from = Some(next);
@@ -56,7 +57,7 @@ fn a_disk_that_fills_at_any_byte_loses_nothing() {
 
         let mut expected = vec!["one"];
         if room >= store.staged_bytes() {
-            store.commit().expect("a seal that does not fit is no failure");
+            store.commit().expect("a commit marker that does not fit is no failure");
             expected.extend(["two", "three"]);
         } else {
             assert!(matches!(store.commit(), Err(Error::Full { .. })));
@@ -74,7 +75,7 @@ fn a_disk_that_fills_at_any_byte_loses_nothing() {
 }
 
 #[test]
-fn an_unsealed_log_opens_on_a_full_disk() {
+fn a_log_with_no_commit_marker_opens_on_a_full_disk() {
     let disk = TestDisk::default();
     commit(&mut disk.open().unwrap(), &["one"]);
     let full = TestDisk::holding(&disk.state().durable);

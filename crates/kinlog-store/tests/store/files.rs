@@ -158,7 +158,8 @@ fn a_damaged_index_gives_the_right_rows_or_says_that_it_is_damaged() {
 
     let mut noticed = 0;
     for seed in 0..60 {
-        let (mut rng, copy) = (StdRng::seed_from_u64(seed), copy());
+        let mut rng = StdRng::seed_from_u64(seed);
+        let copy = copy();
         let index = copy.path().join("index");
         let files = fs::read_dir(&index).unwrap().map(|entry| entry.unwrap().path());
         let mut files: Vec<_> = files.filter(|path| path.is_file()).collect();

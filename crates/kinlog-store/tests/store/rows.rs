@@ -14,7 +14,8 @@ fn random_key(rng: &mut StdRng) -> Vec<u8> {
 
 fn compare_with_a_map(open: impl Fn() -> Store) {
     let mut rng = StdRng::seed_from_u64(1);
-    let (mut model, mut saved) = (BTreeMap::new(), BTreeMap::new());
+    let mut model = BTreeMap::new();
+    let mut saved = BTreeMap::new();
     let mut store = open();
     for round in 0..120_u8 {
         // Long runs of removals make sled merge its pages.
@@ -44,7 +45,8 @@ fn compare_with_a_map(open: impl Fn() -> Store) {
             _ => {}
         }
         for _ in 0..30 {
-            let (mut from, to) = (random_key(&mut rng), random_key(&mut rng));
+            let mut from = random_key(&mut rng);
+            let to = random_key(&mut rng);
             assert_eq!(store.get(&from).unwrap().as_ref(), model.get(&from));
             from.truncate(rng.random_range(0..5));
             let limit = [0, 1, 20, usize::MAX][rng.random_range(0..4)];
@@ -60,7 +62,8 @@ fn compare_with_a_map(open: impl Fn() -> Store) {
 
 #[test]
 fn in_memory() {
-    let (disk, index) = (TestDisk::default(), SharedIndex::default());
+    let disk = TestDisk::default();
+    let index = SharedIndex::default();
     compare_with_a_map(|| disk.open_with(&index).unwrap());
 }
 

@@ -1,4 +1,4 @@
-//! A disk with faults, an index that outlives its store, and a catcher of warnings.
+//! A disk with faults, an index that outlives its store, and a collector of warnings.
 
 use std::cell::RefCell;
 use std::io;
@@ -10,7 +10,7 @@ use tracing::span;
 pub(crate) const ID: [u8; 32] = [7; 32];
 pub(crate) const FILE_HEADER: usize = 52;
 pub(crate) const BATCH_HEADER: usize = 40;
-pub(crate) const SEAL: usize = BATCH_HEADER;
+pub(crate) const COMMIT_MARKER: usize = BATCH_HEADER;
 
 #[derive(Default)]
 pub(crate) struct DiskState {
@@ -133,8 +133,9 @@ pub(crate) fn drain(store: &mut Store) -> Vec<String> {
 /// Runs `work`, and returns with its result the warnings that it gave on this thread.
 pub(crate) fn warnings<T>(work: impl FnOnce() -> T) -> (T, String) {
     static INSTALL: Once = Once::new();
-    INSTALL.call_once(|| tracing::subscriber::set_global_default(Catcher).unwrap());
-    // Another test may have been the first to reach a warning just as the catcher was installed.
+    INSTALL.call_once(|| tracing::subscriber::set_global_default(WarningCollector).unwrap());
+    // Another test may have been the first to reach a warning, just as the collector was being
+    // installed.
     tracing::callsite::rebuild_interest_cache();
     WARNINGS.take();
     (work(), WARNINGS.take())
@@ -144,9 +145,9 @@ thread_local! {
     static WARNINGS: RefCell<String> = const { RefCell::new(String::new()) };
 }
 
-struct Catcher;
+struct WarningCollector;
 
-impl tracing::Subscriber for Catcher {
+impl tracing::Subscriber for WarningCollector {
     fn enabled(&self, metadata: &tracing::Metadata<'_>) -> bool {
         *metadata.level() == tracing::Level::WARN
     }

@@ -6,7 +6,8 @@ use crate::support::*;
 
 /// A log with one commit for each text, and an index that covers all of it and has a row.
 fn indexed(texts: &[&str]) -> (TestDisk, SharedIndex) {
-    let (disk, index) = (TestDisk::default(), SharedIndex::default());
+    let disk = TestDisk::default();
+    let index = SharedIndex::default();
     let mut store = disk.open_with(&index).unwrap();
     texts.iter().for_each(|text| commit(&mut store, &[text]));
     store.put(b"row".to_vec(), Vec::new());
@@ -30,7 +31,8 @@ fn opening_reads_only_what_is_past_the_watermark() {
 
 #[test]
 fn a_checkpoint_covers_only_the_batches_that_were_handed_out() {
-    let (disk, index) = (indexed(&["one", "two"]).0, SharedIndex::default());
+    let disk = indexed(&["one", "two"]).0;
+    let index = SharedIndex::default();
     let mut store = disk.open_with(&index).unwrap();
     assert_eq!(store.unindexed(), (0, 0));
     store.next_unindexed().unwrap();
@@ -47,7 +49,7 @@ fn a_checkpoint_covers_only_the_batches_that_were_handed_out() {
 }
 
 #[test]
-fn the_index_outlives_the_loss_of_the_last_seal() {
+fn the_index_outlives_the_loss_of_the_last_commit_marker() {
     let (disk, index) = indexed(&["one"]);
     let after_power_cut = TestDisk::holding(&disk.state().durable);
     let mut store = after_power_cut.open_with(&index).unwrap();
@@ -64,7 +66,7 @@ fn an_index_of_any_other_log_is_reset() {
     let whole = indexed(&["one", "two"]).0.bytes();
     let cases = [
         (indexed(&["one"]).0, &["one"][..], "shorter"),
-        (TestDisk::holding(&whole[..whole.len() - SEAL - 1]), &["one"], "shorter"),
+        (TestDisk::holding(&whole[..whole.len() - COMMIT_MARKER - 1]), &["one"], "shorter"),
         // This one differs only before its last batch.
         (indexed(&["uno", "two"]).0, &["uno", "two"], "another copy"),
         (foreign, &["one"], "another log"),

@@ -19,7 +19,8 @@ async fn a_token_admits_over_ipv4_ipv6_and_a_host_name() {
             eprintln!("skipped: this machine cannot listen on {listen}");
             continue;
         }
-        let ((ann, address), bob) = (listening(listen).await, device(|b| b.auto_dial(false)).await);
+        let (ann, address) = listening(listen).await;
+        let bob = device(|b| b.auto_dial(false)).await;
         let group = ann.node.create_group("club").await.unwrap();
         group.publish("before").await.unwrap();
         let token = group.invite(InviteOptions::new()).await.unwrap().expose();
@@ -37,7 +38,8 @@ async fn a_token_admits_over_ipv4_ipv6_and_a_host_name() {
 
 #[tokio::test]
 async fn another_identity_at_the_address_is_refused_and_a_bounded_dial_says_so() {
-    let ((_ann, address), bob) = (listening("127.0.0.1:0").await, device(|b| b).await);
+    let (_ann, address) = listening("127.0.0.1:0").await;
+    let bob = device(|b| b).await;
     let impostor = Address::new(kinlog::Identity::generate().id(), address.host()).unwrap();
     let dial = bob.node.connect_with(impostor, Retry::at_most(2)).await.unwrap();
     let Err(Error::Link(why)) = dial.linked().await else { panic!("linked to an impostor") };
@@ -64,8 +66,8 @@ async fn a_closed_node_frees_its_port_and_is_dialled_again() {
 #[tokio::test(flavor = "multi_thread")]
 async fn two_nodes_that_dial_each_other_at_once_end_with_one_link() {
     for _ in 0..5 {
-        let ((ann, at_ann), (bob, at_bob)) =
-            (listening("127.0.0.1:0").await, listening("127.0.0.1:0").await);
+        let (ann, at_ann) = listening("127.0.0.1:0").await;
+        let (bob, at_bob) = listening("127.0.0.1:0").await;
         let group = ann.node.create_group("club").await.unwrap();
         group.add([bob.node.id()]).await.unwrap();
         let (bundle, _) = group.export(Vec::new(), Default::default()).await.unwrap();

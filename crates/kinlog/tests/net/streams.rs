@@ -16,25 +16,28 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 
 use crate::support::{device, eventually, reads, texts};
 
-/// The lowest toss, which makes its sender the TLS server.
+/// The lowest value in the coin toss that opens a stream, which makes its sender the TLS server.
 const OPENING: &[u8; 30] = b"kinlog stream\n\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 /// What comes before an Ed25519 key in its SubjectPublicKeyInfo.
 const KEY_PREFIX: &[u8; 12] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 
 #[tokio::test]
 async fn a_stream_carries_an_offer_the_history_and_an_exclusion_but_no_plain_text() {
-    let (ann, bob) = (device(|b| b).await, device(|b| b).await);
+    let ann = device(|b| b).await;
+    let bob = device(|b| b).await;
     let group = ann.node.create_group("a name in the clear").await.unwrap();
     group.add([bob.node.id()]).await.unwrap();
     group.publish("one").await.unwrap();
 
     let mut changes = bob.node.changes().await.unwrap();
-    let ((near, tap_near), (far, tap_far)) = (duplex(4096), duplex(4096));
-    let ((mut from_ann, mut to_ann), (mut from_bob, mut to_bob)) =
-        (tokio::io::split(tap_near), tokio::io::split(tap_far));
+    let (near, tap_near) = duplex(4096);
+    let (far, tap_far) = duplex(4096);
+    let (mut from_ann, mut to_ann) = tokio::io::split(tap_near);
+    let (mut from_bob, mut to_bob) = tokio::io::split(tap_far);
     tokio::spawn(async move { tokio::io::copy(&mut from_bob, &mut to_ann).await });
     let tap = tokio::spawn(async move {
-        let (mut seen, mut sent) = (Vec::new(), 0);
+        let mut seen = Vec::new();
+        let mut sent = 0;
         while from_ann.read_buf(&mut seen).await.unwrap() > 0
             && to_bob.write_all(&seen[sent..]).await.is_ok()
         {
@@ -65,11 +68,12 @@ async fn a_stream_carries_an_offer_the_history_and_an_exclusion_but_no_plain_tex
 
 #[tokio::test]
 async fn a_token_is_redeemed_over_a_stream_and_the_key_is_announced() {
-    let (ann, bob) =
-        (device(|b| b.advertise("127.0.0.1:1")).await, device(|b| b.auto_dial(false)).await);
+    let ann = device(|b| b.advertise("127.0.0.1:1")).await;
+    let bob = device(|b| b.auto_dial(false)).await;
     let group = ann.node.create_group("club").await.unwrap();
     let token = group.invite(InviteOptions::new()).await.unwrap();
-    let (mut changes, (near, far)) = (bob.node.changes().await.unwrap(), duplex(4096));
+    let mut changes = bob.node.changes().await.unwrap();
+    let (near, far) = duplex(4096);
     for (node, stream) in [(ann.node.clone(), near), (bob.node.clone(), far)] {
         tokio::spawn(async move { node.sync_over(stream).await });
     }
@@ -88,7 +92,8 @@ async fn a_token_is_redeemed_over_a_stream_and_the_key_is_announced() {
     assert_eq!(arrivals, [joined.id()]);
 }
 
-/// Why `sync_over` fails with this at the far end, which stays open if it is returned.
+/// Runs `sync_over` against a scripted far end, and returns why it fails. The far end stays open if
+/// the script returns it.
 async fn failure<T>(node: &Node, far_end: impl AsyncFnOnce(DuplexStream) -> T) -> LinkError {
     let (near, far) = duplex(1 << 16);
     match tokio::join!(node.sync_over(near), far_end(far)).0 {
@@ -126,7 +131,8 @@ async fn garbage_silence_and_a_mirror_are_errors() {
 
 #[tokio::test]
 async fn a_peer_that_presents_a_key_it_does_not_own_is_refused() {
-    let (ann, bob) = (device(|b| b).await, crypto::Identity::from_seed(&[1; 32]));
+    let ann = device(|b| b).await;
+    let bob = crypto::Identity::from_seed(&[1; 32]);
     let claiming_to_be_bob = async |signer: [u8; 32]| {
         let spki = [&KEY_PREFIX[..], bob.id().as_bytes()].concat();
         let signer = Arc::new(Key(crypto::Identity::from_seed(&signer)));

@@ -17,7 +17,8 @@ pub(crate) async fn device(set: impl FnOnce(Builder) -> Builder) -> Device {
 }
 
 pub(crate) async fn texts(group: &Group) -> Vec<String> {
-    let (mut texts, mut messages) = (Vec::new(), group.messages());
+    let mut texts = Vec::new();
+    let mut messages = group.messages();
     while let Some(page) = messages.next_page().await.unwrap() {
         texts.extend(page.messages.into_iter().map(|m| String::from_utf8(m.body).unwrap()));
     }
@@ -37,7 +38,8 @@ pub(crate) async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
 pub(crate) async fn reads(node: &Node, group: GroupId, expected: &[&str]) {
     let read = async || match node.group(group).await {
         Ok(group) => texts(&group).await == expected,
-        Err(_) => false,
+        Err(kinlog::Error::UnknownGroup(_)) => false,
+        Err(other) => panic!("{other}"),
     };
     eventually("the messages arrive", read).await;
 }

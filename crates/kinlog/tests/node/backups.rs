@@ -15,8 +15,8 @@ async fn a_backup_of_a_busy_node_has_all_that_was_acknowledged() {
     let busy = group.clone();
     tokio::spawn(async move { while busy.publish([0; 5000]).await.is_ok() {} });
     for round in 0..3 {
-        let (acknowledged, to) =
-            (group.publish("kept").await.unwrap(), scratch.path().join(round.to_string()));
+        let acknowledged = group.publish("kept").await.unwrap();
+        let to = scratch.path().join(round.to_string());
         assert!(Node::builder(&dir).backup(&to).await.unwrap().identity);
         let copy = Node::builder(&to).watcher(false).open().await.unwrap();
         assert_eq!((copy.id(), copy.verify().await.unwrap().groups), (node.id(), 1));

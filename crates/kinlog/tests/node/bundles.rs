@@ -32,8 +32,10 @@ async fn long_bundle() -> Vec<u8> {
 
 #[tokio::test]
 async fn a_member_is_served_everything_and_takes_it_once() {
-    let (alices, bob) = (history().await, Machine::new(BOB).open().await);
-    let (bundle, entries) = (bundle_for(&alices, BOB).await.unwrap(), kinds(&alices).await);
+    let alices = history().await;
+    let bob = Machine::new(BOB).open().await;
+    let bundle = bundle_for(&alices, BOB).await.unwrap();
+    let entries = kinds(&alices).await;
     let first = import(&bob, &bundle).await.unwrap();
     assert_eq!((first.group, first.exporter), (alices.id(), id(ALICE)));
     assert_eq!((first.taken, first.known, first.turned_away), (entries.len() as u64, 0, 0));
@@ -47,7 +49,8 @@ async fn a_member_is_served_everything_and_takes_it_once() {
 
 #[tokio::test]
 async fn the_excluded_is_served_only_the_news_and_a_stranger_nothing() {
-    let (alices, carol) = (history().await, Machine::new(CAROL).open().await);
+    let alices = history().await;
+    let carol = Machine::new(CAROL).open().await;
     import(&carol, &bundle_for(&alices, CAROL).await.unwrap()).await.unwrap();
     let carols = only_group(&carol).await;
     assert_eq!(carols.status().await.unwrap().role, Some(Role::Former));
@@ -78,7 +81,8 @@ async fn what_the_excluded_writes_late_is_turned_away() {
 
 #[tokio::test]
 async fn nothing_is_taken_from_a_bundle_that_is_cut_flipped_or_extended() {
-    let (whole, machine) = (bundle(&history().await).await, Machine::new(BOB));
+    let whole = bundle(&history().await).await;
+    let machine = Machine::new(BOB);
     let bob = machine.open().await;
     let log = machine.state().log.clone();
 
@@ -90,7 +94,15 @@ async fn nothing_is_taken_from_a_bundle_that_is_cut_flipped_or_extended() {
     });
     for (case, damaged) in cut.chain(flipped).chain([[&whole[..], &[0]].concat()]).enumerate() {
         let result = import(&bob, &damaged).await;
-        assert!(matches!(result, Err(Error::Bundle(_))), "case {case}: {result:?}");
+        // A bundle starts with 14 magic bytes, and then its version in two.
+        let magic_intact = damaged.get(..14) == whole.get(..14);
+        let version = damaged.get(14..16).map(|bytes| u16::from_be_bytes([bytes[0], bytes[1]]));
+        let Err(Error::Bundle(error)) = result else { panic!("case {case}: {result:?}") };
+        match version {
+            _ if !magic_intact => assert_eq!(error, BundleError::NotABundle, "case {case}"),
+            Some(newer @ 2..) => assert_eq!(error, BundleError::NewerFormat(newer), "case {case}"),
+            _ => assert!(matches!(error, BundleError::Damaged(_)), "case {case}: {error:?}"),
+        }
     }
     assert!(bob.groups().await.unwrap().is_empty());
     assert_eq!(machine.state().log, log);
@@ -99,7 +111,8 @@ async fn nothing_is_taken_from_a_bundle_that_is_cut_flipped_or_extended() {
 
 #[tokio::test]
 async fn damage_at_the_end_of_a_long_bundle_keeps_out_its_start() {
-    let (mut bytes, bob) = (long_bundle().await, Machine::new(BOB).open().await);
+    let mut bytes = long_bundle().await;
+    let bob = Machine::new(BOB).open().await;
     let at = bytes.len() - 100;
     bytes[at] ^= 1;
     assert!(matches!(import(&bob, &bytes).await, Err(Error::Bundle(BundleError::Damaged(_)))));
@@ -115,7 +128,7 @@ async fn a_bundle_that_is_swapped_after_its_check_is_refused() {
     let (_, _, group) = alices_club().await;
     let first = Cursor::new(bundle(&group).await);
     group.publish("not in the bundle that was checked").await.unwrap();
-    let swapped = Swapped { now: first, next: Some(bundle(&group).await) };
+    let swapped = SwappedFile { now: first, next: Some(bundle(&group).await) };
 
     let bob = Machine::new(BOB).open().await;
     assert!(matches!(bob.import(swapped).await, Err(Error::Bundle(BundleError::Changed))));
@@ -123,18 +136,18 @@ async fn a_bundle_that_is_swapped_after_its_check_is_refused() {
 }
 
 /// A file that is replaced when its reader goes back to the start.
-struct Swapped {
+struct SwappedFile {
     now: Cursor<Vec<u8>>,
     next: Option<Vec<u8>>,
 }
 
-impl Read for Swapped {
+impl Read for SwappedFile {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
         self.now.read(buf)
     }
 }
 
-impl Seek for Swapped {
+impl Seek for SwappedFile {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         if let Some(next) = self.next.take_if(|_| to == SeekFrom::Start(0)) {
             self.now = Cursor::new(next);
@@ -150,7 +163,8 @@ async fn bundle_since(group: &Group, earlier: &[u8]) -> Result<(Vec<u8>, u64), E
 
 #[tokio::test]
 async fn a_bundle_since_another_has_exactly_what_that_exporter_lacked() {
-    let ((_, alice, alices), bob) = (alices_club().await, Machine::new(BOB).open().await);
+    let (_, alice, alices) = alices_club().await;
+    let bob = Machine::new(BOB).open().await;
     alices.publish("one").await.unwrap();
     let bobs = hand(&alices, &bob).await;
     bobs.publish("two").await.unwrap();

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use crate::machine::Machine;
 use crate::support::*;
 
-/// Hands a call in, and lets the node do nothing yet.
+/// Queues a call, without letting the node run yet.
 fn begin<F: Future>(call: F) -> Pin<Box<F>> {
     let mut call = Box::pin(call);
     assert!(call.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
@@ -56,7 +56,8 @@ async fn each_caller_gets_the_ids_of_its_own_messages() {
     let (_, _, group) = alices_club().await;
     let shapes = [(1, 0), (0, 9), (3, 5), (1020, 1), (2, 2), (1, MAX_MESSAGE_BYTES), (1500, 200)];
     let publish = |(n, (count, size)): (u8, (usize, usize))| {
-        let (group, bodies) = (group.clone(), vec![vec![n; size]; count]);
+        let group = group.clone();
+        let bodies = vec![vec![n; size]; count];
         async move {
             let ids = group.publish_batch(&bodies).await.unwrap();
             assert!(ids.len() == count && ids.is_sorted());
@@ -84,7 +85,8 @@ async fn a_message_does_not_overtake_an_exclusion() {
 #[tokio::test]
 async fn a_caller_who_gives_up_holds_nobody_back() {
     let (_, _, group) = alices_club().await;
-    let (first, second) = (begin(group.publish("one")), begin(group.publish("two")));
+    let first = begin(group.publish("one"));
+    let second = begin(group.publish("two"));
     drop(first);
     let id = second.await.unwrap();
     assert_eq!(group.message(id).await.unwrap().body, b"two");
@@ -106,7 +108,8 @@ async fn no_caller_on_another_thread_is_left_waiting_by_a_close() {
     for _ in 0..100 {
         let (_, node, group) = alices_club().await;
         node.close().await;
-        // The first to come ends the node's task, while others are handing theirs in.
+        // The first call to arrive ends the node's task, while other threads are still queueing
+        // theirs.
         let publish = |_| {
             let group = group.clone();
             async move { group.publish(vec![0; MAX_MESSAGE_BYTES]).await }

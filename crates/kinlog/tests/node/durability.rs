@@ -1,4 +1,5 @@
-//! When a node syncs, what it says before that, and what it does when the disk fails.
+//! When a node syncs its log, that it answers no call before then, and what it does when the disk
+//! fails.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -13,13 +14,13 @@ use crate::machine::Machine;
 use crate::support::*;
 
 /// Notes how much of the log is durable at the very moment when a caller is woken.
-struct Witness {
+struct DurabilityWaker {
     machine: Machine,
     durable: Arc<AtomicUsize>,
     caller: Waker,
 }
 
-impl Wake for Witness {
+impl Wake for DurabilityWaker {
     fn wake(self: Arc<Self>) {
         self.durable.store(self.machine.durable(), Ordering::SeqCst);
         self.caller.wake_by_ref();
@@ -28,10 +29,12 @@ impl Wake for Witness {
 
 /// A call's result, and the group as a power cut at the moment of its answer would leave it.
 async fn cut_at_answer<T>(machine: &Machine, call: impl Future<Output = T>) -> (T, Group) {
-    let (mut call, durable) = (pin!(call), Arc::new(AtomicUsize::new(0)));
+    let mut call = pin!(call);
+    let durable = Arc::new(AtomicUsize::new(0));
     let answer = poll_fn(|context| {
         let caller = context.waker().clone();
-        let witness = Witness { machine: machine.clone(), durable: durable.clone(), caller };
+        let witness =
+            DurabilityWaker { machine: machine.clone(), durable: durable.clone(), caller };
         call.as_mut().poll(&mut Context::from_waker(&Arc::new(witness).into()))
     });
     (answer.await, group_at(machine, durable.load(Ordering::SeqCst)).await)
@@ -85,7 +88,8 @@ async fn a_calls_own_entry_is_durable_before_the_rest() {
 
 #[tokio::test]
 async fn a_full_disk_loses_nothing_wherever_it_strikes() {
-    let (mut untouched, mut dangling) = (0, 0);
+    let mut untouched = 0;
+    let mut dangling = 0;
     for room in (0..).step_by(61) {
         let (machine, _, group) = alices_club().await;
         group.publish("kept").await.unwrap();
@@ -95,8 +99,8 @@ async fn a_full_disk_loses_nothing_wherever_it_strikes() {
             break;
         }
         assert_eq!(storage_error(result), Full);
-        let (status, on_disk) =
-            (group.status().await.unwrap(), group_at(&machine, machine.durable()).await);
+        let status = group.status().await.unwrap();
+        let on_disk = group_at(&machine, machine.durable()).await;
         assert_eq!(status, on_disk.status().await.unwrap(), "memory is ahead of the disk");
         assert_eq!(kinds(&group).await, kinds(&on_disk).await);
         *if status.settled { &mut untouched } else { &mut dangling } += 1;
@@ -129,7 +133,8 @@ async fn a_message_that_did_not_fit_is_never_seen() {
 async fn an_import_that_did_not_fit_can_be_repeated() {
     let (_, _, alices) = alices_club().await;
     alices.publish("hello").await.unwrap();
-    let (bundle, machine) = (bundle(&alices).await, Machine::new(BOB));
+    let bundle = bundle(&alices).await;
+    let machine = Machine::new(BOB);
     let bob = machine.open().await;
     machine.leave_room(bundle.len() / 2);
     assert_eq!(storage_error(import(&bob, &bundle).await), Full);

@@ -9,15 +9,15 @@ use rand::RngExt;
 use crate::specimen::*;
 use crate::support::*;
 
-async fn look(dir: &Path) -> Result<Picture, Error> {
+async fn look(dir: &Path) -> Result<Snapshot, Error> {
     let node = alice(dir).open().await?;
-    let picture = picture(&node).await;
+    let snapshot = snapshot(&node).await;
     node.close().await;
-    picture
+    snapshot
 }
 
 #[tokio::test]
-async fn with_no_index_a_flip_in_the_log_is_named_unless_it_is_in_the_last_seal() {
+async fn with_no_index_a_flip_in_the_log_is_named_unless_it_is_in_the_last_commit_marker() {
     let specimen = Specimen::new().await;
     for flip in specimen.flips() {
         let damaged = flip.of(&specimen.log);
@@ -25,7 +25,7 @@ async fn with_no_index_a_flip_in_the_log_is_named_unless_it_is_in_the_last_seal(
         fs::remove_dir_all(dir.path().join("index")).unwrap();
         let seen = look(dir.path()).await;
         if flip.byte >= specimen.log.len() - 40 {
-            assert_eq!(seen.unwrap(), specimen.picture);
+            assert_eq!(seen.unwrap(), specimen.snapshot);
         } else {
             assert_eq!(storage_error(seen), StorageErrorKind::Damaged, "{flip:?}");
             assert!(fs::read(dir.path().join("log")).unwrap() == damaged, "{flip:?}");
@@ -35,13 +35,14 @@ async fn with_no_index_a_flip_in_the_log_is_named_unless_it_is_in_the_last_seal(
 
 #[tokio::test]
 async fn behind_an_index_a_flip_in_the_log_changes_no_answer_and_verify_finds_it() {
-    let (specimen, mut answered) = (Specimen::new().await, 0);
+    let specimen = Specimen::new().await;
+    let mut answered = 0;
     for flip in specimen.flips().into_iter().filter(|flip| flip.byte < specimen.log.len() - 40) {
         let damaged = flip.of(&specimen.log);
         let dir = specimen.with_log(&damaged);
         let verified = async {
             let node = alice(&dir).open().await?;
-            assert_eq!(picture(&node).await?, specimen.picture, "{flip:?}");
+            assert_eq!(snapshot(&node).await?, specimen.snapshot, "{flip:?}");
             answered += 1;
             node.verify().await
         };
@@ -53,10 +54,12 @@ async fn behind_an_index_a_flip_in_the_log_changes_no_answer_and_verify_finds_it
 
 #[tokio::test]
 async fn a_flip_in_the_index_changes_no_answer_whether_it_was_closed_or_left_open() {
-    let (specimen, mut rng) = (Specimen::new().await, seeded());
+    let specimen = Specimen::new().await;
+    let mut rng = seeded();
     let dir = specimen.with_log(&specimen.log);
     fs::remove_dir_all(dir.path().join("index")).unwrap();
-    // Closing writes the rows. With the marker of an open index, that is what a kill leaves.
+    // Closing writes the rows. Putting back the state file of an open index then gives what a
+    // killed process leaves.
     let node = alice(&dir).open().await.unwrap();
     let open_marker = fs::read(dir.path().join("index/state")).unwrap();
     node.close().await;
@@ -77,6 +80,6 @@ async fn a_flip_in_the_index_changes_no_answer_whether_it_was_closed_or_left_ope
         let at = used[rng.random_range(0..used.len())];
         bytes[at] ^= 1 << rng.random_range(0..8);
         fs::write(file, bytes).unwrap();
-        assert_eq!(look(copy.path()).await.unwrap(), specimen.picture, "byte {at} of {file:?}");
+        assert_eq!(look(copy.path()).await.unwrap(), specimen.snapshot, "byte {at} of {file:?}");
     }
 }

@@ -10,16 +10,17 @@ use crate::support::*;
 
 const SECRET: &str = "the treasure is under the third oak";
 
-type Picture = (Status, Vec<Message>, Vec<String>, Vec<Contact>);
+type Snapshot = (Status, Vec<Message>, Vec<String>, Vec<Contact>);
 
-async fn picture(node: &Node) -> Picture {
+async fn snapshot(node: &Node) -> Snapshot {
     let group = only_group(node).await;
-    let (status, contacts) = (group.status().await.unwrap(), node.contacts().await.unwrap());
+    let status = group.status().await.unwrap();
+    let contacts = node.contacts().await.unwrap();
     (status, walk(group.messages()).await, kinds(&group).await, contacts)
 }
 
-/// A closed folder with some history, and all that its node could tell.
-async fn used_folder() -> (TempDir, Picture) {
+/// A closed folder with some history, and what its node reported before it closed.
+async fn used_folder() -> (TempDir, Snapshot) {
     let dir = tempdir().unwrap();
     let node = Node::open(&dir).await.unwrap();
     let group = club(&node).await;
@@ -28,13 +29,13 @@ async fn used_folder() -> (TempDir, Picture) {
     group.exclude([id(CAROL)]).await.unwrap();
     group.publish_batch(["two", "three"]).await.unwrap();
     assert_eq!(texts(&group).await, [SECRET, "two", "three"]);
-    let picture = picture(&node).await;
+    let snapshot = snapshot(&node).await;
     node.close().await;
-    (dir, picture)
+    (dir, snapshot)
 }
 
-async fn reopened(dir: &TempDir) -> Picture {
-    picture(&Node::open(dir).await.unwrap()).await
+async fn reopened(dir: &TempDir) -> Snapshot {
+    snapshot(&Node::open(dir).await.unwrap()).await
 }
 
 #[tokio::test]
@@ -126,7 +127,8 @@ async fn a_folder_has_one_owner_until_it_is_closed_or_dropped() {
 
 #[tokio::test]
 async fn a_log_opens_only_with_the_identity_that_wrote_it() {
-    let ((dir, before), (other, _)) = (used_folder().await, used_folder().await);
+    let (dir, before) = used_folder().await;
+    let (other, _) = used_folder().await;
     let file = dir.path().join("identity");
     let own = fs::read(&file).unwrap();
     let refused = |result| assert!(matches!(result, Err(Error::Identity(_))), "{result:?}");

@@ -28,7 +28,8 @@ async fn two_groups(node: &Node) -> (Group, Group) {
 }
 
 async fn events(node: &Node, options: EventOptions) -> Vec<Event> {
-    let (mut stream, mut events) = (node.events_with(options).await.unwrap(), Vec::new());
+    let mut stream = node.events_with(options).await.unwrap();
+    let mut events = Vec::new();
     while let Some(event) = stream.next_ready().await.unwrap() {
         events.push(event);
     }
@@ -159,8 +160,9 @@ async fn own_entries_are_undelivered_until_a_peer_shows_that_it_holds_them() {
     hand(&joined(&left, BOB).await, &node).await;
     assert_eq!(node.forget(left.id()).await.unwrap().undelivered, 0);
 
-    // Carol hears only that she is out. Its cut shows that the first message arrived.
-    let ((_, alice, alices), carol) = (alices_club().await, Machine::new(CAROL).open().await);
+    // Carol is sent only her exclusion. Its cut shows her that her first message arrived.
+    let (_, alice, alices) = alices_club().await;
+    let carol = Machine::new(CAROL).open().await;
     let carols = hand(&alices, &carol).await;
     carols.publish("heard").await.unwrap();
     hand(&carols, &alice).await;
@@ -179,7 +181,7 @@ async fn a_walk_ends_though_the_last_event_has_been_forgotten() {
     let mut pages = kept.messages();
     assert_eq!(pages.next_page().await.unwrap().unwrap().messages.len(), 2);
     node.forget(left.id()).await.unwrap();
-    // A walk that waits for the forgotten event asks the node again and again.
+    // A reader that waited for the forgotten event would query the node in an endless loop.
     let patience = async {
         for _ in 0..1000 {
             node.groups().await.unwrap();
@@ -202,7 +204,8 @@ async fn damage_to_the_end_of_a_rewritten_log_costs_no_old_record() {
 
 #[tokio::test]
 async fn a_replica_forgets_a_group_only_once_every_member_has_gone() {
-    let (alice, replica) = (Machine::new(ALICE).open().await, Machine::new(DAVE).open().await);
+    let alice = Machine::new(ALICE).open().await;
+    let replica = Machine::new(DAVE).open().await;
     let group = alice.create_group(NAME).await.unwrap();
     group.set_replicas([kinlog::Address::new(id(DAVE), "127.0.0.1:1").unwrap()], 1).await.unwrap();
     hand(&group, &replica).await;

@@ -5,7 +5,8 @@ use kinlog::StorageErrorKind;
 use crate::machine::Machine;
 use crate::support::*;
 
-/// Uses the index in every way, with restarts that leave the rows nowhere else.
+/// Uses the index in every way. It restarts the node in between, so that rows are read from the
+/// index and not from memory.
 async fn story(machine: &Machine) {
     let node = machine.open().await;
     let group = club(&node).await;
@@ -19,7 +20,7 @@ async fn story(machine: &Machine) {
     let imported = import(&node, &bundle(&bobs).await).await.unwrap();
     assert_eq!((imported.taken, imported.turned_away), (1, 0));
     let group = only_group(&node).await;
-    // The read fails, if it does, with the message staged and not yet durable.
+    // If the fault hits this read, it does so while the message is staged and not yet durable.
     let (published, read) = tokio::join!(biased; group.publish("three"), texts(&group));
     published.unwrap();
     assert_eq!(read, ["one", "two", "three"]);

@@ -10,7 +10,7 @@ use kinlog::ExcludeOptions;
 use crate::machine::{Machine, pass};
 use crate::support::*;
 
-/// Drops a call once it has been polled this many times, and lets the node come to rest.
+/// Drops a call once it has been polled this many times, and then waits until the node is idle.
 async fn cancel_after<T>(mut polls: usize, call: impl Future<Output = T>) -> Option<T> {
     let result = {
         let mut call = pin!(call);
@@ -114,12 +114,13 @@ async fn closing_lets_the_calls_already_made_finish() {
 #[tokio::test]
 async fn repeating_an_exclusion_finishes_it_after_a_crash_at_any_write() {
     let (machine, _, group) = alices_club().await;
-    // Enough members for several `re-add` entries. Dave is served by the last.
+    // There are enough members for several `re-add` entries, and Dave's key is in the last.
     group.add((100..400).map(id)).await.unwrap();
     group.add([id(DAVE)]).await.unwrap();
     let before = machine.state().appends.len();
     group.exclude([id(CAROL)]).await.unwrap();
-    let (whole, ends) = (kinds(&group).await, machine.state().appends[before..].to_vec());
+    let whole = kinds(&group).await;
+    let ends = machine.state().appends[before..].to_vec();
 
     let mut dangling = Vec::new();
     for len in ends.into_iter().flat_map(|end| [end - 1, end]) {

@@ -10,13 +10,14 @@ use crate::support::*;
 #[tokio::test]
 async fn members_share_a_key_for_each_label_and_the_excluded_gets_no_later_one() {
     let (machine, _, group) = alices_club().await;
-    let (bob, carols) = (Machine::new(BOB).open().await, joined(&group, CAROL).await);
+    let bob = Machine::new(BOB).open().await;
+    let carols = joined(&group, CAROL).await;
     let (first, key) = group.write_key("notes").await.unwrap();
     assert_eq!(carols.read_key(first, "notes").await.unwrap().expose(), key.expose());
     assert_ne!(carols.read_key(first, "files").await.unwrap().expose(), key.expose());
     assert_eq!(format!("{key:?}"), "Key(..)");
 
-    // The exclusion dangles, so asking for a key has to finish it, and durably.
+    // The exclusion is unfinished, so asking for a key must first finish it, durably.
     let bobs = hand(&group, &bob).await;
     group.exclude_with([id(CAROL)], ExcludeOptions::new().defer(true)).await.unwrap();
     let (second, later) = group.write_key("notes").await.unwrap();
@@ -39,7 +40,8 @@ async fn members_share_a_key_for_each_label_and_the_excluded_gets_no_later_one()
 #[tokio::test]
 async fn an_identity_file_keeps_the_secret_out_of_the_folder() {
     let scratch = tempfile::tempdir().unwrap();
-    let (dir, file) = (scratch.path().join("node"), scratch.path().join("secret"));
+    let dir = scratch.path().join("node");
+    let file = scratch.path().join("secret");
     let me = Node::builder(&dir).identity_file(&file).open().await.unwrap().id();
     assert!(!dir.join("identity").exists());
     assert!(

@@ -37,13 +37,13 @@ pub(crate) struct State {
     pub(crate) sync_fails: bool,
     /// How many operations the index has been asked for.
     pub(crate) index_uses: usize,
-    /// The one of them that fails, counted from 1.
+    /// Which of those operations fails, counted from 1.
     pub(crate) index_fault: Option<usize>,
-    /// Whether all of them fail.
+    /// Whether every operation on the index fails.
     pub(crate) index_dead: bool,
     /// Whether a draft fails to take the log's place.
     pub(crate) install_fails: bool,
-    /// How far the wall clock of the next node is ahead. It stands still.
+    /// How far ahead the wall clock of the next node is set. That clock never advances.
     pub(crate) late_ms: u64,
     rows: MemoryIndex,
     /// Changes with each start, so that no two nodes draw the same keys.
@@ -51,7 +51,7 @@ pub(crate) struct State {
 }
 
 /// Runs blocking work as a task of its own, so that paused time and task order govern it too.
-struct Tasks {
+struct TaskHost {
     late_ms: u64,
 }
 
@@ -65,7 +65,7 @@ impl Machine {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Opens a node with no watcher, so that nothing is written unasked.
+    /// Opens a node with no watcher, so that it writes only when the test makes a call.
     pub(crate) async fn open(&self) -> Node {
         self.open_with(|builder| builder.watcher(false)).await.unwrap()
     }
@@ -77,8 +77,9 @@ impl Machine {
         self.state().seed += 1;
         let rng = ChaCha8Rng::seed_from_u64(u64::from(self.who) << 32 | self.state().seed);
         let store = Store::open(Box::new(self.clone()), Box::new(self.clone()), [7; 32])?;
-        let host = Arc::new(Tasks { late_ms: self.state().late_ms });
-        let (identity, rng) = (identity(self.who), Box::new(rng));
+        let host = Arc::new(TaskHost { late_ms: self.state().late_ms });
+        let identity = identity(self.who);
+        let rng = Box::new(rng);
         settings(Node::builder("")).open_with(Seams { identity, store, rng, host }).await
     }
 
@@ -110,7 +111,7 @@ impl Machine {
     }
 }
 
-/// Moves paused time on. It returns once every other task has done all that it can by then.
+/// Advances paused time, and returns once every other task has done all that it can by then.
 pub(crate) async fn pass(time: Duration) {
     let _ = tokio::time::timeout(time, std::future::pending::<()>()).await;
 }
@@ -121,7 +122,8 @@ impl Disk for Machine {
     }
 
     fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
-        let (state, start) = (self.state(), offset as usize);
+        let state = self.state();
+        let start = offset as usize;
         let bytes = state.log.get(start..start + buf.len()).ok_or(io::ErrorKind::UnexpectedEof)?;
         buf.copy_from_slice(bytes);
         Ok(())
@@ -154,8 +156,8 @@ impl Disk for Machine {
     }
 
     fn draft(&self) -> io::Result<Box<dyn Disk>> {
-        let (draft, state) =
-            (Self { original: Some(Box::new(self.clone())), ..Self::new(self.who) }, self.state());
+        let draft = Self { original: Some(Box::new(self.clone())), ..Self::new(self.who) };
+        let state = self.state();
         draft.state().capacity = state.capacity.map(|capacity| capacity - state.log.len());
         Ok(Box::new(draft))
     }
@@ -196,9 +198,9 @@ impl Index for Machine {
     }
 }
 
-impl Tuning for Tasks {}
+impl Tuning for TaskHost {}
 
-impl Host for Tasks {
+impl Host for TaskHost {
     fn unix_millis(&self) -> u64 {
         1_700_000_000_000 + self.late_ms
     }

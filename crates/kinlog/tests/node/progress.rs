@@ -1,4 +1,4 @@
-//! Long work says how far it has come, and that it has ended.
+//! Long operations report their progress, and report when they have ended.
 
 use std::sync::{Arc, Mutex};
 

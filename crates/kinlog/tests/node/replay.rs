@@ -25,7 +25,8 @@ fn play(bytes: &[u8]) -> Result<Vec<(String, Status)>, Error> {
 async fn a_bundle_and_a_log_in_use_end_in_the_live_state() {
     let specimen = Specimen::new().await;
     let group = only_group(&alice(&specimen.dir).open().await.unwrap()).await;
-    let (log, file) = (specimen.dir.path().join("log"), specimen.dir.path().join("bundle"));
+    let log = specimen.dir.path().join("log");
+    let file = specimen.dir.path().join("bundle");
     fs::write(&file, bundle(&group).await).unwrap();
     let mut live = group.status().await.unwrap();
     live.has_key = false;
@@ -51,7 +52,8 @@ async fn steps_show_an_exclusion_dangling_and_then_settled() {
 #[tokio::test]
 async fn a_torn_log_gives_its_whole_batches_and_is_left_as_it_is() {
     let specimen = Specimen::new().await;
-    let (whole, path) = (play(&specimen.log).unwrap(), specimen.dir.path().join("log"));
+    let whole = play(&specimen.log).unwrap();
+    let path = specimen.dir.path().join("log");
     for (cut, entries) in [(1, whole.len()), (40, whole.len()), (41, whole.len() - 1)] {
         let torn = &specimen.log[..specimen.log.len() - cut];
         fs::write(&path, torn).unwrap();
@@ -64,22 +66,30 @@ async fn a_torn_log_gives_its_whole_batches_and_is_left_as_it_is() {
 #[tokio::test]
 async fn a_flip_in_any_byte_of_a_log_or_a_bundle_is_named_or_harmless() {
     let specimen = Specimen::new().await;
-    let (log, bundle) = (&specimen.log, bundle(&specimen.bob).await);
+    let log = &specimen.log;
+    let bundle = bundle(&specimen.bob).await;
     let flipped = |bytes: &[u8], at: usize| {
         let mut bytes = bytes.to_vec();
         bytes[at] ^= 1 << (at % 8);
         play(&bytes)
     };
     println!("{} bytes of log, and {} of bundle", log.len(), bundle.len());
-    let (last_seal, whole) = (log.len() - 40, play(log).unwrap());
-    for at in 0..last_seal {
+    let last_marker = log.len() - 40;
+    let whole = play(log).unwrap();
+    for at in 0..last_marker {
         assert_eq!(storage_error(flipped(log, at)), StorageErrorKind::Damaged, "byte {at}");
     }
-    for at in last_seal..log.len() {
+    for at in last_marker..log.len() {
         assert_eq!(flipped(log, at).unwrap(), whole);
     }
     for at in 0..bundle.len() {
         let result = flipped(&bundle, at);
-        assert!(matches!(result, Err(Error::Bundle(_) | Error::InvalidArgument(_))), "byte {at}");
+        let expected = match at {
+            // Without its magic bytes, the file is taken for neither a bundle nor a log.
+            0..14 => matches!(result, Err(Error::InvalidArgument(_))),
+            14..16 => matches!(result, Err(Error::Bundle(kinlog::BundleError::NewerFormat(_)))),
+            _ => matches!(result, Err(Error::Bundle(kinlog::BundleError::Damaged(_)))),
+        };
+        assert!(expected, "byte {at}: {result:?}");
     }
 }

@@ -1,4 +1,4 @@
-//! Excluding from every group, and since when work has been owed.
+//! Excluding someone from every group at once, and the time since which a repair has been owed.
 
 use kinlog::{Error, ExcludeOptions, Refusal};
 
@@ -7,7 +7,8 @@ use crate::support::*;
 
 #[tokio::test]
 async fn excluding_from_all_goes_past_a_failure_and_can_be_repeated() {
-    let (alice, bob) = (Machine::new(ALICE).open().await, Machine::new(BOB).open().await);
+    let alice = Machine::new(ALICE).open().await;
+    let bob = Machine::new(BOB).open().await;
     let bobs = bob.create_group("a: Bob's").await.unwrap();
     bobs.add([id(ALICE), id(CAROL)]).await.unwrap();
     hand(&bobs, &alice).await;

@@ -1,4 +1,4 @@
-//! Salvage keeps all but what is damaged, and peers refill that.
+//! Salvage keeps every record that is not damaged, and peers supply the lost entries again.
 
 use std::fs;
 use std::path::Path;
@@ -33,7 +33,9 @@ async fn reads_all(node: &Node) -> bool {
 #[tokio::test]
 async fn after_any_flip_all_but_the_damaged_record_is_kept_and_a_bundle_refills_that() {
     let specimen = Specimen::new().await;
-    let (entries, before, mut waited) = (specimen.entries(), &specimen.picture, 0);
+    let entries = specimen.entries();
+    let before = &specimen.snapshot;
+    let mut waited = 0;
     for flip in specimen.flips() {
         let damaged = flip.of(&specimen.log);
         let dir = specimen.with_log(&damaged);
@@ -49,7 +51,8 @@ async fn after_any_flip_all_but_the_damaged_record_is_kept_and_a_bundle_refills_
         let node = alice(&dir).open().await.unwrap();
         let after = events(&node, EventOptions::new()).await.unwrap();
         if lost.is_none() {
-            // A confirmation is a local record, so it alone may go with one.
+            // A confirmation is kept in a local record, so it is the only thing that may be lost
+            // with one.
             let stays = |event: &&Event| {
                 flip.part != Part::Local || !matches!(event.kind, EventKind::Confirmed(_))
             };
@@ -83,7 +86,8 @@ async fn a_link_refills_any_entry_and_then_carries_what_no_peer_had() {
         let dir = specimen.with_log(&specimen.log);
         damage(dir.path(), Part::Entry(place));
         alice(&dir).salvage().await.unwrap();
-        let (node, bob) = (alice(&dir).open().await.unwrap(), Machine::new(BOB).open().await);
+        let node = alice(&dir).open().await.unwrap();
+        let bob = Machine::new(BOB).open().await;
         hand(&specimen.bob, &bob).await;
         let (near, far) = tokio::io::duplex(1 << 16);
         for (node, stream) in [(node.clone(), near), (bob.clone(), far)] {
@@ -102,7 +106,7 @@ async fn a_link_refills_any_entry_and_then_carries_what_no_peer_had() {
         // The deadline only keeps a failure from hanging.
         let refilled = tokio::time::timeout(Duration::from_secs(30), refilled).await;
         assert!(refilled.is_ok(), "entry {place} was never refilled");
-        assert_eq!(only_group(&node).await.status().await.unwrap(), specimen.picture.status);
+        assert_eq!(only_group(&node).await.status().await.unwrap(), specimen.snapshot.status);
         tokio::join!(node.close(), bob.close());
     }
 }
@@ -110,7 +114,7 @@ async fn a_link_refills_any_entry_and_then_carries_what_no_peer_had() {
 #[tokio::test]
 async fn a_zeroed_first_sector_costs_only_the_entries_in_it() {
     let specimen = Specimen::new().await;
-    // A long log has room for the long records that misread headers promise.
+    // A misread header claims a very long record. Only in a long log would that record fit.
     let node = alice(&specimen.dir).open().await.unwrap();
     node.create_group("filler").await.unwrap().publish(vec![0; 1 << 20]).await.unwrap();
     node.close().await;
@@ -122,7 +126,7 @@ async fn a_zeroed_first_sector_costs_only_the_entries_in_it() {
         let mut damaged = log.clone();
         damaged[..zeroed].fill(0);
         let dir = specimen.with_log(&damaged);
-        assert!(alice(&dir).open().await.is_err());
+        assert_eq!(storage_error(alice(&dir).open().await), kinlog::StorageErrorKind::Damaged);
         let salvaged = alice(&dir).salvage().await.unwrap();
         assert_eq!(total(&salvaged), starts.iter().filter(|&&start| start >= zeroed).count());
         let node = alice(&dir).open().await.unwrap();
@@ -138,7 +142,8 @@ async fn a_salvage_that_was_interrupted_is_run_again() {
     let expected = alice(&whole).salvage().await.unwrap();
     let draft = fs::read(whole.path().join("log")).unwrap();
 
-    // It dies while writing the draft, after that, or after setting the damaged file aside.
+    // The process dies while writing the draft, after writing it, or after setting the damaged log
+    // aside.
     for (written, set_aside) in
         [(draft.len() / 2, false), (draft.len(), false), (draft.len(), true)]
     {
@@ -159,7 +164,8 @@ async fn a_salvage_that_was_interrupted_is_run_again() {
 #[tokio::test]
 async fn a_salvaged_log_is_sound_and_can_be_salvaged_again() {
     let specimen = Specimen::new().await;
-    let (dir, entries) = (specimen.dir.path(), specimen.entries());
+    let dir = specimen.dir.path();
+    let entries = specimen.entries();
     damage(dir, Part::Entry(1));
     let first = alice(dir).salvage().await.unwrap();
     hand(&specimen.bob, &alice(dir).open().await.unwrap()).await;
@@ -207,7 +213,7 @@ async fn open_invitations_are_revoked_but_only_if_there_was_damage() {
 
     alice(dir).salvage().await.unwrap();
     assert_eq!(ended().await, None);
-    damage(dir, Part::Seal);
+    damage(dir, Part::CommitMarker);
     alice(dir).salvage().await.unwrap();
     assert_eq!(ended().await, Some(TokenRefusal::Revoked));
 }

@@ -1,4 +1,5 @@
-//! A real folder with some of everything in its log, a map of that log, and copies to damage.
+//! A real folder with every kind of record in its log, a map of that log, and copies of it to
+//! damage.
 
 use std::fs;
 use std::ops::Range;
@@ -13,17 +14,17 @@ use crate::support::*;
 
 pub(crate) const TEXTS: [&str; 5] = ["one", "bob's", "two", "unsent", "unsent too"];
 
-/// Alice's closed folder. Bob has all of it but for her last two messages.
+/// Alice's closed folder. Bob holds all of her entries except her last two messages.
 pub(crate) struct Specimen {
     pub(crate) dir: TempDir,
     pub(crate) log: Vec<u8>,
-    pub(crate) picture: Picture,
+    pub(crate) snapshot: Snapshot,
     pub(crate) bob: Group,
 }
 
-/// All that a node can tell.
+/// Everything that a node reports about its state.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Picture {
+pub(crate) struct Snapshot {
     pub(crate) status: Status,
     pub(crate) messages: Vec<Message>,
     pub(crate) events: Vec<Event>,
@@ -34,9 +35,9 @@ pub(crate) struct Picture {
 pub(crate) enum Part {
     FileHeader,
     BatchHeader,
-    Seal,
+    CommitMarker,
     Local,
-    /// The entry at this place among the log's entries.
+    /// The entry with this index among the log's entries.
     Entry(usize),
 }
 
@@ -64,9 +65,9 @@ impl Specimen {
         group.publish(TEXTS[3]).await.unwrap();
         group.publish(TEXTS[4]).await.unwrap();
         assert_eq!(texts(&group).await, TEXTS);
-        let picture = picture(&node).await.unwrap();
+        let snapshot = snapshot(&node).await.unwrap();
         node.close().await;
-        Self { log: fs::read(dir.path().join("log")).unwrap(), dir, picture, bob }
+        Self { log: fs::read(dir.path().join("log")).unwrap(), dir, snapshot, bob }
     }
 
     /// A copy of the folder, index and all, with another log.
@@ -80,18 +81,20 @@ impl Specimen {
         parts(&self.log).iter().filter(|(part, _)| matches!(part, Part::Entry(_))).count()
     }
 
-    /// A flip in each field of the file's header, in each batch header and seal, and in the header
-    /// and the data of each record.
+    /// A flip in each field of the file's header, in each batch header and commit marker, and in
+    /// the header and the data of each record.
     pub(crate) fn flips(&self) -> Vec<Flip> {
-        let (mut rng, mut flips) = (seeded(), Vec::new());
+        let mut rng = seeded();
+        let mut flips = Vec::new();
         for (part, Range { start, end }) in parts(&self.log) {
             let borders = match part {
                 Part::FileHeader => vec![0, 8, 12, 44, end],
-                Part::BatchHeader | Part::Seal => vec![start, end],
+                Part::BatchHeader | Part::CommitMarker => vec![start, end],
                 Part::Local | Part::Entry(_) => vec![start, start + 21, end],
             };
             for field in borders.windows(2) {
-                let (byte, bit) = (rng.random_range(field[0]..field[1]), rng.random_range(0..8));
+                let byte = rng.random_range(field[0]..field[1]);
+                let bit = rng.random_range(0..8);
                 flips.push(Flip { part, byte, bit });
             }
         }
@@ -119,18 +122,21 @@ pub(crate) fn alice(dir: impl AsRef<Path>) -> Builder {
     Node::builder(dir).identity(identity(ALICE)).watcher(false)
 }
 
-pub(crate) async fn picture(node: &Node) -> Result<Picture, Error> {
+pub(crate) async fn snapshot(node: &Node) -> Result<Snapshot, Error> {
     let [group] = node.groups().await?.try_into().expect("one group");
-    let (mut pages, mut messages) = (group.messages(), Vec::new());
+    let mut pages = group.messages();
+    let mut messages = Vec::new();
     while let Some(page) = pages.next_page().await? {
         messages.extend(page.messages);
     }
-    let (status, contacts) = (group.status().await?, node.contacts().await?);
-    Ok(Picture { status, messages, events: events(node, EventOptions::new()).await?, contacts })
+    let status = group.status().await?;
+    let contacts = node.contacts().await?;
+    Ok(Snapshot { status, messages, events: events(node, EventOptions::new()).await?, contacts })
 }
 
 pub(crate) async fn events(node: &Node, options: EventOptions) -> Result<Vec<Event>, Error> {
-    let (mut reader, mut events) = (node.events_with(options).await?, Vec::new());
+    let mut reader = node.events_with(options).await?;
+    let mut events = Vec::new();
     while let Some(event) = reader.next_ready().await? {
         events.push(event);
     }
@@ -140,10 +146,12 @@ pub(crate) async fn events(node: &Node, options: EventOptions) -> Result<Vec<Eve
 /// Divides a sound log as `spec/log.md` does, with none of the store's code.
 pub(crate) fn parts(log: &[u8]) -> Vec<(Part, Range<usize>)> {
     let length = |at: usize| u32::from_le_bytes(*log[at..].first_chunk().unwrap()) as usize;
-    let (mut parts, mut at, mut entries) = (vec![(Part::FileHeader, 0..52)], 52, 0..);
+    let mut parts = vec![(Part::FileHeader, 0..52)];
+    let mut at = 52;
+    let mut entries = 0..;
     while at < log.len() {
         let body = length(at + 4);
-        parts.push((if body == 0 { Part::Seal } else { Part::BatchHeader }, at..at + 40));
+        parts.push((if body == 0 { Part::CommitMarker } else { Part::BatchHeader }, at..at + 40));
         at += 40;
         let end = at + body;
         while at < end {

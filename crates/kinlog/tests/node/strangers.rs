@@ -1,4 +1,5 @@
-//! Identities cost nothing, so a crowd of them must not keep out the people whom a node knows.
+//! Anyone can make any number of identities, so a crowd of strangers must not keep out the peers
+//! that a node knows.
 
 use std::time::Duration;
 
@@ -8,14 +9,16 @@ use tokio::task::JoinHandle;
 use crate::machine::{Machine, pass};
 use crate::support::*;
 
-/// Links a node to a new one, which has added it to this many groups. Gives that one, and how the
-/// link ends at the node.
+/// Connects a node to a new one, which has added it to this many groups. Returns the new node, and
+/// the task that runs the first node's end of the link.
 async fn offer(to: &Node, from: u32, groups: usize) -> (Node, JoinHandle<Result<Synced, Error>>) {
-    let (here, there) = (to.clone(), Machine::new(from).open().await);
+    let here = to.clone();
+    let there = Machine::new(from).open().await;
     for _ in 0..groups {
         there.create_group("offered").await.unwrap().add([to.id()]).await.unwrap();
     }
-    let ((near, far), offerer) = (tokio::io::duplex(1 << 16), there.clone());
+    let (near, far) = tokio::io::duplex(1 << 16);
+    let offerer = there.clone();
     tokio::spawn(async move { offerer.sync_over(far).await });
     let link = tokio::spawn(async move { here.sync_over(near).await });
     pass(Duration::from_secs(1)).await;

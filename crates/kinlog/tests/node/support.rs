@@ -1,4 +1,4 @@
-//! Identities, a usual group, and short ways to look at one.
+//! Identities, a standard group, and helpers that query a group.
 
 use std::fmt::Debug;
 use std::io::Cursor;
@@ -45,7 +45,7 @@ pub(crate) async fn only_group(node: &Node) -> Group {
     group
 }
 
-/// The group as a node would find it whose log ended at `len`.
+/// The group as a new node finds it, if the machine's log is cut off at `len`.
 pub(crate) async fn group_at(machine: &Machine, len: usize) -> Group {
     only_group(&machine.cut_at(len).open().await).await
 }
@@ -84,7 +84,8 @@ pub(crate) async fn texts(group: &Group) -> Vec<String> {
 
 /// The kind of each entry, membership first.
 pub(crate) async fn kinds(group: &Group) -> Vec<String> {
-    let (mut pages, mut kinds) = (group.entries(), Vec::new());
+    let mut pages = group.entries();
+    let mut kinds = Vec::new();
     while let Some(page) = pages.next_page().await.unwrap() {
         kinds.extend(page.into_iter().map(|entry| entry.kind));
     }

@@ -1,10 +1,9 @@
-//! Records that no node would write, under checksums that are right.
+//! Logs with records that no node would write, but whose checksums are correct.
 
 use kinlog::seams::ENTRY_RECORD;
-use kinlog::{Error, IdentityId, Refusal};
-use kinlog_core::UnverifiedEntry;
+use kinlog::{Error, IdentityId, Refusal, StorageErrorKind};
 use kinlog_core::entry::{Body, Extensions, Header, Kind, NewSeat, SeatRef};
-use kinlog_core::{Entry, cbor, crypto};
+use kinlog_core::{Entry, UnverifiedEntry, cbor, crypto};
 use kinlog_store::{MemoryIndex, Store};
 use serde_bytes::Bytes;
 
@@ -37,7 +36,11 @@ async fn a_confirmation_past_the_end_of_a_log_is_an_error() {
         let value = cbor::encode(Bytes::new(&cbor::encode(&vec![u64::MAX])));
         let record = [&[0xa3, 0, CONFIRMED_TABLE, 1][..], &key, &[2], &value].concat();
         append(&machine, LOCAL_RECORD, &record);
-        storage_error(machine.open_with(|builder| builder).await);
+        // A rebuild of the index meets the same record, so the error is the index's.
+        let opened = machine.open_with(|builder| builder).await;
+        let Err(Error::Storage(error)) = opened else { panic!("{opened:?}") };
+        assert_eq!(error.kind(), StorageErrorKind::Other);
+        assert!(error.to_string().starts_with("the index is unusable"), "{error}");
     }
 }
 
@@ -45,7 +48,8 @@ async fn a_confirmation_past_the_end_of_a_log_is_an_error() {
 async fn a_stored_seat_for_an_invalid_key_makes_repair_refuse() {
     let (machine, node, group) = alices_club().await;
     node.close().await;
-    let (mut store, mut last) = (store_of(&machine), None);
+    let mut store = store_of(&machine);
+    let mut last = None;
     while let Some(batch) = store.next_unindexed().unwrap() {
         last = batch.into_iter().rfind(|record| record.kind == ENTRY_RECORD).or(last);
     }

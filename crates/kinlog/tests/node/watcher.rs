@@ -12,7 +12,7 @@ const TICK: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
-/// Alice's club, in which she has excluded Carol and done no more.
+/// Alice's group, in which she has excluded Carol but has not started the new epoch.
 async fn abandoned() -> (Machine, Node, Group) {
     let (machine, node, group) = alices_club().await;
     group.exclude_with([id(CAROL)], ExcludeOptions::new().defer(true)).await.unwrap();
@@ -30,7 +30,8 @@ async fn told(
     (bob, group)
 }
 
-/// The seconds until the node next syncs. It is not called meanwhile, so only a timer can wake it.
+/// The seconds until the node next syncs its log. No call is made on it meanwhile, so only a timer
+/// can wake it.
 async fn seconds_until_it_writes(machine: &Machine) -> u32 {
     let before = machine.durable();
     for seconds in 1..100 {
@@ -111,7 +112,8 @@ async fn further_exclusions_do_not_postpone_the_watcher() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_repair_is_retried_with_back_off() {
-    let ((_, _, alices), machine) = (abandoned().await, Machine::new(BOB));
+    let (_, _, alices) = abandoned().await;
+    let machine = Machine::new(BOB);
     let (_, bobs) = told(&alices, &machine, ten_seconds).await;
     machine.leave_room(0);
     pass(600 * SECOND).await;
@@ -129,7 +131,8 @@ async fn a_failed_repair_is_retried_with_back_off() {
 
 #[tokio::test(start_paused = true)]
 async fn after_a_restart_only_the_interrupted_writer_does_not_wait() {
-    let ((alices_machine, alice, alices), bobs_machine) = (abandoned().await, Machine::new(BOB));
+    let (alices_machine, alice, alices) = abandoned().await;
+    let bobs_machine = Machine::new(BOB);
     let (bob, _) = told(&alices, &bobs_machine, ten_seconds).await;
     alice.close().await;
     bob.close().await;

@@ -9,9 +9,11 @@ use crate::device::STRANGER;
 use crate::files::{array, bytes, hex, list, load};
 use crate::stories;
 
-/// All that follows from a group's entries without a key.
+/// The state that can be derived from a group's entries without any key.
 pub(crate) async fn state(group: &Group) -> Value {
-    let (mut entries, mut void, mut roster) = (group.entries(), Vec::new(), Vec::new());
+    let mut entries = group.entries();
+    let mut void = Vec::new();
+    let mut roster = Vec::new();
     while let Some(page) = entries.next_page().await.unwrap() {
         void.extend(page.iter().filter(|entry| entry.void).map(|entry| hex(entry.id.as_bytes())));
     }
@@ -37,9 +39,10 @@ pub(crate) async fn state(group: &Group) -> Value {
     })
 }
 
-/// The messages that show, in order, each with its body or the reason why it has none.
+/// The visible messages, in order, each with its body or the reason why it cannot be read.
 pub(crate) async fn messages(group: &Group) -> Value {
-    let (mut pages, mut found) = (group.messages(), Vec::new());
+    let mut pages = group.messages();
+    let mut found = Vec::new();
     while let Some(page) = pages.next_page().await.unwrap() {
         found.extend(page.messages.iter().map(|one| (one.id, one.author, "body", hex(&one.body))));
         for one in page.unreadable {
@@ -59,7 +62,7 @@ pub(crate) async fn messages(group: &Group) -> Value {
     described.collect()
 }
 
-/// What a new node makes of a bundle: the outcome, and the messages as it reads them.
+/// Imports a bundle into a new node, and returns the outcome and the messages that the node reads.
 pub(crate) async fn open(bundle: Vec<u8>, seed: [u8; 32]) -> (Value, Value) {
     let dir = tempfile::tempdir().unwrap();
     let builder = Node::builder(dir.path()).identity(Identity::from_seed(seed)).watcher(false);
@@ -69,7 +72,8 @@ pub(crate) async fn open(bundle: Vec<u8>, seed: [u8; 32]) -> (Value, Value) {
         Ok(imported) => {
             assert_eq!(imported.turned_away, 0, "a vector must not depend on admitting");
             let group = node.group(imported.group).await.unwrap();
-            let (malformed, state) = (imported.malformed, state(&group).await);
+            let malformed = imported.malformed;
+            let state = state(&group).await;
             let outcome = json!({"outcome": "sound", "malformed": malformed, "state": state});
             (outcome, messages(&group).await)
         }
@@ -85,7 +89,8 @@ pub(crate) async fn open(bundle: Vec<u8>, seed: [u8; 32]) -> (Value, Value) {
 async fn generate() -> Value {
     let mut cases = Vec::new();
     for (name, bundle, who) in stories::sound() {
-        let (expect, mut readers) = (open(bundle.clone(), [STRANGER; 32]).await.0, Vec::new());
+        let expect = open(bundle.clone(), [STRANGER; 32]).await.0;
+        let mut readers = Vec::new();
         for seed in who.iter().map(|&who| [who; 32]) {
             readers
                 .push(json!({"seed": hex(seed), "messages": open(bundle.clone(), seed).await.1}));
@@ -104,7 +109,8 @@ async fn generate() -> Value {
 #[tokio::test]
 async fn each_bundle_has_its_outcome() {
     for case in list(&load("bundles", generate).await["cases"]) {
-        let (name, bundle) = (&case["name"], bytes(&case["bundle"]));
+        let name = &case["name"];
+        let bundle = bytes(&case["bundle"]);
         assert_eq!(case["expect"], open(bundle.clone(), [STRANGER; 32]).await.0, "{name}");
         for reader in case["readers"].as_array().unwrap() {
             let (outcome, messages) = open(bundle.clone(), array(&reader["seed"])).await;

@@ -12,7 +12,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
 
-/// An identity's seed is 32 of this byte.
+/// Names an identity, whose seed is this byte repeated 32 times.
 pub(crate) type Who = u8;
 
 pub(crate) const ALICE: Who = 1;
@@ -33,14 +33,14 @@ pub(crate) struct Device {
     pub(crate) garbles: Option<IdentityId>,
     secrets: Secrets,
     keys: Keyring,
-    shelf: Memory,
+    message_index: MemoryMessageIndex,
     rng: ChaCha8Rng,
 }
 
 #[derive(Default)]
-struct Memory(BTreeMap<(DeviceIndex, Tip), BranchNo>);
+struct MemoryMessageIndex(BTreeMap<(DeviceIndex, Tip), BranchNo>);
 
-impl MessageIndex for Memory {
+impl MessageIndex for MemoryMessageIndex {
     fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError> {
         Ok(self.0.get(&(author, entry)).copied())
     }
@@ -87,7 +87,7 @@ impl Device {
             garbles: None,
             secrets: Secrets::new(identity(who)),
             keys: Keyring::default(),
-            shelf: Memory::default(),
+            message_index: MemoryMessageIndex::default(),
             rng: ChaCha8Rng::seed_from_u64(seed),
         }
     }
@@ -111,12 +111,13 @@ impl Device {
     }
 
     pub(crate) fn take(&mut self, entry: &Entry) -> Result<(), Malformed> {
-        let applied = self.group.apply(entry, &self.shelf).map_err(|error| match error {
-            ApplyError::Malformed(why) => why,
-            ApplyError::Index(_) => unreachable!("memory does not fail"),
-        })?;
+        let applied =
+            self.group.apply(entry, &self.message_index).map_err(|error| match error {
+                ApplyError::Malformed(why) => why,
+                ApplyError::Index(_) => unreachable!("memory does not fail"),
+            })?;
         if let Some(place) = applied.place {
-            self.shelf.0.insert((place.author, entry.tip()), place.branch);
+            self.message_index.0.insert((place.author, entry.tip()), place.branch);
         }
         self.keys.handle_entry(&self.group, entry, &mut self.secrets);
         self.log.push(entry.clone());
@@ -130,15 +131,16 @@ impl Device {
 
     pub(crate) fn pull(&mut self, entries: &[Entry]) {
         for entry in entries {
-            if !self.group.holds(entry, &self.shelf).unwrap() {
+            if !self.group.holds(entry, &self.message_index).unwrap() {
                 self.take(entry).unwrap();
             }
         }
     }
 
-    /// The entry that an intent gives, which is not taken.
-    pub(crate) fn draft(&mut self, intent: Proposal) -> Entry {
-        let entry = self.compose(|author, group, keys| author.write(group, keys, intent)).unwrap();
+    /// Composes the entry for a proposal, without adding it to the log.
+    pub(crate) fn draft(&mut self, proposal: Proposal) -> Entry {
+        let entry =
+            self.compose(|author, group, keys| author.write(group, keys, proposal)).unwrap();
         let Body::ReAdd(mut readd) = entry.body().clone() else { return entry };
         for (recipient, sealed) in &mut readd.keys {
             sealed.1[0] ^= u8::from(self.garbles == Some(*recipient));
@@ -146,7 +148,8 @@ impl Device {
         Entry::sign(entry.header().clone(), Body::ReAdd(readd), self.secrets.identity()).unwrap()
     }
 
-    /// The message entry that comes next, which is not taken. There is none without a safe key.
+    /// Composes the next message entry, without adding it to the log. Returns `None` if no safe key
+    /// is held.
     pub(crate) fn draft_messages(&mut self, texts: &[&str]) -> Option<Entry> {
         let epoch = self.keys.writing_epoch(&self.group)?;
         let bodies: Vec<_> = texts.iter().map(|text| text.as_bytes()).collect();
@@ -157,10 +160,11 @@ impl Device {
         self.draft_messages(texts).map(|entry| self.keep(entry))
     }
 
-    /// Writes a call's own entry, unless it is refused or has none, and leaves the rest dangling.
+    /// Writes a call's own entry, unless it is refused or has none, and leaves out the repair that
+    /// should follow.
     pub(crate) fn begin(&mut self, call: Command) {
-        if let Ok(Some(intent)) = call.proposal(&self.group, self.secrets.id(), &self.announced) {
-            let entry = self.draft(intent);
+        if let Ok(Some(proposal)) = call.proposal(&self.group, self.secrets.id(), &self.announced) {
+            let entry = self.draft(proposal);
             self.keep(entry);
         }
     }
@@ -168,8 +172,8 @@ impl Device {
     /// Takes the planner's next step, if it has one.
     pub(crate) fn step(&mut self) -> bool {
         let Some(step) = plan(&self.group, &self.keys, self.secrets.id()) else { return false };
-        for intent in step.proposals(&()) {
-            let entry = self.draft(intent);
+        for proposal in step.proposals(&()) {
+            let entry = self.draft(proposal);
             self.keep(entry);
         }
         true
@@ -191,9 +195,10 @@ impl Device {
         cbor::encode(&Opening { group: self.group.id(), exporter: self.secrets.id(), tips })
     }
 
-    /// All that is held, membership first, and then some `extra` frames.
+    /// A bundle of every entry that is held, membership first, followed by the `extra` frames.
     pub(crate) fn bundle(&self, extra: &[&[u8]]) -> Vec<u8> {
-        let (opening, mut log) = (self.opening(), Vec::from_iter(&self.log));
+        let opening = self.opening();
+        let mut log = Vec::from_iter(&self.log);
         log.sort_by_key(|entry| entry.is_message());
         let frames = [&opening[..]].into_iter().chain(log.into_iter().map(Entry::bytes));
         bundle_of(self.secrets.identity(), &Vec::from_iter(frames.chain(extra.iter().copied())))

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::device::*;
 use crate::files::{array, bytes, hex, list, load};
 
-/// The specification's name for each rule, after a piece of the code's sentence for it.
+/// Maps a part of the code's error text for each rule to the specification's name for that rule.
 const RULES: [(&str, &str); 23] = [
     ("its payload is not", "payload"),
     ("sequence number and previous", "sequence"),
@@ -101,7 +101,7 @@ impl Cases {
         self.raw(name, outcome, &forge(ALICE, header, &from.body().encode(&Extensions::new())));
     }
 
-    /// An entry with another body, by whoever wrote it.
+    /// A copy of an entry with another body, signed by the same author.
     fn say(&mut self, name: &str, outcome: &str, from: &Entry, body: Body) {
         let header = Header { kind: body.kind(), ..from.header().clone() };
         let who = (ALICE..=STRANGER).find(|&who| id(who) == header.author).unwrap();
@@ -266,7 +266,8 @@ fn encodings(cases: &mut Cases, Drafts { merge, create, .. }: &Drafts) {
     cases.raw("signed as a bundle", "signature", &envelope([&header, &for_bundle, &payload]));
     let order: [u8; 32] =
         array(&json!("edd3f55c1a631258d69cf7a2def9de1400000000000000000000000000000010"));
-    let (mut second, mut carry) = (signature.to_vec(), 0);
+    let mut second = signature.to_vec();
+    let mut carry = 0;
     for (byte, add) in second[32..].iter_mut().zip(order) {
         [*byte, carry] = (u16::from(*byte) + u16::from(add) + u16::from(carry)).to_le_bytes();
     }
@@ -274,7 +275,8 @@ fn encodings(cases: &mut Cases, Drafts { merge, create, .. }: &Drafts) {
 }
 
 fn headers(cases: &mut Cases, Drafts { create, merge, message, .. }: &Drafts) {
-    let (one, two) = (entry_id(1), entry_id(2));
+    let one = entry_id(1);
+    let two = entry_id(2);
     cases.edit("sequence number 0", "sequence", merge, |h| h.seq = 0);
     cases.edit("first, with a previous entry", "sequence", merge, |h| h.seq = 1);
     cases.edit("not first, with none", "sequence", merge, |h| h.prev = None);
@@ -327,7 +329,8 @@ fn bodies(cases: &mut Cases, Drafts { create, merge, epoch, .. }: &Drafts) {
 
 fn pasts(cases: &mut Cases, drafts: &Drafts) {
     let Drafts { create, merge, message, init, carols, late_epoch, .. } = drafts;
-    let (unheld, first_message) = (entry_id(1), message.header().prev);
+    let unheld = entry_id(1);
+    let first_message = message.header().prev;
     let not_an_epoch = EpochId::from_bytes(*create.id().as_bytes());
     let seat = |entry, index| move |h: &mut Header| h.seat = Some(SeatRef { entry, index });
     let elsewhere = Some(GroupId::from_bytes([7; 32]));
@@ -357,9 +360,9 @@ fn pasts(cases: &mut Cases, drafts: &Drafts) {
         cases.say(&format!("{} under a member's seat", body.kind()), "admin-seat", carols, body);
     }
     cases.say("an epoch that is not in its past", "epoch", carols, readd(*late_epoch, 1));
-    let Body::EpochInit(mut linking) = init.body().clone() else { unreachable!() };
-    linking.links[0].0 = not_an_epoch;
-    cases.say("a link to create", "epoch", init, Body::EpochInit(linking));
+    let Body::EpochInit(mut wrapping) = init.body().clone() else { unreachable!() };
+    wrapping.links[0].0 = not_an_epoch;
+    cases.say("a link to create", "epoch", init, Body::EpochInit(wrapping));
     let edit = |h: &mut Header| h.stamp.as_mut().unwrap().epoch = not_an_epoch;
     cases.edit("a message with create as its epoch", "epoch", message, edit);
 }

@@ -18,7 +18,7 @@ use crate::files::{hex, in_repository, list, read_json, write_json};
 
 const FORMAT_1: &str = "tests/fixtures/format-1";
 
-/// Opens a folder so that it dials nobody and writes nothing unasked.
+/// Opens a folder so that the node dials nobody, and writes only when it is called.
 async fn open_quietly(dir: &Path) -> Node {
     Node::builder(dir).watcher(false).auto_dial(false).open().await.unwrap()
 }
@@ -53,8 +53,8 @@ fn describe_event(event: &Event) -> Value {
 /// All that a node with one group shows of its folder.
 async fn describe(node: &Node) -> Value {
     let [group] = node.groups().await.unwrap().try_into().unwrap();
-    let (mut stream, mut events) =
-        (node.events_with(EventOptions::new()).await.unwrap(), Vec::new());
+    let mut stream = node.events_with(EventOptions::new()).await.unwrap();
+    let mut events = Vec::new();
     while let Some(event) = stream.next_ready().await.unwrap() {
         events.push(describe_event(&event));
     }
@@ -85,12 +85,13 @@ async fn a_folder_and_a_bundle_of_format_1_open() {
     if std::env::var_os("KINLOG_WRITE_FIXTURE").is_some() {
         make(&fixture).await;
     }
-    let (expected, dir) = (read_json(&fixture.join("expected.json")), tempfile::tempdir().unwrap());
+    let expected = read_json(&fixture.join("expected.json"));
+    let dir = tempfile::tempdir().unwrap();
     copy_folder(&fixture.join("folder"), dir.path());
     for part in ["contacts", "consumers", "remembered", "invites", "invitations", "peers"] {
         list(&expected[part]);
     }
-    // The first opening builds the index from the log, and the second goes by it.
+    // The first opening builds the index from the log, and the second reads that index.
     for _ in 0..2 {
         let node = open_quietly(dir.path()).await;
         node.verify().await.unwrap();
@@ -117,7 +118,8 @@ async fn a_folder_and_a_bundle_of_format_1_open() {
 
 #[tokio::test]
 async fn a_salvaged_log_of_format_1_keeps_its_orphan() {
-    let (fixture, dir) = (in_repository(FORMAT_1), tempfile::tempdir().unwrap());
+    let fixture = in_repository(FORMAT_1);
+    let dir = tempfile::tempdir().unwrap();
     copy_folder(&fixture.join("folder"), dir.path());
     fs::copy(fixture.join("salvaged.log"), dir.path().join("log")).unwrap();
     let node = open_quietly(dir.path()).await;
@@ -142,7 +144,8 @@ async fn hand(group: &Group, to: &Node) -> Group {
     to.group(group.id()).await.unwrap()
 }
 
-/// Writes the fixture of a new format, with a record in every local table. It replaces none.
+/// Writes the fixture of a new format, with a record in every local table. It never replaces an
+/// existing fixture.
 async fn make(fixture: &Path) {
     fs::create_dir(fixture.join("folder")).expect("a fixture is never regenerated");
     let scratch = tempfile::tempdir().unwrap();
@@ -152,7 +155,8 @@ async fn make(fixture: &Path) {
         builder.identity(Identity::from_seed([who; 32])).open().await.unwrap()
     };
     let alice = Node::builder(&home).advertise("alice.example:7000").open().await.unwrap();
-    let (bob, dave) = (device(BOB).await, device(DAVE).await);
+    let bob = device(BOB).await;
+    let dave = device(DAVE).await;
 
     let group = alice.create_group("book club").await.unwrap();
     group.add([id(BOB), id(CAROL)]).await.unwrap();
@@ -175,7 +179,8 @@ async fn make(fixture: &Path) {
     daves.add([alice.id()]).await.unwrap();
     group.add([id(DAVE)]).await.unwrap();
     hand(&group, &dave).await;
-    let (mut changes, (near, far)) = (alice.changes().await.unwrap(), tokio::io::duplex(4096));
+    let mut changes = alice.changes().await.unwrap();
+    let (near, far) = tokio::io::duplex(4096);
     let links = [(alice.clone(), near), (dave.clone(), far)]
         .map(|(node, stream)| tokio::spawn(async move { node.sync_over(stream).await }));
     while !matches!(changes.next().await.unwrap(), Change::Offered { .. }) {}
@@ -205,7 +210,8 @@ async fn make(fixture: &Path) {
     alice.close().await;
 
     // That bundle's last entry is the first message. Its end is followed by a length and a signature.
-    let (mut log, end) = (fs::read(home.join("log")).unwrap(), &early[early.len() - 100..][..16]);
+    let mut log = fs::read(home.join("log")).unwrap();
+    let end = &early[early.len() - 100..][..16];
     let at = log.windows(end.len()).position(|bytes| bytes == end).unwrap();
     log[at] ^= 1;
     fs::write(home.join("log"), log).unwrap();

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::device::{ALICE, BOB, id};
 use crate::files::{array, bytes, hex, list, load, text};
 
-/// Encodings that no seed gives, and whether each is a valid identity.
+/// Public keys that no seed produces, and whether each is a valid identity.
 pub(crate) fn odd_identities() -> [(&'static str, bool, IdentityId); 5] {
     let point = |fill, low, high| {
         let mut bytes = [fill; 32];
@@ -29,10 +29,11 @@ pub(crate) fn odd_identities() -> [(&'static str, bool, IdentityId); 5] {
     ]
 }
 
-/// Hands over one given key as if it were random, since there is no other way to make an `EpochKey`.
-struct Given([u8; 32]);
+/// A random number generator that yields one given key, since there is no other way to make an
+/// `EpochKey`.
+struct FixedRng([u8; 32]);
 
-impl TryRng for Given {
+impl TryRng for FixedRng {
     type Error = Infallible;
 
     fn try_next_u32(&mut self) -> Result<u32, Infallible> {
@@ -49,17 +50,19 @@ impl TryRng for Given {
     }
 }
 
-impl TryCryptoRng for Given {}
+impl TryCryptoRng for FixedRng {}
 
 fn derive(given: &Value) -> Value {
     let identity = Identity::from_seed(&array(&given["seed"]));
-    let (me, other) = (identity.id(), IdentityId::from_bytes(array(&given["other"])));
+    let me = identity.id();
+    let other = IdentityId::from_bytes(array(&given["other"]));
     let group = GroupId::from_bytes(array(&given["group"]));
-    let (epoch, nonce) =
-        (EpochId::from_bytes(array(&given["epoch"])), Nonce(array(&given["nonce"])));
+    let epoch = EpochId::from_bytes(array(&given["epoch"]));
+    let nonce = Nonce(array(&given["nonce"]));
     let [key, newer] =
-        ["key", "newer_key"].map(|name| EpochKey::random(&mut Given(array(&given[name]))));
-    let (hash, mut secrets) = (array(&given["hash"]), Secrets::new(identity.clone()));
+        ["key", "newer_key"].map(|name| EpochKey::random(&mut FixedRng(array(&given[name]))));
+    let hash = array(&given["hash"]);
+    let mut secrets = Secrets::new(identity.clone());
     let commitment = key.commit(group, me, Some(EntryId::from_bytes(array(&given["prev"]))));
     let mut seal =
         |binding, to| hex(secrets.wrapping(group, binding, me, to).unwrap().seal(&nonce, &key).1);
@@ -124,7 +127,8 @@ fn generate_texts() -> Value {
         let bytes = Vec::from_iter(0..length);
         json!({"name": "as written", "prefix": prefix, "text": encode(prefix, &bytes), "bytes": hex(bytes)})
     });
-    let (alice, bytes) = (id(ALICE).to_string(), Some(hex(id(ALICE).as_bytes())));
+    let alice = id(ALICE).to_string();
+    let bytes = Some(hex(id(ALICE).as_bytes()));
     let pasted = [
         ("in mixed case", format!("{}{}", alice[..9].to_uppercase(), &alice[9..]), bytes.clone()),
         ("quoted and wrapped", format!(" “{}\r\n{}”", &alice[..20], &alice[20..]), bytes),

@@ -1,5 +1,5 @@
-//! Holds the code to what is written down: the vectors and context strings in `spec/`, and the
-//! files of earlier releases in `tests/fixtures/`.
+//! Checks the code against the vectors and context strings in `spec/`, and against the files of
+//! earlier releases in `tests/fixtures/`.
 //!
 //! `KINLOG_WRITE_VECTORS=1` rewrites the vectors from fixed seeds before they are read.
 //! `KINLOG_WRITE_FIXTURE=1` writes a fixture that does not exist yet.

@@ -27,7 +27,7 @@ pub(crate) fn sound() -> Vec<Story> {
     ]
 }
 
-/// Each with its outcome.
+/// Bundles that must be refused, each with its expected outcome.
 pub(crate) fn damaged() -> Vec<(&'static str, &'static str, Vec<u8>)> {
     let mut alice = Device::found(HistoryPolicy::Shared, 11, &[], &[]);
     alice.log.truncate(1);
@@ -76,7 +76,8 @@ fn dangling() -> Vec<u8> {
 
 fn duel() -> Vec<u8> {
     let mut alice = Device::found(HistoryPolicy::Shared, 5, &[BOB], &[CAROL]);
-    let (mut bob, mut carol) = (alice.copy(BOB), alice.copy(CAROL));
+    let mut bob = alice.copy(BOB);
+    let mut carol = alice.copy(CAROL);
     bob.publish(&["inside the cut"]);
     alice.pull(&bob.log);
     bob.publish(&["outside the cut"]);
@@ -95,7 +96,8 @@ fn duel() -> Vec<u8> {
 
 fn overturned() -> Vec<u8> {
     let mut alice = Device::found(HistoryPolicy::Shared, 6, &[BOB], &[CAROL]);
-    let (mut bob, mut carol) = (alice.copy(BOB), alice.copy(CAROL));
+    let mut bob = alice.copy(BOB);
+    let mut carol = alice.copy(CAROL);
     bob.call(Command::Exclude(ids(&[CAROL])));
     bob.publish(&["not meant for Carol"]);
     carol.publish(&["outside a void cut"]);
@@ -108,7 +110,8 @@ fn overturned() -> Vec<u8> {
 
 fn forked_log(arrived: bool) -> Vec<u8> {
     let mut alice = Device::found(HistoryPolicy::Shared, 7, &[], &[BOB, CAROL]);
-    let (mut carol, mut restored) = (alice.copy(CAROL), alice.copy(CAROL));
+    let mut carol = alice.copy(CAROL);
+    let mut restored = alice.copy(CAROL);
     carol.publish(&["first"]);
     let tip = carol.publish(&["second, and announced"]).unwrap().tip();
     restored.publish(&["first, from a backup"]);
@@ -122,7 +125,8 @@ fn forked_log(arrived: bool) -> Vec<u8> {
 
 fn forked_epochs() -> Vec<u8> {
     let mut alice = Device::found(HistoryPolicy::Shared, 8, &[], &[BOB, CAROL, DAVE]);
-    let (mut bob, mut carol) = (alice.copy(BOB), alice.copy(CAROL));
+    let mut bob = alice.copy(BOB);
+    let mut carol = alice.copy(CAROL);
     alice.call(Command::Rotate);
     bob.call(Command::Rotate);
     carol.begin(Command::Rotate);
@@ -159,7 +163,7 @@ fn oddities() -> Vec<u8> {
     alice.bundle(&[b"not an entry"])
 }
 
-/// Everyone acts on a stale view, so revocations cross and chain.
+/// Everyone acts on a stale view, so that revocations are concurrent and depend on each other.
 fn random(policy: HistoryPolicy, seed: u64) -> Vec<u8> {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     let mut alice = Device::found(policy, seed, &[BOB, CAROL, DAVE, ERIN], &[]);

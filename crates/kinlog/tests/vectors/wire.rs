@@ -25,14 +25,17 @@ fn describe(token: &str) -> Value {
 
 fn generate() -> Value {
     let mut alice = Device::found(HistoryPolicy::Shared, 2, &[], &[BOB]);
-    let (tip, author) = (alice.publish(&["hello"]).unwrap().tip(), id(ALICE));
-    let (group, tips) = (alice.group.id(), alice.group.membership_tips(&Access::Everything));
+    let tip = alice.publish(&["hello"]).unwrap().tip();
+    let author = id(ALICE);
+    let group = alice.group.id();
+    let tips = alice.group.membership_tips(&Access::Everything);
     let hosts = vec!["alice.example:7000".into(), "[2001:db8::1]:7000".into()];
     let token = Token::new(group, author, hosts, &mut ChaCha8Rng::seed_from_u64(2));
     let mut packer = Packer::default();
     alice.log[..2].iter().for_each(|entry| packer.push(entry.bytes()));
     let packed = || ByteBuf::from(packer.bytes.clone());
-    let (membership, messages) = (Some(tips.clone()), vec![(author, vec![tip])]);
+    let membership = Some(tips.clone());
+    let messages = vec![(author, vec![tip])];
     let log = LogWant { author, targets: vec![tip], known: Vec::new() };
     let messages = [
         ("Ack", Message::Ack(300)),
@@ -90,7 +93,8 @@ async fn frames_and_tokens_decode() {
     let file = load("wire", async || generate()).await;
     for case in list(&file["frames"]) {
         let frame = Incoming::decode(&bytes(&case["frame"]), &Verifier::default());
-        assert_eq!(case["valid"], frame.is_ok(), "{}", case["name"]);
+        let expected = (case["valid"] != true).then_some(CloseReason::Protocol);
+        assert_eq!(frame.err(), expected, "{}", case["name"]);
     }
     for case in list(&file["tokens"]) {
         assert_eq!(case["expect"], describe(text(&case["text"])));

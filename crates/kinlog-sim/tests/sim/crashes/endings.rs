@@ -10,9 +10,9 @@ use kinlog_core::Entry;
 use kinlog_sim::world::{VirtualDisk, could_read};
 use kinlog_sim::{PeerOptions, Sim, SimError};
 
-use super::cast::{Call, HEIR, NEWCOMERS, Phase, Scene, TARGET, WRITER, id, seed};
+use super::setup::{Call, NEWCOMERS, Phase, SURVIVOR, Setup, TARGET, WRITER, id, seed};
 
-/// All that any of the calls changes, as it stands once the group has settled.
+/// Everything that one of the calls can change, as it is once the group has settled.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Effect {
     roles: BTreeMap<IdentityId, Role>,
@@ -22,11 +22,11 @@ pub(super) struct Effect {
 }
 
 /// Short timeouts, so that a case needs few heartbeats.
-pub(super) fn brisk(settings: Builder) -> Builder {
+pub(super) fn short_timeouts(settings: Builder) -> Builder {
     settings.watcher_timeouts(Duration::from_millis(10), Duration::from_millis(200))
 }
 
-impl Scene {
+impl Setup {
     /// Plays both endings, which must agree, from the writer's log and a bundle of what is in it.
     pub(super) fn end(&self, log: &[u8], bundle: Option<&[u8]>) -> Result<Effect, SimError> {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
@@ -43,7 +43,7 @@ impl Scene {
         let mut sim = Sim::new(Phase::Ending as u64)?;
         let mut nodes = vec![start(&mut sim, WRITER, log).await?];
         if self.call != Call::Create {
-            for who in [HEIR, TARGET] {
+            for who in [SURVIVOR, TARGET] {
                 nodes.push(start(&mut sim, who, &self.logs[usize::from(who)]).await?);
             }
         }
@@ -58,7 +58,7 @@ impl Scene {
 
     async fn heir_is_alone(&self, bundle: &[u8]) -> Result<Effect, SimError> {
         let mut sim = Sim::new(Phase::Ending as u64)?;
-        let heir = start(&mut sim, HEIR, &self.logs[usize::from(HEIR)]).await?;
+        let heir = start(&mut sim, SURVIVOR, &self.logs[usize::from(SURVIVOR)]).await?;
         heir.import(Cursor::new(bundle.to_vec())).await?;
         self.conclude(&sim, &[heir]).await
     }
@@ -92,7 +92,8 @@ impl Scene {
         Ok(effect)
     }
 
-    /// Gives every entry to whoever is out or new, and lets it try every key on them.
+    /// Gives every entry to each excluded or new identity, which then tries every key that it can
+    /// reach.
     fn check_secrets(&self, effect: &Effect, entries: &[Arc<Entry>]) {
         for who in [WRITER, TARGET].into_iter().chain(NEWCOMERS) {
             let expected: &[&[u8]] = match (effect.roles.get(&id(who)), self.history) {
@@ -110,7 +111,10 @@ impl Scene {
 }
 
 async fn start(sim: &mut Sim, who: u8, log: &[u8]) -> Result<Node, SimError> {
-    sim.peer(PeerOptions::new().settings(brisk).recorded(Identity::from_seed(seed(who)), log)).await
+    sim.peer(
+        PeerOptions::new().settings(short_timeouts).recorded(Identity::from_seed(seed(who)), log),
+    )
+    .await
 }
 
 async fn texts(group: &Group) -> Result<Vec<String>, SimError> {

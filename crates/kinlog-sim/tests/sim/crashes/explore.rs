@@ -1,7 +1,8 @@
 //! Crashes a call at each write and sync, and then each recovery at each of its own.
 //!
-//! Every distinct image is opened by a real node. Most are cut back to a log that has been seen
-//! before, byte for byte, and what follows the opening is played only once for each such log.
+//! An *image* is what a crash leaves of the log. Every distinct image is opened by a real node.
+//! Opening cuts most of them back to a log that has been seen before, byte for byte, so the rest of
+//! the case is run only once for each such log.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -10,40 +11,40 @@ use std::time::Duration;
 use kinlog::{Error, HistoryPolicy, Node};
 use kinlog_sim::world::{VirtualDisk, World};
 
-use super::cast::{Call, Phase, Scene, WRITER, export, seed};
-use super::endings::{Effect, brisk};
+use super::endings::{Effect, short_timeouts};
 use super::images::Image;
+use super::setup::{Call, Phase, Setup, WRITER, export, seed};
 
 /// Counts of distinct images.
 #[derive(Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct Counts {
     pub(super) cases: usize,
-    /// Those of which the opening dropped something.
+    /// The images from which opening cut off a torn tail.
     pub(super) torn: usize,
-    /// Those in which work was owed.
+    /// The images in which a repair was owed.
     pub(super) dangling: usize,
-    /// Those that only a crash during a recovery leaves.
+    /// The images that only a crash during a recovery leaves.
     pub(super) in_recovery: usize,
 }
 
 struct Explorer {
-    scene: Scene,
-    tally: Tally,
-    opened: HashMap<Image, Rc<Ended>>,
-    ended: HashMap<Vec<u8>, Rc<Ended>>,
+    setup: Setup,
+    counts: Counts,
+    opened: HashMap<Image, Rc<Recovered>>,
+    recovered: HashMap<Vec<u8>, Rc<Recovered>>,
     /// The images, and the opened logs, whose recovery has been crashed at every point.
     explored_images: HashSet<Image>,
     explored_logs: HashSet<Vec<u8>>,
 }
 
-/// A log as its opening left it, and what came of it.
-struct Ended {
+/// A log as it was after being opened, and the state in which the group then settled.
+struct Recovered {
     log: Vec<u8>,
     effect: Effect,
 }
 
-/// One life of the writer.
-struct Life {
+/// One run of the writer's process, from its start until it dies or finishes.
+struct WriterRun {
     disk: VirtualDisk,
     opened: bool,
     acknowledged: bool,
@@ -52,109 +53,120 @@ struct Life {
 /// Names the case in which an assertion failed.
 struct Case(String);
 
-pub(super) fn explore(call: Call, history: HistoryPolicy) -> Tally {
-    let (tally, opened, ended, explored_images, explored_logs) = Default::default();
-    let scene = Scene::set_up(call, history);
-    let mut explorer = Explorer { scene, tally, opened, ended, explored_images, explored_logs };
+pub(super) fn explore(call: Call, history: HistoryPolicy) -> Counts {
+    let mut explorer = Explorer {
+        setup: Setup::set_up(call, history),
+        counts: Counts::default(),
+        opened: HashMap::new(),
+        recovered: HashMap::new(),
+        explored_images: HashSet::new(),
+        explored_logs: HashSet::new(),
+    };
     explorer.crash_the_call();
-    explorer.tally
+    explorer.counts
 }
 
 impl Explorer {
     fn crash_the_call(&mut self) {
-        let start = Image::durable(self.scene.logs[usize::from(WRITER)].clone());
-        let whole = self.live(&start, Phase::Call, usize::MAX);
+        let start = Image::durable(self.setup.logs[usize::from(WRITER)].clone());
+        let whole = self.run_writer(&start, Phase::Call, usize::MAX);
         assert!(whole.acknowledged);
         let nothing = self.open(&start).effect.clone();
         let all = self.open(&Image::durable(whole.disk.written())).effect.clone();
-        assert_eq!(nothing == all, self.scene.call == Call::Repair, "the call must show");
+        assert_eq!(nothing == all, self.setup.call == Call::Repair, "the call must show");
 
         for operation in 0.. {
-            let life = self.live(&start, Phase::Call, operation);
-            for (what, image) in Image::all_of(&life.disk) {
+            let run = self.run_writer(&start, Phase::Call, operation);
+            for (what, image) in Image::all_of(&run.disk) {
                 let _case = Case(format!("the call dies at operation {operation}, leaving {what}"));
-                let ended = self.open(&image);
-                assert!(ended.log.starts_with(&life.disk.durable()), "durable bytes were lost");
-                let undone = ended.effect == nothing && !life.acknowledged;
-                assert!(undone || ended.effect == all, "it ended with {:?}", ended.effect);
+                let recovered = self.open(&image);
+                assert!(recovered.log.starts_with(&run.disk.durable()), "durable bytes were lost");
+                let undone = recovered.effect == nothing && !run.acknowledged;
+                assert!(undone || recovered.effect == all, "it ended with {:?}", recovered.effect);
                 if self.explored_images.insert(image.clone()) {
-                    self.crash_the_recovery(&image, &ended, &nothing);
+                    self.crash_the_recovery(&image, &recovered, &nothing);
                 }
             }
-            // This life outlasted the call, so its images were those of a crash just afterwards.
-            if !life.disk.is_dead() {
+            // The writer survived the whole call, so these were the images of a crash just after
+            // it.
+            if !run.disk.is_dead() {
                 return;
             }
         }
     }
 
-    fn crash_the_recovery(&mut self, first: &Image, undisturbed: &Ended, nothing: &Effect) {
+    fn crash_the_recovery(&mut self, first: &Image, undisturbed: &Recovered, nothing: &Effect) {
         let log_is_new = self.explored_logs.insert(undisturbed.log.clone());
-        let (before, unsynced) = (self.tally.cases, !first.disk().unsynced_ends().is_empty());
+        let before = self.counts.cases;
+        let unsynced = !first.disk().unsynced_ends().is_empty();
         for operation in 0.. {
-            let life = self.live(first, Phase::Recovery, operation);
-            if !life.disk.is_dead() || (life.opened && !log_is_new) {
+            let run = self.run_writer(first, Phase::Recovery, operation);
+            if !run.disk.is_dead() || (run.opened && !log_is_new) {
                 break;
             }
-            for (what, image) in Image::all_of(&life.disk) {
+            for (what, image) in Image::all_of(&run.disk) {
                 let _case = Case(format!("recovery dies at operation {operation}, leaving {what}"));
-                let ended = self.open(&image);
-                assert!(ended.log.starts_with(&life.disk.durable()), "durable bytes were lost");
+                let recovered = self.open(&image);
+                assert!(recovered.log.starts_with(&run.disk.durable()), "durable bytes were lost");
                 // Until the opening has synced what it found, a power cut can still take that away.
-                let undone = unsynced && operation == 0 && ended.effect == *nothing;
-                assert!(undone || ended.effect == undisturbed.effect, "{:?}", ended.effect);
+                let undone = unsynced && operation == 0 && recovered.effect == *nothing;
+                assert!(undone || recovered.effect == undisturbed.effect, "{:?}", recovered.effect);
             }
         }
-        self.tally.in_recovery += self.tally.cases - before;
+        self.counts.in_recovery += self.counts.cases - before;
     }
 
-    /// Starts the writer, which makes the call or recovers, and dies at an operation if it gets there.
-    fn live(&self, image: &Image, phase: Phase, dies_at: usize) -> Life {
-        let (disk, recovers) = (image.disk(), matches!(phase, Phase::Recovery));
+    /// Starts the writer, which makes the call or recovers. It dies at disk operation `dies_at`, if
+    /// it gets that far.
+    fn run_writer(&self, image: &Image, phase: Phase, dies_at: usize) -> WriterRun {
+        let disk = image.disk();
+        let recovers = matches!(phase, Phase::Recovery);
         disk.die_at_operation(dies_at);
         let mut opened = false;
         let outcome = World::run(phase as u64, async |world| {
-            let settings = brisk(Node::builder("")).watcher(recovers).auto_dial(false);
+            let settings = short_timeouts(Node::builder("")).watcher(recovers).auto_dial(false);
             let at = world.start_on(disk.clone(), seed(WRITER), settings).await?;
             opened = !disk.is_dead();
             world.machines[at].set_readd_size(1);
             if !recovers {
-                return self.scene.call(world.node(at)).await;
+                return self.setup.call(world.node(at)).await;
             }
             world.pass(Duration::from_secs(1)).await;
             Ok(())
         });
-        assert!(outcome.is_ok() || disk.is_dead(), "{outcome:?}");
-        Life { disk, opened, acknowledged: outcome.is_ok() }
+        let died = disk.is_dead() && matches!(outcome, Err(Error::Storage(_)));
+        assert!(outcome.is_ok() || died, "{outcome:?}");
+        WriterRun { disk, opened, acknowledged: outcome.is_ok() }
     }
 
-    /// Opens an image, and follows it to both endings.
-    fn open(&mut self, image: &Image) -> Rc<Ended> {
-        if let Some(ended) = self.opened.get(image) {
-            return ended.clone();
+    /// Opens an image, and runs both endings from it.
+    fn open(&mut self, image: &Image) -> Rc<Recovered> {
+        if let Some(recovered) = self.opened.get(image) {
+            return recovered.clone();
         }
         let opened = World::run(Phase::Recovery as u64, async |world| {
-            let (disk, settings) =
-                (image.disk(), Node::builder("").watcher(false).auto_dial(false));
+            let disk = image.disk();
+            let settings = Node::builder("").watcher(false).auto_dial(false);
             let at = world.start_on(disk.clone(), seed(WRITER), settings).await?;
-            let (log, mut bundle) = (disk.written(), None);
+            let log = disk.written();
+            let mut bundle = None;
             if let Some(group) = world.node(at).groups().await?.pop() {
-                self.tally.dangling += usize::from(!group.status().await?.settled);
-                if !self.ended.contains_key(&log) {
+                self.counts.dangling += usize::from(!group.status().await?.settled);
+                if !self.recovered.contains_key(&log) {
                     bundle = Some(export(&group).await?);
                 }
             }
             Ok::<_, Error>((log, bundle))
         });
         let (log, bundle) = opened.expect("whatever a crash leaves can be opened");
-        self.tally.cases += 1;
-        self.tally.torn += usize::from(!log.starts_with(&image.bytes));
-        let ended = self.ended.entry(log.clone()).or_insert_with(|| {
-            let effect = self.scene.end(&log, bundle.as_deref()).expect("the group settles");
-            Rc::new(Ended { log, effect })
+        self.counts.cases += 1;
+        self.counts.torn += usize::from(!log.starts_with(&image.bytes));
+        let recovered = self.recovered.entry(log.clone()).or_insert_with(|| {
+            let effect = self.setup.end(&log, bundle.as_deref()).expect("the group settles");
+            Rc::new(Recovered { log, effect })
         });
-        self.opened.insert(image.clone(), ended.clone());
-        ended.clone()
+        self.opened.insert(image.clone(), recovered.clone());
+        recovered.clone()
     }
 }
 

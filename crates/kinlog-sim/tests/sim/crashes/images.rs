@@ -12,7 +12,8 @@ const RECORD_HEADER: usize = 21;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Image {
     pub(super) bytes: Vec<u8>,
-    /// Less than all of it only if the machine outlived the process.
+    /// How many of the bytes are durable. That is fewer than all only if the process died and the
+    /// machine did not.
     synced: usize,
 }
 
@@ -21,10 +22,14 @@ impl Image {
         Self { synced: bytes.len(), bytes }
     }
 
-    /// Every image that matters of a disk that has died, each with what it is.
+    /// Every significantly different image of a disk whose machine has died, each with a
+    /// description.
     pub(super) fn all_of(disk: &VirtualDisk) -> Vec<(String, Self)> {
-        let (written, synced) = (disk.written(), disk.durable_len());
-        let (mut images, mut cuts, mut start) = (Vec::new(), BTreeSet::from([synced]), synced);
+        let written = disk.written();
+        let synced = disk.durable_len();
+        let mut images = Vec::new();
+        let mut cuts = BTreeSet::from([synced]);
+        let mut start = synced;
         for end in disk.unsynced_ends() {
             cuts.extend(cuts_in(&written[start..end]).map(|cut| start + cut));
             // Later writes may have reached the disk first: all of this one is lost, or its end.
@@ -46,7 +51,8 @@ impl Image {
     }
 }
 
-/// One write's end, a byte from either end, and the middle and the end of each header and record.
+/// The offsets at which to cut one write: its end, one byte from either end, and the middle and the
+/// end of each header and record.
 fn cuts_in(write: &[u8]) -> impl Iterator<Item = usize> {
     let mut cuts = vec![1, BATCH_HEADER / 2, BATCH_HEADER, write.len() - 1, write.len()];
     let mut start = BATCH_HEADER;

@@ -5,14 +5,14 @@
 //! Every case must end settled, with the call wholly done or not at all, and with nothing new
 //! readable by those who are out.
 
-mod cast;
 mod endings;
 mod explore;
 mod images;
+mod setup;
 
 use kinlog::HistoryPolicy::{self, FromJoin, Shared};
 
-use cast::Call;
+use setup::Call;
 
 /// Whether a crash can leave work owed.
 #[derive(PartialEq)]
@@ -103,8 +103,8 @@ fn set_replicas() {
 
 /// The number of cases changes only when the call, or a recovery, writes or syncs differently.
 fn check(call: Call, history: HistoryPolicy, dangles: Dangles, cases: usize) {
-    let tally = explore::explore(call, history);
-    assert_eq!(tally.cases, cases, "{tally:?}");
-    assert!(tally.torn > 0 && tally.in_recovery > 0, "{tally:?}");
-    assert_eq!(tally.dangling > 0, dangles == Dangles::Sometimes, "{tally:?}");
+    let counts = explore::explore(call, history);
+    assert_eq!(counts.cases, cases, "{counts:?}");
+    assert!(counts.torn > 0 && counts.in_recovery > 0, "{counts:?}");
+    assert_eq!(counts.dangling > 0, dangles == Dangles::Sometimes, "{counts:?}");
 }

@@ -9,8 +9,8 @@ use kinlog_sim::world::{VirtualDisk, World};
 
 /// The founder, who makes the call.
 pub(super) const WRITER: u8 = 0;
-/// A plain member, who is left alone if the writer never comes back.
-pub(super) const HEIR: u8 = 1;
+/// A plain member, who must finish the work alone if the writer never comes back.
+pub(super) const SURVIVOR: u8 = 1;
 /// A plain member, who is promoted or excluded.
 pub(super) const TARGET: u8 = 2;
 const ADMIN: u8 = 3;
@@ -18,7 +18,8 @@ const BYSTANDER: u8 = 4;
 pub(super) const NEWCOMERS: [u8; 2] = [5, 6];
 const REPLICA: u8 = 7;
 
-/// Each part of a case has its own randomness, or a recovery would draw the very key that was lost.
+/// Each phase of a case has its own seed. Otherwise a recovery would generate the same key that the
+/// crash had lost.
 #[derive(Clone, Copy)]
 pub(super) enum Phase {
     SetUp,
@@ -43,21 +44,21 @@ pub(super) enum Call {
     SetReplicas,
 }
 
-/// How things stand before the call.
-pub(super) struct Scene {
+/// The state of the group before the call.
+pub(super) struct Setup {
     pub(super) call: Call,
     pub(super) history: HistoryPolicy,
-    /// The logs of the writer, the heir and the target. All are empty before `create`.
+    /// The logs of the writer, the survivor and the target. All are empty before `create`.
     pub(super) logs: [Vec<u8>; 3],
     pub(super) epochs: usize,
 }
 
-impl Scene {
+impl Setup {
     pub(super) fn set_up(call: Call, history: HistoryPolicy) -> Self {
         if call == Call::Create {
             return Self { call, history, logs: Default::default(), epochs: 0 };
         }
-        let scene = World::run(Phase::SetUp as u64, async |world| {
+        let setup = World::run(Phase::SetUp as u64, async |world| {
             for who in WRITER..=ADMIN {
                 let settings = Node::builder("").watcher(false);
                 world.start_on(VirtualDisk::default(), seed(who), settings).await?;
@@ -67,22 +68,22 @@ impl Scene {
                 .create_group_with("club", kinlog::GroupOptions::new().history(history))
                 .await?;
             group.add_admins([id(ADMIN)]).await?;
-            group.add([HEIR, TARGET, BYSTANDER].map(id)).await?;
+            group.add([SURVIVOR, TARGET, BYSTANDER].map(id)).await?;
             group.publish("before").await?;
-            for who in [HEIR, TARGET, ADMIN] {
+            for who in [SURVIVOR, TARGET, ADMIN] {
                 node(who).import(Cursor::new(export(&group).await?)).await?;
             }
             if matches!(call, Call::Repair | Call::PublishWhileDangling) {
                 let admins = node(ADMIN).group(group.id()).await?;
                 admins.exclude_with([id(TARGET)], ExcludeOptions::new().defer(true)).await?;
-                for who in [WRITER, HEIR] {
+                for who in [WRITER, SURVIVOR] {
                     node(who).import(Cursor::new(export(&admins).await?)).await?;
                 }
             }
             let logs = std::array::from_fn(|at| world.machines[at].disk.written());
             Ok::<_, Error>(Self { call, history, logs, epochs: group.status().await?.epochs })
         });
-        scene.expect("the scene is set with no faults")
+        setup.expect("the setup has no faults")
     }
 
     pub(super) async fn call(&self, writer: &Node) -> Result<(), Error> {

@@ -13,7 +13,7 @@ use clap::Parser;
 use kinlog::{
     Change, Confirmed, EventKind, Group, IdentityId, InviteOptions, Message, Node, Token,
 };
-use terminal::{Result, inert, report, typed_lines};
+use terminal::{Result, escape_controls, report, typed_lines};
 
 const HELP: &str =
     "type a message, or /invite, /who, /history, /exclude WHO, /connect ADDRESS or /quit";
@@ -56,7 +56,7 @@ async fn run(args: Args) -> Result<()> {
         (None, ..) => return Err("this folder has no chat: give --create or --join".into()),
     };
     println!("* {HELP}");
-    println!("* you are {} in {}", short(node.id()), inert(group.name()));
+    println!("* you are {} in {}", short(node.id()), escape_controls(group.name()));
     for address in node.addresses() {
         println!("* listening at {address}");
     }
@@ -78,17 +78,17 @@ async fn run(args: Args) -> Result<()> {
             Some(change) = changes.next() => chat.show_change(change).await?,
             line = lines.recv() => match line.as_deref() {
                 None | Some("/quit") => break,
-                Some(line) => _ = report(chat.obey(line).await),
+                Some(line) => _ = report(chat.handle_line(line).await),
             },
         }
     }
-    // Closing says goodbye, so the others see at once that this member is offline.
+    // Closing tells the peers, so they see at once that this member is offline.
     chat.node.close().await;
     Ok(())
 }
 
 impl Chat {
-    async fn obey(&self, line: &str) -> Result<()> {
+    async fn handle_line(&self, line: &str) -> Result<()> {
         match line.split_once(' ').unwrap_or((line, "")) {
             ("/invite", "") => {
                 let token = self.group.invite(InviteOptions::new()).await?;
@@ -140,7 +140,7 @@ impl Chat {
         Ok(())
     }
 
-    /// Lists the messages that show, in the order on which all members agree.
+    /// Lists the messages that have not been withdrawn, in the order on which all members agree.
     async fn list_messages(&self) -> Result<()> {
         let mut messages = self.group.messages();
         while let Some(message) = messages.next().await? {
@@ -166,7 +166,7 @@ fn show_presence(who: IdentityId, online: bool) {
 }
 
 fn line_of(message: &Message) -> String {
-    let text = inert(String::from_utf8_lossy(&message.body));
+    let text = escape_controls(String::from_utf8_lossy(&message.body));
     format!("[{}] {}: {text}", short(message.id), short(message.author))
 }
 

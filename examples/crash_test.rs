@@ -1,11 +1,11 @@
 //! An application's test: whichever step of an exclusion its writer dies at, the group recovers.
 
-use kinlog::Role;
+use kinlog::{Error, Role};
 use kinlog_sim::{Sim, SimError};
 
 #[tokio::test(start_paused = true)]
 async fn an_exclusion_survives_a_crash_at_each_step() -> Result<(), SimError> {
-    // An exclusion is three entries: who is out, a new key, and its hand-over.
+    // An exclusion is three entries: who is out, a new key, and that key encrypted for each member.
     for step in 1..=3 {
         let mut sim = Sim::new(7)?;
         let [alice, bob, carol] = sim.peers().await?;
@@ -14,7 +14,8 @@ async fn an_exclusion_survives_a_crash_at_each_step() -> Result<(), SimError> {
         sim.settle().await?;
 
         sim.crash_after(&alice, step).await?;
-        assert!(group.exclude([carol.id()]).await.is_err());
+        let interrupted = group.exclude([carol.id()]).await;
+        assert!(matches!(interrupted, Err(Error::Closed)), "{interrupted:?}");
         sim.restart(&alice).await?;
         sim.settle().await?;
 

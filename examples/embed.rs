@@ -16,8 +16,10 @@ async fn main() -> Result<()> {
     let dir = tempfile::tempdir()?;
     let alice = Node::builder(dir.path().join("alice")).watcher(false).open().await?;
     let carol = Node::open(dir.path().join("carol")).await?;
-    // A watcher waits 5 to 30 seconds by default, which is long for an example.
-    let (low, high) = (Duration::from_millis(100), Duration::from_millis(500));
+    // Each node has a watcher, which finishes interrupted changes. By default it first waits 5 to 30
+    // seconds, which is long for an example.
+    let low = Duration::from_millis(100);
+    let high = Duration::from_millis(500);
     let bob = Node::builder(dir.path().join("bob")).watcher_timeouts(low, high).open().await?;
 
     let club = alice.create_group("book club").await?;
@@ -63,7 +65,8 @@ async fn hand_over(group: &Group, to: &Node) -> Result<Group> {
 
 /// The messages that this node can read, oldest first.
 async fn read(group: &Group) -> Result<Vec<String>> {
-    let (mut pages, mut texts) = (group.messages(), Vec::new());
+    let mut pages = group.messages();
+    let mut texts = Vec::new();
     while let Some(page) = pages.next_page().await? {
         for message in page.messages {
             texts.push(String::from_utf8(message.body)?);

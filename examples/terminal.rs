@@ -22,8 +22,8 @@ pub(crate) fn typed_lines() -> mpsc::Receiver<String> {
     lines
 }
 
-/// Spells out whatever a terminal would obey: escapes, line breaks and changes of direction.
-pub(crate) fn inert(text: impl Display) -> String {
+/// Escapes whatever a terminal would act on: control codes, line breaks and changes of direction.
+pub(crate) fn escape_controls(text: impl Display) -> String {
     let mut out = String::new();
     for c in text.to_string().chars() {
         let layout = matches!(
@@ -38,6 +38,6 @@ pub(crate) fn inert(text: impl Display) -> String {
 /// Tells the user of a failure.
 pub(crate) fn report(outcome: Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("error: {}", inert(error));
+    eprintln!("error: {}", escape_controls(error));
     ExitCode::FAILURE
 }

@@ -1,8 +1,11 @@
-//! The document, and the rule for what is part of it.
+//! The document, and the rule for which changes are part of it.
 //!
-//! That a change decrypts proves little, since an excluded editor still has the old keys. So a change
-//! counts only if it is reachable from the heads in a message that shows. Heads are hashes that cover
-//! their whole past, and kinlog has checked who signed the message.
+//! A change counts only if it is reachable from the heads in a kinlog message that has not been
+//! withdrawn. Heads are hashes that cover all earlier changes, and kinlog has checked who signed the
+//! message. It is not enough that a change decrypts, since an excluded editor still has the old keys.
+//!
+//! For example, Cat edits a line before she hears that she has been excluded. The others can decrypt
+//! her change, but kinlog withdraws the message with its hash, so the line leaves the document.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +15,7 @@ use chacha20poly1305::XChaCha20Poly1305;
 use chacha20poly1305::aead::{Aead, KeyInit};
 use kinlog::{EpochId, Error, EventKind, Group, MessageId};
 
-use crate::shelf::{Sealed, Shelf};
+use crate::store::{ChangeStore, Encrypted};
 use crate::terminal::Result;
 
 /// Keeps these keys apart from any others that the group derives.
@@ -20,14 +23,14 @@ const LABEL: &str = "example document changes";
 
 pub(crate) struct Document {
     group: Group,
-    shelf: Shelf,
-    /// The heads in every message so far, and which of those messages no longer show.
+    store: ChangeStore,
+    /// The heads in every message so far, and which of those messages have been withdrawn.
     heads: BTreeMap<MessageId, Vec<ChangeHash>>,
     withdrawn: BTreeSet<MessageId>,
-    /// How much of the shelf has been read, and what of that did and did not decrypt.
+    /// How much of the store has been read, and what of that did and did not decrypt.
     read: usize,
     changes: BTreeMap<ChangeHash, Change>,
-    locked: Vec<Sealed>,
+    locked: Vec<Encrypted>,
     /// The result of the changes that count, and how many they are.
     doc: AutoCommit,
     list: ObjId,
@@ -35,10 +38,20 @@ pub(crate) struct Document {
 }
 
 impl Document {
-    pub(crate) fn new(group: Group, shelf: Shelf) -> Self {
+    pub(crate) fn new(group: Group, store: ChangeStore) -> Self {
         let (doc, list) = blank();
-        let (heads, withdrawn, changes, locked) = Default::default();
-        Self { group, shelf, heads, withdrawn, read: 0, changes, locked, doc, list, counted: 0 }
+        Self {
+            group,
+            store,
+            heads: BTreeMap::new(),
+            withdrawn: BTreeSet::new(),
+            read: 0,
+            changes: BTreeMap::new(),
+            locked: Vec::new(),
+            doc,
+            list,
+            counted: 0,
+        }
     }
 
     pub(crate) fn lines(&self) -> Vec<String> {
@@ -46,12 +59,12 @@ impl Document {
         values.map(|(value, _)| value.into_string().unwrap_or_default()).collect()
     }
 
-    /// How many changes on the shelf this identity cannot decrypt.
+    /// How many changes in the store this identity cannot decrypt.
     pub(crate) fn locked(&self) -> usize {
         self.locked.len()
     }
 
-    /// How many it can decrypt, but no message that shows vouches for.
+    /// How many changes it can decrypt, but that do not count.
     pub(crate) fn ignored(&self) -> usize {
         self.changes.len() - self.counted
     }
@@ -71,8 +84,8 @@ impl Document {
         self.publish(draft).await
     }
 
-    /// Keeps track of which messages show.
-    pub(crate) fn note(&mut self, event: EventKind) {
+    /// Keeps track of the messages, and of which have been withdrawn.
+    pub(crate) fn handle_event(&mut self, event: EventKind) {
         match event {
             EventKind::Message(message) => {
                 let heads = message.body.as_chunks().0.iter().copied().map(ChangeHash);
@@ -84,15 +97,15 @@ impl Document {
         }
     }
 
-    /// Brings the document up to date with the shelf and the events noted.
+    /// Brings the document up to date with the store and the events so far.
     pub(crate) async fn refresh(&mut self) -> Result<()> {
-        let arrived = self.shelf.after(self.read);
+        let arrived = self.store.after(self.read);
         self.read += arrived.len();
         // A key can come later than its change, so the locked ones are tried again.
-        for sealed in std::mem::take(&mut self.locked).into_iter().chain(arrived) {
-            match self.decrypt(&sealed).await? {
+        for encrypted in std::mem::take(&mut self.locked).into_iter().chain(arrived) {
+            match self.decrypt(&encrypted).await? {
                 Some(change) => _ = self.changes.insert(change.hash(), change),
-                None => self.locked.push(sealed),
+                None => self.locked.push(encrypted),
             }
         }
 
@@ -110,8 +123,8 @@ impl Document {
 
     /// The changes that count, each after those that it builds on.
     fn reachable(&self) -> Vec<Change> {
-        let showing = self.heads.iter().filter(|(id, _)| !self.withdrawn.contains(id));
-        let mut to_visit = Vec::from_iter(showing.flat_map(|(_, heads)| heads));
+        let current = self.heads.iter().filter(|(id, _)| !self.withdrawn.contains(id));
+        let mut to_visit = Vec::from_iter(current.flat_map(|(_, heads)| heads));
         let mut found = BTreeMap::new();
         while let Some(hash) = to_visit.pop() {
             if let Some(change) = self.changes.get(hash)
@@ -123,16 +136,17 @@ impl Document {
         found.into_values().cloned().collect()
     }
 
-    /// Shelves a draft's change, then vouches for it. A crash between the two leaves it ignored.
+    /// Stores a draft's change, and then publishes its heads. After a crash between the two, the
+    /// change is ignored.
     async fn publish(&self, mut draft: AutoCommit) -> Result<()> {
         let change = draft.get_last_local_change().ok_or("that changes nothing")?;
-        self.shelf.put(self.encrypt(&change).await?).await?;
+        self.store.put(self.encrypt(&change).await?).await?;
         self.group.publish(Vec::from_iter(draft.get_heads().iter().flat_map(|h| h.0))).await?;
         Ok(())
     }
 
-    /// Gives the epoch, a random nonce and the ciphertext.
-    async fn encrypt(&self, change: &Change) -> Result<Sealed> {
+    /// Returns the epoch, a random nonce and the ciphertext.
+    async fn encrypt(&self, change: &Change) -> Result<Encrypted> {
         // The key is asked for each time, so it is never one that an excluded editor is known to hold.
         let (epoch, key) = self.group.write_key(LABEL).await?;
         let nonce: [u8; 24] = rand::random();
@@ -141,9 +155,9 @@ impl Document {
         Ok([&epoch.as_bytes()[..], &nonce, &ciphertext].concat().into())
     }
 
-    /// Gives nothing if the key is missing, or the bytes are not a change under it.
-    async fn decrypt(&self, sealed: &[u8]) -> Result<Option<Change>> {
-        let Some((epoch, rest)) = sealed.split_first_chunk() else { return Ok(None) };
+    /// Returns `None` if the key is missing, or the bytes are not a change under it.
+    async fn decrypt(&self, encrypted: &[u8]) -> Result<Option<Change>> {
+        let Some((epoch, rest)) = encrypted.split_first_chunk() else { return Ok(None) };
         let Some((nonce, ciphertext)) = rest.split_first_chunk::<24>() else { return Ok(None) };
         let key = match self.group.read_key(EpochId::from_bytes(*epoch), LABEL).await {
             Err(Error::NoKey { .. }) => return Ok(None),

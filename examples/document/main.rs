@@ -3,12 +3,12 @@
 //! kinlog says who the editors are, and supplies their keys. The changes travel outside it:
 //!
 //! - `document` encrypts each change, and publishes the document's heads as a kinlog message;
-//! - `shelf` stores encrypted changes, whoever they come from;
-//! - `links` carries both those and kinlog's own traffic, over plain TCP.
+//! - `store` stores encrypted changes, whoever they come from;
+//! - `network` carries both those and kinlog's own traffic, over plain TCP.
 
 mod document;
-mod links;
-mod shelf;
+mod network;
+mod store;
 #[path = "../terminal.rs"]
 mod terminal;
 
@@ -18,9 +18,9 @@ use std::process::ExitCode;
 use clap::Parser;
 use document::Document;
 use kinlog::{EventKind, EventOptions, Group, IdentityId, Node};
-use links::Links;
-use shelf::Shelf;
-use terminal::{Result, inert, report, typed_lines};
+use network::Network;
+use store::ChangeStore;
+use terminal::{Result, escape_controls, report, typed_lines};
 use tokio::net::TcpListener;
 
 const HELP: &str =
@@ -34,7 +34,7 @@ struct Args {
     /// Starts a document.
     #[arg(long, value_name = "NAME", conflicts_with = "from")]
     create: Option<String>,
-    /// Waits until this identity adds this one to its document.
+    /// Waits to be added to the document of the editor with this id.
     #[arg(long, value_name = "ID")]
     from: Option<IdentityId>,
     /// Where other editors reach this one.
@@ -52,14 +52,14 @@ async fn main() -> ExitCode {
 
 async fn run(args: Args) -> Result<()> {
     let node = Node::builder(args.dir.join("node")).accept_from(args.from).open().await?;
-    let shelf = Shelf::open(args.dir.join("changes"))?;
-    let links = Links { node: node.clone(), shelf: shelf.clone() };
+    let store = ChangeStore::open(args.dir.join("changes"))?;
+    let network = Network { node: node.clone(), store: store.clone() };
     let listener = TcpListener::bind(&args.listen).await?;
     println!("* {HELP}");
     println!("* you are {}", node.id());
     println!("* listening at {}", listener.local_addr()?);
-    links.accept(listener);
-    args.connect.iter().for_each(|host| links.dial(host));
+    network.accept(listener);
+    args.connect.iter().for_each(|host| network.dial(host));
 
     let group = match (node.groups().await?.pop(), args.create) {
         (Some(group), None) => group,
@@ -72,11 +72,13 @@ async fn run(args: Args) -> Result<()> {
     // The document lives in memory, so each start replays the events from the beginning.
     let mut events = node.events_with(EventOptions::new().group(group.id())).await?;
     let mut changes = node.changes().await?;
-    let mut document = Document::new(group.clone(), shelf.clone());
-    let (mut lines, mut arrivals, mut drawn) = (typed_lines(), shelf.watch(), String::new());
+    let mut document = Document::new(group.clone(), store.clone());
+    let mut lines = typed_lines();
+    let mut arrivals = store.watch();
+    let mut drawn = String::new();
     loop {
         while let Some(event) = events.next_ready().await? {
-            document.note(event.kind);
+            document.handle_event(event.kind);
         }
         document.refresh().await?;
         let screen = draw(&group, &document).await?;
@@ -86,15 +88,15 @@ async fn run(args: Args) -> Result<()> {
         }
         tokio::select! {
             event = events.next() => match event? {
-                Some(event) => document.note(event.kind),
+                Some(event) => document.handle_event(event.kind),
                 None => break,
             },
-            // One kind of change is a key, which may open what was locked.
+            // A key may have arrived, which may decrypt a change that was locked.
             _ = changes.next() => {}
             arrived = arrivals.changed() => arrived?,
             line = lines.recv() => match line.as_deref() {
                 None | Some("/quit") => break,
-                Some(line) => _ = report(obey(line, &group, &document, &links).await),
+                Some(line) => _ = report(handle_line(line, &group, &document, &network).await),
             },
         }
     }
@@ -102,11 +104,16 @@ async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-async fn obey(line: &str, group: &Group, document: &Document, links: &Links) -> Result<()> {
+async fn handle_line(
+    line: &str,
+    group: &Group,
+    document: &Document,
+    network: &Network,
+) -> Result<()> {
     match line.split_once(' ').unwrap_or((line, "")) {
         ("/add", who) => group.add([who.trim().parse()?]).await?,
         ("/exclude", who) => group.exclude([who.trim().parse()?]).await?,
-        ("/connect", host) if !host.is_empty() => links.dial(host.trim()),
+        ("/connect", host) if !host.is_empty() => network.dial(host.trim()),
         ("/delete", number) => {
             let index = number.trim().parse::<usize>().ok().and_then(|n| n.checked_sub(1));
             document.delete(index.ok_or("give the number of a line")?).await?;
@@ -118,16 +125,17 @@ async fn obey(line: &str, group: &Group, document: &Document, links: &Links) -> 
 }
 
 async fn draw(group: &Group, document: &Document) -> Result<String> {
-    let mut screen = format!("== {}\n", inert(group.name()));
+    let mut screen = format!("== {}\n", escape_controls(group.name()));
     for (index, line) in document.lines().iter().enumerate() {
-        screen += &format!("{:3} {}\n", index + 1, inert(line));
+        screen += &format!("{:3} {}\n", index + 1, escape_controls(line));
     }
     let editors = group.status().await?.members;
-    let (locked, ignored) = (document.locked(), document.ignored());
+    let locked = document.locked();
+    let ignored = document.ignored();
     Ok(screen + &format!("== editors: {editors}, changes locked: {locked}, ignored: {ignored}"))
 }
 
-/// Waits until this node has a seat in a group.
+/// Waits until this node has been added to a group.
 async fn first_group(node: &Node) -> Result<Group> {
     println!("* waiting to be added");
     let mut events = node.events_with(EventOptions::new()).await?;

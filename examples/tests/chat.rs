@@ -29,7 +29,7 @@ fn the_invited_read_the_history_and_are_seen_to_come_and_go() {
 }
 
 #[test]
-fn what_others_write_is_inert() {
+fn control_characters_from_others_are_escaped() {
     let dir = tempdir().unwrap();
     let (mut ann, _) = start(dir.path(), "ann", &["--create", "club\u{1b}[2J\n* forged"]);
     let (mut bob, _) = start(dir.path(), "bob", &["--join", &invite(&mut ann)]);
@@ -64,7 +64,7 @@ fn an_exclusion_withdraws_what_the_admin_had_not_heard_and_hides_what_follows() 
     assert_eq!(history(&mut bob), ["early", "secret"]);
     cat.shows("* you are out");
     cat.type_in("let me in");
-    cat.shows("error: ");
+    assert!(cat.shows("error: ").1.contains("not a member"));
     assert_eq!(history(&mut cat), ["early"]);
 }
 

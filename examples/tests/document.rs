@@ -20,7 +20,7 @@ fn edits_made_apart_merge_and_survive_a_kill() {
     ann.kill();
     let mut ann = start(dir.path(), "ann", &[]);
     ann.type_in("/delete 3");
-    ann.shows("error: ");
+    ann.shows("error: there is no such line");
     ann.type_in("/delete 2");
     bob.type_in("cheese");
     draws(&mut ann, &["apples"], [2, 0, 0]);
@@ -57,13 +57,13 @@ fn an_excluded_editor_neither_reads_later_edits_nor_gets_its_own_accepted() {
     draws(&mut ann, &["early", "secret"], [2, 0, 1]);
     draws(&mut cat, &["early"], [2, 1, 1]);
     cat.type_in("later still");
-    cat.shows("error: ");
+    assert!(cat.shows("error: ").1.contains("not a member"));
     assert!(!ann.kill().iter().any(|line| line.ends_with(" late")));
     assert!(!cat.kill().iter().any(|line| line.contains("secret")));
 
-    let shelved = Vec::from_iter(fs::read_dir(dir.path().join("cat/changes")).unwrap());
-    assert_eq!(shelved.len(), 3);
-    for file in shelved {
+    let stored = Vec::from_iter(fs::read_dir(dir.path().join("cat/changes")).unwrap());
+    assert_eq!(stored.len(), 3);
+    for file in stored {
         let bytes = fs::read(file.unwrap().path()).unwrap();
         assert!(!String::from_utf8_lossy(&bytes).contains("secret"));
     }

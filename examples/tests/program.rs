@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Program {
     child: Child,
@@ -36,7 +36,7 @@ impl Program {
     /// Reads on until all that has been printed passes a check.
     #[track_caller]
     pub(crate) fn until<T>(&mut self, check: impl Fn(&[String]) -> Option<T>) -> T {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             if let Some(found) = check(&self.seen) {
                 return found;

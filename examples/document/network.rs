@@ -1,7 +1,7 @@
 //! The application's own network: two TCP streams to each peer, told apart by their first byte.
 //!
 //! kinlog authenticates and encrypts its stream. The other needs neither, since it carries only
-//! ciphertext that counts for nothing until a message vouches for it.
+//! encrypted changes, which are ignored until a kinlog message names their hashes.
 
 use std::time::Duration;
 
@@ -10,31 +10,31 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::shelf::{MAX_SEALED_BYTES, Shelf};
+use crate::store::{ChangeStore, MAX_ENCRYPTED_BYTES};
 use crate::terminal::Result;
 
 const KINLOG: u8 = b'k';
 const CHANGES: u8 = b'c';
-const PAUSE: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub(crate) struct Links {
+pub(crate) struct Network {
     pub(crate) node: Node,
-    pub(crate) shelf: Shelf,
+    pub(crate) store: ChangeStore,
 }
 
-impl Links {
+impl Network {
     /// Serves whoever connects, from now on.
     pub(crate) fn accept(&self, listener: TcpListener) {
-        let links = self.clone();
+        let network = self.clone();
         tokio::spawn(async move {
             loop {
                 let Ok((mut stream, _)) = listener.accept().await else {
-                    tokio::time::sleep(PAUSE).await;
+                    tokio::time::sleep(RETRY_DELAY).await;
                     continue;
                 };
-                let links = links.clone();
-                tokio::spawn(async move { links.serve(stream.read_u8().await?, stream).await });
+                let network = network.clone();
+                tokio::spawn(async move { network.serve(stream.read_u8().await?, stream).await });
             }
         });
     }
@@ -42,11 +42,12 @@ impl Links {
     /// Keeps both streams to a peer from now on, and dials again whenever one breaks.
     pub(crate) fn dial(&self, host: &str) {
         for purpose in [KINLOG, CHANGES] {
-            let (links, host) = (self.clone(), host.to_owned());
+            let network = self.clone();
+            let host = host.to_owned();
             tokio::spawn(async move {
                 loop {
-                    _ = links.dial_once(&host, purpose).await;
-                    tokio::time::sleep(PAUSE).await;
+                    _ = network.dial_once(&host, purpose).await;
+                    tokio::time::sleep(RETRY_DELAY).await;
                 }
             });
         }
@@ -72,13 +73,14 @@ impl Links {
         Ok(())
     }
 
-    /// Sends all that is on the shelf, and then whatever is added.
+    /// Sends all that is in the store, and then whatever is added.
     async fn send_changes(&self, mut to: WriteHalf<'_>) -> Result<()> {
-        let (mut arrivals, mut sent) = (self.shelf.watch(), 0);
+        let mut arrivals = self.store.watch();
+        let mut sent = 0;
         loop {
-            for sealed in self.shelf.after(sent) {
-                to.write_u32(sealed.len().try_into()?).await?;
-                to.write_all(&sealed).await?;
+            for encrypted in self.store.after(sent) {
+                to.write_u32(encrypted.len().try_into()?).await?;
+                to.write_all(&encrypted).await?;
                 sent += 1;
             }
             arrivals.changed().await?;
@@ -88,12 +90,12 @@ impl Links {
     async fn receive_changes(&self, mut from: ReadHalf<'_>) -> Result<()> {
         loop {
             let length = from.read_u32().await? as usize;
-            if length > MAX_SEALED_BYTES {
+            if length > MAX_ENCRYPTED_BYTES {
                 return Err("the peer sent too large a change".into());
             }
-            let mut sealed = vec![0; length];
-            from.read_exact(&mut sealed).await?;
-            self.shelf.put(sealed.into()).await?;
+            let mut encrypted = vec![0; length];
+            from.read_exact(&mut encrypted).await?;
+            self.store.put(encrypted.into()).await?;
         }
     }
 }

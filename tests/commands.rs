@@ -48,7 +48,7 @@ fn a_contacts_name_stands_for_its_id() {
     assert_eq!(role(&alice, &bob), "admin");
     alice.ok(&["contact", "remove", "bob"]);
     assert!(alice.ok(&["contact", "list"]).is_empty());
-    alice.run(&["demote", "club", "bob"]).exits(1).says("bob");
+    alice.run(&["demote", "club", "bob"]).exits(1).says("no contact is named \"bob\"");
 }
 
 #[test]
@@ -64,14 +64,15 @@ fn a_group_goes_by_its_name_its_id_or_an_unambiguous_prefix() {
     assert_eq!((alice.texts("book club").len(), alice.texts("other").len()), (3, 0));
     assert_eq!(alice.ok(&["status"]).len(), 2);
 
-    alice.run(&["read", "nowhere"]).exits(1).says("nowhere");
+    alice.run(&["read", "nowhere"]).exits(1).says("no group matches \"nowhere\"");
     alice.ok(&["create", "other"]);
-    alice.run(&["read", "other"]).exits(1);
+    alice.run(&["read", "other"]).exits(1).says("is ambiguous");
 }
 
 #[test]
 fn roles_change_and_members_lists_them() {
-    let ([alice, bob, carol], dave) = (club(), Peer::new());
+    let [alice, bob, carol] = club();
+    let dave = Peer::new();
     alice.ok(&["add", "club", &dave.id, "--admin"]);
     alice.ok(&["promote", "club", &bob.id]);
     assert_eq!([&bob, &carol, &dave].map(|who| role(&alice, who)), ["admin", "member", "admin"]);
@@ -136,7 +137,8 @@ fn each_line_is_acknowledged_without_waiting_for_the_next() {
     let [alice, ..] = club();
     let mut process = alice.spawn(&["publish", "club", "--lines"]);
     let mut input = process.stdin();
-    let printed = ["one\n", "two\n"].map(|line| {
+    // The first line is shorter than a byte order mark.
+    let printed = ["1\n", "two\n"].map(|line| {
         input.write_all(line.as_bytes()).unwrap();
         process.next()
     });
@@ -176,7 +178,10 @@ fn the_excluded_learns_that_it_is_out_and_reads_no_further() {
     alice.ok(&["exclude", "club", &carol.id]);
     alice.ok(&["publish", "club", "secret"]);
     let file = alice.scratch("bundle");
-    alice.run(&["export", "club", &file, "--for", &ids(1)[0]]).exits(1);
+    alice
+        .run(&["export", "club", &file, "--for", &ids(1)[0]])
+        .exits(1)
+        .says("has never been in the group");
     assert!(!fs::exists(&file).unwrap());
 
     alice.ok(&["export", "club", &file, "--for", &carol.id]);
@@ -203,25 +208,26 @@ fn log_has_a_line_for_each_entry_and_verify_passes() {
 fn a_refusal_exits_with_1_and_wrong_usage_with_2_and_neither_writes() {
     let [alice, bob, carol] = club();
     alice.hand("club", &bob);
-    let (group, typo) = (text(&alice.one(&["groups"]), "group"), &bob.id[..bob.id.len() - 1]);
+    let group = text(&alice.one(&["groups"]), "group");
+    let typo = &bob.id[..bob.id.len() - 1];
     let logs = || [&alice, &bob].map(|peer| fs::read(peer.dir().join("log")).unwrap());
     let before = logs();
-    let cases: [(&Peer, &[&str], i32); 11] = [
-        (&bob, &["exclude", "club", &carol.id], 1),
-        (&alice, &["exclude", "club", &alice.id], 1),
-        (&alice, &["leave", "club"], 1),
-        (&alice, &["add", "club", typo], 1),
-        (&alice, &["add", "club", &group], 1),
-        (&alice, &["import", &alice.scratch("missing")], 1),
-        (&alice, &["frobnicate"], 2),
-        (&alice, &["exclude", "club"], 2),
-        (&alice, &["publish", "club"], 2),
-        (&alice, &["create", "x", "--history", "none"], 2),
-        (&alice, &["watch", "--timeout-low", "soon"], 2),
+    let cases: [(&Peer, &[&str], i32, &str); 11] = [
+        (&bob, &["exclude", "club", &carol.id], 1, "only an admin"),
+        (&alice, &["exclude", "club", &alice.id], 1, "cannot exclude itself"),
+        (&alice, &["leave", "club"], 1, "no admin"),
+        (&alice, &["add", "club", typo], 1, "mistyped or cut short"),
+        (&alice, &["add", "club", &group], 1, "is the id of a group"),
+        (&alice, &["import", &alice.scratch("missing")], 1, "cannot read"),
+        (&alice, &["frobnicate"], 2, "unrecognized subcommand"),
+        (&alice, &["exclude", "club"], 2, "not provided:\n  <WHO>"),
+        (&alice, &["publish", "club"], 2, "not provided:\n  <TEXT>"),
+        (&alice, &["create", "x", "--history", "none"], 2, "invalid value 'none'"),
+        (&alice, &["watch", "--timeout-low", "soon"], 2, "invalid value 'soon'"),
     ];
-    for (peer, args, code) in cases {
-        let output = peer.run(args).exits(code);
-        assert!(output.stdout.is_empty() && !output.stderr.is_empty(), "{output:?}");
+    for (peer, args, code, words) in cases {
+        let output = peer.run(args).exits(code).says(words);
+        assert!(output.stdout.is_empty(), "{output:?}");
     }
     assert_eq!(logs(), before);
 }
@@ -238,7 +244,8 @@ fn watch_announces_itself_and_owns_the_folder() {
 
 #[test]
 fn watch_names_a_port_that_is_taken() {
-    let (alice, bob) = (Peer::new(), Peer::new());
+    let alice = Peer::new();
+    let bob = Peer::new();
     let watch = alice.watch(&[]);
     let taken = watch.address.rsplit('@').next().unwrap();
     bob.run(&["watch", "--listen", taken]).exits(1).says(&format!("cannot listen on {taken}"));
@@ -250,7 +257,8 @@ fn sim_run_names_the_file_and_line_of_a_false_claim() {
     let peer = Peer::new();
     peer.run(&["sim", "run", scenario, "--seed", "7"]).exits(0);
 
-    let (source, file) = (fs::read_to_string(scenario).unwrap(), peer.scratch("false.scn"));
+    let source = fs::read_to_string(scenario).unwrap();
+    let file = peer.scratch("false.scn");
     let claim = source.lines().find(|line| line.contains("cannot-read")).unwrap();
     fs::write(&file, format!("{source}{}\n", claim.replace("cannot-read", "reads"))).unwrap();
     let line = source.lines().count() + 1;

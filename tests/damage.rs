@@ -6,7 +6,7 @@ use std::path::Path;
 use kinlog_core::crypto::{Identity, Purpose};
 use serde_json::Value;
 
-use crate::harness::{Peer, Process, club, text};
+use crate::harness::{Output, Peer, Process, club, text};
 
 #[test]
 fn a_torn_tail_is_dropped_with_one_warning() {
@@ -26,8 +26,10 @@ fn a_torn_tail_is_dropped_with_one_warning() {
 
 #[test]
 fn another_programs_files_are_left_alone() {
-    let (peer, long) = (Peer::new(), "a line of another program's log\n".repeat(9));
-    let (key, copy) = (peer.dir().join("identity"), peer.scratch("copy"));
+    let peer = Peer::new();
+    let long = "a line of another program's log\n".repeat(9);
+    let key = peer.dir().join("identity");
+    let copy = peer.scratch("copy");
     let cases: [(&[&str], &str); 9] = [
         (&["index/page.html"], "keep"),
         (&["index/page.html", "lock"], "keep"),
@@ -105,9 +107,13 @@ fn nothing_of_a_damaged_bundle_is_taken() {
     let mut flipped = whole.clone();
     flipped[whole.len() - 80] ^= 1;
 
-    for damaged in [&flipped[..], &whole[..whole.len() - 1], b"something else"] {
+    for (damaged, words) in [
+        (&flipped[..], "the bundle is damaged"),
+        (&whole[..whole.len() - 1], "the bundle is damaged"),
+        (b"something else", "not a kinlog bundle"),
+    ] {
         fs::write(&file, damaged).unwrap();
-        bob.run(&["import", &file]).exits(1).says("bundle");
+        bob.run(&["import", &file]).exits(1).says(words);
         assert!(bob.ok(&["groups"]).is_empty());
     }
     fs::write(&file, whole).unwrap();
@@ -128,6 +134,19 @@ fn damaged_club() -> (Peer, Peer, Vec<u8>) {
     bytes[start.midpoint(end)] ^= 1;
     fs::write(&log, &bytes).unwrap();
     (alice, bob, bytes)
+}
+
+#[test]
+fn a_damaged_log_suggests_salvage_wherever_it_is_reported() {
+    const HINT: &str = "; run `kinlog verify --salvage` to keep what can be kept";
+    let (alice, ..) = damaged_club();
+    let check = |output: Output| _ = output.exits(1).says("the log is damaged at byte").says(HINT);
+    check(alice.run(&["backup", &alice.scratch("copy")]));
+    check(alice.run(&["replay", &alice.scratch("node")]));
+    check(alice.without_index().run(&["watch"]));
+    let _watch = alice.watch(&[]);
+    check(alice.run(&["read", "club"]));
+    check(alice.run_plain(&["read", "club"]));
 }
 
 #[test]

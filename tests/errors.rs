@@ -1,4 +1,4 @@
-//! What the commonest mistakes are told. `snapshots/errors.txt` has each command, and its answer.
+//! The messages for the commonest mistakes. `snapshots/errors.txt` has each command, and its answer.
 //!
 //! To add a case, add its `$` line there, run this with `KINLOG_WRITE_SNAPSHOTS=1`, and read the difference.
 
@@ -26,7 +26,8 @@ fn errors_say_what_failed_and_what_to_try() {
         ("TAKEN_PORT", taken.to_string()),
         ("IN_USE", UdpSocket::bind(taken).unwrap_err().to_string()),
     ]);
-    let (expected, mut actual) = (fs::read_to_string(SNAPSHOT).unwrap(), String::new());
+    let expected = fs::read_to_string(SNAPSHOT).unwrap();
+    let mut actual = String::new();
     for line in expected.lines() {
         if line.starts_with('#') {
             writeln!(actual, "{line}").unwrap();

@@ -26,7 +26,9 @@ fn of_type(events: &[Value], wanted: &str) -> Vec<Value> {
 
 #[test]
 fn a_consumer_sees_each_event_once_across_six_kills_and_a_deleted_index() {
-    let ([alice, _, carol], mut rng, mut seen) = (club(), seeded(), Vec::new());
+    let [alice, _, carol] = club();
+    let mut rng = seeded();
+    let mut seen = Vec::new();
     let before = alice.ok(&["events"]);
     for round in 0..6 {
         // In turn, `watch` has the folder, and the consumer itself.
@@ -81,7 +83,8 @@ fn events_have_their_fields_and_no_text_reaches_the_terminal_raw() {
         .exits(0);
     alice.ok(&["promote", "club", &bob.id]);
     alice.ok(&["exclude", "club", &carol.id]);
-    let (events, status) = (alice.ok(&["events"]), alice.one(&["status", "club"]));
+    let events = alice.ok(&["events"]);
+    let status = alice.one(&["status", "club"]);
     assert!(events.iter().all(|event| event["group"] == status["group"]));
     let last = |wanted| of_type(&events, wanted).pop().unwrap();
     for (wanted, who) in [("role-changed", &bob), ("member-excluded", &carol)] {
@@ -145,7 +148,10 @@ fn a_cursor_from_elsewhere_or_from_beyond_the_end_is_refused() {
         assert!(peer.ok(&["consumers"]).is_empty());
     }
     alice.run(&["ack", "--consumer", "ui", &cursor[..30]]).exits(1).says("copy all");
-    alice.run(&["events", "--from", "yesterday"]).exits(2);
+    alice
+        .run(&["events", "--from", "yesterday"])
+        .exits(2)
+        .says("expected `beginning`, `now` or a cursor");
 }
 
 #[test]
@@ -153,7 +159,8 @@ fn a_follower_has_a_heartbeat_and_goes_on_through_a_watch_that_starts_later() {
     let [alice, _, _] = club();
     alice.ok(&["publish", "club", "old"]);
     let mut follower = alice.spawn(&["events", "--follow", "--from", "now", "--heartbeat", "50ms"]);
-    let (group, entries) = (&alice.one(&["groups"])["group"], alice.ok(&["log", "club"]).len());
+    let group = &alice.one(&["groups"])["group"];
+    let entries = alice.ok(&["log", "club"]).len();
     let heights = json!([{ "group": group, "membership": entries - 1, "messages": 1 }]);
     assert_eq!(follower.next(), json!({ "type": "heartbeat", "heights": heights }));
 

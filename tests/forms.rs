@@ -1,4 +1,4 @@
-//! Input as people save and paste it, and output that stays text.
+//! Input in the forms in which people save and paste it, and control characters in the output.
 
 use std::fs;
 
@@ -21,7 +21,8 @@ fn pasted(text: &str) -> [String; 4] {
 
 #[test]
 fn each_form_of_a_list_adds_exactly_its_identities() {
-    let (alice, ids) = (Peer::new(), ids(3));
+    let alice = Peer::new();
+    let ids = ids(3);
     let [a, b, c] = &ids[..] else { panic!() };
     let sheet = |s: &str| {
         format!(
@@ -53,7 +54,8 @@ fn each_form_of_a_list_adds_exactly_its_identities() {
 
 #[test]
 fn a_mistyped_id_is_refused_by_its_line_and_nobody_is_added() {
-    let (alice, ids) = (Peer::new(), ids(4));
+    let alice = Peer::new();
+    let ids = ids(4);
     alice.ok(&["create", "club"]);
     let typo = if ids[1].as_bytes()[20] == b'q' { "p" } else { "q" };
     let mistyped = format!("{}{typo}{}", &ids[1][..20], &ids[1][21..]);
@@ -66,8 +68,21 @@ fn a_mistyped_id_is_refused_by_its_line_and_nobody_is_added() {
 }
 
 #[test]
+fn a_list_in_two_encodings_is_refused_and_nobody_is_added() {
+    let alice = Peer::new();
+    let ids = ids(2);
+    alice.ok(&["create", "club"]);
+    let mut list = utf16(&format!("{}\r\n", ids[0]), u16::to_le_bytes);
+    list.extend(format!("{}\n", ids[1]).bytes());
+    let add = alice.spawn(&["add", "club", "--from-file", "-"]);
+    add.feed(&list).exits(1).says("some ids are in another encoding");
+    assert_eq!(column(&alice.ok(&["members", "club"]), "id"), [&*alice.id]);
+}
+
+#[test]
 fn ids_survive_pasting() {
-    let (alice, ids) = (Peer::new(), ids(4));
+    let alice = Peer::new();
+    let ids = ids(4);
     let group = text(&alice.one(&["create", "club"]), "group");
     let message = text(&alice.one(&["publish", "club", "hello"]), "id");
     for (form, id) in ids.iter().enumerate() {
@@ -131,7 +146,8 @@ fn tokens_and_addresses_survive_pasting() {
 
 #[test]
 fn lines_are_published_as_editors_save_them() {
-    let (alice, lines) = (Peer::new(), "Zoë\r\n\r\n上 👩\r\nlast");
+    let alice = Peer::new();
+    let lines = "Zoë\r\n\r\n上 👩\r\nlast";
     let wide = [u16::to_le_bytes, u16::to_be_bytes].map(|unit| utf16(lines, unit));
     for bytes in wide.into_iter().chain([format!("\u{feff}{lines}").into_bytes()]) {
         let group = text(&alice.one(&["create", "club"]), "group");
@@ -161,36 +177,37 @@ fn scenarios_are_read_as_editors_save_them() {
 
 #[test]
 fn names_and_messages_stay_text_in_a_pipe_and_in_the_log() {
-    const ACTIVE: &str = "x\x1b[2J\u{9b}\u{202e}\rz";
-    const INERT: &str = r"x\u{1b}[2J\u{9b}\u{202e}\rz";
-    let is_inert = |text: &str| !text.contains(['\x1b', '\u{9b}', '\u{202e}', '\r']);
-    let [alice, bob] = [(); 2].map(|()| Peer::in_folder(ACTIVE));
-    let name = format!("club{ACTIVE}");
+    const CONTROLS: &str = "x\x1b[2J\u{9b}\u{202e}\rz";
+    const ESCAPED: &str = r"x\u{1b}[2J\u{9b}\u{202e}\rz";
+    let is_escaped = |text: &str| !text.contains(['\x1b', '\u{9b}', '\u{202e}', '\r']);
+    let [alice, bob] = [(); 2].map(|()| Peer::in_folder(CONTROLS));
+    let name = format!("club{CONTROLS}");
     alice.ok(&["create", &name]);
-    alice.ok(&["contact", "add", ACTIVE, &bob.id]);
-    alice.ok(&["add", "club", ACTIVE]);
-    alice.ok(&["publish", "club", ACTIVE]);
+    alice.ok(&["contact", "add", CONTROLS, &bob.id]);
+    alice.ok(&["add", "club", CONTROLS]);
+    alice.ok(&["publish", "club", CONTROLS]);
     let at_bob = bob.watch(&[]);
     let at_alice = alice.watch(&["--peer", &at_bob.address]);
     eventually("the group is offered", || !bob.ok(&["invites"]).is_empty());
 
     let check = |peer: &Peer, line: &str| {
         let args = Vec::from_iter(line.split(' '));
-        let (plain, json) = (peer.run_plain(&args), peer.run(&args));
+        let plain = peer.run_plain(&args);
+        let json = peer.run(&args);
         let [plain, json] = [plain, json].map(|run| run.stdout.concat() + &run.stderr);
-        assert!(plain.contains(INERT) && is_inert(&plain), "{line}: {plain:?}");
-        assert!(is_inert(&json), "{line}: {json:?}");
+        assert!(plain.contains(ESCAPED) && is_escaped(&plain), "{line}: {plain:?}");
+        assert!(is_escaped(&json), "{line}: {json:?}");
     };
     check(&bob, "invites");
     check(&bob, "accept club");
-    bob.comes_to_read(&[ACTIVE]);
+    bob.comes_to_read(&[CONTROLS]);
     for line in ["groups", "status club", "read club", "events"] {
         check(&bob, line);
     }
-    for line in ["contact list", "members club", "log club", &format!("read no{ACTIVE}")] {
+    for line in ["contact list", "members club", "log club", &format!("read no{CONTROLS}")] {
         check(&alice, line);
     }
     for log in [at_alice.stop().stderr, at_bob.stop().stderr] {
-        assert!(log.contains("peer connected") && is_inert(&log), "{log:?}");
+        assert!(log.contains("peer connected") && is_escaped(&log), "{log:?}");
     }
 }

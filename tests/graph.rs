@@ -71,7 +71,7 @@ fn a_fork_a_void_exclusion_and_a_dangling_one_are_marked() {
     assert!(line_with(&lines, "[dangling] exclude-member by you: carol").starts_with('!'));
     line_with(&lines, "├─╮");
     line_with(&lines, "├─╯");
-    line_with(&lines, "Not settled: you excluded carol, and a new epoch is owed.");
+    line_with(&lines, "Not settled: you excluded carol, and no new key has been made since.");
     for (format, arrow, void) in [("dot", " -> ", "dashed"), ("mermaid", " --> ", " void")] {
         let lines = draw(&alice, format);
         assert_eq!(lines.iter().filter(|line| line.contains(arrow)).count(), 12);
@@ -88,7 +88,8 @@ fn a_fork_a_void_exclusion_and_a_dangling_one_are_marked() {
 //      └─ bob excludes dave ───── epoch ── re-add
 #[test]
 fn exclusions_on_both_sides_of_a_fork_dangle_until_an_epoch_follows_both() {
-    let ([alice, bob, _], dave) = (two_admins(), ids(1).remove(0));
+    let [alice, bob, _] = two_admins();
+    let dave = ids(1).remove(0);
     alice.ok(&["add", "club", &dave]);
     alice.hand("club", &bob);
     alice.ok(&["exclude", "club", "carol"]);

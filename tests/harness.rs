@@ -1,4 +1,4 @@
-//! Runs `kinlog --dir D --json ...`. No process outlives the value that stands for it.
+//! Runs `kinlog --dir D --json ...`. Each process is killed when its handle is dropped.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Seek, Write};
@@ -15,7 +15,7 @@ use serde_json::Value;
 use tempfile::{TempDir, tempdir, tempfile};
 
 /// A process that is silent for this long has hung. No test that passes waits for it.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// An identity with a temporary folder of its own.
 pub(crate) struct Peer {
@@ -32,7 +32,7 @@ pub(crate) struct Process {
     stderr: File,
 }
 
-/// What a process left behind.
+/// The exit code and output of a process that has ended.
 #[derive(Debug)]
 pub(crate) struct Output {
     args: String,
@@ -100,7 +100,7 @@ impl Peer {
         object
     }
 
-    /// Hands another peer every entry of a group.
+    /// Gives another peer every entry of a group, by exporting and importing a bundle.
     #[track_caller]
     pub(crate) fn hand(&self, group: &str, to: &Peer) {
         let bundle = self.scratch("handed.bundle");
@@ -124,11 +124,11 @@ impl Process {
         command.env_remove("KINLOG_IDENTITY_FILE");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr.try_clone().unwrap());
         let mut child = command.spawn().unwrap();
-        let (mut stdout, (sender, lines)) =
-            (BufReader::new(child.stdout.take().unwrap()), mpsc::channel());
+        let mut stdout = BufReader::new(child.stdout.take().unwrap());
+        let (sender, lines) = mpsc::channel();
         thread::spawn(move || {
             let mut line = String::new();
-            // A line that a kill cut short says nothing.
+            // A last line with no newline was cut short by a kill, and is dropped.
             while stdout.read_line(&mut line).is_ok() && line.pop() == Some('\n') {
                 let _ = sender.send(std::mem::take(&mut line));
             }
@@ -181,7 +181,7 @@ impl Process {
     }
 
     fn next_line(&mut self) -> Option<String> {
-        match self.lines.recv_timeout(PATIENCE) {
+        match self.lines.recv_timeout(TIMEOUT) {
             Err(RecvTimeoutError::Timeout) => {
                 panic!("`{}` hangs: {}", self.args, self.read_stderr())
             }
@@ -190,7 +190,8 @@ impl Process {
     }
 
     fn read_stderr(&self) -> String {
-        let (mut file, mut text) = (&self.stderr, String::new());
+        let mut file = &self.stderr;
+        let mut text = String::new();
         file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
         text
     }
@@ -210,6 +211,7 @@ impl Output {
         self
     }
 
+    /// Asserts that standard error contains these words.
     #[track_caller]
     pub(crate) fn says(self, words: &str) -> Self {
         assert!(self.stderr.contains(words), "`{}` does not say {words:?}: {self:?}", self.args);
@@ -221,7 +223,7 @@ impl Output {
     }
 }
 
-/// Alice, who has founded the group `club`, and Bob and Carol, whom she has added but not told.
+/// Alice, who has created the group `club`, and Bob and Carol, whom she has added but sent nothing.
 pub(crate) fn club() -> [Peer; 3] {
     let [alice, bob, carol] = [(); 3].map(|()| Peer::new());
     alice.ok(&["create", "club"]);
@@ -234,7 +236,7 @@ pub(crate) fn club() -> [Peer; 3] {
 pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(30));
     }
 }

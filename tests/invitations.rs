@@ -1,4 +1,4 @@
-//! Coming into a group over the network: by a token, or by a peer's offer.
+//! Joining a group over the network: by a token, or by a peer's offer.
 
 use crate::harness::{Peer, column, eventually, text};
 use crate::watch::{Watch, members};
@@ -24,7 +24,8 @@ fn refused(peer: &Peer, token: &str, words: &str) {
 
 #[test]
 fn join_returns_with_the_history_readable_with_or_without_a_watch() {
-    let ((alice, watch), [bob, carol]) = (host(), [(); 2].map(|()| Peer::new()));
+    let (alice, watch) = host();
+    let [bob, carol] = [(); 2].map(|()| Peer::new());
     let token = token(&alice, &["--uses", "2"]);
     let group = alice.one(&["status", "club"])["group"].clone();
     let _at_carol = carol.watch(&[]);
@@ -42,7 +43,8 @@ fn join_returns_with_the_history_readable_with_or_without_a_watch() {
 
 #[test]
 fn each_refusal_of_a_token_has_its_own_message_also_after_a_kill() {
-    let ((alice, watch), [bob, carol]) = (host(), [(); 2].map(|()| Peer::new()));
+    let (alice, watch) = host();
+    let [bob, carol] = [(); 2].map(|()| Peer::new());
     let [spent, expired, open] = [&[][..], &["--expires", "1ms"], &[]].map(|t| token(&alice, t));
     let revoked = alice.one(&["invite", "club"]);
     alice.ok(&["invite", "revoke", &text(&revoked, "id")]);
@@ -67,8 +69,10 @@ fn each_refusal_of_a_token_has_its_own_message_also_after_a_kill() {
 
 #[test]
 fn the_excluded_come_back_only_with_a_new_token_even_before_they_have_heard() {
-    let ((alice, _watch), [bob, alias]) = (host(), [(); 2].map(|()| Peer::new()));
-    let (shared, spare) = (token(&alice, &["--uses", "5"]), token(&alice, &[]));
+    let (alice, _watch) = host();
+    let [bob, alias] = [(); 2].map(|()| Peer::new());
+    let shared = token(&alice, &["--uses", "5"]);
+    let spare = token(&alice, &[]);
     bob.ok(&["join", &shared]);
     let unaware = bob.without_index();
     alice.ok(&["exclude", "club", &bob.id]);
@@ -84,7 +88,8 @@ fn the_excluded_come_back_only_with_a_new_token_even_before_they_have_heard() {
 
 #[test]
 fn an_offered_group_waits_to_be_accepted_or_declined() {
-    let ((alice, at_alice), bob) = (host(), Peer::new());
+    let (alice, at_alice) = host();
+    let bob = Peer::new();
     let at_bob = bob.watch(&["--peer", &at_alice.address]);
     let spam = text(&alice.one(&["create", "spam"]), "group");
     for group in ["club", "spam"] {
@@ -109,7 +114,8 @@ fn an_offered_group_waits_to_be_accepted_or_declined() {
 
 #[test]
 fn accept_from_joins_at_once_and_only_for_those_named() {
-    let ([alice, bob], carol) = (members(), Peer::new());
+    let [alice, bob] = members();
+    let carol = Peer::new();
     carol.ok(&["contact", "add", "alice", &alice.id]);
     alice.ok(&["add", "club", &carol.id]);
     alice.ok(&["publish", "club", "welcome"]);

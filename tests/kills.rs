@@ -15,7 +15,8 @@ const MEMBERS: usize = 3000;
 #[track_caller]
 fn state(peer: &Peer) -> (Value, Vec<Value>) {
     let of = |peer: &Peer| (peer.one(&["status", "club"]), peer.ok(&["read", "club"]));
-    let (copy, state) = (peer.without_index(), of(peer));
+    let copy = peer.without_index();
+    let state = of(peer);
     assert!(of(&copy) == state, "the state differs once `index/` is deleted");
     state
 }
@@ -37,7 +38,9 @@ fn kill_exclusion(peer: &Peer, who: &str, from_write: bool, delay: Duration) -> 
 
 #[test]
 fn a_killed_exclusion_loses_nothing_and_can_be_finished() {
-    let (mut rng, [alice, bob, carol], crowd) = (seeded(), club(), ids(MEMBERS - 3));
+    let mut rng = seeded();
+    let [alice, bob, carol] = club();
+    let crowd = ids(MEMBERS - 3);
     let list = alice.scratch("ids");
     fs::write(&list, crowd.join("\n")).unwrap();
     alice.ok(&["add", "club", "--from-file", &list]);
@@ -47,18 +50,22 @@ fn a_killed_exclusion_loses_nothing_and_can_be_finished() {
     let mut span = start.elapsed();
 
     // Kills go on until enough have left the exclusion dangling, however fast the machine is.
-    let (mut members, mut sent, mut dangled) = (MEMBERS - 1, vec!["for all".to_owned()], 0);
+    let mut members = MEMBERS - 1;
+    let mut sent = vec!["for all".to_owned()];
+    let mut dangled = 0;
     for (round, who) in [&carol.id].into_iter().chain(&crowd[1..]).enumerate() {
         if round >= 6 && dangled >= 3 {
             break;
         }
         assert!(round < 60, "only {dangled} kills landed in the middle of the call");
-        let (from_write, delay) = (round % 2 == 0, span.mul_f64(rng.random()));
+        let from_write = round % 2 == 0;
+        let delay = span.mul_f64(rng.random());
         let acknowledged = kill_exclusion(&alice, who, from_write, delay);
 
         let (status, messages) = state(&alice);
         assert_eq!(column(&messages, "text"), sent);
-        let (began, settled) = (status["members"] == members - 1, status["settled"] == true);
+        let began = status["members"] == members - 1;
+        let settled = status["settled"] == true;
         assert!(began || (settled && status["members"] == members), "{status}");
         assert!(!acknowledged || (began && settled), "an acknowledged exclusion is lost: {status}");
         if !settled {
@@ -86,12 +93,14 @@ fn a_killed_exclusion_loses_nothing_and_can_be_finished() {
 
 #[test]
 fn a_killed_publisher_loses_no_message_whose_id_it_printed() {
-    let (mut rng, [alice, bob, _]) = (seeded(), club());
+    let mut rng = seeded();
+    let [alice, bob, _] = club();
     let mut kept: Vec<Value> = Vec::new();
     for round in 0..12 {
         let mut process = alice.spawn(&["publish", "club", "--lines"]);
         // The input never ends, so the kill cannot come too late.
-        let (mut input, burst) = (process.stdin(), rng.random_range(1..20));
+        let mut input = process.stdin();
+        let burst = rng.random_range(1..20);
         let feeder = thread::spawn(move || {
             for n in 0.. {
                 if input.write_all(format!("{round}.{n}\n").as_bytes()).is_err() {

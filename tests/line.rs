@@ -69,7 +69,8 @@ fn stream(publishers: &mut [Option<Publisher>], rng: &mut ChaCha8Rng, end: usize
 
 #[test]
 fn each_message_arrives_once_and_in_order_whichever_node_is_killed() {
-    let (mut rng, peers) = (seeded(), members::<3>());
+    let mut rng = seeded();
+    let peers = members::<3>();
     let [left, middle, right] = &peers;
     let at_right = right.watch(&[]);
     let at_middle = middle.watch(&["--peer", &at_right.address]);

@@ -15,7 +15,8 @@ fn watch(peer: &Peer, args: &[&str]) -> (Process, String) {
 
 /// Sends some bytes, and returns all that comes back.
 fn exchange(address: &str, request: &[u8]) -> String {
-    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+    let mut stream = TcpStream::connect(address).unwrap();
+    let mut answer = String::new();
     // The server may hang up on a request that it will not read to the end.
     let _ = stream.write_all(request);
     let _ = stream.read_to_string(&mut answer);
@@ -64,7 +65,7 @@ fn metrics_show_an_exclusion_dangle_and_be_repaired() {
 }
 
 #[test]
-fn idle_and_garbled_clients_keep_nobody_from_the_health_check() {
+fn idle_and_garbled_clients_do_not_block_the_health_check() {
     let alice = Peer::new();
     let (_watch, address) = watch(&alice, &[]);
     let mut idle = Vec::from_iter((0..100).map(|_| TcpStream::connect(&address).unwrap()));

@@ -20,7 +20,8 @@ fn members_finish_a_dead_admins_exclusion_and_the_excluded_gets_nothing_more() {
     let timeouts = ["--timeout-low", "1500ms", "--timeout-high", "3s"];
     let at_bob = bob.watch(&timeouts);
     let dialling = [&timeouts[..], &["--peer", &at_bob.address]].concat();
-    let (at_carol, at_dave) = (carol.watch(&dialling), dave.watch(&dialling));
+    let at_carol = carol.watch(&dialling);
+    let at_dave = dave.watch(&dialling);
     let at_alice = alice.watch(&["--no-recovery", "--peer", &at_bob.address]);
     alice.ok(&["publish", "club", "for all"]);
     carol.comes_to_read(&["for all"]);
@@ -49,7 +50,7 @@ fn members_finish_a_dead_admins_exclusion_and_the_excluded_gets_nothing_more() {
     let held = |kind: &str| kinds.iter().filter(|held| *held == kind).count();
     assert_eq!(["exclude-member", "epoch-init", "message"].map(held), [1; 3], "{kinds:?}");
     assert_eq!(carol.texts("club"), ["for all"]);
-    carol.run(&["publish", "club", "still here"]).exits(1);
+    carol.run(&["publish", "club", "still here"]).exits(1).says("not a member");
     bob.sees_peer(&carol, in_state("refused"));
 
     let _back = alice.watch(&["--no-recovery"]);
@@ -119,7 +120,8 @@ fn sync_exchanges_once_with_each_address_and_remembers_none() {
     for (peer, message) in [(&alice, "a"), (&bob, "b"), (&carol, "c")] {
         peer.ok(&["publish", "club", message]);
     }
-    let (at_alice, at_bob) = (alice.watch(&[]), bob.watch(&[]));
+    let at_alice = alice.watch(&[]);
+    let at_bob = bob.watch(&[]);
     let synced = carol.ok(&["sync", &at_alice.address, &at_bob.address]);
     assert_eq!(column(&synced, "id").len(), 2);
     assert_eq!(carol.texts("club").len(), 3);
@@ -131,7 +133,7 @@ fn sync_exchanges_once_with_each_address_and_remembers_none() {
 
     let impostor = at_bob.address.replace(&bob.id, &alice.id);
     carol.run(&["sync", &impostor]).exits(1).says("did not prove to be");
-    carol.run(&["sync", "127.0.0.1:1"]).exits(2);
+    carol.run(&["sync", "127.0.0.1:1"]).exits(2).says("an address is ID@HOST:PORT");
 
     let stranger = Peer::new();
     assert_eq!(stranger.one(&["sync", &at_bob.address])["taken"], 0);
@@ -152,5 +154,5 @@ fn an_address_is_remembered_until_it_is_removed() {
     bob.sees_online(&[&bob]);
     at_bob.stop();
     assert!(bob.ok(&["peers"]).is_empty());
-    bob.run(&["peers", "remove", &alice.id]).exits(1);
+    bob.run(&["peers", "remove", &alice.id]).exits(1).says("no address is remembered");
 }

@@ -13,8 +13,9 @@ fn a_bundle_a_log_and_a_folder_in_use_give_what_status_does() {
     let [alice, _, carol] = club();
     alice.ok(&["create", "other"]);
     alice.ok(&["exclude", "club", &carol.id, "--defer"]);
-    let (bundle, dir, log) =
-        (alice.scratch("bundle"), alice.scratch("node"), alice.scratch("node/log"));
+    let bundle = alice.scratch("bundle");
+    let dir = alice.scratch("node");
+    let log = alice.scratch("node/log");
     alice.ok(&["export", "club", &bundle]);
     let _watch = alice.watch(&["--no-recovery"]);
     let live = alice.ok(&["status"]);
@@ -38,7 +39,8 @@ fn a_bundle_a_log_and_a_folder_in_use_give_what_status_does() {
 #[test]
 fn until_stops_early_and_no_folder_is_made() {
     let [alice, ..] = club();
-    let (log, unused) = (alice.scratch("node/log"), alice.scratch("unused"));
+    let log = alice.scratch("node/log");
+    let unused = alice.scratch("unused");
     let until = |n| replay(&[&log, "--until", n, "--json", "--dir", &unused]).exits(0);
     assert!(until("0").stdout.is_empty());
     let first = &until("1").json()[0];
@@ -52,7 +54,8 @@ fn a_file_that_cannot_be_replayed_is_named() {
     let [alice, ..] = club();
     replay(&[&alice.scratch("missing")]).exits(1).says("cannot read");
     replay(&[&alice.scratch("node/identity")]).exits(1).says("neither a bundle nor");
-    let (mut bytes, copy) = (fs::read(alice.scratch("node/log")).unwrap(), alice.scratch("copy"));
+    let mut bytes = fs::read(alice.scratch("node/log")).unwrap();
+    let copy = alice.scratch("copy");
     bytes[100] ^= 1;
     fs::write(&copy, bytes).unwrap();
     assert!(replay(&[&copy]).exits(1).says("copy: the log is damaged").stdout.is_empty());

@@ -1,4 +1,4 @@
-//! Replicas: members meet through them, replace the dead ones, and tell them nothing.
+//! Replicas: members sync through them and replace those that die, and they can read no message.
 
 use std::fs;
 use std::path::Path;

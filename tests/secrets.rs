@@ -11,7 +11,7 @@ use tempfile::tempdir;
 use crate::harness::{Peer, Process, column, text};
 
 /// A peer, and the file to which its secret key has been moved.
-fn with_key_apart() -> (Peer, String) {
+fn with_key_elsewhere() -> (Peer, String) {
     let peer = Peer::new();
     let key = peer.scratch("key");
     fs::rename(peer.dir().join("identity"), &key).unwrap();
@@ -47,11 +47,11 @@ fn a_new_key_is_private_and_never_in_the_folder() {
 
 #[test]
 fn a_folder_opens_with_its_own_key_only() {
-    let ((alice, key), (_bob, other)) = (with_key_apart(), with_key_apart());
+    let (alice, key) = with_key_elsewhere();
+    let (_bob, other) = with_key_elsewhere();
     let missing = alice.scratch("mistyped");
     alice.ok(&["create", "club", "--identity-file", &key]);
-    alice.run(&["groups"]).exits(1).says("--identity-file");
-    alice.run(&["groups", "--identity-file", &other]).exits(1).says("identity");
+    alice.run(&["groups", "--identity-file", &other]).exits(1).says("the folder belongs to");
     alice.run(&["groups", "--identity-file", &missing]).exits(1).says("is missing");
     assert!(!Path::new(&missing).exists() && !alice.dir().join("identity").exists());
 
@@ -60,8 +60,24 @@ fn a_folder_opens_with_its_own_key_only() {
 }
 
 #[test]
+fn identity_file_is_suggested_only_if_no_key_is_there_and_none_was_named() {
+    const HINT: &str = "name it with --identity-file";
+    let (alice, _) = with_key_elsewhere();
+    for args in [&["groups"][..], &["watch"], &["events", "--follow"], &["verify", "--salvage"]] {
+        alice.run(args).exits(1).says("`identity` file is missing").says(HINT);
+        alice.run_plain(args).exits(1).says(HINT);
+    }
+
+    let named = alice.run(&["groups", "--identity-file", &alice.scratch("mistyped")]);
+    assert!(!named.exits(1).says("mistyped is missing").stderr.contains(HINT));
+    fs::write(alice.dir().join("identity"), "not a key").unwrap();
+    assert!(!alice.run(&["groups"]).exits(1).says("is damaged").stderr.contains(HINT));
+}
+
+#[test]
 fn watch_refuses_a_caller_who_means_another_identity() {
-    let ((alice, key), (_bob, other)) = (with_key_apart(), with_key_apart());
+    let (alice, key) = with_key_elsewhere();
+    let (_bob, other) = with_key_elsewhere();
     let watch = alice.watch(&["--identity-file", &key]);
     alice.ok(&["create", "club", "--identity-file", &key]);
     let refused = alice.run(&["publish", "club", "not mine", "--identity-file", &other]);
@@ -77,34 +93,34 @@ fn watch_refuses_a_caller_who_means_another_identity() {
 
 #[test]
 fn a_key_in_the_wrong_place_is_refused_and_not_repeated() {
-    let (alice, (_bob, key)) = (Peer::new(), with_key_apart());
+    let alice = Peer::new();
+    let (_bob, key) = with_key_elsewhere();
     alice.ok(&["create", "club"]);
     let secret = fs::read_to_string(&key).unwrap().trim().to_owned();
-    for args in [
-        &["add", "club", "--from-file", &key][..],
-        &["add", "club", &secret],
-        &["contact", "add", "bob", &secret],
-        &["id", "--identity-file", &secret],
-        &["import", &secret],
-        &["read", &secret],
-        &["sync", &format!("{secret}@127.0.0.1:9")],
+    for (args, code, words) in [
+        (&["add", "club", "--from-file", &key][..], 1, "is a secret key"),
+        (&["add", "club", &secret], 1, "is a secret key"),
+        (&["contact", "add", "bob", &secret], 1, "is a secret key"),
+        (&["id", "--identity-file", &secret], 2, "this is the key itself"),
+        (&["import", &secret], 1, "cannot read"),
+        (&["read", &secret], 1, "is the id of a secret key"),
+        (&["sync", &format!("{secret}@127.0.0.1:9")], 2, "invalid value"),
     ] {
-        let output = alice.run(args);
-        assert_ne!(output.code, Some(0), "{args:?}");
+        let output = alice.run(args).exits(code).says(words);
         assert!(!format!("{:?} {}", output.stdout, output.stderr).contains(&secret[10..30]));
     }
 }
 
 #[test]
 fn a_key_from_a_pipe_serves_a_command_that_opens_the_folder_twice() {
-    let (alice, key) = with_key_apart();
+    let (alice, key) = with_key_elsewhere();
     let verify = alice.spawn(&["verify", "--salvage", "--identity-file", "/dev/stdin"]);
     assert_eq!(verify.feed(&fs::read(key).unwrap()).exits(0).json()[0]["ok"], true);
 }
 
 #[test]
 fn a_backup_says_that_the_key_is_not_in_it() {
-    let (alice, key) = with_key_apart();
+    let (alice, key) = with_key_elsewhere();
     let copy = alice.scratch("copy");
     let backup = alice.run(&["backup", &copy, "--identity-file", &key]);
     assert_eq!(backup.exits(0).says("keep a copy of the key").json()[0]["identity"], false);

@@ -13,46 +13,50 @@ type Run = fn(&Peer, &[&str]) -> Output;
 
 #[test]
 fn a_command_gives_the_same_through_the_socket_as_without() {
-    let ([alice, bob, carol], other) = (club(), ids(1).remove(0));
+    let [alice, bob, carol] = club();
+    let other = ids(1).remove(0);
     alice.spawn(&["publish", "club", "--lines"]).feed(b"one\n\x1b[2J\n\xff\n").exits(0);
-    let (bundle, missing) = (alice.scratch("club.bundle"), alice.scratch("missing"));
-    let commands: &[(&[&str], i32)] = &[
-        (&["id"], 0),
-        (&["contact", "add", "bob", &bob.id], 0),
-        (&["contact", "list"], 0),
-        (&["groups"], 0),
-        (&["members", "club", "--all"], 0),
-        (&["status"], 0),
-        (&["status", "club", "--check"], 0),
-        (&["read", "club"], 0),
-        (&["read", "club", "--last", "1"], 0),
-        (&["log", "club"], 0),
-        (&["peers"], 0),
-        (&["invites"], 0),
-        (&["invite", "list", "club"], 0),
-        (&["export", "club", &bundle], 0),
-        (&["import", &bundle], 0),
-        (&["verify"], 0),
-        (&["import", &missing], 1),
-        (&["read", "no such group"], 1),
-        (&["add", "club", "nobody"], 1),
-        (&["join", "no token"], 1),
-        (&["read"], 2),
-        (&["invite", "--uses", "2", "list", "club"], 2),
-        (&["add", "club", &other], 0),
-        (&["promote", "club", "bob"], 0),
-        (&["exclude", "club", &carol.id, "--defer"], 0),
-        (&["status", "club", "--check"], 3),
-        (&["repair"], 0),
-        (&["leave", "club"], 0),
-        (&["publish", "club", "too late"], 1),
+    let bundle = alice.scratch("club.bundle");
+    let missing = alice.scratch("missing");
+    // Each command, its exit code, and the error that it must print.
+    let commands: &[(&[&str], i32, &str)] = &[
+        (&["id"], 0, ""),
+        (&["contact", "add", "bob", &bob.id], 0, ""),
+        (&["contact", "list"], 0, ""),
+        (&["groups"], 0, ""),
+        (&["members", "club", "--all"], 0, ""),
+        (&["status"], 0, ""),
+        (&["status", "club", "--check"], 0, ""),
+        (&["read", "club"], 0, ""),
+        (&["read", "club", "--last", "1"], 0, ""),
+        (&["log", "club"], 0, ""),
+        (&["peers"], 0, ""),
+        (&["invites"], 0, ""),
+        (&["invite", "list", "club"], 0, ""),
+        (&["export", "club", &bundle], 0, ""),
+        (&["import", &bundle], 0, ""),
+        (&["verify"], 0, ""),
+        (&["import", &missing], 1, "cannot read"),
+        (&["read", "no such group"], 1, "no group matches"),
+        (&["add", "club", "nobody"], 1, "no contact is named"),
+        (&["join", "no token"], 1, "not a token"),
+        (&["read"], 2, "required arguments"),
+        (&["invite", "--uses", "2", "list", "club"], 2, "come straight after `invite`"),
+        (&["add", "club", &other], 0, ""),
+        (&["promote", "club", "bob"], 0, ""),
+        (&["exclude", "club", &carol.id, "--defer"], 0, ""),
+        (&["status", "club", "--check"], 3, ""),
+        (&["repair"], 0, ""),
+        (&["leave", "club"], 0, ""),
+        (&["publish", "club", "too late"], 1, "not a member"),
     ];
     for run in [Peer::run as Run, Peer::run_plain] {
         let [alone, served] = [(); 2].map(|()| alice.without_index());
         let watch = served.watch(&["--no-recovery"]);
-        for &(args, code) in commands {
-            let [alone, served] = [&alone, &served].map(|peer| run(peer, args).exits(code));
-            // Each copy notes for itself when work fell due.
+        for &(args, code, error) in commands {
+            let [alone, served] =
+                [&alone, &served].map(|peer| run(peer, args).exits(code).says(error));
+            // Each copy records its own time at which the group became unsettled.
             let untimed = |lines: &[String]| {
                 let untimed = |line: &String| {
                     line.split(',')
@@ -76,7 +80,8 @@ fn a_command_gives_the_same_through_the_socket_as_without() {
 
 #[test]
 fn input_reaches_a_command_through_the_socket() {
-    let ([alice, bob, _], other) = (club(), ids(1).remove(0));
+    let [alice, bob, _] = club();
+    let other = ids(1).remove(0);
     let _watches = [&alice, &bob].map(|peer| peer.watch(&[]));
     let published = alice.spawn(&["publish", "club", "--lines"]).feed(b"one\ntwo\n").exits(0);
     assert_eq!(published.stdout.len(), 2);
@@ -122,7 +127,7 @@ fn sigterm_and_sigint_exit_0_and_say_goodbye() {
         publisher.next();
 
         watch.process.stop(signal).exits(0);
-        publisher.finish().exits(1);
+        publisher.finish().exits(1).says("stopped before the command ended");
         assert!(!alice.dir().join("socket").exists());
         bob.sees_online(&[&bob]);
     }

@@ -28,12 +28,14 @@ impl OnScreen {
         let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
         fcntl_setfd(&master, FdFlags::CLOEXEC).unwrap();
         pty::grantpt(&master).and_then(|()| pty::unlockpt(&master)).unwrap();
-        let (name, flags) = (pty::ptsname(&master, []).unwrap(), OFlags::NOCTTY | OFlags::CLOEXEC);
+        let name = pty::ptsname(&master, []).unwrap();
+        let flags = OFlags::NOCTTY | OFlags::CLOEXEC;
         let screen = rustix::fs::open(name, OFlags::RDWR | flags, Mode::empty()).unwrap();
         command.stdout(stdout.unwrap_or_else(|| screen.try_clone().unwrap().into()));
-        let (child, shown) =
-            (command.stderr(screen).spawn().unwrap(), Arc::<Mutex<Vec<u8>>>::default());
-        let (mut master, seen) = (File::from(master), shown.clone());
+        let child = command.stderr(screen).spawn().unwrap();
+        let shown = Arc::<Mutex<Vec<u8>>>::default();
+        let mut master = File::from(master);
+        let seen = shown.clone();
         let reader = thread::spawn(move || {
             let mut buffer = [0; 4096];
             while let Ok(length @ 1..) = master.read(&mut buffer) {

@@ -15,8 +15,10 @@ fn a_backup_is_whole_while_watch_takes_publishes() {
     let [alice, _bob] = members();
     let watch = alice.watch(&[]);
     let mut publish = alice.spawn(&["publish", "club", "--lines"]);
-    let (mut input, done) = (publish.stdin(), AtomicBool::new(false));
-    let (mut copies, mut durable) = (Vec::new(), 0);
+    let mut input = publish.stdin();
+    let done = AtomicBool::new(false);
+    let mut copies = Vec::new();
+    let mut durable = 0;
     thread::scope(|scope| {
         scope.spawn(|| {
             for n in (0..20_000).take_while(|_| !done.load(Ordering::Relaxed)) {
@@ -66,8 +68,8 @@ fn forgetting_a_group_leaves_a_consumer_where_it_was() {
         assert_ne!(seen["group"], kept);
         bob.ok(&["ack", "--consumer", "ui", &text(&seen, "cursor")]);
         bob.ok(&["publish", "kept", "unseen"]);
-        let (unseen, all) =
-            (bob.ok(&["events", "--consumer", "ui"]), bob.ok(&["events", "--group", "kept"]));
+        let unseen = bob.ok(&["events", "--consumer", "ui"]);
+        let all = bob.ok(&["events", "--group", "kept"]);
         assert_eq!(column(&unseen, "text"), ["unseen"]);
 
         let forgotten = bob.run(&["forget", "club"]).exits(0);
@@ -102,7 +104,8 @@ fn forgetting_twice_spares_a_group_with_a_longer_name() {
 
 #[test]
 fn forgetting_takes_no_name_that_two_groups_have() {
-    let (alice, stranger) = (Peer::new(), Peer::new());
+    let alice = Peer::new();
+    let stranger = Peer::new();
     let own = text(&alice.one(&["create", "club"]), "group");
     alice.ok(&["leave", "club"]);
     stranger.ok(&["create", "club"]);
@@ -111,7 +114,7 @@ fn forgetting_takes_no_name_that_two_groups_have() {
     alice.ok(&["import", &bundle]);
     alice.run(&["forget", "club"]).exits(1).says("one of these ids");
     alice.ok(&["forget", &own]);
-    alice.run(&["forget", "kingroup1"]).exits(1);
+    alice.run(&["forget", "kingroup1"]).exits(1).says("no group here has an id that starts so");
     assert_eq!(alice.ok(&["groups", "--excluded"]).len(), 1);
 }
 
@@ -156,7 +159,7 @@ fn excluding_from_all_groups_waits_for_confirmation() {
 }
 
 #[test]
-fn a_grace_forgives_only_recent_work() {
+fn a_grace_passes_only_a_group_that_became_unsettled_recently() {
     let [alice, bob] = members();
     assert_eq!(alice.one(&["status", "club"])["unsettled_since"], Value::Null);
     alice.ok(&["exclude", "club", &bob.id, "--defer"]);
@@ -203,20 +206,23 @@ fn a_bundle_that_skips_another_fails_until_that_is_imported() {
 }
 
 #[test]
-fn the_bundles_of_an_excluded_member_lack_no_past() {
+fn the_bundles_of_an_excluded_member_are_ignored_and_not_called_incomplete() {
     let [alice, bob] = members();
     alice.ok(&["exclude", "club", &bob.id]);
     let [first, second] = ["1", "2"].map(|name| bob.scratch(name));
     for since in [&[&first[..]][..], &[&second, "--since", &first]] {
         bob.ok(&["publish", "club", "unheard"]);
         bob.ok(&[&["export", "club"], since].concat());
-        let imported = alice.run(&["import", since[0]]).exits(0).says("no present member vouches");
+        let imported = alice
+            .run(&["import", since[0]])
+            .exits(0)
+            .says("written by someone who has been excluded");
         assert_eq!(imported.json()[0]["past_missing"], false);
     }
 }
 
 #[test]
-fn withdrawn_messages_are_read_apart() {
+fn withdrawn_messages_are_read_separately() {
     let [alice, bob, carol] = members();
     alice.ok(&["publish", "club", "stays"]);
     carol.ok(&["publish", "club", "first to go"]);

@@ -1,16 +1,17 @@
-//! `backup`. It opens no node and takes no lock, so it needs nothing of a running `watch`.
+//! `backup`. It opens no node and takes no lock, so it also works while `watch` is running.
 
 use serde_json::json;
 
 use crate::args::Backup;
 use crate::console::Console;
 use crate::failure::Outcome;
-use crate::home::Home;
+use crate::folder::NodeFolder;
 use crate::text::count;
 
-pub(crate) async fn run(home: &Home, args: Backup, console: &mut Console) -> Outcome {
-    home.require_node()?;
-    let (copied, to) = (home.node().backup(&args.to).await?, args.to.display());
+pub(crate) async fn run(folder: &NodeFolder, args: Backup, console: &mut Console) -> Outcome {
+    folder.require_node()?;
+    let copied = folder.builder().backup(&args.to).await?;
+    let to = args.to.display();
     let object =
         json!({ "dir": to.to_string(), "bytes": copied.bytes, "identity": copied.identity });
     let secret = if copied.identity { " and the secret key" } else { "" };

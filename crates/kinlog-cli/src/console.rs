@@ -1,10 +1,11 @@
-//! All that a command knows of its caller.
+//! A command's standard streams and files, whether its caller is this process or a client of the socket.
 //!
-//! Text leaves only through here, a line at a time, and every line is neutralised. No command has
-//! to remember which of its words came from others.
+//! All text is printed through a [`Console`], a line at a time, and every line has its control
+//! characters escaped. For example, a message that contains ESC `[2J` is printed as `\u{1b}[2J`, and
+//! does not clear the screen. So no command has to track which parts of its output others wrote.
 
 use std::borrow::Cow;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Seek, Write};
 
 use kinlog::Cursor;
 use serde_json::Value;
@@ -12,11 +13,11 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
-use crate::colour::{Colours, Tint, Tinted};
+use crate::colour::{ColourSupport, Style, StyledLine};
 use crate::failure::{Failure, Outcome};
 use crate::text;
 
-/// How much is gathered before it is written, or asked for in one read.
+/// The size of the buffers for reading and writing.
 pub(crate) const BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) type Sink = Box<dyn AsyncWrite + Send + Unpin>;
@@ -25,56 +26,57 @@ pub(crate) type Stream = Box<dyn AsyncRead + Send + Unpin>;
 /// A caller's streams.
 pub(crate) struct Console {
     json: bool,
-    colours: Colours,
+    colours: ColourSupport,
     out: BufWriter<Sink>,
     err: Sink,
     input: Option<Input>,
     output: Option<Output>,
-    trail: Trail,
+    handover: Handover,
 }
 
-/// How a command that follows is carried from one serving process to the next.
+/// How a command with `--follow` moves from one server to the next.
 #[derive(Default)]
-pub(crate) struct Trail {
-    /// The last event that it printed in the process before.
-    pub(crate) resume: Option<Cursor>,
-    /// Turns true when it should end with [`Failure::Moved`].
-    pub(crate) moving: Option<watch::Receiver<bool>>,
+pub(crate) struct Handover {
+    /// The last event that the command printed at the previous server.
+    pub(crate) resume_after: Option<Cursor>,
+    /// Turns true when the command should end with [`Failure::Handover`]. Only a temporary server
+    /// provides it.
+    signal: Option<watch::Receiver<bool>>,
 }
 
 /// Standard input, or the file that the command line names.
 pub(crate) struct Input {
-    /// What errors call it.
+    /// Its name in error messages.
     pub(crate) name: String,
     pub(crate) source: Source,
 }
 
 pub(crate) enum Source {
-    /// It can be read once, and may keep its reader waiting.
+    /// A pipe or the like, which can be read only once and may block.
     Stream(Stream),
-    /// All of it is there, and it can be read again.
+    /// A regular file, which can be rewound.
     File(std::fs::File),
 }
 
 /// The file that the command line names for writing.
 pub(crate) struct Output {
-    /// What reports and errors call it.
+    /// Its name in reports and error messages.
     pub(crate) name: String,
-    /// Whether it shares standard output, where a report would spoil it.
+    /// Whether it is standard output, in which case a report must not be printed there too.
     pub(crate) is_stdout: bool,
     pub(crate) file: Box<dyn OutputFile>,
 }
 
-/// A buffered file whose methods may block. Until it is finished, its reader may see nothing of it.
+/// A buffered file whose methods may block. What is written may be invisible until `finish`.
 pub(crate) trait OutputFile: Write + Send {
-    /// Puts what was written in its place, durably where that has a meaning.
+    /// Flushes the file. A regular file is also synced, and renamed to its final name.
     fn finish(self: Box<Self>) -> io::Result<()>;
 }
 
 impl Console {
-    pub(crate) fn new(json: bool, colours: Colours, out: Sink, err: Sink) -> Self {
+    pub(crate) fn new(json: bool, colours: ColourSupport, out: Sink, err: Sink) -> Self {
         let out = BufWriter::with_capacity(BUFFER_BYTES, out);
-        Self { json, colours, out, err, input: None, output: None, trail: Trail::default() }
+        Self { json, colours, out, err, input: None, output: None, handover: Handover::default() }
     }
 
     pub(crate) fn set_input(&mut self, input: Input) {
@@ -86,25 +88,26 @@ impl Console {
     }
 
     pub(crate) fn take_input(&mut self) -> Input {
-        self.input.take().expect("the front end opens what `NodeCommand::input` names")
+        self.input.take().expect("the caller opens the file that `NodeCommand::input` names")
     }
 
     pub(crate) fn take_output(&mut self) -> Output {
-        self.output.take().expect("the front end opens what `NodeCommand::output` names")
+        self.output.take().expect("the caller opens the file that `NodeCommand::output` names")
     }
 
-    pub(crate) fn trail(&mut self) -> &mut Trail {
-        &mut self.trail
+    pub(crate) fn handover(&mut self) -> &mut Handover {
+        &mut self.handover
     }
 
-    /// Both files, for a command that runs in another process.
+    /// Takes the input and the output file, for a command that will run in the server.
     pub(crate) fn take_files(&mut self) -> (Option<Input>, Option<Output>) {
         (self.input.take(), self.output.take())
     }
 
-    /// Passes on what another console has printed, and so has neutralised.
+    /// Writes bytes to standard output unchanged. They must be safe already, as the lines from a server's
+    /// console are.
     pub(crate) async fn relay_out(&mut self, lines: &[u8]) -> io::Result<()> {
-        // It goes round the buffer, which would report a failure a second time.
+        // This bypasses the buffer, which would keep the bytes of a failed write and fail again later.
         self.out.get_mut().write_all(lines).await?;
         self.out.get_mut().flush().await
     }
@@ -119,11 +122,11 @@ impl Console {
         self.json
     }
 
-    pub(crate) fn colours(&self) -> Colours {
+    pub(crate) fn colours(&self) -> ColourSupport {
         self.colours
     }
 
-    /// Prints one result, in the form that the caller asked for.
+    /// Prints one result: `object` with `--json`, and `line` without.
     pub(crate) async fn report(&mut self, object: Value, line: impl AsRef<str>) -> Outcome {
         if self.json { self.object(&object).await } else { self.line(line.as_ref()).await }
     }
@@ -133,10 +136,10 @@ impl Console {
         self.write(&text::json_line(object)).await
     }
 
-    /// Prints a line of compact JSON that the caller has encoded, in a buffer that it may use again.
+    /// Prints compact JSON that is already encoded. The buffer is changed, and can be cleared and reused.
     pub(crate) async fn encoded(&mut self, json: &mut String) -> Outcome {
-        if let Cow::Owned(inert) = text::inert_json(json) {
-            *json = inert;
+        if let Cow::Owned(escaped) = text::escape_controls_in_json(json) {
+            *json = escaped;
         }
         json.push('\n');
         self.write_whole(json).await
@@ -144,11 +147,11 @@ impl Console {
 
     /// Prints a line for people.
     pub(crate) async fn line(&mut self, line: &str) -> Outcome {
-        self.write(&text::neutralise(line)).await
+        self.write(&text::escape_controls(line)).await
     }
 
     /// Prints a line for people, in colour if they see it on a terminal.
-    pub(crate) async fn tinted(&mut self, line: &Tinted) -> Outcome {
+    pub(crate) async fn styled(&mut self, line: &StyledLine) -> Outcome {
         self.write(&line.render(self.colours.out)).await
     }
 
@@ -157,31 +160,31 @@ impl Console {
         self.write_err(&text::without_secrets(line.as_ref()).into()).await;
     }
 
-    /// As [`Console::note`], of something that went through but may not be what was meant.
+    /// Prints a warning on standard error, about something that succeeded but may not have been meant.
     pub(crate) async fn warn(&mut self, what: impl AsRef<str>) {
         let what = format!(" {}", text::without_secrets(what.as_ref()));
-        self.write_err(&Tinted::new("warning:", Tint::Warning, what)).await;
+        self.write_err(&StyledLine::new("warning:", Style::Warning, what)).await;
     }
 
     pub(crate) async fn flush(&mut self) -> Outcome {
         self.out.flush().await.map_err(|error| Failure::writing("standard output", &error))
     }
 
-    /// Prints what is left to print of a command that has ended, and gives its exit code.
-    pub(crate) async fn conclude(&mut self, outcome: Outcome) -> u8 {
+    /// Flushes the output of a command that has ended, prints any error, and returns the exit code.
+    pub(crate) async fn finish(&mut self, outcome: Outcome) -> u8 {
         if matches!(outcome, Err(Failure::Stopped)) {
             return 0;
         }
         let Err(failure) = outcome.and(self.flush().await) else { return 0 };
         for line in failure.lines() {
-            self.write_err(&Tinted::complaint(&line)).await;
+            self.write_err(&StyledLine::error(&line)).await;
         }
         failure.exit_code()
     }
 
-    async fn write_err(&mut self, line: &Tinted) {
-        // A failure of standard output shows again at the next flush. One of standard error has
-        // nowhere to be reported.
+    async fn write_err(&mut self, line: &StyledLine) {
+        // Errors are ignored here. One on standard output recurs at the next flush, and one on
+        // standard error cannot be reported anywhere.
         let _ = self.out.flush().await;
         let line = format!("{}\n", line.render(self.colours.err));
         let _ = self.err.write_all(line.as_bytes()).await;
@@ -192,23 +195,31 @@ impl Console {
         self.write_whole(&format!("{line}\n")).await
     }
 
-    /// One piece, so that a process that is killed between two writes leaves whole lines.
+    /// Writes a line and its newline in one call, so that a kill between two writes leaves whole lines.
     async fn write_whole(&mut self, line: &str) -> Outcome {
         let written = self.out.write_all(line.as_bytes()).await;
         written.map_err(|error| Failure::writing("standard output", &error))
     }
 }
 
-impl Trail {
-    /// Whether it is time to move.
-    pub(crate) fn is_moving(&self) -> bool {
-        self.moving.as_ref().is_some_and(|moving| *moving.borrow())
+impl Handover {
+    pub(crate) fn new(resume_after: Option<Cursor>, signal: Option<watch::Receiver<bool>>) -> Self {
+        Self { resume_after, signal }
     }
 
-    /// Waits until it is time to move, which may be never.
-    pub(crate) async fn must_move(&mut self) {
-        if let Some(moving) = &mut self.moving
-            && moving.wait_for(|&moving| moving).await.is_ok()
+    /// Whether the command runs in a temporary server, which may ask it to move.
+    pub(crate) fn is_possible(&self) -> bool {
+        self.signal.is_some()
+    }
+
+    pub(crate) fn is_requested(&self) -> bool {
+        self.signal.as_ref().is_some_and(|signal| *signal.borrow())
+    }
+
+    /// Waits until the server asks the command to move, which may be never.
+    pub(crate) async fn requested(&mut self) {
+        if let Some(signal) = &mut self.signal
+            && signal.wait_for(|&requested| requested).await.is_ok()
         {
             return;
         }
@@ -224,20 +235,21 @@ impl Input {
         }
     }
 
-    /// Reads to the end, or to one byte past `limit`.
+    /// Reads to the end, but stops one byte past `limit`, so that the caller can tell if there was more.
     pub(crate) async fn into_bytes(self, limit: usize) -> Outcome<Vec<u8>> {
-        let (name, mut bytes) = (self.name.clone(), Vec::new());
+        let name = self.name.clone();
+        let mut bytes = Vec::new();
         let read = self.into_stream().take(limit as u64 + 1).read_to_end(&mut bytes).await;
         read.map(|_| bytes).map_err(|error| Failure::reading(&name, &error))
     }
 
-    /// Makes the input one that can be read twice, by way of an anonymous file if need be.
-    pub(crate) async fn into_rewindable(self) -> Outcome<impl Read + Seek + Send + 'static> {
+    /// Returns the input as a file that can be read twice. A pipe is first copied to a temporary file.
+    pub(crate) async fn into_rewindable(self) -> Outcome<std::fs::File> {
         let stream = match self.source {
             Source::File(file) => return Ok(file),
             Source::Stream(stream) => stream,
         };
-        spool(stream).await.map_err(|error| {
+        copy_to_temp_file(stream).await.map_err(|error| {
             let advice = "save it to a file, and name that";
             Failure::new(format!(
                 "cannot keep a temporary copy of {}: {error}; {advice}",
@@ -247,7 +259,7 @@ impl Input {
     }
 }
 
-async fn spool(stream: Stream) -> io::Result<std::fs::File> {
+async fn copy_to_temp_file(stream: Stream) -> io::Result<std::fs::File> {
     let mut copy = tokio::fs::File::from_std(spawn_blocking(tempfile::tempfile).await??);
     let mut stream = tokio::io::BufReader::with_capacity(BUFFER_BYTES, stream);
     tokio::io::copy_buf(&mut stream, &mut copy).await?;

@@ -1,33 +1,35 @@
-//! How a command can end other than well, and the exit code of each way.
+//! The ways in which a command can fail or end early, with the message and the exit code of each.
 
 use std::io;
+
+use kinlog::{Error, StorageErrorKind};
 
 pub(crate) const WRONG_USAGE: u8 = 2;
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
-/// Each text says what failed, then what to try.
+/// Every message says what failed, and then what to try.
 #[derive(Debug)]
 pub(crate) enum Failure {
     /// The command was refused, or failed. The details are printed a line each.
     Failed { what: String, details: Vec<String> },
     /// The library refused, or failed.
-    Library(kinlog::Error),
-    /// The command failed, and has said all that there is to say.
+    Library(Error),
+    /// The command failed, and has already printed any message.
     Reported,
     /// The arguments contradict each other.
     Usage(String),
-    /// `status --check` found work owed.
+    /// `status --check` found a group that is not settled.
     NotSettled,
-    /// Whoever read the output has had enough of it.
+    /// The reader of the output closed it, as `head` does. This is not an error.
     ClosedPipe,
-    /// The command ran in another process, which has said all, and ended with this code.
+    /// The command failed in the server, with this exit code. Its message has been printed.
     Relayed(u8),
-    /// A command that follows was told to stop, which is how it ends.
+    /// A command with `--follow` was told to stop, which is its normal end.
     Stopped,
-    /// A command that follows has printed all up to here, and must go on in another process.
-    /// One that does not follow events has no cursor.
-    Moved(Option<kinlog::Cursor>),
+    /// A command with `--follow` must resume at the next server, after this cursor.
+    /// `holders --follow` reads no events, and so has no cursor.
+    Handover(Option<kinlog::Cursor>),
 }
 
 impl Failure {
@@ -50,30 +52,42 @@ impl Failure {
     pub(crate) fn exit_code(&self) -> u8 {
         match self {
             Self::ClosedPipe | Self::Stopped => 0,
-            Self::Failed { .. } | Self::Library(_) | Self::Reported | Self::Moved(_) => 1,
+            Self::Failed { .. } | Self::Library(_) | Self::Reported | Self::Handover(_) => 1,
             Self::Usage(_) => WRONG_USAGE,
             Self::NotSettled => 3,
             Self::Relayed(code) => *code,
         }
     }
 
-    /// What goes to standard error.
+    /// The message for standard error, which may be empty.
     pub(crate) fn lines(&self) -> Vec<String> {
         let (what, details) = match self {
             Self::Failed { what, details } => (what.clone(), &details[..]),
-            Self::Library(error) => (error.to_string(), &[][..]),
+            Self::Library(error) => (describe(error), &[][..]),
             Self::Usage(what) => (what.clone(), &[][..]),
-            _ => {
-                return Vec::new();
-            }
+            _ => return Vec::new(),
         };
         let details = details.iter().map(|detail| format!("  {detail}"));
         [format!("error: {what}")].into_iter().chain(details).collect()
     }
 }
 
-impl From<kinlog::Error> for Failure {
-    fn from(error: kinlog::Error) -> Self {
+/// The message for a library error. The library knows nothing of this program's commands, so where
+/// one of them is the remedy, it is named here.
+pub(crate) fn describe(error: &Error) -> String {
+    if is_damaged_log(error) {
+        return format!("{error}; run `kinlog verify --salvage` to keep what can be kept");
+    }
+    error.to_string()
+}
+
+/// Whether an error is about damage that `verify --salvage` can deal with.
+pub(crate) fn is_damaged_log(error: &Error) -> bool {
+    matches!(error, Error::Storage(error) if error.kind() == StorageErrorKind::Damaged)
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
         Self::Library(error)
     }
 }

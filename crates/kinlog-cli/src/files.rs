@@ -1,4 +1,8 @@
-//! The files that a command line names. They are opened by the process that was given it.
+//! Opens the files that a command line names, always in the process in which the user started it.
+//!
+//! An output file is written under a temporary name, and renamed once it is complete and synced. So
+//! an `export` that is interrupted leaves any earlier file of that name as it was. A node's own
+//! files and secret keys are never overwritten.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -8,7 +12,7 @@ use tempfile::TempPath;
 
 use crate::console::{BUFFER_BYTES, Input, Output, OutputFile, Source};
 use crate::failure::{Failure, Outcome};
-use crate::unix;
+use crate::platform;
 
 /// What a node keeps in its folder.
 const NODE_FILES: [&str; 8] =
@@ -33,21 +37,21 @@ pub(crate) fn open_input(path: &Path) -> Outcome<Input> {
     Ok(Input { name, source })
 }
 
-/// Also returns the draft's path, if there is one. Dropping that removes an unfinished draft, even
-/// if another thread is still writing it.
+/// Opens a file for writing, where `-` is standard output. Also returns the temporary file, if one is
+/// used. Dropping that removes an unfinished file, even if another thread is still writing it.
 pub(crate) fn open_output(path: &Path) -> Outcome<(Output, Option<TempPath>)> {
     let existing = fs::metadata(path).ok();
-    if path == "-" || existing.as_ref().is_some_and(unix::is_stdout) {
+    if path == "-" || existing.as_ref().is_some_and(platform::is_stdout) {
         if io::stdout().is_terminal() {
             return Err(Failure::new("a bundle is not text: name a file, or redirect the output"));
         }
-        let file = buffered(Plain(io::stdout()));
+        let file = buffered(Streamed(io::stdout()));
         return Ok((Output { name: "standard output".to_owned(), is_stdout: true, file }, None));
     }
     let name = path.display().to_string();
     let failed = |error| Failure::writing(&name, &error);
     if existing.is_some_and(|found| !found.is_file()) {
-        let file = buffered(Plain(File::options().write(true).open(path).map_err(failed)?));
+        let file = buffered(Streamed(File::options().write(true).open(path).map_err(failed)?));
         return Ok((Output { name, is_stdout: false, file }, None));
     }
     let target = resolve(path).map_err(failed)?;
@@ -58,13 +62,13 @@ pub(crate) fn open_output(path: &Path) -> Outcome<(Output, Option<TempPath>)> {
         return Err(Failure::new(format!("{name} holds a secret key: choose another name")));
     }
     let folder = target.parent().unwrap_or(&target);
-    let draft =
+    let created =
         tempfile::Builder::new().prefix(".kinlog-").make_in(folder, |at| File::create_new(at));
-    let (file, temporary) = draft.map_err(failed)?.into_parts();
+    let (file, temporary) = created.map_err(failed)?.into_parts();
     if let Ok(replaced) = fs::metadata(&target) {
         file.set_permissions(replaced.permissions()).map_err(failed)?;
     }
-    let file = buffered(Draft { file, path: temporary.to_path_buf(), target });
+    let file = buffered(AtomicFile { file, path: temporary.to_path_buf(), target });
     Ok((Output { name, is_stdout: false, file }, Some(temporary)))
 }
 
@@ -72,7 +76,7 @@ fn buffered(file: impl OutputFile + 'static) -> Box<dyn OutputFile> {
     Box::new(BufWriter::with_capacity(BUFFER_BYTES, file))
 }
 
-/// Follows every link in the path of a file that may not exist yet.
+/// Follows every symlink in the path of a file that may not exist yet.
 fn resolve(path: &Path) -> io::Result<PathBuf> {
     fs::canonicalize(path).or_else(|error| {
         let path = std::path::absolute(path)?;
@@ -95,16 +99,16 @@ fn belongs_to_a_node(path: &Path) -> bool {
 }
 
 /// A pipe or a device, which takes the bytes as they come.
-struct Plain<W>(W);
+struct Streamed<W>(W);
 
 /// A file that takes its target's place only once it is whole and durable.
-struct Draft {
+struct AtomicFile {
     file: File,
     path: PathBuf,
     target: PathBuf,
 }
 
-impl<W: Write> Write for Plain<W> {
+impl<W: Write> Write for Streamed<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.write(bytes)
     }
@@ -114,13 +118,13 @@ impl<W: Write> Write for Plain<W> {
     }
 }
 
-impl<W: Write + Send> OutputFile for Plain<W> {
+impl<W: Write + Send> OutputFile for Streamed<W> {
     fn finish(mut self: Box<Self>) -> io::Result<()> {
         self.flush()
     }
 }
 
-impl Write for Draft {
+impl Write for AtomicFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.write(bytes)
     }
@@ -130,11 +134,11 @@ impl Write for Draft {
     }
 }
 
-impl OutputFile for Draft {
+impl OutputFile for AtomicFile {
     fn finish(self: Box<Self>) -> io::Result<()> {
         self.file.sync_all()?;
         fs::rename(&self.path, &self.target)?;
-        self.target.parent().map_or(Ok(()), unix::sync_folder)
+        self.target.parent().map_or(Ok(()), platform::sync_folder)
     }
 }
 

@@ -1,7 +1,12 @@
-//! The front end of a command that runs until it is stopped, and so must not keep the folder.
+//! Runs a command with `--follow`, which goes on until it is stopped.
 //!
-//! With no `watch` to go through, it stands in for one and serves the socket. A stand-in gives way
-//! to a `watch`. Whenever it stops serving, those who follow through it move on to the next server.
+//! Such a command must not lock other commands out of the folder. So if no process serves the
+//! folder, it starts a temporary server. That server stops when a `watch` asks for the folder, or
+//! when its own command ends. Every follower that ran through it then resumes at the next server.
+//!
+//! For example, `read --follow` starts a temporary server, and a `publish` runs through that. Then
+//! `watch` starts. The temporary server stops, and `read --follow` goes on through the `watch`,
+//! after the last message that it printed.
 
 use std::time::Duration;
 
@@ -12,58 +17,66 @@ use crate::args::NodeCommand;
 use crate::commands;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
-use crate::home::Home;
+use crate::folder::NodeFolder;
+use crate::platform::{HAS_SOCKETS, StopSignals, stdout_closed};
+use crate::socket::claim;
 use crate::socket::client::Client;
-use crate::socket::server::{self, Server, Tenure};
-use crate::unix::{StopSignals, stdout_closed};
+use crate::socket::server::{Server, ServerKind};
 
-/// The head start that a `watch` gets, before a follower may stand in again.
-const HANDOVER: Duration = Duration::from_millis(100);
-const CLAIM_RETRY: Duration = Duration::from_millis(15);
+/// How long a follower leaves the folder to a `watch` before it may start a server of its own again.
+const HANDOVER_DELAY: Duration = Duration::from_millis(100);
+const CLAIM_RETRY_DELAY: Duration = Duration::from_millis(15);
 
-/// Runs until the command fails, this process is told to stop, or its reader has gone.
-pub(crate) async fn run(home: &Home, command: NodeCommand, console: &mut Console) -> Outcome {
-    let (mut signals, mut stand_in) = (StopSignals::listen()?, None);
+/// Runs until the command fails, this process is told to stop, or standard output is closed.
+pub(crate) async fn run(
+    folder: &NodeFolder,
+    command: NodeCommand,
+    console: &mut Console,
+) -> Outcome {
+    let mut signals = StopSignals::listen()?;
+    let mut own_server = None;
     let outcome = tokio::select! {
-        outcome = follow(home, command, console, &mut stand_in) => outcome,
-        // Its output may be stuck, so nothing more is printed or flushed.
+        outcome = follow(folder, command, console, &mut own_server) => outcome,
+        // Standard output may be blocked, so nothing more is printed or flushed.
         () = signals.received() => Err(Failure::Stopped),
-        // With nothing to print, it would not find that out.
+        // A follower with nothing to print would never see a write fail.
         () = stdout_closed() => Err(Failure::Stopped),
     };
-    if let Some(server) = stand_in {
+    if let Some(server) = own_server {
         server.close().await;
     }
     outcome
 }
 
 async fn follow(
-    home: &Home,
+    folder: &NodeFolder,
     command: NodeCommand,
     console: &mut Console,
-    stand_in: &mut Option<Server>,
+    own_server: &mut Option<Server>,
 ) -> Outcome {
-    let mut resume: Option<Cursor> = None;
+    let mut resume_after: Option<Cursor> = None;
     loop {
-        // A stand-in is its own client too, so that it can give way whatever its output is doing.
-        if let Some(client) = Client::connect(&home.folder).await? {
-            match client.run(home, console, resume).await {
-                Err(Failure::Moved(cursor)) => resume = cursor,
+        // A follower goes through the socket even to its own server. That server can then stop for
+        // a `watch` even while the follower's output is blocked.
+        if let Some(client) = Client::connect(&folder.path).await? {
+            match client.run(folder, console, resume_after).await {
+                Err(Failure::Handover(cursor)) => resume_after = cursor,
                 outcome => return outcome,
             }
-            sleep(HANDOVER).await;
+            sleep(HANDOVER_DELAY).await;
             continue;
         }
-        if let Some(server) = stand_in.take() {
+        if let Some(server) = own_server.take() {
             server.close().await;
         }
-        let Some(listener) = server::claim(&home.folder)? else {
-            sleep(CLAIM_RETRY).await;
+        let Some(listener) = claim::try_claim(&folder.path)? else {
+            sleep(CLAIM_RETRY_DELAY).await;
             continue;
         };
-        let server = Server::start(listener, home.quiet_node(), Tenure::StandIn).await?;
-        let node = &stand_in.insert(server).node;
-        if !crate::unix::HAS_SOCKETS {
+        let server =
+            Server::start(listener, folder.passive_builder(), ServerKind::Temporary).await?;
+        let node = &own_server.insert(server).node;
+        if !HAS_SOCKETS {
             return commands::run(node, command, console).await;
         }
     }

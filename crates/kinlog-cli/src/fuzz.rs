@@ -1,4 +1,4 @@
-//! `sim fuzz`: many random runs, and a short story for the first that fails.
+//! `sim fuzz`: runs many random scenarios. If one fails, it is shrunk and printed as a scenario file.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,10 +11,10 @@ use tokio::runtime::Runtime;
 
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
-use crate::progress::{self, Reading};
+use crate::progress::{self, ProgressState};
 use crate::text::count;
 
-/// What the runs so far have come to.
+/// The combined results of the runs so far.
 #[derive(Default)]
 struct Totals {
     passed: u64,
@@ -34,9 +34,12 @@ pub(crate) fn run(
 ) -> Outcome {
     let jobs =
         jobs.map_or_else(|| thread::available_parallelism().map_or(1, usize::from), usize::from);
-    let (next, totals, start) = (AtomicU64::new(0), Mutex::new(Totals::default()), Instant::now());
-    let show =
-        |done| progress::show(Some(Reading { label: "Fuzzing".to_owned(), done, total: runs }));
+    let next = AtomicU64::new(0);
+    let totals = Mutex::new(Totals::default());
+    let start = Instant::now();
+    let show = |done| {
+        progress::show(Some(ProgressState { label: "Fuzzing".to_owned(), done, total: runs }))
+    };
     show(0);
     let work = || {
         while let run = next.fetch_add(1, Ordering::Relaxed)
@@ -66,7 +69,7 @@ pub(crate) fn run(
     progress::show(None);
     let totals = totals.into_inner().expect("nothing panics while it is held");
     match totals.failed {
-        Some(run) => fail(seed.wrapping_add(run), runtime, console),
+        Some(run) => report_failure(seed.wrapping_add(run), runtime, console),
         None => {
             runtime.block_on(summarise(seed, &totals, start.elapsed().as_secs_f64(), jobs, console))
         }
@@ -85,13 +88,13 @@ async fn summarise(
         totals.coverage.branches().map(|(branch, runs)| (branch.into(), runs.into())).collect();
     let object = json!({ "ok": true, "seed": seed, "runs": totals.passed, "reached": reached, "digest": digest });
     let mut lines = vec![format!(
-        "Every promise held in {}, from seed {seed}. Runs that reached:",
+        "Every guarantee held in {}, from seed {seed}. Runs that reached:",
         count(totals.passed, "run")
     )];
     lines.extend(totals.coverage.branches().map(|(branch, runs)| format!("{runs:>8}  {branch}")));
     lines.push(format!("Digest of all disks and traffic: {digest}"));
     report(object, &lines, console).await?;
-    // The same seeds always give the same standard output, so the speed goes elsewhere.
+    // The same seeds always give the same standard output, so the speed goes to standard error.
     let speed = totals.passed as f64 / seconds;
     console
         .note(format!("{seconds:.1} s, {speed:.0} runs a second on {}.", count(jobs, "thread")))
@@ -99,13 +102,15 @@ async fn summarise(
     Ok(())
 }
 
-fn fail(seed: u64, runtime: &Runtime, console: &mut Console) -> Outcome {
+/// Shrinks the scenario of a seed that failed, and prints it.
+fn report_failure(seed: u64, runtime: &Runtime, console: &mut Console) -> Outcome {
     let story = Story::draw(seed).shrink();
     let why = story
         .play()
         .err()
         .map_or("it failed once, and not again".into(), |broken| broken.to_string());
-    let (text, comment) = (story.to_string(), format!("# {why}"));
+    let text = story.to_string();
+    let comment = format!("# {why}");
     let lines: Vec<String> =
         [&comment[..]].into_iter().chain(text.lines()).map(String::from).collect();
     let object = json!({ "ok": false, "seed": seed, "error": why, "story": text });
@@ -114,7 +119,7 @@ fn fail(seed: u64, runtime: &Runtime, console: &mut Console) -> Outcome {
         Err(failure) => return Err(failure),
     }
     Err(Failure::new(format!(
-        "seed {seed} failed ({why}): save the story above, and `kinlog sim run` plays it again"
+        "seed {seed} failed ({why}): save the scenario above, and `kinlog sim run` plays it again"
     )))
 }
 

@@ -1,12 +1,21 @@
-//! Reads a list of identities, as people and spreadsheets save one.
+//! Reads the list of identities for `add --from-file`, as people and spreadsheets save one.
 //!
-//! An id is letters and digits, and has a checksum. So there is no need to know a file's separator,
-//! quoting or columns: each word is an id, a damaged id, or plainly something else.
+//! An id is letters and digits, and has a checksum. So the separator, the quoting and the columns do
+//! not matter: each word is an id, a damaged id, or clearly something else. Anything that may have
+//! been meant as an id but cannot be read as one fails the whole list.
+//!
+//! ```text
+//! Name;Id            a header: skipped, and reported
+//! Ann;kinid1...      added
+//! Bob;               no id, between rows that have one: an error
+//! Cy;kinid1...
+//! ```
 
 use std::collections::HashSet;
 
 use kinlog::IdentityId;
 
+use crate::encoding::Transcoder;
 use crate::names::{looks_like_id, why_not_an_identity};
 use crate::text::quoted;
 
@@ -17,7 +26,7 @@ pub(crate) const MAX_BYTES: usize = 64 << 20;
 pub(crate) struct IdList {
     /// In the file's order, each once.
     pub(crate) ids: Vec<IdentityId>,
-    /// The numbers of the lines that say something, and were not used: titles, headers, comments.
+    /// The numbers of the lines that have text but gave no id, such as titles, headers and comments.
     pub(crate) skipped: Vec<usize>,
 }
 
@@ -29,9 +38,13 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<IdList, String> {
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
         return Err("this is a workbook or an archive, not text: save it as CSV".to_owned());
     }
-    let text = decode(bytes).replace("\r\n", "\n").replace(is_invisible, "");
-    let (mut list, mut seen) = (IdList::default(), HashSet::new());
-    let (mut headings, mut gap) = (HashSet::new(), None);
+    let text = decode(bytes)?.replace("\r\n", "\n").replace(is_invisible, "");
+    let mut list = IdList::default();
+    let mut seen = HashSet::new();
+    // The lines before the first id. They may come again, as where two exports have been joined.
+    let mut headings = HashSet::new();
+    // The first other line with no id. It is an error only if an id follows it.
+    let mut gap = None;
     for (number, line) in (1..).zip(text.split(['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'])) {
         if !line.contains(char::is_alphanumeric) {
             continue;
@@ -66,36 +79,35 @@ fn ids_in(line: &str) -> Result<Vec<IdentityId>, String> {
     words.map(|word| word.parse().map_err(|_| why_not_an_identity(word))).collect()
 }
 
-/// "#3" and "#N/A" are cells, and "# Bob" and "#kinid1…" are comments.
+/// "# Bob" and "#kinid1…" are comments, but "#3" and "#N/A" are cells of a spreadsheet.
 fn is_comment(line: &str) -> bool {
     line.trim_start().strip_prefix('#').is_some_and(|rest| {
         rest.starts_with([' ', '\t', '#']) || rest.to_ascii_lowercase().starts_with("kin")
     })
 }
 
-/// What editors and web pages put inside a word. NUL is what is left of UTF-32.
+/// Characters that editors and web pages put inside a word. Dropping NUL also keeps the ids readable
+/// in UTF-16 that has no byte order mark, and in UTF-32.
 fn is_invisible(c: char) -> bool {
     matches!(c, '\0' | '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')
 }
 
-/// Ids are ASCII, so a legacy code page can spoil only the words around them.
-fn decode(bytes: &[u8]) -> String {
-    let (pairs, _) = bytes.as_chunks::<2>();
-    let zeros = |side: usize| pairs.iter().filter(|pair| pair[side] == 0).count();
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ if zeros(1) > zeros(0) + pairs.len() / 4 => u16::from_le_bytes,
-        _ if zeros(0) > zeros(1) + pairs.len() / 4 => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    // A shell may have appended UTF-8 to such a file. Read as UTF-16, its ids would be lost.
-    let narrow_id = bytes.windows(5).position(|run| run.eq_ignore_ascii_case(b"kinid"));
-    let start_of_run =
-        |at| bytes[..at].iter().rposition(|&byte| byte == 0).map_or(0, |nul| nul + 1);
-    let (wide, narrow) = bytes.split_at(narrow_id.map_or(bytes.len(), start_of_run));
-    let units: Vec<u16> = wide.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-    String::from_utf16_lossy(&units) + &String::from_utf8_lossy(narrow)
+/// Ids are ASCII, so a legacy code page can garble only the words around them.
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    let mut utf8 = Vec::new();
+    Transcoder::new().convert(bytes, true, &mut utf8);
+    // If a shell has appended UTF-8 to a UTF-16 file, decoding turns those ids into other characters.
+    if count_id_prefixes(&utf8) < count_id_prefixes(bytes) {
+        let advice = "save the whole list as UTF-8";
+        return Err(format!("it starts as UTF-16, but some ids are in another encoding: {advice}"));
+    }
+    Ok(String::from_utf8_lossy(&utf8).into_owned())
+}
+
+/// Counts how often `kinid` occurs, in any case, and with or without NUL bytes between its letters.
+fn count_id_prefixes(bytes: &[u8]) -> usize {
+    let bytes: Vec<u8> = bytes.iter().copied().filter(|&byte| byte != 0).collect();
+    bytes.windows(5).filter(|window| window.eq_ignore_ascii_case(b"kinid")).count()
 }
 
 #[cfg(test)]
@@ -136,15 +148,29 @@ mod tests {
         }
     }
 
+    fn utf16(text: String) -> Vec<u8> {
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+    }
+
     #[test]
-    fn mixed_and_legacy_encodings_lose_no_id() {
+    fn a_legacy_code_page_or_utf16_appended_to_utf8_loses_no_id() {
         let [a, b, _] = ids();
         let latin = [b"Zo\xeb\xa0", format!("{a}\n{b}").as_bytes()].concat();
-        let mut mixed: Vec<u8> =
-            format!("\u{feff}{a}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        mixed.extend(format!("{b}\n").bytes());
-        for bytes in [latin, mixed] {
+        let appended = [format!("{a}\n").into_bytes(), utf16(format!("{b}\r\n"))].concat();
+        for bytes in [latin, appended] {
             assert_eq!(parse(&bytes).unwrap().ids, [a, b]);
+        }
+    }
+
+    #[test]
+    fn utf8_appended_to_utf16_is_refused_by_its_cause() {
+        let [a, b, _] = ids();
+        let start = utf16(format!("\u{feff}{a}\r\n"));
+        // After a single appended byte, even further UTF-16 is read wrongly.
+        let misaligned = [b"\n".to_vec(), utf16(format!("{b}\r\n"))].concat();
+        for rest in [format!("{b}\n").into_bytes(), misaligned] {
+            let fault = parse(&[&start[..], &rest].concat()).unwrap_err();
+            assert!(fault.contains("starts as UTF-16, but some ids are in another"), "{fault}");
         }
     }
 

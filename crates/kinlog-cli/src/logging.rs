@@ -1,4 +1,4 @@
-//! Sends the library's log to standard error, and keeps handled panics off it.
+//! Sends the library's log to standard error, and hides the panics that the store catches.
 
 use std::backtrace::Backtrace;
 use std::io::{self, Write};
@@ -9,8 +9,8 @@ use tracing::Level;
 use crate::args::Command;
 use crate::{progress, text};
 
-/// A service logs what it does, with the time. Any other command shows only warnings, except the
-/// simulator: its peers warn of the forks and restores that a scenario asks for.
+/// `watch` logs what it does, with the time. Other commands show only warnings. The simulator shows
+/// only errors, since its peers would warn of the very forks and restores that a scenario asks for.
 pub(crate) fn start(command: &Command) {
     let log = tracing_subscriber::fmt().with_writer(Event::default).with_target(false);
     match command {
@@ -28,12 +28,12 @@ pub(crate) fn start(command: &Command) {
 
 /// sled panics on a damaged index. The store catches that, says so, and rebuilds the index.
 fn is_inside_sled(panic: &PanicHookInfo<'_>) -> bool {
-    // A panic that the standard library raises on sled's behalf has only the stack to show for it.
+    // If sled makes the standard library panic, the location is not in sled, but the backtrace is.
     panic.location().is_some_and(|at| at.file().contains("sled-0."))
         || Backtrace::force_capture().to_string().contains("sled::")
 }
 
-/// One event of the log. It is printed when dropped, as one inert line.
+/// One event of the log. It is printed when dropped, as one line with its control characters escaped.
 #[derive(Default)]
 struct Event(Vec<u8>);
 
@@ -50,7 +50,7 @@ impl Write for Event {
 impl Drop for Event {
     fn drop(&mut self) {
         let line = text::without_secrets(text::from_bytes(&self.0).trim());
-        let line = format!("{}\n", text::neutralise(&line));
+        let line = format!("{}\n", text::escape_controls(&line));
         let _ = progress::suspend(|| io::stderr().write_all(line.as_bytes()));
     }
 }

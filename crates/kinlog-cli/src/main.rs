@@ -1,9 +1,13 @@
 //! The `kinlog` command.
 //!
-//! [`commands`] holds all that works on a node. It talks through a [`Console`](console::Console)
-//! and knows nothing of this process, so it can as well serve a caller in another one. [`front`]
-//! is the other half: it ties a console to this process's streams, [`files`] and environment, and
-//! goes through the [`socket`] if another process has the node.
+//! Imports point one way, from the top of this list to the bottom:
+//!
+//! 1. One module for each way to run: [`node_command`] (with [`follow`] and [`salvage`]), [`watch`],
+//!    [`backup`], [`replay`], [`sim`] and [`demo`]. These use this process's signals and [`files`].
+//! 2. [`socket`] runs a command in whichever process has the node's folder open.
+//! 3. [`commands`] has every command that works on a node. It reaches its caller only through a
+//!    [`Console`], so the same code serves this process and a client of the socket.
+//! 4. What those share: [`args`], [`console`], [`folder`], [`names`], [`text`], [`failure`] and so on.
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
@@ -13,24 +17,26 @@ mod colour;
 mod commands;
 mod console;
 mod demo;
+mod encoding;
 mod failure;
 mod files;
+mod folder;
 mod follow;
-mod front;
 mod fuzz;
-mod home;
 mod id_list;
 mod lines;
+mod lock;
 mod logging;
 mod metrics;
 mod names;
+mod node_command;
+mod platform;
 mod progress;
 mod replay;
 mod salvage;
 mod sim;
 mod socket;
 mod text;
-mod unix;
 mod watch;
 
 use std::io::{self, Write};
@@ -41,10 +47,10 @@ use clap_complete::Shell;
 use tokio::runtime::{self, Runtime};
 
 use crate::args::{Cli, Command};
-use crate::colour::{Colours, Tinted};
+use crate::colour::{ColourSupport, StyledLine};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
-use crate::home::Home;
+use crate::folder::NodeFolder;
 
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
@@ -59,29 +65,39 @@ fn main() -> ExitCode {
             return ExitCode::FAILURE;
         }
     };
-    let mut console = front::console(cli.json);
+    let stdout = Box::new(tokio::io::stdout());
+    let stderr = Box::new(tokio::io::stderr());
+    let mut console = Console::new(cli.json, ColourSupport::of_process(), stdout, stderr);
     let outcome = run(cli, &runtime, &mut console);
     progress::show(None);
-    let code = runtime.block_on(console.conclude(outcome));
-    // A read of standard input cannot be cancelled, and must not be waited for.
+    let code = runtime.block_on(console.finish(outcome));
+    // A blocked read of standard input cannot be cancelled, so the runtime must not wait for it.
     runtime.shutdown_background();
     ExitCode::from(code)
 }
 
 fn run(cli: Cli, runtime: &Runtime, console: &mut Console) -> Outcome {
-    let home = || Home::find(cli.dir, cli.identity_file);
+    let find_folder = || NodeFolder::find(cli.dir, cli.identity_file);
     match cli.command {
+        Command::Node(command) => {
+            let folder = find_folder()?;
+            let outcome = runtime.block_on(node_command::run(&folder, command, console));
+            outcome.map_err(|failure| folder.add_identity_hint(failure))
+        }
+        Command::Watch(args) => {
+            let folder = find_folder()?;
+            let outcome = runtime.block_on(watch::run(&folder, args, console));
+            outcome.map_err(|failure| folder.add_identity_hint(failure))
+        }
+        Command::Backup(args) => runtime.block_on(backup::run(&find_folder()?, args, console)),
         Command::Demo => runtime.block_on(demo::run(console)),
-        Command::Node(command) => runtime.block_on(front::run(&home()?, command, console)),
-        Command::Watch(args) => runtime.block_on(watch::run(&home()?, args, console)),
-        Command::Backup(args) => runtime.block_on(backup::run(&home()?, args, console)),
         Command::Replay(args) => runtime.block_on(replay::run(args, console)),
         Command::Sim(command) => sim::run(command, runtime, console),
         Command::Completions { shell } => runtime.block_on(completions(shell, console)),
     }
 }
 
-/// The script is made in memory, since its generator panics on a closed pipe.
+/// Prints a completion script. It is generated in memory, since the generator panics on a closed pipe.
 async fn completions(shell: Shell, console: &mut Console) -> Outcome {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "kinlog", &mut script);
@@ -94,10 +110,10 @@ fn explain_usage(error: &clap::Error) -> ExitCode {
         let _ = error.print();
         return ExitCode::SUCCESS;
     }
-    let in_colour = Colours::of_process().err;
-    // The text quotes arguments, which a script may have taken from others.
+    let in_colour = ColourSupport::of_process().err;
+    // The message quotes arguments, which may hold secrets or control characters.
     for line in error.render().to_string().lines() {
-        let _ = writeln!(io::stderr(), "{}", Tinted::complaint(line).render(in_colour));
+        let _ = writeln!(io::stderr(), "{}", StyledLine::error(line).render(in_colour));
     }
     ExitCode::from(failure::WRONG_USAGE)
 }

@@ -1,10 +1,14 @@
-//! Between what people type and read, and ids.
+//! Turns the names that people type into ids, and ids into names for people to read.
+//!
+//! A WHO is an id or a contact's name. A GROUP is an id, a name, or an unambiguous prefix of either,
+//! and a whole name wins over a prefix. For example, with the groups "book" and "book club", `book`
+//! means the first, `book c` means the second, and `bo` is refused.
 
 use std::collections::HashMap;
 
 use kinlog::{Error, Group, GroupId, IdentityId, Node, Refusal};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{self, Failure, Outcome};
 use crate::text::{self, SECRET_PREFIX, TOKEN_PREFIX, quoted, short};
 
 const IDENTITY_PREFIX: &str = "kinid1";
@@ -15,13 +19,13 @@ const KINDS: [(&str, &str); 9] = [
     ("kinepoch1", "an epoch"),
     ("kinentry1", "an entry"),
     ("kinmsg1", "a message"),
-    ("kincursor1", "an event's place"),
+    ("kincursor1", "an event"),
     ("kinticket1", "an invitation"),
     (TOKEN_PREFIX, "an invitation"),
     (SECRET_PREFIX, "a secret key"),
 ];
 
-/// A node's contacts, both ways round. The default knows nobody.
+/// A node's contacts, by id and by name. The default has none.
 #[derive(Default)]
 pub(crate) struct Names {
     me: Option<IdentityId>,
@@ -84,16 +88,17 @@ impl Names {
         text::list(ids.iter().map(|&id| self.show(id)), "and")
     }
 
-    /// The library's words for an error, with a name in place of the id that it is about.
+    /// The message for a library error, with a contact's name in place of the id that it is about.
     pub(crate) fn explain(&self, error: &Error) -> String {
         use Refusal::{InvalidIdentity, NeverSeated, TargetNotMember};
         let (Error::Stranger(id)
         | Error::Refused(NeverSeated(id) | TargetNotMember(id) | InvalidIdentity(id))) = *error
         else {
-            return error.to_string();
+            return failure::describe(error);
         };
         let name = if Some(id) == self.me { Some("this identity") } else { self.name(id) };
-        let (text, id) = (error.to_string(), id.to_string());
+        let text = error.to_string();
+        let id = id.to_string();
         text.replace(&id, name.unwrap_or(&id))
     }
 }
@@ -105,24 +110,25 @@ pub(crate) async fn find_group(node: &Node, wanted: &str) -> Outcome<Group> {
     }
     let groups = node.groups().await?;
     let mut held: Vec<_> = groups.iter().map(|group| (group.id(), group.name())).collect();
-    // Anyone can give a group any name, so a stranger's must not get in the way of one's own.
+    // Anyone can give a group any name. So of two groups with the same name, one that this identity
+    // has been a member of wins over a stranger's.
     let found = matching(&held, wanted);
     if found.len() > 1 {
-        let mut seated = HashMap::new();
+        let mut own_groups = HashMap::new();
         for &(id, name) in &found {
             if node.group(id).await?.status().await?.role.is_some() {
-                seated.insert(id, name);
+                own_groups.insert(id, name);
             }
         }
         held.retain(|(id, name)| {
-            seated.contains_key(id) || !seated.values().any(|own| own == name)
+            own_groups.contains_key(id) || !own_groups.values().any(|own| own == name)
         });
     }
     Ok(node.group(choose_group(&held, wanted)?).await?)
 }
 
-/// As [`find_group`], for a command that erases it. Repeating that must not find another group, so
-/// a name is taken only if it is whole, and no other group has it.
+/// As [`find_group`], for a command that erases the group. Running that twice must not erase a second
+/// group, so a name is accepted only if it is whole and no other group has it.
 pub(crate) async fn find_group_to_erase(node: &Node, wanted: &str) -> Outcome<Group> {
     let group = find_group(node, wanted).await?;
     if group.name() != wanted && group.name().starts_with(wanted) {
@@ -136,7 +142,7 @@ pub(crate) async fn find_group_to_erase(node: &Node, wanted: &str) -> Outcome<Gr
     let groups = node.groups().await?;
     let namesakes = groups.iter().filter(|group| group.name() == wanted);
     let namesakes = Vec::from_iter(namesakes.map(|group| (group.id(), group.name())));
-    // Anyone can name a group after another's id.
+    // A whole id is never ambiguous, even if other groups have been given that id as their name.
     if namesakes.len() > 1 && wanted.parse::<GroupId>().is_err() {
         return Err(ambiguous(wanted, &namesakes));
     }
@@ -145,7 +151,7 @@ pub(crate) async fn find_group_to_erase(node: &Node, wanted: &str) -> Outcome<Gr
 
 /// The groups that a GROUP may stand for. An exact name wins over a prefix.
 pub(crate) fn matching<'a>(groups: &[(GroupId, &'a str)], wanted: &str) -> Vec<(GroupId, &'a str)> {
-    // What every id starts with picks none of them, or "k" would be a prefix of each group.
+    // A prefix of an id must go beyond `kingroup1`. Otherwise "k" would match every group.
     let id_prefix = wanted.trim().trim_end_matches('…').to_ascii_lowercase();
     let by_id = |id: &GroupId| {
         id_prefix.len() > GROUP_PREFIX.len() && id.to_string().starts_with(&id_prefix)
@@ -159,7 +165,7 @@ pub(crate) fn matching<'a>(groups: &[(GroupId, &'a str)], wanted: &str) -> Vec<(
     found
 }
 
-/// The refusal of a GROUP that stands for several.
+/// The error for a GROUP that matches several groups.
 pub(crate) fn ambiguous(wanted: &str, found: &[(GroupId, &str)]) -> Failure {
     let one_name = found.windows(2).all(|pair| pair[0].1 == pair[1].1);
     let more = if one_name { "" } else { "more of the name, or " };
@@ -208,7 +214,8 @@ fn kind_of(text: &str) -> Option<(&'static str, &'static str)> {
 }
 
 fn choose_group(held: &[(GroupId, &str)], wanted: &str) -> Outcome<GroupId> {
-    let (found, shown) = (matching(held, wanted), quoted(wanted));
+    let found = matching(held, wanted);
+    let shown = quoted(wanted);
     match (&found[..], kind_of(wanted)) {
         ([(id, _)], _) => Ok(*id),
         ([], Some((GROUP_PREFIX, _))) => Err(Failure::new(format!(
@@ -242,7 +249,7 @@ mod tests {
         assert_eq!(choose(&id(2).to_string().to_uppercase()[..14]), Ok(id(2)));
         assert_eq!(choose("book club").unwrap_err().len(), 3);
         assert_eq!(choose("bo").unwrap_err().len(), 4);
-        assert!(choose("").is_err());
+        assert!(choose("").unwrap_err()[0].contains("no group matches"));
         assert!(choose("kinid1qqq").unwrap_err()[0].contains("the id of an identity"));
     }
 

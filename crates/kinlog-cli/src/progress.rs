@@ -1,7 +1,7 @@
-//! The progress bar. A process has one, as it has one standard error, and only if that is a terminal.
+//! The progress bar. A process has at most one, on standard error, and only if that is a terminal.
 //!
-//! Workers only leave their latest figures here. A thread of its own draws them, so the bar also
-//! appears for work that is stuck.
+//! A task only stores its latest figures here. A separate thread draws them, so the bar also appears
+//! when the task is blocked.
 
 use std::io;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
@@ -14,69 +14,69 @@ use serde::{Deserialize, Serialize};
 
 use crate::colour;
 
-/// Work that ends sooner shows no bar.
-const DELAY: Duration = Duration::from_millis(200);
+/// A task that ends sooner shows no bar.
+const SHOW_AFTER: Duration = Duration::from_millis(200);
 /// The time between two drawings.
-pub(crate) const REDRAW: Duration = Duration::from_millis(50);
+pub(crate) const REDRAW_INTERVAL: Duration = Duration::from_millis(50);
 const TEMPLATE: &str = "{msg} [{wide_bar}] {percent:>3}% {elapsed:>3}";
 
-/// How far some work has come.
+/// How far a task has come.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Reading {
+pub(crate) struct ProgressState {
     pub(crate) label: String,
     pub(crate) done: u64,
     pub(crate) total: u64,
 }
 
-struct Work {
-    reading: Reading,
+struct CurrentTask {
+    state: ProgressState,
     began: Instant,
     bar: Option<ProgressBar>,
 }
 
-static WORK: Mutex<Option<Work>> = Mutex::new(None);
-/// Starts the thread on first use.
-static IS_DRAWN: LazyLock<bool> = LazyLock::new(|| {
+static CURRENT_TASK: Mutex<Option<CurrentTask>> = Mutex::new(None);
+/// Starts the drawing thread on first use, and says whether it is running.
+static DRAWING_STARTED: LazyLock<bool> = LazyLock::new(|| {
     let keep_drawing = || loop {
-        thread::sleep(REDRAW);
-        work().iter_mut().for_each(Work::draw);
+        thread::sleep(REDRAW_INTERVAL);
+        current_task().iter_mut().for_each(CurrentTask::draw);
     };
-    is_wanted() && thread::Builder::new().spawn(keep_drawing).is_ok()
+    has_terminal() && thread::Builder::new().spawn(keep_drawing).is_ok()
 });
 
 /// Whether this process has anywhere to draw a bar.
-pub(crate) fn is_wanted() -> bool {
-    colour::is_screen(&io::stderr())
+pub(crate) fn has_terminal() -> bool {
+    colour::is_ansi_terminal(&io::stderr())
 }
 
 /// Takes a report from a node in this process.
 pub(crate) fn report(progress: Progress) {
-    show(Reading::of(progress));
+    show(ProgressState::of(progress));
 }
 
-/// Notes the latest figures or, given none, wipes the bar before it returns.
-pub(crate) fn show(reading: Option<Reading>) {
-    match reading {
-        None => *work() = None,
-        Some(_) if !*IS_DRAWN => {}
-        Some(reading) => match &mut *work() {
-            Some(work) => work.reading = reading,
-            idle => *idle = Some(Work { reading, began: Instant::now(), bar: None }),
+/// Stores the latest figures. Given `None`, it removes the bar before it returns.
+pub(crate) fn show(state: Option<ProgressState>) {
+    match state {
+        None => *current_task() = None,
+        Some(_) if !*DRAWING_STARTED => {}
+        Some(state) => match &mut *current_task() {
+            Some(task) => task.state = state,
+            idle => *idle = Some(CurrentTask { state, began: Instant::now(), bar: None }),
         },
     }
 }
 
-/// Lifts the bar while something else is written to the terminal.
+/// Hides the bar while something else is written to the terminal.
 pub(crate) fn suspend<T>(write: impl FnOnce() -> T) -> T {
-    let bar = work().as_ref().and_then(|work| work.bar.clone());
+    let bar = current_task().as_ref().and_then(|task| task.bar.clone());
     match bar {
         Some(bar) => bar.suspend(write),
         None => write(),
     }
 }
 
-impl Reading {
-    /// Nothing, if the task has ended.
+impl ProgressState {
+    /// Returns `None` if the task has finished.
     pub(crate) fn of(Progress { task, done, total, finished, .. }: Progress) -> Option<Self> {
         let label = match task {
             Task::Import => "Importing",
@@ -92,9 +92,9 @@ impl Reading {
     }
 }
 
-impl Work {
+impl CurrentTask {
     fn draw(&mut self) {
-        if self.began.elapsed() < DELAY {
+        if self.began.elapsed() < SHOW_AFTER {
             return;
         }
         let bar = self.bar.get_or_insert_with(|| {
@@ -102,23 +102,23 @@ impl Work {
             ProgressBar::new(1)
                 .with_style(style.progress_chars("=> "))
                 .with_elapsed(self.began.elapsed())
-                .with_message(self.reading.label.clone())
+                .with_message(self.state.label.clone())
         });
-        bar.update(|state| {
-            // A bar of no length counts as full.
-            state.set_len(self.reading.total.max(1));
-            state.set_pos(self.reading.done);
+        bar.update(|bar_state| {
+            // indicatif draws a bar of length 0 as full.
+            bar_state.set_len(self.state.total.max(1));
+            bar_state.set_pos(self.state.done);
         });
-        bar.set_message(self.reading.label.clone());
+        bar.set_message(self.state.label.clone());
     }
 }
 
-impl Drop for Work {
+impl Drop for CurrentTask {
     fn drop(&mut self) {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
     }
 }
 
-fn work() -> MutexGuard<'static, Option<Work>> {
-    WORK.lock().unwrap_or_else(PoisonError::into_inner)
+fn current_task() -> MutexGuard<'static, Option<CurrentTask>> {
+    CURRENT_TASK.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,13 +1,14 @@
-//! `replay`: the state that a file's entries add up to. It uses no node, key or lock.
+//! `replay`: the status of the groups in a bundle or a log. It uses no node, key or lock.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufReader, Read, Seek};
+use std::fs::File;
+use std::io::{self, BufReader};
 
 use kinlog::{Error, GroupId, Replay};
 use tokio::task::spawn_blocking;
 
 use crate::console::{BUFFER_BYTES, Console};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{self, Failure, Outcome};
 use crate::files::open_input;
 use crate::text::count;
 use crate::{args, commands};
@@ -25,20 +26,21 @@ pub(crate) async fn run(args: args::Replay, console: &mut Console) -> Outcome {
             "{name}: its first entry is not valid, because {reason}: ask a member for a whole \
              bundle, made without --since"
         )),
-        other => Failure::new(format!("{name}: {other}")),
+        other => Failure::new(format!("{name}: {}", failure::describe(&other))),
     })?;
 
     let mut groups = Vec::from_iter(replay.groups());
     groups.sort_by_key(|&(id, name)| (name, id));
     for (place, (id, name)) in groups.into_iter().enumerate() {
-        let (mut object, lines) = commands::replayed(id, name, &replay.status(id)?, replay.owner());
+        let (mut object, lines) =
+            commands::replayed_status(id, name, &replay.status(id)?, replay.owner());
         if console.is_json() {
             object["entries"] = entries.get(&id).copied().into();
             console.object(&object).await?;
             continue;
         }
         for line in (place > 0).then(|| String::new().into()).into_iter().chain(lines) {
-            console.tinted(&line).await?;
+            console.styled(&line).await?;
         }
     }
     let total: u64 = entries.values().sum();
@@ -50,12 +52,13 @@ pub(crate) async fn run(args: args::Replay, console: &mut Console) -> Outcome {
     Ok(())
 }
 
-/// Also counts the entries of each group.
+/// Replays the file, and counts the entries of each group.
 fn play(
-    file: impl Read + Seek + Send + 'static,
+    file: BufReader<File>,
     until: Option<u64>,
 ) -> Result<(Replay, BTreeMap<GroupId, u64>), Error> {
-    let (mut replay, mut entries) = (Replay::open(file)?, BTreeMap::new());
+    let mut replay = Replay::open(file)?;
+    let mut entries = BTreeMap::new();
     for _ in 0..until.unwrap_or(u64::MAX) {
         let Some((group, _)) = replay.step()? else { break };
         *entries.entry(group).or_default() += 1;

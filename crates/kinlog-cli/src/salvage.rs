@@ -1,33 +1,35 @@
-//! The first half of `verify --salvage`. It comes before the node, as a damaged folder may not open.
+//! The first step of `verify --salvage`. It runs before the node is opened, because a folder with a
+//! damaged log may not open.
 
 use kinlog::{Error, Salvaged};
 
 use crate::console::Console;
 use crate::failure::Outcome;
-use crate::front::Patience;
-use crate::home::Home;
+use crate::folder::NodeFolder;
+use crate::lock::LockRetry;
 use crate::socket::client::Client;
 use crate::text::count;
 
-/// Rewrites the log if it is damaged, and says so. Gives nothing if another process serves the folder.
-pub(crate) async fn run(home: &Home, console: &mut Console) -> Outcome<Option<Salvaged>> {
-    let mut patience = Patience::new();
+/// Rewrites the log if it is damaged, and prints what was done. Does nothing, and returns `None`, if
+/// another process serves the folder.
+pub(crate) async fn run(folder: &NodeFolder, console: &mut Console) -> Outcome<Option<Salvaged>> {
+    let mut retry = LockRetry::new();
     let salvaged = loop {
-        match home.quiet_node().salvage().await {
-            Err(Error::Locked { .. }) if Client::connect(&home.folder).await?.is_some() => {
+        match folder.passive_builder().salvage().await {
+            Err(Error::Locked { .. }) if Client::connect(&folder.path).await?.is_some() => {
                 return Ok(None);
             }
-            Err(Error::Locked { .. }) if patience.wait().await => {}
+            Err(Error::Locked { .. }) if retry.wait().await => {}
             salvaged => break salvaged?,
         }
     };
-    for line in account(&salvaged) {
+    for line in summary(&salvaged) {
         console.note(line).await;
     }
     Ok(Some(salvaged))
 }
 
-fn account(salvaged: &Salvaged) -> Vec<String> {
+fn summary(salvaged: &Salvaged) -> Vec<String> {
     let Some(damaged_file) = &salvaged.set_aside else {
         return vec!["Nothing is damaged, so the log is left as it is.".to_owned()];
     };
@@ -38,12 +40,15 @@ fn account(salvaged: &Salvaged) -> Vec<String> {
     )];
     if salvaged.waiting > 0 {
         lines.push(format!(
-            "Also kept, but out of sight until peers refill what came before: {}.",
+            "Also kept, but hidden until a peer supplies the lost entries that came earlier: {}.",
             count(salvaged.waiting, "entry"),
         ));
     }
     lines.extend([
-        format!("The damaged file is now {}. Delete it once all is back.", damaged_file.display()),
+        format!(
+            "The damaged file is now {}. Delete it once your groups are complete again.",
+            damaged_file.display()
+        ),
         "Any open invitations are revoked. A contact, an address or an ack may be lost.".to_owned(),
         "Next, run `kinlog sync` or `kinlog watch`, or import a member's bundle. \
          Write nothing before that: this node may have forgotten an exclusion."

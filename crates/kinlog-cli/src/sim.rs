@@ -1,4 +1,4 @@
-//! `sim`: scenarios and throw-away identities. Neither has a folder.
+//! `sim`: scenarios and throw-away identities. Neither needs a folder.
 
 use std::path::{Path, PathBuf};
 
@@ -10,13 +10,14 @@ use tokio::runtime::Runtime;
 use crate::args::Sim;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
+use crate::fuzz;
 use crate::text::count;
 
-/// A scenario makes a runtime of its own, so this one is entered only to print.
+/// A scenario starts its own runtime, and runtimes cannot nest. So `runtime` is entered only to print.
 pub(crate) fn run(command: Sim, runtime: &Runtime, console: &mut Console) -> Outcome {
     match command {
         Sim::Run { files, seed } => play_all(&files, seed, runtime, console),
-        Sim::Fuzz { seed, runs, jobs } => crate::fuzz::run(seed, runs, jobs, runtime, console),
+        Sim::Fuzz { seed, runs, jobs } => fuzz::run(seed, runs, jobs, runtime, console),
         Sim::Ids { count } => runtime.block_on(ids(count, console)),
     }
 }
@@ -27,7 +28,7 @@ fn play_all(files: &[PathBuf], seed: u64, runtime: &Runtime, console: &mut Conso
         let fault = play(path, seed).err();
         failed += usize::from(fault.is_some());
         match runtime.block_on(report(path, seed, fault, console)) {
-            // The exit code is a verdict on every file, whether or not anyone is reading.
+            // The exit code must cover every file, so a closed pipe does not end the run.
             Ok(()) | Err(Failure::ClosedPipe) => {}
             Err(failure) => return Err(failure),
         }

@@ -1,4 +1,7 @@
-//! Keeps what others wrote from acting on a terminal, and words counts, lists and times.
+//! Makes text safe to print, and formats counts, lists and times.
+//!
+//! Names and messages come from other people, so no character that a terminal would act on is ever
+//! printed as it is. For example, ESC becomes `\u{1b}` in a line for people, and `\u001b` in JSON.
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
@@ -7,26 +10,26 @@ use std::time::SystemTime;
 pub(crate) const SECRET_PREFIX: &str = "kinsecret1";
 pub(crate) const TOKEN_PREFIX: &str = "kininvite1";
 
-/// Makes a text one inert line, by spelling out each character that a terminal would obey.
-pub(crate) fn neutralise(text: &str) -> Cow<'_, str> {
-    replace_active(text, |out, c| out.extend(c.escape_default()))
+/// Escapes every character that a terminal would act on, so the result is always one plain line.
+pub(crate) fn escape_controls(text: &str) -> Cow<'_, str> {
+    replace_controls(text, |out, c| out.extend(c.escape_default()))
 }
 
-/// Cuts every token and secret key down to its prefix. Errors quote arguments, and end up in logs.
+/// Cuts every token and secret key down to its prefix, because errors quote arguments and may be logged.
 pub(crate) fn without_secrets(text: &str) -> String {
     cut_after(TOKEN_PREFIX, &cut_after(SECRET_PREFIX, text))
 }
 
-/// One line of JSON. It parses to exactly `value`, and is as inert as a neutralised text.
+/// One line of JSON that parses to exactly `value`, and has no character that a terminal would act on.
 pub(crate) fn json_line(value: &serde_json::Value) -> String {
-    inert_json(&value.to_string()).into_owned()
+    escape_controls_in_json(&value.to_string()).into_owned()
 }
 
-/// Compact JSON, with the same meaning and nothing that a terminal would obey.
-pub(crate) fn inert_json(json: &str) -> Cow<'_, str> {
+/// Escapes such characters in compact JSON, without changing its value.
+pub(crate) fn escape_controls_in_json(json: &str) -> Cow<'_, str> {
     // Compact JSON has such characters only inside its strings, and each fits in four digits.
     let escape = |out: &mut String, c| _ = write!(out, "\\u{:04x}", u32::from(c));
-    replace_active(json, escape)
+    replace_controls(json, escape)
 }
 
 /// Bytes as text, with `\xNN` for those that are not UTF-8.
@@ -101,7 +104,7 @@ fn cut_after(prefix: &str, mut text: &str) -> String {
 }
 
 /// Whether a character moves the cursor, starts an escape sequence or reorders the line.
-fn is_active(c: char) -> bool {
+fn is_terminal_control(c: char) -> bool {
     let direction = matches!(
         c,
         '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{206f}'
@@ -109,15 +112,15 @@ fn is_active(c: char) -> bool {
     c.is_control() || direction || matches!(c, '\u{2028}' | '\u{2029}')
 }
 
-fn replace_active(text: &str, escape: impl Fn(&mut String, char)) -> Cow<'_, str> {
-    // With no early exit, this is checked many bytes at a time.
+fn replace_controls(text: &str, escape: impl Fn(&mut String, char)) -> Cow<'_, str> {
+    // A fold has no early exit, unlike `all`, so the compiler can vectorise it.
     let is_plain = text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
-    if is_plain || !text.contains(is_active) {
+    if is_plain || !text.contains(is_terminal_control) {
         return Cow::Borrowed(text);
     }
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
-        if is_active(c) { escape(&mut out, c) } else { out.push(c) }
+        if is_terminal_control(c) { escape(&mut out, c) } else { out.push(c) }
     }
     Cow::Owned(out)
 }
@@ -128,25 +131,25 @@ mod tests {
 
     use super::*;
 
-    const ACTIVE: &str = "a\u{1b}[2J\r\n\t\u{7f}\u{9b}\u{202e}\u{2066}\u{2028}z";
+    const CONTROLS: &str = "a\u{1b}[2J\r\n\t\u{7f}\u{9b}\u{202e}\u{2066}\u{2028}z";
 
     #[test]
-    fn what_a_terminal_obeys_is_spelled_out() {
+    fn terminal_controls_are_escaped() {
         let expected = r"a\u{1b}[2J\r\n\t\u{7f}\u{9b}\u{202e}\u{2066}\u{2028}z";
-        assert_eq!(neutralise(ACTIVE), expected);
+        assert_eq!(escape_controls(CONTROLS), expected);
     }
 
     #[test]
     fn ordinary_text_is_left_alone() {
         let text = "Zoë's \"club\" C:\\x שלום 読書 👩\u{200d}👧";
-        assert_eq!(neutralise(text), text);
+        assert_eq!(escape_controls(text), text);
     }
 
     #[test]
-    fn json_is_exact_and_inert() {
-        let value = json!({ "text": format!("\\{ACTIVE}\\\u{202e}") });
+    fn json_is_exact_and_escaped() {
+        let value = json!({ "text": format!("\\{CONTROLS}\\\u{202e}") });
         let line = json_line(&value);
-        assert!(!line.contains(is_active), "{line:?}");
+        assert!(!line.contains(is_terminal_control), "{line:?}");
         assert_eq!(serde_json::from_str::<Value>(&line).unwrap(), value);
     }
 

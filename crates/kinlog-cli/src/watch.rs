@@ -1,4 +1,4 @@
-//! `watch`: the long-running node.
+//! `watch`: the long-running node, which syncs with peers and serves other commands on its folder.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -10,23 +10,24 @@ use serde_json::json;
 use crate::args::Watch;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
-use crate::front;
-use crate::home::Home;
+use crate::folder::NodeFolder;
+use crate::lock::open_node;
 use crate::metrics::Endpoint;
 use crate::names::Names;
-use crate::socket::server::{self, Server, Tenure};
-use crate::unix::StopSignals;
+use crate::platform::StopSignals;
+use crate::socket::claim;
+use crate::socket::server::{Server, ServerKind};
 
 const DEFAULT_LOW: Duration = Duration::from_secs(5);
 const DEFAULT_HIGH: Duration = Duration::from_secs(30);
-/// A bound that has to move keeps the defaults' proportion. Equal bounds would have every member
-/// repair at the same moment.
-const SPREAD: u32 = 6;
-/// The library takes no longer timeout.
-const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+/// If only one timeout is given and it conflicts with the other's default, the other is set in this
+/// ratio to it. Making them equal would have every member repair at the same moment.
+const HIGH_TO_LOW_RATIO: u32 = 6;
+/// The longest timeout that the library accepts.
+const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Runs until it is told to stop, or the node fails.
-pub(crate) async fn run(home: &Home, args: Watch, console: &mut Console) -> Outcome {
+pub(crate) async fn run(folder: &NodeFolder, args: Watch, console: &mut Console) -> Outcome {
     let (low, high) = timeouts(args.timeout_low, args.timeout_high)?;
     let mut signals = StopSignals::listen()?;
     let endpoint = match &args.metrics {
@@ -34,14 +35,14 @@ pub(crate) async fn run(home: &Home, args: Watch, console: &mut Console) -> Outc
         None => None,
     };
     let server = tokio::select! {
-        server = start(home, &args, (low, high)) => server?,
+        server = start(folder, &args, (low, high)) => server?,
         () = signals.received() => return Ok(()),
     };
     let policy = if args.no_recovery {
         "Recovery is off".to_owned()
     } else {
         let [low, high] = [low, high].map(format_duration);
-        format!("Abandoned work is finished after a wait of {low} to {high}")
+        format!("Interrupted membership changes are finished after a wait of {low} to {high}")
     };
     let metrics = endpoint.as_ref().map(|endpoint| endpoint.address);
     let serve_metrics = async {
@@ -59,36 +60,42 @@ pub(crate) async fn run(home: &Home, args: Watch, console: &mut Console) -> Outc
     outcome
 }
 
-/// The socket comes first, so that commands wait there however long the node takes to open.
-async fn start(home: &Home, args: &Watch, (low, high): (Duration, Duration)) -> Outcome<Server> {
-    let listener = server::insist(home).await?;
-    let mut builder = home
-        .node()
+/// Claims the socket before it opens the node, so that other commands wait on the socket, however
+/// long opening takes, and do not time out on the lock.
+async fn start(
+    folder: &NodeFolder,
+    args: &Watch,
+    (low, high): (Duration, Duration),
+) -> Outcome<Server> {
+    let listener = claim::take_over(folder).await?;
+    let mut builder = folder
+        .builder()
         .watcher(!args.no_recovery)
         .watcher_timeouts(low, high)
-        .accept_from(resolve(home, &args.accept_from).await?)
-        .replica_for(resolve(home, &args.replica_for).await?);
+        .accept_from(resolve(folder, &args.accept_from).await?)
+        .replica_for(resolve(folder, &args.replica_for).await?);
     builder = args.confirm_after.into_iter().map(usize::from).fold(builder, Builder::confirm_after);
     builder = args.monitor_every.into_iter().fold(builder, Builder::monitor_every);
     builder = args.quota.into_iter().fold(builder, Builder::quota);
     builder = args.listen.iter().fold(builder, |builder, host| builder.listen(host));
     builder = args.advertise.iter().fold(builder, |builder, host| builder.advertise(host));
     builder = args.peer.iter().cloned().fold(builder, |builder, address| builder.peer(address));
-    Server::start(listener, builder, Tenure::Service).await
+    Server::start(listener, builder, ServerKind::Watch).await
 }
 
-/// The contacts are in the node, which must know whom it trusts before it meets anyone.
-async fn resolve(home: &Home, who: &[String]) -> Outcome<Vec<IdentityId>> {
+/// Turns ids and contacts' names into ids. The node must be told whom it trusts before it goes
+/// online, but the contacts are stored in it. So if there is a name, it is opened once beforehand.
+async fn resolve(folder: &NodeFolder, who: &[String]) -> Outcome<Vec<IdentityId>> {
     if let Ok(ids) = who.iter().map(|who| who.parse()).collect() {
         return Ok(ids);
     }
-    let node = front::open(home.quiet_node()).await?;
+    let node = open_node(folder.passive_builder()).await?;
     let names = Names::of(&node).await;
     node.close().await;
     names?.resolve_all(who)
 }
 
-/// Says that the node is ready, and waits for it to fail.
+/// Prints that the node is ready. Then waits until the node fails, and returns why.
 async fn announce(
     node: &Node,
     policy: &str,
@@ -113,16 +120,18 @@ async fn announce(
 }
 
 fn timeouts(low: Option<Duration>, high: Option<Duration>) -> Outcome<(Duration, Duration)> {
-    if low.max(high) > Some(LONGEST) {
+    if low.max(high) > Some(MAX_TIMEOUT) {
         return Err(Failure::Usage("a timeout may be a year at most: shorten it".to_owned()));
     }
     match (low, high) {
         (Some(low), Some(high)) if low > high => {
             Err(Failure::Usage("--timeout-low is above --timeout-high: swap them".to_owned()))
         }
-        (Some(low), None) if low >= DEFAULT_HIGH => Ok((low, (low * SPREAD).min(LONGEST))),
+        (Some(low), None) if low >= DEFAULT_HIGH => {
+            Ok((low, (low * HIGH_TO_LOW_RATIO).min(MAX_TIMEOUT)))
+        }
         (None, Some(high)) if high <= DEFAULT_LOW => {
-            Ok((Duration::from_millis((high / SPREAD).as_millis() as u64), high))
+            Ok((Duration::from_millis((high / HIGH_TO_LOW_RATIO).as_millis() as u64), high))
         }
         _ => Ok((low.unwrap_or(DEFAULT_LOW), high.unwrap_or(DEFAULT_HIGH))),
     }

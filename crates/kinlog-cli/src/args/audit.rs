@@ -10,7 +10,8 @@ pub(crate) struct Verify {
     /// If the log is damaged, first rewrite it with all that can be kept. The old file stays beside it
     #[arg(long)]
     pub(crate) salvage: bool,
-    /// What the front end's salvage found. There was none if another process serves the folder.
+    /// The result of the salvage, which runs before the command. It is `None` if another process
+    /// serves the folder, since the log cannot be rewritten then.
     #[arg(skip)]
     pub(crate) salvaged: Option<Salvaged>,
 }

@@ -5,14 +5,15 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use kinlog::{Cursor, EventType};
 
-use super::{GROUP, example, values};
+use super::help::{GROUP, example};
+use super::values;
 
 #[derive(Debug, Args)]
 pub(crate) struct Events {
     /// Resume after this consumer's last ack. Without it, nothing is stored
     #[arg(long, value_name = "NAME")]
     pub(crate) consumer: Option<String>,
-    /// Start at the `beginning`, or after a CURSOR, whatever was acked; or, if new, from `now`
+    /// Where to start. `beginning` and a CURSOR override the last ack; `now` applies only to a new consumer
     #[arg(long, value_name = "beginning|now|CURSOR", value_parser = start)]
     pub(crate) from: Option<Start>,
     /// Print only the events of these groups
@@ -41,7 +42,7 @@ pub(crate) struct Ack {
     /// The consumer, which is stored if it is new
     #[arg(long, value_name = "NAME")]
     pub(crate) consumer: String,
-    /// The cursor of the last event that it has dealt with
+    /// The cursor of the last event that it has handled
     pub(crate) cursor: String,
 }
 
@@ -56,7 +57,7 @@ pub(crate) enum ConsumersAction {
     /// List the consumers, as `consumers` alone does
     #[command(after_help = example("consumers list"))]
     List,
-    /// Forget a consumer. If it comes back, it is new
+    /// Forget a consumer, and the place where it would resume
     #[command(after_help = example("consumers remove ui"))]
     Remove {
         /// The consumer's name

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::GROUP;
+use super::help::GROUP;
 
 #[derive(Debug, Args)]
 pub(crate) struct Export {
@@ -12,10 +12,10 @@ pub(crate) struct Export {
     pub(crate) group: String,
     /// Where the bundle goes; `-` is standard output
     pub(crate) file: PathBuf,
-    /// Put in only what WHO may be served, in place of all that is held
+    /// Include only the entries that WHO is allowed to receive, instead of all
     #[arg(long = "for", value_name = "WHO")]
     pub(crate) peer: Option<String>,
-    /// Leave out what the exporter of this bundle held. Import it first, if it is a peer's
+    /// Leave out the entries that BUNDLE's exporter already had. If a peer made BUNDLE, import it first
     #[arg(long, value_name = "BUNDLE")]
     pub(crate) since: Option<PathBuf>,
 }

@@ -2,7 +2,7 @@
 
 use clap::{Args, ValueEnum};
 
-use super::GROUP;
+use super::help::GROUP;
 
 #[derive(Debug, Args)]
 pub(crate) struct Graph {
@@ -15,7 +15,7 @@ pub(crate) struct Graph {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(crate) enum GraphFormat {
-    /// Lanes for a terminal, oldest first
+    /// Text for a terminal, like `git log --graph`, but oldest first
     Text,
     /// A Mermaid flowchart
     Mermaid,

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 
-use super::{GROUP, WHO, example, values};
+use super::help::{GROUP, WHO, example};
+use super::values;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Contact {
@@ -48,7 +49,7 @@ pub(crate) enum History {
 
 #[derive(Debug, Args)]
 pub(crate) struct Groups {
-    /// Also list the groups that this identity is out of
+    /// Also list the groups that you have left, or were excluded from
     #[arg(long)]
     pub(crate) excluded: bool,
 }
@@ -88,13 +89,13 @@ pub(crate) struct Exclude {
     pub(crate) group: Option<String>,
     #[arg(help = WHO, required_unless_present = "all_groups")]
     pub(crate) who: Vec<String>,
-    /// Name no GROUP, and exclude them from every group that this identity shares with them
+    /// Exclude them from every group that you share with them. Give no GROUP
     #[arg(long)]
     pub(crate) all_groups: bool,
-    /// Write only the exclusion, and leave the new key to a watcher
+    /// Write only the exclusion, and leave making the new key to a member's `watch` or `repair`
     #[arg(long)]
     pub(crate) defer: bool,
-    /// Do not withdraw the messages of theirs that this node has not heard of
+    /// Keep those of their messages that have not reached this node yet. By default they are withdrawn
     #[arg(long)]
     pub(crate) keep_messages: bool,
     #[arg(long, value_name = "D", value_parser = values::duration, help = WAIT_CONFIRMED)]
@@ -126,10 +127,10 @@ pub(crate) struct Forget {
 pub(crate) struct Status {
     #[arg(help = GROUP_OR_ALL)]
     pub(crate) group: Option<String>,
-    /// Exit with 3 if GROUP, or else any group that this identity is in or keeps, is not settled
+    /// Exit with 3 if GROUP is not settled. With no GROUP, check all that this node is a member or replica of
     #[arg(long)]
     pub(crate) check: bool,
-    /// Forgive work that fell due less than D ago
+    /// Let a group pass the check if it has been unsettled for less than D
     #[arg(long, value_name = "D", value_parser = values::duration, requires = "check")]
     pub(crate) grace: Option<Duration>,
 }
@@ -161,7 +162,7 @@ pub(crate) struct Read {
     /// Keep running, and print each new message as it comes
     #[arg(long)]
     pub(crate) follow: bool,
-    /// Print the messages that an exclusion has withdrawn, in place of those that show
+    /// Print only the messages that were withdrawn when their author was excluded
     #[arg(long)]
     pub(crate) withdrawn: bool,
 }

@@ -5,6 +5,7 @@ mod events;
 mod files;
 mod graph;
 mod groups;
+mod help;
 mod net;
 mod sim;
 mod values;
@@ -23,12 +24,13 @@ pub(crate) use self::groups::{
     Add, Contact, Create, Exclude, Forget, Groups, History, Members, OnGroup, OnMember, Publish,
     Read, Repair, Status,
 };
+use self::help::example;
 pub(crate) use self::net::{
     Invite, InviteAction, Join, Peers, PeersAction, Replicas, SyncWith, Watch,
 };
 pub(crate) use self::sim::Sim;
 
-/// Encrypted peer-to-peer groups, in which any member finishes an exclusion that its writer abandoned
+/// Encrypted peer-to-peer groups, in which any member can finish an interrupted exclusion
 #[derive(Debug, Parser)]
 #[command(name = "kinlog", version, max_term_width = 100, after_help = OVERVIEW)]
 pub(crate) struct Cli {
@@ -48,6 +50,7 @@ pub(crate) struct Cli {
 const OVERVIEW: &str = "\
 GROUP is a name, an id or an unambiguous prefix of either. WHO is an id or a contact's name.
 ADDRESS is ID@HOST:PORT. While `watch` runs, the other commands on its folder go through it.
+A group is settled when every member has been given a key that nobody outside the group has.
 Exit codes: 0 done, 1 refused or failed, 2 wrong usage, 3 not settled (`status --check`).
 
 Example:
@@ -58,24 +61,24 @@ Example:
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    /// Show members finishing a killed admin's exclusion, with real processes on loopback
+    /// Show members finishing an exclusion whose admin was killed halfway, all on this machine
     #[command(after_help = example("demo"))]
     Demo,
     #[command(flatten)]
     Node(NodeCommand),
-    /// Keep running: sync with peers, and finish the work that others abandon
+    /// Keep running: sync with peers, and finish membership changes that were interrupted
     #[command(after_help = example("watch --listen 192.0.2.1:7400 --peer kinid1...@example.org:7400"))]
     Watch(Watch),
     /// Copy the folder to a new one. The copy is consistent, even while `watch` runs
     #[command(after_help = example("backup /mnt/usb/kinlog-monday"))]
     Backup(Backup),
-    /// Rebuild groups from a bundle or a node's log, with no key, and say what each is owed
+    /// Print the status of the groups in a bundle or a node's log. It needs no key
     #[command(after_help = example("replay club.bundle --until 12"))]
     Replay(Replay),
     /// Play scenarios in the simulator
     #[command(subcommand, after_help = example("sim run story.txt"))]
     Sim(Sim),
-    /// Print a script with which a shell completes commands and flags
+    /// Print a shell completion script
     #[command(after_help = example("completions bash > ~/.local/share/bash-completion/completions/kinlog"))]
     Completions {
         /// The shell
@@ -95,13 +98,13 @@ pub(crate) enum NodeCommand {
     /// Keep local names for identities
     #[command(subcommand, after_help = example("contact add bob kinid1..."))]
     Contact(Contact),
-    /// Found a group, with this identity as its admin
+    /// Create a group, with this identity as its admin
     #[command(after_help = example("create 'book club' --history from-join"))]
     Create(Create),
     /// List the groups that this identity is a member or a replica of
     #[command(after_help = example("groups --excluded"))]
     Groups(Groups),
-    /// Add members, and hand them the key
+    /// Add members, and give them the group's key
     #[command(after_help = example("add 'book club' bob carol --from-file readers.csv"))]
     Add(Add),
     /// Exclude members, and give those who remain a new key
@@ -119,19 +122,19 @@ pub(crate) enum NodeCommand {
     /// Leave a group
     #[command(after_help = example("leave 'book club'"))]
     Leave(OnGroup),
-    /// Erase from the folder a group that this identity is out of
+    /// Erase a group that you have left, or were excluded from
     #[command(after_help = example("forget 'book club'"))]
     Forget(Forget),
-    /// Make a new key, and hand it to every member
+    /// Make a new key, and give it to every member
     #[command(after_help = example("rotate 'book club'"))]
     Rotate(OnGroup),
-    /// Do now what a watcher would do after its wait
+    /// Finish an interrupted membership change now, without waiting for `watch` to do it
     #[command(after_help = example("repair 'book club'"))]
     Repair(Repair),
     /// List a group's members, and who is online
     #[command(after_help = example("members 'book club' --all"))]
     Members(Members),
-    /// Say what a group is owed and who can finish it, and how things stand with its peers
+    /// Show whether a group is settled, what is left to do if not, and the state of its peers
     #[command(after_help = example("status 'book club' --check --grace 2m"))]
     Status(Status),
     /// Encrypt a message for the members, and print its id once it is durable
@@ -146,13 +149,13 @@ pub(crate) enum NodeCommand {
     /// Print what has happened in every group since a consumer's last ack
     #[command(after_help = example("--json events --consumer ui --follow"))]
     Events(Events),
-    /// Record that a consumer has dealt with every event up to a cursor
+    /// Record that a consumer has handled every event up to a cursor
     #[command(after_help = example("ack --consumer ui kincursor1..."))]
     Ack(Ack),
     /// List the consumers of events, each with the cursor after which it resumes
     #[command(after_help = example("consumers"))]
     Consumers(Consumers),
-    /// Name a group's pool of replicas, or show their health
+    /// Set or show a group's replicas: nodes that store and forward messages, but cannot read them
     #[command(after_help = example("replicas 'book club' --set kinid1...@a.example:7400 kinid1...@b.example:7400 --copies 2"))]
     Replicas(Replicas),
     /// Exchange entries with peers once
@@ -173,28 +176,25 @@ pub(crate) enum NodeCommand {
     /// Join a group that `invites` lists
     #[command(after_help = example("accept 'book club'"))]
     Accept(OnGroup),
-    /// Take a group off `invites`, and fetch nothing of it
+    /// Turn down a group that `invites` lists
     #[command(after_help = example("decline 'book club'"))]
     Decline(OnGroup),
     /// Write a group's entries to a signed bundle
     #[command(after_help = example("export 'book club' club.bundle --for bob"))]
     Export(Export),
-    /// Take a bundle's entries, and join its group if that seats this identity
+    /// Import a bundle, and join its group if this identity has been added to it
     #[command(after_help = example("import club.bundle"))]
     Import(Import),
     /// Print a group's audit trail, a line for each entry
     #[command(after_help = example("log 'book club'"))]
     Log(OnGroup),
-    /// Draw a group's membership entries and epochs, marking forks and what is void or dangles
+    /// Draw the history of a group's members and keys, marking forks and cancelled or unfinished changes
     #[command(after_help = example("graph 'book club' --format dot | dot -Tsvg > club.svg"))]
     Graph(Graph),
     /// Check every checksum and signature in the folder, and rebuild its index
     #[command(after_help = example("verify --salvage"))]
     Verify(Verify),
 }
-
-const GROUP: &str = "A group's name or id, or an unambiguous prefix of either";
-const WHO: &str = "An id, or a contact's name";
 
 impl NodeCommand {
     /// Whether it runs until it is stopped.
@@ -207,8 +207,9 @@ impl NodeCommand {
         }
     }
 
-    /// Whether, on a new folder, it would succeed and so wrongly say that all is well.
-    pub(crate) fn reassures(&self) -> bool {
+    /// Whether it must refuse a folder that has no node. With a mistyped `--dir` it would otherwise
+    /// make an empty node, and wrongly report that all is well.
+    pub(crate) fn needs_existing_node(&self) -> bool {
         match self {
             Self::Verify(_) => true,
             Self::Status(status) => status.check,
@@ -226,7 +227,7 @@ impl NodeCommand {
         }
     }
 
-    /// The long work that it has the node do, if any.
+    /// The long task that it starts in the node, if any, for the progress bar.
     pub(crate) fn task(&self) -> Option<Task> {
         match self {
             Self::Import(_) => Some(Task::Import),
@@ -238,7 +239,7 @@ impl NodeCommand {
         }
     }
 
-    /// The file that must be the console's input, where `-` is standard input.
+    /// The file that it reads, where `-` is standard input.
     pub(crate) fn input(&self) -> Option<&Path> {
         match self {
             Self::Add(add) => add.from_file.as_deref(),
@@ -250,17 +251,13 @@ impl NodeCommand {
         }
     }
 
-    /// The file that must be the console's output file, where `-` is standard output.
+    /// The file that it writes, where `-` is standard output.
     pub(crate) fn output(&self) -> Option<&Path> {
         match self {
             Self::Export(export) => Some(&export.file),
             _ => None,
         }
     }
-}
-
-fn example(arguments: &str) -> String {
-    format!("Example:\n  kinlog {arguments}")
 }
 
 #[cfg(test)]

@@ -5,7 +5,8 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use kinlog::{Address, IdentityId};
 
-use super::{GROUP, WHO, example, values};
+use super::help::{GROUP, WHO, example};
+use super::values;
 
 #[derive(Debug, Args)]
 pub(crate) struct Watch {
@@ -15,21 +16,21 @@ pub(crate) struct Watch {
     /// Where others reach this node, if that is not where it listens
     #[arg(long, value_name = "HOST:PORT", value_parser = host)]
     pub(crate) advertise: Vec<String>,
-    /// Keep a link to this ID@HOST:PORT, and remember it
+    /// Stay connected to this ID@HOST:PORT, and remember it for later runs
     #[arg(long, value_name = "ADDRESS", num_args = 1..)]
     pub(crate) peer: Vec<Address>,
     #[arg(long, value_name = "WHO", num_args = 1.., help = ACCEPT_FROM)]
     pub(crate) accept_from: Vec<String>,
-    /// The shortest wait before a repair, such as 500ms [default: 5s]
+    /// The shortest wait before finishing an interrupted change, such as 500ms [default: 5s]
     #[arg(long, value_name = "D", value_parser = values::duration)]
     pub(crate) timeout_low: Option<Duration>,
-    /// The longest wait before a repair [default: 30s]
+    /// The longest wait before finishing an interrupted change [default: 30s]
     #[arg(long, value_name = "D", value_parser = values::duration)]
     pub(crate) timeout_high: Option<Duration>,
-    /// Never repair unasked
+    /// Do not finish interrupted changes; only `kinlog repair` then does
     #[arg(long)]
     pub(crate) no_recovery: bool,
-    /// On how many other peers an own message or exclusion must be, to be confirmed [default: 1]
+    /// How many other peers must hold your message or exclusion before it counts as confirmed [default: 1]
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) confirm_after: Option<u16>,
     /// The time between checks of the replicas [default: 30s]
@@ -38,7 +39,7 @@ pub(crate) struct Watch {
     /// Serve /metrics for Prometheus, and /health, over HTTP. Port 0 picks a free one
     #[arg(long, value_name = "HOST:PORT", value_parser = own_host)]
     pub(crate) metrics: Option<String>,
-    /// Also keep, without keys, those groups of these ids or contacts whose pools name this node
+    /// Act as a replica for these ids or contacts: store those of their groups that list this node as one
     #[arg(long, value_name = "WHO", num_args = 1..)]
     pub(crate) replica_for: Vec<String>,
     /// The most to keep as a replica, such as 500MB or 2GiB [default: no limit]
@@ -50,10 +51,10 @@ pub(crate) struct Watch {
 pub(crate) struct Replicas {
     #[arg(help = GROUP)]
     pub(crate) group: String,
-    /// Make these the pool, in place of any other: each is the ID@HOST:PORT of a replica's `watch`
+    /// Replace the group's pool of replicas with these: each is the ID@HOST:PORT of a replica's `watch`
     #[arg(long, value_name = "ADDRESS", num_args = 1.., requires = "copies")]
     pub(crate) set: Vec<Address>,
-    /// To how many of them each member keeps a link
+    /// How many of them each member stays connected to
     #[arg(long, value_name = "N", requires = "set")]
     pub(crate) copies: Option<u16>,
     /// Empty the pool. The replicas keep what they have
@@ -109,7 +110,7 @@ pub(crate) enum InviteAction {
         #[arg(help = GROUP)]
         group: String,
     },
-    /// Withdraw an invitation. Those whom it has admitted stay
+    /// Revoke an invitation. Anyone who has already joined with it stays
     #[command(after_help = example("invite revoke kinticket1..."))]
     Revoke {
         /// The id that `invite list` shows, or the token itself
@@ -137,7 +138,7 @@ fn host(text: &str) -> Result<String, kinlog::Error> {
     Address::new(IdentityId::from_bytes([0; 32]), text).map(|_| text.to_owned())
 }
 
-/// Whether the host is this machine's shows only when it is bound.
+/// Checks only the form. Binding the address shows whether it is this machine's.
 fn own_host(text: &str) -> Result<String, &'static str> {
     match text.rsplit_once(':') {
         Some((name, port)) if !name.is_empty() && port.parse::<u16>().is_ok() => {

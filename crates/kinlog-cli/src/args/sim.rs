@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 
-use super::example;
+use super::help::example;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Sim {
-    /// Play scenario files on real engines, in virtual time
+    /// Run scenario files on simulated nodes, in virtual time
     #[command(after_help = example("sim run story.txt --seed 7"))]
     Run {
         /// The scenarios
@@ -18,7 +18,7 @@ pub(crate) enum Sim {
         #[arg(long, value_name = "N", default_value_t = 0)]
         seed: u64,
     },
-    /// Try random mixes of crashes, partitions and other faults, checking the promises at each step
+    /// Try random mixes of crashes, partitions and other faults, checking the guarantees at each step
     #[command(after_help = example("sim fuzz --runs 1000"))]
     Fuzz {
         /// The first run's seed; each further run takes the next

@@ -1,4 +1,4 @@
-//! Periods and sizes, as people type them.
+//! Parses durations and sizes, such as `30s` and `2GiB`.
 
 use std::time::Duration;
 

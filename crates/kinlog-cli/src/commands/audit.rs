@@ -1,16 +1,17 @@
 //! `log` and `verify`: what a node holds, and whether it is sound.
 
-use kinlog::{EntryInfo, Error, Node, StorageErrorKind};
+use kinlog::{EntryInfo, Node};
 use serde_json::{Value, json};
 
 use crate::args::{OnGroup, Verify};
 use crate::console::Console;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Outcome, is_damaged_log};
 use crate::names::{Names, find_group};
 use crate::text::{self, count, short};
 
 pub(super) async fn log(node: &Node, args: OnGroup, console: &mut Console) -> Outcome {
-    let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
+    let group = find_group(node, &args.group).await?;
+    let names = Names::of(node).await?;
     let mut pages = group.entries();
     while let Some(page) = pages.next_page().await? {
         for entry in &page {
@@ -25,9 +26,10 @@ pub(super) async fn log(node: &Node, args: OnGroup, console: &mut Console) -> Ou
 }
 
 pub(super) async fn verify(node: &Node, args: Verify, console: &mut Console) -> Outcome {
-    let is_served = args.salvage && args.salvaged.is_none();
+    // The salvage step is skipped only if another process serves the folder.
+    let in_server = args.salvage && args.salvaged.is_none();
     let kinlog::Verified { records, entries, groups, .. } = match node.verify().await {
-        Err(Error::Storage(error)) if is_served && error.kind() == StorageErrorKind::Damaged => {
+        Err(error) if in_server && is_damaged_log(&error) => {
             return Err(Failure::new(
                 "the log is damaged, and cannot be rewritten while another process has the folder: \
                  stop `kinlog watch`, and any command with --follow, then run this again",
@@ -72,8 +74,9 @@ pub(super) fn object(entry: &EntryInfo) -> Value {
 }
 
 fn line(entry: &EntryInfo, names: &Names) -> String {
-    let (time, id, author) =
-        (text::plain_time(entry.time), short(entry.id), names.show(entry.author));
+    let time = text::plain_time(entry.time);
+    let id = short(entry.id);
+    let author = names.show(entry.author);
     let mut parts = vec![format!("{time}  {id}  {:<14}  by {author}", entry.kind)];
     if !entry.listed.is_empty() {
         parts.push(format!("naming {}", names.list(&entry.listed)));

@@ -21,7 +21,8 @@ pub(super) async fn export(node: &Node, args: Export, console: &mut Console) -> 
     }
     if args.since.is_some() {
         let input = console.take_input();
-        let (name, earlier) = (input.name.clone(), inventory(input).await?);
+        let name = input.name.clone();
+        let earlier = inventory(input).await?;
         if earlier.group() != group.id() {
             return Err(Failure::new(format!(
                 "{name} is a bundle of another group: give --since one of {}",
@@ -89,19 +90,19 @@ pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Out
         title.map_or_else(|| short(imported.group), |title| quoted(&title)),
         imported.known,
     );
-    // The exit code says whether the bundle may be thrown away, whether or not anyone is reading.
+    // The exit code says whether the bundle may be thrown away, so a closed pipe must not decide it.
     let printed = console.report(object, line).await;
     if !imported.past_missing && !imported.over_quota {
         for remark in remarks(&imported, status.as_ref(), is_replica) {
             console.note(remark).await;
         }
     }
-    check_whole(&imported, &name).and(printed)
+    check_complete(&imported, &name).and(printed)
 }
 
-/// Fails if entries that may count were left out. A malformed entry comes first, since it may be the
-/// past that others are missing.
-fn check_whole(imported: &Imported, name: &str) -> Outcome {
+/// Fails if entries that may be needed were left out. A malformed entry is reported before a missing
+/// one, because later entries that build on it would otherwise be blamed on a missing bundle.
+fn check_complete(imported: &Imported, name: &str) -> Outcome {
     let left_out = count(imported.turned_away, "entry");
     let what = if imported.malformed > 0 {
         format!(
@@ -135,23 +136,24 @@ async fn inventory(input: Input) -> Outcome<Inventory> {
     })
 }
 
+/// Notes on an import that succeeded, but may not have had the effect that the user expects.
 fn remarks(imported: &Imported, status: Option<&Status>, is_replica: bool) -> Vec<String> {
     let mut remarks = Vec::new();
     if imported.turned_away > 0 {
         remarks.push(format!(
-            "Turned away {}, for which no present member vouches. \
-             A bundle from a member brings any that count.",
+            "Ignored {} written by someone who has been excluded, or is not known here as a \
+             member. If that is wrong, import a bundle from a current member.",
             count(imported.turned_away, "entry"),
         ));
     }
-    let standing = match status.map(|status| (status.role, status.settled)) {
+    let remark = match status.map(|status| (status.role, status.settled)) {
         _ if is_replica => return remarks,
         None => {
             "The bundle lacks the group's beginning, as one made with --since does: import the \
              earlier bundle first, and then this one again."
         }
         Some((None, _)) => {
-            "This identity has no seat in the group: give an admin what `kinlog id` prints, \
+            "This identity has not been added to the group: give an admin what `kinlog id` prints, \
              and import a bundle made after they have added it."
         }
         Some((Some(Role::Former), _)) => {
@@ -161,6 +163,6 @@ fn remarks(imported: &Imported, status: Option<&Status>, is_replica: bool) -> Ve
         Some((_, false)) => "The group is not settled: `kinlog status` says why.",
         Some((_, true)) => return remarks,
     };
-    remarks.push(standing.to_owned());
+    remarks.push(remark.to_owned());
     remarks
 }

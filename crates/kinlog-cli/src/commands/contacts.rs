@@ -1,4 +1,4 @@
-//! This identity's id, and local names for others.
+//! `id` and `contact`: this identity's id, and local names for others.
 
 use kinlog::{IdentityId, Node};
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! `holders` and `--wait-confirmed`: how far an entry has got.
+//! `holders` and `--wait-confirmed`: which other peers hold an entry.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -17,10 +17,11 @@ use crate::names::{Names, find_group};
 use crate::text::{count, quoted};
 
 /// The pause between two syncs with one peer, for a node that keeps no links.
-const SYNC_AGAIN: Duration = Duration::from_secs(1);
+const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) async fn holders(node: &Node, args: Holders, console: &mut Console) -> Outcome {
-    let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
+    let group = find_group(node, &args.group).await?;
+    let names = Names::of(node).await?;
     let id: MessageId = args.message.parse().map_err(|_| {
         let advice = "copy all of one from `kinlog read --json`, where it starts with `kinmsg1`";
         Failure::new(format!("{} is not a message's id: {advice}", quoted(&args.message)))
@@ -38,30 +39,30 @@ pub(super) async fn holders(node: &Node, args: Holders, console: &mut Console) -
         }
         console.flush().await?;
         tokio::select! {
-            () = console.trail().must_move() => return Err(Failure::Moved(None)),
+            () = console.handover().requested() => return Err(Failure::Handover(None)),
             changed = holders.changed() => changed?,
         };
     }
 }
 
-/// Waits until enough peers hold what this node has written in a group, if `patience` says to.
+/// Waits until enough peers hold what this node has written in a group, if `limit` is given.
 pub(super) async fn wait_confirmed(
     node: &Node,
     group: &Group,
     confirmed: impl Future<Output = Result<(), kinlog::Error>>,
-    patience: Option<Duration>,
+    limit: Option<Duration>,
     console: &mut Console,
 ) -> Outcome {
-    let Some(patience) = patience else { return Ok(()) };
+    let Some(limit) = limit else { return Ok(()) };
     // A closed pipe must not end the command with 0, which here means confirmed.
     match console.flush().await {
         Ok(()) | Err(Failure::ClosedPipe) => {}
         failed => return failed,
     }
-    let to_visit = to_visit(node, std::slice::from_ref(group), console).await?;
+    let addresses = addresses_to_dial(node, std::slice::from_ref(group), console).await?;
     let waited = tokio::select! {
-        waited = timeout(patience, confirmed) => waited,
-        never = keep_syncing(node, to_visit) => match never {},
+        waited = timeout(limit, confirmed) => waited,
+        never = keep_syncing(node, addresses) => match never {},
     };
     if let Ok(confirmed) = waited {
         return Ok(confirmed?);
@@ -69,12 +70,12 @@ pub(super) async fn wait_confirmed(
     let advice = if reachable(node, group).await?.is_empty() {
         "this node has no address to dial, so see `kinlog watch --peer` and `kinlog replicas`"
     } else {
-        "`kinlog status` shows how things stand with each peer"
+        "`kinlog status` shows the state of each peer"
     };
     Err(Failure::new(format!(
         "not confirmed within {}. It is written, and will still be sent when this node next meets \
          a peer, so do not repeat it; {advice}",
-        format_duration(patience),
+        format_duration(limit),
     )))
 }
 
@@ -82,26 +83,31 @@ pub(super) async fn wait_confirmed(
 pub(super) async fn wait_for_exclusions(
     node: &Node,
     groups: Vec<Group>,
-    patience: Duration,
+    limit: Duration,
     console: &mut Console,
 ) -> Outcome<Vec<Group>> {
-    let to_visit = to_visit(node, &groups, console).await?;
+    let addresses = addresses_to_dial(node, &groups, console).await?;
     let waits = JoinSet::from_iter(groups.into_iter().map(|group| async move {
-        let waited = timeout(patience, group.exclusions_confirmed()).await;
+        let waited = timeout(limit, group.exclusions_confirmed()).await;
         (!matches!(waited, Ok(Ok(())))).then_some(group)
     }));
     let mut late: Vec<Group> = tokio::select! {
         waited = waits.join_all() => waited.into_iter().flatten().collect(),
-        never = keep_syncing(node, to_visit) => match never {},
+        never = keep_syncing(node, addresses) => match never {},
     };
     late.sort_by(|a, b| a.name().cmp(b.name()));
     Ok(late)
 }
 
-/// Whom a command must dial itself, since a follower that stands in for `watch` dials nobody.
-async fn to_visit(node: &Node, groups: &[Group], console: &mut Console) -> Outcome<Vec<Address>> {
+/// The peers that the command must sync with itself. There are none unless it runs in a temporary
+/// server, whose node dials nobody.
+async fn addresses_to_dial(
+    node: &Node,
+    groups: &[Group],
+    console: &mut Console,
+) -> Outcome<Vec<Address>> {
     let mut addresses = BTreeSet::new();
-    if console.trail().moving.is_some() {
+    if console.handover().is_possible() {
         for group in groups {
             addresses.extend(reachable(node, group).await?);
         }
@@ -120,14 +126,14 @@ async fn reachable(node: &Node, group: &Group) -> Outcome<Vec<Address>> {
 }
 
 async fn keep_syncing(node: &Node, addresses: Vec<Address>) -> Infallible {
-    let mut visits = JoinSet::new();
+    let mut tasks = JoinSet::new();
     for address in addresses {
         let node = node.clone();
-        visits.spawn(async move {
+        tasks.spawn(async move {
             loop {
-                // A peer that fails shows as the lack of its confirmation.
+                // A failure is ignored here. The user sees that the confirmation has not come.
                 let _ = node.sync(&address).await;
-                sleep(SYNC_AGAIN).await;
+                sleep(SYNC_INTERVAL).await;
             }
         });
     }

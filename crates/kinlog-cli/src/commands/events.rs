@@ -6,7 +6,7 @@ use kinlog::{Cursor, Error, Event, EventKind, EventOptions, GroupId, Node};
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::event_lines::Printer;
+use super::event_printer::EventPrinter;
 use crate::args::{Ack, Consumers, ConsumersAction, Events, Start};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
@@ -23,14 +23,15 @@ pub(super) async fn events(node: &Node, args: Events, console: &mut Console) -> 
     for wanted in &args.groups {
         groups.push(find_group(node, wanted).await?.id());
     }
-    let options = options(&args, &groups, console.trail().resume);
-    let (mut events, mut printer) = (node.events_with(options).await?, Printer::new(node).await?);
+    let options = options(&args, &groups, console.handover().resume_after);
+    let mut events = node.events_with(options).await?;
+    let mut printer = EventPrinter::new(node).await?;
     let heartbeat = args.heartbeat.unwrap_or(DEFAULT_HEARTBEAT);
     loop {
         let mut batch;
         (events, batch) = take_ready(events).await?;
         while !batch.is_empty() {
-            if args.follow && console.trail().is_moving() {
+            if args.follow && console.handover().is_requested() {
                 break;
             }
             // The node reads and decrypts the next batch while this one is printed.
@@ -42,11 +43,11 @@ pub(super) async fn events(node: &Node, args: Events, console: &mut Console) -> 
         if !args.follow {
             return Ok(());
         }
-        // Events that come together share a write, and none waits for a later one.
+        // Flushing only before a wait prints a burst of events in one write, and delays none.
         console.flush().await?;
         let waited = tokio::select! {
             biased;
-            () = console.trail().must_move() => break,
+            () = console.handover().requested() => break,
             waited = timeout(heartbeat, events.next()) => waited,
         };
         match waited {
@@ -59,7 +60,7 @@ pub(super) async fn events(node: &Node, args: Events, console: &mut Console) -> 
         }
     }
     console.flush().await?;
-    Err(Failure::Moved(Some(events.cursor())))
+    Err(Failure::Handover(Some(events.cursor())))
 }
 
 pub(super) async fn ack(node: &Node, args: Ack, console: &mut Console) -> Outcome {
@@ -69,7 +70,8 @@ pub(super) async fn ack(node: &Node, args: Ack, console: &mut Console) -> Outcom
     })?;
     node.ack(&args.consumer, cursor).await?;
     let stored = node.consumers().await?.into_iter().find(|stored| stored.name == args.consumer);
-    let (acked, name) = (stored.map_or(cursor, |stored| stored.acked), quoted(&args.consumer));
+    let acked = stored.map_or(cursor, |stored| stored.acked);
+    let name = quoted(&args.consumer);
     let line = if acked > cursor {
         format!("{name} had already acked a later event, and resumes after {acked}")
     } else {
@@ -98,9 +100,10 @@ pub(super) async fn consumers(node: &Node, args: Consumers, console: &mut Consol
     Ok(())
 }
 
-/// Some of the events that have already happened, and the reader back.
+/// Reads a batch of the events that are ready. It owns the reader, so that it can run as a task.
 async fn take_ready(mut events: kinlog::Events) -> Result<(kinlog::Events, Vec<Event>), Error> {
-    let (mut batch, mut bytes) = (Vec::new(), 0);
+    let mut batch = Vec::new();
+    let mut bytes = 0;
     while batch.len() < BATCH_EVENTS
         && bytes < BATCH_BYTES
         && let Some(event) = events.next_ready().await?
@@ -113,7 +116,7 @@ async fn take_ready(mut events: kinlog::Events) -> Result<(kinlog::Events, Vec<E
     Ok((events, batch))
 }
 
-/// `resume` is how far this same command had come in the process that served it before.
+/// `resume` is the last event that this command printed at its previous server, if it had one.
 fn options(args: &Events, groups: &[GroupId], resume: Option<Cursor>) -> EventOptions {
     let mut options = EventOptions::new().types(args.types.iter().copied());
     options = groups.iter().fold(options, |options, &group| options.group(group));

@@ -21,7 +21,8 @@ pub(super) async fn exclude(node: &Node, mut args: Exclude, console: &mut Consol
         args.who.insert(0, first);
         return from_all(node, &args, options, console).await;
     }
-    let (group, names) = (find_group(node, &first).await?, Names::of(node).await?);
+    let group = find_group(node, &first).await?;
+    let names = Names::of(node).await?;
     let who = names.resolve_all(&args.who)?;
     let (present, out) = split_by_membership(&group, &who).await?;
     group.exclude_with(who, options).await?;
@@ -29,7 +30,7 @@ pub(super) async fn exclude(node: &Node, mut args: Exclude, console: &mut Consol
     if !out.is_empty() {
         console.note(format!("Already out of the group: {}.", names.list(&out))).await;
     }
-    let (object, line) = account(&group, &present, out.len(), &names).await?;
+    let (object, line) = summary(&group, &present, out.len(), &names).await?;
     console.report(object, line).await?;
     wait_confirmed(node, &group, group.exclusions_confirmed(), args.wait_confirmed, console).await
 }
@@ -45,22 +46,28 @@ async fn from_all(
     let exclusions = node.exclude_from_all(who.iter().copied(), options).await?;
     if exclusions.is_empty() {
         let who = text::list(who.iter().map(|&id| names.show(id)), "or");
-        console.warn(format!("no group of yours has ever seated {who}: check the id")).await;
+        console
+            .warn(format!("none of your groups has ever had {who} as a member: check the id"))
+            .await;
     }
-    let (mut done, mut faults, mut printed) = (Vec::new(), Vec::new(), Ok(()));
+    let mut done = Vec::new();
+    let mut faults = Vec::new();
+    let mut printed = Ok(());
     for Exclusion { group, outcome, .. } in exclusions {
-        let (id, name) = (group.id(), group.name().to_owned());
+        let id = group.id();
+        let name = group.name().to_owned();
         let (mut object, line) = match outcome {
             Ok(excluded) => {
                 let roster = group.roster().await?;
                 let out = roster.iter().filter(|m| m.role == Role::Former && who.contains(&m.id));
                 let already = out.count().saturating_sub(excluded.len());
-                let told = account(&group, &excluded, already, &names).await?;
+                let result = summary(&group, &excluded, already, &names).await?;
                 done.push(group);
-                told
+                result
             }
             Err(error) => {
-                let (error, name) = (names.explain(&error), quoted(&name));
+                let error = names.explain(&error);
+                let name = quoted(&name);
                 faults.push(format!("{name}: {error}"));
                 (json!({ "group": id, "error": error }), format!("Failed to exclude from {name}."))
             }
@@ -69,12 +76,12 @@ async fn from_all(
         object["name"] = name.into();
         printed = printed.and(console.report(object, line).await);
     }
-    // The exit code is a verdict on every group, whether or not anyone is reading.
+    // The exit code must cover every group, so a failure to print does not end the command.
     printed = printed.and(console.flush().await);
     let failed = faults.len();
-    if let Some(patience) = args.wait_confirmed {
-        let (late, limit) =
-            (wait_for_exclusions(node, done, patience, console).await?, format_duration(patience));
+    if let Some(limit) = args.wait_confirmed {
+        let late = wait_for_exclusions(node, done, limit, console).await?;
+        let limit = format_duration(limit);
         faults.extend(late.iter().map(|group| {
             let name = quoted(group.name());
             format!("{name}: written, and will still be sent, but not confirmed within {limit}")
@@ -89,8 +96,8 @@ async fn from_all(
     Err(Failure::Failed { what, details: faults })
 }
 
-/// What has happened in one group, as an object and as a line.
-async fn account(
+/// What has happened in one group, as JSON and as text.
+async fn summary(
     group: &Group,
     excluded: &[IdentityId],
     already: usize,
@@ -98,9 +105,9 @@ async fn account(
 ) -> Outcome<(Value, String)> {
     let settled = group.status().await?.settled;
     let key = if settled {
-        "The group's key is sealed only for those who remain."
+        "Only the remaining members have the group's current key."
     } else {
-        "The new key is left to a watcher, or to `kinlog repair`."
+        "The remaining members still need a new key: any member's `kinlog watch` or `kinlog repair` makes it."
     };
     let line = match (excluded, quoted(group.name())) {
         ([], name) => format!("Nobody was left to exclude from {name}. {key}"),

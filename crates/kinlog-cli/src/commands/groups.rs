@@ -1,12 +1,13 @@
-//! Founding and listing groups, and looking after their keys.
+//! `create`, `groups`, `forget`, `rotate` and `repair`.
 
 use kinlog::{Error, HistoryPolicy, Node};
 use serde_json::json;
 
 use super::replicas;
+use super::wording::NO_GROUPS;
 use crate::args::{Create, Forget, Groups, History, OnGroup, Repair};
 use crate::console::Console;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{self, Failure, Outcome};
 use crate::names::{find_group, find_group_to_erase};
 use crate::text::{count, quoted};
 
@@ -29,9 +30,11 @@ pub(super) async fn create(node: &Node, args: Create, console: &mut Console) -> 
 }
 
 pub(super) async fn list(node: &Node, args: Groups, console: &mut Console) -> Outcome {
-    let (groups, mut hidden) = (node.groups().await?, 0);
+    let groups = node.groups().await?;
+    let mut hidden = 0;
     for group in &groups {
-        let (id, name) = (group.id(), group.name());
+        let id = group.id();
+        let name = group.name();
         let member = group.status().await?.is_member();
         let replica = replicas::includes(&group.replicas().await?, node);
         if !member && !replica && !args.excluded {
@@ -55,12 +58,10 @@ pub(super) async fn list(node: &Node, args: Groups, console: &mut Console) -> Ou
     Ok(())
 }
 
-pub(super) const NO_GROUPS: &str =
-    "No groups yet: `kinlog create NAME` founds one, and `kinlog join TOKEN` joins one.";
-
 pub(super) async fn forget(node: &Node, args: Forget, console: &mut Console) -> Outcome {
     let group = find_group_to_erase(node, &args.group).await?;
-    let (id, name) = (group.id(), quoted(group.name()));
+    let id = group.id();
+    let name = quoted(group.name());
     let had_others = group.roster().await?.iter().any(|member| member.id != node.id());
     let forgotten = match node.forget(id).await {
         Err(Error::StillInGroup(_)) if group.status().await?.is_member() => {
@@ -105,8 +106,9 @@ pub(super) async fn rotate(node: &Node, args: OnGroup, console: &mut Console) ->
     let group = find_group(node, &args.group).await?;
     group.rotate().await?;
     let status = group.status().await?;
-    let (name, members) = (quoted(group.name()), count(status.members, "member"));
-    let line = format!("Made a new key for {name}, and sealed it for its {members}.");
+    let name = quoted(group.name());
+    let members = count(status.members, "member");
+    let line = format!("Made a new key for {name}, and encrypted it for its {members}.");
     console.report(json!({ "group": group.id(), "epoch": status.epoch }), line).await
 }
 
@@ -116,7 +118,10 @@ pub(super) async fn repair(node: &Node, args: Repair, console: &mut Console) -> 
         Some(wanted) => vec![find_group(node, wanted).await?],
         None => node.groups().await?,
     };
-    let (mut total, mut repaired, mut lines, mut faults) = (0, Vec::new(), Vec::new(), Vec::new());
+    let mut total = 0;
+    let mut repaired = Vec::new();
+    let mut lines = Vec::new();
+    let mut faults = Vec::new();
     for group in groups {
         if args.group.is_none() && !group.status().await?.is_member() {
             continue;
@@ -130,7 +135,7 @@ pub(super) async fn repair(node: &Node, args: Repair, console: &mut Console) -> 
                 lines.push(format!("Repaired {name}, with {}.", count(entries, "new entry")));
             }
             Err(error) if args.group.is_some() => return Err(error.into()),
-            Err(error) => faults.push(format!("{name}: {error}")),
+            Err(error) => faults.push(format!("{name}: {}", failure::describe(&error))),
         }
     }
     if console.is_json() {

@@ -1,4 +1,5 @@
-//! Coming into a group over the network: by a token, or by accepting a peer's offer.
+//! Joining a group over the network: with a token (`invite`, `join`), or by answering a peer's offer
+//! (`invites`, `accept`, `decline`).
 
 use kinlog::{
     Error, Group, GroupId, Invitation, InvitationId, InviteOptions, LinkErrorKind, Node,
@@ -61,7 +62,8 @@ pub(super) async fn join(node: &Node, args: Join, console: &mut Console) -> Outc
 }
 
 pub(super) async fn invites(node: &Node, console: &mut Console) -> Outcome {
-    let (invites, names) = (node.offers().await?, Names::of(node).await?);
+    let invites = node.offers().await?;
+    let names = Names::of(node).await?;
     if invites.is_empty() && !console.is_json() {
         console.note("No group waits for an answer.").await;
     }
@@ -129,7 +131,8 @@ async fn issue(group: &Group, options: InviteOptions, console: &mut Console) -> 
     });
     console.report(object, token.expose()).await?;
     if !console.is_json() {
-        let (uses, until) = (count(uses_left, "use"), text::plain_time(expires));
+        let uses = count(uses_left, "use");
+        let until = text::plain_time(expires);
         let how = "Send it privately, for `kinlog join`, and keep `kinlog watch` running";
         console.note(format!("The token is good for {uses}, until {until}. {how}.")).await;
     }
@@ -158,7 +161,8 @@ async fn list(group: &Group, console: &mut Console) -> Outcome {
             line +=
                 &format!(": {} left, until {}", count(uses_left, "use"), text::plain_time(expires));
         }
-        let (id, expires) = (id.to_string(), text::exact_time(expires));
+        let id = id.to_string();
+        let expires = text::exact_time(expires);
         let object =
             json!({ "id": id, "state": state, "uses_left": uses_left, "expires": expires });
         console.report(object, line).await?;
@@ -181,7 +185,7 @@ async fn revoke(node: &Node, given: &str, console: &mut Console) -> Outcome {
         )),
         other => other.into(),
     })?;
-    let line = format!("Revoked {id}. Those whom it has admitted stay.");
+    let line = format!("Revoked {id}. Anyone who has already joined with it stays.");
     console.report(json!({ "id": id.to_string(), "revoked": true }), line).await
 }
 
@@ -191,7 +195,8 @@ async fn joined(group: &Group, console: &mut Console) -> Outcome {
     console.report(json!({ "group": group.id(), "name": group.name(), "member": true }), line).await
 }
 
-/// A whole id need not be among the invites: it may be that of a group which was declined.
+/// Finds the offered group that a GROUP stands for. A whole id is accepted even if it is not on offer,
+/// since it may be that of a group which was declined earlier.
 async fn find_invite(node: &Node, wanted: &str) -> Outcome<(GroupId, Option<String>)> {
     let invites = node.offers().await?;
     let offered: Vec<_> = invites.iter().map(|invite| (invite.group, &*invite.name)).collect();

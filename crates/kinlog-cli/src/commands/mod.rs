@@ -1,13 +1,14 @@
 //! The commands that work on a node.
 //!
-//! Each reaches its caller through a [`Console`] alone: never through this process's streams,
-//! working folder or environment, nor by opening a path from the command line.
+//! A command may run in a server on behalf of another process. So it reaches its caller only through
+//! the [`Console`], and never uses this process's streams, working folder or environment. For example,
+//! `import` does not open its FILE argument, but reads the input that the console was given.
 
 mod audit;
 mod bundles;
 mod contacts;
 mod delivery;
-mod event_lines;
+mod event_printer;
 mod events;
 mod exclude;
 mod graph;
@@ -20,23 +21,28 @@ mod replicas;
 mod roster;
 mod status;
 mod sync;
+mod wording;
 
-use kinlog::{Node, Role};
+use std::pin::Pin;
 
-pub(crate) use self::status::replayed;
+use kinlog::Node;
+
+pub(crate) use self::status::replayed_status;
 use crate::args::NodeCommand;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::names::Names;
 
+/// A command that is running. It is boxed so that its code is compiled once, and not into each caller.
+type CommandFuture<'a> = Pin<Box<dyn Future<Output = Outcome> + Send + 'a>>;
+
 /// Runs a command. The console must have the input and the output file that the command names.
-#[expect(clippy::manual_async_fn, reason = "the signature promises that the future is `Send`")]
-pub(crate) fn run(
-    node: &Node,
+pub(crate) fn run<'a>(
+    node: &'a Node,
     command: NodeCommand,
-    console: &mut Console,
-) -> impl Future<Output = Outcome> + Send {
-    async move {
+    console: &'a mut Console,
+) -> CommandFuture<'a> {
+    Box::pin(async move {
         match dispatch(node, command, console).await {
             Err(Failure::Library(error)) => match Names::of(node).await {
                 Ok(names) => Err(Failure::new(names.explain(&error))),
@@ -44,51 +50,47 @@ pub(crate) fn run(
             },
             outcome => outcome,
         }
-    }
+    })
 }
 
-async fn dispatch(node: &Node, command: NodeCommand, console: &mut Console) -> Outcome {
+fn dispatch<'a>(
+    node: &'a Node,
+    command: NodeCommand,
+    console: &'a mut Console,
+) -> CommandFuture<'a> {
     match command {
-        NodeCommand::Init | NodeCommand::Id => contacts::id(node, console).await,
-        NodeCommand::Contact(args) => contacts::contact(node, args, console).await,
-        NodeCommand::Create(args) => groups::create(node, args, console).await,
-        NodeCommand::Groups(args) => groups::list(node, args, console).await,
-        NodeCommand::Rotate(args) => groups::rotate(node, args, console).await,
-        NodeCommand::Repair(args) => groups::repair(node, args, console).await,
-        NodeCommand::Add(args) => roster::add(node, args, console).await,
-        NodeCommand::Exclude(args) => exclude::exclude(node, args, console).await,
-        NodeCommand::Promote(args) => roster::promote(node, args, console).await,
-        NodeCommand::Demote(args) => roster::demote(node, args, console).await,
-        NodeCommand::Leave(args) => roster::leave(node, args, console).await,
-        NodeCommand::Forget(args) => groups::forget(node, args, console).await,
-        NodeCommand::Members(args) => roster::members(node, args, console).await,
-        NodeCommand::Status(args) => status::status(node, args, console).await,
-        NodeCommand::Publish(args) => publish::publish(node, args, console).await,
-        NodeCommand::Read(args) => read::read(node, args, console).await,
-        NodeCommand::Holders(args) => delivery::holders(node, args, console).await,
-        NodeCommand::Events(args) => events::events(node, args, console).await,
-        NodeCommand::Ack(args) => events::ack(node, args, console).await,
-        NodeCommand::Consumers(args) => events::consumers(node, args, console).await,
-        NodeCommand::Replicas(args) => replicas::replicas(node, args, console).await,
-        NodeCommand::Sync(args) => sync::sync(node, args, console).await,
-        NodeCommand::Peers(args) => peers::peers(node, args, console).await,
-        NodeCommand::Invite(args) => invitations::invite(node, args, console).await,
-        NodeCommand::Join(args) => invitations::join(node, args, console).await,
-        NodeCommand::Invites => invitations::invites(node, console).await,
-        NodeCommand::Accept(args) => invitations::accept(node, args, console).await,
-        NodeCommand::Decline(args) => invitations::decline(node, args, console).await,
-        NodeCommand::Export(args) => bundles::export(node, args, console).await,
-        NodeCommand::Import(args) => bundles::import(node, args, console).await,
-        NodeCommand::Log(args) => audit::log(node, args, console).await,
-        NodeCommand::Graph(args) => graph::graph(node, args, console).await,
-        NodeCommand::Verify(args) => audit::verify(node, args, console).await,
-    }
-}
-
-fn role_name(role: Role) -> &'static str {
-    match role {
-        Role::Admin => "admin",
-        Role::Former => "former",
-        _ => "member",
+        NodeCommand::Init | NodeCommand::Id => Box::pin(contacts::id(node, console)),
+        NodeCommand::Contact(args) => Box::pin(contacts::contact(node, args, console)),
+        NodeCommand::Create(args) => Box::pin(groups::create(node, args, console)),
+        NodeCommand::Groups(args) => Box::pin(groups::list(node, args, console)),
+        NodeCommand::Rotate(args) => Box::pin(groups::rotate(node, args, console)),
+        NodeCommand::Repair(args) => Box::pin(groups::repair(node, args, console)),
+        NodeCommand::Add(args) => Box::pin(roster::add(node, args, console)),
+        NodeCommand::Exclude(args) => Box::pin(exclude::exclude(node, args, console)),
+        NodeCommand::Promote(args) => Box::pin(roster::promote(node, args, console)),
+        NodeCommand::Demote(args) => Box::pin(roster::demote(node, args, console)),
+        NodeCommand::Leave(args) => Box::pin(roster::leave(node, args, console)),
+        NodeCommand::Forget(args) => Box::pin(groups::forget(node, args, console)),
+        NodeCommand::Members(args) => Box::pin(roster::members(node, args, console)),
+        NodeCommand::Status(args) => Box::pin(status::status(node, args, console)),
+        NodeCommand::Publish(args) => Box::pin(publish::publish(node, args, console)),
+        NodeCommand::Read(args) => Box::pin(read::read(node, args, console)),
+        NodeCommand::Holders(args) => Box::pin(delivery::holders(node, args, console)),
+        NodeCommand::Events(args) => Box::pin(events::events(node, args, console)),
+        NodeCommand::Ack(args) => Box::pin(events::ack(node, args, console)),
+        NodeCommand::Consumers(args) => Box::pin(events::consumers(node, args, console)),
+        NodeCommand::Replicas(args) => Box::pin(replicas::replicas(node, args, console)),
+        NodeCommand::Sync(args) => Box::pin(sync::sync(node, args, console)),
+        NodeCommand::Peers(args) => Box::pin(peers::peers(node, args, console)),
+        NodeCommand::Invite(args) => Box::pin(invitations::invite(node, args, console)),
+        NodeCommand::Join(args) => Box::pin(invitations::join(node, args, console)),
+        NodeCommand::Invites => Box::pin(invitations::invites(node, console)),
+        NodeCommand::Accept(args) => Box::pin(invitations::accept(node, args, console)),
+        NodeCommand::Decline(args) => Box::pin(invitations::decline(node, args, console)),
+        NodeCommand::Export(args) => Box::pin(bundles::export(node, args, console)),
+        NodeCommand::Import(args) => Box::pin(bundles::import(node, args, console)),
+        NodeCommand::Log(args) => Box::pin(audit::log(node, args, console)),
+        NodeCommand::Graph(args) => Box::pin(graph::graph(node, args, console)),
+        NodeCommand::Verify(args) => Box::pin(audit::verify(node, args, console)),
     }
 }

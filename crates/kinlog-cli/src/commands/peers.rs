@@ -1,4 +1,4 @@
-//! `peers`, and how things stand with a peer, in words and in JSON.
+//! `peers`, and the description of a peer's state that `status` prints.
 
 use kinlog::{Connection, Node, Peer, PeerState};
 use serde_json::{Value, json};
@@ -9,8 +9,8 @@ use crate::failure::{Failure, Outcome};
 use crate::names::Names;
 use crate::text::{self, count};
 
-/// The peers that are linked or being dialled, whatever groups they share.
-pub(super) struct Links<'a> {
+/// Describes a group's peers, together with the state of this node's connection to each.
+pub(super) struct PeerPrinter<'a> {
     connections: Vec<Connection>,
     names: &'a Names,
 }
@@ -23,7 +23,7 @@ pub(super) async fn peers(node: &Node, args: Peers, console: &mut Console) -> Ou
     }
 }
 
-impl<'a> Links<'a> {
+impl<'a> PeerPrinter<'a> {
     pub(super) async fn of(node: &Node, names: &'a Names) -> Outcome<Self> {
         Ok(Self { connections: node.connections().await?, names })
     }
@@ -62,8 +62,10 @@ impl<'a> Links<'a> {
         let unlinked = |c: &&Connection| c.failure.is_some() || c.state == PeerState::Connecting;
         let unshown = |c: &&Connection| shown.iter().all(|peer| peer.id != c.peer);
         self.connections.iter().filter(unlinked).filter(unshown).filter_map(|connection| {
-            let (id, state) = (connection.peer, state_name(connection.state));
-            let (host, failure) = (connection.address.as_ref()?.host(), failure(connection));
+            let id = connection.peer;
+            let state = state_name(connection.state);
+            let host = connection.address.as_ref()?.host();
+            let failure = failure(connection);
             let why = failure.as_ref().map(|why| format!("; {why}")).unwrap_or_default();
             let line = format!("Dialling {} at {host}: {state}{why}.", self.names.show(id));
             let address = address(connection);
@@ -74,7 +76,7 @@ impl<'a> Links<'a> {
         })
     }
 
-    /// Why a peer refuses the group, or else the link as a whole.
+    /// Why the peer refuses the whole connection or, failing that, this group.
     fn refusal(&self, peer: &Peer) -> Option<String> {
         let refused = self.connection(peer).filter(|link| link.state == PeerState::Refused);
         refused.and_then(failure).or_else(|| peer.rebuff.as_ref().map(ToString::to_string))
@@ -86,12 +88,14 @@ impl<'a> Links<'a> {
 }
 
 async fn list(node: &Node, names: &Names, console: &mut Console) -> Outcome {
-    let (remembered, connections) = (node.remembered().await?, node.connections().await?);
+    let remembered = node.remembered().await?;
+    let connections = node.connections().await?;
     if remembered.is_empty() && !console.is_json() {
         console.note("No addresses yet: `kinlog watch --peer ADDRESS` remembers one.").await;
     }
     for address in remembered {
-        let (id, name) = (address.id(), names.name(address.id()));
+        let id = address.id();
+        let name = names.name(address.id());
         let connection = connections.iter().find(|connection| connection.peer == id);
         let state = state_name(connection.map_or(PeerState::Offline, |link| link.state));
         let object = json!({

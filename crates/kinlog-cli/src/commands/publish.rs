@@ -1,4 +1,7 @@
-//! `publish`: one message, or a stream of them.
+//! `publish`: one message, or one for each line of the input.
+//!
+//! With `--lines`, a batch is whatever has arrived by the time the last batch is durable. So a line
+//! that someone types is published at once, and a large file is published thousands of lines at a time.
 
 use std::io;
 
@@ -12,7 +15,7 @@ use super::delivery::wait_confirmed;
 use crate::args::Publish;
 use crate::console::{BUFFER_BYTES, Console, Stream};
 use crate::failure::{Failure, Outcome};
-use crate::lines::{Lines, TooLong};
+use crate::lines::{LineSplitter, TooLong};
 use crate::names::find_group;
 
 /// How many reads may be ahead of the batch that is being written.
@@ -41,30 +44,30 @@ pub(super) async fn publish(node: &Node, args: Publish, console: &mut Console) -
 }
 
 async fn publish_lines(group: &Group, console: &mut Console) -> Outcome {
-    // Nobody should have to type a line to find this out.
+    // This is checked first, so that nobody types a line only to have it refused.
     if !group.status().await?.is_member() {
         return Err(Error::from(Refusal::NotMember).into());
     }
     let input = console.take_input();
     let (sender, reads) = mpsc::channel(READ_AHEAD);
-    let lines = Lines::new(MAX_MESSAGE_BYTES);
-    let feed = Feed { name: input.name.clone(), reads, lines, ended: false };
+    let lines = LineSplitter::new(MAX_MESSAGE_BYTES);
+    let reader = LineReader { name: input.name.clone(), reads, lines, ended: false };
     tokio::select! {
-        outcome = publish_all(group, feed, console) => outcome,
+        outcome = publish_all(group, reader, console) => outcome,
         never = read_ahead(input.into_stream(), sender) => never,
     }
 }
 
-async fn publish_all(group: &Group, mut feed: Feed, console: &mut Console) -> Outcome {
+async fn publish_all(group: &Group, mut reader: LineReader, console: &mut Console) -> Outcome {
     loop {
         let mut batch = Vec::new();
-        // The lines before a fault are published, however the input happened to be cut up.
-        let filled = feed.fill(&mut batch).await;
+        // The lines before an error are always published, wherever the batches happen to end.
+        let filled = reader.fill(&mut batch).await;
         if batch.is_empty() {
             return filled;
         }
         match print_ids(&group.publish_batch(batch).await?, console).await {
-            // Input may be left unpublished, so this is quiet but not a success.
+            // A closed pipe needs no message, but is a failure here, since input may be left unpublished.
             Err(Failure::ClosedPipe) => return Err(Failure::Reported),
             printed => printed.and(filled)?,
         }
@@ -79,7 +82,7 @@ async fn print_ids(ids: &[MessageId], console: &mut Console) -> Outcome {
     console.flush().await
 }
 
-/// Closes the channel at the end of the input, and never returns.
+/// Sends what it reads to the channel, and closes that at the end of the input. It never returns.
 async fn read_ahead(mut input: Stream, reads: Sender<io::Result<Vec<u8>>>) -> Outcome {
     let mut buffer = vec![0; BUFFER_BYTES];
     loop {
@@ -97,19 +100,20 @@ async fn read_ahead(mut input: Stream, reads: Sender<io::Result<Vec<u8>>>) -> Ou
 }
 
 /// The input's lines, as they arrive.
-struct Feed {
+struct LineReader {
     name: String,
     reads: Receiver<io::Result<Vec<u8>>>,
-    lines: Lines,
+    lines: LineSplitter,
     ended: bool,
 }
 
-impl Feed {
-    /// Takes what has arrived. It waits only while it has nothing, and takes nothing at the end.
+impl LineReader {
+    /// Adds the lines that have arrived to `batch`, and waits only while there is none. At the end of
+    /// the input, the batch stays empty.
     async fn fill(&mut self, batch: &mut Vec<Vec<u8>>) -> Outcome {
         let mut bytes = 0;
         while batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
-            if let Some(line) = self.lines.poll_line().map_err(refuse)? {
+            if let Some(line) = self.lines.poll_line().map_err(line_too_long)? {
                 bytes += line.len();
                 batch.push(line);
                 continue;
@@ -133,7 +137,7 @@ impl Feed {
     }
 }
 
-fn refuse(TooLong(number): TooLong) -> Failure {
+fn line_too_long(TooLong(number): TooLong) -> Failure {
     Failure::new(format!(
         "line {number} is past the limit of {MAX_MESSAGE_BYTES} bytes in a message: \
          split it, and publish again from that line"

@@ -1,4 +1,4 @@
-//! `read`: the messages that show, and a word on those that cannot be read.
+//! `read`: prints a group's messages, and says how many cannot be read, and why.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -17,7 +17,8 @@ use crate::names::{Names, find_group};
 use crate::text::{self, count};
 
 pub(super) async fn read(node: &Node, args: Read, console: &mut Console) -> Outcome {
-    let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
+    let group = find_group(node, &args.group).await?;
+    let names = Names::of(node).await?;
     if group.status().await?.role.is_none() && replicas::includes(&group.replicas().await?, node) {
         return Err(Failure::new(format!(
             "this node is a replica of {}, and has no key: it stores and forwards messages that \
@@ -25,7 +26,7 @@ pub(super) async fn read(node: &Node, args: Read, console: &mut Console) -> Outc
             text::quoted(group.name())
         )));
     }
-    let cursor = match console.trail().resume {
+    let cursor = match console.handover().resume_after {
         Some(cursor) => cursor,
         None => history(&group, &args, &names, console).await?,
     };
@@ -49,8 +50,9 @@ async fn history(
     if withdrawn {
         pages = pages.withdrawn();
     }
-    let (mut unreadable, mut newest) = (BTreeMap::<Unreadable, u64>::new(), Vec::new());
-    // Even `--last 0` turns one page, for the cursor.
+    let mut unreadable = BTreeMap::<Unreadable, u64>::new();
+    let mut newest = Vec::new();
+    // Even `--last 0` fetches one page, because that gives the cursor.
     while (last != Some(newest.len()) || pages.cursor().is_none())
         && let Some(page) = pages.next_page().await?
     {
@@ -69,17 +71,17 @@ async fn history(
         print(message, names, console).await?;
     }
     console.flush().await?;
-    // A walk that stopped early has not counted the older ones.
+    // If `--last` ended the loop early, older unreadable messages have not been counted.
     let bound = if last == Some(newest.len()) { "At least " } else { "" };
     for (reason, number) in unreadable {
         let messages = count(number, "message");
         console.note(format!("{bound}{messages} cannot be read: {}.", why(reason))).await;
     }
-    Ok(pages.cursor().expect("a page has been turned"))
+    Ok(pages.cursor().expect("a page has been fetched"))
 }
 
-/// Prints each message after a cursor, in the order in which this node comes to read them,
-/// or to withdraw them.
+/// Prints each message that becomes readable after `cursor`, in that order. With `withdrawn`, it
+/// prints each message that is withdrawn instead.
 async fn follow(
     node: &Node,
     group: &Group,
@@ -90,37 +92,37 @@ async fn follow(
 ) -> Outcome {
     let wanted = if withdrawn { EventType::MessageWithdrawn } else { EventType::Message };
     let options = EventOptions::new().after(cursor).group(group.id()).types([wanted]);
-    // An exclusion withdraws many at once, and one walk finds them all.
-    let mut gone = HashSet::new();
+    // An exclusion withdraws many messages at once, so their ids are collected and looked up together.
+    let mut withdrawn_ids = HashSet::new();
     let mut events = node.events_with(options).await?;
     loop {
         let event = tokio::select! {
             biased;
-            () = console.trail().must_move() => break,
+            () = console.handover().requested() => break,
             event = events.next_ready() => event?,
         };
         let event = match event {
             Some(event) => event,
             None => {
-                print_withdrawn(group, &mut gone, names, console).await?;
-                // Messages that come together share a write, and none waits for a later one.
+                print_withdrawn(group, &mut withdrawn_ids, names, console).await?;
+                // Flushing only before a wait prints a burst of messages in one write, and delays none.
                 console.flush().await?;
                 tokio::select! {
-                    () = console.trail().must_move() => break,
+                    () = console.handover().requested() => break,
                     event = events.next() => event?.ok_or(Error::Closed)?,
                 }
             }
         };
         match &event.kind {
             EventKind::Message(message) => print(message, names, console).await?,
-            EventKind::MessageWithdrawn { id, .. } => _ = gone.insert(*id),
+            EventKind::MessageWithdrawn { id, .. } => _ = withdrawn_ids.insert(*id),
             _ => {}
         }
         cursor = event.cursor;
     }
-    print_withdrawn(group, &mut gone, names, console).await?;
+    print_withdrawn(group, &mut withdrawn_ids, names, console).await?;
     console.flush().await?;
-    Err(Failure::Moved(Some(cursor)))
+    Err(Failure::Handover(Some(cursor)))
 }
 
 /// Prints those of `ids` that are still withdrawn, and empties the set.
@@ -145,7 +147,8 @@ async fn print_withdrawn(
 
 async fn print(message: &Message, names: &Names, console: &mut Console) -> Outcome {
     if !console.is_json() {
-        let (time, author) = (text::plain_time(message.time), names.show(message.author));
+        let time = text::plain_time(message.time);
+        let author = names.show(message.author);
         return console
             .line(&format!("{time}  {author}: {}", text::from_bytes(&message.body)))
             .await;
@@ -166,7 +169,9 @@ fn why(reason: Unreadable) -> &'static str {
             "the key has not arrived yet; sync with a member, or import a newer bundle"
         }
         Unreadable::NotEntitled => "written while this identity was not a member, so it has no key",
-        Unreadable::Garbled => "garbled by the author, and the right key does not decrypt it",
+        Unreadable::Garbled => {
+            "encrypted wrongly by the author, so even the right key does not decrypt it"
+        }
         Unreadable::UnknownKind => "written by a later release; upgrade kinlog",
         _ => "this release does not know why; upgrade kinlog",
     }

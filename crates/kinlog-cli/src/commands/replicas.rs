@@ -1,4 +1,4 @@
-//! `replicas`: naming a group's pool, and showing it as this node's monitor sees it.
+//! `replicas`: sets a group's pool of replicas, and shows their health as this node last found it.
 
 use kinlog::{Node, Replica, ReplicaFault, Replicas, Trace};
 use serde_json::{Value, json};
@@ -10,7 +10,8 @@ use crate::names::{Names, find_group};
 use crate::text::{self, count, quoted};
 
 pub(super) async fn replicas(node: &Node, args: args::Replicas, console: &mut Console) -> Outcome {
-    let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
+    let group = find_group(node, &args.group).await?;
+    let names = Names::of(node).await?;
     let changes = args.clear || !args.set.is_empty();
     if changes {
         match group.set_replicas(args.set, args.copies.unwrap_or(0)).await {
@@ -20,7 +21,8 @@ pub(super) async fn replicas(node: &Node, args: args::Replicas, console: &mut Co
             set => set?,
         }
     }
-    let (replicas, name) = (group.replicas().await?, quoted(group.name()));
+    let replicas = group.replicas().await?;
+    let name = quoted(group.name());
     if console.is_json() {
         let trace = replicas.trace.as_ref().map(trace_object);
         for replica in &replicas.pool {
@@ -32,7 +34,8 @@ pub(super) async fn replicas(node: &Node, args: args::Replicas, console: &mut Co
         let how = "an admin names some with `--set ADDRESS... --copies N`";
         console.line(&format!("{name} has no replicas: {how}.")).await?;
     } else {
-        let (size, copies) = (count(replicas.pool.len(), "replica"), replicas.copies);
+        let size = count(replicas.pool.len(), "replica");
+        let copies = replicas.copies;
         console
             .line(&format!("{name} has a pool of {size}, and each member uses {copies}."))
             .await?;
@@ -44,7 +47,7 @@ pub(super) async fn replicas(node: &Node, args: args::Replicas, console: &mut Co
     if let Some(shortage) = shortage(&replicas) {
         console.note(format!("Warning: {shortage}.")).await;
     } else if !changes && !replicas.pool.is_empty() && replicas.trace.is_none() {
-        let note = "No pass of the monitor has looked at these yet: it runs in `kinlog watch`.";
+        let note = "These replicas have not been checked yet: `kinlog watch` checks them.";
         console.note(note).await;
     }
     Ok(())
@@ -55,7 +58,7 @@ pub(super) fn includes(replicas: &Replicas, node: &Node) -> bool {
     replicas.pool.iter().any(|replica| replica.address.id() == node.id())
 }
 
-/// Says so if too few replicas are healthy.
+/// The warning that too few replicas are healthy, if that is so.
 pub(super) fn shortage(replicas: &Replicas) -> Option<String> {
     let healthy = replicas.pool.iter().filter(|replica| replica.healthy).count();
     let wanted = replicas.copies;
@@ -65,7 +68,7 @@ pub(super) fn shortage(replicas: &Replicas) -> Option<String> {
 }
 
 fn object(replica: &Replica, names: &Names) -> Value {
-    let ailment = replica.ailment.map(|ailment| match ailment {
+    let fault = replica.ailment.map(|fault| match fault {
         ReplicaFault::Unreachable => "unreachable",
         ReplicaFault::OverQuota => "over-quota",
         ReplicaFault::Refusing => "refusing",
@@ -79,7 +82,7 @@ fn object(replica: &Replica, names: &Names) -> Value {
         "in_use": replica.in_use,
         "healthy": replica.healthy,
         "checked": replica.checked,
-        "ailment": ailment,
+        "ailment": fault,
         "lag": replica.lag,
     })
 }
@@ -89,15 +92,16 @@ fn line(replica: &Replica, names: &Names) -> String {
     parts.push(match (replica.healthy, replica.ailment) {
         (true, None) if replica.checked => "healthy".to_owned(),
         (true, None) => "not checked".to_owned(),
-        (true, Some(ailment)) => format!("healthy, but {ailment} at the last pass"),
-        (false, Some(ailment)) => format!("unhealthy: {ailment}"),
+        (true, Some(fault)) => format!("healthy, but {fault} at the last check"),
+        (false, Some(fault)) => format!("unhealthy: {fault}"),
         (false, None) => "unhealthy".to_owned(),
     });
     parts.extend(replica.lag.map(|lag| match lag {
         0 => "up to date".to_owned(),
         lag => format!("{} behind", count(lag, "entry")),
     }));
-    let (who, host) = (names.show(replica.address.id()), replica.address.host());
+    let who = names.show(replica.address.id());
+    let host = replica.address.host();
     format!("  {who} at {host}: {}.", parts.join("; "))
 }
 
@@ -112,7 +116,8 @@ fn trace_object(trace: &Trace) -> Value {
 
 fn trace_lines(trace: &Trace) -> Vec<String> {
     let began = text::plain_time(trace.began);
-    let mut lines = vec![format!("The monitor's latest pass, number {}, at {began}:", trace.pass)];
+    let mut lines =
+        vec![format!("The latest check of the replicas, number {}, at {began}:", trace.pass)];
     lines.extend(trace.stages.iter().map(
         |kinlog::Stage { name, found, decided, took, .. }| {
             format!("  {name:<7} {:>5} ms  Found: {found}. Decided: {decided}.", took.as_millis())

@@ -1,11 +1,11 @@
-//! Who is in a group, and in what role.
+//! `add`, `promote`, `demote`, `leave` and `members`.
 
 use std::collections::{HashMap, HashSet};
 
 use kinlog::{Group, IdentityId, Node, Role};
 use serde_json::json;
 
-use super::role_name;
+use super::wording::role_name;
 use crate::args::{Add, Members, OnGroup, OnMember};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
@@ -14,7 +14,8 @@ use crate::names::{Names, find_group};
 use crate::text::{self, quoted, short};
 
 pub(super) async fn add(node: &Node, args: Add, console: &mut Console) -> Outcome {
-    let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
+    let group = find_group(node, &args.group).await?;
+    let names = Names::of(node).await?;
     let mut who = names.resolve_all(&args.who)?;
     if args.from_file.is_some() {
         who.extend(read_list(console).await?);
@@ -56,13 +57,15 @@ pub(super) async fn leave(node: &Node, args: OnGroup, console: &mut Console) -> 
 }
 
 pub(super) async fn members(node: &Node, args: Members, console: &mut Console) -> Outcome {
-    let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
+    let group = find_group(node, &args.group).await?;
+    let names = Names::of(node).await?;
     let members = if args.all { group.roster().await? } else { group.members().await? };
     for member in members {
-        let (id, role) = (member.id, role_name(member.role));
+        let id = member.id;
+        let role = role_name(member.role);
         let object =
             json!({ "id": id, "role": role, "online": member.online, "name": names.name(id) });
-        // Whoever has no name can be named in another command only by the whole id.
+        // A member with no contact name is shown by its whole id, which other commands need.
         let who = match names.known(id) {
             Some(name) => format!("{name} ({})", short(id)),
             None => id.to_string(),
@@ -74,7 +77,8 @@ pub(super) async fn members(node: &Node, args: Members, console: &mut Console) -
 }
 
 async fn set_role(node: &Node, args: OnMember, role: Role, console: &mut Console) -> Outcome {
-    let (group, names) = (find_group(node, &args.group).await?, Names::of(node).await?);
+    let group = find_group(node, &args.group).await?;
+    let names = Names::of(node).await?;
     let id = names.resolve(&args.who)?;
     let changed = !group.members().await?.iter().any(|m| (m.id, m.role) == (id, role));
     let title = if role == Role::Admin {
@@ -108,7 +112,7 @@ async fn read_list(console: &mut Console) -> Outcome<Vec<IdentityId>> {
     Ok(list.ids)
 }
 
-/// Those of `who` that are members, and those that are not, each once.
+/// Splits `who` into members and others, without duplicates.
 pub(super) async fn split_by_membership(
     group: &Group,
     who: &[IdentityId],

@@ -1,28 +1,33 @@
-//! `status`: what a group is owed, whose entry caused that, who can finish it, and its peers.
+//! `status`: whether a group is settled and, if not, which change is unfinished and who can finish it.
+//!
+//! A group is settled when every member has been given a key that nobody outside the group has. For
+//! example, after `exclude --defer` the excluded member still has the newest key. The group is then
+//! not settled, and `status --check` exits with 3, until some member makes a new key.
 
 use std::time::Duration;
 
 use kinlog::{
-    Cause, Group, GroupId, HistoryPolicy, IdentityId, Node, Owed, Peer, PeerState, RefusalReason,
-    Role, Status,
+    Group, GroupId, HistoryPolicy, IdentityId, Node, Owed, Peer, PeerState, RefusalReason, Role,
+    Status,
 };
 use serde_json::{Value, json};
 
-use super::groups::NO_GROUPS;
-use super::peers::Links;
-use super::{replicas, role_name};
+use super::peers::PeerPrinter;
+use super::replicas;
+use super::wording::{NO_GROUPS, cause_fields, cause_in_words, role_name};
 use crate::args;
-use crate::colour::{Tint, Tinted};
+use crate::colour::{Style, StyledLine};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::names::{Names, find_group};
 use crate::text::{self, count, short};
 
-/// What one group's pool means for this node.
+/// What `status` says about a group's replicas.
 #[derive(Default)]
 struct Pool {
     /// Whether this node is one of its replicas.
     includes_me: bool,
+    /// The warning that too few of them are healthy, if that is so.
     shortage: Option<String>,
 }
 
@@ -35,59 +40,63 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
     if groups.is_empty() && !console.is_json() {
         console.note(NO_GROUPS).await;
     }
-    let links = Links::of(node, &names).await?;
-    let (mut settled, mut lines, mut shown) = (true, Vec::new(), Vec::new());
+    let peer_printer = PeerPrinter::of(node, &names).await?;
+    let mut settled = true;
+    let mut lines = Vec::new();
+    let mut shown = Vec::new();
     for group in groups {
-        let (status, peers) = (group.status().await?, group.peers().await?);
+        let status = group.status().await?;
+        let peers = group.peers().await?;
         let view = group.replicas().await?;
         let pool = Pool {
             includes_me: replicas::includes(&view, node),
             shortage: replicas::shortage(&view),
         };
-        let has_part = status.is_member() || (pool.includes_me && status.members > 0);
-        // Whoever is out of a group never hears that it has settled.
+        let takes_part = status.is_member() || (pool.includes_me && status.members > 0);
+        // A former member never hears that the group has settled, so it would fail the check for ever.
         settled &= status.settled
-            || (args.group.is_none() && !has_part)
-            || is_forgiven(&status, args.grace);
+            || (args.group.is_none() && !takes_part)
+            || is_within_grace(&status, args.grace);
         if console.is_json() {
             let mut object = object(group.id(), group.name(), &status, &pool, &names);
             object["replica"] = pool.includes_me.into();
-            object["peers"] = peers.iter().map(|peer| links.object(peer)).collect();
-            object["dialling"] = links.dialling(&peers).map(|(object, _)| object).collect();
-            lines.push(Tinted::from(text::json_line(&object)));
+            object["peers"] = peers.iter().map(|peer| peer_printer.object(peer)).collect();
+            object["dialling"] = peer_printer.dialling(&peers).map(|(object, _)| object).collect();
+            lines.push(StyledLine::from(text::json_line(&object)));
         } else if args.group.is_some() {
-            lines.extend(in_full(&group, &status, &pool, &names));
-            lines.extend(peers.iter().map(|peer| links.line(peer).into()));
+            lines.extend(detail_lines(&group, &status, &pool, &names));
+            lines.extend(peers.iter().map(|peer| peer_printer.line(peer).into()));
             shown = peers;
         } else {
-            lines.push(in_brief(&group, &status, &pool, &peers, &names));
+            lines.push(summary_line(&group, &status, &pool, &peers, &names));
         }
     }
     if !console.is_json() {
-        lines.extend(links.dialling(&shown).map(|(_, line)| line.into()));
+        lines.extend(peer_printer.dialling(&shown).map(|(_, line)| line.into()));
     }
     let mut printed = Ok(());
     for line in lines {
-        printed = printed.and(console.tinted(&line).await);
+        printed = printed.and(console.styled(&line).await);
     }
     if args.check && !settled { Err(Failure::NotSettled) } else { printed }
 }
 
-/// A group that was rebuilt from a file of `owner`, as an object and as a paragraph.
-pub(crate) fn replayed(
+/// The status of a group that `replay` rebuilt from a file that `owner` wrote, as JSON and as text.
+pub(crate) fn replayed_status(
     id: GroupId,
     name: &str,
     status: &Status,
     owner: Option<IdentityId>,
-) -> (Value, Vec<Tinted>) {
-    let (pool, names) = (Pool::default(), Names::default());
+) -> (Value, Vec<StyledLine>) {
+    let pool = Pool::default();
+    let names = Names::default();
     let mut object = object(id, name, status, &pool, &names);
     object["owner"] = json!(owner);
     let role = match status.role {
         Some(Role::Admin) => "an admin",
         Some(Role::Former) => "no longer a member",
         Some(_) => "a member",
-        None => "who has no seat",
+        None => "who has never been a member",
     };
     let owner = owner.map_or_else(|| "someone unnamed".to_owned(), short);
     let mut lines = paragraph(id, name, &format!("As held by {owner}, {role}."), status, &names);
@@ -96,37 +105,8 @@ pub(crate) fn replayed(
     (object, lines)
 }
 
-/// A cause's name in JSON, and whom it concerns.
-pub(super) fn cause_fields(cause: Cause) -> (&'static str, Option<IdentityId>) {
-    match cause {
-        Cause::Founded => ("founded", None),
-        Cause::Excluded(who) => ("excluded", Some(who)),
-        Cause::Added(who) => ("added", Some(who)),
-        Cause::KeyHeldByOutsider(who) => ("key-held-by-outsider", Some(who)),
-        Cause::KeyRejected(who) => ("key-rejected", Some(who)),
-        Cause::NewEpoch => ("new-epoch", None),
-        _ => ("other", None),
-    }
-}
-
-pub(super) fn cause_in_words(cause: Cause, author: IdentityId, names: &Names) -> String {
-    let by = names.show(author);
-    match cause {
-        Cause::Founded => format!("{by} founded the group"),
-        Cause::Excluded(who) if who == author => format!("{by} left"),
-        Cause::Excluded(who) => format!("{by} excluded {}", names.show(who)),
-        Cause::Added(who) => format!("{by} added {}", names.show(who)),
-        Cause::KeyHeldByOutsider(who) => {
-            format!("{by} let the newest key reach {}, now outside the group", names.show(who))
-        }
-        Cause::KeyRejected(who) => format!("{} could not open a key from {by}", names.show(who)),
-        Cause::NewEpoch => format!("{by} made a new key"),
-        _ => format!("{by} changed the group"),
-    }
-}
-
-/// Whether the work fell due within the grace. A time that is unknown, or yet to come, proves nothing.
-fn is_forgiven(status: &Status, grace: Option<Duration>) -> bool {
+/// Whether a group became unsettled less than `grace` ago. An unknown or future time does not count.
+fn is_within_grace(status: &Status, grace: Option<Duration>) -> bool {
     let age = status.unsettled_since.and_then(|since| since.elapsed().ok());
     age.zip(grace).is_some_and(|(age, grace)| age < grace)
 }
@@ -164,15 +144,21 @@ fn digest(status: &Status) -> String {
     status.digest.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn in_brief(group: &Group, status: &Status, pool: &Pool, peers: &[Peer], names: &Names) -> Tinted {
+fn summary_line(
+    group: &Group,
+    status: &Status,
+    pool: &Pool,
+    peers: &[Peer],
+    names: &Names,
+) -> StyledLine {
     let state = match &status.owed {
         _ if !status.is_member() && !pool.includes_me => "you are not a member".to_owned().into(),
         Some(owed) => {
-            let why = format!(": {}{}", what_dangles(owed, names), since(status));
-            Tinted::new("not settled", Tint::Warning, why)
+            let why = format!(": {}{}", unfinished_change(owed, names), since(status));
+            StyledLine::new("not settled", Style::Warning, why)
         }
-        None if status.settled => Tinted::new("settled", Tint::Good, ""),
-        None => Tinted::new("not settled", Tint::Warning, ""),
+        None if status.settled => StyledLine::new("settled", Style::Success, ""),
+        None => StyledLine::new("not settled", Style::Warning, ""),
     };
     let mut parts = Vec::new();
     parts.extend(pool.includes_me.then(|| "kept as a replica".to_owned()));
@@ -190,16 +176,16 @@ fn in_brief(group: &Group, status: &Status, pool: &Pool, peers: &[Peer], names: 
     }
     parts.extend(warnings(status, pool, names).into_iter().map(|(what, _)| what));
     let title = format!("{}  {}: ", short(group.id()), group.name());
-    state.between(&title, &format!("; {}", parts.join("; ")))
+    state.surround(&title, &format!("; {}", parts.join("; ")))
 }
 
-fn in_full(group: &Group, status: &Status, pool: &Pool, names: &Names) -> Vec<Tinted> {
+fn detail_lines(group: &Group, status: &Status, pool: &Pool, names: &Names) -> Vec<StyledLine> {
     let you = match status.role {
         Some(Role::Admin) => "You are an admin.",
         Some(Role::Former) => "You are no longer a member, and may not hear of later changes.",
         Some(_) => "You are a member.",
         None if pool.includes_me => "This node is a replica: it keeps the entries, and has no key.",
-        None => "You have no seat in this group.",
+        None => "You have never been added to this group.",
     };
     let mut lines = paragraph(group.id(), group.name(), you, status, names);
     lines.extend(status.owed.as_ref().map(|owed| who_can_finish(owed, status, names).into()));
@@ -207,38 +193,47 @@ fn in_full(group: &Group, status: &Status, pool: &Pool, names: &Names) -> Vec<Ti
     lines
 }
 
-/// What is true of a group for anyone, after a sentence on whose view it is.
-fn paragraph(id: GroupId, name: &str, view: &str, status: &Status, names: &Names) -> Vec<Tinted> {
+/// The lines that are the same for every reader. `view` is a sentence that says whose view this is.
+fn paragraph(
+    id: GroupId,
+    name: &str,
+    view: &str,
+    status: &Status,
+    names: &Names,
+) -> Vec<StyledLine> {
     let history = match status.history {
         HistoryPolicy::FromJoin => "Newcomers read only what is written after they join.",
         _ => "Newcomers can read the history.",
     };
-    let (members, admins) = (count(status.members, "member"), count(status.admins, "admin"));
+    let members = count(status.members, "member");
+    let admins = count(status.admins, "admin");
     let state = match (&status.owed, status.epoch) {
         (Some(owed), _) => {
-            let why = format!(" {}{}.", what_dangles(owed, names), since(status));
-            Tinted::new("Not settled:", Tint::Warning, why)
+            let why = format!(" {}{}.", unfinished_change(owed, names), since(status));
+            StyledLine::new("Not settled:", Style::Warning, why)
         }
         (None, Some(epoch)) if status.settled => {
-            let (key, epochs) = (short(epoch), count(status.epochs, "epoch"));
+            let key = short(epoch);
+            let keys = count(status.epochs, "key");
             let why =
-                format!(" the current key ({key}, of {epochs} so far) is sealed for every member.");
-            Tinted::new("Settled:", Tint::Good, why)
+                format!(" every member has been given the current key ({key}, of {keys} so far).");
+            StyledLine::new("Settled:", Style::Success, why)
         }
-        (None, _) => "Nothing is owed: no member is left.".to_owned().into(),
+        (None, _) => "Nothing to do: no member is left.".to_owned().into(),
     };
     let about = format!("{view} The group has {members}, with {admins}. {history}");
     vec![format!("{name} ({id})").into(), about.into(), state]
 }
 
-fn warning_lines(status: &Status, pool: &Pool, names: &Names) -> Vec<Tinted> {
+fn warning_lines(status: &Status, pool: &Pool, names: &Names) -> Vec<StyledLine> {
     let line =
-        |(what, advice)| Tinted::new("Warning:", Tint::Warning, format!(" {what}. {advice}"));
+        |(what, advice)| StyledLine::new("Warning:", Style::Warning, format!(" {what}. {advice}"));
     warnings(status, pool, names).into_iter().map(line).collect()
 }
 
-fn what_dangles(owed: &Owed, names: &Names) -> String {
-    let (event, missing) = (cause_in_words(owed.cause, owed.by, names), names.list(&owed.missing));
+fn unfinished_change(owed: &Owed, names: &Names) -> String {
+    let event = cause_in_words(owed.cause, owed.by, names);
+    let missing = names.list(&owed.missing);
     match owed.epoch {
         Some(_) => format!("{event}, and the key has yet to be handed to {missing}"),
         None => format!("{event}, and no new key has been made since"),
@@ -259,7 +254,7 @@ fn who_can_finish(owed: &Owed, status: &Status, names: &Names) -> String {
     )
 }
 
-/// Each is what is wrong, and what to do about it.
+/// Each warning says what is wrong, and what to do about it. The first part is also printed in JSON.
 fn warnings(status: &Status, pool: &Pool, names: &Names) -> Vec<(String, &'static str)> {
     let mut warnings = Vec::new();
     if status.upgrade_needed {
@@ -267,8 +262,9 @@ fn warnings(status: &Status, pool: &Pool, names: &Names) -> Vec<(String, &'stati
         warnings.push(("upgrade needed".to_owned(), advice));
     }
     if !status.forked.is_empty() {
-        let advice = "A restored backup or a copied folder does that, and both branches are kept. \
-                      If neither explains it, exclude the identity.";
+        let advice = "That identity has written two different histories, and both are kept. \
+                      This happens after a backup is restored or a folder is copied. If neither \
+                      explains it, exclude the identity.";
         warnings
             .push((format!("a log has forked, that of {}", names.list(&status.forked)), advice));
     }
@@ -276,7 +272,8 @@ fn warnings(status: &Status, pool: &Pool, names: &Names) -> Vec<(String, &'stati
         warnings.push((shortage.clone(), "`kinlog replicas` says what is wrong with each."));
     }
     if status.is_member() && status.admins == 0 {
-        let advice = "The roster can never change again: found a new group if it has to.";
+        let advice =
+            "Nobody can be added or excluded any more: create a new group if that is needed.";
         warnings.push(("no admin is left".to_owned(), advice));
     } else if status.is_member() && status.admins == 1 {
         let advice = "If that device is lost, nobody can add or exclude: `kinlog promote` another.";

@@ -11,27 +11,28 @@ use crate::text::{count, quoted};
 
 /// What came of the exchange with one peer.
 #[derive(Default)]
-struct Exchanged {
+struct SyncResult {
     taken: u64,
     joined: Vec<Group>,
     refused: Vec<(Group, RefusalReason)>,
 }
 
-/// A peer that fails does not keep the others from being tried.
+/// Tries every peer, even if an earlier one fails.
 pub(super) async fn sync(node: &Node, args: SyncWith, console: &mut Console) -> Outcome {
     let names = Names::of(node).await?;
-    let (addresses, trusted) = sort_out(args, &names)?;
-    let (mut failed, mut printed) = (false, Ok(()));
+    let (addresses, trusted) = addresses_and_trusted(args, &names)?;
+    let mut failed = false;
+    let mut printed = Ok(());
     for address in &addresses {
-        let told = match exchange(node, address, &trusted).await {
-            Ok(exchanged) => tell(address, exchanged, &names, console).await,
+        let reported = match sync_with(node, address, &trusted).await {
+            Ok(result) => print_result(address, result, &names, console).await,
             Err(error @ (Error::Link(_) | Error::InvalidArgument(_))) => {
                 failed = true;
-                tell_failure(address, &error, console).await
+                print_failure(address, &error, console).await
             }
             Err(error) => return Err(error.into()),
         };
-        printed = printed.and(told).and(console.flush().await);
+        printed = printed.and(reported).and(console.flush().await);
     }
     let waiting = node.offers().await?.len();
     if waiting > 0 {
@@ -43,8 +44,12 @@ pub(super) async fn sync(node: &Node, args: SyncWith, console: &mut Console) -> 
 }
 
 /// `--accept-from` takes every word after it, so addresses may be among its values.
-fn sort_out(args: SyncWith, names: &Names) -> Outcome<(Vec<Address>, Vec<IdentityId>)> {
-    let (mut addresses, mut trusted) = (args.addresses, Vec::new());
+fn addresses_and_trusted(
+    args: SyncWith,
+    names: &Names,
+) -> Outcome<(Vec<Address>, Vec<IdentityId>)> {
+    let mut addresses = args.addresses;
+    let mut trusted = Vec::new();
     for word in &args.accept_from {
         match word.parse() {
             Ok(address) => addresses.push(address),
@@ -57,16 +62,17 @@ fn sort_out(args: SyncWith, names: &Names) -> Outcome<(Vec<Address>, Vec<Identit
     Ok((addresses, trusted))
 }
 
-/// Offers are accepted here, and not by a setting of the node, which may be that of a `watch`.
-async fn exchange(
+/// Syncs with one peer, and accepts the groups that trusted identities offer. That is done here and
+/// not through the node's `accept_from` setting, because the node may be that of a running `watch`.
+async fn sync_with(
     node: &Node,
     address: &Address,
     trusted: &[IdentityId],
-) -> Result<Exchanged, Error> {
-    let mut exchanged = Exchanged::default();
-    // Only so many offers are kept waiting, so accepting some may make room for more.
+) -> Result<SyncResult, Error> {
+    let mut result = SyncResult::default();
+    // The node keeps a limited number of offers, so accepting some may make room for more.
     loop {
-        exchanged.taken += node.sync(address).await?.taken;
+        result.taken += node.sync(address).await?.taken;
         let mut offers = node.offers().await?;
         offers.retain(|offer| trusted.contains(&offer.from) || trusted.contains(&offer.by));
         if offers.is_empty() {
@@ -76,26 +82,27 @@ async fn exchange(
             let Some(group) = node.accept(offer.group).await? else { continue };
             let mut pages = group.entries();
             while let Some(page) = pages.next_page().await? {
-                exchanged.taken += page.len() as u64;
+                result.taken += page.len() as u64;
             }
-            exchanged.joined.push(group);
+            result.joined.push(group);
         }
     }
     for group in node.groups().await? {
         let peer = group.peers().await?.into_iter().find(|peer| peer.id == address.id());
-        exchanged.refused.extend(peer.and_then(|peer| peer.rebuff).map(|why| (group, why)));
+        result.refused.extend(peer.and_then(|peer| peer.rebuff).map(|why| (group, why)));
     }
-    Ok(exchanged)
+    Ok(result)
 }
 
-async fn tell(
+async fn print_result(
     address: &Address,
-    Exchanged { taken, joined, refused }: Exchanged,
+    SyncResult { taken, joined, refused }: SyncResult,
     names: &Names,
     console: &mut Console,
 ) -> Outcome {
     let refusals = refused.iter().map(|(group, why)| {
-        let (id, name) = (group.id(), group.name());
+        let id = group.id();
+        let name = group.name();
         json!({ "group": id, "name": name, "why": why.to_string() })
     });
     let object = json!({
@@ -111,16 +118,18 @@ async fn tell(
     line.extend(joined.iter().map(|group| format!(" Joined {}.", quoted(group.name()))));
     console.report(object, line).await?;
     for (group, why) in refused {
-        console.note(format!("{} is not in step with {peer}: {why}.", quoted(group.name()))).await;
+        console.note(format!("{} was not synced with {peer}: {why}.", quoted(group.name()))).await;
     }
     Ok(())
 }
 
-async fn tell_failure(address: &Address, error: &Error, console: &mut Console) -> Outcome {
+async fn print_failure(address: &Address, error: &Error, console: &mut Console) -> Outcome {
     console.note(format!("error: {error}")).await;
     if !console.is_json() {
         return Ok(());
     }
-    let (id, address, error) = (address.id(), address.to_string(), error.to_string());
+    let id = address.id();
+    let address = address.to_string();
+    let error = error.to_string();
     console.object(&json!({ "address": address, "id": id, "ok": false, "error": error })).await
 }

@@ -21,15 +21,15 @@ use tokio::time::{sleep, timeout};
 
 use crate::failure::{Failure, Outcome};
 
-/// One more connection closes the oldest, so that idle clients cannot keep a scraper out.
+/// The most open connections. A further one closes the oldest, so idle clients cannot lock a scraper out.
 const CONNECTIONS: usize = 64;
 /// A connection carries one request, and ends after this long whatever it is doing.
-const CONNECTION_LIFE: Duration = Duration::from_secs(10);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_BYTES: usize = 16 << 10;
 /// A node that takes longer to answer is unhealthy.
-const NODE_PATIENCE: Duration = Duration::from_secs(5);
+const NODE_TIMEOUT: Duration = Duration::from_secs(5);
 /// The pause after a failure to accept, as when no file descriptor is left.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// A port that is bound. Clients wait there until it is served.
 pub(crate) struct Endpoint {
@@ -37,8 +37,8 @@ pub(crate) struct Endpoint {
     pub(crate) address: SocketAddr,
 }
 
-/// The node, behind a lock so that however many clients ask, it has one question at a time.
-type Source = Arc<Mutex<Node>>;
+/// The lock lets only one request at a time reach the node, however many clients there are.
+type SharedNode = Arc<Mutex<Node>>;
 
 impl Endpoint {
     pub(crate) async fn bind(host: &str) -> Outcome<Self> {
@@ -53,11 +53,12 @@ impl Endpoint {
 
     /// Serves until the future is dropped.
     pub(crate) async fn serve(self, node: Node) -> Infallible {
-        let source = Arc::new(Mutex::new(node));
-        let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
+        let node = Arc::new(Mutex::new(node));
+        let mut tasks = JoinSet::new();
+        let mut open = VecDeque::<AbortHandle>::new();
         loop {
             let Ok((stream, _)) = self.listener.accept().await else {
-                sleep(ACCEPT_RETRY).await;
+                sleep(ACCEPT_RETRY_DELAY).await;
                 continue;
             };
             while tasks.try_join_next().is_some() {}
@@ -65,26 +66,27 @@ impl Endpoint {
             if open.len() == CONNECTIONS {
                 open.pop_front().inspect(AbortHandle::abort);
             }
-            open.push_back(tasks.spawn(converse(stream, source.clone())));
+            open.push_back(tasks.spawn(serve_connection(stream, node.clone())));
         }
     }
 }
 
-async fn converse(stream: TcpStream, source: Source) {
+async fn serve_connection(stream: TcpStream, node: SharedNode) {
     let service = service_fn(|request: Request<_>| {
-        let (head, source) = (request.into_parts().0, source.clone());
-        async move { Ok::<_, Infallible>(answer(&head.method, head.uri.path(), &source).await) }
+        let head = request.into_parts().0;
+        let node = node.clone();
+        async move { Ok::<_, Infallible>(answer(&head.method, head.uri.path(), &node).await) }
     });
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
         .max_buf_size(REQUEST_BYTES)
         .serve_connection(TokioIo::new(stream), service);
-    // A client's fault is the client's business, and is not worth a line in the log.
-    let _ = timeout(CONNECTION_LIFE, connection).await;
+    // A failed connection is not logged, since it says nothing about the node.
+    let _ = timeout(CONNECTION_TIMEOUT, connection).await;
 }
 
-async fn answer(method: &Method, path: &str, source: &Source) -> Response<String> {
+async fn answer(method: &Method, path: &str, node: &SharedNode) -> Response<String> {
     if !matches!(path, "/metrics" | "/health" | "/healthz") {
         return plain(StatusCode::NOT_FOUND, "try /metrics or /health");
     }
@@ -93,30 +95,30 @@ async fn answer(method: &Method, path: &str, source: &Source) -> Response<String
         response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
         return response;
     }
-    match ask(source).await {
+    match fetch_metrics(node).await {
         Err(why) => plain(StatusCode::SERVICE_UNAVAILABLE, why),
         Ok(metrics) if path == "/metrics" => {
-            typed("text/plain; version=0.0.4; charset=utf-8", page::render(&metrics))
+            response_of_type("text/plain; version=0.0.4; charset=utf-8", page::render(&metrics))
         }
         Ok(_) => plain(StatusCode::OK, "ok"),
     }
 }
 
-/// The reason is a fixed text, because the node's errors name its folder.
-async fn ask(source: &Source) -> Result<Metrics, &'static str> {
-    match timeout(NODE_PATIENCE, async { source.lock().await.metrics().await }).await {
+/// An error is a fixed text, because the node's own errors would reveal the path of its folder.
+async fn fetch_metrics(node: &SharedNode) -> Result<Metrics, &'static str> {
+    match timeout(NODE_TIMEOUT, async { node.lock().await.metrics().await }).await {
         Ok(answer) => answer.map_err(|_| "the node has stopped or failed"),
         Err(_) => Err("the node does not answer"),
     }
 }
 
 fn plain(status: StatusCode, line: &str) -> Response<String> {
-    let mut response = typed("text/plain; charset=utf-8", format!("{line}\n"));
+    let mut response = response_of_type("text/plain; charset=utf-8", format!("{line}\n"));
     *response.status_mut() = status;
     response
 }
 
-fn typed(content_type: &'static str, body: String) -> Response<String> {
+fn response_of_type(content_type: &'static str, body: String) -> Response<String> {
     let mut response = Response::new(body);
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
@@ -130,11 +132,11 @@ mod tests {
     async fn a_node_that_has_stopped_or_is_silent_is_unhealthy() {
         let dir = tempfile::tempdir().unwrap();
         let node = Node::open(dir.path()).await.unwrap();
-        let source = Arc::new(Mutex::new(node.clone()));
-        let health = async || answer(&Method::GET, "/health", &source).await.status();
+        let shared = Arc::new(Mutex::new(node.clone()));
+        let health = async || answer(&Method::GET, "/health", &shared).await.status();
         assert_eq!(health().await, StatusCode::OK);
 
-        let unanswered = source.lock().await;
+        let unanswered = shared.lock().await;
         assert_eq!(health().await, StatusCode::SERVICE_UNAVAILABLE);
         drop(unanswered);
 

@@ -57,10 +57,14 @@ fn try_render(metrics: &Metrics) -> prometheus::Result<String> {
 fn gauges(m: &Metrics) -> [(&'static str, &'static str, f64); 8] {
     [
         ("groups", "Groups held.", m.groups as f64),
-        ("unsettled_groups", "Groups in which work is owed.", m.unsettled_groups as f64),
+        (
+            "unsettled_groups",
+            "Groups with an unfinished membership change.",
+            m.unsettled_groups as f64,
+        ),
         (
             "oldest_unsettled_seconds",
-            "How long work has been seen owed, in the group that has waited longest.",
+            "The longest time for which any group has been seen unsettled.",
             m.oldest_unsettled.as_secs_f64(),
         ),
         (
@@ -75,7 +79,7 @@ fn gauges(m: &Metrics) -> [(&'static str, &'static str, f64); 8] {
         ),
         (
             "waiting_entries",
-            "Entries that wait for their past, or were turned away.",
+            "Entries not yet applied, because earlier ones are missing or their author is not a member.",
             m.waiting_entries as f64,
         ),
         ("replicated_bytes", "Bytes of entries held for others.", m.replicated_bytes as f64),

@@ -1,4 +1,5 @@
-//! The end of the socket that has the caller's streams and files.
+//! The process in which the user started a command: it sends the command to the server, and carries
+//! out the server's reads and writes.
 
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
@@ -11,17 +12,17 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::frame::{self, Frame, GREETING, Kind, Request};
+use super::protocol::{self, Frame, GREETING, Kind, Request};
 use crate::console::{BUFFER_BYTES, Console, Input, OutputFile};
 use crate::failure::{Failure, Outcome};
-use crate::home::Home;
+use crate::folder::NodeFolder;
+use crate::platform::{self, Connection};
 use crate::progress;
-use crate::unix::{self, Connection};
 
-/// The pause when so many callers are waiting that the system takes no more.
-const QUEUE_RETRY: Duration = Duration::from_millis(50);
-/// One for each stream that can be written.
-const WRITES: usize = 3;
+/// The delay before connecting again when the socket's backlog is full.
+const BACKLOG_RETRY_DELAY: Duration = Duration::from_millis(50);
+/// Standard output, standard error and the output file. Each has at most one call waiting.
+const WRITABLE_STREAMS: usize = 3;
 
 /// A connection to a server that is ready for a command.
 pub(crate) struct Client {
@@ -30,13 +31,15 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    /// Reaches the process that serves a folder, if one does, and waits until its node is open.
+    /// Connects to the process that serves a folder, if one does, and waits until its node is open.
     pub(crate) async fn connect(folder: &Path) -> Outcome<Option<Self>> {
         let connection = loop {
-            match unix::connect(folder).await {
+            match platform::connect(folder).await {
                 Ok(Some(connection)) => break connection,
                 Ok(None) => return Ok(None),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => sleep(QUEUE_RETRY).await,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    sleep(BACKLOG_RETRY_DELAY).await
+                }
                 Err(error) => {
                     return Err(Failure::new(format!(
                         "cannot open the socket in {}: {error}; run this as the folder's owner",
@@ -47,50 +50,54 @@ impl Client {
         };
         let (reader, writer) = tokio::io::split(connection);
         let mut reader = BufReader::new(reader);
-        match frame::receive(&mut reader).await {
+        match protocol::receive(&mut reader).await {
             Ok((Kind::Hello, body)) if body == GREETING => Ok(Some(Self { reader, writer })),
             Err(error) if error.kind() != ErrorKind::InvalidData => Ok(None),
-            _ => Err(other_release()),
+            _ => Err(protocol::other_release()),
         }
     }
 
-    /// Asks for the folder. Only a stand-in heeds that.
-    pub(super) async fn ask_to_give_way(mut self) {
-        let _ = frame::send(&mut self.writer, Kind::GiveWay, &[]).await;
+    /// Asks the server to stop. A temporary server does so, and a `watch` ignores it.
+    pub(super) async fn ask_to_release_folder(mut self) {
+        let _ = protocol::send(&mut self.writer, Kind::ReleaseFolder, &[]).await;
     }
 
-    /// Has the server run this process's command line, on this console.
+    /// Has the server run this process's command line, with this console's streams and files.
     pub(crate) async fn run(
         mut self,
-        home: &Home,
+        folder: &NodeFolder,
         console: &mut Console,
-        resume: Option<Cursor>,
+        resume_after: Option<Cursor>,
     ) -> Outcome {
         let (input, output) = console.take_files();
         let request = Request {
             arguments: std::env::args_os().collect(),
             input: input.as_ref().map(|input| input.name.clone()),
             output: output.as_ref().map(|output| (output.name.clone(), output.is_stdout)),
-            resume: resume.map(|cursor| cursor.to_string()),
-            identity: home.expected_id()?.map(|id| id.to_string()),
+            resume: resume_after.map(|cursor| cursor.to_string()),
+            identity: folder.expected_id()?.map(|id| id.to_string()),
             colours: console.colours(),
-            progress: progress::is_wanted(),
+            progress: progress::has_terminal(),
         };
-        let request = serde_json::to_vec(&request).expect("it has no map, and no float");
-        frame::send(&mut self.writer, Kind::Run, &request).await.map_err(|_| cut_off())?;
+        let request =
+            serde_json::to_vec(&request).expect("a request has no maps, so it always encodes");
+        protocol::send(&mut self.writer, Kind::Run, &request)
+            .await
+            .map_err(|_| server_stopped())?;
 
-        // Reads and writes are served apart, since either may wait for the other.
-        let ((reads, to_read), (writes, to_write)) = (mpsc::channel(1), mpsc::channel(WRITES));
-        let (answers, file) = (Answers(Mutex::new(self.writer)), output.map(|output| output.file));
-        let answers = &answers;
+        // Reads and writes are served independently, since either may wait for the other.
+        let (reads, to_read) = mpsc::channel(1);
+        let (writes, to_write) = mpsc::channel(WRITABLE_STREAMS);
+        let answers = &AnswerWriter(Mutex::new(self.writer));
+        let file = output.map(|output| output.file);
         let listen = async move {
             loop {
-                match frame::receive(&mut self.reader).await.ok()? {
-                    last @ (Kind::Exit | Kind::Moved, _) => return ending(last),
+                match protocol::receive(&mut self.reader).await.ok()? {
+                    last @ (Kind::Exit | Kind::Handover, _) => return decode_outcome(last),
                     (Kind::Read, _) => reads.send(()).await.ok()?,
-                    // It does not queue behind a write, which may be what the work waits for.
-                    (Kind::Progress, reading) => {
-                        progress::show(serde_json::from_slice(&reading).ok()?);
+                    // Progress is shown at once, because a blocked write may be why the task is slow.
+                    (Kind::Progress, state) => {
+                        progress::show(serde_json::from_slice(&state).ok()?);
                         answers.send(Kind::Progress, Ok(Vec::new())).await;
                     }
                     call => writes.send(call).await.ok()?,
@@ -98,49 +105,50 @@ impl Client {
             }
         };
         let outcome = tokio::select! {
-            // A line that has been received is printed whole, whatever becomes of the server.
+            // Writes that have been received are finished even if the server has gone, so that
+            // no line is left half printed.
             (outcome, ()) = async {
                 tokio::join!(listen, serve_writes(to_write, console, file, answers))
             } => outcome,
             never = serve_reads(to_read, input, answers) => match never {},
         };
-        outcome.unwrap_or_else(|| Err(cut_off()))
+        outcome.unwrap_or_else(|| Err(server_stopped()))
     }
 }
 
-pub(super) fn other_release() -> Failure {
-    Failure::new("another release of kinlog serves this folder: restart its `kinlog watch`")
-}
-
-fn ending((kind, body): Frame) -> Option<Outcome> {
+/// Reads the server's last frame. Returns `None` if it is malformed.
+fn decode_outcome((kind, body): Frame) -> Option<Outcome> {
     Some(match (kind, &body[..]) {
         (Kind::Exit, [0]) => Ok(()),
         (Kind::Exit, &[code]) => Err(Failure::Relayed(code)),
-        (Kind::Moved, []) => Err(Failure::Moved(None)),
-        _ => Err(Failure::Moved(Some(str::from_utf8(&body).ok()?.parse().ok()?))),
+        (Kind::Handover, []) => Err(Failure::Handover(None)),
+        _ => Err(Failure::Handover(Some(str::from_utf8(&body).ok()?.parse().ok()?))),
     })
 }
 
-fn cut_off() -> Failure {
+fn server_stopped() -> Failure {
     Failure::new(
         "the `kinlog watch` (or the `--follow`) that served this folder stopped before the command \
          ended: what was printed is done, so check the rest before you run it again",
     )
 }
 
-struct Answers(Mutex<WriteHalf<Connection>>);
+/// The writing half of the connection, shared by all that answer calls.
+struct AnswerWriter(Mutex<WriteHalf<Connection>>);
 
-impl Answers {
+impl AnswerWriter {
     async fn send(&self, kind: Kind, result: io::Result<Vec<u8>>) {
-        // If the server has gone, the reading half finds that out, after any last frame.
-        let _ = frame::send(&mut *self.0.lock().await, kind, &frame::answer(result)).await;
+        // A failure is ignored: the reading half notices a closed connection, and first gets any
+        // last frame that the server sent.
+        let _ =
+            protocol::send(&mut *self.0.lock().await, kind, &protocol::encode_answer(result)).await;
     }
 }
 
 async fn serve_reads(
     mut calls: mpsc::Receiver<()>,
     input: Option<Input>,
-    answers: &Answers,
+    answers: &AnswerWriter,
 ) -> Infallible {
     let mut input = input.map_or_else(|| Box::new(tokio::io::empty()) as _, Input::into_stream);
     let mut buffer = vec![0; BUFFER_BYTES];
@@ -155,11 +163,11 @@ async fn serve_writes(
     mut calls: mpsc::Receiver<Frame>,
     console: &mut Console,
     mut file: Option<Box<dyn OutputFile>>,
-    answers: &Answers,
+    answers: &AnswerWriter,
 ) {
     while let Some((kind, bytes)) = calls.recv().await {
         if matches!(kind, Kind::Out | Kind::Err) {
-            // The end of the work may not have been told yet.
+            // The frame that removes the progress bar may come later than the output.
             progress::show(None);
         }
         let done = match kind {
@@ -174,7 +182,7 @@ async fn serve_writes(
     }
 }
 
-/// Gives the file back, unless that was the end of it.
+/// Writes to the file or finishes it, on a blocking thread. Returns the file if it is still open.
 async fn write_file(
     file: Option<Box<dyn OutputFile>>,
     kind: Kind,

@@ -1,12 +1,27 @@
-//! Runs a command in the process that has its folder, on behalf of the process that was given it.
+//! Lets one process run commands for others, since only one at a time can open a folder.
 //!
-//! The [`server`] parses the caller's arguments afresh, and runs the command on a console that is
-//! made of [`remote`] streams. Each read or write of those is a call that the [`client`] carries out
-//! on the real stream, and answers. A stream has one call outstanding at most, so neither side
-//! buffers more than that, and an error of the real stream reaches the command as it would at home.
+//! The process that has the node, usually `kinlog watch`, is the [`server`]. It listens on a Unix
+//! socket in the folder. Any other command is a [`client`]: it sends its arguments, and the server
+//! parses them again and runs the command in a [`session`].
+//!
+//! The server never touches the client's files or terminal. Each read or write that the command
+//! makes is a call, which the client carries out and answers. This is `kinlog id`:
+//!
+//! ```text
+//! server: Hello "kinlog socket 2"
+//! client: Run   {"arguments": ...}
+//! server: Out   "kinid1...\n"
+//! client: Out   done
+//! server: Exit  0
+//! ```
+//!
+//! Each stream has at most one unanswered call, so neither side buffers more than that. An error on
+//! the real stream, such as a closed pipe, reaches the command just as it would without the socket.
 
-mod board;
+pub(crate) mod claim;
 pub(crate) mod client;
-mod frame;
-mod remote;
+mod progress_relay;
+mod protocol;
+mod remote_console;
 pub(crate) mod server;
+mod session;

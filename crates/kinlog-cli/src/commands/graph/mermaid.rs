@@ -1,25 +1,25 @@
-//! A picture as a Mermaid flowchart.
+//! A diagram as a Mermaid flowchart.
 
-use super::picture::{Look, Picture};
+use super::diagram::{Appearance, Diagram};
 
-const CLASSES: [(Look, &str, &str); 4] = [
-    (Look::Epoch, "epoch", "fill:#dbeafe,color:#000"),
-    (Look::Preferred, "preferred", "fill:#bbf7d0,color:#000,stroke-width:3px"),
-    (Look::Void, "void", "fill:none,color:#6b7280,stroke:#6b7280,stroke-dasharray:4"),
-    (Look::Dangling, "dangling", "fill:#fecaca,color:#000,stroke:#b91c1c,stroke-width:3px"),
+const CLASSES: [(Appearance, &str, &str); 4] = [
+    (Appearance::Epoch, "epoch", "fill:#dbeafe,color:#000"),
+    (Appearance::Preferred, "preferred", "fill:#bbf7d0,color:#000,stroke-width:3px"),
+    (Appearance::Void, "void", "fill:none,color:#6b7280,stroke:#6b7280,stroke-dasharray:4"),
+    (Appearance::Dangling, "dangling", "fill:#fecaca,color:#000,stroke:#b91c1c,stroke-width:3px"),
 ];
 
-pub(super) fn draw(picture: &Picture) -> Vec<String> {
+pub(super) fn draw(diagram: &Diagram) -> Vec<String> {
     let mut lines = vec!["flowchart TD".to_owned()];
     lines.extend(CLASSES.map(|(_, class, style)| format!("  classDef {class} {style}")));
-    for (place, step) in picture.steps.iter().enumerate() {
+    for (place, step) in diagram.steps.iter().enumerate() {
         let label = Vec::from_iter(step.lines().map(escape)).join("<br>");
         lines.push(format!("  n{place}[\"{label}\"]"));
-        let class = CLASSES.iter().find(|(look, ..)| *look == step.look);
+        let class = CLASSES.iter().find(|(appearance, ..)| *appearance == step.appearance);
         lines.extend(class.map(|(_, class, _)| format!("  class n{place} {class}")));
         lines.extend(step.children.iter().map(|child| format!("  n{place} --> n{child}")));
     }
-    lines.push(format!("  caption>\"{}\"]", escape(&picture.caption)));
+    lines.push(format!("  caption>\"{}\"]", escape(&diagram.caption)));
     lines
 }
 

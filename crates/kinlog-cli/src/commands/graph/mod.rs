@@ -1,16 +1,16 @@
-//! `graph`: a picture of a group's membership entries.
+//! `graph`: a diagram of a group's membership entries.
 
+mod diagram;
 mod dot;
 mod lanes;
 mod mermaid;
-mod picture;
 
 use kinlog::{GraphEntry, Node, Status};
 use serde_json::{Value, json};
 
-use self::picture::{Picture, is_preferred};
-use super::audit;
+use self::diagram::{Diagram, is_preferred};
 use crate::args::{Graph, GraphFormat};
+use crate::commands::audit;
 use crate::console::Console;
 use crate::failure::Outcome;
 use crate::names::{Names, find_group};
@@ -24,11 +24,11 @@ pub(super) async fn graph(node: &Node, args: Graph, console: &mut Console) -> Ou
         }
         return Ok(());
     }
-    let picture = Picture::new(&graph, group.name(), &Names::of(node).await?);
+    let diagram = Diagram::new(&graph, group.name(), &Names::of(node).await?);
     let drawing = match args.format {
-        GraphFormat::Text => lanes::draw(&picture),
-        GraphFormat::Mermaid => mermaid::draw(&picture),
-        GraphFormat::Dot => dot::draw(&picture),
+        GraphFormat::Text => lanes::draw(&diagram),
+        GraphFormat::Mermaid => mermaid::draw(&diagram),
+        GraphFormat::Dot => dot::draw(&diagram),
     };
     for line in &drawing {
         console.line(line).await?;

@@ -1,22 +1,22 @@
-//! What every format draws: boxes with words in them, and the arrows between.
+//! The boxes and arrows that every format draws.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
 use kinlog::{Graph, GraphEntry, Status};
 
-use crate::commands::status::cause_in_words;
+use crate::commands::wording::cause_in_words;
 use crate::names::Names;
-use crate::text::{count, neutralise, short};
+use crate::text::{count, escape_controls, short};
 
 /// Past this many, those who are handed a key are counted instead of named.
-const MOST_HANDED: usize = 3;
+const MAX_NAMED_RECIPIENTS: usize = 3;
 
-/// Its texts are neutralised, so a format has only its own syntax to escape.
-pub(super) struct Picture {
+/// Control characters in its texts are already escaped, so a format escapes only its own syntax.
+pub(super) struct Diagram {
     /// Each comes after its parents.
     pub(super) steps: Vec<Step>,
-    /// How the group stands, in a sentence or two.
+    /// The group's status, in a sentence or two.
     pub(super) caption: String,
 }
 
@@ -27,14 +27,14 @@ pub(super) struct Step {
     pub(super) words: String,
     /// Such as "[fork, preferred]", if there is anything to point out.
     pub(super) marks: Option<String>,
-    pub(super) look: Look,
-    /// The places of the steps that follow it directly.
+    pub(super) appearance: Appearance,
+    /// The indexes of the steps that follow it directly.
     pub(super) children: Vec<usize>,
 }
 
-/// What most needs to be seen of a step.
+/// How a step is drawn. If several apply, the last of these wins.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Look {
+pub(super) enum Appearance {
     Plain,
     Epoch,
     Preferred,
@@ -42,12 +42,13 @@ pub(super) enum Look {
     Dangling,
 }
 
-impl Picture {
+impl Diagram {
     pub(super) fn new(graph: &Graph, name: &str, names: &Names) -> Self {
         let mut followers = HashMap::new();
         for parent in graph.entries.iter().flat_map(|entry| &entry.parents) {
             *followers.entry(parent).or_insert(0) += 1;
         }
+        // The entries of each step, and the indexes of its children.
         let mut runs: Vec<(Vec<&GraphEntry>, Vec<usize>)> = Vec::new();
         let mut places: HashMap<_, usize> = HashMap::new();
         for entry in &graph.entries {
@@ -58,7 +59,7 @@ impl Picture {
                 parents => {
                     let place = runs.len();
                     parents.iter().for_each(|parent| runs[places[parent]].1.push(place));
-                    runs.push(Default::default());
+                    runs.push((Vec::new(), Vec::new()));
                     place
                 }
             };
@@ -67,12 +68,12 @@ impl Picture {
         }
         let step = |(run, children): (Vec<&GraphEntry>, _)| Step {
             id: short(run[0].info.id),
-            words: neutralise(&words(&run, name, names)).into_owned(),
+            words: escape_controls(&words(&run, name, names)).into_owned(),
             marks: marks(run[0], &graph.status),
-            look: look(run[0], &graph.status),
+            appearance: appearance(run[0], &graph.status),
             children,
         };
-        let caption = neutralise(&caption(&graph.status, names)).into_owned();
+        let caption = escape_controls(&caption(&graph.status, names)).into_owned();
         Self { steps: runs.into_iter().map(step).collect(), caption }
     }
 }
@@ -112,7 +113,9 @@ fn words(run: &[&GraphEntry], name: &str, names: &Names) -> String {
     words += &format!(" by {}", names.list(&distinct(run.iter().map(|entry| entry.info.author))));
     let listed = distinct(run.iter().flat_map(|entry| entry.info.listed.iter().copied()));
     match listed.len() {
-        many if many > MOST_HANDED && first.kind == "re-add" => format!("{words}: {many} members"),
+        many if many > MAX_NAMED_RECIPIENTS && first.kind == "re-add" => {
+            format!("{words}: {many} members")
+        }
         0 => words,
         _ => format!("{words}: {}", names.list(&listed)),
     }
@@ -129,24 +132,27 @@ fn marks(entry: &GraphEntry, status: &Status) -> Option<String> {
     (!marks.is_empty()).then(|| format!("[{}]", marks.join(", ")))
 }
 
-fn look(entry: &GraphEntry, status: &Status) -> Look {
+fn appearance(entry: &GraphEntry, status: &Status) -> Appearance {
     match entry {
-        _ if entry.dangling => Look::Dangling,
-        _ if entry.info.void => Look::Void,
-        _ if is_preferred(entry, status) => Look::Preferred,
-        _ if starts_epoch(entry) => Look::Epoch,
-        _ => Look::Plain,
+        _ if entry.dangling => Appearance::Dangling,
+        _ if entry.info.void => Appearance::Void,
+        _ if is_preferred(entry, status) => Appearance::Preferred,
+        _ if starts_epoch(entry) => Appearance::Epoch,
+        _ => Appearance::Plain,
     }
 }
 
 fn caption(status: &Status, names: &Names) -> String {
     let size = format!("{}, {}", count(status.members, "member"), count(status.epochs, "epoch"));
     let Some(owed) = &status.owed else {
-        return format!("{size}. {}.", if status.settled { "Settled" } else { "Nothing is owed" });
+        return format!(
+            "{size}. {}.",
+            if status.settled { "Settled" } else { "No member is left" }
+        );
     };
     let work = match owed.epoch {
-        Some(_) => format!("the key is owed to {}", names.list(&owed.missing)),
-        None => "a new epoch is owed".to_owned(),
+        Some(_) => format!("the key has yet to be handed to {}", names.list(&owed.missing)),
+        None => "no new key has been made since".to_owned(),
     };
     format!("{size}. Not settled: {}, and {work}.", cause_in_words(owed.cause, owed.by, names))
 }

@@ -10,10 +10,10 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStderr, ChildStdout, Command};
 
 use crate::failure::{Failure, Outcome};
-use crate::unix;
+use crate::platform;
 
 /// Owns every process that it starts, so that a story can be abandoned at any point.
-pub(super) struct Stage {
+pub(super) struct Sandbox {
     children: Vec<Child>,
     folder: TempDir,
     program: PathBuf,
@@ -22,7 +22,7 @@ pub(super) struct Stage {
 /// A process that has been started.
 pub(super) struct Running {
     pub(super) pid: u32,
-    /// Its place among the stage's children.
+    /// Its index among the sandbox's children.
     child: usize,
     command: String,
     out: Lines<BufReader<ChildStdout>>,
@@ -33,14 +33,14 @@ pub(super) struct Running {
 pub(super) struct Finished {
     pub(super) status: ExitStatus,
     pub(super) objects: Vec<Value>,
-    pub(super) notes: String,
+    pub(super) stderr: String,
 }
 
-impl Stage {
+impl Sandbox {
     pub(super) fn new() -> Outcome<Self> {
         let folder = tempfile::Builder::new().prefix("kinlog-demo-").tempdir();
         let folder = folder.map_err(|error| Failure::writing("a temporary folder", &error))?;
-        let program = std::env::current_exe().map_err(broken)?;
+        let program = std::env::current_exe().map_err(process_failure)?;
         Ok(Self { children: Vec::new(), folder, program })
     }
 
@@ -56,7 +56,7 @@ impl Stage {
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()
-            .map_err(broken)?;
+            .map_err(process_failure)?;
         let running = Running {
             pid: child.id().unwrap_or_default(),
             child: self.children.len(),
@@ -81,7 +81,7 @@ impl Stage {
         let finished = self.wait(running).await?;
         if !finished.status.success() {
             let what = format!("`{command}` failed, with {}", finished.status);
-            let details = finished.notes.lines().map(str::to_owned).collect();
+            let details = finished.stderr.lines().map(str::to_owned).collect();
             return Err(Failure::Failed { what, details });
         }
         Ok(finished)
@@ -94,13 +94,13 @@ impl Stage {
 
     /// Sends SIGKILL, and says whether that is what ended the process.
     pub(super) async fn kill(&mut self, running: Running) -> Outcome<bool> {
-        self.children[running.child].start_kill().map_err(broken)?;
-        Ok(unix::was_killed(self.wait(running).await?.status))
+        self.children[running.child].start_kill().map_err(process_failure)?;
+        Ok(platform::was_killed(self.wait(running).await?.status))
     }
 
     /// Sends SIGTERM, and waits.
     pub(super) async fn stop(&mut self, running: Running) -> Outcome<Finished> {
-        unix::ask_to_stop(&mut self.children[running.child]).map_err(broken)?;
+        platform::ask_to_stop(&mut self.children[running.child]).map_err(process_failure)?;
         self.wait(running).await
     }
 
@@ -116,23 +116,25 @@ impl Stage {
     }
 
     async fn wait(&mut self, running: Running) -> Outcome<Finished> {
-        let (mut out, mut err) = (running.out.into_inner(), running.err.into_inner());
-        let (mut printed, mut notes) = (String::new(), String::new());
+        let mut out = running.out.into_inner();
+        let mut err = running.err.into_inner();
+        let mut printed = String::new();
+        let mut stderr = String::new();
         let (_, _, status) = tokio::try_join!(
             out.read_to_string(&mut printed),
-            err.read_to_string(&mut notes),
+            err.read_to_string(&mut stderr),
             self.children[running.child].wait(),
         )
-        .map_err(broken)?;
+        .map_err(process_failure)?;
         let objects = printed.lines().map(parse).collect::<Outcome<_>>()?;
-        Ok(Finished { status, objects, notes })
+        Ok(Finished { status, objects, stderr })
     }
 }
 
 impl Running {
     /// Waits for the next object on standard output.
     pub(super) async fn next_object(&mut self) -> Outcome<Value> {
-        match self.out.next_line().await.map_err(broken)? {
+        match self.out.next_line().await.map_err(process_failure)? {
             Some(line) => parse(&line),
             None => Err(self.ended_early(Vec::new()).await),
         }
@@ -141,7 +143,7 @@ impl Running {
     /// Waits for a line of the log that has these words, and returns it from there on.
     pub(super) async fn logs(&mut self, words: &str) -> Outcome<String> {
         let mut others = Vec::new();
-        while let Some(line) = self.err.next_line().await.map_err(broken)? {
+        while let Some(line) = self.err.next_line().await.map_err(process_failure)? {
             match line.find(words) {
                 Some(at) => return Ok(line[at..].to_owned()),
                 None => others.push(line),
@@ -159,9 +161,9 @@ impl Running {
 }
 
 fn parse(line: &str) -> Outcome<Value> {
-    serde_json::from_str(line).map_err(|error| broken(error.into()))
+    serde_json::from_str(line).map_err(|error| process_failure(error.into()))
 }
 
-fn broken(error: io::Error) -> Failure {
+fn process_failure(error: io::Error) -> Failure {
     Failure::new(format!("cannot run the demo's processes: {error}; check `ulimit -a`"))
 }

@@ -1,7 +1,7 @@
-//! An event as a line of JSON, or as one for people.
+//! Prints an event as a line of JSON, or as a line for people.
 //!
-//! A replay prints hundreds of thousands of messages a second, so their JSON is put together in one
-//! buffer, from ids and times that are encoded once.
+//! Catching up prints hundreds of thousands of messages a second. So their JSON is written by hand
+//! into one reused buffer, and the texts of ids and times are cached.
 
 use std::collections::HashMap;
 use std::fmt::{Display, Write};
@@ -15,37 +15,37 @@ use kinlog::{
 };
 use serde_json::{Value, json};
 
-use super::role_name;
-use super::status::{cause_fields, cause_in_words};
+use super::wording::{cause_fields, cause_in_words, role_name};
 use crate::console::Console;
 use crate::failure::Outcome;
 use crate::names::Names;
 use crate::text::{self, count, short};
 
 /// How many ids of one kind are kept as text.
-const REMEMBERED: usize = 16_384;
+const CACHED_IDS: usize = 16_384;
 
-pub(super) struct Printer {
+pub(super) struct EventPrinter {
     node: Node,
     names: Names,
     group_names: HashMap<GroupId, String>,
-    groups: Texts<GroupId>,
-    identities: Texts<IdentityId>,
+    groups: IdCache<GroupId>,
+    identities: IdCache<IdentityId>,
+    /// The time of the last message, and its text.
     time: (SystemTime, String),
     line: String,
 }
 
-/// The texts of the ids that have come up.
-struct Texts<T>(HashMap<T, String>);
+/// The text form of the ids that have been printed.
+struct IdCache<T>(HashMap<T, String>);
 
-impl Printer {
+impl EventPrinter {
     pub(super) async fn new(node: &Node) -> Outcome<Self> {
         Ok(Self {
             node: node.clone(),
             names: Names::of(node).await?,
             group_names: HashMap::new(),
-            groups: Texts(HashMap::new()),
-            identities: Texts(HashMap::new()),
+            groups: IdCache(HashMap::new()),
+            identities: IdCache(HashMap::new()),
             time: (SystemTime::UNIX_EPOCH, text::exact_time(SystemTime::UNIX_EPOCH)),
             line: String::new(),
         })
@@ -79,12 +79,14 @@ impl Printer {
 
     async fn event(&mut self, event: &Event, console: &mut Console) -> Outcome {
         if !console.is_json() {
-            let (group, what) = (self.group_name(event.group).await?, event.kind.event_type());
+            let group = self.group_name(event.group).await?;
+            let what = event.kind.event_type();
             let words = in_words(&event.kind, &self.names);
             return console.line(&format!("{}  {group}  {what}: {words}", event.cursor)).await;
         }
         self.line.clear();
-        let (cursor, what) = (event.cursor, event.kind.event_type());
+        let cursor = event.cursor;
+        let what = event.kind.event_type();
         let group = self.groups.of(event.group);
         let _ = write!(self.line, r#"{{"cursor":"{cursor}","type":"{what}","group":"{group}""#);
         match &event.kind {
@@ -100,8 +102,9 @@ impl Printer {
         if self.time.0 != message.time {
             self.time = (message.time, text::exact_time(message.time));
         }
-        let (author, time, line) =
-            (self.identities.of(message.author), &self.time.1, &mut self.line);
+        let author = self.identities.of(message.author);
+        let time = &self.time.1;
+        let line = &mut self.line;
         let _ = write!(line, r#","id":"{id}","author":"{author}","clock":{clock},"time":"{time}""#);
         match str::from_utf8(&message.body) {
             Ok(text) => {
@@ -116,9 +119,10 @@ impl Printer {
         }
     }
 
-    /// None of these values has a character that JSON escapes.
+    /// Writes the fields of any event but a message. None of these values needs escaping in JSON.
     fn other_fields(&mut self, kind: &EventKind) {
-        let (line, identities) = (&mut self.line, &mut self.identities);
+        let line = &mut self.line;
+        let identities = &mut self.identities;
         let mut field =
             |name: &str, value: &dyn Display| _ = write!(line, r#","{name}":"{value}""#);
         match kind {
@@ -172,9 +176,9 @@ impl Printer {
     }
 }
 
-impl<T: Copy + Display + Eq + Hash> Texts<T> {
+impl<T: Copy + Display + Eq + Hash> IdCache<T> {
     fn of(&mut self, id: T) -> &str {
-        if self.0.len() == REMEMBERED {
+        if self.0.len() == CACHED_IDS {
             self.0.clear();
         }
         self.0.entry(id).or_insert_with(|| id.to_string())
@@ -201,16 +205,18 @@ fn in_words(kind: &EventKind, names: &Names) -> String {
             format!("{} made {} {}", show(by), show(who), title(role))
         }
         EventKind::ExclusionOverturned { who, .. } => {
-            format!("the exclusion of {} has become void", show(who))
+            format!("the exclusion of {} no longer counts", show(who))
         }
         EventKind::EpochChanged { epoch, .. } => format!("the key is now {}", short(epoch)),
         EventKind::Unsettled { cause, by, .. } => cause_in_words(*cause, *by, names),
-        EventKind::Settled { epoch, .. } => format!("{} is sealed for every member", short(epoch)),
+        EventKind::Settled { epoch, .. } => format!("every member has been given {}", short(epoch)),
         EventKind::MessageWithdrawn { id, .. }
         | EventKind::MessageRestored { id, .. }
         | EventKind::Confirmed(Confirmed::Message(id)) => id.to_string(),
         EventKind::Confirmed(Confirmed::Exclusion(id)) => format!("the exclusion {}", short(id)),
-        EventKind::LogForked { who, .. } => format!("the log of {} has two branches", show(who)),
+        EventKind::LogForked { who, .. } => {
+            format!("{} has written two different histories", show(who))
+        }
         EventKind::UpgradeNeeded { who, .. } => {
             format!("{} used a feature that this kinlog does not know", show(who))
         }

@@ -1,15 +1,15 @@
-//! The demo's voice.
+//! Prints the demo's steps, and checks its claims.
 
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 
-/// Tells the story as it happens, and stops it at the first claim that is false.
-pub(super) struct Narrator<'a> {
+/// Prints each step as it happens, and fails at the first claim that is false.
+pub(super) struct Reporter<'a> {
     console: &'a mut Console,
     claims: usize,
 }
 
-impl<'a> Narrator<'a> {
+impl<'a> Reporter<'a> {
     pub(super) fn new(console: &'a mut Console) -> Self {
         Self { console, claims: 0 }
     }
@@ -19,12 +19,12 @@ impl<'a> Narrator<'a> {
         self.claims
     }
 
-    pub(super) async fn scene(&mut self, title: &str) -> Outcome {
+    pub(super) async fn heading(&mut self, title: &str) -> Outcome {
         self.say("").await?;
         self.say(title).await
     }
 
-    pub(super) async fn aside(&mut self, words: &str) -> Outcome {
+    pub(super) async fn comment(&mut self, words: &str) -> Outcome {
         self.say(&format!("       {words}")).await
     }
 

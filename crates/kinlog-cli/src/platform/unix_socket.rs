@@ -1,4 +1,7 @@
-//! The socket in a node's folder, which only the folder's owner can open.
+//! The Unix socket in a node's folder.
+//!
+//! Whoever can connect can run any command as the node, so only the folder's owner and root may.
+//! The socket has mode 0600, and both ends also check the other's user id.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
@@ -11,11 +14,13 @@ use std::path::{Path, PathBuf};
 use rustix::process::geteuid;
 use tokio::net::{UnixListener, UnixStream};
 
+use super::unix::sync_folder;
+
 const SOCKET: &str = "socket";
 /// The private folder in which the socket is made.
-const DRAFT: &str = "socket.new";
-/// Whoever holds this may replace the socket.
-const CLAIM: &str = "socket.lock";
+const STAGING_DIR: &str = "socket.new";
+/// Only the process that has locked this file may replace the socket.
+const LOCK_FILE: &str = "socket.lock";
 /// Every Unix has room for a path of this length in a socket's address.
 const ADDRESS_BYTES: usize = 100;
 
@@ -25,7 +30,7 @@ pub(crate) type Connection = UnixStream;
 pub(crate) struct Listener {
     listener: UnixListener,
     path: PathBuf,
-    _claim: File,
+    _lock: File,
 }
 
 impl Listener {
@@ -34,32 +39,33 @@ impl Listener {
         let folder = std::path::absolute(folder)?;
         let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        folder.ancestors().skip(1).take(missing).try_for_each(super::sync_folder)?;
+        folder.ancestors().skip(1).take(missing).try_for_each(sync_folder)?;
 
         let mut options = File::options();
-        let claim = options.write(true).create(true).mode(0o600).open(folder.join(CLAIM))?;
-        match claim.try_lock() {
+        let lock = options.write(true).create(true).mode(0o600).open(folder.join(LOCK_FILE))?;
+        match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Ok(None),
             Err(TryLockError::Error(error)) => return Err(error),
         }
-        // A new socket has whatever mode the umask leaves, so it is made out of others' reach. The
-        // rename then replaces any that a killed process left.
-        let (draft, path) = (folder.join(DRAFT), folder.join(SOCKET));
+        // A new socket has whatever mode the umask allows, so it is made in a private folder first.
+        // Renaming it then replaces any socket that a killed process left behind.
+        let staging = folder.join(STAGING_DIR);
+        let path = folder.join(SOCKET);
         if fs::symlink_metadata(&path).is_ok_and(|old| !old.file_type().is_socket()) {
             return Err(io::Error::new(ErrorKind::AlreadyExists, "another file is named `socket`"));
         }
-        let _ = fs::remove_file(draft.join(SOCKET));
-        let _ = fs::remove_dir(&draft);
-        DirBuilder::new().mode(0o700).create(&draft)?;
-        let listener = UnixListener::bind(&ShortPath::to_socket_in(&draft)?.path)?;
-        fs::set_permissions(draft.join(SOCKET), Permissions::from_mode(0o600))?;
-        fs::rename(draft.join(SOCKET), &path)?;
-        fs::remove_dir(&draft)?;
-        Ok(Some(Self { listener, path, _claim: claim }))
+        let _ = fs::remove_file(staging.join(SOCKET));
+        let _ = fs::remove_dir(&staging);
+        DirBuilder::new().mode(0o700).create(&staging)?;
+        let listener = UnixListener::bind(&ShortPath::to_socket_in(&staging)?.path)?;
+        fs::set_permissions(staging.join(SOCKET), Permissions::from_mode(0o600))?;
+        fs::rename(staging.join(SOCKET), &path)?;
+        fs::remove_dir(&staging)?;
+        Ok(Some(Self { listener, path, _lock: lock }))
     }
 
-    /// The next caller who is this user, or root, from whom nothing in the folder is hidden anyway.
+    /// Waits for a client that runs as this user, or as root, who can read the whole folder anyway.
     pub(crate) async fn accept(&self) -> io::Result<Connection> {
         loop {
             let (connection, _) = self.listener.accept().await?;
@@ -79,7 +85,7 @@ impl Drop for Listener {
     }
 }
 
-/// Reaches the process that serves a folder, if there is one.
+/// Connects to the process that serves a folder, if there is one.
 pub(crate) async fn connect(folder: &Path) -> io::Result<Option<Connection>> {
     use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, PermissionDenied};
     if !folder.join(SOCKET).exists() {
@@ -101,27 +107,27 @@ pub(crate) async fn connect(folder: &Path) -> io::Result<Option<Connection>> {
 /// A path that fits a socket's address, however long the folder's own is.
 struct ShortPath {
     path: PathBuf,
-    /// The path is good only while this lives.
-    _through: Box<dyn Send>,
+    /// The open folder or the temporary symlink that the path goes through.
+    _keep_alive: Box<dyn Send>,
 }
 
 impl ShortPath {
     fn to_socket_in(folder: &Path) -> io::Result<Self> {
         let path = folder.join(SOCKET);
         if path.as_os_str().len() <= ADDRESS_BYTES {
-            return Ok(Self { path, _through: Box::new(()) });
+            return Ok(Self { path, _keep_alive: Box::new(()) });
         }
         let open = File::open(folder)?;
-        let by_number = PathBuf::from(format!("/proc/self/fd/{}", open.as_raw_fd()));
-        if by_number.is_dir() {
-            return Ok(Self { path: by_number.join(SOCKET), _through: Box::new(open) });
+        let by_descriptor = PathBuf::from(format!("/proc/self/fd/{}", open.as_raw_fd()));
+        if by_descriptor.is_dir() {
+            return Ok(Self { path: by_descriptor.join(SOCKET), _keep_alive: Box::new(open) });
         }
-        // `TMPDIR` may itself be too long.
+        // Without /proc, go through a symlink in /tmp. `TMPDIR` is not used, since it may be long too.
         let private = Permissions::from_mode(0o700);
-        let detour =
+        let temp_dir =
             tempfile::Builder::new().prefix("kinlog-").permissions(private).tempdir_in("/tmp")?;
-        let link = detour.path().join("folder");
-        symlink(std::path::absolute(folder)?, &link)?;
-        Ok(Self { path: link.join(SOCKET), _through: Box::new(detour) })
+        let alias = temp_dir.path().join("folder");
+        symlink(std::path::absolute(folder)?, &alias)?;
+        Ok(Self { path: alias.join(SOCKET), _keep_alive: Box::new(temp_dir) })
     }
 }

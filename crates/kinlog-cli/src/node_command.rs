@@ -1,0 +1,114 @@
+//! Runs a command that needs a node, from the process in which the user started it.
+//!
+//! This process always opens the files that the command line names. The command itself runs in the
+//! process that serves the folder if there is one, and otherwise on a node that is opened here.
+//! For example, while `kinlog watch` is running, `kinlog export club club.bundle` has the `watch`
+//! produce the bundle, and writes it to `club.bundle` in the caller's working folder.
+
+use std::io::Cursor;
+use std::time::Duration;
+
+use kinlog::{Error, Node};
+use tempfile::TempPath;
+
+use crate::args::NodeCommand;
+use crate::console::{Console, Input, Source};
+use crate::failure::{Failure, Outcome};
+use crate::files::{open_input, open_output};
+use crate::folder::NodeFolder;
+use crate::lock::LockRetry;
+use crate::platform::StopSignals;
+use crate::socket::client::Client;
+use crate::{commands, follow, id_list, salvage};
+
+/// A command that waits for peers cannot wait minutes for a dead replica to be replaced, so its node
+/// checks the replicas much more often than a `watch` does.
+const MONITOR_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Where a command runs.
+enum Backend {
+    /// On a node that this process has opened.
+    Local(Node),
+    /// In the process that serves the folder.
+    Remote(Client),
+}
+
+pub(crate) async fn run(
+    folder: &NodeFolder,
+    mut command: NodeCommand,
+    console: &mut Console,
+) -> Outcome {
+    if command.follows() {
+        return follow::run(folder, command, console).await;
+    }
+    if command.needs_existing_node() {
+        folder.require_node()?;
+    }
+    if let NodeCommand::Verify(args) = &mut command
+        && args.salvage
+    {
+        args.salvaged = salvage::run(folder, console).await?;
+    }
+    let temp_file = open_files(&command, console).await?;
+    // A signal may end any other command at any moment. This one must first remove its temporary file.
+    let mut signals = temp_file.as_ref().map(|_| StopSignals::listen()).transpose()?;
+    let mut interrupted = async || match &mut signals {
+        Some(signals) => {
+            signals.received().await;
+            Failure::new("interrupted before the file was complete: run the command again")
+        }
+        None => std::future::pending().await,
+    };
+    let backend = tokio::select! {
+        backend = find_backend(folder, command.needs_peers()) => backend?,
+        failure = interrupted() => return Err(failure),
+    };
+    match backend {
+        Backend::Remote(client) => tokio::select! {
+            outcome = client.run(folder, console, None) => outcome,
+            failure = interrupted() => Err(failure),
+        },
+        Backend::Local(node) => {
+            let outcome = tokio::select! {
+                outcome = commands::run(&node, command, console) => outcome,
+                failure = interrupted() => Err(failure),
+            };
+            node.close().await;
+            outcome
+        }
+    }
+}
+
+/// Gives the console the command's input and output file. Returns the temporary file that the output
+/// is written to, if there is one.
+async fn open_files(command: &NodeCommand, console: &mut Console) -> Outcome<Option<TempPath>> {
+    if let Some(path) = command.input() {
+        let mut input = open_input(path)?;
+        if matches!(command, NodeCommand::Add(_) | NodeCommand::Join(_)) {
+            // The input may be piped from another command on the same folder, which could not run
+            // while this one held the lock. So all of it is read before the folder is opened.
+            let name = input.name.clone();
+            let bytes = input.into_bytes(id_list::MAX_BYTES).await?;
+            input = Input { name, source: Source::Stream(Box::new(Cursor::new(bytes))) };
+        }
+        console.set_input(input);
+    }
+    let Some(path) = command.output() else { return Ok(None) };
+    let (output, temp_file) = open_output(path)?;
+    console.set_output(output);
+    Ok(temp_file)
+}
+
+async fn find_backend(folder: &NodeFolder, dial_peers: bool) -> Outcome<Backend> {
+    let builder = folder.passive_builder().auto_dial(dial_peers).monitor_every(MONITOR_INTERVAL);
+    let mut retry = LockRetry::new();
+    loop {
+        if let Some(client) = Client::connect(&folder.path).await? {
+            return Ok(Backend::Remote(client));
+        }
+        match builder.clone().open().await {
+            Err(Error::Locked { .. }) if retry.wait().await => {}
+            opened => return Ok(Backend::Local(opened?)),
+        }
+    }
+}

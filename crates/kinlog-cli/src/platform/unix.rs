@@ -1,0 +1,82 @@
+//! Signals, processes and files on Unix.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::Child;
+use tokio::signal::unix::{self, SignalKind};
+use tokio::task::spawn_blocking;
+
+use crate::failure::{Failure, Outcome};
+
+/// Ctrl-C and SIGTERM. From the moment this is made, they no longer end the process.
+pub(crate) struct StopSignals([unix::Signal; 2]);
+
+impl StopSignals {
+    pub(crate) fn listen() -> Outcome<Self> {
+        let listen = |kind| {
+            unix::signal(kind).map_err(|error| {
+                Failure::new(format!("cannot listen for signals: {error}; check `ulimit -a`"))
+            })
+        };
+        Ok(Self([listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?]))
+    }
+
+    pub(crate) async fn received(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+/// Sends SIGTERM to a child, unless it has already been waited for.
+pub(crate) fn ask_to_stop(child: &mut Child) -> io::Result<()> {
+    let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+    pid.map_or(Ok(()), |pid| Ok(kill_process(pid, Signal::TERM)?))
+}
+
+/// Whether SIGKILL is what ended a process.
+pub(crate) fn was_killed(status: ExitStatus) -> bool {
+    status.signal() == Some(Signal::KILL.as_raw())
+}
+
+/// Whether a file is the one that standard output goes to.
+pub(crate) fn is_stdout(file: &Metadata) -> bool {
+    let stdout = io::stdout().as_fd().try_clone_to_owned();
+    let stdout = stdout.and_then(|stdout| File::from(stdout).metadata());
+    stdout.is_ok_and(|stdout| (stdout.dev(), stdout.ino()) == (file.dev(), file.ino()))
+}
+
+/// Waits until the reader of standard output has closed it. If it is a file, this never returns.
+pub(crate) async fn stdout_closed() {
+    let wait = || {
+        let stdout = io::stdout();
+        let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+        retry_on_intr(|| poll(&mut watched, None)).is_ok()
+            && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+    };
+    if !spawn_blocking(wait).await.unwrap_or(false) {
+        std::future::pending().await
+    }
+}
+
+/// Syncs a folder, so that its files' names are durable, if its permissions and file system allow.
+pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+    match File::open(path).and_then(|folder| folder.sync_all()) {
+        Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => {
+            Ok(())
+        }
+        synced => synced,
+    }
+}

@@ -11,10 +11,10 @@ use kinlog::Cursor;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
 
 use crate::colour::{ColourSupport, Style, StyledLine};
 use crate::failure::{Failure, Outcome};
+use crate::task;
 use crate::text;
 
 /// The size of the buffers for reading and writing.
@@ -260,7 +260,7 @@ impl Input {
 }
 
 async fn copy_to_temp_file(stream: Stream) -> io::Result<std::fs::File> {
-    let mut copy = tokio::fs::File::from_std(spawn_blocking(tempfile::tempfile).await??);
+    let mut copy = tokio::fs::File::from_std(task::blocking(tempfile::tempfile).await??);
     let mut stream = tokio::io::BufReader::with_capacity(BUFFER_BYTES, stream);
     tokio::io::copy_buf(&mut stream, &mut copy).await?;
     copy.flush().await?;

@@ -12,6 +12,7 @@ use tokio::runtime::Runtime;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::progress::{self, ProgressState};
+use crate::task;
 use crate::text::count;
 
 /// The combined results of the runs so far.
@@ -70,9 +71,10 @@ pub(crate) fn run(
     let totals = totals.into_inner().expect("nothing panics while it is held");
     match totals.failed {
         Some(run) => report_failure(seed.wrapping_add(run), runtime, console),
-        None => {
-            runtime.block_on(summarise(seed, &totals, start.elapsed().as_secs_f64(), jobs, console))
-        }
+        None => task::block_on(
+            runtime,
+            summarise(seed, &totals, start.elapsed().as_secs_f64(), jobs, console),
+        ),
     }
 }
 
@@ -114,7 +116,7 @@ fn report_failure(seed: u64, runtime: &Runtime, console: &mut Console) -> Outcom
     let lines: Vec<String> =
         [&comment[..]].into_iter().chain(text.lines()).map(String::from).collect();
     let object = json!({ "ok": false, "seed": seed, "error": why, "story": text });
-    match runtime.block_on(report(object, &lines, console)) {
+    match task::block_on(runtime, report(object, &lines, console)) {
         Ok(()) | Err(Failure::ClosedPipe) => {}
         Err(failure) => return Err(failure),
     }

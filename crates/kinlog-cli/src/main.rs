@@ -36,6 +36,7 @@ mod replay;
 mod salvage;
 mod sim;
 mod socket;
+mod task;
 mod text;
 mod watch;
 
@@ -81,19 +82,21 @@ fn run(cli: Cli, runtime: &Runtime, console: &mut Console) -> Outcome {
     match cli.command {
         Command::Node(command) => {
             let folder = find_folder()?;
-            let outcome = runtime.block_on(node_command::run(&folder, command, console));
+            let outcome = task::block_on(runtime, node_command::run(&folder, command, console));
             outcome.map_err(|failure| folder.add_identity_hint(failure))
         }
         Command::Watch(args) => {
             let folder = find_folder()?;
-            let outcome = runtime.block_on(watch::run(&folder, args, console));
+            let outcome = task::block_on(runtime, watch::run(&folder, args, console));
             outcome.map_err(|failure| folder.add_identity_hint(failure))
         }
-        Command::Backup(args) => runtime.block_on(backup::run(&find_folder()?, args, console)),
-        Command::Demo => runtime.block_on(demo::run(console)),
-        Command::Replay(args) => runtime.block_on(replay::run(args, console)),
+        Command::Backup(args) => {
+            task::block_on(runtime, backup::run(&find_folder()?, args, console))
+        }
+        Command::Demo => task::block_on(runtime, demo::run(console)),
+        Command::Replay(args) => task::block_on(runtime, replay::run(args, console)),
         Command::Sim(command) => sim::run(command, runtime, console),
-        Command::Completions { shell } => runtime.block_on(completions(shell, console)),
+        Command::Completions { shell } => task::block_on(runtime, completions(shell, console)),
     }
 }
 

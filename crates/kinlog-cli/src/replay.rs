@@ -1,15 +1,15 @@
 //! `replay`: the status of the groups in a bundle or a log. It uses no node, key or lock.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader};
+use std::io::BufReader;
 
 use kinlog::{Error, GroupId, Replay};
-use tokio::task::spawn_blocking;
 
 use crate::console::{BUFFER_BYTES, Console};
 use crate::failure::{self, Failure, Outcome};
 use crate::files::open_input;
+use crate::task;
 use crate::text::count;
 use crate::{args, commands};
 
@@ -18,8 +18,8 @@ pub(crate) async fn run(args: args::Replay, console: &mut Console) -> Outcome {
     let input = open_input(&if file.is_dir() { file.join("log") } else { file })?;
     let name = input.name.clone();
     let file = BufReader::with_capacity(BUFFER_BYTES, input.into_rewindable().await?);
-    let played = spawn_blocking(move || play(file, until)).await;
-    let played = played.unwrap_or_else(|error| Err(io::Error::other(error).into()));
+    let played = task::blocking(move || play(file, until)).await;
+    let played = played.unwrap_or_else(|error| Err(error.into()));
     let (replay, entries) = played.map_err(|error| match error {
         Error::Io(error) => Failure::reading(&name, &error),
         Error::BadEntry { number: 1, reason, .. } => Failure::new(format!(
@@ -56,9 +56,9 @@ pub(crate) async fn run(args: args::Replay, console: &mut Console) -> Outcome {
 fn play(
     file: BufReader<File>,
     until: Option<u64>,
-) -> Result<(Replay, BTreeMap<GroupId, u64>), Error> {
+) -> Result<(Replay, HashMap<GroupId, u64>), Error> {
     let mut replay = Replay::open(file)?;
-    let mut entries = BTreeMap::new();
+    let mut entries = HashMap::new();
     for _ in 0..until.unwrap_or(u64::MAX) {
         let Some((group, _)) = replay.step()? else { break };
         *entries.entry(group).or_default() += 1;

@@ -11,6 +11,7 @@ use crate::args::Sim;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::fuzz;
+use crate::task;
 use crate::text::count;
 
 /// A scenario starts its own runtime, and runtimes cannot nest. So `runtime` is entered only to print.
@@ -18,7 +19,7 @@ pub(crate) fn run(command: Sim, runtime: &Runtime, console: &mut Console) -> Out
     match command {
         Sim::Run { files, seed } => play_all(&files, seed, runtime, console),
         Sim::Fuzz { seed, runs, jobs } => fuzz::run(seed, runs, jobs, runtime, console),
-        Sim::Ids { count } => runtime.block_on(ids(count, console)),
+        Sim::Ids { count } => task::block_on(runtime, ids(count, console)),
     }
 }
 
@@ -27,7 +28,7 @@ fn play_all(files: &[PathBuf], seed: u64, runtime: &Runtime, console: &mut Conso
     for path in files {
         let fault = play(path, seed).err();
         failed += usize::from(fault.is_some());
-        match runtime.block_on(report(path, seed, fault, console)) {
+        match task::block_on(runtime, report(path, seed, fault, console)) {
             // The exit code must cover every file, so a closed pipe does not end the run.
             Ok(()) | Err(Failure::ClosedPipe) => {}
             Err(failure) => return Err(failure),

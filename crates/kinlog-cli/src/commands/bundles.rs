@@ -1,16 +1,16 @@
 //! `export` and `import`: sync by file.
 
-use std::io::{self, BufReader};
+use std::io::BufReader;
 
 use kinlog::{Error, ExportOptions, Imported, Inventory, Node, Role, Status};
 use serde_json::json;
-use tokio::task::spawn_blocking;
 
 use super::replicas;
 use crate::args::{Export, Import};
 use crate::console::{BUFFER_BYTES, Console, Input, Output};
 use crate::failure::{Failure, Outcome};
 use crate::names::{Names, find_group};
+use crate::task;
 use crate::text::{self, count, quoted, short};
 
 pub(super) async fn export(node: &Node, args: Export, console: &mut Console) -> Outcome {
@@ -37,10 +37,8 @@ pub(super) async fn export(node: &Node, args: Export, console: &mut Console) -> 
         Error::Io(error) => Failure::writing(&name, &error),
         other => other.into(),
     })?;
-    let finished = spawn_blocking(move || file.finish()).await;
-    finished
-        .unwrap_or_else(|error| Err(io::Error::other(error)))
-        .map_err(|error| Failure::writing(&name, &error))?;
+    let finished = task::blocking(move || file.finish()).await.flatten();
+    finished.map_err(|error| Failure::writing(&name, &error))?;
 
     let object = json!({ "group": group.id(), "entries": exported.entries });
     let entries = count(exported.entries, "entry");
@@ -129,8 +127,8 @@ fn check_complete(imported: &Imported, name: &str) -> Outcome {
 async fn inventory(input: Input) -> Outcome<Inventory> {
     let name = input.name.clone();
     let bundle = BufReader::with_capacity(BUFFER_BYTES, input.into_rewindable().await?);
-    let read = spawn_blocking(move || Inventory::read(bundle)).await;
-    read.unwrap_or_else(|error| Err(io::Error::other(error).into())).map_err(|error| match error {
+    let read = task::blocking(move || Inventory::read(bundle)).await;
+    read.unwrap_or_else(|error| Err(error.into())).map_err(|error| match error {
         Error::Io(error) => Failure::reading(&name, &error),
         other => Failure::new(format!("{name}: {other}")),
     })

@@ -1,6 +1,5 @@
 //! `holders` and `--wait-confirmed`: which other peers hold an entry.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use crate::args::Holders;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::names::{Names, find_group};
+use crate::task::boxed;
 use crate::text::{count, quoted};
 
 /// The pause between two syncs with one peer, for a node that keeps no links.
@@ -87,9 +87,11 @@ pub(super) async fn wait_for_exclusions(
     console: &mut Console,
 ) -> Outcome<Vec<Group>> {
     let addresses = addresses_to_dial(node, &groups, console).await?;
-    let waits = JoinSet::from_iter(groups.into_iter().map(|group| async move {
-        let waited = timeout(limit, group.exclusions_confirmed()).await;
-        (!matches!(waited, Ok(Ok(())))).then_some(group)
+    let waits = JoinSet::from_iter(groups.into_iter().map(|group| {
+        boxed(async move {
+            let waited = timeout(limit, group.exclusions_confirmed()).await;
+            (!matches!(waited, Ok(Ok(())))).then_some(group)
+        })
     }));
     let mut late: Vec<Group> = tokio::select! {
         waited = waits.join_all() => waited.into_iter().flatten().collect(),
@@ -106,13 +108,15 @@ async fn addresses_to_dial(
     groups: &[Group],
     console: &mut Console,
 ) -> Outcome<Vec<Address>> {
-    let mut addresses = BTreeSet::new();
+    let mut addresses = Vec::new();
     if console.handover().is_possible() {
         for group in groups {
             addresses.extend(reachable(node, group).await?);
         }
     }
-    Ok(addresses.into_iter().collect())
+    addresses.sort();
+    addresses.dedup();
+    Ok(addresses)
 }
 
 /// The remembered peers, and the group's replicas.
@@ -120,8 +124,6 @@ async fn reachable(node: &Node, group: &Group) -> Outcome<Vec<Address>> {
     let mut addresses = node.remembered().await?;
     addresses.extend(group.replicas().await?.pool.into_iter().map(|replica| replica.address));
     addresses.retain(|address| address.id() != node.id());
-    addresses.sort();
-    addresses.dedup();
     Ok(addresses)
 }
 
@@ -129,13 +131,13 @@ async fn keep_syncing(node: &Node, addresses: Vec<Address>) -> Infallible {
     let mut tasks = JoinSet::new();
     for address in addresses {
         let node = node.clone();
-        tasks.spawn(async move {
+        tasks.spawn(boxed(async move {
             loop {
                 // A failure is ignored here. The user sees that the confirmation has not come.
                 let _ = node.sync(&address).await;
                 sleep(SYNC_INTERVAL).await;
             }
-        });
+        }));
     }
     std::future::pending().await
 }

@@ -11,6 +11,7 @@ use crate::args::{Ack, Consumers, ConsumersAction, Events, Start};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::names::find_group;
+use crate::task::boxed;
 use crate::text::quoted;
 
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(5);
@@ -35,7 +36,7 @@ pub(super) async fn events(node: &Node, args: Events, console: &mut Console) -> 
                 break;
             }
             // The node reads and decrypts the next batch while this one is printed.
-            let next = tokio::spawn(take_ready(events));
+            let next = tokio::spawn(boxed(take_ready(events)));
             printer.events(&batch, console).await?;
             (events, batch) = next.await.map_err(|_| Error::Closed)??;
         }

@@ -23,8 +23,6 @@ mod status;
 mod sync;
 mod wording;
 
-use std::pin::Pin;
-
 use kinlog::Node;
 
 pub(crate) use self::status::replayed_status;
@@ -32,16 +30,16 @@ use crate::args::NodeCommand;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::names::Names;
-
-/// A command that is running. It is boxed so that its code is compiled once, and not into each caller.
-type CommandFuture<'a> = Pin<Box<dyn Future<Output = Outcome> + Send + 'a>>;
+use crate::task::BoxFuture;
 
 /// Runs a command. The console must have the input and the output file that the command names.
+///
+/// The future is boxed, so that the commands are compiled once and not into each caller.
 pub(crate) fn run<'a>(
     node: &'a Node,
     command: NodeCommand,
     console: &'a mut Console,
-) -> CommandFuture<'a> {
+) -> BoxFuture<'a, Outcome> {
     Box::pin(async move {
         match dispatch(node, command, console).await {
             Err(Failure::Library(error)) => match Names::of(node).await {
@@ -57,7 +55,7 @@ fn dispatch<'a>(
     node: &'a Node,
     command: NodeCommand,
     console: &'a mut Console,
-) -> CommandFuture<'a> {
+) -> BoxFuture<'a, Outcome> {
     match command {
         NodeCommand::Init | NodeCommand::Id => Box::pin(contacts::id(node, console)),
         NodeCommand::Contact(args) => Box::pin(contacts::contact(node, args, console)),

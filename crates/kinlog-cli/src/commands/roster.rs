@@ -11,6 +11,7 @@ use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::id_list;
 use crate::names::{Names, find_group};
+use crate::task;
 use crate::text::{self, quoted, short};
 
 pub(super) async fn add(node: &Node, args: Add, console: &mut Console) -> Outcome {
@@ -100,7 +101,7 @@ async fn read_list(console: &mut Console) -> Outcome<Vec<IdentityId>> {
     let input = console.take_input();
     let name = input.name.clone();
     let bytes = input.into_bytes(id_list::MAX_BYTES).await?;
-    let parsed = tokio::task::spawn_blocking(move || id_list::parse(&bytes)).await;
+    let parsed = task::blocking(move || id_list::parse(&bytes)).await;
     let list = parsed
         .unwrap_or_else(|error| Err(error.to_string()))
         .map_err(|fault| Failure::new(format!("nobody was added from {name}: {fault}")))?;

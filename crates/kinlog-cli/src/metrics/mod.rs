@@ -20,6 +20,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use crate::failure::{Failure, Outcome};
+use crate::task::boxed;
 
 /// The most open connections. A further one closes the oldest, so idle clients cannot lock a scraper out.
 const CONNECTIONS: usize = 64;
@@ -66,7 +67,7 @@ impl Endpoint {
             if open.len() == CONNECTIONS {
                 open.pop_front().inspect(AbortHandle::abort);
             }
-            open.push_back(tasks.spawn(serve_connection(stream, node.clone())));
+            open.push_back(tasks.spawn(boxed(serve_connection(stream, node.clone()))));
         }
     }
 }

@@ -13,9 +13,9 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Child;
 use tokio::signal::unix::{self, SignalKind};
-use tokio::task::spawn_blocking;
 
 use crate::failure::{Failure, Outcome};
+use crate::task;
 
 /// Ctrl-C and SIGTERM. From the moment this is made, they no longer end the process.
 pub(crate) struct StopSignals([unix::Signal; 2]);
@@ -65,7 +65,7 @@ pub(crate) async fn stdout_closed() {
         retry_on_intr(|| poll(&mut watched, None)).is_ok()
             && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
     };
-    if !spawn_blocking(wait).await.unwrap_or(false) {
+    if !task::blocking(wait).await.unwrap_or(false) {
         std::future::pending().await
     }
 }

@@ -9,7 +9,6 @@ use std::time::Duration;
 use kinlog::Cursor;
 use tokio::io::{AsyncReadExt, BufReader, ReadHalf, WriteHalf};
 use tokio::sync::{Mutex, mpsc};
-use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use super::protocol::{self, Frame, GREETING, Kind, Request};
@@ -18,6 +17,7 @@ use crate::failure::{Failure, Outcome};
 use crate::folder::NodeFolder;
 use crate::platform::{self, Connection};
 use crate::progress;
+use crate::task;
 
 /// The delay before connecting again when the socket's backlog is full.
 const BACKLOG_RETRY_DELAY: Duration = Duration::from_millis(50);
@@ -193,5 +193,5 @@ async fn write_file(
         (Some(file), Kind::Finish) => file.finish().map(|()| None),
         _ => Err(ErrorKind::InvalidData.into()),
     };
-    spawn_blocking(write).await?
+    task::blocking(write).await?
 }

@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::protocol::{self, FRAME_BYTES, Kind, Request};
 use crate::console::{BUFFER_BYTES, Console, Input, Output, OutputFile, Source};
+use crate::task::BoxFuture;
 
 /// A read or write for the client to carry out.
 pub(super) struct Call {
@@ -25,7 +26,7 @@ pub(super) struct RemoteClient {
     calls: mpsc::UnboundedSender<Call>,
 }
 
-type PendingAnswer = Pin<Box<dyn Future<Output = io::Result<Vec<u8>>> + Send>>;
+type PendingAnswer = BoxFuture<'static, io::Result<Vec<u8>>>;
 
 impl RemoteClient {
     /// Also returns the queue of calls. Once that is dropped, every call fails.

@@ -12,6 +12,7 @@ use super::session::{self, MAX_SESSIONS, Shared};
 use crate::failure::Outcome;
 use crate::lock::open_node;
 use crate::platform::Listener;
+use crate::task::boxed;
 
 /// How long the commands that are running get to finish when the server stops.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
@@ -48,7 +49,7 @@ impl Server {
         let handover = (kind == ServerKind::Temporary).then(watch::Sender::default);
         let shared = Shared { node: node.clone(), progress, handover };
         let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(serve(listener, shared, stopped));
+        let task = tokio::spawn(boxed(serve(listener, shared, stopped)));
         Ok(Self { node, stop, task })
     }
 
@@ -64,21 +65,24 @@ async fn serve(listener: Listener, shared: Shared, mut stopped: oneshot::Receive
     let mut handover = shared.subscribe_to_handover(None);
     loop {
         tokio::select! {
-            biased;
-            _ = &mut stopped => break,
-            () = handover.requested() => break,
-            Some(_) = sessions.join_next() => {}
-            accepted = listener.accept() => match accepted {
-                Ok(connection) => {
-                    let has_room = sessions.len() < MAX_SESSIONS;
-                    sessions.spawn(session::run(connection, shared.clone(), has_room));
+                    biased;
+                    _ = &mut stopped => break,
+                    () = handover.requested() => break,
+                    Some(_) = sessions.join_next() => {}
+                    accepted = listener.accept() => match accepted {
+                        Ok(connection) => {
+                            let has_room = sessions.len() < MAX_SESSIONS;
+                            let session = session::run(connection, shared.clone(), has_room);
+        // A session fails only if its client disconnects or sends a bad frame, so there
+                    // is nobody to report the error to.
+        sessions.spawn(boxed(async { _ = session.await }));
+                        }
+                        Err(error) => {
+                            tracing::warn!(%error, "a command could not be accepted");
+                            sleep(ACCEPT_RETRY_DELAY).await;
+                        }
+                    },
                 }
-                Err(error) => {
-                    tracing::warn!(%error, "a command could not be accepted");
-                    sleep(ACCEPT_RETRY_DELAY).await;
-                }
-            },
-        }
     }
     drop(listener);
     shared.request_handover();

@@ -1,4 +1,8 @@
-//! The log and its index, kept in step.
+//! Keeps the log and its index in step.
+//!
+//! The index may lag behind the log, but is never ahead of it. For example, if the last checkpoint
+//! covered record 10 and the process dies after committing record 12, the next process is handed
+//! records 11 and 12, and derives their rows again.
 
 use std::io::{Read, Seek};
 

@@ -27,12 +27,12 @@ pub(super) struct Consumer {
     rolled_back: bool,
 }
 
-/// What an application would show, going by the events alone.
+/// What an application would display, derived from the events alone.
 #[derive(Default)]
 pub(super) struct AppState {
     pub(super) members: BTreeSet<IdentityId>,
     pub(super) admins: BTreeSet<IdentityId>,
-    /// Each message that was reported, and whether it shows.
+    /// Each message that was reported, and whether it is visible.
     pub(super) messages: BTreeMap<MessageId, bool>,
 }
 
@@ -42,7 +42,8 @@ impl Consumer {
         self.rolled_back |= rolled_back;
     }
 
-    /// Reads all that is ready. The outer error is the node's, and the inner one a broken promise.
+    /// Reads every event that is ready. The outer error is the node's, and the inner one is a
+    /// broken promise.
     pub(super) async fn drain(
         &mut self,
         node: &Node,
@@ -121,7 +122,8 @@ impl Consumer {
         Ok(app_state)
     }
 
-    /// An ack that a crash interrupted may or may not have been stored, so the node is asked.
+    /// Reopens the stream after a restart. An acknowledgement that a crash interrupted may or may
+    /// not have been stored, so this asks the node where the consumer is.
     async fn resume(&mut self, node: &Node) -> Result<Outcome, Error> {
         let mut options = EventOptions::new().consumer(NAME);
         if self.rolled_back {

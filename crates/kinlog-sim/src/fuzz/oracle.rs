@@ -20,7 +20,7 @@ use super::{Broken, Outcome};
 use crate::eavesdropper::Eavesdropper;
 use crate::network::Network;
 
-/// The durable entries of one machine, in its own order.
+/// The durable entries of one machine, in the order in which it stored them.
 #[derive(Clone, Default)]
 pub(super) struct EntryLog {
     pub(super) entries: Vec<Arc<Entry>>,
@@ -35,7 +35,7 @@ pub(super) struct Expected {
     pub(super) settled: bool,
     /// The message entries that are visible.
     pub(super) shown: Ids,
-    /// Those who have had a seat and have none, with the entries that ended their seats.
+    /// The former members, each with the entries that ended its seats.
     out: BTreeMap<IdentityId, Ids>,
 }
 

@@ -4,7 +4,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-/// The first word of a story, which tells it from a scenario.
+/// The first word of a story, which distinguishes it from a scenario.
 pub(crate) const HEADING: &str = "story";
 
 /// A machine's number. In text it is a letter.

@@ -7,7 +7,7 @@ use crate::fuzz::story::{HEADING, Story};
 /// The limit on peers. Each is a whole node, and every pair of them syncs, so more would be slow.
 const MAX_PEERS: usize = 64;
 
-/// Words that cannot name a peer, because a line would then have two readings.
+/// Words that cannot name a peer, because a line would then be ambiguous.
 const RESERVED: [&str; 22] = [
     "peers",
     "readd-size",
@@ -102,7 +102,7 @@ pub(super) enum Claim {
     CannotRead(Vec<String>),
 }
 
-/// The script of a file, or the number of the first bad line and what is wrong with it.
+/// Parses a file. An error gives the number of the first bad line, and what is wrong with it.
 pub(super) fn script(bytes: &[u8]) -> Result<Script, (usize, String)> {
     // This follows a byte order mark, so it also reads the UTF-16 that some Windows tools write.
     let (text, _, _) = encoding_rs::UTF_8.decode(bytes);

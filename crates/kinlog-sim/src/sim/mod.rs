@@ -37,7 +37,7 @@ pub struct Sim {
     configs: Vec<PeerConfig>,
 }
 
-/// How a peer starts. By default, as a new identity with the default settings.
+/// How a peer starts. By default it has a new identity and the default settings.
 #[derive(Clone)]
 #[must_use]
 pub struct PeerOptions {
@@ -171,7 +171,7 @@ impl Sim {
         self.world.net.now()
     }
 
-    /// What is durable of a peer's log, as the file `log` of a real folder would hold it.
+    /// The durable bytes of a peer's log, as the file `log` of a real folder would hold them.
     pub fn log(&self, peer: &Node) -> Result<Vec<u8>, SimError> {
         Ok(self.world.backup(self.find(peer)?))
     }

@@ -1,6 +1,6 @@
 //! An application's test: whichever step of an exclusion its writer dies at, the group recovers.
 
-use kinlog::{Error, Role};
+use kinlog::{Error, Role, StorageErrorKind};
 use kinlog_sim::{Sim, SimError};
 
 #[tokio::test(start_paused = true)]
@@ -14,8 +14,9 @@ async fn an_exclusion_survives_a_crash_at_each_step() -> Result<(), SimError> {
         sim.settle().await?;
 
         sim.crash_after(&alice, step).await?;
-        let interrupted = group.exclude([carol.id()]).await;
-        assert!(matches!(interrupted, Err(Error::Closed)), "{interrupted:?}");
+        // To Alice's node, the crash is a disk that fails in the middle of the call.
+        let error = group.exclude([carol.id()]).await.unwrap_err();
+        assert!(matches!(error, Error::Storage(e) if e.kind() == StorageErrorKind::SyncFailed));
         sim.restart(&alice).await?;
         sim.settle().await?;
 

@@ -145,7 +145,8 @@ fn local_rows() -> Vec<Vec<u8>> {
     let group = PREPARED.group.id();
     let peer = id(MEMBER);
     let pair = [*group.as_bytes(), *peer.as_bytes()].concat();
-    let issued = Issued { group, issued_at: 1, expires: 9, uses: 2, used: 1, revoked: false };
+    let issued_at = kinlog_core::Position::new(1);
+    let issued = Issued { group, issued_at, expires: 9, uses: 2, used: 1, revoked: false };
     let rows: [(u8, &[u8], Vec<u8>); 9] = [
         (2, b"carol", cbor::encode(&peer)),
         (3, &pair, cbor::encode(&PREPARED.group.tips(&Access::Everything).messages)),

@@ -11,8 +11,8 @@ use crate::entry::{
     SUITE, SeatRef, Stamp, Tip,
 };
 use crate::group::Group;
-use crate::history::Position;
 use crate::id::{EpochId, IdentityId};
+use crate::index::Position;
 use crate::keyring::Keyring;
 use crate::limits;
 use crate::roster::Seat;
@@ -108,7 +108,7 @@ impl Author<'_> {
         bodies: &[&[u8]],
     ) -> Result<Entry, Refusal> {
         let seat = self.seat(group, false)?;
-        let branches = group.branches(seat.person);
+        let branches = group.branches(seat.device);
         let prev = branches.iter().map(|branch| branch.tip).max();
         let clock =
             group.clocks.next(branches.iter().map(|branch| branch.clock).max().unwrap_or(0));
@@ -177,7 +177,7 @@ impl Author<'_> {
         tips: impl Iterator<Item = Position>,
     ) -> Header {
         let history = &group.history;
-        let prev = history.log_tips(seat.person).iter().map(|&tip| history.tip(tip)).max();
+        let prev = history.log_tips(seat.device).iter().map(|&tip| history.tip(tip)).max();
         let mut header = self.header(group, kind, seat, prev);
         header.deps = tips.map(|tip| history.node(tip).id).collect();
         header.deps.sort_unstable();

@@ -192,7 +192,7 @@ impl Group {
 /// who signs on an old copy of its store, so excluding a leaver still does something.
 fn can_be_excluded(group: &Group, id: &IdentityId) -> bool {
     let unbound = |seat: &Seat| seat.enders.iter().all(|&ender| group.author_of(ender) == *id);
-    group.device(id).is_some_and(|person| group.roster.seats_of(person).any(unbound))
+    group.device(id).is_some_and(|device| group.roster.seats_of(device).any(unbound))
 }
 
 /// Whether a live admin seat of this identity has been demoted by nobody else.
@@ -201,7 +201,7 @@ fn can_be_demoted(group: &Group, id: &IdentityId) -> bool {
         seat.admin
             && group.roster.revoking(&group.history, seat).all(|x| group.author_of(x.entry) == *id)
     };
-    group.device(id).is_some_and(|person| group.roster.live_seats(person).any(unbound))
+    group.device(id).is_some_and(|device| group.roster.live_seats(device).any(unbound))
 }
 
 /// An `exclude-member`, with cuts unless `announced` is absent.

@@ -10,15 +10,11 @@ use std::sync::Arc;
 
 use crate::entry::Tip;
 use crate::id::EntryId;
-use crate::roster::DeviceIndex;
-
-/// A membership entry's place in the order in which this peer took them. An entry's past has
-/// smaller positions.
-pub type Position = usize;
+use crate::index::{DeviceIndex, IndexVec, Position};
 
 #[derive(Default)]
 pub(crate) struct History {
-    nodes: Vec<Node>,
+    nodes: IndexVec<Position, Node>,
     positions: HashMap<EntryId, Position>,
     /// The entries of each chain, in order.
     chains: Vec<Vec<Position>>,
@@ -40,6 +36,11 @@ pub(crate) struct Node {
 impl History {
     pub(crate) fn len(&self) -> usize {
         self.nodes.len()
+    }
+
+    /// The positions of all entries, in ascending order.
+    pub(crate) fn positions(&self) -> impl Iterator<Item = Position> + use<> {
+        self.nodes.numbers()
     }
 
     pub(crate) fn position(&self, id: &EntryId) -> Option<Position> {
@@ -73,7 +74,7 @@ impl History {
         let (chain, node) = (self.nodes[earlier].chain, &self.nodes[later]);
         earlier < later
             && (chain == node.chain
-                || node.reach.get(chain).is_some_and(|&to| earlier < to as usize))
+                || node.reach.get(chain).is_some_and(|&to| earlier.index() < to as usize))
     }
 
     /// Whether `earlier` is one of `entries`, or in the past of one.
@@ -84,11 +85,9 @@ impl History {
     /// The entries that lead to none of `entries`, in order. It costs no more than its result.
     pub(crate) fn beyond(&self, entries: &[Position]) -> Vec<Position> {
         let reach = self.reach(entries).into_iter().chain(std::iter::repeat(0));
-        let ends = self
-            .chains
-            .iter()
-            .zip(reach)
-            .flat_map(|(chain, to)| &chain[chain.partition_point(|&at| at < to as usize)..]);
+        let ends = self.chains.iter().zip(reach).flat_map(|(chain, to)| {
+            &chain[chain.partition_point(|&at| at.index() < to as usize)..]
+        });
         let mut beyond: Vec<Position> = ends.copied().collect();
         beyond.sort_unstable();
         beyond
@@ -121,7 +120,7 @@ impl History {
         prev: Option<Position>,
         parents: &[Position],
     ) -> (Position, bool) {
-        let at = self.nodes.len();
+        let at = self.nodes.next_number();
         let (chain, reach) = self.lay(parents);
         match self.chains.get_mut(chain) {
             Some(chain) => chain.push(at),
@@ -156,7 +155,7 @@ impl History {
         let ended = reach
             .iter()
             .zip(&self.chains)
-            .position(|(&to, chain)| chain.last() < Some(&(to as usize)));
+            .position(|(&to, chain)| chain.last() < Some(&Position::new(to as usize)));
         (ended.unwrap_or(self.chains.len()), reach.into())
     }
 
@@ -169,7 +168,7 @@ impl History {
             for (to, &from) in reach.iter_mut().zip(node.reach.iter()) {
                 *to = from.max(*to);
             }
-            reach[node.chain] = reach[node.chain].max(at as u32 + 1);
+            reach[node.chain] = reach[node.chain].max(at.index() as u32 + 1);
         }
         reach
     }

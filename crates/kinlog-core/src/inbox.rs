@@ -105,7 +105,7 @@ impl Inbox {
     pub fn handle_entry(
         &mut self,
         group: &Group,
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
         entry: Entry,
         source: Source,
     ) -> Result<bool, IndexError> {
@@ -117,14 +117,14 @@ impl Inbox {
             }
             return Ok(true);
         }
-        if group.holds(&entry, shelf)? {
+        if group.holds(&entry, index)? {
             return Ok(false);
         }
         let header = entry.header();
         let mut unheld: Vec<_> =
             header.membership_deps().filter(|dep| group.position(dep).is_none()).collect();
         if let Some(id) = header.prev.filter(|_| entry.is_message())
-            && group.find_message(&header.author, Tip { seq: header.seq - 1, id }, shelf)?.is_none()
+            && group.find_message(&header.author, Tip { seq: header.seq - 1, id }, index)?.is_none()
         {
             unheld.push(id);
         }
@@ -174,7 +174,7 @@ impl Inbox {
     pub fn poll_overflow(
         &mut self,
         group: &Group,
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<Option<IdentityId>, IndexError> {
         if self.len() <= limits::WAITING_ENTRIES && self.bytes <= limits::WAITING_BYTES {
             return Ok(None);
@@ -191,7 +191,7 @@ impl Inbox {
         all.sort_by_key(|waiting| waiting.arrival);
         for waiting in all {
             for &source in waiting.sources.iter().filter(|source| Some(source.peer) != greediest) {
-                self.handle_entry(group, shelf, waiting.entry.clone(), source)?;
+                self.handle_entry(group, index, waiting.entry.clone(), source)?;
             }
         }
         Ok(greediest)

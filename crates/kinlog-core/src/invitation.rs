@@ -8,8 +8,8 @@ use zeroize::{ZeroizeOnDrop, Zeroizing};
 
 use crate::cbor;
 use crate::group::Group;
-use crate::history::Position;
 use crate::id::{GroupId, IdentityId, InvitationId, ParseIdError};
+use crate::index::Position;
 use crate::roster::Role;
 use crate::text;
 
@@ -153,7 +153,7 @@ impl Issued {
             return Ok(false);
         }
         let seats =
-            group.device(&bearer).into_iter().flat_map(|person| group.roster.seats_of(person));
+            group.device(&bearer).into_iter().flat_map(|device| group.roster.seats_of(device));
         if seats.flat_map(|seat| &seat.enders).any(|&ender| ender >= self.issued_at) {
             return Err(TokenRefusal::BearerExcluded);
         }

@@ -6,9 +6,9 @@ use serde_bytes::ByteBuf;
 
 use crate::crypto::{EpochKey, Nonce, SealedKey, Secrets};
 use crate::entry::{Body, Entry};
-use crate::epochs::EpochNo;
 use crate::group::Group;
 use crate::id::{EpochId, IdentityId};
+use crate::index::EpochNo;
 use crate::{cbor, limits};
 
 /// The keys that one identity holds in one group.

@@ -27,6 +27,7 @@ mod group;
 mod history;
 mod id;
 mod inbox;
+mod index;
 mod keyring;
 mod messages;
 mod planner;
@@ -39,11 +40,11 @@ pub use entry::{Entry, Malformed, UnverifiedEntry};
 pub use group::{
     Access, Applied, ApplyError, Cause, Group, Holding, LogTip, Marks, Owed, RoleChange, Span, Tips,
 };
-pub use history::Position;
 pub use id::{EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, ParseIdError};
 pub use inbox::{Inbox, Judged, Source};
+pub use index::{BranchNo, DeviceIndex, Position};
 pub use keyring::{Keyring, Unreadable};
-pub use messages::{Branch, BranchNo, Clocks, IndexError, MessageIndex, Place};
+pub use messages::{Branch, Clocks, IndexError, MessageIndex, Place};
 pub use planner::{Step, plan};
-pub use roster::{DeviceIndex, Role};
+pub use roster::Role;
 pub use watcher::{Timeouts, Transition, Watcher};

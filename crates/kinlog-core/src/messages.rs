@@ -8,11 +8,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::entry::Tip;
+use crate::index::{BranchNo, DeviceIndex, IndexVec};
 use crate::limits::CLOCK_GAP;
-use crate::roster::DeviceIndex;
-
-/// The number of a branch within one log.
-pub type BranchNo = usize;
 
 /// The stored message entries of one group.
 pub trait MessageIndex {
@@ -20,7 +17,7 @@ pub trait MessageIndex {
     fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError>;
 }
 
-/// The shelf could not be read. Its owner knows why, and must discard the group's state.
+/// The index could not be read. Its owner knows why, and must discard the group's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the index of messages could not be read")]
 pub struct IndexError;
@@ -53,7 +50,7 @@ pub struct Clocks(BTreeMap<u64, u64>);
 
 #[derive(Default)]
 pub(crate) struct MessageLog {
-    pub(crate) branches: Vec<Branch>,
+    pub(crate) branches: IndexVec<BranchNo, Branch>,
     /// The branch that each tip ends.
     tips: BTreeMap<Tip, BranchNo>,
     /// The entries that cuts name, each with its branch once it has arrived.
@@ -62,7 +59,8 @@ pub(crate) struct MessageLog {
 
 impl MessageLog {
     pub(crate) fn resume(branches: Vec<Branch>) -> Self {
-        let tips = branches.iter().map(|branch| branch.tip).zip(0..).collect();
+        let branches = IndexVec::from(branches);
+        let tips = branches.numbered().map(|(number, branch)| (branch.tip, number)).collect();
         Self { branches, tips, marks: BTreeMap::new() }
     }
 
@@ -71,10 +69,10 @@ impl MessageLog {
         &self,
         author: DeviceIndex,
         entry: Tip,
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<Option<BranchNo>, IndexError> {
         match (self.tips.get(&entry), self.tips.last_key_value()) {
-            (None, Some((highest, _))) if entry.seq < highest.seq => shelf.branch_of(author, entry),
+            (None, Some((highest, _))) if entry.seq < highest.seq => index.branch_of(author, entry),
             (found, _) => Ok(found.copied()),
         }
     }
@@ -87,10 +85,7 @@ impl MessageLog {
                 self.branches[number] = Branch { tip, clock, ..self.branches[number] };
                 number
             }
-            _ => {
-                self.branches.push(Branch { parent, first: tip.seq, tip, clock });
-                self.branches.len() - 1
-            }
+            _ => self.branches.push(Branch { parent, first: tip.seq, tip, clock }),
         };
         self.tips.insert(tip, number);
         if let Some(mark) = self.marks.get_mut(&tip) {
@@ -104,10 +99,10 @@ impl MessageLog {
         &mut self,
         author: DeviceIndex,
         tip: Tip,
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<(), IndexError> {
         if !self.marks.contains_key(&tip) {
-            self.marks.insert(tip, self.find(author, tip, shelf)?);
+            self.marks.insert(tip, self.find(author, tip, index)?);
         }
         Ok(())
     }

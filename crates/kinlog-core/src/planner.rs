@@ -5,12 +5,11 @@ use std::cmp::Reverse;
 
 use crate::author::{Proposal, Tuning};
 use crate::entry::{Body, HistoryPolicy, RejectKey};
-use crate::epochs::EpochNo;
 use crate::group::Group;
 use crate::id::{EpochId, IdentityId};
+use crate::index::{DeviceIndex, EpochNo};
 use crate::keyring::Keyring;
 use crate::limits;
-use crate::roster::{DeviceIndex, without};
 
 /// What a member should write next.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,7 +61,7 @@ pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
     let suspects = maybe_owed(group, keys, me);
     let served = epochs.served_each(suspects.clone());
     for epoch in suspects {
-        let missing = without(epochs.get(epoch).entitled(roster), &served[&epoch]);
+        let missing = epochs.get(epoch).entitled(roster).difference(&served[&epoch]);
         let willing =
             group.by_seniority(missing.filter(|&member| !epochs.has_rejected(member, epoch, me)));
         if !willing.is_empty() {
@@ -99,8 +98,8 @@ mod tests {
     use super::*;
     use crate::crypto::{Identity, Secrets};
     use crate::entry::{Entry, Tip};
-    use crate::messages::{BranchNo, IndexError, MessageIndex};
-    use crate::{Announced, Author, Command};
+    use crate::messages::{IndexError, MessageIndex};
+    use crate::{Announced, Author, BranchNo, Command, Position};
 
     struct NoMessages;
 
@@ -129,7 +128,7 @@ mod tests {
             let suspects = maybe_owed(group, keys, group.device(&me).unwrap());
             let visited = group.epochs.served_each(suspects).len();
             assert!(visited <= 1, "{visited} of {} epochs", group.epoch_count());
-            let last = group.membership_len() - 1;
+            let last = Position::new(group.membership_len() - 1);
             assert_eq!(group.history.first_unseen(last), last);
             intent = plan(group, keys, me).and_then(|step| step.proposals(&()).pop());
         }

@@ -47,8 +47,9 @@ impl Handle {
         progress: Reporter,
     ) -> Self {
         let (queue, waiting) = Queue::new();
-        let verifier =
-            Arc::new(Verifier::knowing(engine.groups().flat_map(|group| group.named_from(0))));
+        let verifier = Arc::new(Verifier::knowing(
+            engine.groups().flat_map(|group| group.named_from(kinlog_core::DeviceIndex::default())),
+        ));
         let slot =
             Arc::new(Slot { engine: Mutex::new(Some(engine)), stopped: watch::Sender::new(None) });
         tokio::spawn(run(Arc::downgrade(&slot), waiting, host.clone()));

@@ -4,25 +4,21 @@ mod served;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use fixedbitset::FixedBitSet;
-
 use crate::crypto::Commitment;
-use crate::history::{History, Position};
+use crate::history::History;
 use crate::id::EntryId;
-use crate::roster::{Change, DeviceIndex, Roster};
-
-/// An epoch's place in the order in which this peer took them.
-pub(crate) type EpochNo = usize;
+use crate::index::{DeviceIndex, DeviceSet, EpochNo, IndexVec, Position};
+use crate::roster::{Change, Roster};
 
 #[derive(Default)]
 pub(crate) struct Epochs {
-    all: Vec<Epoch>,
+    all: IndexVec<EpochNo, Epoch>,
     numbers: HashMap<Position, EpochNo>,
     tips: Vec<EpochNo>,
     /// The epochs that have an ender of every ended seat in their past.
     informed: BTreeSet<EpochNo>,
     /// For each epoch and sealer, who has rejected what that sealer sealed.
-    rejections: BTreeMap<(EpochNo, DeviceIndex), FixedBitSet>,
+    rejections: BTreeMap<(EpochNo, DeviceIndex), DeviceSet>,
     /// Unless history is shared, the epochs that have not been handed to all who are entitled.
     wanting: BTreeSet<EpochNo>,
 }
@@ -36,13 +32,13 @@ pub(crate) struct Epoch {
     /// The later epochs that link to it.
     linked_from: Vec<EpochNo>,
     /// Whom the re-adds of each author list.
-    pub(crate) listed_by: BTreeMap<DeviceIndex, FixedBitSet>,
+    pub(crate) listed_by: BTreeMap<DeviceIndex, DeviceSet>,
     /// The author, and everyone whom a re-add lists.
-    pub(crate) named: FixedBitSet,
+    pub(crate) named: DeviceSet,
     /// Of those, all but the ones who have rejected everyone that listed them.
-    handed: FixedBitSet,
+    handed: DeviceSet,
     /// The members that are entitled to it, unless history is shared and all are.
-    entitled: Option<FixedBitSet>,
+    entitled: Option<DeviceSet>,
 }
 
 impl Epoch {
@@ -53,8 +49,7 @@ impl Epoch {
         commitment: Commitment,
         links: Vec<EpochNo>,
     ) -> Self {
-        let (linked_from, listed_by, entitled) = Default::default();
-        let named = FixedBitSet::from_iter([author]);
+        let named = DeviceSet::from_iter([author]);
         let handed = named.clone();
         Self {
             entry,
@@ -62,26 +57,31 @@ impl Epoch {
             prev,
             commitment,
             links,
-            linked_from,
-            listed_by,
+            linked_from: Vec::new(),
+            listed_by: BTreeMap::new(),
             named,
             handed,
-            entitled,
+            entitled: None,
         }
     }
 
-    pub(crate) fn entitled<'a>(&'a self, roster: &'a Roster) -> &'a FixedBitSet {
+    pub(crate) fn entitled<'a>(&'a self, roster: &'a Roster) -> &'a DeviceSet {
         self.entitled.as_ref().unwrap_or(roster.members())
     }
 
-    fn entitles(&self, history: &History, roster: &Roster, person: DeviceIndex) -> bool {
-        roster.live_seats(person).any(|seat| history.precedes(seat.entry, self.entry))
+    fn entitles(&self, history: &History, roster: &Roster, device: DeviceIndex) -> bool {
+        roster.live_seats(device).any(|seat| history.precedes(seat.entry, self.entry))
     }
 }
 
 impl Epochs {
     pub(crate) fn len(&self) -> usize {
         self.all.len()
+    }
+
+    /// All epochs, in the order in which they were applied.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Epoch> {
+        self.all.iter()
     }
 
     pub(crate) fn get(&self, epoch: EpochNo) -> &Epoch {
@@ -98,11 +98,11 @@ impl Epochs {
 
     pub(crate) fn has_rejected(
         &self,
-        person: DeviceIndex,
+        device: DeviceIndex,
         epoch: EpochNo,
         sealer: DeviceIndex,
     ) -> bool {
-        self.rejections.get(&(epoch, sealer)).is_some_and(|by| by.contains(person))
+        self.rejections.get(&(epoch, sealer)).is_some_and(|by| by.contains(device))
     }
 
     /// The safe epochs, tips or not.
@@ -135,9 +135,10 @@ impl Epochs {
         mut epoch: Epoch,
         shared: bool,
     ) {
-        let (number, entry) = (self.all.len(), epoch.entry);
+        let number = self.all.next_number();
+        let entry = epoch.entry;
         if !shared {
-            let members = roster.members().ones();
+            let members = roster.members().iter();
             epoch.entitled =
                 Some(members.filter(|&p| epoch.entitles(history, roster, p)).collect());
         }
@@ -157,7 +158,7 @@ impl Epochs {
     /// Brings safety and entitlement up to date with the roster.
     pub(crate) fn follow(&mut self, history: &History, roster: &Roster, change: &Change) {
         if change.overturned {
-            let all = 0..self.all.len();
+            let all = self.all.numbers();
             self.informed = all.filter(|&k| self.knows_every_end(history, roster, k)).collect();
         } else if !change.ended.is_empty() {
             self.informed.retain(|&k| {
@@ -169,15 +170,17 @@ impl Epochs {
             return;
         }
         let mut touched = BTreeSet::new();
-        for &person in &change.people {
-            // An epoch that was taken before any of a person's seats never entitles it.
-            let Some(first) = roster.seats_of(person).next() else { continue };
-            let newest_first = self.all.iter_mut().enumerate().rev();
-            for (number, epoch) in newest_first.take_while(|(_, epoch)| epoch.entry > first.entry) {
-                let entitled = epoch.entitles(history, roster, person);
+        for &device in &change.devices {
+            // An epoch that was taken before any of a device's seats never entitles it.
+            let Some(first) = roster.seats_of(device).next() else { continue };
+            for number in self.all.numbers().rev() {
+                let epoch = &mut self.all[number];
+                if epoch.entry <= first.entry {
+                    break;
+                }
+                let entitled = epoch.entitles(history, roster, device);
                 if let Some(set) = &mut epoch.entitled {
-                    set.grow(person + 1);
-                    set.set(person, entitled);
+                    set.set(device, entitled);
                 }
                 // The usual change takes an entitlement away, which leaves nobody newly wanting.
                 if entitled || self.wanting.contains(&number) {

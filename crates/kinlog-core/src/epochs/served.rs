@@ -7,12 +7,11 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use fixedbitset::FixedBitSet;
+use super::Epochs;
+use crate::index::{DeviceIndex, DeviceSet, EpochNo};
+use crate::roster::Roster;
 
-use super::{EpochNo, Epochs};
-use crate::roster::{DeviceIndex, Roster, without};
-
-type Served<'a> = Cow<'a, FixedBitSet>;
+type Served<'a> = Cow<'a, DeviceSet>;
 
 impl Epochs {
     pub(crate) fn served(&self, epoch: EpochNo) -> Served<'_> {
@@ -52,7 +51,7 @@ impl Epochs {
         roster: &Roster,
         epoch: EpochNo,
     ) -> impl Iterator<Item = DeviceIndex> + use<> {
-        without(self.all[epoch].entitled(roster), &self.served(epoch))
+        self.all[epoch].entitled(roster).difference(&self.served(epoch))
     }
 
     pub(crate) fn missing_count(&self, roster: &Roster, epoch: EpochNo) -> usize {
@@ -85,44 +84,39 @@ impl Epochs {
     /// Takes a `re-add`.
     pub(crate) fn readd(&mut self, number: EpochNo, sealer: DeviceIndex, listed: &[DeviceIndex]) {
         let (epoch, rejected) = (&mut self.all[number], self.rejections.get(&(number, sealer)));
-        let by_sealer = epoch.listed_by.entry(sealer).or_default();
-        let room = listed.iter().max().map_or(0, |last| last + 1);
-        for set in [by_sealer, &mut epoch.named] {
-            set.grow(room);
-            set.extend(listed.iter().copied());
-        }
-        let willing = |&person: &DeviceIndex| !rejected.is_some_and(|by| by.contains(person));
-        epoch.handed.grow(room);
-        epoch.handed.extend(listed.iter().copied().filter(willing));
+        epoch.listed_by.entry(sealer).or_default().insert_each(listed.iter().copied());
+        epoch.named.insert_each(listed.iter().copied());
+        let willing = |&device: &DeviceIndex| !rejected.is_some_and(|by| by.contains(device));
+        epoch.handed.insert_each(listed.iter().copied().filter(willing));
         self.note_wanting(number);
     }
 
     /// Takes a `reject-key`.
-    pub(crate) fn reject(&mut self, person: DeviceIndex, number: EpochNo, sealer: DeviceIndex) {
-        self.rejections.entry((number, sealer)).or_default().grow_and_insert(person);
+    pub(crate) fn reject(&mut self, device: DeviceIndex, number: EpochNo, sealer: DeviceIndex) {
+        self.rejections.entry((number, sealer)).or_default().insert(device);
         let epoch = &self.all[number];
-        let counts = |(&sealer, listed): (&DeviceIndex, &FixedBitSet)| {
-            listed.contains(person) && !self.has_rejected(person, number, sealer)
+        let counts = |(&sealer, listed): (&DeviceIndex, &DeviceSet)| {
+            listed.contains(device) && !self.has_rejected(device, number, sealer)
         };
-        if epoch.handed.contains(person)
-            && epoch.author != person
+        if epoch.handed.contains(device)
+            && epoch.author != device
             && !epoch.listed_by.iter().any(counts)
         {
-            self.all[number].handed.remove(person);
+            self.all[number].handed.set(device, false);
             self.note_wanting(number);
         }
     }
 
-    /// Whether one person is served. Unlike [`Epochs::served`], it stops at the first epoch that was
-    /// handed to that person, however many came later.
-    fn serves(&self, epoch: EpochNo, person: DeviceIndex) -> bool {
+    /// Whether one device is served. Unlike [`Epochs::served`], it stops at the first epoch that was
+    /// handed to that device, however many came later.
+    fn serves(&self, epoch: EpochNo, device: DeviceIndex) -> bool {
         let (mut next, mut seen) = (vec![epoch], BTreeSet::new());
         while let Some(number) = next.pop() {
-            if self.all[number].handed.contains(person) {
+            if self.all[number].handed.contains(device) {
                 return true;
             }
             next.extend(self.all[number].linked_from.iter().filter(|&&later| {
-                !self.has_rejected(person, number, self.all[later].author) && seen.insert(later)
+                !self.has_rejected(device, number, self.all[later].author) && seen.insert(later)
             }));
         }
         false

@@ -2,11 +2,10 @@
 
 use super::{Group, RoleChange};
 use crate::entry::{Body, Entry, HistoryPolicy, Malformed, Stamp, Tip, require};
-use crate::epochs::{Epoch, EpochNo};
-use crate::history::Position;
-use crate::id::{EpochId, IdentityId};
+use crate::epochs::Epoch;
+use crate::id::EpochId;
+use crate::index::{DeviceIndex, EpochNo, Position, SeatNo};
 use crate::messages::{IndexError, MessageIndex, Place};
-use crate::roster::{DeviceIndex, SeatNo};
 
 /// What became of an entry that was applied.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,7 +26,7 @@ pub enum ApplyError {
     /// It breaks a rule. The group is unchanged.
     #[error(transparent)]
     Malformed(#[from] Malformed),
-    /// The shelf failed. The group must be discarded.
+    /// The index failed. The group must be discarded.
     #[error(transparent)]
     Index(#[from] IndexError),
 }
@@ -41,12 +40,12 @@ impl Group {
     pub fn apply(
         &mut self,
         entry: &Entry,
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<Applied, ApplyError> {
         require([(entry.group() == self.id, "it belongs to another group")])?;
         match entry.header().stamp {
-            Some(stamp) => self.apply_message(entry, stamp, shelf),
-            None => self.apply_membership(entry, shelf),
+            Some(stamp) => self.apply_message(entry, stamp, index),
+            None => self.apply_membership(entry, index),
         }
     }
 
@@ -54,14 +53,14 @@ impl Group {
         &mut self,
         entry: &Entry,
         stamp: Stamp,
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<Applied, ApplyError> {
         let header = entry.header();
-        let author = self.seat_of(header).ok_or(WRONG_SEAT)?.person;
+        let author = self.seat_of(header).ok_or(WRONG_SEAT)?.device;
         self.epoch_number(stamp.epoch).ok_or(WRONG_EPOCH)?;
         let mut parent = None;
         if let Some(id) = header.prev {
-            let prev = self.find_message(&header.author, Tip { seq: header.seq - 1, id }, shelf)?;
+            let prev = self.find_message(&header.author, Tip { seq: header.seq - 1, id }, index)?;
             parent = Some(prev.ok_or(PAST_MISSING)?.branch);
         }
         let log = self.logs.entry(author).or_default();
@@ -72,7 +71,7 @@ impl Group {
         let settles_a_cut = log.branches.len() > 1 && log.is_marked(entry.tip());
         Ok(Applied {
             place: Some(Place { author, branch }),
-            forks: branches > 0 && branch == branches,
+            forks: branches > 0 && branch.index() == branches,
             roles: Vec::new(),
             rejudged: settles_a_cut.then_some(author).into_iter().collect(),
         })
@@ -81,7 +80,7 @@ impl Group {
     fn apply_membership(
         &mut self,
         entry: &Entry,
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<Applied, ApplyError> {
         let header = entry.header();
         let parents: Option<Vec<Position>> =
@@ -107,7 +106,7 @@ impl Group {
                 self.epochs.insert(&self.history, &self.roster, epoch, shared);
             }
             Body::ReAdd(readd) => {
-                let listed = self.number_all(readd.keys.iter().map(|(id, _)| *id));
+                let listed = self.roster.intern_all(readd.keys.iter().map(|(id, _)| *id));
                 self.epochs.readd(named[0], author, &listed);
             }
             Body::RejectKey(reject) => {
@@ -115,7 +114,7 @@ impl Group {
             }
             Body::Merge => {}
             Body::Unknown(_) if !seat.is_some_and(|seat| self.roster.seat(seat).admin) => {}
-            _ => return Ok(Applied { forks, ..self.apply_act(at, entry, seat, shelf)? }),
+            _ => return Ok(Applied { forks, ..self.apply_act(at, entry, seat, index)? }),
         }
         Ok(Applied { forks, ..Applied::default() })
     }
@@ -125,7 +124,7 @@ impl Group {
         at: Position,
         entry: &Entry,
         seat: Option<SeatNo>,
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<Applied, IndexError> {
         let by_admin = needs_admin(entry) || matches!(entry.body(), Body::Unknown(_));
         let change = self.roster.insert(&self.history, at, entry, seat, by_admin);
@@ -143,9 +142,9 @@ impl Group {
                     self.last_exclusion = Some(at);
                 }
                 for excluded in list {
-                    let person = self.roster.intern(excluded.identity);
+                    let device = self.roster.intern(excluded.identity);
                     for &tip in excluded.cut.iter().flatten() {
-                        self.logs.entry(person).or_default().mark(person, tip, shelf)?;
+                        self.logs.entry(device).or_default().mark(device, tip, index)?;
                     }
                 }
             }
@@ -154,26 +153,14 @@ impl Group {
         let roles = change
             .roles
             .iter()
-            .filter_map(|&(person, before)| self.role_change(at, person, before))
+            .filter_map(|&(device, before)| self.role_change(at, device, before))
             .collect();
         let may_flip = change.overturned || matches!(entry.body(), Body::ExcludeMember(_));
         let rejudged = change
-            .people
+            .devices
             .into_iter()
-            .filter(|&person| may_flip && !self.branches(person).is_empty());
+            .filter(|&device| may_flip && !self.branches(device).is_empty());
         Ok(Applied { roles, rejudged: rejudged.collect(), ..Applied::default() })
-    }
-
-    /// Members are listed by seniority, so each is usually the person after the last. Trying that
-    /// first saves a lookup in a table that is too large for the processor's cache.
-    fn number_all(&mut self, listed: impl Iterator<Item = IdentityId>) -> Vec<DeviceIndex> {
-        let mut next = 0;
-        let number = |id| {
-            let guessed = self.roster.people().contains(&next) && self.roster.id(next) == id;
-            next = 1 + if guessed { next } else { self.roster.intern(id) };
-            next - 1
-        };
-        listed.map(number).collect()
     }
 
     fn check_seat(&self, entry: &Entry, parents: &[Position]) -> Result<Option<SeatNo>, Malformed> {

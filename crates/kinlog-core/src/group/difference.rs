@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Group, LogTip};
 use crate::entry::Tip;
-use crate::history::Position;
 use crate::id::IdentityId;
+use crate::index::{BranchNo, DeviceIndex, Position};
 use crate::limits;
-use crate::messages::{BranchNo, IndexError, MessageIndex, Place};
-use crate::roster::DeviceIndex;
+use crate::messages::{IndexError, MessageIndex, Place};
 
 /// Consecutive entries on one branch of a message log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +79,7 @@ impl Group {
         author: &IdentityId,
         targets: &[Tip],
         known: &[Tip],
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<(Vec<Span>, bool), IndexError> {
         let Some((author, log)) = self.device(author).and_then(|p| Some((p, self.logs.get(&p)?)))
         else {
@@ -88,7 +87,7 @@ impl Group {
         };
         let mut covered: BTreeMap<BranchNo, u64> = BTreeMap::new();
         let mut cover = |tip: Tip| -> Result<Option<Vec<Span>>, IndexError> {
-            let Some(end) = log.find(author, tip, shelf)? else { return Ok(None) };
+            let Some(end) = log.find(author, tip, index)? else { return Ok(None) };
             let mut spans = Vec::new();
             for (branch, last) in log.ancestry(end, tip.seq) {
                 let before = covered.get(&branch).copied();
@@ -116,6 +115,7 @@ impl Group {
     /// Single entries ever further back from each tip of a message log, for finding where it forks.
     pub(crate) fn message_samples(&self, author: DeviceIndex) -> Vec<Span> {
         let samples = self.branches(author).iter().enumerate().flat_map(|(branch, run)| {
+            let branch = BranchNo::new(branch);
             let sample = move |place| {
                 let seq = run.first + place - 1;
                 Span { place: Place { author, branch }, first: seq, last: seq }
@@ -129,14 +129,18 @@ impl Group {
     /// not heard of it that it belongs.
     pub(crate) fn credentials(&self, id: &IdentityId) -> Vec<Position> {
         let Some(proof) = self.credential(id) else { return Vec::new() };
-        (0..=proof).filter(|&at| self.history.leads_to(at, &[proof])).collect()
+        self.history
+            .positions()
+            .take_while(|&at| at <= proof)
+            .filter(|&at| self.history.leads_to(at, &[proof]))
+            .collect()
     }
 
     /// The entry that gave a member its most senior live seat, or that names a replica.
     pub(crate) fn credential(&self, id: &IdentityId) -> Option<Position> {
         let seat = self
             .device(id)
-            .and_then(|person| self.roster.senior_seat(&self.history, person, false));
+            .and_then(|device| self.roster.senior_seat(&self.history, device, false));
         seat.map(|seat| seat.entry)
             .or_else(|| self.pool_entry().filter(|_| self.is_replica(id)).map(|(at, _)| *at))
     }

@@ -2,8 +2,9 @@
 
 use super::{Group, Span};
 use crate::id::IdentityId;
+use crate::index::{DeviceIndex, Position};
 use crate::messages::{IndexError, MessageIndex};
-use crate::roster::{DeviceIndex, Role};
+use crate::roster::Role;
 
 /// A change in what one identity is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,22 +27,22 @@ impl Group {
     pub fn doubtful(
         &self,
         author: DeviceIndex,
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<Vec<Span>, IndexError> {
         let id = self.roster.id(author);
         let tips = self.message_tips(&id);
         if self.roster.seats_of(author).any(|seat| self.roster.verdict(seat.entry) != Some(true)) {
-            return Ok(self.messages_lacked(&id, &tips, &[], shelf)?.0);
+            return Ok(self.messages_lacked(&id, &tips, &[], index)?.0);
         }
         let mut spans = Vec::new();
         for cut in self.roster.standing_cuts(author) {
             let mut inside_below = 0;
             for &tip in cut {
-                if self.find_message(&id, tip, shelf)?.is_none() {
+                if self.find_message(&id, tip, index)?.is_none() {
                     inside_below = tip.seq.max(inside_below);
                 }
             }
-            let outside = self.messages_lacked(&id, &tips, cut, shelf)?.0.into_iter();
+            let outside = self.messages_lacked(&id, &tips, cut, index)?.0.into_iter();
             let outside = outside.map(|span| Span { first: span.first.max(inside_below), ..span });
             spans.extend(outside.filter(|span| span.first <= span.last));
         }
@@ -50,16 +51,16 @@ impl Group {
 
     pub(super) fn role_change(
         &self,
-        entry: usize,
-        person: DeviceIndex,
+        entry: Position,
+        device: DeviceIndex,
         before: Option<Role>,
     ) -> Option<RoleChange> {
-        let after = self.roster.role(person)?;
-        let enders = self.roster.seats_of(person).flat_map(|seat| &seat.enders);
+        let after = self.roster.role(device)?;
+        let enders = self.roster.seats_of(device).flat_map(|seat| &seat.enders);
         let cause = enders.max().filter(|_| after == Role::Former).map_or(entry, |&ender| ender);
-        let seated = self.roster.live_seats(person).any(|seat| seat.entry == entry);
+        let seated = self.roster.live_seats(device).any(|seat| seat.entry == entry);
         Some(RoleChange {
-            who: self.roster.id(person),
+            who: self.roster.id(device),
             before,
             after,
             by: self.author_of(cause),

@@ -4,10 +4,8 @@ use std::collections::BTreeSet;
 
 use super::Group;
 use crate::entry::Entry;
-use crate::epochs::EpochNo;
-use crate::history::Position;
 use crate::id::EntryId;
-use crate::roster::without;
+use crate::index::{EpochNo, Position};
 
 /// What there is to point out about one membership entry.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +24,7 @@ impl Group {
     /// The marks of every membership entry, by depth and then id.
     pub fn marks(&self) -> Vec<Marks> {
         let (dangling, forked) = (self.dangling(), self.forked_epochs());
-        let mut all = Vec::from_iter(0..self.history.len());
+        let mut all = Vec::from_iter(self.history.positions());
         all.sort_unstable_by_key(|&at| self.history.rank(at));
         let marks = |at| Marks {
             id: self.history.node(at).id,
@@ -66,7 +64,7 @@ impl Group {
     fn waiting_for_an_epoch(&self) -> BTreeSet<Position> {
         let tips = self.epochs.tips();
         let Some(&newest) = tips.iter().max_by_key(|&&tip| self.epoch_rank(tip)) else {
-            return BTreeSet::from([0]);
+            return BTreeSet::from([Position::CREATE]);
         };
         let unheard = Vec::from_iter(tips.iter().map(|&tip| self.unheard_by(tip)));
         let by_any: BTreeSet<Position> = unheard.iter().flatten().copied().collect();
@@ -87,7 +85,7 @@ impl Group {
     fn unheard_by(&self, epoch: EpochNo) -> BTreeSet<Position> {
         let epoch = self.epochs.get(epoch);
         let ended = self.roster.ended_unknown_to(&self.history, epoch.entry);
-        let newcomers = without(self.roster.members(), epoch.entitled(&self.roster));
+        let newcomers = self.roster.members().difference(epoch.entitled(&self.roster));
         let seatings = newcomers.filter_map(|newcomer| self.seating_entry(newcomer));
         ended.flat_map(|seat| seat.enders.iter().copied()).chain(seatings).collect()
     }
@@ -97,7 +95,7 @@ impl Group {
         let mut forked = BTreeSet::new();
         // Each epoch so far, and whether it has all the earlier ones in its past.
         let mut earlier: Vec<(Position, bool)> = Vec::new();
-        for at in (0..self.epochs.len()).map(|epoch| self.epochs.get(epoch).entry) {
+        for at in self.epochs.iter().map(|epoch| epoch.entry) {
             let mut follows_all = true;
             for &(other, other_follows_all) in earlier.iter().rev() {
                 if !self.history.precedes(other, at) {

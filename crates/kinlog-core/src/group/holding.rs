@@ -1,11 +1,9 @@
 //! How much of a group a peer holds, going by the tips that it has announced.
 
-use std::collections::BTreeMap;
-
 use super::{Access, Group, LogTip, Span, Tips};
 use crate::entry::Tip;
-use crate::history::Position;
 use crate::id::{EntryId, IdentityId};
+use crate::index::Position;
 use crate::messages::{IndexError, MessageIndex};
 
 /// What a peer holds of the entries that are held here. Its size goes by how far the peer is
@@ -28,7 +26,7 @@ impl Group {
         me: IdentityId,
         membership: &[LogTip],
         tips_in: impl Fn(&IdentityId) -> Vec<Tip>,
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<Holding, IndexError> {
         let lacked = self.membership_lacked(membership, true).0.len();
         let held =
@@ -38,8 +36,8 @@ impl Group {
             membership: held.into_iter().map(|at| self.history.node(at).id).collect(),
             partly: Vec::new(),
         };
-        for &person in self.logs.keys() {
-            let author = self.roster.id(person);
+        for &device in self.logs.keys() {
+            let author = self.roster.id(device);
             let (ours, mut theirs) = (self.message_tips(&author), tips_in(&author));
             theirs.sort_unstable();
             if author == me || !ours.iter().all(|tip| theirs.binary_search(tip).is_ok()) {
@@ -52,7 +50,7 @@ impl Group {
                 theirs.push(only);
             }
             holding.entries += self
-                .messages_lacked(&author, &theirs, &[], shelf)?
+                .messages_lacked(&author, &theirs, &[], index)?
                 .0
                 .iter()
                 .map(Span::entries)
@@ -67,12 +65,13 @@ impl Group {
         &self,
         author: &IdentityId,
         tips: &[Tip],
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<Vec<u64>, IndexError> {
         let mut extent =
-            vec![0; self.device(author).map_or(0, |person| self.branches(person).len())];
-        for span in self.messages_lacked(author, tips, &[], shelf)?.0 {
-            extent[span.place.branch] = span.last.max(extent[span.place.branch]);
+            vec![0; self.device(author).map_or(0, |device| self.branches(device).len())];
+        for span in self.messages_lacked(author, tips, &[], index)?.0 {
+            let last = &mut extent[span.place.branch.index()];
+            *last = span.last.max(*last);
         }
         Ok(extent)
     }
@@ -83,17 +82,17 @@ impl Group {
         &self,
         access: &Access,
         held: &Tips,
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<(Vec<Position>, Vec<Span>), IndexError> {
         let mut membership = self.membership_lacked(&held.membership, false).0;
         membership.retain(|&at| self.serves(access, at));
-        let (mut theirs, mut spans) = (BTreeMap::<IdentityId, Vec<Tip>>::new(), Vec::new());
-        held.messages.iter().for_each(|log| theirs.entry(log.author).or_default().push(log.tip));
-        for &person in self.logs.keys().filter(|_| *access == Access::Everything) {
-            let author = self.roster.id(person);
+        let theirs = held.by_author();
+        let mut spans = Vec::new();
+        for &device in self.logs.keys().filter(|_| *access == Access::Everything) {
+            let author = self.roster.id(device);
             let known = theirs.get(&author).map_or(&[][..], Vec::as_slice);
             spans.extend(
-                self.messages_lacked(&author, &self.message_tips(&author), known, shelf)?.0,
+                self.messages_lacked(&author, &self.message_tips(&author), known, index)?.0,
             );
         }
         Ok((membership, spans))
@@ -106,9 +105,9 @@ impl Group {
         me: IdentityId,
         entries: &[EntryId],
         mut tips: Vec<Tip>,
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<(usize, Vec<Span>), IndexError> {
-        let others = (0..self.membership_len()).filter(|&at| self.author_of(at) != me);
+        let others = self.history.positions().filter(|&at| self.author_of(at) != me);
         let shared: Vec<_> =
             others.chain(entries.iter().filter_map(|id| self.position(id))).collect();
         let seats = self.device(&me).into_iter().flat_map(|me| self.roster.seats_of(me));
@@ -118,7 +117,7 @@ impl Group {
                 .filter(|x| self.author_of(x.entry) != me)
                 .flat_map(|x| x.cut.iter().flatten()),
         );
-        let messages = self.messages_lacked(&me, &self.message_tips(&me), &tips, shelf)?.0;
+        let messages = self.messages_lacked(&me, &self.message_tips(&me), &tips, index)?.0;
         Ok((self.history.beyond(&shared).len(), messages))
     }
 

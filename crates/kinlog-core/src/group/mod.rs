@@ -19,11 +19,12 @@ pub use owed::{Cause, Owed};
 pub use serve::{Access, LogTip, Tips};
 
 use crate::entry::{Create, Entry, Header, HistoryPolicy, Pool, Tip};
-use crate::epochs::{EpochNo, Epochs};
-use crate::history::{History, Position};
+use crate::epochs::Epochs;
+use crate::history::History;
 use crate::id::{EntryId, EpochId, GroupId, IdentityId};
-use crate::messages::{Branch, BranchNo, Clocks, IndexError, MessageIndex, MessageLog, Place};
-use crate::roster::{DeviceIndex, Role, Roster, Seat};
+use crate::index::{BranchNo, DeviceIndex, EpochNo, Position};
+use crate::messages::{Branch, Clocks, IndexError, MessageIndex, MessageLog, Place};
+use crate::roster::{Role, Roster, Seat};
 
 /// The roster, epochs and message logs of one group. It holds no secret.
 pub struct Group {
@@ -57,18 +58,17 @@ impl Group {
     ) -> Self {
         let logs =
             logs.into_iter().map(|(author, branches)| (author, MessageLog::resume(branches)));
-        let (create, history, roster, epochs, pools, critical, last_exclusion) = Default::default();
         Self {
             id,
-            create,
-            history,
-            roster,
-            epochs,
+            create: None,
+            history: History::default(),
+            roster: Roster::default(),
+            epochs: Epochs::default(),
             logs: logs.collect(),
             clocks,
-            pools,
-            critical,
-            last_exclusion,
+            pools: BTreeMap::new(),
+            critical: Vec::new(),
+            last_exclusion: None,
         }
     }
 
@@ -114,16 +114,19 @@ impl Group {
 
     /// Everyone who has ever had a seat, by the seniority of their first.
     pub fn roster(&self) -> Vec<(IdentityId, Role)> {
-        let mut people: Vec<DeviceIndex> = self.roster.people().collect();
-        people.sort_by_cached_key(|&p| {
+        let mut devices: Vec<DeviceIndex> = self.roster.devices().collect();
+        devices.sort_by_cached_key(|&p| {
             self.roster.seats_of(p).map(|s| s.seniority(&self.history)).min()
         });
-        people.into_iter().filter_map(|p| Some((self.roster.id(p), self.roster.role(p)?))).collect()
+        devices
+            .into_iter()
+            .filter_map(|p| Some((self.roster.id(p), self.roster.role(p)?)))
+            .collect()
     }
 
     /// Everyone whom an entry names, in the order of their numbers, starting with `first`.
     pub fn named_from(&self, first: DeviceIndex) -> impl Iterator<Item = IdentityId> {
-        (first..self.roster.people().end).map(|person| self.roster.id(person))
+        self.roster.ids_from(first)
     }
 
     /// How many members there are, admins included.
@@ -170,12 +173,12 @@ impl Group {
 
     /// A hash of the members, their roles and the preferred epoch, for comparing peers.
     pub fn digest(&self) -> [u8; 32] {
-        let line = |person| {
-            let mut line = [u8::from(self.roster.role(person) == Some(Role::Admin)); 33];
-            line[..32].copy_from_slice(self.roster.id(person).as_bytes());
+        let line = |device| {
+            let mut line = [u8::from(self.roster.role(device) == Some(Role::Admin)); 33];
+            line[..32].copy_from_slice(self.roster.id(device).as_bytes());
             line
         };
-        let mut members: Vec<[u8; 33]> = self.roster.members().ones().map(line).collect();
+        let mut members: Vec<[u8; 33]> = self.roster.members().iter().map(line).collect();
         // The same order as by the whole, but nearly always decided by comparing two numbers.
         let start = |line: &[u8; 33]| line.first_chunk().copied().map(u64::from_be_bytes);
         members.sort_unstable_by(|a, b| start(a).cmp(&start(b)).then_with(|| a.cmp(b)));
@@ -210,7 +213,7 @@ impl Group {
     pub fn forked(&self) -> Vec<IdentityId> {
         let forked =
             |&p: &DeviceIndex| self.history.log_tips(p).len() > 1 || self.branches(p).len() > 1;
-        self.roster.people().filter(forked).map(|person| self.roster.id(person)).collect()
+        self.roster.devices().filter(forked).map(|device| self.roster.id(device)).collect()
     }
 
     /// The number that this group has given an identity.
@@ -229,9 +232,9 @@ impl Group {
     }
 
     /// Whether an entry is held.
-    pub fn holds(&self, entry: &Entry, shelf: &dyn MessageIndex) -> Result<bool, IndexError> {
+    pub fn holds(&self, entry: &Entry, index: &dyn MessageIndex) -> Result<bool, IndexError> {
         match entry.is_message() {
-            true => Ok(self.find_message(&entry.header().author, entry.tip(), shelf)?.is_some()),
+            true => Ok(self.find_message(&entry.header().author, entry.tip(), index)?.is_some()),
             false => Ok(self.history.position(&entry.id()).is_some()),
         }
     }
@@ -241,11 +244,11 @@ impl Group {
         &self,
         author: &IdentityId,
         entry: Tip,
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<Option<Place>, IndexError> {
         let Some(author) = self.roster.device(author) else { return Ok(None) };
         let Some(log) = self.logs.get(&author) else { return Ok(None) };
-        Ok(log.find(author, entry, shelf)?.map(|branch| Place { author, branch }))
+        Ok(log.find(author, entry, index)?.map(|branch| Place { author, branch }))
     }
 
     /// Whether a message entry shows. Its `branch` is absent if it is not held.
@@ -265,7 +268,7 @@ impl Group {
     ) -> impl Iterator<Item = bool> + 'a {
         let cuts = self.roster.revoking(&self.history, seat).filter_map(|x| x.cut.as_ref());
         cuts.map(move |cut| {
-            self.logs.get(&seat.person).is_some_and(|log| log.inside(cut, entry, branch))
+            self.logs.get(&seat.device).is_some_and(|log| log.inside(cut, entry, branch))
         })
     }
 
@@ -273,7 +276,7 @@ impl Group {
     pub(crate) fn seat_of(&self, header: &Header) -> Option<&Seat> {
         let named = header.seat?;
         let number = self.roster.find_seat(self.history.position(&named.entry)?, named.index)?;
-        Some(self.roster.seat(number)).filter(|seat| self.roster.id(seat.person) == header.author)
+        Some(self.roster.seat(number)).filter(|seat| self.roster.id(seat.device) == header.author)
     }
 
     /// The `set-replicas` that counts.
@@ -314,7 +317,7 @@ impl Group {
     ) -> Vec<IdentityId> {
         let mut members: Vec<DeviceIndex> = members.collect();
         members.sort_by_cached_key(|&member| self.seniority(member));
-        members.into_iter().map(|person| self.roster.id(person)).collect()
+        members.into_iter().map(|device| self.roster.id(device)).collect()
     }
 
     fn seniority(&self, member: DeviceIndex) -> impl Ord + use<> {

@@ -1,10 +1,9 @@
 //! Explains an unsettled group: what is owed, whose entry caused it, and who can finish it.
 
 use super::Group;
-use crate::epochs::{Epoch, EpochNo};
-use crate::history::Position;
+use crate::epochs::Epoch;
 use crate::id::{EpochId, IdentityId};
-use crate::roster::{DeviceIndex, without};
+use crate::index::{DeviceIndex, EpochNo, Position};
 
 /// The work that keeps a group from being settled.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,7 +69,7 @@ impl Group {
     fn why_no_candidate(&self) -> Option<(Cause, IdentityId)> {
         let Some(&newest) = self.epochs.tips().iter().max_by_key(|&&tip| self.epoch_rank(tip))
         else {
-            return Some((Cause::Founded, self.author_of(0)));
+            return Some((Cause::Founded, self.author_of(Position::CREATE)));
         };
         let epoch = self.epochs.get(newest);
         let unheard = self.roster.ended_unknown_to(&self.history, epoch.entry);
@@ -78,13 +77,14 @@ impl Group {
         let latest = enders
             .max_by_key(|&(ender, seat)| (self.history.rank(ender), seat.seniority(&self.history)));
         if let Some((ender, seat)) = latest {
-            return Some((Cause::Excluded(self.roster.id(seat.person)), self.author_of(ender)));
+            return Some((Cause::Excluded(self.roster.id(seat.device)), self.author_of(ender)));
         }
-        if let Some(outsider) = self.any_of(without(&epoch.named, self.roster.members())) {
+        if let Some(outsider) = self.any_of(epoch.named.difference(self.roster.members())) {
             let by = self.sealer_for(epoch, outsider).unwrap_or(epoch.author);
             return Some((Cause::KeyHeldByOutsider(self.roster.id(outsider)), self.roster.id(by)));
         }
-        let newcomer = self.any_of(without(self.roster.members(), epoch.entitled(&self.roster)))?;
+        let newcomer =
+            self.any_of(self.roster.members().difference(epoch.entitled(&self.roster)))?;
         Some((
             Cause::Added(self.roster.id(newcomer)),
             self.author_of(self.seating_entry(newcomer)?),
@@ -104,14 +104,14 @@ impl Group {
         }
     }
 
-    fn sealer_for(&self, epoch: &Epoch, person: DeviceIndex) -> Option<DeviceIndex> {
-        let sealers = epoch.listed_by.iter().filter(|(_, listed)| listed.contains(person));
+    fn sealer_for(&self, epoch: &Epoch, device: DeviceIndex) -> Option<DeviceIndex> {
+        let sealers = epoch.listed_by.iter().filter(|(_, listed)| listed.contains(device));
         self.any_of(sealers.map(|(&sealer, _)| sealer))
     }
 
     /// Picks the same identity on every peer, which their numbers would not.
-    fn any_of(&self, people: impl Iterator<Item = DeviceIndex>) -> Option<DeviceIndex> {
-        people.min_by_key(|&person| self.roster.id(person))
+    fn any_of(&self, devices: impl Iterator<Item = DeviceIndex>) -> Option<DeviceIndex> {
+        devices.min_by_key(|&device| self.roster.id(device))
     }
 
     pub(super) fn seating_entry(&self, member: DeviceIndex) -> Option<Position> {

@@ -1,11 +1,13 @@
 //! What a peer may be given, and the tips that announce it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::Group;
 use crate::entry::{Pool, Tip};
-use crate::history::Position;
 use crate::id::IdentityId;
+use crate::index::Position;
 use crate::messages::{IndexError, MessageIndex};
 
 /// What one identity may be served.
@@ -39,6 +41,17 @@ pub struct LogTip {
     pub tip: Tip,
 }
 
+impl Tips {
+    /// The tips of the message logs, grouped by their authors.
+    pub fn by_author(&self) -> BTreeMap<IdentityId, Vec<Tip>> {
+        let mut logs = BTreeMap::<IdentityId, Vec<Tip>>::new();
+        for log in &self.messages {
+            logs.entry(log.author).or_default().push(log.tip);
+        }
+        logs
+    }
+}
+
 impl Group {
     /// What an identity may be served, by this peer's own view.
     pub fn access(&self, peer: &IdentityId) -> Access {
@@ -46,7 +59,7 @@ impl Group {
             return Access::Everything;
         }
         let seats =
-            self.roster.device(peer).into_iter().flat_map(|person| self.roster.seats_of(person));
+            self.roster.device(peer).into_iter().flat_map(|device| self.roster.seats_of(device));
         let ended = seats.flat_map(|seat| seat.enders.iter().copied().chain([seat.entry]));
         let entries: Vec<Position> = ended.chain(self.dropping(peer)).collect();
         if entries.is_empty() { Access::Nothing } else { Access::Notice(entries) }
@@ -83,8 +96,8 @@ impl Group {
     /// The tips of what may be served.
     pub fn tips(&self, access: &Access) -> Tips {
         let logs = self.logs.iter().filter(|_| *access == Access::Everything);
-        let messages = logs.flat_map(|(&person, log)| {
-            let author = self.roster.id(person);
+        let messages = logs.flat_map(|(&device, log)| {
+            let author = self.roster.id(device);
             log.branches.iter().map(move |branch| LogTip { author, tip: branch.tip })
         });
         Tips { membership: self.membership_tips(access), messages: messages.collect() }
@@ -102,7 +115,7 @@ impl Group {
 
     /// The tips of one author's message log.
     pub fn message_tips(&self, author: &IdentityId) -> Vec<Tip> {
-        let branches = self.device(author).map_or(&[][..], |person| self.branches(person));
+        let branches = self.device(author).map_or(&[][..], |device| self.branches(device));
         branches.iter().map(|branch| branch.tip).collect()
     }
 
@@ -111,12 +124,12 @@ impl Group {
     pub fn unheld(
         &self,
         announced: &[LogTip],
-        shelf: &dyn MessageIndex,
+        index: &dyn MessageIndex,
     ) -> Result<Vec<LogTip>, IndexError> {
         let mut unheld = Vec::new();
         for log in announced {
             if self.role(&log.author).is_some()
-                && self.find_message(&log.author, log.tip, shelf)?.is_none()
+                && self.find_message(&log.author, log.tip, index)?.is_none()
             {
                 unheld.push(*log);
             }

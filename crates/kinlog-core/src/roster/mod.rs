@@ -8,17 +8,10 @@ mod verdicts;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use fixedbitset::FixedBitSet;
-
 use crate::entry::{Body, Entry, Tip};
-use crate::history::{History, Position};
+use crate::history::History;
 use crate::id::{EntryId, IdentityId};
-
-/// The number that a group gives an identity when an entry first names it. Replaying the same
-/// entries in the same order gives the same numbers.
-pub type DeviceIndex = usize;
-
-pub(crate) type SeatNo = usize;
+use crate::index::{DeviceIndex, DeviceSet, IndexVec, Position, SeatNo};
 
 /// What an identity that has had a seat is now. `Former < Member < Admin`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,11 +27,11 @@ pub enum Role {
 
 #[derive(Default)]
 pub(crate) struct Roster {
-    people: Vec<Record>,
+    devices: IndexVec<DeviceIndex, Record>,
     numbers: HashMap<IdentityId, DeviceIndex>,
-    seats: Vec<Seat>,
+    seats: IndexVec<SeatNo, Seat>,
     acts: BTreeMap<Position, Act>,
-    members: FixedBitSet,
+    members: DeviceSet,
     member_count: usize,
     admin_count: usize,
     /// The seats that are not live, by the first of their enders that was taken.
@@ -48,7 +41,7 @@ pub(crate) struct Roster {
 pub(crate) struct Seat {
     pub(crate) entry: Position,
     pub(crate) index: u32,
-    pub(crate) person: DeviceIndex,
+    pub(crate) device: DeviceIndex,
     pub(crate) admin: bool,
     /// Empty while the seat is live.
     pub(crate) enders: Vec<Position>,
@@ -65,7 +58,7 @@ pub(crate) struct Revocation {
 #[derive(Default)]
 pub(crate) struct Change {
     /// Those whose seats or role may differ.
-    pub(crate) people: Vec<DeviceIndex>,
+    pub(crate) devices: Vec<DeviceIndex>,
     /// Those whose role does, each with the role that it had.
     pub(crate) roles: Vec<(DeviceIndex, Option<Role>)>,
     /// The seats that were live, or did not exist, and now have an ender.
@@ -101,25 +94,49 @@ impl Roster {
 
     pub(crate) fn intern(&mut self, id: IdentityId) -> DeviceIndex {
         *self.numbers.entry(id).or_insert_with(|| {
-            let (seats, revocations, acts) = Default::default();
-            self.people.push(Record { id, role: None, seats, revocations, acts });
-            self.people.len() - 1
+            self.devices.push(Record {
+                id,
+                role: None,
+                seats: Vec::new(),
+                revocations: Vec::new(),
+                acts: Vec::new(),
+            })
         })
     }
 
-    pub(crate) fn people(&self) -> Range<DeviceIndex> {
-        0..self.people.len()
+    pub(crate) fn devices(&self) -> impl Iterator<Item = DeviceIndex> + use<> {
+        self.devices.numbers()
     }
 
-    pub(crate) fn id(&self, person: DeviceIndex) -> IdentityId {
-        self.people[person].id
+    /// The identities of the devices from `first` on, in the order of their numbers.
+    pub(crate) fn ids_from(&self, first: DeviceIndex) -> impl Iterator<Item = IdentityId> {
+        self.devices.iter().skip(first.index()).map(|record| record.id)
     }
 
-    pub(crate) fn role(&self, person: DeviceIndex) -> Option<Role> {
-        self.people[person].role
+    /// Like [`Roster::intern`], for many identities.
+    ///
+    /// A `re-add` lists members by seniority, so each usually has the number after the last one's.
+    /// Trying that number first saves a lookup in a table that is too large for the CPU's cache.
+    pub(crate) fn intern_all(&mut self, ids: impl Iterator<Item = IdentityId>) -> Vec<DeviceIndex> {
+        let mut guess = DeviceIndex::default();
+        let intern = |id| {
+            let is_right = self.devices.get(guess).is_some_and(|record| record.id == id);
+            let device = if is_right { guess } else { self.intern(id) };
+            guess = DeviceIndex::new(device.index() + 1);
+            device
+        };
+        ids.map(intern).collect()
     }
 
-    pub(crate) fn members(&self) -> &FixedBitSet {
+    pub(crate) fn id(&self, device: DeviceIndex) -> IdentityId {
+        self.devices[device].id
+    }
+
+    pub(crate) fn role(&self, device: DeviceIndex) -> Option<Role> {
+        self.devices[device].role
+    }
+
+    pub(crate) fn members(&self) -> &DeviceSet {
         &self.members
     }
 
@@ -137,15 +154,16 @@ impl Roster {
 
     /// The seat at a place in an entry's list.
     pub(crate) fn find_seat(&self, entry: Position, index: u32) -> Option<SeatNo> {
-        self.acts.get(&entry)?.gives.clone().nth(index as usize)
+        let Range { start, end } = self.acts.get(&entry)?.gives;
+        (start.index()..end.index()).nth(index as usize).map(SeatNo::new)
     }
 
-    pub(crate) fn seats_of(&self, person: DeviceIndex) -> impl Iterator<Item = &Seat> {
-        self.people[person].seats.iter().map(|&seat| &self.seats[seat])
+    pub(crate) fn seats_of(&self, device: DeviceIndex) -> impl Iterator<Item = &Seat> {
+        self.devices[device].seats.iter().map(|&seat| &self.seats[seat])
     }
 
-    pub(crate) fn live_seats(&self, person: DeviceIndex) -> impl Iterator<Item = &Seat> {
-        self.seats_of(person).filter(|seat| seat.enders.is_empty())
+    pub(crate) fn live_seats(&self, device: DeviceIndex) -> impl Iterator<Item = &Seat> {
+        self.seats_of(device).filter(|seat| seat.enders.is_empty())
     }
 
     /// The ended seats that have no ender in an entry's past, those ended last first. The seats
@@ -155,7 +173,7 @@ impl Roster {
         history: &'a History,
         entry: Position,
     ) -> impl Iterator<Item = &'a Seat> {
-        let late = self.ended.range((history.first_unseen(entry), 0)..).rev();
+        let late = self.ended.range((history.first_unseen(entry), SeatNo::default())..).rev();
         late.map(|&(_, seat)| &self.seats[seat])
             .filter(move |seat| !seat.ended_before(history, entry))
     }
@@ -169,10 +187,10 @@ impl Roster {
     pub(crate) fn senior_seat(
         &self,
         history: &History,
-        person: DeviceIndex,
+        device: DeviceIndex,
         admin: bool,
     ) -> Option<&Seat> {
-        self.live_seats(person)
+        self.live_seats(device)
             .filter(|seat| !admin || self.empowers(history, seat))
             .min_by_key(|seat| seat.seniority(history))
     }
@@ -183,16 +201,16 @@ impl Roster {
         history: &'a History,
         seat: &'a Seat,
     ) -> impl Iterator<Item = &'a Revocation> {
-        self.people[seat.person]
+        self.devices[seat.device]
             .revocations
             .iter()
             .filter(|x| self.acts[&x.entry].stands && !history.precedes(x.entry, seat.entry))
     }
 
-    /// The cuts of the standing exclusions that list a person.
-    pub(crate) fn standing_cuts(&self, person: DeviceIndex) -> impl Iterator<Item = &[Tip]> {
+    /// The cuts of the standing exclusions that list a device.
+    pub(crate) fn standing_cuts(&self, device: DeviceIndex) -> impl Iterator<Item = &[Tip]> {
         let standing =
-            self.people[person].revocations.iter().filter(|x| self.acts[&x.entry].stands);
+            self.devices[device].revocations.iter().filter(|x| self.acts[&x.entry].stands);
         standing.filter_map(|x| x.cut.as_deref())
     }
 
@@ -205,30 +223,36 @@ impl Roster {
         seat: Option<SeatNo>,
         by_admin: bool,
     ) -> Change {
-        let first_seat = self.seats.len();
+        let first_seat = self.seats.next_number();
         let listed = self.record_effects(at, entry);
-        let (attackers, waiters) = Default::default();
-        let gives = first_seat..self.seats.len();
-        self.acts
-            .insert(at, Act { seat, by_admin, gives, listed, attackers, waiters, stands: false });
+        let act = Act {
+            seat,
+            by_admin,
+            gives: first_seat..self.seats.next_number(),
+            listed,
+            attackers: Vec::new(),
+            waiters: Vec::new(),
+            stands: false,
+        };
+        self.acts.insert(at, act);
         self.connect(history, at);
 
         let (judged, overturned) = self.judge_from(history, at);
         let listed = judged.iter().flat_map(|act| &self.acts[act].listed);
-        let people: BTreeSet<DeviceIndex> = listed.copied().collect();
+        let devices: BTreeSet<DeviceIndex> = listed.copied().collect();
         let mut change =
-            Change { people: people.into_iter().collect(), overturned, ..Change::default() };
-        for &person in &change.people {
-            let before = self.role(person);
-            self.refresh(history, person, &mut change.ended);
-            if self.role(person) != before {
-                change.roles.push((person, before));
+            Change { devices: devices.into_iter().collect(), overturned, ..Change::default() };
+        for &device in &change.devices {
+            let before = self.role(device);
+            self.refresh(history, device, &mut change.ended);
+            if self.role(device) != before {
+                change.roles.push((device, before));
             }
         }
         change
     }
 
-    /// Notes the seats and revocations in an entry, and returns the people concerned.
+    /// Notes the seats and revocations in an entry, and returns the devices concerned.
     fn record_effects(&mut self, at: Position, entry: &Entry) -> Vec<DeviceIndex> {
         match entry.body() {
             Body::Create(_) => vec![self.give_seat(at, 0, entry.header().author, true)],
@@ -252,10 +276,10 @@ impl Roster {
         id: IdentityId,
         admin: bool,
     ) -> DeviceIndex {
-        let person = self.intern(id);
-        self.people[person].seats.push(self.seats.len());
-        self.seats.push(Seat { entry, index, person, admin, enders: Vec::new() });
-        person
+        let device = self.intern(id);
+        let seat = self.seats.push(Seat { entry, index, device, admin, enders: Vec::new() });
+        self.devices[device].seats.push(seat);
+        device
     }
 
     fn revoke(
@@ -265,14 +289,14 @@ impl Roster {
         excludes: bool,
         cut: Option<Vec<Tip>>,
     ) -> DeviceIndex {
-        let person = self.intern(id);
-        self.people[person].revocations.push(Revocation { entry, excludes, cut });
-        person
+        let device = self.intern(id);
+        self.devices[device].revocations.push(Revocation { entry, excludes, cut });
+        device
     }
 
-    /// Works out one person's enders and role from the verdicts.
-    fn refresh(&mut self, history: &History, person: DeviceIndex, newly_ended: &mut Vec<SeatNo>) {
-        for number in self.people[person].seats.clone() {
+    /// Works out one device's enders and role from the verdicts.
+    fn refresh(&mut self, history: &History, device: DeviceIndex, newly_ended: &mut Vec<SeatNo>) {
+        for number in self.devices[device].seats.clone() {
             let enders = self.enders(history, &self.seats[number]);
             let was_live = match self.seats[number].enders.iter().min() {
                 Some(&first) => !self.ended.remove(&(first, number)),
@@ -289,14 +313,13 @@ impl Roster {
             true if self.empowers(history, seat) => Role::Admin,
             true => Role::Member,
         };
-        let role = self.seats_of(person).map(role_under).max();
-        let before = std::mem::replace(&mut self.people[person].role, role);
+        let role = self.seats_of(device).map(role_under).max();
+        let before = std::mem::replace(&mut self.devices[device].role, role);
         let count = |role: Option<Role>, least: Role| usize::from(role >= Some(least));
         self.member_count =
             self.member_count + count(role, Role::Member) - count(before, Role::Member);
         self.admin_count = self.admin_count + count(role, Role::Admin) - count(before, Role::Admin);
-        self.members.grow(self.people.len());
-        self.members.set(person, role >= Some(Role::Member));
+        self.members.set(device, role >= Some(Role::Member));
     }
 
     fn enders(&self, history: &History, seat: &Seat) -> Vec<Position> {
@@ -326,15 +349,4 @@ impl Seat {
     pub(crate) fn ended_before(&self, history: &History, entry: Position) -> bool {
         self.enders.iter().any(|&ender| history.precedes(ender, entry))
     }
-}
-
-/// The people of one set who are not in another. It skips a word at a time, where the bit set's own
-/// `difference` visits every member.
-pub(crate) fn without(
-    all: &FixedBitSet,
-    some: &FixedBitSet,
-) -> impl Iterator<Item = DeviceIndex> + use<> {
-    let mut rest = all.clone();
-    rest.difference_with(some);
-    rest.into_ones()
 }

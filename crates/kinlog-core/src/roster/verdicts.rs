@@ -6,7 +6,8 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::graphmap::DiGraphMap;
 
 use super::{Revocation, Roster};
-use crate::history::{History, Position};
+use crate::history::History;
+use crate::index::Position;
 
 /// The acts that are being judged, each with the verdict that it had before.
 type Undecided = BTreeMap<Position, bool>;
@@ -15,9 +16,9 @@ impl Roster {
     /// Records what a new act waits on, and which earlier acts now wait on it.
     pub(super) fn connect(&mut self, history: &History, new: Position) {
         let author = history.node(new).author;
-        let against = self.people[author].revocations.iter().map(|x| (x, new));
+        let against = self.devices[author].revocations.iter().map(|x| (x, new));
         let by = self.acts[&new].listed.iter().flat_map(|&target| {
-            let target = &self.people[target];
+            let target = &self.devices[target];
             let revocation = target.revocations.last().filter(|x| x.entry == new);
             revocation.into_iter().flat_map(|x| target.acts.iter().map(move |&act| (x, act)))
         });
@@ -33,7 +34,7 @@ impl Roster {
         if let Some(seating) = self.seating(new) {
             self.act_mut(seating).waiters.push(new);
         }
-        self.people[author].acts.push(new);
+        self.devices[author].acts.push(new);
     }
 
     /// Judges a new act and all that waits on it. Returns those acts, and whether the verdict on

@@ -6,6 +6,7 @@ use super::link::Link;
 use super::share::{GroupSession, Introduction};
 use crate::group::{Access, Group};
 use crate::id::{GroupId, IdentityId};
+use crate::index::Position;
 use crate::messages::IndexError;
 
 /// A frame takes no further log once it has this many tips.
@@ -28,7 +29,7 @@ impl Link {
             (fresh || grown.contains(&None)).then(|| group.membership_tips(&share.serving));
         let authors: Vec<IdentityId> = match (welcome, fresh) {
             (false, _) => Vec::new(),
-            (true, true) => group.logs.keys().map(|&person| group.roster.id(person)).collect(),
+            (true, true) => group.logs.keys().map(|&device| group.roster.id(device)).collect(),
             (true, false) => grown.into_iter().flatten().collect(),
         };
         let mut logs =
@@ -70,7 +71,7 @@ impl Link {
                 share.introduction = Introduction::Sending;
                 if let Some(seating) = group.credential(&self.peer) {
                     let mut offer = Packer::default();
-                    offer.push(&context.archive.membership_entry(id, 0)?);
+                    offer.push(&context.archive.membership_entry(id, Position::CREATE)?);
                     offer.push(&context.archive.membership_entry(id, seating)?);
                     self.wire.send(&Message::Offer(id, offer.bytes.into()));
                 }

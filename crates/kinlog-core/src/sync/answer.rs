@@ -6,8 +6,8 @@ use super::frame::{Message, Packer, Served, Want};
 use super::link::Link;
 use super::{Archive, Context};
 use crate::group::{Access, Span};
-use crate::history::Position;
 use crate::id::{GroupId, IdentityId};
+use crate::index::Position;
 use crate::limits;
 use crate::messages::IndexError;
 
@@ -41,9 +41,9 @@ impl Answer {
             let (lacked, guessed) = group.membership_lacked(known, want.guess && welcome);
             (answer.membership, answer.guessed) = (lacked.into(), guessed);
         }
-        let shelf = archive.message_index(want.group);
+        let index = archive.message_index(want.group);
         for log in want.messages.iter().filter(|_| welcome) {
-            match group.messages_lacked(&log.author, &log.targets, &log.known, &*shelf)? {
+            match group.messages_lacked(&log.author, &log.targets, &log.known, &*index)? {
                 // The log has forked. Rather than send all of it, have the asker say more.
                 (_, true) if want.guess => answer.guessed = true,
                 (spans, _) => answer.messages.extend(spans),

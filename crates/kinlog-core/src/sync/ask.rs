@@ -245,7 +245,7 @@ fn known_messages(
         .device(author)
         .filter(|_| sample)
         .into_iter()
-        .flat_map(|person| group.message_samples(person))
+        .flat_map(|device| group.message_samples(device))
     {
         known.extend(context.archive.message_entries(id, span, 0)?.into_iter().map(|(tip, _)| tip));
     }

@@ -30,8 +30,8 @@ pub use report::{PeerState, PeerView, RefusalReason};
 
 use crate::entry::Tip;
 use crate::group::{Access, Group, Span};
-use crate::history::Position;
 use crate::id::{GroupId, IdentityId};
+use crate::index::Position;
 use crate::invitation::{TokenRefusal, TokenSecret};
 use crate::limits;
 use crate::messages::{IndexError, MessageIndex};

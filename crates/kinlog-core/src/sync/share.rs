@@ -7,8 +7,8 @@ use super::frame::Announce;
 use super::report::PeerState;
 use super::{Archive, Log};
 use crate::group::{Access, LogTip};
-use crate::history::Position;
 use crate::id::{GroupId, IdentityId};
+use crate::index::Position;
 use crate::messages::IndexError;
 
 /// For each log, tips that were served in full and are still not held: they are malformed, were
@@ -151,11 +151,11 @@ pub(super) fn unheld(
     tips: &[LogTip],
 ) -> Result<Vec<LogTip>, IndexError> {
     let Some(group) = archive.group(id) else { return Ok(tips.to_vec()) };
-    let (shelf, mut unheld) = (archive.message_index(id), Vec::new());
+    let (index, mut unheld) = (archive.message_index(id), Vec::new());
     for &tip in tips {
         let held = match log {
             None => group.position(&tip.tip.id).is_some(),
-            Some(author) => group.find_message(&author, tip.tip, &*shelf)?.is_some(),
+            Some(author) => group.find_message(&author, tip.tip, &*index)?.is_some(),
         };
         unheld.extend(Some(tip).filter(|_| !held));
     }

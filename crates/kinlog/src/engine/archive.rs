@@ -116,7 +116,7 @@ impl Archive for Holdings<'_> {
     }
 
     fn membership_entry(&self, id: GroupId, at: Position) -> Result<Vec<u8>, IndexError> {
-        let record = self.store.read(self.groups[&id].membership[at]);
+        let record = self.store.read(self.groups[&id].membership[at.index()]);
         record.map(|record| record.data).map_err(|_| IndexError)
     }
 

@@ -39,7 +39,7 @@ impl Engine {
         for (peer, claim) in self.claims(id, Some(author))? {
             let holds = match claim {
                 Claim::Tips(tips) => {
-                    self.extent(held, author, &tips)?[row.branch] >= entry.header().seq
+                    self.extent(held, author, &tips)?[row.branch.index()] >= entry.header().seq
                 }
                 Claim::Through(last) => number <= last,
             };
@@ -86,7 +86,7 @@ impl Engine {
         let (membership, messages) =
             held.group.unshared(me, &entries, claimed(Some(me))?, &shelf)?;
         let unconfirmed = |span: &Span| {
-            let confirmed = held.confirmed.get(span.place.branch).copied().unwrap_or(0);
+            let confirmed = held.confirmed.get(span.place.branch.index()).copied().unwrap_or(0);
             span.entries().min(span.last.saturating_sub(confirmed))
         };
         Ok(membership as u64 + messages.iter().map(unconfirmed).sum::<u64>())
@@ -104,6 +104,7 @@ impl Engine {
             }
             let mut confirmed = held.confirmed.clone();
             for Span { place: Place { branch, .. }, first, .. } in messages {
+                let branch = branch.index();
                 let mut reached: Vec<u64> = extents.iter().map(|extent| extent[branch]).collect();
                 reached.sort_unstable_by(|a, b| b.cmp(a));
                 if let Some(&seq) = reached.get(needed - 1).filter(|&&seq| seq >= first) {
@@ -242,7 +243,11 @@ impl Held {
         let spans =
             self.group.branches(author).iter().zip(to).enumerate().map(|(branch, (run, &last))| {
                 let first = run.first.max(from.get(branch).map_or(0, |seq| seq + 1));
-                Span { place: Place { author, branch }, first, last }
+                Span {
+                    place: Place { author, branch: kinlog_core::BranchNo::new(branch) },
+                    first,
+                    last,
+                }
             });
         spans.filter(|span| span.first <= span.last).collect()
     }

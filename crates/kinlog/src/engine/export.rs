@@ -64,7 +64,7 @@ impl Engine {
         };
         while room && let Some(&position) = snapshot.membership.get(at.membership) {
             let location =
-                held.membership.get(position).ok_or(Error::UnknownGroup(snapshot.group))?;
+                held.membership.get(position.index()).ok_or(Error::UnknownGroup(snapshot.group))?;
             room = add(*location)?;
             at.membership += 1;
         }

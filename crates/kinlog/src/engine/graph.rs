@@ -23,7 +23,7 @@ impl Engine {
         for &Marks { id: entry, void, dangling, forked } in marks.iter().take(PAGE_ENTRIES) {
             // An entry goes only when its whole group is forgotten.
             let position = held.group.position(&entry).ok_or(Error::UnknownGroup(id))?;
-            let location = held.membership[position];
+            let location = held.membership[position.index()];
             let entry = self.entry_at(location)?;
             let (info, parents) = (EntryInfo::new(&entry, void), held.group.parents(&entry));
             page.push(GraphEntry { info, parents, dangling, forked });

@@ -32,7 +32,7 @@ impl Engine {
             .saturating_add(lasts.as_millis().try_into().unwrap_or(u64::MAX));
         let issued = Issued {
             group: id,
-            issued_at: group.membership_len(),
+            issued_at: kinlog_core::Position::new(group.membership_len()),
             expires,
             uses,
             used: 0,

@@ -226,7 +226,9 @@ impl Engine {
     /// Reports those of an author's messages that have begun, or ceased, to show.
     fn rejudge(&mut self, id: GroupId, author: DeviceIndex) -> Result<(), Error> {
         let number = self.held(id)?.number;
-        for (key, value) in Key::of_group(Prefix::Hidden, number).small(author).rows(&self.store)? {
+        for (key, value) in
+            Key::of_group(Prefix::Hidden, number).small(author.index()).rows(&self.store)?
+        {
             let (&reported, row) = value.split_last().ok_or_else(rows::bad_row)?;
             let row = Shelved::decode(row)?;
             if self.held(id)?.group.shows(&self.entry_at(row.location)?, Some(row.branch)) {

@@ -80,7 +80,7 @@ impl Engine {
         }
         let logs = logs.iter().map(|(key, branches)| {
             let author = key.last_chunk().ok_or_else(rows::bad_row)?;
-            Ok((u32::from_be_bytes(*author) as DeviceIndex, rows::decode(branches)?))
+            Ok((DeviceIndex::new(u32::from_be_bytes(*author) as usize), rows::decode(branches)?))
         });
         let group =
             Group::resume(summary.id, logs.collect::<Result<Vec<_>, Error>>()?, summary.clocks);

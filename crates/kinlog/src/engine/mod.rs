@@ -218,7 +218,7 @@ impl Held {
             unconfirmed,
             bytes: 0,
             last_record: 0,
-            warmed: 0,
+            warmed: DeviceIndex::default(),
         }
     }
 

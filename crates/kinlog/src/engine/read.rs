@@ -175,13 +175,13 @@ impl Engine {
 
     fn membership_page(&self, held: &Held, at: &mut Bookmark) -> Result<Vec<Record>, Error> {
         let (mut records, mut bytes) = (Vec::new(), 0);
-        while let Some(&location) = held.membership.get(at.position)
+        while let Some(&location) = held.membership.get(at.position.index())
             && records.len() < PAGE_ENTRIES
             && bytes < PAGE_BYTES
         {
             bytes += location.size();
             records.push(self.store.read(location)?);
-            at.position += 1;
+            at.position = Position::new(at.position.index() + 1);
         }
         Ok(records)
     }

@@ -112,7 +112,7 @@ impl Key {
 
     /// The prefix of the entries with one sequence number in one message log.
     pub(super) fn at_seq(group: u32, author: DeviceIndex, seq: u64) -> Self {
-        Self::of_group(Prefix::ByAuthor, group).small(author).bytes(&seq.to_be_bytes())
+        Self::of_group(Prefix::ByAuthor, group).small(author.index()).bytes(&seq.to_be_bytes())
     }
 
     fn by_author(group: u32, author: DeviceIndex, entry: Tip) -> Self {
@@ -145,12 +145,12 @@ impl Shelved {
         let (location, branch) = value.split_last_chunk().ok_or_else(bad_row)?;
         Ok(Self {
             location: decode_location(location)?,
-            branch: u32::from_be_bytes(*branch) as BranchNo,
+            branch: BranchNo::new(u32::from_be_bytes(*branch) as usize),
         })
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        [&self.location.to_bytes()[..], &(self.branch as u32).to_be_bytes()].concat()
+        [&self.location.to_bytes()[..], &(self.branch.index() as u32).to_be_bytes()].concat()
     }
 }
 
@@ -206,7 +206,7 @@ impl Engine {
         for id in std::mem::take(&mut self.unsaved) {
             let held = self.groups.get_mut(&id).expect("only held groups change");
             for author in std::mem::take(&mut held.unsaved) {
-                let key = Key::of_group(Prefix::Log, held.number).small(author);
+                let key = Key::of_group(Prefix::Log, held.number).small(author.index());
                 self.store.put(key.0, cbor::encode(held.group.branches(author)));
             }
             let summary = Summary {

@@ -53,7 +53,8 @@ impl Engine {
                     if cold.len() == AGREED_TOGETHER || looked_at == LOOKED_AT {
                         break 'piece;
                     }
-                    (held.warmed, looked_at) = (held.warmed + 1, looked_at + 1);
+                    (held.warmed, looked_at) =
+                        (DeviceIndex::new(held.warmed.index() + 1), looked_at + 1);
                     if held.group.is_member(&who) && !self.secrets.is_warm(&who) {
                         cold.push(who);
                     }
@@ -68,7 +69,8 @@ impl Engine {
     /// How many members of a group an exclusion would have to compute a secret for.
     pub(crate) fn cold_members(&self, id: GroupId) -> usize {
         let Some(held) = self.groups.get(&id) else { return 0 };
-        let members = held.group.named_from(0).filter(|who| held.group.is_member(who));
+        let members =
+            held.group.named_from(DeviceIndex::default()).filter(|who| held.group.is_member(who));
         members.filter(|who| !self.secrets.is_warm(who)).count()
     }
 }

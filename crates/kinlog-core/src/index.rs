@@ -1,0 +1,239 @@
+//! The numbers that a group gives to what it holds, and the collections that they index.
+//!
+//! Each kind of number is a type of its own, so that one cannot be used in place of another. All of
+//! them are local: they count from 0 in the order in which this node applied the entries. For
+//! example, if two admins add Carol and Dave concurrently, Carol may be device 2 on one node and
+//! device 3 on another. So these numbers may be stored, but are never sent to a peer, and never
+//! decide anything on which peers must agree.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, Index, IndexMut};
+
+use fixedbitset::FixedBitSet;
+use serde::{Deserialize, Serialize};
+
+/// A number that can index an [`IndexVec`].
+pub(crate) trait Number: Copy {
+    fn from_usize(index: usize) -> Self;
+    fn to_usize(self) -> usize;
+}
+
+macro_rules! number {
+    ($(#[$attribute:meta])* $visibility:vis $name:ident) => {
+        $(#[$attribute])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        $visibility struct $name(usize);
+
+        impl $name {
+            /// Wraps a number, counted from 0.
+            $visibility const fn new(index: usize) -> Self {
+                Self(index)
+            }
+
+            /// The bare number, counted from 0.
+            $visibility const fn index(self) -> usize {
+                self.0
+            }
+        }
+
+        impl Number for $name {
+            fn from_usize(index: usize) -> Self {
+                Self::new(index)
+            }
+
+            fn to_usize(self) -> usize {
+                self.index()
+            }
+        }
+    };
+}
+
+number!(
+    /// The number that a group gives a device's identity when an entry first names it. Applying the
+    /// same entries in the same order gives the same numbers.
+    #[derive(Serialize, Deserialize)]
+    #[serde(transparent)]
+    pub DeviceIndex
+);
+number!(
+    /// The number of a membership entry, in the order in which this node applied them. Every entry
+    /// in an entry's past has a smaller position.
+    #[derive(Serialize, Deserialize)]
+    #[serde(transparent)]
+    pub Position
+);
+number!(
+    /// The number of a branch within one author's message log.
+    #[derive(Serialize, Deserialize)]
+    #[serde(transparent)]
+    pub BranchNo
+);
+number!(
+    /// The number of a seat, in the order in which this node applied the entries that gave them.
+    pub(crate) SeatNo
+);
+number!(
+    /// The number of an epoch, in the order in which this node applied their `epoch-init` entries.
+    pub(crate) EpochNo
+);
+
+impl Position {
+    /// The position of a group's `create` entry, which is in the past of all others.
+    pub const CREATE: Self = Self(0);
+}
+
+/// A vector that only numbers of the type `N` can index.
+pub(crate) struct IndexVec<N, T>(Vec<T>, PhantomData<N>);
+
+impl<N: Number, T> IndexVec<N, T> {
+    /// The number that the next item will get.
+    pub(crate) fn next_number(&self) -> N {
+        N::from_usize(self.0.len())
+    }
+
+    /// Appends an item, and returns its number.
+    pub(crate) fn push(&mut self, item: T) -> N {
+        let number = self.next_number();
+        self.0.push(item);
+        number
+    }
+
+    pub(crate) fn get(&self, number: N) -> Option<&T> {
+        self.0.get(number.to_usize())
+    }
+
+    /// The numbers of all items, in ascending order.
+    pub(crate) fn numbers(&self) -> impl DoubleEndedIterator<Item = N> + use<N, T> {
+        (0..self.0.len()).map(N::from_usize)
+    }
+
+    /// All items with their numbers, in ascending order.
+    pub(crate) fn numbered(&self) -> impl Iterator<Item = (N, &T)> {
+        self.numbers().zip(&self.0)
+    }
+}
+
+impl<N, T> Default for IndexVec<N, T> {
+    fn default() -> Self {
+        Vec::new().into()
+    }
+}
+
+impl<N, T> From<Vec<T>> for IndexVec<N, T> {
+    fn from(items: Vec<T>) -> Self {
+        Self(items, PhantomData)
+    }
+}
+
+impl<N, T> Deref for IndexVec<N, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<N: Number, T> Index<N> for IndexVec<N, T> {
+    type Output = T;
+
+    fn index(&self, number: N) -> &T {
+        &self.0[number.to_usize()]
+    }
+}
+
+impl<N: Number, T> IndexMut<N> for IndexVec<N, T> {
+    fn index_mut(&mut self, number: N) -> &mut T {
+        &mut self.0[number.to_usize()]
+    }
+}
+
+/// A set of one group's devices, at one bit for each. It grows as needed.
+#[derive(Clone, Default)]
+pub(crate) struct DeviceSet(FixedBitSet);
+
+impl DeviceSet {
+    pub(crate) fn contains(&self, device: DeviceIndex) -> bool {
+        self.0.contains(device.0)
+    }
+
+    pub(crate) fn insert(&mut self, device: DeviceIndex) {
+        self.0.grow_and_insert(device.0);
+    }
+
+    /// Inserts or removes a device.
+    pub(crate) fn set(&mut self, device: DeviceIndex, included: bool) {
+        self.0.grow(device.0 + 1);
+        self.0.set(device.0, included);
+    }
+
+    /// Inserts many devices, and grows at most once.
+    pub(crate) fn insert_each(&mut self, devices: impl Iterator<Item = DeviceIndex> + Clone) {
+        let bits = devices.map(DeviceIndex::index);
+        self.0.grow(bits.clone().max().map_or(0, |last| last + 1));
+        self.0.extend(bits);
+    }
+
+    pub(crate) fn union_with(&mut self, other: &Self) {
+        self.0.union_with(&other.0);
+    }
+
+    pub(crate) fn difference_with(&mut self, other: &Self) {
+        self.0.difference_with(&other.0);
+    }
+
+    pub(crate) fn is_subset(&self, other: &Self) -> bool {
+        self.0.is_subset(&other.0)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = DeviceIndex> {
+        self.0.ones().map(DeviceIndex)
+    }
+
+    pub(crate) fn intersection<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = DeviceIndex> {
+        self.0.intersection(&other.0).map(DeviceIndex)
+    }
+
+    /// The devices of this set that are not in `other`. This compares a word at a time, whereas
+    /// [`FixedBitSet::difference`] visits every device of this set.
+    pub(crate) fn difference(&self, other: &Self) -> impl Iterator<Item = DeviceIndex> + use<> {
+        let mut rest = self.clone();
+        rest.difference_with(other);
+        rest.0.into_ones().map(DeviceIndex)
+    }
+
+    pub(crate) fn difference_count(&self, other: &Self) -> usize {
+        self.0.difference_count(&other.0)
+    }
+}
+
+impl FromIterator<DeviceIndex> for DeviceSet {
+    fn from_iter<I: IntoIterator<Item = DeviceIndex>>(devices: I) -> Self {
+        Self(devices.into_iter().map(DeviceIndex::index).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cbor;
+
+    #[test]
+    fn a_stored_number_is_encoded_as_the_bare_number() {
+        let bare = cbor::encode(&(300_u64, 0_u64, 7_u64));
+        let typed = (DeviceIndex::new(300), Position::CREATE, BranchNo::new(7));
+        assert_eq!(cbor::encode(&typed), bare);
+        assert_eq!(cbor::decode(&bare, bare.len()), Ok(typed));
+    }
+
+    #[test]
+    fn sets_of_different_sizes_can_be_compared() {
+        let [low, high] = [1, 500].map(DeviceIndex::new);
+        let small = DeviceSet::from_iter([low]);
+        let mut large = DeviceSet::default();
+        large.insert_each([high, low].into_iter());
+        assert!(small.is_subset(&large) && !large.is_subset(&small));
+        assert_eq!(Vec::from_iter(large.difference(&small)), [high]);
+        large.set(high, false);
+        assert!(large.is_subset(&small));
+    }
+}

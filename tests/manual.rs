@@ -65,18 +65,27 @@ impl Stage {
 }
 
 #[test]
-fn the_readme_installs_the_binary_and_its_demo_runs() {
-    let [install, demo, test] = blocks("README.md", "sh").remove(0).try_into().unwrap();
+fn the_readme_opens_with_a_demo_that_runs() {
+    let [demo, test] = blocks("README.md", "sh").remove(0).try_into().unwrap();
+    // The workspace has several binaries, so a plain `cargo run` depends on this setting.
+    let manifest = fs::read_to_string(env!("CARGO_MANIFEST_PATH")).unwrap();
+    assert!(manifest.lines().any(|line| line == r#"default-run = "kinlog""#));
+    let arguments = demo.strip_prefix("cargo run -- ").unwrap();
+    assert!(!Stage::new().ok("ann", &format!("kinlog {arguments}")).stdout.is_empty());
+    assert_eq!(test, "cargo test");
+}
+
+#[test]
+fn the_readme_installs_this_package() {
+    let [install] = blocks("README.md", "sh").remove(1).try_into().unwrap();
     let package = install.strip_prefix("cargo install --locked --path ").unwrap();
     assert_eq!(root().join(package), Path::new(env!("CARGO_MANIFEST_DIR")));
-    assert!(!Stage::new().ok("ann", &demo).stdout.is_empty());
-    assert_eq!(test, "cargo test");
 }
 
 #[test]
 fn the_readme_makes_a_group_and_excludes_from_it() {
     let (mut stage, mut read) = (Stage::new(), Vec::new());
-    for line in blocks("README.md", "sh")[1..].concat() {
+    for line in blocks("README.md", "sh")[2..].concat() {
         let output = stage.run("", &line).map(|output| output.exits(0));
         read.extend(output.filter(|_| line.contains(" read ")).into_iter().flat_map(|o| o.stdout));
     }
@@ -141,7 +150,7 @@ fn the_readme_lists_every_page() {
 }
 
 #[test]
-fn the_table_of_limits_has_the_numbers_in_the_code() {
+fn the_specification_has_the_limits_in_the_code() {
     use limits::*;
     let rows: [(&str, &[usize]); 24] = [
         ("A message |", &[MESSAGE_BYTES]),
@@ -169,8 +178,30 @@ fn the_table_of_limits_has_the_numbers_in_the_code() {
         ("Unacknowledged bytes", &[WINDOWS_BYTES, LEAST_WINDOW_BYTES, WINDOW_BYTES]),
         ("Links that presence crosses", &[PRESENCE_HOPS.into()]),
     ];
-    let table = prose(&root().join("docs/limits.md"));
-    for (what, expected) in rows {
+    assert_limits("spec/limits.md", &rows);
+}
+
+#[test]
+fn the_manual_has_the_limits_in_the_code() {
+    use limits::*;
+    let rows: [(&str, &[usize]); 9] = [
+        ("A message |", &[MESSAGE_BYTES]),
+        ("A group's name", &[NAME_BYTES]),
+        ("Identities in one call", &[LISTED]),
+        ("Replicas in a pool", &[REPLICAS]),
+        ("A `HOST:PORT`", &[HOST_BYTES]),
+        ("Connections |", &[LINKS]),
+        ("Connections from strangers", &[STRANGER_LINKS]),
+        ("Groups that a peer names", &[LINK_GROUPS, STRANGER_GROUPS]),
+        ("Links that presence crosses", &[PRESENCE_HOPS.into()]),
+    ];
+    assert_limits("docs/limits.md", &rows);
+}
+
+/// Finds each row of a page's tables by its first words, and checks the numbers in its second cell.
+fn assert_limits(page: &str, rows: &[(&str, &[usize])]) {
+    let table = prose(&root().join(page));
+    for &(what, expected) in rows {
         let row = table.iter().find(|row| row.starts_with(&format!("| {what}"))).expect(what);
         assert_eq!(numbers(row.split('|').nth(2).unwrap()), expected, "{what}");
     }

@@ -32,6 +32,8 @@ mod keyring;
 mod messages;
 mod planner;
 mod roster;
+#[cfg(test)]
+mod testing;
 mod watcher;
 
 pub use author::{Author, Proposal, Tuning};

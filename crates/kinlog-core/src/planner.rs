@@ -92,73 +92,35 @@ fn maybe_owed(group: &Group, keys: &Keyring, me: DeviceIndex) -> Vec<EpochNo> {
 
 #[cfg(test)]
 mod tests {
-    use rand::SeedableRng;
-    use rand::rngs::ChaCha8Rng;
-
     use super::*;
-    use crate::crypto::{Identity, Secrets};
-    use crate::entry::{Entry, Tip};
-    use crate::messages::{IndexError, MessageIndex};
-    use crate::{Announced, Author, BranchNo, Command, Position};
+    use crate::testing::{ALICE, BOB, TestNode, id};
+    use crate::{Command, Position};
 
-    struct NoMessages;
-
-    impl MessageIndex for NoMessages {
-        fn branch_of(&self, _: DeviceIndex, _: Tip) -> Result<Option<BranchNo>, IndexError> {
-            Ok(None)
-        }
-    }
-
-    fn take(entry: &Entry, group: &mut Group, keys: &mut Keyring, secrets: &mut Secrets) {
-        group.apply(entry, &NoMessages).unwrap();
-        keys.handle_entry(group, entry, secrets);
-    }
-
-    fn guest(seed: u8) -> Identity {
-        Identity::from_seed(&[seed; 32])
-    }
-
-    /// Makes a call and finishes it, and after each entry checks how much the planner looks at.
-    fn call(call: Command, author: &mut Author<'_>, group: &mut Group, keys: &mut Keyring) {
-        let me = author.secrets.id();
-        let mut intent = call.proposal(group, me, &Announced::new()).unwrap();
-        while let Some(next) = intent {
-            let entry = author.write(group, keys, next).unwrap();
-            take(&entry, group, keys, author.secrets);
-            let suspects = maybe_owed(group, keys, group.device(&me).unwrap());
-            let visited = group.epochs.served_each(suspects).len();
-            assert!(visited <= 1, "{visited} of {} epochs", group.epoch_count());
-            let last = Position::new(group.membership_len() - 1);
-            assert_eq!(group.history.first_unseen(last), last);
-            intent = plan(group, keys, me).and_then(|step| step.proposals(&()).pop());
-        }
+    /// Checks that the planner looks at one epoch at most, and at no earlier entry.
+    fn check_cost(TestNode { group, keys, .. }: &TestNode) {
+        let suspects = maybe_owed(group, keys, group.device(&id(ALICE)).unwrap());
+        let visited = group.epochs.served_each(suspects).len();
+        assert!(visited <= 1, "{visited} of {} epochs", group.epoch_count());
+        let last = Position::new(group.membership_len() - 1);
+        assert_eq!(group.history.first_unseen(last), last);
     }
 
     #[test]
     fn exclusions_in_a_row_leave_no_more_to_look_at() {
         use HistoryPolicy::{FromJoin, Shared};
         for (policy, rejects) in [(Shared, false), (Shared, true), (FromJoin, false)] {
-            let secrets = &mut Secrets::new(guest(0));
-            let (me, rng) = (secrets.id(), &mut ChaCha8Rng::seed_from_u64(1));
-            let author = &mut Author { secrets, rng, time: 0, tuning: &() };
-            let create = author.create("kin", policy).unwrap();
-            let (group, keys) = (&mut Group::new(create.group()), &mut Keyring::default());
-            take(&create, group, keys, author.secrets);
-
-            call(Command::Add(vec![guest(1).id()]), author, group, keys);
+            let mut node = TestNode::new(policy);
+            node.run_checking(Command::Add(vec![id(BOB)]), check_cost);
             if rejects {
-                let reject = RejectKey { epoch: group.preferred().unwrap(), sealer: me };
-                let secrets = &mut Secrets::new(guest(1));
-                let entry = Author { secrets, rng: author.rng, time: 0, tuning: &() }
-                    .write(group, keys, Proposal::Plain(Body::RejectKey(reject)))
-                    .unwrap();
-                take(&entry, group, keys, author.secrets);
+                let reject =
+                    RejectKey { epoch: node.group.preferred().unwrap(), sealer: id(ALICE) };
+                node.write_as(BOB, Proposal::Plain(Body::RejectKey(reject)));
             }
-            for seed in 2..=21 {
-                call(Command::Add(vec![guest(seed).id()]), author, group, keys);
-                call(Command::Exclude(vec![guest(seed).id()]), author, group, keys);
+            for guest in 2..=21 {
+                node.run_checking(Command::Add(vec![id(guest)]), check_cost);
+                node.run_checking(Command::Exclude(vec![id(guest)]), check_cost);
             }
-            assert!(group.epoch_count() > 20 && group.is_settled());
+            assert!(node.group.epoch_count() > 20 && node.group.is_settled());
         }
     }
 }

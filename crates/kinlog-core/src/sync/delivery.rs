@@ -1,0 +1,83 @@
+//! What a frame asks of the node, and what the node reports back.
+
+use super::context::SessionContext;
+use crate::entry::{Body, Entry, Malformed};
+use crate::id::{EntryId, GroupId, IdentityId};
+use crate::inbox::Source;
+use crate::invitation::{TokenRefusal, TokenSecret};
+
+/// What a frame asks of the node.
+#[derive(Debug)]
+pub enum Delivery {
+    /// Pass these entries to the group's inbox, and report with
+    /// [`SyncState::handle_receipt`](super::SyncState::handle_receipt).
+    Entries {
+        /// The group that they were sent for.
+        group: GroupId,
+        /// Each entry, or what is wrong with it.
+        entries: Vec<Result<Entry, Malformed>>,
+        /// Who sent them.
+        source: Source,
+    },
+    /// The peer holds a group that this node has not joined, and has shown an entry that adds this
+    /// node's identity to it.
+    Offer {
+        /// The group.
+        group: GroupId,
+        /// Its name.
+        name: String,
+        /// The entry that adds this identity.
+        seating: EntryId,
+        /// Who signed that entry. Whether the signer was an admin is only known after joining.
+        by: IdentityId,
+        /// Whether the entry names this identity as a replica, and not as a member.
+        as_replica: bool,
+    },
+    /// The peer presents an invitation token. Answer with
+    /// [`SyncState::handle_redeemed`](super::SyncState::handle_redeemed).
+    Redeem(GroupId, TokenSecret),
+    /// The peer has accepted this node's token, or says why not.
+    Redeemed(GroupId, Option<TokenRefusal>),
+}
+
+/// What became of a [`Delivery::Entries`].
+#[derive(Debug, Default)]
+pub struct Receipt {
+    /// How many entries were applied, including earlier ones that had been waiting for these.
+    pub taken: u64,
+    /// How many were already held.
+    pub known: u64,
+    /// What is wrong with each one that breaks a rule.
+    pub malformed: Vec<Malformed>,
+    /// The peers whose waiting entries were dropped, because there were too many.
+    pub overflowed: Vec<IdentityId>,
+}
+
+impl Delivery {
+    /// Checks an offer. It counts only if its two entries create the group that it names and add this
+    /// node's identity to it, and if this node has not joined that group already.
+    pub(super) fn offer(
+        context: SessionContext<'_>,
+        entries: &[Result<Entry, Malformed>],
+    ) -> Option<Self> {
+        let [Ok(first), Ok(seating)] = entries else { return None };
+        let Body::Create(create) = first.body() else { return None };
+        let adds_me = match seating.body() {
+            Body::Create(_) => seating.header().author == context.me,
+            Body::AddMember(seats) => seats.iter().any(|seat| seat.identity == context.me),
+            Body::SetReplicas(pool) => pool.replicas.iter().any(|(id, _)| *id == context.me),
+            _ => false,
+        };
+        let has_joined = context.group().is_some_and(|group| group.knows(&context.me));
+        let group = context.group_id;
+        (adds_me && !has_joined && first.group() == group && seating.group() == group).then(|| {
+            Self::Offer {
+                group,
+                name: create.name.clone(),
+                seating: seating.id(),
+                by: seating.header().author,
+                as_replica: matches!(seating.body(), Body::SetReplicas(_)),
+            }
+        })
+    }
+}

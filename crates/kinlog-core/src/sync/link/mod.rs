@@ -1,0 +1,365 @@
+//! One connection to a peer, which carries every group that the two share.
+//!
+//! A poll takes a link through four steps: [`Link::review`], [`Link::request`], [`Link::transmit`] and
+//! [`Link::report`]. The review comes before any frame is made, so a link stops serving a peer the
+//! moment that the peer is excluded. What frames from the peer do is in [`receive`].
+
+mod due;
+mod liveness;
+mod receive;
+mod rounds;
+mod scheduler;
+mod sessions;
+mod wire;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use due::DueGroups;
+use liveness::Liveness;
+pub(super) use receive::FrameError;
+use rounds::Rounds;
+use scheduler::{Burst, Scheduler};
+use sessions::Sessions;
+use wire::Wire;
+
+use super::blocklists::Blocklists;
+use super::context::Context;
+use super::frame::{CloseReason, Greeting, Message};
+use super::requests::Requests;
+use super::routing::{Neighbor, Routing};
+use super::session::GroupSession;
+use super::{Ending, LinkId, Log, Output, PeerState};
+use crate::group::Access;
+use crate::id::{GroupId, IdentityId};
+use crate::messages::IndexError;
+
+/// News that this node only relays waits this long. More of it then shares a frame, and the author's
+/// own announcement reaches the peer first.
+const RELAY_DELAY: Duration = Duration::from_millis(40);
+/// How often a link that is waiting for its turn to request a log checks whether the turn has come.
+const RECHECK: Duration = Duration::from_millis(500);
+
+pub(crate) struct Link {
+    id: LinkId,
+    peer: IdentityId,
+    our_greeting: Greeting,
+    their_greeting: Option<Greeting>,
+    ending: Option<Ending>,
+    wire: Wire,
+    liveness: Liveness,
+    rounds: Rounds,
+    sessions: Sessions,
+    scheduler: Scheduler,
+    /// The groups in which there may be something to request.
+    to_request: DueGroups,
+    /// The groups in which what the peer holds has changed since the node last stored it.
+    to_remember: DueGroups,
+    opening_reported: bool,
+}
+
+impl Link {
+    /// `dialed` says that this node asked for the link.
+    pub(super) fn new(
+        context: Context<'_>,
+        id: LinkId,
+        peer: IdentityId,
+        greeting: Greeting,
+        dialed: bool,
+    ) -> Self {
+        let is_served =
+            |&group: &GroupId| context.session(group, peer).peer_access() != Access::Nothing;
+        let mut served = BTreeSet::new();
+        served.extend(context.archive.group_ids().into_iter().filter(is_served));
+        Self {
+            id,
+            peer,
+            our_greeting: greeting,
+            their_greeting: None,
+            ending: None,
+            wire: Wire::new(context.now, greeting.encode()),
+            liveness: Liveness::new(context.now),
+            rounds: Rounds::new(),
+            sessions: Sessions::new(served, dialed),
+            scheduler: Scheduler::default(),
+            to_request: DueGroups::default(),
+            to_remember: DueGroups::default(),
+            opening_reported: false,
+        }
+    }
+
+    pub(super) fn id(&self) -> LinkId {
+        self.id
+    }
+
+    pub(super) fn peer(&self) -> IdentityId {
+        self.peer
+    }
+
+    /// Whether the peer came unasked, and is in none of this node's groups.
+    pub(super) fn peer_is_stranger(&self) -> bool {
+        self.sessions.peer_is_stranger()
+    }
+
+    /// Whether the peer's opening announcement has come.
+    pub(super) fn is_open(&self) -> bool {
+        self.rounds.peer_has_opened()
+    }
+
+    pub(super) fn is_quiet(&self, now: Duration) -> bool {
+        self.liveness.is_quiet(now)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    pub(super) fn session(&self, group: GroupId) -> Option<&GroupSession> {
+        self.sessions.get(group)
+    }
+
+    /// The least advanced state among the link's groups that are not refused.
+    pub(super) fn state(&self) -> PeerState {
+        if !self.is_open() {
+            return PeerState::Connecting;
+        }
+        let in_any_group =
+            |state| self.sessions.iter().any(|session| session.reported_state() == Some(state));
+        let states = [PeerState::CatchingUp, PeerState::Connected, PeerState::Refused];
+        states.into_iter().find(|&state| in_any_group(state)).unwrap_or(PeerState::Connected)
+    }
+
+    /// The peer as a first hop to other members, if each side serves the other the whole group.
+    pub(super) fn neighbor(&self, group: GroupId) -> Option<Neighbor<'_>> {
+        let session = self.session(group).filter(|session| session.is_mutual())?;
+        Some(Neighbor { link: self.id, peer: self.peer, reaches: session.reached_by_peer() })
+    }
+
+    /// When the link must next be polled, if nothing happens before.
+    pub(super) fn deadline(&self) -> Duration {
+        // While the window is full, announcements wait for an acknowledgement and not for a timer.
+        let announce = self.scheduler.announce_deadline().filter(|_| self.wire.has_room());
+        let timers = self.wire.next_heartbeat().min(self.liveness.deadline(self.is_open()));
+        let work = [announce, self.to_request.deadline(), self.to_remember.deadline()];
+        work.into_iter().flatten().fold(timers, Duration::min)
+    }
+
+    /// Ends the link in the next poll. The first ending that is given counts.
+    pub(super) fn end(&mut self, ending: Ending) {
+        self.ending.get_or_insert(ending);
+    }
+
+    pub(super) fn close(&mut self, reason: CloseReason) {
+        self.end(Ending::Ours(reason));
+    }
+
+    /// Returns a round that covers all that this node holds now.
+    pub(super) fn begin_round(&mut self) -> u64 {
+        self.rounds.begin()
+    }
+
+    pub(super) fn send(&mut self, message: Message) {
+        self.scheduler.queue_control(message);
+    }
+
+    /// Some of a group's logs have grown. Each comes with whether this node wrote in it.
+    pub(super) fn handle_growth(
+        &mut self,
+        now: Duration,
+        group: GroupId,
+        logs: &BTreeMap<Log, bool>,
+    ) {
+        if logs.contains_key(&None) {
+            self.sessions.mark_dirty(group);
+        }
+        let Some(session) = self.sessions.get_mut(group) else { return };
+        if session.serves_everything() {
+            session.handle_growth(logs.keys().copied());
+            let wrote_any = logs.values().any(|&own| own);
+            self.scheduler
+                .queue_announcement(group, if wrote_any { now } else { now + RELAY_DELAY });
+            if logs.get(&None).is_some_and(|&own| own || session.pushes_relayed_entries()) {
+                self.scheduler.queue_push(group);
+            }
+        }
+        self.recheck_now(now, group);
+    }
+
+    /// If the link is waiting for its turn to request something of a group, it checks again now.
+    pub(super) fn recheck_now(&mut self, now: Duration, group: GroupId) {
+        if self.to_request.contains(group) {
+            self.to_request.add(group, now);
+        }
+    }
+
+    /// A group's routes have been computed again, and `changed` says whether any differs.
+    pub(super) fn handle_routes(&mut self, now: Duration, group: GroupId, changed: bool) {
+        let is_outdated = |session: &GroupSession| {
+            session.is_mutual() && (changed || !session.has_sent_presence())
+        };
+        if self.session(group).is_some_and(is_outdated) {
+            self.scheduler.queue_announcement(group, now + RELAY_DELAY);
+        }
+    }
+
+    /// Closes the link if a timer has expired, or if its peer reads too little.
+    pub(super) fn check_limits(&mut self, now: Duration) {
+        if let Some(reason) = self.liveness.timeout(now, self.is_open()) {
+            self.close(reason);
+        } else if self.scheduler.is_overloaded() {
+            self.close(CloseReason::Overloaded);
+        }
+    }
+
+    /// Decides afresh what the peer may be served of each dirty group, and queues what follows.
+    pub(super) fn review(
+        &mut self,
+        context: Context<'_>,
+        routing: &mut Routing,
+        blocklists: &Blocklists,
+    ) {
+        for group in self.sessions.dirty() {
+            let context = context.session(group, self.peer);
+            let access = context.peer_access();
+            let Some(session) = self.sessions.for_review(group, access != Access::Nothing) else {
+                continue;
+            };
+            if let Some(blocklist) = blocklists.get(self.peer, group) {
+                session.restore_blocklist(blocklist);
+            }
+            let review = session.review(context, access);
+            if review.access_changed {
+                self.scheduler.cancel_introduction(group);
+                routing.invalidate(group);
+            }
+            if review.announce {
+                self.scheduler.queue_announcement(group, context.now);
+                self.rounds.begin();
+            }
+            if review.fetch {
+                self.to_request.add(group, context.now);
+            } else {
+                self.rounds.finish_group(group);
+            }
+            if review.refresh {
+                self.send(Message::Refresh(group));
+                self.rounds.begin();
+            }
+            if review.introduce && self.is_open() {
+                self.scheduler.queue_introduction(group);
+            }
+        }
+    }
+
+    /// Queues a request for each group that is due, and in which this peer has something to fetch.
+    pub(super) fn request(
+        &mut self,
+        context: Context<'_>,
+        requests: &mut Requests,
+    ) -> Result<(), IndexError> {
+        for group in self.to_request.take_due(context.now) {
+            let context = context.session(group, self.peer);
+            let Some(session) = self.sessions.get_mut(group) else { continue };
+            let awaited_opening = session.awaits_opening_tips();
+            if !context.fetches_from_peer() {
+                session.clear_goals();
+            } else if !requests.is_open(group, self.id) {
+                if session.poll_full(context) {
+                    self.scheduler.queue_control(Message::Full(group));
+                }
+                if let Some((want, request)) = session.poll_request(context, requests)? {
+                    self.scheduler.queue_control(Message::Want(want));
+                    requests.insert(group, self.id, request);
+                } else if session.wants_anything() {
+                    self.to_request.add(group, context.now + RECHECK);
+                }
+                session.remove_met_goals(context)?;
+            }
+            if !session.has_goals() {
+                self.rounds.finish_group(group);
+            }
+            if session.awaits_opening_tips() != awaited_opening {
+                self.sessions.mark_dirty(group);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the transport the frames that fit in a window of this many unacknowledged bytes.
+    pub(super) fn transmit(
+        &mut self,
+        context: Context<'_>,
+        window: usize,
+        routing: &Routing,
+        out: &mut Vec<Output>,
+    ) -> Result<(), IndexError> {
+        self.wire.set_window(window);
+        self.scheduler.send(&mut Burst {
+            context,
+            link: self.id,
+            peer: self.peer,
+            routing,
+            wire: &mut self.wire,
+            sessions: &mut self.sessions,
+            rounds: &mut self.rounds,
+        })?;
+        self.liveness.handle_poll(context.now);
+        let frames = self.wire.take_frames();
+        if !frames.is_empty() {
+            out.push(Output::Send(self.id, frames));
+        }
+        Ok(())
+    }
+
+    /// Tells the node what has changed about the peer.
+    pub(super) fn report(
+        &mut self,
+        context: Context<'_>,
+        out: &mut Vec<Output>,
+    ) -> Result<(), IndexError> {
+        self.scheduler.finish_introductions(&mut self.sessions, self.wire.last_acked());
+        let is_open = self.is_open();
+        for group in self.sessions.take_dirty() {
+            let Some(session) = self.sessions.get_mut(group) else { continue };
+            if is_open && session.peer_has_announced() {
+                out.push(Output::Acked(self.peer, group));
+            }
+            let context = context.session(group, self.peer);
+            let introducing = self.scheduler.is_introducing(group);
+            if let Some(state) = session.poll_state(context, is_open, introducing) {
+                out.push(Output::State(self.peer, group, state));
+                if matches!(state, PeerState::Connected | PeerState::Refused) {
+                    self.to_remember.add(group, context.now);
+                }
+            }
+        }
+        for group in self.to_remember.take_due(context.now) {
+            if let Some(session) = self.session(group)
+                && let Some(view) = session.view(context.session(group, self.peer))?
+            {
+                out.push(Output::Remember(self.peer, group, view));
+            }
+        }
+        if is_open && !std::mem::replace(&mut self.opening_reported, true) {
+            out.push(Output::Opened(self.id));
+        }
+        if let Some(round) = self.rounds.poll_completed(self.wire.last_acked()) {
+            out.push(Output::InStep(self.id, round));
+        }
+        Ok(())
+    }
+
+    /// Takes apart a link that has ended. It says goodbye if this node ended it, and returns how it
+    /// ended and its sessions.
+    pub(super) fn finish(
+        mut self,
+        out: &mut Vec<Output>,
+    ) -> (Ending, BTreeMap<GroupId, GroupSession>) {
+        let ending = self.ending.expect("only a link that has ended is finished");
+        if let Ending::Ours(reason) = ending {
+            self.wire.send(&Message::Goodbye(reason));
+            out.push(Output::Send(self.id, self.wire.take_frames()));
+        }
+        (ending, self.sessions.into_map())
+    }
+}

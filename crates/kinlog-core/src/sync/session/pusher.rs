@@ -1,0 +1,113 @@
+//! Membership entries that are sent without being requested.
+//!
+//! If all that the peer lacks was written by this node, sending it at once saves a round trip. For
+//! example, Alice pushes the new epoch that follows an exclusion, and so Bob's watcher sees it
+//! before he starts one of his own. Other members' entries wait to be requested, since the peer may
+//! get them elsewhere, unless the peer reaches no member except through this node.
+
+use std::collections::VecDeque;
+
+use super::remote::Remote;
+use super::responder::pack_membership;
+use crate::group::Access;
+use crate::index::Position;
+use crate::messages::IndexError;
+use crate::sync::context::SessionContext;
+use crate::sync::frame::Packer;
+
+#[derive(Default)]
+pub(super) struct Pusher {
+    queue: VecDeque<Position>,
+    /// The last new entry that was queued. The peer is assumed to hold it and its past.
+    last_queued: Option<Position>,
+}
+
+impl Pusher {
+    pub(super) fn is_idle(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    /// Replaces the queue with these entries.
+    pub(super) fn set_queue(&mut self, entries: Vec<Position>) {
+        self.queue = entries.into();
+    }
+
+    /// Stops assuming that the peer holds what was pushed, because it has announced all its tips.
+    pub(super) fn forget_pushed(&mut self) {
+        self.last_queued = None;
+    }
+
+    /// Queues all that the peer lacks, if the rule above allows it. `is_only_route` says that the
+    /// peer reaches no member except through this node.
+    pub(super) fn queue_new_entries(
+        &mut self,
+        context: SessionContext<'_>,
+        remote: &Remote,
+        is_only_route: bool,
+    ) {
+        let Some(group) = context.group() else { return };
+        let held_by_peer: Vec<_> =
+            remote.common().iter().copied().chain(self.last_queued).collect();
+        let lacked = group.history.beyond(&held_by_peer);
+        let may_push = |author| author == context.me || (is_only_route && author != context.peer);
+        // If the peer has a tip that is not held here, there is no telling what else it holds.
+        if remote.tips(None).iter().all(|log| group.position(&log.tip.id).is_some())
+            && lacked.iter().all(|&at| may_push(group.author_of(at)))
+        {
+            self.last_queued = lacked.last().copied().or(self.last_queued);
+            self.set_queue(lacked);
+        }
+    }
+
+    /// Packs about `budget` bytes of the queue.
+    pub(super) fn poll(
+        &mut self,
+        context: SessionContext<'_>,
+        access: &Access,
+        budget: usize,
+    ) -> Result<Packer, IndexError> {
+        pack_membership(context, access, &mut self.queue, budget)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Command;
+    use crate::testing::{BOB, CAROL, TestNode, id};
+
+    /// A node that has written an `epoch-init` and a `re-add` since its peer's announcement.
+    fn two_entries_ahead() -> (TestNode, Remote) {
+        let mut node = TestNode::with_member(BOB);
+        let mut remote = Remote::default();
+        remote.handle_announce(node.announcement(), true);
+        remote.compare_with(&node.group);
+        node.run(Command::Rotate);
+        (node, remote)
+    }
+
+    fn pushed(pusher: &mut Pusher, context: SessionContext<'_>) -> usize {
+        pusher.poll(context, &Access::Everything, usize::MAX).unwrap().count
+    }
+
+    #[test]
+    fn own_entries_are_pushed_once() {
+        let (node, remote) = two_entries_ahead();
+        let mut pusher = Pusher::default();
+        for expected in [2, 0] {
+            pusher.queue_new_entries(node.session(BOB), &remote, false);
+            assert_eq!(pushed(&mut pusher, node.session(BOB)), expected);
+        }
+    }
+
+    #[test]
+    fn relayed_entries_are_pushed_only_to_a_peer_with_no_other_route() {
+        let (node, remote) = two_entries_ahead();
+        let relay = SessionContext { me: id(CAROL), ..node.session(BOB) };
+        let mut pusher = Pusher::default();
+        for (is_only_route, expected) in [(false, 0), (true, 2)] {
+            pusher.queue_new_entries(relay, &remote, is_only_route);
+            assert_eq!(pushed(&mut pusher, relay), expected);
+        }
+    }
+}

@@ -16,8 +16,8 @@ async fn main() -> Result<()> {
     let dir = tempfile::tempdir()?;
     let alice = Node::builder(dir.path().join("alice")).watcher(false).open().await?;
     let carol = Node::open(dir.path().join("carol")).await?;
-    // Each node has a watcher, which finishes interrupted changes. By default it first waits 5 to 30
-    // seconds, which is long for an example.
+    // Each node has a watcher, which finishes interrupted changes. By default it first waits 5 to
+    // 30 seconds, which is long for an example.
     let low = Duration::from_millis(100);
     let high = Duration::from_millis(500);
     let bob = Node::builder(dir.path().join("bob")).watcher_timeouts(low, high).open().await?;

@@ -188,7 +188,8 @@ fn a_damaged_log_is_not_rewritten_under_watch() {
     assert_eq!(fs::read(alice.dir().join("log")).unwrap(), damaged);
 }
 
-/// Exports `club` with a sound signature over one malformed entry, and a later one that builds on it.
+/// Exports `club` with a sound signature over one malformed entry, and a later one that builds on
+/// it.
 pub(crate) fn export_malformed(alice: &Peer, path: &str) {
     alice.ok(&["publish", "club", &"long".repeat(10_000)]);
     alice.ok(&["publish", "club", "next"]);

@@ -1,6 +1,8 @@
-//! The messages for the commonest mistakes. `snapshots/errors.txt` has each command, and its answer.
+//! The messages for the commonest mistakes. `snapshots/errors.txt` has each command, and its
+//! answer.
 //!
-//! To add a case, add its `$` line there, run this with `KINLOG_WRITE_SNAPSHOTS=1`, and read the difference.
+//! To add a case, add its `$` line there, run this with `KINLOG_WRITE_SNAPSHOTS=1`, and read the
+//! difference.
 
 use std::fmt::Write;
 use std::net::UdpSocket;

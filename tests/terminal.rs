@@ -1,4 +1,5 @@
-//! What differs between a terminal and a pipe: colour, the progress bar, and a reader that goes away.
+//! What differs between a terminal and a pipe: colour, the progress bar, and a reader that goes
+//! away.
 
 use std::fs::File;
 use std::io::{self, Read};

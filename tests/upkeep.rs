@@ -1,4 +1,5 @@
-//! Looking after a node: backups, forgetting, a lost device, checks with a grace, and small bundles.
+//! Looking after a node: backups, forgetting, a lost device, checks with a grace, and small
+//! bundles.
 
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,11 +1,13 @@
 //! The document, and the rule for which changes are part of it.
 //!
 //! A change counts only if it is reachable from the heads in a kinlog message that has not been
-//! withdrawn. Heads are hashes that cover all earlier changes, and kinlog has checked who signed the
-//! message. It is not enough that a change decrypts, since an excluded editor still has the old keys.
+//! withdrawn. Heads are hashes that cover all earlier changes, and kinlog has checked who signed
+//! the message. It is not enough that a change decrypts, since an excluded editor still has the old
+//! keys.
 //!
-//! For example, Cat edits a line before she hears that she has been excluded. The others can decrypt
-//! her change, but kinlog withdraws the message with its hash, so the line leaves the document.
+//! For example, Cat edits a line before she hears that she has been excluded. The others can
+//! decrypt her change, but kinlog withdraws the message with its hash, so the line leaves the
+//! document.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -147,7 +149,8 @@ impl Document {
 
     /// Returns the epoch, a random nonce and the ciphertext.
     async fn encrypt(&self, change: &Change) -> Result<Encrypted> {
-        // The key is asked for each time, so it is never one that an excluded editor is known to hold.
+        // The key is asked for each time, so it is never one that an excluded editor is known to
+        // hold.
         let (epoch, key) = self.group.write_key(LABEL).await?;
         let nonce: [u8; 24] = rand::random();
         let cipher = XChaCha20Poly1305::new(key.expose().into());
@@ -168,7 +171,8 @@ impl Document {
     }
 }
 
-/// An empty document and its list. Every editor makes the very same first change, so all share the list.
+/// An empty document and its list. Every editor makes the very same first change, so all share the
+/// list.
 fn blank() -> (AutoCommit, ObjId) {
     let mut doc = AutoCommit::new().with_actor(ActorId::from([0; 16]));
     let list = doc.put_object(ROOT, "lines", ObjType::List).expect("the root is a map");

@@ -1,4 +1,5 @@
-//! A list of lines that several people edit at once, on Automerge. `../README.md` shows how to run it.
+//! A list of lines that several people edit at once, on Automerge. `../README.md` shows how to run
+//! it.
 //!
 //! kinlog says who the editors are, and supplies their keys. The changes travel outside it:
 //!

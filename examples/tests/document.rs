@@ -42,7 +42,8 @@ fn an_excluded_editor_neither_reads_later_edits_nor_gets_its_own_accepted() {
     cat.type_in("early");
     draws(&mut ann, &["early"], [3, 0, 0]);
 
-    // Ann comes back at another port, and excludes Cat. The other two have not heard, so Cat edits on.
+    // Ann comes back at another port, and excludes Cat. The other two have not heard, so Cat edits
+    // on.
     ann.kill();
     let mut ann = start(dir.path(), "ann", &[]);
     ann.type_in(&format!("/exclude {}", id(&mut cat)));

@@ -30,7 +30,8 @@ pub(crate) struct StyledLine {
 }
 
 impl ColourSupport {
-    /// Enables colour on each of this process's streams that is a terminal, unless `NO_COLOR` is set.
+    /// Enables colour on each of this process's streams that is a terminal, unless `NO_COLOR` is
+    /// set.
     pub(crate) fn of_process() -> Self {
         let wanted = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         Self {
@@ -58,7 +59,8 @@ impl StyledLine {
         Self { before: format!("{before}{}", self.before), after: self.after + after, ..self }
     }
 
-    /// Escapes the text and then adds the colour, so the only escape sequences in the result are ours.
+    /// Escapes the text and then adds the colour, so the only escape sequences in the result are
+    /// ours.
     pub(crate) fn render(&self, in_colour: bool) -> String {
         let before = text::escape_controls(&self.before);
         let after = text::escape_controls(&self.after);

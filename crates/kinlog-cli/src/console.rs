@@ -1,8 +1,10 @@
-//! A command's standard streams and files, whether its caller is this process or a client of the socket.
+//! A command's standard streams and files, whether its caller is this process or a client of the
+//! socket.
 //!
 //! All text is printed through a [`Console`], a line at a time, and every line has its control
-//! characters escaped. For example, a message that contains ESC `[2J` is printed as `\u{1b}[2J`, and
-//! does not clear the screen. So no command has to track which parts of its output others wrote.
+//! characters escaped. For example, a message that contains ESC `[2J` is printed as `\u{1b}[2J`,
+//! and does not clear the screen. So no command has to track which parts of its output others
+//! wrote.
 
 use std::borrow::Cow;
 use std::io::{self, Seek, Write};
@@ -104,10 +106,11 @@ impl Console {
         (self.input.take(), self.output.take())
     }
 
-    /// Writes bytes to standard output unchanged. They must be safe already, as the lines from a server's
-    /// console are.
+    /// Writes bytes to standard output unchanged. They must be safe already, as the lines from a
+    /// server's console are.
     pub(crate) async fn relay_out(&mut self, lines: &[u8]) -> io::Result<()> {
-        // This bypasses the buffer, which would keep the bytes of a failed write and fail again later.
+        // This bypasses the buffer, which would keep the bytes of a failed write and fail again
+        // later.
         self.out.get_mut().write_all(lines).await?;
         self.out.get_mut().flush().await
     }
@@ -136,7 +139,8 @@ impl Console {
         self.write(&text::json_line(object)).await
     }
 
-    /// Prints compact JSON that is already encoded. The buffer is changed, and can be cleared and reused.
+    /// Prints compact JSON that is already encoded. The buffer is changed, and can be cleared and
+    /// reused.
     pub(crate) async fn encoded(&mut self, json: &mut String) -> Outcome {
         if let Cow::Owned(escaped) = text::escape_controls_in_json(json) {
             *json = escaped;
@@ -160,7 +164,8 @@ impl Console {
         self.write_err(&text::without_secrets(line.as_ref()).into()).await;
     }
 
-    /// Prints a warning on standard error, about something that succeeded but may not have been meant.
+    /// Prints a warning on standard error, about something that succeeded but may not have been
+    /// meant.
     pub(crate) async fn warn(&mut self, what: impl AsRef<str>) {
         let what = format!(" {}", text::without_secrets(what.as_ref()));
         self.write_err(&StyledLine::new("warning:", Style::Warning, what)).await;
@@ -195,7 +200,8 @@ impl Console {
         self.write_whole(&format!("{line}\n")).await
     }
 
-    /// Writes a line and its newline in one call, so that a kill between two writes leaves whole lines.
+    /// Writes a line and its newline in one call, so that a kill between two writes leaves whole
+    /// lines.
     async fn write_whole(&mut self, line: &str) -> Outcome {
         let written = self.out.write_all(line.as_bytes()).await;
         written.map_err(|error| Failure::writing("standard output", &error))
@@ -235,7 +241,8 @@ impl Input {
         }
     }
 
-    /// Reads to the end, but stops one byte past `limit`, so that the caller can tell if there was more.
+    /// Reads to the end, but stops one byte past `limit`, so that the caller can tell if there was
+    /// more.
     pub(crate) async fn into_bytes(self, limit: usize) -> Outcome<Vec<u8>> {
         let name = self.name.clone();
         let mut bytes = Vec::new();
@@ -243,7 +250,8 @@ impl Input {
         read.map(|_| bytes).map_err(|error| Failure::reading(&name, &error))
     }
 
-    /// Returns the input as a file that can be read twice. A pipe is first copied to a temporary file.
+    /// Returns the input as a file that can be read twice. A pipe is first copied to a temporary
+    /// file.
     pub(crate) async fn into_rewindable(self) -> Outcome<std::fs::File> {
         let stream = match self.source {
             Source::File(file) => return Ok(file),

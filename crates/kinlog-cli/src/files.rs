@@ -37,8 +37,8 @@ pub(crate) fn open_input(path: &Path) -> Outcome<Input> {
     Ok(Input { name, source })
 }
 
-/// Opens a file for writing, where `-` is standard output. Also returns the temporary file, if one is
-/// used. Dropping that removes an unfinished file, even if another thread is still writing it.
+/// Opens a file for writing, where `-` is standard output. Also returns the temporary file, if one
+/// is used. Dropping that removes an unfinished file, even if another thread is still writing it.
 pub(crate) fn open_output(path: &Path) -> Outcome<(Output, Option<TempPath>)> {
     let existing = fs::metadata(path).ok();
     if path == "-" || existing.as_ref().is_some_and(platform::is_stdout) {

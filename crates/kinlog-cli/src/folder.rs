@@ -1,7 +1,7 @@
 //! Finds a node's folder and its secret key.
 //!
-//! A flag wins over the environment, which wins over the default. For example, the folder is the one
-//! that `--dir` names, or else `$KINLOG_DIR`, or else `kinlog` in the platform's data folder.
+//! A flag wins over the environment, which wins over the default. For example, the folder is the
+//! one that `--dir` names, or else `$KINLOG_DIR`, or else `kinlog` in the platform's data folder.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -75,7 +75,8 @@ impl NodeFolder {
         self.builder().watcher(false).auto_dial(false)
     }
 
-    /// The id of the secret key that the caller named, if any. The folder's server must have the same.
+    /// The id of the secret key that the caller named, if any. The folder's server must have the
+    /// same.
     pub(crate) fn expected_id(&self) -> Outcome<Option<IdentityId>> {
         Ok(match (&self.identity, &self.identity_file) {
             (Some(identity), _) => Some(identity.id()),

@@ -23,7 +23,8 @@ use crate::socket::claim;
 use crate::socket::client::Client;
 use crate::socket::server::{Server, ServerKind};
 
-/// How long a follower leaves the folder to a `watch` before it may start a server of its own again.
+/// How long a follower leaves the folder to a `watch` before it may start a server of its own
+/// again.
 const HANDOVER_DELAY: Duration = Duration::from_millis(100);
 const CLAIM_RETRY_DELAY: Duration = Duration::from_millis(15);
 

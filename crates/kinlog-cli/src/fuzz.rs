@@ -1,4 +1,5 @@
-//! `sim fuzz`: runs many random scenarios. If one fails, it is shrunk and printed as a scenario file.
+//! `sim fuzz`: runs many random scenarios. If one fails, it is shrunk and printed as a scenario
+//! file.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -88,7 +89,9 @@ async fn summarise(
     let digest: String = totals.digest.iter().map(|byte| format!("{byte:02x}")).collect();
     let reached: Map<String, Value> =
         totals.coverage.branches().map(|(branch, runs)| (branch.into(), runs.into())).collect();
-    let object = json!({ "ok": true, "seed": seed, "runs": totals.passed, "reached": reached, "digest": digest });
+    let object = json!({
+        "ok": true, "seed": seed, "runs": totals.passed, "reached": reached, "digest": digest,
+    });
     let mut lines = vec![format!(
         "Every guarantee held in {}, from seed {seed}. Runs that reached:",
         count(totals.passed, "run")

@@ -1,8 +1,8 @@
 //! Reads the list of identities for `add --from-file`, as people and spreadsheets save one.
 //!
-//! An id is letters and digits, and has a checksum. So the separator, the quoting and the columns do
-//! not matter: each word is an id, a damaged id, or clearly something else. Anything that may have
-//! been meant as an id but cannot be read as one fails the whole list.
+//! An id is letters and digits, and has a checksum. So the separator, the quoting and the columns
+//! do not matter: each word is an id, a damaged id, or clearly something else. Anything that may
+//! have been meant as an id but cannot be read as one fails the whole list.
 //!
 //! ```text
 //! Name;Id            a header: skipped, and reported
@@ -19,14 +19,16 @@ use crate::encoding::Transcoder;
 use crate::names::{looks_like_id, why_not_an_identity};
 use crate::text::quoted;
 
-/// The most bytes in a list: room for the most identities in one call, in UTF-16 with other columns.
+/// The most bytes in a list: room for the most identities in one call, in UTF-16 with other
+/// columns.
 pub(crate) const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Default)]
 pub(crate) struct IdList {
     /// In the file's order, each once.
     pub(crate) ids: Vec<IdentityId>,
-    /// The numbers of the lines that have text but gave no id, such as titles, headers and comments.
+    /// The numbers of the lines that have text but gave no id, such as titles, headers and
+    /// comments.
     pub(crate) skipped: Vec<usize>,
 }
 
@@ -86,8 +88,8 @@ fn is_comment(line: &str) -> bool {
     })
 }
 
-/// Characters that editors and web pages put inside a word. Dropping NUL also keeps the ids readable
-/// in UTF-16 that has no byte order mark, and in UTF-32.
+/// Characters that editors and web pages put inside a word. Dropping NUL also keeps the ids
+/// readable in UTF-16 that has no byte order mark, and in UTF-32.
 fn is_invisible(c: char) -> bool {
     matches!(c, '\0' | '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')
 }
@@ -96,7 +98,8 @@ fn is_invisible(c: char) -> bool {
 fn decode(bytes: &[u8]) -> Result<String, String> {
     let mut utf8 = Vec::new();
     Transcoder::new().convert(bytes, true, &mut utf8);
-    // If a shell has appended UTF-8 to a UTF-16 file, decoding turns those ids into other characters.
+    // If a shell has appended UTF-8 to a UTF-16 file, decoding turns those ids into other
+    // characters.
     if count_id_prefixes(&utf8) < count_id_prefixes(bytes) {
         let advice = "save the whole list as UTF-8";
         return Err(format!("it starts as UTF-16, but some ids are in another encoding: {advice}"));

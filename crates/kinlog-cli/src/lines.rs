@@ -47,7 +47,8 @@ impl LineSplitter {
         self.transcoder.convert(&[], true, &mut self.buffer);
     }
 
-    /// Returns the next line, if it is complete. A line that is too long fails before it is complete.
+    /// Returns the next line, if it is complete. A line that is too long fails before it is
+    /// complete.
     pub(crate) fn poll_line(&mut self) -> Result<Option<Vec<u8>>, TooLong> {
         let rest = &self.buffer[self.start..];
         let end = rest[self.searched..].iter().position(|&byte| byte == b'\n');

@@ -33,7 +33,8 @@ fn is_inside_sled(panic: &PanicHookInfo<'_>) -> bool {
         || Backtrace::force_capture().to_string().contains("sled::")
 }
 
-/// One event of the log. It is printed when dropped, as one line with its control characters escaped.
+/// One event of the log. It is printed when dropped, as one line with its control characters
+/// escaped.
 #[derive(Default)]
 struct Event(Vec<u8>);
 

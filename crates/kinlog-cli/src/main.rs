@@ -100,7 +100,8 @@ fn run(cli: Cli, runtime: &Runtime, console: &mut Console) -> Outcome {
     }
 }
 
-/// Prints a completion script. It is generated in memory, since the generator panics on a closed pipe.
+/// Prints a completion script. It is generated in memory, since the generator panics on a closed
+/// pipe.
 async fn completions(shell: Shell, console: &mut Console) -> Outcome {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "kinlog", &mut script);

@@ -1,8 +1,8 @@
 //! Turns the names that people type into ids, and ids into names for people to read.
 //!
-//! A WHO is an id or a contact's name. A GROUP is an id, a name, or an unambiguous prefix of either,
-//! and a whole name wins over a prefix. For example, with the groups "book" and "book club", `book`
-//! means the first, `book c` means the second, and `bo` is refused.
+//! A WHO is an id or a contact's name. A GROUP is an id, a name, or an unambiguous prefix of
+//! either, and a whole name wins over a prefix. For example, with the groups "book" and "book
+//! club", `book` means the first, `book c` means the second, and `bo` is refused.
 
 use std::collections::HashMap;
 
@@ -127,8 +127,8 @@ pub(crate) async fn find_group(node: &Node, wanted: &str) -> Outcome<Group> {
     Ok(node.group(choose_group(&held, wanted)?).await?)
 }
 
-/// As [`find_group`], for a command that erases the group. Running that twice must not erase a second
-/// group, so a name is accepted only if it is whole and no other group has it.
+/// As [`find_group`], for a command that erases the group. Running that twice must not erase a
+/// second group, so a name is accepted only if it is whole and no other group has it.
 pub(crate) async fn find_group_to_erase(node: &Node, wanted: &str) -> Outcome<Group> {
     let group = find_group(node, wanted).await?;
     if group.name() != wanted && group.name().starts_with(wanted) {
@@ -225,7 +225,8 @@ fn choose_group(held: &[(GroupId, &str)], wanted: &str) -> Outcome<GroupId> {
             "{shown} is the id of {kind}, not of a group: see `kinlog groups`"
         ))),
         ([], None) if held.is_empty() => Err(Failure::new(format!(
-            "no group matches {shown}, for this node holds none: create, join or import one, or check --dir"
+            "no group matches {shown}, for this node holds none: create, \
+             join or import one, or check --dir"
         ))),
         ([], None) => {
             Err(Failure::new(format!("no group matches {shown}: see `kinlog groups --excluded`")))

@@ -21,8 +21,8 @@ use crate::platform::StopSignals;
 use crate::socket::client::Client;
 use crate::{commands, follow, id_list, salvage};
 
-/// A command that waits for peers cannot wait minutes for a dead replica to be replaced, so its node
-/// checks the replicas much more often than a `watch` does.
+/// A command that waits for peers cannot wait minutes for a dead replica to be replaced, so its
+/// node checks the replicas much more often than a `watch` does.
 const MONITOR_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Where a command runs.
@@ -50,7 +50,8 @@ pub(crate) async fn run(
         args.salvaged = salvage::run(folder, console).await?;
     }
     let temp_file = open_files(&command, console).await?;
-    // A signal may end any other command at any moment. This one must first remove its temporary file.
+    // A signal may end any other command at any moment. This one must first remove its temporary
+    // file.
     let mut signals = temp_file.as_ref().map(|_| StopSignals::listen()).transpose()?;
     let mut interrupted = async || match &mut signals {
         Some(signals) => {
@@ -79,8 +80,8 @@ pub(crate) async fn run(
     }
 }
 
-/// Gives the console the command's input and output file. Returns the temporary file that the output
-/// is written to, if there is one.
+/// Gives the console the command's input and output file. Returns the temporary file that the
+/// output is written to, if there is one.
 async fn open_files(command: &NodeCommand, console: &mut Console) -> Outcome<Option<TempPath>> {
     if let Some(path) = command.input() {
         let mut input = open_input(path)?;

@@ -1,7 +1,7 @@
 //! The progress bar. A process has at most one, on standard error, and only if that is a terminal.
 //!
-//! A task only stores its latest figures here. A separate thread draws them, so the bar also appears
-//! when the task is blocked.
+//! A task only stores its latest figures here. A separate thread draws them, so the bar also
+//! appears when the task is blocked.
 
 use std::io;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};

@@ -10,8 +10,8 @@ use crate::lock::LockRetry;
 use crate::socket::client::Client;
 use crate::text::count;
 
-/// Rewrites the log if it is damaged, and prints what was done. Does nothing, and returns `None`, if
-/// another process serves the folder.
+/// Rewrites the log if it is damaged, and prints what was done. Does nothing, and returns `None`,
+/// if another process serves the folder.
 pub(crate) async fn run(folder: &NodeFolder, console: &mut Console) -> Outcome<Option<Salvaged>> {
     let mut retry = LockRetry::new();
     let salvaged = loop {

@@ -14,7 +14,8 @@ use crate::fuzz;
 use crate::task;
 use crate::text::count;
 
-/// A scenario starts its own runtime, and runtimes cannot nest. So `runtime` is entered only to print.
+/// A scenario starts its own runtime, and runtimes cannot nest. So `runtime` is entered only to
+/// print.
 pub(crate) fn run(command: Sim, runtime: &Runtime, console: &mut Console) -> Outcome {
     match command {
         Sim::Run { files, seed } => play_all(&files, seed, runtime, console),

@@ -15,12 +15,14 @@ pub(crate) fn escape_controls(text: &str) -> Cow<'_, str> {
     replace_controls(text, |out, c| out.extend(c.escape_default()))
 }
 
-/// Cuts every token and secret key down to its prefix, because errors quote arguments and may be logged.
+/// Cuts every token and secret key down to its prefix, because errors quote arguments and may be
+/// logged.
 pub(crate) fn without_secrets(text: &str) -> String {
     cut_after(TOKEN_PREFIX, &cut_after(SECRET_PREFIX, text))
 }
 
-/// One line of JSON that parses to exactly `value`, and has no character that a terminal would act on.
+/// One line of JSON that parses to exactly `value`, and has no character that a terminal would act
+/// on.
 pub(crate) fn json_line(value: &serde_json::Value) -> String {
     escape_controls_in_json(&value.to_string()).into_owned()
 }

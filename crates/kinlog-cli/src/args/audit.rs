@@ -7,7 +7,8 @@ use kinlog::Salvaged;
 
 #[derive(Debug, Args)]
 pub(crate) struct Verify {
-    /// If the log is damaged, first rewrite it with all that can be kept. The old file stays beside it
+    /// If the log is damaged, first rewrite it with all that can be kept. The old file stays beside
+    /// it
     #[arg(long)]
     pub(crate) salvage: bool,
     /// The result of the salvage, which runs before the command. It is `None` if another process

@@ -13,7 +13,8 @@ pub(crate) struct Events {
     /// Resume after this consumer's last ack. Without it, nothing is stored
     #[arg(long, value_name = "NAME")]
     pub(crate) consumer: Option<String>,
-    /// Where to start. `beginning` and a CURSOR override the last ack; `now` applies only to a new consumer
+    /// Where to start. `beginning` and a CURSOR override the last ack; `now` applies only to a new
+    /// consumer
     #[arg(long, value_name = "beginning|now|CURSOR", value_parser = start)]
     pub(crate) from: Option<Start>,
     /// Print only the events of these groups

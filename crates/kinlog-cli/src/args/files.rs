@@ -15,7 +15,8 @@ pub(crate) struct Export {
     /// Include only the entries that WHO is allowed to receive, instead of all
     #[arg(long = "for", value_name = "WHO")]
     pub(crate) peer: Option<String>,
-    /// Leave out the entries that BUNDLE's exporter already had. If a peer made BUNDLE, import it first
+    /// Leave out the entries that BUNDLE's exporter already had. If a peer made BUNDLE, import it
+    /// first
     #[arg(long, value_name = "BUNDLE")]
     pub(crate) since: Option<PathBuf>,
 }

@@ -95,7 +95,8 @@ pub(crate) struct Exclude {
     /// Write only the exclusion, and leave making the new key to a member's `watch` or `repair`
     #[arg(long)]
     pub(crate) defer: bool,
-    /// Keep those of their messages that have not reached this node yet. By default they are withdrawn
+    /// Keep those of their messages that have not reached this node yet. By default they are
+    /// withdrawn
     #[arg(long)]
     pub(crate) keep_messages: bool,
     #[arg(long, value_name = "D", value_parser = values::duration, help = WAIT_CONFIRMED)]
@@ -127,7 +128,8 @@ pub(crate) struct Forget {
 pub(crate) struct Status {
     #[arg(help = GROUP_OR_ALL)]
     pub(crate) group: Option<String>,
-    /// Exit with 3 if GROUP is not settled. With no GROUP, check all that this node is a member or replica of
+    /// Exit with 3 if GROUP is not settled. With no GROUP, check all that this node is a member or
+    /// replica of
     #[arg(long)]
     pub(crate) check: bool,
     /// Let a group pass the check if it has been unsettled for less than D

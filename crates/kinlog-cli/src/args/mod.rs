@@ -75,7 +75,7 @@ pub(crate) enum Command {
     /// Print the status of the groups in a bundle or a node's log. It needs no key
     #[command(after_help = example("replay club.bundle --until 12"))]
     Replay(Replay),
-    /// Play scenarios in the simulator
+    /// Run scenarios in the simulator
     #[command(subcommand, after_help = example("sim run story.txt"))]
     Sim(Sim),
     /// Print a shell completion script
@@ -188,7 +188,8 @@ pub(crate) enum NodeCommand {
     /// Print a group's audit trail, a line for each entry
     #[command(after_help = example("log 'book club'"))]
     Log(OnGroup),
-    /// Draw the history of a group's members and keys, marking forks and cancelled or unfinished changes
+    /// Draw the history of a group's members and keys, marking forks and cancelled or unfinished
+    /// changes
     #[command(after_help = example("graph 'book club' --format dot | dot -Tsvg > club.svg"))]
     Graph(Graph),
     /// Check every checksum and signature in the folder, and rebuild its index

@@ -27,10 +27,11 @@ pub(crate) struct Watch {
     /// The longest wait before finishing an interrupted change [default: 30s]
     #[arg(long, value_name = "D", value_parser = values::duration)]
     pub(crate) timeout_high: Option<Duration>,
-    /// Do not finish interrupted changes; only `kinlog repair` then does
+    /// Leave interrupted changes to other members, or to `kinlog repair`
     #[arg(long)]
     pub(crate) no_recovery: bool,
-    /// How many other peers must hold your message or exclusion before it counts as confirmed [default: 1]
+    /// How many other peers must hold your message or exclusion before it counts as confirmed
+    /// [default: 1]
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) confirm_after: Option<u16>,
     /// The time between checks of the replicas [default: 30s]
@@ -39,7 +40,8 @@ pub(crate) struct Watch {
     /// Serve /metrics for Prometheus, and /health, over HTTP. Port 0 picks a free one
     #[arg(long, value_name = "HOST:PORT", value_parser = own_host)]
     pub(crate) metrics: Option<String>,
-    /// Act as a replica for these ids or contacts: store those of their groups that list this node as one
+    /// Act as a replica for these ids or contacts: store those of their groups that list this node
+    /// as one
     #[arg(long, value_name = "WHO", num_args = 1..)]
     pub(crate) replica_for: Vec<String>,
     /// The most to keep as a replica, such as 500MB or 2GiB [default: no limit]
@@ -51,7 +53,8 @@ pub(crate) struct Watch {
 pub(crate) struct Replicas {
     #[arg(help = GROUP)]
     pub(crate) group: String,
-    /// Replace the group's pool of replicas with these: each is the ID@HOST:PORT of a replica's `watch`
+    /// Replace the group's pool of replicas with these: each is the ID@HOST:PORT of a replica's
+    /// `watch`
     #[arg(long, value_name = "ADDRESS", num_args = 1.., requires = "copies")]
     pub(crate) set: Vec<Address>,
     /// How many of them each member stays connected to

@@ -18,7 +18,8 @@ pub(crate) enum Sim {
         #[arg(long, value_name = "N", default_value_t = 0)]
         seed: u64,
     },
-    /// Try random mixes of crashes, partitions and other faults, checking the guarantees at each step
+    /// Try random mixes of crashes, partitions and other faults, checking the guarantees at each
+    /// step
     #[command(after_help = example("sim fuzz --runs 1000"))]
     Fuzz {
         /// The first run's seed; each further run takes the next

@@ -88,7 +88,8 @@ pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Out
         title.map_or_else(|| short(imported.group), |title| quoted(&title)),
         imported.known,
     );
-    // The exit code says whether the bundle may be thrown away, so a closed pipe must not decide it.
+    // The exit code says whether the bundle may be thrown away, so a closed pipe must not decide
+    // it.
     let printed = console.report(object, line).await;
     if !imported.past_missing && !imported.over_quota {
         for remark in remarks(&imported, status.as_ref(), is_replica) {
@@ -98,8 +99,9 @@ pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Out
     check_complete(&imported, &name).and(printed)
 }
 
-/// Fails if entries that may be needed were left out. A malformed entry is reported before a missing
-/// one, because later entries that build on it would otherwise be blamed on a missing bundle.
+/// Fails if entries that may be needed were left out. A malformed entry is reported before a
+/// missing one, because later entries that build on it would otherwise be blamed on a missing
+/// bundle.
 fn check_complete(imported: &Imported, name: &str) -> Outcome {
     let left_out = count(imported.turned_away, "entry");
     let what = if imported.malformed > 0 {

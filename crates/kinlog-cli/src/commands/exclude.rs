@@ -107,7 +107,8 @@ async fn summary(
     let key = if settled {
         "Only the remaining members have the group's current key."
     } else {
-        "The remaining members still need a new key: any member's `kinlog watch` or `kinlog repair` makes it."
+        "The remaining members still need a new key: any member's `kinlog watch` or \
+         `kinlog repair` makes it."
     };
     let line = match (excluded, quoted(group.name())) {
         ([], name) => format!("Nobody was left to exclude from {name}. {key}"),

@@ -1,5 +1,5 @@
-//! Joining a group over the network: with a token (`invite`, `join`), or by answering a peer's offer
-//! (`invites`, `accept`, `decline`).
+//! Joining a group over the network: with a token (`invite`, `join`), or by answering a peer's
+//! offer (`invites`, `accept`, `decline`).
 
 use kinlog::{
     Error, Group, GroupId, Invitation, InvitationId, InviteOptions, LinkErrorKind, Node,
@@ -195,8 +195,8 @@ async fn joined(group: &Group, console: &mut Console) -> Outcome {
     console.report(json!({ "group": group.id(), "name": group.name(), "member": true }), line).await
 }
 
-/// Finds the offered group that a GROUP stands for. A whole id is accepted even if it is not on offer,
-/// since it may be that of a group which was declined earlier.
+/// Finds the offered group that a GROUP stands for. A whole id is accepted even if it is not on
+/// offer, since it may be that of a group which was declined earlier.
 async fn find_invite(node: &Node, wanted: &str) -> Outcome<(GroupId, Option<String>)> {
     let invites = node.offers().await?;
     let offered: Vec<_> = invites.iter().map(|invite| (invite.group, &*invite.name)).collect();

@@ -1,8 +1,9 @@
 //! The commands that work on a node.
 //!
-//! A command may run in a server on behalf of another process. So it reaches its caller only through
-//! the [`Console`], and never uses this process's streams, working folder or environment. For example,
-//! `import` does not open its FILE argument, but reads the input that the console was given.
+//! A command may run in a server on behalf of another process. So it reaches its caller only
+//! through the [`Console`], and never uses this process's streams, working folder or environment.
+//! For example, `import` does not open its FILE argument, but reads the input that the console was
+//! given.
 
 mod audit;
 mod bundles;

@@ -1,7 +1,8 @@
 //! `publish`: one message, or one for each line of the input.
 //!
 //! With `--lines`, a batch is whatever has arrived by the time the last batch is durable. So a line
-//! that someone types is published at once, and a large file is published thousands of lines at a time.
+//! that someone types is published at once, and a large file is published thousands of lines at a
+//! time.
 
 use std::io;
 
@@ -67,7 +68,8 @@ async fn publish_all(group: &Group, mut reader: LineReader, console: &mut Consol
             return filled;
         }
         match print_ids(&group.publish_batch(batch).await?, console).await {
-            // A closed pipe needs no message, but is a failure here, since input may be left unpublished.
+            // A closed pipe needs no message, but is a failure here, since input may be left
+            // unpublished.
             Err(Failure::ClosedPipe) => return Err(Failure::Reported),
             printed => printed.and(filled)?,
         }
@@ -108,8 +110,8 @@ struct LineReader {
 }
 
 impl LineReader {
-    /// Adds the lines that have arrived to `batch`, and waits only while there is none. At the end of
-    /// the input, the batch stays empty.
+    /// Adds the lines that have arrived to `batch`, and waits only while there is none. At the end
+    /// of the input, the batch stays empty.
     async fn fill(&mut self, batch: &mut Vec<Vec<u8>>) -> Outcome {
         let mut bytes = 0;
         while batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {

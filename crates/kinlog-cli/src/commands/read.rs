@@ -92,7 +92,8 @@ async fn follow(
 ) -> Outcome {
     let wanted = if withdrawn { EventType::MessageWithdrawn } else { EventType::Message };
     let options = EventOptions::new().after(cursor).group(group.id()).types([wanted]);
-    // An exclusion withdraws many messages at once, so their ids are collected and looked up together.
+    // An exclusion withdraws many messages at once, so their ids are collected and looked up
+    // together.
     let mut withdrawn_ids = HashSet::new();
     let mut events = node.events_with(options).await?;
     loop {
@@ -105,7 +106,8 @@ async fn follow(
             Some(event) => event,
             None => {
                 print_withdrawn(group, &mut withdrawn_ids, names, console).await?;
-                // Flushing only before a wait prints a burst of messages in one write, and delays none.
+                // Flushing only before a wait prints a burst of messages in one write, and delays
+                // none.
                 console.flush().await?;
                 tokio::select! {
                     () = console.handover().requested() => break,

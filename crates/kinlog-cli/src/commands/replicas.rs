@@ -105,6 +105,7 @@ fn line(replica: &Replica, names: &Names) -> String {
     format!("  {who} at {host}: {}.", parts.join("; "))
 }
 
+/// A trace records the stages of the latest check of the replicas.
 fn trace_object(trace: &Trace) -> Value {
     let stages = trace.stages.iter().map(|stage| {
         let ms = stage.took.as_micros() as f64 / 1000.0;

@@ -1,4 +1,5 @@
-//! `status`: whether a group is settled and, if not, which change is unfinished and who can finish it.
+//! `status`: whether a group is settled and, if not, which change is unfinished and who can finish
+//! it.
 //!
 //! A group is settled when every member has been given a key that nobody outside the group has. For
 //! example, after `exclude --defer` the excluded member still has the newest key. The group is then
@@ -53,7 +54,8 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
             shortage: replicas::shortage(&view),
         };
         let takes_part = status.is_member() || (pool.includes_me && status.members > 0);
-        // A former member never hears that the group has settled, so it would fail the check for ever.
+        // A former member never hears that the group has settled, so it would fail the check for
+        // ever.
         settled &= status.settled
             || (args.group.is_none() && !takes_part)
             || is_within_grace(&status, args.grace);
@@ -105,7 +107,8 @@ pub(crate) fn replayed_status(
     (object, lines)
 }
 
-/// Whether a group became unsettled less than `grace` ago. An unknown or future time does not count.
+/// Whether a group became unsettled less than `grace` ago. An unknown or future time does not
+/// count.
 fn is_within_grace(status: &Status, grace: Option<Duration>) -> bool {
     let age = status.unsettled_since.and_then(|since| since.elapsed().ok());
     age.zip(grace).is_some_and(|(age, grace)| age < grace)
@@ -250,11 +253,13 @@ fn who_can_finish(owed: &Owed, status: &Status, names: &Names) -> String {
     }
     let holders = text::list(owed.holders.iter().map(|&id| names.show(id)), "or");
     format!(
-        "Whoever holds the key ({holders}) can hand it on, and failing that any member can make a new one: {HOW}."
+        "Whoever holds the key ({holders}) can hand it on, and failing that any member can make a \
+         new one: {HOW}."
     )
 }
 
-/// Each warning says what is wrong, and what to do about it. The first part is also printed in JSON.
+/// Each warning says what is wrong, and what to do about it. The first part is also printed in
+/// JSON.
 fn warnings(status: &Status, pool: &Pool, names: &Names) -> Vec<(String, &'static str)> {
     let mut warnings = Vec::new();
     if status.upgrade_needed {

@@ -22,7 +22,8 @@ use tokio::time::{sleep, timeout};
 use crate::failure::{Failure, Outcome};
 use crate::task::boxed;
 
-/// The most open connections. A further one closes the oldest, so idle clients cannot lock a scraper out.
+/// The most open connections. A further one closes the oldest, so idle clients cannot lock a
+/// scraper out.
 const CONNECTIONS: usize = 64;
 /// A connection carries one request, and ends after this long whatever it is doing.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);

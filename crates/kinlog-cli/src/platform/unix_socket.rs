@@ -122,7 +122,8 @@ impl ShortPath {
         if by_descriptor.is_dir() {
             return Ok(Self { path: by_descriptor.join(SOCKET), _keep_alive: Box::new(open) });
         }
-        // Without /proc, go through a symlink in /tmp. `TMPDIR` is not used, since it may be long too.
+        // Without /proc, go through a symlink in /tmp. `TMPDIR` is not used, since it may be long
+        // too.
         let private = Permissions::from_mode(0o700);
         let temp_dir =
             tempfile::Builder::new().prefix("kinlog-").permissions(private).tempdir_in("/tmp")?;

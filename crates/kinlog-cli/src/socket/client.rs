@@ -95,7 +95,8 @@ impl Client {
                 match protocol::receive(&mut self.reader).await.ok()? {
                     last @ (Kind::Exit | Kind::Handover, _) => return decode_outcome(last),
                     (Kind::Read, _) => reads.send(()).await.ok()?,
-                    // Progress is shown at once, because a blocked write may be why the task is slow.
+                    // Progress is shown at once, because a blocked write may be why the task is
+                    // slow.
                     (Kind::Progress, state) => {
                         progress::show(serde_json::from_slice(&state).ok()?);
                         answers.send(Kind::Progress, Ok(Vec::new())).await;

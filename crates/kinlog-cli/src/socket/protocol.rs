@@ -1,9 +1,10 @@
-//! The frames on the socket. Each is a 4-byte big-endian length, a 1-byte kind, and a body of that length.
+//! The frames on the socket. Each is a 4-byte big-endian length, a 1-byte kind, and a body of that
+//! length.
 //!
 //! For example, `00 00 00 01 07 00` is an `Exit` frame with the exit code 0.
 //!
-//! The server sends the first frame, once its node is open. The client sends nothing before that, so
-//! it can safely try again if the connection ends.
+//! The server sends the first frame, once its node is open. The client sends nothing before that,
+//! so it can safely try again if the connection ends.
 //!
 //! The two ends may be different releases. The numbers of the kinds, and the JSON field names of
 //! [`Request`] and of what it contains, are therefore part of the protocol.
@@ -19,7 +20,8 @@ use crate::failure::Failure;
 
 /// The body of [`Kind::Hello`]. Any change to what follows that frame needs a new number.
 pub(super) const GREETING: &[u8] = b"kinlog socket 2";
-/// The most bytes in a frame. The longest line of output fits, so a line is never left half written.
+/// The most bytes in a frame. The longest line of output fits, so a line is never left half
+/// written.
 pub(super) const FRAME_BYTES: usize = 16 << 20;
 
 /// The client answers a call with a frame of the same kind: see [`encode_answer`].
@@ -41,7 +43,8 @@ pub(super) enum Kind {
     Finish = 6,
     /// The server's last frame, with the exit code.
     Exit = 7,
-    /// Replaces `Exit` when a follower must resume at the next server. The body is its cursor, if any.
+    /// Replaces `Exit` when a follower must resume at the next server. The body is its cursor, if
+    /// any.
     Handover = 8,
     /// Replaces `Run` when the client is a `watch` that wants to take the folder over.
     ReleaseFolder = 9,
@@ -101,7 +104,8 @@ pub(super) async fn receive(from: &mut (impl AsyncRead + Unpin)) -> io::Result<F
     Ok((kind, body))
 }
 
-/// Encodes the result of a call: the bytes that were read or the error's text, and then a status byte.
+/// Encodes the result of a call: the bytes that were read or the error's text, and then a status
+/// byte.
 pub(super) fn encode_answer(result: io::Result<Vec<u8>>) -> Vec<u8> {
     let (mut body, status) = match result {
         Ok(bytes) => (bytes, DONE),

@@ -44,9 +44,10 @@ impl RemoteClient {
             tokio::select! {
                 biased;
                 Ok(answer) = answer => protocol::decode_answer(answer),
-                // A call that another thread sends just as the queue is dropped can stay in it, with
-                // its `reply`, so waiting for the answer alone could take for ever. This is an error
-                // and not an empty answer, which a reader would take for the end of its input.
+                // A call that another thread sends just as the queue is dropped can stay in it,
+                // with its `reply`, so waiting for the answer alone could take for ever. This is an
+                // error and not an empty answer, which a reader would take for the end of its
+                // input.
                 () = calls.closed() => Err(ErrorKind::ConnectionAborted.into()),
             }
         })
@@ -72,7 +73,8 @@ impl RemoteClient {
     }
 }
 
-/// The client's standard output or standard error. If a write fails, the next write or flush says so.
+/// The client's standard output or standard error. If a write fails, the next write or flush says
+/// so.
 struct RemoteWriter {
     kind: Kind,
     client: RemoteClient,

@@ -31,8 +31,8 @@ pub(crate) enum ServerKind {
     /// Started by `watch`. It serves until it is stopped, which also ends the commands that follow
     /// through it.
     Watch,
-    /// Started by a command with `--follow`. It serves until a `watch` asks for the folder or its own
-    /// command ends. The commands that follow through it then resume at the next server.
+    /// Started by a command with `--follow`. It serves until a `watch` asks for the folder or its
+    /// own command ends. The commands that follow through it then resume at the next server.
     Temporary,
 }
 

@@ -96,7 +96,8 @@ async fn run_command(
             if request.input.is_some() == command.input().is_some()
                 && request.output.is_some() == command.output().is_some() =>
         {
-            // Forwarding progress wakes up many times a second, and a follower may be idle for days.
+            // Forwarding progress wakes up many times a second, and a follower may be idle for
+            // days.
             let show_progress = request.progress && !command.follows();
             let task = command.task();
             tokio::select! {
@@ -116,8 +117,8 @@ async fn run_command(
     }
 }
 
-/// Sends queued calls to the client and passes each answer to its caller. Returns when the last frame
-/// has been sent, or the client has disconnected.
+/// Sends queued calls to the client and passes each answer to its caller. Returns when the last
+/// frame has been sent, or the client has disconnected.
 async fn relay(
     mut reader: impl AsyncRead + Unpin,
     mut writer: impl AsyncWrite + Unpin,

@@ -11,19 +11,20 @@ use tempfile::{TempDir, tempdir};
 use crate::harness::{Output, Process, text};
 
 /// The machines of one page, as folders that meet on loopback.
-struct Stage {
+struct Machines {
     root: TempDir,
-    /// What to type in place of each stand-in on the page.
+    /// What to type in place of each placeholder on the page.
     real: BTreeMap<String, String>,
     watchers: Vec<Process>,
 }
 
-impl Stage {
+impl Machines {
     fn new() -> Self {
         Self { root: tempdir().unwrap(), real: BTreeMap::new(), watchers: Vec::new() }
     }
 
-    /// Runs a `kinlog` command line, on `machine` unless it has a `--dir`. A `watch` is left running.
+    /// Runs a `kinlog` command line, on `machine` unless it has a `--dir`. A `watch` is left
+    /// running.
     fn run(&mut self, machine: &str, line: &str) -> Option<Output> {
         let mut words = self.words(line);
         assert_eq!(words.remove(0), "kinlog", "{line}");
@@ -71,7 +72,7 @@ fn the_readme_opens_with_a_demo_that_runs() {
     let manifest = fs::read_to_string(env!("CARGO_MANIFEST_PATH")).unwrap();
     assert!(manifest.lines().any(|line| line == r#"default-run = "kinlog""#));
     let arguments = demo.strip_prefix("cargo run -- ").unwrap();
-    assert!(!Stage::new().ok("ann", &format!("kinlog {arguments}")).stdout.is_empty());
+    assert!(!Machines::new().ok("ann", &format!("kinlog {arguments}")).stdout.is_empty());
     assert_eq!(test, "cargo test");
 }
 
@@ -84,24 +85,26 @@ fn the_readme_installs_this_package() {
 
 #[test]
 fn the_readme_makes_a_group_and_excludes_from_it() {
-    let (mut stage, mut read) = (Stage::new(), Vec::new());
+    let mut machines = Machines::new();
+    let mut read = Vec::new();
     for line in blocks("README.md", "sh")[2..].concat() {
-        let output = stage.run("", &line).map(|output| output.exits(0));
+        let output = machines.run("", &line).map(|output| output.exits(0));
         read.extend(output.filter(|_| line.contains(" read ")).into_iter().flat_map(|o| o.stdout));
     }
     assert!(matches!(&read[..], [line] if line.ends_with(": hello")), "{read:?}");
-    let status = stage.ok("ann", "kinlog --json status --check").json().remove(0);
+    let status = machines.ok("ann", "kinlog --json status --check").json().remove(0);
     assert_eq!((status["members"].as_u64(), status["epochs"].as_u64()), (Some(1), Some(2)));
 }
 
 /// Where the page shows output, it is all that the command prints, and `error:` means exit code 1.
 #[test]
 fn the_first_group_goes_as_its_page_says() {
-    let mut stage = Stage::new();
+    let mut machines = Machines::new();
     let lines = blocks("docs/first-group.md", "console").concat();
     for step in lines.chunk_by(|_, next| !next.contains("$ ")) {
-        let ((machine, line), shown) = (step[0].split_once("$ ").unwrap(), &step[1..]);
-        let Some(output) = stage.run(machine, line) else { continue };
+        let (machine, line) = step[0].split_once("$ ").unwrap();
+        let shown = &step[1..];
+        let Some(output) = machines.run(machine, line) else { continue };
         let printed = match shown.first() {
             Some(first) if first.starts_with("error:") => {
                 output.exits(1).stderr.lines().take(shown.len()).map(String::from).collect()
@@ -112,19 +115,20 @@ fn the_first_group_goes_as_its_page_says() {
         for (shown, printed) in shown.iter().zip(printed) {
             let pattern = shown.replace(&format!("kinid1{machine}"), "kinid1");
             assert!(fits(&pattern, &printed), "`{line}` prints {printed:?}, not {shown:?}");
-            stage.real.insert(shown.clone(), printed);
+            machines.real.insert(shown.clone(), printed);
         }
     }
-    let anns = stage.ok("ann", "kinlog --json read club").json();
+    let anns = machines.ok("ann", "kinlog --json read club").json();
     assert_eq!(anns.len(), 3, "Ann reads the message that Bob cannot");
-    assert_eq!(stage.ok("bob", "kinlog --json status club").json()[0]["member"], false);
+    assert_eq!(machines.ok("bob", "kinlog --json status club").json()[0]["member"], false);
 }
 
 #[test]
 fn every_link_leads_somewhere() {
     let mut pages = vec![root().join("README.md")];
     pages.extend(["docs", "spec"].iter().flat_map(|folder| pages_under(&root().join(folder))));
-    let (mut checked, mut broken) = (0, Vec::new());
+    let mut checked = 0;
+    let mut broken = Vec::new();
     for page in pages {
         let prose = prose(&page).join("\n");
         let links = prose.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));

@@ -1,22 +1,22 @@
 //! The bundle format: a group's entries in one stream, signed as a whole by its exporter.
 //!
 //! It is the magic bytes, a version, then frames of a 4-byte length and that many bytes. The first
-//! frame is the [`Opening`], each further one is an entry, and an empty one ends them. Last comes
+//! frame is the [`BundleHeader`], each further one is an entry, and an empty one ends them. Last comes
 //! the signature of the hash of all that went before.
 
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 
 use kinlog_core::crypto::{Identity, PublicKey, Purpose, Signature};
 use kinlog_core::{GroupId, IdentityId, Refusal, Tips, cbor, limits};
 use serde::{Deserialize, Serialize};
 
-use crate::{BundleError, Error};
+use crate::types::{BundleError, Error};
 
 const MAGIC: &[u8; 14] = b"kinlog bundle\n";
 const VERSION: u16 = 1;
 
-/// An opening has room for the tips of about 400,000 logs.
-const OPENING_BYTES: usize = 32 << 20;
+/// A header has room for the tips of about 400,000 logs.
+const HEADER_BYTES: usize = 32 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// A chunk, the unit in which entries are verified and made durable, ends at either of these.
@@ -25,7 +25,7 @@ const CHUNK_BYTES: usize = 2 << 20;
 
 /// What a bundle says before its entries.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Opening {
+pub(crate) struct BundleHeader {
     pub(crate) group: GroupId,
     pub(crate) exporter: IdentityId,
     /// The exporter's announcement.
@@ -44,18 +44,31 @@ pub(crate) struct Reader<R> {
     ended: bool,
 }
 
+/// Reads a bundle twice. The first reading checks its signature. The second gives its entries, and checks
+/// each chunk against its hash from the first, so that a file which changes in between is refused.
+pub(crate) struct SignedReader {
+    reader: Reader<Box<dyn ReadSeek>>,
+    /// For each chunk that is left, the hash of the bundle up to its end.
+    hashes: std::vec::IntoIter<blake3::Hash>,
+}
+
+/// An input that can be read twice.
+pub(crate) trait ReadSeek: Read + Seek + Send {}
+
+impl<R: Read + Seek + Send> ReadSeek for R {}
+
 /// Hashes all that is written through it.
 struct Hashing<W>(W, blake3::Hasher);
 
 impl<W: Write> Writer<W> {
-    pub(crate) fn start(output: W, opening: &Opening) -> Result<Self, Error> {
-        let opening = cbor::encode(opening);
-        Refusal::unless_within("bytes of tips in a bundle", opening.len(), OPENING_BYTES)?;
+    pub(crate) fn start(output: W, header: &BundleHeader) -> Result<Self, Error> {
+        let header = cbor::encode(header);
+        Refusal::unless_within("bytes of tips in a bundle", header.len(), HEADER_BYTES)?;
         let output = BufWriter::with_capacity(BUFFER_BYTES, Hashing(output, blake3::Hasher::new()));
         let mut writer = Self { output };
         writer.output.write_all(MAGIC)?;
         writer.output.write_all(&VERSION.to_be_bytes())?;
-        writer.frame(&opening)?;
+        writer.frame(&header)?;
         Ok(writer)
     }
 
@@ -87,15 +100,15 @@ impl<R: Read> Reader<R> {
     pub(crate) fn check(
         input: R,
         mut note: impl FnMut(blake3::Hash),
-    ) -> Result<(R, Opening), Error> {
-        let (mut reader, opening) = Self::start(input)?;
+    ) -> Result<(R, BundleHeader), Error> {
+        let (mut reader, header) = Self::start(input)?;
         while !reader.has_ended() {
             note(reader.chunk(|_| ())?);
         }
-        Ok((reader.finish(opening.exporter)?, opening))
+        Ok((reader.finish(header.exporter)?, header))
     }
 
-    pub(crate) fn start(input: R) -> Result<(Self, Opening), Error> {
+    pub(crate) fn start(input: R) -> Result<(Self, BundleHeader), Error> {
         let input = BufReader::with_capacity(BUFFER_BYTES, input);
         let mut reader =
             Self { input, hasher: blake3::Hasher::new(), unhashed: Vec::new(), ended: false };
@@ -109,8 +122,8 @@ impl<R: Read> Reader<R> {
             0 => return Err(damaged("it has no version")),
             newer => return Err(BundleError::NewerFormat(newer).into()),
         }
-        let opening = cbor::decode(reader.frame(OPENING_BYTES)?, OPENING_BYTES);
-        Ok((reader, opening.map_err(|_| damaged("its opening does not decode"))?))
+        let header = cbor::decode(reader.frame(HEADER_BYTES)?, HEADER_BYTES);
+        Ok((reader, header.map_err(|_| damaged("its opening does not decode"))?))
     }
 
     /// Shows `visit` the next entries, not yet verified, and returns the hash of all that has been read.
@@ -169,6 +182,35 @@ impl<R: Read> Reader<R> {
             return Err(damaged("it is cut short"));
         }
         Ok(&self.unhashed[start..])
+    }
+}
+
+impl SignedReader {
+    /// Makes the first reading.
+    pub(crate) fn check(mut input: Box<dyn ReadSeek>) -> Result<(Self, BundleHeader), Error> {
+        let start = input.stream_position()?;
+        let mut hashes = Vec::new();
+        let (mut input, header) = Reader::check(input, |hash| hashes.push(hash))?;
+        input.seek(SeekFrom::Start(start))?;
+        Ok((Self { reader: Reader::start(input)?.0, hashes: hashes.into_iter() }, header))
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.reader.has_ended()
+    }
+
+    pub(crate) fn chunks_left(&self) -> u64 {
+        self.hashes.len() as u64
+    }
+
+    /// The next entries, not yet verified.
+    pub(crate) fn chunk(&mut self) -> Result<Vec<Vec<u8>>, Error> {
+        let mut chunk = Vec::new();
+        match self.reader.chunk(|entry| chunk.push(entry.to_vec())) {
+            Ok(hash) if self.hashes.next() == Some(hash) => Ok(chunk),
+            Ok(_) | Err(Error::Bundle(_)) => Err(BundleError::Changed.into()),
+            Err(other) => Err(other),
+        }
     }
 }
 

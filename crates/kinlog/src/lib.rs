@@ -28,64 +28,49 @@
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
-mod actor;
-mod builder;
-mod bundle;
-mod delivery;
-mod engine;
-mod error;
-mod events;
-mod graph;
-mod group;
+// Each module uses only those that are listed before it.
 mod host;
-mod identity;
-mod keys;
-mod metrics;
-mod net;
-mod node;
-mod pages;
-mod progress;
-mod queue;
-mod replay;
-mod salvage;
-mod transfer;
-mod upkeep;
-mod views;
 
-pub use builder::Builder;
-pub use delivery::Holders;
-pub use error::{BundleError, Error, StorageError, StorageErrorKind};
-pub use events::{
-    Confirmed, Consumer, Cursor, CursorError, Event, EventKind, EventOptions, EventType, Events,
+mod types;
+
+mod bundle;
+
+mod engine;
+
+mod runtime;
+
+mod net;
+
+mod api;
+
+pub use api::{
+    Builder, Changes, Dial, Entries, Events, Exclusion, ExportOptions, Group, Holders, Inventory,
+    Messages, Node, Replay,
 };
-pub use graph::{Graph, GraphEntry};
-pub use group::{ExcludeOptions, Group};
-pub use identity::Identity;
-pub use keys::Key;
-pub use kinlog_core::InvitationId;
 pub use kinlog_core::entry::HistoryPolicy;
 pub use kinlog_core::invitation::TokenRefusal;
-pub use kinlog_core::monitor::{ReplicaFault, ReplicaFault as Ailment};
-pub use kinlog_core::sync::{PeerState, RefusalReason, RefusalReason as Rebuff};
+pub use kinlog_core::monitor::ReplicaFault;
+pub use kinlog_core::sync::{PeerState, RefusalReason};
 pub use kinlog_core::{
-    Cause, EntryId, EpochId, GroupId, IdentityId, MessageId, Owed, ParseIdError, Refusal, Role,
-    Unreadable,
+    Cause, EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, Owed, ParseIdError,
+    Refusal, Role, Unreadable,
 };
-pub use metrics::{Heights, Metrics};
-pub use net::{
-    Address, Change, Changes, Connection, Dial, Invitation, InviteOptions, LinkError,
-    LinkErrorKind, Offer, Peer, Replica, Replicas, Retry, Stage, Synced, Token, Trace,
+pub use types::{
+    Address, BackedUp, BundleError, Change, Confirmed, Connection, Consumer, Contact, Cursor,
+    CursorError, EntryInfo, Error, Event, EventKind, EventOptions, EventType, ExcludeOptions,
+    Exported, Forgotten, Graph, GraphEntry, GroupOptions, Heights, Identity, Imported, Invitation,
+    InviteOptions, Key, LinkError, LinkErrorKind, Member, Message, Metrics, Offer, Page, Peer,
+    Progress, Replica, Replicas, Retry, Salvaged, Stage, Status, StorageError, StorageErrorKind,
+    Synced, Task, Token, Trace, UnreadableMessage, Verified,
 };
-pub use node::{Exclusion, GroupOptions, Node};
-pub use pages::{Entries, Messages};
-pub use progress::{Progress, Task};
-pub use replay::Replay;
-pub use salvage::Salvaged;
-pub use transfer::{ExportOptions, Inventory};
-pub use upkeep::{BackedUp, Forgotten, Verified};
-pub use views::{
-    Contact, EntryInfo, Exported, Imported, Member, Message, Page, Status, UnreadableMessage,
-};
+
+/// The earlier name of [`RefusalReason`].
+#[doc(no_inline)]
+pub use RefusalReason as Rebuff;
+
+/// The earlier name of [`ReplicaFault`].
+#[doc(no_inline)]
+pub use ReplicaFault as Ailment;
 
 /// The most bytes in one message.
 pub const MAX_MESSAGE_BYTES: usize = kinlog_core::limits::MESSAGE_BYTES;

@@ -41,7 +41,7 @@ fn a_malformed_entry_is_refused_once_and_blocks_no_other_log_or_group() {
         texts.sort();
         assert_eq!(texts, ["another log", "sound"]);
         assert_eq!(world.texts(1, other).await, ["another group"]);
-        let Some(RefusalReason::TurnedAway(why)) = world.peer(0, group, 1).await.unwrap().rebuff
+        let Some(RefusalReason::TurnedAway(why)) = world.peer(0, group, 1).await.unwrap().refusal
         else {
             panic!("the sender is not told");
         };
@@ -188,7 +188,7 @@ fn an_excluded_peer_that_is_still_connected_is_told_and_then_gets_nothing() {
         for member in [0, 1] {
             let ours = world.peer(member, group, 2).await;
             let theirs = world.peer(2, group, member).await;
-            let [ours, theirs] = [ours, theirs].map(|peer| peer.map(|p| (p.state, p.rebuff)));
+            let [ours, theirs] = [ours, theirs].map(|peer| peer.map(|p| (p.state, p.refusal)));
             assert_eq!(ours, Some((PeerState::Refused, Some(RefusalReason::PeerIsOut))));
             assert_eq!(theirs, Some((PeerState::Refused, Some(RefusalReason::WeAreOut))));
         }

@@ -49,7 +49,7 @@ fn a_peer_goes_through_all_five_states() {
         world.pass(secs(20)).await;
         let all = vec![Connecting, CatchingUp, Connected, Refused, Offline];
         assert_eq!(reported(&mut changes).await, (all.clone(), all));
-        assert_eq!(world.peer(1, group, 0).await.unwrap().rebuff, Some(RefusalReason::WeAreOut));
+        assert_eq!(world.peer(1, group, 0).await.unwrap().refusal, Some(RefusalReason::WeAreOut));
     });
 }
 
@@ -132,7 +132,7 @@ fn a_one_off_sync_ends_though_the_peer_takes_nothing() {
         let group = world.found_among(host, [guest]).await;
         assert!(world.net.now() < secs(1) && world.held(guest).is_empty());
         assert_eq!(
-            world.peer(host, group, guest).await.unwrap().rebuff,
+            world.peer(host, group, guest).await.unwrap().refusal,
             Some(RefusalReason::NotShared)
         );
     });

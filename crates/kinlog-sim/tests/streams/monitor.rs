@@ -27,7 +27,7 @@ fn a_killed_replica_is_replaced_and_taken_back_when_it_returns() {
             world.kill(ranked[0]).await;
             comes_to_use(world, group, &ranked[1..]).await;
             let seen = view(world, 0, group).await;
-            assert_eq!(seen.pool[0].ailment, Some(ReplicaFault::Unreachable));
+            assert_eq!(seen.pool[0].fault, Some(ReplicaFault::Unreachable));
             assert!(!seen.pool[0].healthy && !seen.too_few());
             assert_eq!(world.node(0).metrics().await.unwrap().unhealthy_replicas, 1);
             world.publish(0, group, "meanwhile").await;
@@ -50,7 +50,7 @@ fn a_replica_that_misses_a_pass_now_and_then_stays_in_use() {
         let (group, ranked) = pooled(world, 1, 2, 1).await;
         for _ in 0..4 {
             world.kill(ranked[0]).await;
-            let missed = async || view(world, 0, group).await.pool[0].ailment.is_some();
+            let missed = async || view(world, 0, group).await.pool[0].fault.is_some();
             world.within(10 * SECOND, "a pass finds it gone", missed).await;
             world.restart(ranked[0]).await;
             keeps_using(world, group, &ranked[..1], 20).await;
@@ -83,7 +83,7 @@ fn a_replica_over_its_quota_is_replaced() {
         world.publish(0, group, [7; 20_000]).await;
         comes_to_use(world, group, &ranked[1..]).await;
         let full = view(world, 0, group).await.pool.remove(0);
-        assert_eq!((full.ailment, full.lag), (Some(ReplicaFault::OverQuota), Some(1)));
+        assert_eq!((full.fault, full.lag), (Some(ReplicaFault::OverQuota), Some(1)));
         keeps_using(world, group, &ranked[1..], 40).await;
     });
 }
@@ -98,7 +98,7 @@ fn a_replica_that_answers_but_stays_behind_is_replaced() {
         world.publish(0, group, vec![7; 500_000]).await;
         comes_to_use(world, group, &ranked[1..]).await;
         let slow = view(world, 0, group).await.pool.remove(0);
-        assert_eq!((slow.ailment, slow.lag), (Some(ReplicaFault::Behind), Some(1)));
+        assert_eq!((slow.fault, slow.lag), (Some(ReplicaFault::Behind), Some(1)));
         keeps_using(world, group, &ranked[1..], 40).await;
     });
 }

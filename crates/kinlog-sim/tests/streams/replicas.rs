@@ -105,7 +105,7 @@ fn a_replica_takes_only_the_groups_of_those_it_serves() {
         assert_eq!(world.held(replica), [].into());
         assert_eq!(world.node(replica).offers().await.unwrap(), []);
         assert_eq!(
-            view(world, 1, foreign).await.pool[0].ailment,
+            view(world, 1, foreign).await.pool[0].fault,
             Some(kinlog::ReplicaFault::Refusing)
         );
 
@@ -196,7 +196,7 @@ fn a_full_replica_stays_within_its_quota_and_still_hears_of_exclusions() {
         assert_eq!(world.group(replica, group).await.members().await.unwrap().len(), 2);
         for group in [group, second] {
             let seen = view(world, 0, group).await;
-            assert_eq!(seen.pool[0].ailment, Some(kinlog::ReplicaFault::OverQuota));
+            assert_eq!(seen.pool[0].fault, Some(kinlog::ReplicaFault::OverQuota));
         }
 
         let machine = &mut world.machines[replica];

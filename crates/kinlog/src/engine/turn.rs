@@ -1,215 +1,142 @@
-//! One turn of the engine: run the jobs, commit once for all of them, and only then answer.
+//! One turn of the engine: run the jobs, commit, and then tell everyone else.
+//!
+//! An exclusion takes one turn, and goes through [`Engine::turn`] from top to bottom. Its job writes the
+//! `exclude-member`, which is committed. Its repair writes the `epoch-init` and the `re-add`s, which are
+//! committed too, and the caller is answered. Then the entries are sent to peers.
 
-use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
-use super::{Engine, Table};
-use crate::{Error, StorageErrorKind};
+use kinlog_core::GroupId;
+use kinlog_core::sync::CloseReason;
 
-/// A round takes no further job once it has staged this much.
-const ROUND_BYTES: usize = 8 << 20;
-
-/// Work on the engine.
-pub(crate) trait Job: Send {
-    /// Changes memory and stages records. It is called again if those had to be thrown away.
-    fn run(&mut self, engine: &mut Engine) -> Result<(), Error>;
-
-    /// Whether it shares its round with no other job, and so starts with nothing staged.
-    fn is_solitary(&self) -> bool {
-        false
-    }
-
-    /// Whether it is known to need little time and memory.
-    fn is_light(&self) -> bool {
-        false
-    }
-
-    /// What it staged is durable.
-    fn committed(&mut self) -> Next {
-        Next::Done
-    }
-
-    /// Reports the outcome.
-    fn finish(self: Box<Self>, engine: &mut Engine, outcome: Result<(), Error>);
-}
-
-/// Whether a job has more to do in this turn.
-pub(crate) enum Next {
-    Done,
-    Again,
-}
-
-/// A job that nobody waits for, and that is not worth repeating: a frame from a link, say, since
-/// a failure closes every link.
-pub(crate) struct Once<F>(Option<F>);
-
-impl<F: FnOnce(&mut Engine) -> Result<(), Error> + Send + 'static> Once<F> {
-    pub(crate) fn job(work: F) -> Box<dyn Job> {
-        Box::new(Self(Some(work)))
-    }
-}
-
-impl<F: FnOnce(&mut Engine) -> Result<(), Error> + Send> Job for Once<F> {
-    fn run(&mut self, engine: &mut Engine) -> Result<(), Error> {
-        self.0.take().map_or(Ok(()), |work| work(engine))
-    }
-
-    fn finish(self: Box<Self>, _: &mut Engine, outcome: Result<(), Error>) {
-        if let Err(error) = outcome {
-            tracing::warn!(%error, "what a peer sent could not be stored");
-        }
-    }
-}
-
-type Jobs = VecDeque<Box<dyn Job>>;
-
-/// A job that has run, and waits for the commit.
-struct Ran {
-    job: Box<dyn Job>,
-    outcome: Result<(), Error>,
-    wrote: bool,
-}
+use super::acks;
+use super::db::{self, Changes, GroupRef};
+use super::effect::Effect;
+use super::job::{Job, Once, WatcherRepair};
+use super::parts::Engine;
+use super::peers::PeerNews;
+use crate::types::Error;
 
 impl Engine {
-    /// Does what was asked and whatever has fallen due, and returns when the next turn is due.
+    /// Runs the queued jobs and any repair whose timer has expired, commits them, and gives `out` the
+    /// effects. Returns when the next turn is due, if nothing happens before.
     ///
-    /// An error is fatal: the engine must be dropped.
+    /// An error is fatal: the engine must be dropped without being closed.
     pub(crate) fn turn(
         &mut self,
         now: Duration,
         jobs: Vec<Box<dyn Job>>,
+        out: &mut dyn FnMut(Effect),
     ) -> Result<Option<Duration>, Error> {
         self.now = now;
-        self.run_jobs(jobs.into())?;
-        self.follow_up()?;
-        let repairs = self.due_repairs();
-        if !repairs.is_empty() {
-            self.run_jobs(repairs)?;
-            self.follow_up()?;
+        // A command's own entry is committed before its repair, so that an exclusion stands even if
+        // there is no room for the new epoch.
+        let repairs = self.run_jobs(jobs)?;
+        self.run_jobs(repairs)?;
+        self.propagate(BTreeSet::new(), out)?;
+
+        let due = self.watchers.due(now, &|id| self.peers.is_catching_up(&self.db, id));
+        if !due.is_empty() {
+            let repaired = due.iter().map(|repair| repair.group).collect();
+            self.run_jobs(due.into_iter().map(WatcherRepair::job).collect())?;
+            self.propagate(repaired, out)?;
         }
-        let last = self.journal.last();
-        self.journal.head.send_if_modified(|head| std::mem::replace(head, last) != last);
-        if let Err(error) = self.checkpoint_if_due() {
+        out(Effect::LastEvent(self.db.last_event()));
+
+        if let Err(error) = self.db.checkpoint_if_due() {
             self.recover(&error)?;
         }
-        self.warm_some();
-        Ok([self.repair_deadline(), self.links.exchange.poll_deadline(), self.warming.due]
-            .into_iter()
-            .flatten()
-            .min())
+        self.precomputer.run_slice(now, &mut self.keys, |id| self.db.find(id).map(GroupRef::rules));
+        let deadlines =
+            [self.repair_deadline(), self.peers.deadline(), self.precomputer.deadline()];
+        Ok(deadlines.into_iter().flatten().min())
     }
 
-    /// Tells pools, peers and timers of what has been committed.
-    fn follow_up(&mut self) -> Result<(), Error> {
+    /// Says goodbye to peers, and saves the index so that the next opener has nothing to replay.
+    pub(crate) fn close(mut self, out: &mut dyn FnMut(Effect)) {
+        self.peers.close_all(CloseReason::Finished);
+        let news = self.peers.poll(self.now, &self.db, out);
+        let stored = news.and_then(|news| self.store_news(news, out));
+        if let Err(error) = stored.and_then(|()| self.db.checkpoint()) {
+            tracing::debug!(%error, "the index was not saved");
+        }
+    }
+
+    /// When the first of the watcher's timers expires.
+    pub(crate) fn repair_deadline(&self) -> Option<Duration> {
+        self.watchers.deadline(&|id| self.peers.is_catching_up(&self.db, id))
+    }
+
+    /// Brings the other parts up to date with what has been committed: it notifies them, exchanges frames
+    /// with peers, stores what those have said, and sets the watcher's timers. Besides the groups whose
+    /// membership has changed, the watcher looks at those in `to_plan`.
+    fn propagate(
+        &mut self,
+        mut to_plan: BTreeSet<GroupId>,
+        out: &mut dyn FnMut(Effect),
+    ) -> Result<(), Error> {
         loop {
-            for id in std::mem::take(&mut self.changed) {
-                self.watchers.look_at(id);
-                self.pools.look_at(id);
-                self.warm_later(id);
-                // Only members and replicas count as holders.
-                self.links.acks.send_replace(());
+            let changes = std::mem::take(&mut self.committed);
+            to_plan.extend(changes.membership());
+            self.notify(changes, out);
+            match self.peers.poll(self.now, &self.db, out) {
+                Ok(news) => self.store_news(news, out)?,
+                // Recovering closes every link, so the next poll has nothing to fail on.
+                Err(error) => self.recover(&error)?,
             }
-            self.update_pools();
-            self.serve_links()?;
-            // It is empty unless the state has just been read back.
-            if self.changed.is_empty() {
-                self.update_watchers();
-                return Ok(());
+            // Membership changes here only if the database was loaded again, or an orphan adopted.
+            if self.committed.membership().next().is_none() {
+                break;
             }
         }
-    }
-
-    pub(super) fn run_jobs(&mut self, mut jobs: Jobs) -> Result<(), Error> {
-        // How many jobs stood behind the last one for which the index was rebuilt.
-        let mut rebuilt_at = usize::MAX;
-        while !jobs.is_empty() {
-            let (round, staged) = self.run_round(&mut jobs);
-            let Err(error) = staged.and_then(|()| self.commit()) else {
-                for Ran { mut job, outcome, .. } in round {
-                    match outcome.as_ref().map(|()| job.committed()) {
-                        Ok(Next::Again) => jobs.push_back(job),
-                        _ => job.finish(self, outcome),
-                    }
-                }
-                rebuilt_at = usize::MAX;
-                continue;
-            };
-            if let Err(fatal) = self.recover(&error) {
-                for job in round.into_iter().map(|ran| ran.job).chain(jobs) {
-                    job.finish(self, Err(fatal.clone()));
-                }
-                return Err(fatal);
-            }
-            // Each job may blame the index once. The count only falls, so the retries end.
-            let retry_all = error.blames_index() && jobs.len() < rebuilt_at;
-            if retry_all {
-                rebuilt_at = jobs.len();
-            }
-            for Ran { job, outcome, wrote } in round.into_iter().rev() {
-                // A job that only read may have seen what has now been thrown away.
-                if retry_all || !(wrote || matches!(outcome, Err(Error::Storage(_)))) {
-                    jobs.push_front(job);
-                } else {
-                    job.finish(self, Err(error.clone()));
-                }
-            }
-        }
+        self.watchers.update(self.now, &self.db, to_plan, &mut *self.rng);
         Ok(())
     }
 
-    /// Runs jobs until enough is staged, or the store fails.
-    fn run_round(&mut self, jobs: &mut Jobs) -> (Vec<Ran>, Result<(), Error>) {
-        let mut round = Vec::new();
-        while self.store.staged_bytes() < ROUND_BYTES
-            && let Some(mut job) = jobs.pop_front_if(|next| {
-                round.last().is_none_or(|last: &Ran| !last.job.is_solitary() && !next.is_solitary())
-            })
-        {
-            let before = self.store.last_number();
-            let outcome = job.run(self);
-            let outcome = self.time_unsettled().and(outcome);
-            self.store.end_batch();
-            let failure = outcome.clone().err().filter(|error| matches!(error, Error::Storage(_)));
-            round.push(Ran { job, outcome, wrote: self.store.last_number() != before });
-            if let Some(error) = failure {
-                return (round, Err(error));
+    /// Tells the parts, and the application's listeners, of committed changes.
+    fn notify(&mut self, changes: Changes, out: &mut dyn FnMut(Effect)) {
+        self.peers.handle_changes(&changes);
+        if self.watchers.is_on() && self.host.has_threads() {
+            for (id, first) in changes.groups().filter_map(|(id, c)| Some((id, c.first_newcomer?)))
+            {
+                self.precomputer.schedule(self.now, id, first);
             }
         }
-        (round, Ok(()))
-    }
-
-    /// Makes what is staged durable. The real clock is read for the operator alone.
-    pub(super) fn commit(&mut self) -> Result<(), Error> {
-        if self.store.staged_bytes() == 0 {
-            return Ok(self.store.commit()?);
+        let membership: Vec<GroupId> = changes.membership().collect();
+        changes.notifications.into_iter().map(Effect::Notify).for_each(&mut *out);
+        if !membership.is_empty() {
+            // Only members and replicas count as holders.
+            out(Effect::AcksChanged);
         }
-        let (start, outcome) = (Instant::now(), self.store.commit());
-        self.counters.disk_syncs += 1;
-        self.counters.disk_sync_time += start.elapsed();
-        Ok(outcome?)
+        for dropped in self.pools.handle_membership(&self.db, &membership) {
+            out(Effect::VisitDroppedReplica(dropped));
+        }
+        if let Some(replicas) = self.pools.poll_dials() {
+            self.peers.dial_replicas(self.now, replicas, &mut *self.rng);
+        }
     }
 
-    /// Stages when each group that a job has changed fell unsettled. That joins the job's last batch,
-    /// so a crash keeps it with the entry. Entries' own times are only their authors' word.
-    fn time_unsettled(&mut self) -> Result<(), Error> {
-        for id in std::mem::take(&mut self.untimed) {
-            let owed = self.groups.get(&id).is_some_and(|held| self.is_owed(held));
-            let since = self
-                .local(Table::Unsettled, id.as_bytes())?
-                .unwrap_or_else(|| self.host.unix_millis());
-            self.set_local(Table::Unsettled, id.as_bytes(), owed.then_some(&since))?;
+    /// Commits what follows from a poll of the peers. It sends nothing.
+    fn store_news(&mut self, news: PeerNews, out: &mut dyn FnMut(Effect)) -> Result<(), Error> {
+        let PeerNews { round_ended, reports, acked } = news;
+        let mut jobs = Vec::new();
+        let has_acks = !reports.is_empty() || !acked.is_empty();
+        if has_acks {
+            jobs.push(Once::job(Box::new(move |Self { db, peers, confirmer, .. }| {
+                reports.into_iter().try_for_each(|report| acks::store_report(db, report))?;
+                acked
+                    .into_iter()
+                    .try_for_each(|(id, peer)| confirmer.handle_ack(db, peers, id, peer))
+            })));
+        }
+        if round_ended && db::has_orphans(&self.db) {
+            jobs.push(Once::job(Box::new(|Self { db, keys, .. }| db::adopt_orphans(db, keys))));
+        }
+        self.run_jobs(jobs)?;
+        if has_acks {
+            out(Effect::AcksChanged);
         }
         Ok(())
-    }
-
-    /// Puts memory back in step with the disk after an error, unless that cannot be known.
-    pub(super) fn recover(&mut self, error: &Error) -> Result<(), Error> {
-        match error {
-            Error::Storage(storage) if storage.kind() == StorageErrorKind::SyncFailed => {
-                Err(error.clone())
-            }
-            _ if error.blames_index() => self.rebuild(error),
-            _ => self.reload(),
-        }
     }
 }

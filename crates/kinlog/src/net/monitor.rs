@@ -1,5 +1,9 @@
-//! The monitor: passes that probe a slice of the pools, sync the replicas that lag, and replace
-//! those that stay bad.
+//! The monitor: it checks the replicas of a slice of the groups at a time.
+//!
+//! A pass has five stages. It selects the groups, probes their replicas, compares what each holds with
+//! what this node does, syncs with those that lag, and decides on each one's health. For example, a
+//! replica that lags and then catches up in the fourth stage is healthy, and one that does not answer in
+//! three passes in a row is replaced.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,140 +14,149 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
-use super::Net;
-use super::calls::{TRIES, Visit};
-use crate::engine::{Finding, Slice};
-use crate::views::display_time;
-use crate::{Address, Error, ReplicaFault, Stage, Trace};
+use super::dialler::Dialler;
+use super::visit::{TRIES, Visit};
+use crate::engine::replicas::{Finding, HealthChange, Pass};
+use crate::runtime::Handle;
+use crate::types::{Address, Error, Stage, Trace, display_time};
 
 /// How long one replica may take to answer a probe, or to finish a sync.
-const PATIENCE: Duration = Duration::from_secs(3);
-/// Replicas that are probed, or synced, at a time.
+const REPLICA_TIMEOUT: Duration = Duration::from_secs(3);
+/// How many replicas are probed, or synced, at a time.
 const AT_ONCE: usize = 16;
-/// The most findings that one stage spells out.
-const SPELT_OUT: usize = 8;
+/// The most findings that the text of one stage lists.
+const LISTED: usize = 8;
 
-/// What is asked of a replica.
+type Visits = BTreeMap<IdentityId, Visit>;
+
+/// What a visit to a replica is for.
 #[derive(Clone, Copy)]
-enum Errand {
+enum Check {
     Probe,
     Sync,
 }
 
-/// A trace that is being written.
+/// The stages of a pass so far.
 struct Stages {
     done: Vec<Stage>,
     since: Instant,
 }
 
-impl Net {
-    /// Runs passes until the node stops. Each is a task of its own, so that not even a panic in one
-    /// ends the monitor.
-    pub(super) async fn monitor(self: &Arc<Self>, every: Duration) {
-        let mut ticks = interval_at(Instant::now() + every.min(Duration::from_secs(1)), every);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        for pass in 0.. {
-            ticks.tick().await;
-            let mut running = JoinSet::new();
-            running.spawn(self.clone().pass(pass));
-            match running.join_next().await {
-                Some(Ok(Err(error))) => {
-                    tracing::warn!(pass, %error, "a pass of the monitor failed")
+/// Runs passes until the node stops. Each is a task of its own, so that not even a panic in one ends the
+/// monitor.
+pub(super) async fn run(dialler: &Arc<Dialler>, every: Duration) {
+    let mut ticks = interval_at(Instant::now() + every.min(Duration::from_secs(1)), every);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    for pass in 0.. {
+        ticks.tick().await;
+        let mut running = JoinSet::new();
+        running.spawn(run_pass(dialler.clone(), pass));
+        match running.join_next().await {
+            Some(Ok(Err(error))) => tracing::warn!(pass, %error, "a pass of the monitor failed"),
+            Some(Err(error)) => tracing::error!(pass, %error, "a pass of the monitor failed"),
+            _ => {}
+        }
+    }
+}
+
+/// Syncs once with a replica that a pool has dropped. It may well be gone for good, so this soon gives up.
+pub(super) async fn visit_dropped(dialler: Arc<Dialler>, replica: Address) {
+    for _ in 0..TRIES {
+        match Visit::new(&dialler, replica.id(), vec![replica.clone()]).sync().await {
+            Ok(_) => return,
+            Err(error) => tracing::debug!(%error, "a dropped replica has not been told"),
+        }
+    }
+    tracing::info!(replica = %replica.id(), "a dropped replica could not be told");
+}
+
+async fn run_pass(dialler: Arc<Dialler>, number: u64) -> Result<(), Error> {
+    let handle = &dialler.handle;
+    let began = display_time(handle.host.unix_millis());
+    let mut stages = Stages { done: Vec::new(), since: Instant::now() };
+    let pass = handle.ask(move |engine| Ok(engine.pools.begin_pass(&engine.db, number))).await?;
+    if pass.groups.is_empty() {
+        return Ok(());
+    }
+    let pass = Arc::new(pass);
+    let groups = count(pass.groups.len(), "group");
+    let found = format!("{groups} in slice {} of {}", pass.slice + 1, pass.slices);
+    stages.end("select", found, format!("probe {}", count(pass.replicas.len(), "replica")));
+
+    let visit =
+        |(&id, at): (_, &BTreeSet<_>)| (id, Visit::new(&dialler, id, at.iter().cloned().collect()));
+    let (mut visits, failures) =
+        check_all(pass.replicas.iter().map(visit).collect(), Check::Probe).await;
+    visits.retain(|replica, _| !failures.contains_key(replica));
+    let reached: BTreeSet<IdentityId> = visits.keys().copied().collect();
+    let found = outcome(reached.len(), "answered", &failures);
+    stages.end("probe", found, format!("compare {}", count(reached.len(), "replica")));
+
+    let mut findings = compare(handle, &pass, &reached).await?;
+    let is_lagging = |finding: &&Finding| finding.lag > 0 && reached.contains(&finding.replica);
+    let lagging = || findings.iter().filter(is_lagging);
+    let to_sync: Visits =
+        lagging().filter_map(|finding| visits.remove_entry(&finding.replica)).collect();
+    let found = summarise(lagging().map(describe_lag), "none lags");
+    stages.end("compare", found, format!("sync {}", count(to_sync.len(), "replica")));
+
+    let (synced, failures) = check_all(to_sync, Check::Sync).await;
+    if !synced.is_empty() {
+        findings = compare(handle, &pass, &reached).await?;
+    }
+    let found = outcome(synced.len() - failures.len(), "finished", &failures);
+    stages.end("sync", found, "judge each replica's health".into());
+    drop((visits, synced));
+
+    let found = summarise(findings.iter().filter_map(describe_fault), "all are well");
+    let judged = pass.clone();
+    let decide = handle.ask(move |engine| Ok(engine.pools.decide(&engine.db, &judged, &findings)));
+    stages.end("decide", found, summarise(decide.await?.iter().map(describe_change), "no change"));
+
+    let trace = Arc::new(Trace { pass: number, began, stages: stages.done });
+    log(&trace);
+    handle.inform(move |engine| engine.pools.keep_trace(&pass, &trace)).await;
+    Ok(())
+}
+
+async fn compare(
+    handle: &Handle,
+    pass: &Arc<Pass>,
+    reached: &BTreeSet<IdentityId>,
+) -> Result<Vec<Finding>, Error> {
+    let pass = pass.clone();
+    let reached = reached.clone();
+    handle.ask(move |engine| engine.pools.compare(&engine.db, &engine.peers, &pass, &reached)).await
+}
+
+/// Checks several replicas at once. It gives every visit back, and says why each that failed did.
+async fn check_all(visits: Visits, check: Check) -> (Visits, BTreeMap<IdentityId, String>) {
+    let room = Arc::new(Semaphore::new(AT_ONCE));
+    let mut running = JoinSet::new();
+    for (replica, mut visit) in visits {
+        let room = room.clone();
+        running.spawn(async move {
+            let _room = room.acquire().await;
+            let work = async {
+                match check {
+                    Check::Probe => visit.reach().await,
+                    Check::Sync => visit.sync().await.map(drop),
                 }
-                Some(Err(error)) => tracing::error!(pass, %error, "a pass of the monitor failed"),
-                _ => {}
-            }
-        }
-    }
-
-    /// A replica is often dropped because it is gone for good, so this soon gives up.
-    pub(super) async fn notify(self: Arc<Self>, dropped: Address) {
-        for _ in 0..TRIES {
-            match Visit::new(&self, dropped.id(), vec![dropped.clone()]).round().await {
-                Ok(_) => return,
-                Err(error) => tracing::debug!(%error, "a dropped replica has not been told"),
-            }
-        }
-        tracing::info!(replica = %dropped.id(), "a dropped replica could not be told");
-    }
-
-    async fn pass(self: Arc<Self>, pass: u64) -> Result<(), Error> {
-        let began = display_time(self.handle.host.unix_millis());
-        let mut stages = Stages { done: Vec::new(), since: Instant::now() };
-        let slice = Arc::new(self.handle.ask(move |engine| Ok(engine.slice(pass))).await?);
-        if slice.groups.is_empty() {
-            return Ok(());
-        }
-        let found = format!(
-            "{} in slice {} of {}",
-            count(slice.groups.len(), "group"),
-            slice.index + 1,
-            slice.slices
-        );
-        stages.end("select", found, format!("probe {}", count(slice.replicas.len(), "replica")));
-
-        let visits = slice
-            .replicas
-            .iter()
-            .map(|(&id, at)| (id, Visit::new(&self, id, at.iter().cloned().collect())));
-        let (mut visits, failures) = run_errands(visits.collect(), Errand::Probe).await;
-        visits.retain(|replica, _| !failures.contains_key(replica));
-        let reached: BTreeSet<IdentityId> = visits.keys().copied().collect();
-        stages.end(
-            "probe",
-            outcome(reached.len(), "answered", &failures),
-            format!("compare {}", count(reached.len(), "replica")),
-        );
-
-        let findings = self.compare(&slice, &reached).await?;
-        let lagging: Vec<&Finding> = findings
-            .iter()
-            .filter(|finding| finding.lag > 0 && reached.contains(&finding.replica))
-            .collect();
-        let to_sync: BTreeMap<_, _> =
-            lagging.iter().filter_map(|finding| visits.remove_entry(&finding.replica)).collect();
-        let lags = lagging.iter().map(|Finding { group, replica, lag, .. }| {
-            format!("{replica} lacks {lag} entries of {group}")
+            };
+            let failure = match timeout(REPLICA_TIMEOUT, work).await {
+                Ok(outcome) => outcome.err().map(|error| error.to_string()),
+                Err(_) => Some(format!("{replica} took over {} s", REPLICA_TIMEOUT.as_secs())),
+            };
+            (replica, visit, failure)
         });
-        stages.end(
-            "compare",
-            spell_out(lags, "none lags"),
-            format!("sync {}", count(to_sync.len(), "replica")),
-        );
-
-        let (synced, failures) = run_errands(to_sync, Errand::Sync).await;
-        let findings =
-            if synced.is_empty() { findings } else { self.compare(&slice, &reached).await? };
-        stages.end(
-            "sync",
-            outcome(synced.len() - failures.len(), "finished", &failures),
-            "judge each replica's health".into(),
-        );
-        drop((visits, synced));
-
-        let ailing = findings.iter().filter_map(|finding| Some((finding, finding.found.err()?)));
-        let ailing = ailing.map(|(Finding { group, replica, .. }, ailment): (_, ReplicaFault)| {
-            format!("{replica} is {ailment} for {group}")
-        });
-        let (found, judged) = (spell_out(ailing, "all are well"), slice.clone());
-        let decisions =
-            self.handle.ask(move |engine| Ok(engine.decide(&judged, &findings))).await?;
-        stages.end("decide", found, spell_out(decisions.into_iter(), "no change"));
-
-        let trace = Arc::new(Trace { pass, began, stages: stages.done });
-        log(&trace);
-        self.handle.note(move |engine| engine.keep_trace(&slice, &trace)).await;
-        Ok(())
     }
-
-    async fn compare(
-        &self,
-        slice: &Arc<Slice>,
-        reached: &BTreeSet<IdentityId>,
-    ) -> Result<Vec<Finding>, Error> {
-        let (slice, reached) = (slice.clone(), reached.clone());
-        self.handle.ask(move |engine| engine.compare(&slice, &reached)).await
+    let mut visits = Visits::new();
+    let mut failures = BTreeMap::new();
+    for (replica, visit, failure) in running.join_all().await {
+        visits.insert(replica, visit);
+        failures.extend(failure.map(|failure| (replica, failure)));
     }
+    (visits, failures)
 }
 
 impl Stages {
@@ -153,35 +166,19 @@ impl Stages {
     }
 }
 
-/// Gives every visit back, with why each that failed did.
-async fn run_errands(
-    visits: BTreeMap<IdentityId, Visit>,
-    errand: Errand,
-) -> (BTreeMap<IdentityId, Visit>, BTreeMap<IdentityId, String>) {
-    let (room, mut running) = (Arc::new(Semaphore::new(AT_ONCE)), JoinSet::new());
-    for (replica, mut visit) in visits {
-        let room = room.clone();
-        running.spawn(async move {
-            let _room = room.acquire().await;
-            let work = async {
-                match errand {
-                    Errand::Probe => visit.reach().await,
-                    Errand::Sync => visit.round().await.map(drop),
-                }
-            };
-            let failure = match timeout(PATIENCE, work).await {
-                Ok(outcome) => outcome.err().map(|error| error.to_string()),
-                Err(_) => Some(format!("{replica} took over 3 s")),
-            };
-            (replica, visit, failure)
-        });
+fn describe_lag(Finding { group, replica, lag, .. }: &Finding) -> String {
+    format!("{replica} lacks {lag} entries of {group}")
+}
+
+fn describe_fault(Finding { group, replica, fault, .. }: &Finding) -> Option<String> {
+    fault.map(|fault| format!("{replica} is {fault} for {group}"))
+}
+
+fn describe_change(HealthChange(Finding { group, replica, fault, .. }): &HealthChange) -> String {
+    match fault {
+        None => format!("{replica} is healthy again for {group}"),
+        Some(fault) => format!("{replica} is {fault}, and is replaced for {group}"),
     }
-    let (mut visits, mut failures) = (BTreeMap::new(), BTreeMap::new());
-    for (replica, visit, failure) in running.join_all().await {
-        visits.insert(replica, visit);
-        failures.extend(failure.map(|failure| (replica, failure)));
-    }
-    (visits, failures)
 }
 
 fn count(number: usize, noun: &str) -> String {
@@ -189,11 +186,11 @@ fn count(number: usize, noun: &str) -> String {
 }
 
 fn outcome(succeeded: usize, verb: &str, failures: &BTreeMap<IdentityId, String>) -> String {
-    spell_out([format!("{succeeded} {verb}")].into_iter().chain(failures.values().cloned()), "")
+    summarise([format!("{succeeded} {verb}")].into_iter().chain(failures.values().cloned()), "")
 }
 
-fn spell_out(mut items: impl Iterator<Item = String>, if_none: &str) -> String {
-    let text = items.by_ref().take(SPELT_OUT).collect::<Vec<_>>().join("; ");
+fn summarise(mut items: impl Iterator<Item = String>, if_none: &str) -> String {
+    let text = items.by_ref().take(LISTED).collect::<Vec<_>>().join("; ");
     match items.count() {
         _ if text.is_empty() => if_none.to_owned(),
         0 => text,

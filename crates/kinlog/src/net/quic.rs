@@ -18,14 +18,15 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use zeroize::Zeroizing;
 
-use super::{HANDSHAKE, Pending, Pipe, Transport, tls};
-use crate::host::lock;
-use crate::{Address, Error, Identity, LinkError, LinkErrorKind};
+use super::tls;
+use super::transport::{HANDSHAKE, Pipe, Transport};
+use crate::runtime::{Pending, lock};
+use crate::types::{Address, Error, Identity, LinkError, LinkErrorKind, ListenError};
 
 /// Incoming handshakes in progress. Past half of this a peer must first prove its address, so that
 /// forged packets cannot use up the rest.
 const HANDSHAKES: usize = 256;
-/// The addresses of one host name that are tried.
+/// How many of a host name's addresses are tried.
 const RESOLVED: usize = 8;
 
 pub(crate) struct Quic {
@@ -39,24 +40,20 @@ pub(crate) struct Quic {
 
 impl Quic {
     pub(crate) async fn new(identity: &Identity, listen: Option<&str>) -> Result<Self, Error> {
-        let (mut hosts, mut listener) = (Vec::new(), None);
+        let mut hosts = Vec::new();
+        let mut listener = None;
         if let Some(host) = listen {
-            let failed = |error| {
-                Error::Listen(format!(
-                    "cannot listen on {host} ({error}): give a HOST:PORT of this machine that is free"
-                ))
-            };
+            let failed = |source| ListenError { host: host.to_owned(), source };
             let endpoint = bind(identity, host).await.map_err(failed)?;
             hosts = reachable(endpoint.local_addr().map_err(failed)?);
             listener = Some(endpoint);
         }
-        let (diallers, handshakes) = Default::default();
         Ok(Self {
             identity: identity.clone(),
             hosts,
             listener: Mutex::new(listener),
-            diallers,
-            handshakes,
+            diallers: Mutex::default(),
+            handshakes: tokio::sync::Mutex::default(),
         })
     }
 
@@ -89,7 +86,8 @@ impl Quic {
             quinn::ClientConfig::new(Arc::new(crypto.expect("ring has QUIC's initial cipher")));
         config.transport_config(transport());
 
-        let (mut attempts, mut failure) = (JoinSet::new(), unreachable(&"the name has no address"));
+        let mut attempts = JoinSet::new();
+        let mut failure = unreachable(&"the name has no address");
         for to in
             tokio::net::lookup_host(host).await.map_err(|error| unreachable(&error))?.take(RESOLVED)
         {
@@ -123,7 +121,8 @@ impl Quic {
 
     async fn next_pipe(&self) -> Option<Pipe> {
         let listener = lock(&self.listener).clone()?;
-        let (mut handshakes, me) = (self.handshakes.lock().await, self.identity.id());
+        let mut handshakes = self.handshakes.lock().await;
+        let me = self.identity.id();
         loop {
             tokio::select! {
                 biased;

@@ -1,6 +1,7 @@
 //! TLS 1.3 with raw public keys, in which both ends prove their identity keys. QUIC and
 //! applications' own streams use the same settings.
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use kinlog_core::IdentityId;
@@ -19,17 +20,22 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
-use super::{HANDSHAKE, Pipe};
-use crate::{Identity, LinkError, LinkErrorKind};
+use super::transport::{HANDSHAKE, Pipe};
+use crate::types::{Identity, LinkError, LinkFailure};
 
 const ALPN: &[u8] = b"kinlog";
 /// rustls needs a name for the server. It is neither sent nor checked.
 pub(super) const SERVER_NAME: &str = "kinlog";
-/// What each end of a stream says first, before 16 random bytes. The greater is the TLS client.
+/// Each end of a stream first sends this and 16 random bytes. The end with the greater bytes is the client.
 const STREAM_MAGIC: &[u8; 14] = b"kinlog stream\n";
 /// An Ed25519 SubjectPublicKeyInfo is these bytes, then the key.
 const KEY_PREFIX: [u8; 12] =
     [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
+
+/// An application's own stream of bytes.
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send {}
+
+impl<S: AsyncRead + AsyncWrite + Send> Stream for S {}
 
 /// Sessions are never resumed, so every handshake proves both keys afresh. A client that expects
 /// one identity shows its own to no other.
@@ -65,25 +71,23 @@ pub(super) fn identity_of(key: &CertificateDer<'_>) -> Option<IdentityId> {
     key.strip_prefix(&KEY_PREFIX)?.try_into().ok().map(IdentityId::from_bytes)
 }
 
-/// Authenticates and encrypts a stream whose two ends make the same call, each with a random `toss`.
-pub(super) async fn secure<S>(
-    mut stream: S,
+/// Authenticates and encrypts a stream whose two ends make the same call, each with a random `tie_break`, by
+/// which they agree who is the TLS client.
+pub(crate) async fn secure(
+    mut stream: Pin<Box<dyn Stream>>,
     identity: &Identity,
-    toss: [u8; 16],
-) -> Result<Pipe, LinkError>
-where
-    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
-{
+    tie_break: [u8; 16],
+) -> Result<Pipe, LinkError> {
     let handshake = async {
-        let (ours, mut theirs) =
-            ([&STREAM_MAGIC[..], &toss].concat(), [0; STREAM_MAGIC.len() + 16]);
+        let ours = [&STREAM_MAGIC[..], &tie_break].concat();
+        let mut theirs = [0; STREAM_MAGIC.len() + 16];
         stream.write_all(&ours).await?;
         stream.flush().await?;
         stream.read_exact(&mut theirs).await?;
         if !theirs.starts_with(STREAM_MAGIC) || ours == theirs {
             return Err(std::io::Error::other("the other end is not another kinlog node"));
         }
-        let stream: TlsStream<S> = if ours[..] > theirs[..] {
+        let stream: TlsStream<_> = if ours[..] > theirs[..] {
             let name = ServerName::try_from(SERVER_NAME).expect("it is a valid name");
             TlsConnector::from(Arc::new(client(identity, None))).connect(name, stream).await?.into()
         } else {
@@ -91,16 +95,15 @@ where
         };
         Ok(stream)
     };
-    let failed = |why: String| {
-        LinkError::new(None, LinkErrorKind::Lost, format!("the handshake failed: {why}"))
-    };
-    let stream =
-        timeout(HANDSHAKE, handshake).await.map_err(|_| failed("no answer in 5 s".into()))?;
-    let stream = stream.map_err(|error| failed(error.to_string()))?;
+    let failed = |failure| LinkError::failed(None, failure);
+    let stream = timeout(HANDSHAKE, handshake)
+        .await
+        .map_err(|_| failed(LinkFailure::HandshakeTimeout(HANDSHAKE)))?;
+    let stream = stream.map_err(|error| failed(LinkFailure::Handshake(error.to_string())))?;
     let peer = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).and_then(identity_of);
     let peer = peer
         .filter(|peer| *peer != identity.id())
-        .ok_or_else(|| failed("the other end has this same identity".into()))?;
+        .ok_or_else(|| failed(LinkFailure::SameIdentity))?;
     let (reader, writer) = tokio::io::split(stream);
     Ok(Pipe { peer, reader: Box::new(reader), writer: Box::new(writer) })
 }

@@ -45,7 +45,7 @@ async fn an_identity_file_keeps_the_secret_out_of_the_folder() {
     let me = Node::builder(&dir).identity_file(&file).open().await.unwrap().id();
     assert!(!dir.join("identity").exists());
     assert!(
-        matches!(Node::open(&dir).await, Err(Error::Identity(why)) if why.contains("--identity-file"))
+        matches!(Node::open(&dir).await, Err(Error::Identity(why)) if why.starts_with("the folder's `identity` file is missing"))
     );
 
     let text = fs::read_to_string(&file).unwrap();

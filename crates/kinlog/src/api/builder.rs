@@ -1,0 +1,235 @@
+//! Opening a node.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use kinlog_core::{IdentityId, Timeouts};
+use kinlog_store::{Folder, Store};
+use rand::{CryptoRng, RngExt};
+
+use super::folder;
+use super::identity_source::IdentitySource;
+use super::node::Node;
+use super::shared::Shared;
+use crate::engine::Engine;
+use crate::host::{Host, system_rng};
+use crate::net::{Network, Transport};
+use crate::runtime::{Channels, Handle, Pending, System, blocking};
+use crate::types::{Address, BackedUp, Error, Identity, Progress, Reporter, Salvaged, Settings};
+
+/// The settings with which a [`Node`] is opened. It comes from [`Node::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    dir: PathBuf,
+    identity: IdentitySource,
+    settings: Settings,
+}
+
+/// All that a node takes from outside itself, but for its network.
+pub struct Seams {
+    /// Its secret key.
+    pub identity: Identity,
+    /// Its disk and its index.
+    pub store: Store,
+    /// Its randomness.
+    pub rng: Box<dyn CryptoRng + Send>,
+    /// Its wall clock and its blocking work.
+    pub host: Arc<dyn Host>,
+}
+
+impl Builder {
+    pub(super) fn new(dir: PathBuf) -> Self {
+        Self { dir, identity: IdentitySource::Folder, settings: Settings::default() }
+    }
+
+    /// Uses this identity, and writes no secret to the folder.
+    pub fn identity(self, identity: Identity) -> Self {
+        Self { identity: IdentitySource::Given(Box::new(identity)), ..self }
+    }
+
+    /// Keeps the secret key in this file, and not in the folder. If both are new, the file is made, for
+    /// its owner alone.
+    pub fn identity_file(self, path: impl AsRef<Path>) -> Self {
+        Self { identity: IdentitySource::File(path.as_ref().to_owned()), ..self }
+    }
+
+    /// Sets a function that is told the progress of long work.
+    ///
+    /// `report` is called often and on any thread, so it must be
+    /// quick, and must not wait for the node.
+    pub fn on_progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.settings.progress = Reporter(Some(Arc::new(report)));
+        self
+    }
+
+    /// Whether the node finishes by itself the work that others have abandoned. It does by default.
+    ///
+    /// Such a node also prepares, in the background, the secrets that it would seal a new key with.
+    pub fn watcher(mut self, on: bool) -> Self {
+        self.settings.watcher = on;
+        self
+    }
+
+    /// The bounds of the watcher's random wait: 5 s and 30 s by default. Keep `high - low` many
+    /// times the network's delay, or several members will often do the same repair.
+    pub fn watcher_timeouts(mut self, low: Duration, high: Duration) -> Self {
+        self.settings.timeouts = Timeouts { low, high };
+        self
+    }
+
+    /// Accepts QUIC connections at this `HOST:PORT`. Port 0 picks a free one. By default a node
+    /// does not listen.
+    #[cfg(feature = "quic")]
+    pub fn listen(mut self, host: impl ToString) -> Self {
+        self.settings.listen = Some(host.to_string());
+        self
+    }
+
+    /// Adds a `HOST:PORT` at which others can reach this node. Without one, tokens carry the
+    /// addresses that it listens on.
+    pub fn advertise(mut self, host: impl ToString) -> Self {
+        self.settings.advertise.push(host.to_string());
+        self
+    }
+
+    /// As [`Node::connect`], but from the very start, so that the watcher waits to hear from this
+    /// peer before it repairs.
+    pub fn peer(mut self, address: Address) -> Self {
+        self.settings.peers.push(address);
+        self
+    }
+
+    /// Whether the node dials the addresses that it remembers, and dials and monitors its groups'
+    /// replicas. It does by default.
+    pub fn auto_dial(mut self, on: bool) -> Self {
+        self.settings.auto_dial = on;
+        self
+    }
+
+    /// Joins, without asking, the groups that these identities offer or add this one to. Other
+    /// groups wait in [`Node::offers`].
+    pub fn accept_from(mut self, who: impl IntoIterator<Item = IdentityId>) -> Self {
+        self.settings.accept_from.extend(who);
+        self
+    }
+
+    /// On how many other peers an own message or exclusion must be durable to be confirmed: 1 by
+    /// default.
+    pub fn confirm_after(mut self, peers: usize) -> Self {
+        self.settings.confirm_after = peers;
+        self
+    }
+
+    /// The time between passes of the monitor: 30 s by default. A pass takes about 100 groups, and a
+    /// replica is replaced once three passes in a row have found it bad.
+    pub fn monitor_every(mut self, every: Duration) -> Self {
+        self.settings.monitor_every = every;
+        self
+    }
+
+    /// Also stores and forwards, without keys, the groups of these identities whose pools name it.
+    pub fn replica_for(mut self, who: impl IntoIterator<Item = IdentityId>) -> Self {
+        self.settings.replica_for.extend(who);
+        self
+    }
+
+    /// The most bytes of entries that it stores as a replica. By default there is no limit.
+    pub fn quota(mut self, bytes: u64) -> Self {
+        self.settings.quota = Some(bytes);
+        self
+    }
+
+    /// Opens the folder, making it and its identity on first use.
+    ///
+    /// It needs a tokio runtime with timers, and fails with [`Error::Locked`] if another node owns
+    /// the folder. A folder with another program's `log` or `index` is refused, and they are left alone.
+    pub async fn open(self) -> Result<Node, Error> {
+        self.open_folder().await
+    }
+
+    /// Rewrites a damaged log with all that can be kept, and leaves the damaged file beside it. The
+    /// node's peers refill the rest when it next syncs. Its open invitations are revoked.
+    ///
+    /// It needs the folder to itself. A log that is sound is left as it is.
+    pub async fn salvage(self) -> Result<Salvaged, Error> {
+        let Self { dir, identity, settings } = self;
+        blocking(&System, move || folder::salvage(&dir, identity, settings.progress)).await
+    }
+
+    /// Copies the folder to a new or empty one, and checks the copy. A node may be running on it, in any
+    /// process: the copy is durable, and has all that was durable when this call began.
+    ///
+    /// To restore, open the copy in the original's place, and sync before writing. Never run both.
+    pub async fn backup(self, to: impl AsRef<Path>) -> Result<BackedUp, Error> {
+        let to = to.as_ref().to_owned();
+        blocking(&System, move || folder::back_up(&self.dir, &to, &self.settings.progress)).await
+    }
+
+    /// Opens a node with these settings on something other than a folder, with no network.
+    #[doc(hidden)]
+    pub async fn open_with(self, seams: Seams) -> Result<Node, Error> {
+        self.open_on(seams, None).await
+    }
+
+    /// As [`Builder::open_with`], on any network.
+    #[doc(hidden)]
+    pub async fn open_on(
+        self,
+        seams: Seams,
+        transport: Option<Arc<dyn Transport>>,
+    ) -> Result<Node, Error> {
+        self.settings.check()?;
+        start(self.settings, seams, transport).await
+    }
+
+    /// This and [`start`] are boxed, so that they are compiled here and not in every program.
+    fn open_folder(self) -> Pending<'static, Result<Node, Error>> {
+        Box::pin(async {
+            let Self { dir, identity, settings } = self;
+            settings.check()?;
+            let seams = blocking(&System, move || {
+                let folder = Folder::open(&dir)?;
+                let identity = identity.read(&folder)?;
+                let mut rng = Box::new(system_rng());
+                let store = folder.into_store(rng.random())?;
+                Ok(Seams { identity, store, rng, host: Arc::new(System) })
+            });
+            let seams = seams.await?;
+            #[cfg(feature = "quic")]
+            let transport: Option<Arc<dyn Transport>> = {
+                let listen = settings.listen.as_deref();
+                Some(Arc::new(crate::net::Quic::new(&seams.identity, listen).await?))
+            };
+            #[cfg(not(feature = "quic"))]
+            let transport = None;
+            start(settings, seams, transport).await
+        })
+    }
+}
+
+/// Loads the engine, and starts the actor and the network.
+fn start(
+    mut settings: Settings,
+    seams: Seams,
+    transport: Option<Arc<dyn Transport>>,
+) -> Pending<'static, Result<Node, Error>> {
+    Box::pin(async move {
+        settings.auto_dial &= transport.is_some();
+        let Seams { identity, store, rng, host } = seams;
+        let opened = blocking(&*host.clone(), move || {
+            let mut engine = Engine::open(identity.clone(), store, rng, host, &settings)?;
+            let tickets = engine.first_dials(&settings.peers, settings.auto_dial)?;
+            Ok((engine, tickets, identity, settings))
+        });
+        let (engine, tickets, identity, settings) = opened.await?;
+
+        let mut channels = Channels::default();
+        let dials = tickets.into_iter().map(|ticket| channels.add_dialler(ticket)).collect();
+        let pool_tasks = settings.auto_dial.then(|| channels.subscribe_pool_tasks());
+        let handle = Handle::start(engine, channels, identity, settings.progress.clone());
+        let network = Network::start(handle.clone(), transport, &settings, dials, pool_tasks);
+        Ok(Node::new(Shared { handle, network, auto_dial: settings.auto_dial }))
+    })
+}

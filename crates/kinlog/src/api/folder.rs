@@ -1,0 +1,71 @@
+//! The work on a folder that needs no running node: salvaging its log, and backing it up. It blocks.
+
+use std::path::Path;
+
+use kinlog_store::{Folder, Record, Scavenger, Store};
+use rand::RngExt;
+
+use super::identity_source::IdentitySource;
+use crate::engine::db::{self, Db};
+use crate::engine::keys::Keys;
+use crate::host::system_rng;
+use crate::types::{
+    BackedUp, Error, Identity, IdentityError, IdentityFile, Reporter, Salvaged, Task,
+};
+
+/// Writes a new log from what can be kept, and puts it in the old one's place if that was damaged.
+pub(super) fn salvage(
+    dir: &Path,
+    identity: IdentitySource,
+    progress: Reporter,
+) -> Result<Salvaged, Error> {
+    let folder = Folder::open(dir)?;
+    if !folder.has_log() {
+        return Ok(Salvaged::default());
+    }
+    let identity = identity.read(&folder)?;
+    let mut old = folder.scavenge()?;
+    let draft = folder.draft_log(old.id().unwrap_or_else(|| system_rng().random()))?;
+    let salvaged = fill(draft, identity, &mut old, progress).and_then(|salvaged| {
+        // With no entry in it, and no other sign of a node, the file may be another program's.
+        if salvaged.kept + salvaged.waiting == 0 && !folder.shows_a_node() {
+            folder.check_log()?;
+        }
+        Ok(salvaged)
+    });
+    match salvaged {
+        Ok(salvaged) if salvaged.damaged_bytes > 0 || !folder.log_is_sound() => {
+            Ok(Salvaged { set_aside: Some(folder.replace_log()?), ..salvaged })
+        }
+        other => {
+            folder.discard_draft();
+            other
+        }
+    }
+}
+
+/// Copies a folder, and checks that the secret key in the copy is the one that the log belongs to.
+pub(super) fn back_up(dir: &Path, to: &Path, progress: &Reporter) -> Result<BackedUp, Error> {
+    let meter = progress.begin(Task::Backup);
+    let check_owner = |secret: &[u8], first_record: Option<&Record>| {
+        let found = Identity::from_bytes(secret, IdentityFile::InFolder)?.id();
+        match first_record.and_then(db::owner_in) {
+            Some(owner) if owner != found => Err(IdentityError::WrongFile { owner, found }.into()),
+            _ => Ok::<(), Error>(()),
+        }
+    };
+    let show = |done, total| meter.show(done, total);
+    let (bytes, identity) = kinlog_store::back_up(dir, to, show, check_owner)?;
+    Ok(BackedUp { bytes, identity })
+}
+
+fn fill(
+    draft: Store,
+    identity: Identity,
+    old: &mut Scavenger,
+    progress: Reporter,
+) -> Result<Salvaged, Error> {
+    let mut keys = Keys::new(identity.0);
+    let (mut db, _) = Db::open(draft, &mut keys, None, progress)?;
+    db::salvage(&mut db, &mut keys, old)
+}

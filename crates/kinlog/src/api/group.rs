@@ -1,0 +1,424 @@
+//! The calls on one group.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::io::Write;
+use std::sync::Arc;
+
+use kinlog_core::entry::Pool;
+use kinlog_core::{Command, EpochId, GroupId, IdentityId, MessageId, Refusal, Role, limits};
+
+use super::holders::Holders;
+use super::pages::{Entries, Messages};
+use super::shared::Shared;
+use super::transfer::{self, ExportOptions};
+use crate::engine::acks::{self, Unconfirmed};
+use crate::engine::invites::tokens;
+use crate::engine::query;
+use crate::runtime::{Bodies, Handle, check_size};
+use crate::types::{
+    Address, ArgumentError, Error, ExcludeOptions, Exported, Graph, Invitation, InviteOptions, Key,
+    Member, Message, Peer, Replicas, Status, Token,
+};
+
+/// One group on one [`Node`](crate::Node).
+///
+/// A call that changes the roster writes its own entry, makes that durable, and then writes whatever
+/// else this member owes the group: a new key, and its hand-over. It never waits for a peer.
+/// Identities for which there is nothing to do are skipped, so repeating an interrupted call
+/// finishes it.
+#[derive(Clone)]
+pub struct Group {
+    node: Arc<Shared>,
+    id: GroupId,
+    name: Arc<str>,
+}
+
+impl Group {
+    /// The group's id.
+    pub fn id(&self) -> GroupId {
+        self.id
+    }
+
+    /// The name that its founder gave it. It may hold any text, and need not be unique.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    // Changing the roster
+
+    /// Adds members, and hands them the key. Only an admin may.
+    pub async fn add(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
+        self.run(Command::Add(Vec::from_iter(who)), true).await
+    }
+
+    /// As [`Group::add`], but the newcomers are admins. Present members keep their role.
+    pub async fn add_admins(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
+        self.run(Command::AddAdmins(Vec::from_iter(who)), true).await
+    }
+
+    /// Makes members admins.
+    pub async fn promote(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
+        self.run(Command::Promote(Vec::from_iter(who)), true).await
+    }
+
+    /// Makes admins plain members, this identity included, as long as one admin remains.
+    pub async fn demote(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
+        self.run(Command::Demote(Vec::from_iter(who)), true).await
+    }
+
+    /// Excludes members, and gives those who remain a new key. Only an admin may.
+    ///
+    /// Messages of theirs that this node has not heard of are withdrawn. One call seals a key for
+    /// every remaining member, so exclude many in one call rather than one in each.
+    pub async fn exclude(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
+        self.exclude_with(who, ExcludeOptions::new()).await
+    }
+
+    /// As [`Group::exclude`], with options.
+    pub async fn exclude_with(
+        &self,
+        who: impl IntoIterator<Item = IdentityId>,
+        options: ExcludeOptions,
+    ) -> Result<(), Error> {
+        let who = Vec::from_iter(who);
+        let command = match options.keep_messages {
+            true => Command::ExcludeKeepingMessages(who),
+            false => Command::Exclude(who),
+        };
+        self.run(command, !options.defer).await
+    }
+
+    /// Leaves the group. A member who remains makes the next key.
+    pub async fn leave(&self) -> Result<(), Error> {
+        self.run(Command::Leave, true).await
+    }
+
+    /// Makes a new key, and hands it to every member.
+    pub async fn rotate(&self) -> Result<(), Error> {
+        self.run(Command::Rotate, true).await
+    }
+
+    /// Does now what the watcher would do after its wait. Returns how many entries that wrote.
+    pub async fn repair(&self) -> Result<u64, Error> {
+        let id = self.id;
+        let repair = self.handle().ask(move |engine| {
+            engine.command(id, &Command::Repair)?;
+            engine.writer().repair(id)
+        });
+        repair.await
+    }
+
+    /// Makes a token for [`Node::join`](crate::Node::join). Only an admin may, on a node that has an address.
+    pub async fn invite(&self, options: InviteOptions) -> Result<Token, Error> {
+        if options.uses == 0 || options.expires.is_zero() {
+            return Err(ArgumentError::EmptyInvitation.into());
+        }
+        let id = self.id;
+        let hosts = self.node.network.hosts().to_vec();
+        let issue = self.handle().ask(move |engine| {
+            tokens::issue(engine.writer(), id, &hosts, options.expires, options.uses)
+        });
+        issue.await.map(Token)
+    }
+
+    /// The invitations to this group that this node has made, ended ones too.
+    pub async fn invitations(&self) -> Result<Vec<Invitation>, Error> {
+        let id = self.id;
+        self.handle()
+            .ask(move |engine| tokens::list(&engine.db, id, engine.host.unix_millis()))
+            .await
+    }
+
+    /// Names the pool of replicas, and how many of them each member keeps a link to. Only an admin
+    /// may. An empty pool, with no copies, ends the use of replicas.
+    ///
+    /// A replica sees the group's name, its members and when they write. It cannot read messages.
+    pub async fn set_replicas(
+        &self,
+        pool: impl IntoIterator<Item = Address>,
+        copies: u16,
+    ) -> Result<(), Error> {
+        let mut replicas: Vec<_> =
+            pool.into_iter().map(|address| (address.id(), address.host().to_owned())).collect();
+        replicas.sort();
+        replicas.dedup();
+        if replicas.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+            return Err(ArgumentError::ReplicaListedTwice.into());
+        }
+        if usize::from(copies) > replicas.len() || (copies == 0 && !replicas.is_empty()) {
+            return Err(ArgumentError::Copies.into());
+        }
+        self.run(Command::SetReplicas(Pool { replicas, copies }), true).await
+    }
+
+    // Messages and keys
+
+    /// Encrypts a message for the present members, and returns its id once it is durable.
+    ///
+    /// It is never written under a key that someone known to be excluded holds. If there is no
+    /// other, this call first finishes the exclusion.
+    pub async fn publish(&self, body: impl AsRef<[u8]>) -> Result<MessageId, Error> {
+        let body = Bodies::one(body.as_ref())?;
+        Ok(self.handle().publish(self.id, body).await?[0])
+    }
+
+    /// Publishes messages in order, many to an entry, with one sync for all. A crash before it
+    /// returns may leave only the first ones.
+    pub async fn publish_batch(
+        &self,
+        bodies: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<Vec<MessageId>, Error> {
+        let bodies = Bodies::many(bodies)?;
+        self.handle().publish(self.id, bodies).await
+    }
+
+    /// Publishes a message unless one has been published in this group under the same `key`, and
+    /// returns the id of whichever it is. So a caller that crashed can simply try again.
+    ///
+    /// The key and the message become durable together. Only a keyed hash of the key is stored.
+    pub async fn publish_once(
+        &self,
+        key: impl AsRef<[u8]>,
+        body: impl AsRef<[u8]>,
+    ) -> Result<MessageId, Error> {
+        check_size(body.as_ref())?;
+        let id = self.id;
+        let body = body.as_ref().to_vec();
+        let hash_key = self.handle().identity.0.derive("kinlog 1 publish once");
+        let key = blake3::keyed_hash(&hash_key, key.as_ref()).into();
+        self.handle().ask(move |engine| engine.writer().publish_once(id, key, &body)).await
+    }
+
+    /// The messages that show, oldest first.
+    pub fn messages(&self) -> Messages {
+        Messages::new(self.node.clone(), self.id)
+    }
+
+    /// One message, whether it shows or has been withdrawn.
+    pub async fn message(&self, message: MessageId) -> Result<Message, Error> {
+        let id = self.id;
+        self.handle().ask(move |engine| query::messages::message(&engine.db, id, message)).await
+    }
+
+    /// The key under which to encrypt data now, and the epoch that readers need for
+    /// [`Group::read_key`]. Each `label` has its own keys, and none reveals the key of the messages.
+    ///
+    /// The epoch is chosen as [`Group::publish`] would, and is durable. Ask afresh for each write: an
+    /// exclusion ends a key's use.
+    pub async fn write_key(&self, label: impl AsRef<[u8]>) -> Result<(EpochId, Key), Error> {
+        let id = self.id;
+        let label = label.as_ref().to_vec();
+        let chosen = self.handle().ask(move |engine| {
+            let epoch = engine.writer().writing_epoch(id)?;
+            let group = engine.db.group(id)?;
+            Ok((epoch, group.keys().application_key(&group, epoch, &label)?))
+        });
+        chosen.await
+    }
+
+    /// The key that [`Group::write_key`] gave any member for this epoch and label. It fails with
+    /// [`Error::NoKey`] if this identity does not hold the epoch. [`Node::changes`](crate::Node::changes)
+    /// says when a key arrives.
+    pub async fn read_key(&self, epoch: EpochId, label: impl AsRef<[u8]>) -> Result<Key, Error> {
+        let id = self.id;
+        let label = label.as_ref().to_vec();
+        let key = self.handle().ask(move |engine| {
+            let group = engine.db.group(id)?;
+            group.keys().application_key(&group, epoch, &label)
+        });
+        key.await
+    }
+
+    // Delivery
+
+    /// The members and replicas that have told this node that they durably hold a message. Those
+    /// that it has only reached through others are not known.
+    pub async fn holders(&self, message: MessageId) -> Result<Holders, Error> {
+        Holders::new(self.node.clone(), self.id, message).await
+    }
+
+    /// Waits until every message and exclusion that this node has written in the group so far is
+    /// durable on as many other peers as [`Builder::confirm_after`](crate::Builder::confirm_after)
+    /// says. It waits for as long as that takes, so give it a timeout.
+    pub async fn confirmed(&self) -> Result<(), Error> {
+        self.wait_until_confirmed(|own| own).await
+    }
+
+    /// As [`Group::confirmed`], but only for exclusions. A replica that has no room for messages
+    /// still takes those.
+    pub async fn exclusions_confirmed(&self) -> Result<(), Error> {
+        self.wait_until_confirmed(Unconfirmed::only_exclusions).await
+    }
+
+    /// How many of this identity's entries in the group no other peer is known to hold. A member that
+    /// has left is not told which of its last messages arrived, so those count too.
+    pub async fn undelivered(&self) -> Result<u64, Error> {
+        let id = self.id;
+        self.handle().ask(move |engine| acks::undelivered(&engine.db, &engine.peers, id)).await
+    }
+
+    // Queries
+
+    /// Whether the group is settled and, if not, what is owed.
+    pub async fn status(&self) -> Result<Status, Error> {
+        let id = self.id;
+        self.handle().ask(move |engine| query::status::status(&engine.db, id)).await
+    }
+
+    /// The present members, longest-standing first.
+    pub async fn members(&self) -> Result<Vec<Member>, Error> {
+        let mut members = self.roster().await?;
+        members.retain(|member| member.role != Role::Former);
+        Ok(members)
+    }
+
+    /// Everyone who has ever had a seat, former members included.
+    pub async fn roster(&self) -> Result<Vec<Member>, Error> {
+        let id = self.id;
+        self.handle().ask(move |engine| query::status::roster(&engine.db, &engine.peers, id)).await
+    }
+
+    /// The peers with which this node exchanges the group, or has done, and how far behind each is.
+    pub async fn peers(&self) -> Result<Vec<Peer>, Error> {
+        let id = self.id;
+        self.handle().ask(move |engine| acks::group_peers(&engine.db, &engine.peers, id)).await
+    }
+
+    /// The pool, with each replica's health and lag.
+    pub async fn replicas(&self) -> Result<Replicas, Error> {
+        let id = self.id;
+        let replicas = self.handle().ask(move |engine| {
+            let peers = acks::group_peers(&engine.db, &engine.peers, id)?;
+            Ok(engine.pools.describe(engine.db.group(id)?.rules(), engine.db.me(), &peers))
+        });
+        replicas.await
+    }
+
+    /// The audit trail: a line for each entry.
+    pub fn entries(&self) -> Entries {
+        Entries::new(self.node.clone(), self.id)
+    }
+
+    /// The membership entries as a graph. It needs no key, so a replica has it too.
+    ///
+    /// The result is true of one moment, whatever is written while it is read. It holds every
+    /// identity that each entry lists; [`Group::entries`] gives those a page at a time.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), kinlog::Error> {
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let bob = kinlog::Identity::from_seed([1; 32]).id();
+    /// # let node = kinlog::Node::open(dir.path()).await?;
+    /// let group = node.create_group("book club").await?;
+    /// group.add([bob]).await?;
+    /// let graph = group.graph().await?;
+    /// let [create, epoch, ..] = &graph.entries[..] else { panic!() };
+    /// assert_eq!(epoch.parents, [create.info.id]);
+    /// assert_eq!(epoch.info.epoch, graph.status.epoch);
+    /// # Ok(()) }
+    /// ```
+    pub async fn graph(&self) -> Result<Graph, Error> {
+        let id = self.id;
+        let start = self.handle().ask(move |engine| {
+            Ok((query::status::status(&engine.db, id)?, Arc::new(engine.db.group(id)?.marks())))
+        });
+        let (status, marks) = start.await?;
+        let mut entries = Vec::with_capacity(marks.len());
+        while entries.len() < marks.len() {
+            let marks = marks.clone();
+            let from = entries.len();
+            let page = self
+                .handle()
+                .ask(move |engine| query::graph::next_page(&engine.db, id, &marks[from..]));
+            entries.extend(page.await?);
+        }
+        Ok(Graph { entries, status })
+    }
+
+    /// Writes a signed bundle of the group's entries, for [`Node::import`](crate::Node::import).
+    /// Returns the writer, flushed.
+    pub async fn export<W>(&self, to: W, options: ExportOptions) -> Result<(W, Exported), Error>
+    where
+        W: Write + Send + 'static,
+    {
+        transfer::export(self.handle(), self.id, to, options).await
+    }
+
+    pub(super) fn new(node: Arc<Shared>, id: GroupId, name: &str) -> Self {
+        Self { node, id, name: name.into() }
+    }
+
+    /// Excludes those of `who` that have had a seat, and returns those that were members. It does
+    /// nothing if none has had one, or if this identity is not a member.
+    pub(super) async fn exclude_any(
+        &self,
+        who: Arc<BTreeSet<IdentityId>>,
+        options: ExcludeOptions,
+    ) -> Result<Option<Vec<IdentityId>>, Error> {
+        let id = self.id;
+        let look = self.handle().ask(move |engine| {
+            let group = engine.db.group(id)?;
+            let seated = Vec::from_iter(who.iter().copied().filter(|id| group.role(id).is_some()));
+            let members = Vec::from_iter(seated.iter().copied().filter(|id| group.is_member(id)));
+            Ok((group.role(&engine.db.me()), seated, members))
+        });
+        match look.await? {
+            (role, seated, _) if role < Some(Role::Member) || seated.is_empty() => Ok(None),
+            // An admin has excluded them all already, so at most the new key is still owed.
+            (Some(Role::Member), _, members) if members.is_empty() => {
+                self.run(Command::Repair, !options.defer).await.map(|()| Some(members))
+            }
+            (_, seated, members) => {
+                self.exclude_with(seated, options).await.map(|()| Some(members))
+            }
+        }
+    }
+
+    /// Makes a command's own entry durable and then, with `repair`, writes all that this leaves owed.
+    async fn run(&self, command: Command, repair: bool) -> Result<(), Error> {
+        let targets = command.targets();
+        Refusal::unless_within("identities in one call", targets.len(), limits::LISTED)?;
+        let id = self.id;
+        let verifier = self.handle().verifier.clone();
+        // The keys are checked inside the job, so that the call keeps its place ahead of later ones.
+        let change = self.handle().change_group(repair, move |engine| {
+            verifier.check_identities(&targets).map_err(Refusal::InvalidIdentity)?;
+            engine.command(id, &command).map(|()| id)
+        });
+        change.await.map(drop)
+    }
+
+    /// Waits for those of the entries that are unconfirmed now which `select` keeps.
+    async fn wait_until_confirmed(
+        &self,
+        select: fn(Unconfirmed) -> Unconfirmed,
+    ) -> Result<(), Error> {
+        let id = self.id;
+        let start = self.handle().ask_with_channels(move |engine, channels| {
+            Ok((select(Unconfirmed::of(engine.db.group(id)?)), channels.subscribe_acks()))
+        });
+        let (entries, mut acks) = start.await?;
+        loop {
+            let entries = entries.clone();
+            let look = self
+                .handle()
+                .ask(move |engine| Ok(entries.are_now_confirmed(engine.db.group(id)?)));
+            if look.await? {
+                return Ok(());
+            }
+            // If the node has stopped, the next look says why.
+            let _ = acks.changed().await;
+        }
+    }
+
+    fn handle(&self) -> &Handle {
+        &self.node.handle
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Group").field(&self.id).finish()
+    }
+}

@@ -1,0 +1,29 @@
+//! The public types through which an application talks to a node. Each is in one file, with all its
+//! methods. A call that takes several turns has its steps in a module of its own, such as `transfer`.
+
+mod builder;
+mod changes;
+mod dial;
+mod events;
+mod folder;
+mod group;
+mod holders;
+mod identity_source;
+mod join;
+mod node;
+mod pages;
+mod replay;
+mod shared;
+mod transfer;
+mod verify;
+
+pub use builder::{Builder, Seams};
+pub use changes::Changes;
+pub use dial::Dial;
+pub use events::Events;
+pub use group::Group;
+pub use holders::Holders;
+pub use node::{Exclusion, Node};
+pub use pages::{Entries, Messages};
+pub use replay::Replay;
+pub use transfer::{ExportOptions, Inventory};

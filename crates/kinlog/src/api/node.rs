@@ -1,0 +1,355 @@
+//! The node: one folder, one identity, and all its groups.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::io::{Read, Seek};
+use std::path::Path;
+use std::sync::Arc;
+
+use kinlog_core::{GroupId, IdentityId, InvitationId, Refusal};
+use rand::RngExt;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::builder::Builder;
+use super::changes::Changes;
+use super::dial::Dial;
+use super::events::{self, Events};
+use super::group::Group;
+use super::shared::{Shared, check_name};
+use super::{join, transfer, verify};
+use crate::engine::db::{CONSUMERS, CONTACTS};
+use crate::engine::invites::{offers, tokens};
+use crate::engine::query;
+use crate::net::tls;
+use crate::runtime::Handle;
+use crate::types::{
+    Address, Connection, Consumer, Contact, Cursor, Error, EventOptions, ExcludeOptions, Forgotten,
+    GroupOptions, Heights, Imported, Metrics, Offer, Retry, Synced, Token, Verified,
+};
+
+/// One identity, with the folder that keeps its groups.
+///
+/// Clones share the node. It runs until [`Node::close`], or until the last clone and the last of
+/// its [`Group`]s have been dropped.
+#[derive(Clone)]
+pub struct Node {
+    shared: Arc<Shared>,
+}
+
+/// What [`Node::exclude_from_all`] did in one group.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Exclusion {
+    /// The group.
+    pub group: Group,
+    /// Those who were members and are now out, or why that failed.
+    pub outcome: Result<Vec<IdentityId>, Error>,
+}
+
+impl Node {
+    /// Opens a folder with the default settings. See [`Builder::open`].
+    pub async fn open(dir: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::builder(dir).open().await
+    }
+
+    /// Starts choosing the settings with which to open a folder.
+    pub fn builder(dir: impl AsRef<Path>) -> Builder {
+        Builder::new(dir.as_ref().to_owned())
+    }
+
+    /// This node's identity, by which others add it.
+    pub fn id(&self) -> IdentityId {
+        self.handle().identity.id()
+    }
+
+    /// Lets the calls already made finish, stops the watcher, says goodbye to peers, and frees the
+    /// folder for another opener. Later calls fail with [`Error::Closed`].
+    pub async fn close(&self) {
+        self.handle().close().await;
+        self.shared.network.closed().await;
+    }
+
+    /// Waits until the node has stopped, and says why: it was closed, or its disk failed.
+    pub async fn stopped(&self) -> Error {
+        self.handle().stopped().await
+    }
+
+    // Groups
+
+    /// Founds a group whose newcomers can read its history, with this identity as its admin.
+    pub async fn create_group(&self, name: &str) -> Result<Group, Error> {
+        self.create_group_with(name, GroupOptions::new()).await
+    }
+
+    /// Founds a group with options, which cannot be changed later. The name is not secret.
+    pub async fn create_group_with(
+        &self,
+        name: &str,
+        options: GroupOptions,
+    ) -> Result<Group, Error> {
+        check_name(name)?;
+        let owned = name.to_owned();
+        let create = self
+            .handle()
+            .change_group(true, move |engine| engine.writer().create(&owned, options.history));
+        Ok(Group::new(self.shared.clone(), create.await?, name))
+    }
+
+    /// A group that this node holds.
+    pub async fn group(&self, id: GroupId) -> Result<Group, Error> {
+        let name = self.handle().ask(move |engine| Ok(engine.db.group(id)?.name().to_owned()));
+        Ok(Group::new(self.shared.clone(), id, &name.await?))
+    }
+
+    /// Every group that this node holds, whether or not it is still a member, by name.
+    pub async fn groups(&self) -> Result<Vec<Group>, Error> {
+        let list = self.handle().ask(|engine| {
+            Ok(engine.db.groups().map(|group| (group.name().to_owned(), group.id())).collect())
+        });
+        let list: BTreeSet<(String, GroupId)> = list.await?;
+        Ok(list.into_iter().map(|(name, id)| Group::new(self.shared.clone(), id, &name)).collect())
+    }
+
+    /// Excludes identities, such as a lost device, from every group that this one is in and in which
+    /// they have had a seat. A group in which that fails stops none of the others, and the call can be
+    /// made again. The groups come by name.
+    pub async fn exclude_from_all(
+        &self,
+        who: impl IntoIterator<Item = IdentityId>,
+        options: ExcludeOptions,
+    ) -> Result<Vec<Exclusion>, Error> {
+        let who: Arc<BTreeSet<IdentityId>> = Arc::new(who.into_iter().collect());
+        if who.contains(&self.id()) {
+            return Err(Refusal::ExcludesSelf.into());
+        }
+        let mut exclusions = Vec::new();
+        for group in self.groups().await? {
+            if let Some(outcome) = group.exclude_any(who.clone(), options.clone()).await.transpose()
+            {
+                exclusions.push(Exclusion { group, outcome });
+            }
+        }
+        Ok(exclusions)
+    }
+
+    /// Takes the entries of a bundle that [`Group::export`] wrote, and joins its group if it is new.
+    ///
+    /// The bundle is read twice, so that nothing of a damaged one is taken. A cancelled import
+    /// leaves some of its entries; importing it again takes the rest.
+    pub async fn import(
+        &self,
+        bundle: impl Read + Seek + Send + 'static,
+    ) -> Result<Imported, Error> {
+        transfer::import(self.handle(), Box::new(bundle)).await
+    }
+
+    // Joining
+
+    /// Has a token's issuer add this identity, and returns once the group's history is readable.
+    ///
+    /// A link to the issuer that is already there is used, so a token works over
+    /// [`Node::sync_over`] too. Otherwise the issuer is dialled, and its address is remembered, as by
+    /// [`Node::connect`]. Joining again costs no use.
+    pub async fn join(&self, token: &Token) -> Result<Group, Error> {
+        match join::by_token(&self.shared, token).await? {
+            true => self.group(token.group()).await,
+            false => Err(Refusal::NotMember.into()),
+        }
+    }
+
+    /// Withdraws an invitation that this node made. Those whom it has admitted stay.
+    pub async fn revoke_invitation(&self, id: InvitationId) -> Result<(), Error> {
+        self.handle().ask(move |engine| tokens::revoke(&mut engine.db, id)).await
+    }
+
+    /// The groups to which peers have added this identity, and that it has not answered.
+    pub async fn offers(&self) -> Result<Vec<Offer>, Error> {
+        self.handle().ask(|engine| Ok(offers::pending(&engine.db))).await
+    }
+
+    /// Joins a group from [`Node::offers`], or one that was declined.
+    ///
+    /// It returns the group if a peer that offered it can be reached now. If not, the node joins
+    /// when it next meets one.
+    pub async fn accept(&self, group: GroupId) -> Result<Option<Group>, Error> {
+        match join::by_offer(&self.shared, group).await? {
+            true => self.group(group).await.map(Some),
+            false => Ok(None),
+        }
+    }
+
+    /// Takes a group off [`Node::offers`]. Nothing of it is fetched, and nobody is told, so this
+    /// identity keeps its seat until an admin excludes it.
+    pub async fn decline(&self, group: GroupId) -> Result<(), Error> {
+        self.handle().ask(move |engine| offers::decline(&mut engine.db, group)).await
+    }
+
+    // The network
+
+    /// Where others can reach this node: the addresses that it advertises, else those that it
+    /// listens on.
+    pub fn addresses(&self) -> Vec<Address> {
+        let hosts = self.shared.network.hosts().iter();
+        hosts.filter_map(|host| Address::new(self.id(), host).ok()).collect()
+    }
+
+    /// Keeps a link to a peer from now on, also after a restart, and syncs every shared group on it.
+    ///
+    /// It returns once the address is durable, and does not wait for the peer: [`Dial::linked`] does.
+    pub async fn connect(&self, address: Address) -> Result<Dial, Error> {
+        self.connect_with(address, Retry::forever()).await
+    }
+
+    /// As [`Node::connect`], with another policy. A bounded one ends with [`Dial::gave_up`], and its
+    /// address is not remembered.
+    pub async fn connect_with(&self, address: Address, retry: Retry) -> Result<Dial, Error> {
+        address.check_not(self.id())?;
+        self.shared.network.connect(address, retry).await.map(Dial::new)
+    }
+
+    /// Stops dialling a peer, ends the link to it and forgets its address. Says whether there was
+    /// an address. The peer may still dial this node.
+    pub async fn disconnect(&self, peer: IdentityId) -> Result<bool, Error> {
+        self.handle().ask(move |engine| engine.disconnect(peer)).await
+    }
+
+    /// The addresses that this node remembers, and dials whenever it starts.
+    pub async fn remembered(&self) -> Result<Vec<Address>, Error> {
+        self.handle().ask(|engine| engine.db.addresses()).await
+    }
+
+    /// Every peer that is linked, or being dialled.
+    pub async fn connections(&self) -> Result<Vec<Connection>, Error> {
+        self.handle().ask(|engine| engine.peers.connections(&engine.db)).await
+    }
+
+    /// The changes in connections and presence from now on.
+    pub async fn changes(&self) -> Result<Changes, Error> {
+        self.handle()
+            .ask_with_channels(|_, channels| Ok(Changes(channels.subscribe_changes())))
+            .await
+    }
+
+    /// Exchanges entries with a peer once. When it returns, each side durably holds all that it will
+    /// take of what the other held at the start.
+    pub async fn sync(&self, address: &Address) -> Result<Synced, Error> {
+        address.check_not(self.id())?;
+        self.shared.network.visit(address.id(), vec![address.clone()]).sync().await
+    }
+
+    /// Syncs with whoever is at the other end of a stream, who must make the same call, until either
+    /// side stops. Both prove their identity, and everything is encrypted. A peer that is in no group
+    /// here is held to the limits on strangers, so the stream may come from anyone.
+    ///
+    /// The stream carries nothing else. An application's own data needs another, and proves nothing by
+    /// coming from the same host: encrypt it under [`Group::write_key`].
+    ///
+    /// It succeeds if the link ended with a goodbye. Dropping the future ends the link.
+    pub async fn sync_over<S>(&self, stream: S) -> Result<Synced, Error>
+    where
+        S: AsyncRead + AsyncWrite + Send + 'static,
+    {
+        let tie_break = self.handle().ask(|engine| Ok(engine.rng.random())).await?;
+        let pipe = tls::secure(Box::pin(stream), &self.handle().identity, tie_break).await?;
+        self.shared.network.sync_over(pipe).await
+    }
+
+    // Events
+
+    /// The events after a consumer's last ack. A new consumer starts from the beginning.
+    pub async fn events(&self, consumer: &str) -> Result<Events, Error> {
+        self.events_with(EventOptions::new().consumer(consumer)).await
+    }
+
+    /// As [`Node::events`], with options. A cursor that is not this log's is an [`Error::Cursor`].
+    pub async fn events_with(&self, options: EventOptions) -> Result<Events, Error> {
+        Events::new(self.shared.clone(), options).await
+    }
+
+    /// Records, durably, that a consumer has dealt with every event up to a cursor. A cursor older
+    /// than its last changes nothing.
+    pub async fn ack(&self, consumer: &str, cursor: Cursor) -> Result<(), Error> {
+        events::ack(self.handle(), consumer, cursor).await
+    }
+
+    /// The stored consumers, by name.
+    pub async fn consumers(&self) -> Result<Vec<Consumer>, Error> {
+        self.handle().ask(|engine| query::events::consumers(&engine.db)).await
+    }
+
+    /// Forgets a consumer, and says whether there was one.
+    pub async fn remove_consumer(&self, name: &str) -> Result<bool, Error> {
+        let name = name.to_owned();
+        self.handle().ask(move |engine| engine.db.set(CONSUMERS, &name, None)).await
+    }
+
+    // Contacts
+
+    /// Gives an identity a name that only this node knows. It replaces any contact of that name.
+    pub async fn set_contact(&self, name: &str, id: IdentityId) -> Result<(), Error> {
+        check_name(name)?;
+        self.handle().verifier.check_identities(&[id]).map_err(Refusal::InvalidIdentity)?;
+        self.change_contact(name, Some(id)).await.map(drop)
+    }
+
+    /// Removes a contact, and says whether there was one.
+    pub async fn remove_contact(&self, name: &str) -> Result<bool, Error> {
+        self.change_contact(name, None).await
+    }
+
+    /// The contacts, by name.
+    pub async fn contacts(&self) -> Result<Vec<Contact>, Error> {
+        let rows = self.handle().ask(|engine| engine.db.list(CONTACTS)).await?;
+        Ok(rows.into_iter().map(|(name, id)| Contact { name, id }).collect())
+    }
+
+    // Upkeep
+
+    /// The node's gauges and counters.
+    pub async fn metrics(&self) -> Result<Metrics, Error> {
+        self.handle().ask(|engine| engine.metrics()).await
+    }
+
+    /// How many entries of each group this node holds.
+    pub async fn heights(&self) -> Result<Vec<Heights>, Error> {
+        self.handle().ask(|engine| Ok(query::status::heights(&engine.db))).await
+    }
+
+    /// Checks every record's checksum and every entry's signature, and rebuilds the index from them.
+    pub async fn verify(&self) -> Result<Verified, Error> {
+        verify::verify(self.handle()).await
+    }
+
+    /// Erases a group's entries, and all that the node has stored about it. This identity must be out
+    /// of the group.
+    /// [`Group::undelivered`] says beforehand whether anything would be lost.
+    ///
+    /// It writes a new log, so it needs room for that, ends every link, and holds up other calls. A
+    /// crash leaves the group whole or gone. The other groups' events keep their cursors, and a cursor
+    /// of this group's still resumes at the event after it.
+    ///
+    /// Its exclusions are forgotten too. So take the group again only from a member who is up to date,
+    /// as after restoring a backup. Its events are then reported afresh.
+    pub async fn forget(&self, group: GroupId) -> Result<Forgotten, Error> {
+        self.handle().ask_exclusively(move |engine| engine.forget(group)).await
+    }
+
+    pub(super) fn new(shared: Shared) -> Self {
+        Self { shared: Arc::new(shared) }
+    }
+
+    pub(crate) fn handle(&self) -> &Handle {
+        &self.shared.handle
+    }
+
+    async fn change_contact(&self, name: &str, id: Option<IdentityId>) -> Result<bool, Error> {
+        let name = name.to_owned();
+        self.handle().ask(move |engine| engine.db.set(CONTACTS, &name, id.as_ref())).await
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.shared.fmt(f)
+    }
+}

@@ -1,0 +1,184 @@
+//! Sync by file: exporting and importing bundles.
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+
+use kinlog_core::sync::Receipt;
+use kinlog_core::{GroupId, IdentityId, Malformed, Source};
+
+use crate::bundle::{BundleHeader, ReadSeek, Reader, SignedReader, Writer};
+use crate::engine::db::{self, Obstacle};
+use crate::engine::query::export::{Export, ExportProgress};
+use crate::runtime::{Handle, Pending, blocking};
+use crate::types::{ArgumentError, Error, Exported, Imported, Task};
+
+/// What goes into a bundle. By default, all that is held.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ExportOptions {
+    peer: Option<IdentityId>,
+    since: Option<Inventory>,
+}
+
+/// What the exporter of a bundle held when it wrote it, for [`ExportOptions::since`].
+#[derive(Clone, Debug)]
+pub struct Inventory(Arc<BundleHeader>);
+
+impl Inventory {
+    /// Reads a bundle to its end, and checks its signature. This blocks, and takes no entry.
+    pub fn read(bundle: impl Read) -> Result<Self, Error> {
+        let (_, header) = Reader::check(bundle, drop)?;
+        Ok(Self(Arc::new(header)))
+    }
+
+    /// The bundle's group.
+    pub fn group(&self) -> GroupId {
+        self.0.group
+    }
+
+    /// Who signed it.
+    pub fn exporter(&self) -> IdentityId {
+        self.0.exporter
+    }
+}
+
+impl ExportOptions {
+    /// Everything that is held.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only what this peer may be served: everything for a member, and for someone who is out, just
+    /// enough to learn that.
+    pub fn for_peer(self, peer: IdentityId) -> Self {
+        Self { peer: Some(peer), ..self }
+    }
+
+    /// Leaves out what the exporter of an earlier bundle held: this node, or the peer whom this one
+    /// answers. Import a peer's bundle first, since a log in which the peer is ahead goes in whole.
+    pub fn since(self, earlier: Inventory) -> Self {
+        Self { since: Some(earlier), ..self }
+    }
+}
+
+/// Reads the entries a page at a time, and writes each page off the async workers.
+pub(super) async fn export<W: Write + Send + 'static>(
+    handle: &Handle,
+    group: GroupId,
+    output: W,
+    options: ExportOptions,
+) -> Result<(W, Exported), Error> {
+    let ExportOptions { peer, since } = options;
+    if since.as_ref().is_some_and(|since| since.group() != group) {
+        return Err(ArgumentError::InventoryOfOtherGroup.into());
+    }
+    let known = since.map(|since| since.0.tips.clone()).unwrap_or_default();
+    let (export, tips) =
+        handle.ask(move |engine| Export::new(&engine.db, group, peer, &known)).await?;
+    let header = BundleHeader { group, exporter: handle.identity.id(), tips };
+    let mut writer = blocking(&*handle.host, move || Writer::start(output, &header)).await?;
+
+    let export = Arc::new(export);
+    let total = export.entries();
+    let meter = handle.progress.begin(Task::Export);
+    let mut at = ExportProgress::default();
+    let mut entries = 0;
+    while entries < total {
+        meter.show(entries, total);
+        let export = export.clone();
+        let read = handle.ask(move |engine| {
+            let mut next = at;
+            Ok((export.next_page(&engine.db, &mut next)?, next))
+        });
+        let (page, next) = read.await?;
+        at = next;
+        entries += page.len() as u64;
+        let write =
+            move || Ok(page.iter().try_for_each(|entry| writer.frame(entry)).map(|()| writer)?);
+        writer = blocking(&*handle.host, write).await?;
+    }
+    let identity = handle.identity.clone();
+    let output = blocking(&*handle.host, move || Ok(writer.finish(&identity.0)?)).await?;
+    Ok((output, Exported { entries }))
+}
+
+/// Checks the bundle's signature, and then takes its entries a chunk at a time.
+pub(super) fn import(
+    handle: &Handle,
+    input: Box<dyn ReadSeek>,
+) -> Pending<'_, Result<Imported, Error>> {
+    Box::pin(async {
+        let verifier = handle.verifier.clone();
+        let first = blocking(&*handle.host, move || {
+            let (mut reader, header) = SignedReader::check(input)?;
+            Ok((verifier.verify(reader.chunk()?), reader, header))
+        });
+        let (mut chunk, mut reader, BundleHeader { group, exporter, tips }) = first.await?;
+        let source = Source { peer: exporter, introducer: true };
+        let mut tally = Tally::default();
+        let chunks = reader.chunks_left() + 1;
+        let meter = handle.progress.begin(Task::Import);
+        while !reader.has_ended() {
+            meter.show(chunks - 1 - reader.chunks_left(), chunks);
+            // The next chunk's signatures are checked while this one goes to the disk.
+            let verifier = handle.verifier.clone();
+            let next =
+                blocking(&*handle.host, move || Ok((verifier.verify(reader.chunk()?), reader)));
+            tally.entries += chunk.len() as u64;
+            let receipt = handle.ask(move |engine| engine.receive(group, chunk.clone(), source));
+            tally.add(receipt.await?, exporter);
+            (chunk, reader) = next.await?;
+        }
+        // The last chunk shares its commit with what the bundle announces.
+        tally.entries += chunk.len() as u64;
+        let overflowed = tally.overflowed;
+        let finish = handle.ask(move |engine| {
+            let receipt = engine.receive(group, chunk.clone(), source)?;
+            engine.finish_import(group, exporter, &tips)?;
+            let overflowed = overflowed || receipt.overflowed.contains(&exporter);
+            Ok((receipt, db::obstacle(&engine.db, group, exporter, overflowed)))
+        });
+        let (receipt, obstacle) = finish.await?;
+        tally.add(receipt, exporter);
+        Ok(tally.report(group, exporter, obstacle))
+    })
+}
+
+/// What has become of a bundle's entries so far.
+#[derive(Default)]
+struct Tally {
+    entries: u64,
+    taken: u64,
+    known: u64,
+    malformed: u64,
+    first_fault: Option<Malformed>,
+    /// Whether the inbox has dropped some, because too many were waiting.
+    overflowed: bool,
+}
+
+impl Tally {
+    fn add(&mut self, receipt: Receipt, exporter: IdentityId) {
+        self.taken += receipt.taken;
+        self.known += receipt.known;
+        self.malformed += receipt.malformed.len() as u64;
+        self.overflowed |= receipt.overflowed.contains(&exporter);
+        self.first_fault = self.first_fault.take().or(receipt.malformed.into_iter().next());
+    }
+
+    fn report(self, group: GroupId, exporter: IdentityId, obstacle: Option<Obstacle>) -> Imported {
+        let turned_away = self.entries.saturating_sub(self.taken + self.known + self.malformed);
+        // The entries that wait may be left from another bundle.
+        let obstacle = obstacle.filter(|_| turned_away > 0);
+        Imported {
+            group,
+            exporter,
+            taken: self.taken,
+            known: self.known,
+            turned_away,
+            past_missing: obstacle == Some(Obstacle::MissingPast),
+            over_quota: obstacle == Some(Obstacle::Quota),
+            malformed: self.malformed,
+            first_fault: self.first_fault.map(|fault| fault.to_string()),
+        }
+    }
+}

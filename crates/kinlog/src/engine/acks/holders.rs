@@ -1,0 +1,107 @@
+//! Which other peers hold an entry.
+//!
+//! Only members and replicas count, and a linked peer's word overrides what is stored. For example, a
+//! peer that is restored from a backup stops counting as a holder as soon as its link opens.
+
+use kinlog_core::entry::Tip;
+use kinlog_core::sync::Log;
+use kinlog_core::{GroupId, IdentityId, MessageId, Span};
+
+use crate::engine::db::{self, ACKS, Db};
+use crate::engine::peers::Peers;
+use crate::types::Error;
+
+/// What one peer has acknowledged of one log.
+pub(super) enum Claim {
+    /// These entries, and all before them.
+    Tips(Vec<Tip>),
+    /// All that this node held, up to the record with this number.
+    UpToRecord(u64),
+}
+
+/// The other peers that have said that they durably hold a message.
+pub(crate) fn holders(
+    db: &Db,
+    peers: &Peers,
+    id: GroupId,
+    message: MessageId,
+) -> Result<Vec<IdentityId>, Error> {
+    let group = db.group(id)?;
+    let row = group.message_row(message)?;
+    let record = db.record_at(row.location)?;
+    let entry = db::decode_entry(record.data)?;
+    let author = entry.header().author;
+    let mut holders = Vec::new();
+    for (peer, claim) in claims(db, peers, id, Some(author))? {
+        let holds = match claim {
+            Claim::Tips(tips) => {
+                let extent = group.extent(&author, &tips, &group.message_index())?;
+                extent[row.branch.index()] >= entry.header().seq
+            }
+            Claim::UpToRecord(last) => record.number <= last,
+        };
+        holders.extend(holds.then_some(peer));
+    }
+    Ok(holders)
+}
+
+/// How many of this node's own entries no other peer is known to hold.
+pub(crate) fn undelivered(db: &Db, peers: &Peers, id: GroupId) -> Result<u64, Error> {
+    let group = db.group(id)?;
+    let membership_tips = claimed_tips(db, peers, id, None)?.concat();
+    let mut held_by_others: Vec<_> = membership_tips.iter().map(|tip| tip.id).collect();
+    held_by_others.extend(group.confirmed_exclusions()?);
+    let message_tips = claimed_tips(db, peers, id, Some(db.me()))?.concat();
+    let (membership, messages) =
+        group.unshared(db.me(), &held_by_others, message_tips, &group.message_index())?;
+    let unconfirmed = |span: &Span| {
+        let confirmed = group.confirmed_messages().get(span.place.branch.index());
+        span.entries().min(span.last.saturating_sub(confirmed.copied().unwrap_or(0)))
+    };
+    Ok(membership as u64 + messages.iter().map(unconfirmed).sum::<u64>())
+}
+
+/// The tips of a log that each peer has acknowledged. A peer always names its tips among the membership
+/// entries and in this node's own message log, so for those two logs this leaves nobody out.
+pub(super) fn claimed_tips(
+    db: &Db,
+    peers: &Peers,
+    id: GroupId,
+    log: Log,
+) -> Result<Vec<Vec<Tip>>, Error> {
+    let tips = claims(db, peers, id, log)?.into_iter().filter_map(|(_, claim)| match claim {
+        Claim::Tips(tips) => Some(tips),
+        Claim::UpToRecord(_) => None,
+    });
+    Ok(tips.collect())
+}
+
+/// What each other member or replica says of a log.
+fn claims(
+    db: &Db,
+    peers: &Peers,
+    id: GroupId,
+    log: Log,
+) -> Result<Vec<(IdentityId, Claim)>, Error> {
+    let group = db.group(id)?;
+    let linked = peers.announced(id, log).into_iter();
+    let mut claims: Vec<_> = linked.map(|(peer, tips)| (peer, Claim::Tips(tips))).collect();
+    for (peer, ack) in db.list_in_group(ACKS, id)? {
+        let Some(holding) = ack.holding else { continue };
+        let claim = match log {
+            None => {
+                Claim::Tips(holding.membership.into_iter().map(|id| Tip { seq: 0, id }).collect())
+            }
+            Some(author) => {
+                let partly = holding.partly.into_iter().find(|(log, _)| *log == author);
+                partly.map_or(Claim::UpToRecord(ack.last_record), |(_, tips)| Claim::Tips(tips))
+            }
+        };
+        claims.push((peer, claim));
+    }
+    claims.retain(|(peer, _)| *peer != db.me() && group.welcomes(peer));
+    // The sort is stable, so of two claims by one peer it is the link's that stays.
+    claims.sort_by_key(|(peer, _)| *peer);
+    claims.dedup_by_key(|(peer, _)| *peer);
+    Ok(claims)
+}

@@ -1,0 +1,14 @@
+//! Acknowledgements: what each peer has said that it durably holds.
+//!
+//! They are stored, so that they outlive the link. Three things follow from them: each peer's lag, the
+//! confirmation of this node's own entries, and the messages that an exclusion lets its target keep.
+
+mod confirm;
+mod holders;
+mod stored;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use confirm::{Confirmer, Unconfirmed};
+pub(crate) use holders::{holders, undelivered};
+pub(crate) use stored::{announced, group_peers, store_report};

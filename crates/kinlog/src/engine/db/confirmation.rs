@@ -1,0 +1,46 @@
+//! The records that say how much of this node's own writing other peers hold.
+
+use kinlog_core::{EntryId, GroupId};
+use kinlog_store::Store;
+
+use super::records::LocalRecord;
+use super::rows;
+use super::tables::{CONFIRMED_MESSAGES, TableKey};
+use crate::types::Error;
+
+/// A row of `CONFIRMED_MESSAGES` or of `CONFIRMED_EXCLUSIONS`.
+pub(super) enum Confirmation {
+    /// For each branch of the node's own message log, the last sequence number that is confirmed.
+    Messages(Vec<u64>),
+    /// One of its own exclusions is confirmed.
+    Exclusion(EntryId),
+}
+
+impl Confirmation {
+    /// The number that the two tables share.
+    pub(super) const TABLE: u8 = CONFIRMED_MESSAGES.number;
+
+    /// What a local record confirms, if it is a confirmation.
+    pub(super) fn in_record(record: &LocalRecord) -> Result<Option<(GroupId, Self)>, Error> {
+        let value = record.value.as_ref().filter(|_| record.table == Self::TABLE);
+        value.map(|value| Self::decode(&record.key, value)).transpose()
+    }
+
+    /// The stored confirmations of one group, or of all.
+    pub(super) fn stored(
+        store: &Store,
+        group: Option<GroupId>,
+    ) -> Result<Vec<(GroupId, Self)>, Error> {
+        let prefix = group.map_or(Vec::new(), |group| group.to_key());
+        let rows = rows::local_rows(store, Self::TABLE, &prefix)?;
+        rows.iter().map(|(key, value)| Self::decode(key, value)).collect()
+    }
+
+    fn decode(key: &[u8], value: &[u8]) -> Result<(GroupId, Self), Error> {
+        if let Some((group, exclusion)) = <(GroupId, EntryId)>::from_key(key) {
+            return Ok((group, Self::Exclusion(exclusion)));
+        }
+        let group = GroupId::from_key(key).ok_or_else(rows::bad_row)?;
+        Ok((group, Self::Messages(rows::decode(value)?)))
+    }
+}

@@ -1,0 +1,395 @@
+//! The database itself: the store, and the state in memory that follows from it.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use kinlog_core::{Applied, DeviceIndex, Entry, GroupId, IdentityId, Inbox, Malformed, Role};
+use kinlog_store::{Location, Record, Store};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::changes::Changes;
+use super::events::EventRecord;
+use super::group::GroupRef;
+use super::load::load;
+use super::memory::Memory;
+use super::quota::Quota;
+use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord};
+use super::rows::{self, Key, StoredMessages};
+use super::tables::{
+    ADDRESSES, OFFERS, OWNER, OfferAnswer, StoredOffer, Table, TableKey, UNSETTLED_SINCE,
+};
+use crate::engine::keys::Keys;
+use crate::types::{Address, Change, Error, EventPosition, IdentityError, Metrics, Reporter};
+
+/// One identity's log, its index, and the state of its groups.
+pub(crate) struct Db {
+    pub(super) store: Store,
+    pub(super) memory: Memory,
+    pub(super) quota: Quota,
+    pub(super) progress: Reporter,
+    pub(super) counters: Counters,
+    me: IdentityId,
+    /// Stands for this log in cursors. The log's own id keys its checksums, so it is never given out.
+    log_tag: u64,
+}
+
+/// What the database has done since it was opened.
+#[derive(Default)]
+pub(super) struct Counters {
+    syncs: u64,
+    sync_time: Duration,
+    pub(super) refused_entries: u64,
+    /// How often the log has been replaced, which moves every record.
+    pub(super) rewrites: u64,
+}
+
+/// Opening and recovering. Each of these returns changes in which every group has changed.
+impl Db {
+    /// Loads a store. A new log is tied to this identity, and another identity's is refused.
+    pub(crate) fn open(
+        store: Store,
+        keys: &mut Keys,
+        quota: Option<u64>,
+        progress: Reporter,
+    ) -> Result<(Self, Changes), Error> {
+        let tag = blake3::derive_key("kinlog 1 cursor tag", &store.id());
+        let mut db = Self {
+            store,
+            memory: Memory::default(),
+            quota: Quota::new(quota),
+            progress,
+            counters: Counters::default(),
+            me: keys.me(),
+            log_tag: u64::from_be_bytes(*tag.first_chunk().expect("32 bytes hold 8")),
+        };
+        let mut changes = db.reload(keys, None)?;
+        let owner = match db.get(OWNER, &()) {
+            Ok(owner) if owner.is_some() || db.store.last_number() == 0 => owner,
+            _ => {
+                changes = db.reload(keys, Some("it does not name the log's owner"))?;
+                db.get(OWNER, &())?
+            }
+        };
+        match owner {
+            Some(owner) => db.check_owner(owner)?,
+            None => {
+                db.stage_local(&OWNER.record(&(), Some(&db.me)).encode())?;
+                db.store.commit()?;
+            }
+        }
+        Ok((db, changes))
+    }
+
+    /// Drops what is staged and all that is in memory, and loads the durable state. Given a reason to
+    /// `rebuild` the index, or if that proves to be damaged, it replays the whole log.
+    pub(crate) fn reload(
+        &mut self,
+        keys: &mut Keys,
+        rebuild: Option<&str>,
+    ) -> Result<Changes, Error> {
+        let mut rebuild = rebuild.map(str::to_owned);
+        let mut changes = Changes::default();
+        for id in std::mem::take(&mut self.memory).groups.into_keys() {
+            changes.group_mut(id).membership = true;
+        }
+        // An index that fails while it is being rebuilt gets one more chance.
+        let mut rebuilds_left = 2;
+        self.memory = loop {
+            let emptied = match &rebuild {
+                None => self.store.rewind(),
+                Some(why) => {
+                    tracing::info!(why, "rebuilding the index from the log");
+                    rebuilds_left -= 1;
+                    self.store.reset_index()
+                }
+            };
+            let emptied = emptied.map_err(Error::from);
+            match emptied.and_then(|()| load(&mut self.store, keys, &self.progress)) {
+                Ok(memory) => break memory,
+                Err(error) => match error.index_fault() {
+                    Some(why) if rebuilds_left > 0 => rebuild = Some(why.to_owned()),
+                    _ => return Err(error),
+                },
+            }
+        };
+        for &id in self.memory.groups.keys() {
+            changes.group_mut(id).membership = true;
+            changes.group_mut(id).add_newcomer(DeviceIndex::new(0));
+        }
+        Ok(changes)
+    }
+
+    pub(super) fn check_owner(&self, owner: IdentityId) -> Result<(), Error> {
+        if owner != self.me {
+            return Err(IdentityError::WrongOwner { owner, given: self.me }.into());
+        }
+        Ok(())
+    }
+}
+
+/// Writing. Nothing is durable before [`Db::commit`], and after any storage error the database must be
+/// loaded again.
+impl Db {
+    /// Applies an entry and stages it. This is the only way in for a new entry, whether it is this
+    /// node's `own` or another's. A malformed entry, which is the inner error, changes nothing.
+    pub(crate) fn ingest(
+        &mut self,
+        keys: &mut Keys,
+        entry: &Entry,
+        own: bool,
+    ) -> Result<Result<(), Malformed>, Error> {
+        let applied = match self.memory.apply(&self.store, self.me, entry)? {
+            Ok(applied) => applied,
+            Err(malformed) => return Ok(Err(malformed)),
+        };
+        let (group, who) = (entry.group(), entry.header().author);
+        if applied.forks {
+            tracing::warn!(%group, %who, "a log has forked, as after a restored backup; both branches are kept");
+        }
+        let record = self.store.stage(ENTRY_RECORD, entry.bytes());
+        let brought_key =
+            self.memory.index_entry(&mut self.store, keys, entry, &applied, record)?;
+        let first_newcomer = self.first_newcomer(self.group(group)?, &applied);
+
+        let changes = self.memory.changes.group_mut(group);
+        changes.membership |= !entry.is_message();
+        changes.add_growth(entry.is_message().then_some(who), own);
+        first_newcomer.into_iter().for_each(|device| changes.add_newcomer(device));
+        if brought_key && who != self.me {
+            self.memory.changes.notifications.push(Change::KeyArrived { group });
+        }
+        Ok(Ok(()))
+    }
+
+    /// Stages a new value for a key of a table or, with none, its removal. Says whether that changed it.
+    pub(crate) fn set<K: TableKey, V: Serialize + DeserializeOwned>(
+        &mut self,
+        table: Table<K, V>,
+        key: &K,
+        value: Option<&V>,
+    ) -> Result<bool, Error> {
+        self.stage_if_different(&table.record(key, value))
+    }
+
+    /// Stages an offer of a group, or the answer to it.
+    pub(crate) fn set_offer(&mut self, group: GroupId, offer: StoredOffer) -> Result<(), Error> {
+        self.set(OFFERS, &group, Some(&offer))?;
+        let answer = offer.answer;
+        let before = self.memory.offers.insert(group, offer).map(|offer| offer.answer);
+        match answer {
+            OfferAnswer::Accepted => self.memory.changes.group_mut(group).accepted = true,
+            OfferAnswer::Pending if before != Some(answer) => {
+                self.memory.changes.notifications.push(Change::Offered { group })
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Stages the address at which a peer is dialled from now on.
+    pub(crate) fn remember_address(&mut self, address: &Address) -> Result<(), Error> {
+        address.check_not(self.me)?;
+        self.set(ADDRESSES, &address.id(), Some(&address.host().to_owned())).map(drop)
+    }
+
+    /// Ends the batch that is being staged. A crash keeps all of a batch or none of it.
+    pub(crate) fn end_batch(&mut self) {
+        self.store.end_batch();
+    }
+
+    /// Ends a write, and returns what it changed.
+    ///
+    /// If the write has left a group unsettled, the time is staged in the write's last batch, so that a
+    /// crash keeps it with the entry. An entry's own time would not do: it is only its author's word.
+    pub(crate) fn finish_write(&mut self, unix_millis: u64) -> Result<Changes, Error> {
+        let changes = std::mem::take(&mut self.memory.changes);
+        for id in changes.membership() {
+            let is_owed = self.find(id).is_some_and(GroupRef::has_work_owed);
+            let since = self.get(UNSETTLED_SINCE, &id)?.unwrap_or(unix_millis);
+            self.set(UNSETTLED_SINCE, &id, is_owed.then_some(&since))?;
+        }
+        self.end_batch();
+        Ok(changes)
+    }
+
+    /// Makes all that is staged durable, with one sync.
+    pub(crate) fn commit(&mut self) -> Result<(), Error> {
+        if self.store.staged_bytes() == 0 {
+            return Ok(self.store.commit()?);
+        }
+        // The real clock is read only for the metrics.
+        let start = Instant::now();
+        let outcome = self.store.commit();
+        self.counters.syncs += 1;
+        self.counters.sync_time += start.elapsed();
+        Ok(outcome?)
+    }
+
+    /// Brings the index up to date, so that the next load replays nothing. Nothing may be staged.
+    pub(crate) fn checkpoint(&mut self) -> Result<(), Error> {
+        self.memory.checkpoint(&mut self.store)
+    }
+
+    /// As [`Db::checkpoint`], if the index has fallen far enough behind.
+    pub(crate) fn checkpoint_if_due(&mut self) -> Result<(), Error> {
+        self.memory.checkpoint_if_due(&mut self.store)
+    }
+
+    pub(super) fn stage_local(&mut self, data: &[u8]) -> Result<(), Error> {
+        let (number, _) = self.store.stage(LOCAL_RECORD, data);
+        self.memory.index_local(&mut self.store, number, data)
+    }
+
+    fn stage_if_different(&mut self, record: &LocalRecord) -> Result<bool, Error> {
+        let stored = self.store.get(Key::local(record.table, &record.key).as_bytes())?;
+        if stored.as_ref() == record.value.as_deref() {
+            return Ok(false);
+        }
+        self.stage_local(&record.encode()).map(|()| true)
+    }
+
+    /// The lowest device that an entry has made a member. If this identity is among them, every other
+    /// member is new to it.
+    fn first_newcomer(&self, group: GroupRef<'_>, applied: &Applied) -> Option<DeviceIndex> {
+        let changes = applied.roles.iter();
+        let joined = changes.filter(|c| c.before < Some(Role::Member) && c.after >= Role::Member);
+        let device =
+            |who| if who == self.me { Some(DeviceIndex::new(0)) } else { group.device(&who) };
+        joined.filter_map(|change| device(change.who)).min()
+    }
+}
+
+/// Reading. All of it includes what is staged.
+impl Db {
+    /// The identity whose database this is.
+    pub(crate) fn me(&self) -> IdentityId {
+        self.me
+    }
+
+    pub(crate) fn find(&self, id: GroupId) -> Option<GroupRef<'_>> {
+        self.memory.groups.get(&id).map(|state| state.view(&self.store))
+    }
+
+    /// As [`Db::find`], for a group that the caller has named and so expects to be held.
+    pub(crate) fn group(&self, id: GroupId) -> Result<GroupRef<'_>, Error> {
+        self.find(id).ok_or(Error::UnknownGroup(id))
+    }
+
+    /// Every group, in the order of their ids.
+    pub(crate) fn groups(&self) -> impl ExactSizeIterator<Item = GroupRef<'_>> {
+        self.memory.groups.values().map(|state| state.view(&self.store))
+    }
+
+    /// A group's message entries, of which a group that is not held has none.
+    pub(crate) fn messages_of(&self, id: GroupId) -> StoredMessages<'_> {
+        let none = StoredMessages { store: &self.store, group: u32::MAX };
+        self.find(id).map_or(none, GroupRef::message_index)
+    }
+
+    /// The addresses that are remembered.
+    pub(crate) fn addresses(&self) -> Result<Vec<Address>, Error> {
+        self.list(ADDRESSES)?.into_iter().map(|(id, host)| Address::new(id, host)).collect()
+    }
+
+    pub(crate) fn offers(&self) -> &BTreeMap<GroupId, StoredOffer> {
+        &self.memory.offers
+    }
+
+    pub(crate) fn get<K: TableKey, V: Serialize + DeserializeOwned>(
+        &self,
+        table: Table<K, V>,
+        key: &K,
+    ) -> Result<Option<V>, Error> {
+        table.get(&self.store, key)
+    }
+
+    /// Every row of a table, in the order of their keys.
+    pub(crate) fn list<K: TableKey, V: Serialize + DeserializeOwned>(
+        &self,
+        table: Table<K, V>,
+    ) -> Result<Vec<(K, V)>, Error> {
+        table.scan(&self.store, &[])
+    }
+
+    /// One group's rows of a table, each with the second part of its key.
+    pub(crate) fn list_in_group<K: TableKey, V: Serialize + DeserializeOwned>(
+        &self,
+        table: Table<(GroupId, K), V>,
+        group: GroupId,
+    ) -> Result<Vec<(K, V)>, Error> {
+        let rows = table.scan(&self.store, group.as_bytes())?;
+        Ok(rows.into_iter().map(|((_, key), value)| (key, value)).collect())
+    }
+
+    /// The record at a location, checked against its checksum.
+    pub(crate) fn record_at(&self, location: Location) -> Result<Record, Error> {
+        Ok(self.store.read(location)?)
+    }
+
+    pub(crate) fn entry_at(&self, location: Location) -> Result<Entry, Error> {
+        rows::decode_entry(self.record_at(location)?.data)
+    }
+
+    /// The store, for what reads the log as a whole.
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// How often the log has been replaced since it was opened. Offsets do not survive that.
+    pub(crate) fn rewrites(&self) -> u64 {
+        self.counters.rewrites
+    }
+
+    /// The number that stands for this log in cursors.
+    pub(crate) fn log_tag(&self) -> u64 {
+        self.log_tag
+    }
+
+    pub(crate) fn last_event(&self) -> EventPosition {
+        self.memory.events.last()
+    }
+
+    /// The events at and after a position, from at most so many chunks of the index.
+    pub(crate) fn events_from(
+        &self,
+        from: EventPosition,
+        chunks: usize,
+    ) -> Result<Vec<EventRecord>, Error> {
+        self.memory.events.read(&self.store, from, chunks)
+    }
+
+    /// Whether the quota has kept an entry out.
+    pub(crate) fn is_over_quota(&self) -> bool {
+        self.quota.is_full()
+    }
+
+    /// Whether more messages of a group would be taken.
+    pub(crate) fn has_room_for(&self, id: GroupId) -> bool {
+        !(self.is_over_quota() && self.is_replicated(id))
+    }
+
+    /// Fills in the database's figures.
+    pub(crate) fn report(&self, metrics: &mut Metrics) {
+        metrics.groups = self.groups().len();
+        metrics.replicated_bytes = self.replicated_bytes();
+        metrics.over_quota = self.is_over_quota();
+        metrics.waiting_entries = self.memory.inboxes.values().map(Inbox::len).sum();
+        metrics.refused_entries = self.counters.refused_entries;
+        metrics.disk_syncs = self.counters.syncs;
+        metrics.disk_sync_time = self.counters.sync_time;
+    }
+
+    /// Whether a group is kept as a replica, and so counts against the quota.
+    pub(super) fn is_replicated(&self, id: GroupId) -> bool {
+        let group = self.find(id);
+        let offered_as_replica = self.offers().get(&id).is_some_and(|offer| offer.as_replica);
+        group.is_none_or(|group| group.role(&self.me).is_none())
+            && (offered_as_replica || group.is_some_and(|group| group.is_replica(&self.me)))
+    }
+
+    /// The size of the entries of the groups in which this identity has never had a seat.
+    pub(super) fn replicated_bytes(&self) -> u64 {
+        self.groups().filter(|group| group.role(&self.me).is_none()).map(GroupRef::bytes).sum()
+    }
+}

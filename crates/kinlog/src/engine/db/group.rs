@@ -1,0 +1,408 @@
+//! What the node keeps of one group: its state in memory, and a view that joins that to the store.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
+
+use kinlog_core::entry::{Kind, Tip};
+use kinlog_core::{
+    Applied, ApplyError, BranchNo, DeviceIndex, Entry, EntryId, EpochId, Group, GroupId,
+    IdentityId, MessageId, Place, Position, Span, Step, cbor,
+};
+use kinlog_store::{Direction, Location, Store};
+
+use super::confirmation::Confirmation;
+use super::rows::{self, Key, MessageRow, Prefix, StoredMessages, Summary};
+use crate::engine::keys::{GroupKeys, Keys};
+use crate::types::Error;
+
+/// How many rows a walk along a message log reads from the index at a time.
+const WALK_ROWS: u64 = 256;
+
+/// The state in memory of a group of which at least `create` is held.
+pub(super) struct GroupState {
+    rules: Group,
+    keys: GroupKeys,
+    /// Stands for the group in the keys of the index.
+    number: u32,
+    /// Where each membership entry is, by position.
+    membership: Vec<Location>,
+    message_entries: u64,
+    message_logs: u64,
+    /// The size of all its entries.
+    bytes: u64,
+    /// The number of the record of its last entry.
+    last_record: u64,
+    /// As of the last membership entry.
+    milestones: Milestones,
+    /// For each branch of this node's own message log, the last sequence number that is confirmed.
+    confirmed_messages: Vec<u64>,
+    /// This node's own exclusions that are not confirmed.
+    unconfirmed_exclusions: BTreeMap<EntryId, Location>,
+    /// The authors whose message logs have grown since the last checkpoint. It is absent if nothing at
+    /// all has changed.
+    unsaved: Option<BTreeSet<DeviceIndex>>,
+}
+
+/// The facts about a whole group whose changes are events.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Milestones {
+    pub(super) epoch: Option<EpochId>,
+    pub(super) settled: bool,
+    pub(super) needs_upgrade: bool,
+}
+
+/// A view of one group, for reading. It dereferences to the core's [`Group`].
+#[derive(Clone, Copy)]
+pub(crate) struct GroupRef<'a> {
+    store: &'a Store,
+    state: &'a GroupState,
+}
+
+impl GroupState {
+    pub(super) fn new(id: GroupId, number: u32, me: IdentityId) -> Self {
+        Self {
+            rules: Group::new(id),
+            keys: GroupKeys::new(me),
+            number,
+            membership: Vec::new(),
+            message_entries: 0,
+            message_logs: 0,
+            bytes: 0,
+            last_record: 0,
+            milestones: Milestones::EMPTY,
+            confirmed_messages: Vec::new(),
+            unconfirmed_exclusions: BTreeMap::new(),
+            unsaved: None,
+        }
+    }
+
+    /// Loads a group from the index. It applies the membership entries again, and of the messages it
+    /// reads only the tips.
+    pub(super) fn load(
+        store: &Store,
+        keys: &mut Keys,
+        number: u32,
+        summary: Summary,
+    ) -> Result<Self, Error> {
+        let log_rows = Key::of_group(Prefix::Log, number).rows(store)?;
+        let membership_rows = Key::of_group(Prefix::Membership, number).rows(store)?;
+        if log_rows.len() as u64 != summary.message_logs
+            || membership_rows.len() != summary.membership
+        {
+            return Err(rows::bad_row());
+        }
+        let mut logs = Vec::with_capacity(log_rows.len());
+        for (key, branches) in log_rows {
+            let author = u32::from_be_bytes(*key.last_chunk().ok_or_else(rows::bad_row)?);
+            logs.push((DeviceIndex::new(author as usize), rows::decode(&branches)?));
+        }
+        let mut state = Self {
+            rules: Group::resume(summary.id, logs, summary.clocks),
+            message_entries: summary.message_entries,
+            message_logs: summary.message_logs,
+            bytes: summary.bytes,
+            last_record: summary.last_record,
+            ..Self::new(summary.id, number, keys.me())
+        };
+        for (_, location) in membership_rows {
+            let location = rows::decode_location(&location)?;
+            let record = store.read(location)?;
+            let entry = rows::decode_entry(record.data)?;
+            if entry.group() != summary.id {
+                return Err(rows::bad_row());
+            }
+            state.apply(store, &entry).map_err(Error::index)?;
+            state.membership.push(location);
+            state.remember(keys, &entry, record.number, location);
+        }
+        state.update_milestones();
+        Ok(state)
+    }
+
+    pub(super) fn view<'a>(&'a self, store: &'a Store) -> GroupRef<'a> {
+        GroupRef { store, state: self }
+    }
+
+    /// Applies an entry by the core's rules. One that is malformed leaves the group unchanged.
+    pub(super) fn apply(&mut self, store: &Store, entry: &Entry) -> Result<Applied, ApplyError> {
+        self.rules.apply(entry, &StoredMessages { store, group: self.number })
+    }
+
+    /// Updates what is kept only in memory of an entry that has been applied. Returns the epochs whose
+    /// keys the entry has brought.
+    pub(super) fn remember(
+        &mut self,
+        keys: &mut Keys,
+        entry: &Entry,
+        record: u64,
+        location: Location,
+    ) -> Vec<EpochId> {
+        self.last_record = record.max(self.last_record);
+        if entry.header().kind == Kind::EXCLUDE_MEMBER && entry.header().author == keys.me() {
+            self.unconfirmed_exclusions.insert(entry.id(), location);
+        }
+        self.keys.open(keys, &self.rules, entry, record)
+    }
+
+    /// Returns the milestones as they were before the last membership entry, and as they are now.
+    pub(super) fn update_milestones(&mut self) -> (Milestones, Milestones) {
+        let now = Milestones::of(&self.rules);
+        (std::mem::replace(&mut self.milestones, now), now)
+    }
+
+    /// Writes the rows of an entry that has been applied.
+    pub(super) fn index(
+        &mut self,
+        store: &mut Store,
+        entry: &Entry,
+        applied: &Applied,
+        location: Location,
+    ) {
+        let unsaved = self.unsaved.get_or_insert_default();
+        self.bytes += location.size() as u64;
+        let Some((place, stamp)) = applied.place.zip(entry.header().stamp) else {
+            let key = Key::membership(self.number, Position::new(self.membership.len()));
+            self.membership.push(location);
+            return store.put(key.into_bytes(), location.to_bytes().to_vec());
+        };
+        unsaved.insert(place.author);
+        self.message_entries += 1;
+        self.message_logs += u64::from(entry.header().seq == 1 && !applied.forks);
+        let row = MessageRow { location, branch: place.branch }.encode();
+        let by_clock = Key::of_group(Prefix::ByClock, self.number)
+            .with(&stamp.clock.to_be_bytes())
+            .with(entry.id().as_bytes());
+        let by_author = Key::of_message(Prefix::ByAuthor, self.number, place.author, entry.tip());
+        store.put(by_clock.into_bytes(), row.clone());
+        store.put(by_author.into_bytes(), row);
+    }
+
+    /// Writes the group's summary, and the tips of its message logs, if they have changed.
+    pub(super) fn save(&mut self, store: &mut Store) {
+        let Some(authors) = self.unsaved.take() else { return };
+        for author in authors {
+            let key = Key::of_author(Prefix::Log, self.number, author);
+            store.put(key.into_bytes(), cbor::encode(self.rules.branches(author)));
+        }
+        let summary = Summary {
+            id: self.rules.id(),
+            membership: self.membership.len(),
+            message_entries: self.message_entries,
+            message_logs: self.message_logs,
+            bytes: self.bytes,
+            last_record: self.last_record,
+            clocks: self.rules.clocks().clone(),
+        };
+        store.put(Key::of_group(Prefix::Group, self.number).into_bytes(), cbor::encode(&summary));
+    }
+
+    /// Whether every entry that a confirmation speaks of is held, and an exclusion not yet confirmed.
+    pub(super) fn can_confirm(&self, confirmation: &Confirmation) -> bool {
+        match confirmation {
+            Confirmation::Exclusion(id) => self.unconfirmed_exclusions.contains_key(id),
+            Confirmation::Messages(extent) => {
+                let tips = self.own_tips();
+                extent.len() <= tips.len() && extent.iter().zip(&tips).all(|(seq, tip)| seq <= tip)
+            }
+        }
+    }
+
+    /// Marks an own exclusion as confirmed. Returns where it is, unless it was confirmed already.
+    pub(super) fn confirm_exclusion(&mut self, id: EntryId) -> Option<Location> {
+        self.unconfirmed_exclusions.remove(&id)
+    }
+
+    /// Marks the own message log as confirmed up to `extent`. Returns the entries that this adds.
+    pub(super) fn confirm_messages(&mut self, extent: Vec<u64>) -> Result<Vec<Span>, Error> {
+        let tips = self.own_tips();
+        if extent.iter().enumerate().any(|(branch, seq)| seq > tips.get(branch).unwrap_or(&0)) {
+            return Err(rows::bad_row());
+        }
+        let before = std::mem::replace(&mut self.confirmed_messages, extent);
+        Ok(self.own_spans(&before, &self.confirmed_messages))
+    }
+
+    /// The last sequence number on each branch of this node's own message log.
+    fn own_tips(&self) -> Vec<u64> {
+        let Some(me) = self.rules.device(&self.keys.me()) else { return Vec::new() };
+        self.rules.branches(me).iter().map(|branch| branch.tip.seq).collect()
+    }
+
+    /// This node's own message entries that come after `from`, up to and including `to`. Both give a
+    /// sequence number for each branch.
+    fn own_spans(&self, from: &[u64], to: &[u64]) -> Vec<Span> {
+        let Some(author) = self.rules.device(&self.keys.me()) else { return Vec::new() };
+        let mut spans = Vec::new();
+        for (number, (branch, &last)) in self.rules.branches(author).iter().zip(to).enumerate() {
+            let first = branch.first.max(from.get(number).map_or(0, |seq| seq + 1));
+            let place = Place { author, branch: BranchNo::new(number) };
+            spans.extend((first <= last).then_some(Span { place, first, last }));
+        }
+        spans
+    }
+}
+
+impl Milestones {
+    /// Those of a group of which nothing is held. It owes nothing, so it counts as settled.
+    const EMPTY: Self = Self { epoch: None, settled: true, needs_upgrade: false };
+
+    fn of(group: &Group) -> Self {
+        Self {
+            epoch: group.preferred(),
+            settled: group.is_settled(),
+            needs_upgrade: group.needs_upgrade(),
+        }
+    }
+}
+
+impl<'a> GroupRef<'a> {
+    /// The core's state of the group.
+    pub(crate) fn rules(self) -> &'a Group {
+        &self.state.rules
+    }
+
+    /// The epoch keys that this identity holds in it.
+    pub(crate) fn keys(self) -> &'a GroupKeys {
+        &self.state.keys
+    }
+
+    /// What the core needs in order to look up the group's message entries.
+    pub(crate) fn message_index(self) -> StoredMessages<'a> {
+        StoredMessages { store: self.store, group: self.state.number }
+    }
+
+    /// How many entries are held, of both kinds.
+    pub(crate) fn entry_count(self) -> u64 {
+        self.state.membership.len() as u64 + self.state.message_entries
+    }
+
+    pub(crate) fn message_entry_count(self) -> u64 {
+        self.state.message_entries
+    }
+
+    /// The number of the record of the last entry.
+    pub(crate) fn last_record(self) -> u64 {
+        self.state.last_record
+    }
+
+    /// The next thing that this identity owes the group, according to the planner.
+    pub(crate) fn next_step(self) -> Option<Step> {
+        self.state.keys.next_step(self.rules())
+    }
+
+    /// Whether the group is unsettled, and this node is one of its members or replicas.
+    pub(crate) fn has_work_owed(self) -> bool {
+        !self.state.milestones.settled
+            && self.welcomes(&self.state.keys.me())
+            && self.member_count() > 0
+    }
+
+    /// Where a membership entry is in the log.
+    pub(crate) fn membership_location(self, position: Position) -> Option<Location> {
+        self.state.membership.get(position.index()).copied()
+    }
+
+    /// Where the entry that carries a message is.
+    pub(crate) fn message_row(self, id: MessageId) -> Result<MessageRow, Error> {
+        let clock_and_entry = &id.as_bytes()[..40];
+        let key = Key::of_group(Prefix::ByClock, self.state.number).with(clock_and_entry);
+        MessageRow::decode(&self.store.get(key.as_bytes())?.ok_or(Error::UnknownMessage(id))?)
+    }
+
+    /// Up to `limit` message entries in clock order, each with a bookmark. Passing a bookmark as `after`
+    /// continues behind its entry. It leaves out the group's number, so it stays good when forgetting
+    /// another group changes that.
+    pub(crate) fn messages_by_clock(
+        self,
+        after: Option<&[u8]>,
+        direction: Direction,
+        limit: usize,
+    ) -> Result<Vec<(Vec<u8>, MessageRow)>, Error> {
+        let all = Key::of_group(Prefix::ByClock, self.state.number);
+        let last = after.map(|bookmark| all.clone().with(bookmark).into_bytes());
+        let (from, to) = match (last, direction) {
+            (None, _) => (all.as_bytes().to_vec(), all.end()),
+            (Some(last), Direction::Forward) => (rows::after(&last), all.end()),
+            (Some(last), Direction::Backward) => (all.as_bytes().to_vec(), last),
+        };
+        let mut page = self.store.scan(&from, &to, direction, limit)?;
+        for (key, _) in &mut page {
+            key.drain(..all.as_bytes().len());
+        }
+        page.into_iter().map(|(key, value)| Ok((key, MessageRow::decode(&value)?))).collect()
+    }
+
+    /// Gives `visit` each message entry of a span in turn, for as long as it returns true.
+    pub(crate) fn walk(
+        self,
+        span: Span,
+        visit: &mut dyn FnMut(Tip, MessageRow) -> Result<bool, Error>,
+    ) -> Result<(), Error> {
+        let log = Key::of_author(Prefix::ByAuthor, self.state.number, span.place.author);
+        let at_seq = |seq: u64| log.clone().with(&seq.to_be_bytes());
+        let end = at_seq(span.last).end();
+        let mut from = at_seq(span.first).into_bytes();
+        let mut seq = span.first;
+        while seq <= span.last {
+            let limit = WALK_ROWS.min(span.last - seq + 2) as usize;
+            let page = self.store.scan(&from, &end, Direction::Forward, limit)?;
+            from = rows::after(&page.last().ok_or_else(rows::bad_row)?.0);
+            for (key, value) in page {
+                let row = MessageRow::decode(&value)?;
+                if row.branch != span.place.branch {
+                    continue;
+                }
+                // A branch has every sequence number, so a gap means that the index has lost a row.
+                let id = key.strip_prefix(at_seq(seq).as_bytes()).and_then(|id| id.try_into().ok());
+                let id = EntryId::from_bytes(id.ok_or_else(rows::bad_row)?);
+                if !visit(Tip { seq, id }, row)? {
+                    return Ok(());
+                }
+                seq += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// For each branch of this node's own message log, the last sequence number that is confirmed.
+    pub(crate) fn confirmed_messages(self) -> &'a [u64] {
+        &self.state.confirmed_messages
+    }
+
+    /// This node's own message entries that are not confirmed.
+    pub(crate) fn unconfirmed_messages(self) -> Vec<Span> {
+        self.state.own_spans(&self.state.confirmed_messages, &self.state.own_tips())
+    }
+
+    /// This node's own exclusions that are confirmed.
+    pub(crate) fn confirmed_exclusions(self) -> Result<Vec<EntryId>, Error> {
+        let stored = Confirmation::stored(self.store, Some(self.id()))?.into_iter();
+        let exclusions = stored.filter_map(|(_, confirmation)| match confirmation {
+            Confirmation::Exclusion(id) => Some(id),
+            Confirmation::Messages(_) => None,
+        });
+        Ok(exclusions.collect())
+    }
+
+    /// This node's own exclusions that are not confirmed.
+    pub(crate) fn unconfirmed_exclusions(self) -> Vec<EntryId> {
+        self.state.unconfirmed_exclusions.keys().copied().collect()
+    }
+
+    pub(super) fn number(self) -> u32 {
+        self.state.number
+    }
+
+    /// The size of all its entries.
+    pub(super) fn bytes(self) -> u64 {
+        self.state.bytes
+    }
+}
+
+impl Deref for GroupRef<'_> {
+    type Target = Group;
+
+    fn deref(&self) -> &Group {
+        &self.state.rules
+    }
+}

@@ -1,0 +1,127 @@
+//! Everything that the database keeps in memory and that a failed write could have touched.
+//!
+//! It is one value, so that recovery can drop it whole. State that belongs here and is kept anywhere
+//! else would outlive a rollback.
+
+use std::collections::BTreeMap;
+
+use kinlog_core::{Applied, ApplyError, Entry, GroupId, IdentityId, Inbox, Malformed, cbor};
+use kinlog_store::{Location, Store};
+
+use super::changes::Changes;
+use super::confirmation::Confirmation;
+use super::emit::Emitter;
+use super::events::EventLog;
+use super::group::GroupState;
+use super::records::LocalRecord;
+use super::rows::{self, Key, LAYOUT, Prefix, Root};
+use super::tables::StoredOffer;
+use crate::engine::keys::Keys;
+use crate::types::Error;
+
+/// A checkpoint is due once this many rows, or this many bytes of log, are not in the index.
+const CHECKPOINT_ROWS: usize = 8192;
+const CHECKPOINT_BYTES: u64 = 8 << 20;
+
+#[derive(Default)]
+pub(super) struct Memory {
+    pub(super) groups: BTreeMap<GroupId, GroupState>,
+    pub(super) events: EventLog,
+    /// A copy of the table of offers, which is read too often to be decoded each time.
+    pub(super) offers: BTreeMap<GroupId, StoredOffer>,
+    /// Entries from peers that wait for their past, or were turned away.
+    pub(super) inboxes: BTreeMap<GroupId, Inbox>,
+    /// What the write in progress has changed so far.
+    pub(super) changes: Changes,
+}
+
+impl Memory {
+    /// Applies an entry to its group, which starts with its `create`. A malformed entry, which is the
+    /// inner error, changes nothing.
+    pub(super) fn apply(
+        &mut self,
+        store: &Store,
+        me: IdentityId,
+        entry: &Entry,
+    ) -> Result<Result<Applied, Malformed>, Error> {
+        let id = entry.group();
+        let number = self.groups.len() as u32;
+        let state = self.groups.entry(id).or_insert_with(|| GroupState::new(id, number, me));
+        match state.apply(store, entry) {
+            Ok(applied) => Ok(Ok(applied)),
+            Err(ApplyError::Index(error)) => Err(error.into()),
+            Err(ApplyError::Malformed(malformed)) => {
+                if state.view(store).membership_len() == 0 {
+                    self.groups.remove(&id);
+                }
+                Ok(Err(malformed))
+            }
+        }
+    }
+
+    /// Derives the keys, rows and events of an entry that has been applied and has its record. Says
+    /// whether it brought a key.
+    pub(super) fn index_entry(
+        &mut self,
+        store: &mut Store,
+        keys: &mut Keys,
+        entry: &Entry,
+        applied: &Applied,
+        (record, location): (u64, Location),
+    ) -> Result<bool, Error> {
+        let state = self.groups.get_mut(&entry.group()).expect("the entry has been applied");
+        let new_keys = state.remember(keys, entry, record, location);
+        state.index(store, entry, applied, location);
+        self.events.begin_record(record, entry.id().as_bytes());
+        let mut emitter = Emitter { store, events: &mut self.events, state };
+        emitter.emit_entry(entry, applied, &new_keys, location)?;
+        Ok(!new_keys.is_empty())
+    }
+
+    /// Derives the row of a local record, and its events if it is a confirmation.
+    pub(super) fn index_local(
+        &mut self,
+        store: &mut Store,
+        record: u64,
+        data: &[u8],
+    ) -> Result<(), Error> {
+        let local = LocalRecord::decode(data)?;
+        if let Some((id, confirmation)) = Confirmation::in_record(&local)? {
+            let state = self.groups.get_mut(&id).ok_or_else(rows::bad_row)?;
+            self.events.begin_record(record, blake3::hash(data).as_bytes());
+            Emitter { store, events: &mut self.events, state }.emit_confirmed(confirmation)?;
+        }
+        let key = Key::local(local.table, &local.key).into_bytes();
+        match local.value {
+            Some(value) => store.put(key, value.into_vec()),
+            None => store.delete(key),
+        }
+        Ok(())
+    }
+
+    pub(super) fn checkpoint_if_due(&mut self, store: &mut Store) -> Result<(), Error> {
+        let (rows, bytes) = store.unindexed();
+        if rows < CHECKPOINT_ROWS && bytes < CHECKPOINT_BYTES {
+            return Ok(());
+        }
+        self.checkpoint(store)
+    }
+
+    /// Brings the index up to date, so that the next load need not replay the log up to here.
+    pub(super) fn checkpoint(&mut self, store: &mut Store) -> Result<(), Error> {
+        self.events.flush(store);
+        self.groups.values_mut().for_each(|state| state.save(store));
+        if store.unindexed().0 > 0 {
+            let root =
+                Root { layout: LAYOUT, groups: self.groups.len(), last_event: self.events.last() };
+            store.put(Key::new(Prefix::Root).into_bytes(), cbor::encode(&root));
+        }
+        Ok(store.checkpoint()?)
+    }
+}
+
+/// Writes the row of a salvaged entry that waits for its past.
+pub(super) fn index_orphan(store: &mut Store, record: u64, location: Location) {
+    let key = Key::new(Prefix::Orphans).with(&record.to_be_bytes());
+    store.put(key.into_bytes(), location.to_bytes().to_vec());
+}

@@ -1,0 +1,38 @@
+//! The database: the log and its index, and the state of every group that follows from them.
+//!
+//! The log is the only truth. A write stages records and updates memory, [`Db::finish_write`] says
+//! what it changed, and [`Db::commit`] makes it durable. If anything fails, [`Db::reload`] drops all
+//! that is in memory and loads it again, exactly as at start-up.
+//!
+//! For example, when the disk fills during an exclusion, the excluded member has already left the
+//! roster in memory. Nothing undoes that step by step: the roster is loaded again from the log, which
+//! never got the entry.
+
+mod changes;
+mod confirmation;
+mod database;
+mod emit;
+mod events;
+mod forget;
+mod group;
+mod load;
+mod memory;
+mod quota;
+mod receive;
+mod records;
+mod rows;
+mod salvage;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use changes::Changes;
+pub(crate) use database::Db;
+pub(crate) use events::{EventRecord, StoredEvent};
+pub(crate) use forget::forget;
+pub(crate) use group::GroupRef;
+pub(crate) use receive::{Obstacle, obstacle, receive};
+pub use records::ENTRY_RECORD;
+pub(crate) use rows::{MessageRow, bad_row, decode_entry};
+pub(crate) use salvage::{adopt_orphans, has_orphans, salvage};
+pub(crate) use tables::*;

@@ -1,0 +1,141 @@
+//! Entries from other peers, which pass through their group's inbox before they are ingested.
+//!
+//! An entry is ingested once its past is held and the rules for admitting allow it. For example, a
+//! `re-add` that arrives before its `epoch-init` waits in the inbox, and is ingested right after that.
+
+use kinlog_core::sync::Receipt;
+use kinlog_core::{Entry, Group, GroupId, IdentityId, Inbox, Malformed, Role, Source, limits};
+
+use super::database::Db;
+use super::group::GroupRef;
+use super::quota::Usage;
+use crate::engine::keys::Keys;
+use crate::types::Error;
+
+/// Why entries that may well be valid were not taken.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Obstacle {
+    Quota,
+    MissingPast,
+}
+
+/// Judges entries by the rules for admitting, and stages those that are admitted. Whatever was waiting
+/// in the group's inbox is judged again too.
+pub(crate) fn receive(
+    db: &mut Db,
+    keys: &mut Keys,
+    id: GroupId,
+    entries: Vec<Result<Entry, Malformed>>,
+    source: Source,
+) -> Result<Receipt, Error> {
+    let counts = db.quota.is_limited() && db.is_replicated(id);
+    let mut intake = Intake {
+        inbox: db.memory.inboxes.remove(&id).unwrap_or_else(|| Inbox::new(keys.me())),
+        empty: Group::new(id),
+        usage: counts.then(|| Usage::new(db.replicated_bytes())),
+        receipt: Receipt::default(),
+    };
+    for entry in entries {
+        intake.offer(db, entry, source)?;
+        // The usual entry goes straight through. Once any has to wait, the rest are judged together,
+        // because each change of the roster has every waiting entry judged again.
+        if intake.inbox.len() == 1 {
+            intake.ingest_admitted(db, keys)?;
+        }
+    }
+    intake.ingest_admitted(db, keys)?;
+    while intake.drop_overflow(db)? {
+        intake.ingest_admitted(db, keys)?;
+    }
+
+    let Intake { inbox, mut receipt, .. } = intake;
+    db.counters.refused_entries += receipt.malformed.len() as u64;
+    let inboxes = &mut db.memory.inboxes;
+    if !inbox.is_empty() {
+        inboxes.insert(id, inbox);
+    }
+    while inboxes.values().map(Inbox::bytes).sum::<usize>() > limits::ALL_WAITING_BYTES
+        && let Some((&fullest, _)) = inboxes.iter().max_by_key(|(_, inbox)| inbox.bytes())
+    {
+        inboxes.remove(&fullest);
+        receipt.overflowed.extend((fullest == id).then_some(source.peer));
+    }
+    Ok(receipt)
+}
+
+/// What keeps out the entries that a peer has handed over, unless it is only that their author is out of
+/// the group. `overflowed` says that the inbox dropped them because too many were waiting, in which
+/// case it no longer knows what they waited for.
+pub(crate) fn obstacle(
+    db: &Db,
+    id: GroupId,
+    peer: IdentityId,
+    overflowed: bool,
+) -> Option<Obstacle> {
+    if !db.has_room_for(id) {
+        return Some(Obstacle::Quota);
+    }
+    // The past of a former member's entries may have been turned away, and would be again.
+    let is_former = db.find(id).and_then(|group| group.role(&peer)) == Some(Role::Former);
+    let waits = db.memory.inboxes.get(&id).is_some_and(|inbox| inbox.lacks_past_from(peer));
+    ((waits || overflowed) && !is_former).then_some(Obstacle::MissingPast)
+}
+
+/// One delivery of entries for one group.
+struct Intake {
+    inbox: Inbox,
+    /// Stands in for the group until its `create` is held.
+    empty: Group,
+    /// Absent if the group does not count against a quota.
+    usage: Option<Usage>,
+    receipt: Receipt,
+}
+
+impl Intake {
+    fn offer(
+        &mut self,
+        db: &Db,
+        entry: Result<Entry, Malformed>,
+        source: Source,
+    ) -> Result<(), Error> {
+        let id = self.empty.id();
+        match entry {
+            Ok(entry) if entry.group() == id => {
+                let group = held_or(db, &self.empty);
+                let is_new = self.inbox.handle_entry(group, &db.messages_of(id), entry, source)?;
+                self.receipt.known += u64::from(!is_new);
+            }
+            Ok(_) => self.receipt.malformed.push(Malformed::Rule("it belongs to another group")),
+            Err(malformed) => self.receipt.malformed.push(malformed),
+        }
+        Ok(())
+    }
+
+    fn ingest_admitted(&mut self, db: &mut Db, keys: &mut Keys) -> Result<(), Error> {
+        while let Some(judged) = self.inbox.poll_admitted(held_or(db, &self.empty)) {
+            let entry = judged.entry;
+            if let Some(usage) = &mut self.usage
+                && !db.quota.admits(usage, entry.bytes().len(), entry.is_message())
+            {
+                continue;
+            }
+            match db.ingest(keys, &entry, false)? {
+                Ok(()) => self.receipt.taken += 1,
+                Err(malformed) => self.receipt.malformed.push(malformed),
+            }
+        }
+        Ok(())
+    }
+
+    /// If too much is waiting, drops the entries of the peer that sent most. Says whether it did.
+    fn drop_overflow(&mut self, db: &Db) -> Result<bool, Error> {
+        let messages = db.messages_of(self.empty.id());
+        let peer = self.inbox.poll_overflow(held_or(db, &self.empty), &messages)?;
+        self.receipt.overflowed.extend(peer);
+        Ok(peer.is_some())
+    }
+}
+
+fn held_or<'a>(db: &'a Db, empty: &'a Group) -> &'a Group {
+    db.find(empty.id()).map_or(empty, GroupRef::rules)
+}

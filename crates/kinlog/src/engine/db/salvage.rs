@@ -1,0 +1,149 @@
+//! Builds a sound log from what is left of a damaged one.
+//!
+//! An entry that is intact, but has lost some of its past, is kept as an *orphan*: it is stored, and
+//! not applied. For example, if an author's fifth message is destroyed, the sixth becomes an orphan. It
+//! is adopted once a peer has sent the fifth again, so it survives even if no peer ever had it.
+
+use std::collections::BTreeSet;
+
+use kinlog_core::entry::Verifier;
+use kinlog_core::invitation::Issued;
+use kinlog_core::{Entry, EntryId};
+use kinlog_store::{Direction, Record, Scavenger};
+
+use super::confirmation::Confirmation;
+use super::database::Db;
+use super::group::GroupRef;
+use super::memory::index_orphan;
+use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord, ORPHAN_RECORD};
+use super::rows::{self, Key, Prefix};
+use super::tables::{INVITATIONS, OWNER};
+use crate::engine::keys::Keys;
+use crate::types::{Error, Salvaged};
+
+/// How many records, and how many bytes of them, are verified and committed at a time.
+const CHUNK_RECORDS: usize = 1024;
+const CHUNK_BYTES: usize = 4 << 20;
+
+/// Fills a new database from a damaged log. Records keep their numbers, so cursors stay good.
+pub(crate) fn salvage(
+    db: &mut Db,
+    keys: &mut Keys,
+    old: &mut Scavenger,
+) -> Result<Salvaged, Error> {
+    let mut salvaged = Salvaged::default();
+    let verifier = Verifier::default();
+    // Without the old log's id no checksum can be checked, so only signed entries can be trusted.
+    let has_checksums = old.id().is_some();
+    // A log that was salvaged before may have an entry twice: as an orphan, and as adopted.
+    let mut orphans = BTreeSet::new();
+    loop {
+        let records = next_chunk(old)?;
+        if records.is_empty() {
+            break;
+        }
+        let is_entry = |record: &Record| matches!(record.kind, ENTRY_RECORD | ORPHAN_RECORD);
+        let raw = records.iter().filter(|record| is_entry(record));
+        let mut entries =
+            verifier.verify(raw.map(|record| record.data.clone()).collect()).into_iter();
+        for record in records {
+            db.store.skip_to(record.number);
+            match is_entry(&record).then(|| entries.next()).flatten() {
+                Some(Ok(entry)) => salvage_entry(db, keys, &entry, &mut orphans)?,
+                None if has_checksums && record.kind == LOCAL_RECORD => {
+                    salvage_local(db, &record.data)?
+                }
+                // A later release may know this kind.
+                None if has_checksums => _ = db.store.stage(record.kind, &record.data),
+                _ => salvaged.damaged_bytes += record.data.len() as u64,
+            }
+        }
+        db.commit()?;
+        db.checkpoint()?;
+    }
+    salvaged.damaged_bytes += old.skipped();
+    salvaged.kept = db.groups().map(GroupRef::entry_count).sum();
+    salvaged.waiting = orphans.len() as u64;
+    // The record of an invitation's use, or of its revocation, may be among what was lost.
+    for (id, issued) in db.list(INVITATIONS)? {
+        db.set(INVITATIONS, &id, Some(&Issued { revoked: true, ..issued }))?;
+    }
+    db.commit().map(|()| salvaged)
+}
+
+pub(crate) fn has_orphans(db: &Db) -> bool {
+    let all = Key::new(Prefix::Orphans);
+    let first = db.store.scan(all.as_bytes(), &all.end(), Direction::Forward, 1);
+    first.is_ok_and(|rows| !rows.is_empty())
+}
+
+/// Ingests the orphans whose past has come back.
+pub(crate) fn adopt_orphans(db: &mut Db, keys: &mut Keys) -> Result<(), Error> {
+    // After a second salvage an orphan may come before one that is in its past, so this goes round
+    // until it adopts no more.
+    loop {
+        let before = db.store.last_number();
+        for (key, location) in Key::new(Prefix::Orphans).rows(&db.store)? {
+            let entry = db.entry_at(rows::decode_location(&location)?)?;
+            if holds(db, &entry)? || db.ingest(keys, &entry, false)?.is_ok() {
+                db.store.delete(key);
+            }
+            // There may be more than one batch can hold, and any prefix of them is a sound state.
+            db.end_batch();
+        }
+        if db.store.last_number() == before {
+            return Ok(());
+        }
+    }
+}
+
+fn next_chunk(old: &mut Scavenger) -> Result<Vec<Record>, Error> {
+    let mut records = Vec::new();
+    let mut bytes = 0;
+    while records.len() < CHUNK_RECORDS
+        && bytes < CHUNK_BYTES
+        && let Some(record) = old.next_record()?
+    {
+        bytes += record.data.len();
+        records.push(record);
+    }
+    Ok(records)
+}
+
+fn salvage_entry(
+    db: &mut Db,
+    keys: &mut Keys,
+    entry: &Entry,
+    orphans: &mut BTreeSet<EntryId>,
+) -> Result<(), Error> {
+    if holds(db, entry)? {
+        return Ok(());
+    }
+    if db.ingest(keys, entry, false)?.is_ok() {
+        orphans.remove(&entry.id());
+    } else if orphans.insert(entry.id()) {
+        let (number, location) = db.store.stage(ORPHAN_RECORD, entry.bytes());
+        index_orphan(&mut db.store, number, location);
+    }
+    Ok(())
+}
+
+/// Keeps a local record, unless it confirms entries that were lost.
+fn salvage_local(db: &mut Db, data: &[u8]) -> Result<(), Error> {
+    let Ok(record) = LocalRecord::decode(data) else { return Ok(()) };
+    if record.table == OWNER.number {
+        return OWNER.value_in(&record).map_or(Ok(()), |owner| db.check_owner(owner));
+    }
+    if record.table == Confirmation::TABLE {
+        let Ok(Some((id, confirmation))) = Confirmation::in_record(&record) else { return Ok(()) };
+        if !db.memory.groups.get(&id).is_some_and(|state| state.can_confirm(&confirmation)) {
+            return Ok(());
+        }
+    }
+    db.stage_local(data)
+}
+
+fn holds(db: &Db, entry: &Entry) -> Result<bool, Error> {
+    let Some(group) = db.find(entry.group()) else { return Ok(false) };
+    Ok(group.holds(entry, &group.message_index())?)
+}

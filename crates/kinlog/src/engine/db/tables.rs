@@ -1,0 +1,217 @@
+//! The node's own tables, which no peer ever sees: contacts, addresses, cursors and so on.
+//!
+//! Each table has one type of key and one type of value. For example,
+//! `db.set(CONTACTS, &name, Some(&id))` stages a record, and `db.get(CONTACTS, &name)` reads the
+//! latest value from the index. The tables' numbers, and the shapes of their keys and values, are a
+//! stored format.
+
+use std::marker::PhantomData;
+
+use kinlog_core::invitation::Issued;
+use kinlog_core::sync::RefusalReason;
+use kinlog_core::{EntryId, GroupId, Holding, IdentityId, InvitationId, LogTip, MessageId, cbor};
+use kinlog_store::{Record, Store};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::records::{LOCAL_RECORD, LocalRecord};
+use super::rows::{self, Key};
+use crate::types::{Error, EventPosition};
+
+macro_rules! tables {
+    ($($(#[$doc:meta])* $name:ident = $number:literal: $key:ty => $value:ty;)*) => {
+        $($(#[$doc])* pub(crate) const $name: Table<$key, $value> = Table::new($number);)*
+
+        /// Whether the keys of a table start with the id of a group.
+        fn is_keyed_by_group(table: u8) -> bool {
+            $((table == $number && <$key>::STARTS_WITH_GROUP))||*
+        }
+    };
+}
+
+tables! {
+    /// The identity whose log this is.
+    OWNER = 1: () => IdentityId;
+    /// The identities that the user has named.
+    CONTACTS = 2: String => IdentityId;
+    /// The message tips that a peer has announced, and that were not held at the time.
+    ANNOUNCEMENTS = 3: (GroupId, IdentityId) => Vec<LogTip>;
+    /// The `HOST:PORT` at which a peer is dialled.
+    ADDRESSES = 4: IdentityId => String;
+    /// When a peer was last heard, in milliseconds since 1970.
+    LAST_SEEN = 5: IdentityId => u64;
+    /// What a peer has acknowledged of a group.
+    ACKS = 6: (GroupId, IdentityId) => StoredAck;
+    /// The groups that peers have offered to this identity, with its answers.
+    OFFERS = 7: GroupId => StoredOffer;
+    /// The terms of each invitation that this node has issued, and how often it has been used.
+    INVITATIONS = 8: InvitationId => Issued;
+    /// The last event that each consumer has acknowledged, and which message of it.
+    CONSUMERS = 9: String => (EventPosition, u16);
+    /// For each branch of this node's own message log, the last sequence number that is confirmed.
+    CONFIRMED_MESSAGES = 10: GroupId => Vec<u64>;
+    /// This node's own exclusions that are confirmed. The table shares its number with the one above,
+    /// and the length of a key tells the two apart.
+    CONFIRMED_EXCLUSIONS = 10: (GroupId, EntryId) => ();
+    /// The message that was published under the hash of a caller's idempotency key.
+    PUBLISHED = 11: (GroupId, [u8; 32]) => MessageId;
+    /// Since when a group has been unsettled, in milliseconds since 1970.
+    UNSETTLED_SINCE = 12: GroupId => u64;
+    /// The number of the last record at the time that a group was last forgotten.
+    LAST_FORGET = 13: () => u64;
+}
+
+/// One table, whose keys are `K` and whose values are `V`.
+pub(crate) struct Table<K, V> {
+    pub(super) number: u8,
+    types: PhantomData<fn() -> (K, V)>,
+}
+
+/// A type that can be the key of a table.
+pub(crate) trait TableKey: Sized {
+    /// Whether the key starts with a group's id, so that its row goes when that group is forgotten.
+    const STARTS_WITH_GROUP: bool = false;
+
+    fn to_key(&self) -> Vec<u8>;
+
+    fn from_key(bytes: &[u8]) -> Option<Self>;
+}
+
+/// What a peer last acknowledged. Nothing is sent or withheld because of it: a link goes by the peer's
+/// fresh announcement, since the peer may have been restored from a backup.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct StoredAck {
+    pub(crate) holding: Option<Holding>,
+    /// The number of the record of the group's last entry at the time.
+    pub(crate) last_record: u64,
+    pub(crate) refusal: Option<RefusalReason>,
+}
+
+/// A group that peers have offered to this identity.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct StoredOffer {
+    pub(crate) answer: OfferAnswer,
+    pub(crate) name: String,
+    /// The entry that adds this identity. There is none if it joins by token.
+    pub(crate) adding_entry: Option<EntryId>,
+    /// Who signed that entry.
+    pub(crate) by: IdentityId,
+    /// The peers that made the offer, each with its `HOST:PORT` if this node dialled it.
+    pub(crate) peers: Vec<(IdentityId, Option<String>)>,
+    /// Whether the entry names this identity as a replica, and not as a member.
+    pub(crate) as_replica: bool,
+}
+
+/// What this identity has said to an offer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum OfferAnswer {
+    Pending,
+    Accepted,
+    Declined,
+}
+
+/// The identity that a log belongs to, given the log's first record.
+pub(crate) fn owner_in(record: &Record) -> Option<IdentityId> {
+    let local = LocalRecord::decode(&record.data).ok()?;
+    OWNER.value_in(&local).filter(|_| record.kind == LOCAL_RECORD)
+}
+
+/// Whether a record says something about a group, and so must go when that group is forgotten.
+pub(super) fn is_about_group(record: &LocalRecord, group: GroupId) -> bool {
+    match INVITATIONS.value_in(record) {
+        Some(invitation) => invitation.group == group,
+        None => is_keyed_by_group(record.table) && record.key.starts_with(group.as_bytes()),
+    }
+}
+
+impl<K: TableKey, V: Serialize + DeserializeOwned> Table<K, V> {
+    const fn new(number: u8) -> Self {
+        Self { number, types: PhantomData }
+    }
+
+    pub(super) fn get(&self, store: &Store, key: &K) -> Result<Option<V>, Error> {
+        let row = store.get(Key::local(self.number, &key.to_key()).as_bytes())?;
+        row.map(|value| rows::decode(&value)).transpose()
+    }
+
+    /// The rows whose keys start with `prefix`, in the order of their keys.
+    pub(super) fn scan(&self, store: &Store, prefix: &[u8]) -> Result<Vec<(K, V)>, Error> {
+        let mut decoded = Vec::new();
+        for (key, value) in rows::local_rows(store, self.number, prefix)? {
+            decoded.push((K::from_key(&key).ok_or_else(rows::bad_row)?, rows::decode(&value)?));
+        }
+        Ok(decoded)
+    }
+
+    /// The record that sets a key or, with no value, clears it.
+    pub(super) fn record(&self, key: &K, value: Option<&V>) -> LocalRecord {
+        let value = value.map(|value| cbor::encode(value).into());
+        LocalRecord { table: self.number, key: key.to_key().into(), value }
+    }
+
+    /// The value that a record sets, if it is a record of this table.
+    pub(super) fn value_in(&self, record: &LocalRecord) -> Option<V> {
+        rows::decode(record.value.as_ref().filter(|_| record.table == self.number)?).ok()
+    }
+}
+
+impl TableKey for () {
+    fn to_key(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn from_key(bytes: &[u8]) -> Option<Self> {
+        bytes.is_empty().then_some(())
+    }
+}
+
+impl TableKey for String {
+    fn to_key(&self) -> Vec<u8> {
+        self.as_bytes().to_vec()
+    }
+
+    fn from_key(bytes: &[u8]) -> Option<Self> {
+        Some(Self::from_utf8_lossy(bytes).into())
+    }
+}
+
+impl TableKey for [u8; 32] {
+    fn to_key(&self) -> Vec<u8> {
+        self.to_vec()
+    }
+
+    fn from_key(bytes: &[u8]) -> Option<Self> {
+        bytes.try_into().ok()
+    }
+}
+
+macro_rules! id_keys {
+    ($($id:ty: $is_group:literal),*) => {$(
+        impl TableKey for $id {
+            const STARTS_WITH_GROUP: bool = $is_group;
+
+            fn to_key(&self) -> Vec<u8> {
+                self.as_bytes().to_vec()
+            }
+
+            fn from_key(bytes: &[u8]) -> Option<Self> {
+                bytes.try_into().ok().map(Self::from_bytes)
+            }
+        }
+    )*};
+}
+
+id_keys!(GroupId: true, IdentityId: false, EntryId: false, InvitationId: false);
+
+impl<K: TableKey> TableKey for (GroupId, K) {
+    const STARTS_WITH_GROUP: bool = true;
+
+    fn to_key(&self) -> Vec<u8> {
+        [self.0.to_key(), self.1.to_key()].concat()
+    }
+
+    fn from_key(bytes: &[u8]) -> Option<Self> {
+        let (group, rest) = bytes.split_first_chunk()?;
+        Some((GroupId::from_bytes(*group), K::from_key(rest)?))
+    }
+}

@@ -1,0 +1,53 @@
+//! What the engine asks of the world outside it. The runtime carries each effect out, in order.
+
+use kinlog_core::GroupId;
+use kinlog_core::invitation::TokenRefusal;
+use kinlog_core::sync::{Ending, LinkId};
+
+use crate::types::{Address, Change, EventPosition, LinkError};
+
+/// One thing to do or to pass on. An effect is handed out only when all that led to it is durable.
+#[derive(Debug)]
+pub(crate) enum Effect {
+    /// Write these frames to a link.
+    Send(LinkId, Vec<Vec<u8>>),
+    /// The peer's opening announcement has arrived.
+    Opened(LinkId),
+    /// A round of sync has ended, and so have all earlier ones on the link.
+    RoundEnded { link: LinkId, round: u64, received: u64 },
+    /// The peer has honoured a token for a group, or says why not.
+    Redeemed { link: LinkId, group: GroupId, refusal: Option<TokenRefusal> },
+    /// A link has ended. `received` counts the entries that were taken from it.
+    Closed { link: LinkId, ending: Ending, received: u64 },
+    /// Start a dialler for a replica.
+    DialReplica(DialTicket),
+    /// Whether a dialler's peer now has a link on which it has been heard lately, whoever dialled.
+    DialLinked(DialId, bool),
+    /// A dialler has used up its attempts.
+    DialGaveUp(DialId, LinkError),
+    /// Stop a dialler.
+    DialStopped(DialId),
+    /// Sync once with a replica that a pool has dropped, so that it can tell those who still use it.
+    VisitDroppedReplica(Address),
+    /// Tell the application's listeners.
+    Notify(Change),
+    /// Wake those who wait for confirmations: what peers hold may have changed.
+    AcksChanged,
+    /// Wake the readers of events, if they have not yet reached this position.
+    LastEvent(EventPosition),
+}
+
+/// Tells a dialler from an earlier or a later one for the same peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct DialId(pub(super) u64);
+
+/// What a dialler needs in order to start.
+#[derive(Clone, Debug)]
+pub(crate) struct DialTicket {
+    pub(crate) id: DialId,
+    pub(crate) address: Address,
+    /// Whether the peer has a link already.
+    pub(crate) linked: bool,
+    /// Seeds the random part of its pauses.
+    pub(crate) seed: u64,
+}

@@ -1,0 +1,184 @@
+//! Groups that peers have added this identity to, and whether it wants them.
+//!
+//! Anyone can add any identity to a group, so the node fetches nothing of a group until it has accepted
+//! the offer. For example, a stranger's offer waits for the application's answer, while one from an
+//! identity in `accept_from` is accepted at once.
+
+use std::collections::BTreeSet;
+
+use kinlog_core::{EntryId, GroupId, IdentityId};
+
+use crate::engine::db::{CONTACTS, Db, OfferAnswer, StoredOffer};
+use crate::types::{Address, Error, Offer};
+
+/// How many offers may wait for an answer, and how many of those may come from any one stranger.
+const PENDING: usize = 1024;
+pub(super) const PENDING_FROM_ONE: usize = 128;
+/// How many peers are remembered as having offered one group.
+const OFFERERS: usize = 8;
+
+/// Whose groups this node takes without asking.
+pub(crate) struct OfferPolicy {
+    accept_from: BTreeSet<IdentityId>,
+    replica_for: BTreeSet<IdentityId>,
+}
+
+/// An offer as it arrives.
+pub(crate) struct IncomingOffer {
+    pub(crate) group: GroupId,
+    pub(crate) name: String,
+    /// The entry that adds this identity, and who signed that.
+    pub(crate) adding_entry: EntryId,
+    pub(crate) by: IdentityId,
+    /// Whether the entry names this identity as a replica, and not as a member.
+    pub(crate) as_replica: bool,
+    /// The peer that makes the offer, and where this node dialled it, if it did.
+    pub(crate) peer: IdentityId,
+    pub(crate) address: Option<Address>,
+}
+
+/// Whether the peer that made an offer must be answered.
+#[derive(Debug, PartialEq)]
+pub(crate) enum OfferReply {
+    Nothing,
+    /// This node would be a replica of the group, but its quota is used up.
+    NoRoom,
+}
+
+impl OfferPolicy {
+    pub(crate) fn new(
+        accept_from: BTreeSet<IdentityId>,
+        replica_for: BTreeSet<IdentityId>,
+    ) -> Self {
+        Self { accept_from, replica_for }
+    }
+
+    pub(crate) fn accept_from(&mut self, who: IdentityId) {
+        self.accept_from.insert(who);
+    }
+
+    /// Whether the node takes a peer's groups without asking, so that it is no stranger.
+    pub(crate) fn expects(&self, peer: IdentityId) -> bool {
+        self.accept_from.contains(&peer) || self.replica_for.contains(&peer)
+    }
+
+    /// Stages an offer, as accepted or as pending, unless it is to be ignored.
+    pub(crate) fn handle_offer(
+        &self,
+        db: &mut Db,
+        offer: IncomingOffer,
+    ) -> Result<OfferReply, Error> {
+        let trusted = if offer.as_replica { &self.replica_for } else { &self.accept_from };
+        let is_trusted = trusted.contains(&offer.peer) || trusted.contains(&offer.by);
+        match offer.as_replica {
+            true if !is_trusted => Ok(OfferReply::Nothing),
+            true if db.is_over_quota() => Ok(OfferReply::NoRoom),
+            _ => store(db, offer, is_trusted).map(|()| OfferReply::Nothing),
+        }
+    }
+}
+
+/// The offers that wait for an answer.
+pub(crate) fn pending(db: &Db) -> Vec<Offer> {
+    let waiting = db
+        .offers()
+        .iter()
+        .filter(|(group, offer)| offer.answer == OfferAnswer::Pending && !has_joined(db, **group));
+    let describe = |(&group, offer): (&GroupId, &StoredOffer)| Offer {
+        group,
+        name: offer.name.clone(),
+        by: offer.by,
+        from: offer.peers[0].0,
+    };
+    waiting.map(describe).collect()
+}
+
+/// Stages the acceptance of an offer. Returns the peers that made it, with their `HOST:PORT` if known.
+pub(crate) fn accept(
+    db: &mut Db,
+    group: GroupId,
+) -> Result<Vec<(IdentityId, Option<String>)>, Error> {
+    let offer = db.offers().get(&group).ok_or(Error::UnknownInvitation)?.clone();
+    let peers = offer.peers.clone();
+    db.set_offer(group, StoredOffer { answer: OfferAnswer::Accepted, ..offer })?;
+    Ok(peers)
+}
+
+/// Stages the refusal of an offer. A group that has been joined cannot be declined.
+pub(crate) fn decline(db: &mut Db, group: GroupId) -> Result<(), Error> {
+    let offer = db.offers().get(&group).filter(|_| !has_joined(db, group));
+    let offer = offer.ok_or(Error::UnknownInvitation)?.clone();
+    db.set_offer(group, StoredOffer { answer: OfferAnswer::Declined, ..offer })
+}
+
+/// The issuer of a token has honoured it, which counts as an accepted offer from that peer.
+pub(crate) fn join_through(db: &mut Db, group: GroupId, issuer: IdentityId) -> Result<(), Error> {
+    let offer = StoredOffer {
+        answer: OfferAnswer::Accepted,
+        name: String::new(),
+        adding_entry: None,
+        by: issuer,
+        peers: vec![(issuer, None)],
+        as_replica: false,
+    };
+    db.set_offer(group, offer)
+}
+
+fn store(db: &mut Db, incoming: IncomingOffer, is_trusted: bool) -> Result<(), Error> {
+    let IncomingOffer { group, name, adding_entry, by, as_replica, peer, address } = incoming;
+    // Declining holds until this identity is added by another entry.
+    let known = db.offers().get(&group).filter(|offer| {
+        offer.answer != OfferAnswer::Declined || offer.adding_entry == Some(adding_entry)
+    });
+    let is_new = known.is_none();
+    let is_familiar = is_trusted || address.is_some() || is_familiar(db, peer)?;
+    if is_new && !is_trusted && !has_room(db, peer, is_familiar) {
+        return Ok(());
+    }
+    let mut offer = known.cloned().unwrap_or(StoredOffer {
+        answer: OfferAnswer::Pending,
+        name,
+        adding_entry: Some(adding_entry),
+        by,
+        peers: Vec::new(),
+        as_replica,
+    });
+    if is_trusted && offer.answer == OfferAnswer::Pending {
+        offer.answer = OfferAnswer::Accepted;
+        tracing::info!(%group, %peer, "joining a group");
+    } else if is_new {
+        tracing::info!(%group, %peer, "added to a group, which waits to be accepted");
+    }
+    let host = address.map(|address| address.host().to_owned());
+    match offer.peers.iter().position(|(id, _)| *id == peer) {
+        Some(at) if host.is_some() => offer.peers[at].1 = host,
+        None if offer.peers.len() < limit(OFFERERS, is_familiar) => offer.peers.push((peer, host)),
+        None if is_trusted => *offer.peers.last_mut().expect("it is full") = (peer, host),
+        _ => {}
+    }
+    db.set_offer(group, offer)
+}
+
+fn has_joined(db: &Db, group: GroupId) -> bool {
+    db.find(group).is_some_and(|group| group.knows(&db.me()))
+}
+
+/// Whether a peer is a contact, or is a member or a replica of a group here.
+fn is_familiar(db: &Db, peer: IdentityId) -> Result<bool, Error> {
+    Ok(db.groups().any(|group| group.welcomes(&peer))
+        || db.list(CONTACTS)?.iter().any(|(_, id)| *id == peer))
+}
+
+/// Whether one more offer from a peer may wait for an answer.
+fn has_room(db: &Db, peer: IdentityId, is_familiar: bool) -> bool {
+    let pending = || db.offers().values().filter(|offer| offer.answer == OfferAnswer::Pending);
+    let from_one = if is_familiar { PENDING } else { PENDING_FROM_ONE };
+    pending().count() < limit(PENDING, is_familiar)
+        && pending().filter(|offer| offer.peers[0].0 == peer).count() < from_one
+}
+
+/// New identities cost nothing, so strangers can always fill their limit. Familiar peers therefore get
+/// as much room again.
+fn limit(for_strangers: usize, is_familiar: bool) -> usize {
+    for_strangers * if is_familiar { 2 } else { 1 }
+}

@@ -1,0 +1,147 @@
+//! The operations that need more than one part. Jobs call them, so each only stages unless it says
+//! otherwise.
+
+use kinlog_core::sync::{Delivery, Incoming, LinkId, Receipt};
+use kinlog_core::{Announced, Command, Entry, GroupId, IdentityId, Malformed, Source, Tips};
+use rand::RngExt;
+
+use super::acks;
+use super::db::{self, ADDRESSES};
+use super::effect::{DialTicket, Effect};
+use super::invites::offers::{IncomingOffer, OfferReply};
+use super::invites::tokens;
+use super::parts::Engine;
+use super::peers::{NewLink, Now};
+use crate::types::{Address, Error, Forgotten, Metrics};
+
+impl Engine {
+    /// Writes a command's own entry. What that leaves owed is for a repair to write.
+    pub(crate) fn command(&mut self, id: GroupId, command: &Command) -> Result<(), Error> {
+        let announced = match command {
+            Command::Exclude(_) | Command::Leave => acks::announced(&self.db, &self.peers, id)?,
+            _ => Announced::new(),
+        };
+        self.writer().command(id, command, &announced)
+    }
+
+    pub(crate) fn open_link(&mut self, link: NewLink) {
+        let expected = self.offer_policy.expects(link.peer);
+        self.peers.open_link(self.clocks(), &self.db, link, expected, self.rng.random());
+    }
+
+    /// Takes a frame from a link, and does what it asks.
+    pub(crate) fn receive_frame(&mut self, link: LinkId, frame: Incoming) -> Result<(), Error> {
+        let delivery = self.peers.handle_frame(self.clocks(), &self.db, link, frame)?;
+        let Some((delivery, peer, address)) = delivery else { return Ok(()) };
+        match delivery {
+            Delivery::Entries { group, entries, source } => {
+                let receipt = self.receive(group, entries, source)?;
+                // Only members and replicas are trusted not to fill the operator's log.
+                if let Some(why) = receipt.malformed.first()
+                    && self.db.find(group).is_some_and(|group| group.welcomes(&peer))
+                {
+                    tracing::warn!(%group, %peer, %why, entries = receipt.malformed.len(), "entries refused");
+                }
+                self.peers.handle_receipt(self.now, &self.db, link, group, &receipt);
+            }
+            Delivery::Offer { group, name, seating: adding_entry, by, as_replica } => {
+                let offer =
+                    IncomingOffer { group, name, adding_entry, by, as_replica, peer, address };
+                if self.offer_policy.handle_offer(&mut self.db, offer)? == OfferReply::NoRoom {
+                    self.peers.refuse_offer(link, group);
+                }
+            }
+            Delivery::Redeem(group, secret) => {
+                let refusal = tokens::redeem(self.writer(), group, &secret, peer)?;
+                self.peers.answer_token(link, group, refusal);
+            }
+            Delivery::Redeemed(group, refusal) => {
+                self.peers.push_effect(Effect::Redeemed { link, group, refusal });
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes entries from a link or a bundle.
+    pub(crate) fn receive(
+        &mut self,
+        id: GroupId,
+        entries: Vec<Result<Entry, Malformed>>,
+        source: Source,
+    ) -> Result<Receipt, Error> {
+        db::receive(&mut self.db, &mut self.keys, id, entries, source)
+    }
+
+    /// Ends the import of a bundle, whose exporter announced these tips.
+    pub(crate) fn finish_import(
+        &mut self,
+        id: GroupId,
+        exporter: IdentityId,
+        tips: &Tips,
+    ) -> Result<(), Error> {
+        self.confirmer.handle_bundle(&mut self.db, &self.peers, id, exporter, tips)?;
+        self.peers.push_effect(Effect::AcksChanged);
+        db::adopt_orphans(&mut self.db, &mut self.keys)
+    }
+
+    /// Durably remembers the `given` addresses, and registers a dialler for each. With `all`, it does so
+    /// for those that were remembered before too. This is for start-up, and is no job.
+    pub(crate) fn first_dials(
+        &mut self,
+        given: &[Address],
+        all: bool,
+    ) -> Result<Vec<DialTicket>, Error> {
+        given.iter().try_for_each(|address| self.db.remember_address(address))?;
+        self.db.commit()?;
+        let mut addresses = match self.db.addresses() {
+            Ok(addresses) => addresses,
+            Err(error) => self.recover(&error).and_then(|()| self.db.addresses())?,
+        };
+        addresses.retain(|address| all || given.contains(address));
+        Ok(addresses.into_iter().map(|address| self.dial(address)).collect())
+    }
+
+    /// Registers a dialler, in place of any earlier one for the same peer.
+    pub(crate) fn dial(&mut self, address: Address) -> DialTicket {
+        self.peers.dial(self.now, address, &mut *self.rng)
+    }
+
+    /// Stops dialling a peer, closes its links and forgets its address. Says whether it had an address.
+    pub(crate) fn disconnect(&mut self, peer: IdentityId) -> Result<bool, Error> {
+        let was_remembered = self.db.set(ADDRESSES, &peer, None)?;
+        let was_dialled = self.peers.disconnect(peer);
+        self.pools.handle_disconnect();
+        Ok(was_remembered || was_dialled)
+    }
+
+    /// Erases a group from the log, durably. The job must be exclusive.
+    pub(crate) fn forget(&mut self, id: GroupId) -> Result<Forgotten, Error> {
+        let group = self.db.group(id)?;
+        // Once every member has gone, nobody is left to take a replica out of the pool.
+        if group.welcomes(&self.db.me()) && group.member_count() > 0 {
+            return Err(Error::StillInGroup(id));
+        }
+        let undelivered = acks::undelivered(&self.db, &self.peers, id)?;
+        let forgotten = Forgotten { entries: group.entry_count(), undelivered };
+        db::forget(&mut self.db, id)?;
+        self.reload(None).map(|()| forgotten)
+    }
+
+    /// Builds the index again from the log, which closes every link. The job must be exclusive.
+    pub(crate) fn rebuild_index(&mut self) -> Result<(), Error> {
+        self.reload(Some("it is being verified"))
+    }
+
+    pub(crate) fn metrics(&self) -> Result<Metrics, Error> {
+        let mut metrics = Metrics::default();
+        self.db.report(&mut metrics);
+        self.peers.report(&self.db, &mut metrics)?;
+        self.pools.report(&mut metrics);
+        self.watchers.report(&self.db, self.host.unix_millis(), &mut metrics)?;
+        Ok(metrics)
+    }
+
+    fn clocks(&self) -> Now {
+        Now { elapsed: self.now, unix_millis: self.host.unix_millis() }
+    }
+}

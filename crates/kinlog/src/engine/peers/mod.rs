@@ -1,0 +1,16 @@
+//! Peers: the sync state machine, the links that are open, and the peers that are being dialled.
+//!
+//! This part only reads the database. What it wants sent or started it queues as [`Effect`]s, and what
+//! it wants stored it returns as [`PeerNews`].
+//!
+//! [`Effect`]: super::Effect
+
+mod archive;
+mod dials;
+mod links;
+mod state;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use links::{NewLink, Now, Traffic};
+pub(crate) use state::{PeerNews, PeerReport, Peers};

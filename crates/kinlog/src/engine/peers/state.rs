@@ -1,0 +1,429 @@
+//! Feeds the sync state machine, and turns what it says into effects.
+//!
+//! Peers hear only of what is durable. Frames are made in [`Peers::poll`] alone, which refuses to run
+//! while anything is staged. For example, an entry that a peer sends is acknowledged only in the poll
+//! that follows its commit.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
+
+use kinlog_core::entry::Tip;
+use kinlog_core::invitation::{Token, TokenRefusal};
+use kinlog_core::sync::{
+    CloseReason, Delivery, Ending, Incoming, LinkId, Log, Output, PeerState, PeerView, Receipt,
+    SyncState,
+};
+use kinlog_core::{GroupId, IdentityId};
+use rand::{CryptoRng, RngExt};
+
+use super::dials::{Dials, Purpose};
+use super::links::{Link, Links, NewLink, Now, Traffic};
+use crate::engine::db::{Changes, Db, LAST_SEEN};
+use crate::engine::effect::{DialId, DialTicket, Effect};
+use crate::types::{Address, Change, Connection, Error, LinkError, Metrics, display_time};
+
+/// Everything that the node knows of its peers and does not store.
+pub(crate) struct Peers {
+    sync: SyncState,
+    links: Links,
+    dials: Dials,
+    /// The state that was last reported of each peer that is linked or dialled.
+    states: BTreeMap<IdentityId, PeerState>,
+    effects: Vec<Effect>,
+}
+
+/// What a poll has learned that the database should follow.
+#[derive(Default)]
+pub(crate) struct PeerNews {
+    /// Whether a round of sync has ended, so that the node may hold what it lacked.
+    pub(crate) round_ended: bool,
+    pub(crate) reports: Vec<PeerReport>,
+    /// The peers that may have acknowledged more of a group.
+    pub(crate) acked: BTreeSet<(GroupId, IdentityId)>,
+}
+
+/// What a peer holds of a group, by its own word.
+pub(crate) struct PeerReport {
+    pub(crate) group: GroupId,
+    pub(crate) peer: IdentityId,
+    pub(crate) view: PeerView,
+    /// When the peer was last heard, if that is worth storing.
+    pub(crate) last_heard: Option<u64>,
+}
+
+/// Links.
+impl Peers {
+    /// `instance` is random. By it, peers notice that this node has restarted.
+    pub(crate) fn new(me: IdentityId, instance: u64) -> Self {
+        Self {
+            sync: SyncState::new(me, instance),
+            links: Links::default(),
+            dials: Dials::default(),
+            states: BTreeMap::new(),
+            effects: Vec::new(),
+        }
+    }
+
+    /// Takes a new link. A peer that is neither dialled nor `expected`, and is in no group here, is held
+    /// to the limits on strangers. `nonce` is random.
+    pub(crate) fn open_link(
+        &mut self,
+        now: Now,
+        db: &Db,
+        link: NewLink,
+        expected: bool,
+        nonce: u64,
+    ) {
+        let NewLink { id, peer, address } = link;
+        self.sync.handle_open(now.elapsed, db, id, peer, address.is_some() || expected, nonce);
+        let link = Link { peer, address, last_heard: now.unix_millis, traffic: Traffic::default() };
+        self.links.insert(id, link);
+    }
+
+    pub(crate) fn close_link(&mut self, id: LinkId, ending: Ending) {
+        self.sync.handle_close(id, ending);
+    }
+
+    pub(crate) fn close_all(&mut self, reason: CloseReason) {
+        self.sync.handle_close_all(reason);
+    }
+
+    /// A long frame is arriving or being verified, so the peer is not silent.
+    pub(crate) fn handle_progress(&mut self, now: Duration, id: LinkId) {
+        self.sync.handle_progress(now, id);
+        if let Some(link) = self.links.get_mut(id) {
+            link.traffic.progress += 1;
+        }
+    }
+
+    /// Takes a frame. If it asks something of the node, this returns that with the peer and the address
+    /// at which it was dialled, and the node must deal with it before the next frame.
+    pub(crate) fn handle_frame(
+        &mut self,
+        now: Now,
+        db: &Db,
+        id: LinkId,
+        frame: Incoming,
+    ) -> Result<Option<(Delivery, IdentityId, Option<Address>)>, Error> {
+        let Some(link) = self.links.get_mut(id) else { return Ok(None) };
+        link.last_heard = now.unix_millis;
+        link.traffic.progress += frame.entry_count() as u64;
+        let delivery = self.sync.handle_frame(now.elapsed, db, id, frame)?;
+        Ok(delivery.map(|delivery| (delivery, link.peer, link.address.clone())))
+    }
+
+    /// Learns what became of the entries in a link's last frame.
+    pub(crate) fn handle_receipt(
+        &mut self,
+        now: Duration,
+        db: &Db,
+        id: LinkId,
+        group: GroupId,
+        receipt: &Receipt,
+    ) {
+        if let Some(link) = self.links.get_mut(id) {
+            link.traffic.received += receipt.taken;
+        }
+        self.sync.handle_receipt(now, db, id, group, receipt);
+    }
+
+    /// Learns of a committed write, so that the next poll announces it.
+    pub(crate) fn handle_changes(&mut self, changes: &Changes) {
+        for (id, group) in changes.groups() {
+            group.grown.iter().for_each(|(&log, &own)| self.sync.handle_growth(id, log, own));
+            if group.accepted {
+                self.sync.handle_joining(id);
+            }
+        }
+    }
+
+    /// Tells a peer that this replica has no room for a group that it offered.
+    pub(crate) fn refuse_offer(&mut self, id: LinkId, group: GroupId) {
+        self.sync.handle_no_room(id, group);
+    }
+
+    /// Sends a token to its issuer. Returns the link on which that will answer, if there is one.
+    pub(crate) fn present_token(&mut self, token: &Token) -> Option<LinkId> {
+        self.sync.handle_redeem(token.issuer, token.group, token.secret.clone())
+    }
+
+    /// Answers a peer that has presented a token.
+    pub(crate) fn answer_token(
+        &mut self,
+        id: LinkId,
+        group: GroupId,
+        refusal: Option<TokenRefusal>,
+    ) {
+        self.sync.handle_redeemed(id, group, refusal);
+    }
+
+    /// Starts a round of sync with a linked peer. [`Effect::RoundEnded`] follows for the link and the
+    /// round that this returns, unless the link closes first.
+    pub(crate) fn start_round(&mut self, peer: IdentityId) -> Option<(LinkId, u64)> {
+        self.sync.handle_round(peer)
+    }
+
+    /// Queues an effect, which is handed out with those of the next poll.
+    pub(crate) fn push_effect(&mut self, effect: Effect) {
+        self.effects.push(effect);
+    }
+
+    /// Hands out all the effects that follow from the inputs so far. An error means that the database
+    /// must be loaded again; the effects are good even so.
+    pub(crate) fn poll(
+        &mut self,
+        now: Duration,
+        db: &Db,
+        out: &mut dyn FnMut(Effect),
+    ) -> Result<PeerNews, Error> {
+        assert_eq!(db.store().staged_bytes(), 0, "nothing is sent before it is durable");
+        let mut outputs = Vec::new();
+        let polled = self.sync.poll(now, db, &mut outputs);
+        let mut news = PeerNews::default();
+        outputs.into_iter().for_each(|output| self.handle_output(db, output, &mut news));
+        self.update_states(now, db);
+        self.effects.drain(..).for_each(out);
+        Ok(polled.map(|()| news)?)
+    }
+
+    /// When the next poll is due, if nothing happens before.
+    pub(crate) fn deadline(&self) -> Option<Duration> {
+        self.sync.poll_deadline()
+    }
+
+    fn handle_output(&mut self, db: &Db, output: Output, news: &mut PeerNews) {
+        let effect = match output {
+            Output::Send(id, frames) => {
+                let Some(link) = self.links.get_mut(id) else { return };
+                link.count_sent(&frames);
+                Effect::Send(id, frames)
+            }
+            Output::Opened(id) => Effect::Opened(id),
+            Output::InStep(id, round) => {
+                news.round_ended = true;
+                let Some(link) = self.links.get_mut(id) else { return };
+                Effect::RoundEnded { link: id, round, received: link.traffic.received }
+            }
+            Output::Closed(id, ending) => {
+                let Some(link) = self.links.remove(id) else { return };
+                self.link_ended(db, link.peer, ending);
+                Effect::Closed { link: id, ending, received: link.traffic.received }
+            }
+            Output::State(peer, group, state) => {
+                Effect::Notify(Change::Group { group, peer, state })
+            }
+            Output::Presence(who, group, online) => {
+                Effect::Notify(Change::Presence { group, who, online })
+            }
+            Output::Remember(peer, group, view) => {
+                let last_heard = self.links.last_heard(peer);
+                return news.reports.push(PeerReport { group, peer, view, last_heard });
+            }
+            Output::Acked(peer, group) => {
+                news.acked.insert((group, peer));
+                return;
+            }
+        };
+        self.effects.push(effect);
+    }
+
+    fn link_ended(&mut self, db: &Db, peer: IdentityId, ending: Ending) {
+        if LinkError::ended(peer, ending).is_duplicate() {
+            return;
+        }
+        if self.is_logged(db, peer) {
+            tracing::info!(%peer, why = %ending, "link closed");
+        } else {
+            tracing::debug!(%peer, why = %ending, "link closed");
+        }
+        self.dials.link_ended(peer, ending);
+    }
+
+    /// Whether a peer's connections are logged at the level `info`. Strangers must not be able to fill
+    /// the operator's log, and a replica would log every visit of every member's monitor.
+    fn is_logged(&self, db: &Db, peer: IdentityId) -> bool {
+        self.is_dialled(peer)
+            || db.groups().any(|group| group.is_member(&peer) && !group.is_replica(&db.me()))
+    }
+
+    /// Works out each peer's state, and tells the diallers and the listeners what has changed.
+    fn update_states(&mut self, now: Duration, db: &Db) {
+        let mut states = BTreeMap::new();
+        let mut live = BTreeSet::new();
+        for (id, link) in self.links.iter() {
+            let state = self.sync.link_state(id);
+            if state != PeerState::Connecting || !states.contains_key(&link.peer) {
+                states.insert(link.peer, state);
+            }
+            live.extend(self.sync.is_lively(now, id).then_some(link.peer));
+        }
+        self.dials.update(|peer| live.contains(&peer), &mut self.effects);
+        for (peer, state) in self.dials.states() {
+            states.entry(peer).or_insert(state);
+        }
+        let before = std::mem::replace(&mut self.states, states);
+        let gone = before.keys().filter(|peer| !self.states.contains_key(peer));
+        for (&peer, &state) in
+            self.states.iter().chain(gone.map(|peer| (peer, &PeerState::Offline)))
+        {
+            if before.get(&peer) != Some(&state) {
+                if state == PeerState::Connected && self.is_logged(db, peer) {
+                    tracing::info!(%peer, "peer connected");
+                }
+                self.effects.push(Effect::Notify(Change::Connection { peer, state }));
+            }
+        }
+    }
+}
+
+/// Dialling.
+impl Peers {
+    /// Registers a dialler that the application has asked for, in place of any for the same peer.
+    pub(crate) fn dial(
+        &mut self,
+        now: Duration,
+        address: Address,
+        rng: &mut dyn CryptoRng,
+    ) -> DialTicket {
+        let linked = self.traffic(now, address.id()).is_some();
+        self.dials.start(address, Purpose::Requested, linked, rng.random(), &mut self.effects)
+    }
+
+    /// Dials these replicas and no others. Peers that the application has asked for are left alone.
+    pub(crate) fn dial_replicas(
+        &mut self,
+        now: Duration,
+        wanted: BTreeMap<IdentityId, Address>,
+        rng: &mut dyn CryptoRng,
+    ) {
+        for replica in self.dials.unwanted_replicas(&wanted) {
+            self.dials.stop(replica, &mut self.effects);
+            for (id, _) in self.links.to(replica).filter(|(_, link)| link.address.is_some()) {
+                self.sync.handle_close(id, Ending::Ours(CloseReason::Finished));
+            }
+        }
+        for (replica, address) in wanted {
+            if !self.is_dialled(replica) {
+                let linked = self.traffic(now, replica).is_some();
+                let effects = &mut self.effects;
+                let ticket =
+                    self.dials.start(address, Purpose::Replica, linked, rng.random(), effects);
+                effects.push(Effect::DialReplica(ticket));
+            }
+        }
+    }
+
+    /// Records that an attempt of a dialler has failed. If it was the `last`, the dialler has given up.
+    pub(crate) fn dial_failed(
+        &mut self,
+        peer: IdentityId,
+        id: DialId,
+        failure: LinkError,
+        last: bool,
+    ) {
+        self.dials.attempt_failed(peer, id, failure, last, &mut self.effects);
+    }
+
+    /// Stops dialling a peer, and closes its links. Says whether it had a dialler.
+    pub(crate) fn disconnect(&mut self, peer: IdentityId) -> bool {
+        for (id, _) in self.links.to(peer) {
+            self.sync.handle_close(id, Ending::Ours(CloseReason::Finished));
+        }
+        self.dials.stop(peer, &mut self.effects)
+    }
+
+    pub(crate) fn is_dialled(&self, peer: IdentityId) -> bool {
+        self.dials.is_active(peer)
+    }
+}
+
+/// Queries.
+impl Peers {
+    pub(crate) fn link_count(&self) -> usize {
+        self.links.iter().count()
+    }
+
+    /// What has moved on the newest link to a peer on which that has been heard lately.
+    pub(crate) fn traffic(&self, now: Duration, peer: IdentityId) -> Option<Traffic> {
+        let live = self.links.to(peer).rfind(|&(id, _)| self.sync.is_lively(now, id));
+        live.map(|(_, link)| link.traffic)
+    }
+
+    /// Whether the node may be about to learn more of a group's membership: one of the group's peers has
+    /// not been tried yet, or has announced entries that are still on their way.
+    pub(crate) fn is_catching_up(&self, db: &Db, id: GroupId) -> bool {
+        let is_in_group = |peer| db.find(id).is_some_and(|group| group.knows(&peer));
+        self.dials.untried().any(is_in_group) || self.sync.is_catching_up(id)
+    }
+
+    pub(crate) fn is_online(&self, group: GroupId, member: &IdentityId) -> bool {
+        self.sync.is_online(group, member)
+    }
+
+    /// The state of each peer that is linked or dialled, whatever groups it shares.
+    pub(crate) fn states(&self) -> &BTreeMap<IdentityId, PeerState> {
+        &self.states
+    }
+
+    /// Each linked peer of a group, with its state there and, once its link has opened, what it holds.
+    pub(crate) fn in_group(
+        &self,
+        db: &Db,
+        group: GroupId,
+    ) -> Result<Vec<(IdentityId, PeerState, Option<PeerView>)>, Error> {
+        Ok(self.sync.peers(db, group)?)
+    }
+
+    /// What a linked peer holds of a group.
+    pub(crate) fn view(
+        &self,
+        db: &Db,
+        group: GroupId,
+        peer: IdentityId,
+    ) -> Result<Option<PeerView>, Error> {
+        Ok(self.sync.view(db, group, peer)?)
+    }
+
+    /// The tips of one log that each linked peer has announced.
+    pub(crate) fn announced(&self, group: GroupId, log: Log) -> Vec<(IdentityId, Vec<Tip>)> {
+        self.sync.announced(group, log)
+    }
+
+    /// When a peer was last heard: on its link if it has one, and otherwise as was stored.
+    pub(crate) fn last_seen(&self, db: &Db, peer: IdentityId) -> Result<Option<SystemTime>, Error> {
+        let millis = match self.links.last_heard(peer) {
+            None => db.get(LAST_SEEN, &peer)?,
+            heard => heard,
+        };
+        Ok(millis.map(display_time))
+    }
+
+    pub(crate) fn connections(&self, db: &Db) -> Result<Vec<Connection>, Error> {
+        let connection = |(&peer, &state): (&IdentityId, &PeerState)| {
+            let visited_at = || self.links.to(peer).next()?.1.address.as_ref();
+            Ok(Connection {
+                peer,
+                state,
+                address: self.dials.address(peer).or_else(visited_at).cloned(),
+                last_seen: self.last_seen(db, peer)?,
+                failure: self.dials.failure(peer).cloned(),
+            })
+        };
+        self.states.iter().map(connection).collect()
+    }
+
+    /// Fills in the figures about peers.
+    pub(crate) fn report(&self, db: &Db, metrics: &mut Metrics) -> Result<(), Error> {
+        metrics.redials = self.dials.redials().clone();
+        for &state in self.states.values() {
+            *metrics.peers.entry(state).or_default() += 1;
+        }
+        for group in db.groups() {
+            let views = self.in_group(db, group.id())?.into_iter();
+            let least = views.filter_map(|(_, _, view)| Some(view?.holding?.entries)).min();
+            let lag = least.map_or(0, |least| group.entry_count().saturating_sub(least));
+            metrics.greatest_lag = metrics.greatest_lag.max(lag);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,207 @@
+//! The event stream as applications read it, and the cursors that the node keeps for consumers.
+
+use kinlog_core::crypto::PARALLEL_FROM;
+use kinlog_core::{Entry, Group, MessageId, Role};
+use rayon::prelude::*;
+
+use crate::engine::db::{self, CONSUMERS, Db, EventRecord, LAST_FORGET, StoredEvent};
+use crate::engine::keys::GroupKeys;
+use crate::types::{
+    Confirmed, Consumer, Cursor, CursorError, Error, Event, EventFilter, EventKind, EventPosition,
+    EventStart, EventType,
+};
+
+/// A page ends after this many chunks of the index, or this many bytes of entries.
+pub(super) const PAGE_CHUNKS: usize = 24;
+const PAGE_BYTES: usize = 256 << 10;
+
+/// Where a reader starts. A consumer that is new is staged, with that cursor.
+pub(crate) fn subscribe(
+    db: &mut Db,
+    consumer: Option<&str>,
+    start: EventStart,
+) -> Result<Cursor, Error> {
+    let acked = consumer.map(|name| acked(db, name)).transpose()?.flatten();
+    let from = match (start, acked) {
+        (EventStart::After(cursor), _) => check_cursor(db, cursor).map(|()| cursor)?,
+        (EventStart::Acked | EventStart::Now, Some(acked)) => acked,
+        (EventStart::Now, None) => last_cursor(db),
+        (EventStart::Beginning, _) | (EventStart::Acked, None) => {
+            cursor_after(db, EventPosition::default())
+        }
+    };
+    if let (Some(name), None) = (consumer, acked) {
+        db.set(CONSUMERS, &name.to_owned(), Some(&(from.event, from.message)))?;
+    }
+    Ok(from)
+}
+
+/// Stages that a consumer has dealt with every event up to a cursor, unless it was further already.
+pub(crate) fn ack(db: &mut Db, consumer: &str, cursor: Cursor) -> Result<(), Error> {
+    check_cursor(db, cursor)?;
+    if acked(db, consumer)? < Some(cursor) {
+        db.set(CONSUMERS, &consumer.to_owned(), Some(&(cursor.event, cursor.message)))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn consumers(db: &Db) -> Result<Vec<Consumer>, Error> {
+    let consumer = |(name, (event, message))| Consumer {
+        name,
+        acked: Cursor { log: db.log_tag(), event, message },
+    };
+    Ok(db.list(CONSUMERS)?.into_iter().map(consumer).collect())
+}
+
+/// Some of the events after a cursor that pass a filter, and the cursor up to which it has looked.
+pub(crate) fn next_page(
+    db: &Db,
+    after: Cursor,
+    filter: &EventFilter,
+) -> Result<(Vec<Event>, Cursor), Error> {
+    let mut selected = Vec::new();
+    let mut bytes = 0;
+    let mut reached = after;
+    for EventRecord(position, id, event) in db.events_from(after.event, PAGE_CHUNKS)? {
+        if bytes >= PAGE_BYTES {
+            break;
+        }
+        reached = cursor_after(db, position);
+        if reached > after && filter.admits(id, event_type(&event)) {
+            let group = db.find(id).ok_or_else(db::bad_row)?;
+            let record = event.location().map(|location| db.record_at(location)).transpose()?;
+            bytes += record.as_ref().map_or(0, |record| record.location.size());
+            let entry = record.map(|record| record.data);
+            selected.push(Selected {
+                cursor: reached,
+                group: group.rules(),
+                keys: group.keys(),
+                event,
+                entry,
+            });
+        }
+    }
+    let expanded: Vec<_> = match selected.len() {
+        ..PARALLEL_FROM => selected.into_iter().map(Selected::expand).collect(),
+        _ => selected.into_par_iter().map(Selected::expand).collect(),
+    };
+    let mut events = Vec::new();
+    for some in expanded {
+        events.extend(some?.into_iter().filter(|event| event.cursor > after));
+    }
+    Ok((events, reached))
+}
+
+/// The cursor of the last event.
+pub(super) fn last_cursor(db: &Db) -> Cursor {
+    cursor_after(db, db.last_event())
+}
+
+/// The cursor that comes after every message of a stored event.
+fn cursor_after(db: &Db, event: EventPosition) -> Cursor {
+    Cursor { log: db.log_tag(), event, message: u16::MAX }
+}
+
+fn acked(db: &Db, consumer: &str) -> Result<Option<Cursor>, Error> {
+    let stored = db.get(CONSUMERS, &consumer.to_owned())?;
+    Ok(stored.map(|(event, message)| Cursor { log: db.log_tag(), event, message }))
+}
+
+fn check_cursor(db: &Db, cursor: Cursor) -> Result<(), Error> {
+    if cursor.log != db.log_tag() {
+        return Err(CursorError::Foreign.into());
+    }
+    let event = cursor.event;
+    let found = db.events_from(event, 1)?.first().map(|found| found.0);
+    if event == EventPosition::default() || found == Some(event) {
+        return Ok(());
+    }
+    // An event that went with a forgotten group leaves a gap, from which a reader can go on.
+    let is_older = db.get(LAST_FORGET, &())?.is_some_and(|last| event.record <= last);
+    if is_older && found.is_none_or(|found| found.record != event.record) {
+        return Ok(());
+    }
+    Err(CursorError::Lost.into())
+}
+
+/// A stored event with all that is needed to expand it, which can then happen on any thread.
+struct Selected<'a> {
+    cursor: Cursor,
+    group: &'a Group,
+    keys: &'a GroupKeys,
+    event: StoredEvent,
+    /// The entry at the event's location, if it has one.
+    entry: Option<Vec<u8>>,
+}
+
+impl Selected<'_> {
+    /// The application's events: one for each message, if the stored event is about messages.
+    fn expand(mut self) -> Result<Vec<Event>, Error> {
+        let entry = self.entry.take().map(db::decode_entry).transpose()?;
+        let event = |(message, kind)| Event {
+            cursor: Cursor { message, ..self.cursor },
+            group: self.group.id(),
+            kind,
+        };
+        Ok((0..).zip(self.kinds(entry)).map(event).collect())
+    }
+
+    fn kinds(&self, entry: Option<Entry>) -> Vec<EventKind> {
+        let role = |admin| if admin { Role::Admin } else { Role::Member };
+        let for_each_message = |kind: fn(MessageId) -> EventKind| {
+            entry.iter().flat_map(Entry::message_ids).map(kind).collect()
+        };
+        vec![match self.event {
+            StoredEvent::Added { who, by, admin } => {
+                EventKind::MemberAdded { who, by, role: role(admin) }
+            }
+            StoredEvent::Excluded { who, by } => EventKind::MemberExcluded { who, by },
+            StoredEvent::RoleChanged { who, by, admin } => {
+                EventKind::RoleChanged { who, by, role: role(admin) }
+            }
+            StoredEvent::Overturned { who, admin } => {
+                EventKind::ExclusionOverturned { who, role: role(admin) }
+            }
+            StoredEvent::EpochChanged(epoch) => EventKind::EpochChanged { epoch },
+            StoredEvent::Unsettled(cause, by) => EventKind::Unsettled { cause, by },
+            StoredEvent::Settled(epoch) => EventKind::Settled { epoch },
+            StoredEvent::Forked(who) => EventKind::LogForked { who },
+            StoredEvent::UpgradeNeeded(who) => EventKind::UpgradeNeeded { who },
+            // An entry that does not decrypt never will, so every reading gives no event for it.
+            StoredEvent::Messages(_) => {
+                let messages = entry.and_then(|entry| self.keys.decrypt(self.group, &entry).ok());
+                return messages.into_iter().flatten().map(EventKind::Message).collect();
+            }
+            StoredEvent::Withdrawn(_) => {
+                return for_each_message(|id| EventKind::MessageWithdrawn { id });
+            }
+            StoredEvent::Restored(_) => {
+                return for_each_message(|id| EventKind::MessageRestored { id });
+            }
+            StoredEvent::Confirmed(_) => match &entry {
+                Some(entry) if !entry.is_message() => {
+                    EventKind::Confirmed(Confirmed::Exclusion(entry.id()))
+                }
+                _ => return for_each_message(|id| EventKind::Confirmed(Confirmed::Message(id))),
+            },
+        }]
+    }
+}
+
+fn event_type(event: &StoredEvent) -> EventType {
+    match event {
+        StoredEvent::Added { .. } => EventType::MemberAdded,
+        StoredEvent::Excluded { .. } => EventType::MemberExcluded,
+        StoredEvent::RoleChanged { .. } => EventType::RoleChanged,
+        StoredEvent::Overturned { .. } => EventType::ExclusionOverturned,
+        StoredEvent::EpochChanged(_) => EventType::EpochChanged,
+        StoredEvent::Unsettled(..) => EventType::Unsettled,
+        StoredEvent::Settled(_) => EventType::Settled,
+        StoredEvent::Messages(_) => EventType::Message,
+        StoredEvent::Withdrawn(_) => EventType::MessageWithdrawn,
+        StoredEvent::Restored(_) => EventType::MessageRestored,
+        StoredEvent::Confirmed(_) => EventType::Confirmed,
+        StoredEvent::Forked(_) => EventType::LogForked,
+        StoredEvent::UpgradeNeeded(_) => EventType::UpgradeNeeded,
+    }
+}

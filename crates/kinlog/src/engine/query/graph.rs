@@ -1,0 +1,30 @@
+//! The entries of a group's graph.
+//!
+//! A later entry can change whether an earlier one is void, dangling or forked. So a graph takes those
+//! marks all at one moment, and then reads the entries themselves, which never change, a page at a time.
+
+use kinlog_core::{GroupId, Marks};
+
+use super::page::PageBudget;
+use crate::engine::db::Db;
+use crate::types::{EntryInfo, Error, GraphEntry};
+
+/// The entries that the first few of these marks are of.
+pub(crate) fn next_page(db: &Db, id: GroupId, marks: &[Marks]) -> Result<Vec<GraphEntry>, Error> {
+    let group = db.group(id)?;
+    let mut page = Vec::new();
+    let mut budget = PageBudget::default();
+    for &Marks { id: entry, void, dangling, forked } in marks {
+        if !budget.has_room() {
+            break;
+        }
+        // An entry goes only when its whole group is forgotten.
+        let location = group.position(&entry).and_then(|at| group.membership_location(at));
+        let location = location.ok_or(Error::UnknownGroup(id))?;
+        budget.spend(location.size());
+        let entry = db.entry_at(location)?;
+        let info = EntryInfo::new(&entry, void);
+        page.push(GraphEntry { info, parents: group.parents(&entry), dangling, forked });
+    }
+    Ok(page)
+}

@@ -1,0 +1,170 @@
+//! Writes this identity's own entries: a command's, the planner's, and messages.
+//!
+//! A command writes only its own entry, and the planner then works out from the group's state what is
+//! still owed. For example, `exclude` writes an `exclude-member`. That makes every epoch unsafe, so
+//! [`Writer::repair`] writes an `epoch-init` and then the `re-add`s. The watcher of any other member
+//! makes the same call, which is why it does not matter where the first writer died.
+
+use kinlog_core::entry::HistoryPolicy;
+use kinlog_core::{
+    Announced, Author, Command, Entry, EpochId, Group, GroupId, Keyring, MessageId, Proposal,
+    Refusal, Source, Step, limits,
+};
+use rand::CryptoRng;
+
+use super::db::{self, Db, PUBLISHED};
+use super::keys::Keys;
+use crate::host::Host;
+use crate::types::Error;
+
+/// What writing an entry needs. Every method only stages, and the turn commits.
+pub(crate) struct Writer<'a> {
+    pub(super) db: &'a mut Db,
+    pub(super) keys: &'a mut Keys,
+    pub(super) rng: &'a mut dyn CryptoRng,
+    pub(super) host: &'a dyn Host,
+}
+
+impl Writer<'_> {
+    /// Writes the `create` of a new group.
+    pub(crate) fn create(&mut self, name: &str, history: HistoryPolicy) -> Result<GroupId, Error> {
+        let mut author = self.keys.author(self.rng, self.host.unix_millis(), self.host);
+        let entry = author.create(name, history)?;
+        self.ingest(&entry)?;
+        Ok(entry.group())
+    }
+
+    /// Writes a command's own entry, if there is anything for it to do. An exclusion keeps the messages
+    /// that peers have `announced`, besides those that are held.
+    pub(crate) fn command(
+        &mut self,
+        id: GroupId,
+        command: &Command,
+        announced: &Announced,
+    ) -> Result<(), Error> {
+        let me = self.keys.me();
+        let Some(proposal) = command.proposal(self.db.group(id)?.rules(), me, announced)? else {
+            return Ok(());
+        };
+        self.propose(id, proposal)?;
+        // The roster has changed, so entries that were turned away may now be admitted.
+        let source = Source { peer: me, introducer: false };
+        db::receive(self.db, self.keys, id, Vec::new(), source).map(drop)
+    }
+
+    /// Writes all that this identity owes a group. Returns how many entries that took.
+    pub(crate) fn repair(&mut self, id: GroupId) -> Result<u64, Error> {
+        self.repair_while(id, &|_| true)
+    }
+
+    /// As [`Writer::repair`], but it stops at the first step that is not `allowed`.
+    pub(crate) fn repair_while(
+        &mut self,
+        id: GroupId,
+        allowed: &dyn Fn(&Step) -> bool,
+    ) -> Result<u64, Error> {
+        let before = self.db.store().last_number();
+        while let Some(step) = self.db.group(id)?.next_step().filter(allowed) {
+            if let Step::ReAdd(_, members) = &step {
+                self.keys.prepare_for(members);
+            }
+            for proposal in step.proposals(self.host) {
+                self.propose(id, proposal)?;
+            }
+        }
+        Ok(self.db.store().last_number() - before)
+    }
+
+    /// Writes messages in order, in as few entries as will hold them.
+    pub(crate) fn publish(
+        &mut self,
+        id: GroupId,
+        bodies: &[&[u8]],
+    ) -> Result<Vec<MessageId>, Error> {
+        self.db.group(id)?.check_writer(self.keys.me())?;
+        let mut ids = Vec::with_capacity(bodies.len());
+        while ids.len() < bodies.len() {
+            let epoch = self.writing_epoch(id)?;
+            let batch = next_batch(&bodies[ids.len()..]);
+            let entry = self.compose(id, |author, group, keyring| {
+                author.publish(group, keyring, epoch, batch)
+            })?;
+            self.ingest(&entry)?;
+            ids.extend(entry.message_ids());
+        }
+        Ok(ids)
+    }
+
+    /// Writes a message, unless one has been written under the same idempotency key.
+    pub(crate) fn publish_once(
+        &mut self,
+        id: GroupId,
+        key: [u8; 32],
+        body: &[u8],
+    ) -> Result<MessageId, Error> {
+        if let Some(earlier) = self.db.get(PUBLISHED, &(id, key))? {
+            return Ok(earlier);
+        }
+        let message = self.publish(id, &[body])?[0];
+        // The entry's batch is still open, so a crash keeps both records or neither.
+        self.db.set(PUBLISHED, &(id, key), Some(&message))?;
+        Ok(message)
+    }
+
+    /// A safe epoch whose key is held. This repairs only if there is none, so that publishers do not all
+    /// write the same repair while another member's is on its way.
+    pub(crate) fn writing_epoch(&mut self, id: GroupId) -> Result<EpochId, Error> {
+        self.db.group(id)?.check_writer(self.keys.me())?;
+        let choose =
+            |db: &Db| db.group(id).map(|group| group.keys().keyring().writing_epoch(&group));
+        if let Some(epoch) = choose(self.db)? {
+            return Ok(epoch);
+        }
+        self.repair(id)?;
+        Ok(choose(self.db)?.expect("a member with no step left holds the preferred epoch"))
+    }
+
+    /// Writes one membership entry, after as many `merge`s as it needs in order to follow every tip.
+    fn propose(&mut self, id: GroupId, proposal: Proposal) -> Result<(), Error> {
+        while let Some(merge) = self.compose(id, |author, group, _| author.merge(group))? {
+            self.ingest(&merge)?;
+        }
+        let entry =
+            self.compose(id, |author, group, keyring| author.write(group, keyring, proposal))?;
+        self.ingest(&entry)
+    }
+
+    fn compose<T>(
+        &mut self,
+        id: GroupId,
+        compose: impl FnOnce(&mut Author<'_>, &Group, &Keyring) -> Result<T, Refusal>,
+    ) -> Result<T, Error> {
+        let group = self.db.group(id)?;
+        let mut author = self.keys.author(self.rng, self.host.unix_millis(), self.host);
+        Ok(compose(&mut author, group.rules(), group.keys().keyring())?)
+    }
+
+    /// Each own entry starts a batch of its own. A crash may keep any prefix of them, and the planner can
+    /// go on from every one.
+    fn ingest(&mut self, entry: &Entry) -> Result<(), Error> {
+        self.db.end_batch();
+        let ingested = self.db.ingest(self.keys, entry, true)?;
+        ingested.expect("an entry composed from the group's own state is well formed");
+        Ok(())
+    }
+}
+
+/// Whether one entry should carry this many messages, with this many bytes in all.
+pub(crate) fn fits_an_entry(messages: usize, bytes: usize) -> bool {
+    messages <= limits::BATCH_MESSAGES && bytes <= limits::BATCH_BYTES
+}
+
+/// As many of the first bodies as one entry should carry, and at least one.
+fn next_batch<'a>(bodies: &'a [&'a [u8]]) -> &'a [&'a [u8]] {
+    let mut bytes = 0;
+    let fits = |(count, body): &(usize, &&[u8])| {
+        bytes += body.len();
+        fits_an_entry(*count, bytes)
+    };
+    &bodies[..(1..).zip(bodies).take_while(fits).count().max(1)]
+}

@@ -1,0 +1,156 @@
+//! A visit: some business with one peer, such as a sync or the redeeming of a token.
+//!
+//! It uses the link that there is. If there is none it makes one, and closes that again at its end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kinlog_core::IdentityId;
+use kinlog_core::invitation::Token;
+use kinlog_core::sync::{CloseReason, Ending, LinkId};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::dialler::Dialler;
+use crate::engine::Engine;
+use crate::engine::peers::Traffic;
+use crate::runtime::Pending;
+use crate::types::{Address, Error, LinkError, LinkFailure, Synced};
+
+/// A visit stops waiting for a peer that is alive, but moves nothing for this long.
+const STALL: Duration = Duration::from_secs(30);
+/// How often a visit starts again because its link has closed or been replaced.
+pub(super) const TRIES: usize = 3;
+
+pub(crate) struct Visit {
+    dialler: Arc<Dialler>,
+    peer: IdentityId,
+    addresses: Vec<Address>,
+    /// The link that the visit has made, and the address that answered.
+    own_link: Option<(LinkId, Address)>,
+    /// How many entries had been taken from the link before the visit.
+    taken_before: u64,
+}
+
+impl Visit {
+    pub(super) fn new(dialler: &Arc<Dialler>, peer: IdentityId, addresses: Vec<Address>) -> Self {
+        Self { dialler: dialler.clone(), peer, addresses, own_link: None, taken_before: 0 }
+    }
+
+    /// The address that answered, if the visit had to dial.
+    pub(crate) fn dialled_at(&self) -> Option<&Address> {
+        self.own_link.as_ref().map(|(_, address)| address)
+    }
+
+    /// Makes sure that there is a link. If it has to dial, it tries all addresses at once.
+    pub(super) fn reach(&mut self) -> Pending<'_, Result<(), Error>> {
+        Box::pin(async {
+            match self.traffic().await? {
+                Some(_) if self.own_link.is_some() => self.taken_before = 0,
+                Some(traffic) => self.taken_before = traffic.received,
+                None => {
+                    self.own_link = self.dial().await?;
+                    self.taken_before = 0;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Runs one round of sync: it waits until each side has what the other holds now.
+    pub(crate) fn sync(&mut self) -> Pending<'_, Result<Synced, Error>> {
+        Box::pin(async {
+            for _ in 0..TRIES {
+                self.reach().await?;
+                if let Some(taken) = self.run_round().await? {
+                    let taken = taken.saturating_sub(self.taken_before);
+                    return Ok(Synced { peer: self.peer, taken });
+                }
+            }
+            Err(self.failed(LinkFailure::ClosedDuringSync))
+        })
+    }
+
+    /// Presents a token to the peer, which is its issuer, and waits until that has honoured it.
+    pub(crate) async fn redeem(&mut self, token: &Token) -> Result<(), Error> {
+        for _ in 0..TRIES {
+            self.reach().await?;
+            let token = token.clone();
+            let present = self.dialler.handle.ask_with_channels(move |engine, channels| {
+                let link = engine.peers.present_token(&token);
+                Ok(link.and_then(|link| channels.await_redeemed(link, token.group)))
+            });
+            let Some(answer) = present.await? else { continue };
+            match timeout(STALL, answer).await {
+                Ok(Ok(refusal)) => return refusal.map_or(Ok(()), |refusal| Err(refusal.into())),
+                Ok(Err(_closed)) => {}
+                Err(_) => return Err(self.failed(LinkFailure::TokenUnanswered(STALL))),
+            }
+        }
+        Err(self.failed(LinkFailure::ClosedDuringToken))
+    }
+
+    /// Of several failures it reports a refusal, which says more than silence does.
+    async fn dial(&self) -> Result<Option<(LinkId, Address)>, Error> {
+        let mut attempts = JoinSet::new();
+        for address in self.addresses.clone() {
+            let dialler = self.dialler.clone();
+            attempts.spawn(async move {
+                dialler.attempt(&address).await.map(|link| link.map(|id| (id, address)))
+            });
+        }
+        let mut failure = None;
+        while let Some(attempt) = attempts.join_next().await {
+            match attempt.map_err(|_| Error::Closed)? {
+                Ok(link) => return Ok(link),
+                Err(error) if failure.is_none() || error.is_refusal() => failure = Some(error),
+                Err(_) => {}
+            }
+        }
+        Err(failure.map_or_else(|| self.failed(LinkFailure::NoAddress), Error::Link))
+    }
+
+    /// Returns how many entries have been taken from the link, or nothing if that closed first.
+    async fn run_round(&self) -> Result<Option<u64>, Error> {
+        let peer = self.peer;
+        let start = self.dialler.handle.ask_with_channels(move |engine, channels| {
+            let round = engine.peers.start_round(peer);
+            Ok(round.and_then(|(link, round)| channels.await_round(link, round)))
+        });
+        let Some(mut end) = start.await? else { return Ok(None) };
+        let mut traffic = self.traffic().await?;
+        loop {
+            if let Ok(ended) = timeout(STALL, &mut end).await {
+                return Ok(ended.ok());
+            }
+            if std::mem::replace(&mut traffic, self.traffic().await?) == traffic {
+                return Err(self.failed(LinkFailure::Stalled(STALL)));
+            }
+        }
+    }
+
+    async fn traffic(&self) -> Result<Option<Traffic>, Error> {
+        let peer = self.peer;
+        self.dialler.handle.ask(move |engine| Ok(engine.peers.traffic(engine.now, peer))).await
+    }
+
+    fn failed(&self, failure: LinkFailure) -> Error {
+        LinkError::failed(Some(self.peer), failure).into()
+    }
+}
+
+impl Drop for Visit {
+    /// Closes the visit's own link, unless the peer has meanwhile become one that is kept connected.
+    fn drop(&mut self) {
+        let Some((link, _)) = self.own_link.take() else { return };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let handle = self.dialler.handle.clone();
+        let peer = self.peer;
+        let close = move |engine: &mut Engine| {
+            if !engine.peers.is_dialled(peer) {
+                engine.peers.close_link(link, Ending::Ours(CloseReason::Finished));
+            }
+        };
+        runtime.spawn(async move { handle.inform(close).await });
+    }
+}

@@ -1,0 +1,115 @@
+//! The actor: it owns the engine, and its task runs a turn whenever there are jobs or a deadline passes.
+
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until};
+
+use super::channels::Channels;
+use super::queue::CAPACITY;
+use super::threads::{EngineThread, blocking, lock};
+use crate::engine::{Engine, Job};
+use crate::host::Host;
+use crate::types::Error;
+
+pub(super) struct Actor {
+    /// Absent once the node has stopped.
+    engine: Mutex<Option<Engine>>,
+    pub(super) channels: Arc<Mutex<Channels>>,
+    /// Why the node has stopped, once it has.
+    stopped: watch::Sender<Option<Error>>,
+}
+
+impl Actor {
+    /// Starts the task. It ends when the actor stops or is dropped.
+    pub(super) fn start(
+        engine: Engine,
+        channels: Channels,
+        jobs: mpsc::Receiver<Box<dyn Job>>,
+    ) -> Arc<Self> {
+        let host = engine.host.clone();
+        let actor = Arc::new(Self {
+            engine: Mutex::new(Some(engine)),
+            channels: Arc::new(Mutex::new(channels)),
+            stopped: watch::Sender::new(None),
+        });
+        tokio::spawn(run(Arc::downgrade(&actor), jobs, host));
+        actor
+    }
+
+    /// Waits for a running turn, closes the engine and frees the folder. This blocks.
+    pub(super) fn stop(&self, reason: Error) {
+        match self.engine.lock() {
+            Ok(mut engine) => {
+                if let Some(engine) = engine.take() {
+                    engine.close(&mut |effect| lock(&self.channels).deliver(effect));
+                }
+            }
+            Err(panicked) => drop(panicked.into_inner().take()),
+        }
+        self.announce_stop(reason);
+    }
+
+    /// Waits until the node has stopped, and says why.
+    pub(super) async fn stopped(&self) -> Error {
+        let _ = self.stopped.subscribe().wait_for(Option::is_some).await;
+        self.why_stopped()
+    }
+
+    pub(super) fn why_stopped(&self) -> Error {
+        self.stopped.borrow().clone().unwrap_or(Error::Closed)
+    }
+
+    /// Returns when the next turn is due, if one is.
+    fn turn(&self, now: Duration, jobs: Vec<Box<dyn Job>>) -> Result<Option<Duration>, Error> {
+        let mut slot = self.engine.lock().map_err(|_| Error::Closed)?;
+        let engine = slot.as_mut().ok_or(Error::Closed)?;
+        let next = engine.turn(now, jobs, &mut |effect| lock(&self.channels).deliver(effect));
+        for (link, ending) in lock(&self.channels).take_failed_links() {
+            engine.peers.close_link(link, ending);
+        }
+        if let Err(error) = &next {
+            // After a fatal error memory may be ahead of the disk, so nothing of it is saved.
+            *slot = None;
+            self.announce_stop(error.clone());
+        }
+        next
+    }
+
+    /// Ends every wait on the node. Only the first reason is kept.
+    fn announce_stop(&self, reason: Error) {
+        *lock(&self.channels) = Channels::default();
+        self.stopped.send_modify(|first| _ = first.get_or_insert(reason));
+    }
+}
+
+async fn run(actor: Weak<Actor>, mut queue: mpsc::Receiver<Box<dyn Job>>, host: Arc<dyn Host>) {
+    let start = Instant::now();
+    let thread = EngineThread::new(&*host);
+    let mut deadline = Some(Duration::ZERO);
+    loop {
+        let mut jobs = Vec::new();
+        tokio::select! {
+            biased;
+            count = queue.recv_many(&mut jobs, CAPACITY) => if count == 0 { return },
+            () = sleep_until(start + deadline.unwrap_or_default()), if deadline.is_some() => {}
+        }
+        let Some(actor) = actor.upgrade() else { return };
+        let now = start.elapsed();
+        // Waking one more thread would be a large part of what a lone message costs.
+        let is_light =
+            matches!(&jobs[..], [job] if job.is_light()) && deadline.is_none_or(|due| due > now);
+        let turning = actor.clone();
+        let turn = move || turning.turn(now, jobs);
+        let thread = thread.clone();
+        match blocking(&*host, move || if is_light { turn() } else { thread.run(turn) }).await {
+            Ok(next) => deadline = next,
+            Err(error) => break actor.stop(error),
+        }
+    }
+    // A caller may have reserved its place in the queue and not yet filled it. Its job must be dropped
+    // too, or it would wait for ever.
+    queue.close();
+    while queue.recv().await.is_some() {}
+}

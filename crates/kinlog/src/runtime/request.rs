@@ -1,0 +1,54 @@
+//! The job of a caller who waits for a result.
+
+use kinlog_core::GroupId;
+use tokio::sync::oneshot;
+
+use super::threads::AnyValue;
+use crate::engine::{Engine, Job};
+use crate::types::Error;
+
+pub(super) type Work = Box<dyn FnMut(&mut Engine) -> Result<Answer, Error> + Send>;
+
+/// What a request's work returns.
+pub(super) struct Answer {
+    pub(super) value: AnyValue,
+    /// The group to repair before the caller gets the value.
+    pub(super) repair: Option<GroupId>,
+}
+
+pub(super) struct Request {
+    work: Work,
+    exclusive: bool,
+    answer: Option<Answer>,
+    reply: oneshot::Sender<Result<AnyValue, Error>>,
+}
+
+impl Request {
+    pub(super) fn new(
+        work: Work,
+        exclusive: bool,
+    ) -> (Self, oneshot::Receiver<Result<AnyValue, Error>>) {
+        let (reply, result) = oneshot::channel();
+        (Self { work, exclusive, answer: None, reply }, result)
+    }
+}
+
+impl Job for Request {
+    fn run(&mut self, engine: &mut Engine) -> Result<(), Error> {
+        self.answer = Some((self.work)(engine)?);
+        Ok(())
+    }
+
+    fn is_exclusive(&self) -> bool {
+        self.exclusive
+    }
+
+    fn group_to_repair(&self) -> Option<GroupId> {
+        self.answer.as_ref()?.repair
+    }
+
+    fn finish(self: Box<Self>, _: &mut Engine, outcome: Result<(), Error>) {
+        let Self { answer, reply, .. } = *self;
+        let _ = reply.send(outcome.map(|()| answer.expect("the work has succeeded").value));
+    }
+}

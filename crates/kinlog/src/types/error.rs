@@ -1,0 +1,254 @@
+//! Errors, sorted by who can act on them: the caller, whoever supplied the bytes, or the operator.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use kinlog_core::invitation::TokenRefusal;
+use kinlog_core::{EpochId, GroupId, IdentityId, IndexError, MessageId, Refusal, Unreadable};
+
+use super::cursor::CursorError;
+use super::link_error::LinkError;
+#[cfg(feature = "quic")]
+use super::reasons::ListenError;
+use super::reasons::{ArgumentError, IdentityError};
+
+/// Why a call failed. Its text says what to try.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The group's rules do not allow the call. Nothing was written.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// This node holds nothing of the group.
+    #[error("this node does not hold the group {0}: import or join it first")]
+    UnknownGroup(GroupId),
+    /// This node does not hold the message.
+    #[error("this node does not hold the message {0} in that group: sync, or check the id")]
+    UnknownMessage(MessageId),
+    /// A message is held, but cannot be read.
+    #[error("the message {id} cannot be read: {}", match reason {
+        Unreadable::KeyPending => "its key has not come, so sync with a member",
+        Unreadable::UnknownKind => "a later release wrote it, so upgrade kinlog",
+        _ => "it is garbled or was not for this identity, so ask its author to send it again",
+    })]
+    #[non_exhaustive]
+    Unreadable {
+        /// The message.
+        id: MessageId,
+        /// Why not.
+        reason: Unreadable,
+    },
+    /// This identity does not hold an epoch's key.
+    #[error("this identity has no key for {epoch}: {}", match reason {
+        Unreadable::KeyPending => "sync with a member, and try again",
+        _ => "it was not a member then, so ask one to share the data afresh",
+    })]
+    #[non_exhaustive]
+    NoKey {
+        /// The epoch.
+        epoch: EpochId,
+        /// Whether the key may yet come.
+        reason: Unreadable,
+    },
+    /// A group cannot be forgotten by one of its members or replicas.
+    #[error(
+        "this identity is still in {0}: leave it, or have its pool drop this replica, and sync first"
+    )]
+    StillInGroup(GroupId),
+    /// A bundle was to be made for an identity that has never been in the group.
+    #[error("{0} has never been in the group, so it may be given nothing: add it first")]
+    Stranger(IdentityId),
+    /// An argument is not valid, for the reason given.
+    #[error("{0}")]
+    InvalidArgument(String),
+    /// Another node, in this process or another, owns the folder.
+    #[error("{} is in use by another kinlog node: stop that one, or use another folder", path.display())]
+    #[non_exhaustive]
+    Locked {
+        /// The folder.
+        path: PathBuf,
+    },
+    /// The folder's secret key is missing, damaged, or not the one that wrote its log.
+    #[error("{0}")]
+    Identity(String),
+    /// A bundle was refused.
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
+    /// A peer could not be reached, or the link to it ended too soon.
+    #[error(transparent)]
+    Link(#[from] LinkError),
+    /// The issuer of a token does not honour it.
+    #[error(transparent)]
+    Token(#[from] TokenRefusal),
+    /// An entry in a file that is being replayed breaks a rule.
+    #[error(
+        "entry {number} of the file is not valid, because {reason}: replay up to the one before"
+    )]
+    #[non_exhaustive]
+    BadEntry {
+        /// Its place in the file, counted from 1.
+        number: u64,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// A cursor is not from this node's log.
+    #[error(transparent)]
+    Cursor(#[from] CursorError),
+    /// The node cannot listen where it was told to, for the reason given.
+    #[error("{0}")]
+    Listen(String),
+    /// A token needs an address, and this node neither listens nor advertises one.
+    #[error("this node has no address to put in an invitation: have it listen, or advertise one")]
+    NoAddress,
+    /// This node has no such invitation, made or received.
+    #[error("this node knows no such invitation: list them to see which there are")]
+    UnknownInvitation,
+    /// The reader or writer that the caller passed has failed.
+    #[error("{0}")]
+    Io(Arc<io::Error>),
+    /// The node's own folder has failed.
+    #[error(transparent)]
+    Storage(StorageError),
+    /// The node has been closed.
+    #[error("the node is closed: open it again")]
+    Closed,
+}
+
+/// Why a bundle was refused as a whole.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BundleError {
+    /// It does not start as a bundle does.
+    #[error("this is not a kinlog bundle: give a file that export wrote")]
+    NotABundle,
+    /// It is in the format with this number, which a later release wrote.
+    #[error("the bundle is in format {0}, which this release does not read: upgrade kinlog")]
+    NewerFormat(u16),
+    /// It is not what its exporter signed, as the reason shows. Nothing of it was taken.
+    #[error("the bundle is damaged ({0}), so nothing of it was taken: copy or export it again")]
+    Damaged(String),
+    /// It was altered after its signature had been checked. Only signed entries were taken.
+    #[error("the bundle changed while it was being read: import it again")]
+    Changed,
+}
+
+/// A failure of the node's folder.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct StorageError(kinlog_store::Error);
+
+/// What an operator can do about a [`StorageError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StorageErrorKind {
+    /// The disk is full. Nothing is lost, and the call can be repeated once there is room.
+    Full,
+    /// A sync failed, so the node has stopped. It must be opened again.
+    SyncFailed,
+    /// The log is damaged, and has been left as it is.
+    Damaged,
+    /// A later release wrote the log.
+    NewerFormat,
+    /// Anything else, such as a missing permission.
+    Other,
+}
+
+impl StorageError {
+    /// The class of the failure.
+    pub fn kind(&self) -> StorageErrorKind {
+        use kinlog_store::Error as Store;
+        match self.0 {
+            Store::Full { .. } => StorageErrorKind::Full,
+            Store::SyncFailed { .. } => StorageErrorKind::SyncFailed,
+            Store::Damaged { .. } | Store::NotALog { .. } => StorageErrorKind::Damaged,
+            Store::NewerFormat { .. } => StorageErrorKind::NewerFormat,
+            _ => StorageErrorKind::Other,
+        }
+    }
+
+    /// The offset in the log at which damage starts. [`Builder::salvage`](crate::Builder::salvage) can
+    /// repair such a log. There is none for other failures, and for a file that is no log at all.
+    pub fn damaged_at(&self) -> Option<u64> {
+        match self.0 {
+            kinlog_store::Error::Damaged { offset, .. } => Some(offset),
+            _ => None,
+        }
+    }
+
+    /// The file or folder that is in the way, if the failure is that it cannot be used for the purpose.
+    pub fn path(&self) -> Option<&Path> {
+        use kinlog_store::Error as Store;
+        match &self.0 {
+            Store::Occupied { path } | Store::Foreign { path } | Store::NotASecret { path } => {
+                Some(path)
+            }
+            _ => None,
+        }
+    }
+
+    /// What the system reported, if a file operation failed for another reason than a lack of room.
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        match self.0 {
+            kinlog_store::Error::Io { kind, .. } => Some(kind),
+            _ => None,
+        }
+    }
+}
+
+impl Error {
+    /// The error for an index that has returned something which cannot be right.
+    pub(crate) fn index(reason: impl ToString) -> Self {
+        kinlog_store::Error::Index { reason: reason.to_string() }.into()
+    }
+
+    /// What is wrong with the index, if this is an error that rebuilding the index should cure.
+    pub(crate) fn index_fault(&self) -> Option<&str> {
+        match self {
+            Self::Storage(StorageError(kinlog_store::Error::Index { reason })) => Some(reason),
+            _ => None,
+        }
+    }
+}
+
+#[doc(hidden)]
+impl From<kinlog_store::Error> for Error {
+    fn from(error: kinlog_store::Error) -> Self {
+        match error {
+            kinlog_store::Error::Locked { path } => Self::Locked { path },
+            other => Self::Storage(StorageError(other)),
+        }
+    }
+}
+
+#[doc(hidden)]
+impl From<IndexError> for Error {
+    fn from(error: IndexError) -> Self {
+        Self::index(error)
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Io(Arc::new(error))
+    }
+}
+
+impl From<ArgumentError> for Error {
+    fn from(reason: ArgumentError) -> Self {
+        Self::InvalidArgument(reason.to_string())
+    }
+}
+
+impl From<IdentityError> for Error {
+    fn from(reason: IdentityError) -> Self {
+        Self::Identity(reason.to_string())
+    }
+}
+
+#[cfg(feature = "quic")]
+impl From<ListenError> for Error {
+    fn from(reason: ListenError) -> Self {
+        Self::Listen(reason.to_string())
+    }
+}

@@ -1,0 +1,51 @@
+//! Plain values: errors, options, events and views. They know nothing of a running node, so every other
+//! module can use them. The public types that do talk to a node are in `api`.
+
+mod address;
+mod cursor;
+mod error;
+mod event;
+mod event_options;
+mod group_views;
+mod identity;
+mod key;
+mod link_error;
+mod metrics;
+mod options;
+mod peer_views;
+mod progress;
+mod reasons;
+mod replica_views;
+mod reports;
+mod retry;
+mod settings;
+mod token;
+
+pub use address::Address;
+pub(crate) use cursor::EventPosition;
+pub use cursor::{Cursor, CursorError};
+pub use error::{BundleError, Error, StorageError, StorageErrorKind};
+pub use event::{Confirmed, Event, EventKind, EventType};
+pub use event_options::{Consumer, EventOptions};
+pub(crate) use event_options::{EventFilter, EventStart};
+pub(crate) use group_views::display_time;
+pub use group_views::{
+    Contact, EntryInfo, Graph, GraphEntry, Member, Message, Page, Status, UnreadableMessage,
+};
+pub use identity::Identity;
+pub use key::Key;
+pub(crate) use link_error::LinkFailure;
+pub use link_error::{LinkError, LinkErrorKind};
+pub use metrics::{Heights, Metrics};
+pub use options::{ExcludeOptions, GroupOptions, InviteOptions};
+pub use peer_views::{Change, Connection, Invitation, Offer, Peer, Synced};
+pub(crate) use progress::Reporter;
+pub use progress::{Progress, Task};
+#[cfg(feature = "quic")]
+pub(crate) use reasons::ListenError;
+pub(crate) use reasons::{ArgumentError, IdentityError, IdentityFile};
+pub use replica_views::{Replica, Replicas, Stage, Trace};
+pub use reports::{BackedUp, Exported, Forgotten, Imported, Salvaged, Verified};
+pub use retry::Retry;
+pub(crate) use settings::Settings;
+pub use token::Token;

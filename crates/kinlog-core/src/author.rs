@@ -1,10 +1,14 @@
 //! Composes and signs an identity's own entries.
+//!
+//! A membership entry names all the tips that its writer holds, so its past is exactly what the
+//! writer knew. It is written under the writer's most senior live seat that allows it. A message
+//! names only its epoch, its seat and the writer's previous message.
 
 use rand::CryptoRng;
 use serde_bytes::Bytes;
 
-use crate::calls::Refusal;
 use crate::cbor::{self, CborError};
+use crate::commands::Refusal;
 use crate::crypto::{EpochKey, Nonce, SealedKey, Secrets};
 use crate::entry::{
     Body, Ciphertext, Create, Entry, EpochInit, Header, HistoryPolicy, Kind, Malformed, ReAdd,
@@ -23,7 +27,7 @@ const TAG_BYTES: usize = 16;
 /// One membership entry that is to be written.
 #[derive(Clone, Debug)]
 pub enum Proposal {
-    /// An entry with nothing sealed in it.
+    /// An entry that carries no key, so that its whole body is known in advance.
     Plain(Body),
     /// An `epoch-init` with a fresh key.
     EpochInit,
@@ -44,7 +48,7 @@ pub trait Tuning: Send + Sync {
 
 impl Tuning for () {}
 
-/// Everything that writing an entry takes from outside the group.
+/// What is needed to write an entry, apart from the group itself.
 pub struct Author<'a> {
     /// The writer.
     pub secrets: &'a mut Secrets,
@@ -57,7 +61,7 @@ pub struct Author<'a> {
 }
 
 impl Author<'_> {
-    /// The `create` of a new group.
+    /// Composes the `create` entry of a new group.
     pub fn create(&mut self, name: &str, history: HistoryPolicy) -> Result<Entry, Refusal> {
         Refusal::unless_within("bytes in a name", name.len(), limits::NAME_BYTES)?;
         let create =
@@ -65,7 +69,8 @@ impl Author<'_> {
         self.sign(Header::new(Kind::CREATE, self.secrets.id(), self.time), Body::Create(create))
     }
 
-    /// The `merge` that must be applied first, if the group has more tips than an entry can name.
+    /// Returns a `merge` entry if the group has more tips than one entry can name. The caller must
+    /// apply it, and ask again, before it writes anything else.
     pub fn merge(&mut self, group: &Group) -> Result<Option<Entry>, Refusal> {
         let tips = group.history.tips();
         if tips.len() <= limits::DEPENDENCIES {
@@ -78,20 +83,21 @@ impl Author<'_> {
         self.sign(self.membership_header(group, Kind::MERGE, seat, named), Body::Merge).map(Some)
     }
 
-    /// A membership entry that follows all that is held. [`Author::merge`] must have given nothing.
+    /// Composes a membership entry that has all held ones in its past. [`Author::merge`] must have
+    /// returned `None`.
     pub fn write(
         &mut self,
         group: &Group,
         keys: &Keyring,
-        intent: Proposal,
+        proposal: Proposal,
     ) -> Result<Entry, Refusal> {
         let as_admin =
-            matches!(&intent, Proposal::Plain(body) if body.needs_admin(self.secrets.id()));
+            matches!(&proposal, Proposal::Plain(body) if body.needs_admin(self.secrets.id()));
         let seat = self.seat(group, as_admin)?;
         let tips = group.history.tips().iter().copied();
         // An `epoch-init` commits to its header's previous entry, so the kind is filled in afterwards.
         let header = self.membership_header(group, Kind::MERGE, seat, tips);
-        let body = match intent {
+        let body = match proposal {
             Proposal::Plain(body) => body,
             Proposal::EpochInit => self.epoch_init(group, keys, &header),
             Proposal::ReAdd(epoch, members) => self.readd(group, keys, epoch, &members)?,
@@ -99,7 +105,8 @@ impl Author<'_> {
         self.sign(Header { kind: body.kind(), ..header }, body)
     }
 
-    /// One entry with 1 to [`limits::BATCH_MESSAGES`] messages, in an epoch whose key is held.
+    /// Composes one entry with 1 to [`limits::BATCH_MESSAGES`] messages, in an epoch whose key is
+    /// held.
     pub fn publish(
         &mut self,
         group: &Group,
@@ -123,23 +130,25 @@ impl Author<'_> {
         text.truncate(text.len() - TAG_BYTES);
         let key = keys.key(group, epoch).expect("a writer holds the epoch that it chose");
         let nonce = Nonce::random(self.rng);
-        let sealed = key.encrypt(epoch, &nonce, &header.associated_data(), text).into();
-        self.sign(header, Body::Message(Ciphertext { nonce, sealed }))
+        let encrypted = key.encrypt(epoch, &nonce, &header.associated_data(), text);
+        self.sign(header, Body::Message(Ciphertext { nonce, sealed: encrypted.into() }))
     }
 
     fn epoch_init(&mut self, group: &Group, keys: &Keyring, header: &Header) -> Body {
-        let (key, nonce, me) = (EpochKey::random(self.rng), Nonce::random(self.rng), header.author);
+        let key = EpochKey::random(self.rng);
+        let nonce = Nonce::random(self.rng);
+        let me = header.author;
         let commitment = key.commit(group.id(), me, header.prev);
         let wrapping = self.secrets.wrapping(group.id(), &commitment.0, me, me);
         let own = wrapping.expect("an identity's own key is valid").seal(&nonce, &key);
-        // Without shared history every epoch is unlinked, so they must not even be walked.
+        // Without shared history nothing is wrapped and every key is a head, so do not visit them.
         let shared = group.history_policy() == HistoryPolicy::Shared;
-        let linked = keys.unlinked().take_while(|_| shared);
-        let links = linked.map(|(older, older_key)| {
+        let heads = keys.heads().take_while(|_| shared);
+        let wrapped = heads.map(|(older, older_key)| {
             let older = group.epoch_id(older);
             (older, key.link(group.id(), older).seal(&nonce, older_key))
         });
-        Body::EpochInit(EpochInit { commitment, nonce, own, links: links.collect() })
+        Body::EpochInit(EpochInit { commitment, nonce, own, links: wrapped.collect() })
     }
 
     fn readd(
@@ -150,7 +159,8 @@ impl Author<'_> {
         members: &[IdentityId],
     ) -> Result<Body, Refusal> {
         let key = keys.key(group, epoch).expect("the planner hands on only what is held");
-        let (nonce, me) = (Nonce::random(self.rng), self.secrets.id());
+        let nonce = Nonce::random(self.rng);
+        let me = self.secrets.id();
         let seal = |&to: &IdentityId| {
             let wrapping = self.secrets.wrapping(group.id(), epoch.as_bytes(), me, to);
             // Keys are not checked again when the log is read back, and a log can be tampered with.
@@ -199,7 +209,7 @@ impl Author<'_> {
             Malformed::Encoding(CborError::TooLarge { size, limit }) => {
                 Refusal::TooLarge { what: "bytes in an entry", size, limit }
             }
-            other => unreachable!("a call let a malformed entry through: {other}"),
+            other => unreachable!("a command let a malformed entry through: {other}"),
         })
     }
 }

@@ -56,7 +56,8 @@ pub fn decode<'a, T>(bytes: &'a [u8], limit: usize) -> Result<T, CborError>
 where
     T: Serialize + Deserialize<'a>,
 {
-    let (value, mut rest) = (decode_loosely(bytes, limit)?, bytes);
+    let value = decode_loosely(bytes, limit)?;
+    let mut rest = bytes;
     let compare = |made: &[u8]| rest.split_off(..made.len()) == Some(made);
     if write(&value, IoWrite::new(Visit(compare))).is_err() || !rest.is_empty() {
         return Err(CborError::NotCanonical);
@@ -110,7 +111,8 @@ impl<F: FnMut(&[u8]) -> bool> std::io::Write for Visit<F> {
 /// length in the value is backed by real bytes, so none can make the decoder over-allocate.
 fn skip_value(bytes: &[u8], depth: usize) -> Result<&[u8], CborError> {
     let (&first, rest) = bytes.split_first().ok_or(CborError::Truncated)?;
-    let (major, short) = (first >> 5, first & 31);
+    let major = first >> 5;
+    let short = first & 31;
     let width = match short {
         0..24 => 0,
         24..28 => 1 << (short - 24),

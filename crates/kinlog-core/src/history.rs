@@ -1,16 +1,25 @@
-//! The graph of a group's membership entries, which answers "is in the past of" in constant time.
+//! The graph of a group's membership entries, which says in constant time whether one entry is in
+//! the past of another.
 //!
-//! Entries are laid on *chains*, each entry on a chain being in the past of the next. An entry
-//! records how far along each other chain its past reaches. There are about as many chains as there
-//! were concurrent writers at the worst moment, and an entry that merges nothing shares that record
-//! with its parent.
+//! Each entry is placed on a *chain*, on which every entry is in the past of the next. An entry
+//! also records how far along each other chain its past reaches, as a vector clock does.
+//!
+//! ```text
+//! chain 0:  0 <- 1 <- 2 <- 4      Entries 2 and 3 are concurrent, so 3 starts chain 1.
+//! chain 1:       └─── 3 <──┘      Entry 4 merges them. It stays on chain 0, and records
+//!                                 that its past reaches entry 3 on chain 1.
+//! ```
+//!
+//! There are about as many chains as the greatest number of concurrent writers. An entry that
+//! merges nothing shares its record with its parent, so a history with no concurrency needs only
+//! one.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::entry::Tip;
 use crate::id::EntryId;
-use crate::index::{DeviceIndex, IndexVec, Position};
+use crate::index::{DeviceIndex, IndexVec, Position, sorted_set};
 
 #[derive(Default)]
 pub(crate) struct History {
@@ -71,7 +80,8 @@ impl History {
 
     /// Whether `earlier` is in the past of `later`.
     pub(crate) fn precedes(&self, earlier: Position, later: Position) -> bool {
-        let (chain, node) = (self.nodes[earlier].chain, &self.nodes[later]);
+        let chain = self.nodes[earlier].chain;
+        let node = &self.nodes[later];
         earlier < later
             && (chain == node.chain
                 || node.reach.get(chain).is_some_and(|&to| earlier.index() < to as usize))
@@ -82,18 +92,18 @@ impl History {
         entries.iter().any(|&later| earlier == later || self.precedes(earlier, later))
     }
 
-    /// The entries that lead to none of `entries`, in order. It costs no more than its result.
+    /// The entries that are neither among `entries` nor in their past, in ascending order. The cost
+    /// grows with the size of the result, and not with that of the history.
     pub(crate) fn beyond(&self, entries: &[Position]) -> Vec<Position> {
         let reach = self.reach(entries).into_iter().chain(std::iter::repeat(0));
         let ends = self.chains.iter().zip(reach).flat_map(|(chain, to)| {
             &chain[chain.partition_point(|&at| at.index() < to as usize)..]
         });
-        let mut beyond: Vec<Position> = ends.copied().collect();
-        beyond.sort_unstable();
-        beyond
+        sorted_set(ends.copied())
     }
 
-    /// The first position that is not in an entry's past. It is the entry's own, at most.
+    /// The lowest position that is not in the past of the entry `by`. It is `by` itself if that
+    /// entry follows all earlier ones.
     pub(crate) fn first_unseen(&self, by: Position) -> Position {
         let unseen = self.chains.iter().filter_map(|chain| {
             chain.get(chain.partition_point(|&at| self.precedes(at, by))).copied()
@@ -101,10 +111,10 @@ impl History {
         unseen.min().unwrap_or(by)
     }
 
-    /// Those of some entries that are in the past of no other of them, latest first.
+    /// Reduces some entries to those that are not in the past of another of them, latest first.
     pub(crate) fn frontier(&self, entries: impl Iterator<Item = Position>) -> Vec<Position> {
         let mut frontier = Vec::new();
-        for at in entries.collect::<BTreeSet<_>>().into_iter().rev() {
+        for at in sorted_set(entries).into_iter().rev() {
             if !self.leads_to(at, &frontier) {
                 frontier.push(at);
             }
@@ -112,7 +122,8 @@ impl History {
         frontier
     }
 
-    /// Adds an entry whose `parents` include its previous one. Says whether that forks its log.
+    /// Adds an entry. Its `parents` must include `prev`, the previous entry in its author's log.
+    /// Returns its position, and whether it forks that log.
     pub(crate) fn insert(
         &mut self,
         tip: Tip,
@@ -121,7 +132,7 @@ impl History {
         parents: &[Position],
     ) -> (Position, bool) {
         let at = self.nodes.next_number();
-        let (chain, reach) = self.lay(parents);
+        let (chain, reach) = self.choose_chain(parents);
         match self.chains.get_mut(chain) {
             Some(chain) => chain.push(at),
             None => self.chains.push(vec![at]),
@@ -141,8 +152,9 @@ impl History {
         (at, branches > 0 && log.len() > branches)
     }
 
-    /// Chooses the chain of a new entry, and works out how far its past reaches.
-    fn lay(&self, parents: &[Position]) -> (usize, Arc<[u32]>) {
+    /// Chooses the chain of a new entry, and computes how far its past reaches. It extends a chain
+    /// whose last entry is in its past, if there is one, and otherwise starts a new chain.
+    fn choose_chain(&self, parents: &[Position]) -> (usize, Arc<[u32]>) {
         let Some(&latest) = parents.iter().max() else {
             return (self.chains.len(), Arc::default());
         };
@@ -152,11 +164,11 @@ impl History {
             return (node.chain, node.reach.clone());
         }
         let reach = self.reach(parents);
-        let ended = reach
+        let extendable = reach
             .iter()
             .zip(&self.chains)
             .position(|(&to, chain)| chain.last() < Some(&Position::new(to as usize)));
-        (ended.unwrap_or(self.chains.len()), reach.into())
+        (extendable.unwrap_or(self.chains.len()), reach.into())
     }
 
     /// How far along each chain some entries and their past reach.

@@ -1,4 +1,4 @@
-//! Ids, and their Bech32 text.
+//! Ids, and their text form, which is Bech32.
 
 use std::fmt;
 use std::str::FromStr;
@@ -55,7 +55,7 @@ macro_rules! id {
             }
         }
 
-        /// As text in formats for people, such as JSON, and as bytes in the others.
+        /// Serializes as text in human-readable formats, such as JSON, and as bytes in the others.
         impl Serialize for $name {
             fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
                 if to.is_human_readable() { to.collect_str(self) } else { to.serialize_bytes(&self.0) }
@@ -91,20 +91,23 @@ id!(
     EntryId, 32, "kinentry", "an entry"
 );
 id!(
-    /// A group: the id of its `create` entry.
+    /// The id of a group, which is the id of its `create` entry.
     GroupId, 32, "kingroup", "a group"
 );
 id!(
-    /// One key of a group: the id of its `epoch-init` entry.
+    /// The id of an epoch, which is the period in which a group uses one key. It is the id of the
+    /// `epoch-init` entry that started the epoch.
     EpochId, 32, "kinepoch", "an epoch"
 );
 id!(
-    /// A message: its entry's clock and id, and its position there. Ids sort as messages are listed.
+    /// The id of a message: the clock and id of its entry, and its position in that entry. Sorting
+    /// ids gives the order in which messages are listed.
     MessageId, 42, "kinmsg", "a message"
 );
 
 id!(
-    /// An invitation, as its issuer lists and revokes it. Unlike the token, it is no secret.
+    /// The id by which the issuer of an invitation lists and revokes it. Unlike the token, it is
+    /// not secret.
     InvitationId, 16, "kinticket", "an invitation"
 );
 

@@ -1,10 +1,21 @@
-//! The rules for admitting: which of the entries that peers hand over are taken, and in what order.
+//! Decides which of the entries that peers send are admitted to a group, and in what order.
 //!
-//! An entry is *complete* once each thing that it depends on is held, or is here and complete. It
-//! is judged then, and again after the roster has changed. So entries may come in any order, and
-//! each costs a constant amount of work each time that it is judged.
+//! An entry is admitted, together with its past, if one of these holds:
+//!
+//! - Its author, or a peer that sent it, is a member.
+//! - This node is joining the group, and the entry came from the peer that it is joining through.
+//! - It is a former member's message that would show, that brings in nothing but its author's
+//!   earlier messages, and that is inside a cut or came from a replica.
+//!
+//! For example, Carol is excluded and goes on writing from an old copy of her store. Her entries
+//! are not admitted when she sends them. They are if Bob, who had not heard of the exclusion, has
+//! accepted them and passes them on, since his own entries may depend on them.
+//!
+//! An entry is *complete* once each entry that it depends on is held, or is here and complete. It
+//! is judged then, and again whenever the roster has changed. So entries may arrive in any order,
+//! and each judgement takes constant time.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 
 use crate::entry::{Entry, Tip};
 use crate::group::Group;
@@ -12,7 +23,7 @@ use crate::id::{EntryId, IdentityId};
 use crate::limits;
 use crate::messages::{IndexError, MessageIndex};
 
-/// Who handed an entry over.
+/// Who sent an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Source {
     /// The peer, or the bundle's exporter.
@@ -21,7 +32,8 @@ pub struct Source {
     pub introducer: bool,
 }
 
-/// Entries of one group that are not held: never served, announced or depended on.
+/// The entries of one group that have arrived and have not been admitted. They are never served or
+/// announced, and no held entry depends on them.
 pub struct Inbox {
     me: IdentityId,
     waiting: HashMap<EntryId, Waiting>,
@@ -29,8 +41,8 @@ pub struct Inbox {
     /// For each entry that is not complete, or not even here, those that depend on it directly.
     blocked: HashMap<EntryId, Vec<EntryId>>,
     to_judge: VecDeque<EntryId>,
-    /// Complete entries that were turned away, each after those that it depends on.
-    turned_away: Vec<EntryId>,
+    /// Complete entries that were not admitted, each after those that it depends on.
+    rejected: Vec<EntryId>,
     /// How many membership entries were held when the first of those was judged.
     judged_at: usize,
     /// These stay in `waiting` until they are polled, so that what arrives meanwhile finds them.
@@ -38,12 +50,12 @@ pub struct Inbox {
     arrivals: u64,
 }
 
-/// An entry that is to be taken.
+/// An entry that has been admitted, and must now be applied.
 #[derive(Debug)]
 pub struct Judged {
     /// The entry.
     pub entry: Entry,
-    /// Who first handed it over.
+    /// Who first sent it.
     pub from: IdentityId,
 }
 
@@ -52,30 +64,29 @@ struct Waiting {
     sources: Vec<Source>,
     arrival: u64,
     /// How many of the entries that it depends on directly are not complete.
-    lacking: usize,
-    /// Whether taking it would take more than its log's earlier messages, as last judged.
-    carries: bool,
+    missing_deps: usize,
+    /// Whether admitting it would admit anything but its author's earlier messages, as last judged.
+    brings_more: bool,
     admitted: bool,
 }
 
 impl Inbox {
     /// An empty inbox of the identity `me`.
     pub fn new(me: IdentityId) -> Self {
-        let (waiting, blocked, to_judge, turned_away, admitted) = Default::default();
         Self {
             me,
-            waiting,
+            waiting: HashMap::new(),
             bytes: 0,
-            blocked,
-            to_judge,
-            turned_away,
+            blocked: HashMap::new(),
+            to_judge: VecDeque::new(),
+            rejected: Vec::new(),
             judged_at: 0,
-            admitted,
+            admitted: VecDeque::new(),
             arrivals: 0,
         }
     }
 
-    /// How many entries are waiting, or were turned away.
+    /// How many entries are waiting for their past, or for a change in the roster.
     pub fn len(&self) -> usize {
         self.waiting.len()
     }
@@ -85,20 +96,20 @@ impl Inbox {
         self.bytes
     }
 
-    /// Whether none is.
+    /// Whether no entry is waiting.
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }
 
-    /// Whether an entry is waiting, or was turned away.
+    /// Whether an entry is waiting.
     pub fn contains(&self, id: &EntryId) -> bool {
         self.waiting.contains_key(id)
     }
 
-    /// Whether an entry that this peer handed over waits for some of its past.
+    /// Whether an entry from this peer is waiting for some of its past.
     pub fn lacks_past_from(&self, peer: IdentityId) -> bool {
         let is_from_peer = |waiting: &Waiting| waiting.sources.iter().any(|from| from.peer == peer);
-        self.waiting.values().any(|waiting| waiting.lacking > 0 && is_from_peer(waiting))
+        self.waiting.values().any(|waiting| waiting.missing_deps > 0 && is_from_peer(waiting))
     }
 
     /// Receives an entry. Returns false if it is already held.
@@ -128,23 +139,30 @@ impl Inbox {
         {
             unheld.push(id);
         }
-        unheld.retain(|dep| self.waiting.get(dep).is_none_or(|dep| dep.lacking > 0));
+        unheld.retain(|dep| self.waiting.get(dep).is_none_or(|dep| dep.missing_deps > 0));
         for dep in &unheld {
             self.blocked.entry(*dep).or_default().push(id);
         }
         self.bytes += entry.bytes().len();
         self.arrivals += 1;
-        let (arrival, lacking) = (self.arrivals, unheld.len());
-        let (sources, carries, admitted) = (vec![source], false, false);
-        self.waiting.insert(id, Waiting { entry, sources, arrival, lacking, carries, admitted });
-        if lacking == 0 {
+        let missing_deps = unheld.len();
+        let waiting = Waiting {
+            entry,
+            sources: vec![source],
+            arrival: self.arrivals,
+            missing_deps,
+            brings_more: false,
+            admitted: false,
+        };
+        self.waiting.insert(id, waiting);
+        if missing_deps == 0 {
             self.complete(id);
         }
         Ok(true)
     }
 
-    /// The next entry to take. It must be applied to `group` before this is called again, because
-    /// "member" is judged entry by entry.
+    /// The next entry to apply. It must be applied to `group` before this is called again, because
+    /// each entry can change who counts as a member for the next.
     pub fn poll_admitted(&mut self, group: &Group) -> Option<Judged> {
         loop {
             if let Some(id) = self.admitted.pop_front() {
@@ -153,7 +171,7 @@ impl Inbox {
                 return Some(Judged { entry, from: sources[0].peer });
             }
             if self.to_judge.is_empty() && self.judged_at != group.membership_len() {
-                self.to_judge.extend(self.turned_away.drain(..));
+                self.to_judge.extend(self.rejected.drain(..));
             }
             let id = self.to_judge.pop_front()?;
             if !self.contains(&id) {
@@ -162,15 +180,16 @@ impl Inbox {
             if self.judge(group, id) {
                 self.admit_with_past(id);
             } else {
-                if self.turned_away.is_empty() {
+                if self.rejected.is_empty() {
                     self.judged_at = group.membership_len();
                 }
-                self.turned_away.push(id);
+                self.rejected.push(id);
             }
         }
     }
 
-    /// If too much is waiting, forgets all that the greediest peer handed over, and names it.
+    /// If too much is waiting, drops all entries from the peer that has sent the most, and returns
+    /// that peer.
     pub fn poll_overflow(
         &mut self,
         group: &Group,
@@ -179,36 +198,39 @@ impl Inbox {
         if self.len() <= limits::WAITING_ENTRIES && self.bytes <= limits::WAITING_BYTES {
             return Ok(None);
         }
-        let mut shares: BTreeMap<IdentityId, usize> = BTreeMap::new();
+        let mut usage: HashMap<IdentityId, usize> = HashMap::new();
         for waiting in self.waiting.values() {
-            let share =
+            let cost =
                 waiting.entry.bytes().len().max(limits::WAITING_BYTES / limits::WAITING_ENTRIES);
-            *shares.entry(waiting.sources[0].peer).or_default() += share;
+            *usage.entry(waiting.sources[0].peer).or_default() += cost;
         }
-        let greediest = shares.into_iter().max_by_key(|&(_, share)| share).map(|(peer, _)| peer);
+        let heaviest =
+            usage.into_iter().max_by_key(|&(peer, cost)| (cost, peer)).map(|(peer, _)| peer);
         let mut all: Vec<Waiting> =
             std::mem::replace(self, Self::new(self.me)).waiting.into_values().collect();
-        all.sort_by_key(|waiting| waiting.arrival);
+        all.sort_unstable_by_key(|waiting| waiting.arrival);
         for waiting in all {
-            for &source in waiting.sources.iter().filter(|source| Some(source.peer) != greediest) {
+            for &source in waiting.sources.iter().filter(|source| Some(source.peer) != heaviest) {
                 self.handle_entry(group, index, waiting.entry.clone(), source)?;
             }
         }
-        Ok(greediest)
+        Ok(heaviest)
     }
 
+    /// Queues an entry that has become complete for judging, and all that it makes complete.
     fn complete(&mut self, id: EntryId) {
         let mut next = self.to_judge.len();
         self.to_judge.push_back(id);
         while let Some(id) = self.to_judge.get(next) {
             for dependant in self.blocked.remove(id).unwrap_or_default() {
                 // A dependant may have left already, if a malformed entry was in its past.
-                let Some(waiting) = self.waiting.get_mut(&dependant).filter(|w| w.lacking > 0)
+                let Some(waiting) =
+                    self.waiting.get_mut(&dependant).filter(|waiting| waiting.missing_deps > 0)
                 else {
                     continue;
                 };
-                waiting.lacking -= 1;
-                if waiting.lacking == 0 {
+                waiting.missing_deps -= 1;
+                if waiting.missing_deps == 0 {
                     self.to_judge.push_back(dependant);
                 }
             }
@@ -216,22 +238,24 @@ impl Inbox {
         }
     }
 
+    /// Whether a complete entry is admitted, by the rule at the top of this module.
     fn judge(&mut self, group: &Group, id: EntryId) -> bool {
         let Waiting { entry, sources, .. } = &self.waiting[&id];
         let header = entry.header();
         let joining = group.role(&self.me).is_none() && !group.is_replica(&self.me);
-        let vouches =
+        let is_trusted =
             |source: &Source| group.is_member(&source.peer) || (joining && source.introducer);
-        if group.is_member(&header.author) || sources.iter().any(vouches) {
+        if group.is_member(&header.author) || sources.iter().any(is_trusted) {
             return true;
         }
-        // A former member's message must carry in nothing but its own earlier messages. A false
-        // previous entry is refused only when it is applied, by which time its past has been taken.
+        // A former member's message must bring in nothing but its own earlier messages. That is
+        // checked here, because a false previous entry is refused only when it is applied, which is
+        // after its past has been admitted.
         let is_earlier_message = |prev: &Waiting| {
             let before = prev.entry.header();
-            !prev.carries && before.author == header.author && before.seq == header.seq - 1
+            !prev.brings_more && before.author == header.author && before.seq == header.seq - 1
         };
-        let carries = !entry.is_message()
+        let brings_more = !entry.is_message()
             || header.membership_deps().any(|dep| group.position(&dep).is_none())
             || header
                 .prev
@@ -242,11 +266,11 @@ impl Inbox {
                 .seat_of(header)
                 .is_some_and(|seat| group.cuts(seat, entry.tip(), None).any(|inside| inside))
         };
-        let taken = !carries
+        let is_admitted = !brings_more
             && group.shows(entry, None)
             && (inside_a_cut() || sources.iter().any(|source| group.is_replica(&source.peer)));
-        self.waiting.entry(id).and_modify(|waiting| waiting.carries = carries);
-        taken
+        self.waiting.entry(id).and_modify(|waiting| waiting.brings_more = brings_more);
+        is_admitted
     }
 
     /// Moves an entry to the queue of admitted ones, after all of its past that is here.
@@ -254,10 +278,11 @@ impl Inbox {
         let mut stack = vec![id];
         while let Some(&id) = stack.last() {
             let depth = stack.len();
-            let left = |id: &EntryId| self.waiting.get(id).filter(|waiting| !waiting.admitted);
-            if let Some(header) = left(&id).map(|waiting| waiting.entry.header()) {
+            let unadmitted =
+                |id: &EntryId| self.waiting.get(id).filter(|waiting| !waiting.admitted);
+            if let Some(header) = unadmitted(&id).map(|waiting| waiting.entry.header()) {
                 let deps = header.membership_deps().chain(header.prev);
-                stack.extend(deps.filter(|dep| left(dep).is_some()));
+                stack.extend(deps.filter(|dep| unadmitted(dep).is_some()));
             }
             if stack.len() > depth {
                 continue;

@@ -147,11 +147,25 @@ impl<N: Number, T> IndexMut<N> for IndexVec<N, T> {
     }
 }
 
+/// Sorts numbers in ascending order, and removes repeats.
+///
+/// This sorts bare numbers, so that the sorting code is compiled once and not for each type.
+pub(crate) fn sorted_set<N: Number>(numbers: impl IntoIterator<Item = N>) -> Vec<N> {
+    let mut bare: Vec<usize> = numbers.into_iter().map(N::to_usize).collect();
+    bare.sort_unstable();
+    bare.dedup();
+    bare.into_iter().map(N::from_usize).collect()
+}
+
 /// A set of one group's devices, at one bit for each. It grows as needed.
 #[derive(Clone, Default)]
 pub(crate) struct DeviceSet(FixedBitSet);
 
 impl DeviceSet {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_clear()
+    }
+
     pub(crate) fn contains(&self, device: DeviceIndex) -> bool {
         self.0.contains(device.0)
     }
@@ -177,6 +191,10 @@ impl DeviceSet {
         self.0.union_with(&other.0);
     }
 
+    pub(crate) fn intersect_with(&mut self, other: &Self) {
+        self.0.intersect_with(&other.0);
+    }
+
     pub(crate) fn difference_with(&mut self, other: &Self) {
         self.0.difference_with(&other.0);
     }
@@ -189,6 +207,10 @@ impl DeviceSet {
         self.0.ones().map(DeviceIndex)
     }
 
+    pub(crate) fn into_devices(self) -> impl Iterator<Item = DeviceIndex> {
+        self.0.into_ones().map(DeviceIndex)
+    }
+
     pub(crate) fn intersection<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = DeviceIndex> {
         self.0.intersection(&other.0).map(DeviceIndex)
     }
@@ -198,7 +220,7 @@ impl DeviceSet {
     pub(crate) fn difference(&self, other: &Self) -> impl Iterator<Item = DeviceIndex> + use<> {
         let mut rest = self.clone();
         rest.difference_with(other);
-        rest.0.into_ones().map(DeviceIndex)
+        rest.into_devices()
     }
 
     pub(crate) fn difference_count(&self, other: &Self) -> usize {

@@ -1,4 +1,9 @@
 //! Invitation tokens, and the rules by which their issuer redeems them.
+//!
+//! A token admits its bearer until it expires, is revoked or is used up, and only while its issuer
+//! is an admin. It never undoes an exclusion that came after it was issued. For example, Carol
+//! joins with a token that has ten uses, and is then excluded. She cannot use it again, and since
+//! she could do so under a new identity, neither can anybody else.
 
 use std::fmt;
 
@@ -40,7 +45,7 @@ pub struct TokenSecret(#[serde(with = "serde_bytes")] [u8; 32]);
 pub struct Issued {
     /// The group.
     pub group: GroupId,
-    /// How many membership entries the issuer held when it made the token.
+    /// The position that the issuer's next membership entry was to get when it made the token.
     pub issued_at: Position,
     /// Milliseconds since 1970.
     pub expires: u64,
@@ -108,7 +113,7 @@ impl Token {
 }
 
 impl TokenSecret {
-    /// Names the invitation without giving it away.
+    /// An id for the invitation that does not reveal the secret.
     pub fn id(&self) -> InvitationId {
         let hash = blake3::derive_key("kinlog 1 invitation id", &self.0);
         InvitationId::from_bytes(*hash.first_chunk().expect("a hash is longer than an id"))
@@ -140,8 +145,8 @@ impl Issued {
         reasons.into_iter().find(|(holds, _)| *holds).map(|(_, refusal)| refusal)
     }
 
-    /// Says whether `bearer` is to be added, which costs a use. One who is a member needs nothing,
-    /// so a join that was interrupted can be made again.
+    /// Returns whether `bearer` must be added, which costs a use. A bearer who is already a member
+    /// costs none, so a join that was interrupted can be repeated.
     pub fn admits(
         &self,
         group: &Group,

@@ -1,6 +1,12 @@
-//! The epoch keys that one identity can open in one group. They are never stored.
+//! The epoch keys that one identity can open in one group. They are never stored, and are opened
+//! again from the entries at each start.
+//!
+//! A key arrives either sealed for this identity, or wrapped by a later epoch whose key is held. It
+//! is kept only if it matches the commitment in its `epoch-init`, so nobody can give different
+//! members different keys for one epoch. For example, a newcomer who is handed epoch 3 unwraps
+//! epoch 2 with it, and then epoch 1 with that.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_bytes::ByteBuf;
 
@@ -15,12 +21,13 @@ use crate::{cbor, limits};
 #[derive(Default)]
 pub struct Keyring {
     keys: BTreeMap<EpochNo, EpochKey>,
-    /// The epochs that a held one links to.
-    linked: BTreeSet<EpochNo>,
-    /// The held epochs that no held one links to.
-    unlinked: BTreeSet<EpochNo>,
-    /// The links of epochs whose key has not come, in the order of [`crate::epochs::Epoch::links`].
-    unopened: BTreeMap<EpochNo, (Nonce, Vec<SealedKey>)>,
+    /// The epochs that a held one wraps.
+    wrapped: BTreeSet<EpochNo>,
+    /// The held epochs that no held one wraps.
+    heads: BTreeSet<EpochNo>,
+    /// For each epoch whose key is not held yet, the earlier keys that it wraps, in the order of
+    /// [`crate::epochs::Epoch::wrapped`].
+    unopened: HashMap<EpochNo, (Nonce, Vec<SealedKey>)>,
     /// For each epoch that is not held, who sealed a key for it that did not open.
     failed: BTreeMap<EpochNo, BTreeSet<IdentityId>>,
 }
@@ -29,7 +36,7 @@ pub struct Keyring {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Unreadable {
-    /// This identity is owed its key, and no usable copy has arrived yet.
+    /// This identity is entitled to its key, and no usable copy has arrived yet.
     KeyPending,
     /// It was written before this identity joined a group with no shared history, or while this
     /// identity was not a member.
@@ -41,15 +48,16 @@ pub enum Unreadable {
 }
 
 impl Keyring {
-    /// Opens what an entry, just applied to `group`, seals for this identity. Returns the epochs
-    /// whose keys that gained.
+    /// Opens any key that an entry seals for this identity. The entry must just have been applied
+    /// to `group`. Returns the epochs whose keys are newly held.
     pub fn handle_entry(
         &mut self,
         group: &Group,
         entry: &Entry,
         secrets: &mut Secrets,
     ) -> Vec<EpochId> {
-        let (me, sealer) = (secrets.id(), entry.header().author);
+        let me = secrets.id();
+        let sealer = entry.header().author;
         let (epoch, binding, nonce, sealed): (_, _, _, Vec<&SealedKey>) = match entry.body() {
             Body::EpochInit(init) => {
                 let own = (sealer == me).then_some(&init.own).into_iter().collect();
@@ -63,8 +71,8 @@ impl Keyring {
         };
         let epoch = group.epoch_number(epoch).expect("the entry has been applied");
         if let Body::EpochInit(init) = entry.body() {
-            let links = init.links.iter().map(|(_, sealed)| sealed.clone()).collect();
-            self.unopened.insert(epoch, (init.nonce, links));
+            let wrapped_keys = init.links.iter().map(|(_, sealed)| sealed.clone()).collect();
+            self.unopened.insert(epoch, (init.nonce, wrapped_keys));
         }
         let mut open =
             |sealed| secrets.wrapping(group.id(), binding, sealer, me)?.open(nonce, sealed);
@@ -78,11 +86,17 @@ impl Keyring {
         self.keys.get(&group.epoch_number(epoch)?)
     }
 
-    /// The epoch in which to write: the first candidate that is held, else the newest safe one.
+    /// The epoch in which to write: the first candidate whose key is held, or else the newest safe
+    /// epoch whose key is held.
     pub fn writing_epoch(&self, group: &Group) -> Option<EpochId> {
         let held = |epoch: &EpochNo| self.keys.contains_key(epoch);
-        let newest_safe =
-            || group.epochs.safe(&group.roster).filter(held).max_by_key(|&k| group.epoch_rank(k));
+        let newest_safe = || {
+            group
+                .epochs
+                .safe(&group.roster)
+                .filter(held)
+                .max_by_key(|&epoch| group.epoch_rank(epoch))
+        };
         let epoch = group.candidate_numbers().into_iter().find(held).or_else(newest_safe)?;
         Some(group.epoch_id(epoch))
     }
@@ -127,17 +141,19 @@ impl Keyring {
         self.keys.contains_key(&epoch)
     }
 
-    /// What a new epoch links to under shared history.
-    pub(crate) fn unlinked(&self) -> impl Iterator<Item = (EpochNo, &EpochKey)> {
-        self.unlinked.iter().map(|epoch| (*epoch, &self.keys[epoch]))
+    /// The keys that a new epoch must wrap if history is shared. All other held keys are reachable
+    /// through them.
+    pub(crate) fn heads(&self) -> impl Iterator<Item = (EpochNo, &EpochKey)> {
+        self.heads.iter().map(|epoch| (*epoch, &self.keys[epoch]))
     }
 
-    /// Each epoch that is not held, with an identity whose seal of its key did not open.
+    /// Each epoch whose key is not held, paired with each identity whose copy of that key did not
+    /// open.
     pub(crate) fn failures(&self) -> impl Iterator<Item = (EpochNo, IdentityId)> {
         self.failed.iter().flat_map(|(&epoch, sealers)| sealers.iter().map(move |&by| (epoch, by)))
     }
 
-    /// Keeps each offered key that matches its commitment, and follows its links.
+    /// Keeps each offered key that matches its epoch's commitment, and then the keys that it wraps.
     fn accept(
         &mut self,
         group: &Group,
@@ -156,18 +172,19 @@ impl Keyring {
                 self.failed.entry(number).or_default().insert(sealer);
                 continue;
             };
-            let (nonce, links) = self.unopened.remove(&number).expect("kept since its epoch-init");
-            for (&older, sealed) in epoch.links.iter().zip(&links) {
-                self.linked.insert(older);
-                self.unlinked.remove(&older);
+            let (nonce, wrapped_keys) =
+                self.unopened.remove(&number).expect("kept since its epoch-init");
+            for (&older, wrapped_key) in epoch.wrapped.iter().zip(&wrapped_keys) {
+                self.wrapped.insert(older);
+                self.heads.remove(&older);
                 offers.push((
                     older,
                     author,
-                    key.link(group.id(), group.epoch_id(older)).open(&nonce, sealed),
+                    key.link(group.id(), group.epoch_id(older)).open(&nonce, wrapped_key),
                 ));
             }
-            if !self.linked.contains(&number) {
-                self.unlinked.insert(number);
+            if !self.wrapped.contains(&number) {
+                self.heads.insert(number);
             }
             self.failed.remove(&number);
             self.keys.insert(number, key);

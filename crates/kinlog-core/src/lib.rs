@@ -2,10 +2,13 @@
 //!
 //! This crate is internal, and its interface may change in any release. Applications use `kinlog`.
 //!
-//! An [`Entry`] is verified bytes. The [`Inbox`] decides which entries to take, and a [`Group`]
-//! turns those into a roster and epochs. A [`Keyring`] opens the keys meant for one identity,
-//! [`plan`] says what that identity owes, the [`Watcher`] says when, and an [`Author`] writes it.
-//! The [`sync`] module moves entries between peers.
+//! - An [`Entry`] is a record whose signature has been verified.
+//! - The [`Inbox`] decides which entries from peers are admitted, and in what order.
+//! - A [`Group`] computes the roster and the epochs from the admitted entries.
+//! - A [`Keyring`] opens the epoch keys that are meant for one identity.
+//! - [`plan`] says what that identity should write next, and the [`Watcher`] says when.
+//! - An [`Author`] composes and signs the entry.
+//! - The [`sync`] module moves entries between peers.
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
@@ -21,7 +24,7 @@ pub mod sync;
 pub mod text;
 
 mod author;
-mod calls;
+mod commands;
 mod epochs;
 mod group;
 mod history;
@@ -37,7 +40,7 @@ mod testing;
 mod watcher;
 
 pub use author::{Author, Proposal, Tuning};
-pub use calls::{Announced, Command, Refusal};
+pub use commands::{Announced, Command, Refusal};
 pub use entry::{Entry, Malformed, UnverifiedEntry};
 pub use group::{
     Access, Applied, ApplyError, Cause, Group, Holding, LogTip, Marks, Owed, RoleChange, Span, Tips,

@@ -8,14 +8,14 @@ pub const HEADER_BYTES: usize = 16 << 10;
 pub const MESSAGE_BYTES: usize = 1 << 20;
 /// Messages in one entry.
 pub const BATCH_MESSAGES: usize = 1024;
-/// A writer ends an entry rather than take its messages past this many bytes. A reader decrypts
-/// whole entries, so this bounds the cost of reading one small message.
+/// A writer starts a new entry when the messages in one would exceed this many bytes. A reader
+/// decrypts whole entries, so this bounds the cost of reading one small message.
 pub const BATCH_BYTES: usize = 256 << 10;
 /// Bytes in a group's name.
 pub const NAME_BYTES: usize = 256;
 /// Identities that one `add-member`, `demote` or `exclude-member` lists.
 pub const LISTED: usize = 100_000;
-/// Members that one `re-add` serves.
+/// Members to whom one `re-add` hands a key.
 pub const READD_MEMBERS: usize = 256;
 /// Tips that one membership entry names.
 pub const DEPENDENCIES: usize = 256;
@@ -29,36 +29,36 @@ pub const HOST_BYTES: usize = 300;
 pub const CLOCK_GAP: u64 = 1 << 32;
 /// Nesting of arrays and maps in any CBOR value.
 pub const CBOR_DEPTH: usize = 12;
-/// Entries of one group that wait for their past, or for a change of roster.
+/// Entries of one group that wait in the inbox, for their past or for a change in the roster.
 pub const WAITING_ENTRIES: usize = 32_768;
 /// Bytes in those entries.
 pub const WAITING_BYTES: usize = 32 << 20;
-/// Bytes in such entries, in all groups together.
+/// Bytes in waiting entries, in all groups together.
 pub const ALL_WAITING_BYTES: usize = 64 << 20;
 
 /// Bytes in one frame of the sync protocol.
 pub const FRAME_BYTES: usize = 9 << 20;
 /// Entries in one frame.
 pub const BATCH_ENTRIES: usize = 2048;
-/// Logs that one want asks for.
+/// Logs that one request (a `Want` frame) asks for.
 pub const WANT_LOGS: usize = 1024;
-/// Unacknowledged bytes on one link, at most and at least. One more frame may go past it.
+/// The largest window of one link, in unacknowledged bytes. One more frame may go past it.
 pub const WINDOW_BYTES: usize = 2 << 20;
-/// See [`WINDOW_BYTES`].
+/// The smallest window of one link, however many links there are.
 pub const LEAST_WINDOW_BYTES: usize = 64 << 10;
-/// Unacknowledged bytes that all links share.
+/// Unacknowledged bytes on all links together.
 pub const WINDOWS_BYTES: usize = 32 << 20;
 /// Links of one node.
 pub const LINKS: usize = 1024;
-/// Of those, links from peers that are in none of its groups.
+/// Links that strangers have opened. A stranger is in none of this node's groups.
 pub const STRANGER_LINKS: usize = 128;
 /// Groups that the peer on one link may name.
 pub const LINK_GROUPS: usize = 16_384;
-/// The same, for a peer that is in none of this node's groups.
+/// Groups that a stranger may name.
 pub const STRANGER_GROUPS: usize = 1024;
-/// Tips and presences that it may announce.
+/// Tips and online members that the peer on one link may announce.
 pub const LINK_TIPS: usize = 500_000;
-/// The same, for a peer that is in none of this node's groups.
+/// Tips and online members that a stranger may announce.
 pub const STRANGER_TIPS: usize = 20_000;
-/// Links across which presence travels.
+/// The greatest distance, in links, at which a member still counts as online.
 pub const PRESENCE_HOPS: u8 = 16;

@@ -1,9 +1,21 @@
 //! The shape of a group's message logs, in memory that does not grow with their length.
 //!
-//! A log is a tree of *branches*, and has one branch unless it has forked. Only the ends of
-//! branches are in memory. Which branch an older entry is on is asked of the [`MessageIndex`].
+//! Each author has one message log. It is a tree of *branches*, and has only one unless the author
+//! has signed two entries with the same sequence number, for example after restoring a backup:
+//!
+//! ```text
+//! branch 0:  1 <- 2 <- 3 <- 4
+//! branch 1:       └─── 3'
+//! ```
+//!
+//! Only the ends of branches are kept in memory. The [`MessageIndex`] says which branch an older
+//! entry is on.
+//!
+//! An exclusion can carry a *cut*: some tips of the excluded author's log. The entries that lead to
+//! one of those tips are *inside* the cut, and the rest are withdrawn. A cut at entry 4 above keeps
+//! 1 to 4, and withdraws 3'.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
@@ -44,7 +56,8 @@ pub struct Branch {
     pub clock: u64,
 }
 
-/// The Lamport clocks that are held, as runs with no wide gap inside: from first to last.
+/// The Lamport clocks of the messages that are held, as ranges from a first to a last clock. Within
+/// a range, no two neighbouring clocks are more than [`CLOCK_GAP`] apart.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Clocks(BTreeMap<u64, u64>);
 
@@ -54,14 +67,15 @@ pub(crate) struct MessageLog {
     /// The branch that each tip ends.
     tips: BTreeMap<Tip, BranchNo>,
     /// The entries that cuts name, each with its branch once it has arrived.
-    marks: BTreeMap<Tip, Option<BranchNo>>,
+    cut_tips: HashMap<Tip, Option<BranchNo>>,
 }
 
 impl MessageLog {
     pub(crate) fn resume(branches: Vec<Branch>) -> Self {
         let branches = IndexVec::from(branches);
-        let tips = branches.numbered().map(|(number, branch)| (branch.tip, number)).collect();
-        Self { branches, tips, marks: BTreeMap::new() }
+        let mut tips = BTreeMap::new();
+        tips.extend(branches.numbered().map(|(number, branch)| (branch.tip, number)));
+        Self { branches, tips, cut_tips: HashMap::new() }
     }
 
     /// The branch that an entry is on, if it is held.
@@ -88,43 +102,43 @@ impl MessageLog {
             _ => self.branches.push(Branch { parent, first: tip.seq, tip, clock }),
         };
         self.tips.insert(tip, number);
-        if let Some(mark) = self.marks.get_mut(&tip) {
-            *mark = Some(number);
+        if let Some(branch) = self.cut_tips.get_mut(&tip) {
+            *branch = Some(number);
         }
         number
     }
 
-    /// Notes, once, where a cut's tip is.
-    pub(crate) fn mark(
+    /// Looks up, once, which branch a cut's tip is on.
+    pub(crate) fn add_cut_tip(
         &mut self,
         author: DeviceIndex,
         tip: Tip,
         index: &dyn MessageIndex,
     ) -> Result<(), IndexError> {
-        if !self.marks.contains_key(&tip) {
-            self.marks.insert(tip, self.find(author, tip, index)?);
+        if !self.cut_tips.contains_key(&tip) {
+            self.cut_tips.insert(tip, self.find(author, tip, index)?);
         }
         Ok(())
     }
 
-    pub(crate) fn is_marked(&self, tip: Tip) -> bool {
-        self.marks.contains_key(&tip)
+    pub(crate) fn is_cut_tip(&self, tip: Tip) -> bool {
+        self.cut_tips.contains_key(&tip)
     }
 
-    /// Whether an entry is inside a cut. Its `branch` is absent if it is not held: it then leads to
-    /// no entry that is.
+    /// Whether an entry is inside a cut. `branch` is `None` if the entry is not held, in which case
+    /// it cannot lead to a tip that is.
     pub(crate) fn inside(&self, cut: &[Tip], entry: Tip, branch: Option<BranchNo>) -> bool {
-        cut.iter().any(|tip| match self.marks.get(tip).copied().flatten() {
+        cut.iter().any(|tip| match self.cut_tips.get(tip).copied().flatten() {
             Some(end) => branch.is_some_and(|branch| {
                 self.ancestry(end, tip.seq).any(|(on, last)| on == branch && entry.seq <= last)
             }),
-            // Another entry with the tip's own sequence number cannot lead to it.
+            // Until the tip arrives, every entry with a lower sequence number might lead to it.
             None => entry == *tip || entry.seq < tip.seq,
         })
     }
 
-    /// The entry at `seq` on `branch` and all before it, as the last sequence number on each branch
-    /// that they touch, newest first.
+    /// The entry at `seq` on `branch` and its past, as the last sequence number on each branch that
+    /// they touch, newest first.
     pub(crate) fn ancestry(
         &self,
         branch: BranchNo,
@@ -151,8 +165,8 @@ impl Clocks {
         self.0.insert(first, last);
     }
 
-    /// The clock of the next message by a writer whose last was `own`. Stopping at a wide gap keeps
-    /// one absurd clock from using up everybody's.
+    /// The clock for the next message of a writer whose last clock was `own`. It follows the held
+    /// clocks up to the first wide gap, so that one absurdly high clock cannot exhaust everybody's.
     pub(crate) fn next(&self, own: u64) -> u64 {
         let reach = own.saturating_add(CLOCK_GAP);
         let last = self.0.range(..=reach).next_back().map_or(own, |(_, &last)| last.max(own));

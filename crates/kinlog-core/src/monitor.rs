@@ -1,4 +1,8 @@
-//! Which replicas of a pool to use: their order, and their health as one node has observed it.
+//! Which replicas of a pool to use, and their health as one node has observed it.
+//!
+//! A member uses the first `copies` healthy replicas, in an order that all members agree on. It
+//! checks them in passes, and a replica's health changes only after three passes in a row have
+//! disagreed with it. For example, a replica that misses two passes while it restarts stays in use.
 
 use std::cmp::Reverse;
 
@@ -20,7 +24,7 @@ pub enum ReplicaFault {
     /// It has no room for more.
     #[error("over its quota")]
     OverQuota,
-    /// It answers, but does not keep the group, or does not serve this identity.
+    /// It answers, but does not keep the group, or does not send it to this identity.
     #[error("refusing the group")]
     Refusing,
     /// A sync brought it no closer to what this node holds.
@@ -31,7 +35,7 @@ pub enum ReplicaFault {
 /// One replica's health in one group. It is healthy until shown otherwise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Health {
-    /// Why it is held to be unhealthy.
+    /// Why it counts as unhealthy, if it does.
     pub verdict: Option<ReplicaFault>,
     /// What the last pass found, if there has been one.
     pub observed: Option<Result<(), ReplicaFault>>,
@@ -40,7 +44,8 @@ pub struct Health {
 }
 
 impl Health {
-    /// Takes one pass's finding. Says whether the replica has turned healthy or unhealthy.
+    /// Records what one pass found, and returns whether the replica has turned healthy or
+    /// unhealthy.
     pub fn observe(&mut self, found: Result<(), ReplicaFault>) -> bool {
         self.observed = Some(found);
         let agrees = found.is_ok() == self.verdict.is_none();
@@ -75,12 +80,12 @@ impl Pool {
     }
 }
 
-/// Into how many slices so many groups are cut. Each pass takes one slice.
+/// The number of slices into which this many groups are divided. Each pass checks one slice.
 pub fn slices(groups: usize) -> u64 {
     groups.div_ceil(SLICE_GROUPS).max(1) as u64
 }
 
-/// The slice that a group is in: the first 8 bytes of its id, modulo their number.
+/// The slice that a group is in: the first 8 bytes of its id, modulo the number of slices.
 pub fn slice_of(group: GroupId, slices: u64) -> u64 {
     u64::from_be_bytes(*group.as_bytes().first_chunk().expect("32 bytes hold 8")) % slices
 }
@@ -114,8 +119,8 @@ mod tests {
         let reversed = Pool { replicas: pool.replicas.iter().rev().cloned().collect(), copies: 2 };
         let mut used = 0;
         for group in groups() {
-            let (before, after) =
-                (pool.choose(group, |_| true), reversed.choose(group, |id| id != ids[0]));
+            let before = pool.choose(group, |_| true);
+            let after = reversed.choose(group, |id| id != ids[0]);
             assert!(
                 after.len() == 2 && before.iter().all(|id| *id == ids[0] || after.contains(id))
             );

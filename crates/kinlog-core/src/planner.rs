@@ -1,5 +1,15 @@
-//! The one planner. Calls and the watcher both finish their work by asking it, so recovery is the
-//! ordinary path.
+//! Decides what a member should write next, from nothing but the entries and keys that it holds.
+//!
+//! The first of these rules that applies gives the step:
+//!
+//! 1. If a key that was sealed for the member does not open, it writes a `reject-key`.
+//! 2. If there is no safe epoch to write in, it starts one.
+//! 3. If it holds a key that an entitled member lacks, it writes a `re-add`, newest epoch first.
+//! 4. If it does not hold the preferred epoch's key, it starts another epoch.
+//!
+//! A command and the watcher both finish their work by asking the planner, so recovery is the
+//! ordinary path. For example, if Alice's device dies just after she has excluded Carol, rule 2
+//! applies to Bob exactly as it would have to her.
 
 use std::cmp::Reverse;
 
@@ -14,13 +24,14 @@ use crate::limits;
 /// What a member should write next.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// A key that was sealed for it does not open.
+    /// A key that was sealed for this member does not open.
     RejectKey(RejectKey),
-    /// There is no candidate.
+    /// There is no safe epoch to write in.
     StartEpoch,
-    /// It holds an epoch from which these members, most senior first, are missing.
+    /// This member holds an epoch's key that these members lack. They are listed most senior first.
     ReAdd(EpochId, Vec<IdentityId>),
-    /// It does not hold the preferred epoch, and can only start another. Holders should go first.
+    /// This member does not hold the preferred epoch's key, and can only start another epoch. It
+    /// should first give those who hold the key time to hand it over.
     ReplaceEpoch,
 }
 
@@ -38,12 +49,13 @@ impl Step {
     }
 }
 
-/// The next step of `me`, whose keys are given. A non-member has none.
+/// The next step of the member `me`, who holds `keys`. Someone who is not a member has none.
 pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
     if !group.is_member(&me) || group.needs_upgrade() {
         return None;
     }
-    let (me, epochs, roster) = (group.device(&me)?, &group.epochs, &group.roster);
+    let me = group.device(&me)?;
+    let epochs = &group.epochs;
 
     let unrejected = keys.failures().filter(|(epoch, sealer)| {
         group.device(sealer).is_some_and(|sealer| !epochs.has_rejected(me, *epoch, sealer))
@@ -58,10 +70,8 @@ pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
         return Some(Step::StartEpoch);
     };
 
-    let suspects = maybe_owed(group, keys, me);
-    let served = epochs.served_each(suspects.clone());
-    for epoch in suspects {
-        let missing = epochs.get(epoch).entitled(roster).difference(&served[&epoch]);
+    for epoch in maybe_owed(group, keys, me) {
+        let missing = epochs.missing(&group.roster, epoch);
         let willing =
             group.by_seniority(missing.filter(|&member| !epochs.has_rejected(member, epoch, me)));
         if !willing.is_empty() {
@@ -72,17 +82,21 @@ pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
     (!keys.holds(preferred)).then_some(Step::ReplaceEpoch)
 }
 
-/// The held epochs that can be the newest with a `re-add` owed, newest first.
+/// The held epochs that could be the newest one for which a `re-add` is owed, newest first.
+///
+/// With shared history, a member who is missing from an epoch is also missing from the newer one
+/// that wraps it, unless that member has rejected a key for either. So of a long run of epochs that
+/// wrap each other, only the last needs to be checked.
 ///
 /// Under shared history, whoever is missing from an epoch is also missing from a newer one that
 /// links to it, unless it has rejected someone for either. So a long chain costs only its head.
 fn maybe_owed(group: &Group, keys: &Keyring, me: DeviceIndex) -> Vec<EpochNo> {
     let mut epochs: Vec<EpochNo> = match group.history_policy() {
         HistoryPolicy::Shared => {
-            let heads = keys.unlinked().map(|(epoch, _)| epoch);
+            let heads = keys.heads().map(|(epoch, _)| epoch);
             heads.chain(group.epochs.disputed(&group.roster, me)).collect()
         }
-        _ => group.epochs.wanting().collect(),
+        _ => group.epochs.incomplete().collect(),
     };
     epochs.retain(|&epoch| keys.holds(epoch));
     epochs.sort_unstable_by_key(|&epoch| Reverse(group.epoch_rank(epoch)));
@@ -99,8 +113,8 @@ mod tests {
     /// Checks that the planner looks at one epoch at most, and at no earlier entry.
     fn check_cost(TestNode { group, keys, .. }: &TestNode) {
         let suspects = maybe_owed(group, keys, group.device(&id(ALICE)).unwrap());
-        let visited = group.epochs.served_each(suspects).len();
-        assert!(visited <= 1, "{visited} of {} epochs", group.epoch_count());
+        assert!(suspects.len() <= 1, "{} of {} epochs", suspects.len(), group.epoch_count());
+        assert!(suspects.iter().all(|&epoch| group.epochs.get(epoch).wrapped_by.is_empty()));
         let last = Position::new(group.membership_len() - 1);
         assert_eq!(group.history.first_unseen(last), last);
     }

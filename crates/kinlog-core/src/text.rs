@@ -5,7 +5,8 @@ use bech32::{Bech32, Hrp};
 
 use crate::id::ParseIdError;
 
-/// Writes at most 620 bytes behind a prefix.
+/// Encodes bytes behind a prefix. Panics if there are more than Bech32 can hold, which is about
+/// 620.
 pub fn encode(prefix: &str, bytes: &[u8]) -> String {
     bech32::encode::<Bech32>(Hrp::parse_unchecked(prefix), bytes).expect("within Bech32's length")
 }
@@ -32,7 +33,8 @@ pub fn decode(
     }
 }
 
-/// Spaces, the quotes of any language, and what mail and chat programs add unseen.
+/// Whether a character is ignored in pasted text: white space, a quotation mark of any language, or
+/// one of the invisible characters that mail and chat programs add.
 pub fn is_padding(c: char) -> bool {
     let is_quote = "\"'`<>«»‹›「」".contains(c) || matches!(c, '\u{2018}'..='\u{201f}');
     let is_unseen = matches!(

@@ -1,4 +1,10 @@
-//! Decides when a member takes the planner's steps unasked.
+//! Decides when a member takes the planner's steps without being asked.
+//!
+//! When work becomes owed, each member starts a random timer, and cancels it if someone else does
+//! the work first. For example, Alice's device dies just after she has excluded Carol. Bob's timer
+//! expires after 9 s and he starts a new epoch, which reaches Dave before his own timer of 21 s has
+//! expired. A member who would have to replace an epoch whose key it lacks waits longer than all
+//! who could hand that key over.
 
 use std::time::Duration;
 
@@ -55,8 +61,8 @@ impl Timeouts {
     /// about one watcher fires before the others hear of it, whatever the group's size.
     pub fn draw(&self, members: usize, u: f64) -> Duration {
         let r = (members.max(1) as f64).ln() + 1.0;
-        let share = ((u * r.exp_m1()).ln_1p() / r).clamp(0.0, 1.0);
-        self.low + self.high.saturating_sub(self.low).mul_f64(share)
+        let fraction = ((u * r.exp_m1()).ln_1p() / r).clamp(0.0, 1.0);
+        self.low + self.high.saturating_sub(self.low).mul_f64(fraction)
     }
 }
 
@@ -66,7 +72,8 @@ impl Watcher {
         Self { timeouts, timer: None }
     }
 
-    /// Takes the planner's present step. A timer that is armed keeps its start and its timeout.
+    /// Arms or cancels the timer for the planner's present step. A timer that is already armed
+    /// keeps its start and its timeout.
     ///
     /// `interrupted` says that the node has just started, and wrote one of the membership tips.
     pub fn handle_plan(
@@ -97,29 +104,33 @@ impl Watcher {
         self.poll_deadline(false).map(|due| Transition::Armed(due - now))
     }
 
-    /// When to act. Catching up postpones that, by `high` at most.
+    /// When to act. While the node is `catching_up` with a peer, that is postponed by the longest
+    /// timeout, since the peer may be about to bring the work already done.
     pub fn poll_deadline(&self, catching_up: bool) -> Option<Duration> {
-        let (timer, high) = (self.timer.as_ref()?, self.timeouts.high);
+        let timer = self.timer.as_ref()?;
+        let high = self.timeouts.high;
         let wait = match timer {
             Timer { replacing: true, .. } => high + timer.timeout,
             Timer { interrupted: true, .. } => Duration::ZERO,
             _ => timer.timeout,
         };
-        let patience = if catching_up { high } else { Duration::ZERO };
-        Some((timer.armed + wait + patience).max(timer.not_before))
+        let postponement = if catching_up { high } else { Duration::ZERO };
+        Some((timer.armed + wait + postponement).max(timer.not_before))
     }
 
-    /// Whether a watcher that has fallen due may take this step, or must first wait for it.
+    /// Whether a watcher whose timer has expired may take this step now. Replacing an epoch needs
+    /// the longer wait, so it is allowed only if the timer was set for that.
     pub fn may_take(&self, step: &Step) -> bool {
         *step != Step::ReplaceEpoch || self.timer.as_ref().is_some_and(|timer| timer.replacing)
     }
 
-    /// The steps that could be taken are durable. Whatever is still owed arms a new timer.
+    /// Notes that the steps which could be taken are durable. Whatever is still owed arms a new
+    /// timer.
     pub fn handle_done(&mut self) {
         self.timer = None;
     }
 
-    /// A step could not be written, and is to be tried again later.
+    /// Notes that a step could not be written. It is tried again after an exponential backoff.
     pub fn handle_failure(&mut self, now: Duration) {
         if let Some(timer) = &mut self.timer {
             timer.not_before = now + (FIRST_RETRY * (1 << timer.failures.min(10))).min(LAST_RETRY);
@@ -134,12 +145,9 @@ mod tests {
     use rand::rngs::ChaCha8Rng;
 
     use super::*;
+    use crate::testing::secs;
 
-    const fn secs(n: u64) -> Duration {
-        Duration::from_secs(n)
-    }
-
-    fn tell(
+    fn handle_plan(
         watcher: &mut Watcher,
         now: u64,
         step: Option<Step>,
@@ -159,38 +167,39 @@ mod tests {
     }
 
     #[test]
-    fn traffic_does_not_postpone_and_the_last_row_waits_longer() {
+    fn traffic_does_not_postpone_and_replacing_an_epoch_waits_longer() {
         let mut watcher = Watcher::new(Timeouts::default());
-        let Some(Transition::Armed(wait)) = tell(&mut watcher, 100, Some(Step::StartEpoch), false)
+        let Some(Transition::Armed(wait)) =
+            handle_plan(&mut watcher, 100, Some(Step::StartEpoch), false)
         else {
             panic!("not armed");
         };
-        assert_eq!(tell(&mut watcher, 103, Some(Step::StartEpoch), false), None);
+        assert_eq!(handle_plan(&mut watcher, 103, Some(Step::StartEpoch), false), None);
         assert_eq!(watcher.poll_deadline(false), Some(secs(100) + wait));
         assert_eq!(watcher.poll_deadline(true), Some(secs(130) + wait));
         assert!(!watcher.may_take(&Step::ReplaceEpoch));
 
-        tell(&mut watcher, 104, Some(Step::ReplaceEpoch), false);
+        handle_plan(&mut watcher, 104, Some(Step::ReplaceEpoch), false);
         assert_eq!(watcher.poll_deadline(false), Some(secs(130) + wait));
         assert!(watcher.may_take(&Step::ReplaceEpoch));
-        assert_eq!(tell(&mut watcher, 105, None, false), Some(Transition::Disarmed));
+        assert_eq!(handle_plan(&mut watcher, 105, None, false), Some(Transition::Disarmed));
         assert_eq!(watcher.poll_deadline(false), None);
     }
 
     #[test]
-    fn an_interrupted_writer_waits_only_for_catch_up_or_the_last_row() {
+    fn an_interrupted_writer_waits_only_to_catch_up_or_to_replace_an_epoch() {
         let mut watcher = Watcher::new(Timeouts::default());
-        tell(&mut watcher, 7, Some(Step::StartEpoch), true);
+        handle_plan(&mut watcher, 7, Some(Step::StartEpoch), true);
         assert_eq!(watcher.poll_deadline(false), Some(secs(7)));
         assert_eq!(watcher.poll_deadline(true), Some(secs(37)));
-        tell(&mut watcher, 7, Some(Step::ReplaceEpoch), false);
+        handle_plan(&mut watcher, 7, Some(Step::ReplaceEpoch), false);
         assert!(watcher.poll_deadline(false) >= Some(secs(42)));
     }
 
     #[test]
     fn failures_back_off_up_to_a_cap() {
         let mut watcher = Watcher::new(Timeouts::default());
-        tell(&mut watcher, 0, Some(Step::StartEpoch), true);
+        handle_plan(&mut watcher, 0, Some(Step::StartEpoch), true);
         let mut retry = || {
             watcher.handle_failure(secs(0));
             watcher.poll_deadline(false).unwrap().as_millis()

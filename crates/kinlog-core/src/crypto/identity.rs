@@ -12,7 +12,7 @@ use crate::text;
 
 const SECRET_PREFIX: &str = "kinsecret";
 
-/// Boxed, so that a growing table leaves no copies behind in freed memory.
+/// An X25519 secret. It is boxed, so that a growing table leaves no copies in freed memory.
 pub(super) type SharedSecret = Box<Zeroizing<[u8; 32]>>;
 
 /// The secret key of one device. It is zeroized when dropped, and never printed.
@@ -69,13 +69,13 @@ impl Identity {
         Signature(self.0.sign(&purpose.text(hash)).to_bytes())
     }
 
-    /// Signs a TLS 1.3 handshake, and nothing else. Those texts start with 64 spaces, as no
-    /// [`Purpose`] does.
+    /// Signs the text of a TLS 1.3 handshake, and refuses anything else. Such a text starts with 64
+    /// spaces, and no [`Purpose`]'s does, so this cannot be used to sign an entry or a bundle.
     pub fn sign_handshake(&self, text: &[u8]) -> Option<Signature> {
         text.starts_with(&[b' '; 64]).then(|| Signature(self.0.sign(text).to_bytes()))
     }
 
-    /// A secret for some other use, which stays the same across restarts.
+    /// Derives a secret for another use, which `context` names. It stays the same across restarts.
     pub fn derive(&self, context: &str) -> Zeroizing<[u8; 32]> {
         Zeroizing::new(blake3::derive_key(context, self.0.as_bytes()))
     }
@@ -83,8 +83,8 @@ impl Identity {
     /// The X25519 secrets that this identity shares with those of `others` that are valid keys.
     pub(super) fn agree(&self, others: &[IdentityId]) -> Vec<(IdentityId, SharedSecret)> {
         let scalar = Zeroizing::new(self.0.to_scalar_bytes());
-        let (mut valid, mut points) =
-            (Vec::new(), Zeroizing::new(Vec::with_capacity(others.len())));
+        let mut valid = Vec::new();
+        let mut points = Zeroizing::new(Vec::with_capacity(others.len()));
         for (id, key) in others.iter().filter_map(|id| Some((*id, PublicKey::check(id)?))) {
             // Multiplying on the Edwards curve gives the same point as the Montgomery ladder, and
             // dalek has vector instructions for it.
@@ -106,7 +106,7 @@ impl fmt::Debug for Identity {
 }
 
 impl PublicKey {
-    /// The key, if the id is an acceptable one.
+    /// Returns the key, unless the id is not canonical, is off the curve or has small order.
     pub fn check(id: &IdentityId) -> Option<Self> {
         // dalek reduces a y of 2^255 - 19 or more, which would give one key two ids. The only
         // other second encodings are those of x = 0, and those points have small order.
@@ -117,7 +117,8 @@ impl PublicKey {
         VerifyingKey::from_bytes(id.as_bytes()).ok().filter(|key| !key.is_weak()).map(Self)
     }
 
-    /// Whether this key signed the hash. Only the strict check gives every peer the same answer.
+    /// Whether this key signed the hash. This uses strict verification, because only that gives
+    /// every peer the same answer.
     pub fn signed(&self, purpose: Purpose, hash: &[u8; 32], signature: &Signature) -> bool {
         self.signed_text(&purpose.text(hash), signature)
     }
@@ -144,7 +145,8 @@ mod tests {
 
     #[test]
     fn agreement_is_x25519() {
-        let (a, b) = (Identity::from_seed(&[1; 32]), Identity::from_seed(&[2; 32]));
+        let a = Identity::from_seed(&[1; 32]);
+        let b = Identity::from_seed(&[2; 32]);
         let ladder = b.0.verifying_key().to_montgomery().mul_clamped(a.0.to_scalar_bytes());
         let off_curve =
             IdentityId::from_bytes(std::array::from_fn(|at| if at == 0 { 2 } else { 0 }));

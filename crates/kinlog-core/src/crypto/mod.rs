@@ -1,9 +1,9 @@
-//! Identities, signatures, and the sealing of keys and messages.
+//! Identities and signatures, and the encryption of keys and messages.
 
 mod identity;
-mod seal;
+mod keys;
 mod secrets;
 
 pub use identity::{Identity, PublicKey, Purpose, Signature};
-pub use seal::{Commitment, EpochKey, Nonce, SealedKey, Wrapping};
+pub use keys::{Commitment, EpochKey, Nonce, SealedKey, Wrapping};
 pub use secrets::{AGREED_TOGETHER, PARALLEL_FROM, Secrets};

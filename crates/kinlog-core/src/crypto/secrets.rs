@@ -10,7 +10,7 @@ use crate::id::{GroupId, IdentityId};
 
 /// Below this many entries or keys, waking other threads costs more than it saves.
 pub const PARALLEL_FROM: usize = 16;
-/// Secrets that are computed as one piece of work, in about a millisecond.
+/// How many secrets are computed as one piece of work, which takes about a millisecond.
 pub const AGREED_TOGETHER: usize = 32;
 
 /// An identity and its cache of X25519 secrets, which makes sealing a symmetric operation.
@@ -41,7 +41,8 @@ impl Secrets {
         self.shared.contains_key(other)
     }
 
-    /// Computes the secrets shared with those of `others` that are new: on all cores, if many are.
+    /// Computes and caches the secrets that are shared with `others`. It uses all cores if many are
+    /// new.
     pub fn warm(&mut self, others: &[IdentityId]) {
         let new: Vec<_> = others.iter().copied().filter(|id| !self.is_warm(id)).collect();
         let agree = |some: &[IdentityId]| self.identity.agree(some);
@@ -52,10 +53,12 @@ impl Secrets {
         self.shared.extend(agreed);
     }
 
-    /// What seals an epoch's key `from` one identity `to` another; one of them must be this one.
+    /// The key that seals an epoch's key `from` one identity `to` another. One of the two must be
+    /// this identity.
     ///
-    /// `epoch` is the epoch's id, or its commitment inside the `epoch-init`, whose id depends on
-    /// what is sealed there. There is no result if the other identity is not a valid key.
+    /// `epoch` is the epoch's id. Inside the `epoch-init` itself it is the key's commitment,
+    /// because the id depends on what is sealed there. Returns `None` if the other identity is not
+    /// a valid key.
     pub fn wrapping(
         &mut self,
         group: GroupId,

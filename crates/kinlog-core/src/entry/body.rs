@@ -1,6 +1,6 @@
 //! What each kind of entry says.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ pub enum Body {
     Message(Ciphertext),
     /// Founds a group, and seats its author as an admin.
     Create(Create),
-    /// Seats identities.
+    /// Gives identities seats, which makes them members or admins.
     AddMember(Vec<NewSeat>),
     /// Takes the admin role from identities.
     Demote(Vec<IdentityId>),
@@ -34,7 +34,7 @@ pub enum Body {
     RejectKey(RejectKey),
     /// Names the pool of replicas.
     SetReplicas(Pool),
-    /// Only names tips.
+    /// Has no content. It joins tips when there are more than the next entry can name.
     Merge,
     /// A kind from a later release.
     Unknown(Kind),
@@ -88,7 +88,7 @@ pub struct NewSeat {
     pub identity: IdentityId,
     /// Whether it is an admin's.
     pub admin: bool,
-    /// Room to grow.
+    /// Additions that later releases may define.
     pub extensions: Extensions,
 }
 
@@ -97,7 +97,7 @@ pub struct NewSeat {
 pub struct Excluded {
     /// Whose seats end.
     pub identity: IdentityId,
-    /// The last of its messages that go on showing. With no cut, all do.
+    /// The tips of its message log up to which its messages still show. With `None`, they all do.
     pub cut: Option<Vec<Tip>>,
 }
 
@@ -113,13 +113,13 @@ pub struct Tip {
 /// The payload of `epoch-init`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EpochInit {
-    /// Identifies the new key.
+    /// A hash that only the new key matches.
     pub commitment: Commitment,
     /// The nonce of every key that is sealed here.
     pub nonce: Nonce,
     /// The new key, sealed to the author.
     pub own: SealedKey,
-    /// Older keys, sealed under the new one.
+    /// The keys of earlier epochs, each wrapped under the new key.
     pub links: Vec<(EpochId, SealedKey)>,
 }
 
@@ -178,7 +178,7 @@ impl Body {
         }
     }
 
-    /// Whether `author` needs an admin seat to say this.
+    /// Whether `author` needs an admin's seat to write this. Excluding only oneself needs none.
     pub fn needs_admin(&self, author: IdentityId) -> bool {
         match self {
             Self::AddMember(_) | Self::Demote(_) | Self::SetReplicas(_) => true,
@@ -258,17 +258,20 @@ impl Body {
             Self::AddMember(seats) => require([list(seats.len())]),
             Self::Demote(identities) => require([list(identities.len())]),
             Self::ExcludeMember(excluded) => {
-                let distinct: BTreeSet<_> = excluded.iter().map(|one| one.identity).collect();
+                let distinct: HashSet<_> = excluded.iter().map(|one| one.identity).collect();
                 let mut cuts = excluded.iter().filter_map(|one| one.cut.as_ref());
                 require([
                     list(excluded.len()),
                     (distinct.len() == excluded.len(), "it lists an identity twice"),
-                    (cuts.all(|cut| cut.len() <= limits::CUT_TIPS), "a cut has over 16 tips"),
+                    (
+                        cuts.all(|cut| cut.len() <= limits::CUT_TIPS),
+                        "a cut has over 16 tips (a cut lists the last messages to keep)",
+                    ),
                 ])
             }
             Self::ReAdd(readd) => {
                 let fits = (1..=limits::READD_MEMBERS).contains(&readd.keys.len());
-                require([(fits, "it must serve 1 to 256 members")])
+                require([(fits, "it must serve a key to 1 to 256 members")])
             }
             Self::SetReplicas(pool) => require([
                 (pool.replicas.len() <= limits::REPLICAS, "its pool has over 64 replicas"),

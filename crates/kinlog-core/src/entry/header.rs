@@ -42,7 +42,7 @@ pub struct Header {
     pub payload_hash: [u8; 32],
     /// The payload's length.
     pub payload_len: u64,
-    /// Room to grow.
+    /// Additions that later releases may define.
     pub extensions: Extensions,
 }
 
@@ -60,7 +60,7 @@ pub struct SeatRef {
     pub index: u32,
 }
 
-/// What a message entry shows without its key.
+/// What can be read of a message entry without its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     /// The epoch whose key encrypts it.
@@ -127,17 +127,32 @@ impl Header {
         super::require([
             (
                 self.seq > 0 && (self.seq == 1) == self.prev.is_none(),
-                "its sequence number and previous entry disagree",
+                "its sequence number and previous entry contradict each other",
             ),
-            (founding == self.group.is_none(), "every entry but `create` names its group"),
-            (founding == self.seat.is_none(), "every entry but `create` names its seat"),
-            (!founding || (self.seq == 1 && self.deps.is_empty()), "`create` depends on nothing"),
-            (self.deps.len() <= limits::DEPENDENCIES, "it names more than 256 tips"),
-            (self.deps.is_sorted_by(|a, b| a < b), "its tips are not in ascending order"),
-            (!in_message_log || self.deps.is_empty(), "a message names no tips"),
+            (
+                founding == self.group.is_none(),
+                "the rule that every entry except the first names its group is broken",
+            ),
+            (
+                founding == self.seat.is_none(),
+                "the rule that every entry except the first names its seat (its author's membership) is broken",
+            ),
+            (
+                !founding || (self.seq == 1 && self.deps.is_empty()),
+                "it creates a group but follows other entries, and a group's first entry depends on nothing",
+            ),
+            (
+                self.deps.len() <= limits::DEPENDENCIES,
+                "it depends on more than 256 tips (latest entries)",
+            ),
+            (self.deps.is_sorted_by(|a, b| a < b), "its dependencies are not in ascending order"),
+            (
+                !in_message_log || self.deps.is_empty(),
+                "it is a message but lists dependencies, and a message names no tips",
+            ),
             (
                 self.kind.name().is_none() || in_message_log == (self.kind == Kind::MESSAGE),
-                "its kind belongs in the other log",
+                "its kind belongs in the other log: messages and membership changes are kept apart",
             ),
             ((1..=limits::BATCH_MESSAGES).contains(&count), "it must carry 1 to 1,024 messages"),
         ])

@@ -1,4 +1,7 @@
 //! Entries: their format, and the checks that need no other entry.
+//!
+//! An entry is a CBOR array of its header, its author's signature and its payload. Its id is the
+//! hash of the header, which includes the hash of the payload, and the signature is over that id.
 
 mod body;
 mod header;
@@ -39,7 +42,7 @@ struct Parts {
     bytes: bytes::Bytes,
 }
 
-/// Why an entry is refused for good.
+/// Why an entry is invalid. Nothing that arrives later can make it valid.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
     /// Its bytes do not decode.
@@ -48,11 +51,11 @@ pub enum Malformed {
     /// It is in another format.
     #[error("it is in format {0}, and this release reads format {VERSION}: upgrade kinlog")]
     Version(u16),
-    /// It lists, or is by, something that is not a usable key.
+    /// Its author, or an identity that it lists, is not a usable key.
     #[error("{0} is not a valid Ed25519 key")]
     Identity(IdentityId),
     /// Its author did not sign it.
-    #[error("its signature is not its author's")]
+    #[error("its signature was not made by its author")]
     Signature,
     /// It breaks the rule given.
     #[error("{0}")]
@@ -65,8 +68,9 @@ impl Entry {
         let payload = body.encode(&Extensions::new());
         let (id, header, bytes) = seal_envelope(header, &payload, identity);
         if bytes.len() > limits::ENTRY_BYTES {
-            let (size, limit) = (bytes.len(), limits::ENTRY_BYTES);
-            return Err(CborError::TooLarge { size, limit }.into());
+            return Err(
+                CborError::TooLarge { size: bytes.len(), limit: limits::ENTRY_BYTES }.into()
+            );
         }
         Self::assemble(id, header, body, &Extensions::new(), bytes.into())
     }
@@ -91,7 +95,7 @@ impl Entry {
         &self.0.header
     }
 
-    /// What it says.
+    /// Its decoded payload.
     pub fn body(&self) -> &Body {
         &self.0.body
     }
@@ -108,8 +112,8 @@ impl Entry {
 
     /// The ids of the messages that it carries.
     pub fn message_ids(&self) -> impl Iterator<Item = MessageId> + use<> {
-        let (id, stamp) = (self.0.id, self.0.header.stamp);
-        stamp.into_iter().flat_map(move |stamp| {
+        let id = self.0.id;
+        self.0.header.stamp.into_iter().flat_map(move |stamp| {
             (0..stamp.count).map(move |position| MessageId::new(stamp.clock, id, position))
         })
     }
@@ -155,8 +159,8 @@ impl Entry {
     }
 }
 
-/// Signs any payload under any header, with no checks. Gives the id, the completed header and
-/// the entry's bytes.
+/// Signs any payload under any header, with no checks. Returns the id, the completed header and the
+/// entry's bytes.
 pub fn seal_envelope(
     mut header: Header,
     payload: &[u8],
@@ -196,7 +200,7 @@ impl Validation {
     }
 }
 
-/// Reports another version as such, even when its header has another shape.
+/// Decodes a header. A header of another version is reported as such, even if it has another shape.
 fn decode_header(bytes: &[u8], validation: Validation) -> Result<Header, Malformed> {
     #[derive(Deserialize)]
     struct AnyHeader {

@@ -9,17 +9,20 @@ use super::{Entry, Malformed, Validation};
 use crate::crypto::{PARALLEL_FROM, PublicKey, Purpose};
 use crate::id::IdentityId;
 
-/// The cache of checked keys starts afresh at this size, so that strangers cannot grow it.
+/// The cache of checked keys is emptied at this size, so that strangers cannot make it grow without
+/// end.
 const REMEMBERED_KEYS: usize = 400_000;
 
-/// Checks entries on all cores, and each identity that they list only once.
+/// Verifies entries on all cores. It remembers the identities that they list, and checks each only
+/// once.
 #[derive(Default)]
 pub struct Verifier {
     valid: Mutex<IndexSet<IdentityId>>,
 }
 
 impl Verifier {
-    /// One that does not check these identities again: those in entries that are held.
+    /// A verifier that assumes these identities are valid, such as those in entries that are
+    /// already held.
     pub fn knowing(valid: impl IntoIterator<Item = IdentityId>) -> Self {
         Self { valid: Mutex::new(valid.into_iter().take(REMEMBERED_KEYS).collect()) }
     }
@@ -45,8 +48,10 @@ impl Verifier {
             return Ok(());
         }
         let valid = self.valid();
-        // A `re-add` lists members in the order in which they came, so the next is tried first.
-        let (mut new, mut next) = (Vec::new(), 0);
+        // A `re-add` lists members in the order in which they were added, so the identity after the
+        // last one found is tried before the hash table.
+        let mut new = Vec::new();
+        let mut next = 0;
         for id in identities {
             let guessed = (valid.get_index(next) == Some(id)).then_some(next);
             match guessed.or_else(|| valid.get_index_of(id)) {
@@ -76,7 +81,8 @@ impl Verifier {
     }
 }
 
-/// Entries come in runs by one author, so the `last` author's key is kept decompressed.
+/// Decodes an entry and checks its signature. Entries come in runs by one author, so the `last`
+/// author's key is kept in its decompressed form.
 fn check_signed(
     last: &mut Option<(IdentityId, PublicKey)>,
     bytes: Vec<u8>,

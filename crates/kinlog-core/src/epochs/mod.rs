@@ -1,4 +1,15 @@
-//! Which epochs are safe, who is served each, and which one is preferred.
+//! Which epochs are safe to write in, and which one is preferred.
+//!
+//! An epoch is the period in which a group uses one key. It is *safe* if three things hold:
+//!
+//! - Its `epoch-init` has in its past an entry that ended each seat that is not live.
+//! - Its author, and everyone to whom its key was handed, is a member.
+//! - Every member is *entitled* to it. With shared history all members are. Otherwise only those
+//!   are whose seat was given before the epoch began.
+//!
+//! For example, when Alice excludes Carol, every existing epoch becomes unsafe, and nobody writes
+//! until some member starts a new one. The *candidates* are the safe epochs that no later epoch
+//! follows. Of those, the one that the fewest members lack is *preferred*.
 
 mod served;
 
@@ -7,20 +18,22 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use crate::crypto::Commitment;
 use crate::history::History;
 use crate::id::EntryId;
-use crate::index::{DeviceIndex, DeviceSet, EpochNo, IndexVec, Position};
+use crate::index::{DeviceIndex, DeviceSet, EpochNo, IndexVec, Position, sorted_set};
 use crate::roster::{Change, Roster};
 
 #[derive(Default)]
 pub(crate) struct Epochs {
     all: IndexVec<EpochNo, Epoch>,
     numbers: HashMap<Position, EpochNo>,
+    /// The epochs that are in the past of no other epoch.
     tips: Vec<EpochNo>,
     /// The epochs that have an ender of every ended seat in their past.
-    informed: BTreeSet<EpochNo>,
-    /// For each epoch and sealer, who has rejected what that sealer sealed.
+    up_to_date: BTreeSet<EpochNo>,
+    /// For each epoch and sealer, the devices that have rejected that sealer's copy of the key.
     rejections: BTreeMap<(EpochNo, DeviceIndex), DeviceSet>,
-    /// Unless history is shared, the epochs that have not been handed to all who are entitled.
-    wanting: BTreeSet<EpochNo>,
+    /// The epochs whose key has not been handed to everyone who is entitled to it. This is kept
+    /// only if history is not shared.
+    incomplete: BTreeSet<EpochNo>,
 }
 
 pub(crate) struct Epoch {
@@ -28,16 +41,17 @@ pub(crate) struct Epoch {
     pub(crate) author: DeviceIndex,
     pub(crate) prev: Option<EntryId>,
     pub(crate) commitment: Commitment,
-    pub(crate) links: Vec<EpochNo>,
-    /// The later epochs that link to it.
-    linked_from: Vec<EpochNo>,
-    /// Whom the re-adds of each author list.
+    /// The earlier epochs whose keys its `epoch-init` carries, encrypted under its own key.
+    pub(crate) wrapped: Vec<EpochNo>,
+    /// The later epochs that wrap its key.
+    pub(crate) wrapped_by: Vec<EpochNo>,
+    /// For each author of a `re-add` of this epoch, the devices that it has listed.
     pub(crate) listed_by: BTreeMap<DeviceIndex, DeviceSet>,
     /// The author, and everyone whom a re-add lists.
-    pub(crate) named: DeviceSet,
-    /// Of those, all but the ones who have rejected everyone that listed them.
-    handed: DeviceSet,
-    /// The members that are entitled to it, unless history is shared and all are.
+    pub(crate) recipients: DeviceSet,
+    /// The recipients, except those that have rejected the key from everyone who listed them.
+    holders: DeviceSet,
+    /// The members that are entitled to it, or `None` if history is shared, in which case all are.
     entitled: Option<DeviceSet>,
 }
 
@@ -47,20 +61,20 @@ impl Epoch {
         author: DeviceIndex,
         prev: Option<EntryId>,
         commitment: Commitment,
-        links: Vec<EpochNo>,
+        wrapped: Vec<EpochNo>,
     ) -> Self {
-        let named = DeviceSet::from_iter([author]);
-        let handed = named.clone();
+        let recipients = DeviceSet::from_iter([author]);
+        let holders = recipients.clone();
         Self {
             entry,
             author,
             prev,
             commitment,
-            links,
-            linked_from: Vec::new(),
+            wrapped,
+            wrapped_by: Vec::new(),
             listed_by: BTreeMap::new(),
-            named,
-            handed,
+            recipients,
+            holders,
             entitled: None,
         }
     }
@@ -107,27 +121,28 @@ impl Epochs {
 
     /// The safe epochs, tips or not.
     pub(crate) fn safe<'a>(&'a self, roster: &'a Roster) -> impl Iterator<Item = EpochNo> + 'a {
-        self.informed.iter().copied().filter(|&epoch| self.is_safe(roster, epoch))
+        self.up_to_date.iter().copied().filter(|&epoch| self.is_safe(roster, epoch))
     }
 
     pub(crate) fn is_safe(&self, roster: &Roster, number: EpochNo) -> bool {
-        let (epoch, members) = (&self.all[number], roster.members());
-        self.informed.contains(&number)
-            && epoch.named.is_subset(members)
+        let epoch = &self.all[number];
+        let members = roster.members();
+        self.up_to_date.contains(&number)
+            && epoch.recipients.is_subset(members)
             && members.is_subset(epoch.entitled(roster))
     }
 
-    /// The safe tips, by fewest missing and then smallest id.
+    /// The safe tips, ordered by how many members are missing from them, and then by id.
     pub(crate) fn candidates(&self, history: &History, roster: &Roster) -> Vec<EpochNo> {
         let mut safe: Vec<_> =
-            self.tips.iter().copied().filter(|&k| self.is_safe(roster, k)).collect();
-        safe.sort_by_cached_key(|&k| {
-            (self.missing_count(roster, k), history.node(self.all[k].entry).id)
+            self.tips.iter().copied().filter(|&number| self.is_safe(roster, number)).collect();
+        safe.sort_by_cached_key(|&number| {
+            (self.missing_count(roster, number), history.node(self.all[number].entry).id)
         });
         safe
     }
 
-    /// Takes an `epoch-init` that has just been added to the history.
+    /// Records an `epoch-init` that has just been added to the history.
     pub(crate) fn insert(
         &mut self,
         history: &History,
@@ -140,38 +155,47 @@ impl Epochs {
         if !shared {
             let members = roster.members().iter();
             epoch.entitled =
-                Some(members.filter(|&p| epoch.entitles(history, roster, p)).collect());
+                Some(members.filter(|&device| epoch.entitles(history, roster, device)).collect());
         }
         self.tips.retain(|&tip| !history.precedes(self.all[tip].entry, entry));
         self.tips.push(number);
         self.numbers.insert(entry, number);
-        for &older in &epoch.links {
-            self.all[older].linked_from.push(number);
+        for &older in &epoch.wrapped {
+            self.all[older].wrapped_by.push(number);
         }
         self.all.push(epoch);
-        if self.knows_every_end(history, roster, number) {
-            self.informed.insert(number);
+        if self.knows_every_ended_seat(history, roster, number) {
+            self.up_to_date.insert(number);
         }
-        self.note_wanting(number);
+        self.update_incomplete(number);
     }
 
     /// Brings safety and entitlement up to date with the roster.
-    pub(crate) fn follow(&mut self, history: &History, roster: &Roster, change: &Change) {
+    pub(crate) fn handle_roster_change(
+        &mut self,
+        history: &History,
+        roster: &Roster,
+        change: &Change,
+    ) {
         if change.overturned {
-            let all = self.all.numbers();
-            self.informed = all.filter(|&k| self.knows_every_end(history, roster, k)).collect();
+            self.up_to_date.clear();
+            for number in self.all.numbers() {
+                if self.knows_every_ended_seat(history, roster, number) {
+                    self.up_to_date.insert(number);
+                }
+            }
         } else if !change.ended.is_empty() {
-            self.informed.retain(|&k| {
-                let known = |&seat| roster.seat(seat).ended_before(history, self.all[k].entry);
+            self.up_to_date.retain(|&number| {
+                let known = |&seat| roster.seat(seat).ended_before(history, self.all[number].entry);
                 change.ended.iter().all(known)
             });
         }
         if self.all.first().is_none_or(|epoch| epoch.entitled.is_none()) {
             return;
         }
-        let mut touched = BTreeSet::new();
+        let mut touched = Vec::new();
         for &device in &change.devices {
-            // An epoch that was taken before any of a device's seats never entitles it.
+            // An epoch that was applied before any of a device's seats never entitles that device.
             let Some(first) = roster.seats_of(device).next() else { continue };
             for number in self.all.numbers().rev() {
                 let epoch = &mut self.all[number];
@@ -182,16 +206,17 @@ impl Epochs {
                 if let Some(set) = &mut epoch.entitled {
                     set.set(device, entitled);
                 }
-                // The usual change takes an entitlement away, which leaves nobody newly wanting.
-                if entitled || self.wanting.contains(&number) {
-                    touched.insert(number);
+                // The usual change takes an entitlement away, which cannot make an epoch
+                // incomplete.
+                if entitled || self.incomplete.contains(&number) {
+                    touched.push(number);
                 }
             }
         }
-        touched.into_iter().for_each(|number| self.note_wanting(number));
+        sorted_set(touched).into_iter().for_each(|number| self.update_incomplete(number));
     }
 
-    fn knows_every_end(&self, history: &History, roster: &Roster, epoch: EpochNo) -> bool {
+    fn knows_every_ended_seat(&self, history: &History, roster: &Roster, epoch: EpochNo) -> bool {
         roster.ended_unknown_to(history, self.all[epoch].entry).next().is_none()
     }
 }

@@ -1,4 +1,9 @@
 //! Checks an entry against its past, and adds it to a group.
+//!
+//! The checks look only at the entry's own past, so every peer reaches the same answer. An entry
+//! must follow the previous one in its author's log, and its seat and the epochs that it names must
+//! be in its past. For example, an entry under a seat that has since ended is still well formed.
+//! Whether it then counts is for the roster to decide.
 
 use super::{Group, RoleChange};
 use crate::entry::{Body, Entry, HistoryPolicy, Malformed, Stamp, Tip, require};
@@ -16,7 +21,7 @@ pub struct Applied {
     pub forks: bool,
     /// How it changed the roster.
     pub roles: Vec<RoleChange>,
-    /// The authors whose earlier messages may have begun, or ceased, to show.
+    /// The authors whose earlier messages may have been withdrawn or restored by it.
     pub rejudged: Vec<DeviceIndex>,
 }
 
@@ -31,9 +36,12 @@ pub enum ApplyError {
     Index(#[from] IndexError),
 }
 
-const PAST_MISSING: Malformed = Malformed::Rule("it depends on an entry that is not held");
-const WRONG_SEAT: Malformed = Malformed::Rule("its seat is not its author's, or not in its past");
-const WRONG_EPOCH: Malformed = Malformed::Rule("it names an epoch that is not in its past");
+const PAST_MISSING: Malformed = Malformed::Rule("it depends on an entry that is not held here");
+const WRONG_SEAT: Malformed = Malformed::Rule(
+    "its seat is invalid: the earlier entry that it names did not add its author to the group",
+);
+const WRONG_EPOCH: Malformed =
+    Malformed::Rule("it names an epoch (a key of the group) that no entry before it started");
 
 impl Group {
     /// Adds an entry that is not yet held, and whose past is.
@@ -67,8 +75,9 @@ impl Group {
         let branches = log.branches.len();
         let branch = log.insert(entry.tip(), stamp.clock, parent);
         self.clocks.insert(stamp.clock);
-        // Until a cut's tip arrives, every branch counts as leading to it.
-        let settles_a_cut = log.branches.len() > 1 && log.is_marked(entry.tip());
+        // Until a cut's tip arrives, every branch counts as leading to it. Its arrival can
+        // therefore withdraw entries on the other branches.
+        let settles_a_cut = log.branches.len() > 1 && log.is_cut_tip(entry.tip());
         Ok(Applied {
             place: Some(Place { author, branch }),
             forks: branches > 0 && branch.index() == branches,
@@ -128,7 +137,7 @@ impl Group {
     ) -> Result<Applied, IndexError> {
         let by_admin = needs_admin(entry) || matches!(entry.body(), Body::Unknown(_));
         let change = self.roster.insert(&self.history, at, entry, seat, by_admin);
-        self.epochs.follow(&self.history, &self.roster, &change);
+        self.epochs.handle_roster_change(&self.history, &self.roster, &change);
         if entry.needs_upgrade() && (by_admin || seat.is_none()) {
             self.critical.push(at);
         }
@@ -144,7 +153,7 @@ impl Group {
                 for excluded in list {
                     let device = self.roster.intern(excluded.identity);
                     for &tip in excluded.cut.iter().flatten() {
-                        self.logs.entry(device).or_default().mark(device, tip, index)?;
+                        self.logs.entry(device).or_default().add_cut_tip(device, tip, index)?;
                     }
                 }
             }
@@ -172,7 +181,7 @@ impl Group {
             seat.filter(|seat| self.history.leads_to(seat.entry, parents)).ok_or(WRONG_SEAT)?;
         require([(
             seat.admin || !needs_admin(entry),
-            "it is an admin's act under a member's seat",
+            "it is an admin's act, and its author signed it as a plain member",
         )])?;
         Ok(self.roster.find_seat(seat.entry, seat.index))
     }

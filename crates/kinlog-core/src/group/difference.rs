@@ -1,11 +1,16 @@
-//! Works out what a peer lacks from the entries that it says it holds.
+//! Computes what a peer lacks, from the entries that it says it holds.
+//!
+//! A peer that holds an entry also holds that entry's past. For example, if a log ends at entry 9
+//! here and the peer names entry 6, it lacks 7 to 9. If it names an entry that is not held here, it
+//! is either further along or on another branch. It then names entries ever further back, from
+//! which the fork can be found in one more round trip.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{HashMap, HashSet};
 
 use super::{Group, LogTip};
 use crate::entry::Tip;
 use crate::id::IdentityId;
-use crate::index::{BranchNo, DeviceIndex, Position};
+use crate::index::{BranchNo, DeviceIndex, Position, sorted_set};
 use crate::limits;
 use crate::messages::{IndexError, MessageIndex, Place};
 
@@ -30,16 +35,16 @@ impl Span {
 impl Group {
     /// The membership entries that are not in the past of `known`, each after its own past.
     ///
-    /// If `guessing`, an entry that is not held here and is further along its author's log than
-    /// any that is, is taken to follow them. That is right unless the log has forked. The flag that
-    /// is returned says whether it was done.
+    /// If `guessing`, an entry in `known` that is not held here, and has a higher sequence number
+    /// than any of its author's that are, is assumed to follow them. That is right unless the log
+    /// has forked. The returned flag says whether this assumption was made.
     pub(crate) fn membership_lacked(
         &self,
         known: &[LogTip],
         guessing: bool,
     ) -> (Vec<Position>, bool) {
         let mut roots = Vec::new();
-        let mut lowest_unheld: BTreeMap<DeviceIndex, u64> = BTreeMap::new();
+        let mut lowest_unheld: HashMap<DeviceIndex, u64> = HashMap::new();
         for log in known {
             match (self.position(&log.tip.id), self.device(&log.author)) {
                 (Some(at), _) => roots.push(at),
@@ -64,16 +69,16 @@ impl Group {
     /// `common` are entries that both are known to hold.
     pub(crate) fn membership_probes(&self, common: &[Position]) -> Vec<LogTip> {
         let mine = self.history.beyond(common);
-        let mut authors = BTreeSet::new();
+        let mut authors = HashSet::new();
         let latest = mine.iter().rev().filter(|&&at| authors.insert(self.history.node(at).author));
-        let samples = back_from(mine.len() as u64).map(|place| &mine[place as usize - 1]);
+        let samples = back_from(mine.len() as u64).map(|nth| &mine[nth as usize - 1]);
         let probes = common.iter().chain(samples).chain(self.history.tips()).chain(latest);
-        let probes: BTreeSet<Position> = probes.take(limits::WANT_LOGS).copied().collect();
+        let probes = sorted_set(probes.take(limits::WANT_LOGS).copied());
         probes.into_iter().map(|at| self.log_tip(at)).collect()
     }
 
-    /// The entries of one message log that lead to `targets` and not to `known`, oldest first, and
-    /// whether some of `known` is not held.
+    /// The entries of one message log that lead to `targets` and not to `known`, oldest first. The
+    /// returned flag says whether any of `known` is not held.
     pub(crate) fn messages_lacked(
         &self,
         author: &IdentityId,
@@ -81,11 +86,12 @@ impl Group {
         known: &[Tip],
         index: &dyn MessageIndex,
     ) -> Result<(Vec<Span>, bool), IndexError> {
-        let Some((author, log)) = self.device(author).and_then(|p| Some((p, self.logs.get(&p)?)))
+        let Some((author, log)) =
+            self.device(author).and_then(|device| Some((device, self.logs.get(&device)?)))
         else {
             return Ok((Vec::new(), !known.is_empty()));
         };
-        let mut covered: BTreeMap<BranchNo, u64> = BTreeMap::new();
+        let mut covered: HashMap<BranchNo, u64> = HashMap::new();
         let mut cover = |tip: Tip| -> Result<Option<Vec<Span>>, IndexError> {
             let Some(end) = log.find(author, tip, index)? else { return Ok(None) };
             let mut spans = Vec::new();
@@ -102,7 +108,8 @@ impl Group {
             }
             Ok(Some(spans))
         };
-        let (mut spans, mut unheld) = (Vec::new(), false);
+        let mut spans = Vec::new();
+        let mut unheld = false;
         for &tip in known {
             unheld |= cover(tip)?.is_none();
         }
@@ -112,21 +119,22 @@ impl Group {
         Ok((spans, unheld))
     }
 
-    /// Single entries ever further back from each tip of a message log, for finding where it forks.
+    /// Single entries at growing distances behind each tip of a message log, from which a peer can
+    /// find where the log has forked.
     pub(crate) fn message_samples(&self, author: DeviceIndex) -> Vec<Span> {
-        let samples = self.branches(author).iter().enumerate().flat_map(|(branch, run)| {
-            let branch = BranchNo::new(branch);
-            let sample = move |place| {
-                let seq = run.first + place - 1;
-                Span { place: Place { author, branch }, first: seq, last: seq }
+        let samples = self.branches(author).iter().enumerate().flat_map(|(number, branch)| {
+            let place = Place { author, branch: BranchNo::new(number) };
+            let sample = move |nth| {
+                let seq = branch.first + nth - 1;
+                Span { place, first: seq, last: seq }
             };
-            back_from(run.tip.seq - run.first + 1).map(sample)
+            back_from(branch.tip.seq - branch.first + 1).map(sample)
         });
         samples.take(limits::WANT_LOGS).collect()
     }
 
-    /// The entries that seat or name an identity, and all of their past: what shows a peer who has
-    /// not heard of it that it belongs.
+    /// The entry that seats an identity or names it as a replica, and all of that entry's past.
+    /// They prove to a peer that has not heard of the identity that it belongs to the group.
     pub(crate) fn credentials(&self, id: &IdentityId) -> Vec<Position> {
         let Some(proof) = self.credential(id) else { return Vec::new() };
         self.history

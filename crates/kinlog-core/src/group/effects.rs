@@ -1,4 +1,4 @@
-//! What an entry changed, for those who report changes.
+//! What applying an entry changed, from which the node makes its events.
 
 use super::{Group, Span};
 use crate::id::IdentityId;
@@ -6,24 +6,26 @@ use crate::index::{DeviceIndex, Position};
 use crate::messages::{IndexError, MessageIndex};
 use crate::roster::Role;
 
-/// A change in what one identity is.
+/// A change in one identity's role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RoleChange {
     /// The identity.
     pub who: IdentityId,
-    /// What it was, if it had ever had a seat.
+    /// Its role before, if it had ever had a seat.
     pub before: Option<Role>,
-    /// What it is.
+    /// Its role now.
     pub after: Role,
-    /// Who ended its seat, if it is out. Otherwise, the author of the entry that changed it.
+    /// Who ended its seat, if it is now a former member. Otherwise, the author of the entry that
+    /// changed its role.
     pub by: IdentityId,
     /// Whether that entry gave it a live seat.
     pub seated: bool,
 }
 
 impl Group {
-    /// Spans that hold every entry of an author's message log that does not show, and usually
-    /// little else: the log's length does not matter, only how much lies past its cuts.
+    /// Spans that include every withdrawn entry of an author's message log, and usually little
+    /// else. Their size depends on how much lies past the author's cuts, and not on the log's
+    /// length.
     pub fn doubtful(
         &self,
         author: DeviceIndex,

@@ -1,20 +1,21 @@
-//! What a picture of a group needs: the shape of its membership entries, and what to point out.
+//! What a drawing of a group's history needs: each entry's parents, and which entries to highlight.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 use super::Group;
 use crate::entry::Entry;
 use crate::id::EntryId;
 use crate::index::{EpochNo, Position};
 
-/// What there is to point out about one membership entry.
+/// What a drawing should highlight about one membership entry.
 #[derive(Clone, Copy, Debug)]
 pub struct Marks {
     /// The entry.
     pub id: EntryId,
     /// Whether it is an act that is void.
     pub void: bool,
-    /// Whether work that it made due is still owed.
+    /// Whether it called for a new key, or for a key to be handed over, and that has not happened
+    /// yet.
     pub dangling: bool,
     /// Whether it starts an epoch that is concurrent with another.
     pub forked: bool,
@@ -23,7 +24,8 @@ pub struct Marks {
 impl Group {
     /// The marks of every membership entry, by depth and then id.
     pub fn marks(&self) -> Vec<Marks> {
-        let (dangling, forked) = (self.dangling(), self.forked_epochs());
+        let dangling = self.dangling();
+        let forked = self.forked_epochs();
         let mut all = Vec::from_iter(self.history.positions());
         all.sort_unstable_by_key(|&at| self.history.rank(at));
         let marks = |at| Marks {
@@ -35,7 +37,8 @@ impl Group {
         all.into_iter().map(marks).collect()
     }
 
-    /// Those of a held entry's dependencies that are in the past of no other, by id.
+    /// A held entry's direct parents: those of its dependencies that are not in the past of
+    /// another, sorted by id.
     pub fn parents(&self, entry: &Entry) -> Vec<EntryId> {
         let deps = entry.header().membership_deps().filter_map(|id| self.history.position(&id));
         let frontier = self.history.frontier(deps).into_iter();
@@ -44,55 +47,59 @@ impl Group {
         parents
     }
 
-    /// The entries behind [`Group::owed`]. There are some exactly when something is owed.
-    fn dangling(&self) -> BTreeSet<Position> {
+    /// The entries that caused the work in [`Group::owed`]. There are some exactly when work is
+    /// owed.
+    fn dangling(&self) -> HashSet<Position> {
         if self.member_count() == 0 {
-            return BTreeSet::new();
+            return HashSet::new();
         }
         let Some(&preferred) = self.candidate_numbers().first() else {
             return self.waiting_for_an_epoch();
         };
         let start = self.epochs.get(preferred).entry;
         let cause = |member| {
-            let seating = self.seating_entry(member);
-            seating.filter(|&seating| !self.history.precedes(seating, start)).unwrap_or(start)
+            let giver = self.seat_giver(member);
+            giver.filter(|&giver| !self.history.precedes(giver, start)).unwrap_or(start)
         };
         self.epochs.missing(&self.roster, preferred).map(cause).collect()
     }
 
     /// The entries that keep every tip from being safe.
-    fn waiting_for_an_epoch(&self) -> BTreeSet<Position> {
+    fn waiting_for_an_epoch(&self) -> HashSet<Position> {
         let tips = self.epochs.tips();
         let Some(&newest) = tips.iter().max_by_key(|&&tip| self.epoch_rank(tip)) else {
-            return BTreeSet::from([Position::CREATE]);
+            return HashSet::from([Position::CREATE]);
         };
-        let unheard = Vec::from_iter(tips.iter().map(|&tip| self.unheard_by(tip)));
-        let by_any: BTreeSet<Position> = unheard.iter().flatten().copied().collect();
-        let by_all = |at: &Position| unheard.iter().all(|set| set.contains(at));
-        let mut waiting: BTreeSet<Position> = by_any.iter().copied().filter(by_all).collect();
+        let unseen = Vec::from_iter(tips.iter().map(|&tip| self.unseen_by(tip)));
+        let by_any: HashSet<Position> = unseen.iter().flatten().copied().collect();
+        let by_all = |at: &Position| unseen.iter().all(|set| set.contains(at));
+        let mut waiting: HashSet<Position> = by_any.iter().copied().filter(by_all).collect();
         if waiting.is_empty() {
-            // Each was finished on its own side of a fork, and no side knows of them all.
+            // Each change was followed by a new epoch on its own side of a fork, and no epoch
+            // follows them all.
             waiting = by_any;
         }
         if waiting.is_empty() {
-            // Its key has reached an outsider.
+            // The newest epoch is unsafe only because its key has reached someone who is not a
+            // member.
             waiting.insert(self.epochs.get(newest).entry);
         }
         waiting
     }
 
-    /// The changes of roster that an epoch must have in its past to be safe, and has not.
-    fn unheard_by(&self, epoch: EpochNo) -> BTreeSet<Position> {
+    /// The changes of roster that an epoch would need in its past to be safe, and does not have
+    /// there.
+    fn unseen_by(&self, epoch: EpochNo) -> HashSet<Position> {
         let epoch = self.epochs.get(epoch);
         let ended = self.roster.ended_unknown_to(&self.history, epoch.entry);
         let newcomers = self.roster.members().difference(epoch.entitled(&self.roster));
-        let seatings = newcomers.filter_map(|newcomer| self.seating_entry(newcomer));
-        ended.flat_map(|seat| seat.enders.iter().copied()).chain(seatings).collect()
+        let givers = newcomers.filter_map(|newcomer| self.seat_giver(newcomer));
+        ended.flat_map(|seat| seat.enders.iter().copied()).chain(givers).collect()
     }
 
     /// The `epoch-init`s that are concurrent with another.
-    fn forked_epochs(&self) -> BTreeSet<Position> {
-        let mut forked = BTreeSet::new();
+    fn forked_epochs(&self) -> HashSet<Position> {
+        let mut forked = HashSet::new();
         // Each epoch so far, and whether it has all the earlier ones in its past.
         let mut earlier: Vec<(Position, bool)> = Vec::new();
         for at in self.epochs.iter().map(|epoch| epoch.entry) {

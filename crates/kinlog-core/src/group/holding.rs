@@ -1,4 +1,4 @@
-//! How much of a group a peer holds, going by the tips that it has announced.
+//! How much of a group a peer holds, according to the tips that it has announced.
 
 use super::{Access, Group, LogTip, Span, Tips};
 use crate::entry::Tip;
@@ -6,8 +6,8 @@ use crate::id::{EntryId, IdentityId};
 use crate::index::Position;
 use crate::messages::{IndexError, MessageIndex};
 
-/// What a peer holds of the entries that are held here. Its size goes by how far the peer is
-/// behind, not by the size of the group.
+/// What a peer holds of the entries that are held here. Its size depends on how far the peer is
+/// behind, and not on the size of the group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Holding {
     /// How many entries it holds.
@@ -20,7 +20,7 @@ pub struct Holding {
 
 impl Group {
     /// What a peer holds, given membership entries that it holds and its tips in each message log.
-    /// Its tips in the log of `me` are always spelt out.
+    /// Its tips in the log of `me` are always listed, even if it holds all of that log.
     pub fn holding(
         &self,
         me: IdentityId,
@@ -38,12 +38,14 @@ impl Group {
         };
         for &device in self.logs.keys() {
             let author = self.roster.id(device);
-            let (ours, mut theirs) = (self.message_tips(&author), tips_in(&author));
+            let ours = self.message_tips(&author);
+            let mut theirs = tips_in(&author);
             theirs.sort_unstable();
             if author == me || !ours.iter().all(|tip| theirs.binary_search(tip).is_ok()) {
                 holding.partly.push((author, theirs.clone()));
             }
-            // For the count alone, a peer that is further along a log is taken to have the same log.
+            // For the count only, a peer that is further along a log is assumed to hold this node's
+            // part of it.
             if let [only] = ours[..]
                 && theirs.iter().any(|tip| tip.seq > only.seq)
             {
@@ -76,8 +78,9 @@ impl Group {
         Ok(extent)
     }
 
-    /// What may be served to a peer that is not sure to hold it, each entry after its past. Nothing is
-    /// guessed from a tip that is not held here, since there is no second round to put that right.
+    /// The entries that a peer may be served and is not known to hold, each after its past. This is
+    /// for bundles, so it assumes nothing from a tip that is not held here: there is no second
+    /// round trip in which to correct a wrong guess.
     pub fn lacked(
         &self,
         access: &Access,
@@ -98,8 +101,9 @@ impl Group {
         Ok((membership, spans))
     }
 
-    /// The entries of `me` that nobody else is known to hold: how many membership entries, and which
-    /// messages. Others hold these entries and tips of its log, and what their own entries name.
+    /// The entries by `me` that nobody else is known to hold: the number of membership entries, and
+    /// the spans of messages. Others are known to hold the membership `entries`, the `tips` of this
+    /// identity's message log, and whatever their own entries and cuts name.
     pub fn unshared(
         &self,
         me: IdentityId,
@@ -111,11 +115,11 @@ impl Group {
         let shared: Vec<_> =
             others.chain(entries.iter().filter_map(|id| self.position(id))).collect();
         let seats = self.device(&me).into_iter().flat_map(|me| self.roster.seats_of(me));
-        let revocations = seats.flat_map(|seat| self.roster.revoking(&self.history, seat));
+        let revocations = seats.flat_map(|seat| self.roster.revocations_of(&self.history, seat));
         tips.extend(
             revocations
-                .filter(|x| self.author_of(x.entry) != me)
-                .flat_map(|x| x.cut.iter().flatten()),
+                .filter(|revocation| self.author_of(revocation.entry) != me)
+                .flat_map(|revocation| revocation.cut.iter().flatten()),
         );
         let messages = self.messages_lacked(&me, &self.message_tips(&me), &tips, index)?.0;
         Ok((self.history.beyond(&shared).len(), messages))

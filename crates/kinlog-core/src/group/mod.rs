@@ -1,4 +1,8 @@
-//! A group's state: a pure function of the set of entries that it has been given.
+//! A group's state, which depends only on the set of entries that it has been given.
+//!
+//! Two peers that hold the same entries agree on the roster, the preferred epoch and which messages
+//! show, in whatever order the entries arrived. [`Group`] joins the history, the roster, the epochs
+//! and the message logs. Only [`apply`] changes it, and the other modules here answer queries.
 
 mod apply;
 mod difference;
@@ -24,7 +28,7 @@ use crate::history::History;
 use crate::id::{EntryId, EpochId, GroupId, IdentityId};
 use crate::index::{BranchNo, DeviceIndex, EpochNo, Position};
 use crate::messages::{Branch, Clocks, IndexError, MessageIndex, MessageLog, Place};
-use crate::roster::{Role, Roster, Seat};
+use crate::roster::{Role, Roster, Seat, Seniority};
 
 /// The roster, epochs and message logs of one group. It holds no secret.
 pub struct Group {
@@ -39,7 +43,7 @@ pub struct Group {
     pools: BTreeMap<(u32, EntryId), (Position, Pool)>,
     /// The acts in which something unknown is marked critical.
     critical: Vec<Position>,
-    /// The last exclusion by an admin that was taken.
+    /// The position of the last exclusion by an admin that was applied.
     pub(crate) last_exclusion: Option<Position>,
 }
 
@@ -56,15 +60,17 @@ impl Group {
         logs: impl IntoIterator<Item = (DeviceIndex, Vec<Branch>)>,
         clocks: Clocks,
     ) -> Self {
-        let logs =
-            logs.into_iter().map(|(author, branches)| (author, MessageLog::resume(branches)));
+        let mut resumed = BTreeMap::new();
+        for (author, branches) in logs {
+            resumed.insert(author, MessageLog::resume(branches));
+        }
         Self {
             id,
             create: None,
             history: History::default(),
             roster: Roster::default(),
             epochs: Epochs::default(),
-            logs: logs.collect(),
+            logs: resumed,
             clocks,
             pools: BTreeMap::new(),
             critical: Vec::new(),
@@ -97,12 +103,13 @@ impl Group {
         self.history.position(id)
     }
 
-    /// Whether an entry stands or is void. Key entries, merges and messages are neither.
+    /// Whether an entry stands (`true`) or is void (`false`). Key entries, merges and messages are
+    /// neither, and nor is an entry that is not held.
     pub fn stands(&self, id: &EntryId) -> Option<bool> {
         self.roster.verdict(self.history.position(id)?)
     }
 
-    /// What an identity is, if it has ever had a seat.
+    /// An identity's role, if it has ever had a seat.
     pub fn role(&self, id: &IdentityId) -> Option<Role> {
         self.roster.role(self.roster.device(id)?)
     }
@@ -114,17 +121,17 @@ impl Group {
 
     /// Everyone who has ever had a seat, by the seniority of their first.
     pub fn roster(&self) -> Vec<(IdentityId, Role)> {
-        let mut devices: Vec<DeviceIndex> = self.roster.devices().collect();
-        devices.sort_by_cached_key(|&p| {
-            self.roster.seats_of(p).map(|s| s.seniority(&self.history)).min()
-        });
+        let first_seat =
+            |device| self.roster.seats_of(device).map(|seat| seat.seniority(&self.history)).min();
+        let devices = sorted_by_seniority(
+            self.roster.devices().map(|device| (first_seat(device), device)).collect(),
+        );
         devices
-            .into_iter()
-            .filter_map(|p| Some((self.roster.id(p), self.roster.role(p)?)))
+            .filter_map(|device| Some((self.roster.id(device), self.roster.role(device)?)))
             .collect()
     }
 
-    /// Everyone whom an entry names, in the order of their numbers, starting with `first`.
+    /// Every identity that an entry names, in the order of their numbers, starting with `first`.
     pub fn named_from(&self, first: DeviceIndex) -> impl Iterator<Item = IdentityId> {
         self.roster.ids_from(first)
     }
@@ -144,7 +151,7 @@ impl Group {
         self.epochs.len()
     }
 
-    /// The safe tips, the preferred one first.
+    /// The safe epochs that no later epoch follows, with the preferred one first.
     pub fn candidates(&self) -> Vec<EpochId> {
         self.candidate_numbers().into_iter().map(|epoch| self.epoch_id(epoch)).collect()
     }
@@ -179,7 +186,7 @@ impl Group {
             line
         };
         let mut members: Vec<[u8; 33]> = self.roster.members().iter().map(line).collect();
-        // The same order as by the whole, but nearly always decided by comparing two numbers.
+        // This gives the order of the whole lines, but nearly always compares only two integers.
         let start = |line: &[u8; 33]| line.first_chunk().copied().map(u64::from_be_bytes);
         members.sort_unstable_by(|a, b| start(a).cmp(&start(b)).then_with(|| a.cmp(b)));
         let mut hasher = blake3::Hasher::new_derive_key("kinlog 1 state digest");
@@ -204,15 +211,17 @@ impl Group {
         self.is_member(id) || self.is_replica(id)
     }
 
-    /// Whether `create` or a standing act has something critical that this release does not know.
+    /// Whether `create` or a standing act uses a feature that is marked critical and that this
+    /// release does not know.
     pub fn needs_upgrade(&self) -> bool {
         self.critical.iter().any(|&act| self.roster.verdict(act) == Some(true))
     }
 
     /// The identities that have signed two entries with one sequence number.
     pub fn forked(&self) -> Vec<IdentityId> {
-        let forked =
-            |&p: &DeviceIndex| self.history.log_tips(p).len() > 1 || self.branches(p).len() > 1;
+        let forked = |&device: &DeviceIndex| {
+            self.history.log_tips(device).len() > 1 || self.branches(device).len() > 1
+        };
         self.roster.devices().filter(forked).map(|device| self.roster.id(device)).collect()
     }
 
@@ -251,7 +260,9 @@ impl Group {
         Ok(log.find(author, entry, index)?.map(|branch| Place { author, branch }))
     }
 
-    /// Whether a message entry shows. Its `branch` is absent if it is not held.
+    /// Whether a message entry shows, or has been withdrawn. It shows if the act that gave its seat
+    /// stands, and it is inside every cut that applies to that seat. `branch` is `None` if the
+    /// entry is not held.
     pub fn shows(&self, entry: &Entry, branch: Option<BranchNo>) -> bool {
         self.seat_of(entry.header()).is_some_and(|seat| {
             self.roster.verdict(seat.entry) == Some(true)
@@ -266,7 +277,10 @@ impl Group {
         entry: Tip,
         branch: Option<BranchNo>,
     ) -> impl Iterator<Item = bool> + 'a {
-        let cuts = self.roster.revoking(&self.history, seat).filter_map(|x| x.cut.as_ref());
+        let cuts = self
+            .roster
+            .revocations_of(&self.history, seat)
+            .filter_map(|revocation| revocation.cut.as_ref());
         cuts.map(move |cut| {
             self.logs.get(&seat.device).is_some_and(|log| log.inside(cut, entry, branch))
         })
@@ -279,12 +293,12 @@ impl Group {
         Some(self.roster.seat(number)).filter(|seat| self.roster.id(seat.device) == header.author)
     }
 
-    /// The `set-replicas` that counts.
+    /// The latest standing `set-replicas`.
     pub(crate) fn pool_entry(&self) -> Option<&(Position, Pool)> {
         self.standing_pools().next()
     }
 
-    /// The latest first.
+    /// The standing `set-replicas` entries, latest first.
     fn standing_pools(&self) -> impl Iterator<Item = &(Position, Pool)> {
         self.pools.values().rev().filter(|(at, _)| self.roster.verdict(*at) == Some(true))
     }
@@ -301,7 +315,7 @@ impl Group {
         EpochId::from_bytes(*self.history.node(self.epochs.get(epoch).entry).id.as_bytes())
     }
 
-    /// Greater is newer.
+    /// Orders epochs the same way on every peer. A greater value is newer.
     pub(crate) fn epoch_rank(&self, epoch: EpochNo) -> (u32, EntryId) {
         self.history.rank(self.epochs.get(epoch).entry)
     }
@@ -315,12 +329,18 @@ impl Group {
         &self,
         members: impl Iterator<Item = DeviceIndex>,
     ) -> Vec<IdentityId> {
-        let mut members: Vec<DeviceIndex> = members.collect();
-        members.sort_by_cached_key(|&member| self.seniority(member));
-        members.into_iter().map(|device| self.roster.id(device)).collect()
+        let members = members.map(|member| (self.seniority(member), member)).collect();
+        sorted_by_seniority(members).map(|device| self.roster.id(device)).collect()
     }
 
-    fn seniority(&self, member: DeviceIndex) -> impl Ord + use<> {
+    fn seniority(&self, member: DeviceIndex) -> Option<Seniority> {
         self.roster.live_seats(member).map(|seat| seat.seniority(&self.history)).min()
     }
+}
+
+fn sorted_by_seniority(
+    mut devices: Vec<(Option<Seniority>, DeviceIndex)>,
+) -> impl Iterator<Item = DeviceIndex> {
+    devices.sort_unstable();
+    devices.into_iter().map(|(_, device)| device)
 }

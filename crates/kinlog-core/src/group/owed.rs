@@ -1,4 +1,10 @@
-//! Explains an unsettled group: what is owed, whose entry caused it, and who can finish it.
+//! Explains a group that is not settled: what is owed, whose entry caused it, and who can finish
+//! it.
+//!
+//! A group is *settled* when every member has been given the key of the preferred epoch. Until
+//! then, work is *owed*. For example, after Alice excludes Carol a new epoch is owed, and any
+//! member can start it. After that its key is owed to the other members, and any holder can hand it
+//! over.
 
 use super::Group;
 use crate::epochs::Epoch;
@@ -47,12 +53,12 @@ impl Group {
             return Some(Owed { cause, by, epoch: None, missing: Vec::new(), holders: Vec::new() });
         };
         let missing = self.by_seniority(self.epochs.missing(&self.roster, preferred));
-        let served = self.epochs.served(preferred);
-        let holders = self.by_seniority(self.roster.members().intersection(&served));
+        let served = self.epochs.served_tip(preferred);
+        let holders = self.by_seniority(self.roster.members().intersection(served));
         Some(Owed { cause, by, epoch: Some(self.epoch_id(preferred)), missing, holders })
     }
 
-    /// Of [`Group::owed`], only what happened and whose entry it was, which costs much less.
+    /// The `cause` and `by` of [`Group::owed`], which are much cheaper to compute than the rest.
     pub fn cause(&self) -> Option<(Cause, IdentityId)> {
         if self.member_count() == 0 {
             return None;
@@ -72,33 +78,31 @@ impl Group {
             return Some((Cause::Founded, self.author_of(Position::CREATE)));
         };
         let epoch = self.epochs.get(newest);
-        let unheard = self.roster.ended_unknown_to(&self.history, epoch.entry);
-        let enders = unheard.flat_map(|seat| seat.enders.iter().map(move |&ender| (ender, seat)));
+        let unseen = self.roster.ended_unknown_to(&self.history, epoch.entry);
+        let enders = unseen.flat_map(|seat| seat.enders.iter().map(move |&ender| (ender, seat)));
         let latest = enders
             .max_by_key(|&(ender, seat)| (self.history.rank(ender), seat.seniority(&self.history)));
         if let Some((ender, seat)) = latest {
             return Some((Cause::Excluded(self.roster.id(seat.device)), self.author_of(ender)));
         }
-        if let Some(outsider) = self.any_of(epoch.named.difference(self.roster.members())) {
+        if let Some(outsider) = self.any_of(epoch.recipients.difference(self.roster.members())) {
             let by = self.sealer_for(epoch, outsider).unwrap_or(epoch.author);
             return Some((Cause::KeyHeldByOutsider(self.roster.id(outsider)), self.roster.id(by)));
         }
         let newcomer =
             self.any_of(self.roster.members().difference(epoch.entitled(&self.roster)))?;
-        Some((
-            Cause::Added(self.roster.id(newcomer)),
-            self.author_of(self.seating_entry(newcomer)?),
-        ))
+        Some((Cause::Added(self.roster.id(newcomer)), self.author_of(self.seat_giver(newcomer)?)))
     }
 
     fn why_missing(&self, number: EpochNo, member: DeviceIndex) -> (Cause, IdentityId) {
-        let (epoch, id) = (self.epochs.get(number), self.roster.id(member));
+        let epoch = self.epochs.get(number);
+        let id = self.roster.id(member);
         if let Some(sealer) = self.sealer_for(epoch, member) {
             return (Cause::KeyRejected(id), self.roster.id(sealer));
         }
-        match self.seating_entry(member) {
-            Some(seating) if !self.history.precedes(seating, epoch.entry) => {
-                (Cause::Added(id), self.author_of(seating))
+        match self.seat_giver(member) {
+            Some(giver) if !self.history.precedes(giver, epoch.entry) => {
+                (Cause::Added(id), self.author_of(giver))
             }
             _ => (Cause::NewEpoch, self.roster.id(epoch.author)),
         }
@@ -109,12 +113,13 @@ impl Group {
         self.any_of(sealers.map(|(&sealer, _)| sealer))
     }
 
-    /// Picks the same identity on every peer, which their numbers would not.
+    /// Picks one of some devices by its id, so that every peer picks the same one.
     fn any_of(&self, devices: impl Iterator<Item = DeviceIndex>) -> Option<DeviceIndex> {
         devices.min_by_key(|&device| self.roster.id(device))
     }
 
-    pub(super) fn seating_entry(&self, member: DeviceIndex) -> Option<Position> {
+    /// The entry that gave a member its most senior live seat.
+    pub(super) fn seat_giver(&self, member: DeviceIndex) -> Option<Position> {
         self.roster.senior_seat(&self.history, member, false).map(|seat| seat.entry)
     }
 }

@@ -1,4 +1,9 @@
-//! What a peer may be given, and the tips that announce it.
+//! What a peer may be sent, and the tips that announce it.
+//!
+//! Members and replicas are served everything. Someone who is out is served only the entries that
+//! say so, with their past, and a stranger is served nothing. For example, Carol is sent the entry
+//! that excluded her, so that she learns of it, but not the new epoch or anything else that came
+//! after.
 
 use std::collections::BTreeMap;
 
@@ -15,8 +20,8 @@ use crate::messages::{IndexError, MessageIndex};
 pub enum Access {
     /// It is a member, or a replica of the pool.
     Everything,
-    /// Its seats have all ended, or the pool has dropped it. It gets these entries, which say so, and
-    /// their past.
+    /// Its seats have all ended, or the pool has dropped it. It is served only these entries, which
+    /// say so, and their past.
     Notice(Vec<Position>),
     /// It is a stranger.
     #[default]
@@ -61,7 +66,7 @@ impl Group {
         let seats =
             self.roster.device(peer).into_iter().flat_map(|device| self.roster.seats_of(device));
         let ended = seats.flat_map(|seat| seat.enders.iter().copied().chain([seat.entry]));
-        let entries: Vec<Position> = ended.chain(self.dropping(peer)).collect();
+        let entries: Vec<Position> = ended.chain(self.removal_from_pool(peer)).collect();
         if entries.is_empty() { Access::Nothing } else { Access::Notice(entries) }
     }
 
@@ -71,9 +76,9 @@ impl Group {
         before.filter(|(id, _)| !self.is_replica(id))
     }
 
-    /// The `set-replicas` that ended an identity's time in the pool. Members who reach only that
-    /// replica can learn of the new pool through nobody else.
-    fn dropping(&self, id: &IdentityId) -> Option<Position> {
+    /// The `set-replicas` that removed an identity from the pool. That replica is served it,
+    /// because members who can reach only that replica have no other way to learn of the new pool.
+    fn removal_from_pool(&self, id: &IdentityId) -> Option<Position> {
         let names = |pool: &Pool| pool.replicas.iter().any(|(replica, _)| replica == id);
         let last_named = self.standing_pools().position(|(_, pool)| names(pool))?;
         self.standing_pools().nth(last_named.checked_sub(1)?).map(|(at, _)| *at)
@@ -88,9 +93,9 @@ impl Group {
         }
     }
 
-    /// Whether an identity is anything but a stranger.
+    /// Whether an identity is, or has ever been, a member or a replica.
     pub fn knows(&self, id: &IdentityId) -> bool {
-        self.role(id).is_some() || self.is_replica(id) || self.dropping(id).is_some()
+        self.role(id).is_some() || self.is_replica(id) || self.removal_from_pool(id).is_some()
     }
 
     /// The tips of what may be served.
@@ -119,8 +124,8 @@ impl Group {
         branches.iter().map(|branch| branch.tip).collect()
     }
 
-    /// Those of some announced message tips that are not held, and whose authors have had a seat.
-    /// Only they can add anything to a cut, so only they are worth storing.
+    /// Filters announced message tips down to those that are not held, and whose authors have had a
+    /// seat. Only those can add anything to a cut, so only they are worth storing.
     pub fn unheld(
         &self,
         announced: &[LogTip],

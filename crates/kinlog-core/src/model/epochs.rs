@@ -13,55 +13,62 @@ use super::Model;
 #[derive(Default)]
 pub struct Keys {
     pub held: BTreeMap<EpochId, EpochKey>,
-    /// What was sealed for it, or linked from an epoch that it holds, and does not open.
+    /// The keys that were sealed for it, or wrapped by an epoch that it holds, and that do not
+    /// open.
     pub garbled: Vec<RejectKey>,
 }
 
 impl<'a> Model<'a> {
     /// Every epoch, newest first.
     pub fn epochs(&self) -> Vec<EpochId> {
-        let inits = self.entries.values().filter(|e| matches!(e.body(), Body::EpochInit(_)));
-        let mut epochs: Vec<_> = inits.map(|e| EpochId::from_bytes(*e.id().as_bytes())).collect();
-        epochs.sort_by_key(|k| Reverse(self.recency(k.entry())));
+        let inits =
+            self.entries.values().filter(|entry| matches!(entry.body(), Body::EpochInit(_)));
+        let mut epochs: Vec<_> =
+            inits.map(|entry| EpochId::from_bytes(*entry.id().as_bytes())).collect();
+        epochs.sort_by_key(|epoch| Reverse(self.recency(epoch.entry())));
         epochs
     }
 
-    pub fn entitled(&self, member: IdentityId, k: EpochId) -> bool {
+    pub fn entitled(&self, member: IdentityId, epoch: EpochId) -> bool {
         self.policy() == HistoryPolicy::Shared
-            || self.live_seats(member).any(|seat| self.past(k.entry()).contains(&seat.at.entry))
+            || self.live_seats(member).any(|seat| self.past(epoch.entry()).contains(&seat.at.entry))
     }
 
     /// The three conditions of "safe".
-    pub fn safety(&self, k: EpochId) -> [bool; 3] {
-        let past = self.past(k.entry());
-        let mut recipients = self.handovers(k).into_iter().map(|(_, to)| to);
+    pub fn safety(&self, epoch: EpochId) -> [bool; 3] {
+        let past = self.past(epoch.entry());
+        let mut recipients = self.handovers(epoch).into_iter().map(|(_, to)| to);
         [
             self.seats.iter().all(|(_, enders)| enders.is_empty() || !enders.is_disjoint(past)),
-            self.is_member(self.author(k)) && recipients.all(|to| self.is_member(to)),
-            self.members().into_iter().all(|member| self.entitled(member, k)),
+            self.is_member(self.author(epoch)) && recipients.all(|to| self.is_member(to)),
+            self.members().into_iter().all(|member| self.entitled(member, epoch)),
         ]
     }
 
-    pub fn safe(&self, k: EpochId) -> bool {
-        self.safety(k) == [true; 3]
+    pub fn safe(&self, epoch: EpochId) -> bool {
+        self.safety(epoch) == [true; 3]
     }
 
-    /// The members that are entitled to `k` and not served, most senior first.
-    pub fn missing(&self, k: EpochId) -> Vec<IdentityId> {
-        let missing = |member: &IdentityId| self.entitled(*member, k) && !self.served(*member, k);
+    /// The members that are entitled to `epoch` and not served, most senior first.
+    pub fn missing(&self, epoch: EpochId) -> Vec<IdentityId> {
+        let missing =
+            |member: &IdentityId| self.entitled(*member, epoch) && !self.served(*member, epoch);
         self.members().into_iter().filter(missing).collect()
     }
 
     pub fn candidates(&self) -> Vec<EpochId> {
         let epochs = self.epochs();
-        let tip = |k: EpochId| !epochs.iter().any(|j| self.past(j.entry()).contains(&k.entry()));
-        let mut tips: Vec<_> = epochs.iter().copied().filter(|&k| tip(k) && self.safe(k)).collect();
-        tips.sort_by_key(|&k| (self.missing(k).len(), k));
+        let tip = |epoch: EpochId| {
+            !epochs.iter().any(|later| self.past(later.entry()).contains(&epoch.entry()))
+        };
+        let mut tips: Vec<_> =
+            epochs.iter().copied().filter(|&epoch| tip(epoch) && self.safe(epoch)).collect();
+        tips.sort_by_key(|&epoch| (self.missing(epoch).len(), epoch));
         tips
     }
 
     pub fn settled(&self) -> bool {
-        self.candidates().first().is_some_and(|&k| self.missing(k).is_empty())
+        self.candidates().first().is_some_and(|&epoch| self.missing(epoch).is_empty())
     }
 
     /// Tries everything that is sealed for one identity, until that opens nothing more.
@@ -71,9 +78,10 @@ impl<'a> Model<'a> {
             let before = keys.held.len();
             keys.garbled.clear();
             for (epoch, sealer, key) in self.attempts(secrets, &keys) {
-                let e = self.entry(epoch.entry());
-                let commit =
-                    |key: &EpochKey| key.commit(e.group(), e.header().author, e.header().prev);
+                let entry = self.entry(epoch.entry());
+                let commit = |key: &EpochKey| {
+                    key.commit(entry.group(), entry.header().author, entry.header().prev)
+                };
                 match key.filter(|key| commit(key) == self.init(epoch).commitment) {
                     Some(key) => _ = keys.held.insert(epoch, key),
                     None => keys.garbled.push(RejectKey { epoch, sealer }),
@@ -86,18 +94,19 @@ impl<'a> Model<'a> {
     }
 
     pub fn writing_epoch(&self, keys: &Keys) -> Option<EpochId> {
-        let safe = self.epochs().into_iter().filter(|&k| self.safe(k));
-        self.candidates().into_iter().chain(safe).find(|k| keys.held.contains_key(k))
+        let safe = self.epochs().into_iter().filter(|&epoch| self.safe(epoch));
+        self.candidates().into_iter().chain(safe).find(|epoch| keys.held.contains_key(epoch))
     }
 
-    /// The epochs to which the holder of `keys` links a new one.
-    pub fn links_owed(&self, keys: &Keys) -> Vec<EpochId> {
-        let linked = |k: EpochId| keys.held.keys().any(|&j| self.links(j, k));
+    /// The epochs whose keys a new epoch must wrap, if its author holds `keys`.
+    pub fn keys_to_wrap(&self, keys: &Keys) -> Vec<EpochId> {
+        let is_wrapped = |epoch: EpochId| keys.held.keys().any(|&later| self.wraps(later, epoch));
         let shared = self.policy() == HistoryPolicy::Shared;
-        keys.held.keys().copied().filter(|&k| shared && !linked(k)).collect()
+        keys.held.keys().copied().filter(|&epoch| shared && !is_wrapped(epoch)).collect()
     }
 
-    /// The steps that the first row to apply allows. Only `reject-key` can leave a choice.
+    /// The steps that the first applicable rule of the planner allows. Only `reject-key` can leave
+    /// a choice.
     pub fn steps(&self, me: IdentityId, keys: &Keys) -> Vec<Step> {
         if !self.is_member(me) || self.needs_upgrade() {
             return Vec::new();
@@ -110,11 +119,11 @@ impl<'a> Model<'a> {
             return rejections;
         }
         let Some(&preferred) = self.candidates().first() else { return vec![Step::StartEpoch] };
-        for k in self.epochs().into_iter().filter(|k| keys.held.contains_key(k)) {
-            let mut missing = self.missing(k);
-            missing.retain(|&member| !self.rejected(member, me, k));
+        for epoch in self.epochs().into_iter().filter(|epoch| keys.held.contains_key(epoch)) {
+            let mut missing = self.missing(epoch);
+            missing.retain(|&member| !self.rejected(member, me, epoch));
             if !missing.is_empty() {
-                return vec![Step::ReAdd(k, missing)];
+                return vec![Step::ReAdd(epoch, missing)];
             }
         }
         if keys.held.contains_key(&preferred) { Vec::new() } else { vec![Step::ReplaceEpoch] }
@@ -122,33 +131,37 @@ impl<'a> Model<'a> {
 
     pub fn rejected(&self, who: IdentityId, sealer: IdentityId, epoch: EpochId) -> bool {
         let rejection = Body::RejectKey(RejectKey { epoch, sealer });
-        self.entries.values().any(|e| e.header().author == who && *e.body() == rejection)
+        self.entries
+            .values()
+            .any(|entry| entry.header().author == who && *entry.body() == rejection)
     }
 
-    pub fn links(&self, newer: EpochId, older: EpochId) -> bool {
-        self.init(newer).links.iter().any(|(k, _)| *k == older)
+    pub fn wraps(&self, newer: EpochId, older: EpochId) -> bool {
+        self.init(newer).links.iter().any(|(epoch, _)| *epoch == older)
     }
 
-    pub fn author(&self, k: EpochId) -> IdentityId {
-        self.entry(k.entry()).header().author
+    pub fn author(&self, epoch: EpochId) -> IdentityId {
+        self.entry(epoch.entry()).header().author
     }
 
-    fn served(&self, who: IdentityId, k: EpochId) -> bool {
-        let counts = |sealer| !self.rejected(who, sealer, k);
-        let by_link = |j| self.links(j, k) && counts(self.author(j)) && self.served(who, j);
-        self.author(k) == who
-            || self.handovers(k).into_iter().any(|(from, to)| to == who && counts(from))
-            || self.epochs().into_iter().any(by_link)
+    fn served(&self, who: IdentityId, epoch: EpochId) -> bool {
+        let counts = |sealer| !self.rejected(who, sealer, epoch);
+        let through_wrapper = |later| {
+            self.wraps(later, epoch) && counts(self.author(later)) && self.served(who, later)
+        };
+        self.author(epoch) == who
+            || self.handovers(epoch).into_iter().any(|(from, to)| to == who && counts(from))
+            || self.epochs().into_iter().any(through_wrapper)
     }
 
-    /// Who handed `k` to whom, in any `re-add`.
-    fn handovers(&self, k: EpochId) -> Vec<(IdentityId, IdentityId)> {
+    /// Who handed `epoch` to whom, in any `re-add`.
+    fn handovers(&self, epoch: EpochId) -> Vec<(IdentityId, IdentityId)> {
         let mut all = Vec::new();
-        for e in self.entries.values() {
-            if let Body::ReAdd(readd) = e.body()
-                && readd.epoch == k
+        for entry in self.entries.values() {
+            if let Body::ReAdd(readd) = entry.body()
+                && readd.epoch == epoch
             {
-                all.extend(readd.keys.iter().map(|(to, _)| (e.header().author, *to)));
+                all.extend(readd.keys.iter().map(|(to, _)| (entry.header().author, *to)));
             }
         }
         all
@@ -160,21 +173,23 @@ impl<'a> Model<'a> {
         secrets: &mut Secrets,
         keys: &Keys,
     ) -> Vec<(EpochId, IdentityId, Option<EpochKey>)> {
-        let (me, mut all) = (secrets.id(), Vec::new());
-        for e in self.entries.values() {
-            let (group, author) = (e.group(), e.header().author);
+        let me = secrets.id();
+        let mut all = Vec::new();
+        for entry in self.entries.values() {
+            let group = entry.group();
+            let author = entry.header().author;
             let mut pairwise = |epoch| secrets.wrapping(group, epoch, author, me).unwrap();
-            match e.body() {
+            match entry.body() {
                 Body::EpochInit(init) => {
-                    let k = EpochId::from_bytes(*e.id().as_bytes());
+                    let epoch = EpochId::from_bytes(*entry.id().as_bytes());
                     if author == me {
                         all.push((
-                            k,
+                            epoch,
                             me,
                             pairwise(&init.commitment.0).open(&init.nonce, &init.own),
                         ));
                     }
-                    let Some(key) = keys.held.get(&k) else { continue };
+                    let Some(key) = keys.held.get(&epoch) else { continue };
                     for (older, sealed) in &init.links {
                         all.push((
                             *older,
@@ -195,10 +210,10 @@ impl<'a> Model<'a> {
         all
     }
 
-    fn init(&self, k: EpochId) -> &'a EpochInit {
-        match self.entry(k.entry()).body() {
+    fn init(&self, epoch: EpochId) -> &'a EpochInit {
+        match self.entry(epoch.entry()).body() {
             Body::EpochInit(init) => init,
-            _ => panic!("{k} is not an epoch"),
+            _ => panic!("{epoch} is not an epoch"),
         }
     }
 }

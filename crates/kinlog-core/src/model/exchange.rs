@@ -5,9 +5,9 @@ use crate::{Entry, IdentityId, Role, Source};
 
 use super::{Ids, Model};
 
-/// The rule under which an entry is taken.
+/// The rule under which an entry is admitted.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ground {
+pub enum AdmissionRule {
     FromMember,
     ByMember,
     Joining,
@@ -33,13 +33,13 @@ impl Model<'_> {
             }
         }
         // A replica that has been dropped gets the first pool after the last that named it.
-        let pools = || self.standing().filter(|e| matches!(e.body(), Body::SetReplicas(_)));
+        let pools = || self.standing().filter(|entry| matches!(entry.body(), Body::SetReplicas(_)));
         let named = pools()
-            .filter(|e| e.body().listed().contains(&peer))
-            .map(|e| self.recency(e.id()))
+            .filter(|entry| entry.body().listed().contains(&peer))
+            .map(|entry| self.recency(entry.id()))
             .max();
         let later = pools()
-            .map(|e| self.recency(e.id()))
+            .map(|entry| self.recency(entry.id()))
             .filter(|&at| named.is_some_and(|named| at > named));
         if let Some((_, id)) = later.min() {
             served.insert(id);
@@ -48,34 +48,38 @@ impl Model<'_> {
         served
     }
 
-    /// Why `me` takes an entry, and its `past` with it, once all of that has arrived.
+    /// Why `me` admits an entry, and its `past` with it, once all of that has arrived.
     pub fn admits(
         &self,
         me: IdentityId,
-        e: &Entry,
+        entry: &Entry,
         past: &[&Entry],
         source: Source,
-    ) -> Option<Ground> {
-        let author = e.header().author;
+    ) -> Option<AdmissionRule> {
+        let author = entry.header().author;
         if self.is_member(source.peer) {
-            return Some(Ground::FromMember);
+            return Some(AdmissionRule::FromMember);
         }
         if self.is_member(author) {
-            return Some(Ground::ByMember);
+            return Some(AdmissionRule::ByMember);
         }
         if source.introducer && self.role(me).is_none() && !self.is_replica(me) {
-            return Some(Ground::Joining);
+            return Some(AdmissionRule::Joining);
         }
-        let eligible = e.is_message()
+        let eligible = entry.is_message()
             && self.role(author) == Some(Role::Former)
-            && past.iter().all(|e| e.is_message() || self.holds(e.id()))
-            && self.shows(e);
+            && past.iter().all(|entry| entry.is_message() || self.holds(entry.id()))
+            && self.shows(entry);
         if !eligible {
             return None;
         }
-        if self.standing().filter_map(|x| Self::cut(x, author)).any(|cut| self.inside(e, cut)) {
-            return Some(Ground::InsideCut);
+        if self
+            .standing()
+            .filter_map(|exclusion| Self::cut(exclusion, author))
+            .any(|cut| self.inside(entry, cut))
+        {
+            return Some(AdmissionRule::InsideCut);
         }
-        self.is_replica(source.peer).then_some(Ground::FromReplica)
+        self.is_replica(source.peer).then_some(AdmissionRule::FromReplica)
     }
 }

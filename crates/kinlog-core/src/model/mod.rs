@@ -1,7 +1,8 @@
-//! The rules, as plainly as they are specified: functions of a set of entries, with no regard for
-//! cost. Nothing here uses the product's logic, only its formats and cryptographic primitives.
+//! A reference model: the rules exactly as they are specified, as functions of a set of entries,
+//! with no regard for cost.
 //!
-//! It is what tests and the simulator hold the product to. No node runs it.
+//! Tests and the simulator compare the product with it, and no node runs it. It uses none of the
+//! product's logic, only its formats and cryptographic primitives.
 #![allow(missing_docs, reason = "the names are the specification's own")]
 
 mod epochs;
@@ -13,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::entry::{Body, HistoryPolicy};
 use crate::{Entry, EntryId};
 
-pub use exchange::Ground;
+pub use exchange::AdmissionRule;
 pub use roster::Seat;
 
 /// A set of entries.
@@ -34,12 +35,12 @@ pub struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    /// Works everything out afresh.
+    /// Computes everything from the entries.
     pub fn of(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
-        let entries = entries.into_iter().map(|e| (e.id(), e)).collect();
+        let entries = entries.into_iter().map(|entry| (entry.id(), entry)).collect();
         let mut model = Self { entries, ..Self::default() };
-        for e in model.all() {
-            model.trace(e);
+        for entry in model.all() {
+            model.trace(entry);
         }
         model.decide();
         model.seats = model.find_seats();
@@ -64,7 +65,7 @@ impl<'a> Model<'a> {
     }
 
     pub fn policy(&self) -> HistoryPolicy {
-        let policy = |e: &&Entry| match e.body() {
+        let policy = |entry: &&Entry| match entry.body() {
             Body::Create(create) => Some(create.history),
             _ => None,
         };
@@ -77,33 +78,34 @@ impl<'a> Model<'a> {
     }
 
     /// Finds the past and the depth of an entry.
-    fn trace(&mut self, e: &Entry) {
-        if self.pasts.contains_key(&e.id()) {
+    fn trace(&mut self, entry: &Entry) {
+        if self.pasts.contains_key(&entry.id()) {
             return;
         }
-        let (mut past, mut depth) = (Ids::new(), 0);
-        for dependency in dependencies(e) {
+        let mut past = Ids::new();
+        let mut depth = 0;
+        for dependency in dependencies(entry) {
             self.trace(self.entry(dependency));
             past.insert(dependency);
             past.extend(self.past(dependency));
             depth = depth.max(self.depths[&dependency]);
         }
-        self.pasts.insert(e.id(), past);
-        self.depths.insert(e.id(), depth + usize::from(!e.is_message()));
+        self.pasts.insert(entry.id(), past);
+        self.depths.insert(entry.id(), depth + usize::from(!entry.is_message()));
     }
 }
 
 /// What an entry depends on directly.
-fn dependencies(e: &Entry) -> Ids {
-    let header = e.header();
+fn dependencies(entry: &Entry) -> Ids {
+    let header = entry.header();
     let mut all: Ids = header.deps.iter().copied().chain(header.prev).collect();
     if let Some(stamp) = header.stamp {
-        all.extend([stamp.epoch.entry(), seating(e)]);
+        all.extend([stamp.epoch.entry(), seating(entry)]);
     }
     all
 }
 
-/// The entry that gave the seat under which `e` acts.
-pub fn seating(e: &Entry) -> EntryId {
-    e.header().seat.expect("only `create` has no seat").entry
+/// The entry that gave the seat under which `entry` acts.
+pub fn seating(entry: &Entry) -> EntryId {
+    entry.header().seat.expect("only `create` has no seat").entry
 }

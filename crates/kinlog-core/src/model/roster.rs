@@ -41,7 +41,9 @@ impl<'a> Model<'a> {
 
     /// The standing `demote`s that list a seat's identity, and are not in its past.
     pub fn demoters(&self, seat: Seat) -> Ids {
-        let demotes = self.revocations_since(seat).filter(|x| matches!(x.body(), Body::Demote(_)));
+        let demotes = self
+            .revocations_since(seat)
+            .filter(|revocation| matches!(revocation.body(), Body::Demote(_)));
         demotes.map(Entry::id).collect()
     }
 
@@ -72,15 +74,18 @@ impl<'a> Model<'a> {
 
     /// Whether a message shows. It need not be held, but its seating entry must be.
     pub fn shows(&self, message: &Entry) -> bool {
-        self.stands(seating(message)) && !self.attackers(message).iter().any(|x| self.stands(*x))
+        self.stands(seating(message))
+            && !self.attackers(message).iter().any(|revocation| self.stands(*revocation))
     }
 
     /// Whether a message is one of the tips or leads to one along its log. Of a tip that has not
     /// arrived, only the sequence number is known.
     pub fn inside(&self, message: &Entry, cut: &[Tip]) -> bool {
         cut.iter().any(|tip| {
-            let arrived = self.entries.get(&tip.id).is_some_and(|e| {
-                e.is_message() && e.header().author == message.header().author && e.tip() == *tip
+            let arrived = self.entries.get(&tip.id).is_some_and(|entry| {
+                entry.is_message()
+                    && entry.header().author == message.header().author
+                    && entry.tip() == *tip
             });
             let leads = match arrived {
                 true => self.past(tip.id).contains(&message.id()),
@@ -90,37 +95,38 @@ impl<'a> Model<'a> {
         })
     }
 
-    /// The cut that `x` carries for an identity.
-    pub fn cut(x: &Entry, who: IdentityId) -> Option<&[Tip]> {
-        let Body::ExcludeMember(list) = x.body() else { return None };
+    /// The cut that `revocation` carries for an identity.
+    pub fn cut(revocation: &Entry, who: IdentityId) -> Option<&[Tip]> {
+        let Body::ExcludeMember(list) = revocation.body() else { return None };
         list.iter().find(|one| one.identity == who)?.cut.as_deref()
     }
 
     pub fn pool(&self) -> Option<&'a Pool> {
-        let pools = self.standing().filter_map(|e| match e.body() {
-            Body::SetReplicas(pool) => Some((self.recency(e.id()), pool)),
+        let pools = self.standing().filter_map(|entry| match entry.body() {
+            Body::SetReplicas(pool) => Some((self.recency(entry.id()), pool)),
             _ => None,
         });
         pools.max_by_key(|(recency, _)| *recency).map(|(_, pool)| pool)
     }
 
     pub fn needs_upgrade(&self) -> bool {
-        let counts = |e: &Entry| matches!(e.body(), Body::Create(_)) || self.is_admins_act(e);
-        self.standing().any(|e| counts(e) && e.needs_upgrade())
+        let counts =
+            |entry: &Entry| matches!(entry.body(), Body::Create(_)) || self.is_admins_act(entry);
+        self.standing().any(|entry| counts(entry) && entry.needs_upgrade())
     }
 
     pub fn standing(&self) -> impl Iterator<Item = &'a Entry> {
-        self.entries.values().copied().filter(|e| self.stands(e.id()))
+        self.entries.values().copied().filter(|entry| self.stands(entry.id()))
     }
 
     /// Decides whether each roster entry stands.
     pub(super) fn decide(&mut self) {
         let mut undecided = Ids::new();
-        for e in self.all() {
-            if matches!(e.body(), Body::Create(_)) {
-                self.verdicts.insert(e.id(), true);
-            } else if is_exclusion(e) || self.is_admins_act(e) {
-                undecided.insert(e.id());
+        for entry in self.all() {
+            if matches!(entry.body(), Body::Create(_)) {
+                self.verdicts.insert(entry.id(), true);
+            } else if is_exclusion(entry) || self.is_admins_act(entry) {
+                undecided.insert(entry.id());
             }
         }
         while !undecided.is_empty() {
@@ -133,48 +139,60 @@ impl<'a> Model<'a> {
     }
 
     pub(super) fn find_seats(&self) -> Vec<(Seat, Ids)> {
-        let mut seats: Vec<_> = self.entries.values().flat_map(|e| seats_in(e)).collect();
+        let mut seats: Vec<_> = self.entries.values().flat_map(|entry| seats_in(entry)).collect();
         seats.sort_by_key(|seat| self.seniority(seat.at));
         seats.into_iter().map(|seat| (seat, self.enders(seat))).collect()
     }
 
-    fn is_admins_act(&self, e: &Entry) -> bool {
-        match e.body() {
+    fn is_admins_act(&self, entry: &Entry) -> bool {
+        match entry.body() {
             Body::AddMember(_) | Body::Demote(_) | Body::SetReplicas(_) => true,
-            Body::ExcludeMember(list) => list.iter().any(|one| one.identity != e.header().author),
-            Body::Unknown(_) if !e.is_message() => {
-                let seat = e.header().seat.unwrap();
+            Body::ExcludeMember(list) => {
+                list.iter().any(|one| one.identity != entry.header().author)
+            }
+            Body::Unknown(_) if !entry.is_message() => {
+                let seat = entry.header().seat.unwrap();
                 seats_in(self.entry(seat.entry))[seat.index as usize].admin
             }
             _ => false,
         }
     }
 
-    fn attacks(&self, x: &Entry, e: &Entry) -> bool {
-        let author = e.header().author;
-        if x.id() == e.id() || !revokes(x, author) || self.past(seating(e)).contains(&x.id()) {
+    fn attacks(&self, revocation: &Entry, entry: &Entry) -> bool {
+        let author = entry.header().author;
+        if revocation.id() == entry.id()
+            || !revokes(revocation, author)
+            || self.past(seating(entry)).contains(&revocation.id())
+        {
             return false;
         }
-        if e.is_message() {
-            return Self::cut(x, author).is_some_and(|cut| !self.inside(e, cut));
+        if entry.is_message() {
+            return Self::cut(revocation, author).is_some_and(|cut| !self.inside(entry, cut));
         }
-        !self.past(x.id()).contains(&e.id())
-            && (is_exclusion(x) || self.is_admins_act(e))
-            && (author != x.header().author || self.past(e.id()).contains(&x.id()))
+        !self.past(revocation.id()).contains(&entry.id())
+            && (is_exclusion(revocation) || self.is_admins_act(entry))
+            && (author != revocation.header().author
+                || self.past(entry.id()).contains(&revocation.id()))
     }
 
-    fn attackers(&self, e: &Entry) -> Ids {
-        self.entries.values().filter(|x| self.attacks(x, e)).map(|x| x.id()).collect()
+    fn attackers(&self, entry: &Entry) -> Ids {
+        self.entries
+            .values()
+            .filter(|revocation| self.attacks(revocation, entry))
+            .map(|revocation| revocation.id())
+            .collect()
     }
 
-    /// The verdict on `e`, if those reached so far give one.
-    fn follows(&self, e: &Entry) -> Option<bool> {
-        let seat = self.verdict(seating(e));
-        let attackers: Vec<_> = self.attackers(e).iter().map(|x| self.verdict(*x)).collect();
+    /// The verdict on `entry`, if those reached so far give one.
+    fn follows(&self, entry: &Entry) -> Option<bool> {
+        let seat = self.verdict(seating(entry));
+        let attackers: Vec<_> =
+            self.attackers(entry).iter().map(|revocation| self.verdict(*revocation)).collect();
         if seat == Some(false) || attackers.contains(&Some(true)) {
             return Some(false);
         }
-        (seat == Some(true) && attackers.iter().all(|x| *x == Some(false))).then_some(true)
+        (seat == Some(true) && attackers.iter().all(|revocation| *revocation == Some(false)))
+            .then_some(true)
     }
 
     fn duel(&mut self, undecided: &Ids) {
@@ -183,24 +201,27 @@ impl<'a> Model<'a> {
             let waits = self.waits_on(*id, undecided);
             waits.iter().all(|other| self.waits_on(*other, undecided).contains(id))
         };
-        let duellists = undecided.iter().copied().filter(closed).map(|id| self.entry(id));
-        let winner = duellists
-            .filter(|e| self.stands(seating(e)))
-            .min_by_key(|e| (self.seniority(e.header().seat.unwrap()), self.recency(e.id())))
+        let contenders = undecided.iter().copied().filter(closed).map(|id| self.entry(id));
+        let winner = contenders
+            .filter(|entry| self.stands(seating(entry)))
+            .min_by_key(|entry| {
+                (self.seniority(entry.header().seat.unwrap()), self.recency(entry.id()))
+            })
             .expect("some duellist's seating entry stands");
         self.duels.push(self.waits_on(winner.id(), undecided).len());
         self.verdicts.insert(winner.id(), true);
-        for x in self.attackers(winner) {
-            self.verdicts.insert(x, false);
+        for revocation in self.attackers(winner) {
+            self.verdicts.insert(revocation, false);
         }
     }
 
     /// All that an undecided entry waits on, directly or not.
     fn waits_on(&self, id: EntryId, undecided: &Ids) -> Ids {
-        let (mut found, mut next) = (Ids::new(), vec![id]);
+        let mut found = Ids::new();
+        let mut next = vec![id];
         while let Some(id) = next.pop() {
-            let e = self.entry(id);
-            let direct = self.attackers(e).into_iter().chain([seating(e)]);
+            let entry = self.entry(id);
+            let direct = self.attackers(entry).into_iter().chain([seating(entry)]);
             next.extend(direct.filter(|id| undecided.contains(id) && found.insert(*id)));
         }
         found
@@ -211,12 +232,14 @@ impl<'a> Model<'a> {
     }
 
     fn enders(&self, seat: Seat) -> Ids {
-        let exclusions = self.revocations_since(seat).filter(|x| is_exclusion(x));
+        let exclusions = self.revocations_since(seat).filter(|revocation| is_exclusion(revocation));
         let mut enders: Ids = exclusions.map(Entry::id).collect();
-        let mut e = self.entry(seat.at.entry);
-        while !self.stands(e.id()) {
-            enders.extend(self.attackers(e).into_iter().filter(|x| self.stands(*x)));
-            e = self.entry(seating(e));
+        let mut entry = self.entry(seat.at.entry);
+        while !self.stands(entry.id()) {
+            enders.extend(
+                self.attackers(entry).into_iter().filter(|revocation| self.stands(*revocation)),
+            );
+            entry = self.entry(seating(entry));
         }
         enders
     }
@@ -224,29 +247,34 @@ impl<'a> Model<'a> {
     /// The standing revocations that list a seat's identity, and are not in its past.
     fn revocations_since(&self, seat: Seat) -> impl Iterator<Item = &'a Entry> {
         let past = self.past(seat.at.entry);
-        self.standing().filter(move |x| revokes(x, seat.identity) && !past.contains(&x.id()))
+        self.standing().filter(move |revocation| {
+            revokes(revocation, seat.identity) && !past.contains(&revocation.id())
+        })
     }
 }
 
-fn is_exclusion(e: &Entry) -> bool {
-    matches!(e.body(), Body::ExcludeMember(_))
+fn is_exclusion(entry: &Entry) -> bool {
+    matches!(entry.body(), Body::ExcludeMember(_))
 }
 
-fn revokes(x: &Entry, who: IdentityId) -> bool {
-    match x.body() {
+fn revokes(revocation: &Entry, who: IdentityId) -> bool {
+    match revocation.body() {
         Body::ExcludeMember(list) => list.iter().any(|one| one.identity == who),
         Body::Demote(list) => list.contains(&who),
         _ => false,
     }
 }
 
-fn seats_in(e: &Entry) -> Vec<Seat> {
-    let list = match e.body() {
-        Body::Create(_) => vec![(e.header().author, true)],
+fn seats_in(entry: &Entry) -> Vec<Seat> {
+    let list = match entry.body() {
+        Body::Create(_) => vec![(entry.header().author, true)],
         Body::AddMember(list) => list.iter().map(|seat| (seat.identity, seat.admin)).collect(),
         _ => Vec::new(),
     };
-    let seat =
-        |(index, (identity, admin))| Seat { at: SeatRef { entry: e.id(), index }, identity, admin };
+    let seat = |(index, (identity, admin))| Seat {
+        at: SeatRef { entry: entry.id(), index },
+        identity,
+        admin,
+    };
     (0..).zip(list).map(seat).collect()
 }

@@ -1,51 +1,65 @@
-//! Who belongs to a group: seats, the revocations that end them, and roles.
+//! Who belongs to a group, and in which role.
 //!
-//! An *act* is an entry that stands or is void. A new act can only change the verdict on acts that
-//! wait on it, and the usual one has none, so it costs no more than the identities that it lists.
+//! A `create` or an `add-member` gives each identity that it lists a *seat*. An identity is a
+//! member while it has a *live* seat. An exclusion ends every seat of its target, except those that
+//! were given later, with the exclusion in their past. For example, if Alice excludes Carol while
+//! Bob concurrently adds her again, Carol is out. If Bob adds her after he has seen the exclusion,
+//! she has a new live seat. A `demote` takes the admin role from seats by the same rule.
+//!
+//! An entry that can change the roster is an *act*. An act either *stands* or is *void*, as
+//! [`verdicts`] decides, and a seat that a void act gave is not live. A new act can only change the
+//! verdict on acts that depend on it. Usually there are none, so an act costs time only for the
+//! identities that it lists.
 
 mod verdicts;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use crate::entry::{Body, Entry, Tip};
 use crate::history::History;
 use crate::id::{EntryId, IdentityId};
-use crate::index::{DeviceIndex, DeviceSet, IndexVec, Position, SeatNo};
+use crate::index::{DeviceIndex, DeviceSet, IndexVec, Position, SeatNo, sorted_set};
 
-/// What an identity that has had a seat is now. `Former < Member < Admin`.
+/// The role of an identity that has been in a group. `Former < Member < Admin`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Role {
-    /// All its seats have ended.
+    /// It has left or has been excluded: all its seats have ended.
     Former,
-    /// It reads, writes and repairs.
+    /// It can read and write messages, and finish a change of key that someone else began.
     Member,
-    /// It is a member that also changes the roster.
+    /// It is a member that can also change who is in the group.
     Admin,
 }
 
 #[derive(Default)]
 pub(crate) struct Roster {
-    devices: IndexVec<DeviceIndex, Record>,
+    devices: IndexVec<DeviceIndex, Device>,
     numbers: HashMap<IdentityId, DeviceIndex>,
     seats: IndexVec<SeatNo, Seat>,
-    acts: BTreeMap<Position, Act>,
+    acts: HashMap<Position, Act>,
     members: DeviceSet,
     member_count: usize,
     admin_count: usize,
-    /// The seats that are not live, by the first of their enders that was taken.
+    /// The seats that are not live, ordered by the earliest position among their enders.
     ended: BTreeSet<(Position, SeatNo)>,
 }
 
 pub(crate) struct Seat {
+    /// The entry that gave the seat.
     pub(crate) entry: Position,
+    /// The seat's place in that entry's list.
     pub(crate) index: u32,
     pub(crate) device: DeviceIndex,
     pub(crate) admin: bool,
-    /// Empty while the seat is live.
+    /// The standing revocations that ended the seat, or that voided the act that gave it. This is
+    /// empty while the seat is live.
     pub(crate) enders: Vec<Position>,
 }
+
+/// The depth and id of the entry that gave a seat, and the seat's place in that entry's list.
+pub(crate) type Seniority = ((u32, EntryId), u32);
 
 /// An `exclude-member` or a `demote`, as it concerns one identity.
 pub(crate) struct Revocation {
@@ -57,9 +71,9 @@ pub(crate) struct Revocation {
 /// What one act changed.
 #[derive(Default)]
 pub(crate) struct Change {
-    /// Those whose seats or role may differ.
+    /// The devices whose seats or role may have changed.
     pub(crate) devices: Vec<DeviceIndex>,
-    /// Those whose role does, each with the role that it had.
+    /// The devices whose role has changed, each with the role that it had before.
     pub(crate) roles: Vec<(DeviceIndex, Option<Role>)>,
     /// The seats that were live, or did not exist, and now have an ender.
     pub(crate) ended: Vec<SeatNo>,
@@ -67,11 +81,13 @@ pub(crate) struct Change {
     pub(crate) overturned: bool,
 }
 
-struct Record {
+/// What the roster knows of one device.
+struct Device {
     id: IdentityId,
     role: Option<Role>,
     seats: Vec<SeatNo>,
     revocations: Vec<Revocation>,
+    /// The acts that it has written.
     acts: Vec<Position>,
 }
 
@@ -79,11 +95,15 @@ struct Act {
     /// The seat that it acts under; `create` has none.
     seat: Option<SeatNo>,
     by_admin: bool,
+    /// The seats that it gives.
     gives: Range<SeatNo>,
+    /// The devices that it seats or revokes.
     listed: Vec<DeviceIndex>,
+    /// The revocations that make it void if they stand.
     attackers: Vec<Position>,
-    /// The acts that it attacks, and those made under a seat that it gave.
-    waiters: Vec<Position>,
+    /// The acts whose verdict depends on this one's: those that it attacks, and those made under a
+    /// seat that it gave.
+    dependants: Vec<Position>,
     stands: bool,
 }
 
@@ -92,9 +112,10 @@ impl Roster {
         self.numbers.get(id).copied()
     }
 
+    /// The number of a device, which is given one if it has none yet.
     pub(crate) fn intern(&mut self, id: IdentityId) -> DeviceIndex {
         *self.numbers.entry(id).or_insert_with(|| {
-            self.devices.push(Record {
+            self.devices.push(Device {
                 id,
                 role: None,
                 seats: Vec::new(),
@@ -166,8 +187,8 @@ impl Roster {
         self.seats_of(device).filter(|seat| seat.enders.is_empty())
     }
 
-    /// The ended seats that have no ender in an entry's past, those ended last first. The seats
-    /// that had ended before anything that its writer missed are not even looked at.
+    /// The ended seats that have no ender in an entry's past, most recently ended first. Seats that
+    /// ended before the first entry that its writer missed are skipped without being visited.
     pub(crate) fn ended_unknown_to<'a>(
         &'a self,
         history: &'a History,
@@ -183,7 +204,8 @@ impl Roster {
         self.acts.get(&entry).map(|act| act.stands)
     }
 
-    /// The seat that a writer uses.
+    /// A device's most senior live seat, which is the one that it writes under. If `admin` is set,
+    /// only seats with the admin role count.
     pub(crate) fn senior_seat(
         &self,
         history: &History,
@@ -191,30 +213,31 @@ impl Roster {
         admin: bool,
     ) -> Option<&Seat> {
         self.live_seats(device)
-            .filter(|seat| !admin || self.empowers(history, seat))
+            .filter(|seat| !admin || self.has_admin_role(history, seat))
             .min_by_key(|seat| seat.seniority(history))
     }
 
     /// The standing revocations that list a seat's identity and are not in the seat's past.
-    pub(crate) fn revoking<'a>(
+    pub(crate) fn revocations_of<'a>(
         &'a self,
         history: &'a History,
         seat: &'a Seat,
     ) -> impl Iterator<Item = &'a Revocation> {
-        self.devices[seat.device]
-            .revocations
-            .iter()
-            .filter(|x| self.acts[&x.entry].stands && !history.precedes(x.entry, seat.entry))
+        self.devices[seat.device].revocations.iter().filter(|revocation| {
+            self.acts[&revocation.entry].stands && !history.precedes(revocation.entry, seat.entry)
+        })
     }
 
     /// The cuts of the standing exclusions that list a device.
     pub(crate) fn standing_cuts(&self, device: DeviceIndex) -> impl Iterator<Item = &[Tip]> {
-        let standing =
-            self.devices[device].revocations.iter().filter(|x| self.acts[&x.entry].stands);
-        standing.filter_map(|x| x.cut.as_deref())
+        let standing = self.devices[device]
+            .revocations
+            .iter()
+            .filter(|revocation| self.acts[&revocation.entry].stands);
+        standing.filter_map(|revocation| revocation.cut.as_deref())
     }
 
-    /// Takes an act that has just been added to the history.
+    /// Records and judges an act that has just been added to the history.
     pub(crate) fn insert(
         &mut self,
         history: &History,
@@ -231,7 +254,7 @@ impl Roster {
             gives: first_seat..self.seats.next_number(),
             listed,
             attackers: Vec::new(),
-            waiters: Vec::new(),
+            dependants: Vec::new(),
             stands: false,
         };
         self.acts.insert(at, act);
@@ -239,9 +262,8 @@ impl Roster {
 
         let (judged, overturned) = self.judge_from(history, at);
         let listed = judged.iter().flat_map(|act| &self.acts[act].listed);
-        let devices: BTreeSet<DeviceIndex> = listed.copied().collect();
         let mut change =
-            Change { devices: devices.into_iter().collect(), overturned, ..Change::default() };
+            Change { devices: sorted_set(listed.copied()), overturned, ..Change::default() };
         for &device in &change.devices {
             let before = self.role(device);
             self.refresh(history, device, &mut change.ended);
@@ -294,7 +316,7 @@ impl Roster {
         device
     }
 
-    /// Works out one device's enders and role from the verdicts.
+    /// Computes the enders of a device's seats, and its role, from the verdicts.
     fn refresh(&mut self, history: &History, device: DeviceIndex, newly_ended: &mut Vec<SeatNo>) {
         for number in self.devices[device].seats.clone() {
             let enders = self.enders(history, &self.seats[number]);
@@ -310,7 +332,7 @@ impl Roster {
         }
         let role_under = |seat: &Seat| match seat.enders.is_empty() {
             false => Role::Former,
-            true if self.empowers(history, seat) => Role::Admin,
+            true if self.has_admin_role(history, seat) => Role::Admin,
             true => Role::Member,
         };
         let role = self.seats_of(device).map(role_under).max();
@@ -323,25 +345,27 @@ impl Roster {
     }
 
     fn enders(&self, history: &History, seat: &Seat) -> Vec<Position> {
-        let exclusions = self.revoking(history, seat).filter(|x| x.excludes);
-        let mut enders: Vec<Position> = exclusions.map(|x| x.entry).collect();
-        let mut link = Some(seat.entry);
-        while let Some(act) = link.map(|entry| &self.acts[&entry]).filter(|act| !act.stands) {
-            enders.extend(act.attackers.iter().filter(|x| self.acts[x].stands));
-            link = act.seat.map(|seat| self.seats[seat].entry);
+        let exclusions =
+            self.revocations_of(history, seat).filter(|revocation| revocation.excludes);
+        let mut enders: Vec<Position> = exclusions.map(|revocation| revocation.entry).collect();
+        let mut giver = Some(seat.entry);
+        while let Some(act) = giver.map(|entry| &self.acts[&entry]).filter(|act| !act.stands) {
+            enders.extend(act.attackers.iter().filter(|revocation| self.acts[revocation].stands));
+            giver = act.seat.map(|seat| self.seats[seat].entry);
         }
         enders
     }
 
-    /// Whether a seat is an admin's, and no demotion has come after it or beside it.
-    fn empowers(&self, history: &History, seat: &Seat) -> bool {
-        seat.admin && self.revoking(history, seat).all(|x| x.excludes)
+    /// Whether a seat has the admin role: it was given as an admin's, and every standing demotion
+    /// of its device is in its past.
+    fn has_admin_role(&self, history: &History, seat: &Seat) -> bool {
+        seat.admin && self.revocations_of(history, seat).all(|revocation| revocation.excludes)
     }
 }
 
 impl Seat {
-    /// Smaller is more senior.
-    pub(crate) fn seniority(&self, history: &History) -> ((u32, EntryId), u32) {
+    /// Orders seats the same way on every peer. A smaller value is more senior.
+    pub(crate) fn seniority(&self, history: &History) -> Seniority {
         (history.rank(self.entry), self.index)
     }
 

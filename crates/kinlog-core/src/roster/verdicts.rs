@@ -1,4 +1,13 @@
-//! Decides which acts stand: attacks, their consequences, and duels.
+//! Decides which acts stand and which are void.
+//!
+//! A revocation *attacks* the acts of its target that it does not have in its past. An act stands
+//! if the act that gave its author's seat stands, and all its attackers are void. For example,
+//! Alice excludes Bob while Bob concurrently adds Dave. The exclusion attacks the addition and
+//! stands, so the addition is void, and so is anything that Dave does under that seat.
+//!
+//! Attacks can form a cycle, called a *duel*, in which that rule decides nothing. The act that was
+//! made under the most senior seat then stands, and its attackers are void. If Alice and Bob
+//! exclude each other concurrently, and Alice founded the group, Bob is out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,44 +16,48 @@ use petgraph::graphmap::DiGraphMap;
 
 use super::{Revocation, Roster};
 use crate::history::History;
-use crate::index::Position;
+use crate::index::{Position, sorted_set};
 
 /// The acts that are being judged, each with the verdict that it had before.
 type Undecided = BTreeMap<Position, bool>;
 
 impl Roster {
-    /// Records what a new act waits on, and which earlier acts now wait on it.
+    /// Records the attacks on a new act and by it, and that it depends on the act that gave its
+    /// seat.
     pub(super) fn connect(&mut self, history: &History, new: Position) {
         let author = history.node(new).author;
-        let against = self.devices[author].revocations.iter().map(|x| (x, new));
+        let against = self.devices[author].revocations.iter().map(|revocation| (revocation, new));
         let by = self.acts[&new].listed.iter().flat_map(|&target| {
             let target = &self.devices[target];
-            let revocation = target.revocations.last().filter(|x| x.entry == new);
-            revocation.into_iter().flat_map(|x| target.acts.iter().map(move |&act| (x, act)))
+            let revocation = target.revocations.last().filter(|revocation| revocation.entry == new);
+            revocation
+                .into_iter()
+                .flat_map(|revocation| target.acts.iter().map(move |&act| (revocation, act)))
         });
-        let attacks: BTreeSet<(Position, Position)> = against
-            .chain(by)
-            .filter(|&(x, act)| self.attacks(history, x, act))
-            .map(|(x, act)| (x.entry, act))
-            .collect();
+        let mut attacks = BTreeSet::new();
+        for (revocation, act) in against.chain(by) {
+            if self.attacks(history, revocation, act) {
+                attacks.insert((revocation.entry, act));
+            }
+        }
         for (attacker, victim) in attacks {
             self.act_mut(victim).attackers.push(attacker);
-            self.act_mut(attacker).waiters.push(victim);
+            self.act_mut(attacker).dependants.push(victim);
         }
-        if let Some(seating) = self.seating(new) {
-            self.act_mut(seating).waiters.push(new);
+        if let Some(seat_giver) = self.seat_giver(new) {
+            self.act_mut(seat_giver).dependants.push(new);
         }
         self.devices[author].acts.push(new);
     }
 
-    /// Judges a new act and all that waits on it. Returns those acts, and whether the verdict on
-    /// any earlier one changed.
+    /// Judges a new act and every act whose verdict depends on it. Returns those acts, and whether
+    /// the verdict on any earlier one changed.
     pub(super) fn judge_from(&mut self, history: &History, new: Position) -> (Vec<Position>, bool) {
         let mut undecided = Undecided::new();
         let mut next = vec![new];
         while let Some(act) = next.pop() {
             if undecided.insert(act, self.acts[&act].stands).is_none() {
-                next.extend(&self.acts[&act].waiters);
+                next.extend(&self.acts[&act].dependants);
             }
         }
         let before = undecided.clone();
@@ -52,7 +65,7 @@ impl Roster {
         loop {
             while let Some(act) = work.pop() {
                 if undecided.contains_key(&act)
-                    && let Some(stands) = self.follows(act, &undecided)
+                    && let Some(stands) = self.implied_verdict(act, &undecided)
                 {
                     self.decide(act, stands, &mut undecided, &mut work);
                 }
@@ -72,27 +85,28 @@ impl Roster {
         (before.into_keys().collect(), overturned)
     }
 
-    /// Whether a revocation that lists an act's author attacks that act.
-    fn attacks(&self, history: &History, x: &Revocation, act: Position) -> bool {
-        let Some(seating) = self.seating(act) else { return false };
-        let same_author = history.node(x.entry).author == history.node(act).author;
-        x.entry != act
-            && !history.precedes(x.entry, seating)
-            && !history.precedes(act, x.entry)
-            && (x.excludes || self.acts[&act].by_admin)
-            && (!same_author || history.precedes(x.entry, act))
+    /// Whether a revocation that lists an act's author attacks that act. A demotion attacks only
+    /// acts that need an admin, and an author's own revocation attacks only acts that follow it.
+    fn attacks(&self, history: &History, revocation: &Revocation, act: Position) -> bool {
+        let Some(seat_giver) = self.seat_giver(act) else { return false };
+        let same_author = history.node(revocation.entry).author == history.node(act).author;
+        revocation.entry != act
+            && !history.precedes(revocation.entry, seat_giver)
+            && !history.precedes(act, revocation.entry)
+            && (revocation.excludes || self.acts[&act].by_admin)
+            && (!same_author || history.precedes(revocation.entry, act))
     }
 
     /// The verdict that follows from those already reached, if one does.
-    fn follows(&self, act: Position, undecided: &Undecided) -> Option<bool> {
+    fn implied_verdict(&self, act: Position, undecided: &Undecided) -> Option<bool> {
         let verdict =
             |act: Position| (!undecided.contains_key(&act)).then(|| self.acts[&act].stands);
-        let seated = self.seating(act).map_or(Some(true), verdict);
-        let attackers = || self.acts[&act].attackers.iter().map(|&x| verdict(x));
-        if seated == Some(false) || attackers().any(|x| x == Some(true)) {
+        let seated = self.seat_giver(act).map_or(Some(true), verdict);
+        let attackers = || self.acts[&act].attackers.iter().map(|&attacker| verdict(attacker));
+        if seated == Some(false) || attackers().any(|stands| stands == Some(true)) {
             return Some(false);
         }
-        (seated == Some(true) && attackers().all(|x| x == Some(false))).then_some(true)
+        (seated == Some(true) && attackers().all(|stands| stands == Some(false))).then_some(true)
     }
 
     fn decide(
@@ -104,21 +118,24 @@ impl Roster {
     ) {
         if undecided.remove(&act).is_some() {
             self.act_mut(act).stands = stands;
-            work.extend(&self.acts[&act].waiters);
+            work.extend(&self.acts[&act].dependants);
         }
     }
 
-    /// The most senior act of each cycle that waits on nothing outside itself. Such cycles cannot
-    /// affect each other, so they are all decided in one round.
+    /// The most senior act of each cycle that depends on nothing undecided outside itself. Such
+    /// cycles cannot affect each other, so they are all decided in one round.
     fn duel_winners(&self, history: &History, undecided: &Undecided) -> Vec<Position> {
-        let waits = undecided.keys().flat_map(|&act| {
-            let on = self.acts[&act].attackers.iter().copied().chain(self.seating(act));
+        let dependencies = undecided.keys().flat_map(|&act| {
+            let on = self.acts[&act].attackers.iter().copied().chain(self.seat_giver(act));
             on.filter(|on| undecided.contains_key(on)).map(move |on| (act, on))
         });
-        let graph = DiGraphMap::<Position, ()>::from_edges(waits);
+        let graph = DiGraphMap::<Position, ()>::from_edges(dependencies);
         let winner = |cycle: Vec<Position>| {
-            let cycle: BTreeSet<Position> = cycle.into_iter().collect();
-            if !cycle.iter().all(|&act| graph.neighbors(act).all(|on| cycle.contains(&on))) {
+            let cycle = sorted_set(cycle);
+            if !cycle
+                .iter()
+                .all(|&act| graph.neighbors(act).all(|on| cycle.binary_search(&on).is_ok()))
+            {
                 return None;
             }
             let seated = cycle.iter().filter_map(|&act| {
@@ -129,16 +146,16 @@ impl Roster {
             seated.min().map(|(_, _, act)| act)
         };
         let winners: Vec<Position> = kosaraju_scc(&graph).into_iter().filter_map(winner).collect();
-        assert!(!winners.is_empty(), "chains of seats are finite, so some duellist's seat stands");
+        assert!(!winners.is_empty(), "every duel has an act whose seat is already decided");
         winners
     }
 
     /// The entry that gave the seat under which an act was made.
-    fn seating(&self, act: Position) -> Option<Position> {
+    fn seat_giver(&self, act: Position) -> Option<Position> {
         self.acts[&act].seat.map(|seat| self.seats[seat].entry)
     }
 
     fn act_mut(&mut self, act: Position) -> &mut super::Act {
-        self.acts.get_mut(&act).expect("only acts wait or are waited on")
+        self.acts.get_mut(&act).expect("only acts attack, or give seats")
     }
 }

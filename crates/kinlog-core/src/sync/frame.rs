@@ -1,4 +1,4 @@
-//! What two peers say to each other. `spec/sync.md` gives the meaning of each frame.
+//! The frames that two peers send each other. `spec/sync.md` gives the meaning of each.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -38,28 +38,32 @@ pub struct Greeting {
 /// Every later frame is a number, counted from 1, and one of these.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
-    /// All frames up to this number have been dealt with, durably. It is also the heartbeat.
+    /// All frames up to this number have been handled, and their effects are durable. It is also
+    /// the heartbeat.
     Ack(u64),
+    /// The sender is closing the link.
     Goodbye(CloseReason),
     Announce(Announce),
     /// The sender has announced all that it held when this round began.
     Mark(u64),
-    /// The sender has all that it will take of what was announced before that mark.
+    /// The sender has fetched what was announced before that round's mark, or has given up on it.
     Reached(u64),
     /// Asks for a group to be announced afresh.
     Refresh(GroupId),
     Want(Want),
-    /// Entries, each behind its length.
+    /// Entries, each preceded by its length.
     Batch(GroupId, ByteBuf),
     /// Ends the answer to a want.
     Served(GroupId, Served),
     /// The group's `create`, and the entry that seats or names the receiver, packed as a batch is.
     Offer(GroupId, ByteBuf),
-    /// Why entries from the receiver were not taken.
+    /// Why the sender did not accept entries from the receiver.
     TurnedAway(GroupId, String),
     /// Members, each with its distance in links from the sender. 0 means out of reach.
     Presence(GroupId, Vec<(IdentityId, u8)>),
+    /// Presents an invitation token.
     Redeem(GroupId, TokenSecret),
+    /// Accepts a token, or says why not.
     Redeemed(GroupId, Option<TokenRefusal>),
     /// The sender is a replica, and has no room for more of the group.
     Full(GroupId),
@@ -68,7 +72,8 @@ pub enum Message {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Announce {
     pub group: GroupId,
-    /// Whether the sender serves the receiver everything. If not, it holds the receiver to be out.
+    /// Whether the sender serves the receiver everything. If not, the sender's entries say that the
+    /// receiver is no longer in the group.
     pub welcome: bool,
     /// Whether all that was announced before is to be forgotten.
     pub fresh: bool,
@@ -78,11 +83,11 @@ pub struct Announce {
     pub messages: Vec<(IdentityId, Vec<Tip>)>,
 }
 
-/// Asks for membership entries, or else for messages.
+/// A request for membership entries, or else for messages.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Want {
     pub group: GroupId,
-    /// Whether the server may take it that no log has forked, and may cut a long answer short.
+    /// Whether the server may assume that no log has forked, and may end a long answer early.
     pub guess: bool,
     /// Membership entries that the asker holds.
     pub membership: Option<Vec<LogTip>>,
@@ -100,23 +105,23 @@ pub struct LogWant {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Served {
-    /// That was all.
+    /// The answer is complete.
     All,
     /// The answer grew too long, and the rest must be asked for again.
     Part,
-    /// That was all, unless a log has forked.
+    /// The answer is complete, unless a log has forked.
     Guessed,
 }
 
-/// Why one side ends a link.
+/// Why one side closes a link. In each variant, "it" is the side that closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum CloseReason {
-    /// It is stopping, or has done what it came for.
+    /// It is stopping, or has finished the sync that it connected for.
     #[error("it has finished")]
     Finished,
     /// The two have another link, which stays.
-    #[error("there is another link between the two")]
+    #[error("the two peers already have another connection")]
     Duplicate,
     /// They speak no version in common. The numbers are its own version and the other's.
     #[error(
@@ -127,33 +132,33 @@ pub enum CloseReason {
     #[error("it is at its limit of 1,024 connections, or of 128 from strangers")]
     TooManyLinks,
     /// A frame was longer than the limit.
-    #[error("a frame was over the limit of 9 MiB")]
+    #[error("a packet of sync data was over the limit of 9 MiB")]
     FrameTooLarge,
     /// Too many entries from the other side were waiting for their past.
     #[error(
-        "entries that waited for their past, or for a member to vouch for them, passed the limit of 32,768 or 32 MiB"
+        "over 32,768 entries, or 32 MiB, could not be used because they depend on missing entries or come from non-members"
     )]
     TooManyWaiting,
     /// The other side announced or asked for more than the limits allow, or read too little.
     #[error(
-        "the other side was past a limit: 16,384 groups and 500,000 tips (1,024 and 20,000 for a \
-         stranger), 1,024 logs in a want, or the frames that it may leave unread"
+        "the other side exceeded a limit: it named over 16,384 groups or 500,000 logs (1,024 or \
+         20,000 for a stranger), requested over 1,024 logs at once, or stopped reading"
     )]
     Overloaded,
-    /// A frame made no sense.
-    #[error("a frame broke the sync protocol, or its limit of 2,048 entries")]
+    /// A frame could not be decoded, or was not allowed at that point.
+    #[error("the other side sent invalid sync data, or over 2,048 entries at once")]
     Protocol,
     /// A frame went missing.
-    #[error("a frame was lost")]
+    #[error("some sync data was lost on the way")]
     FrameLost,
     /// Nothing was heard for too long.
-    #[error("nothing was heard for 12 s")]
+    #[error("nothing arrived for 12 s")]
     Silent,
-    /// The opening announcement did not come in time.
-    #[error("the opening announcement did not come within 5 s")]
+    /// The other side did not say in time which groups it holds.
+    #[error("the other side did not say within 5 s what it holds")]
     NoOpening,
     /// Its disk failed, or its index had to be rebuilt.
-    #[error("it had to read its state back from its disk")]
+    #[error("it had a storage error, and had to reload its state")]
     Storage,
 }
 

@@ -1,4 +1,4 @@
-//! Holds everything that a peer can be asked equal to the model's answer.
+//! Checks that a peer's answer to every query equals the model's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,8 +37,13 @@ fn tips(model: &Model, among: &Ids) -> Ids {
 }
 
 fn roster(model: &Model, Peer { group, .. }: &Peer) {
-    for e in model.all() {
-        assert_eq!(group.stands(&e.id()), model.verdict(e.id()), "verdict on {:?}", e.body());
+    for entry in model.all() {
+        assert_eq!(
+            group.stands(&entry.id()),
+            model.verdict(entry.id()),
+            "verdict on {:?}",
+            entry.body()
+        );
     }
     let roles: Vec<_> =
         seated(model).into_iter().map(|who| (who, model.role(who).unwrap())).collect();
@@ -49,28 +54,35 @@ fn roster(model: &Model, Peer { group, .. }: &Peer) {
     assert_eq!(group.pool(), model.pool(), "pool");
     assert_eq!(group.needs_upgrade(), model.needs_upgrade(), "upgrade needed");
 
-    let (mut places, mut forked) = (BTreeSet::new(), BTreeSet::new());
-    for e in model.all() {
-        if !places.insert((e.header().author, e.is_message(), e.header().seq)) {
-            forked.insert(e.header().author);
+    let mut places = BTreeSet::new();
+    let mut forked = BTreeSet::new();
+    for entry in model.all() {
+        if !places.insert((entry.header().author, entry.is_message(), entry.header().seq)) {
+            forked.insert(entry.header().author);
         }
     }
     assert_eq!(BTreeSet::from_iter(group.forked()), forked, "forked logs");
 }
 
 fn messages(model: &Model, peer: &Peer) {
-    for e in model.all().into_iter().filter(|e| e.is_message()) {
-        assert!(peer.holds(e));
-        assert_eq!(peer.shows(e), model.shows(e), "whether {:?} shows", e.tip());
+    for entry in model.all().into_iter().filter(|entry| entry.is_message()) {
+        assert!(peer.holds(entry));
+        assert_eq!(peer.shows(entry), model.shows(entry), "whether {:?} shows", entry.tip());
     }
 }
 
 fn epochs(model: &Model, Peer { group, .. }: &Peer) {
-    for k in model.epochs() {
-        assert_eq!(group.is_safe(k), model.safe(k), "safety of {k}: {:?}", model.safety(k));
-        assert_eq!(group.missing(k), model.missing(k), "missing from {k}");
+    for epoch in model.epochs() {
+        assert_eq!(
+            group.is_safe(epoch),
+            model.safe(epoch),
+            "safety of {epoch}: {:?}",
+            model.safety(epoch)
+        );
+        assert_eq!(group.missing(epoch), model.missing(epoch), "missing from {epoch}");
     }
-    let (candidates, settled) = (model.candidates(), model.settled());
+    let candidates = model.candidates();
+    let settled = model.settled();
     assert_eq!(group.candidates(), candidates, "candidates");
     assert_eq!(group.preferred(), candidates.first().copied(), "preferred");
     assert_eq!(group.is_settled(), settled, "settled");
@@ -85,20 +97,22 @@ fn epochs(model: &Model, Peer { group, .. }: &Peer) {
 /// Whether a cause is true of the preferred epoch or, if there is none, of the newest.
 fn explains(model: &Model, cause: Cause) -> bool {
     let preferred = model.candidates().first().copied();
-    let Some(k) = preferred.or(model.epochs().first().copied()) else {
+    let Some(epoch) = preferred.or(model.epochs().first().copied()) else {
         return cause == Cause::Founded;
     };
     let unheard = |who, (seat, enders): &(Seat, Ids)| {
-        seat.identity == who && !enders.is_empty() && enders.is_disjoint(model.past(k.entry()))
+        seat.identity == who && !enders.is_empty() && enders.is_disjoint(model.past(epoch.entry()))
     };
-    match (cause, model.safety(k)) {
+    match (cause, model.safety(epoch)) {
         (Cause::Excluded(who), [false, _, _]) => {
             model.seats().iter().any(|seat| unheard(who, seat))
         }
         (Cause::KeyHeldByOutsider(who), [true, false, _]) => !model.is_member(who),
-        (Cause::Added(who), [true, true, false]) => model.is_member(who) && !model.entitled(who, k),
+        (Cause::Added(who), [true, true, false]) => {
+            model.is_member(who) && !model.entitled(who, epoch)
+        }
         (Cause::Added(who) | Cause::KeyRejected(who), [true, true, true]) => {
-            model.missing(k)[0] == who
+            model.missing(epoch)[0] == who
         }
         (Cause::NewEpoch, [true, true, true]) => true,
         _ => false,
@@ -106,18 +120,26 @@ fn explains(model: &Model, cause: Cause) -> bool {
 }
 
 fn keys(model: &Model, peer: &mut Peer) {
-    let (me, keys) = (peer.id(), model.keys(&mut peer.secrets));
-    for k in model.epochs() {
-        assert_eq!(peer.keys.key(&peer.group, k).is_some(), keys.held.contains_key(&k), "key {k}");
+    let me = peer.id();
+    let keys = model.keys(&mut peer.secrets);
+    for epoch in model.epochs() {
+        assert_eq!(
+            peer.keys.key(&peer.group, epoch).is_some(),
+            keys.held.contains_key(&epoch),
+            "key {epoch}"
+        );
     }
     assert_eq!(peer.keys.writing_epoch(&peer.group), model.writing_epoch(&keys), "writing epoch");
-    let (step, allowed) = (plan(&peer.group, &peer.keys, me), model.steps(me, &keys));
+    let step = plan(&peer.group, &peer.keys, me);
+    let allowed = model.steps(me, &keys);
     let agrees = step.as_ref().map_or(allowed.is_empty(), |step| allowed.contains(step));
     assert!(agrees, "the step is {step:?}, and not one of {allowed:?}");
 
-    for e in model.all() {
-        let (Body::Message(text), Some(stamp)) = (e.body(), e.header().stamp) else { continue };
-        let header = e.header().associated_data();
+    for entry in model.all() {
+        let (Body::Message(text), Some(stamp)) = (entry.body(), entry.header().stamp) else {
+            continue;
+        };
+        let header = entry.header().associated_data();
         let expected = match keys.held.get(&stamp.epoch) {
             Some(key) if key.decrypt(stamp.epoch, &text.nonce, &header, &text.sealed).is_some() => {
                 None
@@ -128,7 +150,7 @@ fn keys(model: &Model, peer: &mut Peer) {
             }
             None => Some(Unreadable::NotEntitled),
         };
-        assert_eq!(peer.keys.read(&peer.group, me, e).err(), expected, "reading");
+        assert_eq!(peer.keys.read(&peer.group, me, entry).err(), expected, "reading");
     }
 }
 
@@ -141,9 +163,9 @@ fn serving(model: &Model, Peer { group, .. }: &Peer) {
             continue;
         }
         let (access, served) = &case;
-        for e in model.all().into_iter().filter(|e| !e.is_message()) {
-            let serves = group.serves(access, group.position(&e.id()).unwrap());
-            assert_eq!(serves, served.contains(&e.id()), "serving {who}");
+        for entry in model.all().into_iter().filter(|entry| !entry.is_message()) {
+            let serves = group.serves(access, group.position(&entry.id()).unwrap());
+            assert_eq!(serves, served.contains(&entry.id()), "serving {who}");
         }
         let announced = group.tips(access);
         for (logs, messages) in [(announced.membership, false), (announced.messages, true)] {
@@ -159,21 +181,25 @@ fn serving(model: &Model, Peer { group, .. }: &Peer) {
 /// What its next `epoch-init` would be.
 fn writing(model: &Model, peer: &mut Peer) {
     let entry = peer.compose(|author, group, keys| author.write(group, keys, Proposal::EpochInit));
-    let (entry, me) = (entry.unwrap(), peer.id());
+    let entry = entry.unwrap();
+    let me = peer.id();
     assert_eq!(entry.header().seat, model.live_seats(me).next().map(|seat| seat.at), "seat");
-    let membership = model.all().into_iter().filter(|e| !e.is_message()).map(Entry::id).collect();
+    let membership =
+        model.all().into_iter().filter(|entry| !entry.is_message()).map(Entry::id).collect();
     assert_eq!(entry.header().deps, Vec::from_iter(tips(model, &membership)), "dependencies");
-    let mut links = entry.body().epochs();
-    links.sort();
-    assert_eq!(links, model.links_owed(&model.keys(&mut peer.secrets)), "links");
+    let mut wrapped = entry.body().epochs();
+    wrapped.sort();
+    assert_eq!(wrapped, model.keys_to_wrap(&model.keys(&mut peer.secrets)), "wrapped keys");
 }
 
 /// What its next message would be.
 fn publishing(model: &Model, peer: &mut Peer) {
     let Some(epoch) = peer.keys.writing_epoch(&peer.group) else { return };
     let entry = peer.compose(|author, group, keys| author.publish(group, keys, epoch, &[b"next"]));
-    let (entry, me) = (entry.unwrap(), peer.id());
-    let stamped = |e: &Entry| Some((e.tip(), (e.header().stamp?.clock, e.header().author)));
+    let entry = entry.unwrap();
+    let me = peer.id();
+    let stamped =
+        |entry: &Entry| Some((entry.tip(), (entry.header().stamp?.clock, entry.header().author)));
     let held: BTreeMap<Tip, (u64, IdentityId)> =
         model.all().into_iter().filter_map(stamped).collect();
     let last = held.iter().rfind(|(_, (_, author))| *author == me);
@@ -193,15 +219,17 @@ fn publishing(model: &Model, peer: &mut Peer) {
 
 /// The seat of its next admin's act, and whom it can still exclude or demote.
 fn acting(model: &Model, peer: &mut Peer) {
-    let (me, act) = (peer.id(), Proposal::Plain(Body::SetReplicas(pool(Vec::new()))));
+    let me = peer.id();
+    let act = Proposal::Plain(Body::SetReplicas(pool(Vec::new())));
     let entry = peer.compose(|author, group, keys| author.write(group, keys, act));
     let seat = entry.ok().and_then(|entry| entry.header().seat);
     assert_eq!(seat, model.admin_seat(me).map(|seat| seat.at), "admin seat");
     if seat.is_none() {
         return;
     }
-    let writes =
-        |call: Command| matches!(call.proposal(&peer.group, me, &peer.announced), Ok(Some(_)));
+    let writes = |command: Command| {
+        matches!(command.proposal(&peer.group, me, &peer.announced), Ok(Some(_)))
+    };
     for who in seated(model).into_iter().filter(|&who| who != me) {
         let only_own = |by: &Ids| by.iter().all(|&x| model.entry(x).header().author == who);
         let excludable = |(seat, enders): &(Seat, Ids)| seat.identity == who && only_own(enders);

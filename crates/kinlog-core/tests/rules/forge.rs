@@ -34,7 +34,7 @@ pub(crate) fn pool(replicas: Vec<IdentityId>) -> Pool {
 }
 
 /// A message that no key opens.
-pub(crate) fn noise() -> Body {
+pub(crate) fn undecryptable_message() -> Body {
     Body::Message(Ciphertext { nonce: Nonce([0; 24]), sealed: vec![0; 20].into() })
 }
 
@@ -85,7 +85,7 @@ impl Peer {
     }
 
     /// Writes a membership entry, whether or not its seat is still good for that.
-    pub(crate) fn insist(&mut self, body: &Body) -> Entry {
+    pub(crate) fn force_write(&mut self, body: &Body) -> Entry {
         let header = self.header(body.kind());
         self.keep(self.forge(header, body).unwrap())
     }

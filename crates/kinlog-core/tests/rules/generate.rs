@@ -12,11 +12,11 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
-use crate::forge::{LATER_KIND, exclusion, extension, noise, pool, seat};
+use crate::forge::{LATER_KIND, exclusion, extension, pool, seat, undecryptable_message};
 use crate::peer::{Peer, Who, id, ids};
 
 /// How many identities a history can name.
-pub(crate) const CAST: Who = 7;
+pub(crate) const IDENTITIES: Who = 7;
 
 pub(crate) struct World {
     /// One device for each identity, then the restored backups.
@@ -25,38 +25,39 @@ pub(crate) struct World {
 }
 
 /// Something that happens at one device.
-type Move = fn(&mut World, usize);
+type Action = fn(&mut World, usize);
 
 impl World {
     pub(crate) fn generate(seed: u64) -> Self {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let policy = *[HistoryPolicy::Shared, HistoryPolicy::FromJoin].choose(&mut rng).unwrap();
-        let mut alice = Peer::found(policy, rng.random());
+        let mut alice = Peer::create_group(policy, rng.random());
         let admins = rng.random_range(1..5);
         alice.begin(Command::AddAdmins(ids(1..admins))).unwrap();
-        alice.call(Command::Add(ids(admins..5))).unwrap();
-        let peers = (0..CAST).map(|who| alice.copy(who)).collect();
+        alice.run(Command::Add(ids(admins..5))).unwrap();
+        let peers = (0..IDENTITIES).map(|who| alice.copy(who)).collect();
         let mut world = Self { peers, rng };
 
         // Each history has its own mix, so that some are all duels and others all keys.
-        let moves: [(Move, u32); 11] = [
+        let actions: [(Action, u32); 11] = [
             (Self::sync, 10),
-            (Self::call, 6),
+            (Self::run_command, 6),
             (Self::repair, 4),
             (Self::publish, 5),
             (Self::restore, 2),
             (Self::duel, 1),
-            (Self::puppet, 1),
-            (Self::quarrel, 1),
+            (Self::seat_puppet, 1),
+            (Self::seal_bad_key_twice, 1),
             (Self::forge_act, 4),
             (Self::forge_key, 4),
             (Self::forge_message, 2),
         ];
-        let mix = moves.map(|(play, weight)| (play, weight * world.rng.random_range(0..4) + 1));
+        let mix =
+            actions.map(|(action, weight)| (action, weight * world.rng.random_range(0..4) + 1));
         for _ in 0..world.rng.random_range(10..70) {
-            let (play, _) = *mix.choose_weighted(&mut world.rng, |(_, weight)| *weight).unwrap();
+            let (action, _) = *mix.choose_weighted(&mut world.rng, |(_, weight)| *weight).unwrap();
             let peer = world.any_peer();
-            play(&mut world, peer);
+            action(&mut world, peer);
         }
         world
     }
@@ -68,7 +69,7 @@ impl World {
         all.filter(|entry| seen.insert(entry.id())).cloned().collect()
     }
 
-    /// Hears all or part of what another holds, or only the tips of its messages.
+    /// Receives all or part of what another device holds, and the tips of its message logs.
     fn sync(&mut self, to: usize) {
         let from = self.any_peer();
         let Ok([to, from]) = self.peers.get_disjoint_mut([to, from]) else { return };
@@ -78,12 +79,12 @@ impl World {
             _ => to.pull(&from.log),
         }
         let tips = from.group.tips(&Access::Everything).messages;
-        to.announced.insert(from.id(), to.group.unheld(&tips, &to.shelf).unwrap());
+        to.announced.insert(from.id(), to.group.unheld(&tips, &to.index).unwrap());
     }
 
-    fn call(&mut self, peer: usize) {
+    fn run_command(&mut self, peer: usize) {
         let targets = self.some_ids();
-        let call = match self.rng.random_range(0..13) {
+        let command = match self.rng.random_range(0..13) {
             0 | 1 => Command::Add(targets),
             2 => Command::AddAdmins(targets),
             3 => Command::Promote(targets),
@@ -94,12 +95,12 @@ impl World {
             10 => Command::SetReplicas(pool(targets)),
             _ => Command::Rotate,
         };
-        if self.peers[peer].begin(call).is_ok() {
+        if self.peers[peer].begin(command).is_ok() {
             self.repair(peer);
         }
     }
 
-    /// Takes some of the planner's steps, and dies.
+    /// Takes some of the planner's steps, and stops as if it had crashed.
     fn repair(&mut self, peer: usize) {
         for _ in 0..self.rng.random_range(0..4) {
             self.peers[peer].step();
@@ -121,47 +122,49 @@ impl World {
 
     /// Two to four admins each revoke the next.
     fn duel(&mut self, peer: usize) {
-        let (log, group) = (self.peers[peer].log.clone(), &self.peers[peer].group);
+        let log = self.peers[peer].log.clone();
+        let group = &self.peers[peer].group;
         let mut ring: Vec<_> =
-            (0..CAST).filter(|&who| group.role(&id(who)) == Some(Role::Admin)).collect();
+            (0..IDENTITIES).filter(|&who| group.role(&id(who)) == Some(Role::Admin)).collect();
         ring.shuffle(&mut self.rng);
         ring.truncate(self.rng.random_range(2..=4));
         for (i, &who) in ring.iter().enumerate() {
             let revocation = self.revocation(id(ring[(i + 1) % ring.len()]));
             self.peers[usize::from(who)].pull(&log);
-            self.say(who.into(), &revocation);
+            self.sign_act(who.into(), &revocation);
         }
     }
 
     /// Seats another admin, which at once revokes someone.
-    fn puppet(&mut self, master: usize) {
-        let puppet = self.rng.random_range(0..CAST);
-        self.say(master, &Body::AddMember(vec![seat(id(puppet), true)]));
-        let log = self.peers[master].log.clone();
+    fn seat_puppet(&mut self, admin: usize) {
+        let puppet = self.rng.random_range(0..IDENTITIES);
+        self.sign_act(admin, &Body::AddMember(vec![seat(id(puppet), true)]));
+        let log = self.peers[admin].log.clone();
         self.peers[usize::from(puppet)].pull(&log);
         let target = self.some_ids()[0];
         let revocation = self.revocation(target);
-        self.say(puppet.into(), &revocation);
+        self.sign_act(puppet.into(), &revocation);
     }
 
     /// Hands out a key that does not open, hears what its recipient does, and hands it out again.
-    fn quarrel(&mut self, sealer: usize) {
+    fn seal_bad_key_twice(&mut self, sealer: usize) {
         let other = self.any_peer();
         let Some(&epoch) = self.peers[sealer].epochs().last() else { return };
         let keys = vec![(self.peers[other].id(), SealedKey(1, Vec::new()))];
         let readd = Body::ReAdd(ReAdd { epoch, nonce: Nonce([0; 24]), keys });
         let Ok([sealer, other]) = self.peers.get_disjoint_mut([sealer, other]) else { return };
         if !sealer.seats().is_empty() {
-            sealer.insist(&readd);
+            sealer.force_write(&readd);
             other.pull(&sealer.log);
             other.step();
             sealer.pull(&other.log);
-            sealer.insist(&readd);
+            sealer.force_write(&readd);
         }
     }
 
     fn forge_act(&mut self, peer: usize) {
-        let (mut targets, me) = (self.some_ids(), self.peers[peer].id());
+        let mut targets = self.some_ids();
+        let me = self.peers[peer].id();
         let body = match self.rng.random_range(0..9) {
             0 | 1 => {
                 Body::AddMember(targets.iter().map(|&id| seat(id, self.rng.random())).collect())
@@ -177,20 +180,25 @@ impl World {
             7 => Body::Unknown(LATER_KIND),
             _ => Body::Merge,
         };
-        self.say(peer, &body);
+        self.sign_act(peer, &body);
     }
 
-    /// Hands keys to anyone, garbled or not, links to anything, and rejects anything.
+    /// Hands valid or garbled keys to anyone, wraps any epoch, or rejects any key.
     fn forge_key(&mut self, at: usize) {
-        let (targets, kind) = (self.some_ids(), self.rng.random_range(0..5));
-        let (peer, rng) = (&mut self.peers[at], &mut self.rng);
-        let (epochs, group, me) = (peer.epochs(), peer.group.id(), peer.id());
+        let targets = self.some_ids();
+        let kind = self.rng.random_range(0..5);
+        let peer = &mut self.peers[at];
+        let rng = &mut self.rng;
+        let epochs = peer.epochs();
+        let group = peer.group.id();
+        let me = peer.id();
         if epochs.is_empty() || peer.seats().is_empty() {
             return;
         }
         let epoch = *epochs[epochs.len().saturating_sub(2)..].choose(rng).unwrap();
-        let (nonce, fresh, wrong) =
-            (Nonce::random(rng), EpochKey::random(rng), EpochKey::random(rng));
+        let nonce = Nonce::random(rng);
+        let fresh = EpochKey::random(rng);
+        let wrong = EpochKey::random(rng);
         let header = peer.header(LATER_KIND);
         let mut key = |epoch: EpochId| {
             peer.keys
@@ -213,8 +221,8 @@ impl World {
                 })
             }
             _ => {
-                let link = |older| (older, fresh.link(group, older).seal(&nonce, &key(older)));
-                let links = [epochs[0], epoch].map(link).to_vec();
+                let wrap = |older| (older, fresh.link(group, older).seal(&nonce, &key(older)));
+                let links = [epochs[0], epoch].map(wrap).to_vec();
                 let commitment = fresh.commit(group, me, header.prev);
                 let wrapping = peer.secrets.wrapping(group, &commitment.0, me, me).unwrap();
                 let own = wrapping.seal(&nonce, if rng.random_bool(0.8) { &fresh } else { &wrong });
@@ -227,13 +235,15 @@ impl World {
 
     /// A message under any seat, in any epoch, after any earlier one, with any clock.
     fn forge_message(&mut self, peer: usize) {
-        let (peer, rng) = (&mut self.peers[peer], &mut self.rng);
+        let peer = &mut self.peers[peer];
+        let rng = &mut self.rng;
         let (Some(&(seat, _)), Some(&epoch)) =
             (peer.seats().choose(rng), peer.epochs().choose(rng))
         else {
             return;
         };
-        let body = if rng.random_bool(0.8) { noise() } else { Body::Unknown(LATER_KIND) };
+        let body =
+            if rng.random_bool(0.8) { undecryptable_message() } else { Body::Unknown(LATER_KIND) };
         let mut header =
             Header { seat: Some(seat), critical: rng.random(), ..peer.message_header(body.kind()) };
         let stamp = header.stamp.as_mut().unwrap();
@@ -246,8 +256,9 @@ impl World {
     }
 
     /// Signs a body under any seat that ever allowed it, now and then backdated or marked critical.
-    fn say(&mut self, peer: usize, body: &Body) {
-        let (peer, rng) = (&mut self.peers[peer], &mut self.rng);
+    fn sign_act(&mut self, peer: usize, body: &Body) {
+        let peer = &mut self.peers[peer];
+        let rng = &mut self.rng;
         let mut seats = peer.seats();
         seats.retain(|&(_, admin)| admin || !body.needs_admin(peer.id()));
         let Some(&(seat, _)) = seats.choose(rng) else { return };
@@ -297,7 +308,7 @@ impl World {
     /// One identity or two, which may be the same.
     fn some_ids(&mut self) -> Vec<IdentityId> {
         let len = 1 + usize::from(self.rng.random_bool(0.3));
-        ids((0..len).map(|_| self.rng.random_range(0..CAST)))
+        ids((0..len).map(|_| self.rng.random_range(0..IDENTITIES)))
     }
 }
 

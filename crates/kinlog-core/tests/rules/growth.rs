@@ -43,21 +43,21 @@ fn a_writer_with_too_many_tips_merges_them_first() {
     }
 }
 
-/// The planner skips the epochs that a held one links to, which is wrong once a link or the epoch
-/// that it starts from has been rejected.
+/// The planner skips the epochs that a held one wraps. That would be wrong once the wrapped key, or
+/// the key that wraps it, has been rejected.
 ///
 /// ```text
 /// oldest <── middle <── newest, the only one that Alice hands to Dave
 /// ```
 #[test]
-fn a_rejection_makes_a_linked_epoch_owed() {
+fn a_rejection_makes_a_wrapped_epoch_owed() {
     for (rejected, owed, by) in [(0, 0, BOB), (1, 1, BOB), (1, 0, ALICE), (2, 1, ALICE)] {
         let [mut alice, ..] = trio();
-        let epochs = [Command::Repair, Command::Rotate, Command::Rotate].map(|call| {
-            alice.call(call).unwrap();
+        let epochs = [Command::Repair, Command::Rotate, Command::Rotate].map(|command| {
+            alice.run(command).unwrap();
             alice.group.preferred().unwrap()
         });
-        alice.call(Command::Add(ids([DAVE]))).unwrap();
+        alice.run(Command::Add(ids([DAVE]))).unwrap();
         let mut dave = alice.copy(DAVE);
         let reject = RejectKey { epoch: epochs[rejected], sealer: id(ALICE) };
         dave.write(Proposal::Plain(Body::RejectKey(reject))).unwrap();
@@ -69,14 +69,15 @@ fn a_rejection_makes_a_linked_epoch_owed() {
 }
 
 /// An act of Bob's with something unknown in each place that has room for it.
-fn novelties(bob: &mut Peer, critical: bool) -> [Entry; 4] {
-    let (add, novel) = (bob.header(Kind::ADD_MEMBER), extension(critical));
+fn entries_with_unknown_parts(bob: &mut Peer, critical: bool) -> [Entry; 4] {
+    let add = bob.header(Kind::ADD_MEMBER);
+    let unknown = extension(critical);
     let plain = Body::AddMember(vec![seat(id(DAVE), false)]);
-    let in_seat = NewSeat { extensions: novel.clone(), ..seat(id(DAVE), false) };
+    let in_seat = NewSeat { extensions: unknown.clone(), ..seat(id(DAVE), false) };
     [
-        bob.forge(Header { extensions: novel.clone(), ..add.clone() }, &plain),
+        bob.forge(Header { extensions: unknown.clone(), ..add.clone() }, &plain),
         bob.forge(add.clone(), &Body::AddMember(vec![in_seat])),
-        bob.forge_raw(add.clone(), &plain.encode(&novel)),
+        bob.forge_raw(add.clone(), &plain.encode(&unknown)),
         bob.forge_raw(Header { kind: LATER_KIND, critical, ..add }, b"not even CBOR"),
     ]
     .map(Result::unwrap)
@@ -85,13 +86,13 @@ fn novelties(bob: &mut Peer, critical: bool) -> [Entry; 4] {
 #[test]
 fn what_is_unknown_is_kept_passed_on_and_ignored() {
     let [mut alice, mut bob, _] = trio();
-    for entry in novelties(&mut bob, false) {
+    for entry in entries_with_unknown_parts(&mut bob, false) {
         let mut peer = alice.copy(ALICE);
         peer.take(&entry).unwrap();
         peer.restart();
         assert_eq!(peer.group.stands(&entry.id()), Some(true));
         assert_eq!(peer.group.tips(&Access::Everything).membership[0].tip, entry.tip());
-        assert_eq!(peer.call(Command::Rotate).unwrap().unwrap().header().deps, [entry.id()]);
+        assert_eq!(peer.run(Command::Rotate).unwrap().unwrap().header().deps, [entry.id()]);
     }
 }
 
@@ -99,15 +100,15 @@ fn what_is_unknown_is_kept_passed_on_and_ignored() {
 fn a_critical_act_stops_all_writing_while_it_stands() {
     let [mut alice, mut bob, _] = trio();
     let exclusion = alice.copy(ALICE).begin(Command::Exclude(ids([BOB]))).unwrap().unwrap();
-    for entry in novelties(&mut bob, true) {
+    for entry in entries_with_unknown_parts(&mut bob, true) {
         let mut peer = alice.copy(ALICE);
         peer.take(&entry).unwrap();
-        assert_eq!(peer.call(Command::Rotate).err(), Some(Refusal::UpgradeNeeded));
+        assert_eq!(peer.run(Command::Rotate).err(), Some(Refusal::UpgradeNeeded));
         assert!(!peer.step() && peer.publish(b"hello").is_none());
         assert_eq!(peer.group.access(&id(BOB)), Access::Everything);
 
         peer.take(&exclusion).unwrap();
-        peer.call(Command::Repair).unwrap();
+        peer.run(Command::Repair).unwrap();
         assert!(peer.publish(b"hello").is_some());
     }
 }
@@ -150,11 +151,12 @@ fn a_create_from_a_later_release_needs_an_upgrade() {
 fn a_key_sealed_in_an_unknown_way_is_rejected_and_handed_over_again() {
     let [mut alice, mut bob, mut carol] = trio();
     alice.begin(Command::Rotate).unwrap();
-    let (epoch, mut twin) = (alice.group.preferred().unwrap(), alice.copy(ALICE));
+    let epoch = alice.group.preferred().unwrap();
+    let mut twin = alice.copy(ALICE);
     twin.repair();
     let Body::ReAdd(mut readd) = twin.log.last().unwrap().body().clone() else { unreachable!() };
     readd.keys[1].1.0 += 1;
-    alice.insist(&Body::ReAdd(readd));
+    alice.force_write(&Body::ReAdd(readd));
 
     carol.pull(&alice.log);
     carol.step();

@@ -1,10 +1,10 @@
-//! The core, tested through its public interface. One binary, so that it is linked once.
+//! Tests of the core through its public interface. They are one binary, to keep the build short.
 //!
-//! `kinlog_core::model` states the rules a second time, plainly, and `property` holds the product equal to it
-//! on the random histories of `generate`.
+//! `kinlog_core::model` states the rules a second time, in their simplest form. `property` checks
+//! that the product agrees with it on the random histories of `generate`.
 
 mod admitting;
-mod calls;
+mod commands;
 mod compare;
 mod forge;
 mod generate;

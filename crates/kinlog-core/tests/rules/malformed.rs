@@ -12,7 +12,7 @@ use kinlog_core::{
 use serde_bytes::ByteBuf;
 
 use crate::compare::compare;
-use crate::forge::{LATER_KIND, exclusion, noise, pool, seat, verify};
+use crate::forge::{LATER_KIND, exclusion, pool, seat, undecryptable_message, verify};
 use crate::peer::{BOB, CAROL, DAVE, Peer, id, identity, ids, trio};
 use kinlog_core::model::Model;
 
@@ -22,17 +22,17 @@ fn assert_breaks(result: Result<Entry, Malformed>, rule: &str) {
     assert!(error.contains(rule), "refused because {error}");
 }
 
-/// The entry is well formed on its own, and the peer refuses it and is none the worse.
+/// Asserts that an entry is well formed on its own, and that the peer refuses it and is unchanged.
 #[track_caller]
 fn assert_refused(peer: &mut Peer, entry: Result<Entry, Malformed>, rule: &str) {
     let entry = entry.unwrap();
     let listed = entry.body().listed();
-    let people = |peer: &Peer| listed.iter().map(|id| peer.group.device(id)).collect::<Vec<_>>();
-    let before = (people(peer), peer.group.membership_len(), peer.group.clocks().clone());
+    let devices = |peer: &Peer| listed.iter().map(|id| peer.group.device(id)).collect::<Vec<_>>();
+    let before = (devices(peer), peer.group.membership_len(), peer.group.clocks().clone());
     let Err(ApplyError::Malformed(error)) = peer.take(&entry) else { panic!("it was taken") };
     assert_breaks(Err(error), rule);
     assert!(!peer.holds(&entry));
-    assert_eq!((people(peer), peer.group.membership_len(), peer.group.clocks().clone()), before);
+    assert_eq!((devices(peer), peer.group.membership_len(), peer.group.clocks().clone()), before);
     compare(&Model::of(&peer.log.clone()), peer);
 }
 
@@ -77,7 +77,7 @@ fn a_header_must_agree_with_itself() {
     let create = alice.log[0].clone();
     for (header, body, edits) in [
         (alice.header(Kind::MERGE), &Body::Merge, &membership[..]),
-        (alice.message_header(Kind::MESSAGE), &noise(), &messages),
+        (alice.message_header(Kind::MESSAGE), &undecryptable_message(), &messages),
         (create.header().clone(), create.body(), &founding),
     ] {
         alice.forge(header.clone(), body).unwrap();
@@ -94,7 +94,8 @@ fn a_header_must_agree_with_itself() {
 #[test]
 fn a_body_must_keep_to_its_limits() {
     let [mut alice, ..] = trio();
-    let (bob, epoch) = (id(BOB), alice.epochs()[0]);
+    let bob = id(BOB);
+    let epoch = alice.epochs()[0];
     let mut far = pool(vec![bob]);
     far.replicas[0].1 = "h".repeat(limits::HOST_BYTES + 1);
     for (body, rule) in [
@@ -169,9 +170,11 @@ fn only_the_canonical_encoding_is_taken() {
 #[test]
 fn the_previous_entry_must_be_the_one_before_in_the_same_log() {
     let [mut alice, mut bob, _] = trio();
-    let (theirs, their_message) = (bob.insist(&Body::Merge), bob.publish(b"b").unwrap());
+    let theirs = bob.force_write(&Body::Merge);
+    let their_message = bob.publish(b"b").unwrap();
     alice.pull(&bob.log);
-    let (create, message) = (alice.log[0].id(), alice.publish(b"a").unwrap().id());
+    let create = alice.log[0].id();
+    let message = alice.publish(b"a").unwrap().id();
     for (seq, prev, rule) in [
         (2, theirs.id(), "previous entry"),
         (3, create, "previous entry"),
@@ -184,7 +187,7 @@ fn the_previous_entry_must_be_the_one_before_in_the_same_log() {
     }
     for (seq, prev) in [(2, their_message.id()), (3, message), (2, create), (u64::MAX, message)] {
         let header = Header { seq, prev: Some(prev), ..alice.message_header(Kind::MESSAGE) };
-        let entry = alice.forge(header, &noise());
+        let entry = alice.forge(header, &undecryptable_message());
         assert_refused(&mut alice, entry, "not held");
     }
     let header = Header { deps: vec![message], ..alice.header(Kind::MERGE) };
@@ -207,7 +210,7 @@ fn the_seat_must_be_the_authors_and_in_the_past() {
         let header = Header { seat: Some(wrong), ..carol.header(Kind::MERGE) };
         assert_refused(&mut alice, carol.forge(header, &Body::Merge), "its seat");
         let header = Header { seat: Some(wrong), ..carol.message_header(Kind::MESSAGE) };
-        assert_refused(&mut alice, carol.forge(header, &noise()), "its seat");
+        assert_refused(&mut alice, carol.forge(header, &undecryptable_message()), "its seat");
     }
     for deps in [Vec::new(), vec![alice.log[0].id()]] {
         let header = Header { deps, ..carol.header(Kind::MERGE) };
@@ -219,7 +222,7 @@ fn the_seat_must_be_the_authors_and_in_the_past() {
 fn an_admins_act_needs_an_admin_seat() {
     let [mut alice, _, mut carol] = trio();
     // Her second seat does not help an entry that names her first.
-    alice.call(Command::Promote(ids([CAROL]))).unwrap();
+    alice.run(Command::Promote(ids([CAROL]))).unwrap();
     carol.pull(&alice.log);
     let both = ids([CAROL, BOB]).into_iter().map(|identity| Excluded { identity, cut: None });
     for body in [
@@ -231,21 +234,21 @@ fn an_admins_act_needs_an_admin_seat() {
         let header = carol.header(body.kind());
         assert_refused(&mut alice, carol.forge(header, &body), "admin's act");
     }
-    alice.take(&carol.insist(&exclusion(id(CAROL), None))).unwrap();
+    alice.take(&carol.force_write(&exclusion(id(CAROL), None))).unwrap();
 }
 
 #[test]
 fn every_epoch_must_be_in_the_past() {
     let [mut alice, mut bob, _] = trio();
     let init = alice.begin(Command::Rotate).unwrap().unwrap();
-    let Body::EpochInit(mut linking) = init.body().clone() else { unreachable!() };
+    let Body::EpochInit(mut wrapping) = init.body().clone() else { unreachable!() };
     for (entry, held) in [(init.id(), true), (alice.log[0].id(), false), (entry_id(1), false)] {
         let epoch = EpochId::from_bytes(*entry.as_bytes());
-        linking.links[0].0 = epoch;
+        wrapping.links[0].0 = epoch;
         for body in [
             readd(epoch, ids([DAVE])),
             Body::RejectKey(RejectKey { epoch, sealer: id(DAVE) }),
-            Body::EpochInit(linking.clone()),
+            Body::EpochInit(wrapping.clone()),
         ] {
             let header = bob.header(body.kind());
             assert_refused(&mut alice, bob.forge(header, &body), "an epoch");
@@ -254,7 +257,7 @@ fn every_epoch_must_be_in_the_past() {
         if !held {
             let mut header = bob.message_header(Kind::MESSAGE);
             header.stamp.as_mut().unwrap().epoch = epoch;
-            assert_refused(&mut alice, bob.forge(header, &noise()), "an epoch");
+            assert_refused(&mut alice, bob.forge(header, &undecryptable_message()), "an epoch");
         }
     }
 }
@@ -262,7 +265,7 @@ fn every_epoch_must_be_in_the_past() {
 #[test]
 fn an_entry_of_another_group_is_refused() {
     let [mut alice, ..] = trio();
-    let other = Peer::found(HistoryPolicy::Shared, 1);
+    let other = Peer::create_group(HistoryPolicy::Shared, 1);
     assert_refused(&mut alice, Ok(other.log[0].clone()), "another group");
     let header = Header { group: Some(other.group.id()), ..alice.header(Kind::MERGE) };
     let entry = alice.forge(header, &Body::Merge);
@@ -275,14 +278,14 @@ fn every_flipped_bit_and_truncation_of_every_kind_is_refused() {
     let reject = RejectKey { epoch: alice.epochs()[0], sealer: id(BOB) };
     alice.publish(b"hello").unwrap();
     alice.write(Proposal::Plain(Body::RejectKey(reject))).unwrap();
-    alice.insist(&Body::Merge);
-    alice.insist(&Body::Unknown(LATER_KIND));
-    for call in [
+    alice.force_write(&Body::Merge);
+    alice.force_write(&Body::Unknown(LATER_KIND));
+    for command in [
         Command::Demote(ids([BOB])),
         Command::SetReplicas(pool(ids([DAVE]))),
         Command::Exclude(ids([CAROL])),
     ] {
-        alice.call(call).unwrap();
+        alice.run(command).unwrap();
     }
     let verifier = Verifier::default();
     for kind in (0..=9).map(Kind).chain([LATER_KIND]) {

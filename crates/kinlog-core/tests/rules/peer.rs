@@ -12,7 +12,7 @@ use kinlog_core::{
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-/// Identities go by number.
+/// The number of a test identity.
 pub(crate) type Who = u16;
 
 pub(crate) const ALICE: Who = 0;
@@ -27,7 +27,7 @@ pub(crate) struct Peer {
     pub(crate) secrets: Secrets,
     pub(crate) group: Group,
     pub(crate) keys: Keyring,
-    pub(crate) shelf: Memory,
+    pub(crate) index: MemoryIndex,
     /// What it holds, in the order in which it took it.
     pub(crate) log: Vec<Entry>,
     pub(crate) announced: Announced,
@@ -35,9 +35,9 @@ pub(crate) struct Peer {
 }
 
 #[derive(Default)]
-pub(crate) struct Memory(BTreeMap<(DeviceIndex, Tip), BranchNo>);
+pub(crate) struct MemoryIndex(BTreeMap<(DeviceIndex, Tip), BranchNo>);
 
-impl MessageIndex for Memory {
+impl MessageIndex for MemoryIndex {
     fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError> {
         Ok(self.0.get(&(author, entry)).copied())
     }
@@ -57,22 +57,30 @@ pub(crate) fn ids(list: impl IntoIterator<Item = Who>) -> Vec<IdentityId> {
 
 /// Alice, Bob and Carol in a settled group, in which Alice and Bob are the admins.
 pub(crate) fn trio() -> [Peer; 3] {
-    let mut alice = Peer::found(HistoryPolicy::Shared, 0);
-    alice.call(Command::AddAdmins(ids([BOB]))).unwrap();
-    alice.call(Command::Add(ids([CAROL]))).unwrap();
-    let (bob, carol) = (alice.copy(BOB), alice.copy(CAROL));
+    let mut alice = Peer::create_group(HistoryPolicy::Shared, 0);
+    alice.run(Command::AddAdmins(ids([BOB]))).unwrap();
+    alice.run(Command::Add(ids([CAROL]))).unwrap();
+    let bob = alice.copy(BOB);
+    let carol = alice.copy(CAROL);
     [alice, bob, carol]
 }
 
 impl Peer {
     pub(crate) fn new(who: Who, group: GroupId, seed: u64) -> Self {
-        let (keys, shelf, log, announced) = Default::default();
-        let (secrets, rng) = (Secrets::new(identity(who)), ChaCha8Rng::seed_from_u64(seed));
-        Self { who, secrets, group: Group::new(group), keys, shelf, log, announced, rng }
+        Self {
+            who,
+            secrets: Secrets::new(identity(who)),
+            group: Group::new(group),
+            keys: Keyring::default(),
+            index: MemoryIndex::default(),
+            log: Vec::new(),
+            announced: Announced::new(),
+            rng: ChaCha8Rng::seed_from_u64(seed),
+        }
     }
 
     /// Alice, holding only the `create` of her new group.
-    pub(crate) fn found(policy: HistoryPolicy, seed: u64) -> Self {
+    pub(crate) fn create_group(policy: HistoryPolicy, seed: u64) -> Self {
         let mut alice = Self::new(ALICE, GroupId::from_bytes([0; 32]), seed);
         let create = alice.compose(|author, _, _| author.create("kin", policy)).unwrap();
         alice.group = Group::new(create.group());
@@ -98,33 +106,34 @@ impl Peer {
 
     /// Forgets the group's state, and resumes it from what a node saves.
     pub(crate) fn restart(&mut self) {
-        let people = self.group.roster().into_iter().map(|(id, _)| self.group.device(&id).unwrap());
-        let logs = people.map(|person| (person, self.group.branches(person).to_vec()));
+        let devices =
+            self.group.roster().into_iter().map(|(id, _)| self.group.device(&id).unwrap());
+        let logs = devices.map(|device| (device, self.group.branches(device).to_vec()));
         self.group = Group::resume(self.group.id(), logs, self.group.clocks().clone());
         self.keys = Keyring::default();
         for entry in self.log.iter().filter(|entry| !entry.is_message()) {
             let entry = UnverifiedEntry::decode(entry.bytes().to_vec())
                 .map(UnverifiedEntry::assume_verified)
                 .unwrap();
-            self.group.apply(&entry, &self.shelf).unwrap();
+            self.group.apply(&entry, &self.index).unwrap();
             self.keys.handle_entry(&self.group, &entry, &mut self.secrets);
         }
     }
 
     pub(crate) fn holds(&self, entry: &Entry) -> bool {
-        self.group.holds(entry, &self.shelf).unwrap()
+        self.group.holds(entry, &self.index).unwrap()
     }
 
     pub(crate) fn shows(&self, entry: &Entry) -> bool {
-        let place = self.group.find_message(&entry.header().author, entry.tip(), &self.shelf);
+        let place = self.group.find_message(&entry.header().author, entry.tip(), &self.index);
         self.group.shows(entry, place.unwrap().map(|place| place.branch))
     }
 
     pub(crate) fn take(&mut self, entry: &Entry) -> Result<Applied, ApplyError> {
-        let before = (self.log.len() < 100).then(|| self.outlook());
-        let applied = self.group.apply(entry, &self.shelf)?;
+        let before = (self.log.len() < 100).then(|| self.snapshot());
+        let applied = self.group.apply(entry, &self.index)?;
         if let Some(place) = applied.place {
-            self.shelf.0.insert((place.author, entry.tip()), place.branch);
+            self.index.0.insert((place.author, entry.tip()), place.branch);
         }
         self.keys.handle_entry(&self.group, entry, &mut self.secrets);
         before.into_iter().for_each(|before| self.check_effects(before, &applied));
@@ -133,7 +142,7 @@ impl Peer {
     }
 
     /// The roster, and whether each entry in the log is a message that shows.
-    fn outlook(&self) -> (BTreeMap<IdentityId, Role>, Vec<bool>) {
+    fn snapshot(&self) -> (BTreeMap<IdentityId, Role>, Vec<bool>) {
         let shown = self.log.iter().map(|entry| entry.is_message() && self.shows(entry));
         (self.group.roster().into_iter().collect(), shown.collect())
     }
@@ -144,7 +153,7 @@ impl Peer {
         (roles, shown): (BTreeMap<IdentityId, Role>, Vec<bool>),
         applied: &Applied,
     ) {
-        let (roles_now, shown_now) = self.outlook();
+        let (roles_now, shown_now) = self.snapshot();
         let changed =
             roles_now.into_iter().map(|(who, role)| (who, roles.get(&who).copied(), role));
         let mut reported: Vec<_> =
@@ -158,28 +167,28 @@ impl Peer {
         {
             let place = self
                 .group
-                .find_message(&entry.header().author, entry.tip(), &self.shelf)
+                .find_message(&entry.header().author, entry.tip(), &self.index)
                 .unwrap()
                 .unwrap();
             assert!(applied.rejudged.contains(&place.author), "a message flipped unreported");
-            let doubtful = self.group.doubtful(place.author, &self.shelf).unwrap();
+            let doubtful = self.group.doubtful(place.author, &self.index).unwrap();
             let covers = |span: &Span| {
                 span.place == place && (span.first..=span.last).contains(&entry.header().seq)
             };
             assert!(
                 shown_now[at] || doubtful.iter().any(covers),
-                "a withdrawn message is not in doubt"
+                "a withdrawn message is in none of the spans"
             );
         }
     }
 
-    /// Takes an entry that must be well formed, and gives it back.
+    /// Applies an entry that must be well formed, and returns it.
     pub(crate) fn keep(&mut self, entry: Entry) -> Entry {
         self.take(&entry).unwrap();
         entry
     }
 
-    /// Takes those of the entries that are new, whoever wrote them.
+    /// Applies those of the entries that are new, whoever wrote them.
     pub(crate) fn pull<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) {
         for entry in entries {
             if !self.holds(entry) {
@@ -188,7 +197,7 @@ impl Peer {
         }
     }
 
-    /// Lends the peer's `Author`. What that writes is not taken.
+    /// Calls `f` with the peer's `Author`. What it composes is not applied.
     pub(crate) fn compose<T>(&mut self, f: impl FnOnce(&mut Author, &Group, &Keyring) -> T) -> T {
         let time = self.rng.random_range(0..1 << 40);
         let mut author =
@@ -196,25 +205,25 @@ impl Peer {
         f(&mut author, &self.group, &self.keys)
     }
 
-    pub(crate) fn write(&mut self, intent: Proposal) -> Result<Entry, Refusal> {
+    pub(crate) fn write(&mut self, proposal: Proposal) -> Result<Entry, Refusal> {
         while let Some(merge) = self.compose(|author, group, _| author.merge(group))? {
             self.keep(merge);
         }
-        let entry = self.compose(|author, group, keys| author.write(group, keys, intent))?;
+        let entry = self.compose(|author, group, keys| author.write(group, keys, proposal))?;
         Ok(self.keep(entry))
     }
 
-    /// Writes a call's own entry, and leaves the rest dangling.
-    pub(crate) fn begin(&mut self, call: Command) -> Result<Option<Entry>, Refusal> {
-        let intent = call.proposal(&self.group, self.id(), &self.announced)?;
-        intent.map(|intent| self.write(intent)).transpose()
+    /// Writes a command's own entry, and takes none of the planner's steps.
+    pub(crate) fn begin(&mut self, command: Command) -> Result<Option<Entry>, Refusal> {
+        let proposal = command.proposal(&self.group, self.id(), &self.announced)?;
+        proposal.map(|proposal| self.write(proposal)).transpose()
     }
 
     /// Takes the planner's next step, if it has one.
     pub(crate) fn step(&mut self) -> bool {
         let Some(step) = plan(&self.group, &self.keys, self.id()) else { return false };
-        for intent in step.proposals(&()) {
-            self.write(intent).unwrap();
+        for proposal in step.proposals(&()) {
+            self.write(proposal).unwrap();
         }
         true
     }
@@ -223,8 +232,8 @@ impl Peer {
         assert!((0..200).any(|_| !self.step()), "the planner never runs out of steps");
     }
 
-    pub(crate) fn call(&mut self, call: Command) -> Result<Option<Entry>, Refusal> {
-        let own = self.begin(call)?;
+    pub(crate) fn run(&mut self, command: Command) -> Result<Option<Entry>, Refusal> {
+        let own = self.begin(command)?;
         self.repair();
         Ok(own)
     }

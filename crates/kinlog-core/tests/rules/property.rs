@@ -12,9 +12,9 @@ use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
 use crate::compare::compare;
-use crate::generate::{CAST, World};
+use crate::generate::{IDENTITIES, World};
 use crate::peer::{ALICE, BOB, CAROL, DAVE, Peer, STRANGER, id, ids};
-use kinlog_core::model::{Ground, Ids, Model, seating};
+use kinlog_core::model::{AdmissionRule, Ids, Model, seating};
 
 const SEEDS: u64 = 300;
 
@@ -23,18 +23,18 @@ struct Trial<'a> {
     entries: &'a [Entry],
     whole: &'a Model<'a>,
     rng: ChaCha8Rng,
-    marks: &'a mut Marks,
+    coverage: &'a mut Coverage,
 }
 
 /// How many times each rare case was met. One that is looked for and never met fails the test.
 #[derive(Debug, Default)]
-struct Marks(BTreeMap<&'static str, usize>);
+struct Coverage(BTreeMap<&'static str, usize>);
 
 #[test]
 fn the_product_equals_the_model_in_any_order() {
     for_each_seed(|trial| {
-        trial.mark_roster();
-        trial.mark_messages();
+        trial.cover_roster();
+        trial.cover_messages();
         let mut outcomes = Vec::new();
         for _ in 0..3 {
             let peer = trial.replay();
@@ -47,12 +47,12 @@ fn the_product_equals_the_model_in_any_order() {
 #[test]
 fn the_inbox_takes_what_the_model_admits() {
     for_each_seed(|trial| {
-        let who = trial.rng.random_range(0..CAST);
+        let who = trial.rng.random_range(0..IDENTITIES);
         let mut peer = trial.peer(who);
-        // A member's word lets everything in, so replicas hand over more than their share.
+        // Everything from a member is admitted, so most entries are made to come from a replica.
         let replica = trial.whole.pool().map(|pool| pool.replicas[0].0);
         trial.deliver(&mut peer, |rng| {
-            let anyone = id(rng.random_range(0..CAST + 2));
+            let anyone = id(rng.random_range(0..IDENTITIES + 2));
             let peer = replica.filter(|_| rng.random_bool(0.8)).unwrap_or(anyone);
             Source { peer, introducer: rng.random_bool(0.3) }
         });
@@ -66,14 +66,15 @@ fn the_inbox_takes_what_the_model_admits() {
 }
 
 #[test]
-fn any_member_alone_finishes_what_dangles() {
+fn any_member_alone_finishes_what_is_owed() {
     for_each_seed(|trial| {
-        for who in (0..CAST).filter(|&who| trial.whole.is_member(id(who))) {
+        for who in (0..IDENTITIES).filter(|&who| trial.whole.is_member(id(who))) {
             let mut peer = trial.peer(who);
             peer.pull(trial.entries);
             peer.repair();
-            trial.marks.note("a repair", peer.log.len() > trial.entries.len());
-            let (me, model) = (peer.id(), Model::of(&peer.log));
+            trial.coverage.note("a repair", peer.log.len() > trial.entries.len());
+            let me = peer.id();
+            let model = Model::of(&peer.log);
             if model.needs_upgrade() {
                 assert_eq!(peer.log.len(), trial.entries.len(), "it wrote, and needs an upgrade");
                 continue;
@@ -93,15 +94,15 @@ fn any_member_alone_finishes_what_dangles() {
 /// ```
 #[test]
 fn a_duel_waits_for_the_duel_that_attacks_it() {
-    let mut founder = Peer::found(HistoryPolicy::Shared, 0);
-    founder.call(Command::AddAdmins(ids([BOB, CAROL, DAVE]))).unwrap();
-    let duellists = [
+    let mut founder = Peer::create_group(HistoryPolicy::Shared, 0);
+    founder.run(Command::AddAdmins(ids([BOB, CAROL, DAVE]))).unwrap();
+    let exclusions_by = [
         (ALICE, ids([BOB])),
         (BOB, ids([ALICE])),
         (CAROL, ids([ALICE, DAVE])),
         (DAVE, ids([CAROL])),
     ];
-    let mut exclusions = duellists
+    let mut exclusions = exclusions_by
         .map(|(who, targets)| founder.copy(who).begin(Command::Exclude(targets)).unwrap().unwrap());
     for _ in 0..exclusions.len() {
         exclusions.rotate_left(1);
@@ -120,25 +121,26 @@ fn for_each_seed(test: impl Fn(&mut Trial)) {
         Some(seed) => seed..seed + 1,
         None => 0..setting("KINLOG_SEEDS").unwrap_or(SEEDS),
     };
-    let mut marks = Marks::default();
+    let mut coverage = Coverage::default();
     for seed in seeds.clone() {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             let written = World::generate(seed).entries();
             let bytes = written.iter().map(|entry| entry.bytes().to_vec()).collect();
             let entries: Vec<_> =
                 Verifier::default().verify(bytes).into_iter().map(Result::unwrap).collect();
-            let (whole, rng) = (&Model::of(&entries), ChaCha8Rng::seed_from_u64(!seed));
-            test(&mut Trial { entries: &entries, whole, rng, marks: &mut marks });
+            let whole = &Model::of(&entries);
+            let rng = ChaCha8Rng::seed_from_u64(!seed);
+            test(&mut Trial { entries: &entries, whole, rng, coverage: &mut coverage });
         }));
         assert!(outcome.is_ok(), "failed with KINLOG_SEED={seed}");
     }
-    println!("{marks:#?}");
+    println!("{coverage:#?}");
     if seeds.end - seeds.start >= SEEDS {
-        assert!(marks.0.values().all(|&count| count > 0), "a case was never met");
+        assert!(coverage.0.values().all(|&count| count > 0), "a case was never met");
     }
 }
 
-impl Marks {
+impl Coverage {
     fn note(&mut self, case: &'static str, met: bool) {
         *self.0.entry(case).or_default() += usize::from(met);
     }
@@ -151,8 +153,9 @@ impl Trial<'_> {
 
     /// Applies the history in a random order, comparing on the way and across restarts.
     fn replay(&mut self) -> Peer {
-        let who = self.rng.random_range(0..CAST);
-        let (mut peer, mut places) = (self.peer(who), BTreeSet::new());
+        let who = self.rng.random_range(0..IDENTITIES);
+        let mut peer = self.peer(who);
+        let mut places = BTreeSet::new();
         for entry in self.order() {
             let header = entry.header();
             let sibling = !places.insert((header.author, entry.is_message(), header.prev));
@@ -164,7 +167,7 @@ impl Trial<'_> {
                 let log = peer.log.clone();
                 let model = Model::of(&log);
                 compare(&model, &mut peer);
-                self.mark_prefix(&model, &mut peer);
+                self.cover_prefix(&model, &mut peer);
             }
         }
         compare(self.whole, &mut peer);
@@ -178,7 +181,9 @@ impl Trial<'_> {
     fn order(&mut self) -> Vec<Entry> {
         let mut left: Vec<&Entry> = self.entries.iter().collect();
         left.shuffle(&mut self.rng);
-        let (mut order, mut done, eager) = (Vec::new(), Ids::new(), self.rng.random::<bool>());
+        let mut order = Vec::new();
+        let mut done = Ids::new();
+        let eager = self.rng.random::<bool>();
         for goal in left.clone().into_iter().cycle() {
             let past = self.whole.past(goal.id());
             if !done.contains(&goal.id()) && (eager || past.is_subset(&done)) {
@@ -204,9 +209,10 @@ impl Trial<'_> {
         if self.rng.random() {
             offers.sort_by_key(|(entry, _)| entry.is_message());
         }
-        let (mut inbox, mut allowed) = (Inbox::new(peer.id()), Ids::new());
+        let mut inbox = Inbox::new(peer.id());
+        let mut allowed = Ids::new();
         for (i, &(entry, source)) in offers.iter().enumerate() {
-            let new = inbox.handle_entry(&peer.group, &peer.shelf, entry.clone(), source).unwrap();
+            let new = inbox.handle_entry(&peer.group, &peer.index, entry.clone(), source).unwrap();
             assert_eq!(new, !peer.holds(entry));
             // The caller may break off taking entries, to receive more.
             while i + 1 == offers.len() || self.rng.random_bool(0.7) {
@@ -224,66 +230,69 @@ impl Trial<'_> {
             }
         }
         assert_eq!(inbox.len() + peer.log.len(), self.entries.len(), "an entry was lost");
-        self.marks.note("turned away", !inbox.is_empty());
+        self.coverage.note("turned away", !inbox.is_empty());
     }
 
     /// The offered entries that may now be taken, with their past.
     fn admissible(&mut self, peer: &Peer, offers: &[(&Entry, Source)]) -> Ids {
         let offered: Ids = offers.iter().map(|(entry, _)| entry.id()).collect();
         let complete = |e: &Entry| !peer.holds(e) && self.whole.past(e.id()).is_subset(&offered);
-        let (mut all, model) = (Ids::new(), std::cell::LazyCell::new(|| Model::of(&peer.log)));
+        let mut all = Ids::new();
+        let model = std::cell::LazyCell::new(|| Model::of(&peer.log));
         for &(e, source) in offers.iter().filter(|(e, _)| complete(e)) {
             let past: Vec<_> =
                 self.whole.past(e.id()).iter().map(|&id| self.whole.entry(id)).collect();
-            let ground = model.admits(peer.id(), e, &past, source);
-            self.marks.note("taken for its author", ground == Some(Ground::ByMember));
-            self.marks.note("taken inside a cut", ground == Some(Ground::InsideCut));
-            self.marks.note("taken from a replica", ground == Some(Ground::FromReplica));
-            if ground.is_some() {
+            let rule = model.admits(peer.id(), e, &past, source);
+            self.coverage.note("taken for its author", rule == Some(AdmissionRule::ByMember));
+            self.coverage.note("taken inside a cut", rule == Some(AdmissionRule::InsideCut));
+            self.coverage.note("taken from a replica", rule == Some(AdmissionRule::FromReplica));
+            if rule.is_some() {
                 all.extend(past.iter().map(|e| e.id()).chain([e.id()]));
             }
         }
         all
     }
 
-    fn mark_roster(&mut self) {
-        let (model, marks) = (self.whole, &mut *self.marks);
-        marks.note("a duel of two", model.duels.contains(&2));
-        marks.note("a duel of three", model.duels.contains(&3));
-        marks.note("a duel of four or more", model.duels.iter().any(|&size| size > 3));
-        marks.note("several duels", model.duels.len() > 1);
-        marks.note("a pool", model.pool().is_some());
-        marks.note("upgrade needed", model.needs_upgrade());
+    fn cover_roster(&mut self) {
+        let model = self.whole;
+        let coverage = &mut *self.coverage;
+        coverage.note("a duel of two", model.duels.contains(&2));
+        coverage.note("a duel of three", model.duels.contains(&3));
+        coverage.note("a duel of four or more", model.duels.iter().any(|&size| size > 3));
+        coverage.note("several duels", model.duels.len() > 1);
+        coverage.note("a pool", model.pool().is_some());
+        coverage.note("upgrade needed", model.needs_upgrade());
         for (seat, enders) in model.seats() {
             let void = !model.stands(seat.at.entry);
-            marks.note("a void seat", void);
-            marks.note(
+            coverage.note("a void seat", void);
+            coverage.note(
                 "a seat given under a void one",
                 void && !model.stands(seating(model.entry(seat.at.entry))),
             );
-            marks.note("a fresh start", !enders.is_empty() && model.is_member(seat.identity));
-            marks.note(
+            coverage.note("a fresh start", !enders.is_empty() && model.is_member(seat.identity));
+            coverage.note(
                 "a demoted admin",
                 seat.admin && model.role(seat.identity) == Some(Role::Member),
             );
         }
         for e in model.all() {
-            marks.note(
+            coverage.note(
                 "a void critical act",
                 e.needs_upgrade() && model.verdict(e.id()) == Some(false),
             );
         }
     }
 
-    fn mark_messages(&mut self) {
-        let (model, marks) = (self.whole, &mut *self.marks);
+    fn cover_messages(&mut self) {
+        let model = self.whole;
+        let coverage = &mut *self.coverage;
         for e in model.all().into_iter().filter(|e| e.is_message()) {
-            marks.note("a withdrawn message", model.stands(seating(e)) && !model.shows(e));
+            coverage.note("a withdrawn message", model.stands(seating(e)) && !model.shows(e));
             for cut in model.standing().filter_map(|x| Model::cut(x, e.header().author)) {
-                let (inside, low) =
-                    (model.inside(e, cut), cut.iter().any(|tip| e.header().seq < tip.seq));
-                marks.note("a fork that a cut leaves out", low && !inside);
-                marks.note(
+                let inside = model.inside(e, cut);
+                let low = cut.iter().any(|tip| e.header().seq < tip.seq);
+                coverage.note("a fork that a cut leaves out", low && !inside);
+                coverage.note(
                     "inside a tip that never came",
                     inside && !cut.iter().any(|tip| model.holds(tip.id)),
                 );
@@ -291,38 +300,39 @@ impl Trial<'_> {
         }
     }
 
-    fn mark_prefix(&mut self, model: &Model, peer: &mut Peer) {
-        let marks = &mut *self.marks;
+    fn cover_prefix(&mut self, model: &Model, peer: &mut Peer) {
+        let coverage = &mut *self.coverage;
         for e in model.all().into_iter().filter(|e| matches!(e.body(), Body::ExcludeMember(_))) {
             let verdicts = (model.stands(e.id()), self.whole.stands(e.id()));
-            marks.note("an exclusion overturned", verdicts == (true, false));
-            marks.note("a void exclusion restored", verdicts == (false, true));
+            coverage.note("an exclusion overturned", verdicts == (true, false));
+            coverage.note("a void exclusion restored", verdicts == (false, true));
         }
         for k in model.epochs() {
             let safety = model.safety(k);
-            marks.note("unsafe only for an unheard end", safety == [false, true, true]);
-            marks.note("unsafe only for an outsider", safety == [true, false, true]);
-            marks.note("unsafe only for a newcomer", safety == [true, true, false]);
+            coverage.note("unsafe only for an unheard end", safety == [false, true, true]);
+            coverage.note("unsafe only for an outsider", safety == [true, false, true]);
+            coverage.note("unsafe only for a newcomer", safety == [true, true, false]);
         }
-        let (candidates, keys) = (model.candidates(), model.keys(&mut peer.secrets));
-        marks.note("a greater id preferred", !candidates.is_sorted());
-        marks.note(
+        let candidates = model.candidates();
+        let keys = model.keys(&mut peer.secrets);
+        coverage.note("a greater id preferred", !candidates.is_sorted());
+        coverage.note(
             "writing in an old epoch",
             model.writing_epoch(&keys).is_some_and(|k| !candidates.contains(&k)),
         );
         let shared = model.policy() == HistoryPolicy::Shared;
-        marks.note("several links owed", shared && model.links_owed(&keys).len() > 1);
-        marks.note(
+        coverage.note("several keys to wrap", shared && model.keys_to_wrap(&keys).len() > 1);
+        coverage.note(
             "a rejected key",
             keys.garbled.iter().any(|bad| model.rejected(peer.id(), bad.sealer, bad.epoch)),
         );
         let step = model.steps(peer.id(), &keys).pop();
-        marks.note("step: reject-key", matches!(step, Some(Step::RejectKey(_))));
-        marks.note("step: start an epoch", step == Some(Step::StartEpoch));
-        marks.note(
+        coverage.note("step: reject-key", matches!(step, Some(Step::RejectKey(_))));
+        coverage.note("step: start an epoch", step == Some(Step::StartEpoch));
+        coverage.note(
             "step: re-add of an unsafe epoch",
             matches!(step, Some(Step::ReAdd(k, _)) if !model.safe(k)),
         );
-        marks.note("step: replace an epoch", step == Some(Step::ReplaceEpoch));
+        coverage.note("step: replace an epoch", step == Some(Step::ReplaceEpoch));
     }
 }

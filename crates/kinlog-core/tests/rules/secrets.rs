@@ -10,7 +10,8 @@ use crate::peer::{CAROL, ids, trio};
 #[test]
 fn debug_output_does_not_depend_on_a_secret() {
     let mut rng = ChaCha8Rng::seed_from_u64(0);
-    let (one, other) = (EpochKey::random(&mut rng), EpochKey::random(&mut rng));
+    let one = EpochKey::random(&mut rng);
+    let other = EpochKey::random(&mut rng);
     assert_eq!(format!("{one:?} {one:#?}"), format!("{other:?} {other:#?}"));
 
     let private_part = |seed| {

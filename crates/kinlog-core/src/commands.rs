@@ -1,7 +1,11 @@
-//! What each call writes of its own, and when it is refused.
+//! What each command writes, and when it is refused.
+//!
+//! A command writes one entry of its own, and leaves the keys to the planner. One invalid target
+//! refuses the whole command. A target for which there is nothing to do is skipped, so a command
+//! can safely be repeated. For example, adding Bob and Dave when Bob is already a member adds only
+//! Dave.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::author::Proposal;
 use crate::entry::{Body, Excluded, Extensions, NewSeat, Pool, Tip};
@@ -13,23 +17,23 @@ use crate::roster::{Role, Seat};
 /// A request to change a group.
 #[derive(Clone, Debug)]
 pub enum Command {
-    /// Seats identities as members.
+    /// Adds identities as members.
     Add(Vec<IdentityId>),
-    /// Seats identities as admins.
+    /// Adds identities as admins.
     AddAdmins(Vec<IdentityId>),
     /// Makes members admins.
     Promote(Vec<IdentityId>),
     /// Makes admins plain members.
     Demote(Vec<IdentityId>),
-    /// Ends identities' seats, and withdraws what they write past their cuts.
+    /// Excludes identities, and withdraws any of their messages that the caller has not heard of.
     Exclude(Vec<IdentityId>),
-    /// Ends identities' seats, with no cuts.
+    /// Excludes identities, and withdraws none of their messages.
     ExcludeKeepingMessages(Vec<IdentityId>),
     /// Ends the caller's own seats.
     Leave,
     /// Starts a new epoch.
     Rotate,
-    /// Writes nothing of its own.
+    /// Writes nothing of its own, so that only the planner's steps are taken.
     Repair,
     /// Names the pool of replicas.
     SetReplicas(Pool),
@@ -38,11 +42,11 @@ pub enum Command {
 /// The message tips that each peer has announced, and that are not held.
 pub type Announced = BTreeMap<IdentityId, Vec<LogTip>>;
 
-/// Why a call wrote nothing.
+/// Why a command was refused. Nothing was written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// The caller has no live seat.
+    /// The caller is not a member.
     #[error("this identity is not a member of the group: ask an admin to add it")]
     NotMember,
     /// The caller is a plain member.
@@ -51,22 +55,22 @@ pub enum Refusal {
     /// The caller named itself in an exclusion.
     #[error("an identity cannot exclude itself: leave the group instead")]
     ExcludesSelf,
-    /// The call names an identity that has never had a seat.
+    /// The command names an identity that has never been in the group.
     #[error("{0} has never been in the group: check the id against the list of members")]
     NeverSeated(IdentityId),
-    /// The call changes the role of an identity that is not a member.
+    /// The command changes the role of an identity that is not a member.
     #[error("{0} is not a member of the group: add it first")]
     TargetNotMember(IdentityId),
-    /// The call would leave members with no admin.
+    /// The command would leave members with no admin.
     #[error("the group would be left with no admin: promote another member first")]
     LastAdmin,
-    /// The call names something that is not a usable public key.
+    /// The command names something that is not a usable public key.
     #[error("{0} is not a valid key: ask its owner for the id again")]
     InvalidIdentity(IdentityId),
     /// The group uses something critical that this release does not know.
     #[error("upgrade needed: the group uses a feature that this release of kinlog does not know")]
     UpgradeNeeded,
-    /// The call is past a limit.
+    /// The command is past a limit.
     #[error("the limit on {what} is {limit}, and this has {size}: use fewer")]
     #[non_exhaustive]
     TooLarge {
@@ -88,7 +92,7 @@ impl Refusal {
 }
 
 impl Command {
-    /// The identities that the call names.
+    /// The identities that the command names.
     pub fn targets(&self) -> Vec<IdentityId> {
         match self {
             Self::Add(list)
@@ -102,7 +106,7 @@ impl Command {
         }
     }
 
-    /// The call's own entry. There is none if no target is left for which there is anything to do.
+    /// The command's own entry, or `None` if it would change nothing.
     pub fn proposal(
         &self,
         group: &Group,
@@ -179,7 +183,7 @@ impl Command {
 }
 
 impl Group {
-    /// Refuses an identity that may write nothing at all here.
+    /// Refuses an identity that may not write anything in this group.
     pub fn check_writer(&self, me: IdentityId) -> Result<(), Refusal> {
         if !self.is_member(&me) {
             return Err(Refusal::NotMember);
@@ -188,42 +192,56 @@ impl Group {
     }
 }
 
-/// Whether a seat of this identity has been ended by nobody else. Leaving does not bind an admin
-/// who signs on an old copy of its store, so excluding a leaver still does something.
+/// Whether this identity has a seat that nobody else has ended. An admin who has left can still
+/// sign backdated entries from an old copy of its store, so excluding it still has an effect.
 fn can_be_excluded(group: &Group, id: &IdentityId) -> bool {
-    let unbound = |seat: &Seat| seat.enders.iter().all(|&ender| group.author_of(ender) == *id);
-    group.device(id).is_some_and(|device| group.roster.seats_of(device).any(unbound))
+    let not_revoked_by_others =
+        |seat: &Seat| seat.enders.iter().all(|&ender| group.author_of(ender) == *id);
+    group.device(id).is_some_and(|device| group.roster.seats_of(device).any(not_revoked_by_others))
 }
 
-/// Whether a live admin seat of this identity has been demoted by nobody else.
+/// Whether this identity has a live admin seat that nobody else has demoted.
 fn can_be_demoted(group: &Group, id: &IdentityId) -> bool {
-    let unbound = |seat: &Seat| {
+    let not_revoked_by_others = |seat: &Seat| {
         seat.admin
-            && group.roster.revoking(&group.history, seat).all(|x| group.author_of(x.entry) == *id)
+            && group
+                .roster
+                .revocations_of(&group.history, seat)
+                .all(|revocation| group.author_of(revocation.entry) == *id)
     };
-    group.device(id).is_some_and(|device| group.roster.live_seats(device).any(unbound))
+    group
+        .device(id)
+        .is_some_and(|device| group.roster.live_seats(device).any(not_revoked_by_others))
 }
 
-/// An `exclude-member`, with cuts unless `announced` is absent.
+/// The body of an `exclude-member`. Each target gets a cut unless `announced` is `None`. A cut has
+/// the target's tips that are held here, and then those that the remaining members have announced.
 fn exclusion(group: &Group, targets: &[IdentityId], announced: Option<&Announced>) -> Body {
     let listed: HashSet<&IdentityId> = targets.iter().collect();
-    let mut heard: BTreeMap<IdentityId, BTreeSet<Tip>> = BTreeMap::new();
+    let mut heard: HashMap<IdentityId, Vec<Tip>> = HashMap::new();
     for (peer, logs) in announced.into_iter().flatten() {
         if group.is_member(peer) && !listed.contains(peer) {
             for log in logs {
-                heard.entry(log.author).or_default().insert(log.tip);
+                heard.entry(log.author).or_default().push(log.tip);
             }
         }
     }
     let cut = |id: &IdentityId| {
-        let held = group.message_tips(id);
-        let mut tips = held.clone();
-        tips.sort_by_key(|&tip| Reverse(tip));
+        let mut tips = highest_first(group.message_tips(id));
+        let mut unheld = highest_first(heard.get(id).cloned().unwrap_or_default());
         // A tip may have arrived since it was announced.
-        tips.extend(heard.get(id).into_iter().flatten().rev().filter(|tip| !held.contains(tip)));
+        unheld.retain(|tip| !tips.contains(tip));
+        tips.extend(unheld);
         tips.truncate(limits::CUT_TIPS);
         tips
     };
     let excluded = |id: &IdentityId| Excluded { identity: *id, cut: announced.map(|_| cut(id)) };
     Body::ExcludeMember(targets.iter().map(excluded).collect())
+}
+
+fn highest_first(mut tips: Vec<Tip>) -> Vec<Tip> {
+    tips.sort_unstable();
+    tips.dedup();
+    tips.reverse();
+    tips
 }

@@ -1,4 +1,4 @@
-//! What each call writes, drops and refuses.
+//! What each command writes, drops and refuses.
 
 use kinlog_core::entry::{Body, HistoryPolicy, RejectKey, Tip};
 use kinlog_core::{Command, Entry, EntryId, IdentityId, LogTip, Refusal, Role, limits};
@@ -9,11 +9,11 @@ use crate::peer::{ALICE, BOB, CAROL, DAVE, Peer, STRANGER, Who, id, ids, trio};
 use kinlog_core::model::Model;
 
 #[track_caller]
-fn refusal(peer: &mut Peer, call: Command) -> Refusal {
-    peer.call(call).expect_err("the call was not refused")
+fn refusal(peer: &mut Peer, command: Command) -> Refusal {
+    peer.run(command).expect_err("the command was not refused")
 }
 
-fn admins_calls() -> [Command; 7] {
+fn admin_commands() -> [Command; 7] {
     [
         Command::Add(ids([DAVE])),
         Command::AddAdmins(ids([DAVE])),
@@ -25,11 +25,11 @@ fn admins_calls() -> [Command; 7] {
     ]
 }
 
-/// The cut that a call would write for Carol.
-fn cut_of_carol(peer: &mut Peer, call: Command) -> Option<Vec<Tip>> {
+/// The cut that a command would write for Carol.
+fn cut_of_carol(peer: &mut Peer, command: Command) -> Option<Vec<Tip>> {
     let mut copy = peer.copy(peer.who);
     copy.announced = peer.announced.clone();
-    Model::cut(&copy.begin(call).unwrap().unwrap(), id(CAROL)).map(<[Tip]>::to_vec)
+    Model::cut(&copy.begin(command).unwrap().unwrap(), id(CAROL)).map(<[Tip]>::to_vec)
 }
 
 fn announce(peer: &mut Peer, by: Who, tips: &[Tip]) {
@@ -42,32 +42,33 @@ fn unheld(seq: u64) -> Tip {
 }
 
 #[test]
-fn only_members_call_and_only_admins_change_the_roster() {
+fn only_members_write_and_only_admins_change_the_roster() {
     let [mut alice, mut bob, mut carol] = trio();
-    alice.call(Command::Demote(ids([BOB]))).unwrap();
+    alice.run(Command::Demote(ids([BOB]))).unwrap();
     bob.pull(&alice.log);
-    for call in admins_calls() {
-        assert_eq!(refusal(&mut carol, call.clone()), Refusal::NotAdmin);
-        assert_eq!(refusal(&mut bob, call), Refusal::NotAdmin);
+    for command in admin_commands() {
+        assert_eq!(refusal(&mut carol, command.clone()), Refusal::NotAdmin);
+        assert_eq!(refusal(&mut bob, command), Refusal::NotAdmin);
     }
-    carol.call(Command::Rotate).unwrap().unwrap();
-    carol.call(Command::Leave).unwrap().unwrap();
+    carol.run(Command::Rotate).unwrap().unwrap();
+    carol.run(Command::Leave).unwrap().unwrap();
     let mut stranger = alice.copy(STRANGER);
-    for call in admins_calls().into_iter().chain([Command::Leave, Command::Rotate, Command::Repair])
+    for command in
+        admin_commands().into_iter().chain([Command::Leave, Command::Rotate, Command::Repair])
     {
-        assert_eq!(refusal(&mut carol, call.clone()), Refusal::NotMember);
-        assert_eq!(refusal(&mut stranger, call), Refusal::NotMember);
+        assert_eq!(refusal(&mut carol, command.clone()), Refusal::NotMember);
+        assert_eq!(refusal(&mut stranger, command), Refusal::NotMember);
     }
 }
 
 #[test]
-fn one_wrong_target_refuses_the_whole_call() {
+fn one_wrong_target_refuses_the_whole_command() {
     let [mut alice, ..] = trio();
     for exclude in [Command::Exclude, Command::ExcludeKeepingMessages] {
         assert_eq!(refusal(&mut alice, exclude(ids([BOB, ALICE]))), Refusal::ExcludesSelf);
         assert_eq!(refusal(&mut alice, exclude(ids([BOB, DAVE]))), Refusal::NeverSeated(id(DAVE)));
     }
-    alice.call(Command::Exclude(ids([CAROL]))).unwrap();
+    alice.run(Command::Exclude(ids([CAROL]))).unwrap();
     for change in [Command::Promote, Command::Demote] {
         for who in [CAROL, DAVE] {
             assert_eq!(
@@ -82,11 +83,11 @@ fn one_wrong_target_refuses_the_whole_call() {
 fn the_last_admin_stays_while_others_do() {
     let [mut alice, ..] = trio();
     assert_eq!(refusal(&mut alice, Command::Demote(ids([ALICE, BOB]))), Refusal::LastAdmin);
-    alice.call(Command::Demote(ids([BOB, BOB]))).unwrap().unwrap();
+    alice.run(Command::Demote(ids([BOB, BOB]))).unwrap().unwrap();
     assert_eq!(refusal(&mut alice, Command::Demote(ids([ALICE, CAROL]))), Refusal::LastAdmin);
     assert_eq!(refusal(&mut alice, Command::Leave), Refusal::LastAdmin);
-    alice.call(Command::Exclude(ids([BOB, CAROL]))).unwrap();
-    alice.call(Command::Leave).unwrap().unwrap();
+    alice.run(Command::Exclude(ids([BOB, CAROL]))).unwrap();
+    alice.run(Command::Leave).unwrap().unwrap();
     assert_eq!((alice.group.member_count(), alice.group.owed()), (0, None));
 }
 
@@ -115,11 +116,11 @@ fn what_is_past_a_limit_is_refused() {
 #[test]
 fn targets_with_nothing_to_do_are_dropped_and_the_planner_still_runs() {
     let [mut alice, ..] = trio();
-    let added = alice.call(Command::Add(ids([BOB, DAVE, DAVE]))).unwrap().unwrap();
+    let added = alice.run(Command::Add(ids([BOB, DAVE, DAVE]))).unwrap().unwrap();
     assert_eq!(*added.body(), Body::AddMember(vec![seat(id(DAVE), false)]));
     alice.begin(Command::Exclude(ids([DAVE]))).unwrap().unwrap();
     assert!(!alice.group.is_settled());
-    for call in [
+    for command in [
         Command::Exclude(ids([DAVE])),
         Command::Add(ids([BOB])),
         Command::AddAdmins(ids([CAROL])),
@@ -127,7 +128,7 @@ fn targets_with_nothing_to_do_are_dropped_and_the_planner_still_runs() {
         Command::Demote(ids([CAROL])),
         Command::Add(Vec::new()),
     ] {
-        assert!(alice.call(call.clone()).unwrap().is_none(), "{call:?}");
+        assert!(alice.run(command.clone()).unwrap().is_none(), "{command:?}");
         assert!(alice.group.is_settled());
     }
 }
@@ -144,14 +145,14 @@ fn revoking_an_admin_that_revoked_itself_makes_it_binding() {
     ] {
         let [mut alice, mut bob, _] = trio();
         let backdated = bob.copy(BOB).begin(Command::Add(ids([DAVE]))).unwrap().unwrap();
-        bob.call(own).unwrap();
+        bob.run(own).unwrap();
         alice.pull(&bob.log);
         let mut unbound = alice.copy(ALICE);
         unbound.take(&backdated).unwrap();
         assert_eq!(unbound.group.role(&id(DAVE)), Some(Role::Member));
 
-        assert!(alice.call(binding.clone()).unwrap().is_some());
-        assert!(alice.call(binding).unwrap().is_none());
+        assert!(alice.run(binding.clone()).unwrap().is_some());
+        assert!(alice.run(binding).unwrap().is_none());
         alice.take(&backdated).unwrap();
         assert_eq!(alice.group.role(&id(DAVE)), Some(Role::Former));
     }
@@ -162,8 +163,8 @@ fn a_cut_has_held_tips_first_then_those_that_remaining_members_announced() {
     let [mut alice, _, mut carol] = trio();
     let mut backup = carol.copy(CAROL);
     carol.publish(b"one");
-    let (long, short) =
-        (carol.publish(b"two").unwrap().tip(), backup.publish(b"fork").unwrap().tip());
+    let long = carol.publish(b"two").unwrap().tip();
+    let short = backup.publish(b"fork").unwrap().tip();
     alice.pull(backup.log.iter().chain(&carol.log));
     // A tip that was announced, and has since arrived, is not named twice.
     announce(&mut alice, BOB, &[unheld(7), long, unheld(9)]);
@@ -192,8 +193,9 @@ fn a_tip_that_has_not_arrived_covers_itself_and_lower_numbers() {
     let [mut alice, _, mut carol] = trio();
     let first = carol.publish(b"one").unwrap();
     let mut backup = carol.copy(CAROL);
-    let (tip, rival) = (carol.publish(b"two").unwrap(), backup.publish(b"fork").unwrap());
-    alice.insist(&exclusion(id(CAROL), Some(vec![tip.tip()])));
+    let tip = carol.publish(b"two").unwrap();
+    let rival = backup.publish(b"fork").unwrap();
+    alice.force_write(&exclusion(id(CAROL), Some(vec![tip.tip()])));
     alice.pull(&backup.log);
     assert_eq!([&first, &tip, &rival].map(|entry| alice.shows(entry)), [true, true, false]);
 }
@@ -201,8 +203,8 @@ fn a_tip_that_has_not_arrived_covers_itself_and_lower_numbers() {
 #[test]
 fn a_large_group_is_served_256_at_a_time_most_senior_first() {
     for policy in [HistoryPolicy::Shared, HistoryPolicy::FromJoin] {
-        let mut alice = Peer::found(policy, 0);
-        alice.call(Command::Add(ids(1..300))).unwrap();
+        let mut alice = Peer::create_group(policy, 0);
+        alice.run(Command::Add(ids(1..300))).unwrap();
         let before = alice.log.len();
         alice.begin(Command::Exclude(ids([130, 299]))).unwrap();
         alice.step();
@@ -221,8 +223,8 @@ fn a_large_group_is_served_256_at_a_time_most_senior_first() {
 /// ```
 #[test]
 fn the_cause_of_what_is_owed_does_not_depend_on_the_order_of_arrival() {
-    let mut alice = Peer::found(HistoryPolicy::FromJoin, 0);
-    alice.call(Command::AddAdmins(ids([BOB]))).unwrap();
+    let mut alice = Peer::create_group(HistoryPolicy::FromJoin, 0);
+    alice.run(Command::AddAdmins(ids([BOB]))).unwrap();
     let mut bob = alice.copy(BOB);
     let hers = alice.begin(Command::Add(ids([CAROL]))).unwrap();
     let his = bob.begin(Command::Add(ids([DAVE]))).unwrap();
@@ -232,14 +234,14 @@ fn the_cause_of_what_is_owed_does_not_depend_on_the_order_of_arrival() {
 }
 
 #[test]
-fn a_link_does_not_serve_someone_who_has_rejected_its_author() {
-    let mut alice = Peer::found(HistoryPolicy::Shared, 0);
+fn a_wrapped_key_does_not_serve_someone_who_has_rejected_its_author() {
+    let mut alice = Peer::create_group(HistoryPolicy::Shared, 0);
     alice.repair();
     let first = alice.group.preferred().unwrap();
-    alice.call(Command::Rotate).unwrap();
-    alice.call(Command::Add(ids([BOB]))).unwrap();
+    alice.run(Command::Rotate).unwrap();
+    alice.run(Command::Add(ids([BOB]))).unwrap();
     let mut bob = alice.copy(BOB);
     assert_eq!(bob.group.missing(first), []);
-    bob.insist(&Body::RejectKey(RejectKey { epoch: first, sealer: id(ALICE) }));
+    bob.force_write(&Body::RejectKey(RejectKey { epoch: first, sealer: id(ALICE) }));
     assert_eq!(bob.group.missing(first), ids([BOB]));
 }

@@ -1,4 +1,5 @@
-//! Epoch keys, and everything that is encrypted to hand them over or under them.
+//! Epoch keys: how they are sealed for a recipient, wrapped by a later epoch, and used for
+//! messages.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -6,7 +7,7 @@ use std::sync::OnceLock;
 
 use chacha20poly1305::XChaCha20Poly1305;
 use chacha20poly1305::aead::{Aead, AeadInOut, KeyInit, Payload};
-use orion::hazardous::aead::xchacha20poly1305 as short;
+use orion::hazardous::aead::xchacha20poly1305 as key_cipher;
 use rand::CryptoRng;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -15,7 +16,7 @@ use crate::id::{EntryId, EpochId, GroupId, IdentityId};
 
 const COMMITMENT: &str = "kinlog 1 key commitment";
 const PAIRWISE: &str = "kinlog 1 pairwise wrapping";
-const LINK: &str = "kinlog 1 link wrapping";
+const EPOCH_WRAPPING: &str = "kinlog 1 link wrapping";
 const MESSAGES: &str = "kinlog 1 message key";
 const APPLICATION: &str = "kinlog 1 application key";
 
@@ -28,7 +29,8 @@ const SEALED_BYTES: usize = 48;
 #[derive(Clone)]
 pub struct EpochKey {
     secret: Box<Zeroizing<[u8; 32]>>,
-    /// Deriving this is a good part of the cost of a short message, so it is done once.
+    /// The cipher for messages. Deriving it is much of the cost of a short message, so it is
+    /// cached.
     for_messages: OnceLock<Box<(EpochId, XChaCha20Poly1305)>>,
 }
 
@@ -37,7 +39,8 @@ pub struct EpochKey {
 #[serde(transparent)]
 pub struct Commitment(#[serde(with = "serde_bytes")] pub [u8; 32]);
 
-/// 24 random bytes. A forked log repeats sequence numbers, so a nonce never comes from one.
+/// 24 random bytes. A nonce is never derived from a sequence number, because a forked log repeats
+/// those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Nonce(#[serde(with = "serde_bytes")] pub [u8; 24]);
@@ -46,11 +49,11 @@ pub struct Nonce(#[serde(with = "serde_bytes")] pub [u8; 24]);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SealedKey(pub u8, #[serde(with = "serde_bytes")] pub Vec<u8>);
 
-/// A derived key that seals one epoch's key, for one recipient or one link.
+/// A derived key that encrypts one epoch's key, either for one recipient or under one later epoch.
 ///
-/// The cipher is that of messages, from another crate: setting up vector instructions takes the
-/// one for messages three times as long as this one takes to seal a key.
-pub struct Wrapping(short::SecretKey);
+/// The cipher is the same as for messages, but comes from another crate. The crate for messages
+/// takes three times as long to set up its vector instructions as this one takes to encrypt a key.
+pub struct Wrapping(key_cipher::SecretKey);
 
 impl EpochKey {
     /// A fresh key.
@@ -66,12 +69,15 @@ impl EpochKey {
         Commitment(*derive(COMMITMENT, &[&self.secret, group.as_bytes(), author.as_bytes(), prev]))
     }
 
-    /// What seals an older epoch's key under this one.
+    /// The key that wraps an older epoch's key under this one.
     pub fn link(&self, group: GroupId, older: EpochId) -> Wrapping {
-        Wrapping((*derive(LINK, &[&self.secret, group.as_bytes(), older.as_bytes()])).into())
+        Wrapping(
+            (*derive(EPOCH_WRAPPING, &[&self.secret, group.as_bytes(), older.as_bytes()])).into(),
+        )
     }
 
-    /// A key for an application's own use, which tells nothing of this one or of another label's.
+    /// Derives a key for an application's own use. It reveals nothing about this key, or about the
+    /// key for another label.
     pub fn for_label(&self, epoch: EpochId, label: &[u8]) -> Zeroizing<[u8; 32]> {
         derive(APPLICATION, &[&self.secret, epoch.as_bytes(), blake3::hash(label).as_bytes()])
     }
@@ -90,16 +96,16 @@ impl EpochKey {
         plain
     }
 
-    /// Reverses [`EpochKey::encrypt`], unless anything differs.
+    /// Reverses [`EpochKey::encrypt`]. Returns `None` if any input differs from what was encrypted.
     pub fn decrypt(
         &self,
         epoch: EpochId,
         nonce: &Nonce,
         header: &[u8],
-        sealed: &[u8],
+        encrypted: &[u8],
     ) -> Option<Vec<u8>> {
         self.message_cipher(epoch)
-            .decrypt(&nonce.0.into(), Payload { msg: sealed, aad: header })
+            .decrypt(&nonce.0.into(), Payload { msg: encrypted, aad: header })
             .ok()
     }
 
@@ -108,11 +114,11 @@ impl EpochKey {
     }
 
     fn message_cipher(&self, epoch: EpochId) -> Cow<'_, XChaCha20Poly1305> {
-        let afresh = || {
+        let derive_cipher = || {
             XChaCha20Poly1305::new((&*derive(MESSAGES, &[&self.secret, epoch.as_bytes()])).into())
         };
-        let (first, kept) = &**self.for_messages.get_or_init(|| Box::new((epoch, afresh())));
-        if *first == epoch { Cow::Borrowed(kept) } else { Cow::Owned(afresh()) }
+        let (first, kept) = &**self.for_messages.get_or_init(|| Box::new((epoch, derive_cipher())));
+        if *first == epoch { Cow::Borrowed(kept) } else { Cow::Owned(derive_cipher()) }
     }
 }
 
@@ -139,8 +145,9 @@ impl Wrapping {
         from: IdentityId,
         to: IdentityId,
     ) -> Self {
-        // This is `derive`, less the wiping of a hasher's 2 KiB, which would be paid for every member.
-        // BLAKE3 copies only its input's last block, and that holds no secret here.
+        // This computes what `derive` does, without wiping a hasher's 2 KiB, which would cost time
+        // for every member. BLAKE3 copies only its input's last block, and that holds no secret
+        // here.
         let parts =
             Zeroizing::new([*secret, *group.as_bytes(), *epoch, *from.as_bytes(), *to.as_bytes()]);
         Self(blake3::derive_key(PAIRWISE, parts.as_flattened()).into())
@@ -149,7 +156,7 @@ impl Wrapping {
     /// Encrypts a key.
     pub fn seal(&self, nonce: &Nonce, key: &EpochKey) -> SealedKey {
         let mut sealed = vec![0; SEALED_BYTES];
-        short::XChaCha20Poly1305::seal(
+        key_cipher::XChaCha20Poly1305::seal(
             &self.0,
             &nonce.0.into(),
             &key.secret[..],
@@ -166,7 +173,7 @@ impl Wrapping {
             return None;
         }
         let mut key = EpochKey::new(Box::default());
-        short::XChaCha20Poly1305::open(
+        key_cipher::XChaCha20Poly1305::open(
             &self.0,
             &nonce.0.into(),
             &sealed.1,
@@ -178,7 +185,7 @@ impl Wrapping {
     }
 }
 
-/// Every part has one length, so joining them is unambiguous.
+/// Derives a key from parts. All have the same length, so concatenating them is unambiguous.
 fn derive(context: &str, parts: &[&[u8; 32]]) -> Zeroizing<[u8; 32]> {
     let mut hasher = Zeroizing::new(blake3::Hasher::new_derive_key(context));
     for part in parts {

@@ -1,7 +1,15 @@
-//! Canonical CBOR. This is the only module that names `serde_cbor`, which is archived upstream.
+//! Canonical CBOR. Only this module names `serde_cbor`, which is archived upstream.
 //!
-//! A struct is a map from each field's position to its value, and an enum is an array that starts
-//! with the variant's position. So the order of fields and variants is part of every format.
+//! A struct is a map from each field's position to its value. An enum is its variant's position, in
+//! an array with the variant's fields if it has any. So the order of fields and variants is part of
+//! every format, and their names are not.
+//!
+//! Each value has exactly one accepted encoding, which [`decode`] checks by encoding it again. For
+//! example, the number 5 is `05`, and `18 05` is refused. Otherwise one entry could have two ids.
+
+mod reader;
+
+use std::io;
 
 use serde::{Deserialize, Serialize};
 use serde_cbor::ser::{IoWrite, Write};
@@ -12,7 +20,7 @@ use crate::limits::CBOR_DEPTH;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CborError {
     /// The input is longer than its kind of value may be.
-    #[error("{size} bytes is over the limit of {limit}")]
+    #[error("{size} bytes, which is over the limit of {limit}")]
     TooLarge {
         /// The input's length.
         size: usize,
@@ -20,16 +28,16 @@ pub enum CborError {
         limit: usize,
     },
     /// Arrays and maps are nested too deeply.
-    #[error("CBOR nested more than {CBOR_DEPTH} deep")]
+    #[error("data that is nested more than {CBOR_DEPTH} levels deep")]
     TooDeep,
     /// A length reaches past the end of the input.
-    #[error("CBOR that is cut short")]
+    #[error("data that is cut short")]
     Truncated,
     /// The value has another, canonical, encoding, or uses tags, floats or open-ended lengths.
-    #[error("CBOR that is not canonical")]
+    #[error("data that is not in the one permitted encoding (canonical CBOR)")]
     NotCanonical,
     /// The value is CBOR, but not of the expected shape.
-    #[error("CBOR of the wrong shape")]
+    #[error("data that does not have the expected fields")]
     WrongShape,
 }
 
@@ -42,13 +50,9 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
 
 /// The length of what [`encode`] gives.
 pub fn encoded_len<T: Serialize + ?Sized>(value: &T) -> usize {
-    let mut len = 0;
-    let count = |bytes: &[u8]| {
-        len += bytes.len();
-        true
-    };
-    write(value, IoWrite::new(Visit(count))).expect("plain data always encodes");
-    len
+    let mut counter = Counter(0);
+    write(value, IoWrite::new(&mut counter)).expect("plain data always encodes");
+    counter.0
 }
 
 /// Decodes at most `limit` bytes, which must be exactly what [`encode`] gives for the result.
@@ -57,9 +61,8 @@ where
     T: Serialize + Deserialize<'a>,
 {
     let value = decode_loosely(bytes, limit)?;
-    let mut rest = bytes;
-    let compare = |made: &[u8]| rest.split_off(..made.len()) == Some(made);
-    if write(&value, IoWrite::new(Visit(compare))).is_err() || !rest.is_empty() {
+    let mut expected = Expected(bytes);
+    if write(&value, IoWrite::new(&mut expected)).is_err() || !expected.0.is_empty() {
         return Err(CborError::NotCanonical);
     }
     Ok(value)
@@ -73,12 +76,11 @@ pub fn decode_loosely<'a, T: Deserialize<'a>>(
     if bytes.len() > limit {
         return Err(CborError::TooLarge { size: bytes.len(), limit });
     }
-    skip_value(bytes, CBOR_DEPTH)?;
-    serde_cbor::from_slice(bytes).map_err(|_| CborError::WrongShape)
+    reader::read(bytes)
 }
 
-/// Whether bytes start as a canonical array of `len` items does. Checking that first keeps a host of
-/// empty items, each far larger in memory than on the wire, from being decoded.
+/// Whether bytes start as a canonical array of `len` items does. Checking that before decoding
+/// refuses a huge array of empty items, each of which is far larger in memory than when encoded.
 pub fn starts_array_of(bytes: &[u8], len: u16) -> bool {
     let mut head = encode(&len);
     head[0] |= 4 << 5;
@@ -89,54 +91,41 @@ fn write<T: Serialize + ?Sized>(value: &T, to: impl Write) -> serde_cbor::Result
     value.serialize(&mut serde_cbor::Serializer::new(to).packed_format().legacy_enums())
 }
 
-/// Shows an encoding to a function as it is made, which saves storing it. False ends the encoding.
-struct Visit<F>(F);
+/// A writer that only counts bytes.
+struct Counter(usize);
 
-impl<F: FnMut(&[u8]) -> bool> std::io::Write for Visit<F> {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+/// A writer that fails unless it is given these bytes. It holds those that are still to come.
+struct Expected<'a>(&'a [u8]);
+
+impl io::Write for Counter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.write_all(bytes).map(|()| bytes.len())
     }
 
     #[inline]
-    fn write_all(&mut self, bytes: &[u8]) -> std::io::Result<()> {
-        if self.0(bytes) { Ok(()) } else { Err(std::io::ErrorKind::InvalidData.into()) }
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0 += bytes.len();
+        Ok(())
     }
 
-    fn flush(&mut self) -> std::io::Result<()> {
+    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }
 
-/// Walks one value without allocating, and returns what follows it. Once this has passed, every
-/// length in the value is backed by real bytes, so none can make the decoder over-allocate.
-fn skip_value(bytes: &[u8], depth: usize) -> Result<&[u8], CborError> {
-    let (&first, rest) = bytes.split_first().ok_or(CborError::Truncated)?;
-    let major = first >> 5;
-    let short = first & 31;
-    let width = match short {
-        0..24 => 0,
-        24..28 => 1 << (short - 24),
-        _ => return Err(CborError::NotCanonical),
-    };
-    let (digits, mut rest) = rest.split_at_checked(width).ok_or(CborError::Truncated)?;
-    let number = match width {
-        0 => u64::from(short),
-        _ => digits.iter().fold(0, |sum, &digit| sum << 8 | u64::from(digit)),
-    };
-    match major {
-        0 => Ok(rest),
-        2 | 3 => {
-            usize::try_from(number).ok().and_then(|n| rest.get(n..)).ok_or(CborError::Truncated)
-        }
-        4 | 5 => {
-            let depth = depth.checked_sub(1).ok_or(CborError::TooDeep)?;
-            for _ in 0..number.saturating_mul(u64::from(major) - 3) {
-                rest = skip_value(rest, depth)?;
-            }
-            Ok(rest)
-        }
-        7 if (20..=22).contains(&short) => Ok(rest),
-        _ => Err(CborError::NotCanonical),
+impl io::Write for Expected<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let matches = self.0.split_off(..bytes.len()) == Some(bytes);
+        if matches { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

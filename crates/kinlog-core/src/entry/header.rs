@@ -131,11 +131,11 @@ impl Header {
             ),
             (
                 founding == self.group.is_none(),
-                "the rule that every entry except the first names its group is broken",
+                "its group id is missing or misplaced: every entry but the first names its group",
             ),
             (
                 founding == self.seat.is_none(),
-                "the rule that every entry except the first names its seat (its author's membership) is broken",
+                "its proof of membership is missing or misplaced: every entry but the first names its seat",
             ),
             (
                 !founding || (self.seq == 1 && self.deps.is_empty()),

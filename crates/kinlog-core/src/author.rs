@@ -95,7 +95,8 @@ impl Author<'_> {
             matches!(&proposal, Proposal::Plain(body) if body.needs_admin(self.secrets.id()));
         let seat = self.seat(group, as_admin)?;
         let tips = group.history.tips().iter().copied();
-        // An `epoch-init` commits to its header's previous entry, so the kind is filled in afterwards.
+        // An `epoch-init` commits to its header's previous entry, so the kind is filled in
+        // afterwards.
         let header = self.membership_header(group, Kind::MERGE, seat, tips);
         let body = match proposal {
             Proposal::Plain(body) => body,

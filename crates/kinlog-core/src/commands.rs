@@ -76,7 +76,7 @@ pub enum Refusal {
     TooLarge {
         /// What is limited, such as "bytes in a message".
         what: &'static str,
-        /// How many the call has.
+        /// How many the command has.
         size: usize,
         /// How many it may have.
         limit: usize,

@@ -71,7 +71,7 @@ impl Keyring {
         };
         let epoch = group.epoch_number(epoch).expect("the entry has been applied");
         if let Body::EpochInit(init) = entry.body() {
-            let wrapped_keys = init.links.iter().map(|(_, sealed)| sealed.clone()).collect();
+            let wrapped_keys = init.links.iter().map(|(_, key)| key.clone()).collect();
             self.unopened.insert(epoch, (init.nonce, wrapped_keys));
         }
         let mut open =

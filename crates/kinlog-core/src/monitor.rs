@@ -59,8 +59,8 @@ impl Health {
 }
 
 impl Pool {
-    /// The replicas in rendezvous order. Each one's rank depends on nothing but itself and the group,
-    /// so all members agree, and losing one replica moves only the groups that used it.
+    /// The replicas in rendezvous order. Each one's rank depends on nothing but itself and the
+    /// group, so all members agree, and losing one replica moves only the groups that used it.
     pub fn ranked(&self, group: GroupId) -> Vec<&(IdentityId, String)> {
         let mut ranked: Vec<_> = self.replicas.iter().collect();
         ranked.sort_by_cached_key(|(id, _)| {

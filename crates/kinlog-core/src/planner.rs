@@ -87,9 +87,6 @@ pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
 /// With shared history, a member who is missing from an epoch is also missing from the newer one
 /// that wraps it, unless that member has rejected a key for either. So of a long run of epochs that
 /// wrap each other, only the last needs to be checked.
-///
-/// Under shared history, whoever is missing from an epoch is also missing from a newer one that
-/// links to it, unless it has rejected someone for either. So a long chain costs only its head.
 fn maybe_owed(group: &Group, keys: &Keyring, me: DeviceIndex) -> Vec<EpochNo> {
     let mut epochs: Vec<EpochNo> = match group.history_policy() {
         HistoryPolicy::Shared => {

@@ -1,4 +1,5 @@
-//! A node in memory, for unit tests. It is deterministic: two that do the same hold the same entries.
+//! A node in memory, for unit tests. It is deterministic: two that do the same hold the same
+//! entries.
 
 use std::time::Duration;
 

@@ -115,7 +115,7 @@ pub struct Tip {
 pub struct EpochInit {
     /// A hash that only the new key matches.
     pub commitment: Commitment,
-    /// The nonce of every key that is sealed here.
+    /// The nonce of every key that is sealed or wrapped here.
     pub nonce: Nonce,
     /// The new key, sealed to the author.
     pub own: SealedKey,

@@ -1,9 +1,9 @@
 //! Entries whose signature has not been checked.
 //!
 //! Only a verified [`Entry`] can change a group. Bytes become one through a
-//! [`Verifier`](super::Verifier), or through [`UnverifiedEntry::assume_verified`], which shows at the
-//! call site that a check is being skipped. For example, a node reads its own log back that way,
-//! because it verified each entry before it stored it.
+//! [`Verifier`](super::Verifier), or through [`UnverifiedEntry::assume_verified`], which shows at
+//! the call site that a check is being skipped. For example, a node reads its own log back that
+//! way, because it verified each entry before it stored it.
 
 use super::{Entry, Header, Malformed, Validation};
 use crate::id::{EntryId, GroupId};

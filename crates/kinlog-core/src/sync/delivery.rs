@@ -54,8 +54,8 @@ pub struct Receipt {
 }
 
 impl Delivery {
-    /// Checks an offer. It counts only if its two entries create the group that it names and add this
-    /// node's identity to it, and if this node has not joined that group already.
+    /// Checks an offer. It counts only if its two entries create the group that it names and add
+    /// this node's identity to it, and if this node has not joined that group already.
     pub(super) fn offer(
         context: SessionContext<'_>,
         entries: &[Result<Entry, Malformed>],

@@ -1,8 +1,8 @@
 //! The sync protocol: one state machine for all of a node's links, over any transport.
 //!
-//! Each side *announces* the tips of the logs that it may serve, and keeps them up to date. The other
-//! side requests what it lacks with a *want*, and the *answer* comes in batches, within a window of
-//! unacknowledged bytes. For example, when Alice has written a message:
+//! Each side *announces* the tips of the logs that it may serve, and keeps them up to date. The
+//! other side requests what it lacks with a *want*, and the *answer* comes in batches, within a
+//! window of unacknowledged bytes. For example, when Alice has written a message:
 //!
 //! ```text
 //! Alice -> Bob   Announce   my log now ends at entry 8
@@ -11,9 +11,9 @@
 //! Bob -> Alice   Announce   Alice's log now ends at entry 8, which confirms that he has stored it
 //! ```
 //!
-//! The inputs are the `handle_*` methods of [`SyncState`]. [`SyncState::poll`] returns the frames to
-//! send, and must be called only when all that the [`Archive`] holds is durable. That is what makes
-//! every acknowledgement, announcement and batch durable before it is sent.
+//! The inputs are the `handle_*` methods of [`SyncState`]. [`SyncState::poll`] returns the frames
+//! to send, and must be called only when all that the [`Archive`] holds is durable. That is what
+//! makes every acknowledgement, announcement and batch durable before it is sent.
 //!
 //! State lives at three levels, and each level only calls the one below it:
 //!

@@ -51,7 +51,8 @@ pub enum PeerState {
     /// This node has not yet received the entry that makes it a member, or lacks membership entries
     /// that the peer had when the link opened.
     CatchingUp,
-    /// This node is a member, and holds the membership entries that the peer had when the link opened.
+    /// This node is a member, and holds the membership entries that the peer had when the link
+    /// opened.
     Connected,
     /// There is no link.
     Offline,

@@ -1,9 +1,9 @@
 //! The open requests of all links, which decide whose turn it is to serve a log.
 //!
-//! Each log is requested from one peer at a time, so that an entry reaches a node about once however
-//! many links it has. Another peer is asked as well if the answer stalls or is slow. For example, Bob
-//! and Carol both announce Alice's new messages. Only Bob is asked, but if nothing new has come from
-//! him for 2 s, so is Carol.
+//! Each log is requested from one peer at a time, so that an entry reaches a node about once
+//! however many links it has. Another peer is asked as well if the answer stalls or is slow. For
+//! example, Bob and Carol both announce Alice's new messages. Only Bob is asked, but if nothing new
+//! has come from him for 2 s, so is Carol.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -11,7 +11,8 @@ use std::time::Duration;
 use super::{LinkId, Log, TipsByLog};
 use crate::id::GroupId;
 
-/// An answer that has brought nothing new for this long no longer keeps other peers from being asked.
+/// An answer that has brought nothing new for this long no longer keeps other peers from being
+/// asked.
 const STALLED: Duration = Duration::from_secs(2);
 /// Once an answer has taken this long, one more peer is asked, so that a slow peer delays nothing.
 const SLOW: Duration = Duration::from_secs(5);

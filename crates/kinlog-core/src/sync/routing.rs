@@ -77,7 +77,8 @@ impl Routing {
         std::mem::take(&mut self.stale)
     }
 
-    /// Computes a group's routes, reports who has come online, and returns whether any route changed.
+    /// Computes a group's routes, reports who has come online, and returns whether any route
+    /// changed.
     pub(crate) fn update(
         &mut self,
         context: Context<'_>,

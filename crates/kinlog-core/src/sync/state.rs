@@ -42,8 +42,8 @@ impl SyncState {
         }
     }
 
-    /// Adds a link whose peer has proved its identity. `dialed` says that this node asked for it, and
-    /// `nonce` is random.
+    /// Adds a link whose peer has proved its identity. `dialed` says that this node asked for it,
+    /// and `nonce` is random.
     pub fn handle_open(
         &mut self,
         now: Duration,
@@ -59,7 +59,8 @@ impl SyncState {
         let live = || self.links.values().filter(|link| !link.has_ended());
         let strangers: Vec<LinkId> =
             live().filter(|link| link.peer_is_stranger()).map(Link::id).collect();
-        // The oldest stranger makes room, so that strangers can keep out neither members nor joiners.
+        // The oldest stranger makes room, so that strangers can keep out neither members nor
+        // joiners.
         if live().count() >= limits::LINKS
             || (link.peer_is_stranger() && strangers.len() >= limits::STRANGER_LINKS)
         {
@@ -183,8 +184,9 @@ impl SyncState {
         }
     }
 
-    /// Appends to `out` the frames and events that follow from the inputs so far. After an error, the
-    /// node must reload its state and close every link; what is already in `out` is still valid.
+    /// Appends to `out` the frames and events that follow from the inputs so far. After an error,
+    /// the node must reload its state and close every link; what is already in `out` is still
+    /// valid.
     pub fn poll(
         &mut self,
         now: Duration,

@@ -1,9 +1,9 @@
 //! The timers that tell whether a link's peer is still there.
 //!
-//! A link that has been silent for a while is *quiet*: the peer is dialled again, and a new link may
-//! replace this one. After 12 s it is dead. A quiet peer that turns out to be alive was only slow,
-//! and gets twice as long next time: for example 2.5 s at first, and then 5 s. Otherwise a busy
-//! node's peers would keep dialling it, which would keep it busy.
+//! A link that has been silent for a while is *quiet*: the peer is dialled again, and a new link
+//! may replace this one. After 12 s it is dead. A quiet peer that turns out to be alive was only
+//! slow, and gets twice as long next time: for example 2.5 s at first, and then 5 s. Otherwise a
+//! busy node's peers would keep dialling it, which would keep it busy.
 
 use std::time::Duration;
 

@@ -1,8 +1,8 @@
 //! One connection to a peer, which carries every group that the two share.
 //!
-//! A poll takes a link through four steps: [`Link::review`], [`Link::request`], [`Link::transmit`] and
-//! [`Link::report`]. The review comes before any frame is made, so a link stops serving a peer the
-//! moment that the peer is excluded. What frames from the peer do is in [`receive`].
+//! A poll takes a link through four steps: [`Link::review`], [`Link::request`], [`Link::transmit`]
+//! and [`Link::report`]. The review comes before any frame is made, so a link stops serving a peer
+//! the moment that the peer is excluded. What frames from the peer do is in [`receive`].
 
 mod due;
 mod liveness;
@@ -34,8 +34,8 @@ use crate::group::Access;
 use crate::id::{GroupId, IdentityId};
 use crate::messages::IndexError;
 
-/// News that this node only relays waits this long. More of it then shares a frame, and the author's
-/// own announcement reaches the peer first.
+/// News that this node only relays waits this long. More of it then shares a frame, and the
+/// author's own announcement reaches the peer first.
 const RELAY_DELAY: Duration = Duration::from_millis(40);
 /// How often a link that is waiting for its turn to request a log checks whether the turn has come.
 const RECHECK: Duration = Duration::from_millis(500);

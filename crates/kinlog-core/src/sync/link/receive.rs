@@ -46,7 +46,8 @@ impl Link {
         self.liveness.handle_activity(now);
     }
 
-    /// Handles the peer's greeting, and chooses between this link and any `others` to the same peer.
+    /// Handles the peer's greeting, and chooses between this link and any `others` to the same
+    /// peer.
     ///
     /// Both ends keep the link whose two nonces have the lower XOR. But an older link always gives
     /// way if it is quiet, or if the peer has restarted since it was made.
@@ -137,8 +138,8 @@ impl Link {
         Ok(None)
     }
 
-    /// Learns what became of a batch. `is_sender` says that the batch came on this link. Other links
-    /// are concerned only if the batch made the inbox drop their peers' waiting entries.
+    /// Learns what became of a batch. `is_sender` says that the batch came on this link. Other
+    /// links are concerned only if the batch made the inbox drop their peers' waiting entries.
     pub(crate) fn handle_receipt(
         &mut self,
         context: Context<'_>,

@@ -102,8 +102,9 @@ impl Rounds {
         self.reached_frame = frame;
     }
 
-    /// Returns the current round, once, when it is complete. `acked` is the last frame that the peer
-    /// has acknowledged, which shows that nothing said in this round made the peer begin another.
+    /// Returns the current round, once, when it is complete. `acked` is the last frame that the
+    /// peer has acknowledged, which shows that nothing said in this round made the peer begin
+    /// another.
     pub(super) fn poll_completed(&mut self, acked: u64) -> Option<u64> {
         let is_complete = self.ours.reached == self.current
             && self.theirs.reached == self.current

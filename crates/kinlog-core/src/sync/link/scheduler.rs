@@ -1,9 +1,9 @@
 //! Decides which frames fill a link's window, and in what order.
 //!
-//! Each burst has control frames first, then pushed membership entries, then announcements, then the
-//! frames that end a round, and last the answers, in which groups take turns. For example, a new
-//! exclusion is sent ahead of the next batch of a long answer, and a second group's answer does not
-//! wait for the end of the first's.
+//! Each burst has control frames first, then pushed membership entries, then announcements, then
+//! the frames that end a round, and last the answers, in which groups take turns. For example, a
+//! new exclusion is sent ahead of the next batch of a long answer, and a second group's answer does
+//! not wait for the end of the first's.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;

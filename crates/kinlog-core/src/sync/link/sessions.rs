@@ -1,7 +1,8 @@
 //! The sessions of one link, and the limits on what its peer can make this node keep.
 //!
-//! A peer may name any group, held here or not, and gets a session for it. So the number of sessions
-//! is limited, and so is the number of tips and presences in them. A stranger's limits are lower.
+//! A peer may name any group, held here or not, and gets a session for it. So the number of
+//! sessions is limited, and so is the number of tips and presences in them. A stranger's limits are
+//! lower.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,8 +22,8 @@ pub(super) struct Sessions {
 }
 
 impl Sessions {
-    /// `served` are the groups of which the peer may be served anything, and `dialed` says that this
-    /// node asked for the link.
+    /// `served` are the groups of which the peer may be served anything, and `dialed` says that
+    /// this node asked for the link.
     pub(super) fn new(served: BTreeSet<GroupId>, dialed: bool) -> Self {
         let is_stranger = !dialed && served.is_empty();
         Self { by_group: BTreeMap::new(), dirty: served, is_stranger, items: 0 }
@@ -60,8 +61,8 @@ impl Sessions {
         std::mem::take(&mut self.dirty)
     }
 
-    /// The session to review for a dirty group. If the peer `is_served` anything of the group, it is
-    /// no stranger, and a session is created if there is none.
+    /// The session to review for a dirty group. If the peer `is_served` anything of the group, it
+    /// is no stranger, and a session is created if there is none.
     pub(super) fn for_review(
         &mut self,
         group: GroupId,
@@ -75,8 +76,8 @@ impl Sessions {
         Some(self.by_group.entry(group).or_default())
     }
 
-    /// The session of a group that the peer has named in a frame. It is created if the limit allows,
-    /// and is marked dirty.
+    /// The session of a group that the peer has named in a frame. It is created if the limit
+    /// allows, and is marked dirty.
     pub(super) fn named_by_peer(
         &mut self,
         group: GroupId,
@@ -89,8 +90,8 @@ impl Sessions {
         Ok(self.by_group.entry(group).or_default())
     }
 
-    /// Checks the limit after a frame with this many tips or presences. Most of those replace earlier
-    /// ones, so what is really kept is counted only when the running total gets large.
+    /// Checks the limit after a frame with this many tips or presences. Most of those replace
+    /// earlier ones, so what is really kept is counted only when the running total gets large.
     pub(super) fn count_items(&mut self, items: usize) -> Result<(), CloseReason> {
         let limit = if self.is_stranger { limits::STRANGER_TIPS } else { limits::LINK_TIPS };
         self.items += items;

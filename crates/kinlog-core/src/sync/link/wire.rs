@@ -1,7 +1,8 @@
 //! Numbers one link's frames, acknowledges the peer's, and limits how much is unacknowledged.
 //!
-//! Nothing is sent twice, since the transport is reliable: a gap in the numbers ends the link. Every
-//! frame except an acknowledgement counts against the window until the peer has acknowledged it.
+//! Nothing is sent twice, since the transport is reliable: a gap in the numbers ends the link.
+//! Every frame except an acknowledgement counts against the window until the peer has acknowledged
+//! it.
 
 use std::collections::VecDeque;
 use std::time::Duration;

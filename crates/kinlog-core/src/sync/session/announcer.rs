@@ -1,9 +1,9 @@
 //! What this node serves the peer, and which of its tips the peer has yet to hear of.
 //!
 //! The first announcement is *fresh*: it lists every tip, and replaces all that was said before.
-//! Later ones list only the logs that have grown. A change of access makes the next one fresh again.
-//! For example, once Carol is excluded she gets one fresh announcement, which names the exclusion
-//! and no message, and then no more.
+//! Later ones list only the logs that have grown. A change of access makes the next one fresh
+//! again. For example, once Carol is excluded she gets one fresh announcement, which names the
+//! exclusion and no message, and then no more.
 
 use std::collections::BTreeSet;
 

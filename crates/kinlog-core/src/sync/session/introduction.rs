@@ -22,8 +22,8 @@ pub(super) enum Introduction {
 }
 
 impl Introduction {
-    /// Starts the introduction, and returns the entries to push. If there are none, this node is out
-    /// of the group and has nothing to show, and the introduction does not start.
+    /// Starts the introduction, and returns the entries to push. If there are none, this node is
+    /// out of the group and has nothing to show, and the introduction does not start.
     pub(super) fn start(&mut self, context: SessionContext<'_>, group: &Group) -> Vec<Position> {
         let credentials = group.credentials(&context.me);
         if !credentials.is_empty() {
@@ -45,8 +45,8 @@ impl Introduction {
     }
 }
 
-/// The entries of an offer: the group's `create`, and the entry that seats the peer or names it as a
-/// replica. There is no offer for a peer that is neither.
+/// The entries of an offer: the group's `create`, and the entry that seats the peer or names it as
+/// a replica. There is no offer for a peer that is neither.
 pub(super) fn pack_offer(
     context: SessionContext<'_>,
     group: &Group,

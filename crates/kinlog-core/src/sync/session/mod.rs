@@ -76,7 +76,8 @@ impl GroupSession {
     }
 
     /// The peer's tips in a log, if they can be relied on. Membership tips count even from a peer
-    /// that no longer serves this node, since they confirm that it has heard of this node's leaving.
+    /// that no longer serves this node, since they confirm that it has heard of this node's
+    /// leaving.
     pub(crate) fn announced(&self, log: Log) -> Option<&[LogTip]> {
         let is_reliable = match log {
             None => self.peer_has_announced(),
@@ -168,7 +169,8 @@ impl GroupSession {
     }
 
     /// Handles the end of an answer. Returns whether it brought entries that were not admitted, for
-    /// a reason that the peer has not been told: they were well formed, and there was room for them.
+    /// a reason that the peer has not been told: they were well formed, and there was room for
+    /// them.
     pub(crate) fn handle_served(
         &mut self,
         context: SessionContext<'_>,
@@ -187,7 +189,8 @@ impl GroupSession {
         self.requester.handle_overflow(request);
     }
 
-    /// Notes why this node rejects the peer's entries, and returns whether that is news to the peer.
+    /// Notes why this node rejects the peer's entries, and returns whether that is news to the
+    /// peer.
     pub(crate) fn note_rejection(&mut self, reason: &str) -> bool {
         self.refusals.note_own_reason(reason)
     }

@@ -1,8 +1,8 @@
 //! What this node requests from the peer.
 //!
 //! Membership entries are requested before messages, since a message can only be judged against the
-//! roster. A tip that the peer has served in full, and that is still not held, is *abandoned*: it is
-//! not requested from that peer again. For example, if Bob serves an entry that turns out to be
+//! roster. A tip that the peer has served in full, and that is still not held, is *abandoned*: it
+//! is not requested from that peer again. For example, if Bob serves an entry that turns out to be
 //! malformed, requesting it again would only download it again.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,8 +30,8 @@ pub(super) struct Requester {
     /// Whether the next request forbids guessing, because the last answer suggested a forked log or
     /// was cut short before it brought anything new.
     needs_exact_answer: bool,
-    /// Whether the peer has begun to serve everything since the open request was sent. The answer to
-    /// that request then says nothing about what it will serve now.
+    /// Whether the peer has begun to serve everything since the open request was sent. The answer
+    /// to that request then says nothing about what it will serve now.
     access_restored: bool,
     /// Whether the peer has sent a malformed entry. It is then asked for one log at a time, so that
     /// only the log with that entry is abandoned.
@@ -91,8 +91,8 @@ impl Requester {
         }
     }
 
-    /// Makes the next request, unless there is nothing to ask this peer for now. `access` is what the
-    /// peer may be served, which limits what the request may reveal.
+    /// Makes the next request, unless there is nothing to ask this peer for now. `access` is what
+    /// the peer may be served, which limits what the request may reveal.
     pub(super) fn poll(
         &mut self,
         context: SessionContext<'_>,
@@ -238,8 +238,8 @@ fn known_membership(context: SessionContext<'_>, remote: &Remote, access: &Acces
     common.chain(group.membership_tips(access)).collect()
 }
 
-/// This node's tips in an author's message log. `with_samples` adds some earlier entries, from which
-/// the peer can tell where the log has forked.
+/// This node's tips in an author's message log. `with_samples` adds some earlier entries, from
+/// which the peer can tell where the log has forked.
 fn known_messages(
     context: SessionContext<'_>,
     author: &IdentityId,

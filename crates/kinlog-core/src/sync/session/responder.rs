@@ -1,7 +1,7 @@
 //! Answers the peer's requests, one batch at a time.
 //!
-//! Access is checked for each batch, and not only when the request arrives. For example, if Carol is
-//! excluded halfway through a long answer, the rest of her messages are not sent.
+//! Access is checked for each batch, and not only when the request arrives. For example, if Carol
+//! is excluded halfway through a long answer, the rest of her messages are not sent.
 
 use std::collections::VecDeque;
 

@@ -19,6 +19,7 @@ mod replay;
 mod replicas;
 mod secrets;
 mod service;
+mod structure;
 mod terminal;
 mod upkeep;
 mod watch;

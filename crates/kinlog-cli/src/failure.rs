@@ -2,7 +2,7 @@
 
 use std::io;
 
-use kinlog::{Error, StorageErrorKind};
+use kinlog::Error;
 
 pub(crate) const WRONG_USAGE: u8 = 2;
 
@@ -83,7 +83,7 @@ pub(crate) fn describe(error: &Error) -> String {
 
 /// Whether an error is about damage that `verify --salvage` can deal with.
 pub(crate) fn is_damaged_log(error: &Error) -> bool {
-    matches!(error, Error::Storage(error) if error.kind() == StorageErrorKind::Damaged)
+    matches!(error, Error::Storage(error) if error.damaged_at().is_some())
 }
 
 impl From<Error> for Failure {

@@ -52,7 +52,7 @@ impl<'a> PeerPrinter<'a> {
             Some(time) => format!("last seen {}", text::plain_time(time)),
             None => "never seen".to_owned(),
         });
-        parts.extend(peer.rebuff.as_ref().map(ToString::to_string));
+        parts.extend(peer.refusal.as_ref().map(ToString::to_string));
         parts.extend(self.connection(peer).and_then(failure));
         format!("Peer {}: {}.", self.names.show(peer.id), parts.join("; "))
     }
@@ -79,7 +79,7 @@ impl<'a> PeerPrinter<'a> {
     /// Why the peer refuses the whole connection or, failing that, this group.
     fn refusal(&self, peer: &Peer) -> Option<String> {
         let refused = self.connection(peer).filter(|link| link.state == PeerState::Refused);
-        refused.and_then(failure).or_else(|| peer.rebuff.as_ref().map(ToString::to_string))
+        refused.and_then(failure).or_else(|| peer.refusal.as_ref().map(ToString::to_string))
     }
 
     fn connection(&self, peer: &Peer) -> Option<&Connection> {

@@ -68,7 +68,7 @@ pub(super) fn shortage(replicas: &Replicas) -> Option<String> {
 }
 
 fn object(replica: &Replica, names: &Names) -> Value {
-    let fault = replica.ailment.map(|fault| match fault {
+    let fault = replica.fault.map(|fault| match fault {
         ReplicaFault::Unreachable => "unreachable",
         ReplicaFault::OverQuota => "over-quota",
         ReplicaFault::Refusing => "refusing",
@@ -89,7 +89,7 @@ fn object(replica: &Replica, names: &Names) -> Value {
 
 fn line(replica: &Replica, names: &Names) -> String {
     let mut parts = vec![if replica.in_use { "in use" } else { "not in use" }.to_owned()];
-    parts.push(match (replica.healthy, replica.ailment) {
+    parts.push(match (replica.healthy, replica.fault) {
         (true, None) if replica.checked => "healthy".to_owned(),
         (true, None) => "not checked".to_owned(),
         (true, Some(fault)) => format!("healthy, but {fault} at the last check"),

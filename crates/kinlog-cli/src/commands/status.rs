@@ -171,7 +171,7 @@ fn summary_line(
         parts.push(format!("{connected} of {} connected", count(peers.len(), "peer")));
     }
     let refuses = |peer: &&Peer| {
-        matches!(peer.rebuff, Some(RefusalReason::WeAreOut | RefusalReason::TurnedAway(_)))
+        matches!(peer.refusal, Some(RefusalReason::WeAreOut | RefusalReason::TurnedAway(_)))
     };
     let refusers: Vec<_> = peers.iter().filter(refuses).map(|peer| peer.id).collect();
     if !refusers.is_empty() {

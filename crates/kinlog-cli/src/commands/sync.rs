@@ -89,7 +89,7 @@ async fn sync_with(
     }
     for group in node.groups().await? {
         let peer = group.peers().await?.into_iter().find(|peer| peer.id == address.id());
-        result.refused.extend(peer.and_then(|peer| peer.rebuff).map(|why| (group, why)));
+        result.refused.extend(peer.and_then(|peer| peer.refusal).map(|why| (group, why)));
     }
     Ok(result)
 }

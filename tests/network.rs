@@ -42,7 +42,7 @@ fn members_finish_a_dead_admins_exclusion_and_the_excluded_gets_nothing_more() {
     bob.comes_to_read(&["for all", "not for carol"]);
 
     let refused = carol.sees_peer(&bob, in_state("refused"));
-    assert!(text(&refused, "refused").contains("no longer in the group"), "{refused}");
+    assert!(text(&refused, "refused").contains("out of the group"), "{refused}");
     eventually("the excluded is told", || status(&carol)["member"] == false);
     // A whole round on the open link shows that nothing more is on its way.
     assert_eq!(carol.one(&["sync", &at_bob.address])["taken"], 0);

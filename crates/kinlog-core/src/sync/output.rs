@@ -65,10 +65,10 @@ pub enum PeerState {
 #[non_exhaustive]
 pub enum RefusalReason {
     /// According to the peer's entries, this identity has left or has been excluded.
-    #[error("it says that this identity is no longer in the group")]
+    #[error("it says that this identity is out of the group")]
     WeAreOut,
     /// According to this node's entries, the peer has left or has been excluded.
-    #[error("it is no longer in the group, and is sent nothing new")]
+    #[error("it is out of the group, and is sent nothing new")]
     PeerIsOut,
     /// The peer has not mentioned the group.
     #[error("it has not joined the group, or does not know this identity as a member")]

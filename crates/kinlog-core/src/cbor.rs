@@ -7,8 +7,6 @@
 //! Each value has exactly one accepted encoding, which [`decode`] checks by encoding it again. For
 //! example, the number 5 is `05`, and `18 05` is refused. Otherwise one entry could have two ids.
 
-mod reader;
-
 use std::io;
 
 use serde::{Deserialize, Serialize};
@@ -76,7 +74,8 @@ pub fn decode_loosely<'a, T: Deserialize<'a>>(
     if bytes.len() > limit {
         return Err(CborError::TooLarge { size: bytes.len(), limit });
     }
-    reader::read(bytes)
+    skip_value(bytes, CBOR_DEPTH)?;
+    serde_cbor::from_slice(bytes).map_err(|_| CborError::WrongShape)
 }
 
 /// Whether bytes start as a canonical array of `len` items does. Checking that before decoding
@@ -89,6 +88,38 @@ pub fn starts_array_of(bytes: &[u8], len: u16) -> bool {
 
 fn write<T: Serialize + ?Sized>(value: &T, to: impl Write) -> serde_cbor::Result<()> {
     value.serialize(&mut serde_cbor::Serializer::new(to).packed_format().legacy_enums())
+}
+
+/// Walks one value without allocating, and returns what follows it. Once this has passed, every
+/// length in the value is backed by real bytes, so none can make the decoder over-allocate.
+fn skip_value(bytes: &[u8], depth: usize) -> Result<&[u8], CborError> {
+    let (&first, rest) = bytes.split_first().ok_or(CborError::Truncated)?;
+    let (major, short) = (first >> 5, first & 31);
+    let width = match short {
+        0..24 => 0,
+        24..28 => 1 << (short - 24),
+        _ => return Err(CborError::NotCanonical),
+    };
+    let (digits, mut rest) = rest.split_at_checked(width).ok_or(CborError::Truncated)?;
+    let number = match width {
+        0 => u64::from(short),
+        _ => digits.iter().fold(0, |sum, &digit| sum << 8 | u64::from(digit)),
+    };
+    match major {
+        0 => Ok(rest),
+        2 | 3 => {
+            usize::try_from(number).ok().and_then(|n| rest.get(n..)).ok_or(CborError::Truncated)
+        }
+        4 | 5 => {
+            let depth = depth.checked_sub(1).ok_or(CborError::TooDeep)?;
+            for _ in 0..number.saturating_mul(u64::from(major) - 3) {
+                rest = skip_value(rest, depth)?;
+            }
+            Ok(rest)
+        }
+        7 if (20..=22).contains(&short) => Ok(rest),
+        _ => Err(CborError::NotCanonical),
+    }
 }
 
 /// A writer that only counts bytes.

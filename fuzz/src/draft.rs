@@ -6,7 +6,7 @@
 //! and byte 0 is the first identity.
 
 use kinlog_core::crypto::{Nonce, Signature};
-use kinlog_core::entry::{Body, Ciphertext, Extensions, Header, seal_envelope};
+use kinlog_core::entry::{Body, Ciphertext, Extensions, Header, sign_envelope};
 use kinlog_core::{Entry, cbor};
 use serde_bytes::Bytes;
 
@@ -97,7 +97,7 @@ impl Aliases {
         }
         let author = IDENTITIES.iter().find(|identity| identity.id() == header.author);
         let (id, _, bytes) =
-            seal_envelope(header, &payload, author.unwrap_or(&IDENTITIES[STRANGER]));
+            sign_envelope(header, &payload, author.unwrap_or(&IDENTITIES[STRANGER]));
         self.0.push(*id.as_bytes());
         bytes
     }
@@ -128,8 +128,9 @@ fn encrypt(header: &mut Header, payload: &[u8]) -> Option<Vec<u8>> {
     let key = PREPARED.keys.key(&PREPARED.group, epoch)?;
     let nonce = Nonce(nonce);
     let seal = |header: &Header| {
-        let sealed = key.encrypt(epoch, &nonce, &header.associated_data(), plain.to_vec()).into();
-        Body::Message(Ciphertext { nonce, sealed }).encode(&Extensions::new())
+        let encrypted =
+            key.encrypt(epoch, &nonce, &header.associated_data(), plain.to_vec()).into();
+        Body::Message(Ciphertext { nonce, encrypted }).encode(&Extensions::new())
     };
     // The header is associated data, and holds the payload's length.
     header.payload_len = seal(header).len() as u64;
@@ -140,6 +141,6 @@ fn decrypt(entry: &Entry) -> Option<Vec<u8>> {
     let (Body::Message(text), header) = (entry.body(), entry.header()) else { return None };
     let epoch = header.stamp?.epoch;
     let key = PREPARED.keys.key(&PREPARED.group, epoch)?;
-    let plain = key.decrypt(epoch, &text.nonce, &header.associated_data(), &text.sealed)?;
+    let plain = key.decrypt(epoch, &text.nonce, &header.associated_data(), &text.encrypted)?;
     Some([&text.nonce.0[..], &plain].concat())
 }

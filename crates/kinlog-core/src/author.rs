@@ -132,7 +132,7 @@ impl Author<'_> {
         let key = keys.key(group, epoch).expect("a writer holds the epoch that it chose");
         let nonce = Nonce::random(self.rng);
         let encrypted = key.encrypt(epoch, &nonce, &header.associated_data(), text);
-        self.sign(header, Body::Message(Ciphertext { nonce, sealed: encrypted.into() }))
+        self.sign(header, Body::Message(Ciphertext { nonce, encrypted: encrypted.into() }))
     }
 
     fn epoch_init(&mut self, group: &Group, keys: &Keyring, header: &Header) -> Body {
@@ -147,9 +147,9 @@ impl Author<'_> {
         let heads = keys.heads().take_while(|_| shared);
         let wrapped = heads.map(|(older, older_key)| {
             let older = group.epoch_id(older);
-            (older, key.link(group.id(), older).seal(&nonce, older_key))
+            (older, key.wrapping_for(group.id(), older).seal(&nonce, older_key))
         });
-        Body::EpochInit(EpochInit { commitment, nonce, own, links: wrapped.collect() })
+        Body::EpochInit(EpochInit { commitment, nonce, own, wrapped_keys: wrapped.collect() })
     }
 
     fn readd(

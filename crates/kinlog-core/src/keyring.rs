@@ -71,7 +71,7 @@ impl Keyring {
         };
         let epoch = group.epoch_number(epoch).expect("the entry has been applied");
         if let Body::EpochInit(init) = entry.body() {
-            let wrapped_keys = init.links.iter().map(|(_, key)| key.clone()).collect();
+            let wrapped_keys = init.wrapped_keys.iter().map(|(_, key)| key.clone()).collect();
             self.unopened.insert(epoch, (init.nonce, wrapped_keys));
         }
         let mut open =
@@ -130,7 +130,8 @@ impl Keyring {
             return Err(Unreadable::UnknownKind);
         };
         let key = self.reading_key(group, me, stamp.epoch)?;
-        let plain = key.decrypt(stamp.epoch, &text.nonce, &header.associated_data(), &text.sealed);
+        let plain =
+            key.decrypt(stamp.epoch, &text.nonce, &header.associated_data(), &text.encrypted);
         let plain = plain.filter(|plain| cbor::starts_array_of(plain, stamp.count));
         let bodies =
             plain.and_then(|plain| cbor::decode::<Vec<ByteBuf>>(&plain, limits::ENTRY_BYTES).ok());
@@ -180,7 +181,7 @@ impl Keyring {
                 offers.push((
                     older,
                     author,
-                    key.link(group.id(), group.epoch_id(older)).open(&nonce, wrapped_key),
+                    key.wrapping_for(group.id(), group.epoch_id(older)).open(&nonce, wrapped_key),
                 ));
             }
             if !self.wrapped.contains(&number) {

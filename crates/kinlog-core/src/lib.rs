@@ -43,13 +43,14 @@ pub use author::{Author, Proposal, Tuning};
 pub use commands::{Announced, Command, Refusal};
 pub use entry::{Entry, Malformed, UnverifiedEntry};
 pub use group::{
-    Access, Applied, ApplyError, Cause, Group, Holding, LogTip, Marks, Owed, RoleChange, Span, Tips,
+    Access, Applied, ApplyError, Cause, Group, Highlights, Holding, LogTip, Owed, RoleChange, Span,
+    Tips,
 };
 pub use id::{EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, ParseIdError};
 pub use inbox::{Inbox, Judged, Source};
 pub use index::{BranchNo, DeviceIndex, Position};
 pub use keyring::{Keyring, Unreadable};
-pub use messages::{Branch, Clocks, IndexError, MessageIndex, Place};
+pub use messages::{Branch, Clocks, IndexError, LogBranch, MessageIndex};
 pub use planner::{Step, plan};
 pub use roster::Role;
 pub use watcher::{Timeouts, Transition, Watcher};

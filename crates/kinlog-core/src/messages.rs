@@ -36,7 +36,7 @@ pub struct IndexError;
 
 /// Where a message entry is among its group's logs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct LogBranch {
     /// Whose log it is in.
     pub author: DeviceIndex,
     /// Which branch of that log.

@@ -61,7 +61,7 @@ impl Eavesdropper {
             Body::EpochInit(init) => {
                 let author = entry.header().author;
                 self.unseal(entry, &init.commitment.0, &init.nonce, author, &init.own);
-                self.unopened.extend((0..init.links.len()).map(ciphertext));
+                self.unopened.extend((0..init.wrapped_keys.len()).map(ciphertext));
             }
             Body::ReAdd(readd) => {
                 for (to, sealed) in &readd.keys {
@@ -117,13 +117,15 @@ impl Ciphertext {
         let header = self.entry.header();
         match self.entry.body() {
             Body::EpochInit(init) => {
-                let (older, sealed) = &init.links[self.index];
-                key.link(self.entry.group(), *older).open(&init.nonce, sealed).map(Plaintext::Key)
+                let (older, sealed) = &init.wrapped_keys[self.index];
+                key.wrapping_for(self.entry.group(), *older)
+                    .open(&init.nonce, sealed)
+                    .map(Plaintext::Key)
             }
             Body::Message(text) => {
                 let epoch = header.stamp?.epoch;
                 let plain =
-                    key.decrypt(epoch, &text.nonce, &header.associated_data(), &text.sealed)?;
+                    key.decrypt(epoch, &text.nonce, &header.associated_data(), &text.encrypted)?;
                 let bodies = cbor::decode(&plain, limits::ENTRY_BYTES).unwrap_or_default();
                 Some(Plaintext::Bodies(bodies))
             }

@@ -39,7 +39,7 @@ pub async fn link_count(node: &Node) -> Result<usize, Error> {
 pub async fn cold_members(node: &Node, group: GroupId) -> Result<usize, Error> {
     let count = node.handle().ask(move |engine| {
         let Some(group) = engine.db.find(group) else { return Ok(0) };
-        let members = group.named_from(DeviceIndex::new(0)).filter(|who| group.is_member(who));
+        let members = group.identities_from(DeviceIndex::new(0)).filter(|who| group.is_member(who));
         Ok(members.filter(|who| !engine.keys.is_prepared_for(who)).count())
     });
     count.await

@@ -52,7 +52,7 @@ async fn in_turn(group: &Group, writers: usize) -> Result<Vec<Entry>> {
         };
         // An array's head, a byte string's, and the cipher's tag.
         let sealed = vec![0; 1 + 3 + MESSAGE_BYTES + 16].into();
-        let body = Body::Message(Ciphertext { nonce: Nonce([0; 24]), sealed });
+        let body = Body::Message(Ciphertext { nonce: Nonce([0; 24]), encrypted });
         entries.push(Entry::sign(header, body, &identity)?);
     }
     Ok(entries)

@@ -70,7 +70,7 @@ impl EpochKey {
     }
 
     /// The key that wraps an older epoch's key under this one.
-    pub fn link(&self, group: GroupId, older: EpochId) -> Wrapping {
+    pub fn wrapping_for(&self, group: GroupId, older: EpochId) -> Wrapping {
         Wrapping(
             (*derive(EPOCH_WRAPPING, &[&self.secret, group.as_bytes(), older.as_bytes()])).into(),
         )

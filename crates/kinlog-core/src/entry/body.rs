@@ -46,7 +46,7 @@ pub struct Ciphertext {
     /// The nonce.
     pub nonce: Nonce,
     /// The encrypted batch. In an entry that was decoded, it shares the entry's bytes.
-    pub sealed: Bytes,
+    pub encrypted: Bytes,
 }
 
 /// How a [`Ciphertext`] is encoded.
@@ -54,7 +54,7 @@ pub struct Ciphertext {
 struct CiphertextRef<'a> {
     nonce: Nonce,
     #[serde(borrow, with = "serde_bytes")]
-    sealed: &'a [u8],
+    encrypted: &'a [u8],
 }
 
 /// The payload of `create`.
@@ -120,7 +120,7 @@ pub struct EpochInit {
     /// The new key, sealed to the author.
     pub own: SealedKey,
     /// The keys of earlier epochs, each wrapped under the new key.
-    pub links: Vec<(EpochId, SealedKey)>,
+    pub wrapped_keys: Vec<(EpochId, SealedKey)>,
 }
 
 /// The payload of `re-add`.
@@ -154,8 +154,8 @@ pub struct Pool {
 
 impl Ciphertext {
     /// The length of a payload with this encrypted batch and no extension.
-    pub fn payload_len(sealed: &[u8]) -> u64 {
-        let text = CiphertextRef { nonce: Nonce([0; 24]), sealed };
+    pub fn payload_len(encrypted: &[u8]) -> u64 {
+        let text = CiphertextRef { nonce: Nonce([0; 24]), encrypted };
         cbor::encoded_len(&(text, Extensions::new())) as u64
     }
 }
@@ -203,7 +203,7 @@ impl Body {
     /// The epochs that the body names.
     pub fn epochs(&self) -> Vec<EpochId> {
         match self {
-            Self::EpochInit(init) => init.links.iter().map(|(epoch, _)| *epoch).collect(),
+            Self::EpochInit(init) => init.wrapped_keys.iter().map(|(epoch, _)| *epoch).collect(),
             Self::ReAdd(ReAdd { epoch, .. }) | Self::RejectKey(RejectKey { epoch, .. }) => {
                 vec![*epoch]
             }
@@ -214,8 +214,8 @@ impl Body {
     /// The payload: an array of the body and its extensions.
     pub fn encode(&self, extensions: &Extensions) -> Vec<u8> {
         match self {
-            Self::Message(Ciphertext { nonce, sealed }) => {
-                cbor::encode(&(CiphertextRef { nonce: *nonce, sealed }, extensions))
+            Self::Message(Ciphertext { nonce, encrypted }) => {
+                cbor::encode(&(CiphertextRef { nonce: *nonce, encrypted }, extensions))
             }
             Self::Create(body) => cbor::encode(&(body, extensions)),
             Self::AddMember(body) => cbor::encode(&(body, extensions)),
@@ -231,8 +231,8 @@ impl Body {
 
     pub(super) fn decode(kind: Kind, bytes: &Bytes, validation: Validation) -> Decoded {
         match kind {
-            Kind::MESSAGE => decode_as(bytes, validation, |CiphertextRef { nonce, sealed }| {
-                Self::Message(Ciphertext { nonce, sealed: bytes.slice_ref(sealed) })
+            Kind::MESSAGE => decode_as(bytes, validation, |CiphertextRef { nonce, encrypted }| {
+                Self::Message(Ciphertext { nonce, encrypted: bytes.slice_ref(encrypted) })
             }),
             Kind::CREATE => decode_as(bytes, validation, Self::Create),
             Kind::ADD_MEMBER => decode_as(bytes, validation, Self::AddMember),

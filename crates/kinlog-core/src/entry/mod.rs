@@ -66,7 +66,7 @@ impl Entry {
     /// Completes a header with its payload's hash and length, and signs it.
     pub fn sign(header: Header, body: Body, identity: &Identity) -> Result<Self, Malformed> {
         let payload = body.encode(&Extensions::new());
-        let (id, header, bytes) = seal_envelope(header, &payload, identity);
+        let (id, header, bytes) = sign_envelope(header, &payload, identity);
         if bytes.len() > limits::ENTRY_BYTES {
             return Err(
                 CborError::TooLarge { size: bytes.len(), limit: limits::ENTRY_BYTES }.into()
@@ -161,7 +161,7 @@ impl Entry {
 
 /// Signs any payload under any header, with no checks. Returns the id, the completed header and the
 /// entry's bytes.
-pub fn seal_envelope(
+pub fn sign_envelope(
     mut header: Header,
     payload: &[u8],
     identity: &Identity,

@@ -10,13 +10,13 @@ use crate::entry::{Body, Entry, HistoryPolicy, Malformed, Stamp, Tip, require};
 use crate::epochs::Epoch;
 use crate::id::EpochId;
 use crate::index::{DeviceIndex, EpochNo, Position, SeatNo};
-use crate::messages::{IndexError, MessageIndex, Place};
+use crate::messages::{IndexError, LogBranch, MessageIndex};
 
 /// What became of an entry that was applied.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Applied {
     /// Where it is, if it is a message entry. The [`MessageIndex`] must remember that.
-    pub place: Option<Place>,
+    pub place: Option<LogBranch>,
     /// Whether it starts a second branch of its log.
     pub forks: bool,
     /// How it changed the roster.
@@ -79,7 +79,7 @@ impl Group {
         // therefore withdraw entries on the other branches.
         let settles_a_cut = log.branches.len() > 1 && log.is_cut_tip(entry.tip());
         Ok(Applied {
-            place: Some(Place { author, branch }),
+            place: Some(LogBranch { author, branch }),
             forks: branches > 0 && branch.index() == branches,
             roles: Vec::new(),
             rejudged: settles_a_cut.then_some(author).into_iter().collect(),

@@ -12,13 +12,13 @@ use crate::entry::Tip;
 use crate::id::IdentityId;
 use crate::index::{BranchNo, DeviceIndex, Position, sorted_set};
 use crate::limits;
-use crate::messages::{IndexError, MessageIndex, Place};
+use crate::messages::{IndexError, LogBranch, MessageIndex};
 
 /// Consecutive entries on one branch of a message log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     /// The log and the branch.
-    pub place: Place,
+    pub place: LogBranch,
     /// The first sequence number.
     pub first: u64,
     /// The last.
@@ -100,7 +100,7 @@ impl Group {
                 let first = before.map_or(log.branches[branch].first, |seq| seq + 1);
                 if first <= last {
                     covered.insert(branch, last);
-                    spans.push(Span { place: Place { author, branch }, first, last });
+                    spans.push(Span { place: LogBranch { author, branch }, first, last });
                 }
                 if before.is_some() {
                     break;
@@ -123,7 +123,7 @@ impl Group {
     /// find where the log has forked.
     pub(crate) fn message_samples(&self, author: DeviceIndex) -> Vec<Span> {
         let samples = self.branches(author).iter().enumerate().flat_map(|(number, branch)| {
-            let place = Place { author, branch: BranchNo::new(number) };
+            let place = LogBranch { author, branch: BranchNo::new(number) };
             let sample = move |nth| {
                 let seq = branch.first + nth - 1;
                 Span { place, first: seq, last: seq }

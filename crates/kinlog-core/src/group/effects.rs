@@ -26,7 +26,7 @@ impl Group {
     /// Spans that include every withdrawn entry of an author's message log, and usually little
     /// else. Their size depends on how much lies past the author's cuts, and not on the log's
     /// length.
-    pub fn doubtful(
+    pub fn possibly_withdrawn(
         &self,
         author: DeviceIndex,
         index: &dyn MessageIndex,

@@ -9,7 +9,7 @@ use crate::index::{EpochNo, Position};
 
 /// What a drawing should highlight about one membership entry.
 #[derive(Clone, Copy, Debug)]
-pub struct Marks {
+pub struct Highlights {
     /// The entry.
     pub id: EntryId,
     /// Whether it is an act that is void.
@@ -22,19 +22,19 @@ pub struct Marks {
 }
 
 impl Group {
-    /// The marks of every membership entry, by depth and then id.
-    pub fn marks(&self) -> Vec<Marks> {
+    /// The highlights of every membership entry, by depth and then id.
+    pub fn highlights(&self) -> Vec<Highlights> {
         let dangling = self.dangling();
         let forked = self.forked_epochs();
         let mut all = Vec::from_iter(self.history.positions());
         all.sort_unstable_by_key(|&at| self.history.rank(at));
-        let marks = |at| Marks {
+        let highlight = |at| Highlights {
             id: self.history.node(at).id,
             void: self.roster.verdict(at) == Some(false),
             dangling: dangling.contains(&at),
             forked: forked.contains(&at),
         };
-        all.into_iter().map(marks).collect()
+        all.into_iter().map(highlight).collect()
     }
 
     /// A held entry's direct parents: those of its dependencies that are not in the past of

@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 pub use apply::{Applied, ApplyError};
 pub use difference::Span;
 pub use effects::RoleChange;
-pub use graph::Marks;
+pub use graph::Highlights;
 pub use holding::Holding;
 pub use owed::{Cause, Owed};
 pub use serve::{Access, LogTip, Tips};
@@ -27,7 +27,7 @@ use crate::epochs::Epochs;
 use crate::history::History;
 use crate::id::{EntryId, EpochId, GroupId, IdentityId};
 use crate::index::{BranchNo, DeviceIndex, EpochNo, Position};
-use crate::messages::{Branch, Clocks, IndexError, MessageIndex, MessageLog, Place};
+use crate::messages::{Branch, Clocks, IndexError, LogBranch, MessageIndex, MessageLog};
 use crate::roster::{Role, Roster, Seat, Seniority};
 
 /// The roster, epochs and message logs of one group. It holds no secret.
@@ -132,7 +132,7 @@ impl Group {
     }
 
     /// Every identity that an entry names, in the order of their numbers, starting with `first`.
-    pub fn named_from(&self, first: DeviceIndex) -> impl Iterator<Item = IdentityId> {
+    pub fn identities_from(&self, first: DeviceIndex) -> impl Iterator<Item = IdentityId> {
         self.roster.ids_from(first)
     }
 
@@ -207,7 +207,7 @@ impl Group {
     }
 
     /// Whether an identity is a member or a replica, and so is served everything.
-    pub fn welcomes(&self, id: &IdentityId) -> bool {
+    pub fn is_member_or_replica(&self, id: &IdentityId) -> bool {
         self.is_member(id) || self.is_replica(id)
     }
 
@@ -254,10 +254,10 @@ impl Group {
         author: &IdentityId,
         entry: Tip,
         index: &dyn MessageIndex,
-    ) -> Result<Option<Place>, IndexError> {
+    ) -> Result<Option<LogBranch>, IndexError> {
         let Some(author) = self.roster.device(author) else { return Ok(None) };
         let Some(log) = self.logs.get(&author) else { return Ok(None) };
-        Ok(log.find(author, entry, index)?.map(|branch| Place { author, branch }))
+        Ok(log.find(author, entry, index)?.map(|branch| LogBranch { author, branch }))
     }
 
     /// Whether a message entry shows, or has been withdrawn. It shows if the act that gave its seat

@@ -60,7 +60,7 @@ impl Tips {
 impl Group {
     /// What an identity may be served, by this peer's own view.
     pub fn access(&self, peer: &IdentityId) -> Access {
-        if self.welcomes(peer) {
+        if self.is_member_or_replica(peer) {
             return Access::Everything;
         }
         let seats =

@@ -137,7 +137,7 @@ impl<'a> Model<'a> {
     }
 
     pub fn wraps(&self, newer: EpochId, older: EpochId) -> bool {
-        self.init(newer).links.iter().any(|(epoch, _)| *epoch == older)
+        self.init(newer).wrapped_keys.iter().any(|(epoch, _)| *epoch == older)
     }
 
     pub fn author(&self, epoch: EpochId) -> IdentityId {
@@ -190,11 +190,11 @@ impl<'a> Model<'a> {
                         ));
                     }
                     let Some(key) = keys.held.get(&epoch) else { continue };
-                    for (older, sealed) in &init.links {
+                    for (older, sealed) in &init.wrapped_keys {
                         all.push((
                             *older,
                             author,
-                            key.link(group, *older).open(&init.nonce, sealed),
+                            key.wrapping_for(group, *older).open(&init.nonce, sealed),
                         ));
                     }
                 }

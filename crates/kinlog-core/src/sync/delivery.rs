@@ -27,7 +27,7 @@ pub enum Delivery {
         /// Its name.
         name: String,
         /// The entry that adds this identity.
-        seating: EntryId,
+        added_in: EntryId,
         /// Who signed that entry. Whether the signer was an admin is only known after joining.
         by: IdentityId,
         /// Whether the entry names this identity as a replica, and not as a member.
@@ -60,23 +60,23 @@ impl Delivery {
         context: SessionContext<'_>,
         entries: &[Result<Entry, Malformed>],
     ) -> Option<Self> {
-        let [Ok(first), Ok(seating)] = entries else { return None };
+        let [Ok(first), Ok(added_in)] = entries else { return None };
         let Body::Create(create) = first.body() else { return None };
-        let adds_me = match seating.body() {
-            Body::Create(_) => seating.header().author == context.me,
+        let adds_me = match added_in.body() {
+            Body::Create(_) => added_in.header().author == context.me,
             Body::AddMember(seats) => seats.iter().any(|seat| seat.identity == context.me),
             Body::SetReplicas(pool) => pool.replicas.iter().any(|(id, _)| *id == context.me),
             _ => false,
         };
         let has_joined = context.group().is_some_and(|group| group.knows(&context.me));
         let group = context.group_id;
-        (adds_me && !has_joined && first.group() == group && seating.group() == group).then(|| {
+        (adds_me && !has_joined && first.group() == group && added_in.group() == group).then(|| {
             Self::Offer {
                 group,
                 name: create.name.clone(),
-                seating: seating.id(),
-                by: seating.header().author,
-                as_replica: matches!(seating.body(), Body::SetReplicas(_)),
+                added_in: added_in.id(),
+                by: added_in.header().author,
+                as_replica: matches!(added_in.body(), Body::SetReplicas(_)),
             }
         })
     }

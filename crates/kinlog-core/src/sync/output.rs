@@ -14,7 +14,7 @@ pub enum Output {
     /// The peer's opening announcement has come.
     Opened(LinkId),
     /// This round is complete: each side has fetched what the other held when it began.
-    InStep(LinkId, u64),
+    RoundComplete(LinkId, u64),
     /// The link has ended. Frames from earlier outputs should still be sent.
     Closed(LinkId, Ending),
     /// A peer's state in a group has changed.
@@ -87,7 +87,7 @@ pub struct PeerView {
     /// What it holds of this node's entries. That is known only if each side serves the other.
     pub holding: Option<Holding>,
     /// Why the two do not exchange all entries, if they do not.
-    pub rebuff: Option<RefusalReason>,
+    pub refusal: Option<RefusalReason>,
     /// The message tips that it has announced, and that this node does not hold.
     pub unheld: Vec<LogTip>,
 }

@@ -151,7 +151,7 @@ impl SyncState {
         self.handle_growth(group, None, false);
     }
 
-    /// Starts a round with a peer. [`Output::InStep`] follows for this link, with this round or a
+    /// Starts a round with a peer. [`Output::RoundComplete`] follows for this link, with this round or a
     /// later one, unless the link closes first.
     pub fn handle_round(&mut self, peer: IdentityId) -> Option<(LinkId, u64)> {
         let link = self.newest_link_to(peer)?;
@@ -239,7 +239,7 @@ impl SyncState {
     }
 
     /// Whether a link has opened, and something has arrived on it recently.
-    pub fn is_lively(&self, now: Duration, id: LinkId) -> bool {
+    pub fn is_responsive(&self, now: Duration, id: LinkId) -> bool {
         self.links.get(&id).is_some_and(|link| link.is_open() && !link.is_quiet(now))
     }
 

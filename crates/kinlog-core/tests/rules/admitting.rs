@@ -1,7 +1,7 @@
 //! The inbox: its size limit, and what a former member cannot get admitted.
 
 use kinlog_core::UnverifiedEntry;
-use kinlog_core::entry::{Body, Header, Kind, Tip, seal_envelope};
+use kinlog_core::entry::{Body, Header, Kind, Tip, sign_envelope};
 use kinlog_core::{Command, Entry, EntryId, Inbox, Source, limits};
 
 use crate::forge::{LATER_KIND, exclusion, undecryptable_message};
@@ -79,7 +79,7 @@ fn the_peer_that_overfills_the_inbox_loses_its_entries_and_nobody_else_does() {
             drain(&mut inbox, &mut alice);
             assert_eq!(inbox.poll_overflow(&alice.group, &alice.index), Ok(None));
             let header = Header { time, ..header.clone() };
-            let (.., bytes) = seal_envelope(header, &payload, carol.secrets.identity());
+            let (.., bytes) = sign_envelope(header, &payload, carol.secrets.identity());
             let source = Source { peer: from_carol, introducer: false };
             inbox
                 .handle_entry(

@@ -141,7 +141,9 @@ fn keys(model: &Model, peer: &mut Peer) {
         };
         let header = entry.header().associated_data();
         let expected = match keys.held.get(&stamp.epoch) {
-            Some(key) if key.decrypt(stamp.epoch, &text.nonce, &header, &text.sealed).is_some() => {
+            Some(key)
+                if key.decrypt(stamp.epoch, &text.nonce, &header, &text.encrypted).is_some() =>
+            {
                 None
             }
             Some(_) => Some(Unreadable::Garbled),

@@ -3,7 +3,7 @@
 use kinlog_core::crypto::Nonce;
 use kinlog_core::entry::{
     Body, Ciphertext, Excluded, Extension, Extensions, Header, Kind, NewSeat, Pool, SeatRef, Stamp,
-    Tip, Verifier, seal_envelope,
+    Tip, Verifier, sign_envelope,
 };
 use kinlog_core::{Access, Entry, EpochId, IdentityId, Malformed};
 use rand::RngExt;
@@ -35,7 +35,7 @@ pub(crate) fn pool(replicas: Vec<IdentityId>) -> Pool {
 
 /// A message that no key opens.
 pub(crate) fn undecryptable_message() -> Body {
-    Body::Message(Ciphertext { nonce: Nonce([0; 24]), sealed: vec![0; 20].into() })
+    Body::Message(Ciphertext { nonce: Nonce([0; 24]), encrypted: vec![0; 20].into() })
 }
 
 impl Peer {
@@ -77,7 +77,7 @@ impl Peer {
 
     /// Signs any payload, and checks the result as another peer would.
     pub(crate) fn forge_raw(&self, header: Header, payload: &[u8]) -> Result<Entry, Malformed> {
-        verify(seal_envelope(header, payload, self.secrets.identity()).2)
+        verify(sign_envelope(header, payload, self.secrets.identity()).2)
     }
 
     pub(crate) fn forge(&self, header: Header, body: &Body) -> Result<Entry, Malformed> {

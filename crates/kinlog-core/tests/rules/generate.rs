@@ -221,12 +221,13 @@ impl World {
                 })
             }
             _ => {
-                let wrap = |older| (older, fresh.link(group, older).seal(&nonce, &key(older)));
-                let links = [epochs[0], epoch].map(wrap).to_vec();
+                let wrap =
+                    |older| (older, fresh.wrapping_for(group, older).seal(&nonce, &key(older)));
+                let wrapped_keys = [epochs[0], epoch].map(wrap).to_vec();
                 let commitment = fresh.commit(group, me, header.prev);
                 let wrapping = peer.secrets.wrapping(group, &commitment.0, me, me).unwrap();
                 let own = wrapping.seal(&nonce, if rng.random_bool(0.8) { &fresh } else { &wrong });
-                Body::EpochInit(EpochInit { commitment, nonce, own, links })
+                Body::EpochInit(EpochInit { commitment, nonce, own, wrapped_keys })
             }
         };
         peer.keep(peer.forge(Header { kind: body.kind(), ..header }, &body).unwrap());

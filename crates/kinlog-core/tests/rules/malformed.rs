@@ -4,7 +4,7 @@ use kinlog_core::cbor::{self, CborError};
 use kinlog_core::crypto::{Nonce, SealedKey};
 use kinlog_core::entry::{
     Body, Excluded, Extensions, Header, HistoryPolicy, Kind, ReAdd, RejectKey, SeatRef, Tip,
-    Verifier, seal_envelope,
+    Verifier, sign_envelope,
 };
 use kinlog_core::{
     ApplyError, Command, Entry, EntryId, EpochId, IdentityId, Malformed, Proposal, limits,
@@ -150,7 +150,7 @@ fn only_the_canonical_encoding_is_taken() {
     let [mut alice, ..] = trio();
     let header = alice.header(Kind::MERGE);
     let payload = Body::Merge.encode(&Extensions::new());
-    let (_, _, bytes) = seal_envelope(header.clone(), &payload, &identity(0));
+    let (_, _, bytes) = sign_envelope(header.clone(), &payload, &identity(0));
     verify(bytes.clone()).unwrap();
 
     // Gives the length of a short array or map a byte of its own.
@@ -244,7 +244,7 @@ fn every_epoch_must_be_in_the_past() {
     let Body::EpochInit(mut wrapping) = init.body().clone() else { unreachable!() };
     for (entry, held) in [(init.id(), true), (alice.log[0].id(), false), (entry_id(1), false)] {
         let epoch = EpochId::from_bytes(*entry.as_bytes());
-        wrapping.links[0].0 = epoch;
+        wrapping.wrapped_keys[0].0 = epoch;
         for body in [
             readd(epoch, ids([DAVE])),
             Body::RejectKey(RejectKey { epoch, sealer: id(DAVE) }),

@@ -171,12 +171,13 @@ impl Peer {
                 .unwrap()
                 .unwrap();
             assert!(applied.rejudged.contains(&place.author), "a message flipped unreported");
-            let doubtful = self.group.doubtful(place.author, &self.index).unwrap();
+            let possibly_withdrawn =
+                self.group.possibly_withdrawn(place.author, &self.index).unwrap();
             let covers = |span: &Span| {
                 span.place == place && (span.first..=span.last).contains(&entry.header().seq)
             };
             assert!(
-                shown_now[at] || doubtful.iter().any(covers),
+                shown_now[at] || possibly_withdrawn.iter().any(covers),
                 "a withdrawn message is in none of the spans"
             );
         }

@@ -5,7 +5,7 @@ use kinlog::{
     Cause, Event, EventKind, EventType, Events, ExcludeOptions, HistoryPolicy, IdentityId, Role,
     Unreadable,
 };
-use kinlog_core::entry::{Header, Kind, seal_envelope};
+use kinlog_core::entry::{Header, Kind, sign_envelope};
 use kinlog_sim::world::{VirtualDisk, World};
 use kinlog_store::{Disk, MemoryIndex, Store};
 
@@ -204,7 +204,7 @@ fn a_critical_entry_of_an_unknown_kind_asks_for_an_upgrade() {
             deps: vec![last.id()],
             ..last.header().clone()
         };
-        let (_, _, entry) = seal_envelope(header, &[], &world.machines[0].identity());
+        let (_, _, entry) = sign_envelope(header, &[], &world.machines[0].identity());
         let mut disk = VirtualDisk::default();
         disk.append(&world.backup(0)).unwrap();
         let index = Box::new(MemoryIndex::default());

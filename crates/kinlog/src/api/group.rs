@@ -321,7 +321,10 @@ impl Group {
     pub async fn graph(&self) -> Result<Graph, Error> {
         let id = self.id;
         let start = self.handle().ask(move |engine| {
-            Ok((query::status::status(&engine.db, id)?, Arc::new(engine.db.group(id)?.marks())))
+            Ok((
+                query::status::status(&engine.db, id)?,
+                Arc::new(engine.db.group(id)?.highlights()),
+            ))
         });
         let (status, marks) = start.await?;
         let mut entries = Vec::with_capacity(marks.len());

@@ -38,13 +38,13 @@ impl Engine {
                 let receipt = self.receive(group, entries, source)?;
                 // Only members and replicas are trusted not to fill the operator's log.
                 if let Some(why) = receipt.malformed.first()
-                    && self.db.find(group).is_some_and(|group| group.welcomes(&peer))
+                    && self.db.find(group).is_some_and(|group| group.is_member_or_replica(&peer))
                 {
                     tracing::warn!(%group, %peer, %why, entries = receipt.malformed.len(), "entries refused");
                 }
                 self.peers.handle_receipt(self.now, &self.db, link, group, &receipt);
             }
-            Delivery::Offer { group, name, seating: adding_entry, by, as_replica } => {
+            Delivery::Offer { group, name, added_in: adding_entry, by, as_replica } => {
                 let offer =
                     IncomingOffer { group, name, adding_entry, by, as_replica, peer, address };
                 if self.offer_policy.handle_offer(&mut self.db, offer)? == OfferReply::NoRoom {
@@ -118,7 +118,7 @@ impl Engine {
     pub(crate) fn forget(&mut self, id: GroupId) -> Result<Forgotten, Error> {
         let group = self.db.group(id)?;
         // Once every member has gone, nobody is left to take a replica out of the pool.
-        if group.welcomes(&self.db.me()) && group.member_count() > 0 {
+        if group.is_member_or_replica(&self.db.me()) && group.member_count() > 0 {
             return Err(Error::StillInGroup(id));
         }
         let undelivered = acks::undelivered(&self.db, &self.peers, id)?;

@@ -37,7 +37,7 @@ impl Handle {
         progress: Reporter,
     ) -> Self {
         let groups = engine.db.groups();
-        let known = groups.flat_map(|group| group.rules().named_from(DeviceIndex::new(0)));
+        let known = groups.flat_map(|group| group.rules().identities_from(DeviceIndex::new(0)));
         let (queue, jobs) = Queue::new();
         Self {
             identity: Arc::new(identity),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kinlog_core::crypto::{Identity, Purpose, Secrets};
-use kinlog_core::entry::{Body, Header, HistoryPolicy, Tip, Verifier, seal_envelope};
+use kinlog_core::entry::{Body, Header, HistoryPolicy, Tip, Verifier, sign_envelope};
 use kinlog_core::{
     Access, Announced, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Group, GroupId,
     IdentityId, IndexError, Keyring, Malformed, MessageIndex, Proposal, Tips, cbor, plan,
@@ -64,7 +64,7 @@ pub(crate) fn verify(bytes: Vec<u8>) -> Result<Entry, Malformed> {
 
 /// Any payload under any header, signed by `who`.
 pub(crate) fn forge(who: Who, header: Header, payload: &[u8]) -> Vec<u8> {
-    seal_envelope(header, payload, &identity(who)).2
+    sign_envelope(header, payload, &identity(who)).2
 }
 
 /// A bundle of these frames, laid out as the specification says and not by the exporter's code.

@@ -361,7 +361,7 @@ fn pasts(cases: &mut Cases, drafts: &Drafts) {
     }
     cases.say("an epoch that is not in its past", "epoch", carols, readd(*late_epoch, 1));
     let Body::EpochInit(mut wrapping) = init.body().clone() else { unreachable!() };
-    wrapping.links[0].0 = not_an_epoch;
+    wrapping.wrapped_keys[0].0 = not_an_epoch;
     cases.say("a link to create", "epoch", init, Body::EpochInit(wrapping));
     let edit = |h: &mut Header| h.stamp.as_mut().unwrap().epoch = not_an_epoch;
     cases.edit("a message with create as its epoch", "epoch", message, edit);

@@ -76,7 +76,7 @@ fn derive(given: &Value) -> Value {
         "commitment_without_prev": hex(key.commit(group, me, None).0),
         "sealed_to_self": seal(&commitment.0, me),
         "sealed_to_other": seal(epoch.as_bytes(), other),
-        "link": hex(newer.link(group, epoch).seal(&nonce, &key).1),
+        "link": hex(newer.wrapping_for(group, epoch).seal(&nonce, &key).1),
         "ciphertext": hex(key.encrypt(epoch, &nonce, &bytes(&given["associated"]), bytes(&given["plain"]))),
         "application_key": hex(*key.for_label(epoch, &bytes(&given["plain"]))),
         "invitation_id": hex(secret.id().as_bytes()),

@@ -344,7 +344,7 @@ impl Link {
             out.push(Output::Opened(self.id));
         }
         if let Some(round) = self.rounds.poll_completed(self.wire.last_acked()) {
-            out.push(Output::InStep(self.id, round));
+            out.push(Output::RoundComplete(self.id, round));
         }
         Ok(())
     }

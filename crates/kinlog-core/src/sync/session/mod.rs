@@ -356,7 +356,7 @@ impl GroupSession {
         let Some(group) = context.group().filter(|_| is_known) else { return Ok(None) };
         let unheld = self.remote.missing_message_tips(context)?;
         let holding = self.is_mutual().then(|| self.remote.holding(context, group)).transpose()?;
-        Ok(Some(PeerView { holding, rebuff: self.refusal_reason(), unheld }))
+        Ok(Some(PeerView { holding, refusal: self.refusal_reason(), unheld }))
     }
 
     fn refusal_reason(&self) -> Option<RefusalReason> {

@@ -63,13 +63,14 @@ impl Confirmer {
         tips: &Tips,
     ) -> Result<(), Error> {
         let Some(group) = db.find(id).filter(|group| group.knows(&exporter)) else { return Ok(()) };
-        if exporter == db.me() || !group.welcomes(&exporter) {
+        if exporter == db.me() || !group.is_member_or_replica(&exporter) {
             return store_announcement(db, id, exporter, &tips.messages);
         }
         let by_author = tips.by_author();
         let tips_of = |author: &IdentityId| by_author.get(author).cloned().unwrap_or_default();
         let holding = group.holding(db.me(), &tips.membership, tips_of, &group.message_index())?;
-        let view = PeerView { holding: Some(holding), rebuff: None, unheld: tips.messages.clone() };
+        let view =
+            PeerView { holding: Some(holding), refusal: None, unheld: tips.messages.clone() };
         store_report(db, PeerReport { group: id, peer: exporter, view, last_heard: None })?;
         self.confirm(db, peers, id)
     }

@@ -99,7 +99,7 @@ fn claims(
         };
         claims.push((peer, claim));
     }
-    claims.retain(|(peer, _)| *peer != db.me() && group.welcomes(peer));
+    claims.retain(|(peer, _)| *peer != db.me() && group.is_member_or_replica(peer));
     // The sort is stable, so of two claims by one peer it is the link's that stays.
     claims.sort_by_key(|(peer, _)| *peer);
     claims.dedup_by_key(|(peer, _)| *peer);

@@ -19,13 +19,16 @@ const OTHERS_PRECISION_MILLIS: u64 = 3_600_000;
 pub(crate) fn store_report(db: &mut Db, report: PeerReport) -> Result<(), Error> {
     let PeerReport { group: id, peer, view, last_heard } = report;
     let group = db.group(id)?;
-    let is_out = !group.welcomes(&peer);
+    let is_out = !group.is_member_or_replica(&peer);
     let precision = match is_out || group.is_replica(&peer) || group.is_replica(&db.me()) {
         true => OTHERS_PRECISION_MILLIS,
         false => MEMBER_PRECISION_MILLIS,
     };
-    let ack =
-        StoredAck { holding: view.holding, last_record: group.last_record(), refusal: view.rebuff };
+    let ack = StoredAck {
+        holding: view.holding,
+        last_record: group.last_record(),
+        refusal: view.refusal,
+    };
 
     // Once it is stored that a peer is out, nothing more that it says is.
     let says_out = |ack: StoredAck| {
@@ -82,7 +85,7 @@ pub(crate) fn group_peers(db: &Db, peers: &Peers, id: GroupId) -> Result<Vec<Pee
     for (peer, state, view) in dialled.chain(peers.in_group(db, id)?) {
         let (known_state, ack) = known.entry(peer).or_insert((state, StoredAck::default()));
         *known_state = state;
-        if let Some(PeerView { holding, rebuff: refusal, .. }) = view {
+        if let Some(PeerView { holding, refusal, .. }) = view {
             *ack = StoredAck { holding, last_record: group.last_record(), refusal };
         }
     }

@@ -129,7 +129,7 @@ impl Emitter<'_> {
 
     /// Reports those of an author's messages that had been reported, and no longer show.
     fn emit_withdrawn(&mut self, author: DeviceIndex) -> Result<(), Error> {
-        for span in self.group().doubtful(author, &self.group().message_index())? {
+        for span in self.group().possibly_withdrawn(author, &self.group().message_index())? {
             let group = self.group();
             let mut withdrawn = Vec::new();
             group.walk(span, &mut |tip, row| {

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use kinlog_core::entry::{Kind, Tip};
 use kinlog_core::{
     Applied, ApplyError, BranchNo, DeviceIndex, Entry, EntryId, EpochId, Group, GroupId,
-    IdentityId, MessageId, Place, Position, Span, Step, cbor,
+    IdentityId, LogBranch, MessageId, Position, Span, Step, cbor,
 };
 use kinlog_store::{Direction, Location, Store};
 
@@ -235,7 +235,7 @@ impl GroupState {
         let mut spans = Vec::new();
         for (number, (branch, &last)) in self.rules.branches(author).iter().zip(to).enumerate() {
             let first = branch.first.max(from.get(number).map_or(0, |seq| seq + 1));
-            let place = Place { author, branch: BranchNo::new(number) };
+            let place = LogBranch { author, branch: BranchNo::new(number) };
             spans.extend((first <= last).then_some(Span { place, first, last }));
         }
         spans
@@ -293,7 +293,7 @@ impl<'a> GroupRef<'a> {
     /// Whether the group is unsettled, and this node is one of its members or replicas.
     pub(crate) fn has_work_owed(self) -> bool {
         !self.state.milestones.settled
-            && self.welcomes(&self.state.keys.me())
+            && self.is_member_or_replica(&self.state.keys.me())
             && self.member_count() > 0
     }
 

@@ -165,7 +165,7 @@ fn has_joined(db: &Db, group: GroupId) -> bool {
 
 /// Whether a peer is a contact, or is a member or a replica of a group here.
 fn is_familiar(db: &Db, peer: IdentityId) -> Result<bool, Error> {
-    Ok(db.groups().any(|group| group.welcomes(&peer))
+    Ok(db.groups().any(|group| group.is_member_or_replica(&peer))
         || db.list(CONTACTS)?.iter().any(|(_, id)| *id == peer))
 }
 

@@ -52,7 +52,7 @@ impl Precomputer {
         let mut looked_at = 0;
         'slice: while let Some(mut next) = self.next.first_entry() {
             if let Some(group) = find(*next.key()).filter(|group| group.is_member(&keys.me())) {
-                for device in group.named_from(*next.get()) {
+                for device in group.identities_from(*next.get()) {
                     if missing.len() == AGREED_TOGETHER || looked_at == SLICE_DEVICES {
                         break 'slice;
                     }

@@ -199,7 +199,7 @@ impl Peers {
                 Effect::Send(id, frames)
             }
             Output::Opened(id) => Effect::Opened(id),
-            Output::InStep(id, round) => {
+            Output::RoundComplete(id, round) => {
                 news.round_ended = true;
                 let Some(link) = self.links.get_mut(id) else { return };
                 Effect::RoundEnded { link: id, round, received: link.traffic.received }
@@ -255,7 +255,7 @@ impl Peers {
             if state != PeerState::Connecting || !states.contains_key(&link.peer) {
                 states.insert(link.peer, state);
             }
-            live.extend(self.sync.is_lively(now, id).then_some(link.peer));
+            live.extend(self.sync.is_responsive(now, id).then_some(link.peer));
         }
         self.dials.update(|peer| live.contains(&peer), &mut self.effects);
         for (peer, state) in self.dials.states() {
@@ -345,7 +345,7 @@ impl Peers {
 
     /// What has moved on the newest link to a peer on which that has been heard lately.
     pub(crate) fn traffic(&self, now: Duration, peer: IdentityId) -> Option<Traffic> {
-        let live = self.links.to(peer).rfind(|&(id, _)| self.sync.is_lively(now, id));
+        let live = self.links.to(peer).rfind(|&(id, _)| self.sync.is_responsive(now, id));
         live.map(|(_, link)| link.traffic)
     }
 

@@ -3,18 +3,22 @@
 //! A later entry can change whether an earlier one is void, dangling or forked. So a graph takes those
 //! marks all at one moment, and then reads the entries themselves, which never change, a page at a time.
 
-use kinlog_core::{GroupId, Marks};
+use kinlog_core::{GroupId, Highlights};
 
 use super::page::PageBudget;
 use crate::engine::db::Db;
 use crate::types::{EntryInfo, Error, GraphEntry};
 
 /// The entries that the first few of these marks are of.
-pub(crate) fn next_page(db: &Db, id: GroupId, marks: &[Marks]) -> Result<Vec<GraphEntry>, Error> {
+pub(crate) fn next_page(
+    db: &Db,
+    id: GroupId,
+    marks: &[Highlights],
+) -> Result<Vec<GraphEntry>, Error> {
     let group = db.group(id)?;
     let mut page = Vec::new();
     let mut budget = PageBudget::default();
-    for &Marks { id: entry, void, dangling, forked } in marks {
+    for &Highlights { id: entry, void, dangling, forked } in marks {
         if !budget.has_room() {
             break;
         }

@@ -42,7 +42,7 @@ pub(super) fn judge(
     let fault = match view {
         None => Some(ReplicaFault::Unreachable),
         Some(_) if holds >= expected => None,
-        Some(PeerView { rebuff: Some(RefusalReason::OverQuota), .. }) => {
+        Some(PeerView { refusal: Some(RefusalReason::OverQuota), .. }) => {
             Some(ReplicaFault::OverQuota)
         }
         Some(PeerView { holding: None, .. }) => Some(ReplicaFault::Refusing),

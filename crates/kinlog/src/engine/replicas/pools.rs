@@ -206,7 +206,7 @@ impl Pools {
 
 /// The replicas of a group besides this node. There are none unless this node is a member or a replica.
 fn other_replicas(group: &Group, me: IdentityId) -> Vec<Address> {
-    let pool = group.pool().filter(|_| group.welcomes(&me));
+    let pool = group.pool().filter(|_| group.is_member_or_replica(&me));
     let all = pool.into_iter().flat_map(|pool| ranked(pool, group.id()));
     all.filter(|address| address.id() != me).collect()
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use kinlog::seams::{Host, Seams};
 use kinlog::{Identity, Node};
-use kinlog_core::{Tuning, crypto};
+use kinlog_core::crypto;
 use kinlog_store::{Folder, MemoryDisk, MemoryIndex, Store};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
@@ -52,8 +52,6 @@ pub(crate) fn write(dir: &Path, count: usize) -> Result<()> {
     // Otherwise the first step to be measured would pay for syncing it.
     Ok(fs::File::open(log)?.sync_all()?)
 }
-
-impl Tuning for InlineHost {}
 
 impl Host for InlineHost {
     fn unix_millis(&self) -> u64 {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use kinlog_core::crypto::{Identity, Secrets};
 use kinlog_core::entry::{HistoryPolicy, Pool, Tip};
+use kinlog_core::limits::READD_MEMBERS;
 use kinlog_core::{
     Announced, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Group, GroupId,
     IdentityId, IndexError, Keyring, MessageIndex, Proposal, Refusal, plan,
@@ -105,7 +106,7 @@ impl Peer {
     pub(crate) fn repair(&mut self) {
         for _ in 0..MOST_STEPS {
             let Some(step) = plan(&self.group, &self.keys, self.secrets.id()) else { return };
-            step.proposals(&()).into_iter().for_each(|proposal| self.write(proposal));
+            step.proposals(READD_MEMBERS).into_iter().for_each(|proposal| self.write(proposal));
         }
         panic!("the planner never runs out of steps");
     }
@@ -143,7 +144,7 @@ impl Peer {
     ) -> Result<T, Refusal> {
         let rng = &mut ChaCha8Rng::from_seed(*self.secrets.id().as_bytes());
         rng.set_stream(self.log.len() as u64);
-        let mut author = Author { secrets: &mut self.secrets, rng, time: 1, tuning: &() };
+        let mut author = Author { secrets: &mut self.secrets, rng, time: 1 };
         write(&mut author, &self.group, &self.keys)
     }
 }

@@ -6,7 +6,6 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use kinlog::seams::{ENTRY_RECORD, Host, Pending, Pipe, Seams, Transport};
 use kinlog::{Address, Error, EventOptions, GroupId, Identity, LinkError, Node, Replay};
-use kinlog_core::Tuning;
 use kinlog_store::{MemoryDisk, MemoryIndex, Store};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
@@ -120,8 +119,6 @@ impl Transport for OneCaller {
         Box::pin(async {})
     }
 }
-
-impl Tuning for InlineHost {}
 
 impl Host for InlineHost {
     fn unix_millis(&self) -> u64 {

@@ -9,7 +9,7 @@ use serde_bytes::Bytes;
 
 use crate::cbor::{self, CborError};
 use crate::commands::Refusal;
-use crate::crypto::{EpochKey, Nonce, SealedKey, Secrets};
+use crate::crypto::{EpochKey, Nonce, Secrets};
 use crate::entry::{
     Body, Ciphertext, Create, Entry, EpochInit, Header, HistoryPolicy, Kind, Malformed, ReAdd,
     SUITE, SeatRef, Stamp, Tip,
@@ -35,19 +35,6 @@ pub enum Proposal {
     ReAdd(EpochId, Vec<IdentityId>),
 }
 
-/// How a writer departs from the usual. Only the simulator has one that does.
-pub trait Tuning: Send + Sync {
-    /// The most members in one `re-add`.
-    fn readd_size(&self) -> usize {
-        limits::READD_MEMBERS
-    }
-
-    /// Sees each key that a `re-add` seals, before the entry is signed.
-    fn tamper(&self, _to: IdentityId, _sealed: &mut SealedKey) {}
-}
-
-impl Tuning for () {}
-
 /// What is needed to write an entry, apart from the group itself.
 pub struct Author<'a> {
     /// The writer.
@@ -56,8 +43,6 @@ pub struct Author<'a> {
     pub rng: &'a mut dyn CryptoRng,
     /// Milliseconds since 1970.
     pub time: u64,
-    /// The writer's habits.
-    pub tuning: &'a dyn Tuning,
 }
 
 impl Author<'_> {
@@ -165,9 +150,7 @@ impl Author<'_> {
         let seal = |&to: &IdentityId| {
             let wrapping = self.secrets.wrapping(group.id(), epoch.as_bytes(), me, to);
             // Keys are not checked again when the log is read back, and a log can be tampered with.
-            let mut sealed = wrapping.ok_or(Refusal::InvalidIdentity(to))?.seal(&nonce, key);
-            self.tuning.tamper(to, &mut sealed);
-            Ok((to, sealed))
+            Ok((to, wrapping.ok_or(Refusal::InvalidIdentity(to))?.seal(&nonce, key)))
         };
         let keys = members.iter().map(seal).collect::<Result<_, Refusal>>()?;
         Ok(Body::ReAdd(ReAdd { epoch, nonce, keys }))

@@ -39,7 +39,7 @@ mod roster;
 mod testing;
 mod watcher;
 
-pub use author::{Author, Proposal, Tuning};
+pub use author::{Author, Proposal};
 pub use commands::{Announced, Command, Refusal};
 pub use entry::{Entry, Malformed, UnverifiedEntry};
 pub use group::{

@@ -13,7 +13,7 @@
 
 use std::cmp::Reverse;
 
-use crate::author::{Proposal, Tuning};
+use crate::author::Proposal;
 use crate::entry::{Body, HistoryPolicy, RejectKey};
 use crate::group::Group;
 use crate::id::{EpochId, IdentityId};
@@ -36,13 +36,13 @@ pub enum Step {
 }
 
 impl Step {
-    /// The entries that carry out the step.
-    pub fn proposals(self, tuning: &dyn Tuning) -> Vec<Proposal> {
+    /// The entries that carry out the step. A `re-add` lists at most `readd_size` members.
+    pub fn proposals(self, readd_size: usize) -> Vec<Proposal> {
         match self {
             Self::RejectKey(reject) => vec![Proposal::Plain(Body::RejectKey(reject))],
             Self::StartEpoch | Self::ReplaceEpoch => vec![Proposal::EpochInit],
             Self::ReAdd(epoch, members) => {
-                let size = tuning.readd_size().clamp(1, limits::READD_MEMBERS);
+                let size = readd_size.clamp(1, limits::READD_MEMBERS);
                 members.chunks(size).map(|some| Proposal::ReAdd(epoch, some.to_vec())).collect()
             }
         }

@@ -8,6 +8,7 @@ use rand::rngs::ChaCha8Rng;
 
 use crate::crypto::{Identity, Secrets};
 use crate::entry::{HistoryPolicy, Tip};
+use crate::limits::READD_MEMBERS;
 use crate::sync::frame::Announce;
 use crate::sync::{Archive, Context, SessionContext};
 use crate::{
@@ -79,7 +80,8 @@ impl TestNode {
         while let Some(proposal) = next {
             self.write_as(ALICE, proposal);
             check(self);
-            next = plan(&self.group, &self.keys, me).and_then(|step| step.proposals(&()).pop());
+            next = plan(&self.group, &self.keys, me)
+                .and_then(|step| step.proposals(READD_MEMBERS).pop());
         }
     }
 
@@ -129,7 +131,7 @@ impl TestNode {
 }
 
 fn author<'a>(secrets: &'a mut Secrets, rng: &'a mut ChaCha8Rng) -> Author<'a> {
-    Author { secrets, rng, time: 0, tuning: &() }
+    Author { secrets, rng, time: 0 }
 }
 
 /// The index of a message log that has one branch.
@@ -170,9 +172,5 @@ impl Archive for TestNode {
 
     fn joins_through(&self, _: GroupId, _: IdentityId) -> bool {
         false
-    }
-
-    fn wants_messages(&self) -> bool {
-        true
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
 use kinlog::seams::{Host, Seams};
 use kinlog::{Address, Builder, Error, Identity, Node};
-use kinlog_core::{Tuning, crypto, limits};
+use kinlog_core::{crypto, limits};
 use kinlog_store::Store;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -155,9 +155,7 @@ impl Host for VirtualHost {
     fn offload(&self, work: Box<dyn FnOnce() + Send>) {
         work();
     }
-}
 
-impl Tuning for VirtualHost {
     fn readd_size(&self) -> usize {
         self.readd_size.load(Ordering::Relaxed)
     }

@@ -1,12 +1,12 @@
 //! What a node takes from the machine, besides its disk and its network. Timers are tokio's.
 
-use kinlog_core::Tuning;
+use kinlog_core::limits;
 use rand::CryptoRng;
 use rand::rand_core::UnwrapErr;
 use rand::rngs::SysRng;
 
 /// The wall clock, and a place for work that would block an async worker.
-pub trait Host: Tuning {
+pub trait Host: Send + Sync {
     /// Milliseconds since 1970.
     fn unix_millis(&self) -> u64;
 
@@ -16,6 +16,12 @@ pub trait Host: Tuning {
     /// Whether the node may start a thread of its own.
     fn has_threads(&self) -> bool {
         false
+    }
+
+    /// The most members that one `re-add` lists. The simulator lowers it, so that a small group's
+    /// exclusion takes several entries, as a large one's does.
+    fn readd_size(&self) -> usize {
+        limits::READD_MEMBERS
     }
 }
 

@@ -6,7 +6,6 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use kinlog::seams::{Host, Seams};
 use kinlog::{Identity, IdentityId, Node};
-use kinlog_core::Tuning;
 use kinlog_store::{MemoryDisk, MemoryIndex, Store};
 use rand::rand_core::UnwrapErr;
 use rand::rngs::SysRng;
@@ -68,8 +67,6 @@ impl Device {
         Ok(node?)
     }
 }
-
-impl Tuning for ThreadedHost {}
 
 impl Host for ThreadedHost {
     fn unix_millis(&self) -> u64 {

@@ -79,8 +79,6 @@ pub trait Archive {
     ) -> Result<Vec<(Tip, Vec<u8>)>, IndexError>;
     /// Whether this node was told to join a group through a peer.
     fn joins_through(&self, id: GroupId, peer: IdentityId) -> bool;
-    /// Whether to ask for messages at all. Only the simulator says no.
-    fn wants_messages(&self) -> bool;
     /// Whether there is room for more of a group. Only a replica with a quota runs out.
     fn has_room(&self, _id: GroupId) -> bool {
         true

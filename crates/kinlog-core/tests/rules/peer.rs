@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kinlog_core::UnverifiedEntry;
 use kinlog_core::crypto::{Identity, Secrets};
 use kinlog_core::entry::{HistoryPolicy, Tip};
+use kinlog_core::limits::READD_MEMBERS;
 use kinlog_core::{
     Announced, Applied, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Group, GroupId,
     IdentityId, IndexError, Keyring, MessageIndex, Proposal, Refusal, Role, Span, plan,
@@ -201,8 +202,7 @@ impl Peer {
     /// Calls `f` with the peer's `Author`. What it composes is not applied.
     pub(crate) fn compose<T>(&mut self, f: impl FnOnce(&mut Author, &Group, &Keyring) -> T) -> T {
         let time = self.rng.random_range(0..1 << 40);
-        let mut author =
-            Author { secrets: &mut self.secrets, rng: &mut self.rng, time, tuning: &() };
+        let mut author = Author { secrets: &mut self.secrets, rng: &mut self.rng, time };
         f(&mut author, &self.group, &self.keys)
     }
 
@@ -223,7 +223,7 @@ impl Peer {
     /// Takes the planner's next step, if it has one.
     pub(crate) fn step(&mut self) -> bool {
         let Some(step) = plan(&self.group, &self.keys, self.id()) else { return false };
-        for proposal in step.proposals(&()) {
+        for proposal in step.proposals(READD_MEMBERS) {
             self.write(proposal).unwrap();
         }
         true

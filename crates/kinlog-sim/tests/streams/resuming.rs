@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 
 use kinlog::seams::{Host, Seams};
 use kinlog::{Identity, Node};
-use kinlog_core::Tuning;
 use kinlog_sim::world::{VirtualDisk, World};
 use kinlog_store::{Changes, Direction, Disk, Error, Index, MemoryIndex, Rows, Store};
 use rand::SeedableRng;
@@ -81,8 +80,6 @@ impl Index for CountingStorage {
 }
 
 struct InlineHost;
-
-impl Tuning for InlineHost {}
 
 impl Host for InlineHost {
     fn unix_millis(&self) -> u64 {

@@ -326,14 +326,14 @@ impl Group {
                 Arc::new(engine.db.group(id)?.highlights()),
             ))
         });
-        let (status, marks) = start.await?;
-        let mut entries = Vec::with_capacity(marks.len());
-        while entries.len() < marks.len() {
-            let marks = marks.clone();
+        let (status, highlights) = start.await?;
+        let mut entries = Vec::with_capacity(highlights.len());
+        while entries.len() < highlights.len() {
+            let highlights = highlights.clone();
             let from = entries.len();
             let page = self
                 .handle()
-                .ask(move |engine| query::graph::next_page(&engine.db, id, &marks[from..]));
+                .ask(move |engine| query::graph::next_page(&engine.db, id, &highlights[from..]));
             entries.extend(page.await?);
         }
         Ok(Graph { entries, status })

@@ -214,8 +214,6 @@ impl Disk for TestDisk {
     }
 }
 
-impl kinlog_core::Tuning for StoppedClock {}
-
 impl Host for StoppedClock {
     fn unix_millis(&self) -> u64 {
         UNIX_MILLIS

@@ -28,7 +28,7 @@ pub(crate) struct Writer<'a> {
 impl Writer<'_> {
     /// Writes the `create` of a new group.
     pub(crate) fn create(&mut self, name: &str, history: HistoryPolicy) -> Result<GroupId, Error> {
-        let mut author = self.keys.author(self.rng, self.host.unix_millis(), self.host);
+        let mut author = self.keys.author(self.rng, self.host.unix_millis());
         let entry = author.create(name, history)?;
         self.ingest(&entry)?;
         Ok(entry.group())
@@ -68,7 +68,7 @@ impl Writer<'_> {
             if let Step::ReAdd(_, members) = &step {
                 self.keys.prepare_for(members);
             }
-            for proposal in step.proposals(self.host) {
+            for proposal in step.proposals(self.host.readd_size()) {
                 self.propose(id, proposal)?;
             }
         }
@@ -140,7 +140,7 @@ impl Writer<'_> {
         compose: impl FnOnce(&mut Author<'_>, &Group, &Keyring) -> Result<T, Refusal>,
     ) -> Result<T, Error> {
         let group = self.db.group(id)?;
-        let mut author = self.keys.author(self.rng, self.host.unix_millis(), self.host);
+        let mut author = self.keys.author(self.rng, self.host.unix_millis());
         Ok(compose(&mut author, group.rules(), group.keys().keyring())?)
     }
 

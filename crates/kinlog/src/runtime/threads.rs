@@ -29,8 +29,6 @@ pub(crate) struct System;
 #[derive(Clone)]
 pub(super) struct EngineThread(Option<mpsc::Sender<Box<dyn FnOnce() + Send>>>);
 
-impl kinlog_core::Tuning for System {}
-
 impl Host for System {
     fn unix_millis(&self) -> u64 {
         SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)

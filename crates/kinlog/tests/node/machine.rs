@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use kinlog::seams::{Host, Seams};
 use kinlog::{Builder, Error, Node};
-use kinlog_core::Tuning;
 use kinlog_store::{Changes, Direction, Disk, Index, MemoryIndex, Rows, Store};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
@@ -197,8 +196,6 @@ impl Index for Machine {
         self.use_index()?.rows.reset()
     }
 }
-
-impl Tuning for TaskHost {}
 
 impl Host for TaskHost {
     fn unix_millis(&self) -> u64 {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use kinlog_core::crypto::{Identity, Purpose, Secrets};
 use kinlog_core::entry::{Body, Header, HistoryPolicy, Tip, Verifier, sign_envelope};
+use kinlog_core::limits::READD_MEMBERS;
 use kinlog_core::{
     Access, Announced, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Group, GroupId,
     IdentityId, IndexError, Keyring, Malformed, MessageIndex, Proposal, Tips, cbor, plan,
@@ -172,7 +173,7 @@ impl Device {
     /// Takes the planner's next step, if it has one.
     pub(crate) fn step(&mut self) -> bool {
         let Some(step) = plan(&self.group, &self.keys, self.secrets.id()) else { return false };
-        for proposal in step.proposals(&()) {
+        for proposal in step.proposals(READD_MEMBERS) {
             let entry = self.draft(proposal);
             self.keep(entry);
         }
@@ -206,8 +207,7 @@ impl Device {
 
     fn compose<T>(&mut self, write: impl FnOnce(&mut Author, &Group, &Keyring) -> T) -> T {
         let time = 1_700_000_000_000 + self.log.len() as u64;
-        let mut author =
-            Author { secrets: &mut self.secrets, rng: &mut self.rng, time, tuning: &() };
+        let mut author = Author { secrets: &mut self.secrets, rng: &mut self.rng, time };
         write(&mut author, &self.group, &self.keys)
     }
 }

@@ -197,7 +197,6 @@ impl Requester {
         requests: &Requests,
     ) -> Result<TipsByLog, IndexError> {
         let tip_limit = if self.sent_malformed { 1 } else { limits::WANT_LOGS };
-        let takes_messages = || context.archive.wants_messages() && context.has_room();
         let mut targets = BTreeMap::new();
         let mut tip_count = 0;
         let mut finished = Vec::new();
@@ -208,7 +207,7 @@ impl Requester {
                 skipped.extend(abandoned);
                 tips.retain(|tip| !skipped.contains(tip));
             }
-            if tips.is_empty() || (log.is_some() && !takes_messages()) {
+            if tips.is_empty() || (log.is_some() && !context.has_room()) {
                 finished.push(log);
                 continue;
             }

@@ -23,9 +23,8 @@ impl Keys {
         &'a mut self,
         rng: &'a mut dyn CryptoRng,
         unix_millis: u64,
-        tuning: &'a dyn kinlog_core::Tuning,
     ) -> Author<'a> {
-        Author { secrets: &mut self.secrets, rng, time: unix_millis, tuning }
+        Author { secrets: &mut self.secrets, rng, time: unix_millis }
     }
 
     /// Computes the pairwise secrets that sealing a key for these devices needs, on all cores if many

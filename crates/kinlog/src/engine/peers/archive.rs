@@ -49,8 +49,4 @@ impl Archive for Db {
         let accepted = self.offers().get(&id).filter(|offer| offer.answer == OfferAnswer::Accepted);
         accepted.is_some_and(|offer| offer.peers.iter().any(|(offerer, _)| *offerer == peer))
     }
-
-    fn wants_messages(&self) -> bool {
-        true
-    }
 }

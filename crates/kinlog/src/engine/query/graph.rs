@@ -1,7 +1,7 @@
 //! The entries of a group's graph.
 //!
 //! A later entry can change whether an earlier one is void, dangling or forked. So a graph takes those
-//! marks all at one moment, and then reads the entries themselves, which never change, a page at a time.
+//! highlights all at one moment, and then reads the entries themselves, which never change, a page at a time.
 
 use kinlog_core::{GroupId, Highlights};
 
@@ -9,16 +9,16 @@ use super::page::PageBudget;
 use crate::engine::db::Db;
 use crate::types::{EntryInfo, Error, GraphEntry};
 
-/// The entries that the first few of these marks are of.
+/// The entries that the first few of these highlights belong to.
 pub(crate) fn next_page(
     db: &Db,
     id: GroupId,
-    marks: &[Highlights],
+    highlights: &[Highlights],
 ) -> Result<Vec<GraphEntry>, Error> {
     let group = db.group(id)?;
     let mut page = Vec::new();
     let mut budget = PageBudget::default();
-    for &Highlights { id: entry, void, dangling, forked } in marks {
+    for &Highlights { id: entry, void, dangling, forked } in highlights {
         if !budget.has_room() {
             break;
         }

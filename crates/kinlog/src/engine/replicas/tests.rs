@@ -21,9 +21,9 @@ fn dials(pools: &mut Pools) -> Option<Vec<IdentityId>> {
 
 #[test]
 fn a_replica_that_lags_is_healthy_only_while_it_gains() {
-    let view = |entries: Option<u64>, rebuff| {
+    let view = |entries: Option<u64>, refusal| {
         let holding = entries.map(|entries| Holding { entries, ..Holding::default() });
-        Some(PeerView { holding, refusal: rebuff, unheld: Vec::new() })
+        Some(PeerView { holding, refusal, unheld: Vec::new() })
     };
     let full = || Some(RefusalReason::OverQuota);
     assert_eq!(judge(None, 10, None), (10, Some(ReplicaFault::Unreachable)));

@@ -87,7 +87,7 @@ impl Story {
     }
 
     async fn play_steps(&self) -> Result<Played, Broken> {
-        let mut run = Run::set_up(self.setup)
+        let mut run = Run::new(self.setup)
             .await
             .map_err(|error| Broken::new("error", error.to_string()))?;
         run.check().await?;

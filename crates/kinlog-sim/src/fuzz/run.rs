@@ -53,7 +53,7 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub(super) async fn set_up(setup: Setup) -> Result<Self, Error> {
+    pub(super) async fn new(setup: Setup) -> Result<Self, Error> {
         let mut world = World::new(setup.seed);
         let settings = |builder: Builder| {
             builder

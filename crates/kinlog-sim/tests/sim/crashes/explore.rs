@@ -55,7 +55,7 @@ struct Case(String);
 
 pub(super) fn explore(call: Call, history: HistoryPolicy) -> Counts {
     let mut explorer = Explorer {
-        setup: Setup::set_up(call, history),
+        setup: Setup::new(call, history),
         counts: Counts::default(),
         opened: HashMap::new(),
         recovered: HashMap::new(),

@@ -54,7 +54,7 @@ pub(super) struct Setup {
 }
 
 impl Setup {
-    pub(super) fn set_up(call: Call, history: HistoryPolicy) -> Self {
+    pub(super) fn new(call: Call, history: HistoryPolicy) -> Self {
         if call == Call::Create {
             return Self { call, history, logs: Default::default(), epochs: 0 };
         }

@@ -40,7 +40,9 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<IdList, String> {
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
         return Err("this is a workbook or an archive, not text: save it as CSV".to_owned());
     }
-    let text = decode(bytes)?.replace("\r\n", "\n").replace(is_invisible, "");
+    let text = decode(bytes)?;
+    let has_nul = text.contains('\0');
+    let text = text.replace(is_invisible, "").replace("\r\n", "\n");
     let mut list = IdList::default();
     let mut seen = HashSet::new();
     // The lines before the first id. They may come again, as where two exports have been joined.
@@ -52,6 +54,14 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<IdList, String> {
             continue;
         }
         if is_comment(line) {
+            // In UTF-16 that was not decoded, a character can pass for the end of the line, and an
+            // id that follows it in the comment would be added.
+            if has_nul {
+                let advice = "save the whole list as UTF-8";
+                return Err(format!(
+                    "it has comments, and UTF-16 with no byte order mark: {advice}"
+                ));
+            }
             list.skipped.push(number);
             continue;
         }
@@ -145,6 +155,7 @@ mod tests {
             };
             let units = [u16::to_le_bytes, u16::to_be_bytes].into_iter();
             let wide = units.flat_map(|unit| [wide(unit, ""), wide(unit, "\u{feff}")]);
+            let wide = wide.filter(|bytes| bytes[0] >= 0xfe || !form.starts_with('#'));
             for bytes in wide.chain([form.clone().into_bytes()]) {
                 assert_eq!(parse(&bytes).map(|list| list.ids), Ok(ids().to_vec()), "{form}");
             }
@@ -163,6 +174,15 @@ mod tests {
         for bytes in [latin, appended] {
             assert_eq!(parse(&bytes).unwrap().ids, [a, b]);
         }
+    }
+
+    #[test]
+    fn an_id_in_a_comment_is_never_added_from_utf16() {
+        let [a, b, _] = ids();
+        let list = format!("# 上 {b}\r\n{a}\r\n");
+        assert_eq!(parse(&utf16(format!("\u{feff}{list}"))).unwrap().ids, [a]);
+        let fault = parse(&utf16(list)).unwrap_err();
+        assert!(fault.contains("UTF-16 with no byte order mark"), "{fault}");
     }
 
     #[test]

@@ -87,9 +87,8 @@ impl Story {
     }
 
     async fn play_steps(&self) -> Result<Played, Broken> {
-        let mut run = Run::new(self.setup)
-            .await
-            .map_err(|error| Broken::new("error", error.to_string()))?;
+        let mut run =
+            Run::new(self.setup).await.map_err(|error| Broken::new("error", error.to_string()))?;
         run.check().await?;
         for (number, &step) in (1..).zip(&self.steps) {
             let played = async {

@@ -93,7 +93,7 @@ async fn summarise(
         "ok": true, "seed": seed, "runs": totals.passed, "reached": reached, "digest": digest,
     });
     let mut lines = vec![format!(
-        "Every guarantee held in {}, from seed {seed}. Runs that reached:",
+        "Every promise held in {}, from seed {seed}. Runs that reached:",
         count(totals.passed, "run")
     )];
     lines.extend(totals.coverage.branches().map(|(branch, runs)| format!("{runs:>8}  {branch}")));

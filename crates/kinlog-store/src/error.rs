@@ -47,7 +47,7 @@ pub enum Error {
         reason: String,
     },
     /// Bytes of the log that had been durable are wrong. The file is left as it is.
-    #[error("the log is damaged at byte {offset}: {reason}; salvage the log before using it again")]
+    #[error("the log is damaged at byte {offset}: {reason}, so it must be salvaged")]
     Damaged {
         /// Where the damaged header or record starts.
         offset: u64,

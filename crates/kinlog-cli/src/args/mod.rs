@@ -50,7 +50,7 @@ pub(crate) struct Cli {
 const OVERVIEW: &str = "\
 GROUP is a name, an id or an unambiguous prefix of either. WHO is an id or a contact's name.
 ADDRESS is ID@HOST:PORT. While `watch` runs, the other commands on its folder go through it.
-A group is settled when every member has been given a key that nobody outside the group has.
+A group is settled when a key that nobody outside the group has is encrypted for every member.
 Exit codes: 0 done, 1 refused or failed, 2 wrong usage, 3 not settled (`status --check`).
 
 Example:

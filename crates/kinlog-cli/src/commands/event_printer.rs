@@ -209,7 +209,9 @@ fn in_words(kind: &EventKind, names: &Names) -> String {
         }
         EventKind::EpochChanged { epoch, .. } => format!("the key is now {}", short(epoch)),
         EventKind::Unsettled { cause, by, .. } => cause_in_words(*cause, *by, names),
-        EventKind::Settled { epoch, .. } => format!("every member has been given {}", short(epoch)),
+        EventKind::Settled { epoch, .. } => {
+            format!("{} is encrypted for every member", short(epoch))
+        }
         EventKind::MessageWithdrawn { id, .. }
         | EventKind::MessageRestored { id, .. }
         | EventKind::Confirmed(Confirmed::Message(id)) => id.to_string(),

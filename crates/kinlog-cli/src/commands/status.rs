@@ -1,7 +1,7 @@
 //! `status`: whether a group is settled and, if not, which change is unfinished and who can finish
 //! it.
 //!
-//! A group is settled when every member has been given a key that nobody outside the group has. For
+//! A group is settled when a key that nobody outside the group has is encrypted for every member. For
 //! example, after `exclude --defer` the excluded member still has the newest key. The group is then
 //! not settled, and `status --check` exits with 3, until some member makes a new key.
 
@@ -218,8 +218,9 @@ fn paragraph(
         (None, Some(epoch)) if status.settled => {
             let key = short(epoch);
             let keys = count(status.epochs, "key");
-            let why =
-                format!(" every member has been given the current key ({key}, of {keys} so far).");
+            let why = format!(
+                " the current key is encrypted for every member ({key}, of {keys} so far)."
+            );
             StyledLine::new("Settled:", Style::Success, why)
         }
         (None, _) => "Nothing to do: no member is left.".to_owned().into(),

@@ -118,7 +118,9 @@ async fn print_result(
     line.extend(joined.iter().map(|group| format!(" Joined {}.", quoted(group.name()))));
     console.report(object, line).await?;
     for (group, why) in refused {
-        console.note(format!("{} was not synced with {peer}: {why}.", quoted(group.name()))).await;
+        console
+            .note(format!("{} is not fully synced with {peer}: {why}.", quoted(group.name())))
+            .await;
     }
     Ok(())
 }

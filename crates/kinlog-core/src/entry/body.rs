@@ -271,7 +271,7 @@ impl Body {
             }
             Self::ReAdd(readd) => {
                 let fits = (1..=limits::READD_MEMBERS).contains(&readd.keys.len());
-                require([(fits, "it must serve a key to 1 to 256 members")])
+                require([(fits, "it must hand a key to between 1 and 256 members")])
             }
             Self::SetReplicas(pool) => require([
                 (pool.replicas.len() <= limits::REPLICAS, "its pool has over 64 replicas"),

@@ -129,27 +129,18 @@ impl Header {
                 self.seq > 0 && (self.seq == 1) == self.prev.is_none(),
                 "its sequence number and previous entry contradict each other",
             ),
-            (
-                founding == self.group.is_none(),
-                "its group id is missing or misplaced: every entry but the first names its group",
-            ),
-            (
-                founding == self.seat.is_none(),
-                "its proof of membership is missing or misplaced: every entry but the first names its seat",
-            ),
+            (founding == self.group.is_none(), "its group id is missing or misplaced"),
+            (founding == self.seat.is_none(), "its proof of membership is missing or misplaced"),
             (
                 !founding || (self.seq == 1 && self.deps.is_empty()),
-                "it creates a group but follows other entries, and a group's first entry depends on nothing",
+                "it creates a group, but follows other entries",
             ),
             (
                 self.deps.len() <= limits::DEPENDENCIES,
                 "it depends on more than 256 tips (latest entries)",
             ),
             (self.deps.is_sorted_by(|a, b| a < b), "its dependencies are not in ascending order"),
-            (
-                !in_message_log || self.deps.is_empty(),
-                "it is a message but lists dependencies, and a message names no tips",
-            ),
+            (!in_message_log || self.deps.is_empty(), "it is a message, but lists dependencies"),
             (
                 self.kind.name().is_none() || in_message_log == (self.kind == Kind::MESSAGE),
                 "its kind belongs in the other log: messages and membership changes are kept apart",

@@ -207,7 +207,7 @@ impl<'a> Model<'a> {
             .min_by_key(|entry| {
                 (self.seniority(entry.header().seat.unwrap()), self.recency(entry.id()))
             })
-            .expect("some duellist's seating entry stands");
+            .expect("the entry that seated one of the duel's authors stands");
         self.duels.push(self.waits_on(winner.id(), undecided).len());
         self.verdicts.insert(winner.id(), true);
         for revocation in self.attackers(winner) {

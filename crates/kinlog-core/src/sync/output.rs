@@ -68,7 +68,7 @@ pub enum RefusalReason {
     #[error("it says that this identity is out of the group")]
     WeAreOut,
     /// According to this node's entries, the peer has left or has been excluded.
-    #[error("it is out of the group, and is sent nothing new")]
+    #[error("it is out of the group, and is served nothing new")]
     PeerIsOut,
     /// The peer has not mentioned the group.
     #[error("it has not joined the group, or does not know this identity as a member")]

@@ -57,22 +57,22 @@ fn a_header_must_agree_with_itself() {
         (|h| h.seq = 0, "sequence number"),
         (|h| h.seq = 1, "sequence number"),
         (|h| h.prev = None, "sequence number"),
-        (|h| h.group = None, "names its group"),
-        (|h| h.seat = None, "names its seat"),
+        (|h| h.group = None, "its group id"),
+        (|h| h.seat = None, "its proof of membership"),
         (|h| h.deps = (0..257).map(entry_id).collect(), "more than 256"),
         (|h| h.deps = vec![entry_id(2), entry_id(1)], "ascending"),
         (|h| h.deps = vec![entry_id(1), entry_id(1)], "ascending"),
         (|h| h.author = id(BOB), "signature"),
     ];
     let messages: [(Edit, &str); 4] = [
-        (|h| h.deps = vec![entry_id(1)], "names no tips"),
+        (|h| h.deps = vec![entry_id(1)], "lists dependencies"),
         (|h| h.stamp = None, "other log"),
         (|h| h.stamp.as_mut().unwrap().count = 0, "1 to 1,024"),
         (|h| h.stamp.as_mut().unwrap().count = 1025, "1 to 1,024"),
     ];
     let founding: [(Edit, &str); 2] = [
-        (|h| h.deps = vec![entry_id(1)], "depends on nothing"),
-        (|h| (h.seq, h.prev) = (2, Some(entry_id(1))), "depends on nothing"),
+        (|h| h.deps = vec![entry_id(1)], "it creates a group"),
+        (|h| (h.seq, h.prev) = (2, Some(entry_id(1))), "it creates a group"),
     ];
     let create = alice.log[0].clone();
     for (header, body, edits) in [
@@ -105,8 +105,8 @@ fn a_body_must_keep_to_its_limits() {
         (Body::ExcludeMember(Vec::new()), "1 to 100,000"),
         (Body::ExcludeMember(vec![Excluded { identity: bob, cut: None }; 2]), "twice"),
         (exclusion(bob, Some(vec![Tip { seq: 1, id: entry_id(1) }; 17])), "over 16"),
-        (readd(epoch, Vec::new()), "1 to 256"),
-        (readd(epoch, vec![bob; 257]), "1 to 256"),
+        (readd(epoch, Vec::new()), "1 and 256"),
+        (readd(epoch, vec![bob; 257]), "1 and 256"),
         (Body::SetReplicas(pool(vec![bob; 65])), "over 64"),
         (Body::SetReplicas(far), "over 300"),
     ] {

@@ -187,7 +187,7 @@ fn damage_under_the_watermark_blames_the_index_and_then_the_log() {
     store.reset_index().unwrap();
     let message = store.next_unindexed().unwrap_err().to_string();
     assert!(message.contains(&format!("byte {record}")), "{message}");
-    assert!(message.contains("salvage the log") && !message.contains("--"), "{message}");
+    assert!(message.contains("must be salvaged") && !message.contains("--"), "{message}");
 }
 
 #[test]

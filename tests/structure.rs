@@ -55,6 +55,14 @@ fn imports(module: &Module) -> Vec<Vec<String>> {
             paths.push(path);
         }
     }
+    let code = module.code.lines().filter(|line| !line.trim_start().starts_with("//"));
+    for inline in
+        code.filter(|line| !line.starts_with("use ")).flat_map(|l| l.split("crate::").skip(1))
+    {
+        let path =
+            inline.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c)).next().unwrap();
+        paths.push(path.split("::").map(str::to_owned).collect());
+    }
     paths
 }
 
@@ -98,6 +106,24 @@ fn imports_point_one_way() {
         edges.insert((used.into(), user.into()));
         assert_ne!(cycles(edges), Edges::new(), "an import the other way must be noticed");
     }
+}
+
+#[test]
+fn modules_use_only_those_below_them_in_the_architectures_tables() {
+    let page = include_str!("../docs/architecture.md");
+    let edges = edges(&modules_of("kinlog"));
+    let row = |module: &str| {
+        let name = module.strip_prefix("engine/").unwrap_or(module);
+        page.find(&format!("\n| `{name}/` |")).or(page.find(&format!("\n| `{name}.rs` |")))
+    };
+    let mut checked = 0;
+    for (user, used) in &edges {
+        if let Some((above, below)) = row(user).zip(row(used)) {
+            assert!(above < below, "{user} uses {used}");
+            checked += 1;
+        }
+    }
+    assert!(checked >= 20, "the tables were not found");
 }
 
 #[test]

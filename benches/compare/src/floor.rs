@@ -92,9 +92,9 @@ fn symmetric(bench: &mut Bench) {
     let body = message(0);
     let nonce = [2; 24].into();
     let cipher = || XChaCha20Poly1305::new(&black_box([1; 32]).into());
-    let sealed =
+    let encrypted =
         repeat(bench, Primitive::Encrypt, || cipher().encrypt(&nonce, black_box(&body[..])));
-    let opened = sealed.and_then(|sealed| cipher().decrypt(&nonce, &sealed[..]));
+    let opened = encrypted.and_then(|encrypted| cipher().decrypt(&nonce, &encrypted[..]));
     assert_eq!(opened.as_deref(), Ok(&body[..]));
     let sealed = repeat(bench, Primitive::Seal, || {
         let key = black_box([1; 32]).into();

@@ -126,13 +126,13 @@ impl Author<'_> {
         let me = header.author;
         let commitment = key.commit(group.id(), me, header.prev);
         let wrapping = self.secrets.wrapping(group.id(), &commitment.0, me, me);
-        let own = wrapping.expect("an identity's own key is valid").seal(&nonce, &key);
+        let own = wrapping.expect("an identity's own key is valid").encrypt(&nonce, &key);
         // Without shared history nothing is wrapped and every key is a head, so do not visit them.
         let shared = group.history_policy() == HistoryPolicy::Shared;
         let heads = keys.heads().take_while(|_| shared);
         let wrapped = heads.map(|(older, older_key)| {
             let older = group.epoch_id(older);
-            (older, key.wrapping_for(group.id(), older).seal(&nonce, older_key))
+            (older, key.wrapping_for(group.id(), older).encrypt(&nonce, older_key))
         });
         Body::EpochInit(EpochInit { commitment, nonce, own, wrapped_keys: wrapped.collect() })
     }
@@ -150,7 +150,7 @@ impl Author<'_> {
         let seal = |&to: &IdentityId| {
             let wrapping = self.secrets.wrapping(group.id(), epoch.as_bytes(), me, to);
             // Keys are not checked again when the log is read back, and a log can be tampered with.
-            Ok((to, wrapping.ok_or(Refusal::InvalidIdentity(to))?.seal(&nonce, key)))
+            Ok((to, wrapping.ok_or(Refusal::InvalidIdentity(to))?.encrypt(&nonce, key)))
         };
         let keys = members.iter().map(seal).collect::<Result<_, Refusal>>()?;
         Ok(Body::ReAdd(ReAdd { epoch, nonce, keys }))

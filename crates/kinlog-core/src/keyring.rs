@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_bytes::ByteBuf;
 
-use crate::crypto::{EpochKey, Nonce, SealedKey, Secrets};
+use crate::crypto::{EncryptedKey, EpochKey, Nonce, Secrets};
 use crate::entry::{Body, Entry};
 use crate::group::Group;
 use crate::id::{EpochId, IdentityId};
@@ -27,7 +27,7 @@ pub struct Keyring {
     heads: BTreeSet<EpochNo>,
     /// For each epoch whose key is not held yet, the earlier keys that it wraps, in the order of
     /// [`crate::epochs::Epoch::wrapped`].
-    unopened: HashMap<EpochNo, (Nonce, Vec<SealedKey>)>,
+    unopened: HashMap<EpochNo, (Nonce, Vec<EncryptedKey>)>,
     /// For each epoch that is not held, who sealed a key for it that did not open.
     failed: BTreeMap<EpochNo, BTreeSet<IdentityId>>,
 }
@@ -58,7 +58,7 @@ impl Keyring {
     ) -> Vec<EpochId> {
         let me = secrets.id();
         let sealer = entry.header().author;
-        let (epoch, binding, nonce, sealed): (_, _, _, Vec<&SealedKey>) = match entry.body() {
+        let (epoch, binding, nonce, sealed): (_, _, _, Vec<&EncryptedKey>) = match entry.body() {
             Body::EpochInit(init) => {
                 let own = (sealer == me).then_some(&init.own).into_iter().collect();
                 (EpochId::from_bytes(*entry.id().as_bytes()), &init.commitment.0, &init.nonce, own)
@@ -75,7 +75,7 @@ impl Keyring {
             self.unopened.insert(epoch, (init.nonce, wrapped_keys));
         }
         let mut open =
-            |sealed| secrets.wrapping(group.id(), binding, sealer, me)?.open(nonce, sealed);
+            |sealed| secrets.wrapping(group.id(), binding, sealer, me)?.decrypt(nonce, sealed);
         let offers = sealed.into_iter().filter(|_| !self.keys.contains_key(&epoch));
         let offers = offers.map(|sealed| (epoch, sealer, open(sealed))).collect();
         self.accept(group, offers)
@@ -181,7 +181,8 @@ impl Keyring {
                 offers.push((
                     older,
                     author,
-                    key.wrapping_for(group.id(), group.epoch_id(older)).open(&nonce, wrapped_key),
+                    key.wrapping_for(group.id(), group.epoch_id(older))
+                        .decrypt(&nonce, wrapped_key),
                 ));
             }
             if !self.wrapped.contains(&number) {

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use kinlog_core::crypto::{EpochKey, Identity, Nonce, SealedKey, Secrets};
+use kinlog_core::crypto::{EncryptedKey, EpochKey, Identity, Nonce, Secrets};
 use kinlog_core::entry::Body;
 use kinlog_core::{Entry, EntryId, IdentityId, cbor, limits};
 use serde_bytes::ByteBuf;
@@ -88,13 +88,13 @@ impl Eavesdropper {
         epoch: &[u8; 32],
         nonce: &Nonce,
         to: IdentityId,
-        sealed: &SealedKey,
+        sealed: &EncryptedKey,
     ) {
         let author = entry.header().author;
         let me = self.secrets.id();
         let to = if author == me { to } else { me };
         let wrapping = self.secrets.wrapping(entry.group(), epoch, author, to);
-        self.keys.extend(wrapping.and_then(|wrapping| wrapping.open(nonce, sealed)));
+        self.keys.extend(wrapping.and_then(|wrapping| wrapping.decrypt(nonce, sealed)));
     }
 
     /// Tries one key on the unopened ciphertexts from index `from` on.
@@ -119,7 +119,7 @@ impl Ciphertext {
             Body::EpochInit(init) => {
                 let (older, sealed) = &init.wrapped_keys[self.index];
                 key.wrapping_for(self.entry.group(), *older)
-                    .open(&init.nonce, sealed)
+                    .decrypt(&init.nonce, sealed)
                     .map(Plaintext::Key)
             }
             Body::Message(text) => {

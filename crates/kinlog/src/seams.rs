@@ -40,7 +40,7 @@ pub async fn cold_members(node: &Node, group: GroupId) -> Result<usize, Error> {
     let count = node.handle().ask(move |engine| {
         let Some(group) = engine.db.find(group) else { return Ok(0) };
         let members = group.identities_from(DeviceIndex::new(0)).filter(|who| group.is_member(who));
-        Ok(members.filter(|who| !engine.keys.is_prepared_for(who)).count())
+        Ok(members.filter(|who| !engine.keys.is_precomputed(who)).count())
     });
     count.await
 }

@@ -11,8 +11,9 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::str::FromStr;
 
 use kinlog::{
-    Ailment, Cause, EntryId, EpochId, GroupId, HistoryPolicy, IdentityId, InvitationId, MessageId,
-    Owed, ParseIdError, PeerState, Rebuff, Refusal, Role, TokenRefusal, Unreadable,
+    Ailment, Builder, Cause, EntryId, EpochId, Group, GroupId, HistoryPolicy, IdentityId,
+    InvitationId, MessageId, Node, Owed, ParseIdError, PeerState, Rebuff, Refusal, Role,
+    TokenRefusal, Unreadable,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -48,6 +49,14 @@ fn main() {
     peers();
     errors();
     println!("The types that kinlog re-exports are as they were released.");
+}
+
+/// Never run. Nor can `cargo-semver-checks` see that these calls' futures are `Sync`.
+#[expect(dead_code)]
+fn futures(node: &Node, group: &Group, builder: Builder) {
+    fn sync(_: impl Send + Sync) {}
+    sync((node.stopped(), group.publish("hello"), group.publish_batch(["hello"])));
+    sync((builder.clone().salvage(), builder.backup("copy")));
 }
 
 fn ids() {

@@ -51,7 +51,7 @@ async fn in_turn(group: &Group, writers: usize) -> Result<Vec<Entry>> {
             ..Header::new(Kind::MESSAGE, identity.id(), 0)
         };
         // An array's head, a byte string's, and the cipher's tag.
-        let sealed = vec![0; 1 + 3 + MESSAGE_BYTES + 16].into();
+        let encrypted = vec![0; 1 + 3 + MESSAGE_BYTES + 16].into();
         let body = Body::Message(Ciphertext { nonce: Nonce([0; 24]), encrypted });
         entries.push(Entry::sign(header, body, &identity)?);
     }

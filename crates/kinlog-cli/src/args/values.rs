@@ -46,8 +46,9 @@ mod tests {
     fn sizes_take_decimal_and_binary_units() {
         let sizes = ["4096", "12B", "500MB", "2GiB", "1.5 kb", "3k"].map(bytes);
         assert_eq!(sizes, [4096, 12, 500_000_000, 2 << 30, 1500, 3000].map(Ok));
-        for wrong in ["", "MB", "-1", "1iB", "1XB", "1.2.3", "1e9", "99999PiB", "1é"] {
-            assert!(bytes(wrong).is_err(), "{wrong}");
+        for wrong in ["", "MB", "-1", "1iB", "1XB", "1.2.3", "1e9", "1é"] {
+            assert!(bytes(wrong).unwrap_err().starts_with("expected a number"), "{wrong}");
         }
+        assert_eq!(bytes("99999PiB"), Err("that is too many bytes"));
     }
 }

@@ -20,10 +20,10 @@ const EPOCH_WRAPPING: &str = "kinlog 1 link wrapping";
 const MESSAGES: &str = "kinlog 1 message key";
 const APPLICATION: &str = "kinlog 1 application key";
 
-/// The only type of sealed key so far: XChaCha20-Poly1305 under a [`Wrapping`].
-const SEALED_TYPE: u8 = 1;
+/// The only type of encrypted key so far: XChaCha20-Poly1305 under a [`Wrapping`].
+const ENCRYPTED_KEY_TYPE: u8 = 1;
 /// The key and a tag.
-const SEALED_BYTES: usize = 48;
+const ENCRYPTED_KEY_BYTES: usize = 48;
 
 /// The secret of one epoch. It is zeroized when dropped, and never printed.
 #[derive(Clone)]
@@ -47,7 +47,7 @@ pub struct Nonce(#[serde(with = "serde_bytes")] pub [u8; 24]);
 
 /// An encrypted epoch key: its type, then its bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SealedKey(pub u8, #[serde(with = "serde_bytes")] pub Vec<u8>);
+pub struct EncryptedKey(pub u8, #[serde(with = "serde_bytes")] pub Vec<u8>);
 
 /// A derived key that encrypts one epoch's key, either for one recipient or under one later epoch.
 ///
@@ -154,29 +154,29 @@ impl Wrapping {
     }
 
     /// Encrypts a key.
-    pub fn seal(&self, nonce: &Nonce, key: &EpochKey) -> SealedKey {
-        let mut sealed = vec![0; SEALED_BYTES];
+    pub fn encrypt(&self, nonce: &Nonce, key: &EpochKey) -> EncryptedKey {
+        let mut encrypted = vec![0; ENCRYPTED_KEY_BYTES];
         key_cipher::XChaCha20Poly1305::seal(
             &self.0,
             &nonce.0.into(),
             &key.secret[..],
             None,
-            &mut sealed,
+            &mut encrypted,
         )
         .expect("there is room for the key and the tag");
-        SealedKey(SEALED_TYPE, sealed)
+        EncryptedKey(ENCRYPTED_KEY_TYPE, encrypted)
     }
 
     /// Decrypts a key. The caller must still check it against the epoch's commitment.
-    pub fn open(&self, nonce: &Nonce, sealed: &SealedKey) -> Option<EpochKey> {
-        if sealed.0 != SEALED_TYPE || sealed.1.len() != SEALED_BYTES {
+    pub fn decrypt(&self, nonce: &Nonce, encrypted: &EncryptedKey) -> Option<EpochKey> {
+        if encrypted.0 != ENCRYPTED_KEY_TYPE || encrypted.1.len() != ENCRYPTED_KEY_BYTES {
             return None;
         }
         let mut key = EpochKey::new(Box::default());
         key_cipher::XChaCha20Poly1305::open(
             &self.0,
             &nonce.0.into(),
-            &sealed.1,
+            &encrypted.1,
             None,
             &mut key.secret[..],
         )

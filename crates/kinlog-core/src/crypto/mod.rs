@@ -5,5 +5,5 @@ mod keys;
 mod secrets;
 
 pub use identity::{Identity, PublicKey, Purpose, Signature};
-pub use keys::{Commitment, EpochKey, Nonce, SealedKey, Wrapping};
+pub use keys::{Commitment, EncryptedKey, EpochKey, Nonce, Wrapping};
 pub use secrets::{AGREED_TOGETHER, PARALLEL_FROM, Secrets};

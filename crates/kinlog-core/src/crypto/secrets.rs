@@ -37,14 +37,14 @@ impl Secrets {
     }
 
     /// Whether the secret that is shared with another identity has been computed.
-    pub fn is_warm(&self, other: &IdentityId) -> bool {
+    pub fn is_precomputed(&self, other: &IdentityId) -> bool {
         self.shared.contains_key(other)
     }
 
     /// Computes and caches the secrets that are shared with `others`. It uses all cores if many are
     /// new.
-    pub fn warm(&mut self, others: &[IdentityId]) {
-        let new: Vec<_> = others.iter().copied().filter(|id| !self.is_warm(id)).collect();
+    pub fn precompute(&mut self, others: &[IdentityId]) {
+        let new: Vec<_> = others.iter().copied().filter(|id| !self.is_precomputed(id)).collect();
         let agree = |some: &[IdentityId]| self.identity.agree(some);
         let agreed: Vec<_> = match new.len() {
             ..=AGREED_TOGETHER => agree(&new),
@@ -69,7 +69,7 @@ impl Secrets {
         let other = if from == self.id { to } else { from };
         let wrap = |secret: &SharedSecret| Wrapping::pairwise(secret, group, epoch, from, to);
         self.shared.get(&other).map(wrap).or_else(|| {
-            self.warm(&[other]);
+            self.precompute(&[other]);
             self.shared.get(&other).map(wrap)
         })
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Extensions, Kind, Malformed, Validation, require};
-use crate::crypto::{Commitment, Nonce, SealedKey};
+use crate::crypto::{Commitment, EncryptedKey, Nonce};
 use crate::id::{EntryId, EpochId, IdentityId};
 use crate::{cbor, limits};
 
@@ -118,9 +118,9 @@ pub struct EpochInit {
     /// The nonce of every key that is sealed or wrapped here.
     pub nonce: Nonce,
     /// The new key, sealed to the author.
-    pub own: SealedKey,
+    pub own: EncryptedKey,
     /// The keys of earlier epochs, each wrapped under the new key.
-    pub wrapped_keys: Vec<(EpochId, SealedKey)>,
+    pub wrapped_keys: Vec<(EpochId, EncryptedKey)>,
 }
 
 /// The payload of `re-add`.
@@ -131,7 +131,7 @@ pub struct ReAdd {
     /// The nonce of every key that is sealed here.
     pub nonce: Nonce,
     /// The key, sealed to each member.
-    pub keys: Vec<(IdentityId, SealedKey)>,
+    pub keys: Vec<(IdentityId, EncryptedKey)>,
 }
 
 /// The payload of `reject-key`.

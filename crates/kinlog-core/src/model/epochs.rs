@@ -186,21 +186,21 @@ impl<'a> Model<'a> {
                         all.push((
                             epoch,
                             me,
-                            pairwise(&init.commitment.0).open(&init.nonce, &init.own),
+                            pairwise(&init.commitment.0).decrypt(&init.nonce, &init.own),
                         ));
                     }
                     let Some(key) = keys.held.get(&epoch) else { continue };
-                    for (older, sealed) in &init.wrapped_keys {
+                    for (older, wrapped) in &init.wrapped_keys {
                         all.push((
                             *older,
                             author,
-                            key.wrapping_for(group, *older).open(&init.nonce, sealed),
+                            key.wrapping_for(group, *older).decrypt(&init.nonce, wrapped),
                         ));
                     }
                 }
                 Body::ReAdd(readd) => {
                     for (_, sealed) in readd.keys.iter().filter(|(to, _)| *to == me) {
-                        let key = pairwise(readd.epoch.as_bytes()).open(&readd.nonce, sealed);
+                        let key = pairwise(readd.epoch.as_bytes()).decrypt(&readd.nonce, sealed);
                         all.push((readd.epoch, author, key));
                     }
                 }

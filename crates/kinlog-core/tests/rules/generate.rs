@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kinlog_core::crypto::{EpochKey, Nonce, SealedKey};
+use kinlog_core::crypto::{EncryptedKey, EpochKey, Nonce};
 use kinlog_core::entry::{
     Body, EpochInit, Excluded, Extensions, Header, HistoryPolicy, ReAdd, RejectKey, Tip,
 };
@@ -150,7 +150,7 @@ impl World {
     fn seal_bad_key_twice(&mut self, sealer: usize) {
         let other = self.any_peer();
         let Some(&epoch) = self.peers[sealer].epochs().last() else { return };
-        let keys = vec![(self.peers[other].id(), SealedKey(1, Vec::new()))];
+        let keys = vec![(self.peers[other].id(), EncryptedKey(1, Vec::new()))];
         let readd = Body::ReAdd(ReAdd { epoch, nonce: Nonce([0; 24]), keys });
         let Ok([sealer, other]) = self.peers.get_disjoint_mut([sealer, other]) else { return };
         if !sealer.seats().is_empty() {
@@ -212,7 +212,7 @@ impl World {
             1 | 2 => {
                 let mut seal = |to| {
                     let wrapping = peer.secrets.wrapping(group, epoch.as_bytes(), me, to).unwrap();
-                    (to, wrapping.seal(&nonce, &key(epoch)))
+                    (to, wrapping.encrypt(&nonce, &key(epoch)))
                 };
                 Body::ReAdd(ReAdd {
                     epoch,
@@ -222,11 +222,12 @@ impl World {
             }
             _ => {
                 let wrap =
-                    |older| (older, fresh.wrapping_for(group, older).seal(&nonce, &key(older)));
+                    |older| (older, fresh.wrapping_for(group, older).encrypt(&nonce, &key(older)));
                 let wrapped_keys = [epochs[0], epoch].map(wrap).to_vec();
                 let commitment = fresh.commit(group, me, header.prev);
                 let wrapping = peer.secrets.wrapping(group, &commitment.0, me, me).unwrap();
-                let own = wrapping.seal(&nonce, if rng.random_bool(0.8) { &fresh } else { &wrong });
+                let own =
+                    wrapping.encrypt(&nonce, if rng.random_bool(0.8) { &fresh } else { &wrong });
                 Body::EpochInit(EpochInit { commitment, nonce, own, wrapped_keys })
             }
         };

@@ -1,7 +1,7 @@
 //! Each way in which an entry is malformed, and damage to every kind.
 
 use kinlog_core::cbor::{self, CborError};
-use kinlog_core::crypto::{Nonce, SealedKey};
+use kinlog_core::crypto::{EncryptedKey, Nonce};
 use kinlog_core::entry::{
     Body, Excluded, Extensions, Header, HistoryPolicy, Kind, ReAdd, RejectKey, SeatRef, Tip,
     Verifier, sign_envelope,
@@ -43,7 +43,7 @@ fn entry_id(n: u16) -> EntryId {
 }
 
 fn readd(epoch: EpochId, to: Vec<IdentityId>) -> Body {
-    let keys = to.into_iter().map(|id| (id, SealedKey(1, vec![0; 48]))).collect();
+    let keys = to.into_iter().map(|id| (id, EncryptedKey(1, vec![0; 48]))).collect();
     Body::ReAdd(ReAdd { epoch, nonce: Nonce([0; 24]), keys })
 }
 

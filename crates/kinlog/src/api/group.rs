@@ -392,7 +392,8 @@ impl Group {
         change.await.map(drop)
     }
 
-    /// Waits for those of the entries that are unconfirmed now which `select` keeps.
+    /// Takes the entries that are unconfirmed now, lets `select` narrow them down, and waits until those
+    /// are confirmed.
     async fn wait_until_confirmed(
         &self,
         select: fn(Unconfirmed) -> Unconfirmed,

@@ -8,7 +8,8 @@ use crate::net::Network;
 use crate::runtime::Handle;
 use crate::types::{ArgumentError, Error};
 
-/// A running node. Every public handle holds it in an `Arc`, and it stops when the last is dropped.
+/// A running node. Each handle that can make calls holds it in an `Arc`, and it stops when the last
+/// of those is dropped.
 pub(super) struct Shared {
     pub(super) handle: Handle,
     pub(super) network: Network,

@@ -11,7 +11,7 @@
 
 use std::collections::VecDeque;
 
-use super::db::Changes;
+use super::db::ChangeSet;
 use super::job::{CommandRepair, Job};
 use super::parts::Engine;
 use crate::types::Error;
@@ -23,7 +23,7 @@ const ROUND_BYTES: usize = 8 << 20;
 #[derive(Default)]
 struct Round {
     jobs: Vec<RanJob>,
-    changes: Changes,
+    changes: ChangeSet,
 }
 
 /// A job that has run, and waits for the commit.

@@ -6,7 +6,7 @@ use kinlog_core::sync::{Ending, LinkId};
 
 use crate::types::{Address, Change, EventPosition, LinkError};
 
-/// One thing to do or to pass on. An effect is handed out only when all that led to it is durable.
+/// One thing to do or to pass on. Effects are handed out only while nothing is staged.
 #[derive(Debug)]
 pub(crate) enum Effect {
     /// Write these frames to a link.

@@ -8,7 +8,7 @@ use rand::RngExt;
 use super::acks;
 use super::db::{self, ADDRESSES};
 use super::effect::{DialTicket, Effect};
-use super::invites::offers::{IncomingOffer, OfferReply};
+use super::invites::offers::{IncomingOffer, OfferOutcome};
 use super::invites::tokens;
 use super::parts::Engine;
 use super::peers::{NewLink, Now};
@@ -47,7 +47,7 @@ impl Engine {
             Delivery::Offer { group, name, added_in: adding_entry, by, as_replica } => {
                 let offer =
                     IncomingOffer { group, name, adding_entry, by, as_replica, peer, address };
-                if self.offer_policy.handle_offer(&mut self.db, offer)? == OfferReply::NoRoom {
+                if self.offer_policy.handle_offer(&mut self.db, offer)? == OfferOutcome::NoRoom {
                     self.peers.refuse_offer(link, group);
                 }
             }

@@ -8,7 +8,7 @@ use kinlog_store::Store;
 use rand::{CryptoRng, RngExt};
 
 use super::acks::Confirmer;
-use super::db::{Changes, Db};
+use super::db::{ChangeSet, Db};
 use super::invites::offers::OfferPolicy;
 use super::keys::{Keys, Precomputer};
 use super::peers::Peers;
@@ -33,7 +33,7 @@ pub(crate) struct Engine {
     /// When the present turn began, counted from the node's start.
     pub(crate) now: Duration,
     /// What has been committed, and the other parts have not yet been told of.
-    pub(super) committed: Changes,
+    pub(super) committed: ChangeSet,
 }
 
 impl Engine {
@@ -86,8 +86,6 @@ impl Engine {
     pub(super) fn reload(&mut self, rebuild: Option<&str>) -> Result<(), Error> {
         // A link may have been told of entries, staged or waiting, that are about to be dropped.
         self.peers.close_all(CloseReason::Storage);
-        let loaded = self.db.reload(&mut self.keys, rebuild)?;
-        self.committed.merge(loaded);
-        Ok(())
+        self.db.reload(&mut self.keys, rebuild, &mut self.committed)
     }
 }

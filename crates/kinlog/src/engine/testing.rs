@@ -26,6 +26,8 @@ pub(super) struct TestNode {
     pub(super) disk: TestDisk,
     /// The effects that have been handed out and not yet taken.
     pub(super) effects: Vec<Effect>,
+    /// A copy of the disk as it was when the end of a round of sync was first reported.
+    pub(super) disk_after_round: Option<TestDisk>,
 }
 
 /// A disk that counts its syncs, and can be made to fail.
@@ -86,11 +88,17 @@ impl TestNode {
         let rng = Box::new(ChaCha8Rng::seed_from_u64(number.into()));
         let identity = Identity::from_seed([number; 32]);
         let engine = Engine::open(identity, store, rng, Arc::new(StoppedClock), settings)?;
-        Ok(Self { engine, disk, effects: Vec::new() })
+        Ok(Self { engine, disk, effects: Vec::new(), disk_after_round: None })
     }
 
     pub(super) fn turn(&mut self, jobs: Vec<Box<dyn Job>>) -> Result<Option<Duration>, Error> {
-        self.engine.turn(self.engine.now, jobs, &mut |effect| self.effects.push(effect))
+        self.engine.turn(self.engine.now, jobs, &mut |effect| {
+            if matches!(effect, Effect::RoundEnded { .. }) && self.disk_after_round.is_none() {
+                let bytes = MemoryDisk::holding(self.disk.bytes.to_vec());
+                self.disk_after_round = Some(TestDisk { bytes, ..TestDisk::default() });
+            }
+            self.effects.push(effect);
+        })
     }
 
     /// Runs a turn that commits whatever the test has staged.

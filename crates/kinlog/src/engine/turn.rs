@@ -1,6 +1,6 @@
 //! One turn of the engine: run the jobs, commit, and then tell everyone else.
 //!
-//! An exclusion takes one turn, and goes through [`Engine::turn`] from top to bottom. Its job writes the
+//! An exclusion goes through [`Engine::step`] once, from top to bottom. Its job writes the
 //! `exclude-member`, which is committed. Its repair writes the `epoch-init` and the `re-add`s, which are
 //! committed too, and the caller is answered. Then the entries are sent to peers.
 
@@ -11,7 +11,7 @@ use kinlog_core::GroupId;
 use kinlog_core::sync::CloseReason;
 
 use super::acks;
-use super::db::{self, Changes, GroupRef};
+use super::db::{self, ChangeSet, GroupRef};
 use super::effect::Effect;
 use super::job::{Job, Once, WatcherRepair};
 use super::parts::Engine;
@@ -30,17 +30,11 @@ impl Engine {
         out: &mut dyn FnMut(Effect),
     ) -> Result<Option<Duration>, Error> {
         self.now = now;
-        // A command's own entry is committed before its repair, so that an exclusion stands even if
-        // there is no room for the new epoch.
-        let repairs = self.run_jobs(jobs)?;
-        self.run_jobs(repairs)?;
-        self.propagate(BTreeSet::new(), out)?;
-
+        self.step(jobs, BTreeSet::new(), out)?;
         let due = self.watchers.due(now, &|id| self.peers.is_catching_up(&self.db, id));
         if !due.is_empty() {
             let repaired = due.iter().map(|repair| repair.group).collect();
-            self.run_jobs(due.into_iter().map(WatcherRepair::job).collect())?;
-            self.propagate(repaired, out)?;
+            self.step(due.into_iter().map(WatcherRepair::job).collect(), repaired, out)?;
         }
         out(Effect::LastEvent(self.db.last_event()));
 
@@ -56,9 +50,10 @@ impl Engine {
     /// Says goodbye to peers, and saves the index so that the next opener has nothing to replay.
     pub(crate) fn close(mut self, out: &mut dyn FnMut(Effect)) {
         self.peers.close_all(CloseReason::Finished);
-        let news = self.peers.poll(self.now, &self.db, out);
-        let stored = news.and_then(|news| self.store_news(news, out));
-        if let Err(error) = stored.and_then(|()| self.db.checkpoint()) {
+        // A node that is closing must start no dialler or timer because of earlier changes.
+        self.committed = ChangeSet::default();
+        let said_goodbye = self.step(Vec::new(), BTreeSet::new(), out);
+        if let Err(error) = said_goodbye.and_then(|()| self.db.checkpoint()) {
             tracing::debug!(%error, "the index was not saved");
         }
     }
@@ -68,24 +63,38 @@ impl Engine {
         self.watchers.deadline(&|id| self.peers.is_catching_up(&self.db, id))
     }
 
-    /// Brings the other parts up to date with what has been committed: it notifies them, exchanges frames
-    /// with peers, stores what those have said, and sets the watcher's timers. Besides the groups whose
-    /// membership has changed, the watcher looks at those in `to_plan`.
-    fn propagate(
+    /// Runs some jobs, and does all that follows from them. The watcher looks again at the groups whose
+    /// membership they change, and at those in `to_plan`.
+    fn step(
         &mut self,
+        jobs: Vec<Box<dyn Job>>,
         mut to_plan: BTreeSet<GroupId>,
         out: &mut dyn FnMut(Effect),
     ) -> Result<(), Error> {
+        // A command's own entry is committed before its repair, so that an exclusion stands even if
+        // there is no room for the new epoch.
+        let repairs = self.run_jobs(jobs)?;
+        self.run_jobs(repairs)?;
         loop {
             let changes = std::mem::take(&mut self.committed);
             to_plan.extend(changes.membership());
             self.notify(changes, out);
-            match self.peers.poll(self.now, &self.db, out) {
-                Ok(news) => self.store_news(news, out)?,
-                // Recovering closes every link, so the next poll has nothing to fail on.
-                Err(error) => self.recover(&error)?,
+            let news = match self.peers.poll(self.now, &self.db) {
+                Ok(news) => news,
+                Err(error) => self.recover(&error).map(|()| PeerNews::default())?,
+            };
+            // A round of sync may have brought the past of salvaged entries. Those must be durable
+            // before anyone is told that the round has ended.
+            if news.round_ended && db::has_orphans(&self.db) {
+                self.run_jobs(vec![adopt_orphans()])?;
             }
-            // Membership changes here only if the database was loaded again, or an orphan adopted.
+            self.peers.take_effects().for_each(&mut *out);
+            // What peers have acknowledged is stored last, so that no frame waits for its commit.
+            if news.has_acks() {
+                self.run_jobs(vec![store_acks(news)])?;
+                out(Effect::AcksChanged);
+            }
+            // Membership has changed again only if an orphan was adopted, or the database reloaded.
             if self.committed.membership().next().is_none() {
                 break;
             }
@@ -95,7 +104,7 @@ impl Engine {
     }
 
     /// Tells the parts, and the application's listeners, of committed changes.
-    fn notify(&mut self, changes: Changes, out: &mut dyn FnMut(Effect)) {
+    fn notify(&mut self, changes: ChangeSet, out: &mut dyn FnMut(Effect)) {
         self.peers.handle_changes(&changes);
         if self.watchers.is_on() && self.host.has_threads() {
             for (id, first) in changes.groups().filter_map(|(id, c)| Some((id, c.first_newcomer?)))
@@ -116,27 +125,15 @@ impl Engine {
             self.peers.dial_replicas(self.now, replicas, &mut *self.rng);
         }
     }
+}
 
-    /// Commits what follows from a poll of the peers. It sends nothing.
-    fn store_news(&mut self, news: PeerNews, out: &mut dyn FnMut(Effect)) -> Result<(), Error> {
-        let PeerNews { round_ended, reports, acked } = news;
-        let mut jobs = Vec::new();
-        let has_acks = !reports.is_empty() || !acked.is_empty();
-        if has_acks {
-            jobs.push(Once::job(Box::new(move |Self { db, peers, confirmer, .. }| {
-                reports.into_iter().try_for_each(|report| acks::store_report(db, report))?;
-                acked
-                    .into_iter()
-                    .try_for_each(|(id, peer)| confirmer.handle_ack(db, peers, id, peer))
-            })));
-        }
-        if round_ended && db::has_orphans(&self.db) {
-            jobs.push(Once::job(Box::new(|Self { db, keys, .. }| db::adopt_orphans(db, keys))));
-        }
-        self.run_jobs(jobs)?;
-        if has_acks {
-            out(Effect::AcksChanged);
-        }
-        Ok(())
-    }
+fn adopt_orphans() -> Box<dyn Job> {
+    Once::job(Box::new(|Engine { db, keys, .. }| db::adopt_orphans(db, keys)))
+}
+
+fn store_acks(PeerNews { reports, acked, .. }: PeerNews) -> Box<dyn Job> {
+    Once::job(Box::new(move |Engine { db, peers, confirmer, .. }| {
+        reports.into_iter().try_for_each(|report| acks::store_report(db, report))?;
+        acked.into_iter().try_for_each(|(id, peer)| confirmer.handle_ack(db, peers, id, peer))
+    }))
 }

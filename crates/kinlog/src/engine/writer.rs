@@ -66,7 +66,7 @@ impl Writer<'_> {
         let before = self.db.store().last_number();
         while let Some(step) = self.db.group(id)?.next_step().filter(allowed) {
             if let Step::ReAdd(_, members) = &step {
-                self.keys.prepare_for(members);
+                self.keys.precompute(members);
             }
             for proposal in step.proposals(self.host.readd_size()) {
                 self.propose(id, proposal)?;
@@ -167,4 +167,44 @@ fn next_batch<'a>(bodies: &'a [&'a [u8]]) -> &'a [&'a [u8]] {
         fits_an_entry(*count, bytes)
     };
     &bodies[..(1..).zip(bodies).take_while(fits).count().max(1)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::testing::{founder, id};
+    use crate::types::Settings;
+
+    #[test]
+    fn a_batch_ends_at_either_limit_and_is_never_empty() {
+        let half = vec![0; limits::BATCH_BYTES / 2];
+        let huge = vec![0; limits::BATCH_BYTES + 1];
+        assert_eq!(
+            next_batch(&[&b""[..]; limits::BATCH_MESSAGES + 1]).len(),
+            limits::BATCH_MESSAGES
+        );
+        assert_eq!(next_batch(&[&half, &half, b"x"]).len(), 2);
+        assert_eq!(next_batch(&[&huge, b""]).len(), 1);
+    }
+
+    #[test]
+    fn publishing_finishes_a_dangling_exclusion_first() {
+        let (mut node, group) = founder(&Settings::default(), &[2, 3]);
+        let old = node.engine.writer().writing_epoch(group).unwrap();
+        node.command(group, Command::Exclude(vec![id(3)]));
+        node.publish(group, "hello");
+        let message = node.entries(group).pop().unwrap().unwrap();
+        assert!(node.is_settled(group));
+        assert_ne!(message.header().stamp.unwrap().epoch, old);
+    }
+
+    #[test]
+    fn an_idempotency_key_publishes_only_the_first_message() {
+        let (mut node, group) = founder(&Settings::default(), &[2]);
+        let mut writer = node.engine.writer();
+        let [first, again, other] =
+            [1, 1, 2].map(|key| writer.publish_once(group, [key; 32], b"hello").unwrap());
+        assert!(first == again && first != other);
+        assert_eq!(node.engine.db.group(group).unwrap().message_entry_count(), 2);
+    }
 }

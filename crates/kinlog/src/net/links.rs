@@ -136,7 +136,8 @@ impl LinkRunner {
         }
     }
 
-    /// Reads until the stream ends, which is the error, or until there is a reason to drop the peer.
+    /// Reads frames until there is a reason to drop the peer, and returns that. If the stream ends
+    /// first, it returns an error.
     async fn read_frames(
         &self,
         id: LinkId,

@@ -18,7 +18,8 @@ use crate::types::{Address, Change, EventPosition, LinkError};
 
 /// How many changes a slow listener may fall behind by.
 const CHANGES: usize = 1024;
-/// A peer that has acknowledged this many bytes without reading them is dropped.
+/// A link is closed once this many bytes wait to be written to it. The sync window keeps an honest peer
+/// far below that, so this only stops one that acknowledges frames which it has not read.
 const UNWRITTEN_BYTES: usize = 64 << 20;
 
 /// The sending end of every channel out of the engine.

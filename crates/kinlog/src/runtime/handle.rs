@@ -16,8 +16,8 @@ use crate::types::{Error, Identity, Reporter};
 
 /// Hands jobs to a node's engine. It does not keep the node open, so the node's own tasks can hold one.
 ///
-/// Each method boxes its closure at once, and all else is compiled only once. Nothing is queued before
-/// the future that a method returns is first polled.
+/// The generic methods only box their closure, so the code that queues a job and waits for it is compiled
+/// once, and not once for each call. Nothing is queued until the returned future is first polled.
 #[derive(Clone)]
 pub(crate) struct Handle {
     pub(crate) identity: Arc<Identity>,
@@ -116,14 +116,12 @@ impl Handle {
     }
 
     /// Publishes messages, and returns their ids once they are durable.
-    pub(crate) fn publish<'a>(
-        &'a self,
+    pub(crate) async fn publish(
+        &self,
         group: GroupId,
-        bodies: Bodies<'a>,
-    ) -> Pending<'a, Result<Vec<MessageId>, Error>> {
-        Box::pin(async move {
-            self.queue.publish(group, bodies).await.unwrap_or_else(|| Err(self.actor.why_stopped()))
-        })
+        bodies: Bodies<'_>,
+    ) -> Result<Vec<MessageId>, Error> {
+        self.queue.publish(group, bodies).await.unwrap_or_else(|| Err(self.actor.why_stopped()))
     }
 
     /// Waits until the jobs that are queued now have finished.
@@ -148,8 +146,8 @@ impl Handle {
     }
 
     /// Waits until the node has stopped, and says why.
-    pub(crate) fn stopped(&self) -> Pending<'_, Error> {
-        Box::pin(self.actor.stopped())
+    pub(crate) async fn stopped(&self) -> Error {
+        self.actor.stopped().await
     }
 
     fn request(&self, work: Work, exclusive: bool) -> Pending<'_, Result<AnyValue, Error>> {

@@ -80,7 +80,7 @@ where
 
 /// Gives a result its type back.
 pub(super) async fn downcast<T: 'static>(
-    result: Pending<'_, Result<AnyValue, Error>>,
+    result: impl Future<Output = Result<AnyValue, Error>>,
 ) -> Result<T, Error> {
     Ok(*result.await?.downcast().expect("the work returns the type that its caller expects"))
 }
@@ -93,8 +93,8 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 fn offload(
     host: &dyn Host,
     work: Box<dyn FnOnce() -> Result<AnyValue, Error> + Send>,
-) -> Pending<'static, Result<AnyValue, Error>> {
+) -> impl Future<Output = Result<AnyValue, Error>> + use<> {
     let (reply, result) = oneshot::channel();
     host.offload(Box::new(move || drop(reply.send(work()))));
-    Box::pin(async { result.await.unwrap_or(Err(Error::Closed)) })
+    async { result.await.unwrap_or(Err(Error::Closed)) }
 }

@@ -1,6 +1,6 @@
 //! `entries.json`: each kind of entry, and each way of being malformed.
 
-use kinlog_core::crypto::{Nonce, Purpose, SealedKey};
+use kinlog_core::crypto::{EncryptedKey, Nonce, Purpose};
 use kinlog_core::entry::{
     Body, Excluded, Extension, Extensions, Header, HistoryPolicy, Kind, NewSeat, Pool, ReAdd,
     RejectKey, SeatRef, Tip,
@@ -167,7 +167,7 @@ fn exclusion(who: &[Who], tips: Option<u16>) -> Body {
 }
 
 fn readd(epoch: EpochId, members: usize) -> Body {
-    let keys = vec![(id(BOB), SealedKey(2, Vec::new())); members];
+    let keys = vec![(id(BOB), EncryptedKey(2, Vec::new())); members];
     Body::ReAdd(ReAdd { epoch, nonce: Nonce([0; 24]), keys })
 }
 

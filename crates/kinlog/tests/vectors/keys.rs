@@ -64,8 +64,9 @@ fn derive(given: &Value) -> Value {
     let hash = array(&given["hash"]);
     let mut secrets = Secrets::new(identity.clone());
     let commitment = key.commit(group, me, Some(EntryId::from_bytes(array(&given["prev"]))));
-    let mut seal =
-        |binding, to| hex(secrets.wrapping(group, binding, me, to).unwrap().seal(&nonce, &key).1);
+    let mut seal = |binding, to| {
+        hex(secrets.wrapping(group, binding, me, to).unwrap().encrypt(&nonce, &key).1)
+    };
     let secret: TokenSecret =
         cbor::decode(&cbor::encode(Bytes::new(&bytes(&given["secret"]))), 99).unwrap();
     json!({
@@ -76,7 +77,7 @@ fn derive(given: &Value) -> Value {
         "commitment_without_prev": hex(key.commit(group, me, None).0),
         "sealed_to_self": seal(&commitment.0, me),
         "sealed_to_other": seal(epoch.as_bytes(), other),
-        "link": hex(newer.wrapping_for(group, epoch).seal(&nonce, &key).1),
+        "link": hex(newer.wrapping_for(group, epoch).encrypt(&nonce, &key).1),
         "ciphertext": hex(key.encrypt(epoch, &nonce, &bytes(&given["associated"]), bytes(&given["plain"]))),
         "application_key": hex(*key.for_label(epoch, &bytes(&given["plain"]))),
         "invitation_id": hex(secret.id().as_bytes()),

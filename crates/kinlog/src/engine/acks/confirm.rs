@@ -9,7 +9,7 @@ use kinlog_core::{EntryId, GroupId, IdentityId, Span, Tips};
 
 use super::holders::claimed_tips;
 use super::stored::{store_announcement, store_report};
-use crate::engine::db::{CONFIRMED_EXCLUSIONS, CONFIRMED_MESSAGES, Db, GroupRef};
+use crate::engine::db::{Db, GroupRef};
 use crate::engine::peers::{PeerReport, Peers};
 use crate::types::Error;
 
@@ -112,7 +112,7 @@ impl Confirmer {
             }
         }
         if confirmed != group.confirmed_messages() {
-            db.set(CONFIRMED_MESSAGES, &id, Some(&confirmed))?;
+            db.confirm_messages(id, confirmed)?;
         }
         Ok(())
     }
@@ -131,7 +131,7 @@ impl Confirmer {
             let group = db.group(id)?;
             let holders = claims.iter().filter(|tips| group.leads_to(&exclusion, tips));
             if holders.count() >= self.needed {
-                db.set(CONFIRMED_EXCLUSIONS, &(id, exclusion), Some(&()))?;
+                db.confirm_exclusion(id, exclusion)?;
             }
         }
         Ok(())

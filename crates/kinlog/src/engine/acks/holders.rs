@@ -61,8 +61,8 @@ pub(crate) fn undelivered(db: &Db, peers: &Peers, id: GroupId) -> Result<u64, Er
     Ok(membership as u64 + messages.iter().map(unconfirmed).sum::<u64>())
 }
 
-/// The tips of a log that each peer has acknowledged. A peer always names its tips among the membership
-/// entries and in this node's own message log, so for those two logs this leaves nobody out.
+/// The tips that each peer has acknowledged, either of the membership entries or of this node's own
+/// message log. For any other log this would miss peers, whose stored claims may name no tips.
 pub(super) fn claimed_tips(
     db: &Db,
     peers: &Peers,

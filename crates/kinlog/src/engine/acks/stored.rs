@@ -1,4 +1,7 @@
 //! Stores what peers say that they hold, and reads it back.
+//!
+//! Only a member can make the log grow often. For example, when a member was last heard is stored to the
+//! second, but a replica that the monitor visits every 30 s costs one such record an hour.
 
 use std::collections::BTreeMap;
 
@@ -30,7 +33,7 @@ pub(crate) fn store_report(db: &mut Db, report: PeerReport) -> Result<(), Error>
         refusal: view.refusal,
     };
 
-    // Once it is stored that a peer is out, nothing more that it says is.
+    // A peer that is out gets one record that says so, and its later acknowledgements are ignored.
     let says_out = |ack: StoredAck| {
         matches!(ack.refusal, Some(RefusalReason::PeerIsOut | RefusalReason::WeAreOut))
     };

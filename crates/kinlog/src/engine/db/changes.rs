@@ -9,7 +9,7 @@ use crate::types::Change;
 
 /// What one or more writes have changed.
 #[derive(Debug, Default)]
-pub(crate) struct Changes {
+pub(crate) struct ChangeSet {
     groups: BTreeMap<GroupId, GroupChanges>,
     /// What the application's listeners are to be told, once the write is durable.
     pub(crate) notifications: Vec<Change>,
@@ -22,13 +22,13 @@ pub(crate) struct GroupChanges {
     pub(crate) membership: bool,
     /// The logs that have grown, each with whether this node wrote in it.
     pub(crate) grown: BTreeMap<Log, bool>,
-    /// No device below this one is a new member. There is none if nobody is.
+    /// The lowest index of a device that has become a member, if any has.
     pub(crate) first_newcomer: Option<DeviceIndex>,
     /// Whether this identity has accepted an offer of the group.
     pub(crate) accepted: bool,
 }
 
-impl Changes {
+impl ChangeSet {
     pub(crate) fn groups(&self) -> impl Iterator<Item = (GroupId, &GroupChanges)> {
         self.groups.iter().map(|(&id, changes)| (id, changes))
     }

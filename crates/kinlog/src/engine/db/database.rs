@@ -3,21 +3,24 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use kinlog_core::{Applied, DeviceIndex, Entry, GroupId, IdentityId, Inbox, Malformed, Role};
+use kinlog_core::{
+    Applied, DeviceIndex, Entry, EntryId, GroupId, IdentityId, Inbox, Malformed, Role,
+};
 use kinlog_store::{Location, Record, Store};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::changes::Changes;
+use super::changes::ChangeSet;
 use super::events::EventRecord;
 use super::group::GroupRef;
 use super::load::load;
 use super::memory::Memory;
 use super::quota::Quota;
 use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord};
-use super::rows::{self, Key, StoredMessages};
+use super::rows::{self, RowKey, StoredMessages};
 use super::tables::{
-    ADDRESSES, OFFERS, OWNER, OfferAnswer, StoredOffer, Table, TableKey, UNSETTLED_SINCE,
+    ADDRESSES, CONFIRMED_EXCLUSIONS, CONFIRMED_MESSAGES, OFFERS, OWNER, OfferAnswer, StoredOffer,
+    Table, TableKey, UNSETTLED_SINCE,
 };
 use crate::engine::keys::Keys;
 use crate::types::{Address, Change, Error, EventPosition, IdentityError, Metrics, Reporter};
@@ -44,15 +47,16 @@ pub(super) struct Counters {
     pub(super) rewrites: u64,
 }
 
-/// Opening and recovering. Each of these returns changes in which every group has changed.
+/// Opening and recovering.
 impl Db {
-    /// Loads a store. A new log is tied to this identity, and another identity's is refused.
+    /// Loads a store, and reports every group as changed. A new log is tied to this identity, and
+    /// another identity's is refused.
     pub(crate) fn open(
         store: Store,
         keys: &mut Keys,
         quota: Option<u64>,
         progress: Reporter,
-    ) -> Result<(Self, Changes), Error> {
+    ) -> Result<(Self, ChangeSet), Error> {
         let tag = blake3::derive_key("kinlog 1 cursor tag", &store.id());
         let mut db = Self {
             store,
@@ -63,11 +67,12 @@ impl Db {
             me: keys.me(),
             log_tag: u64::from_be_bytes(*tag.first_chunk().expect("32 bytes hold 8")),
         };
-        let mut changes = db.reload(keys, None)?;
+        let mut changes = ChangeSet::default();
+        db.reload(keys, None, &mut changes)?;
         let owner = match db.get(OWNER, &()) {
             Ok(owner) if owner.is_some() || db.store.last_number() == 0 => owner,
             _ => {
-                changes = db.reload(keys, Some("it does not name the log's owner"))?;
+                db.reload(keys, Some("it does not name the log's owner"), &mut changes)?;
                 db.get(OWNER, &())?
             }
         };
@@ -83,13 +88,15 @@ impl Db {
 
     /// Drops what is staged and all that is in memory, and loads the durable state. Given a reason to
     /// `rebuild` the index, or if that proves to be damaged, it replays the whole log.
+    ///
+    /// Every group is marked in `changes`, including those that have gone, and even if this fails.
     pub(crate) fn reload(
         &mut self,
         keys: &mut Keys,
         rebuild: Option<&str>,
-    ) -> Result<Changes, Error> {
+        changes: &mut ChangeSet,
+    ) -> Result<(), Error> {
         let mut rebuild = rebuild.map(str::to_owned);
-        let mut changes = Changes::default();
         for id in std::mem::take(&mut self.memory).groups.into_keys() {
             changes.group_mut(id).membership = true;
         }
@@ -117,7 +124,7 @@ impl Db {
             changes.group_mut(id).membership = true;
             changes.group_mut(id).add_newcomer(DeviceIndex::new(0));
         }
-        Ok(changes)
+        Ok(())
     }
 
     pub(super) fn check_owner(&self, owner: IdentityId) -> Result<(), Error> {
@@ -187,6 +194,20 @@ impl Db {
         Ok(())
     }
 
+    /// Stages how far each branch of this node's own message log is confirmed.
+    pub(crate) fn confirm_messages(
+        &mut self,
+        group: GroupId,
+        extent: Vec<u64>,
+    ) -> Result<(), Error> {
+        self.set(CONFIRMED_MESSAGES, &group, Some(&extent)).map(drop)
+    }
+
+    /// Stages that one of this node's own exclusions is confirmed.
+    pub(crate) fn confirm_exclusion(&mut self, group: GroupId, id: EntryId) -> Result<(), Error> {
+        self.set(CONFIRMED_EXCLUSIONS, &(group, id), Some(&())).map(drop)
+    }
+
     /// Stages the address at which a peer is dialled from now on.
     pub(crate) fn remember_address(&mut self, address: &Address) -> Result<(), Error> {
         address.check_not(self.me)?;
@@ -202,7 +223,7 @@ impl Db {
     ///
     /// If the write has left a group unsettled, the time is staged in the write's last batch, so that a
     /// crash keeps it with the entry. An entry's own time would not do: it is only its author's word.
-    pub(crate) fn finish_write(&mut self, unix_millis: u64) -> Result<Changes, Error> {
+    pub(crate) fn finish_write(&mut self, unix_millis: u64) -> Result<ChangeSet, Error> {
         let changes = std::mem::take(&mut self.memory.changes);
         for id in changes.membership() {
             let is_owed = self.find(id).is_some_and(GroupRef::has_work_owed);
@@ -242,7 +263,7 @@ impl Db {
     }
 
     fn stage_if_different(&mut self, record: &LocalRecord) -> Result<bool, Error> {
-        let stored = self.store.get(Key::local(record.table, &record.key).as_bytes())?;
+        let stored = self.store.get(RowKey::local(record.table, &record.key).as_bytes())?;
         if stored.as_ref() == record.value.as_deref() {
             return Ok(false);
         }

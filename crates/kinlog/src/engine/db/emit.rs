@@ -10,7 +10,7 @@ use kinlog_store::{Location, Store};
 use super::confirmation::Confirmation;
 use super::events::{EventLog, StoredEvent};
 use super::group::{GroupRef, GroupState};
-use super::rows::{self, Key, MessageRow, Prefix};
+use super::rows::{self, MessageRow, Prefix, RowKey};
 use crate::types::Error;
 
 /// Emits the events of one record, which is about one group.
@@ -87,21 +87,21 @@ impl Emitter<'_> {
         let Some(stamp) = entry.header().stamp else { return };
         let group = self.group();
         if !group.keys().holds(&group, stamp.epoch) {
-            let key = Key::awaiting_key(group.number(), stamp.epoch)
+            let key = RowKey::awaiting_key(group.number(), stamp.epoch)
                 .with(&stamp.clock.to_be_bytes())
                 .with(entry.id().as_bytes());
             self.store.put(key.into_bytes(), row.encode());
         } else if group.shows(entry, Some(row.branch)) {
             self.emit(StoredEvent::Messages(row.location.into()));
         } else {
-            let key = Key::of_message(Prefix::Withdrawn, group.number(), author, entry.tip());
+            let key = RowKey::of_message(Prefix::Withdrawn, group.number(), author, entry.tip());
             self.file_withdrawn(key, row, false);
         }
     }
 
     /// Reports the messages that were waiting for an epoch's key.
     fn emit_newly_readable(&mut self, epoch: EpochId) -> Result<(), Error> {
-        for (key, value) in Key::awaiting_key(self.group().number(), epoch).rows(self.store)? {
+        for (key, value) in RowKey::awaiting_key(self.group().number(), epoch).rows(self.store)? {
             self.store.delete(key);
             let row = MessageRow::decode(&value)?;
             let entry = self.entry_at(row.location)?;
@@ -113,7 +113,7 @@ impl Emitter<'_> {
 
     /// Reports those of an author's withdrawn messages that now show.
     fn emit_restored(&mut self, author: DeviceIndex) -> Result<(), Error> {
-        let withdrawn = Key::of_author(Prefix::Withdrawn, self.group().number(), author);
+        let withdrawn = RowKey::of_author(Prefix::Withdrawn, self.group().number(), author);
         for (key, value) in withdrawn.rows(self.store)? {
             let (&was_reported, row) = value.split_last().ok_or_else(rows::bad_row)?;
             let row = MessageRow::decode(row)?;
@@ -134,7 +134,7 @@ impl Emitter<'_> {
             let mut withdrawn = Vec::new();
             group.walk(span, &mut |tip, row| {
                 let entry = self.entry_at(row.location)?;
-                let key = Key::of_message(Prefix::Withdrawn, group.number(), author, tip);
+                let key = RowKey::of_message(Prefix::Withdrawn, group.number(), author, tip);
                 if !group.shows(&entry, Some(row.branch))
                     && self.store.get(key.as_bytes())?.is_none()
                     && group.keys().decrypt(&group, &entry).is_ok()
@@ -151,7 +151,7 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    fn file_withdrawn(&mut self, key: Key, row: MessageRow, was_reported: bool) {
+    fn file_withdrawn(&mut self, key: RowKey, row: MessageRow, was_reported: bool) {
         self.store.put(key.into_bytes(), [row.encode(), vec![was_reported.into()]].concat());
     }
 

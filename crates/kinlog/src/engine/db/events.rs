@@ -7,7 +7,7 @@ use kinlog_core::{Cause, EpochId, GroupId, IdentityId, cbor};
 use kinlog_store::{Direction, Location, Store};
 use serde::{Deserialize, Serialize};
 
-use super::rows::{self, Key, Prefix};
+use super::rows::{self, Prefix, RowKey};
 use crate::types::{Error, EventPosition};
 
 /// How many events go in one row of the index: about as many as fill one of its pages.
@@ -100,7 +100,7 @@ impl EventLog {
         let order = |position: EventPosition| (position.record, position.step);
         let mut rows = Vec::new();
         if order(from) <= order(self.tail.after) {
-            let end = Key::new(Prefix::Events).end();
+            let end = RowKey::new(Prefix::Events).end();
             rows = store.scan(key(from).as_bytes(), &end, Direction::Forward, chunks)?;
         }
         let tail = (rows.len() < chunks).then(|| Ok(self.tail.clone()));
@@ -136,6 +136,8 @@ impl From<Location> for StoredLocation {
     }
 }
 
-fn key(position: EventPosition) -> Key {
-    Key::new(Prefix::Events).with(&position.record.to_be_bytes()).with(&position.step.to_be_bytes())
+fn key(position: EventPosition) -> RowKey {
+    RowKey::new(Prefix::Events)
+        .with(&position.record.to_be_bytes())
+        .with(&position.step.to_be_bytes())
 }

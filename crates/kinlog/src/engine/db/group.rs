@@ -11,7 +11,7 @@ use kinlog_core::{
 use kinlog_store::{Direction, Location, Store};
 
 use super::confirmation::Confirmation;
-use super::rows::{self, Key, MessageRow, Prefix, StoredMessages, Summary};
+use super::rows::{self, MessageRow, Prefix, RowKey, StoredMessages, Summary};
 use crate::engine::keys::{GroupKeys, Keys};
 use crate::types::Error;
 
@@ -84,8 +84,8 @@ impl GroupState {
         number: u32,
         summary: Summary,
     ) -> Result<Self, Error> {
-        let log_rows = Key::of_group(Prefix::Log, number).rows(store)?;
-        let membership_rows = Key::of_group(Prefix::Membership, number).rows(store)?;
+        let log_rows = RowKey::of_group(Prefix::Log, number).rows(store)?;
+        let membership_rows = RowKey::of_group(Prefix::Membership, number).rows(store)?;
         if log_rows.len() as u64 != summary.message_logs
             || membership_rows.len() != summary.membership
         {
@@ -113,7 +113,7 @@ impl GroupState {
             }
             state.apply(store, &entry).map_err(Error::index)?;
             state.membership.push(location);
-            state.remember(keys, &entry, record.number, location);
+            state.track(keys, &entry, record.number, location);
         }
         state.update_milestones();
         Ok(state)
@@ -130,7 +130,7 @@ impl GroupState {
 
     /// Updates what is kept only in memory of an entry that has been applied. Returns the epochs whose
     /// keys the entry has brought.
-    pub(super) fn remember(
+    pub(super) fn track(
         &mut self,
         keys: &mut Keys,
         entry: &Entry,
@@ -161,7 +161,7 @@ impl GroupState {
         let unsaved = self.unsaved.get_or_insert_default();
         self.bytes += location.size() as u64;
         let Some((place, stamp)) = applied.place.zip(entry.header().stamp) else {
-            let key = Key::membership(self.number, Position::new(self.membership.len()));
+            let key = RowKey::membership(self.number, Position::new(self.membership.len()));
             self.membership.push(location);
             return store.put(key.into_bytes(), location.to_bytes().to_vec());
         };
@@ -169,10 +169,11 @@ impl GroupState {
         self.message_entries += 1;
         self.message_logs += u64::from(entry.header().seq == 1 && !applied.forks);
         let row = MessageRow { location, branch: place.branch }.encode();
-        let by_clock = Key::of_group(Prefix::ByClock, self.number)
+        let by_clock = RowKey::of_group(Prefix::ByClock, self.number)
             .with(&stamp.clock.to_be_bytes())
             .with(entry.id().as_bytes());
-        let by_author = Key::of_message(Prefix::ByAuthor, self.number, place.author, entry.tip());
+        let by_author =
+            RowKey::of_message(Prefix::ByAuthor, self.number, place.author, entry.tip());
         store.put(by_clock.into_bytes(), row.clone());
         store.put(by_author.into_bytes(), row);
     }
@@ -181,7 +182,7 @@ impl GroupState {
     pub(super) fn save(&mut self, store: &mut Store) {
         let Some(authors) = self.unsaved.take() else { return };
         for author in authors {
-            let key = Key::of_author(Prefix::Log, self.number, author);
+            let key = RowKey::of_author(Prefix::Log, self.number, author);
             store.put(key.into_bytes(), cbor::encode(self.rules.branches(author)));
         }
         let summary = Summary {
@@ -193,7 +194,8 @@ impl GroupState {
             last_record: self.last_record,
             clocks: self.rules.clocks().clone(),
         };
-        store.put(Key::of_group(Prefix::Group, self.number).into_bytes(), cbor::encode(&summary));
+        store
+            .put(RowKey::of_group(Prefix::Group, self.number).into_bytes(), cbor::encode(&summary));
     }
 
     /// Whether every entry that a confirmation speaks of is held, and an exclusion not yet confirmed.
@@ -305,7 +307,7 @@ impl<'a> GroupRef<'a> {
     /// Where the entry that carries a message is.
     pub(crate) fn message_row(self, id: MessageId) -> Result<MessageRow, Error> {
         let clock_and_entry = &id.as_bytes()[..40];
-        let key = Key::of_group(Prefix::ByClock, self.state.number).with(clock_and_entry);
+        let key = RowKey::of_group(Prefix::ByClock, self.state.number).with(clock_and_entry);
         MessageRow::decode(&self.store.get(key.as_bytes())?.ok_or(Error::UnknownMessage(id))?)
     }
 
@@ -318,7 +320,7 @@ impl<'a> GroupRef<'a> {
         direction: Direction,
         limit: usize,
     ) -> Result<Vec<(Vec<u8>, MessageRow)>, Error> {
-        let all = Key::of_group(Prefix::ByClock, self.state.number);
+        let all = RowKey::of_group(Prefix::ByClock, self.state.number);
         let last = after.map(|bookmark| all.clone().with(bookmark).into_bytes());
         let (from, to) = match (last, direction) {
             (None, _) => (all.as_bytes().to_vec(), all.end()),
@@ -338,7 +340,7 @@ impl<'a> GroupRef<'a> {
         span: Span,
         visit: &mut dyn FnMut(Tip, MessageRow) -> Result<bool, Error>,
     ) -> Result<(), Error> {
-        let log = Key::of_author(Prefix::ByAuthor, self.state.number, span.place.author);
+        let log = RowKey::of_author(Prefix::ByAuthor, self.state.number, span.place.author);
         let at_seq = |seq: u64| log.clone().with(&seq.to_be_bytes());
         let end = at_seq(span.last).end();
         let mut from = at_seq(span.first).into_bytes();

@@ -8,7 +8,7 @@ use super::events::EventLog;
 use super::group::GroupState;
 use super::memory::{Memory, index_orphan};
 use super::records::{ENTRY_RECORD, LOCAL_RECORD, ORPHAN_RECORD};
-use super::rows::{self, Key, LAYOUT, Prefix, Root, Summary};
+use super::rows::{self, LAYOUT, Prefix, Root, RowKey, Summary};
 use super::tables::OFFERS;
 use crate::engine::keys::Keys;
 use crate::types::{Error, EventPosition, Reporter, Task};
@@ -38,8 +38,8 @@ pub(super) fn load(
 }
 
 fn load_checkpoint(store: &Store, keys: &mut Keys) -> Result<Memory, Error> {
-    let summaries = Key::new(Prefix::Group).rows(store)?;
-    let root = match store.get(Key::new(Prefix::Root).as_bytes())? {
+    let summaries = RowKey::new(Prefix::Group).rows(store)?;
+    let root = match store.get(RowKey::new(Prefix::Root).as_bytes())? {
         Some(root) => rows::decode(&root)?,
         None => Root { layout: LAYOUT, groups: 0, last_event: EventPosition::default() },
     };

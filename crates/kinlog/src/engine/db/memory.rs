@@ -1,4 +1,4 @@
-//! Everything that the database keeps in memory and that a failed write could have touched.
+//! Everything that the database keeps in memory and that follows from the log.
 //!
 //! It is one value, so that recovery can drop it whole. State that belongs here and is kept anywhere
 //! else would outlive a rollback.
@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 use kinlog_core::{Applied, ApplyError, Entry, GroupId, IdentityId, Inbox, Malformed, cbor};
 use kinlog_store::{Location, Store};
 
-use super::changes::Changes;
+use super::changes::ChangeSet;
 use super::confirmation::Confirmation;
 use super::emit::Emitter;
 use super::events::EventLog;
 use super::group::GroupState;
 use super::records::LocalRecord;
-use super::rows::{self, Key, LAYOUT, Prefix, Root};
+use super::rows::{self, LAYOUT, Prefix, Root, RowKey};
 use super::tables::StoredOffer;
 use crate::engine::keys::Keys;
 use crate::types::Error;
@@ -32,7 +32,7 @@ pub(super) struct Memory {
     /// Entries from peers that wait for their past, or were turned away.
     pub(super) inboxes: BTreeMap<GroupId, Inbox>,
     /// What the write in progress has changed so far.
-    pub(super) changes: Changes,
+    pub(super) changes: ChangeSet,
 }
 
 impl Memory {
@@ -70,7 +70,7 @@ impl Memory {
         (record, location): (u64, Location),
     ) -> Result<bool, Error> {
         let state = self.groups.get_mut(&entry.group()).expect("the entry has been applied");
-        let new_keys = state.remember(keys, entry, record, location);
+        let new_keys = state.track(keys, entry, record, location);
         state.index(store, entry, applied, location);
         self.events.begin_record(record, entry.id().as_bytes());
         let mut emitter = Emitter { store, events: &mut self.events, state };
@@ -91,7 +91,7 @@ impl Memory {
             self.events.begin_record(record, blake3::hash(data).as_bytes());
             Emitter { store, events: &mut self.events, state }.emit_confirmed(confirmation)?;
         }
-        let key = Key::local(local.table, &local.key).into_bytes();
+        let key = RowKey::local(local.table, &local.key).into_bytes();
         match local.value {
             Some(value) => store.put(key, value.into_vec()),
             None => store.delete(key),
@@ -114,7 +114,7 @@ impl Memory {
         if store.unindexed().0 > 0 {
             let root =
                 Root { layout: LAYOUT, groups: self.groups.len(), last_event: self.events.last() };
-            store.put(Key::new(Prefix::Root).into_bytes(), cbor::encode(&root));
+            store.put(RowKey::new(Prefix::Root).into_bytes(), cbor::encode(&root));
         }
         Ok(store.checkpoint()?)
     }
@@ -122,6 +122,6 @@ impl Memory {
 
 /// Writes the row of a salvaged entry that waits for its past.
 pub(super) fn index_orphan(store: &mut Store, record: u64, location: Location) {
-    let key = Key::new(Prefix::Orphans).with(&record.to_be_bytes());
+    let key = RowKey::new(Prefix::Orphans).with(&record.to_be_bytes());
     store.put(key.into_bytes(), location.to_bytes().to_vec());
 }

@@ -26,7 +26,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use changes::Changes;
+pub(crate) use changes::ChangeSet;
 pub(crate) use database::Db;
 pub(crate) use events::{EventRecord, StoredEvent};
 pub(crate) use forget::forget;

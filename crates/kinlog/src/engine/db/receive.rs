@@ -36,7 +36,7 @@ pub(crate) fn receive(
         receipt: Receipt::default(),
     };
     for entry in entries {
-        intake.offer(db, entry, source)?;
+        intake.push(db, entry, source)?;
         // The usual entry goes straight through. Once any has to wait, the rest are judged together,
         // because each change of the roster has every waiting entry judged again.
         if intake.inbox.len() == 1 {
@@ -92,7 +92,7 @@ struct Intake {
 }
 
 impl Intake {
-    fn offer(
+    fn push(
         &mut self,
         db: &Db,
         entry: Result<Entry, Malformed>,

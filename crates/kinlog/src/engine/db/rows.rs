@@ -74,7 +74,7 @@ pub(crate) struct MessageRow {
 
 /// A key of the index, or the start of one. Its numbers are big-endian, so that keys sort as they do.
 #[derive(Clone)]
-pub(super) struct Key(Vec<u8>);
+pub(super) struct RowKey(Vec<u8>);
 
 /// One group's rows, through which the core looks up message entries.
 pub(crate) struct StoredMessages<'a> {
@@ -82,7 +82,7 @@ pub(crate) struct StoredMessages<'a> {
     pub(super) group: u32,
 }
 
-impl Key {
+impl RowKey {
     pub(super) fn new(prefix: Prefix) -> Self {
         let mut bytes = Vec::with_capacity(56);
         bytes.push(prefix as u8);
@@ -166,7 +166,7 @@ impl MessageRow {
 
 impl MessageIndex for StoredMessages<'_> {
     fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError> {
-        let key = Key::of_message(Prefix::ByAuthor, self.group, author, entry);
+        let key = RowKey::of_message(Prefix::ByAuthor, self.group, author, entry);
         let Some(value) = self.store.get(key.as_bytes()).map_err(|_| IndexError)? else {
             return Ok(None);
         };
@@ -177,8 +177,8 @@ impl MessageIndex for StoredMessages<'_> {
 /// The rows of one of the node's own tables whose keys start with `prefix`. Each comes with its key in
 /// that table.
 pub(super) fn local_rows(store: &Store, table: u8, prefix: &[u8]) -> Result<Vec<Row>, Error> {
-    let start = Key::local(table, &[]).0.len();
-    let mut rows = Key::local(table, prefix).rows(store)?;
+    let start = RowKey::local(table, &[]).0.len();
+    let mut rows = RowKey::local(table, prefix).rows(store)?;
     for (key, _) in &mut rows {
         key.drain(..start);
     }

@@ -16,7 +16,7 @@ use super::database::Db;
 use super::group::GroupRef;
 use super::memory::index_orphan;
 use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord, ORPHAN_RECORD};
-use super::rows::{self, Key, Prefix};
+use super::rows::{self, Prefix, RowKey};
 use super::tables::{INVITATIONS, OWNER};
 use crate::engine::keys::Keys;
 use crate::types::{Error, Salvaged};
@@ -72,7 +72,7 @@ pub(crate) fn salvage(
 }
 
 pub(crate) fn has_orphans(db: &Db) -> bool {
-    let all = Key::new(Prefix::Orphans);
+    let all = RowKey::new(Prefix::Orphans);
     let first = db.store.scan(all.as_bytes(), &all.end(), Direction::Forward, 1);
     first.is_ok_and(|rows| !rows.is_empty())
 }
@@ -83,7 +83,7 @@ pub(crate) fn adopt_orphans(db: &mut Db, keys: &mut Keys) -> Result<(), Error> {
     // until it adopts no more.
     loop {
         let before = db.store.last_number();
-        for (key, location) in Key::new(Prefix::Orphans).rows(&db.store)? {
+        for (key, location) in RowKey::new(Prefix::Orphans).rows(&db.store)? {
             let entry = db.entry_at(rows::decode_location(&location)?)?;
             if holds(db, &entry)? || db.ingest(keys, &entry, false)?.is_ok() {
                 db.store.delete(key);

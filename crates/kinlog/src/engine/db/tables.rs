@@ -15,12 +15,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::records::{LOCAL_RECORD, LocalRecord};
-use super::rows::{self, Key};
+use super::rows::{self, RowKey};
 use crate::types::{Error, EventPosition};
 
 macro_rules! tables {
-    ($($(#[$doc:meta])* $name:ident = $number:literal: $key:ty => $value:ty;)*) => {
-        $($(#[$doc])* pub(crate) const $name: Table<$key, $value> = Table::new($number);)*
+    ($($(#[$doc:meta])* $vis:vis $name:ident = $number:literal: $key:ty => $value:ty;)*) => {
+        $($(#[$doc])* $vis const $name: Table<$key, $value> = Table::new($number);)*
 
         /// Whether the keys of a table start with the id of a group.
         fn is_keyed_by_group(table: u8) -> bool {
@@ -31,34 +31,34 @@ macro_rules! tables {
 
 tables! {
     /// The identity whose log this is.
-    OWNER = 1: () => IdentityId;
+    pub(super) OWNER = 1: () => IdentityId;
     /// The identities that the user has named.
-    CONTACTS = 2: String => IdentityId;
+    pub(crate) CONTACTS = 2: String => IdentityId;
     /// The message tips that a peer has announced, and that were not held at the time.
-    ANNOUNCEMENTS = 3: (GroupId, IdentityId) => Vec<LogTip>;
+    pub(crate) ANNOUNCEMENTS = 3: (GroupId, IdentityId) => Vec<LogTip>;
     /// The `HOST:PORT` at which a peer is dialled.
-    ADDRESSES = 4: IdentityId => String;
+    pub(crate) ADDRESSES = 4: IdentityId => String;
     /// When a peer was last heard, in milliseconds since 1970.
-    LAST_SEEN = 5: IdentityId => u64;
+    pub(crate) LAST_SEEN = 5: IdentityId => u64;
     /// What a peer has acknowledged of a group.
-    ACKS = 6: (GroupId, IdentityId) => StoredAck;
+    pub(crate) ACKS = 6: (GroupId, IdentityId) => StoredAck;
     /// The groups that peers have offered to this identity, with its answers.
-    OFFERS = 7: GroupId => StoredOffer;
+    pub(super) OFFERS = 7: GroupId => StoredOffer;
     /// The terms of each invitation that this node has issued, and how often it has been used.
-    INVITATIONS = 8: InvitationId => Issued;
+    pub(crate) INVITATIONS = 8: InvitationId => Issued;
     /// The last event that each consumer has acknowledged, and which message of it.
-    CONSUMERS = 9: String => (EventPosition, u16);
+    pub(crate) CONSUMERS = 9: String => (EventPosition, u16);
     /// For each branch of this node's own message log, the last sequence number that is confirmed.
-    CONFIRMED_MESSAGES = 10: GroupId => Vec<u64>;
+    pub(super) CONFIRMED_MESSAGES = 10: GroupId => Vec<u64>;
     /// This node's own exclusions that are confirmed. The table shares its number with the one above,
-    /// and the length of a key tells the two apart.
-    CONFIRMED_EXCLUSIONS = 10: (GroupId, EntryId) => ();
+    /// and the length of a key tells the two apart, so list them only through `Confirmation`.
+    pub(super) CONFIRMED_EXCLUSIONS = 10: (GroupId, EntryId) => ();
     /// The message that was published under the hash of a caller's idempotency key.
-    PUBLISHED = 11: (GroupId, [u8; 32]) => MessageId;
+    pub(crate) PUBLISHED = 11: (GroupId, [u8; 32]) => MessageId;
     /// Since when a group has been unsettled, in milliseconds since 1970.
-    UNSETTLED_SINCE = 12: GroupId => u64;
+    pub(crate) UNSETTLED_SINCE = 12: GroupId => u64;
     /// The number of the last record at the time that a group was last forgotten.
-    LAST_FORGET = 13: () => u64;
+    pub(crate) LAST_FORGET = 13: () => u64;
 }
 
 /// One table, whose keys are `K` and whose values are `V`.
@@ -130,7 +130,7 @@ impl<K: TableKey, V: Serialize + DeserializeOwned> Table<K, V> {
     }
 
     pub(super) fn get(&self, store: &Store, key: &K) -> Result<Option<V>, Error> {
-        let row = store.get(Key::local(self.number, &key.to_key()).as_bytes())?;
+        let row = store.get(RowKey::local(self.number, &key.to_key()).as_bytes())?;
         row.map(|value| rows::decode(&value)).transpose()
     }
 

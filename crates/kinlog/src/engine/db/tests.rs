@@ -1,9 +1,10 @@
 use kinlog_core::{Command, DeviceIndex, GroupId, Source};
 
-use super::records::LocalRecord;
+use super::memory::index_orphan;
+use super::records::{LocalRecord, ORPHAN_RECORD};
 use super::tables::is_about_group;
 use super::*;
-use crate::engine::testing::{TestNode, UNIX_MILLIS, founder, id};
+use crate::engine::testing::{TestNode, UNIX_MILLIS, founder, id, link};
 use crate::types::{Change, Error, Settings};
 
 fn events(db: &Db) -> Vec<StoredEvent> {
@@ -28,6 +29,24 @@ fn a_write_returns_what_it_changed_and_nothing_else() {
 }
 
 #[test]
+fn a_returning_member_is_a_newcomer_and_to_a_new_member_everyone_is() {
+    let first_newcomer = |node: &mut TestNode| {
+        node.engine.db.finish_write(0).unwrap().groups().next().unwrap().1.first_newcomer
+    };
+    let (mut alice, group) = founder(&Settings::default(), &[2, 3]);
+    let mut bob = TestNode::open(2, &Settings::default());
+    bob.copy_from(&alice, group);
+    alice.engine.command(group, &Command::Exclude(vec![id(2)])).unwrap();
+    assert_eq!(first_newcomer(&mut alice), None);
+    alice.engine.command(group, &Command::Add(vec![id(2)])).unwrap();
+    assert_eq!(first_newcomer(&mut alice), Some(DeviceIndex::new(1)));
+
+    let source = Source { peer: id(1), introducer: true };
+    bob.engine.receive(group, alice.entries(group), source).unwrap();
+    assert_eq!(first_newcomer(&mut bob), Some(DeviceIndex::new(0)));
+}
+
+#[test]
 fn reloading_drops_all_that_was_not_committed() {
     let (mut node, kept) = founder(&Settings::default(), &[2]);
     let before = events(&node.engine.db);
@@ -37,7 +56,8 @@ fn reloading_drops_all_that_was_not_committed() {
     engine.db.set(CONTACTS, &"bob".to_owned(), Some(&id(2))).unwrap();
     crate::engine::invites::offers::join_through(&mut engine.db, dropped, id(2)).unwrap();
 
-    let changes = engine.db.reload(&mut engine.keys, None).unwrap();
+    let mut changes = ChangeSet::default();
+    engine.db.reload(&mut engine.keys, None, &mut changes).unwrap();
     let mut both = [kept, dropped];
     both.sort();
     assert_eq!(Vec::from_iter(changes.membership()), both);
@@ -62,7 +82,7 @@ fn a_checkpoint_and_a_replay_load_the_same_state() {
     let expected = state(&engine.db);
     engine.db.checkpoint().unwrap();
     for rebuild in [None, Some("a test")] {
-        engine.db.reload(&mut engine.keys, rebuild).unwrap();
+        engine.db.reload(&mut engine.keys, rebuild, &mut ChangeSet::default()).unwrap();
         assert_eq!(engine.db.store().unindexed().0 > 0, rebuild.is_some());
         assert_eq!(state(&engine.db), expected);
     }
@@ -95,6 +115,26 @@ fn an_entry_waits_in_the_inbox_for_its_past() {
     assert_eq!(obstacle(db, group, id(1), false), None);
     let changes = db.finish_write(0).unwrap();
     assert!(changes.notifications.contains(&Change::KeyArrived { group }));
+}
+
+#[test]
+fn an_adopted_orphan_is_durable_before_the_round_is_reported() {
+    let (mut alice, group) = founder(&Settings::default(), &[2]);
+    let [mut bob, mut salvaged] = [2, 2].map(|number| TestNode::open(number, &Settings::default()));
+    bob.copy_from(&alice, group);
+    salvaged.copy_from(&alice, group);
+    bob.publish(group, "lost, but Alice has it");
+    alice.copy_from(&bob, group);
+    bob.publish(group, "an orphan");
+    let orphan = bob.entries(group).pop().unwrap().unwrap();
+    let store = &mut salvaged.engine.db.store;
+    let (number, location) = store.stage(ORPHAN_RECORD, orphan.bytes());
+    index_orphan(store, number, location);
+    salvaged.commit();
+
+    link(&mut alice, &mut salvaged, 1);
+    let after = TestNode::open_on(salvaged.disk_after_round.unwrap(), 2, &Settings::default());
+    assert_eq!(after.unwrap().engine.db.group(group).unwrap().message_entry_count(), 2);
 }
 
 #[test]

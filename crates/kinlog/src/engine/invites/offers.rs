@@ -37,10 +37,11 @@ pub(crate) struct IncomingOffer {
     pub(crate) address: Option<Address>,
 }
 
-/// Whether the peer that made an offer must be answered.
+/// What has become of an offer.
 #[derive(Debug, PartialEq)]
-pub(crate) enum OfferReply {
-    Nothing,
+pub(crate) enum OfferOutcome {
+    /// It is stored or ignored, and the peer needs no reply.
+    Handled,
     /// This node would be a replica of the group, but its quota is used up.
     NoRoom,
 }
@@ -67,13 +68,13 @@ impl OfferPolicy {
         &self,
         db: &mut Db,
         offer: IncomingOffer,
-    ) -> Result<OfferReply, Error> {
+    ) -> Result<OfferOutcome, Error> {
         let trusted = if offer.as_replica { &self.replica_for } else { &self.accept_from };
         let is_trusted = trusted.contains(&offer.peer) || trusted.contains(&offer.by);
         match offer.as_replica {
-            true if !is_trusted => Ok(OfferReply::Nothing),
-            true if db.is_over_quota() => Ok(OfferReply::NoRoom),
-            _ => store(db, offer, is_trusted).map(|()| OfferReply::Nothing),
+            true if !is_trusted => Ok(OfferOutcome::Handled),
+            true if db.is_over_quota() => Ok(OfferOutcome::NoRoom),
+            _ => store(db, offer, is_trusted).map(|()| OfferOutcome::Handled),
         }
     }
 }

@@ -29,12 +29,12 @@ impl Keys {
 
     /// Computes the pairwise secrets that sealing a key for these devices needs, on all cores if many
     /// are missing.
-    pub(crate) fn prepare_for(&mut self, devices: &[IdentityId]) {
-        self.secrets.warm(devices);
+    pub(crate) fn precompute(&mut self, devices: &[IdentityId]) {
+        self.secrets.precompute(devices);
     }
 
     /// Whether the pairwise secret with a device has been computed.
-    pub(crate) fn is_prepared_for(&self, device: &IdentityId) -> bool {
-        self.secrets.is_warm(device)
+    pub(crate) fn is_precomputed(&self, device: &IdentityId) -> bool {
+        self.secrets.is_precomputed(device)
     }
 }

@@ -58,14 +58,14 @@ impl Precomputer {
                     }
                     next.insert(DeviceIndex::new(next.get().index() + 1));
                     looked_at += 1;
-                    if group.is_member(&device) && !keys.is_prepared_for(&device) {
+                    if group.is_member(&device) && !keys.is_precomputed(&device) {
                         missing.push(device);
                     }
                 }
             }
             next.remove();
         }
-        keys.prepare_for(&missing);
+        keys.precompute(&missing);
         self.due = (!self.next.is_empty()).then_some(now + PAUSE);
     }
 }

@@ -18,9 +18,9 @@ fn secrets_are_precomputed_after_a_wait_and_only_for_members() {
     precomputer.schedule(Duration::ZERO, group, DeviceIndex::new(0));
 
     precomputer.run_slice(Duration::from_millis(999), keys, find);
-    assert!(!keys.is_prepared_for(&id(3)));
+    assert!(!keys.is_precomputed(&id(3)));
     precomputer.run_slice(precomputer.deadline().unwrap(), keys, find);
-    assert!(keys.is_prepared_for(&id(3)) && !keys.is_prepared_for(&id(4)));
+    assert!(keys.is_precomputed(&id(3)) && !keys.is_precomputed(&id(4)));
     assert_eq!(precomputer.deadline(), None);
 }
 

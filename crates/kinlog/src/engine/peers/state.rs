@@ -18,7 +18,7 @@ use rand::{CryptoRng, RngExt};
 
 use super::dials::{Dials, Purpose};
 use super::links::{Link, Links, NewLink, Now, Traffic};
-use crate::engine::db::{Changes, Db, LAST_SEEN};
+use crate::engine::db::{ChangeSet, Db, LAST_SEEN};
 use crate::engine::effect::{DialId, DialTicket, Effect};
 use crate::types::{Address, Change, Connection, Error, LinkError, Metrics, display_time};
 
@@ -49,6 +49,12 @@ pub(crate) struct PeerReport {
     pub(crate) view: PeerView,
     /// When the peer was last heard, if that is worth storing.
     pub(crate) last_heard: Option<u64>,
+}
+
+impl PeerNews {
+    pub(crate) fn has_acks(&self) -> bool {
+        !self.reports.is_empty() || !self.acked.is_empty()
+    }
 }
 
 /// Links.
@@ -128,7 +134,7 @@ impl Peers {
     }
 
     /// Learns of a committed write, so that the next poll announces it.
-    pub(crate) fn handle_changes(&mut self, changes: &Changes) {
+    pub(crate) fn handle_changes(&mut self, changes: &ChangeSet) {
         for (id, group) in changes.groups() {
             group.grown.iter().for_each(|(&log, &own)| self.sync.handle_growth(id, log, own));
             if group.accepted {
@@ -168,22 +174,21 @@ impl Peers {
         self.effects.push(effect);
     }
 
-    /// Hands out all the effects that follow from the inputs so far. An error means that the database
-    /// must be loaded again; the effects are good even so.
-    pub(crate) fn poll(
-        &mut self,
-        now: Duration,
-        db: &Db,
-        out: &mut dyn FnMut(Effect),
-    ) -> Result<PeerNews, Error> {
+    /// Queues all the effects that follow from the inputs so far. An error means that the database must
+    /// be loaded again; the effects are good even so.
+    pub(crate) fn poll(&mut self, now: Duration, db: &Db) -> Result<PeerNews, Error> {
         assert_eq!(db.store().staged_bytes(), 0, "nothing is sent before it is durable");
         let mut outputs = Vec::new();
         let polled = self.sync.poll(now, db, &mut outputs);
         let mut news = PeerNews::default();
         outputs.into_iter().for_each(|output| self.handle_output(db, output, &mut news));
         self.update_states(now, db);
-        self.effects.drain(..).for_each(out);
         Ok(polled.map(|()| news)?)
+    }
+
+    /// Hands out the queued effects, in order. Call it after each poll.
+    pub(crate) fn take_effects(&mut self) -> impl Iterator<Item = Effect> {
+        self.effects.drain(..)
     }
 
     /// When the next poll is due, if nothing happens before.
@@ -343,7 +348,7 @@ impl Peers {
         self.links.iter().count()
     }
 
-    /// What has moved on the newest link to a peer on which that has been heard lately.
+    /// The traffic of a peer's newest link, not counting links that have fallen quiet.
     pub(crate) fn traffic(&self, now: Duration, peer: IdentityId) -> Option<Traffic> {
         let live = self.links.to(peer).rfind(|&(id, _)| self.sync.is_responsive(now, id));
         live.map(|(_, link)| link.traffic)

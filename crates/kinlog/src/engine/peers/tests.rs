@@ -15,7 +15,7 @@ fn no_answer() -> LinkError {
 fn polling_while_something_is_staged_is_a_bug() {
     let (mut node, group) = founder(&Settings::default(), &[2]);
     node.engine.writer().publish(group, &[b"hello"]).unwrap();
-    let _ = node.engine.peers.poll(Duration::ZERO, &node.engine.db, &mut drop);
+    let _ = node.engine.peers.poll(Duration::ZERO, &node.engine.db);
 }
 
 #[test]

@@ -1,4 +1,7 @@
-//! What one pass of the monitor looks at, and what it finds.
+//! What one pass of the monitor looks at, and how it judges a replica.
+//!
+//! A replica is fine if it holds all that this node held when the pass began, or is gaining. For example,
+//! one that holds 7 of 10 entries is fine if it held 6 at the last pass, and behind if it held 7.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -41,7 +41,12 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<IdList, String> {
         return Err("this is a workbook or an archive, not text: save it as CSV".to_owned());
     }
     let text = decode(bytes)?;
-    let has_nul = text.contains('\0');
+    // In UTF-16 that was not decoded, a character can hide the start of a comment or pass for its
+    // end, and an id in that comment would be added.
+    if text.contains('\0') && text.contains('#') {
+        let advice = "save the whole list as UTF-8";
+        return Err(format!("it has comments, and UTF-16 with no byte order mark: {advice}"));
+    }
     let text = text.replace(is_invisible, "").replace("\r\n", "\n");
     let mut list = IdList::default();
     let mut seen = HashSet::new();
@@ -54,14 +59,6 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<IdList, String> {
             continue;
         }
         if is_comment(line) {
-            // In UTF-16 that was not decoded, a character can pass for the end of the line, and an
-            // id that follows it in the comment would be added.
-            if has_nul {
-                let advice = "save the whole list as UTF-8";
-                return Err(format!(
-                    "it has comments, and UTF-16 with no byte order mark: {advice}"
-                ));
-            }
             list.skipped.push(number);
             continue;
         }
@@ -179,10 +176,13 @@ mod tests {
     #[test]
     fn an_id_in_a_comment_is_never_added_from_utf16() {
         let [a, b, _] = ids();
-        let list = format!("# 上 {b}\r\n{a}\r\n");
-        assert_eq!(parse(&utf16(format!("\u{feff}{list}"))).unwrap().ids, [a]);
-        let fault = parse(&utf16(list)).unwrap_err();
-        assert!(fault.contains("UTF-16 with no byte order mark"), "{fault}");
+        // One byte of 上 is that of a line feed, and one of the wide space is that of a zero.
+        for comment in ["# 上", "# a上", "\u{3000}#", "\u{a0}#"] {
+            let list = format!("{comment} {b}\r\n{a}\r\n");
+            assert_eq!(parse(&utf16(format!("\u{feff}{list}"))).unwrap().ids, [a]);
+            let fault = parse(&utf16(list)).unwrap_err();
+            assert!(fault.contains("UTF-16 with no byte order mark"), "{fault}");
+        }
     }
 
     #[test]

@@ -104,7 +104,6 @@ impl Runner {
             (true, Err(_)) if wrote => {
                 fail("expected the call to write nothing, found that it wrote")
             }
-            (true, Err(Error::Storage(error))) => Err(error.into()),
             (true, Err(_)) => Ok(()),
             (false, Err(Error::Storage(_))) if died => Ok(()),
             (false, outcome) => Ok(outcome?),

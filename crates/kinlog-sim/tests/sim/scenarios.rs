@@ -78,6 +78,12 @@ fn a_false_line_fails_with_its_file_and_number() {
 }
 
 #[test]
+fn a_call_that_dies_before_its_first_entry_counts_as_refused() {
+    let story = b"peers a b\na create\nrefused a add b stop-after 0\nexpect a members a";
+    Scenario::parse("x", story).unwrap().run(1).unwrap();
+}
+
+#[test]
 fn cannot_read_follows_wrapped_keys_in_entries_that_the_peer_was_never_sent() {
     let story = format!("{STORY}a rotate\na add d\nexpect d hides old\nexpect d cannot-read old");
     assert_eq!(Scenario::parse("x", story.as_bytes()).unwrap().run(1).unwrap_err().line(), 12);

@@ -23,6 +23,9 @@ use crate::text::quoted;
 /// columns.
 pub(crate) const MAX_BYTES: usize = 64 << 20;
 
+const HAS_NUL: &str = "it has NUL bytes, as UTF-32 and UTF-16 with no byte order mark do, and cannot \
+                       be read for certain: save the whole list as UTF-8";
+
 #[derive(Debug, Default)]
 pub(crate) struct IdList {
     /// In the file's order, each once.
@@ -41,12 +44,15 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<IdList, String> {
         return Err("this is a workbook or an archive, not text: save it as CSV".to_owned());
     }
     let text = decode(bytes)?;
-    // In UTF-16 that was not decoded, a character can hide the start of a comment or pass for its
-    // end, and an id in that comment would be added.
-    if text.contains('\0') && text.contains('#') {
-        let advice = "save the whole list as UTF-8";
-        return Err(format!("it has comments, and UTF-16 with no byte order mark: {advice}"));
+    match ids_in_text(&text) {
+        // Text with NULs is in an encoding that was not decoded, so only its ASCII can be trusted.
+        // Any other character can pass for a line end or a letter, or hide the start of a comment.
+        list if text.contains('\0') && (list.is_err() || text.contains('#')) => Err(HAS_NUL.into()),
+        list => list,
     }
+}
+
+fn ids_in_text(text: &str) -> Result<IdList, String> {
     let text = text.replace(is_invisible, "").replace("\r\n", "\n");
     let mut list = IdList::default();
     let mut seen = HashSet::new();
@@ -152,7 +158,7 @@ mod tests {
             };
             let units = [u16::to_le_bytes, u16::to_be_bytes].into_iter();
             let wide = units.flat_map(|unit| [wide(unit, ""), wide(unit, "\u{feff}")]);
-            let wide = wide.filter(|bytes| bytes[0] >= 0xfe || !form.starts_with('#'));
+            let wide = wide.filter(|bytes| bytes[0] >= 0xfe || !form.contains('#'));
             for bytes in wide.chain([form.clone().into_bytes()]) {
                 assert_eq!(parse(&bytes).map(|list| list.ids), Ok(ids().to_vec()), "{form}");
             }
@@ -180,8 +186,17 @@ mod tests {
         for comment in ["# 上", "# a上", "\u{3000}#", "\u{a0}#"] {
             let list = format!("{comment} {b}\r\n{a}\r\n");
             assert_eq!(parse(&utf16(format!("\u{feff}{list}"))).unwrap().ids, [a]);
-            let fault = parse(&utf16(list)).unwrap_err();
-            assert!(fault.contains("UTF-16 with no byte order mark"), "{fault}");
+            assert_eq!(parse(&utf16(list)).unwrap_err(), HAS_NUL);
+        }
+    }
+
+    #[test]
+    fn a_sound_row_is_not_blamed_for_the_encoding() {
+        let [a, b, _] = ids();
+        for row in ["Ульяна,", "李上,", "Bob\u{3000}"] {
+            let list = format!("Ann,{a}\r\n{row}{b}\r\n");
+            assert_eq!(parse(&utf16(format!("\u{feff}{list}"))).unwrap().ids, [a, b]);
+            assert_eq!(parse(&utf16(list)).unwrap_err(), HAS_NUL);
         }
     }
 

@@ -98,10 +98,14 @@ mod tests {
         for host in ["127.0.0.1:9", "[::1]:9", "[fe80::1%2]:9", "a-b.example:65535"] {
             assert_eq!(format!(" \"{id}@{host}\"\n").parse::<Address>().unwrap().host(), host);
         }
-        for host in
-            ["", "host", "host:", "host:0", "host:65536", ":9", "::1:9", "a b:9", "\x1b[2J:9"]
-        {
-            assert!(format!("{id}@{host}").parse::<Address>().is_err(), "{host:?}");
-        }
+        let refused = |hosts: &[&str], why: ArgumentError| {
+            let expected = Error::from(why).to_string();
+            for host in hosts {
+                let error = format!("{id}@{host}").parse::<Address>().unwrap_err();
+                assert_eq!(error.to_string(), expected, "{host:?}");
+            }
+        };
+        refused(&["", "host", "host:", "host:0", "host:65536"], ArgumentError::BadPort);
+        refused(&[":9", "::1:9", "a b:9", "\x1b[2J:9"], ArgumentError::BadHost);
     }
 }

@@ -138,7 +138,7 @@ fn damaged_club() -> (Peer, Peer, Vec<u8>) {
 
 #[test]
 fn a_damaged_log_suggests_salvage_wherever_it_is_reported() {
-    const HINT: &str = "salvaged: run `kinlog verify --salvage` to keep what can be kept";
+    const HINT: &str = "salvaged: run `kinlog verify --salvage`";
     let (alice, ..) = damaged_club();
     let check = |output: Output| _ = output.exits(1).says("the log is damaged at byte").says(HINT);
     check(alice.run(&["backup", &alice.scratch("copy")]));

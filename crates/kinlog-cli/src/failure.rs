@@ -76,7 +76,7 @@ impl Failure {
 /// one of them is the remedy, it is named here.
 pub(crate) fn describe(error: &Error) -> String {
     if is_damaged_log(error) {
-        return format!("{error}: run `kinlog verify --salvage` to keep what can be kept");
+        return format!("{error}: run `kinlog verify --salvage`");
     }
     error.to_string()
 }

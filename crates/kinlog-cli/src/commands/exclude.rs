@@ -105,7 +105,7 @@ async fn summary(
 ) -> Outcome<(Value, String)> {
     let settled = group.status().await?.settled;
     let key = if settled {
-        "Only the remaining members have the group's current key."
+        "The group's current key is encrypted only for the remaining members."
     } else {
         "The remaining members still need a new key: any member's `kinlog watch` or \
          `kinlog repair` makes it."

@@ -1,7 +1,7 @@
 //! Explains a group that is not settled: what is owed, whose entry caused it, and who can finish
 //! it.
 //!
-//! A group is *settled* when every member has been given the key of the preferred epoch. Until
+//! A group is *settled* when the key of the preferred epoch is sealed for every member. Until
 //! then, work is *owed*. For example, after Alice excludes Carol a new epoch is owed, and any
 //! member can start it. After that its key is owed to the other members, and any holder can hand it
 //! over.

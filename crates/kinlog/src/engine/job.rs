@@ -8,7 +8,7 @@ use crate::types::Error;
 
 /// Work on the engine, and whoever waits for it.
 pub(crate) trait Job: Send {
-    /// ChangeSet memory and stages records. It is called again if those had to be dropped.
+    /// Changes memory and stages records. It is called again if those had to be dropped.
     fn run(&mut self, engine: &mut Engine) -> Result<(), Error>;
 
     /// Whether it shares its commit with no other job, and so starts with nothing staged.

@@ -44,12 +44,16 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<IdList, String> {
         return Err("this is a workbook or an archive, not text: save it as CSV".to_owned());
     }
     let text = decode(bytes)?;
-    match ids_in_text(&text) {
-        // Text with NULs is in an encoding that was not decoded, so only its ASCII can be trusted.
-        // Any other character can pass for a line end or a letter, or hide the start of a comment.
-        list if text.contains('\0') && (list.is_err() || text.contains('#')) => Err(HAS_NUL.into()),
-        list => list,
+    if !text.contains('\0') {
+        return ids_in_text(&text);
     }
+    // Text with NULs is in an encoding that was not decoded, so only its ASCII can be trusted. Any
+    // other character can hide the start of a comment, or pass for a line end or a letter and so
+    // make a sound row look damaged.
+    if text.contains('#') {
+        return Err(HAS_NUL.to_owned());
+    }
+    ids_in_text(&text).map_err(|_| HAS_NUL.to_owned())
 }
 
 fn ids_in_text(text: &str) -> Result<IdList, String> {

@@ -14,7 +14,11 @@ fn a_torn_tail_is_dropped_with_one_warning() {
     let log = alice.dir().join("log");
     alice.ok(&["publish", "club", "whole"]);
     let whole = fs::read(&log).unwrap().len();
+    // A write that a crash interrupts never reaches the tally, or the index.
+    let tally = fs::read(alice.dir().join("groups.tally")).unwrap();
     alice.ok(&["publish", "club", "torn"]);
+    fs::write(alice.dir().join("groups.tally"), tally).unwrap();
+    fs::remove_dir_all(alice.dir().join("index")).unwrap();
     let bytes = fs::read(&log).unwrap();
     fs::write(&log, &bytes[..whole.midpoint(bytes.len())]).unwrap();
 

@@ -150,6 +150,10 @@ impl Process {
         }
     }
 
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     pub(crate) fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
@@ -168,7 +172,7 @@ impl Process {
 
     /// Sends a signal, and waits for it to end.
     pub(crate) fn stop(self, signal: Signal) -> Output {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
         self.finish()
     }
 

@@ -5,6 +5,7 @@ mod damage;
 mod delivery;
 mod errors;
 mod events;
+mod faults;
 mod forms;
 mod graph;
 mod harness;

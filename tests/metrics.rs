@@ -7,7 +7,7 @@ use std::net::TcpStream;
 use crate::harness::{Peer, Process, club, eventually, text};
 
 /// Starts `watch`, and returns it with the address of its metrics.
-fn watch(peer: &Peer, args: &[&str]) -> (Process, String) {
+pub(crate) fn watch(peer: &Peer, args: &[&str]) -> (Process, String) {
     let mut process = peer.spawn(&[&["watch", "--metrics", "127.0.0.1:0"], args].concat());
     let address = text(&process.next(), "metrics");
     (process, address)
@@ -23,12 +23,12 @@ fn exchange(address: &str, request: &[u8]) -> String {
     answer
 }
 
-fn get(address: &str, path: &str) -> String {
+pub(crate) fn get(address: &str, path: &str) -> String {
     exchange(address, format!("GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n").as_bytes())
 }
 
 #[track_caller]
-fn scrape(address: &str) -> BTreeMap<String, f64> {
+pub(crate) fn scrape(address: &str) -> BTreeMap<String, f64> {
     let answer = get(address, "/metrics");
     let (head, page) = answer.split_once("\r\n\r\n").unwrap();
     assert!(head.starts_with("HTTP/1.1 200") && head.contains("version=0.0.4"), "{head}");

@@ -19,7 +19,7 @@ pub(crate) enum Failure {
     Reported,
     /// The arguments contradict each other.
     Usage(String),
-    /// `status --check` found a group that is not settled.
+    /// `status --check` found a group that is not settled, or a fault of the node.
     NotSettled,
     /// The reader of the output closed it, as `head` does. This is not an error.
     ClosedPipe,
@@ -77,6 +77,9 @@ impl Failure {
 pub(crate) fn describe(error: &Error) -> String {
     if is_damaged_log(error) {
         return format!("{error}: run `kinlog verify --salvage`");
+    }
+    if matches!(error, Error::Incomplete(_)) {
+        return format!("{error} with `kinlog verify --accept-loss`");
     }
     error.to_string()
 }

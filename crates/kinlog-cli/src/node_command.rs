@@ -69,6 +69,10 @@ pub(crate) async fn run(
             outcome = client.run(folder, console, None) => outcome,
             failure = interrupted() => Err(failure),
         },
+        Backend::Local(node) if matches!(command, NodeCommand::Policy(_)) => {
+            node.close().await;
+            Err(commands::no_watch())
+        }
         Backend::Local(node) => {
             let outcome = tokio::select! {
                 outcome = commands::run(&node, command, console) => outcome,

@@ -51,7 +51,8 @@ fn summary(salvaged: &Salvaged) -> Vec<String> {
         ),
         "Any open invitations are revoked. A contact, an address or an ack may be lost.".to_owned(),
         "Next, run `kinlog sync` or `kinlog watch`, or import a member's bundle. \
-         Write nothing before that: this node may have forgotten an exclusion."
+         Until then this node writes nothing, since it may have lost an exclusion. If no peer can \
+         help, run `kinlog verify --accept-loss`."
             .to_owned(),
         "If a group is still missing then, `kinlog invites` lists it: accept it again.".to_owned(),
     ]);

@@ -4,16 +4,16 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use humantime::format_duration;
-use kinlog::{Builder, IdentityId, Node};
+use kinlog::{Builder, Node, Policy};
 use serde_json::json;
 
-use crate::args::Watch;
+use crate::args::{PolicyFlags, Watch};
+use crate::commands::{parse_policy, resolve_policy};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::folder::NodeFolder;
 use crate::lock::open_node;
 use crate::metrics::Endpoint;
-use crate::names::Names;
 use crate::platform::StopSignals;
 use crate::socket::claim;
 use crate::socket::server::{Server, ServerKind};
@@ -68,31 +68,34 @@ async fn start(
     (low, high): (Duration, Duration),
 ) -> Outcome<Server> {
     let listener = claim::take_over(folder).await?;
+    let policy = resolve(folder, &args.policy).await?;
     let mut builder = folder
         .builder()
         .watcher(!args.no_recovery)
         .watcher_timeouts(low, high)
-        .accept_from(resolve(folder, &args.accept_from).await?)
-        .replica_for(resolve(folder, &args.replica_for).await?);
+        .accept_from(policy.accept_from)
+        .replica_for(policy.replica_for)
+        .replica_for_members_of(policy.replica_for_members_of);
     builder = args.confirm_after.into_iter().map(usize::from).fold(builder, Builder::confirm_after);
     builder = args.monitor_every.into_iter().fold(builder, Builder::monitor_every);
     builder = args.quota.into_iter().fold(builder, Builder::quota);
+    builder = args.group_quota.into_iter().fold(builder, Builder::group_quota);
     builder = args.listen.iter().fold(builder, |builder, host| builder.listen(host));
     builder = args.advertise.iter().fold(builder, |builder, host| builder.advertise(host));
     builder = args.peer.iter().cloned().fold(builder, |builder, address| builder.peer(address));
     Server::start(listener, builder, ServerKind::Watch).await
 }
 
-/// Turns ids and contacts' names into ids. The node must be told whom it trusts before it goes
-/// online, but the contacts are stored in it. So if there is a name, it is opened once beforehand.
-async fn resolve(folder: &NodeFolder, who: &[String]) -> Outcome<Vec<IdentityId>> {
-    if let Ok(ids) = who.iter().map(|who| who.parse()).collect() {
-        return Ok(ids);
+/// Turns names into ids. The node must be told whom it trusts before it goes
+/// online, but the names are stored in it. So if there is a name, it is opened once beforehand.
+async fn resolve(folder: &NodeFolder, flags: &PolicyFlags) -> Outcome<Policy> {
+    if let Some(policy) = parse_policy(flags) {
+        return Ok(policy);
     }
     let node = open_node(folder.passive_builder()).await?;
-    let names = Names::of(&node).await;
+    let policy = resolve_policy(&node, flags).await;
     node.close().await;
-    names?.resolve_all(who)
+    policy
 }
 
 /// Prints that the node is ready. Then waits until the node fails, and returns why.

@@ -161,6 +161,11 @@ impl Inbox {
         Ok(true)
     }
 
+    /// Notes that an entry which is not here has been applied, so that nothing waits for it any more.
+    pub fn handle_applied(&mut self, id: EntryId) {
+        self.complete(id);
+    }
+
     /// The next entry to apply. It must be applied to `group` before this is called again, because
     /// each entry can change who counts as a member for the next.
     pub fn poll_admitted(&mut self, group: &Group) -> Option<Judged> {

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use kinlog::seams::ENTRY_RECORD;
 use kinlog_core::{Entry, EntryId, UnverifiedEntry};
-use kinlog_store::{Disk, Error, MemoryIndex, Store, records_in};
+use kinlog_store::{Disk, Error, MemoryIndex, Reserve, Store, records_in};
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 
@@ -40,6 +40,10 @@ struct DiskState {
     operations_left: Option<usize>,
     /// The length past which the file cannot grow.
     capacity: Option<usize>,
+    /// How much room is set aside besides that, and whether it has been given to the file.
+    reserve: usize,
+    reserve_is_released: bool,
+    reads_fail: bool,
     dead: bool,
     entries_written: usize,
     syncs_fail: bool,
@@ -162,6 +166,16 @@ impl VirtualDisk {
         state.capacity = bytes.map(|room| state.bytes.len() + room);
     }
 
+    /// Gives the disk a reserve, which is in addition to any room that is left. It has none at first.
+    pub fn set_reserve(&self, bytes: usize) {
+        lock(&self.0).reserve = bytes;
+    }
+
+    /// Makes reads fail, or work again.
+    pub fn fail_reads(&self, fail: bool) {
+        lock(&self.0).reads_fail = fail;
+    }
+
     /// Whether the machine has died.
     pub fn is_dead(&self) -> bool {
         lock(&self.0).dead
@@ -243,6 +257,9 @@ impl Disk for VirtualDisk {
 
     fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
         let state = self.alive()?;
+        if state.reads_fail {
+            return Err(io::Error::other("the disk has failed"));
+        }
         let bytes = state.bytes.get(offset as usize..offset as usize + buf.len());
         buf.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
         Ok(())
@@ -250,9 +267,10 @@ impl Disk for VirtualDisk {
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         let mut state = self.alive()?;
+        let reserve = if state.reserve_is_released { state.reserve } else { 0 };
         let room = state
             .capacity
-            .map_or(usize::MAX, |capacity| capacity.saturating_sub(state.bytes.len()));
+            .map_or(usize::MAX, |capacity| (capacity + reserve).saturating_sub(state.bytes.len()));
         state.bytes.extend_from_slice(&bytes[..bytes.len().min(room)]);
         let end = state.bytes.len();
         state.unsynced_ends.push(end);
@@ -299,6 +317,22 @@ impl Disk for VirtualDisk {
     fn draft(&self) -> io::Result<Box<dyn Disk>> {
         self.alive().map(drop)?;
         Ok(Box::new(Draft { file: Self::default(), original: self.clone() }))
+    }
+}
+
+impl Reserve for VirtualDisk {
+    fn keep(&mut self, _: u64, spare: u64) -> io::Result<()> {
+        let mut state = lock(&self.0);
+        if state.capacity.is_some_and(|capacity| state.bytes.len() + spare as usize > capacity) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        state.reserve_is_released = false;
+        Ok(())
+    }
+
+    fn release(&mut self) -> bool {
+        let mut state = lock(&self.0);
+        !std::mem::replace(&mut state.reserve_is_released, true) && state.reserve > 0
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 use kinlog::seams::{Host, Seams};
 use kinlog::{Address, Builder, Error, Identity, Node};
 use kinlog_core::{crypto, limits};
-use kinlog_store::Store;
+use kinlog_store::{MemoryTally, Store};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::Instant;
@@ -36,6 +36,7 @@ struct Environment {
     seed: [u8; 32],
     network: Network,
     index: SharedIndex,
+    tally: MemoryTally,
     rng: ChaCha8Rng,
 }
 
@@ -66,6 +67,7 @@ impl Machine {
             seed,
             network: network.clone(),
             index: SharedIndex::default(),
+            tally: MemoryTally::default(),
             rng: ChaCha8Rng::from_rng(rng),
         };
         let node = environment.boot(&disk, &settings).await?;
@@ -100,8 +102,22 @@ impl Machine {
         self.restart_on(VirtualDisk::holding(log)).await
     }
 
+    /// As [`Machine::restart_from`], in the same folder even if the log has lost some of its bytes.
+    pub async fn restart_with_damage(&mut self, log: Vec<u8>) -> Result<(), Error> {
+        self.kill().await;
+        self.start_on(VirtualDisk::holding(log)).await
+    }
+
+    /// A disk that lacks something that was durable stands for a backup, which is a folder of its own.
     pub(crate) async fn restart_on(&mut self, disk: VirtualDisk) -> Result<(), Error> {
         self.node.close().await;
+        if !disk.written().starts_with(&self.disk.durable()) {
+            (self.environment.index, self.environment.tally) = Default::default();
+        }
+        self.start_on(disk).await
+    }
+
+    async fn start_on(&mut self, disk: VirtualDisk) -> Result<(), Error> {
         self.disk = disk;
         if self.environment.rng.random() {
             self.environment.index = SharedIndex::default();
@@ -123,7 +139,8 @@ impl Machine {
     /// and no watcher, so nothing that it does affects the simulation.
     pub(crate) async fn isolated_copy(&mut self) -> Result<(Node, VirtualDisk), Error> {
         let disk = self.disk.copy();
-        let seams = self.environment.seams(&disk, SharedIndex::default())?;
+        let seams =
+            self.environment.seams(&disk, SharedIndex::default(), MemoryTally::default())?;
         let node = Node::builder("").watcher(false).open_on(seams, None).await?;
         Ok((node, disk))
     }
@@ -131,15 +148,21 @@ impl Machine {
 
 impl Environment {
     async fn boot(&mut self, disk: &VirtualDisk, settings: &Builder) -> Result<Node, Error> {
-        let seams = self.seams(disk, self.index.clone())?;
+        let seams = self.seams(disk, self.index.clone(), self.tally.clone())?;
         let transport = self.network.attach(seams.identity.id(), disk.clone());
         settings.clone().open_on(seams, Some(transport)).await
     }
 
-    fn seams(&mut self, disk: &VirtualDisk, index: SharedIndex) -> Result<Seams, Error> {
+    fn seams(
+        &mut self,
+        disk: &VirtualDisk,
+        index: SharedIndex,
+        tally: MemoryTally,
+    ) -> Result<Seams, Error> {
+        let store = Store::open(Box::new(disk.clone()), Box::new(index), self.rng.random())?;
         Ok(Seams {
             identity: Identity::from_seed(self.seed),
-            store: Store::open(Box::new(disk.clone()), Box::new(index), self.rng.random())?,
+            store: store.with_reserve(disk.clone()).with_tally(tally),
             rng: Box::new(ChaCha8Rng::from_rng(&mut self.rng)),
             host: self.host.clone(),
         })

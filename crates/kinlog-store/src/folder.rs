@@ -14,7 +14,9 @@ use crate::disk::{FileDisk, ShadowDisk};
 use crate::format::{FILE_HEADER_LEN, looks_like_a_log};
 use crate::index::{FolderIndex, Paged, StateFile};
 use crate::log::read_header;
+use crate::reserve::FileReserve;
 use crate::secret::replace_secret;
+use crate::tally::FileTally;
 use crate::{Disk, Error, MemoryIndex, Scavenger, Store, draft, read_secret, unix};
 
 const LOCK: &str = "lock";
@@ -22,6 +24,8 @@ pub(crate) const IDENTITY: &str = "identity";
 pub(crate) const LOG: &str = "log";
 const LOG_DRAFT: &str = "log.new";
 const INDEX: &str = "index";
+const RESERVE: &str = "log.reserve";
+const TALLY: &str = "groups.tally";
 
 /// A node's folder. It is locked until this value, or the [`Store`] made from it, is dropped.
 #[derive(Debug)]
@@ -126,7 +130,9 @@ impl Folder {
         let (_, log_bytes) = read_header(&disk)?;
         self.discard_draft();
         let index = Paged(FolderIndex::open(self.path.join(INDEX), log_bytes));
-        let mut store = Store::open(Box::new(disk), Box::new(index), fresh_id)?;
+        let mut store = Store::open(Box::new(disk), Box::new(index), fresh_id)?
+            .with_reserve(FileReserve::at(self.path.join(RESERVE)))
+            .with_tally(FileTally::at(self.path.join(TALLY)));
         store.lock = Some(self.lock);
         Ok(store)
     }

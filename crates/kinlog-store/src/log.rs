@@ -59,7 +59,10 @@ impl Log {
             tracing::warn!("dropped an unfinished write of {bytes} bytes at byte {end} of the log");
         }
         // A process that was killed may have left whole batches that it never synced.
-        log.sync(end)?;
+        if let Err(error) = log.sync(end) {
+            let _ = log.write_again(tail.durable);
+            return Err(error);
+        }
         if !tail.has_commit_marker {
             log.append_commit_marker();
         }
@@ -210,6 +213,16 @@ impl Log {
         let (bytes, check) = self.codec.batch_header(position.end, header);
         let end = position.end + BATCH_HEADER_LEN as u64 + u64::from(body_len);
         (bytes, Position { batch: position.end, end, check, number: position.number })
+    }
+
+    /// After a failed sync the system may go on showing bytes that it did not write, and report success
+    /// for the next sync. A commit cuts its bytes off. Those that an earlier process left may have been
+    /// acknowledged, so they are written again instead, and the next sync has to cover them.
+    fn write_again(&mut self, from: u64) -> io::Result<()> {
+        let mut bytes = vec![0; (self.tail.end - from) as usize];
+        self.disk.read_at(from, &mut bytes)?;
+        self.disk.truncate(from)?;
+        self.disk.append(&bytes)
     }
 
     /// Cuts off whatever follows the tail.

@@ -29,6 +29,8 @@ pub(crate) struct Tail {
     pub(crate) position: Position,
     /// Whether the log ends with a commit marker, or is empty and so needs none.
     pub(crate) has_commit_marker: bool,
+    /// How much of the file is known to be durable. The rest may be only in the system's cache.
+    pub(crate) durable: u64,
 }
 
 /// Reads the first `size` bytes of a log.
@@ -41,12 +43,14 @@ pub(crate) struct Reader<'a> {
 impl Reader<'_> {
     /// Checks everything after `from`, and stops short of a torn tail.
     pub(crate) fn find_tail(&self, from: Position) -> Result<Tail, Error> {
-        let mut tail = Tail { position: from, has_commit_marker: from == Position::START };
+        let has_commit_marker = from == Position::START;
+        let mut tail = Tail { position: from, has_commit_marker, durable: from.end };
         while tail.position.end < self.size {
             match self.batch_after(tail.position) {
                 Ok(batch) => {
-                    tail =
-                        Tail { position: batch.after, has_commit_marker: batch.records.is_empty() }
+                    let has_commit_marker = batch.records.is_empty();
+                    let durable = if has_commit_marker { tail.position.end } else { tail.durable };
+                    tail = Tail { position: batch.after, has_commit_marker, durable };
                 }
                 Err(Error::Damaged { .. }) if !self.was_durable(tail.position.end)? => break,
                 Err(error) => return Err(error),

@@ -11,11 +11,11 @@ use crate::disk::ShadowDisk;
 use crate::folder::Lock;
 use crate::index::{self, Changes, FIRST_KEY};
 use crate::log::Log;
+use crate::reserve::NoReserve;
 use crate::watermark::{Position, WATERMARK_KEY, Watermark};
-use crate::{Direction, Disk, Error, Index, Location, Record, Row};
-
-/// How much of a log that is being rewritten is held in memory.
-const REWRITE_BYTES: usize = 2 << 20;
+use crate::{
+    Direction, Disk, Error, Index, Location, MemoryTally, Record, Reserve, Row, TallyFile,
+};
 
 /// A log of records, and the rows that its owner derives from them.
 ///
@@ -25,16 +25,34 @@ const REWRITE_BYTES: usize = 2 << 20;
 ///
 /// After [`Error::SyncFailed`], every call that can fail returns that error.
 pub struct Store {
-    log: Log,
-    index: Box<dyn Index>,
+    pub(crate) log: Log,
+    pub(crate) derived: Derived,
+    reserve: Box<dyn Reserve>,
+    tally: Box<dyn TallyFile>,
+    has_shrunk: bool,
+    /// This field is dropped last, so that the folder stays locked until the log and the index are
+    /// closed.
+    pub(crate) lock: Option<Lock>,
+}
+
+/// The rows that describe a log, and how far they go.
+pub(crate) struct Derived {
+    pub(crate) index: Box<dyn Index>,
     overlay: Changes,
     /// How far the index describes the log.
     watermark: Position,
     /// How far the index and the overlay describe it together.
     applied: Position,
-    /// This field is dropped last, so that the folder stays locked until the log and the index are
-    /// closed.
-    pub(crate) lock: Option<Lock>,
+}
+
+impl Derived {
+    pub(crate) fn empty(index: Box<dyn Index>) -> Self {
+        Self::resume(index, Position::START)
+    }
+
+    fn resume(index: Box<dyn Index>, watermark: Position) -> Self {
+        Self { index, overlay: Changes::new(), watermark, applied: watermark }
+    }
 }
 
 impl Store {
@@ -58,8 +76,56 @@ impl Store {
                 index.reset()?;
             }
         }
-        let watermark = confirmed.unwrap_or(Position::START);
-        Ok(Store { log, index, overlay: Changes::new(), watermark, applied: watermark, lock: None })
+        let was_longer = |claimed: Watermark| {
+            claimed.log_id == log.id() && claimed.position.number > log.last_number()
+        };
+        Ok(Store {
+            has_shrunk: claimed.is_some_and(was_longer),
+            log,
+            derived: Derived::resume(index, confirmed.unwrap_or(Position::START)),
+            reserve: Box::new(NoReserve),
+            tally: Box::new(MemoryTally::default()),
+            lock: None,
+        })
+    }
+
+    /// Gives the store a reserve. It has none at first.
+    pub fn with_reserve(self, reserve: impl Reserve + 'static) -> Store {
+        Store { reserve: Box::new(reserve), ..self }
+    }
+
+    /// Gives the store a tally that outlives it.
+    pub fn with_tally(self, tally: impl TallyFile + 'static) -> Store {
+        Store { tally: Box::new(tally), ..self }
+    }
+
+    /// The bytes of the tally.
+    pub fn read_tally(&self) -> Result<Vec<u8>, Error> {
+        self.tally.read().map_err(|e| Error::io("read the tally of the log", &e))
+    }
+
+    /// Overwrites a part of the tally. A crash may undo that, unless it is to be `durable`.
+    pub fn write_tally(&mut self, offset: u64, bytes: &[u8], durable: bool) -> Result<(), Error> {
+        let written = self.tally.write_at(offset, bytes);
+        let synced = written.and_then(|()| if durable { self.tally.sync() } else { Ok(()) });
+        synced.map_err(|e| Error::io("write the tally of the log", &e))
+    }
+
+    /// Whether the index described more of this log than there was when it was opened.
+    pub fn has_shrunk(&self) -> bool {
+        self.has_shrunk
+    }
+
+    /// Fails with [`Error::Full`] unless the reserve is set aside, and the log can take what is staged.
+    /// It also makes sure of room for `spare` more bytes, by trying.
+    pub fn keep_reserve(&mut self, spare: u64) -> Result<(), Error> {
+        let len = self.log.tail().end + self.staged_bytes() as u64;
+        self.reserve.keep(len, spare).map_err(|e| Error::io("write to the log", &e))
+    }
+
+    /// Gives the reserve to the log, and says whether there was any.
+    pub fn release_reserve(&mut self) -> bool {
+        self.reserve.release()
     }
 
     /// Opens a log with every check, and never writes to its file. Whatever opening would change,
@@ -86,12 +152,12 @@ impl Store {
     /// returned so far as indexed.
     pub fn next_unindexed(&mut self) -> Result<Option<Vec<Record>>, Error> {
         self.log.check_poison()?;
-        let mut position = self.applied;
+        let mut position = self.derived.applied;
         while position.number < self.log.tail().number {
             let batch = self.log.reader().batch_after(position)?;
             position = batch.after;
             if !batch.records.is_empty() {
-                self.applied = position;
+                self.derived.applied = position;
                 return Ok(Some(batch.records));
             }
         }
@@ -129,11 +195,11 @@ impl Store {
     /// [`Error::Io`] the file is as it was and the records are still staged: call
     /// [`rewind`](Store::rewind) to drop them.
     pub fn commit(&mut self) -> Result<(), Error> {
-        let caught_up = self.applied.number == self.log.tail().number;
+        let caught_up = self.derived.applied.number == self.log.tail().number;
         if let Some(written) = self.log.commit()?
             && caught_up
         {
-            self.applied = written;
+            self.derived.applied = written;
         }
         Ok(())
     }
@@ -167,10 +233,10 @@ impl Store {
     /// The value of a row.
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         self.log.check_poison()?;
-        match self.overlay.get(key) {
+        match self.derived.overlay.get(key) {
             Some(change) => Ok(change.clone()),
             None if key < FIRST_KEY => Ok(None),
-            None => self.index.get(key),
+            None => self.derived.index.get(key),
         }
     }
 
@@ -187,13 +253,13 @@ impl Store {
         if from >= to {
             return Ok(Vec::new());
         }
-        index::scan_through(&self.overlay, &*self.index, from, to, direction, limit)
+        index::scan_through(&self.derived.overlay, &*self.derived.index, from, to, direction, limit)
     }
 
     /// What a checkpoint would save: the rows in the overlay, and the bytes of log committed or
     /// replayed past the watermark.
     pub fn unindexed(&self) -> (usize, u64) {
-        (self.overlay.len(), self.applied.end - self.watermark.end)
+        (self.derived.overlay.len(), self.derived.applied.end - self.derived.watermark.end)
     }
 
     /// Moves the overlay and the new watermark into the index, atomically. A crash may undo it.
@@ -207,13 +273,13 @@ impl Store {
         if self.unindexed() == (0, 0) {
             return Ok(());
         }
-        let watermark = Watermark { log_id: self.id(), position: self.applied };
-        self.overlay.insert(WATERMARK_KEY.to_vec(), Some(watermark.to_bytes()));
-        let result = self.index.apply(&self.overlay);
-        self.overlay.remove(WATERMARK_KEY);
+        let watermark = Watermark { log_id: self.id(), position: self.derived.applied };
+        self.derived.overlay.insert(WATERMARK_KEY.to_vec(), Some(watermark.to_bytes()));
+        let result = self.derived.index.apply(&self.derived.overlay);
+        self.derived.overlay.remove(WATERMARK_KEY);
         result?;
-        self.overlay.clear();
-        self.watermark = self.applied;
+        self.derived.overlay.clear();
+        self.derived.watermark = self.derived.applied;
         Ok(())
     }
 
@@ -222,59 +288,22 @@ impl Store {
     pub fn rewind(&mut self) -> Result<(), Error> {
         self.log.check_poison()?;
         self.log.drop_staged();
-        self.overlay.clear();
-        self.applied = self.watermark;
+        self.derived.overlay.clear();
+        self.derived.applied = self.derived.watermark;
         Ok(())
     }
 
     /// Empties the index, and rewinds to the start of the log.
     pub fn reset_index(&mut self) -> Result<(), Error> {
         self.log.check_poison()?;
-        self.index.reset()?;
-        self.watermark = Position::START;
+        self.derived.index.reset()?;
+        self.derived.watermark = Position::START;
         self.rewind()
     }
 
     /// How many bytes of the log have been replayed or written, and how many it has.
     pub fn extent(&self) -> (u64, u64) {
-        (self.applied.end, self.log.tail().end)
-    }
-
-    /// Replaces the log with one that has only the records to `keep`, under their old numbers, and
-    /// then one more. A crash leaves the old log or the new. The index is emptied.
-    ///
-    /// # Panics
-    ///
-    /// If records are staged.
-    pub fn rewrite(
-        &mut self,
-        mut keep: impl FnMut(&Record) -> bool,
-        (kind, data): (u8, &[u8]),
-    ) -> Result<(), Error> {
-        assert_eq!(self.staged_bytes(), 0, "commit or rewind before a rewrite");
-        let mut draft = self.log.draft()?;
-        let mut from = None;
-        while let Some((batch, next)) = self.read_batch(from)? {
-            for record in batch.iter().filter(|record| keep(record)) {
-                draft.skip_to(record.number);
-                draft.stage(record.kind, &record.data);
-            }
-            draft.end_batch();
-            if draft.staged_bytes() >= REWRITE_BYTES {
-                draft.commit()?;
-            }
-            from = Some(next);
-        }
-        // Damage to the last commit of a log can be mistaken for a torn write. So the old records
-        // are committed first, and the last commit holds only the new one.
-        draft.commit()?;
-        // The new record is numbered after all the old ones, so that no number is ever used twice.
-        draft.skip_to(self.last_number() + 1);
-        draft.stage(kind, data);
-        draft.commit()?;
-        // The index is emptied first, so that no crash leaves rows for records that are gone.
-        self.reset_index()?;
-        self.log.replace_with(draft)
+        (self.derived.applied.end, self.log.tail().end)
     }
 
     /// Reads and checks the committed batch at `from`, which an earlier call returned. With `None`,
@@ -300,7 +329,7 @@ impl Store {
 
     fn change(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
         assert!(key.as_slice() >= FIRST_KEY, "keys that start with byte 0 are the store's own");
-        self.overlay.insert(key, value);
+        self.derived.overlay.insert(key, value);
     }
 }
 

@@ -58,10 +58,11 @@ pub use kinlog_core::{
 pub use types::{
     Address, BackedUp, BundleError, Change, Confirmed, Connection, Consumer, Contact, Cursor,
     CursorError, EntryInfo, Error, Event, EventKind, EventOptions, EventType, ExcludeOptions,
-    Exported, Forgotten, Graph, GraphEntry, GroupOptions, Heights, Identity, Imported, Invitation,
-    InviteOptions, Key, LinkError, LinkErrorKind, Member, Message, Metrics, Offer, Page, Peer,
-    Progress, Replica, Replicas, Retry, Salvaged, Stage, Status, StorageError, StorageErrorKind,
-    Synced, Task, Token, Trace, UnreadableMessage, Verified,
+    Excluded, Exported, Fault, ForgetOptions, Forgotten, Graph, GraphEntry, GroupOptions, Heights,
+    Identity, Imported, Invitation, InviteOptions, Key, LinkError, LinkErrorKind, Member, Message,
+    Metrics, Offer, Page, Peer, Policy, Progress, Replica, Replicas, Retry, Salvaged, Stage,
+    Status, StorageError, StorageErrorKind, Synced, Task, Token, Trace, UnreadableMessage,
+    Verified,
 };
 
 /// The earlier name of [`RefusalReason`].

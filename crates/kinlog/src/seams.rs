@@ -49,12 +49,3 @@ pub async fn cold_members(node: &Node, group: GroupId) -> Result<usize, Error> {
 pub async fn join_through(node: &Node, group: GroupId, peer: IdentityId) -> Result<(), Error> {
     node.handle().ask(move |engine| offers::join_through(&mut engine.db, group, peer)).await
 }
-
-/// As [`Builder::accept_from`](crate::Builder::accept_from), for a node that is running.
-pub async fn accept_from(node: &Node, who: IdentityId) -> Result<(), Error> {
-    let accept = node.handle().ask(move |engine| {
-        engine.offer_policy.accept_from(who);
-        Ok(())
-    });
-    accept.await
-}

@@ -11,6 +11,10 @@ pub(crate) struct Verify {
     /// it
     #[arg(long)]
     pub(crate) salvage: bool,
+    /// If the log has lost entries that no peer can bring back, give up on them, so that the node
+    /// writes again. One of them may have been an exclusion
+    #[arg(long)]
+    pub(crate) accept_loss: bool,
     /// The result of the salvage, which runs before the command. It is `None` if another process
     /// serves the folder, since the log cannot be rewritten then.
     #[arg(skip)]

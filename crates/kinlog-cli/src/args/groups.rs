@@ -99,6 +99,9 @@ pub(crate) struct Exclude {
     /// withdrawn
     #[arg(long)]
     pub(crate) keep_messages: bool,
+    /// Do not first sync, for up to 3 s, with the members and replicas that this node can reach
+    #[arg(long)]
+    pub(crate) no_sync: bool,
     #[arg(long, value_name = "D", value_parser = values::duration, help = WAIT_CONFIRMED)]
     pub(crate) wait_confirmed: Option<Duration>,
 }
@@ -122,14 +125,17 @@ pub(crate) struct Members {
 pub(crate) struct Forget {
     /// A group's whole name, its id, or an unambiguous prefix of its id
     pub(crate) group: String,
+    /// On a replica, erase the group whatever its pool says, and refuse it from now on
+    #[arg(long)]
+    pub(crate) force: bool,
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct Status {
     #[arg(help = GROUP_OR_ALL)]
     pub(crate) group: Option<String>,
-    /// Exit with 3 if GROUP is not settled. With no GROUP, check all that this node is a member or
-    /// replica of
+    /// Exit with 3 if GROUP is not settled, or if the node has lost entries or has no room for them.
+    /// With no GROUP, check all that this node is a member or replica of
     #[arg(long)]
     pub(crate) check: bool,
     /// Let a group pass the check if it has been unsettled for less than D

@@ -26,7 +26,7 @@ pub(crate) use self::groups::{
 };
 use self::help::example;
 pub(crate) use self::net::{
-    Invite, InviteAction, Join, Peers, PeersAction, Replicas, SyncWith, Watch,
+    Invite, InviteAction, Join, Peers, PeersAction, Policy, PolicyFlags, Replicas, SyncWith, Watch,
 };
 pub(crate) use self::sim::Sim;
 
@@ -164,6 +164,9 @@ pub(crate) enum NodeCommand {
     /// List the addresses that this node remembers, and that `watch` dials
     #[command(after_help = example("peers"))]
     Peers(Peers),
+    /// Show or change whose groups the running `watch` joins, or keeps as a replica
+    #[command(after_help = example("policy --replica-for alice"))]
+    Policy(Policy),
     /// Print a token with which a newcomer joins. It needs `watch --listen` running
     #[command(after_help = example("invite 'book club' --expires 2d --uses 5"))]
     Invite(Invite),
@@ -212,20 +215,17 @@ impl NodeCommand {
     /// make an empty node, and wrongly report that all is well.
     pub(crate) fn needs_existing_node(&self) -> bool {
         match self {
-            Self::Verify(_) => true,
+            Self::Verify(verify) => !verify.accept_loss,
             Self::Status(status) => status.check,
             Self::Exclude(exclude) => exclude.all_groups,
             _ => false,
         }
     }
 
-    /// Whether it waits to hear from peers, and so needs a node that dials them.
+    /// Whether it waits to hear from peers, and so needs a node that dials them. `exclude` does its own
+    /// dialling, since such a node would dial the target too.
     pub(crate) fn needs_peers(&self) -> bool {
-        match self {
-            Self::Publish(Publish { wait_confirmed, .. })
-            | Self::Exclude(Exclude { wait_confirmed, .. }) => wait_confirmed.is_some(),
-            _ => false,
-        }
+        matches!(self, Self::Publish(Publish { wait_confirmed: Some(_), .. }))
     }
 
     /// The long task that it starts in the node, if any, for the progress bar.

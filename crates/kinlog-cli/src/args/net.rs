@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clap::{Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand};
 use kinlog::{Address, IdentityId};
 
 use super::help::{GROUP, WHO, example};
@@ -19,8 +19,8 @@ pub(crate) struct Watch {
     /// Stay connected to this ID@HOST:PORT, and remember it for later runs
     #[arg(long, value_name = "ADDRESS", num_args = 1..)]
     pub(crate) peer: Vec<Address>,
-    #[arg(long, value_name = "WHO", num_args = 1.., help = ACCEPT_FROM)]
-    pub(crate) accept_from: Vec<String>,
+    #[command(flatten)]
+    pub(crate) policy: PolicyFlags,
     /// The shortest wait before finishing an interrupted change, such as 500ms [default: 5s]
     #[arg(long, value_name = "D", value_parser = values::duration)]
     pub(crate) timeout_low: Option<Duration>,
@@ -40,13 +40,37 @@ pub(crate) struct Watch {
     /// Serve /metrics for Prometheus, and /health, over HTTP. Port 0 picks a free one
     #[arg(long, value_name = "HOST:PORT", value_parser = own_host)]
     pub(crate) metrics: Option<String>,
+    /// The most to keep as a replica, such as 500MB or 2GiB [default: no limit]
+    #[arg(long, value_name = "BYTES", value_parser = values::bytes, requires = "replica")]
+    pub(crate) quota: Option<u64>,
+    /// The most to keep of any one group's messages, as a member or as a replica [default: no limit]
+    #[arg(long, value_name = "BYTES", value_parser = values::bytes)]
+    pub(crate) group_quota: Option<u64>,
+}
+
+/// Whose groups a node takes without asking.
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("replica").multiple(true)))]
+pub(crate) struct PolicyFlags {
+    #[arg(long, value_name = "WHO", num_args = 1.., help = ACCEPT_FROM)]
+    pub(crate) accept_from: Vec<String>,
     /// Act as a replica for these ids or contacts: store those of their groups that list this node
     /// as one
-    #[arg(long, value_name = "WHO", num_args = 1..)]
+    #[arg(long, value_name = "WHO", num_args = 1.., group = "replica")]
     pub(crate) replica_for: Vec<String>,
-    /// The most to keep as a replica, such as 500MB or 2GiB [default: no limit]
-    #[arg(long, value_name = "BYTES", value_parser = values::bytes, requires = "replica_for")]
-    pub(crate) quota: Option<u64>,
+    /// Act as a replica for whoever is a member of these groups. Give the id of one that this node
+    /// does not hold yet, and list the node in that group's pool
+    #[arg(long, value_name = "GROUP", num_args = 1.., group = "replica")]
+    pub(crate) replica_for_members_of: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Policy {
+    #[command(flatten)]
+    pub(crate) flags: PolicyFlags,
+    /// Take those that are named off the lists, and do not add them. Groups that are held stay
+    #[arg(long)]
+    pub(crate) remove: bool,
 }
 
 #[derive(Debug, Args)]

@@ -1,13 +1,13 @@
 //! `log` and `verify`: what a node holds, and whether it is sound.
 
-use kinlog::{EntryInfo, Node};
+use kinlog::{EntryInfo, Error, GroupId, Node, Verified};
 use serde_json::{Value, json};
 
 use crate::args::{OnGroup, Verify};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome, is_damaged_log};
 use crate::names::{Names, find_group};
-use crate::text::{self, count, short};
+use crate::text::{self, count, quoted, short};
 
 pub(super) async fn log(node: &Node, args: OnGroup, console: &mut Console) -> Outcome {
     let group = find_group(node, &args.group).await?;
@@ -28,16 +28,28 @@ pub(super) async fn log(node: &Node, args: OnGroup, console: &mut Console) -> Ou
 pub(super) async fn verify(node: &Node, args: Verify, console: &mut Console) -> Outcome {
     // The salvage step is skipped only if another process serves the folder.
     let in_server = args.salvage && args.salvaged.is_none();
-    let kinlog::Verified { records, entries, groups, .. } = match node.verify().await {
+    let was_salvaged = args.salvaged.as_ref().is_some_and(|salvaged| salvaged.set_aside.is_some());
+    let mut lost = Vec::new();
+    let Verified { records, entries, groups, .. } = match node.verify().await {
         Err(error) if in_server && is_damaged_log(&error) => {
             return Err(Failure::new(
                 "the log is damaged, and cannot be rewritten while another process has the folder: \
                  stop `kinlog watch`, and any command with --follow, then run this again",
             ));
         }
+        Err(Error::EntriesLost { verified, .. }) if args.accept_loss => {
+            lost = node.accept_loss().await?;
+            verified
+        }
+        // The salvage has done its job, and has said what comes next.
+        Err(Error::EntriesLost { verified, groups, .. }) if was_salvaged => {
+            lost = groups;
+            verified
+        }
+        Err(Error::EntriesLost { groups, .. }) => return Err(entries_lost(node, &groups).await),
         verified => verified?,
     };
-    let line = format!(
+    let mut line = format!(
         "The log is sound: {}, with {} of {}. The index has been rebuilt.",
         count(records, "record"),
         count(entries, "signed entry"),
@@ -45,6 +57,17 @@ pub(super) async fn verify(node: &Node, args: Verify, console: &mut Console) -> 
     );
     let mut object =
         json!({ "ok": true, "records": records, "entries": entries, "groups": groups });
+    let concerned = count(lost.len(), "group");
+    if args.accept_loss {
+        object["loss_accepted"] = json!(lost);
+        line += &match lost.is_empty() {
+            true => " Nothing has been lost.".to_owned(),
+            false => format!(" The loss in {concerned} is accepted: check who is a member there."),
+        };
+    } else if !lost.is_empty() {
+        object["incomplete"] = json!(lost);
+        line += &format!(" It may lack entries of {concerned}, and writes nothing there yet.");
+    }
     if args.salvage {
         let rewritten = args.salvaged.and_then(|salvaged| {
             Some(json!({
@@ -57,6 +80,20 @@ pub(super) async fn verify(node: &Node, args: Verify, console: &mut Console) -> 
         object["salvaged"] = rewritten.into();
     }
     console.report(object, line).await
+}
+
+async fn entries_lost(node: &Node, groups: &[GroupId]) -> Failure {
+    let what = format!(
+        "the log has lost entries of {}, and the node writes nothing there: run `kinlog sync` with a \
+         member or a replica or, if nobody has them, `kinlog verify --accept-loss`",
+        count(groups.len(), "group"),
+    );
+    let mut details = Vec::new();
+    for &id in groups {
+        let name = node.group(id).await.map(|group| quoted(group.name()));
+        details.push(format!("{id}  {}", name.unwrap_or("(gone altogether)".to_owned())));
+    }
+    Failure::Failed { what, details }
 }
 
 pub(super) fn object(entry: &EntryInfo) -> Value {

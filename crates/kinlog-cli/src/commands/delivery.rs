@@ -19,6 +19,13 @@ use crate::text::{count, quoted};
 /// The pause between two syncs with one peer, for a node that keeps no links.
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Which of its own entries a command waits to have confirmed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Awaited {
+    Everything,
+    Exclusions,
+}
+
 pub(super) async fn holders(node: &Node, args: Holders, console: &mut Console) -> Outcome {
     let group = find_group(node, &args.group).await?;
     let names = Names::of(node).await?;
@@ -49,7 +56,7 @@ pub(super) async fn holders(node: &Node, args: Holders, console: &mut Console) -
 pub(super) async fn wait_confirmed(
     node: &Node,
     group: &Group,
-    confirmed: impl Future<Output = Result<(), kinlog::Error>>,
+    awaited: Awaited,
     limit: Option<Duration>,
     console: &mut Console,
 ) -> Outcome {
@@ -59,7 +66,16 @@ pub(super) async fn wait_confirmed(
         Ok(()) | Err(Failure::ClosedPipe) => {}
         failed => return failed,
     }
-    let addresses = addresses_to_dial(node, std::slice::from_ref(group), console).await?;
+    // Otherwise the node keeps links by itself. That of a temporary server does not, nor that of `exclude`.
+    let must_dial = awaited == Awaited::Exclusions || console.handover().is_possible();
+    let addresses =
+        if must_dial { reachable(node, std::slice::from_ref(group)).await? } else { Vec::new() };
+    let confirmed = async {
+        match awaited {
+            Awaited::Everything => group.confirmed().await,
+            Awaited::Exclusions => group.exclusions_confirmed().await,
+        }
+    };
     let waited = tokio::select! {
         waited = timeout(limit, confirmed) => waited,
         never = keep_syncing(node, addresses) => match never {},
@@ -67,7 +83,7 @@ pub(super) async fn wait_confirmed(
     if let Ok(confirmed) = waited {
         return Ok(confirmed?);
     }
-    let advice = if reachable(node, group).await?.is_empty() {
+    let advice = if reachable(node, std::slice::from_ref(group)).await?.is_empty() {
         "this node has no address to dial, so see `kinlog watch --peer` and `kinlog replicas`"
     } else {
         "`kinlog status` shows the state of each peer"
@@ -84,9 +100,8 @@ pub(super) async fn wait_for_exclusions(
     node: &Node,
     groups: Vec<Group>,
     limit: Duration,
-    console: &mut Console,
 ) -> Outcome<Vec<Group>> {
-    let addresses = addresses_to_dial(node, &groups, console).await?;
+    let addresses = reachable(node, &groups).await?;
     let waits = JoinSet::from_iter(groups.into_iter().map(|group| {
         boxed(async move {
             let waited = timeout(limit, group.exclusions_confirmed()).await;
@@ -101,28 +116,14 @@ pub(super) async fn wait_for_exclusions(
     Ok(late)
 }
 
-/// The peers that the command must sync with itself. There are none unless it runs in a temporary
-/// server, whose node dials nobody.
-async fn addresses_to_dial(
-    node: &Node,
-    groups: &[Group],
-    console: &mut Console,
-) -> Outcome<Vec<Address>> {
-    let mut addresses = Vec::new();
-    if console.handover().is_possible() {
-        for group in groups {
-            addresses.extend(reachable(node, group).await?);
-        }
+/// The remembered peers, and the groups' replicas.
+async fn reachable(node: &Node, groups: &[Group]) -> Outcome<Vec<Address>> {
+    let mut addresses = node.remembered().await?;
+    for group in groups {
+        addresses.extend(group.replicas().await?.pool.into_iter().map(|replica| replica.address));
     }
     addresses.sort();
     addresses.dedup();
-    Ok(addresses)
-}
-
-/// The remembered peers, and the group's replicas.
-async fn reachable(node: &Node, group: &Group) -> Outcome<Vec<Address>> {
-    let mut addresses = node.remembered().await?;
-    addresses.extend(group.replicas().await?.pool.into_iter().map(|replica| replica.address));
     addresses.retain(|address| address.id() != node.id());
     Ok(addresses)
 }

@@ -1,22 +1,30 @@
 //! `exclude`, from one group or from all.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use humantime::format_duration;
-use kinlog::{ExcludeOptions, Exclusion, Group, IdentityId, Node, Role};
+use kinlog::{Error, ExcludeOptions, Excluded, Exclusion, Group, IdentityId, Node, Role};
 use serde_json::{Value, json};
 
-use super::delivery::{wait_confirmed, wait_for_exclusions};
-use super::roster::split_by_membership;
+use super::delivery::{Awaited, wait_confirmed, wait_for_exclusions};
 use crate::args::Exclude;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::names::{Names, find_group};
 use crate::text::{self, count, quoted};
 
+/// How long the sync before an exclusion may take.
+const SYNC_LIMIT: Duration = Duration::from_secs(3);
+
 pub(super) async fn exclude(node: &Node, mut args: Exclude, console: &mut Console) -> Outcome {
     let Some(first) = args.group.take() else {
         return Err(Failure::Usage("--all-groups needs someone to exclude: add WHO".to_owned()));
     };
-    let options = ExcludeOptions::new().defer(args.defer).keep_messages(args.keep_messages);
+    let mut options = ExcludeOptions::new().defer(args.defer).keep_messages(args.keep_messages);
+    if !args.no_sync {
+        options = options.sync_first(SYNC_LIMIT);
+    }
     if args.all_groups {
         args.who.insert(0, first);
         return from_all(node, &args, options, console).await;
@@ -24,15 +32,21 @@ pub(super) async fn exclude(node: &Node, mut args: Exclude, console: &mut Consol
     let group = find_group(node, &first).await?;
     let names = Names::of(node).await?;
     let who = names.resolve_all(&args.who)?;
-    let (present, out) = split_by_membership(&group, &who).await?;
-    group.exclude_with(who, options).await?;
+    let excluded = group.exclude_and_report(who.clone(), options).await;
+    let Excluded { members, withdrawn, unreached, .. } = excluded.map_err(|error| match error {
+        Error::Storage(_) => Failure::new(explain(&error, &names)),
+        refusal => refusal.into(),
+    })?;
 
+    let mut seen = BTreeSet::from_iter(members.iter().copied());
+    let out = Vec::from_iter(who.into_iter().filter(|&id| seen.insert(id)));
     if !out.is_empty() {
         console.note(format!("Already out of the group: {}.", names.list(&out))).await;
     }
-    let (object, line) = summary(&group, &present, out.len(), &names).await?;
+    let (object, line) = summary(&group, &members, out.len(), &names).await?;
+    let object = report_losses(object, &group, withdrawn, &unreached, &names, console).await;
     console.report(object, line).await?;
-    wait_confirmed(node, &group, group.exclusions_confirmed(), args.wait_confirmed, console).await
+    wait_confirmed(node, &group, Awaited::Exclusions, args.wait_confirmed, console).await
 }
 
 async fn from_all(
@@ -53,7 +67,7 @@ async fn from_all(
     let mut done = Vec::new();
     let mut faults = Vec::new();
     let mut printed = Ok(());
-    for Exclusion { group, outcome, .. } in exclusions {
+    for Exclusion { group, outcome, withdrawn, unreached, .. } in exclusions {
         let id = group.id();
         let name = group.name().to_owned();
         let (mut object, line) = match outcome {
@@ -61,15 +75,22 @@ async fn from_all(
                 let roster = group.roster().await?;
                 let out = roster.iter().filter(|m| m.role == Role::Former && who.contains(&m.id));
                 let already = out.count().saturating_sub(excluded.len());
-                let result = summary(&group, &excluded, already, &names).await?;
+                let (object, line) = summary(&group, &excluded, already, &names).await?;
+                let object =
+                    report_losses(object, &group, withdrawn, &unreached, &names, console).await;
                 done.push(group);
-                result
+                (object, line)
             }
             Err(error) => {
-                let error = names.explain(&error);
+                let line = match is_written(&error) {
+                    true => format!("Excluded from {}, with no new key yet.", quoted(&name)),
+                    false => format!("Failed to exclude from {}.", quoted(&name)),
+                };
+                let written = is_written(&error);
+                let error = explain(&error, &names);
                 let name = quoted(&name);
                 faults.push(format!("{name}: {error}"));
-                (json!({ "group": id, "error": error }), format!("Failed to exclude from {name}."))
+                (json!({ "group": id, "error": error, "written": written }), line)
             }
         };
         object["ok"] = object.get("error").is_none().into();
@@ -80,7 +101,7 @@ async fn from_all(
     printed = printed.and(console.flush().await);
     let failed = faults.len();
     if let Some(limit) = args.wait_confirmed {
-        let late = wait_for_exclusions(node, done, limit, console).await?;
+        let late = wait_for_exclusions(node, done, limit).await?;
         let limit = format_duration(limit);
         faults.extend(late.iter().map(|group| {
             let name = quoted(group.name());
@@ -94,6 +115,42 @@ async fn from_all(
     let groups = count(faults.len(), "group");
     let what = format!("the exclusion {state} in {groups}: see why below, then run this again");
     Err(Failure::Failed { what, details: faults })
+}
+
+fn is_written(error: &Error) -> bool {
+    matches!(error, Error::Storage(error) if error.change_is_written())
+}
+
+fn explain(error: &Error, names: &Names) -> String {
+    match is_written(error) {
+        true => format!(
+            "the exclusion is written, and only its new key is missing ({error}): run `kinlog repair`"
+        ),
+        false => names.explain(error),
+    }
+}
+
+/// Warns of the messages that the exclusion withdraws, or may, and adds them to its JSON.
+async fn report_losses(
+    mut object: Value,
+    group: &Group,
+    withdrawn: u64,
+    unreached: &[IdentityId],
+    names: &Names,
+    console: &mut Console,
+) -> Value {
+    let name = quoted(group.name());
+    if withdrawn > 0 {
+        let entries = count(withdrawn, "entry");
+        console.warn(format!("in {name}, this withdraws messages that had not arrived here: {entries} that peers have announced")).await;
+    }
+    if !unreached.is_empty() {
+        let who = names.list(unreached);
+        console.warn(format!("could not sync {name} with {who} first: any messages of the excluded that only they hold are withdrawn")).await;
+    }
+    object["withdrawn"] = withdrawn.into();
+    object["unreached"] = json!(unreached);
+    object
 }
 
 /// What has happened in one group, as JSON and as text.

@@ -1,6 +1,6 @@
 //! `create`, `groups`, `forget`, `rotate` and `repair`.
 
-use kinlog::{Error, HistoryPolicy, Node};
+use kinlog::{Error, ForgetOptions, HistoryPolicy, Node};
 use serde_json::json;
 
 use super::replicas;
@@ -63,7 +63,7 @@ pub(super) async fn forget(node: &Node, args: Forget, console: &mut Console) -> 
     let id = group.id();
     let name = quoted(group.name());
     let had_others = group.roster().await?.iter().any(|member| member.id != node.id());
-    let forgotten = match node.forget(id).await {
+    let forgotten = match node.forget_with(id, ForgetOptions::new().force(args.force)).await {
         Err(Error::StillInGroup(_)) if group.status().await?.is_member() => {
             return Err(Failure::new(format!(
                 "you are still a member of {name}: run `kinlog leave`, sync so that the others \
@@ -73,7 +73,7 @@ pub(super) async fn forget(node: &Node, args: Forget, console: &mut Console) -> 
         Err(Error::StillInGroup(_)) => {
             return Err(Failure::new(format!(
                 "this node is still a replica of {name}: have an admin take it out of the pool \
-                 with `kinlog replicas`, sync, and then forget it"
+                 with `kinlog replicas`, sync, and then forget it; or else pass --force"
             )));
         }
         forgotten => forgotten?,

@@ -12,10 +12,12 @@ mod delivery;
 mod event_printer;
 mod events;
 mod exclude;
+mod faults;
 mod graph;
 mod groups;
 mod invitations;
 mod peers;
+mod policy;
 mod publish;
 mod read;
 mod replicas;
@@ -26,6 +28,7 @@ mod wording;
 
 use kinlog::Node;
 
+pub(crate) use self::policy::{no_watch, parse_policy, resolve_policy};
 pub(crate) use self::status::replayed_status;
 use crate::args::NodeCommand;
 use crate::console::Console;
@@ -81,6 +84,7 @@ fn dispatch<'a>(
         NodeCommand::Replicas(args) => Box::pin(replicas::replicas(node, args, console)),
         NodeCommand::Sync(args) => Box::pin(sync::sync(node, args, console)),
         NodeCommand::Peers(args) => Box::pin(peers::peers(node, args, console)),
+        NodeCommand::Policy(args) => Box::pin(policy::policy(node, args, console)),
         NodeCommand::Invite(args) => Box::pin(invitations::invite(node, args, console)),
         NodeCommand::Join(args) => Box::pin(invitations::join(node, args, console)),
         NodeCommand::Invites => Box::pin(invitations::invites(node, console)),

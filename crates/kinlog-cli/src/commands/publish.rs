@@ -12,7 +12,7 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
-use super::delivery::wait_confirmed;
+use super::delivery::{Awaited, wait_confirmed};
 use crate::args::Publish;
 use crate::console::{BUFFER_BYTES, Console, Stream};
 use crate::failure::{Failure, Outcome};
@@ -41,7 +41,7 @@ pub(super) async fn publish(node: &Node, args: Publish, console: &mut Console) -
     } else {
         publish_lines(&group, console).await?;
     }
-    wait_confirmed(node, &group, group.confirmed(), args.wait_confirmed, console).await
+    wait_confirmed(node, &group, Awaited::Everything, args.wait_confirmed, console).await
 }
 
 async fn publish_lines(group: &Group, console: &mut Console) -> Outcome {

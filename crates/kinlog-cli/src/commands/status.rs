@@ -8,14 +8,14 @@
 use std::time::Duration;
 
 use kinlog::{
-    Group, GroupId, HistoryPolicy, IdentityId, Node, Owed, Peer, PeerState, RefusalReason, Role,
-    Status,
+    Fault, Group, GroupId, HistoryPolicy, IdentityId, Node, Owed, Peer, PeerState, RefusalReason,
+    Role, Status,
 };
 use serde_json::{Value, json};
 
 use super::peers::PeerPrinter;
-use super::replicas;
 use super::wording::{NO_GROUPS, cause_fields, cause_in_words, role_name};
+use super::{faults, replicas};
 use crate::args;
 use crate::colour::{Style, StyledLine};
 use crate::console::Console;
@@ -23,13 +23,15 @@ use crate::failure::{Failure, Outcome};
 use crate::names::{Names, find_group};
 use crate::text::{self, count, short};
 
-/// What `status` says about a group's replicas.
+/// What `status` says about a group that only a node can know, and not a replay.
 #[derive(Default)]
-struct Pool {
+struct NodeView {
     /// Whether this node is one of its replicas.
-    includes_me: bool,
-    /// The warning that too few of them are healthy, if that is so.
+    is_replica: bool,
+    /// The warning that too few of the replicas are healthy, if that is so.
     shortage: Option<String>,
+    /// The node's faults that concern the group.
+    faults: Vec<Fault>,
 }
 
 pub(super) async fn status(node: &Node, args: args::Status, console: &mut Console) -> Outcome {
@@ -38,7 +40,16 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
         Some(wanted) => vec![find_group(node, wanted).await?],
         None => node.groups().await?,
     };
-    if groups.is_empty() && !console.is_json() {
+    let mut faults = node.faults().await?;
+    let is_listed = |id| groups.iter().any(|group| group.id() == id);
+    faults.retain(|fault| args.group.is_none() || fault.group().is_none_or(is_listed));
+    // A group may be gone from the log, or never have got in.
+    for fault in
+        faults.iter().filter(|fault| fault.group().map_or(groups.is_empty(), |id| !is_listed(id)))
+    {
+        console.warn(faults::warning(fault)).await;
+    }
+    if groups.is_empty() && faults.is_empty() && !console.is_json() {
         console.note(NO_GROUPS).await;
     }
     let peer_printer = PeerPrinter::of(node, &names).await?;
@@ -48,29 +59,32 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
     for group in groups {
         let status = group.status().await?;
         let peers = group.peers().await?;
-        let view = group.replicas().await?;
-        let pool = Pool {
-            includes_me: replicas::includes(&view, node),
-            shortage: replicas::shortage(&view),
+        let pool = group.replicas().await?;
+        let concerns_it = |fault: &&Fault| fault.group().is_none_or(|id| id == group.id());
+        let local = NodeView {
+            is_replica: replicas::includes(&pool, node),
+            shortage: replicas::shortage(&pool),
+            faults: faults.iter().filter(concerns_it).cloned().collect(),
         };
-        let takes_part = status.is_member() || (pool.includes_me && status.members > 0);
+        let takes_part = status.is_member() || (local.is_replica && status.members > 0);
         // A former member never hears that the group has settled, so it would fail the check for
         // ever.
         settled &= status.settled
             || (args.group.is_none() && !takes_part)
             || is_within_grace(&status, args.grace);
         if console.is_json() {
-            let mut object = object(group.id(), group.name(), &status, &pool, &names);
-            object["replica"] = pool.includes_me.into();
+            let mut object = object(group.id(), group.name(), &status, &local, &names);
+            object["replica"] = local.is_replica.into();
+            object["faults"] = local.faults.iter().map(faults::name).collect();
             object["peers"] = peers.iter().map(|peer| peer_printer.object(peer)).collect();
             object["dialling"] = peer_printer.dialling(&peers).map(|(object, _)| object).collect();
             lines.push(StyledLine::from(text::json_line(&object)));
         } else if args.group.is_some() {
-            lines.extend(detail_lines(&group, &status, &pool, &names));
+            lines.extend(detail_lines(&group, &status, &local, &names));
             lines.extend(peers.iter().map(|peer| peer_printer.line(peer).into()));
             shown = peers;
         } else {
-            lines.push(summary_line(&group, &status, &pool, &peers, &names));
+            lines.push(summary_line(&group, &status, &local, &peers, &names));
         }
     }
     if !console.is_json() {
@@ -80,7 +94,7 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
     for line in lines {
         printed = printed.and(console.styled(&line).await);
     }
-    if args.check && !settled { Err(Failure::NotSettled) } else { printed }
+    if args.check && !(settled && faults.is_empty()) { Err(Failure::NotSettled) } else { printed }
 }
 
 /// The status of a group that `replay` rebuilt from a file that `owner` wrote, as JSON and as text.
@@ -90,9 +104,9 @@ pub(crate) fn replayed_status(
     status: &Status,
     owner: Option<IdentityId>,
 ) -> (Value, Vec<StyledLine>) {
-    let pool = Pool::default();
+    let local = NodeView::default();
     let names = Names::default();
-    let mut object = object(id, name, status, &pool, &names);
+    let mut object = object(id, name, status, &local, &names);
     object["owner"] = json!(owner);
     let role = match status.role {
         Some(Role::Admin) => "an admin",
@@ -102,7 +116,7 @@ pub(crate) fn replayed_status(
     };
     let owner = owner.map_or_else(|| "someone unnamed".to_owned(), short);
     let mut lines = paragraph(id, name, &format!("As held by {owner}, {role}."), status, &names);
-    lines.extend(warning_lines(status, &pool, &names));
+    lines.extend(warning_lines(status, &local, &names));
     lines.push(format!("Digest: {}", digest(status)).into());
     (object, lines)
 }
@@ -119,7 +133,7 @@ fn since(status: &Status) -> String {
     time.map(|time| format!(" (due since {time})")).unwrap_or_default()
 }
 
-fn object(id: GroupId, name: &str, status: &Status, pool: &Pool, names: &Names) -> Value {
+fn object(id: GroupId, name: &str, status: &Status, local: &NodeView, names: &Names) -> Value {
     let owed = status.owed.as_ref().map(|owed| {
         let (cause, who) = cause_fields(owed.cause);
         json!({ "cause": cause, "who": who, "by": owed.by, "missing": owed.missing.len() })
@@ -139,7 +153,7 @@ fn object(id: GroupId, name: &str, status: &Status, pool: &Pool, names: &Names) 
         "owed": owed,
         "forked": status.forked,
         "upgrade_needed": status.upgrade_needed,
-        "warnings": Vec::from_iter(warnings(status, pool, names).into_iter().map(|(what, _)| what)),
+        "warnings": Vec::from_iter(warnings(status, local, names).into_iter().map(|(what, _)| what)),
     })
 }
 
@@ -150,12 +164,12 @@ fn digest(status: &Status) -> String {
 fn summary_line(
     group: &Group,
     status: &Status,
-    pool: &Pool,
+    local: &NodeView,
     peers: &[Peer],
     names: &Names,
 ) -> StyledLine {
     let state = match &status.owed {
-        _ if !status.is_member() && !pool.includes_me => "you are not a member".to_owned().into(),
+        _ if !status.is_member() && !local.is_replica => "you are not a member".to_owned().into(),
         Some(owed) => {
             let why = format!(": {}{}", unfinished_change(owed, names), since(status));
             StyledLine::new("not settled", Style::Warning, why)
@@ -164,7 +178,7 @@ fn summary_line(
         None => StyledLine::new("not settled", Style::Warning, ""),
     };
     let mut parts = Vec::new();
-    parts.extend(pool.includes_me.then(|| "kept as a replica".to_owned()));
+    parts.extend(local.is_replica.then(|| "kept as a replica".to_owned()));
     parts.push(count(status.members, "member"));
     if !peers.is_empty() {
         let connected = peers.iter().filter(|peer| peer.state == PeerState::Connected).count();
@@ -177,22 +191,28 @@ fn summary_line(
     if !refusers.is_empty() {
         parts.push(format!("refused by {}", names.list(&refusers)));
     }
-    parts.extend(warnings(status, pool, names).into_iter().map(|(what, _)| what));
+    parts.extend(warnings(status, local, names).into_iter().map(|(what, _)| what));
     let title = format!("{}  {}: ", short(group.id()), group.name());
     state.surround(&title, &format!("; {}", parts.join("; ")))
 }
 
-fn detail_lines(group: &Group, status: &Status, pool: &Pool, names: &Names) -> Vec<StyledLine> {
+fn detail_lines(
+    group: &Group,
+    status: &Status,
+    local: &NodeView,
+    names: &Names,
+) -> Vec<StyledLine> {
     let you = match status.role {
         Some(Role::Admin) => "You are an admin.",
         Some(Role::Former) => "You are no longer a member, and may not hear of later changes.",
         Some(_) => "You are a member.",
-        None if pool.includes_me => "This node is a replica: it keeps the entries, and has no key.",
+        None if local.is_replica => "This node is a replica: it keeps the entries, and has no key.",
         None => "You have never been added to this group.",
     };
     let mut lines = paragraph(group.id(), group.name(), you, status, names);
-    lines.extend(status.owed.as_ref().map(|owed| who_can_finish(owed, status, names).into()));
-    lines.extend(warning_lines(status, pool, names));
+    lines
+        .extend(status.owed.as_ref().map(|owed| who_can_finish(owed, status, local, names).into()));
+    lines.extend(warning_lines(status, local, names));
     lines
 }
 
@@ -229,10 +249,10 @@ fn paragraph(
     vec![format!("{name} ({id})").into(), about.into(), state]
 }
 
-fn warning_lines(status: &Status, pool: &Pool, names: &Names) -> Vec<StyledLine> {
+fn warning_lines(status: &Status, local: &NodeView, names: &Names) -> Vec<StyledLine> {
     let line =
         |(what, advice)| StyledLine::new("Warning:", Style::Warning, format!(" {what}. {advice}"));
-    warnings(status, pool, names).into_iter().map(line).collect()
+    warnings(status, local, names).into_iter().map(line).collect()
 }
 
 fn unfinished_change(owed: &Owed, names: &Names) -> String {
@@ -244,10 +264,17 @@ fn unfinished_change(owed: &Owed, names: &Names) -> String {
     }
 }
 
-fn who_can_finish(owed: &Owed, status: &Status, names: &Names) -> String {
+fn who_can_finish(owed: &Owed, status: &Status, local: &NodeView, names: &Names) -> String {
     const HOW: &str = "`kinlog repair` does it now, and `kinlog watch` after a short wait";
     if !status.is_member() {
         return "Only a member can finish this, and one may have done so since.".to_owned();
+    }
+    if status.upgrade_needed {
+        return "This kinlog cannot finish this: upgrade it, or leave it to a member who has."
+            .to_owned();
+    }
+    if local.faults.iter().any(|fault| matches!(fault, Fault::EntriesLost { .. })) {
+        return "This may be finished already, in the entries that this node has lost.".to_owned();
     }
     if owed.epoch.is_none() || owed.holders.is_empty() {
         return format!("Any member can finish this, you included: {HOW}.");
@@ -261,10 +288,12 @@ fn who_can_finish(owed: &Owed, status: &Status, names: &Names) -> String {
 
 /// Each warning says what is wrong, and what to do about it. The first part is also printed in
 /// JSON.
-fn warnings(status: &Status, pool: &Pool, names: &Names) -> Vec<(String, &'static str)> {
-    let mut warnings = Vec::new();
+fn warnings(status: &Status, local: &NodeView, names: &Names) -> Vec<(String, &'static str)> {
+    let described = |fault: &Fault| (fault.to_string(), faults::advice(fault));
+    let mut warnings = Vec::from_iter(local.faults.iter().map(described));
     if status.upgrade_needed {
-        let advice = "The group uses a feature that this kinlog does not know, so it cannot write.";
+        let advice = "The group uses a feature that this kinlog does not know, so it cannot write \
+                      there: install a newer one.";
         warnings.push(("upgrade needed".to_owned(), advice));
     }
     if !status.forked.is_empty() {
@@ -274,7 +303,7 @@ fn warnings(status: &Status, pool: &Pool, names: &Names) -> Vec<(String, &'stati
         warnings
             .push((format!("a log has forked, that of {}", names.list(&status.forked)), advice));
     }
-    if let Some(shortage) = &pool.shortage {
+    if let Some(shortage) = &local.shortage {
         warnings.push((shortage.clone(), "`kinlog replicas` says what is wrong with each."));
     }
     if status.is_member() && status.admins == 0 {

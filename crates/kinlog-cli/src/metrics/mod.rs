@@ -102,8 +102,22 @@ async fn answer(method: &Method, path: &str, node: &SharedNode) -> Response<Stri
         Ok(metrics) if path == "/metrics" => {
             response_of_type("text/plain; version=0.0.4; charset=utf-8", page::render(&metrics))
         }
-        Ok(_) => plain(StatusCode::OK, "ok"),
+        Ok(metrics) => match fault(&metrics) {
+            Some(why) => plain(StatusCode::SERVICE_UNAVAILABLE, why),
+            None => plain(StatusCode::OK, "ok"),
+        },
     }
+}
+
+/// What keeps a node that answers from doing its job.
+fn fault(metrics: &Metrics) -> Option<&'static str> {
+    let faults = [
+        (metrics.storage_failed, "the log could not be read or written"),
+        (metrics.disk_full, "the disk is full"),
+        (metrics.incomplete_groups > 0, "the log has lost entries"),
+        (metrics.over_quota, "a quota is used up"),
+    ];
+    faults.into_iter().find_map(|(is_so, why)| is_so.then_some(why))
 }
 
 /// An error is a fixed text, because the node's own errors would reveal the path of its folder.

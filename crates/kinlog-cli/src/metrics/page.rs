@@ -54,7 +54,7 @@ fn try_render(metrics: &Metrics) -> prometheus::Result<String> {
     TextEncoder::new().encode_to_string(&registry.gather())
 }
 
-fn gauges(m: &Metrics) -> [(&'static str, &'static str, f64); 8] {
+fn gauges(m: &Metrics) -> [(&'static str, &'static str, f64); 11] {
     [
         ("groups", "Groups held.", m.groups as f64),
         (
@@ -83,7 +83,14 @@ fn gauges(m: &Metrics) -> [(&'static str, &'static str, f64); 8] {
             m.waiting_entries as f64,
         ),
         ("replicated_bytes", "Bytes of entries held for others.", m.replicated_bytes as f64),
-        ("over_quota", "1 if this replica has run out of its quota.", m.over_quota.into()),
+        ("over_quota", "1 while a quota is keeping entries out.", m.over_quota.into()),
+        ("disk_full", "1 while the disk is full.", m.disk_full.into()),
+        ("storage_failed", "1 if the log could not be read or written.", m.storage_failed.into()),
+        (
+            "incomplete_groups",
+            "Groups of which the log has lost entries.",
+            m.incomplete_groups as f64,
+        ),
     ]
 }
 

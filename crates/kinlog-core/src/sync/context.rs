@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Archive, Log};
+use super::{Archive, Log, Room};
 use crate::group::{Access, Group, LogTip};
 use crate::id::{GroupId, IdentityId};
 use crate::messages::IndexError;
@@ -47,8 +47,8 @@ impl<'a> SessionContext<'a> {
         self.archive.joins_through(self.group_id, self.peer)
     }
 
-    pub(crate) fn has_room(&self) -> bool {
-        self.archive.has_room(self.group_id)
+    pub(crate) fn room(&self) -> Room {
+        self.archive.room(self.group_id)
     }
 
     /// Whether this node requests the group's entries from the peer. It requests nothing from a

@@ -65,7 +65,7 @@ pub enum Message {
     Redeem(GroupId, TokenSecret),
     /// Accepts a token, or says why not.
     Redeemed(GroupId, Option<TokenRefusal>),
-    /// The sender is a replica, and has no room for more of the group.
+    /// The sender has no room for more of the group.
     Full(GroupId),
 }
 
@@ -81,6 +81,23 @@ pub struct Announce {
     pub membership: Option<Vec<LogTip>>,
     /// All the tips of each message log that has changed.
     pub messages: Vec<(IdentityId, Vec<Tip>)>,
+}
+
+impl Announce {
+    /// Says that the sender no longer holds a group. One that it held would have a membership tip.
+    pub(super) fn withdrawal(group: GroupId) -> Self {
+        Self {
+            group,
+            welcome: true,
+            fresh: true,
+            membership: Some(Vec::new()),
+            messages: Vec::new(),
+        }
+    }
+
+    pub(super) fn is_withdrawal(&self) -> bool {
+        self.welcome && self.fresh && self.membership.as_ref().is_some_and(Vec::is_empty)
+    }
 }
 
 /// A request for membership entries, or else for messages.

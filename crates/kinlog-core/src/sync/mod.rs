@@ -60,6 +60,24 @@ pub type Log = Option<IdentityId>;
 /// Some tips of each of several logs.
 type TipsByLog = BTreeMap<Log, Vec<LogTip>>;
 
+/// Which of a group's entries a node has room for. It requests no others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Room {
+    /// None.
+    Nothing,
+    /// Its membership entries, but no messages.
+    Membership,
+    /// All.
+    Everything,
+}
+
+impl Room {
+    /// Whether a message entry fits, or else a membership entry.
+    pub fn fits(self, is_message: bool) -> bool {
+        self >= if is_message { Self::Everything } else { Self::Membership }
+    }
+}
+
 /// Read access to what the node holds.
 pub trait Archive {
     /// The ids of all groups of which the node holds anything.
@@ -79,8 +97,8 @@ pub trait Archive {
     ) -> Result<Vec<(Tip, Vec<u8>)>, IndexError>;
     /// Whether this node was told to join a group through a peer.
     fn joins_through(&self, id: GroupId, peer: IdentityId) -> bool;
-    /// Whether there is room for more of a group. Only a replica with a quota runs out.
-    fn has_room(&self, _id: GroupId) -> bool {
-        true
+    /// What more of a group the node can store. When that grows, call [`SyncState::handle_room`].
+    fn room(&self, _id: GroupId) -> Room {
+        Room::Everything
     }
 }

@@ -76,8 +76,8 @@ pub enum RefusalReason {
     /// The peer did not accept some entries. The reason is in its own words.
     #[error("it ignored some entries: {0}")]
     TurnedAway(String),
-    /// The peer is a replica, and has no room for more.
-    #[error("it is over its quota")]
+    /// The peer has no room for more.
+    #[error("it is over its quota, or its disk is full")]
     OverQuota,
 }
 

@@ -151,6 +151,17 @@ impl SyncState {
         self.handle_growth(group, None, false);
     }
 
+    /// Notes that the node has room for more of a group than it had.
+    pub fn handle_room(&mut self, group: GroupId) {
+        self.links.values_mut().for_each(|link| link.handle_room(group));
+    }
+
+    /// Notes that the node has erased a group. This must come before any other input.
+    pub fn handle_forgotten(&mut self, group: GroupId) {
+        self.grown.remove(&group);
+        self.links.values_mut().for_each(|link| link.handle_forgotten(group));
+    }
+
     /// Starts a round with a peer. [`Output::RoundComplete`] follows for this link, with this round or a
     /// later one, unless the link closes first.
     pub fn handle_round(&mut self, peer: IdentityId) -> Option<(LinkId, u64)> {
@@ -246,6 +257,18 @@ impl SyncState {
     /// The state of a link as a whole: the least advanced among its groups that are not refused.
     pub fn link_state(&self, id: LinkId) -> PeerState {
         self.links.get(&id).map_or(PeerState::Offline, Link::state)
+    }
+
+    /// The state of one group on a link.
+    pub fn group_state(&self, id: LinkId, group: GroupId) -> Option<PeerState> {
+        self.links.get(&id)?.session(group)?.reported_state()
+    }
+
+    /// Whether a link's peer is a member or a replica that has refused nothing of a group. At the end
+    /// of a round, it then holds all that this node held when the round began.
+    pub fn takes_everything(&self, id: LinkId, group: GroupId) -> bool {
+        let session = self.links.get(&id).and_then(|link| link.session(group));
+        session.is_some_and(|session| session.peer_takes_everything())
     }
 
     /// The tips that each connected member or replica has announced in one log. Message tips count

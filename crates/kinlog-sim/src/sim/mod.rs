@@ -7,7 +7,7 @@ use std::fmt;
 use std::io::Cursor;
 use std::time::Duration;
 
-use kinlog::{Builder, Identity, Node, Replay, seams};
+use kinlog::{Builder, Identity, Node, Replay};
 use rand::RngExt;
 use tokio::time::Instant;
 
@@ -92,7 +92,8 @@ impl Sim {
         }
         for machine in &self.world.machines {
             // This fails for a peer that is down, which learns of the new one when it restarts.
-            let _ = seams::accept_from(&machine.node, id).await;
+            let _ =
+                machine.node.change_policy(move |policy| _ = policy.accept_from.insert(id)).await;
         }
         let linked = self.with_other_peers(at, &settings);
         self.world.start_on(VirtualDisk::holding(log), *identity.expose_seed(), linked).await?;

@@ -1,11 +1,16 @@
-//! Events, confirmation and replicas, with real nodes on a virtual clock, network and disks.
+//! Events, confirmation, replicas and faults, with real nodes on a virtual clock, network and disks.
 
 mod confirmation;
 mod consumers;
+mod cuts;
+mod disks;
 mod kinds;
+mod losses;
 mod metrics;
 mod monitor;
 mod pages;
+mod quotas;
 mod replicas;
 mod resuming;
 mod support;
+mod upkeep;

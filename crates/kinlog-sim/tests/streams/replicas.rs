@@ -1,13 +1,9 @@
 //! What a replica takes, serves and sees, and how members find it.
 
-use kinlog::{Error, EventType, GroupId, PeerState, Refusal, Unreadable};
+use kinlog::{Error, EventType, PeerState, Refusal, Unreadable};
 use kinlog_sim::world::World;
 
 use crate::support::*;
-
-async fn holds_group(world: &World, at: usize, group: GroupId) -> bool {
-    world.node(at).group(group).await.is_ok()
-}
 
 async fn catches_up(world: &World, at: usize, with: usize) {
     let same = async || world.held(at) == world.held(with);

@@ -132,6 +132,19 @@ pub(crate) async fn arrives(world: &World, at: usize, group: GroupId, text: &str
     world.within(10 * SECOND, &format!("`{text}` reaches {at}"), listed).await;
 }
 
+/// What a machine says of each of its faults.
+pub(crate) async fn faults(world: &World, at: usize) -> Vec<String> {
+    world.node(at).faults().await.unwrap().iter().map(ToString::to_string).collect()
+}
+
+pub(crate) async fn member_count(world: &World, at: usize, group: GroupId) -> usize {
+    world.group(at, group).await.status().await.unwrap().members
+}
+
+pub(crate) async fn holds_group(world: &World, at: usize, group: GroupId) -> bool {
+    world.node(at).group(group).await.is_ok()
+}
+
 fn number_of(world: &World, replica: &kinlog::Replica) -> usize {
     (0..world.machines.len()).find(|&at| world.id(at) == replica.address.id()).unwrap()
 }

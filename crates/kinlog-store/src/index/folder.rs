@@ -1,13 +1,17 @@
 //! The index of a real folder. It is kept in sled, and is rebuilt if sled's files cannot be
 //! trusted. If sled cannot be used at all, as on a full disk, it is kept in memory.
+//!
+//! An open database cannot be renamed. So a draft is made in `index.new`, is used there once it has been
+//! installed, and is renamed to `index` when it is closed. A process that is killed before then leaves no
+//! index, and the next one rebuilds it.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::sled::Sled;
 use super::state_file::StateFile;
-use super::{Changes, Direction, Index, MemoryIndex, Rows};
-use crate::{Error, unix};
+use super::{Changes, Direction, Index, MemoryIndex, Paged, Rows};
+use crate::{Error, draft, unix};
 
 /// A killed process leaves no fingerprint, so damage to sled's last writes would go unnoticed. If
 /// the log is at most this long, the index is therefore rebuilt, which takes up to about a second.
@@ -15,7 +19,12 @@ const CHEAP_REBUILD_BYTES: u64 = 8 << 20;
 
 /// An index that can always be opened and reset.
 pub(crate) struct FolderIndex {
+    /// Where the next opener looks for it.
+    home: PathBuf,
+    /// Where it is now.
     path: PathBuf,
+    /// Whether it is to be kept when it is dropped.
+    is_installed: bool,
     /// This is `None` when no index can be kept on disk.
     sled: Option<Sled>,
     fallback: MemoryIndex,
@@ -25,8 +34,28 @@ impl FolderIndex {
     /// Opens the index at `path`, for a log of `log_bytes`. An index that cannot be trusted is
     /// emptied.
     pub(crate) fn open(path: PathBuf, log_bytes: u64) -> FolderIndex {
+        let _ = remove(&draft::path_of(&path));
         let sled = reopen(&path, log_bytes).or_else(|| create(&path));
-        FolderIndex { path, sled, fallback: MemoryIndex::default() }
+        let fallback = MemoryIndex::default();
+        FolderIndex { home: path.clone(), path, is_installed: true, sled, fallback }
+    }
+
+    fn discard(&mut self) {
+        if let Some(sled) = self.sled.take() {
+            sled.discard();
+        }
+    }
+}
+
+impl Drop for FolderIndex {
+    fn drop(&mut self) {
+        if !self.is_installed {
+            self.discard();
+            let _ = remove(&self.path);
+        } else if self.path != self.home {
+            drop(self.sled.take());
+            let _ = fs::rename(&self.path, &self.home);
+        }
     }
 }
 
@@ -54,9 +83,7 @@ impl Index for FolderIndex {
 
     fn reset(&mut self) -> Result<(), Error> {
         let out_of_room = self.sled.as_ref().is_some_and(Sled::ran_out_of_room);
-        if let Some(sled) = self.sled.take() {
-            sled.discard();
-        }
+        self.discard();
         if out_of_room {
             // A new index would only fill the disk again, and the log needs the room more.
             tracing::warn!("the disk is full; keeping the index in memory for now");
@@ -65,6 +92,24 @@ impl Index for FolderIndex {
             self.sled = create(&self.path);
         }
         self.fallback.reset()
+    }
+
+    fn draft(&self) -> Box<dyn Index> {
+        let home = self.home.clone();
+        let path = if self.path == home { draft::path_of(&home) } else { home.clone() };
+        let (sled, fallback) = (create(&path), MemoryIndex::default());
+        Box::new(Paged(FolderIndex { home, path, is_installed: false, sled, fallback }))
+    }
+
+    fn make_way(&mut self) -> Result<(), Error> {
+        self.discard();
+        remove(&self.path).map_err(Error::index)?;
+        self.is_installed = false;
+        Ok(())
+    }
+
+    fn install(&mut self) {
+        self.is_installed = true;
     }
 }
 

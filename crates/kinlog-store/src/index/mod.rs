@@ -55,6 +55,17 @@ pub trait Index: Send {
     fn apply(&mut self, changes: &Changes) -> Result<(), Error>;
     /// Removes every row, and recovers from any earlier failure.
     fn reset(&mut self) -> Result<(), Error>;
+    /// Starts an empty index that may replace this one. There is at most one such draft at a time, and
+    /// dropping it before it is installed removes it.
+    fn draft(&self) -> Box<dyn Index> {
+        Box::new(MemoryIndex::default())
+    }
+    /// Removes every row, because a draft is about to replace this index.
+    fn make_way(&mut self) -> Result<(), Error> {
+        self.reset()
+    }
+    /// Makes this draft the index that the next opener finds.
+    fn install(&mut self) {}
 }
 
 /// Whether an index has no rows. The scan misses keys from [`END`] up, but an index with any rows

@@ -71,6 +71,19 @@ impl<I: Index> Index for Paged<I> {
     fn reset(&mut self) -> Result<(), Error> {
         self.0.reset()
     }
+
+    /// The draft keeps its rows as it sees fit, so it must do its own packing.
+    fn draft(&self) -> Box<dyn Index> {
+        self.0.draft()
+    }
+
+    fn make_way(&mut self) -> Result<(), Error> {
+        self.0.make_way()
+    }
+
+    fn install(&mut self) {
+        self.0.install();
+    }
 }
 
 impl<I: Index> Paged<I> {

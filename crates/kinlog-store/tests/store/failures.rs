@@ -133,3 +133,32 @@ fn the_index_cannot_get_ahead_of_the_log() {
     store.stage(1, b"one");
     let _ = store.checkpoint();
 }
+
+#[test]
+fn what_a_failed_sync_leaves_in_doubt_at_opening_is_written_again() {
+    let disk = TestDisk::default();
+    let mut store = disk.open().unwrap();
+    commit(&mut store, &["one"]);
+    let marked = disk.bytes().len();
+    commit(&mut store, &["two"]);
+    let killed = TestDisk::holding(&disk.state().durable);
+    killed.state().fail_sync = true;
+    assert!(matches!(killed.open(), Err(Error::SyncFailed { .. })));
+    assert_eq!(killed.state().appends, [&disk.state().durable[marked - COMMIT_MARKER..]]);
+
+    killed.state().fail_sync = false;
+    assert_eq!(drain(&mut killed.open().unwrap()), ["one", "two"]);
+}
+
+#[test]
+fn a_folders_reserve_takes_real_room_until_it_is_released() {
+    let folder = tempfile::tempdir().unwrap();
+    let size = || std::fs::metadata(folder.path().join("log.reserve")).map_or(0, |file| file.len());
+    let mut store = kinlog_store::Folder::open(folder.path()).unwrap().into_store(ID).unwrap();
+    for spare in [0, 5000] {
+        store.keep_reserve(spare).unwrap();
+        assert_eq!(size(), 1 << 20);
+        assert_eq!([store.release_reserve(), store.release_reserve()], [true, false]);
+        assert_eq!(size(), 0);
+    }
+}

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kinlog_core::{IdentityId, Timeouts};
-use kinlog_store::{Folder, Store};
+use kinlog_core::{GroupId, IdentityId, Timeouts};
+use kinlog_store::Store;
 use rand::{CryptoRng, RngExt};
 
 use super::folder;
@@ -111,7 +111,7 @@ impl Builder {
     /// Joins, without asking, the groups that these identities offer or add this one to. Other
     /// groups wait in [`Node::offers`].
     pub fn accept_from(mut self, who: impl IntoIterator<Item = IdentityId>) -> Self {
-        self.settings.accept_from.extend(who);
+        self.settings.policy.accept_from.extend(who);
         self
     }
 
@@ -131,13 +131,30 @@ impl Builder {
 
     /// Also stores and forwards, without keys, the groups of these identities whose pools name it.
     pub fn replica_for(mut self, who: impl IntoIterator<Item = IdentityId>) -> Self {
-        self.settings.replica_for.extend(who);
+        self.settings.policy.replica_for.extend(who);
+        self
+    }
+
+    /// As [`Builder::replica_for`], for whoever is a member of one of these groups at the time. The node
+    /// must hold those groups, so it also agrees to be their replica.
+    pub fn replica_for_members_of(mut self, groups: impl IntoIterator<Item = GroupId>) -> Self {
+        self.settings.policy.replica_for_members_of.extend(groups);
         self
     }
 
     /// The most bytes of entries that it stores as a replica. By default there is no limit.
+    ///
+    /// A part is set aside for each group's membership entries, and no other group can use that.
     pub fn quota(mut self, bytes: u64) -> Self {
-        self.settings.quota = Some(bytes);
+        self.settings.quotas.replicated = Some(bytes);
+        self
+    }
+
+    /// The most bytes of message entries that it keeps of any one group, as a member or as a replica. Past
+    /// that it takes only the group's membership entries, and its own messages. By default there is no
+    /// limit.
+    pub fn group_quota(mut self, bytes: u64) -> Self {
+        self.settings.quotas.group_messages = Some(bytes);
         self
     }
 
@@ -150,7 +167,8 @@ impl Builder {
     }
 
     /// Rewrites a damaged log with all that can be kept, and leaves the damaged file beside it. The
-    /// node's peers refill the rest when it next syncs. Its open invitations are revoked.
+    /// node's peers refill the rest when it next syncs, and until then it [writes
+    /// nothing](crate::Fault::EntriesLost) in its groups. Its open invitations are revoked.
     ///
     /// It needs the folder to itself. A log that is sound is left as it is.
     pub async fn salvage(self) -> Result<Salvaged, Error> {
@@ -190,7 +208,7 @@ impl Builder {
             let Self { dir, identity, settings } = self;
             settings.check()?;
             let seams = blocking(&System, move || {
-                let folder = Folder::open(&dir)?;
+                let folder = folder::open(&dir)?;
                 let identity = identity.read(&folder)?;
                 let mut rng = Box::new(system_rng());
                 let store = folder.into_store(rng.random())?;
@@ -230,6 +248,6 @@ fn start(
         let pool_tasks = settings.auto_dial.then(|| channels.subscribe_pool_tasks());
         let handle = Handle::start(engine, channels, identity, settings.progress.clone());
         let network = Network::start(handle.clone(), transport, &settings, dials, pool_tasks);
-        Ok(Node::new(Shared { handle, network, auto_dial: settings.auto_dial }))
+        Ok(Node::new(Shared::new(handle, network, settings.auto_dial)))
     })
 }

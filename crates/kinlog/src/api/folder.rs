@@ -9,9 +9,16 @@ use super::identity_source::IdentitySource;
 use crate::engine::db::{self, Db};
 use crate::engine::keys::Keys;
 use crate::host::system_rng;
+use crate::runtime::finish_closing;
 use crate::types::{
-    BackedUp, Error, Identity, IdentityError, IdentityFile, Reporter, Salvaged, Task,
+    BackedUp, Error, Identity, IdentityError, IdentityFile, Quotas, Reporter, Salvaged, Task,
 };
+
+/// Locks a folder, on which this process may just have dropped a node.
+pub(super) fn open(dir: &Path) -> Result<Folder, Error> {
+    finish_closing();
+    Ok(Folder::open(dir)?)
+}
 
 /// Writes a new log from what can be kept, and puts it in the old one's place if that was damaged.
 pub(super) fn salvage(
@@ -19,7 +26,7 @@ pub(super) fn salvage(
     identity: IdentitySource,
     progress: Reporter,
 ) -> Result<Salvaged, Error> {
-    let folder = Folder::open(dir)?;
+    let folder = open(dir)?;
     if !folder.has_log() {
         return Ok(Salvaged::default());
     }
@@ -66,6 +73,6 @@ fn fill(
     progress: Reporter,
 ) -> Result<Salvaged, Error> {
     let mut keys = Keys::new(identity.0);
-    let (mut db, _) = Db::open(draft, &mut keys, None, progress)?;
+    let (mut db, _) = Db::open(draft, &mut keys, Quotas::default(), progress)?;
     db::salvage(&mut db, &mut keys, old)
 }

@@ -1,6 +1,5 @@
 //! The calls on one group.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::io::Write;
 use std::sync::Arc;
@@ -8,6 +7,7 @@ use std::sync::Arc;
 use kinlog_core::entry::Pool;
 use kinlog_core::{Command, EpochId, GroupId, IdentityId, MessageId, Refusal, Role, limits};
 
+use super::exclude::Exclude;
 use super::holders::Holders;
 use super::pages::{Entries, Messages};
 use super::shared::Shared;
@@ -17,8 +17,8 @@ use crate::engine::invites::tokens;
 use crate::engine::query;
 use crate::runtime::{Bodies, Handle, check_size};
 use crate::types::{
-    Address, ArgumentError, Error, ExcludeOptions, Exported, Graph, Invitation, InviteOptions, Key,
-    Member, Message, Peer, Replicas, Status, Token,
+    Address, ArgumentError, Error, ExcludeOptions, Excluded, Exported, Graph, Invitation,
+    InviteOptions, Key, Member, Message, Peer, Replicas, Status, Token,
 };
 
 /// One group on one [`Node`](crate::Node).
@@ -49,27 +49,28 @@ impl Group {
 
     /// Adds members, and hands them the key. Only an admin may.
     pub async fn add(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
-        self.run(Command::Add(Vec::from_iter(who)), true).await
+        self.run(Command::Add(Vec::from_iter(who))).await
     }
 
     /// As [`Group::add`], but the newcomers are admins. Present members keep their role.
     pub async fn add_admins(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
-        self.run(Command::AddAdmins(Vec::from_iter(who)), true).await
+        self.run(Command::AddAdmins(Vec::from_iter(who))).await
     }
 
     /// Makes members admins.
     pub async fn promote(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
-        self.run(Command::Promote(Vec::from_iter(who)), true).await
+        self.run(Command::Promote(Vec::from_iter(who))).await
     }
 
     /// Makes admins plain members, this identity included, as long as one admin remains.
     pub async fn demote(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
-        self.run(Command::Demote(Vec::from_iter(who)), true).await
+        self.run(Command::Demote(Vec::from_iter(who))).await
     }
 
     /// Excludes members, and gives those who remain a new key. Only an admin may.
     ///
-    /// Messages of theirs that this node has not heard of are withdrawn. One call seals a key for
+    /// Messages of theirs that this node has not heard of are withdrawn, which
+    /// [`ExcludeOptions::sync_first`] guards against. One call seals a key for
     /// every remaining member, so exclude many in one call rather than one in each.
     pub async fn exclude(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
         self.exclude_with(who, ExcludeOptions::new()).await
@@ -81,22 +82,26 @@ impl Group {
         who: impl IntoIterator<Item = IdentityId>,
         options: ExcludeOptions,
     ) -> Result<(), Error> {
-        let who = Vec::from_iter(who);
-        let command = match options.keep_messages {
-            true => Command::ExcludeKeepingMessages(who),
-            false => Command::Exclude(who),
-        };
-        self.run(command, !options.defer).await
+        self.exclude_and_report(who, options).await.map(drop)
+    }
+
+    /// As [`Group::exclude_with`], and says what the exclusion withdraws.
+    pub async fn exclude_and_report(
+        &self,
+        who: impl IntoIterator<Item = IdentityId>,
+        options: ExcludeOptions,
+    ) -> Result<Excluded, Error> {
+        Exclude::new(&self.node, Vec::from_iter(who), options).in_group(self.id).await
     }
 
     /// Leaves the group. A member who remains makes the next key.
     pub async fn leave(&self) -> Result<(), Error> {
-        self.run(Command::Leave, true).await
+        self.run(Command::Leave).await
     }
 
     /// Makes a new key, and hands it to every member.
     pub async fn rotate(&self) -> Result<(), Error> {
-        self.run(Command::Rotate, true).await
+        self.run(Command::Rotate).await
     }
 
     /// Does now what the watcher would do after its wait. Returns how many entries that wrote.
@@ -149,7 +154,7 @@ impl Group {
         if usize::from(copies) > replicas.len() || (copies == 0 && !replicas.is_empty()) {
             return Err(ArgumentError::Copies.into());
         }
-        self.run(Command::SetReplicas(Pool { replicas, copies }), true).await
+        self.run(Command::SetReplicas(Pool { replicas, copies })).await
     }
 
     // Messages and keys
@@ -252,7 +257,7 @@ impl Group {
     }
 
     /// How many of this identity's entries in the group no other peer is known to hold. A member that
-    /// has left is not told which of its last messages arrived, so those count too.
+    /// has left learns that its last messages arrived from a sync, but not from a bundle.
     pub async fn undelivered(&self) -> Result<u64, Error> {
         let id = self.id;
         self.handle().ask(move |engine| acks::undelivered(&engine.db, &engine.peers, id)).await
@@ -352,44 +357,18 @@ impl Group {
         Self { node, id, name: name.into() }
     }
 
-    /// Excludes those of `who` that have had a seat, and returns those that were members. It does
-    /// nothing if none has had one, or if this identity is not a member.
-    pub(super) async fn exclude_any(
-        &self,
-        who: Arc<BTreeSet<IdentityId>>,
-        options: ExcludeOptions,
-    ) -> Result<Option<Vec<IdentityId>>, Error> {
-        let id = self.id;
-        let look = self.handle().ask(move |engine| {
-            let group = engine.db.group(id)?;
-            let seated = Vec::from_iter(who.iter().copied().filter(|id| group.role(id).is_some()));
-            let members = Vec::from_iter(seated.iter().copied().filter(|id| group.is_member(id)));
-            Ok((group.role(&engine.db.me()), seated, members))
-        });
-        match look.await? {
-            (role, seated, _) if role < Some(Role::Member) || seated.is_empty() => Ok(None),
-            // An admin has excluded them all already, so at most the new key is still owed.
-            (Some(Role::Member), _, members) if members.is_empty() => {
-                self.run(Command::Repair, !options.defer).await.map(|()| Some(members))
-            }
-            (_, seated, members) => {
-                self.exclude_with(seated, options).await.map(|()| Some(members))
-            }
-        }
-    }
-
-    /// Makes a command's own entry durable and then, with `repair`, writes all that this leaves owed.
-    async fn run(&self, command: Command, repair: bool) -> Result<(), Error> {
+    /// Makes a command's own entry durable, and then writes all that this leaves owed.
+    async fn run(&self, command: Command) -> Result<(), Error> {
         let targets = command.targets();
         Refusal::unless_within("identities in one call", targets.len(), limits::LISTED)?;
         let id = self.id;
         let verifier = self.handle().verifier.clone();
         // The keys are checked inside the job, so that the call keeps its place ahead of later ones.
-        let change = self.handle().change_group(repair, move |engine| {
+        let change = self.handle().change_group(true, move |engine| {
             verifier.check_identities(&targets).map_err(Refusal::InvalidIdentity)?;
-            engine.command(id, &command).map(|()| id)
+            engine.command(id, &command).map(|_| (Some(id), ()))
         });
-        change.await.map(drop)
+        change.await
     }
 
     /// Takes the entries that are unconfirmed now, lets `select` narrow them down, and waits until those

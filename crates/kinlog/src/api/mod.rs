@@ -5,6 +5,7 @@ mod builder;
 mod changes;
 mod dial;
 mod events;
+mod exclude;
 mod folder;
 mod group;
 mod holders;
@@ -15,7 +16,7 @@ mod pages;
 mod replay;
 mod shared;
 mod transfer;
-mod verify;
+mod upkeep;
 
 pub use builder::{Builder, Seams};
 pub use changes::Changes;

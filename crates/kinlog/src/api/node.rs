@@ -14,23 +14,26 @@ use super::builder::Builder;
 use super::changes::Changes;
 use super::dial::Dial;
 use super::events::{self, Events};
+use super::exclude::Exclude;
 use super::group::Group;
 use super::shared::{Shared, check_name};
-use super::{join, transfer, verify};
-use crate::engine::db::{CONSUMERS, CONTACTS};
+use super::{join, transfer, upkeep};
+use crate::engine::db::{CONSUMERS, CONTACTS, health, loss, room};
 use crate::engine::invites::{offers, tokens};
 use crate::engine::query;
 use crate::net::tls;
 use crate::runtime::Handle;
 use crate::types::{
-    Address, Connection, Consumer, Contact, Cursor, Error, EventOptions, ExcludeOptions, Forgotten,
-    GroupOptions, Heights, Imported, Metrics, Offer, Retry, Synced, Token, Verified,
+    Address, Connection, Consumer, Contact, Cursor, Error, EventOptions, ExcludeOptions, Excluded,
+    Fault, ForgetOptions, Forgotten, GroupOptions, Heights, Imported, Metrics, Offer, Policy,
+    Retry, Synced, Token, Verified,
 };
 
 /// One identity, with the folder that keeps its groups.
 ///
 /// Clones share the node. It runs until [`Node::close`], or until the last clone and the last of
-/// its [`Group`]s have been dropped.
+/// its [`Group`]s have been dropped. It then closes in the background, and its folder can be opened again
+/// at once in this process.
 #[derive(Clone)]
 pub struct Node {
     shared: Arc<Shared>,
@@ -44,6 +47,10 @@ pub struct Exclusion {
     pub group: Group,
     /// Those who were members and are now out, or why that failed.
     pub outcome: Result<Vec<IdentityId>, Error>,
+    /// As [`Excluded::withdrawn`].
+    pub withdrawn: u64,
+    /// As [`Excluded::unreached`].
+    pub unreached: Vec<IdentityId>,
 }
 
 impl Node {
@@ -65,11 +72,10 @@ impl Node {
     /// Lets the calls already made finish, stops the watcher, says goodbye to peers, and frees the
     /// folder for another opener. Later calls fail with [`Error::Closed`].
     pub async fn close(&self) {
-        self.handle().close().await;
-        self.shared.network.closed().await;
+        self.shared.close().await;
     }
 
-    /// Waits until the node has stopped, and says why: it was closed, or its disk failed.
+    /// Waits until the node has stopped, and says why: it was closed, its disk failed, or it panicked.
     pub async fn stopped(&self) -> Error {
         self.handle().stopped().await
     }
@@ -89,9 +95,9 @@ impl Node {
     ) -> Result<Group, Error> {
         check_name(name)?;
         let owned = name.to_owned();
-        let create = self
-            .handle()
-            .change_group(true, move |engine| engine.writer().create(&owned, options.history));
+        let create = self.handle().change_group(true, move |engine| {
+            engine.writer().create(&owned, options.history).map(|id| (Some(id), id))
+        });
         Ok(Group::new(self.shared.clone(), create.await?, name))
     }
 
@@ -118,18 +124,22 @@ impl Node {
         who: impl IntoIterator<Item = IdentityId>,
         options: ExcludeOptions,
     ) -> Result<Vec<Exclusion>, Error> {
-        let who: Arc<BTreeSet<IdentityId>> = Arc::new(who.into_iter().collect());
+        let who: BTreeSet<IdentityId> = who.into_iter().collect();
         if who.contains(&self.id()) {
             return Err(Refusal::ExcludesSelf.into());
         }
-        let mut exclusions = Vec::new();
-        for group in self.groups().await? {
-            if let Some(outcome) = group.exclude_any(who.clone(), options.clone()).await.transpose()
-            {
-                exclusions.push(Exclusion { group, outcome });
+        let exclude = Exclude::new(&self.shared, Vec::from_iter(who), options);
+        let describe = |(name, id, outcome): (String, GroupId, Result<Excluded, Error>)| {
+            let Excluded { withdrawn, unreached, .. } = outcome.clone().unwrap_or_default();
+            let group = Group::new(self.shared.clone(), id, &name);
+            Exclusion {
+                group,
+                outcome: outcome.map(|excluded| excluded.members),
+                withdrawn,
+                unreached,
             }
-        }
-        Ok(exclusions)
+        };
+        Ok(exclude.in_all_groups().await?.into_iter().map(describe).collect())
     }
 
     /// Takes the entries of a bundle that [`Group::export`] wrote, and joins its group if it is new.
@@ -184,6 +194,26 @@ impl Node {
         self.handle().ask(move |engine| offers::decline(&mut engine.db, group)).await
     }
 
+    /// Whose groups this node takes without asking.
+    pub async fn policy(&self) -> Result<Policy, Error> {
+        self.change_policy(|_| {}).await
+    }
+
+    /// Changes whose groups this node takes without asking, until it is closed, and returns the result.
+    /// Offers that are waiting, or were refused on a link that is still open, are judged again. Groups
+    /// that are held stay. `change` runs on the node's thread, so it must be quick.
+    pub async fn change_policy(
+        &self,
+        change: impl FnOnce(&mut Policy) + Send + 'static,
+    ) -> Result<Policy, Error> {
+        let mut change = Some(change);
+        let change = self.handle().ask(move |engine| {
+            change.take().into_iter().for_each(|change| engine.offer_policy.change(change));
+            Ok(engine.offer_policy.policy().clone())
+        });
+        change.await
+    }
+
     // The network
 
     /// Where others can reach this node: the addresses that it advertises, else those that it
@@ -232,9 +262,13 @@ impl Node {
 
     /// Exchanges entries with a peer once. When it returns, each side durably holds all that it will
     /// take of what the other held at the start.
+    ///
+    /// On a full disk it takes the membership entries that fit, and then fails.
     pub async fn sync(&self, address: &Address) -> Result<Synced, Error> {
         address.check_not(self.id())?;
-        self.shared.network.visit(address.id(), vec![address.clone()]).sync().await
+        self.handle().inform(|engine| engine.look_for_room(true)).await;
+        let synced = self.shared.network.visit(address.id(), vec![address.clone()]).sync().await;
+        self.handle().ask(|engine| room::check_disk(&engine.db)).await.and(synced)
     }
 
     /// Syncs with whoever is at the other end of a stream, who must make the same call, until either
@@ -316,22 +350,48 @@ impl Node {
     }
 
     /// Checks every record's checksum and every entry's signature, and rebuilds the index from them.
+    /// The node goes on working meanwhile.
+    ///
+    /// A log that is sound, but has lost entries, fails with [`Error::EntriesLost`].
     pub async fn verify(&self) -> Result<Verified, Error> {
-        verify::verify(self.handle()).await
+        upkeep::verify(&self.shared).await
+    }
+
+    /// What keeps the node from doing its job. A node that is well has none.
+    pub async fn faults(&self) -> Result<Vec<Fault>, Error> {
+        self.handle().ask(|engine| Ok(health::faults(&engine.db))).await
+    }
+
+    /// Gives up on the entries that the log has lost, so that the node writes again. Returns the groups
+    /// concerned.
+    ///
+    /// Call it only when no peer has them. If one was an exclusion, the excluded is a member again here,
+    /// and can read what this node writes.
+    pub async fn accept_loss(&self) -> Result<Vec<GroupId>, Error> {
+        self.handle().ask_exclusively(|engine| loss::accept(&mut engine.db)).await
     }
 
     /// Erases a group's entries, and all that the node has stored about it. This identity must be out
     /// of the group.
     /// [`Group::undelivered`] says beforehand whether anything would be lost.
     ///
-    /// It writes a new log, so it needs room for that, ends every link, and holds up other calls. A
+    /// It writes a new log, so it needs room for that. The node goes on working meanwhile. A
     /// crash leaves the group whole or gone. The other groups' events keep their cursors, and a cursor
     /// of this group's still resumes at the event after it.
     ///
     /// Its exclusions are forgotten too. So take the group again only from a member who is up to date,
     /// as after restoring a backup. Its events are then reported afresh.
     pub async fn forget(&self, group: GroupId) -> Result<Forgotten, Error> {
-        self.handle().ask_exclusively(move |engine| engine.forget(group)).await
+        self.forget_with(group, ForgetOptions::new()).await
+    }
+
+    /// As [`Node::forget`], with options.
+    pub async fn forget_with(
+        &self,
+        group: GroupId,
+        options: ForgetOptions,
+    ) -> Result<Forgotten, Error> {
+        self.shared.detach(upkeep::forget(self.shared.clone(), group, options)).await
     }
 
     pub(super) fn new(shared: Shared) -> Self {

@@ -1,11 +1,13 @@
 //! What a node's public handles share.
 
 use std::fmt;
+use std::sync::Arc;
 
 use kinlog_core::{Refusal, limits};
+use tokio::sync::{Mutex, RwLock};
 
 use crate::net::Network;
-use crate::runtime::Handle;
+use crate::runtime::{Handle, Pending};
 use crate::types::{ArgumentError, Error};
 
 /// A running node. Each handle that can make calls holds it in an `Arc`, and it stops when the last
@@ -15,12 +17,45 @@ pub(super) struct Shared {
     pub(super) network: Network,
     /// Whether the node dials the addresses that it remembers.
     pub(super) auto_dial: bool,
+    /// Each call that runs in a task of its own holds this for reading.
+    detached_calls: Arc<RwLock<()>>,
+    /// The engine has room for one rebuild at a time.
+    pub(super) rebuilding: Mutex<()>,
+}
+
+impl Shared {
+    pub(super) fn new(handle: Handle, network: Network, auto_dial: bool) -> Self {
+        let (detached_calls, rebuilding) = Default::default();
+        Self { handle, network, auto_dial, detached_calls, rebuilding }
+    }
+
+    /// Runs a call of several steps in a task of its own, so that it reaches its end even if the caller
+    /// stops waiting. Nothing starts until the future is first polled.
+    pub(super) async fn detach<T: Send + 'static>(
+        &self,
+        call: Pending<'static, Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let running = self.detached_calls.clone().read_owned().await;
+        let task = tokio::spawn(async move {
+            let _running = running;
+            call.await
+        });
+        task.await.unwrap_or_else(|ended| {
+            Err(if ended.is_panic() { Error::Panicked } else { Error::Closed })
+        })
+    }
+
+    /// Lets the calls already made finish, and then stops the node.
+    pub(super) async fn close(&self) {
+        let _no_calls = self.detached_calls.write().await;
+        self.handle.close().await;
+        self.network.closed().await;
+    }
 }
 
 impl Drop for Shared {
-    /// Frees the folder before it returns, so that the folder can be opened again at once.
     fn drop(&mut self) {
-        self.handle.stop();
+        self.handle.stop_in_background();
     }
 }
 

@@ -11,10 +11,10 @@
 
 use std::collections::VecDeque;
 
-use super::db::ChangeSet;
+use super::db::{ChangeSet, health};
 use super::job::{CommandRepair, Job};
 use super::parts::Engine;
-use crate::types::Error;
+use crate::types::{Error, StorageErrorKind};
 
 /// A round takes no further job once it has staged this much.
 const ROUND_BYTES: usize = 8 << 20;
@@ -81,7 +81,7 @@ impl Engine {
         Ok(repairs)
     }
 
-    /// Runs jobs from the front of the queue, until enough is staged or one meets a storage error.
+    /// Runs jobs from the front of the queue, until enough is staged or one fails the round.
     fn stage_round(&mut self, queue: &mut VecDeque<Box<dyn Job>>) -> (Round, Result<(), Error>) {
         let mut round = Round::default();
         while self.db.store().staged_bytes() < ROUND_BYTES
@@ -93,18 +93,25 @@ impl Engine {
                 Ok(changes) => round.changes.merge(changes),
                 Err(error) => outcome = Err(error),
             }
-            let failure = outcome.clone().err().filter(|error| matches!(error, Error::Storage(_)));
-            round.jobs.push(RanJob {
-                job,
-                outcome,
-                wrote: self.db.store().last_number() != before,
-            });
+            let wrote = self.db.store().last_number() != before;
+            let error =
+                outcome.clone().err().inspect(|error| health::note_failure(&mut self.db, error));
+            let failure = error.filter(|error| fails_the_round(error, wrote));
+            round.jobs.push(RanJob { job, outcome, wrote });
             if let Some(error) = failure {
                 return (round, Err(error));
             }
         }
         (round, Ok(()))
     }
+}
+
+/// Whether a job's error calls for a reload. A job that could not read the log, or found no room, has
+/// left nothing behind unless it `wrote`.
+fn fails_the_round(error: &Error, wrote: bool) -> bool {
+    error.storage_kind().is_some_and(|kind| {
+        wrote || kind == StorageErrorKind::SyncFailed || error.index_fault().is_some()
+    })
 }
 
 impl Round {

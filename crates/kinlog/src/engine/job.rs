@@ -68,7 +68,7 @@ impl Job for CommandRepair {
     }
 
     fn finish(self: Box<Self>, engine: &mut Engine, outcome: Result<(), Error>) {
-        self.command.finish(engine, outcome);
+        self.command.finish(engine, outcome.map_err(Error::after_change));
     }
 }
 

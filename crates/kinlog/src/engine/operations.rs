@@ -1,31 +1,37 @@
 //! The operations that need more than one part. Jobs call them, so each only stages unless it says
 //! otherwise.
 
-use kinlog_core::sync::{Delivery, Incoming, LinkId, Receipt};
+use kinlog_core::sync::{Delivery, Incoming, LinkId, Receipt, Room};
 use kinlog_core::{Announced, Command, Entry, GroupId, IdentityId, Malformed, Source, Tips};
 use rand::RngExt;
 
 use super::acks;
-use super::db::{self, ADDRESSES};
+use super::db::rebuild::{self, Slice};
+use super::db::{self, ADDRESSES, EVICTED, GroupRef, health, loss, room};
 use super::effect::{DialTicket, Effect};
-use super::invites::offers::{IncomingOffer, OfferOutcome};
+use super::invites::offers::IncomingOffer;
+use super::invites::policy::OfferRefusal;
 use super::invites::tokens;
 use super::parts::Engine;
 use super::peers::{NewLink, Now};
 use crate::types::{Address, Error, Forgotten, Metrics};
 
 impl Engine {
-    /// Writes a command's own entry. What that leaves owed is for a repair to write.
-    pub(crate) fn command(&mut self, id: GroupId, command: &Command) -> Result<(), Error> {
+    /// Writes a command's own entry. What that leaves owed is for a repair to write. Returns how many
+    /// entries that peers have announced it withdraws.
+    pub(crate) fn command(&mut self, id: GroupId, command: &Command) -> Result<u64, Error> {
         let announced = match command {
             Command::Exclude(_) | Command::Leave => acks::announced(&self.db, &self.peers, id)?,
             _ => Announced::new(),
         };
-        self.writer().command(id, command, &announced)
+        let group = self.db.find(id).map(GroupRef::rules);
+        let outside = |group| acks::outside_cut(group, self.db.me(), command, &announced);
+        let withdrawn = group.map_or(0, outside);
+        self.writer().command(id, command, &announced).map(|()| withdrawn)
     }
 
     pub(crate) fn open_link(&mut self, link: NewLink) {
-        let expected = self.offer_policy.expects(link.peer);
+        let expected = self.offer_policy.expects(&self.db, link.peer);
         self.peers.open_link(self.clocks(), &self.db, link, expected, self.rng.random());
     }
 
@@ -34,7 +40,12 @@ impl Engine {
         let delivery = self.peers.handle_frame(self.clocks(), &self.db, link, frame)?;
         let Some((delivery, peer, address)) = delivery else { return Ok(()) };
         match delivery {
-            Delivery::Entries { group, entries, source } => {
+            Delivery::Entries { group, mut entries, source } => {
+                // These were not asked for, or not lately, and would only make the commit fail.
+                let room = room::on_disk(&self.db);
+                entries.retain(|entry| {
+                    entry.as_ref().map_or(true, |entry| room.fits(entry.is_message()))
+                });
                 let receipt = self.receive(group, entries, source)?;
                 // Only members and replicas are trusted not to fill the operator's log.
                 if let Some(why) = receipt.malformed.first()
@@ -44,10 +55,15 @@ impl Engine {
                 }
                 self.peers.handle_receipt(self.now, &self.db, link, group, &receipt);
             }
+            Delivery::Offer { group, .. } if room::on_disk(&self.db) == Room::Nothing => {
+                self.peers.refuse_offer(link, group);
+            }
             Delivery::Offer { group, name, added_in: adding_entry, by, as_replica } => {
                 let offer =
                     IncomingOffer { group, name, adding_entry, by, as_replica, peer, address };
-                if self.offer_policy.handle_offer(&mut self.db, offer)? == OfferOutcome::NoRoom {
+                let refusal =
+                    self.offer_policy.handle_offer(self.now, &mut self.db, link, offer)?;
+                if refusal == Some(OfferRefusal::NoRoom) {
                     self.peers.refuse_offer(link, group);
                 }
             }
@@ -81,7 +97,14 @@ impl Engine {
     ) -> Result<(), Error> {
         self.confirmer.handle_bundle(&mut self.db, &self.peers, id, exporter, tips)?;
         self.peers.push_effect(Effect::AcksChanged);
-        db::adopt_orphans(&mut self.db, &mut self.keys)
+        db::adopt_orphans(&mut self.db, &mut self.keys)?;
+        if let Some(group) = self.db.find(id).filter(|_| loss::in_doubt(&self.db).contains(&id))
+            && tips.membership.iter().all(|log| group.position(&log.tip.id).is_some())
+        {
+            let unheld = group.unheld(&tips.messages, &group.message_index())?;
+            loss::handle_caught_up(&mut self.db, id, exporter, &unheld)?;
+        }
+        Ok(())
     }
 
     /// Durably remembers the `given` addresses, and registers a dialler for each. With `all`, it does so
@@ -114,27 +137,58 @@ impl Engine {
         Ok(was_remembered || was_dialled)
     }
 
-    /// Erases a group from the log, durably. The job must be exclusive.
-    pub(crate) fn forget(&mut self, id: GroupId) -> Result<Forgotten, Error> {
-        let group = self.db.group(id)?;
+    /// Checks that a group may be erased, and says what would go with it. With `force`, it stages that
+    /// this node will not be its replica again.
+    pub(crate) fn prepare_to_forget(
+        &mut self,
+        id: GroupId,
+        force: bool,
+    ) -> Result<Forgotten, Error> {
+        let (group, me) = (self.db.group(id)?, self.db.me());
         // Once every member has gone, nobody is left to take a replica out of the pool.
-        if group.is_member_or_replica(&self.db.me()) && group.member_count() > 0 {
+        let is_needed = !force && group.is_replica(&me) && group.member_count() > 0;
+        if group.is_member(&me) || is_needed {
             return Err(Error::StillInGroup(id));
         }
         let undelivered = acks::undelivered(&self.db, &self.peers, id)?;
         let forgotten = Forgotten { entries: group.entry_count(), undelivered };
-        db::forget(&mut self.db, id)?;
-        self.reload(None).map(|()| forgotten)
+        if force {
+            self.db.set(EVICTED, id.as_bytes(), Some(&()))?;
+        }
+        Ok(forgotten)
     }
 
-    /// Builds the index again from the log, which closes every link. The job must be exclusive.
-    pub(crate) fn rebuild_index(&mut self) -> Result<(), Error> {
-        self.reload(Some("it is being verified"))
+    /// Does the next slice of building the index again and, if a group is `erased`, the log too. Returns
+    /// how far it has come, unless it is durably finished. The job must be exclusive.
+    pub(crate) fn rebuild(&mut self, erased: Option<GroupId>) -> Result<Option<(u64, u64)>, Error> {
+        let old_index_was_wrong = match rebuild::advance(&mut self.db, &mut self.keys, erased)? {
+            Slice::Partial(done, total) => return Ok(Some((done, total))),
+            Slice::Installed { old_index_was_wrong } => old_index_was_wrong,
+        };
+        if let Some(id) = erased {
+            self.peers.handle_forgotten(id);
+            self.peers.handle_room(room::lift_quota(&mut self.db));
+            self.offer_policy.handle_room();
+        }
+        if old_index_was_wrong {
+            self.reload(None)?;
+        }
+        Ok(None)
+    }
+
+    /// Tries for room on a full disk, if that is due or `at_once`, and fetches what it had to leave out.
+    pub(crate) fn look_for_room(&mut self, at_once: bool) {
+        if room::poll_disk(&mut self.db, self.now, at_once) {
+            let held = self.db.groups().map(|group| group.id());
+            self.peers.handle_room(held.chain(self.db.offers().keys().copied()));
+            self.offer_policy.handle_room();
+        }
     }
 
     pub(crate) fn metrics(&self) -> Result<Metrics, Error> {
         let mut metrics = Metrics::default();
         self.db.report(&mut metrics);
+        health::report(&self.db, &mut metrics);
         self.peers.report(&self.db, &mut metrics)?;
         self.pools.report(&mut metrics);
         self.watchers.report(&self.db, self.host.unix_millis(), &mut metrics)?;

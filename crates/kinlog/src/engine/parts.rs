@@ -8,8 +8,8 @@ use kinlog_store::Store;
 use rand::{CryptoRng, RngExt};
 
 use super::acks::Confirmer;
-use super::db::{ChangeSet, Db};
-use super::invites::offers::OfferPolicy;
+use super::db::{ChangeSet, Db, health, loss};
+use super::invites::policy::OfferPolicy;
 use super::keys::{Keys, Precomputer};
 use super::peers::Peers;
 use super::repair::Watchers;
@@ -46,16 +46,15 @@ impl Engine {
         settings: &Settings,
     ) -> Result<Self, Error> {
         let mut keys = Keys::new(identity.0);
-        let (db, loaded) = Db::open(store, &mut keys, settings.quota, settings.progress.clone())?;
+        let (mut db, loaded) =
+            Db::open(store, &mut keys, settings.quotas, settings.progress.clone())?;
+        loss::check_at_start(&mut db)?;
         Ok(Self {
             peers: Peers::new(keys.me(), rng.random()),
             db,
             keys,
             pools: Pools::new(settings.auto_dial),
-            offer_policy: OfferPolicy::new(
-                settings.accept_from.clone(),
-                settings.replica_for.clone(),
-            ),
+            offer_policy: OfferPolicy::new(settings.policy.clone()),
             watchers: Watchers::new(settings.watcher.then_some(settings.timeouts)),
             confirmer: Confirmer::new(settings.confirm_after),
             precomputer: Precomputer::default(),
@@ -74,10 +73,9 @@ impl Engine {
     /// Recovers from a storage error by loading the database again. After a failed sync nobody knows
     /// what the disk holds, so that error is returned, and is fatal like any that this returns.
     pub(super) fn recover(&mut self, error: &Error) -> Result<(), Error> {
-        match error {
-            Error::Storage(storage) if storage.kind() == StorageErrorKind::SyncFailed => {
-                Err(error.clone())
-            }
+        health::note_failure(&mut self.db, error);
+        match error.storage_kind() {
+            Some(StorageErrorKind::SyncFailed) => Err(error.clone()),
             _ => self.reload(error.index_fault()),
         }
     }

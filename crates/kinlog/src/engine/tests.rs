@@ -68,7 +68,8 @@ fn add_contact(name: &'static str) -> TestJob {
 }
 
 fn exclude(group: GroupId, who: u8) -> TestJob {
-    let work = job(move |engine, _| engine.command(group, &Command::Exclude(vec![id(who)])));
+    let work =
+        job(move |engine, _| engine.command(group, &Command::Exclude(vec![id(who)])).map(drop));
     TestJob { repair: Some(group), ..work }
 }
 

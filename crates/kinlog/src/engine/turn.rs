@@ -7,11 +7,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use kinlog_core::GroupId;
-use kinlog_core::sync::CloseReason;
+use kinlog_core::sync::{CloseReason, LinkId, Room};
+use kinlog_core::{GroupId, IdentityId};
 
 use super::acks;
-use super::db::{self, ChangeSet, GroupRef};
+use super::db::{self, ChangeSet, GroupRef, loss, room};
 use super::effect::Effect;
 use super::job::{Job, Once, WatcherRepair};
 use super::parts::Engine;
@@ -30,6 +30,7 @@ impl Engine {
         out: &mut dyn FnMut(Effect),
     ) -> Result<Option<Duration>, Error> {
         self.now = now;
+        self.look_for_room(false);
         self.step(jobs, BTreeSet::new(), out)?;
         let due = self.watchers.due(now, &|id| self.peers.is_catching_up(&self.db, id));
         if !due.is_empty() {
@@ -42,8 +43,12 @@ impl Engine {
             self.recover(&error)?;
         }
         self.precomputer.run_slice(now, &mut self.keys, |id| self.db.find(id).map(GroupRef::rules));
-        let deadlines =
-            [self.repair_deadline(), self.peers.deadline(), self.precomputer.deadline()];
+        let deadlines = [
+            self.repair_deadline(),
+            self.peers.deadline(),
+            self.precomputer.deadline(),
+            room::deadline(&self.db),
+        ];
         Ok(deadlines.into_iter().flatten().min())
     }
 
@@ -79,22 +84,27 @@ impl Engine {
             let changes = std::mem::take(&mut self.committed);
             to_plan.extend(changes.membership());
             self.notify(changes, out);
+            if self.offer_policy.poll_stale(|link| self.peers.has_link(link)) {
+                self.run_jobs(vec![judge_offers_again()])?;
+                continue;
+            }
             let news = match self.peers.poll(self.now, &self.db) {
                 Ok(news) => news,
                 Err(error) => self.recover(&error).map(|()| PeerNews::default())?,
             };
-            // A round of sync may have brought the past of salvaged entries. Those must be durable
-            // before anyone is told that the round has ended.
-            if news.round_ended && db::has_orphans(&self.db) {
-                self.run_jobs(vec![adopt_orphans()])?;
+            // With no room at all, storing what peers say would fail, and close every link.
+            let can_store = room::on_disk(&self.db) > Room::Nothing;
+            // What follows from the end of a round must be durable before anyone is told of it.
+            if !news.rounds_ended.is_empty() && can_store {
+                self.run_jobs(vec![finish_rounds(news.rounds_ended.clone())])?;
             }
             self.peers.take_effects().for_each(&mut *out);
             // What peers have acknowledged is stored last, so that no frame waits for its commit.
-            if news.has_acks() {
+            if news.has_acks() && can_store {
                 self.run_jobs(vec![store_acks(news)])?;
                 out(Effect::AcksChanged);
             }
-            // Membership has changed again only if an orphan was adopted, or the database reloaded.
+            // Membership has changed again only if a round has refilled a group, or the database reloaded.
             if self.committed.membership().next().is_none() {
                 break;
             }
@@ -113,6 +123,7 @@ impl Engine {
             }
         }
         let membership: Vec<GroupId> = changes.membership().collect();
+        self.offer_policy.handle_membership(&membership);
         changes.notifications.into_iter().map(Effect::Notify).for_each(&mut *out);
         if !membership.is_empty() {
             // Only members and replicas count as holders.
@@ -127,13 +138,37 @@ impl Engine {
     }
 }
 
-fn adopt_orphans() -> Box<dyn Job> {
-    Once::job(Box::new(|Engine { db, keys, .. }| db::adopt_orphans(db, keys)))
+fn judge_offers_again() -> Box<dyn Job> {
+    Once::job(Box::new(|Engine { db, offer_policy, .. }| offer_policy.judge_again(db)))
+}
+
+/// A round may have brought back what the log had lost, or taken a former member's last messages to a peer.
+fn finish_rounds(links: Vec<(LinkId, IdentityId)>) -> Box<dyn Job> {
+    Once::job(Box::new(move |Engine { db, keys, peers, .. }| {
+        db::adopt_orphans(db, keys)?;
+        for (link, peer) in links {
+            for id in loss::in_doubt(db).clone() {
+                if let Some(view) =
+                    peers.view(db, id, peer)?.filter(|_| peers.has_caught_up(link, id))
+                {
+                    loss::handle_caught_up(db, id, peer, &view.unheld)?;
+                }
+            }
+            let unknown = db.groups().filter(|&group| acks::is_delivery_unknown(db, group));
+            let taken =
+                unknown.map(|group| group.id()).filter(|&id| peers.takes_everything(link, id));
+            Vec::from_iter(taken).into_iter().try_for_each(|id| acks::store_delivery(db, id))?;
+        }
+        Ok(())
+    }))
 }
 
 fn store_acks(PeerNews { reports, acked, .. }: PeerNews) -> Box<dyn Job> {
     Once::job(Box::new(move |Engine { db, peers, confirmer, .. }| {
-        reports.into_iter().try_for_each(|report| acks::store_report(db, report))?;
+        // Reports come with every link, and would use up the reserve of a full disk.
+        if room::on_disk(db) == Room::Everything {
+            reports.into_iter().try_for_each(|report| acks::store_report(db, report))?;
+        }
         acked.into_iter().try_for_each(|(id, peer)| confirmer.handle_ack(db, peers, id, peer))
     }))
 }

@@ -8,11 +8,11 @@
 use kinlog_core::entry::HistoryPolicy;
 use kinlog_core::{
     Announced, Author, Command, Entry, EpochId, Group, GroupId, Keyring, MessageId, Proposal,
-    Refusal, Source, Step, limits,
+    Refusal, Step, limits,
 };
 use rand::CryptoRng;
 
-use super::db::{self, Db, PUBLISHED};
+use super::db::{self, Db, GroupRef, PUBLISHED, loss, room};
 use super::keys::Keys;
 use crate::host::Host;
 use crate::types::Error;
@@ -43,13 +43,13 @@ impl Writer<'_> {
         announced: &Announced,
     ) -> Result<(), Error> {
         let me = self.keys.me();
-        let Some(proposal) = command.proposal(self.db.group(id)?.rules(), me, announced)? else {
+        let Some(proposal) = command.proposal(self.complete_group(id)?.rules(), me, announced)?
+        else {
             return Ok(());
         };
         self.propose(id, proposal)?;
         // The roster has changed, so entries that were turned away may now be admitted.
-        let source = Source { peer: me, introducer: false };
-        db::receive(self.db, self.keys, id, Vec::new(), source).map(drop)
+        db::receive_waiting(self.db, self.keys, id)
     }
 
     /// Writes all that this identity owes a group. Returns how many entries that took.
@@ -64,7 +64,7 @@ impl Writer<'_> {
         allowed: &dyn Fn(&Step) -> bool,
     ) -> Result<u64, Error> {
         let before = self.db.store().last_number();
-        while let Some(step) = self.db.group(id)?.next_step().filter(allowed) {
+        while let Some(step) = self.complete_group(id)?.next_step().filter(allowed) {
             if let Step::ReAdd(_, members) = &step {
                 self.keys.precompute(members);
             }
@@ -81,7 +81,8 @@ impl Writer<'_> {
         id: GroupId,
         bodies: &[&[u8]],
     ) -> Result<Vec<MessageId>, Error> {
-        self.db.group(id)?.check_writer(self.keys.me())?;
+        self.complete_group(id)?.check_writer(self.keys.me())?;
+        room::check_for_messages(self.db, bodies.iter().map(|body| body.len()).sum())?;
         let mut ids = Vec::with_capacity(bodies.len());
         while ids.len() < bodies.len() {
             let epoch = self.writing_epoch(id)?;
@@ -114,7 +115,7 @@ impl Writer<'_> {
     /// A safe epoch whose key is held. This repairs only if there is none, so that publishers do not all
     /// write the same repair while another member's is on its way.
     pub(crate) fn writing_epoch(&mut self, id: GroupId) -> Result<EpochId, Error> {
-        self.db.group(id)?.check_writer(self.keys.me())?;
+        self.complete_group(id)?.check_writer(self.keys.me())?;
         let choose =
             |db: &Db| db.group(id).map(|group| group.keys().keyring().writing_epoch(&group));
         if let Some(epoch) = choose(self.db)? {
@@ -122,6 +123,15 @@ impl Writer<'_> {
         }
         self.repair(id)?;
         Ok(choose(self.db)?.expect("a member with no step left holds the preferred epoch"))
+    }
+
+    /// The group, unless it has lost entries, on which whatever is written might have depended.
+    pub(crate) fn complete_group(&self, id: GroupId) -> Result<GroupRef<'_>, Error> {
+        if loss::is_incomplete(self.db, id) {
+            Err(Error::Incomplete(id))
+        } else {
+            self.db.group(id)
+        }
     }
 
     /// Writes one membership entry, after as many `merge`s as it needs in order to follow every tip.

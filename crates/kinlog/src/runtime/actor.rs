@@ -34,19 +34,22 @@ impl Actor {
             channels: Arc::new(Mutex::new(channels)),
             stopped: watch::Sender::new(None),
         });
-        tokio::spawn(run(Arc::downgrade(&actor), jobs, host));
+        tokio::spawn(run(Running(Arc::downgrade(&actor)), jobs, host));
         actor
     }
 
     /// Waits for a running turn, closes the engine and frees the folder. This blocks.
-    pub(super) fn stop(&self, reason: Error) {
+    pub(super) fn stop(&self, mut reason: Error) {
         match self.engine.lock() {
             Ok(mut engine) => {
                 if let Some(engine) = engine.take() {
                     engine.close(&mut |effect| lock(&self.channels).deliver(effect));
                 }
             }
-            Err(panicked) => drop(panicked.into_inner().take()),
+            Err(panicked) => {
+                drop(panicked.into_inner().take());
+                reason = Error::Panicked;
+            }
         }
         self.announce_stop(reason);
     }
@@ -54,16 +57,12 @@ impl Actor {
     /// Waits until the node has stopped, and says why.
     pub(super) async fn stopped(&self) -> Error {
         let _ = self.stopped.subscribe().wait_for(Option::is_some).await;
-        self.why_stopped()
-    }
-
-    pub(super) fn why_stopped(&self) -> Error {
         self.stopped.borrow().clone().unwrap_or(Error::Closed)
     }
 
     /// Returns when the next turn is due, if one is.
     fn turn(&self, now: Duration, jobs: Vec<Box<dyn Job>>) -> Result<Option<Duration>, Error> {
-        let mut slot = self.engine.lock().map_err(|_| Error::Closed)?;
+        let mut slot = self.engine.lock().map_err(|_| Error::Panicked)?;
         let engine = slot.as_mut().ok_or(Error::Closed)?;
         let next = engine.turn(now, jobs, &mut |effect| lock(&self.channels).deliver(effect));
         for (link, ending) in lock(&self.channels).take_failed_links() {
@@ -84,7 +83,17 @@ impl Actor {
     }
 }
 
-async fn run(actor: Weak<Actor>, mut queue: mpsc::Receiver<Box<dyn Job>>, host: Arc<dyn Host>) {
+/// The task's hold on its actor. If the task is dropped, as when its runtime shuts down, no call will be
+/// answered any more, and those who wait are told.
+struct Running(Weak<Actor>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.upgrade().inspect(|actor| actor.announce_stop(Error::Closed));
+    }
+}
+
+async fn run(actor: Running, mut queue: mpsc::Receiver<Box<dyn Job>>, host: Arc<dyn Host>) {
     let start = Instant::now();
     let thread = EngineThread::new(&*host);
     let mut deadline = Some(Duration::ZERO);
@@ -95,7 +104,7 @@ async fn run(actor: Weak<Actor>, mut queue: mpsc::Receiver<Box<dyn Job>>, host: 
             count = queue.recv_many(&mut jobs, CAPACITY) => if count == 0 { return },
             () = sleep_until(start + deadline.unwrap_or_default()), if deadline.is_some() => {}
         }
-        let Some(actor) = actor.upgrade() else { return };
+        let Some(actor) = actor.0.upgrade() else { return };
         let now = start.elapsed();
         // Waking one more thread would be a large part of what a lone message costs.
         let is_light =

@@ -7,6 +7,7 @@ use kinlog_core::{DeviceIndex, GroupId, MessageId};
 
 use super::actor::Actor;
 use super::channels::Channels;
+use super::closing;
 use super::queue::{Bodies, Queue};
 use super::request::{Answer, Request, Work};
 use super::threads::{AnyValue, Pending, blocking, downcast, lock};
@@ -76,14 +77,17 @@ impl Handle {
         downcast(self.request(erase(work), true))
     }
 
-    /// As [`Handle::ask`], for work that changes the group that it returns. Once that is durable, this
-    /// identity writes all that it owes the group, if `repair` says so.
-    pub(crate) fn change_group(
+    /// As [`Handle::ask`], for work that also returns the group that it has changed. Once that is durable,
+    /// this identity writes all that it owes the group, if `repair` says so.
+    pub(crate) fn change_group<T: Send + 'static>(
         &self,
         repair: bool,
-        mut work: impl FnMut(&mut Engine) -> Result<GroupId, Error> + Send + 'static,
-    ) -> impl Future<Output = Result<GroupId, Error>> + Send {
-        let answer = move |id| Answer { value: Box::new(id), repair: repair.then_some(id) };
+        mut work: impl FnMut(&mut Engine) -> Result<(Option<GroupId>, T), Error> + Send + 'static,
+    ) -> impl Future<Output = Result<T, Error>> + Send {
+        let answer = move |(id, value): (Option<GroupId>, T)| Answer {
+            value: Box::new(value),
+            repair: id.filter(|_| repair),
+        };
         downcast(self.request(Box::new(move |engine| work(engine).map(answer)), false))
     }
 
@@ -121,7 +125,10 @@ impl Handle {
         group: GroupId,
         bodies: Bodies<'_>,
     ) -> Result<Vec<MessageId>, Error> {
-        self.queue.publish(group, bodies).await.unwrap_or_else(|| Err(self.actor.why_stopped()))
+        match self.queue.publish(group, bodies).await {
+            Some(published) => published,
+            None => Err(self.stopped().await),
+        }
     }
 
     /// Waits until the jobs that are queued now have finished.
@@ -132,17 +139,17 @@ impl Handle {
     /// Lets the calls already made finish, and then stops the node.
     pub(crate) async fn close(&self) {
         self.flush().await;
-        let handle = self.clone();
+        let actor = self.actor.clone();
         let stop = move || {
-            handle.stop();
+            actor.stop(Error::Closed);
             Ok(())
         };
         let _ = blocking(&*self.host, stop).await;
     }
 
-    /// Stops the node now, and blocks until the folder is free.
-    pub(crate) fn stop(&self) {
-        self.actor.stop(Error::Closed);
+    /// Stops the node, without blocking a thread of a runtime.
+    pub(crate) fn stop_in_background(&self) {
+        closing::start(self.actor.clone(), &*self.host);
     }
 
     /// Waits until the node has stopped, and says why.
@@ -154,7 +161,10 @@ impl Handle {
         Box::pin(async move {
             let (request, result) = Request::new(work, exclusive);
             self.queue.push(Box::new(request)).await;
-            result.await.unwrap_or_else(|_| Err(self.actor.why_stopped()))
+            match result.await {
+                Ok(result) => result,
+                Err(_) => Err(self.stopped().await),
+            }
         })
     }
 }

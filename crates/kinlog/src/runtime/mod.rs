@@ -5,15 +5,15 @@
 
 mod actor;
 mod channels;
+mod closing;
 mod handle;
 mod queue;
 mod request;
 mod threads;
 
 pub(crate) use channels::{Channels, DialStatus, Dialling, LinkSender, Outbound, PoolTask};
+pub(crate) use closing::finish_closing;
 pub(crate) use handle::Handle;
 pub(crate) use queue::{Bodies, check_size};
 pub use threads::Pending;
-#[cfg(feature = "quic")]
-pub(crate) use threads::lock;
-pub(crate) use threads::{System, blocking};
+pub(crate) use threads::{System, blocking, lock};

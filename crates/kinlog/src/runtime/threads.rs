@@ -1,6 +1,7 @@
 //! The threads on which blocking work runs.
 
 use std::any::Any;
+use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
@@ -61,7 +62,7 @@ impl EngineThread {
     ) -> Result<T, Error> {
         let Some(sender) = &self.0 else { return work() };
         let (reply, result) = mpsc::sync_channel(1);
-        let _ = sender.send(Box::new(move || drop(reply.send(work()))));
+        let _ = sender.send(Box::new(move || drop(reply.send(catch_panic(work)))));
         result.recv().unwrap_or(Err(Error::Closed))
     }
 }
@@ -90,11 +91,16 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Whatever a panic has left half done is behind the engine's lock, which it has poisoned.
+fn catch_panic<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(Error::Panicked))
+}
+
 fn offload(
     host: &dyn Host,
     work: Box<dyn FnOnce() -> Result<AnyValue, Error> + Send>,
 ) -> impl Future<Output = Result<AnyValue, Error>> + use<> {
     let (reply, result) = oneshot::channel();
-    host.offload(Box::new(move || drop(reply.send(work()))));
+    host.offload(Box::new(move || drop(reply.send(catch_panic(work)))));
     async { result.await.unwrap_or(Err(Error::Closed)) }
 }

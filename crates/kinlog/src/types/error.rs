@@ -12,6 +12,7 @@ use super::link_error::LinkError;
 #[cfg(feature = "quic")]
 use super::reasons::ListenError;
 use super::reasons::{ArgumentError, IdentityError};
+use super::reports::Verified;
 
 /// Why a call failed. Its text says what to try.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -56,6 +57,26 @@ pub enum Error {
         "this identity is still in {0}: leave it, or have its pool drop this replica, and sync first"
     )]
     StillInGroup(GroupId),
+    /// The log has lost entries of this group, so the node writes nothing there. See
+    /// [`Fault::EntriesLost`](crate::Fault::EntriesLost).
+    #[error(
+        "this node's log has lost entries of {0}, perhaps an exclusion, so it writes nothing there: \
+         sync with a member or a replica that has them, or else accept the loss"
+    )]
+    Incomplete(GroupId),
+    /// What the log holds is sound, but it has lost entries that it once held.
+    #[error(
+        "the log has lost entries of {} of its groups: sync with a member or a replica that has them, \
+         or else accept the loss",
+        groups.len()
+    )]
+    #[non_exhaustive]
+    EntriesLost {
+        /// The groups concerned, of which some may be gone altogether.
+        groups: Vec<GroupId>,
+        /// What is left.
+        verified: Verified,
+    },
     /// A bundle was to be made for an identity that has never been in the group.
     #[error("{0} has never been in the group, so it may be given nothing: add it first")]
     Stranger(IdentityId),
@@ -113,6 +134,12 @@ pub enum Error {
     /// The node has been closed.
     #[error("the node is closed: open it again")]
     Closed,
+    /// Work for the node has panicked. If that was the node's own thread, the node has stopped.
+    #[error(
+        "kinlog has hit a bug, and panicked; what was durable is safe: open the node again, and report \
+         the message of the panic"
+    )]
+    Panicked,
 }
 
 /// Why a bundle was refused as a whole.
@@ -135,8 +162,14 @@ pub enum BundleError {
 
 /// A failure of the node's folder.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct StorageError(kinlog_store::Error);
+#[error("{}{cause}", if *change_is_written { CHANGE_IS_WRITTEN } else { "" })]
+pub struct StorageError {
+    cause: kinlog_store::Error,
+    change_is_written: bool,
+}
+
+const CHANGE_IS_WRITTEN: &str = "the change itself is written and stands, but the keys that it needs \
+                                 are not, until any member repairs the group: ";
 
 /// What an operator can do about a [`StorageError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,7 +191,7 @@ impl StorageError {
     /// The class of the failure.
     pub fn kind(&self) -> StorageErrorKind {
         use kinlog_store::Error as Store;
-        match self.0 {
+        match self.cause {
             Store::Full { .. } => StorageErrorKind::Full,
             Store::SyncFailed { .. } => StorageErrorKind::SyncFailed,
             Store::Damaged { .. } | Store::NotALog { .. } => StorageErrorKind::Damaged,
@@ -167,10 +200,16 @@ impl StorageError {
         }
     }
 
+    /// Whether the call's own entry, such as an exclusion, is durable, and only the new key or its
+    /// hand-over failed. Any member's repair finishes it.
+    pub fn change_is_written(&self) -> bool {
+        self.change_is_written
+    }
+
     /// The offset in the log at which damage starts. [`Builder::salvage`](crate::Builder::salvage) can
     /// repair such a log. There is none for other failures, and for a file that is no log at all.
     pub fn damaged_at(&self) -> Option<u64> {
-        match self.0 {
+        match self.cause {
             kinlog_store::Error::Damaged { offset, .. } => Some(offset),
             _ => None,
         }
@@ -179,7 +218,7 @@ impl StorageError {
     /// The file or folder that is in the way, if the failure is that it cannot be used for the purpose.
     pub fn path(&self) -> Option<&Path> {
         use kinlog_store::Error as Store;
-        match &self.0 {
+        match &self.cause {
             Store::Occupied { path } | Store::Foreign { path } | Store::NotASecret { path } => {
                 Some(path)
             }
@@ -189,7 +228,7 @@ impl StorageError {
 
     /// What the system reported, if a file operation failed for another reason than a lack of room.
     pub fn io_kind(&self) -> Option<io::ErrorKind> {
-        match self.0 {
+        match self.cause {
             kinlog_store::Error::Io { kind, .. } => Some(kind),
             _ => None,
         }
@@ -205,8 +244,28 @@ impl Error {
     /// What is wrong with the index, if this is an error that rebuilding the index should cure.
     pub(crate) fn index_fault(&self) -> Option<&str> {
         match self {
-            Self::Storage(StorageError(kinlog_store::Error::Index { reason })) => Some(reason),
+            Self::Storage(StorageError {
+                cause: kinlog_store::Error::Index { reason }, ..
+            }) => Some(reason),
             _ => None,
+        }
+    }
+
+    /// The class of the failure, if the node's folder has failed.
+    pub(crate) fn storage_kind(&self) -> Option<StorageErrorKind> {
+        match self {
+            Self::Storage(error) => Some(error.kind()),
+            _ => None,
+        }
+    }
+
+    /// The same error, for a call whose own entry is durable.
+    pub(crate) fn after_change(self) -> Self {
+        match self {
+            Self::Storage(error) => {
+                Self::Storage(StorageError { change_is_written: true, ..error })
+            }
+            other => other,
         }
     }
 }
@@ -216,7 +275,7 @@ impl From<kinlog_store::Error> for Error {
     fn from(error: kinlog_store::Error) -> Self {
         match error {
             kinlog_store::Error::Locked { path } => Self::Locked { path },
-            other => Self::Storage(StorageError(other)),
+            cause => Self::Storage(StorageError { cause, change_is_written: false }),
         }
     }
 }

@@ -40,8 +40,14 @@ pub struct Metrics {
     pub waiting_entries: usize,
     /// The bytes of entries in groups where this node has no seat.
     pub replicated_bytes: u64,
-    /// Whether a replica has run out of its quota.
+    /// Whether a quota is keeping entries out.
     pub over_quota: bool,
+    /// Whether the disk is full.
+    pub disk_full: bool,
+    /// Whether the log has failed to be read or written, and has not been verified since.
+    pub storage_failed: bool,
+    /// The groups of which the log has lost entries.
+    pub incomplete_groups: usize,
     /// Commits to the disk.
     pub disk_syncs: u64,
     /// The time that they took.

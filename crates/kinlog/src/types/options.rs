@@ -30,6 +30,7 @@ impl GroupOptions {
 pub struct ExcludeOptions {
     pub(crate) defer: bool,
     pub(crate) keep_messages: bool,
+    pub(crate) sync_first: Option<Duration>,
 }
 
 impl ExcludeOptions {
@@ -47,6 +48,33 @@ impl ExcludeOptions {
     /// exclusion goes on showing.
     pub fn keep_messages(self, keep_messages: bool) -> Self {
         Self { keep_messages, ..self }
+    }
+
+    /// First syncs, for at most this long, with the other members and the replicas that are linked or
+    /// have a known address. Messages that only they had received are then not withdrawn. It never dials
+    /// those who are being excluded. A call that is made meanwhile is not held up, and comes first.
+    pub fn sync_first(self, limit: Duration) -> Self {
+        Self { sync_first: Some(limit), ..self }
+    }
+}
+
+/// How [`Node::forget_with`](crate::Node::forget_with) differs from [`Node::forget`](crate::Node::forget).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ForgetOptions {
+    pub(crate) force: bool,
+}
+
+impl ForgetOptions {
+    /// The options of [`Node::forget`](crate::Node::forget).
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Erases the group even if its pool names this node, and refuses to be its replica from now on.
+    /// Importing a bundle of the group brings it back. A member must still leave first.
+    pub fn force(self, force: bool) -> Self {
+        Self { force }
     }
 }
 

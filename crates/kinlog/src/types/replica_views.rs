@@ -26,7 +26,8 @@ pub struct Replica {
     pub address: Address,
     /// Whether this node has chosen it.
     pub in_use: bool,
-    /// It is healthy at first, and changes only after three passes in a row say otherwise.
+    /// It is healthy at first, and changes only after three passes in a row say otherwise. One that refuses
+    /// the group, or has no room for it, is unhealthy at once.
     pub healthy: bool,
     /// Whether any pass has looked at it since this node was opened.
     pub checked: bool,

@@ -4,6 +4,20 @@ use std::path::PathBuf;
 
 use kinlog_core::{GroupId, IdentityId};
 
+/// What an exclusion did in one group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Excluded {
+    /// Those who were members and are now out.
+    pub members: Vec<IdentityId>,
+    /// How many of their message entries peers have announced, and the exclusion withdraws because they
+    /// had not arrived. One entry may carry many messages.
+    pub withdrawn: u64,
+    /// The peers with which [`ExcludeOptions::sync_first`](crate::ExcludeOptions::sync_first) could not
+    /// finish in time. They may hold more that is withdrawn.
+    pub unreached: Vec<IdentityId>,
+}
+
 /// What an export wrote.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -30,7 +44,7 @@ pub struct Imported {
     /// Whether some of those follow entries that are not held. Import an earlier bundle, and then this
     /// one again. It is false if the exporter is out of the group, since that may never help.
     pub past_missing: bool,
-    /// Whether this node is a replica of the group, and its quota kept some out.
+    /// Whether one of this node's quotas kept some out.
     pub over_quota: bool,
     /// How many break the protocol's rules.
     pub malformed: u64,

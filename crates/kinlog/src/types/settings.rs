@@ -1,12 +1,12 @@
 //! The settings of a node. The builder's methods document each.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use kinlog_core::{IdentityId, Timeouts};
+use kinlog_core::Timeouts;
 
 use super::address::{Address, check_host};
 use super::error::Error;
+use super::policy::Policy;
 use super::progress::Reporter;
 use super::reasons::ArgumentError;
 
@@ -22,12 +22,20 @@ pub(crate) struct Settings {
     pub(crate) advertise: Vec<String>,
     pub(crate) peers: Vec<Address>,
     pub(crate) auto_dial: bool,
-    pub(crate) accept_from: BTreeSet<IdentityId>,
+    pub(crate) policy: Policy,
     pub(crate) confirm_after: usize,
     pub(crate) monitor_every: Duration,
-    pub(crate) replica_for: BTreeSet<IdentityId>,
-    pub(crate) quota: Option<u64>,
+    pub(crate) quotas: Quotas,
     pub(crate) progress: Reporter,
+}
+
+/// The limits on what the node stores, in bytes of entries.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Quotas {
+    /// On all the groups that it keeps as a replica.
+    pub(crate) replicated: Option<u64>,
+    /// On the messages of any one group.
+    pub(crate) group_messages: Option<u64>,
 }
 
 impl Default for Settings {
@@ -40,11 +48,10 @@ impl Default for Settings {
             advertise: Vec::new(),
             peers: Vec::new(),
             auto_dial: true,
-            accept_from: BTreeSet::new(),
+            policy: Policy::default(),
             confirm_after: 1,
             monitor_every: Duration::from_secs(30),
-            replica_for: BTreeSet::new(),
-            quota: None,
+            quotas: Quotas::default(),
             progress: Reporter::default(),
         }
     }

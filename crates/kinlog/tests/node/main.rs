@@ -4,6 +4,7 @@ mod backups;
 mod bundles;
 mod concurrency;
 mod durability;
+mod endings;
 mod flips;
 mod folders;
 mod forgetting;

@@ -71,7 +71,9 @@ async fn after_any_flip_all_but_the_damaged_record_is_kept_and_a_bundle_refills_
 
         // Only a message that no peer had is gone, and with it the one that follows it.
         let gone = lost.map(|place| entries - place).filter(|&gone| gone <= 2).unwrap_or(0);
+        assert!(matches!(node.verify().await, Err(Error::EntriesLost { .. })), "{flip:?}");
         let group = hand(&specimen.bob, &node).await;
+        assert_eq!(node.accept_loss().await.unwrap().len(), gone.min(1), "{flip:?}");
         assert_eq!(texts(&group).await, TEXTS[..TEXTS.len() - gone], "{flip:?}");
         assert_eq!(group.status().await.unwrap(), before.status, "{flip:?}");
         assert_eq!(node.verify().await.unwrap().entries as usize, entries - gone, "{flip:?}");
@@ -109,6 +111,67 @@ async fn a_link_refills_any_entry_and_then_carries_what_no_peer_had() {
         assert_eq!(only_group(&node).await.status().await.unwrap(), specimen.snapshot.status);
         tokio::join!(node.close(), bob.close());
     }
+}
+
+#[tokio::test]
+async fn a_salvaged_backup_writes_again_once_a_member_has_been_heard() {
+    let specimen = Specimen::new().await;
+    for by_link in [false, true] {
+        // A backup has no tally.
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("log"), &specimen.log).unwrap();
+        damage(dir.path(), Part::CommitMarker);
+        alice(&dir).salvage().await.unwrap();
+        let node = alice(&dir).open().await.unwrap();
+        let group = only_group(&node).await;
+        hand(&group, &node).await;
+        assert!(matches!(group.publish("too early").await, Err(Error::Incomplete(_))));
+
+        let bob = Machine::new(BOB).open().await;
+        let bobs = hand(&specimen.bob, &bob).await;
+        if by_link {
+            let (near, far) = tokio::io::duplex(1 << 16);
+            let refilled = async {
+                while !node.faults().await.unwrap().is_empty() {
+                    tokio::time::sleep(Duration::from_millis(5)).await;
+                }
+            };
+            let link = async { tokio::join!(node.sync_over(near), bob.sync_over(far)) };
+            tokio::select! {
+                _ = tokio::time::timeout(Duration::from_secs(30), link) => panic!("never refilled"),
+                () = refilled => {}
+            }
+        } else {
+            hand(&bobs, &node).await;
+        }
+        group.publish("in time").await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn an_entry_that_waits_for_an_orphan_is_taken_when_that_is_adopted() {
+    let (_, _node, group) = alices_club().await;
+    let dir = tempfile::tempdir().unwrap();
+    let bob = || Node::builder(dir.path()).identity(identity(BOB));
+    let first_message = Part::Entry(kinds(&group).await.len());
+    group.publish("one").await.unwrap();
+    let first = bundle(&group).await;
+    group.publish("two").await.unwrap();
+    let both = bundle(&group).await;
+    group.publish("three").await.unwrap();
+    let since = kinlog::ExportOptions::new().since(kinlog::Inventory::read(&both[..]).unwrap());
+    let (third, _) = group.export(Vec::new(), since).await.unwrap();
+
+    let node = bob().open().await.unwrap();
+    import(&node, &both).await.unwrap();
+    node.close().await;
+    damage(dir.path(), first_message);
+    assert_eq!(bob().salvage().await.unwrap().waiting, 1);
+    let node = bob().open().await.unwrap();
+    for bundle in [third, first] {
+        import(&node, &bundle).await.unwrap();
+    }
+    assert_eq!(texts(&only_group(&node).await).await, ["one", "two", "three"]);
 }
 
 #[tokio::test]

@@ -25,7 +25,7 @@ use wire::Wire;
 
 use super::blocklists::Blocklists;
 use super::context::Context;
-use super::frame::{CloseReason, Greeting, Message};
+use super::frame::{Announce, CloseReason, Greeting, Message};
 use super::requests::Requests;
 use super::routing::{Neighbor, Routing};
 use super::session::GroupSession;
@@ -183,6 +183,25 @@ impl Link {
             }
         }
         self.recheck_now(now, group);
+    }
+
+    /// This node has room for more of a group than it had.
+    pub(super) fn handle_room(&mut self, group: GroupId) {
+        if let Some(session) = self.sessions.get_mut(group) {
+            session.handle_room();
+            self.sessions.mark_dirty(group);
+        }
+    }
+
+    /// This node has erased a group. A peer that took it for a holder is told.
+    pub(super) fn handle_forgotten(&mut self, group: GroupId) {
+        let Some(session) = self.sessions.get_mut(group) else { return };
+        if session.serves_everything() {
+            self.scheduler.queue_control(Message::Announce(Announce::withdrawal(group)));
+        }
+        session.handle_forgotten();
+        self.scheduler.cancel_introduction(group);
+        self.sessions.mark_dirty(group);
     }
 
     /// If the link is waiting for its turn to request something of a group, it checks again now.

@@ -26,7 +26,7 @@ use super::context::SessionContext;
 use super::frame::{Announce, Packer, Served, Want};
 use super::requests::{Request, Requests};
 use super::routing::Distances;
-use super::{Log, PeerState, PeerView, RefusalReason, TipsByLog};
+use super::{Log, PeerState, PeerView, RefusalReason, Room, TipsByLog};
 use crate::group::{Access, Group, LogTip};
 use crate::id::IdentityId;
 use crate::messages::IndexError;
@@ -121,6 +121,14 @@ impl GroupSession {
     }
 
     pub(crate) fn handle_announce(&mut self, context: SessionContext<'_>, announce: Announce) {
+        if announce.is_withdrawal() {
+            // The peer is now like any that has not joined, and is introduced to the group afresh.
+            self.remote = Remote::default();
+            self.introduction = Introduction::NotStarted;
+            self.pusher = Pusher::default();
+            self.refusals = Refusals::default();
+            return self.responder.cut_short();
+        }
         if announce.fresh {
             self.pusher.forget_pushed();
             self.refusals.forget_peer_reason();
@@ -137,6 +145,16 @@ impl GroupSession {
         if context.group().is_some_and(|group| group.knows(&context.peer)) {
             self.announcer.refresh();
         }
+    }
+
+    /// This node has erased the group. Only what the peer has said of it is kept, in case this node
+    /// takes the group again.
+    pub(crate) fn handle_forgotten(&mut self) {
+        let Self { mut remote, mut responder, .. } = std::mem::take(self);
+        remote.forget_common();
+        responder.cut_short();
+        self.requester.handle_room(&remote);
+        (self.remote, self.responder) = (remote, responder);
     }
 
     pub(crate) fn poll_announcements(&mut self, group: &Group) -> Vec<Announce> {
@@ -157,7 +175,13 @@ impl GroupSession {
 
     /// Returns true, once, when the peer has something for which this node has no room.
     pub(crate) fn poll_full(&mut self, context: SessionContext<'_>) -> bool {
-        !context.has_room() && self.wants_anything() && self.refusals.note_own_full()
+        context.room() < Room::Everything && self.wants_anything() && self.refusals.note_own_full()
+    }
+
+    /// This node has room for more of the group than it had.
+    pub(crate) fn handle_room(&mut self) {
+        self.requester.handle_room(&self.remote);
+        self.refusals.forget_own_full();
     }
 
     pub(crate) fn poll_request(
@@ -178,7 +202,8 @@ impl GroupSession {
         served: Served,
     ) -> Result<bool, IndexError> {
         let abandoned_any = self.requester.handle_served(context, &self.remote, request, served)?;
-        Ok(abandoned_any && !self.requester.peer_sent_malformed() && context.has_room())
+        let could_take = context.room() == Room::Everything && context.fetches_from_peer();
+        Ok(abandoned_any && !self.requester.peer_sent_malformed() && could_take)
     }
 
     pub(crate) fn handle_malformed(&mut self) {
@@ -233,6 +258,10 @@ impl GroupSession {
         context: SessionContext<'_>,
         want: &Want,
     ) -> Result<bool, IndexError> {
+        // A peer with no room asks neither for messages nor for a group that is new to it.
+        if !want.messages.is_empty() || self.remote.serves_us().is_none() {
+            self.refusals.set_peer_full(false);
+        }
         self.responder.handle_want(context, want)
     }
 
@@ -249,7 +278,14 @@ impl GroupSession {
     }
 
     pub(crate) fn handle_full(&mut self) {
-        self.refusals.handle_full();
+        self.refusals.set_peer_full(true);
+    }
+
+    /// Whether the peer fetches all that this node announces, and has refused none of it.
+    pub(crate) fn peer_takes_everything(&self) -> bool {
+        self.peer_has_announced()
+            && !self.refusals.peer_is_full()
+            && self.refusals.peer_reason().is_none()
     }
 
     pub(crate) fn has_started_introduction(&self) -> bool {

@@ -31,8 +31,13 @@ impl Refusals {
         self.received_reason = None;
     }
 
-    pub(super) fn handle_full(&mut self) {
-        self.peer_is_full = true;
+    pub(super) fn set_peer_full(&mut self, is_full: bool) {
+        self.peer_is_full = is_full;
+    }
+
+    /// This node has room again, so running out once more would be news to the peer.
+    pub(super) fn forget_own_full(&mut self) {
+        self.sent_full = false;
     }
 
     /// Notes why this node rejects entries, and returns whether that is news to the peer.

@@ -31,6 +31,16 @@ impl Remote {
         self.tips.get(&log).map_or(&[], Vec::as_slice)
     }
 
+    /// The logs whose tips the peer has announced.
+    pub(super) fn logs(&self) -> impl Iterator<Item = Log> {
+        self.tips.keys().copied()
+    }
+
+    /// This node no longer holds the group, so it has nothing in common with the peer.
+    pub(super) fn forget_common(&mut self) {
+        self.common.clear();
+    }
+
     /// The latest membership entries that both sides are known to hold.
     pub(super) fn common(&self) -> &[Position] {
         &self.common

@@ -64,6 +64,12 @@ impl Requester {
         self.access_restored = true;
     }
 
+    /// What was left out, or served and dropped, for lack of room is worth requesting again.
+    pub(super) fn handle_room(&mut self, remote: &Remote) {
+        self.handle_access_restored();
+        self.wanted.extend(remote.logs());
+    }
+
     pub(super) fn handle_malformed(&mut self) {
         self.sent_malformed = true;
     }
@@ -207,7 +213,7 @@ impl Requester {
                 skipped.extend(abandoned);
                 tips.retain(|tip| !skipped.contains(tip));
             }
-            if tips.is_empty() || (log.is_some() && !context.has_room()) {
+            if tips.is_empty() || !context.room().fits(log.is_some()) {
                 finished.push(log);
                 continue;
             }

@@ -60,6 +60,12 @@ impl Responder {
         Ok(self.answer.replace(Answer::to(context, want)?).is_none())
     }
 
+    /// Ends any answer that is under way with its next part, which is empty.
+    pub(super) fn cut_short(&mut self) {
+        self.answer = self.answer.take().map(|_| Answer::default());
+        self.was_asked = false;
+    }
+
     /// Packs about `budget` bytes of the answer, if one is under way.
     pub(super) fn poll(
         &mut self,

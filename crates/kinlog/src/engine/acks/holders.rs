@@ -5,9 +5,9 @@
 
 use kinlog_core::entry::Tip;
 use kinlog_core::sync::Log;
-use kinlog_core::{GroupId, IdentityId, MessageId, Span};
+use kinlog_core::{GroupId, IdentityId, MessageId, Role, Span};
 
-use crate::engine::db::{self, ACKS, Db};
+use crate::engine::db::{self, ACKS, DELIVERED, Db, GroupRef};
 use crate::engine::peers::Peers;
 use crate::types::Error;
 
@@ -51,7 +51,8 @@ pub(crate) fn undelivered(db: &Db, peers: &Peers, id: GroupId) -> Result<u64, Er
     let membership_tips = claimed_tips(db, peers, id, None)?.concat();
     let mut held_by_others: Vec<_> = membership_tips.iter().map(|tip| tip.id).collect();
     held_by_others.extend(group.confirmed_exclusions()?);
-    let message_tips = claimed_tips(db, peers, id, Some(db.me()))?.concat();
+    let mut message_tips = claimed_tips(db, peers, id, Some(db.me()))?.concat();
+    message_tips.extend(db.get(DELIVERED, &id)?.unwrap_or_default());
     let (membership, messages) =
         group.unshared(db.me(), &held_by_others, message_tips, &group.message_index())?;
     let unconfirmed = |span: &Span| {
@@ -59,6 +60,18 @@ pub(crate) fn undelivered(db: &Db, peers: &Peers, id: GroupId) -> Result<u64, Er
         span.entries().min(span.last.saturating_sub(confirmed.copied().unwrap_or(0)))
     };
     Ok(membership as u64 + messages.iter().map(unconfirmed).sum::<u64>())
+}
+
+/// Whether this identity has messages in a group, and is no longer told which of them its peers hold.
+pub(crate) fn is_delivery_unknown(db: &Db, group: GroupRef<'_>) -> bool {
+    group.role(&db.me()) == Some(Role::Former) && !group.unconfirmed_messages().is_empty()
+}
+
+/// Stages that a peer has taken all of this identity's messages. A former member writes no more, so the end
+/// of a round shows that, if the peer has refused nothing.
+pub(crate) fn store_delivery(db: &mut Db, id: GroupId) -> Result<(), Error> {
+    let tips = db.group(id)?.message_tips(&db.me());
+    db.set(DELIVERED, &id, Some(&tips)).map(drop)
 }
 
 /// The tips that each peer has acknowledged, either of the membership entries or of this node's own

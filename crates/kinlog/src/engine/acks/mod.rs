@@ -4,11 +4,13 @@
 //! confirmation of this node's own entries, and the messages that an exclusion lets its target keep.
 
 mod confirm;
+mod cut;
 mod holders;
 mod stored;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use confirm::{Confirmer, Unconfirmed};
-pub(crate) use holders::{holders, undelivered};
+pub(crate) use cut::outside_cut;
+pub(crate) use holders::{holders, is_delivery_unknown, store_delivery, undelivered};
 pub(crate) use stored::{announced, group_peers, store_report};

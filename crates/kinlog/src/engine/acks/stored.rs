@@ -49,15 +49,17 @@ pub(crate) fn store_report(db: &mut Db, report: PeerReport) -> Result<(), Error>
     store_announcement(db, id, peer, &view.unheld)
 }
 
-/// Stages those of a member's message tips that are not held here, in place of its earlier ones. A cut
-/// takes only a member's word, so nothing is stored for anyone else.
+/// Stages those of a member's or a replica's message tips that are not held here, in place of its earlier
+/// ones. They go into the cut of an exclusion, or are reported as falling outside it.
 pub(super) fn store_announcement(
     db: &mut Db,
     id: GroupId,
     peer: IdentityId,
     tips: &[LogTip],
 ) -> Result<(), Error> {
-    let Some(group) = db.find(id).filter(|group| group.is_member(&peer)) else { return Ok(()) };
+    let Some(group) = db.find(id).filter(|group| group.is_member_or_replica(&peer)) else {
+        return Ok(());
+    };
     let mut unheld = group.unheld(tips, &group.message_index())?;
     unheld.truncate(limits::LISTED);
     db.set(ANNOUNCEMENTS, &(id, peer), Some(&unheld).filter(|tips| !tips.is_empty())).map(drop)

@@ -16,20 +16,31 @@ use super::group::GroupRef;
 use super::load::load;
 use super::memory::Memory;
 use super::quota::Quota;
+use super::rebuilder::Rebuilder;
 use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord};
 use super::rows::{self, RowKey, StoredMessages};
+use super::space::DiskSpace;
 use super::tables::{
     ADDRESSES, CONFIRMED_EXCLUSIONS, CONFIRMED_MESSAGES, OFFERS, OWNER, OfferAnswer, StoredOffer,
     Table, TableKey, UNSETTLED_SINCE,
 };
+use super::tally::Tally;
 use crate::engine::keys::Keys;
-use crate::types::{Address, Change, Error, EventPosition, IdentityError, Metrics, Reporter};
+use crate::types::{
+    Address, Change, Error, EventPosition, IdentityError, Metrics, Quotas, Reporter, StorageError,
+};
 
 /// One identity's log, its index, and the state of its groups.
 pub(crate) struct Db {
+    /// This is dropped before the store, which holds the lock on the folder that it writes to.
+    pub(super) rebuilder: Option<Rebuilder>,
     pub(super) store: Store,
     pub(super) memory: Memory,
+    pub(super) tally: Tally,
+    pub(super) space: DiskSpace,
     pub(super) quota: Quota,
+    /// The last failure to read or write the log, until all of it has been verified.
+    pub(super) failure: Option<StorageError>,
     pub(super) progress: Reporter,
     pub(super) counters: Counters,
     me: IdentityId,
@@ -54,14 +65,18 @@ impl Db {
     pub(crate) fn open(
         store: Store,
         keys: &mut Keys,
-        quota: Option<u64>,
+        quotas: Quotas,
         progress: Reporter,
     ) -> Result<(Self, ChangeSet), Error> {
         let tag = blake3::derive_key("kinlog 1 cursor tag", &store.id());
         let mut db = Self {
+            rebuilder: None,
             store,
             memory: Memory::default(),
-            quota: Quota::new(quota),
+            tally: Tally::empty(keys.me()),
+            space: DiskSpace::default(),
+            quota: Quota::new(quotas),
+            failure: None,
             progress,
             counters: Counters::default(),
             me: keys.me(),
@@ -83,6 +98,8 @@ impl Db {
                 db.store.commit()?;
             }
         }
+        db.tally = Tally::open(&db.store, &db.memory, db.me)?;
+        db.space = DiskSpace::open(&mut db.store);
         Ok((db, changes))
     }
 
@@ -158,9 +175,12 @@ impl Db {
         let brought_key =
             self.memory.index_entry(&mut self.store, keys, entry, &applied, record)?;
         let first_newcomer = self.first_newcomer(self.group(group)?, &applied);
+        self.tally.handle_growth(group);
+        self.memory.has_staged_messages |= entry.is_message();
 
         let changes = self.memory.changes.group_mut(group);
-        changes.membership |= !entry.is_message();
+        // Any entry may be the last that a group had lost, after which its watcher may write again.
+        changes.membership |= !entry.is_message() || self.tally.were_short().contains(&group);
         changes.add_growth(entry.is_message().then_some(who), own);
         first_newcomer.into_iter().for_each(|device| changes.add_newcomer(device));
         if brought_key && who != self.me {
@@ -236,15 +256,15 @@ impl Db {
 
     /// Makes all that is staged durable, with one sync.
     pub(crate) fn commit(&mut self) -> Result<(), Error> {
-        if self.store.staged_bytes() == 0 {
-            return Ok(self.store.commit()?);
-        }
         // The real clock is read only for the metrics.
-        let start = Instant::now();
-        let outcome = self.store.commit();
-        self.counters.syncs += 1;
-        self.counters.sync_time += start.elapsed();
-        Ok(outcome?)
+        let start = (self.store.staged_bytes() > 0).then(Instant::now);
+        let has_messages = std::mem::take(&mut self.memory.has_staged_messages);
+        let outcome = self.space.commit(&mut self.store, has_messages);
+        if let Some(start) = start {
+            self.counters.syncs += 1;
+            self.counters.sync_time += start.elapsed();
+        }
+        outcome.map(|()| self.tally.update(&mut self.store, &self.memory))
     }
 
     /// Brings the index up to date, so that the next load replays nothing. Nothing may be staged.
@@ -380,37 +400,12 @@ impl Db {
         self.memory.events.read(&self.store, from, chunks)
     }
 
-    /// Whether the quota has kept an entry out.
-    pub(crate) fn is_over_quota(&self) -> bool {
-        self.quota.is_full()
-    }
-
-    /// Whether more messages of a group would be taken.
-    pub(crate) fn has_room_for(&self, id: GroupId) -> bool {
-        !(self.is_over_quota() && self.is_replicated(id))
-    }
-
     /// Fills in the database's figures.
     pub(crate) fn report(&self, metrics: &mut Metrics) {
         metrics.groups = self.groups().len();
-        metrics.replicated_bytes = self.replicated_bytes();
-        metrics.over_quota = self.is_over_quota();
         metrics.waiting_entries = self.memory.inboxes.values().map(Inbox::len).sum();
         metrics.refused_entries = self.counters.refused_entries;
         metrics.disk_syncs = self.counters.syncs;
         metrics.disk_sync_time = self.counters.sync_time;
-    }
-
-    /// Whether a group is kept as a replica, and so counts against the quota.
-    pub(super) fn is_replicated(&self, id: GroupId) -> bool {
-        let group = self.find(id);
-        let offered_as_replica = self.offers().get(&id).is_some_and(|offer| offer.as_replica);
-        group.is_none_or(|group| group.role(&self.me).is_none())
-            && (offered_as_replica || group.is_some_and(|group| group.is_replica(&self.me)))
-    }
-
-    /// The size of the entries of the groups in which this identity has never had a seat.
-    pub(super) fn replicated_bytes(&self) -> u64 {
-        self.groups().filter(|group| group.role(&self.me).is_none()).map(GroupRef::bytes).sum()
     }
 }

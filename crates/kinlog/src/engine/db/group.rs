@@ -30,6 +30,10 @@ pub(super) struct GroupState {
     message_logs: u64,
     /// The size of all its entries.
     bytes: u64,
+    /// The size of its membership entries.
+    membership_bytes: u64,
+    /// How many `exclude-member` entries there are, and which was taken last.
+    exclusions: (u64, Option<EntryId>),
     /// The number of the record of its last entry.
     last_record: u64,
     /// As of the last membership entry.
@@ -68,6 +72,8 @@ impl GroupState {
             message_entries: 0,
             message_logs: 0,
             bytes: 0,
+            membership_bytes: 0,
+            exclusions: (0, None),
             last_record: 0,
             milestones: Milestones::EMPTY,
             confirmed_messages: Vec::new(),
@@ -138,8 +144,14 @@ impl GroupState {
         location: Location,
     ) -> Vec<EpochId> {
         self.last_record = record.max(self.last_record);
-        if entry.header().kind == Kind::EXCLUDE_MEMBER && entry.header().author == keys.me() {
-            self.unconfirmed_exclusions.insert(entry.id(), location);
+        if !entry.is_message() {
+            self.membership_bytes += location.size() as u64;
+        }
+        if entry.header().kind == Kind::EXCLUDE_MEMBER {
+            self.exclusions = (self.exclusions.0 + 1, Some(entry.id()));
+            if entry.header().author == keys.me() {
+                self.unconfirmed_exclusions.insert(entry.id(), location);
+            }
         }
         self.keys.open(keys, &self.rules, entry, record)
     }
@@ -398,6 +410,21 @@ impl<'a> GroupRef<'a> {
     /// The size of all its entries.
     pub(super) fn bytes(self) -> u64 {
         self.state.bytes
+    }
+
+    /// The size of its message entries.
+    pub(super) fn message_bytes(self) -> u64 {
+        self.state.bytes.saturating_sub(self.state.membership_bytes)
+    }
+
+    /// How many `exclude-member` entries are held, and which was taken last.
+    pub(super) fn exclusions(self) -> (u64, Option<EntryId>) {
+        self.state.exclusions
+    }
+
+    /// How many of this node's own message entries are held.
+    pub(super) fn own_message_count(self) -> u64 {
+        self.state.own_spans(&[], &self.state.own_tips()).iter().map(Span::entries).sum()
     }
 }
 

@@ -9,7 +9,7 @@ use super::group::GroupState;
 use super::memory::{Memory, index_orphan};
 use super::records::{ENTRY_RECORD, LOCAL_RECORD, ORPHAN_RECORD};
 use super::rows::{self, LAYOUT, Prefix, Root, RowKey, Summary};
-use super::tables::OFFERS;
+use super::tables::{IN_DOUBT, OFFERS};
 use crate::engine::keys::Keys;
 use crate::types::{Error, EventPosition, Reporter, Task};
 
@@ -26,15 +26,31 @@ pub(super) fn load(
     let mut memory = load_checkpoint(store, keys)?;
     let (start, end) = store.extent();
     let meter = (end - start >= REPORTED_BYTES).then(|| progress.begin(Task::Rebuild));
-    while let Some(batch) = store.next_unindexed()? {
+    while replay_batch(&mut memory, store, keys)? {
         meter.iter().for_each(|meter| meter.show(store.extent().0 - start, end - start));
-        for record in batch {
-            replay(&mut memory, store, keys, record)?;
-        }
-        memory.checkpoint_if_due(store)?;
     }
-    memory.offers = OFFERS.scan(store, &[])?.into_iter().collect();
+    load_tables(&mut memory, store)?;
     Ok(memory)
+}
+
+/// Indexes the next batch of the log, and says whether there was one.
+pub(super) fn replay_batch(
+    memory: &mut Memory,
+    store: &mut Store,
+    keys: &mut Keys,
+) -> Result<bool, Error> {
+    let Some(batch) = store.next_unindexed()? else { return Ok(false) };
+    for record in batch {
+        replay(memory, store, keys, record)?;
+    }
+    memory.checkpoint_if_due(store).map(|()| true)
+}
+
+/// Copies the tables that are kept in memory. The whole log must have been indexed.
+pub(super) fn load_tables(memory: &mut Memory, store: &Store) -> Result<(), Error> {
+    memory.offers = OFFERS.scan(store, &[])?.into_iter().collect();
+    memory.in_doubt = IN_DOUBT.scan(store, &[])?.into_iter().map(|(id, ())| id).collect();
+    Ok(())
 }
 
 fn load_checkpoint(store: &Store, keys: &mut Keys) -> Result<Memory, Error> {

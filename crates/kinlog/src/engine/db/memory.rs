@@ -3,7 +3,7 @@
 //! It is one value, so that recovery can drop it whole. State that belongs here and is kept anywhere
 //! else would outlive a rollback.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kinlog_core::{Applied, ApplyError, Entry, GroupId, IdentityId, Inbox, Malformed, cbor};
 use kinlog_store::{Location, Store};
@@ -29,10 +29,14 @@ pub(super) struct Memory {
     pub(super) events: EventLog,
     /// A copy of the table of offers, which is read too often to be decoded each time.
     pub(super) offers: BTreeMap<GroupId, StoredOffer>,
+    /// A copy of the table of groups that may have lost entries.
+    pub(super) in_doubt: BTreeSet<GroupId>,
     /// Entries from peers that wait for their past, or were turned away.
     pub(super) inboxes: BTreeMap<GroupId, Inbox>,
     /// What the write in progress has changed so far.
     pub(super) changes: ChangeSet,
+    /// Whether a message entry waits for the next commit.
+    pub(super) has_staged_messages: bool,
 }
 
 impl Memory {

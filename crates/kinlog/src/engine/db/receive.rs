@@ -3,12 +3,13 @@
 //! An entry is ingested once its past is held and the rules for admitting allow it. For example, a
 //! `re-add` that arrives before its `epoch-init` waits in the inbox, and is ingested right after that.
 
-use kinlog_core::sync::Receipt;
+use kinlog_core::sync::{Receipt, Room};
 use kinlog_core::{Entry, Group, GroupId, IdentityId, Inbox, Malformed, Role, Source, limits};
 
 use super::database::Db;
 use super::group::GroupRef;
-use super::quota::Usage;
+use super::quota::Allowance;
+use super::room;
 use crate::engine::keys::Keys;
 use crate::types::Error;
 
@@ -28,11 +29,10 @@ pub(crate) fn receive(
     entries: Vec<Result<Entry, Malformed>>,
     source: Source,
 ) -> Result<Receipt, Error> {
-    let counts = db.quota.is_limited() && db.is_replicated(id);
     let mut intake = Intake {
+        allowance: room::allowance(db, id)?,
         inbox: db.memory.inboxes.remove(&id).unwrap_or_else(|| Inbox::new(keys.me())),
         empty: Group::new(id),
-        usage: counts.then(|| Usage::new(db.replicated_bytes())),
         receipt: Receipt::default(),
     };
     for entry in entries {
@@ -48,7 +48,8 @@ pub(crate) fn receive(
         intake.ingest_admitted(db, keys)?;
     }
 
-    let Intake { inbox, mut receipt, .. } = intake;
+    let Intake { inbox, mut receipt, allowance, .. } = intake;
+    room::settle(db, id, &allowance)?;
     db.counters.refused_entries += receipt.malformed.len() as u64;
     let inboxes = &mut db.memory.inboxes;
     if !inbox.is_empty() {
@@ -63,6 +64,12 @@ pub(crate) fn receive(
     Ok(receipt)
 }
 
+/// Judges again what waits in a group's inbox, after the group has changed in some other way.
+pub(crate) fn receive_waiting(db: &mut Db, keys: &mut Keys, id: GroupId) -> Result<(), Error> {
+    let source = Source { peer: db.me(), introducer: false };
+    receive(db, keys, id, Vec::new(), source).map(drop)
+}
+
 /// What keeps out the entries that a peer has handed over, unless it is only that their author is out of
 /// the group. `overflowed` says that the inbox dropped them because too many were waiting, in which
 /// case it no longer knows what they waited for.
@@ -72,7 +79,7 @@ pub(crate) fn obstacle(
     peer: IdentityId,
     overflowed: bool,
 ) -> Option<Obstacle> {
-    if !db.has_room_for(id) {
+    if db.quota.room(id) < Room::Everything {
         return Some(Obstacle::Quota);
     }
     // The past of a former member's entries may have been turned away, and would be again.
@@ -86,8 +93,7 @@ struct Intake {
     inbox: Inbox,
     /// Stands in for the group until its `create` is held.
     empty: Group,
-    /// Absent if the group does not count against a quota.
-    usage: Option<Usage>,
+    allowance: Allowance,
     receipt: Receipt,
 }
 
@@ -114,9 +120,7 @@ impl Intake {
     fn ingest_admitted(&mut self, db: &mut Db, keys: &mut Keys) -> Result<(), Error> {
         while let Some(judged) = self.inbox.poll_admitted(held_or(db, &self.empty)) {
             let entry = judged.entry;
-            if let Some(usage) = &mut self.usage
-                && !db.quota.admits(usage, entry.bytes().len(), entry.is_message())
-            {
+            if !self.allowance.admits(entry.bytes().len(), entry.is_message()) {
                 continue;
             }
             match db.ingest(keys, &entry, false)? {

@@ -4,17 +4,19 @@
 //! not applied. For example, if an author's fifth message is destroyed, the sixth becomes an orphan. It
 //! is adopted once a peer has sent the fifth again, so it survives even if no peer ever had it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kinlog_core::entry::Verifier;
 use kinlog_core::invitation::Issued;
-use kinlog_core::{Entry, EntryId};
-use kinlog_store::{Direction, Record, Scavenger};
+use kinlog_core::{Entry, EntryId, GroupId};
+use kinlog_store::{Record, Scavenger};
 
 use super::confirmation::Confirmation;
 use super::database::Db;
 use super::group::GroupRef;
+use super::loss;
 use super::memory::index_orphan;
+use super::receive::receive_waiting;
 use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord, ORPHAN_RECORD};
 use super::rows::{self, Prefix, RowKey};
 use super::tables::{INVITATIONS, OWNER};
@@ -36,7 +38,7 @@ pub(crate) fn salvage(
     // Without the old log's id no checksum can be checked, so only signed entries can be trusted.
     let has_checksums = old.id().is_some();
     // A log that was salvaged before may have an entry twice: as an orphan, and as adopted.
-    let mut orphans = BTreeSet::new();
+    let mut orphans = BTreeMap::new();
     loop {
         let records = next_chunk(old)?;
         if records.is_empty() {
@@ -64,6 +66,11 @@ pub(crate) fn salvage(
     salvaged.damaged_bytes += old.skipped();
     salvaged.kept = db.groups().map(GroupRef::entry_count).sum();
     salvaged.waiting = orphans.len() as u64;
+    // Nothing says whose records the damaged bytes were.
+    let held = db.groups().map(|group| group.id());
+    for id in held.chain(orphans.into_values()).collect::<BTreeSet<GroupId>>() {
+        loss::set_in_doubt(db, id, true)?;
+    }
     // The record of an invitation's use, or of its revocation, may be among what was lost.
     for (id, issued) in db.list(INVITATIONS)? {
         db.set(INVITATIONS, &id, Some(&Issued { revoked: true, ..issued }))?;
@@ -71,13 +78,7 @@ pub(crate) fn salvage(
     db.commit().map(|()| salvaged)
 }
 
-pub(crate) fn has_orphans(db: &Db) -> bool {
-    let all = RowKey::new(Prefix::Orphans);
-    let first = db.store.scan(all.as_bytes(), &all.end(), Direction::Forward, 1);
-    first.is_ok_and(|rows| !rows.is_empty())
-}
-
-/// Ingests the orphans whose past has come back.
+/// Ingests the orphans whose past has come back, and the entries from peers that waited for those.
 pub(crate) fn adopt_orphans(db: &mut Db, keys: &mut Keys) -> Result<(), Error> {
     // After a second salvage an orphan may come before one that is in its past, so this goes round
     // until it adopts no more.
@@ -85,7 +86,7 @@ pub(crate) fn adopt_orphans(db: &mut Db, keys: &mut Keys) -> Result<(), Error> {
         let before = db.store.last_number();
         for (key, location) in RowKey::new(Prefix::Orphans).rows(&db.store)? {
             let entry = db.entry_at(rows::decode_location(&location)?)?;
-            if holds(db, &entry)? || db.ingest(keys, &entry, false)?.is_ok() {
+            if holds(db, &entry)? || adopt(db, keys, &entry)? {
                 db.store.delete(key);
             }
             // There may be more than one batch can hold, and any prefix of them is a sound state.
@@ -95,6 +96,20 @@ pub(crate) fn adopt_orphans(db: &mut Db, keys: &mut Keys) -> Result<(), Error> {
             return Ok(());
         }
     }
+}
+
+/// Says whether the orphan is now held. One that a peer has sent too is left to the inbox.
+fn adopt(db: &mut Db, keys: &mut Keys, entry: &Entry) -> Result<bool, Error> {
+    let id = entry.group();
+    let is_in_inbox = db.memory.inboxes.get(&id).is_some_and(|inbox| inbox.contains(&entry.id()));
+    if is_in_inbox || db.ingest(keys, entry, false)?.is_err() {
+        return Ok(false);
+    }
+    if let Some(inbox) = db.memory.inboxes.get_mut(&id) {
+        inbox.handle_applied(entry.id());
+        receive_waiting(db, keys, id)?;
+    }
+    Ok(true)
 }
 
 fn next_chunk(old: &mut Scavenger) -> Result<Vec<Record>, Error> {
@@ -114,14 +129,14 @@ fn salvage_entry(
     db: &mut Db,
     keys: &mut Keys,
     entry: &Entry,
-    orphans: &mut BTreeSet<EntryId>,
+    orphans: &mut BTreeMap<EntryId, GroupId>,
 ) -> Result<(), Error> {
     if holds(db, entry)? {
         return Ok(());
     }
     if db.ingest(keys, entry, false)?.is_ok() {
         orphans.remove(&entry.id());
-    } else if orphans.insert(entry.id()) {
+    } else if orphans.insert(entry.id(), entry.group()).is_none() {
         let (number, location) = db.store.stage(ORPHAN_RECORD, entry.bytes());
         index_orphan(&mut db.store, number, location);
     }

@@ -7,6 +7,7 @@
 
 use std::marker::PhantomData;
 
+use kinlog_core::entry::Tip;
 use kinlog_core::invitation::Issued;
 use kinlog_core::sync::RefusalReason;
 use kinlog_core::{EntryId, GroupId, Holding, IdentityId, InvitationId, LogTip, MessageId, cbor};
@@ -59,6 +60,14 @@ tables! {
     pub(crate) UNSETTLED_SINCE = 12: GroupId => u64;
     /// The number of the last record at the time that a group was last forgotten.
     pub(crate) LAST_FORGET = 13: () => u64;
+    /// The groups that may have lost entries, and have not been compared with a peer since.
+    pub(super) IN_DOUBT = 14: GroupId => ();
+    /// How many bytes of its reserve a group has used on this replica.
+    pub(super) RESERVE_USED = 15: GroupId => u64;
+    /// The ids of the groups that this node refuses to be a replica of. They outlive the groups.
+    pub(crate) EVICTED = 16: [u8; 32] => ();
+    /// The tips of this node's own message log that a peer has taken since this identity left.
+    pub(crate) DELIVERED = 17: GroupId => Vec<Tip>;
 }
 
 /// One table, whose keys are `K` and whose values are `V`.

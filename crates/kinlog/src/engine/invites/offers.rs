@@ -4,8 +4,6 @@
 //! the offer. For example, a stranger's offer waits for the application's answer, while one from an
 //! identity in `accept_from` is accepted at once.
 
-use std::collections::BTreeSet;
-
 use kinlog_core::{EntryId, GroupId, IdentityId};
 
 use crate::engine::db::{CONTACTS, Db, OfferAnswer, StoredOffer};
@@ -17,13 +15,8 @@ pub(super) const PENDING_FROM_ONE: usize = 128;
 /// How many peers are remembered as having offered one group.
 const OFFERERS: usize = 8;
 
-/// Whose groups this node takes without asking.
-pub(crate) struct OfferPolicy {
-    accept_from: BTreeSet<IdentityId>,
-    replica_for: BTreeSet<IdentityId>,
-}
-
 /// An offer as it arrives.
+#[derive(Clone)]
 pub(crate) struct IncomingOffer {
     pub(crate) group: GroupId,
     pub(crate) name: String,
@@ -35,48 +28,6 @@ pub(crate) struct IncomingOffer {
     /// The peer that makes the offer, and where this node dialled it, if it did.
     pub(crate) peer: IdentityId,
     pub(crate) address: Option<Address>,
-}
-
-/// What has become of an offer.
-#[derive(Debug, PartialEq)]
-pub(crate) enum OfferOutcome {
-    /// It is stored or ignored, and the peer needs no reply.
-    Handled,
-    /// This node would be a replica of the group, but its quota is used up.
-    NoRoom,
-}
-
-impl OfferPolicy {
-    pub(crate) fn new(
-        accept_from: BTreeSet<IdentityId>,
-        replica_for: BTreeSet<IdentityId>,
-    ) -> Self {
-        Self { accept_from, replica_for }
-    }
-
-    pub(crate) fn accept_from(&mut self, who: IdentityId) {
-        self.accept_from.insert(who);
-    }
-
-    /// Whether the node takes a peer's groups without asking, so that it is no stranger.
-    pub(crate) fn expects(&self, peer: IdentityId) -> bool {
-        self.accept_from.contains(&peer) || self.replica_for.contains(&peer)
-    }
-
-    /// Stages an offer, as accepted or as pending, unless it is to be ignored.
-    pub(crate) fn handle_offer(
-        &self,
-        db: &mut Db,
-        offer: IncomingOffer,
-    ) -> Result<OfferOutcome, Error> {
-        let trusted = if offer.as_replica { &self.replica_for } else { &self.accept_from };
-        let is_trusted = trusted.contains(&offer.peer) || trusted.contains(&offer.by);
-        match offer.as_replica {
-            true if !is_trusted => Ok(OfferOutcome::Handled),
-            true if db.is_over_quota() => Ok(OfferOutcome::NoRoom),
-            _ => store(db, offer, is_trusted).map(|()| OfferOutcome::Handled),
-        }
-    }
 }
 
 /// The offers that wait for an answer.
@@ -125,7 +76,8 @@ pub(crate) fn join_through(db: &mut Db, group: GroupId, issuer: IdentityId) -> R
     db.set_offer(group, offer)
 }
 
-fn store(db: &mut Db, incoming: IncomingOffer, is_trusted: bool) -> Result<(), Error> {
+/// Stages an offer, as accepted if it `is_trusted` and otherwise as pending.
+pub(super) fn store(db: &mut Db, incoming: IncomingOffer, is_trusted: bool) -> Result<(), Error> {
     let IncomingOffer { group, name, adding_entry, by, as_replica, peer, address } = incoming;
     // Declining holds until this identity is added by another entry.
     let known = db.offers().get(&group).filter(|offer| {

@@ -1,32 +1,57 @@
 //! The database, as the sync state machine reads it.
 
+use std::cell::Cell;
+
 use kinlog_core::entry::Tip;
-use kinlog_core::sync::Archive;
+use kinlog_core::sync::{Archive, Room};
 use kinlog_core::{Group, GroupId, IdentityId, IndexError, MessageIndex, Position, Span};
 
-use crate::engine::db::{Db, GroupRef, OfferAnswer};
+use crate::engine::db::{Db, GroupRef, OfferAnswer, room};
+use crate::types::Error;
 
-impl Archive for Db {
-    fn has_room(&self, id: GroupId) -> bool {
-        self.has_room_for(id)
+/// The state machine knows of one error only, so this keeps the real one.
+pub(super) struct DbArchive<'a> {
+    db: &'a Db,
+    error: Cell<Option<Error>>,
+}
+
+impl<'a> DbArchive<'a> {
+    pub(super) fn of(db: &'a Db) -> Self {
+        Self { db, error: Cell::new(None) }
+    }
+
+    /// The cause of an error that the state machine has returned. It may be the log, and not the index.
+    pub(super) fn explain(&self, error: IndexError) -> Error {
+        self.error.take().unwrap_or_else(|| error.into())
+    }
+
+    fn keep(&self, error: Error) -> IndexError {
+        self.error.set(Some(error));
+        IndexError
+    }
+}
+
+impl Archive for DbArchive<'_> {
+    fn room(&self, id: GroupId) -> Room {
+        room::for_group(self.db, id)
     }
 
     fn group_ids(&self) -> Vec<GroupId> {
-        self.groups().map(|group| group.id()).collect()
+        self.db.groups().map(|group| group.id()).collect()
     }
 
     fn group(&self, id: GroupId) -> Option<&Group> {
-        self.find(id).map(GroupRef::rules)
+        self.db.find(id).map(GroupRef::rules)
     }
 
     fn message_index(&self, id: GroupId) -> Box<dyn MessageIndex + '_> {
-        Box::new(self.messages_of(id))
+        Box::new(self.db.messages_of(id))
     }
 
     fn membership_entry(&self, id: GroupId, at: Position) -> Result<Vec<u8>, IndexError> {
-        let location = self.find(id).and_then(|group| group.membership_location(at));
-        let record = self.record_at(location.ok_or(IndexError)?);
-        record.map(|record| record.data).map_err(|_| IndexError)
+        let location = self.db.find(id).and_then(|group| group.membership_location(at));
+        let record = self.db.record_at(location.ok_or(IndexError)?);
+        record.map(|record| record.data).map_err(|error| self.keep(error))
     }
 
     fn message_entries(
@@ -37,16 +62,17 @@ impl Archive for Db {
     ) -> Result<Vec<(Tip, Vec<u8>)>, IndexError> {
         let mut entries = Vec::new();
         let mut total = 0;
-        let walked = self.find(id).ok_or(IndexError)?.walk(span, &mut |tip, row| {
+        let walked = self.db.find(id).ok_or(IndexError)?.walk(span, &mut |tip, row| {
             total += row.location.size();
-            entries.push((tip, self.record_at(row.location)?.data));
+            entries.push((tip, self.db.record_at(row.location)?.data));
             Ok(total < bytes)
         });
-        walked.map(|()| entries).map_err(|_| IndexError)
+        walked.map(|()| entries).map_err(|error| self.keep(error))
     }
 
     fn joins_through(&self, id: GroupId, peer: IdentityId) -> bool {
-        let accepted = self.offers().get(&id).filter(|offer| offer.answer == OfferAnswer::Accepted);
+        let accepted =
+            self.db.offers().get(&id).filter(|offer| offer.answer == OfferAnswer::Accepted);
         accepted.is_some_and(|offer| offer.peers.iter().any(|(offerer, _)| *offerer == peer))
     }
 }

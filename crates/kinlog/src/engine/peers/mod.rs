@@ -8,9 +8,11 @@
 mod archive;
 mod dials;
 mod links;
+mod logging;
 mod state;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use links::{NewLink, Now, Traffic};
+pub(crate) use logging::LogBudget;
 pub(crate) use state::{PeerNews, PeerReport, Peers};

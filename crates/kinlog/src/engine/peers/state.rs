@@ -16,9 +16,11 @@ use kinlog_core::sync::{
 use kinlog_core::{GroupId, IdentityId};
 use rand::{CryptoRng, RngExt};
 
+use super::archive::DbArchive;
 use super::dials::{Dials, Purpose};
 use super::links::{Link, Links, NewLink, Now, Traffic};
-use crate::engine::db::{ChangeSet, Db, LAST_SEEN};
+use super::logging::LogBudget;
+use crate::engine::db::{ChangeSet, Db, GroupRef, LAST_SEEN, StoredOffer};
 use crate::engine::effect::{DialId, DialTicket, Effect};
 use crate::types::{Address, Change, Connection, Error, LinkError, Metrics, display_time};
 
@@ -30,13 +32,15 @@ pub(crate) struct Peers {
     /// The state that was last reported of each peer that is linked or dialled.
     states: BTreeMap<IdentityId, PeerState>,
     effects: Vec<Effect>,
+    /// For the links of a replica, which every member's monitor visits.
+    log_budget: LogBudget,
 }
 
 /// What a poll has learned that the database should follow.
 #[derive(Default)]
 pub(crate) struct PeerNews {
-    /// Whether a round of sync has ended, so that the node may hold what it lacked.
-    pub(crate) round_ended: bool,
+    /// The links on which a round of sync has ended, so that each side may hold what it lacked.
+    pub(crate) rounds_ended: Vec<(LinkId, IdentityId)>,
     pub(crate) reports: Vec<PeerReport>,
     /// The peers that may have acknowledged more of a group.
     pub(crate) acked: BTreeSet<(GroupId, IdentityId)>,
@@ -67,6 +71,7 @@ impl Peers {
             dials: Dials::default(),
             states: BTreeMap::new(),
             effects: Vec::new(),
+            log_budget: LogBudget::default(),
         }
     }
 
@@ -81,7 +86,8 @@ impl Peers {
         nonce: u64,
     ) {
         let NewLink { id, peer, address } = link;
-        self.sync.handle_open(now.elapsed, db, id, peer, address.is_some() || expected, nonce);
+        let is_wanted = address.is_some() || expected;
+        self.sync.handle_open(now.elapsed, &DbArchive::of(db), id, peer, is_wanted, nonce);
         let link = Link { peer, address, last_heard: now.unix_millis, traffic: Traffic::default() };
         self.links.insert(id, link);
     }
@@ -114,7 +120,9 @@ impl Peers {
         let Some(link) = self.links.get_mut(id) else { return Ok(None) };
         link.last_heard = now.unix_millis;
         link.traffic.progress += frame.entry_count() as u64;
-        let delivery = self.sync.handle_frame(now.elapsed, db, id, frame)?;
+        let archive = DbArchive::of(db);
+        let delivery = self.sync.handle_frame(now.elapsed, &archive, id, frame);
+        let delivery = delivery.map_err(|error| archive.explain(error))?;
         Ok(delivery.map(|delivery| (delivery, link.peer, link.address.clone())))
     }
 
@@ -130,7 +138,7 @@ impl Peers {
         if let Some(link) = self.links.get_mut(id) {
             link.traffic.received += receipt.taken;
         }
-        self.sync.handle_receipt(now, db, id, group, receipt);
+        self.sync.handle_receipt(now, &DbArchive::of(db), id, group, receipt);
     }
 
     /// Learns of a committed write, so that the next poll announces it.
@@ -141,6 +149,16 @@ impl Peers {
                 self.sync.handle_joining(id);
             }
         }
+    }
+
+    /// The node has room for more of these groups than it had.
+    pub(crate) fn handle_room(&mut self, groups: impl IntoIterator<Item = GroupId>) {
+        groups.into_iter().for_each(|group| self.sync.handle_room(group));
+    }
+
+    /// A group has been erased.
+    pub(crate) fn handle_forgotten(&mut self, group: GroupId) {
+        self.sync.handle_forgotten(group);
     }
 
     /// Tells a peer that this replica has no room for a group that it offered.
@@ -179,11 +197,12 @@ impl Peers {
     pub(crate) fn poll(&mut self, now: Duration, db: &Db) -> Result<PeerNews, Error> {
         assert_eq!(db.store().staged_bytes(), 0, "nothing is sent before it is durable");
         let mut outputs = Vec::new();
-        let polled = self.sync.poll(now, db, &mut outputs);
+        let archive = DbArchive::of(db);
+        let polled = self.sync.poll(now, &archive, &mut outputs);
         let mut news = PeerNews::default();
-        outputs.into_iter().for_each(|output| self.handle_output(db, output, &mut news));
+        outputs.into_iter().for_each(|output| self.handle_output(now, db, output, &mut news));
         self.update_states(now, db);
-        Ok(polled.map(|()| news)?)
+        polled.map(|()| news).map_err(|error| archive.explain(error))
     }
 
     /// Hands out the queued effects, in order. Call it after each poll.
@@ -196,7 +215,7 @@ impl Peers {
         self.sync.poll_deadline()
     }
 
-    fn handle_output(&mut self, db: &Db, output: Output, news: &mut PeerNews) {
+    fn handle_output(&mut self, now: Duration, db: &Db, output: Output, news: &mut PeerNews) {
         let effect = match output {
             Output::Send(id, frames) => {
                 let Some(link) = self.links.get_mut(id) else { return };
@@ -205,13 +224,13 @@ impl Peers {
             }
             Output::Opened(id) => Effect::Opened(id),
             Output::RoundComplete(id, round) => {
-                news.round_ended = true;
                 let Some(link) = self.links.get_mut(id) else { return };
+                news.rounds_ended.push((id, link.peer));
                 Effect::RoundEnded { link: id, round, received: link.traffic.received }
             }
             Output::Closed(id, ending) => {
                 let Some(link) = self.links.remove(id) else { return };
-                self.link_ended(db, link.peer, ending);
+                self.link_ended(now, db, link.peer, ending);
                 Effect::Closed { link: id, ending, received: link.traffic.received }
             }
             Output::State(peer, group, state) => {
@@ -232,11 +251,11 @@ impl Peers {
         self.effects.push(effect);
     }
 
-    fn link_ended(&mut self, db: &Db, peer: IdentityId, ending: Ending) {
+    fn link_ended(&mut self, now: Duration, db: &Db, peer: IdentityId, ending: Ending) {
         if LinkError::ended(peer, ending).is_duplicate() {
             return;
         }
-        if self.is_logged(db, peer) {
+        if self.is_logged(now, db, peer) {
             tracing::info!(%peer, why = %ending, "link closed");
         } else {
             tracing::debug!(%peer, why = %ending, "link closed");
@@ -245,10 +264,14 @@ impl Peers {
     }
 
     /// Whether a peer's connections are logged at the level `info`. Strangers must not be able to fill
-    /// the operator's log, and a replica would log every visit of every member's monitor.
-    fn is_logged(&self, db: &Db, peer: IdentityId) -> bool {
+    /// the operator's log, and nor must the visits that members' monitors pay to a replica.
+    fn is_logged(&mut self, now: Duration, db: &Db, peer: IdentityId) -> bool {
+        let is_served = |group: GroupRef<'_>| group.is_replica(&db.me()) && group.knows(&peer);
+        let has_offered = |offer: &StoredOffer| offer.as_replica && offer.peers[0].0 == peer;
         self.is_dialled(peer)
             || db.groups().any(|group| group.is_member(&peer) && !group.is_replica(&db.me()))
+            || ((db.groups().any(is_served) || db.offers().values().any(has_offered))
+                && self.log_budget.allows(now))
     }
 
     /// Works out each peer's state, and tells the diallers and the listeners what has changed.
@@ -268,15 +291,13 @@ impl Peers {
         }
         let before = std::mem::replace(&mut self.states, states);
         let gone = before.keys().filter(|peer| !self.states.contains_key(peer));
-        for (&peer, &state) in
-            self.states.iter().chain(gone.map(|peer| (peer, &PeerState::Offline)))
-        {
-            if before.get(&peer) != Some(&state) {
-                if state == PeerState::Connected && self.is_logged(db, peer) {
-                    tracing::info!(%peer, "peer connected");
-                }
-                self.effects.push(Effect::Notify(Change::Connection { peer, state }));
+        let all = self.states.iter().chain(gone.map(|peer| (peer, &PeerState::Offline)));
+        let changed = all.filter(|(peer, state)| before.get(peer) != Some(state));
+        for (peer, state) in Vec::from_iter(changed.map(|(&peer, &state)| (peer, state))) {
+            if state == PeerState::Connected && self.is_logged(now, db, peer) {
+                tracing::info!(%peer, "peer connected");
             }
+            self.effects.push(Effect::Notify(Change::Connection { peer, state }));
         }
     }
 }
@@ -348,6 +369,20 @@ impl Peers {
         self.links.iter().count()
     }
 
+    pub(crate) fn has_link(&self, id: LinkId) -> bool {
+        self.sync.link_state(id) != PeerState::Offline
+    }
+
+    /// Whether this node has every membership entry of a group that a link's peer had when it opened.
+    pub(crate) fn has_caught_up(&self, id: LinkId, group: GroupId) -> bool {
+        self.sync.group_state(id, group) == Some(PeerState::Connected)
+    }
+
+    /// Whether a link's peer is a member or a replica that has refused nothing of a group.
+    pub(crate) fn takes_everything(&self, id: LinkId, group: GroupId) -> bool {
+        self.sync.takes_everything(id, group)
+    }
+
     /// The traffic of a peer's newest link, not counting links that have fallen quiet.
     pub(crate) fn traffic(&self, now: Duration, peer: IdentityId) -> Option<Traffic> {
         let live = self.links.to(peer).rfind(|&(id, _)| self.sync.is_responsive(now, id));
@@ -376,7 +411,7 @@ impl Peers {
         db: &Db,
         group: GroupId,
     ) -> Result<Vec<(IdentityId, PeerState, Option<PeerView>)>, Error> {
-        Ok(self.sync.peers(db, group)?)
+        Ok(self.sync.peers(&DbArchive::of(db), group)?)
     }
 
     /// What a linked peer holds of a group.
@@ -386,7 +421,7 @@ impl Peers {
         group: GroupId,
         peer: IdentityId,
     ) -> Result<Option<PeerView>, Error> {
-        Ok(self.sync.view(db, group, peer)?)
+        Ok(self.sync.view(&DbArchive::of(db), group, peer)?)
     }
 
     /// The tips of one log that each linked peer has announced.

@@ -14,7 +14,7 @@ use std::time::Duration;
 use kinlog_core::{Access, Cause, GroupId, Step, Timeouts, Transition, Watcher};
 use rand::CryptoRng;
 
-use super::db::{Db, GroupRef, UNSETTLED_SINCE};
+use super::db::{Db, GroupRef, UNSETTLED_SINCE, loss};
 use crate::types::{Error, Metrics};
 
 /// The timers of all groups.
@@ -93,7 +93,7 @@ impl Watchers {
         for id in changed {
             let mut watcher = self.armed.remove(&id).unwrap_or(Watcher::new(timeouts));
             let Some(group) = db.find(id) else { continue };
-            let step = group.next_step();
+            let step = group.next_step().filter(|_| !loss::is_incomplete(db, id));
             let wrote_last = || {
                 let tips = group.membership_tips(&Access::Everything);
                 tips.iter().any(|tip| tip.author == db.me())

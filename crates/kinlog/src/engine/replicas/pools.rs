@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use kinlog_core::entry::Pool;
 use kinlog_core::monitor::{self, Health, ReplicaFault};
+use kinlog_core::sync::RefusalReason;
 use kinlog_core::{Group, GroupId, IdentityId};
 
 use super::pass::{Finding, HealthChange, Pass, judge};
@@ -135,15 +136,17 @@ impl Pools {
         let describe = |address: Address| {
             let health = state.and_then(|state| state.health.get(&address.id()));
             let health = health.copied().unwrap_or_default();
-            let fault = health.verdict.or(health.observed.and_then(Result::err));
+            let peer = peers.iter().find(|peer| peer.id == address.id());
+            let refusal = peer.and_then(stated_fault);
+            let fault = refusal.or(health.verdict).or(health.observed.and_then(Result::err));
             Replica {
                 in_use: address.id() == me
                     || state.is_some_and(|state| state.in_use.contains(&address)),
-                healthy: health.verdict.is_none(),
+                healthy: refusal.is_none() && !is_unhealthy(&health),
                 checked: health.observed.is_some(),
                 fault,
                 ailment: fault,
-                lag: peers.iter().find(|peer| peer.id == address.id()).and_then(|peer| peer.lag),
+                lag: peer.and_then(|peer| peer.lag),
                 address,
             }
         };
@@ -162,7 +165,7 @@ impl Pools {
     /// Fills in the figures about replicas.
     pub(crate) fn report(&self, metrics: &mut Metrics) {
         let all = self.by_group.values().flat_map(|pool| &pool.health);
-        let unhealthy = all.filter(|(_, health)| health.verdict.is_some()).map(|(id, _)| *id);
+        let unhealthy = all.filter(|(_, health)| is_unhealthy(health)).map(|(id, _)| *id);
         metrics.unhealthy_replicas = unhealthy.collect::<BTreeSet<_>>().len();
     }
 
@@ -201,6 +204,23 @@ impl Pools {
         if has_pool {
             self.by_group.insert(id, PoolState { in_use: replicas, ..state });
         }
+    }
+}
+
+/// A replica that does not answer, or is slow, gets the benefit of the doubt for a few passes. One that has
+/// said no does not.
+fn is_unhealthy(health: &Health) -> bool {
+    let said_no =
+        matches!(health.observed, Some(Err(ReplicaFault::Refusing | ReplicaFault::OverQuota)));
+    said_no || health.verdict.is_some()
+}
+
+/// What is wrong with a replica by its own last word, which needs no monitor.
+fn stated_fault(replica: &Peer) -> Option<ReplicaFault> {
+    match replica.refusal.as_ref()? {
+        RefusalReason::NotShared => Some(ReplicaFault::Refusing),
+        RefusalReason::OverQuota if replica.lag != Some(0) => Some(ReplicaFault::OverQuota),
+        _ => None,
     }
 }
 

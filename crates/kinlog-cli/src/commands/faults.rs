@@ -1,0 +1,37 @@
+//! How a node's faults are described, and what to do about each.
+
+use kinlog::Fault;
+
+use crate::text::short;
+
+/// The fault's name in JSON.
+pub(super) fn name(fault: &Fault) -> &'static str {
+    match fault {
+        Fault::EntriesLost { .. } => "entries-lost",
+        Fault::DiskFull { .. } => "disk-full",
+        Fault::OverQuota { .. } => "over-quota",
+        Fault::Storage(_) => "storage",
+        _ => "other",
+    }
+}
+
+pub(super) fn advice(fault: &Fault) -> &'static str {
+    match fault {
+        Fault::EntriesLost { .. } => {
+            "One may be an exclusion, so this node writes nothing in the group. `kinlog sync` with a \
+             member or a replica brings them back. If nobody has them, run `kinlog verify --accept-loss`."
+        }
+        Fault::DiskFull { .. } => "Free some space, and the node resumes by itself.",
+        Fault::OverQuota { .. } => {
+            "Entries of the group are being left out. Restart `kinlog watch` with a larger --quota or \
+             --group-quota, or erase a group with `kinlog forget`."
+        }
+        _ => "Check the disk, and then run `kinlog verify`.",
+    }
+}
+
+/// A whole warning, for a fault that is not shown beside its group.
+pub(super) fn warning(fault: &Fault) -> String {
+    let group = fault.group().map(|id| format!("{}: ", short(id))).unwrap_or_default();
+    format!("{group}{fault}. {}", advice(fault))
+}

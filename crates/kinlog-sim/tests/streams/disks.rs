@@ -1,0 +1,88 @@
+//! A disk that is full, or cannot be read.
+
+use kinlog::{Error, GroupId, RefusalReason, StorageErrorKind};
+use kinlog_sim::world::World;
+
+use crate::support::*;
+
+/// Machine 1 has room for a few of the 1 MB of messages that machine 0 holds, and has tried to fetch them.
+async fn filled(world: &mut World, reserve: usize) -> GroupId {
+    let group = world.found(3).await;
+    for _ in 0..100 {
+        world.publish(0, group, vec![b'x'; 10_000]).await;
+    }
+    world.machines[1].disk.set_reserve(reserve);
+    world.machines[1].disk.leave_room(Some(30_000));
+    world.connect(1, 0).await;
+    world.pass(5 * SECOND).await;
+    world.machines[1].disk.leave_room(Some(0));
+    group
+}
+
+#[test]
+fn a_full_disk_stops_fetching_lets_an_exclusion_in_and_resumes_by_itself() {
+    World::run(1, async |world| {
+        let group = filled(world, 20_000).await;
+        let before = (world.net.traffic(0, 1).bytes, world.net.total().dials);
+        for _ in 0..6 {
+            world.pass(10 * SECOND).await;
+            let refused = world.group(1, group).await.publish("no room").await;
+            assert!(
+                matches!(refused, Err(Error::Storage(e)) if e.kind() == StorageErrorKind::Full)
+            );
+        }
+        assert!(world.net.traffic(0, 1).bytes - before.0 < 2000, "it fetches what it cannot store");
+        assert_eq!(faults(world, 1).await, ["the disk is full, so no messages are fetched"]);
+        assert!(world.node(1).metrics().await.unwrap().disk_full);
+        assert!(world.node(1).sync(&world.address(0)).await.is_err());
+        let refusal = async || world.peer(0, group, 1).await.unwrap().refusal;
+        assert_eq!(refusal().await, Some(RefusalReason::OverQuota));
+
+        exclude(world, group, 0, 2).await;
+        world.pass(SECOND).await;
+        assert_eq!(member_count(world, 1, group).await, 2);
+
+        world.machines[1].disk.leave_room(None);
+        world.pass(5 * SECOND).await;
+        assert_eq!(world.held(1), world.held(0));
+        assert!(faults(world, 1).await.is_empty());
+        assert_eq!(refusal().await, None);
+        assert_eq!(world.net.total().dials, before.1, "all of it went over one link");
+    });
+}
+
+#[test]
+fn with_the_reserve_used_up_a_node_asks_again_once_a_minute() {
+    World::run(2, async |world| {
+        let group = filled(world, 0).await;
+        exclude(world, group, 0, 2).await;
+        world.pass(SECOND).await;
+        assert_eq!(faults(world, 1).await, ["the disk is full, so no entries are fetched"]);
+        let dials = world.net.total().dials;
+        world.pass(200 * SECOND).await;
+        assert!(world.net.total().dials - dials <= 4);
+
+        // That is too little for the messages.
+        world.machines[1].disk.leave_room(Some(5000));
+        world.pass(65 * SECOND).await;
+        assert_eq!(member_count(world, 1, group).await, 2);
+    });
+}
+
+#[test]
+fn a_log_that_cannot_be_read_is_a_fault_until_it_is_verified() {
+    World::run(3, async |world| {
+        let group = world.found(2).await;
+        world.publish(0, group, "hello").await;
+        world.machines[0].disk.fail_reads(true);
+        let read = world.group(0, group).await.messages().next().await.unwrap_err();
+        assert!(read.to_string().starts_with("cannot read the log"), "{read}");
+        assert!(world.node(0).verify().await.is_err());
+
+        world.machines[0].disk.fail_reads(false);
+        assert_eq!(faults(world, 0).await, [read.to_string()]);
+        assert!(world.node(0).metrics().await.unwrap().storage_failed);
+        world.node(0).verify().await.unwrap();
+        assert!(faults(world, 0).await.is_empty());
+    });
+}

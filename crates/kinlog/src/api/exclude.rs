@@ -1,0 +1,171 @@
+//! The steps of an exclusion: a short sync, if that is asked for, and then the entry.
+//!
+//! An exclusion withdraws those of its target's messages that the admin has not heard of. For example, a
+//! phone's last messages may be on a replica and nowhere else. The sync fetches them, so that they stay.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use kinlog_core::{Command, GroupId, IdentityId, Refusal, Role, limits};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::shared::Shared;
+use crate::engine::Engine;
+use crate::runtime::{Handle, Pending};
+use crate::types::{Address, Error, ExcludeOptions, Excluded};
+
+/// What became of the exclusion in each group that it concerned, with the group's name.
+pub(super) type Outcomes = Vec<(String, GroupId, Result<Excluded, Error>)>;
+
+/// One call's targets and options.
+#[derive(Clone)]
+pub(super) struct Exclude {
+    node: Arc<Shared>,
+    who: Arc<Vec<IdentityId>>,
+    options: ExcludeOptions,
+}
+
+/// The peers to sync with, each with its addresses and the groups that it is asked about.
+type Peers = BTreeMap<IdentityId, (BTreeSet<Address>, Vec<GroupId>)>;
+
+impl Exclude {
+    pub(super) fn new(node: &Arc<Shared>, who: Vec<IdentityId>, options: ExcludeOptions) -> Self {
+        Self { node: node.clone(), who: Arc::new(who), options }
+    }
+
+    /// Excludes from one group. Without a sync it is one job, and so keeps its place ahead of later calls.
+    pub(super) fn in_group(self, id: GroupId) -> Pending<'static, Result<Excluded, Error>> {
+        Box::pin(async move {
+            Refusal::unless_within("identities in one call", self.who.len(), limits::LISTED)?;
+            if self.options.sync_first.is_none() {
+                return self.write(id, false).await.map(Option::unwrap_or_default);
+            }
+            let node = self.node.clone();
+            let steps = async move {
+                let mut unreached = self.sync(vec![id]).await?;
+                let excluded = self.write(id, false).await?.unwrap_or_default();
+                Ok(Excluded { unreached: unreached.remove(&id).unwrap_or_default(), ..excluded })
+            };
+            node.detach(Box::pin(steps)).await
+        })
+    }
+
+    /// Excludes from every group that this identity is in, and in which a target has had a seat.
+    pub(super) fn in_all_groups(self) -> Pending<'static, Result<Outcomes, Error>> {
+        let node = self.node.clone();
+        let steps = async move {
+            let ids = self.groups().await?.into_iter().map(|(_, id)| id).collect();
+            let mut unreached = self.sync(ids).await?;
+            let mut outcomes = Vec::new();
+            // The sync may have shown that a target is in more groups than was known.
+            for (name, id) in self.groups().await? {
+                let unreached = unreached.remove(&id).unwrap_or_default();
+                if let Some(outcome) = self.write(id, true).await.transpose() {
+                    outcomes.push((name, id, outcome.map(|done| Excluded { unreached, ..done })));
+                }
+            }
+            Ok(outcomes)
+        };
+        Box::pin(async move { node.detach(Box::pin(steps)).await })
+    }
+
+    fn handle(&self) -> &Handle {
+        &self.node.handle
+    }
+
+    /// The groups of which this identity is a member, by name.
+    async fn groups(&self) -> Result<BTreeSet<(String, GroupId)>, Error> {
+        let list = self.handle().ask(|Engine { db, .. }| {
+            let own = db.groups().filter(|group| group.is_member(&db.me()));
+            Ok(own.map(|group| (group.name().to_owned(), group.id())).collect())
+        });
+        list.await
+    }
+
+    /// Syncs with the peers of some groups, if the options say so. Returns those in each group with which
+    /// it did not finish.
+    async fn sync(
+        &self,
+        groups: Vec<GroupId>,
+    ) -> Result<BTreeMap<GroupId, Vec<IdentityId>>, Error> {
+        let Some(limit) = self.options.sync_first else { return Ok(BTreeMap::new()) };
+        let targets: BTreeSet<IdentityId> = self.who.iter().copied().collect();
+        let mut peers =
+            self.handle().ask(move |engine| peers_of(engine, &groups, &targets)).await?;
+        for synced in self.visit_all(&peers, limit).await {
+            peers.remove(&synced);
+        }
+        let mut unreached: BTreeMap<GroupId, Vec<IdentityId>> = BTreeMap::new();
+        for (peer, (_, groups)) in peers {
+            groups.into_iter().for_each(|id| unreached.entry(id).or_default().push(peer));
+        }
+        Ok(unreached)
+    }
+
+    /// Returns the peers with which a sync has finished in time. What the others have announced is stored
+    /// when their links close, so it counts even if the exclusion comes after that.
+    async fn visit_all(&self, peers: &Peers, limit: Duration) -> Vec<IdentityId> {
+        let mut visits = JoinSet::new();
+        for (&peer, (addresses, _)) in peers {
+            let mut visit = self.node.network.visit(peer, addresses.iter().cloned().collect());
+            visits.spawn(async move { timeout(limit, visit.sync()).await.ok()?.ok() });
+        }
+        visits.join_all().await.into_iter().flatten().map(|synced| synced.peer).collect()
+    }
+
+    /// Writes the exclusion and, unless it is deferred, the new key. As `one_of_many` groups, it skips the
+    /// targets that have never had a seat here, and returns nothing if that is all of them.
+    async fn write(&self, id: GroupId, one_of_many: bool) -> Result<Option<Excluded>, Error> {
+        let (who, keep_messages) = (self.who.clone(), self.options.keep_messages);
+        let verifier = self.handle().verifier.clone();
+        let write = self.handle().change_group(!self.options.defer, move |engine| {
+            let group =
+                engine.writer().complete_group(id).map(drop).and_then(|()| engine.db.group(id))?;
+            let mut targets = who.to_vec();
+            targets.retain(|target| !one_of_many || group.role(target).is_some());
+            let members: BTreeSet<_> =
+                targets.iter().copied().filter(|id| group.is_member(id)).collect();
+            verifier.check_identities(&targets).map_err(Refusal::InvalidIdentity)?;
+            let command = match group.role(&engine.db.me()) {
+                role if one_of_many && (role < Some(Role::Member) || targets.is_empty()) => {
+                    return Ok((None, None));
+                }
+                // An admin has excluded them all already, so at most the new key is still owed.
+                Some(Role::Member) if one_of_many && members.is_empty() => Command::Repair,
+                _ if keep_messages => Command::ExcludeKeepingMessages(targets),
+                _ => Command::Exclude(targets),
+            };
+            let withdrawn = engine.command(id, &command)?;
+            let members = members.into_iter().collect();
+            Ok((Some(id), Some(Excluded { members, withdrawn, unreached: Vec::new() })))
+        });
+        write.await
+    }
+}
+
+/// The members and replicas, other than the `targets`, that are linked or have an address.
+fn peers_of(
+    engine: &Engine,
+    groups: &[GroupId],
+    targets: &BTreeSet<IdentityId>,
+) -> Result<Peers, Error> {
+    let Engine { db, peers: links, .. } = engine;
+    let remembered = db.addresses()?.into_iter().map(|address| (address.id(), Some(address)));
+    let linked = links.states().keys().filter(|&&peer| links.traffic(engine.now, peer).is_some());
+    let known: Vec<_> = remembered.chain(linked.map(|&peer| (peer, None))).collect();
+    let mut peers = Peers::new();
+    for group in groups.iter().filter_map(|&id| db.find(id)) {
+        let pool = group.rules().pool().into_iter().flat_map(|pool| &pool.replicas);
+        let replicas = pool.map(|(id, host)| (*id, Address::new(*id, host).ok()));
+        for (peer, address) in known.iter().cloned().chain(replicas) {
+            if group.is_member_or_replica(&peer) && peer != db.me() && !targets.contains(&peer) {
+                let (addresses, shared) = peers.entry(peer).or_default();
+                addresses.extend(address);
+                shared.extend(Some(group.id()).filter(|id| shared.last() != Some(id)));
+            }
+        }
+    }
+    Ok(peers)
+}

@@ -1,0 +1,102 @@
+//! The steps of the calls that go through a running node's whole log: checking it, and erasing a group.
+//! Each step is short, so the node goes on with its other calls and its links.
+
+use std::sync::{Arc, Mutex};
+
+use kinlog_core::GroupId;
+use kinlog_core::entry::Verifier;
+
+use super::shared::Shared;
+use crate::engine::Engine;
+use crate::engine::db::{ENTRY_RECORD, health, loss, rebuild};
+use crate::engine::query::log;
+use crate::runtime::{Pending, blocking, lock};
+use crate::types::{Error, ForgetOptions, Forgotten, Task, Verified};
+
+/// Checks the log a page at a time, and then rebuilds the index.
+pub(super) async fn verify(node: &Arc<Shared>) -> Result<Verified, Error> {
+    let handle = &node.handle;
+    let mut verified = Verified::default();
+    // The node's own verifier would take the identities that are in the log on trust.
+    let verifier = Arc::new(Verifier::default());
+    let meter = handle.progress.begin(Task::Verify);
+    let mut from = None;
+    loop {
+        let page = handle.ask(move |engine| log::next_page(&engine.db, from)).await?;
+        // The walk starts again if the log has been replaced meanwhile.
+        if page.offset == 0 {
+            verified = Verified::default();
+        }
+        meter.show(page.offset, page.log_bytes);
+        verified.records += page.records.len() as u64;
+        let entries = page.records.into_iter().filter(|record| record.kind == ENTRY_RECORD);
+        let entries: Vec<Vec<u8>> = entries.map(|record| record.data).collect();
+        verified.entries += entries.len() as u64;
+        let verifier = verifier.clone();
+        let all_valid = move || Ok(verifier.verify(entries).iter().all(Result::is_ok));
+        if !blocking(&*handle.host, all_valid).await? {
+            let reason = "an entry near there has the right checksum but is not valid";
+            return Err(kinlog_store::Error::Damaged { offset: page.offset, reason }.into());
+        }
+        from = page.next;
+        if from.is_none() {
+            break;
+        }
+    }
+    drop(meter);
+    let rebuilding = node.clone();
+    let rebuild =
+        async move { rebuild(&rebuilding, Task::Rebuild, |engine| engine.rebuild(None)).await };
+    node.detach(Box::pin(rebuild)).await?;
+    let finish = handle.ask(|engine| {
+        health::clear_failure(&mut engine.db);
+        Ok((engine.db.groups().len(), loss::incomplete(&engine.db)))
+    });
+    let (groups, incomplete) = finish.await?;
+    let verified = Verified { groups, ..verified };
+    match incomplete.is_empty() {
+        true => Ok(verified),
+        false => Err(Error::EntriesLost { groups: incomplete, verified }),
+    }
+}
+
+/// Writes the log again without a group.
+pub(super) fn forget(
+    node: Arc<Shared>,
+    id: GroupId,
+    options: ForgetOptions,
+) -> Pending<'static, Result<Forgotten, Error>> {
+    Box::pin(async move {
+        let force = options.force;
+        node.handle.ask(move |engine| engine.prepare_to_forget(id, force)).await?;
+        // The group goes on changing until the last slice, and this identity may be added to it again.
+        let forgotten = Arc::new(Mutex::new(None));
+        let latest = forgotten.clone();
+        let slice = move |engine: &mut Engine| {
+            *lock(&latest) = Some(engine.prepare_to_forget(id, force)?);
+            engine.rebuild(Some(id))
+        };
+        rebuild(&node, Task::Forget, slice).await?;
+        Ok(lock(&forgotten).take().expect("a slice has run"))
+    })
+}
+
+/// Runs the slices of a rebuild, each as a job of its own, until one says that there is no more to do.
+async fn rebuild(
+    node: &Shared,
+    task: Task,
+    slice: impl Fn(&mut Engine) -> Result<Option<(u64, u64)>, Error> + Clone + Send + 'static,
+) -> Result<(), Error> {
+    let _only_one = node.rebuilding.lock().await;
+    let meter = node.handle.progress.begin(task);
+    loop {
+        match node.handle.ask_exclusively(slice.clone()).await {
+            Ok(Some((done, total))) => meter.show(done, total),
+            Ok(None) => return Ok(()),
+            Err(error) => {
+                node.handle.inform(|engine| rebuild::abandon(&mut engine.db)).await;
+                return Err(error);
+            }
+        }
+    }
+}

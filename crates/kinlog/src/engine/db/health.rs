@@ -1,0 +1,40 @@
+//! The faults of the database: what keeps it from doing its job, for as long as that lasts.
+
+use super::database::Db;
+use super::{loss, room};
+use crate::types::{Error, Fault, Metrics};
+
+pub(crate) fn faults(db: &Db) -> Vec<Fault> {
+    let lost = loss::incomplete(db).into_iter().map(|group| Fault::EntriesLost { group });
+    let limited = db.quota.limited().map(|group| Fault::OverQuota { group });
+    let failure = db.failure.clone().map(Fault::Storage);
+    failure.into_iter().chain(db.space.fault()).chain(lost).chain(limited).collect()
+}
+
+/// Fills in the figures about faults and room.
+pub(crate) fn report(db: &Db, metrics: &mut Metrics) {
+    metrics.replicated_bytes = room::replicated_bytes(db);
+    for fault in faults(db) {
+        match fault {
+            Fault::EntriesLost { .. } => metrics.incomplete_groups += 1,
+            Fault::DiskFull { .. } => metrics.disk_full = true,
+            Fault::OverQuota { .. } => metrics.over_quota = true,
+            Fault::Storage(_) => metrics.storage_failed = true,
+        }
+    }
+}
+
+/// Notes an error as a lasting fault, if it shows that the log cannot be read or written.
+pub(crate) fn note_failure(db: &mut Db, error: &Error) {
+    if let Error::Storage(error) = error
+        && (error.io_kind().is_some() || error.damaged_at().is_some())
+        && db.failure.replace(error.clone()).is_none()
+    {
+        tracing::error!(%error, "the log has failed");
+    }
+}
+
+/// All of the log has been read, and is sound.
+pub(crate) fn clear_failure(db: &mut Db) {
+    db.failure = None;
+}

@@ -1,0 +1,102 @@
+//! What more the node can store of a group, given its disk and its quotas.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kinlog_core::GroupId;
+use kinlog_core::sync::Room;
+
+use super::database::Db;
+use super::group::GroupRef;
+use super::quota::{Allowance, ReplicaUsage};
+use super::tables::RESERVE_USED;
+use crate::types::Error;
+
+/// Which of a group's entries are worth asking peers for.
+pub(crate) fn for_group(db: &Db, id: GroupId) -> Room {
+    on_disk(db).min(db.quota.room(id))
+}
+
+pub(crate) fn on_disk(db: &Db) -> Room {
+    db.space.room()
+}
+
+/// Fails if the disk is known to be full.
+pub(crate) fn check_disk(db: &Db) -> Result<(), Error> {
+    db.space.error().map_or(Ok(()), Err)
+}
+
+/// Fails if the disk is full, and still has no room for messages of this size.
+pub(crate) fn check_for_messages(db: &mut Db, bytes: usize) -> Result<(), Error> {
+    db.space.check(&mut db.store, bytes as u64)
+}
+
+/// Tries for room on a full disk, if that is due or `at_once`. Says whether there is more than there was.
+pub(crate) fn poll_disk(db: &mut Db, now: Duration, at_once: bool) -> bool {
+    db.space.poll(&mut db.store, now, at_once)
+}
+
+/// When [`poll_disk`] is next due.
+pub(crate) fn deadline(db: &Db) -> Option<Duration> {
+    db.space.deadline()
+}
+
+/// Whether this node can become a replica of one more group. If its quota is why not, that is noted.
+pub(crate) fn admit_group(db: &mut Db, id: GroupId) -> Result<bool, Error> {
+    if !allowance_as(db, id, true)?.has_room_for_a_new_group() {
+        db.quota.limit(id, Room::Nothing);
+    }
+    Ok(for_group(db, id) == Room::Everything)
+}
+
+/// A group has been erased, so those that a quota has limited may try again. Returns them.
+pub(crate) fn lift_quota(db: &mut Db) -> Vec<GroupId> {
+    db.quota.lift()
+}
+
+/// The size of the entries of the groups in which this identity has never had a seat.
+pub(super) fn replicated_bytes(db: &Db) -> u64 {
+    replicated(db).map(GroupRef::bytes).sum()
+}
+
+/// What the quotas let one delivery add to a group.
+pub(super) fn allowance(db: &Db, id: GroupId) -> Result<Allowance, Error> {
+    let group = db.find(id);
+    let offered_as_replica = db.offers().get(&id).is_some_and(|offer| offer.as_replica);
+    let as_replica = group.is_none_or(|group| group.role(&db.me()).is_none())
+        && (offered_as_replica || group.is_some_and(|group| group.is_replica(&db.me())));
+    allowance_as(db, id, as_replica)
+}
+
+/// Stages and notes what a delivery has used of its allowance.
+pub(super) fn settle(db: &mut Db, id: GroupId, allowance: &Allowance) -> Result<(), Error> {
+    db.quota.limit(id, allowance.room);
+    if db.quota.limits_replicas() {
+        db.set(RESERVE_USED, &id, Some(&allowance.reserve_used).filter(|&&used| used > 0))?;
+    }
+    Ok(())
+}
+
+fn allowance_as(db: &Db, id: GroupId, as_replica: bool) -> Result<Allowance, Error> {
+    let usage = (as_replica && db.quota.limits_replicas()).then(|| replica_usage(db, id));
+    let message_bytes = db.find(id).map_or(0, GroupRef::message_bytes);
+    Ok(db.quota.allowance(id, message_bytes, usage.transpose()?))
+}
+
+fn replica_usage(db: &Db, id: GroupId) -> Result<ReplicaUsage, Error> {
+    let used: BTreeMap<GroupId, u64> = db.list(RESERVE_USED)?.into_iter().collect();
+    let mut usage = ReplicaUsage::default();
+    for group in replicated(db) {
+        let used = used.get(&group.id()).copied().unwrap_or(0);
+        usage.bytes += group.bytes();
+        match group.id() == id {
+            true => usage.own_reserve_used = Some(used),
+            false => usage.reserves_used.push(used),
+        }
+    }
+    Ok(usage)
+}
+
+fn replicated(db: &Db) -> impl Iterator<Item = GroupRef<'_>> {
+    db.groups().filter(|group| group.role(&db.me()).is_none())
+}

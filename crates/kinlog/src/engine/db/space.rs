@@ -1,0 +1,129 @@
+//! Room on the disk: what the node does when it runs out, and how it finds out that there is more.
+//!
+//! Messages are committed only while the store's reserve is set aside, and everything else may use it up.
+//! For example, once a commit of messages has failed the node fetches only membership entries, so an
+//! exclusion still gets in. Every few seconds it tries whether the failed commit would now fit.
+
+use std::time::Duration;
+
+use kinlog_core::sync::Room;
+use kinlog_store::{Error as StoreError, Store};
+
+use crate::types::{Error, Fault};
+
+/// The room that a node needs besides its reserve, in order to count as having any.
+const LEAST_SPARE_BYTES: u64 = 64 << 10;
+/// The time between two tries. It doubles, up to the longest, whenever a try has promised room that a
+/// commit then did not find.
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(64);
+/// Once the reserve is used up, membership entries are asked for again after this many tries, since a
+/// little room would do for them.
+const TRIES_WITHOUT_MEMBERSHIP: u32 = 30;
+
+#[derive(Default)]
+pub(super) struct DiskSpace {
+    shortage: Option<Shortage>,
+    /// How often room has been found since messages were last committed.
+    false_hopes: u32,
+}
+
+struct Shortage {
+    error: StoreError,
+    /// The size of the commit that did not fit.
+    needed: u64,
+    /// For how many more tries even membership entries are not asked for.
+    tries_without_membership: u32,
+    /// It is set by the first poll.
+    next_try: Option<Duration>,
+}
+
+impl DiskSpace {
+    /// Sets the reserve aside, and finds out whether the disk is full already.
+    pub(super) fn open(store: &mut Store) -> Self {
+        let mut space = Self::default();
+        if let Err(error @ StoreError::Full { .. }) = store.keep_reserve(LEAST_SPARE_BYTES) {
+            space.run_short(error, 0, false);
+        }
+        space
+    }
+
+    pub(super) fn room(&self) -> Room {
+        match &self.shortage {
+            None => Room::Everything,
+            Some(shortage) if shortage.tries_without_membership == 0 => Room::Membership,
+            Some(_) => Room::Nothing,
+        }
+    }
+
+    pub(super) fn fault(&self) -> Option<Fault> {
+        self.shortage
+            .as_ref()
+            .map(|_| Fault::DiskFull { reserve_used_up: self.room() == Room::Nothing })
+    }
+
+    /// Why the disk counts as full, if it does.
+    pub(super) fn error(&self) -> Option<Error> {
+        self.shortage.as_ref().map(|shortage| shortage.error.clone().into())
+    }
+
+    /// On a full disk, refuses messages of this size before they are staged, which spares a reload.
+    pub(super) fn check(&self, store: &mut Store, bytes: u64) -> Result<(), Error> {
+        Ok(if self.shortage.is_some() { store.keep_reserve(bytes) } else { Ok(()) }?)
+    }
+
+    /// Commits what is staged, and uses the reserve for that unless it `has_messages`.
+    pub(super) fn commit(&mut self, store: &mut Store, has_messages: bool) -> Result<(), Error> {
+        let needed = store.staged_bytes() as u64;
+        let kept = if has_messages { store.keep_reserve(0) } else { Ok(()) };
+        let mut outcome = kept.and_then(|()| store.commit());
+        if let Err(error @ StoreError::Full { .. }) = outcome.clone() {
+            if !has_messages && store.release_reserve() {
+                outcome = store.commit();
+            }
+            self.run_short(error, needed, !has_messages && outcome.is_err());
+        } else if has_messages {
+            self.false_hopes = 0;
+        }
+        Ok(outcome?)
+    }
+
+    /// Tries for room, if that is due or `at_once`. Says whether there is more than there was.
+    pub(super) fn poll(&mut self, store: &mut Store, now: Duration, at_once: bool) -> bool {
+        let before = self.room();
+        let Some(shortage) = &mut self.shortage else { return false };
+        let pause = LONGEST_PAUSE.min(FIRST_PAUSE * (1 << self.false_hopes.min(8)));
+        if now < *shortage.next_try.get_or_insert(now + pause) && !at_once {
+            return false;
+        }
+        shortage.next_try = Some(now + pause);
+        shortage.tries_without_membership = shortage.tries_without_membership.saturating_sub(1);
+        if store.keep_reserve(shortage.needed.max(LEAST_SPARE_BYTES)).is_ok() {
+            tracing::info!("the disk has room again");
+            self.shortage = None;
+            self.false_hopes += 1;
+        }
+        self.room() > before
+    }
+
+    /// When the next try is due.
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.shortage.as_ref().map(|shortage| shortage.next_try.unwrap_or_default())
+    }
+
+    fn run_short(&mut self, error: StoreError, needed: u64, reserve_used_up: bool) {
+        let before = self.room();
+        let shortage = self.shortage.get_or_insert_with(|| Shortage {
+            error: error.clone(),
+            needed,
+            tries_without_membership: 0,
+            next_try: None,
+        });
+        if reserve_used_up {
+            shortage.tries_without_membership = TRIES_WITHOUT_MEMBERSHIP;
+        }
+        if let Some(fault) = self.fault().filter(|_| self.room() < before) {
+            tracing::warn!(%error, "{fault} until there is room");
+        }
+    }
+}

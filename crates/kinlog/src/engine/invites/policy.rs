@@ -1,0 +1,134 @@
+//! Whose groups this node takes without asking, as a member or as a replica.
+//!
+//! A peer offers a group once on each link. So an offer to be a replica that is refused is kept for as long
+//! as its link lasts, and is judged again whenever the answer may have changed. For example, when an
+//! operator erases a group, the next one in line gets the room without having to connect again.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kinlog_core::sync::LinkId;
+use kinlog_core::{GroupId, IdentityId, limits};
+
+use super::offers::{self, IncomingOffer};
+use crate::engine::db::{Db, EVICTED, loss, room};
+use crate::engine::peers::LogBudget;
+use crate::types::{Error, Policy};
+
+pub(crate) struct OfferPolicy {
+    policy: Policy,
+    /// The offers to be a replica that have been refused, by link.
+    refused: BTreeMap<LinkId, BTreeMap<GroupId, IncomingOffer>>,
+    /// Whether the offers that were refused, or wait for an answer, should be judged again.
+    is_stale: bool,
+    log_budget: LogBudget,
+}
+
+/// Why this node will not be a replica of a group.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum OfferRefusal {
+    #[error("neither the peer nor whoever named the pool is among those that this node serves")]
+    NotServed,
+    #[error("it was erased by force")]
+    Evicted,
+    #[error("there is no room for it")]
+    NoRoom,
+}
+
+impl OfferPolicy {
+    pub(crate) fn new(policy: Policy) -> Self {
+        Self { policy, refused: BTreeMap::new(), is_stale: false, log_budget: LogBudget::default() }
+    }
+
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub(crate) fn change(&mut self, change: impl FnOnce(&mut Policy)) {
+        change(&mut self.policy);
+        self.is_stale = true;
+    }
+
+    /// There is more room than there was.
+    pub(crate) fn handle_room(&mut self) {
+        self.is_stale |= !self.refused.is_empty();
+    }
+
+    /// The members of these groups may have changed.
+    pub(crate) fn handle_membership(&mut self, groups: &[GroupId]) {
+        self.is_stale |= groups.iter().any(|id| self.policy.replica_for_members_of.contains(id));
+    }
+
+    /// Drops the offers of links that have ended, and says whether [`OfferPolicy::judge_again`] is due.
+    pub(crate) fn poll_stale(&mut self, has_link: impl Fn(LinkId) -> bool) -> bool {
+        self.refused.retain(|&link, _| has_link(link));
+        std::mem::take(&mut self.is_stale)
+    }
+
+    /// Whether the node takes a peer's groups without asking, so that it is no stranger.
+    pub(crate) fn expects(&self, db: &Db, peer: IdentityId) -> bool {
+        self.policy.accept_from.contains(&peer) || self.serves(db, peer)
+    }
+
+    /// Stages an offer, as accepted or as pending, or says why it is refused.
+    pub(crate) fn handle_offer(
+        &mut self,
+        now: Duration,
+        db: &mut Db,
+        link: LinkId,
+        offer: IncomingOffer,
+    ) -> Result<Option<OfferRefusal>, Error> {
+        let Some(why) = self.judge(db, &offer)? else { return Ok(None) };
+        if self.log_budget.allows(now) {
+            tracing::warn!(group = %offer.group, peer = %offer.peer, %why, "refused to be a replica");
+        }
+        let refused = self.refused.entry(link).or_default();
+        if refused.len() < limits::STRANGER_GROUPS {
+            refused.insert(offer.group, IncomingOffer { name: String::new(), ..offer });
+        }
+        Ok(Some(why))
+    }
+
+    /// Stages the acceptance of those earlier offers that would now be accepted.
+    pub(crate) fn judge_again(&mut self, db: &mut Db) -> Result<(), Error> {
+        for (link, offers) in std::mem::take(&mut self.refused) {
+            for (group, offer) in offers {
+                if self.judge(db, &offer)?.is_some() {
+                    self.refused.entry(link).or_default().insert(group, offer);
+                }
+            }
+        }
+        for offer in offers::pending(db) {
+            if [offer.from, offer.by].iter().any(|who| self.policy.accept_from.contains(who)) {
+                offers::accept(db, offer.group)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn judge(&self, db: &mut Db, offer: &IncomingOffer) -> Result<Option<OfferRefusal>, Error> {
+        let (group, vouchers) = (offer.group, [offer.peer, offer.by]);
+        // A group that the log has lost was wanted, and the node is not well until it is back.
+        let was_lost = loss::is_incomplete(db, group);
+        if !offer.as_replica {
+            let is_trusted = vouchers.iter().any(|who| self.policy.accept_from.contains(who));
+            return offers::store(db, offer.clone(), is_trusted || was_lost).map(|()| None);
+        }
+        let is_wanted = was_lost || self.policy.replica_for_members_of.contains(&group);
+        if !is_wanted && !vouchers.iter().any(|&who| self.serves(db, who)) {
+            return Ok(Some(OfferRefusal::NotServed));
+        }
+        if db.get(EVICTED, group.as_bytes())?.is_some() {
+            return Ok(Some(OfferRefusal::Evicted));
+        }
+        if !room::admit_group(db, group)? {
+            return Ok(Some(OfferRefusal::NoRoom));
+        }
+        offers::store(db, offer.clone(), true).map(|()| None)
+    }
+
+    fn serves(&self, db: &Db, who: IdentityId) -> bool {
+        let mut groups = self.policy.replica_for_members_of.iter().filter_map(|&id| db.find(id));
+        self.policy.replica_for.contains(&who) || groups.any(|group| group.is_member(&who))
+    }
+}

@@ -1,0 +1,49 @@
+//! What keeps a node from doing its job.
+
+use kinlog_core::GroupId;
+
+use super::error::StorageError;
+
+/// Something that keeps a node from doing its job, and that lasts until it is mended. Its text says what
+/// is wrong. They come from [`Node::faults`](crate::Node::faults).
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Fault {
+    /// The log has lost entries of a group, or may have, and perhaps the whole group. The node writes
+    /// nothing there until a member or a replica has refilled it, or
+    /// [`Node::accept_loss`](crate::Node::accept_loss) is called.
+    #[error("the log has lost entries")]
+    #[non_exhaustive]
+    EntriesLost {
+        /// The group.
+        group: GroupId,
+    },
+    /// There is no room on the disk, so the node fetches no messages. It resumes by itself.
+    #[error("the disk is full, so {} are fetched", if *reserve_used_up { "no entries" } else { "no messages" })]
+    #[non_exhaustive]
+    DiskFull {
+        /// Whether membership entries no longer fit either.
+        reserve_used_up: bool,
+    },
+    /// A quota has kept entries of a group out, or the whole group.
+    #[error("over the quota")]
+    #[non_exhaustive]
+    OverQuota {
+        /// The group.
+        group: GroupId,
+    },
+    /// The log could not be read or written. This lasts until [`Node::verify`](crate::Node::verify) has
+    /// read all of it.
+    #[error(transparent)]
+    Storage(StorageError),
+}
+
+impl Fault {
+    /// The group that it concerns, unless it concerns the whole node.
+    pub fn group(&self) -> Option<GroupId> {
+        match self {
+            Self::EntriesLost { group } | Self::OverQuota { group } => Some(*group),
+            Self::DiskFull { .. } | Self::Storage(_) => None,
+        }
+    }
+}

@@ -37,6 +37,10 @@ TABLES = [
     "published",
     "unsettled",
     "forgotten",
+    "in-doubt",
+    "reserve-used",
+    "evicted",
+    "delivered",
 ]
 
 unhex = bytes.fromhex

@@ -4,7 +4,7 @@
 //! For example, opening a project folder that has its own `index/` fails with [`Error::Foreign`],
 //! because nothing in it shows that a node has ever used it.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
@@ -51,11 +51,10 @@ impl Folder {
         let lock_path = absolute.join(LOCK);
         let file = unix::private_file().write(true).create(true).open(&lock_path);
         let file = file.map_err(|e| Error::file("open", &lock_path, &e))?;
-        match file.try_lock() {
-            Ok(()) => Ok(Folder { path: absolute, lock: Lock(file) }),
-            Err(TryLockError::WouldBlock) => Err(Error::Locked { path: path.to_owned() }),
-            Err(TryLockError::Error(e)) => Err(Error::file("lock", &lock_path, &e)),
+        if !unix::try_lock(&file).map_err(|e| Error::file("lock", &lock_path, &e))? {
+            return Err(Error::Locked { path: path.to_owned() });
         }
+        Ok(Folder { path: absolute, lock: Lock(file) })
     }
 
     /// The bytes of the identity file, if there is one. More than 64 KiB is an error.
@@ -161,7 +160,7 @@ pub(crate) struct Lock(File);
 impl Drop for Lock {
     fn drop(&mut self) {
         // Closing the file is not enough, because a child process that is being started shares it.
-        let _ = self.0.unlock();
+        let _ = unix::unlock(&self.0);
     }
 }
 

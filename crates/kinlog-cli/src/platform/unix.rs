@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::ExitStatus;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Child;
 use tokio::signal::unix::{self, SignalKind};
@@ -72,11 +72,14 @@ pub(crate) async fn stdout_closed() {
 
 /// Syncs a folder, so that its files' names are durable, if its permissions and file system allow.
 pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
-    use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
-    match File::open(path).and_then(|folder| folder.sync_all()) {
-        Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => {
-            Ok(())
-        }
-        synced => synced,
-    }
+    const UNSUPPORTED: [Errno; 4] = [Errno::INVAL, Errno::NOSYS, Errno::NOTSUP, Errno::OPNOTSUPP];
+    let folder = match File::open(path) {
+        // A drop box can be written to, but not opened.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
+        opened => opened?,
+    };
+    folder.sync_all().or_else(|error| match Errno::from_io_error(&error) {
+        Some(errno) if UNSUPPORTED.contains(&errno) => Ok(()),
+        _ => Err(error),
+    })
 }

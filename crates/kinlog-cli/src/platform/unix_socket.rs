@@ -3,7 +3,7 @@
 //! Whoever can connect can run any command as the node, so only the folder's owner and root may.
 //! The socket has mode 0600, and both ends also check the other's user id.
 
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{
@@ -11,6 +11,8 @@ use std::os::unix::fs::{
 };
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
 use rustix::process::geteuid;
 use tokio::net::{UnixListener, UnixStream};
 
@@ -43,10 +45,10 @@ impl Listener {
 
         let mut options = File::options();
         let lock = options.write(true).create(true).mode(0o600).open(folder.join(LOCK_FILE))?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Ok(None),
-            Err(TryLockError::Error(error)) => return Err(error),
+        // The standard library's locks are unsupported on Android.
+        match flock(&lock, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::WOULDBLOCK) => return Ok(None),
+            locked => locked?,
         }
         // A new socket has whatever mode the umask allows, so it is made in a private folder first.
         // Renaming it then replaces any socket that a killed process left behind.

@@ -188,8 +188,8 @@ fn stop(db: Option<sled::Db>) -> sled::Result<()> {
 fn wait_for_threads(folder: &Path) -> io::Result<()> {
     let file = File::open(folder.join(DATA_FILE))?;
     for _ in 0..LOCK_ATTEMPTS {
-        if file.try_lock().is_ok() {
-            return file.unlock();
+        if unix::try_lock(&file)? {
+            return unix::unlock(&file);
         }
         thread::sleep(LOCK_PAUSE);
     }

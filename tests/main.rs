@@ -3,6 +3,7 @@
 mod commands;
 mod damage;
 mod delivery;
+mod endless;
 mod errors;
 mod events;
 mod faults;

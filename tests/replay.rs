@@ -32,8 +32,10 @@ fn a_bundle_a_log_and_a_folder_in_use_give_what_status_does() {
             }
         }
     }
-    let piped = Process::spawn(&["replay", "-"]).feed(&fs::read(&bundle).unwrap()).exits(0);
-    assert!(piped.stdout.iter().any(|line| line.starts_with("Not settled: ")), "{piped:?}");
+    for file in [&bundle, &log] {
+        let piped = Process::spawn(&["replay", "-"]).feed(&fs::read(file).unwrap()).exits(0);
+        assert!(piped.stdout.iter().any(|line| line.starts_with("Not settled: ")), "{piped:?}");
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@
 //! wrote.
 
 use std::borrow::Cow;
-use std::io::{self, Seek, Write};
+use std::io::{self, Write};
 
 use kinlog::Cursor;
 use serde_json::Value;
@@ -16,7 +16,6 @@ use tokio::sync::watch;
 
 use crate::colour::{ColourSupport, Style, StyledLine};
 use crate::failure::{Failure, Outcome};
-use crate::task;
 use crate::text;
 
 /// The size of the buffers for reading and writing.
@@ -58,6 +57,16 @@ pub(crate) enum Source {
     Stream(Stream),
     /// A regular file, which can be rewound.
     File(std::fs::File),
+    /// An input that has been read to its end.
+    Bytes(Vec<u8>),
+}
+
+/// The most that is read of an input that must fit in memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Limit {
+    pub(crate) bytes: usize,
+    /// The message for a longer input, given its name.
+    pub(crate) refusal: fn(&str) -> String,
 }
 
 /// The file that the command line names for writing.
@@ -233,46 +242,51 @@ impl Handover {
     }
 }
 
+impl Limit {
+    /// Far more than a token needs, however it is wrapped.
+    pub(crate) const TOKEN: Self = Self {
+        bytes: 64 << 10,
+        refusal: |name| {
+            let advice = "give only what `kinlog invite` printed";
+            format!("{name} is past the limit of 64 KiB, so it is no token: {advice}")
+        },
+    };
+}
+
 impl Input {
     pub(crate) fn into_stream(self) -> Stream {
         match self.source {
             Source::Stream(stream) => stream,
             Source::File(file) => Box::new(tokio::fs::File::from_std(file)),
+            Source::Bytes(bytes) => Box::new(io::Cursor::new(bytes)),
         }
     }
 
-    /// Reads to the end, but stops one byte past `limit`, so that the caller can tell if there was
-    /// more.
-    pub(crate) async fn into_bytes(self, limit: usize) -> Outcome<Vec<u8>> {
+    /// Reads to the end, and fails as soon as there is more than the limit. It never holds more
+    /// than that, and a lack of memory is an error too.
+    pub(crate) async fn into_bytes(self, limit: Limit) -> Outcome<Vec<u8>> {
         let name = self.name.clone();
-        let mut bytes = Vec::new();
-        let read = self.into_stream().take(limit as u64 + 1).read_to_end(&mut bytes).await;
-        read.map(|_| bytes).map_err(|error| Failure::reading(&name, &error))
-    }
-
-    /// Returns the input as a file that can be read twice. A pipe is first copied to a temporary
-    /// file.
-    pub(crate) async fn into_rewindable(self) -> Outcome<std::fs::File> {
-        let stream = match self.source {
-            Source::File(file) => return Ok(file),
-            Source::Stream(stream) => stream,
+        let mut stream = match self.source {
+            Source::Bytes(bytes) if bytes.len() <= limit.bytes => return Ok(bytes),
+            _ => self.into_stream(),
         };
-        copy_to_temp_file(stream).await.map_err(|error| {
-            let advice = "save it to a file, and name that";
-            Failure::new(format!(
-                "cannot keep a temporary copy of {}: {error}; {advice}",
-                self.name
-            ))
-        })
+        let mut bytes = Vec::new();
+        let mut buffer = vec![0; BUFFER_BYTES];
+        loop {
+            let read = stream.read(&mut buffer).await;
+            let length = read.map_err(|error| Failure::reading(&name, &error))?;
+            let total = bytes.len() + length;
+            if length == 0 {
+                return Ok(bytes);
+            } else if total > limit.bytes {
+                return Err(Failure::new((limit.refusal)(&name)));
+            }
+            let room = total.next_power_of_two().min(limit.bytes);
+            bytes.try_reserve_exact(room - bytes.len()).map_err(|_| {
+                let advice = "give a shorter input, or raise the limit on memory";
+                Failure::new(format!("no memory is left after {total} bytes of {name}: {advice}"))
+            })?;
+            bytes.extend_from_slice(&buffer[..length]);
+        }
     }
-}
-
-async fn copy_to_temp_file(stream: Stream) -> io::Result<std::fs::File> {
-    let mut copy = tokio::fs::File::from_std(task::blocking(tempfile::tempfile).await??);
-    let mut stream = tokio::io::BufReader::with_capacity(BUFFER_BYTES, stream);
-    tokio::io::copy_buf(&mut stream, &mut copy).await?;
-    copy.flush().await?;
-    let mut copy = copy.into_std().await;
-    copy.rewind()?;
-    Ok(copy)
 }

@@ -15,13 +15,18 @@ use std::collections::HashSet;
 
 use kinlog::IdentityId;
 
+use crate::console::Limit;
 use crate::encoding::Transcoder;
 use crate::names::{looks_like_id, why_not_an_identity};
 use crate::text::quoted;
 
-/// The most bytes in a list: room for the most identities in one call, in UTF-16 with other
-/// columns.
-pub(crate) const MAX_BYTES: usize = 64 << 20;
+/// A list has room for the most identities in one call, in UTF-16 with other columns.
+pub(crate) const LIMIT: Limit = Limit {
+    bytes: 64 << 20,
+    refusal: |name| {
+        format!("nobody was added from {name}: the limit on a list is 64 MiB: split it")
+    },
+};
 
 const HAS_NUL: &str = "it has NUL bytes, as UTF-32 and UTF-16 with no byte order mark do, and cannot \
                        be read for certain: save the whole list as UTF-8";
@@ -37,9 +42,6 @@ pub(crate) struct IdList {
 
 /// Fails at the first thing that may have been meant as an id, and is not one.
 pub(crate) fn parse(bytes: &[u8]) -> Result<IdList, String> {
-    if bytes.len() > MAX_BYTES {
-        return Err(format!("the limit on a list is {} MiB: split it", MAX_BYTES >> 20));
-    }
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
         return Err("this is a workbook or an archive, not text: save it as CSV".to_owned());
     }
@@ -121,7 +123,8 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
         let advice = "save the whole list as UTF-8";
         return Err(format!("it starts as UTF-16, but some ids are in another encoding: {advice}"));
     }
-    Ok(String::from_utf8_lossy(&utf8).into_owned())
+    Ok(String::from_utf8(utf8)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
 /// Counts how often `kinid` occurs, in any case, and with or without NUL bytes between its letters.

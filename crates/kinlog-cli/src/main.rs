@@ -36,6 +36,7 @@ mod replay;
 mod salvage;
 mod sim;
 mod socket;
+mod spool;
 mod task;
 mod text;
 mod watch;

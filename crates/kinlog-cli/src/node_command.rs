@@ -5,14 +5,13 @@
 //! For example, while `kinlog watch` is running, `kinlog export club club.bundle` has the `watch`
 //! produce the bundle, and writes it to `club.bundle` in the caller's working folder.
 
-use std::io::Cursor;
 use std::time::Duration;
 
 use kinlog::{Error, Node};
 use tempfile::TempPath;
 
 use crate::args::NodeCommand;
-use crate::console::{Console, Input, Source};
+use crate::console::{Console, Input, Limit, Source};
 use crate::failure::{Failure, Outcome};
 use crate::files::{open_input, open_output};
 use crate::folder::NodeFolder;
@@ -89,12 +88,16 @@ pub(crate) async fn run(
 async fn open_files(command: &NodeCommand, console: &mut Console) -> Outcome<Option<TempPath>> {
     if let Some(path) = command.input() {
         let mut input = open_input(path)?;
-        if matches!(command, NodeCommand::Add(_) | NodeCommand::Join(_)) {
+        let limit = match command {
+            NodeCommand::Add(_) => Some(id_list::LIMIT),
+            NodeCommand::Join(_) => Some(Limit::TOKEN),
+            _ => None,
+        };
+        if let Some(limit) = limit {
             // The input may be piped from another command on the same folder, which could not run
             // while this one held the lock. So all of it is read before the folder is opened.
             let name = input.name.clone();
-            let bytes = input.into_bytes(id_list::MAX_BYTES).await?;
-            input = Input { name, source: Source::Stream(Box::new(Cursor::new(bytes))) };
+            input = Input { name, source: Source::Bytes(input.into_bytes(limit).await?) };
         }
         console.set_input(input);
     }

@@ -9,6 +9,7 @@ use kinlog::{Error, GroupId, Replay};
 use crate::console::{BUFFER_BYTES, Console};
 use crate::failure::{self, Failure, Outcome};
 use crate::files::open_input;
+use crate::spool::{self, Expected};
 use crate::task;
 use crate::text::count;
 use crate::{args, commands};
@@ -17,7 +18,8 @@ pub(crate) async fn run(args: args::Replay, console: &mut Console) -> Outcome {
     let args::Replay { file, until } = args;
     let input = open_input(&if file.is_dir() { file.join("log") } else { file })?;
     let name = input.name.clone();
-    let file = BufReader::with_capacity(BUFFER_BYTES, input.into_rewindable().await?);
+    let file = spool::rewindable(input, Expected::BundleOrLog).await?;
+    let file = BufReader::with_capacity(BUFFER_BYTES, file);
     let played = task::blocking(move || play(file, until)).await;
     let played = played.unwrap_or_else(|error| Err(error.into()));
     let (replay, entries) = played.map_err(|error| match error {

@@ -1,5 +1,7 @@
 //! `sim`: scenarios and throw-away identities. Neither needs a folder.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use kinlog::Identity;
@@ -13,6 +15,9 @@ use crate::failure::{Failure, Outcome};
 use crate::fuzz;
 use crate::task;
 use crate::text::count;
+
+/// The most bytes in a scenario.
+const SCENARIO_BYTES: u64 = 16 << 20;
 
 /// A scenario starts its own runtime, and runtimes cannot nest. So `runtime` is entered only to
 /// print.
@@ -44,8 +49,16 @@ fn play_all(files: &[PathBuf], seed: u64, runtime: &Runtime, console: &mut Conso
 
 fn play(path: &Path, seed: u64) -> Result<(), String> {
     let name = path.display().to_string();
-    let bytes = std::fs::read(path)
-        .map_err(|error| format!("cannot read {name}: {error}; check the path"))?;
+    let mut bytes = Vec::new();
+    let read =
+        File::open(path).and_then(|file| file.take(SCENARIO_BYTES + 1).read_to_end(&mut bytes));
+    let length = read.map_err(|error| format!("cannot read {name}: {error}; check the path"))?;
+    if length as u64 > SCENARIO_BYTES {
+        let limit = SCENARIO_BYTES >> 20;
+        return Err(format!(
+            "{name} is past the limit of {limit} MiB on a scenario: check the path"
+        ));
+    }
     let scenario = Scenario::parse(&name, &bytes).map_err(|failure| failure.to_string())?;
     scenario.run(seed).map_err(|failure| failure.to_string())
 }

@@ -10,6 +10,7 @@ use crate::args::{Export, Import};
 use crate::console::{BUFFER_BYTES, Console, Input, Output};
 use crate::failure::{Failure, Outcome};
 use crate::names::{Names, find_group};
+use crate::spool::{self, BlockingStream, Expected};
 use crate::task;
 use crate::text::{self, count, quoted, short};
 
@@ -53,7 +54,8 @@ pub(super) async fn export(node: &Node, args: Export, console: &mut Console) -> 
 pub(super) async fn import(node: &Node, _: Import, console: &mut Console) -> Outcome {
     let input = console.take_input();
     let name = input.name.clone();
-    let bundle = BufReader::with_capacity(BUFFER_BYTES, input.into_rewindable().await?);
+    let bundle = spool::rewindable(input, Expected::Bundle).await?;
+    let bundle = BufReader::with_capacity(BUFFER_BYTES, bundle);
     let imported = node.import(bundle).await.map_err(|error| match error {
         Error::Io(error) => Failure::reading(&name, &error),
         Error::Bundle(error) => Failure::new(format!("{name}: {error}")),
@@ -128,7 +130,7 @@ fn check_complete(imported: &Imported, name: &str) -> Outcome {
 
 async fn inventory(input: Input) -> Outcome<Inventory> {
     let name = input.name.clone();
-    let bundle = BufReader::with_capacity(BUFFER_BYTES, input.into_rewindable().await?);
+    let bundle = BlockingStream::new(input);
     let read = task::blocking(move || Inventory::read(bundle)).await;
     read.unwrap_or_else(|error| Err(error.into())).map_err(|error| match error {
         Error::Io(error) => Failure::reading(&name, &error),

@@ -8,13 +8,10 @@ use kinlog::{
 use serde_json::json;
 
 use crate::args::{Invite, InviteAction, Join, OnGroup};
-use crate::console::Console;
+use crate::console::{Console, Limit};
 use crate::failure::{Failure, Outcome};
 use crate::names::{self, Names, find_group};
 use crate::text::{self, count, quoted};
-
-/// Far more than a token needs, however it is wrapped.
-const TOKEN_INPUT_BYTES: usize = 64 << 10;
 
 pub(super) async fn invite(node: &Node, args: Invite, console: &mut Console) -> Outcome {
     let has_terms = args.expires.is_some() || args.uses.is_some();
@@ -39,7 +36,7 @@ pub(super) async fn invite(node: &Node, args: Invite, console: &mut Console) -> 
 
 pub(super) async fn join(node: &Node, args: Join, console: &mut Console) -> Outcome {
     let text = if args.reads_input() {
-        text::from_bytes(&console.take_input().into_bytes(TOKEN_INPUT_BYTES).await?)
+        text::from_bytes(&console.take_input().into_bytes(Limit::TOKEN).await?)
     } else {
         args.token.concat()
     };

@@ -100,7 +100,7 @@ async fn set_role(node: &Node, args: OnMember, role: Role, console: &mut Console
 async fn read_list(console: &mut Console) -> Outcome<Vec<IdentityId>> {
     let input = console.take_input();
     let name = input.name.clone();
-    let bytes = input.into_bytes(id_list::MAX_BYTES).await?;
+    let bytes = input.into_bytes(id_list::LIMIT).await?;
     let parsed = task::blocking(move || id_list::parse(&bytes)).await;
     let list = parsed
         .unwrap_or_else(|error| Err(error.to_string()))

@@ -1,19 +1,26 @@
 //! Rebuilds groups from a bundle or a node's log, an entry at a time, with no key.
+//!
+//! A reader may not rely on the order of a bundle's entries (`spec/bundles.md`). So an entry that
+//! comes before its past waits for that, and one that is repeated is skipped.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fmt;
 use std::io::{Read, Seek, SeekFrom};
 
 use kinlog_core::entry::{Tip, Verifier};
 use kinlog_core::{
-    ApplyError, BranchNo, DeviceIndex, Entry, Group, GroupId, IdentityId, IndexError, Malformed,
-    MessageIndex,
+    ApplyError, BranchNo, DeviceIndex, Entry, EntryId, Group, GroupId, IdentityId, IndexError,
+    Malformed, MessageIndex,
 };
 use kinlog_store::Store;
 
 use crate::bundle::{ReadSeek, SignedReader};
 use crate::engine::db::{ENTRY_RECORD, owner_in};
 use crate::types::{ArgumentError, BundleError, EntryInfo, Error, Member, Status};
+
+/// How many bytes of entries may wait for their past. A short entry counts as [`LEAST_COST`].
+const WAITING_BYTES: usize = 256 << 20;
+const LEAST_COST: usize = 1 << 10;
 
 /// The state of one or more groups, rebuilt by the same rules that a node applies.
 ///
@@ -30,8 +37,11 @@ use crate::types::{ArgumentError, BundleError, EntryInfo, Error, Member, Status}
 pub struct Replay {
     source: Source,
     verifier: Verifier,
-    ready: VecDeque<Result<Entry, Malformed>>,
-    steps: u64,
+    /// The entries to try next, each with its place in the file.
+    ready: VecDeque<(u64, Result<Entry, Malformed>)>,
+    waiting: Waiting,
+    /// How many entries have been read from the file.
+    read: u64,
     owner: Option<IdentityId>,
     groups: BTreeMap<GroupId, (Group, Branches)>,
 }
@@ -46,6 +56,23 @@ enum Source {
 #[derive(Default)]
 struct Branches(HashMap<(DeviceIndex, Tip), BranchNo>);
 
+/// The entries that came before their past.
+#[derive(Default)]
+struct Waiting {
+    /// Each by its place in the file, with the entry that it waits for.
+    entries: BTreeMap<u64, (Entry, EntryId)>,
+    /// The places of the entries that wait for each missing one.
+    dependants: HashMap<EntryId, BTreeSet<u64>>,
+    bytes: usize,
+}
+
+/// What became of an entry that breaks no rule.
+enum Tried {
+    Applied(EntryInfo),
+    Repeated,
+    Lacks(EntryId),
+}
+
 impl Replay {
     /// Opens a bundle, or the file `log` of a node's folder, even one that is in use. This blocks.
     pub fn open(file: impl Read + Seek + Send + 'static) -> Result<Self, Error> {
@@ -54,7 +81,8 @@ impl Replay {
             source,
             verifier: Verifier::default(),
             ready: VecDeque::new(),
-            steps: 0,
+            waiting: Waiting::default(),
+            read: 0,
             owner,
             groups: BTreeMap::new(),
         })
@@ -62,16 +90,39 @@ impl Replay {
 
     /// Applies the next entry, and gives it with its group; nothing at the end. An entry that breaks
     /// a rule is an error, after which the replay can go on without it.
+    ///
+    /// Entries come in the file's order, except that each comes after its past, and only once. One
+    /// whose past is not in the file is an error at the end.
     pub fn step(&mut self) -> Result<Option<(GroupId, EntryInfo)>, Error> {
-        if self.ready.is_empty() {
-            self.ready = self.verifier.verify(self.source.next_chunk()?).into();
+        let bad = |number, why: &dyn ToString| Error::BadEntry { number, reason: why.to_string() };
+        loop {
+            if self.waiting.bytes > WAITING_BYTES
+                && let Some((number, _)) = self.waiting.pop_first()
+            {
+                let limit = WAITING_BYTES >> 20;
+                let why = format!("its past has not come, and at most {limit} MiB may wait");
+                return Err(bad(number, &why));
+            }
+            let Some((number, entry)) = self.next_ready()? else {
+                let Some((number, entry)) = self.waiting.pop_first() else { return Ok(None) };
+                let why = match self.groups.contains_key(&entry.group()) {
+                    true => "it depends on an entry that is missing or not valid",
+                    false => "its group's `create` is not in the file",
+                };
+                return Err(bad(number, &why));
+            };
+            let entry = entry.map_err(|why| bad(number, &why))?;
+            match self.try_apply(&entry).map_err(|why| bad(number, &why))? {
+                Tried::Repeated => {}
+                Tried::Lacks(missing) => self.waiting.insert(number, entry, missing),
+                Tried::Applied(info) => {
+                    for (number, freed) in self.waiting.release(entry.id()).into_iter().rev() {
+                        self.ready.push_front((number, Ok(freed)));
+                    }
+                    return Ok(Some((entry.group(), info)));
+                }
+            }
         }
-        let Some(entry) = self.ready.pop_front() else { return Ok(None) };
-        self.steps += 1;
-        let applied = entry.map_err(ApplyError::Malformed).and_then(|entry| self.apply(&entry));
-        applied
-            .map(Some)
-            .map_err(|why| Error::BadEntry { number: self.steps, reason: why.to_string() })
     }
 
     /// The identity whose log it is, or that exported the bundle.
@@ -103,17 +154,36 @@ impl Replay {
         self.groups.get(&id).map(|(group, _)| group).ok_or(Error::UnknownGroup(id))
     }
 
-    fn apply(&mut self, entry: &Entry) -> Result<(GroupId, EntryInfo), ApplyError> {
-        let id = entry.group();
-        if entry.header().group.is_none() {
+    fn next_ready(&mut self) -> Result<Option<(u64, Result<Entry, Malformed>)>, Error> {
+        if self.ready.is_empty() {
+            self.ready
+                .extend((self.read + 1..).zip(self.verifier.verify(self.source.next_chunk()?)));
+            self.read += self.ready.len() as u64;
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    fn try_apply(&mut self, entry: &Entry) -> Result<Tried, ApplyError> {
+        let (id, header) = (entry.group(), entry.header());
+        if header.group.is_none() {
             self.groups.entry(id).or_insert_with(|| (Group::new(id), Branches::default()));
         }
-        let (group, branches) = self
-            .groups
-            .get_mut(&id)
-            .ok_or(Malformed::Rule("it comes before its group's `create`"))?;
+        let Some((group, branches)) = self.groups.get_mut(&id) else {
+            // A group's id is that of its `create`.
+            return Ok(Tried::Lacks(EntryId::from_bytes(*id.as_bytes())));
+        };
         if group.holds(entry, branches)? {
-            return Err(Malformed::Rule("it is there twice").into());
+            return Ok(Tried::Repeated);
+        }
+        if let Some(missing) = header.membership_deps().find(|dep| group.position(dep).is_none()) {
+            return Ok(Tried::Lacks(missing));
+        }
+        if let Some(id) = header.prev.filter(|_| entry.is_message())
+            && group
+                .find_message(&header.author, Tip { seq: header.seq - 1, id }, branches)?
+                .is_none()
+        {
+            return Ok(Tried::Lacks(id));
         }
         let void = match group.apply(entry, branches)?.place {
             Some(place) => {
@@ -122,7 +192,40 @@ impl Replay {
             }
             None => group.stands(&entry.id()) == Some(false),
         };
-        Ok((id, EntryInfo::new(entry, void)))
+        Ok(Tried::Applied(EntryInfo::new(entry, void)))
+    }
+}
+
+impl Waiting {
+    fn insert(&mut self, number: u64, entry: Entry, missing: EntryId) {
+        self.bytes += Self::cost(&entry);
+        self.dependants.entry(missing).or_default().insert(number);
+        self.entries.insert(number, (entry, missing));
+    }
+
+    /// Takes the entries that waited for this one, in the file's order.
+    fn release(&mut self, arrived: EntryId) -> Vec<(u64, Entry)> {
+        let numbers = self.dependants.remove(&arrived).unwrap_or_default();
+        let take = |number| Some((number, self.entries.remove(&number)?.0));
+        let freed = Vec::from_iter(numbers.into_iter().filter_map(take));
+        self.bytes -= freed.iter().map(|(_, entry)| Self::cost(entry)).sum::<usize>();
+        freed
+    }
+
+    /// Gives up on the entry that is first in the file.
+    fn pop_first(&mut self) -> Option<(u64, Entry)> {
+        let (number, (entry, missing)) = self.entries.pop_first()?;
+        self.bytes -= Self::cost(&entry);
+        let others = self.dependants.get_mut(&missing).expect("each entry is listed");
+        others.remove(&number);
+        if others.is_empty() {
+            self.dependants.remove(&missing);
+        }
+        Some((number, entry))
+    }
+
+    fn cost(entry: &Entry) -> usize {
+        entry.bytes().len().max(LEAST_COST)
     }
 }
 
@@ -166,7 +269,7 @@ impl Source {
 
 impl fmt::Debug for Replay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Replay").field("steps", &self.steps).finish_non_exhaustive()
+        f.debug_struct("Replay").field("read", &self.read).finish_non_exhaustive()
     }
 }
 

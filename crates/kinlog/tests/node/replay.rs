@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Cursor;
 
 use kinlog::{Cause, Error, Replay, Status, StorageErrorKind};
+use kinlog_core::crypto::{Identity, Purpose};
 
 use crate::specimen::*;
 use crate::support::*;
@@ -19,6 +20,53 @@ fn steps(mut replay: Replay) -> Result<Vec<(String, Status)>, Error> {
 
 fn play(bytes: &[u8]) -> Result<Vec<(String, Status)>, Error> {
     steps(Replay::open(Cursor::new(bytes.to_vec()))?)
+}
+
+/// A bundle of Bob's with its entries changed, and signed again.
+fn rearranged(bundle: &[u8], change: impl FnOnce(&mut Vec<&[u8]>)) -> Vec<u8> {
+    let (start, mut rest) = bundle[..bundle.len() - 68].split_at(16);
+    let mut frames = Vec::new();
+    while let Some(length) = rest.first_chunk() {
+        frames.push(rest.split_off(..4 + u32::from_be_bytes(*length) as usize).unwrap());
+    }
+    let opening = frames.remove(0);
+    change(&mut frames);
+    let signed = [start, opening, &frames.concat(), &[0; 4]].concat();
+    let bob = Identity::from_seed(identity(BOB).expose_seed());
+    [&signed[..], &bob.sign(Purpose::Bundle, blake3::hash(&signed).as_bytes()).0].concat()
+}
+
+#[tokio::test]
+async fn entries_in_any_order_or_repeated_give_the_same_state() {
+    let bundle = bundle(&Specimen::new().await.bob).await;
+    let in_order = play(&bundle).unwrap();
+    for turn in 0..in_order.len() {
+        for reversed in [false, true] {
+            let steps = play(&rearranged(&bundle, |entries| {
+                entries.rotate_left(turn);
+                if reversed {
+                    entries.reverse();
+                }
+                *entries = entries.iter().flat_map(|&entry| [entry; 2]).collect();
+            }));
+            let steps = steps.unwrap();
+            assert_eq!(steps.len(), in_order.len());
+            assert_eq!(steps.last().unwrap().1, in_order.last().unwrap().1);
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_entry_whose_past_never_comes_is_named_at_the_end() {
+    let bundle = bundle(&Specimen::new().await.bob).await;
+    for (left_out, words) in [(0, "`create` is not in the file"), (1, "is missing")] {
+        match play(&rearranged(&bundle, |entries| _ = entries.remove(left_out))) {
+            Err(Error::BadEntry { number, reason, .. }) => {
+                assert!(number == left_out as u64 + 1 && reason.contains(words), "{reason}");
+            }
+            other => panic!("{other:?}"),
+        }
+    }
 }
 
 #[tokio::test]

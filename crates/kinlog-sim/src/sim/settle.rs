@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use kinlog::{EntryId, Error, GroupId, IdentityId, Role, Status, seams};
+use kinlog::{EntryId, EntryInfo, Error, GroupId, IdentityId, Role, Status, seams};
 
 use super::{Sim, SimError};
 
@@ -36,6 +36,8 @@ struct GroupSnapshot {
     /// The replicas that it relies on.
     replicas: Vec<IdentityId>,
     entries: BTreeSet<EntryId>,
+    /// If this peer is one of the group's replicas, every entry that it holds.
+    replicated: Vec<EntryInfo>,
 }
 
 impl Sim {
@@ -79,12 +81,20 @@ impl Sim {
         for group in machine.node.groups().await? {
             let pool = group.replicas().await?.pool;
             let relied_on = pool.iter().filter(|replica| replica.in_use && replica.healthy);
+            let mut replicated = Vec::new();
+            if pool.iter().any(|replica| replica.address.id() == machine.node.id()) {
+                let mut pages = group.entries();
+                while let Some(page) = pages.next_page().await? {
+                    replicated.extend(page);
+                }
+            }
             let state = GroupSnapshot {
                 name: group.name().to_owned(),
                 status: group.status().await?,
                 roles: group.roster().await?.iter().map(|who| (who.id, who.role)).collect(),
                 replicas: relied_on.map(|replica| replica.address.id()).collect(),
                 entries: BTreeSet::new(),
+                replicated,
             };
             groups.insert(group.id(), state);
         }
@@ -105,12 +115,14 @@ impl Sim {
 impl PeerSnapshot {
     /// The first thing that keeps this peer from being settled.
     fn problem(&self, all: &[PeerSnapshot]) -> Option<String> {
-        let mut seats = self.groups.iter().filter(|(_, state)| state.is_member(self.id));
-        let in_a_group = seats.find_map(|(&group, state)| {
+        let in_a_group = self.groups.iter().find_map(|(&group, state)| {
             let mut reached = all.iter().filter(|other| other.side == self.side);
-            let problem = state
-                .owed()
-                .or_else(|| reached.find_map(|other| self.undelivered(group, other)))?;
+            let problem = match state.is_member(self.id) {
+                true => state
+                    .owed()
+                    .or_else(|| reached.find_map(|other| self.undelivered(group, other)))?,
+                false => reached.find_map(|other| self.undelivered_by_outsider(group, other))?,
+            };
             Some(format!("in {:?}, peer {} {problem}", state.name, self.at))
         });
         in_a_group.or_else(|| self.repair_due.then(|| format!("peer {} has a repair due", self.at)))
@@ -131,6 +143,33 @@ impl PeerSnapshot {
         // Two peers that have excluded each other have nothing to deliver.
         let unaware = theirs?.is_member(other.id) && theirs?.is_member(self.id);
         unaware.then(|| format!("does not count peer {at} as a member, which has not heard that"))
+    }
+
+    /// As [`PeerSnapshot::undelivered`], for a replica or a former member, which may be the only
+    /// running peer that has some news. A member does not take all that such a peer holds.
+    fn undelivered_by_outsider(&self, group: GroupId, other: &PeerSnapshot) -> Option<String> {
+        let ours = &self.groups[&group];
+        let at = other.at;
+        let is_replica = !ours.replicated.is_empty();
+        let Some(theirs) = other.groups.get(&group) else {
+            let is_due = is_replica && ours.is_member(other.id);
+            return is_due.then(|| format!("has not brought the group to peer {at}"));
+        };
+        if !ours.is_member(other.id) {
+            let is_out = is_replica && ours.roles.contains_key(&other.id);
+            let unaware =
+                is_out && theirs.is_member(other.id) && theirs.replicas.contains(&self.id);
+            return unaware.then(|| format!("has not told peer {at} that it is out"));
+        }
+        if ours.roles.contains_key(&self.id) && theirs.is_member(self.id) {
+            return Some(format!("is out of the group, and peer {at} has not heard that"));
+        }
+        let is_admitted = |entry: &&EntryInfo| {
+            theirs.is_member(entry.author) || (entry.messages > 0 && !entry.void)
+        };
+        let lacked = ours.replicated.iter().filter(|entry| !theirs.entries.contains(&entry.id));
+        let missing = lacked.filter(is_admitted).count();
+        (missing > 0).then(|| format!("has {missing} entries that peer {at} lacks"))
     }
 }
 

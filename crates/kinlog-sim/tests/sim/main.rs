@@ -12,6 +12,7 @@ mod presence;
 mod refusals;
 mod scenarios;
 mod script;
+mod settling;
 mod states;
 mod support;
 mod traffic;

@@ -15,7 +15,9 @@ use super::shared::Shared;
 use crate::engine::Engine;
 use crate::host::{Host, system_rng};
 use crate::net::{Network, Transport};
-use crate::runtime::{Channels, Handle, Pending, System, blocking};
+use crate::runtime::{
+    Channels, Handle, Pending, System, blocking, require_runtime, require_timers,
+};
 use crate::types::{Address, BackedUp, Error, Identity, Progress, Reporter, Salvaged, Settings};
 
 /// The settings with which a [`Node`] is opened. It comes from [`Node::builder`].
@@ -160,8 +162,9 @@ impl Builder {
 
     /// Opens the folder, making it and its identity on first use.
     ///
-    /// It needs a tokio runtime with timers, and fails with [`Error::Locked`] if another node owns
-    /// the folder. A folder with another program's `log` or `index` is refused, and they are left alone.
+    /// It needs a tokio runtime with timers, and with its I/O driver if the node is to listen or dial.
+    /// It fails with [`Error::Locked`] if another node owns the folder.
+    /// A folder with another program's `log` or `index` is refused, and they are left alone.
     pub async fn open(self) -> Result<Node, Error> {
         self.open_folder().await
     }
@@ -172,6 +175,7 @@ impl Builder {
     ///
     /// It needs the folder to itself. A log that is sound is left as it is.
     pub async fn salvage(self) -> Result<Salvaged, Error> {
+        require_runtime()?;
         let Self { dir, identity, settings } = self;
         blocking(&System, move || folder::salvage(&dir, identity, settings.progress)).await
     }
@@ -181,6 +185,7 @@ impl Builder {
     ///
     /// To restore, open the copy in the original's place, and sync before writing. Never run both.
     pub async fn backup(self, to: impl AsRef<Path>) -> Result<BackedUp, Error> {
+        require_runtime()?;
         let to = to.as_ref().to_owned();
         blocking(&System, move || folder::back_up(&self.dir, &to, &self.settings.progress)).await
     }
@@ -207,6 +212,7 @@ impl Builder {
         Box::pin(async {
             let Self { dir, identity, settings } = self;
             settings.check()?;
+            require_timers()?;
             let seams = blocking(&System, move || {
                 let folder = folder::open(&dir)?;
                 let identity = identity.read(&folder)?;

@@ -22,7 +22,7 @@ use crate::engine::db::{CONSUMERS, CONTACTS, health, loss, room};
 use crate::engine::invites::{offers, tokens};
 use crate::engine::query;
 use crate::net::tls;
-use crate::runtime::Handle;
+use crate::runtime::{Handle, require_timers};
 use crate::types::{
     Address, Connection, Consumer, Contact, Cursor, Error, EventOptions, ExcludeOptions, Excluded,
     Fault, ForgetOptions, Forgotten, GroupOptions, Heights, Imported, Metrics, Offer, Policy,
@@ -283,6 +283,7 @@ impl Node {
     where
         S: AsyncRead + AsyncWrite + Send + 'static,
     {
+        require_timers()?;
         let tie_break = self.handle().ask(|engine| Ok(engine.rng.random())).await?;
         let pipe = tls::secure(Box::pin(stream), &self.handle().identity, tie_break).await?;
         self.shared.network.sync_over(pipe).await

@@ -6,6 +6,7 @@
 mod actor;
 mod channels;
 mod closing;
+mod context;
 mod handle;
 mod queue;
 mod request;
@@ -13,6 +14,9 @@ mod threads;
 
 pub(crate) use channels::{Channels, DialStatus, Dialling, LinkSender, Outbound, PoolTask};
 pub(crate) use closing::finish_closing;
+#[cfg(feature = "quic")]
+pub(crate) use context::{RuntimeError, with_io};
+pub(crate) use context::{require_runtime, require_timers, run_to_end};
 pub(crate) use handle::Handle;
 pub(crate) use queue::{Bodies, check_size};
 pub use threads::Pending;

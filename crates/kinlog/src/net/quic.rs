@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
@@ -20,7 +20,7 @@ use zeroize::Zeroizing;
 
 use super::tls;
 use super::transport::{HANDSHAKE, Pipe, Transport};
-use crate::runtime::{Pending, lock};
+use crate::runtime::{Pending, RuntimeError, lock, with_io};
 use crate::types::{Address, Error, Identity, LinkError, LinkErrorKind, ListenError};
 
 /// Incoming handshakes in progress. Past half of this a peer must first prove its address, so that
@@ -35,6 +35,9 @@ pub(crate) struct Quic {
     listener: Mutex<Option<Endpoint>>,
     /// The sockets for dialling, made on first use, by the address that each is bound to.
     diallers: Mutex<BTreeMap<IpAddr, Endpoint>>,
+    /// Set once a dial has found that the runtime cannot do I/O. Finding that out prints a panic's
+    /// message, so it is not repeated for each attempt.
+    no_io: OnceLock<RuntimeError>,
     handshakes: tokio::sync::Mutex<JoinSet<Option<Pipe>>>,
 }
 
@@ -44,7 +47,11 @@ impl Quic {
         let mut listener = None;
         if let Some(host) = listen {
             let failed = |source| ListenError { host: host.to_owned(), source };
-            let endpoint = bind(identity, host).await.map_err(failed)?;
+            let socket = bind(host).await.map_err(failed)?;
+            let (config, server) = listener_config(identity);
+            let start =
+                || Endpoint::new(config, Some(server), socket, Arc::new(quinn::TokioRuntime));
+            let endpoint = with_io(start)?.map_err(failed)?;
             hosts = reachable(endpoint.local_addr().map_err(failed)?);
             listener = Some(endpoint);
         }
@@ -53,6 +60,7 @@ impl Quic {
             hosts,
             listener: Mutex::new(listener),
             diallers: Mutex::default(),
+            no_io: OnceLock::new(),
             handshakes: tokio::sync::Mutex::default(),
         })
     }
@@ -69,7 +77,11 @@ impl Quic {
         if let Some(endpoint) = diallers.get(&from) {
             return Ok(endpoint.clone());
         }
-        let endpoint = Endpoint::client((from, 0).into())?;
+        if let Some(&lack) = self.no_io.get() {
+            return Err(io::Error::other(lack));
+        }
+        let endpoint = with_io(|| Endpoint::client((from, 0).into()))
+            .map_err(|lack| io::Error::other(*self.no_io.get_or_init(|| lack)))??;
         diallers.insert(from, endpoint.clone());
         Ok(endpoint)
     }
@@ -186,13 +198,16 @@ async fn accepted(connection: Connection) -> Option<Pipe> {
     Some(Pipe { peer, reader: Box::new(reader), writer: Box::new(writer) })
 }
 
+async fn bind(host: &str) -> io::Result<UdpSocket> {
+    let resolved: Vec<SocketAddr> = tokio::net::lookup_host(host).await?.collect();
+    UdpSocket::bind(
+        resolved.iter().find(|at| at.is_ipv4()).map_or(&resolved[..], std::slice::from_ref),
+    )
+}
+
 /// The keys of stateless resets and of connection ids come from the identity. So a node that was
 /// killed and restarted knows its old connections' packets, and tells their senders at once.
-async fn bind(identity: &Identity, host: &str) -> io::Result<Endpoint> {
-    let resolved: Vec<SocketAddr> = tokio::net::lookup_host(host).await?.collect();
-    let socket = UdpSocket::bind(
-        resolved.iter().find(|at| at.is_ipv4()).map_or(&resolved[..], std::slice::from_ref),
-    )?;
+fn listener_config(identity: &Identity) -> (EndpointConfig, quinn::ServerConfig) {
     let mut endpoint =
         EndpointConfig::new(Arc::new(ResetKey(identity.0.derive("kinlog 1 quic stateless reset"))));
     let ids = identity.0.derive("kinlog 1 quic connection ids");
@@ -206,7 +221,7 @@ async fn bind(identity: &Identity, host: &str) -> io::Result<Endpoint> {
         .transport_config(transport())
         .max_incoming(4 * HANDSHAKES)
         .incoming_buffer_size(64 << 10);
-    Endpoint::new(endpoint, Some(server), socket, Arc::new(quinn::TokioRuntime))
+    (endpoint, server)
 }
 
 /// The sync protocol has its own heartbeats and window, so QUIC's timeout is only a backstop.

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::dialler::Dialler;
 use crate::engine::Engine;
 use crate::engine::peers::Traffic;
-use crate::runtime::Pending;
+use crate::runtime::{Pending, require_timers, run_to_end};
 use crate::types::{Address, Error, LinkError, LinkFailure, Synced};
 
 /// A visit stops waiting for a peer that is alive, but moves nothing for this long.
@@ -45,6 +45,7 @@ impl Visit {
     /// Makes sure that there is a link. If it has to dial, it tries all addresses at once.
     pub(super) fn reach(&mut self) -> Pending<'_, Result<(), Error>> {
         Box::pin(async {
+            require_timers()?;
             match self.traffic().await? {
                 Some(_) if self.own_link.is_some() => self.taken_before = 0,
                 Some(traffic) => self.taken_before = traffic.received,

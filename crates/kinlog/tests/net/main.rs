@@ -2,5 +2,6 @@
 
 #[cfg(feature = "quic")]
 mod quic;
+mod runtimes;
 mod streams;
 mod support;

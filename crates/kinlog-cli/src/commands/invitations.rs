@@ -76,17 +76,21 @@ pub(super) async fn invites(node: &Node, console: &mut Console) -> Outcome {
 
 pub(super) async fn accept(node: &Node, args: OnGroup, console: &mut Console) -> Outcome {
     let (id, name) = find_invite(node, &args.group).await?;
+    let title = name.as_deref().map_or_else(|| text::short(id), quoted);
     match node.accept(id).await {
         Ok(Some(group)) => joined(&group, console).await,
         Ok(None) => {
             let line = format!(
-                "Accepted {}. No peer that offered it can be reached now, so it is joined when \
-                 `kinlog watch` or `kinlog sync` next meets one.",
-                name.as_deref().map_or_else(|| text::short(id), quoted),
+                "Accepted {title}. No peer that offered it could hand it over now, so it is joined \
+                 when `kinlog watch` or `kinlog sync` next meets one that can."
             );
             console.report(json!({ "group": id, "name": name, "member": false }), line).await
         }
         Err(Error::UnknownInvitation) => Err(not_offered(node, &args.group).await),
+        Err(Error::Refused(Refusal::NotMember)) => Err(Failure::new(format!(
+            "the invite to {title} no longer holds, because this identity has since been excluded, \
+             or has left: ask an admin to add it again"
+        ))),
         Err(other) => Err(other.into()),
     }
 }

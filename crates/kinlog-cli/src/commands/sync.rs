@@ -78,8 +78,7 @@ async fn sync_with(
         if offers.is_empty() {
             break;
         }
-        for offer in offers {
-            let Some(group) = node.accept(offer.group).await? else { continue };
+        for group in node.accept_all(offers.iter().map(|offer| offer.group)).await? {
             let mut pages = group.entries();
             while let Some(page) = pages.next_page().await? {
                 result.taken += page.len() as u64;

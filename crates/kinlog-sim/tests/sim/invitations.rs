@@ -161,8 +161,74 @@ fn a_member_leaving_ends_no_token() {
         let token = invite(world, 0, group, 5).await;
         world.group(1, group).await.leave().await.unwrap();
         world.sync(1, 0).await;
-        assert_eq!(join(world, 1, &token).await, Err(TokenRefusal::BearerExcluded));
+        assert_eq!(join(world, 1, &token).await, Ok(()));
         assert_eq!(join(world, 2, &token).await, Ok(()));
+    });
+}
+
+/// The delay decides whether the issuer hears of the departure before the token, or after it.
+#[test]
+fn someone_who_left_unheard_comes_back_with_one_join() {
+    for (linked, delay) in [(false, 0), (false, 20), (true, 0), (true, 20)] {
+        World::run(14, async |world| {
+            let group = club(world).await;
+            world.net.set_all(|route| route.delay = millis(delay));
+            if linked {
+                link(world, &[(1, 0)]).await;
+            }
+            let token = invite(world, 0, group, 1).await;
+            world.group(1, group).await.leave().await.unwrap();
+            world.node(1).join(&token).await.unwrap();
+            assert_eq!(role(world, 1, group).await, Some(Role::Member));
+            assert_eq!(join(world, 2, &token).await, Err(TokenRefusal::Spent));
+        });
+    }
+}
+
+#[test]
+fn leaving_first_does_not_dodge_an_exclusion() {
+    World::run(15, async |world| {
+        let group = club(world).await;
+        let token = invite(world, 0, group, 1).await;
+        world.group(1, group).await.leave().await.unwrap();
+        world.sync(1, 0).await;
+        exclude(world, group, 1).await;
+        assert_eq!(join(world, 1, &token).await, Err(TokenRefusal::BearerExcluded));
+    });
+}
+
+#[test]
+fn accepting_a_withdrawn_offer_is_refused() {
+    World::run(16, async |world| {
+        let group = club(world).await;
+        world.group(0, group).await.add([world.id(2)]).await.unwrap();
+        world.sync(2, 0).await;
+        exclude(world, group, 2).await;
+        let accepted = world.node(2).accept(group).await;
+        assert!(matches!(accepted, Err(Error::Refused(Refusal::NotMember))), "{accepted:?}");
+        assert_eq!(world.node(2).offers().await.unwrap(), []);
+    });
+}
+
+#[test]
+fn many_offers_are_accepted_on_one_link() {
+    World::run(17, async |world| {
+        club(world).await;
+        let mut groups = Vec::new();
+        for _ in 0..20 {
+            let group = world.node(0).create_group("one of many").await.unwrap();
+            group.add([world.id(2)]).await.unwrap();
+            groups.push(group.id());
+        }
+        world.sync(2, 0).await;
+        let with_unknown = groups.iter().copied().chain([GroupId::from_bytes([0xff; 32])]);
+        let refused = world.node(2).accept_all(with_unknown).await;
+        assert!(matches!(refused, Err(Error::UnknownInvitation)));
+        assert_eq!(world.node(2).offers().await.unwrap().len(), 20);
+
+        let before = world.net.traffic(2, 0).dials;
+        assert_eq!(world.node(2).accept_all(groups).await.unwrap().len(), 20);
+        assert_eq!(world.net.traffic(2, 0).dials - before, 1);
     });
 }
 

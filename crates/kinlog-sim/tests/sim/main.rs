@@ -1,6 +1,7 @@
 //! Real nodes on the virtual network. All times here are virtual.
 
 mod applications;
+mod cancelling;
 mod convergence;
 mod crashes;
 mod dialling;

@@ -9,7 +9,7 @@ use kinlog_core::{GroupId, IdentityId, Malformed, Source};
 use crate::bundle::{BundleHeader, ReadSeek, Reader, SignedReader, Writer};
 use crate::engine::db::{self, Obstacle};
 use crate::engine::query::export::{Export, ExportProgress};
-use crate::runtime::{Handle, Pending, blocking};
+use crate::runtime::{Handle, blocking, run_to_end};
 use crate::types::{ArgumentError, Error, Exported, Imported, Task};
 
 /// What goes into a bundle. By default, all that is held.
@@ -61,8 +61,25 @@ impl ExportOptions {
     }
 }
 
-/// Reads the entries a page at a time, and writes each page off the async workers.
+/// Writes a whole bundle, even if the caller stops waiting.
 pub(super) async fn export<W: Write + Send + 'static>(
+    handle: &Handle,
+    group: GroupId,
+    output: W,
+    options: ExportOptions,
+) -> Result<(W, Exported), Error> {
+    let handle = handle.clone();
+    run_to_end(Box::pin(async move { write_bundle(&handle, group, output, options).await })).await
+}
+
+/// Takes a whole bundle, even if the caller stops waiting.
+pub(super) async fn import(handle: &Handle, input: Box<dyn ReadSeek>) -> Result<Imported, Error> {
+    let handle = handle.clone();
+    run_to_end(Box::pin(async move { take_bundle(&handle, input).await })).await
+}
+
+/// Reads the entries a page at a time, and writes each page off the async workers.
+async fn write_bundle<W: Write + Send + 'static>(
     handle: &Handle,
     group: GroupId,
     output: W,
@@ -103,45 +120,39 @@ pub(super) async fn export<W: Write + Send + 'static>(
 }
 
 /// Checks the bundle's signature, and then takes its entries a chunk at a time.
-pub(super) fn import(
-    handle: &Handle,
-    input: Box<dyn ReadSeek>,
-) -> Pending<'_, Result<Imported, Error>> {
-    Box::pin(async {
+async fn take_bundle(handle: &Handle, input: Box<dyn ReadSeek>) -> Result<Imported, Error> {
+    let verifier = handle.verifier.clone();
+    let first = blocking(&*handle.host, move || {
+        let (mut reader, header) = SignedReader::check(input)?;
+        Ok((verifier.verify(reader.chunk()?), reader, header))
+    });
+    let (mut chunk, mut reader, BundleHeader { group, exporter, tips }) = first.await?;
+    let source = Source { peer: exporter, introducer: true };
+    let mut tally = Tally::default();
+    let chunks = reader.chunks_left() + 1;
+    let meter = handle.progress.begin(Task::Import);
+    while !reader.has_ended() {
+        meter.show(chunks - 1 - reader.chunks_left(), chunks);
+        // The next chunk's signatures are checked while this one goes to the disk.
         let verifier = handle.verifier.clone();
-        let first = blocking(&*handle.host, move || {
-            let (mut reader, header) = SignedReader::check(input)?;
-            Ok((verifier.verify(reader.chunk()?), reader, header))
-        });
-        let (mut chunk, mut reader, BundleHeader { group, exporter, tips }) = first.await?;
-        let source = Source { peer: exporter, introducer: true };
-        let mut tally = Tally::default();
-        let chunks = reader.chunks_left() + 1;
-        let meter = handle.progress.begin(Task::Import);
-        while !reader.has_ended() {
-            meter.show(chunks - 1 - reader.chunks_left(), chunks);
-            // The next chunk's signatures are checked while this one goes to the disk.
-            let verifier = handle.verifier.clone();
-            let next =
-                blocking(&*handle.host, move || Ok((verifier.verify(reader.chunk()?), reader)));
-            tally.entries += chunk.len() as u64;
-            let receipt = handle.ask(move |engine| engine.receive(group, chunk.clone(), source));
-            tally.add(receipt.await?, exporter);
-            (chunk, reader) = next.await?;
-        }
-        // The last chunk shares its commit with what the bundle announces.
+        let next = blocking(&*handle.host, move || Ok((verifier.verify(reader.chunk()?), reader)));
         tally.entries += chunk.len() as u64;
-        let overflowed = tally.overflowed;
-        let finish = handle.ask(move |engine| {
-            let receipt = engine.receive(group, chunk.clone(), source)?;
-            engine.finish_import(group, exporter, &tips)?;
-            let overflowed = overflowed || receipt.overflowed.contains(&exporter);
-            Ok((receipt, db::obstacle(&engine.db, group, exporter, overflowed)))
-        });
-        let (receipt, obstacle) = finish.await?;
-        tally.add(receipt, exporter);
-        Ok(tally.report(group, exporter, obstacle))
-    })
+        let receipt = handle.ask(move |engine| engine.receive(group, chunk.clone(), source));
+        tally.add(receipt.await?, exporter);
+        (chunk, reader) = next.await?;
+    }
+    // The last chunk shares its commit with what the bundle announces.
+    tally.entries += chunk.len() as u64;
+    let overflowed = tally.overflowed;
+    let finish = handle.ask(move |engine| {
+        let receipt = engine.receive(group, chunk.clone(), source)?;
+        engine.finish_import(group, exporter, &tips)?;
+        let overflowed = overflowed || receipt.overflowed.contains(&exporter);
+        Ok((receipt, db::obstacle(&engine.db, group, exporter, overflowed)))
+    });
+    let (receipt, obstacle) = finish.await?;
+    tally.add(receipt, exporter);
+    Ok(tally.report(group, exporter, obstacle))
 }
 
 /// What has become of a bundle's entries so far.

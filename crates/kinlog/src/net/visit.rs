@@ -72,6 +72,11 @@ impl Visit {
         })
     }
 
+    /// As [`Visit::sync`], but the round goes on even if the caller stops waiting.
+    pub(crate) async fn sync_to_end(mut self) -> Result<Synced, Error> {
+        run_to_end(Box::pin(async move { self.sync().await })).await
+    }
+
     /// Presents a token to the peer, which is its issuer, and waits until that has honoured it.
     pub(crate) async fn redeem(&mut self, token: &Token) -> Result<(), Error> {
         for _ in 0..TRIES {

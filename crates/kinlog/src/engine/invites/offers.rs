@@ -30,6 +30,14 @@ pub(crate) struct IncomingOffer {
     pub(crate) address: Option<Address>,
 }
 
+/// A peer from which accepted groups can be fetched.
+pub(crate) struct Offerer {
+    pub(crate) peer: IdentityId,
+    /// Its `HOST:PORT`, if this node has dialled it.
+    pub(crate) host: Option<String>,
+    pub(crate) groups: Vec<GroupId>,
+}
+
 /// The offers that wait for an answer.
 pub(crate) fn pending(db: &Db) -> Vec<Offer> {
     let waiting = db
@@ -45,15 +53,25 @@ pub(crate) fn pending(db: &Db) -> Vec<Offer> {
     waiting.map(describe).collect()
 }
 
-/// Stages the acceptance of an offer. Returns the peers that made it, with their `HOST:PORT` if known.
-pub(crate) fn accept(
-    db: &mut Db,
-    group: GroupId,
-) -> Result<Vec<(IdentityId, Option<String>)>, Error> {
-    let offer = db.offers().get(&group).ok_or(Error::UnknownInvitation)?.clone();
-    let peers = offer.peers.clone();
-    db.set_offer(group, StoredOffer { answer: OfferAnswer::Accepted, ..offer })?;
-    Ok(peers)
+/// Stages the acceptance of some offers, or of none if one is unknown. Returns the peers that made them,
+/// each once.
+pub(crate) fn accept(db: &mut Db, groups: &BTreeSet<GroupId>) -> Result<Vec<Offerer>, Error> {
+    let stored = |&group: &GroupId| Some((group, db.offers().get(&group)?.clone()));
+    let offers: Option<Vec<_>> = groups.iter().map(stored).collect();
+    let mut offerers: Vec<Offerer> = Vec::new();
+    for (group, offer) in offers.ok_or(Error::UnknownInvitation)? {
+        for (peer, host) in offer.peers.iter().cloned() {
+            match offerers.iter_mut().find(|known| known.peer == peer) {
+                Some(known) => {
+                    known.host = known.host.take().or(host);
+                    known.groups.push(group);
+                }
+                None => offerers.push(Offerer { peer, host, groups: vec![group] }),
+            }
+        }
+        db.set_offer(group, StoredOffer { answer: OfferAnswer::Accepted, ..offer })?;
+    }
+    Ok(offerers)
 }
 
 /// Stages the refusal of an offer. A group that has been joined cannot be declined.

@@ -144,8 +144,8 @@ impl Node {
 
     /// Takes the entries of a bundle that [`Group::export`] wrote, and joins its group if it is new.
     ///
-    /// The bundle is read twice, so that nothing of a damaged one is taken. A cancelled import
-    /// leaves some of its entries; importing it again takes the rest.
+    /// The bundle is read twice, so that nothing of a damaged one is taken. If the node stops
+    /// midway it keeps some of the entries; importing the bundle again takes the rest.
     pub async fn import(
         &self,
         bundle: impl Read + Seek + Send + 'static,
@@ -180,12 +180,25 @@ impl Node {
     /// Joins a group from [`Node::offers`], or one that was declined.
     ///
     /// It returns the group if a peer that offered it can be reached now. If not, the node joins
-    /// when it next meets one.
+    /// when it next meets one. If the offer has been withdrawn, by excluding this identity, the call
+    /// fails with [`Refusal::NotMember`].
     pub async fn accept(&self, group: GroupId) -> Result<Option<Group>, Error> {
         match join::by_offer(&self.shared, group).await? {
             true => self.group(group).await.map(Some),
             false => Ok(None),
         }
+    }
+
+    /// As [`Node::accept`] for many groups, with one exchange for each peer that offered any. Returns
+    /// the groups that could be joined now. If one of them was never offered, none is accepted.
+    pub async fn accept_all(
+        &self,
+        groups: impl IntoIterator<Item = GroupId>,
+    ) -> Result<Vec<Group>, Error> {
+        let joined = join::by_offers(&self.shared, groups.into_iter().collect()).await?;
+        let mut groups = self.groups().await?;
+        groups.retain(|group| joined.contains(&group.id()));
+        Ok(groups)
     }
 
     /// Takes a group off [`Node::offers`]. Nothing of it is fetched, and nobody is told, so this
@@ -267,7 +280,7 @@ impl Node {
     pub async fn sync(&self, address: &Address) -> Result<Synced, Error> {
         address.check_not(self.id())?;
         self.handle().inform(|engine| engine.look_for_room(true)).await;
-        let synced = self.shared.network.visit(address.id(), vec![address.clone()]).sync().await;
+        let synced = self.shared.network.visit(address.id(), vec![address.clone()]).sync_to_end().await;
         self.handle().ask(|engine| room::check_disk(&engine.db)).await.and(synced)
     }
 

@@ -18,6 +18,7 @@ use super::visit::Visit;
 use crate::runtime::{Dialling, Handle, PoolTask};
 use crate::types::{Address, Error, LinkError, Retry, Settings, Synced};
 
+#[derive(Clone)]
 pub(crate) struct Network {
     dialler: Arc<Dialler>,
     /// Where others can reach this node, each as `HOST:PORT`.

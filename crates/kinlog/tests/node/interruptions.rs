@@ -56,23 +56,23 @@ async fn a_cancelled_publish_leaves_others_their_own_ids() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cancelled_import_is_finished_by_another() {
+async fn a_cancelled_import_runs_to_its_end() {
     let (_, _, alices) = alices_club().await;
     alices.publish_batch(["one", "two"]).await.unwrap();
-    let bundle = bundle(&alices).await;
-    let mut started = Vec::new();
-    for polls in 1.. {
-        let bob = Machine::new(BOB).open().await;
-        if cancel_after(polls, import(&bob, &bundle)).await.is_some() {
-            break;
-        }
-        started.push(import(&bob, &bundle).await.unwrap().known > 0);
-        let bobs = only_group(&bob).await;
-        assert_eq!(kinds(&bobs).await, kinds(&alices).await);
-        assert_eq!(texts(&bobs).await, ["one", "two"]);
-    }
-    started.dedup();
-    assert_eq!(started, [false, true]);
+    let bob = Machine::new(BOB).open().await;
+    assert!(cancel_after(1, import(&bob, &bundle(&alices).await)).await.is_none());
+    let bobs = only_group(&bob).await;
+    assert_eq!(kinds(&bobs).await, kinds(&alices).await);
+    assert_eq!(texts(&bobs).await, ["one", "two"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_export_runs_to_its_end() {
+    let (_, _, group) = alices_club().await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let export = group.export(file.reopen().unwrap(), kinlog::ExportOptions::new());
+    assert!(cancel_after(1, export).await.is_none());
+    assert_eq!(std::fs::read(file).unwrap(), bundle(&group).await);
 }
 
 #[tokio::test(start_paused = true)]

@@ -73,7 +73,7 @@ pub enum TokenRefusal {
     /// The issuer has withdrawn it.
     #[error("the invitation has been revoked: ask for a new one")]
     Revoked,
-    /// Its bearer was excluded, or left, after it was issued.
+    /// Its bearer was excluded after it was issued.
     #[error("this identity was excluded after the invitation was made: ask for a new one")]
     BearerExcluded,
     /// It had several uses, and an admin has since excluded someone, who may have a copy.
@@ -159,7 +159,10 @@ impl Issued {
         }
         let seats =
             group.device(&bearer).into_iter().flat_map(|device| group.roster.seats_of(device));
-        if seats.flat_map(|seat| &seat.enders).any(|&ender| ender >= self.issued_at) {
+        // Leaving bars nobody: it ends no token, so the bearer could come back as a new identity.
+        let excludes =
+            |&ender: &Position| ender >= self.issued_at && group.author_of(ender) != bearer;
+        if seats.flat_map(|seat| &seat.enders).any(excludes) {
             return Err(TokenRefusal::BearerExcluded);
         }
         self.refusal(group, issuer, now).map_or(Ok(true), Err)

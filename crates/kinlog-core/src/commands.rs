@@ -21,6 +21,8 @@ pub enum Command {
     Add(Vec<IdentityId>),
     /// Adds identities as admins.
     AddAdmins(Vec<IdentityId>),
+    /// Gives members one more seat, so that those who have declined the group are offered it again.
+    OfferAgain(Vec<IdentityId>),
     /// Makes members admins.
     Promote(Vec<IdentityId>),
     /// Makes admins plain members.
@@ -97,6 +99,7 @@ impl Command {
         match self {
             Self::Add(list)
             | Self::AddAdmins(list)
+            | Self::OfferAgain(list)
             | Self::Promote(list)
             | Self::Demote(list)
             | Self::Exclude(list)
@@ -121,6 +124,7 @@ impl Command {
         let is_admin = |id: &IdentityId| group.role(id) == Some(Role::Admin);
         targets.retain(|id| match self {
             Self::Add(_) | Self::AddAdmins(_) => !group.is_member(id),
+            Self::OfferAgain(_) => *id != me,
             Self::Promote(_) => !is_admin(id),
             Self::Demote(_) => can_be_demoted(group, id),
             _ => can_be_excluded(group, id),
@@ -136,7 +140,7 @@ impl Command {
             Self::SetReplicas(pool) if group.pool() == Some(pool) => return Ok(None),
             Self::SetReplicas(pool) => Body::SetReplicas(pool.clone()),
             _ if targets.is_empty() => return Ok(None),
-            Self::Add(_) => seats(false),
+            Self::Add(_) | Self::OfferAgain(_) => seats(false),
             Self::AddAdmins(_) | Self::Promote(_) => seats(true),
             Self::Demote(_) => Body::Demote(targets),
             Self::Exclude(_) => exclusion(group, &targets, Some(announced)),
@@ -161,7 +165,7 @@ impl Command {
                 .iter()
                 .find(|id| group.role(id).is_none())
                 .map(|&id| Refusal::NeverSeated(id)),
-            Self::Promote(_) | Self::Demote(_) if outsider.is_some() => {
+            Self::OfferAgain(_) | Self::Promote(_) | Self::Demote(_) if outsider.is_some() => {
                 outsider.map(|&id| Refusal::TargetNotMember(id))
             }
             Self::Demote(_) => {

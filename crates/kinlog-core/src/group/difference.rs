@@ -153,6 +153,14 @@ impl Group {
             .or_else(|| self.pool_entry().filter(|_| self.is_replica(id)).map(|(at, _)| *at))
     }
 
+    /// The entry that an offer shows: the one that gave a member its least senior live seat, so that
+    /// a further seat makes a new offer, or the one that names a replica.
+    pub(crate) fn offered_entry(&self, id: &IdentityId) -> Option<Position> {
+        let seats = self.device(id).into_iter().flat_map(|device| self.roster.live_seats(device));
+        let newest = seats.max_by_key(|seat| seat.seniority(&self.history));
+        newest.map(|seat| seat.entry).or_else(|| self.credential(id))
+    }
+
     pub(crate) fn log_tip(&self, at: Position) -> LogTip {
         LogTip { author: self.author_of(at), tip: self.history.tip(at) }
     }

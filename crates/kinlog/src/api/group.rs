@@ -57,6 +57,15 @@ impl Group {
         self.run(Command::AddAdmins(Vec::from_iter(who))).await
     }
 
+    /// Has the group offered again to members who have [declined](crate::Node::decline) it. Only an
+    /// admin may. Each call writes an entry, and no role changes.
+    pub async fn offer_again(
+        &self,
+        who: impl IntoIterator<Item = IdentityId>,
+    ) -> Result<(), Error> {
+        self.run(Command::OfferAgain(Vec::from_iter(who)), true).await
+    }
+
     /// Makes members admins.
     pub async fn promote(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
         self.run(Command::Promote(Vec::from_iter(who))).await

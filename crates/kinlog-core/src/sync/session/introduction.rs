@@ -51,7 +51,7 @@ pub(super) fn pack_offer(
     context: SessionContext<'_>,
     group: &Group,
 ) -> Result<Option<Packer>, IndexError> {
-    let Some(credential) = group.credential(&context.peer) else { return Ok(None) };
+    let Some(credential) = group.offered_entry(&context.peer) else { return Ok(None) };
     let mut offer = Packer::default();
     for at in [Position::CREATE, credential] {
         offer.push(&context.archive.membership_entry(context.group_id, at)?);

@@ -29,6 +29,7 @@ use super::routing::Distances;
 use super::{Log, PeerState, PeerView, RefusalReason, Room, TipsByLog};
 use crate::group::{Access, Group, LogTip};
 use crate::id::IdentityId;
+use crate::index::Position;
 use crate::messages::IndexError;
 
 #[derive(Default)]
@@ -39,6 +40,8 @@ pub(crate) struct GroupSession {
     responder: Responder,
     pusher: Pusher,
     introduction: Introduction,
+    /// The entry that the introduction's offer showed.
+    offered: Option<Position>,
     presence: Presence,
     refusals: Refusals,
     /// The state that the node was last told of.
@@ -97,7 +100,12 @@ impl GroupSession {
             self.remote.compare_with(group);
         }
         let access_changed = self.announcer.set_access(access);
-        if access_changed {
+        let offer_is_outdated = self.has_started_introduction()
+            && self.remote.serves_us().is_none()
+            && context
+                .group()
+                .is_some_and(|group| group.offered_entry(&context.peer) != self.offered);
+        if access_changed || offer_is_outdated {
             // A peer that has been added again is offered the group again.
             self.introduction = Introduction::NotStarted;
         }
@@ -299,6 +307,7 @@ impl GroupSession {
         context: SessionContext<'_>,
         group: &Group,
     ) -> Result<Option<Packer>, IndexError> {
+        self.offered = group.offered_entry(&context.peer);
         self.pusher.set_queue(self.introduction.start(context, group));
         if self.has_started_introduction() { pack_offer(context, group) } else { Ok(None) }
     }

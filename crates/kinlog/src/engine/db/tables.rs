@@ -68,6 +68,8 @@ tables! {
     pub(crate) EVICTED = 16: [u8; 32] => ();
     /// The tips of this node's own message log that a peer has taken since this identity left.
     pub(crate) DELIVERED = 17: GroupId => Vec<Tip>;
+    /// The entries that added this identity to a group, and whose offers it has declined.
+    pub(crate) DECLINED = 18: (GroupId, EntryId) => ();
 }
 
 /// One table, whose keys are `K` and whose values are `V`.

@@ -130,3 +130,19 @@ fn accept_from_joins_at_once_and_only_for_those_named() {
     eventually("the other is offered", || column(&carol.ok(&["invites"]), "name") == ["other"]);
     assert_eq!(column(&carol.ok(&["groups"]), "name"), ["club"]);
 }
+
+#[test]
+fn adding_again_asks_again_and_a_withdrawn_invite_is_named() {
+    let (alice, watch) = host();
+    let bob = Peer::new();
+    alice.ok(&["add", "club", &bob.id]);
+    bob.ok(&["sync", &watch.address]);
+    bob.ok(&["decline", "club"]);
+    alice.sees_peer(&bob, |peer| peer["refused"].is_string());
+    alice.run(&["add", "club", &bob.id]).exits(0).says("asked again");
+    bob.ok(&["sync", &watch.address]);
+    assert_eq!(column(&bob.ok(&["invites"]), "name"), ["club"]);
+
+    alice.ok(&["exclude", "club", &bob.id]);
+    bob.run(&["accept", "club"]).exits(1).says("has since been excluded");
+}

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use kinlog::{Group, IdentityId, Node, Role};
+use kinlog::{Group, IdentityId, Node, RefusalReason, Role};
 use serde_json::json;
 
 use super::wording::role_name;
@@ -18,6 +18,8 @@ pub(super) async fn add(node: &Node, args: Add, console: &mut Console) -> Outcom
     let group = find_group(node, &args.group).await?;
     let names = Names::of(node).await?;
     let mut who = names.resolve_all(&args.who)?;
+    // A list is often imported again and again, which must not pester those who have declined.
+    let asked_again = not_joined(&group, &who).await?;
     if args.from_file.is_some() {
         who.extend(read_list(console).await?);
     }
@@ -28,6 +30,12 @@ pub(super) async fn add(node: &Node, args: Add, console: &mut Console) -> Outcom
         group.add(who).await?
     }
 
+    if !asked_again.is_empty() {
+        group.offer_again(asked_again.iter().copied()).await?;
+        console
+            .note(format!("Not joined yet, so asked again: {}.", names.list(&asked_again)))
+            .await;
+    }
     if !present.is_empty() {
         let advice =
             if args.admin { " Their roles stay: `kinlog promote` changes one." } else { "" };
@@ -95,6 +103,17 @@ async fn set_role(node: &Node, args: OnMember, role: Role, console: &mut Console
     let object =
         json!({ "group": group.id(), "id": id, "role": role_name(role), "changed": changed });
     console.report(object, line).await
+}
+
+/// The members among `who` that had not joined the group when this node last met them.
+async fn not_joined(group: &Group, who: &[IdentityId]) -> Outcome<Vec<IdentityId>> {
+    let peers = group.peers().await?.into_iter();
+    let absent = peers.filter(|peer| peer.refusal == Some(RefusalReason::NotShared));
+    let absent = Vec::from_iter(absent.map(|peer| peer.id).filter(|id| who.contains(id)));
+    if absent.is_empty() {
+        return Ok(absent);
+    }
+    Ok(split_by_membership(group, &absent).await?.0)
 }
 
 async fn read_list(console: &mut Console) -> Outcome<Vec<IdentityId>> {

@@ -331,3 +331,28 @@ fn a_declined_offer_stays_declined_until_the_identity_is_added_afresh() {
         assert_eq!(invites().await, 1);
     });
 }
+
+/// Machine 1 stays behind, and so goes on offering the first seat.
+#[test]
+fn someone_who_declined_is_asked_once_more_each_time_that_an_admin_says_so() {
+    World::run(18, async |world| {
+        let group = club(world).await;
+        let admin = world.group(0, group).await;
+        let invites = async || world.node(2).offers().await.unwrap().len();
+        admin.add([world.id(2)]).await.unwrap();
+        world.sync(0, 1).await;
+        link(world, &[(0, 2)]).await;
+        for _ in 0..2 {
+            world.node(2).decline(group).await.unwrap();
+            world.sync(1, 2).await;
+            assert_eq!(invites().await, 0);
+            admin.offer_again([world.id(2)]).await.unwrap();
+            world.pass(secs(1)).await;
+            assert_eq!(invites().await, 1);
+        }
+        assert!(world.node(2).accept(group).await.unwrap().is_some());
+        assert_eq!(world.texts(2, group).await, ["history"]);
+        exclude(world, group, 2).await;
+        assert_eq!(admin.status().await.unwrap().members, 2);
+    });
+}

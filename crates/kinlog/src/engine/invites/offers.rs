@@ -6,7 +6,7 @@
 
 use kinlog_core::{EntryId, GroupId, IdentityId};
 
-use crate::engine::db::{CONTACTS, Db, OfferAnswer, StoredOffer};
+use crate::engine::db::{CONTACTS, DECLINED, Db, OfferAnswer, StoredOffer};
 use crate::types::{Address, Error, Offer};
 
 /// How many offers may wait for an answer, and how many of those may come from any one stranger.
@@ -78,6 +78,9 @@ pub(crate) fn accept(db: &mut Db, groups: &BTreeSet<GroupId>) -> Result<Vec<Offe
 pub(crate) fn decline(db: &mut Db, group: GroupId) -> Result<(), Error> {
     let offer = db.offers().get(&group).filter(|_| !has_joined(db, group));
     let offer = offer.ok_or(Error::UnknownInvitation)?.clone();
+    if let Some(entry) = offer.adding_entry {
+        db.set(DECLINED, &(group, entry), Some(&()))?;
+    }
     db.set_offer(group, StoredOffer { answer: OfferAnswer::Declined, ..offer })
 }
 
@@ -97,9 +100,13 @@ pub(crate) fn join_through(db: &mut Db, group: GroupId, issuer: IdentityId) -> R
 /// Stages an offer, as accepted if it `is_trusted` and otherwise as pending.
 pub(super) fn store(db: &mut Db, incoming: IncomingOffer, is_trusted: bool) -> Result<(), Error> {
     let IncomingOffer { group, name, adding_entry, by, as_replica, peer, address } = incoming;
-    // Declining holds until this identity is added by another entry.
+    // Declining holds until this identity is added by another entry. Peers that are behind still show
+    // the earlier ones, so each entry that was declined is remembered.
+    let was_declined = db.get(DECLINED, &(group, adding_entry))?.is_some();
     let known = db.offers().get(&group).filter(|offer| {
-        offer.answer != OfferAnswer::Declined || offer.adding_entry == Some(adding_entry)
+        offer.answer != OfferAnswer::Declined
+            || offer.adding_entry == Some(adding_entry)
+            || was_declined
     });
     let is_new = known.is_none();
     let is_familiar = is_trusted || address.is_some() || is_familiar(db, peer)?;

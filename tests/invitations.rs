@@ -146,3 +146,24 @@ fn adding_again_asks_again_and_a_withdrawn_invite_is_named() {
     alice.ok(&["exclude", "club", &bob.id]);
     bob.run(&["accept", "club"]).exits(1).says("has since been excluded");
 }
+
+#[test]
+fn a_plain_member_is_told_who_the_admins_are() {
+    let [alice, bob] = members();
+    let admins = crate::harness::ids(7);
+    let add = ["add", "club", "--admin"].into_iter().chain(admins.iter().map(String::as_str));
+    alice.ok(&Vec::from_iter(add));
+    alice.hand("club", &bob);
+    bob.ok(&["contact", "add", "zoe", &admins[6]]);
+    for args in [
+        &["invite", "club"][..],
+        &["add", "club", "zoe"],
+        &["promote", "club", "zoe"],
+        &["demote", "club", "zoe"],
+        &["exclude", "club", "zoe"],
+        &["exclude", "--all-groups", "zoe"],
+        &["replicas", "club", "--set", &format!("{}@127.0.0.1:9", admins[0]), "--copies", "1"],
+    ] {
+        bob.run(args).exits(1).says(&format!("ask zoe, {}…", &alice.id[..16])).says("or 4 more");
+    }
+}

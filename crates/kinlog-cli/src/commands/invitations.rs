@@ -116,9 +116,6 @@ async fn issue(group: &Group, options: InviteOptions, console: &mut Console) -> 
             "this node has no address to put in a token: keep `kinlog watch --listen HOST:PORT` \
              running on this folder, and invite again",
         ),
-        Error::Refused(Refusal::NotAdmin) => {
-            Failure::new("only an admin may invite: ask one for a token, or to promote you")
-        }
         other => other.into(),
     })?;
     let made = group.invitations().await?.into_iter().find(|made| made.id == token.id());

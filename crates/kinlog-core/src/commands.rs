@@ -51,7 +51,7 @@ pub enum Refusal {
     /// The caller is not a member.
     #[error("this identity is not a member of the group: ask an admin to add it")]
     NotMember,
-    /// The caller is a plain member.
+    /// The caller is a plain member. `Group::admins` says whom to ask.
     #[error("only an admin can do that: ask one to do it, or to promote this identity")]
     NotAdmin,
     /// The caller named itself in an exclusion.

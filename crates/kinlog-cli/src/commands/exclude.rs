@@ -87,7 +87,10 @@ async fn from_all(
                     false => format!("Failed to exclude from {}.", quoted(&name)),
                 };
                 let written = is_written(&error);
-                let error = explain(&error, &names);
+                let error = match written {
+                    true => explain(&error, &names),
+                    false => super::refusals::explain(&error, Some(&group), &names).await,
+                };
                 let name = quoted(&name);
                 faults.push(format!("{name}: {error}"));
                 (json!({ "group": id, "error": error, "written": written }), line)

@@ -20,6 +20,7 @@ mod peers;
 mod policy;
 mod publish;
 mod read;
+mod refusals;
 mod replicas;
 mod roster;
 mod status;
@@ -33,7 +34,7 @@ pub(crate) use self::status::replayed_status;
 use crate::args::NodeCommand;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
-use crate::names::Names;
+use crate::names::{Names, find_group};
 use crate::task::BoxFuture;
 
 /// Runs a command. The console must have the input and the output file that the command names.
@@ -45,9 +46,16 @@ pub(crate) fn run<'a>(
     console: &'a mut Console,
 ) -> BoxFuture<'a, Outcome> {
     Box::pin(async move {
+        let wanted = refusals::group_to_administer(&command);
         match dispatch(node, command, console).await {
             Err(Failure::Library(error)) => match Names::of(node).await {
-                Ok(names) => Err(Failure::new(names.explain(&error))),
+                Ok(names) => {
+                    let group = match wanted {
+                        Some(wanted) => find_group(node, &wanted).await.ok(),
+                        None => None,
+                    };
+                    Err(Failure::new(refusals::explain(&error, group.as_ref(), &names).await))
+                }
                 Err(_) => Err(error.into()),
             },
             outcome => outcome,

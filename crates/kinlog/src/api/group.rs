@@ -287,6 +287,12 @@ impl Group {
         Ok(members)
     }
 
+    /// The present admins, longest-standing first: whom to ask after [`Refusal::NotAdmin`].
+    pub async fn admins(&self) -> Result<Vec<IdentityId>, Error> {
+        let roster = self.roster().await?.into_iter();
+        Ok(roster.filter(|member| member.role == Role::Admin).map(|member| member.id).collect())
+    }
+
     /// Everyone who has ever had a seat, former members included.
     pub async fn roster(&self) -> Result<Vec<Member>, Error> {
         let id = self.id;

@@ -3,6 +3,7 @@
 mod applications;
 mod cancelling;
 mod convergence;
+mod copies;
 mod crashes;
 mod dialling;
 mod flow;

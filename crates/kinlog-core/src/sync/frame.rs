@@ -198,6 +198,14 @@ impl Incoming {
         Ok(Self(Frame::Numbered { number, message, entries }))
     }
 
+    /// The sender's instance, if the frame is its greeting.
+    pub fn instance(&self) -> Option<u64> {
+        match &self.0 {
+            Frame::Greeting(greeting) => Some(greeting.instance),
+            Frame::Numbered { .. } => None,
+        }
+    }
+
     /// How many entries the frame carries.
     pub fn entry_count(&self) -> usize {
         match &self.0 {

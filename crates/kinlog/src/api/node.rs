@@ -266,6 +266,12 @@ impl Node {
         self.handle().ask(|engine| engine.peers.connections(&engine.db)).await
     }
 
+    /// The identities, this node's own included, that have been running in two places within the last
+    /// minute. Two such copies keep ending each other's links, so one must be stopped.
+    pub async fn duplicate_identities(&self) -> Result<Vec<IdentityId>, Error> {
+        self.handle().ask(|engine| Ok(engine.peers.duplicates(engine.now))).await
+    }
+
     /// The changes in connections and presence from now on.
     pub async fn changes(&self) -> Result<Changes, Error> {
         self.handle()

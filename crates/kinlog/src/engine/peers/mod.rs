@@ -7,6 +7,7 @@
 
 mod archive;
 mod dials;
+mod duplicates;
 mod links;
 mod logging;
 mod state;

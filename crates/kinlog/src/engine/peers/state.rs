@@ -18,6 +18,7 @@ use rand::{CryptoRng, RngExt};
 
 use super::archive::DbArchive;
 use super::dials::{Dials, Purpose};
+use super::duplicates::Duplicates;
 use super::links::{Link, Links, NewLink, Now, Traffic};
 use super::logging::LogBudget;
 use crate::engine::db::{ChangeSet, Db, GroupRef, LAST_SEEN, StoredOffer};
@@ -29,6 +30,7 @@ pub(crate) struct Peers {
     sync: SyncState,
     links: Links,
     dials: Dials,
+    duplicates: Duplicates,
     /// The state that was last reported of each peer that is linked or dialled.
     states: BTreeMap<IdentityId, PeerState>,
     effects: Vec<Effect>,
@@ -69,6 +71,7 @@ impl Peers {
             sync: SyncState::new(me, instance),
             links: Links::default(),
             dials: Dials::default(),
+            duplicates: Duplicates::new(me),
             states: BTreeMap::new(),
             effects: Vec::new(),
             log_budget: LogBudget::default(),
@@ -120,6 +123,11 @@ impl Peers {
         let Some(link) = self.links.get_mut(id) else { return Ok(None) };
         link.last_heard = now.unix_millis;
         link.traffic.progress += frame.entry_count() as u64;
+        if let Some(instance) = frame.instance()
+            && db.groups().any(|group| group.is_member_or_replica(&link.peer))
+        {
+            self.duplicates.handle_greeting(now.elapsed, link.peer, instance);
+        }
         let archive = DbArchive::of(db);
         let delivery = self.sync.handle_frame(now.elapsed, &archive, id, frame);
         let delivery = delivery.map_err(|error| archive.explain(error))?;
@@ -230,6 +238,8 @@ impl Peers {
             }
             Output::Closed(id, ending) => {
                 let Some(link) = self.links.remove(id) else { return };
+                let is_last = self.links.to(link.peer).next().is_none();
+                self.duplicates.handle_ending(now, link.peer, ending, is_last);
                 self.link_ended(now, db, link.peer, ending);
                 Effect::Closed { link: id, ending, received: link.traffic.received }
             }
@@ -394,6 +404,11 @@ impl Peers {
     pub(crate) fn is_catching_up(&self, db: &Db, id: GroupId) -> bool {
         let is_in_group = |peer| db.find(id).is_some_and(|group| group.knows(&peer));
         self.dials.untried().any(is_in_group) || self.sync.is_catching_up(id)
+    }
+
+    /// The identities that have lately been running in two places.
+    pub(crate) fn duplicates(&self, now: Duration) -> Vec<IdentityId> {
+        self.duplicates.current(now)
     }
 
     pub(crate) fn is_online(&self, group: GroupId, member: &IdentityId) -> bool {

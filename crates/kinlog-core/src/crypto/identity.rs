@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use curve25519_dalek::EdwardsPoint;
+use curve25519_dalek::{EdwardsPoint, Scalar};
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -125,7 +125,11 @@ impl PublicKey {
 
     /// Whether this key signed exactly these bytes.
     pub fn signed_text(&self, text: &[u8], signature: &Signature) -> bool {
-        self.0.verify_strict(text, &ed25519_dalek::Signature::from_bytes(&signature.0)).is_ok()
+        let signature = ed25519_dalek::Signature::from_bytes(&signature.0);
+        // dalek stops checking that S is reduced if any crate in the application turns on its
+        // `legacy_compatibility` feature. This node would then take entries that its peers refuse.
+        let is_reduced = Scalar::from_canonical_bytes(*signature.s_bytes()).is_some();
+        bool::from(is_reduced) && self.0.verify_strict(text, &signature).is_ok()
     }
 }
 
@@ -166,6 +170,34 @@ mod tests {
         assert!(with_low(0xff, 0xed + 3, 0x7f).is_none(), "y = 3 + p");
         assert!(with_low(0, 1, 0).is_none(), "the neutral point");
         assert!(with_low(0, 2, 0).is_none(), "off the curve");
+    }
+
+    /// dalek refuses these too, unless this runs with
+    /// `--features ed25519-dalek/legacy_compatibility`.
+    #[test]
+    fn a_signature_whose_s_is_not_reduced_is_refused() {
+        let identity = Identity::from_seed(&[1; 32]);
+        let key = PublicKey::check(&identity.id()).unwrap();
+        for purpose in [Purpose::Entry, Purpose::Bundle] {
+            let signature = identity.sign(purpose, &[9; 32]);
+            assert!(key.signed(purpose, &[9; 32], &signature));
+            assert!(!key.signed(purpose, &[9; 32], &with_order_added(signature)));
+        }
+        let handshake = [b' '; 100];
+        let signature = identity.sign_handshake(&handshake).unwrap();
+        assert!(key.signed_text(&handshake, &signature));
+        assert!(!key.signed_text(&handshake, &with_order_added(signature)));
+    }
+
+    /// Adds the group's order to S, which leaves the signature's equation true.
+    fn with_order_added(mut signature: Signature) -> Signature {
+        let order_less_one = (-Scalar::ONE).to_bytes();
+        let mut carry = 1;
+        for (byte, add) in signature.0[32..].iter_mut().zip(order_less_one) {
+            let sum = u16::from(*byte) + u16::from(add) + carry;
+            (*byte, carry) = (sum as u8, sum >> 8);
+        }
+        signature
     }
 
     #[test]

@@ -20,6 +20,7 @@ pub mod limits;
 #[cfg(feature = "model")]
 pub mod model;
 pub mod monitor;
+pub mod parallel;
 pub mod sync;
 pub mod text;
 

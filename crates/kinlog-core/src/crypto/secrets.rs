@@ -2,14 +2,11 @@
 
 use std::collections::HashMap;
 
-use rayon::prelude::*;
-
 use super::identity::SharedSecret;
 use super::{Identity, Wrapping};
 use crate::id::{GroupId, IdentityId};
+use crate::parallel;
 
-/// Below this many entries or keys, waking other threads costs more than it saves.
-pub const PARALLEL_FROM: usize = 16;
 /// How many secrets are computed as one piece of work, which takes about a millisecond.
 pub const AGREED_TOGETHER: usize = 32;
 
@@ -46,11 +43,9 @@ impl Secrets {
     pub fn precompute(&mut self, others: &[IdentityId]) {
         let new: Vec<_> = others.iter().copied().filter(|id| !self.is_precomputed(id)).collect();
         let agree = |some: &[IdentityId]| self.identity.agree(some);
-        let agreed: Vec<_> = match new.len() {
-            ..=AGREED_TOGETHER => agree(&new),
-            _ => new.par_chunks(AGREED_TOGETHER).flat_map_iter(agree).collect(),
-        };
-        self.shared.extend(agreed);
+        let agreed = parallel::map(new.chunks(AGREED_TOGETHER).collect(), 2, agree);
+        self.shared.reserve(new.len());
+        self.shared.extend(agreed.into_iter().flatten());
     }
 
     /// The key that seals an epoch's key `from` one identity `to` another. One of the two must be

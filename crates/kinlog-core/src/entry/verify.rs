@@ -3,11 +3,11 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use indexmap::IndexSet;
-use rayon::prelude::*;
 
 use super::{Entry, Malformed, Validation};
-use crate::crypto::{PARALLEL_FROM, PublicKey, Purpose};
+use crate::crypto::{PublicKey, Purpose};
 use crate::id::IdentityId;
+use crate::parallel::{self, PARALLEL_FROM};
 
 /// The cache of checked keys is emptied at this size, so that strangers cannot make it grow without
 /// end.
@@ -29,12 +29,7 @@ impl Verifier {
 
     /// Checks the form, signature and listed identities of each entry.
     pub fn verify(&self, raw: Vec<Vec<u8>>) -> Vec<Result<Entry, Malformed>> {
-        let signed: Vec<_> = if raw.len() < PARALLEL_FROM {
-            let mut last = None;
-            raw.into_iter().map(|bytes| check_signed(&mut last, bytes)).collect()
-        } else {
-            raw.into_par_iter().map_init(|| None, check_signed).collect()
-        };
+        let signed = parallel::map_with(raw, PARALLEL_FROM, check_signed);
         let check_listed = |entry: Entry| {
             self.check_identities(&entry.body().listed()).map_err(Malformed::Identity)?;
             Ok(entry)
@@ -60,14 +55,9 @@ impl Verifier {
             }
         }
         drop(valid);
-        let invalid = |id: &&IdentityId| PublicKey::check(id).is_none();
-        let first_invalid = match new.len() {
-            ..PARALLEL_FROM => new.iter().find(invalid),
-            _ => new.par_iter().find_first(invalid),
-        };
-        if let Some(id) = first_invalid {
-            return Err(*id);
-        }
+        let check = |id: IdentityId| PublicKey::check(&id).map(|_| id).ok_or(id);
+        let new: Vec<_> =
+            parallel::map(new, PARALLEL_FROM, check).into_iter().collect::<Result<_, _>>()?;
         let mut valid = self.valid();
         if valid.len() + new.len() > REMEMBERED_KEYS {
             valid.clear();

@@ -1,8 +1,7 @@
 //! The event stream as applications read it, and the cursors that the node keeps for consumers.
 
-use kinlog_core::crypto::PARALLEL_FROM;
+use kinlog_core::parallel::{self, PARALLEL_FROM};
 use kinlog_core::{Entry, Group, MessageId, Role};
-use rayon::prelude::*;
 
 use crate::engine::db::{self, CONSUMERS, Db, EventRecord, LAST_FORGET, StoredEvent};
 use crate::engine::keys::GroupKeys;
@@ -81,12 +80,8 @@ pub(crate) fn next_page(
             });
         }
     }
-    let expanded: Vec<_> = match selected.len() {
-        ..PARALLEL_FROM => selected.into_iter().map(Selected::expand).collect(),
-        _ => selected.into_par_iter().map(Selected::expand).collect(),
-    };
     let mut events = Vec::new();
-    for some in expanded {
+    for some in parallel::map(selected, PARALLEL_FROM, Selected::expand) {
         events.extend(some?.into_iter().filter(|event| event.cursor > after));
     }
     Ok((events, reached))

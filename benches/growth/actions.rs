@@ -3,14 +3,17 @@
 //! Each action checks its result, because one that skipped its work would look fast.
 
 use std::fs::{self, File};
-use std::io::{BufReader, BufWriter};
+use std::io::{self, BufReader, BufWriter};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kinlog::{ExportOptions, Group, HistoryPolicy, Identity, IdentityId, Node};
+use kinlog_core::crypto;
+use kinlog_core::model::Flood;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::common::{Result, history};
+use crate::floods;
 
 /// The members who stay while others come and go, besides the founder.
 const STAYERS: usize = 8;
@@ -19,6 +22,9 @@ const STAYERS: usize = 8;
 /// once.
 const ADMINS: usize = 100;
 const BATCH: usize = 1_000;
+/// A link stays open after it has brought everything, so the receiver is asked this often.
+const POLL: Duration = Duration::from_millis(20);
+const MOST_POLLS: usize = 3_000;
 
 /// What one process does. `n` is the size that is grown.
 #[derive(Clone, Copy)]
@@ -50,6 +56,18 @@ pub(crate) enum Action {
     Open,
     Status,
     ReadLast,
+    /// A plain member signs a flood of entries, and a second member is given the group without them.
+    SignFlood(Flood),
+    /// The founder imports the flood.
+    ImportFlood,
+    /// The founder opens its folder, and asks for the group's status.
+    Inspect,
+    /// It exports the group, for itself and for the flood's author, lists it, and takes its graph.
+    ReadAll,
+    /// The second member fetches the flood from it over a link. Both nodes' work counts.
+    SyncFlood,
+    Repair,
+    ExcludeFlooder,
 }
 
 /// Identities are made from a kind and a number.
@@ -95,7 +113,7 @@ pub(crate) fn perform(action: Action, root: &Path, n: usize) -> Result<Duration>
 
 impl Action {
     pub(crate) fn only_reads(self) -> bool {
-        matches!(self, Self::Open | Self::Status | Self::ReadLast)
+        matches!(self, Self::Open | Self::Status | Self::ReadLast | Self::Inspect)
     }
 
     async fn run(self, node: &Node, root: &Path, n: usize, who: Vec<IdentityId>) -> Result<()> {
@@ -125,6 +143,7 @@ impl Action {
                 }
             }
             Self::Import => import_all(node, &root.join("groups")).await?,
+            Self::ImportFlood => import_all(node, &root.join("flood")).await?,
             Self::Open | Self::PublishEach => {}
             Self::Status => {
                 let groups = node.groups().await?;
@@ -181,6 +200,18 @@ impl Action {
                 let last = history::message(n - 1);
                 require(read[0].body == last.as_bytes(), "the last message is missing")?;
             }
+            Self::SignFlood(flood) => sign_flood(group, root, flood, n).await?,
+            Self::Inspect => require(group.status().await?.epochs > 0, "the group has no epoch")?,
+            Self::ReadAll => read_all(group, n).await?,
+            Self::SyncFlood => sync_flood(node, root).await?,
+            Self::Repair => {
+                group.repair().await?;
+                require(group.status().await?.has_key, "the repair left no key")?;
+            }
+            Self::ExcludeFlooder => {
+                group.exclude(ids(Kind::Stayer, 1)).await?;
+                require(group.status().await?.settled, "the exclusion is not finished")?;
+            }
             _ => unreachable!("`run` does the rest"),
         }
         Ok(())
@@ -203,6 +234,57 @@ async fn act_apart(group: &Group, root: &Path, n: usize) -> Result<()> {
         fs::remove_dir_all(folder)?;
     }
     Ok(())
+}
+
+async fn sign_flood(group: &Group, root: &Path, flood: Flood, n: usize) -> Result<()> {
+    export(group, &root.join("trunk"), 0).await?;
+    let second = second_member(root).await?;
+    import_all(&second, &root.join("trunk")).await?;
+    second.close().await;
+    let members = [0, 1].map(|number| crypto::Identity::from_seed(&seed(Kind::Stayer, number)));
+    let bundle = floods::bundle(&fs::read(root.join("trunk/0"))?, members, flood, n)?;
+    fs::create_dir(root.join("flood"))?;
+    Ok(fs::write(root.join("flood/0"), bundle)?)
+}
+
+async fn read_all(group: &Group, n: usize) -> Result<()> {
+    let for_author = ExportOptions::new().for_peer(identity(Kind::Stayer, 0).id());
+    group.export(io::sink(), for_author).await?;
+    let (_, exported) = group.export(io::sink(), ExportOptions::new()).await?;
+    let mut pages = group.entries();
+    let mut listed = 0;
+    while let Some(page) = pages.next_page().await? {
+        listed += page.len() as u64;
+    }
+    group.graph().await?;
+    require(listed == exported.entries && listed > n as u64, "the flood is not all there")
+}
+
+async fn sync_flood(founder: &Node, root: &Path) -> Result<()> {
+    let second = second_member(root).await?;
+    let (near, far) = tokio::io::duplex(1 << 16);
+    let fetched = async {
+        let size =
+            async |node: &Node| node.heights().await.map(|all| all[0].membership + all[0].messages);
+        let mut polls = 0;
+        while size(&second).await? < size(founder).await? {
+            polls += 1;
+            require(polls < MOST_POLLS, "the flood was not all fetched")?;
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(())
+    };
+    let outcome = tokio::select! {
+        outcome = fetched => outcome,
+        _ = founder.sync_over(near) => Err("the link ended".into()),
+        _ = second.sync_over(far) => Err("the link ended".into()),
+    };
+    second.close().await;
+    outcome
+}
+
+async fn second_member(root: &Path) -> Result<Node> {
+    open_as(root.join("second"), identity(Kind::Stayer, 1)).await
 }
 
 /// The watcher is off. It starts to compute secrets after a second, and only runs at the larger
@@ -233,9 +315,13 @@ fn strangers(root: &Path) -> Vec<IdentityId> {
 }
 
 fn identity(kind: Kind, number: usize) -> Identity {
+    Identity::from_seed(seed(kind, number))
+}
+
+fn seed(kind: Kind, number: usize) -> [u8; 32] {
     let mut seed = [kind as u8; 32];
     seed[..8].copy_from_slice(&(number as u64).to_le_bytes());
-    Identity::from_seed(seed)
+    seed
 }
 
 fn ids(kind: Kind, count: usize) -> impl Iterator<Item = IdentityId> {

@@ -1,12 +1,13 @@
 //! What ten times the members, epochs, branches, groups or messages cost, as Markdown tables.
 //!
 //! Run it with `cargo bench --bench growth`. After `--`, any of `members`, `one-by-one`, `epochs`,
-//! `branches`, `groups`, `batched`, `single` and `watchers` runs only those parts. `--trials=N`
-//! sets the number of dangling exclusions for each number of watchers.
+//! `branches`, `groups`, `batched`, `single`, `forks`, `keys`, `inbox`, `leaves` and `watchers` runs
+//! only those parts. `--trials=N` sets the number of dangling exclusions for each number of watchers.
 
 mod actions;
 #[path = "../common/mod.rs"]
 mod common;
+mod floods;
 mod measure;
 mod shapes;
 mod watchers;

@@ -9,7 +9,7 @@ use wait4::Wait4;
 
 use crate::common::{Result, scratch};
 use crate::judged;
-use crate::shapes::{IN_PROPORTION, SHAPES, Shape};
+use crate::shapes::{SHAPES, STEADY, Shape};
 
 /// The first argument that has this program perform one step.
 pub(crate) const COMMAND: &str = "step";
@@ -49,8 +49,7 @@ pub(crate) fn report(shapes: &[usize]) -> Result<bool> {
             let cpu = cells(a.cpu_ms, b.cpu_ms, Some(step.cpu_target), &mut met);
             // The memory that any process needs is subtracted, since it would make the ratio look
             // better than it is.
-            let fixed =
-                if step.memory_target == Some(IN_PROPORTION) { least[at].peak_mib } else { 0.0 };
+            let fixed = if step.memory_target > Some(STEADY) { least[at].peak_mib } else { 0.0 };
             let [few, many] = [a, b].map(|cost| (cost.peak_mib - fixed).max(NOISE_MIB));
             let memory = cells(few, many, step.memory_target, &mut met);
             println!("| {} | {name} | {cpu} | {memory} |", std::mem::take(&mut heading));

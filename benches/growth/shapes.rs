@@ -1,17 +1,21 @@
 //! What is grown, which steps are measured at each size, and their targets.
 
 use kinlog::HistoryPolicy::{FromJoin, Shared};
+use kinlog_core::model::Flood;
 
 use crate::actions::Action::{self, *};
 
 /// The most by which CPU time may be multiplied when the work is multiplied by ten.
 const LINEAR: f64 = 12.0;
+/// The same limit for a flood, whose branches are kept in order, at a cost of n log n. A cost that
+/// grew with the square would be multiplied by 100.
+const SORTING: f64 = 20.0;
 /// The same limit for a step whose work does not grow with the number of messages.
 const FLAT: f64 = 3.0;
-pub(crate) const IN_PROPORTION: f64 = 10.0;
+const IN_PROPORTION: f64 = 10.0;
 /// The limit for memory that should not grow. The allocator and thread timing move a peak by this
 /// much.
-const STEADY: f64 = 1.25;
+pub(crate) const STEADY: f64 = 1.25;
 
 pub(crate) struct Shape {
     /// The name that selects this shape on the command line.
@@ -35,7 +39,7 @@ pub(crate) struct Step {
     pub(crate) memory_target: Option<f64>,
 }
 
-pub(crate) const SHAPES: [Shape; 8] = [
+pub(crate) const SHAPES: [Shape; 21] = [
     Shape {
         part: "members",
         grown: "Members",
@@ -128,7 +132,41 @@ pub(crate) const SHAPES: [Shape; 8] = [
         // A million syncs would take too long, so this log and its index are kept in memory.
         steps: &messages(Step { memory_target: None, ..linear("publish, in memory", PublishEach) }),
     },
+    flood("forks", "Forks of a message log", &flooded(Flood::MessageForks)),
+    flood("forks", "Nested forks of a message log", &flooded(Flood::NestedMessageForks)),
+    flood("forks", "Concurrent epochs", &flooded(Flood::Epochs)),
+    flood("forks", "Epochs on nested forks", &flooded(Flood::NestedEpochs)),
+    flood("forks", "Forks before and after a merge", &flooded(Flood::WideMerges)),
+    flood("keys", "Epochs handed to one member", &flooded(Flood::HandedEpochs)),
+    flood("keys", "The same, wrapped by a chain", &flooded(Flood::BuriedEpochs)),
+    flood("keys", "Keys that do not open", &flooded(Flood::BadKeys)),
+    flood("keys", "Rejections of a wrapped key", &flooded(Flood::Rejections)),
+    flood("keys", "Epochs handed to strangers", &flooded(Flood::Strangers)),
+    flood("inbox", "Entries sent last first", &flooded(Flood::Backwards)),
+    flood("leaves", "Concurrent leavings", &flooded(Flood::Leaves)),
+    flood("leaves", "Leavings in a row", &flooded(Flood::LeavesInARow)),
 ];
+
+const fn flood(part: &'static str, grown: &'static str, steps: &'static [Step]) -> Shape {
+    Shape { part, grown, n: 1_000, runs: 3, in_memory: true, steps }
+}
+
+const fn flooded(flood: Flood) -> [Step; 8] {
+    [
+        setup(Found(Shared)),
+        setup(SignFlood(flood)),
+        flood_step("import", ImportFlood),
+        flood_step("open, `status`", Inspect),
+        flood_step("export, list, graph", ReadAll),
+        flood_step("sync", SyncFlood),
+        flood_step("repair", Repair),
+        flood_step("exclude", ExcludeFlooder),
+    ]
+}
+
+const fn flood_step(name: &'static str, action: Action) -> Step {
+    Step { cpu_target: SORTING, memory_target: Some(SORTING), ..linear(name, action) }
+}
 
 const fn exclusions(found: Action) -> [Step; 6] {
     [

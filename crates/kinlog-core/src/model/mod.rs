@@ -7,6 +7,7 @@
 
 mod epochs;
 mod exchange;
+mod flood;
 mod roster;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +16,7 @@ use crate::entry::{Body, HistoryPolicy};
 use crate::{Entry, EntryId};
 
 pub use exchange::AdmissionRule;
+pub use flood::{Flood, Flooder};
 pub use roster::Seat;
 
 /// A set of entries.

@@ -171,7 +171,7 @@ impl Author<'_> {
         tips: impl Iterator<Item = Position>,
     ) -> Header {
         let history = &group.history;
-        let prev = history.log_tips(seat.device).iter().map(|&tip| history.tip(tip)).max();
+        let prev = history.log_tips(seat.device).next_back().map(|tip| history.tip(tip));
         let mut header = self.header(group, kind, seat, prev);
         header.deps = tips.map(|tip| history.node(tip).id).collect();
         header.deps.sort_unstable();

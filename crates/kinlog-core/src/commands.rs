@@ -234,7 +234,7 @@ fn exclusion(group: &Group, targets: &[IdentityId], announced: Option<&Announced
         let mut tips = highest_first(group.message_tips(id));
         let mut unheld = highest_first(heard.get(id).cloned().unwrap_or_default());
         // A tip may have arrived since it was announced.
-        unheld.retain(|tip| !tips.contains(tip));
+        unheld.retain(|tip| tips.binary_search_by(|held| tip.cmp(held)).is_err());
         tips.extend(unheld);
         tips.truncate(limits::CUT_TIPS);
         tips

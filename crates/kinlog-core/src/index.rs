@@ -9,8 +9,9 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, Index, IndexMut};
 
-use fixedbitset::FixedBitSet;
 use serde::{Deserialize, Serialize};
+
+use crate::work;
 
 /// A number that can index an [`IndexVec`].
 pub(crate) trait Number: Copy {
@@ -106,11 +107,6 @@ impl<N: Number, T> IndexVec<N, T> {
     pub(crate) fn numbers(&self) -> impl DoubleEndedIterator<Item = N> + use<N, T> {
         (0..self.0.len()).map(N::from_usize)
     }
-
-    /// All items with their numbers, in ascending order.
-    pub(crate) fn numbered(&self) -> impl Iterator<Item = (N, &T)> {
-        self.numbers().zip(&self.0)
-    }
 }
 
 impl<N, T> Default for IndexVec<N, T> {
@@ -137,12 +133,14 @@ impl<N: Number, T> Index<N> for IndexVec<N, T> {
     type Output = T;
 
     fn index(&self, number: N) -> &T {
+        work::step();
         &self.0[number.to_usize()]
     }
 }
 
 impl<N: Number, T> IndexMut<N> for IndexVec<N, T> {
     fn index_mut(&mut self, number: N) -> &mut T {
+        work::step();
         &mut self.0[number.to_usize()]
     }
 }
@@ -157,81 +155,13 @@ pub(crate) fn sorted_set<N: Number>(numbers: impl IntoIterator<Item = N>) -> Vec
     bare.into_iter().map(N::from_usize).collect()
 }
 
-/// A set of one group's devices, at one bit for each. It grows as needed.
-#[derive(Clone, Default)]
-pub(crate) struct DeviceSet(FixedBitSet);
-
-impl DeviceSet {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_clear()
-    }
-
-    pub(crate) fn contains(&self, device: DeviceIndex) -> bool {
-        self.0.contains(device.0)
-    }
-
-    pub(crate) fn insert(&mut self, device: DeviceIndex) {
-        self.0.grow_and_insert(device.0);
-    }
-
-    /// Inserts or removes a device.
-    pub(crate) fn set(&mut self, device: DeviceIndex, included: bool) {
-        self.0.grow(device.0 + 1);
-        self.0.set(device.0, included);
-    }
-
-    /// Inserts many devices, and grows at most once.
-    pub(crate) fn insert_each(&mut self, devices: impl Iterator<Item = DeviceIndex> + Clone) {
-        let bits = devices.map(DeviceIndex::index);
-        self.0.grow(bits.clone().max().map_or(0, |last| last + 1));
-        self.0.extend(bits);
-    }
-
-    pub(crate) fn union_with(&mut self, other: &Self) {
-        self.0.union_with(&other.0);
-    }
-
-    pub(crate) fn intersect_with(&mut self, other: &Self) {
-        self.0.intersect_with(&other.0);
-    }
-
-    pub(crate) fn difference_with(&mut self, other: &Self) {
-        self.0.difference_with(&other.0);
-    }
-
-    pub(crate) fn is_subset(&self, other: &Self) -> bool {
-        self.0.is_subset(&other.0)
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = DeviceIndex> {
-        self.0.ones().map(DeviceIndex)
-    }
-
-    pub(crate) fn into_devices(self) -> impl Iterator<Item = DeviceIndex> {
-        self.0.into_ones().map(DeviceIndex)
-    }
-
-    pub(crate) fn intersection<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = DeviceIndex> {
-        self.0.intersection(&other.0).map(DeviceIndex)
-    }
-
-    /// The devices of this set that are not in `other`. This compares a word at a time, whereas
-    /// [`FixedBitSet::difference`] visits every device of this set.
-    pub(crate) fn difference(&self, other: &Self) -> impl Iterator<Item = DeviceIndex> + use<> {
-        let mut rest = self.clone();
-        rest.difference_with(other);
-        rest.into_devices()
-    }
-
-    pub(crate) fn difference_count(&self, other: &Self) -> usize {
-        self.0.difference_count(&other.0)
-    }
-}
-
-impl FromIterator<DeviceIndex> for DeviceSet {
-    fn from_iter<I: IntoIterator<Item = DeviceIndex>>(devices: I) -> Self {
-        Self(devices.into_iter().map(DeviceIndex::index).collect())
-    }
+/// The places of the bits that are set in a word, lowest first.
+pub(crate) fn ones(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (word != 0).then(|| word.trailing_zeros() as usize)?;
+        word &= word - 1;
+        Some(lowest)
+    })
 }
 
 #[cfg(test)]
@@ -245,17 +175,5 @@ mod tests {
         let typed = (DeviceIndex::new(300), Position::CREATE, BranchNo::new(7));
         assert_eq!(cbor::encode(&typed), bare);
         assert_eq!(cbor::decode(&bare, bare.len()), Ok(typed));
-    }
-
-    #[test]
-    fn sets_of_different_sizes_can_be_compared() {
-        let [low, high] = [1, 500].map(DeviceIndex::new);
-        let small = DeviceSet::from_iter([low]);
-        let mut large = DeviceSet::default();
-        large.insert_each([high, low].into_iter());
-        assert!(small.is_subset(&large) && !large.is_subset(&small));
-        assert_eq!(Vec::from_iter(large.difference(&small)), [high]);
-        large.set(high, false);
-        assert!(large.is_subset(&small));
     }
 }

@@ -97,7 +97,7 @@ impl Keyring {
                 .filter(held)
                 .max_by_key(|&epoch| group.epoch_rank(epoch))
         };
-        let epoch = group.candidate_numbers().into_iter().find(held).or_else(newest_safe)?;
+        let epoch = group.epochs.candidates().find(held).or_else(newest_safe)?;
         Some(group.epoch_id(epoch))
     }
 

@@ -26,6 +26,7 @@ pub mod text;
 
 mod author;
 mod commands;
+mod devices;
 mod epochs;
 mod group;
 mod history;
@@ -39,6 +40,7 @@ mod roster;
 #[cfg(test)]
 mod testing;
 mod watcher;
+mod work;
 
 pub use author::{Author, Proposal};
 pub use commands::{Announced, Command, Refusal};
@@ -47,11 +49,12 @@ pub use group::{
     Access, Applied, ApplyError, Cause, Group, Highlights, Holding, LogTip, Owed, RoleChange, Span,
     Tips,
 };
+pub use history::Past;
 pub use id::{EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, ParseIdError};
 pub use inbox::{Inbox, Judged, Source};
 pub use index::{BranchNo, DeviceIndex, Position};
 pub use keyring::{Keyring, Unreadable};
 pub use messages::{Branch, Clocks, IndexError, LogBranch, MessageIndex};
-pub use planner::{Step, plan};
+pub use planner::{Plan, Step, plan};
 pub use roster::Role;
 pub use watcher::{Timeouts, Transition, Watcher};

@@ -64,18 +64,36 @@ pub struct Clocks(BTreeMap<u64, u64>);
 #[derive(Default)]
 pub(crate) struct MessageLog {
     pub(crate) branches: IndexVec<BranchNo, Branch>,
+    shortcuts: IndexVec<BranchNo, Shortcut>,
     /// The branch that each tip ends.
     tips: BTreeMap<Tip, BranchNo>,
     /// The entries that cuts name, each with its branch once it has arrived.
     cut_tips: HashMap<Tip, Option<BranchNo>>,
 }
 
+/// A way to skip some of a branch's ancestors. The skips have the lengths of a skew binary number's
+/// digits, so that any ancestor is reached in a logarithmic number of them.
+#[derive(Clone, Copy)]
+struct Shortcut {
+    /// An ancestor, or the branch itself if it has none.
+    to: BranchNo,
+    /// How many generations back that is.
+    length: usize,
+}
+
 impl MessageLog {
     pub(crate) fn resume(branches: Vec<Branch>) -> Self {
-        let branches = IndexVec::from(branches);
-        let mut tips = BTreeMap::new();
-        tips.extend(branches.numbered().map(|(number, branch)| (branch.tip, number)));
-        Self { branches, tips, cut_tips: HashMap::new() }
+        let mut log = Self::default();
+        for branch in branches {
+            let number = log.push(branch);
+            log.tips.insert(branch.tip, number);
+        }
+        log
+    }
+
+    /// The highest sequence number, or 0.
+    pub(crate) fn height(&self) -> u64 {
+        self.tips.last_key_value().map_or(0, |(tip, _)| tip.seq)
     }
 
     /// The branch that an entry is on, if it is held.
@@ -99,7 +117,7 @@ impl MessageLog {
                 self.branches[number] = Branch { tip, clock, ..self.branches[number] };
                 number
             }
-            _ => self.branches.push(Branch { parent, first: tip.seq, tip, clock }),
+            _ => self.push(Branch { parent, first: tip.seq, tip, clock }),
         };
         self.tips.insert(tip, number);
         if let Some(branch) = self.cut_tips.get_mut(&tip) {
@@ -130,7 +148,7 @@ impl MessageLog {
     pub(crate) fn inside(&self, cut: &[Tip], entry: Tip, branch: Option<BranchNo>) -> bool {
         cut.iter().any(|tip| match self.cut_tips.get(tip).copied().flatten() {
             Some(end) => branch.is_some_and(|branch| {
-                self.ancestry(end, tip.seq).any(|(on, last)| on == branch && entry.seq <= last)
+                self.last_on(branch, end, tip.seq).is_some_and(|last| entry.seq <= last)
             }),
             // Until the tip arrives, every entry with a lower sequence number might lead to it.
             None => entry == *tip || entry.seq < tip.seq,
@@ -148,6 +166,31 @@ impl MessageLog {
             let branch = &self.branches[number];
             branch.parent.map(|parent| (parent, branch.first - 1))
         })
+    }
+
+    /// The last sequence number on `branch` that leads to the entry at `seq` on `end`, if any does.
+    fn last_on(&self, branch: BranchNo, mut end: BranchNo, mut seq: u64) -> Option<u64> {
+        // A branch has a greater number than all its ancestors.
+        while end > branch {
+            let Branch { parent, first, .. } = self.branches[end];
+            let (parent, skip) = (parent?, self.shortcuts[end].to);
+            end = if skip > branch { skip } else { parent };
+            seq = first - 1;
+        }
+        (end == branch).then_some(seq)
+    }
+
+    fn push(&mut self, branch: Branch) -> BranchNo {
+        let number = self.branches.push(branch);
+        let shortcut = branch.parent.and_then(|parent| {
+            let first = *self.shortcuts.get(parent)?;
+            let second = self.shortcuts[first.to];
+            Some(match first.length == second.length {
+                true => Shortcut { to: second.to, length: 1 + first.length + second.length },
+                false => Shortcut { to: parent, length: 1 },
+            })
+        });
+        self.shortcuts.push(shortcut.unwrap_or(Shortcut { to: number, length: 0 }))
     }
 }
 
@@ -186,6 +229,22 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
+
+    #[test]
+    fn shortcuts_find_what_a_walk_through_every_ancestor_finds() {
+        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        let mut log = MessageLog::default();
+        for number in 0..300_usize {
+            let parent = number.checked_sub(rng.random_range(1..4)).map(BranchNo::new);
+            let first = parent.map_or(1, |parent| log.branches[parent].first + 1);
+            let tip = Tip { seq: first + 1, id: crate::EntryId::from_bytes(rng.random()) };
+            let end = log.push(Branch { parent, first, tip, clock: 0 });
+            let walked: HashMap<_, _> = log.ancestry(end, tip.seq).collect();
+            for branch in log.branches.numbers() {
+                assert_eq!(log.last_on(branch, end, tip.seq), walked.get(&branch).copied());
+            }
+        }
+    }
 
     #[test]
     fn the_next_clock_stops_at_the_first_wide_gap() {

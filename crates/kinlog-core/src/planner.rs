@@ -11,10 +11,9 @@
 //! ordinary path. For example, if Alice's device dies just after she has excluded Carol, rule 2
 //! applies to Bob exactly as it would have to her.
 
-use std::cmp::Reverse;
-
 use crate::author::Proposal;
 use crate::entry::{Body, HistoryPolicy, RejectKey};
+use crate::epochs::Lookups;
 use crate::group::Group;
 use crate::id::{EpochId, IdentityId};
 use crate::index::{DeviceIndex, EpochNo};
@@ -51,38 +50,72 @@ impl Step {
 
 /// The next step of the member `me`, who holds `keys`. Someone who is not a member has none.
 pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
-    if !group.is_member(&me) || group.needs_upgrade() {
-        return None;
-    }
-    let me = group.device(&me)?;
-    let epochs = &group.epochs;
-
-    let unrejected = keys.failures().filter(|(epoch, sealer)| {
-        group.device(sealer).is_some_and(|sealer| !epochs.has_rejected(me, *epoch, sealer))
-    });
-    if let Some((epoch, sealer)) =
-        unrejected.max_by_key(|&(epoch, by)| (group.epoch_rank(epoch), by))
-    {
-        return Some(Step::RejectKey(RejectKey { epoch: group.epoch_id(epoch), sealer }));
-    }
-
-    let Some(&preferred) = group.candidate_numbers().first() else {
-        return Some(Step::StartEpoch);
-    };
-
-    for epoch in maybe_owed(group, keys, me) {
-        let missing = epochs.missing(&group.roster, epoch);
-        let willing =
-            group.by_seniority(missing.filter(|&member| !epochs.has_rejected(member, epoch, me)));
-        if !willing.is_empty() {
-            return Some(Step::ReAdd(group.epoch_id(epoch), willing));
-        }
-    }
-
-    (!keys.holds(preferred)).then_some(Step::ReplaceEpoch)
+    Plan::default().next_step(group, keys, me)
 }
 
-/// The held epochs that could be the newest one for which a `re-add` is owed, newest first.
+/// The steps of one repair. They are those that [`plan`] would give one at a time, but the search
+/// for each goes on where the last one ended, since another member can make thousands of them owed.
+///
+/// Between two steps, the group may be given only the entries that carry out the first.
+#[derive(Default)]
+pub struct Plan {
+    /// The keys that did not open and may need rejecting, with the next one last.
+    failures: Option<Vec<(EpochNo, IdentityId)>>,
+    /// The epochs for which a `re-add` may be owed, with the next one last.
+    suspects: Option<Vec<EpochNo>>,
+    lookups: Lookups,
+}
+
+impl Plan {
+    /// The next step of the member `me`, who holds `keys`.
+    pub fn next_step(&mut self, group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
+        if !group.is_member(&me) || group.needs_upgrade() {
+            return None;
+        }
+        let me = group.device(&me)?;
+        let step = self.rejection(group, keys, me).or_else(|| {
+            let Some(preferred) = group.epochs.preferred() else { return Some(Step::StartEpoch) };
+            let replacement = (!keys.holds(preferred)).then_some(Step::ReplaceEpoch);
+            self.readd(group, keys, me).or(replacement)
+        })?;
+        if matches!(step, Step::StartEpoch | Step::ReplaceEpoch) {
+            *self = Self::default();
+        }
+        Some(step)
+    }
+
+    fn rejection(&mut self, group: &Group, keys: &Keyring, me: DeviceIndex) -> Option<Step> {
+        let is_rejected = |&(epoch, sealer): &(EpochNo, IdentityId)| {
+            group.device(&sealer).is_none_or(|sealer| group.epochs.has_rejected(me, epoch, sealer))
+        };
+        let failures = self.failures.get_or_insert_with(|| {
+            let mut failures = Vec::from_iter(keys.failures().filter(|one| !is_rejected(one)));
+            failures.sort_by_cached_key(|&(epoch, sealer)| (group.epoch_rank(epoch), sealer));
+            failures
+        });
+        while failures.pop_if(|last| is_rejected(last)).is_some() {}
+        let &(epoch, sealer) = failures.last()?;
+        Some(Step::RejectKey(RejectKey { epoch: group.epoch_id(epoch), sealer }))
+    }
+
+    fn readd(&mut self, group: &Group, keys: &Keyring, me: DeviceIndex) -> Option<Step> {
+        let suspects = self.suspects.get_or_insert_with(|| maybe_owed(group, keys, me));
+        while let Some(&epoch) = suspects.last() {
+            let missing = group.epochs.missing_with(&group.roster, epoch, &mut self.lookups);
+            let willing = missing.filter(|&member| !group.epochs.has_rejected(member, epoch, me));
+            let willing = group.by_seniority(willing);
+            if !willing.is_empty() {
+                // The epochs that this one wraps are older, so none has been asked about yet.
+                self.lookups.forget(epoch);
+                return Some(Step::ReAdd(group.epoch_id(epoch), willing));
+            }
+            suspects.pop();
+        }
+        None
+    }
+}
+
+/// The held epochs that could be the newest one for which a `re-add` is owed, oldest first.
 ///
 /// With shared history, a member who is missing from an epoch is also missing from the newer one
 /// that wraps it, unless that member has rejected a key for either. So of a long run of epochs that
@@ -96,7 +129,7 @@ fn maybe_owed(group: &Group, keys: &Keyring, me: DeviceIndex) -> Vec<EpochNo> {
         _ => group.epochs.incomplete().collect(),
     };
     epochs.retain(|&epoch| keys.holds(epoch));
-    epochs.sort_unstable_by_key(|&epoch| Reverse(group.epoch_rank(epoch)));
+    epochs.sort_by_cached_key(|&epoch| group.epoch_rank(epoch));
     epochs.dedup();
     epochs
 }

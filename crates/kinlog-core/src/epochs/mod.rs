@@ -12,21 +12,25 @@
 //! follows. Of those, the one that the fewest members lack is *preferred*.
 
 mod served;
+mod tips;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+pub(crate) use served::Lookups;
+use tips::EpochTips;
+
 use crate::crypto::Commitment;
+use crate::devices::DeviceSet;
 use crate::history::History;
 use crate::id::EntryId;
-use crate::index::{DeviceIndex, DeviceSet, EpochNo, IndexVec, Position, sorted_set};
+use crate::index::{DeviceIndex, EpochNo, IndexVec, Position, sorted_set};
 use crate::roster::{Change, Roster};
 
 #[derive(Default)]
 pub(crate) struct Epochs {
     all: IndexVec<EpochNo, Epoch>,
     numbers: HashMap<Position, EpochNo>,
-    /// The epochs that are in the past of no other epoch.
-    tips: Vec<EpochNo>,
+    tips: EpochTips,
     /// The epochs that have an ender of every ended seat in their past.
     up_to_date: BTreeSet<EpochNo>,
     /// For each epoch and sealer, the devices that have rejected that sealer's copy of the key.
@@ -41,6 +45,8 @@ pub(crate) struct Epoch {
     pub(crate) author: DeviceIndex,
     pub(crate) prev: Option<EntryId>,
     pub(crate) commitment: Commitment,
+    /// Whether every epoch that was applied before it is in its past.
+    pub(crate) follows_all_earlier: bool,
     /// The earlier epochs whose keys its `epoch-init` carries, encrypted under its own key.
     pub(crate) wrapped: Vec<EpochNo>,
     /// The later epochs that wrap its key.
@@ -70,6 +76,7 @@ impl Epoch {
             author,
             prev,
             commitment,
+            follows_all_earlier: false,
             wrapped,
             wrapped_by: Vec::new(),
             listed_by: BTreeMap::new(),
@@ -93,11 +100,6 @@ impl Epochs {
         self.all.len()
     }
 
-    /// All epochs, in the order in which they were applied.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Epoch> {
-        self.all.iter()
-    }
-
     pub(crate) fn get(&self, epoch: EpochNo) -> &Epoch {
         &self.all[epoch]
     }
@@ -106,8 +108,9 @@ impl Epochs {
         self.numbers.get(&entry).copied()
     }
 
-    pub(crate) fn tips(&self) -> &[EpochNo] {
-        &self.tips
+    /// The epochs that are in the past of no other epoch.
+    pub(crate) fn tips(&self) -> impl ExactSizeIterator<Item = EpochNo> {
+        self.tips.iter()
     }
 
     pub(crate) fn has_rejected(
@@ -129,17 +132,16 @@ impl Epochs {
         let members = roster.members();
         self.up_to_date.contains(&number)
             && epoch.recipients.is_subset(members)
-            && members.is_subset(epoch.entitled(roster))
+            && epoch.entitled.as_ref().is_none_or(|entitled| members.is_subset(entitled))
     }
 
     /// The safe tips, ordered by how many members are missing from them, and then by id.
-    pub(crate) fn candidates(&self, history: &History, roster: &Roster) -> Vec<EpochNo> {
-        let mut safe: Vec<_> =
-            self.tips.iter().copied().filter(|&number| self.is_safe(roster, number)).collect();
-        safe.sort_by_cached_key(|&number| {
-            (self.missing_count(roster, number), history.node(self.all[number].entry).id)
-        });
-        safe
+    pub(crate) fn candidates(&self) -> impl Iterator<Item = EpochNo> {
+        self.tips.candidates()
+    }
+
+    pub(crate) fn preferred(&self) -> Option<EpochNo> {
+        self.candidates().next()
     }
 
     /// Records an `epoch-init` that has just been added to the history.
@@ -157,8 +159,8 @@ impl Epochs {
             epoch.entitled =
                 Some(members.filter(|&device| epoch.entitles(history, roster, device)).collect());
         }
-        self.tips.retain(|&tip| !history.precedes(self.all[tip].entry, entry));
-        self.tips.push(number);
+        self.tips.insert(history, entry, number, |at| self.numbers.get(&at).copied());
+        epoch.follows_all_earlier = self.tips().len() == 1;
         self.numbers.insert(entry, number);
         for &older in &epoch.wrapped {
             self.all[older].wrapped_by.push(number);
@@ -168,15 +170,35 @@ impl Epochs {
             self.up_to_date.insert(number);
         }
         self.update_incomplete(number);
+        self.update_candidate(roster, number);
     }
 
-    /// Brings safety and entitlement up to date with the roster.
+    /// Brings safety, entitlement and the candidates up to date with the roster.
     pub(crate) fn handle_roster_change(
         &mut self,
         history: &History,
         roster: &Roster,
         change: &Change,
     ) {
+        // A new seat is in the past of no epoch, so it changes nothing here but the members.
+        let changed_old_seats = change.overturned || !change.ended.is_empty();
+        if changed_old_seats {
+            self.update_ended_seats(history, roster, change);
+            self.update_entitled(history, roster, change);
+        }
+        if changed_old_seats || !change.roles.is_empty() {
+            Vec::from_iter(self.tips())
+                .into_iter()
+                .for_each(|tip| self.update_candidate(roster, tip));
+        }
+    }
+
+    fn update_candidate(&mut self, roster: &Roster, number: EpochNo) {
+        let is_candidate = self.tips.contains(number) && self.is_safe(roster, number);
+        self.tips.rank(number, is_candidate.then(|| self.missing_count(roster, number)));
+    }
+
+    fn update_ended_seats(&mut self, history: &History, roster: &Roster, change: &Change) {
         if change.overturned {
             self.up_to_date.clear();
             for number in self.all.numbers() {
@@ -184,12 +206,15 @@ impl Epochs {
                     self.up_to_date.insert(number);
                 }
             }
-        } else if !change.ended.is_empty() {
+        } else {
             self.up_to_date.retain(|&number| {
                 let known = |&seat| roster.seat(seat).ended_before(history, self.all[number].entry);
                 change.ended.iter().all(known)
             });
         }
+    }
+
+    fn update_entitled(&mut self, history: &History, roster: &Roster, change: &Change) {
         if self.all.first().is_none_or(|epoch| epoch.entitled.is_none()) {
             return;
         }

@@ -116,10 +116,11 @@ impl Group {
             }
             Body::ReAdd(readd) => {
                 let listed = self.roster.intern_all(readd.keys.iter().map(|(id, _)| *id));
-                self.epochs.readd(named[0], author, &listed);
+                self.epochs.readd(&self.roster, named[0], author, &listed);
             }
             Body::RejectKey(reject) => {
-                self.epochs.reject(author, named[0], self.roster.intern(reject.sealer))
+                let sealer = self.roster.intern(reject.sealer);
+                self.epochs.reject(&self.roster, author, named[0], sealer);
             }
             Body::Merge => {}
             Body::Unknown(_) if !seat.is_some_and(|seat| self.roster.seat(seat).admin) => {}

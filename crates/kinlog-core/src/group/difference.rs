@@ -57,9 +57,8 @@ impl Group {
         }
         let certain = roots.len();
         for (author, seq) in lowest_unheld {
-            let tips = self.history.log_tips(author);
-            if tips.iter().all(|&tip| self.history.node(tip).seq < seq) {
-                roots.extend(tips);
+            if self.history.log_tips(author).all(|tip| self.history.node(tip).seq < seq) {
+                roots.extend(self.history.log_tips(author));
             }
         }
         (self.history.beyond(&roots), roots.len() > certain)

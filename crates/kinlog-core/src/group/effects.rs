@@ -1,5 +1,7 @@
 //! What applying an entry changed, from which the node makes its events.
 
+use std::collections::HashMap;
+
 use super::{Group, Span};
 use crate::id::IdentityId;
 use crate::index::{DeviceIndex, Position};
@@ -37,6 +39,9 @@ impl Group {
             return Ok(self.messages_lacked(&id, &tips, &[], index)?.0);
         }
         let mut spans = Vec::new();
+        // What a cut leaves out of a branch runs to the branch's end, so a later cut can only add
+        // what lies below this.
+        let mut listed_from = HashMap::new();
         for cut in self.roster.standing_cuts(author) {
             let mut inside_below = 0;
             for &tip in cut {
@@ -45,8 +50,14 @@ impl Group {
                 }
             }
             let outside = self.messages_lacked(&id, &tips, cut, index)?.0.into_iter();
-            let outside = outside.map(|span| Span { first: span.first.max(inside_below), ..span });
-            spans.extend(outside.filter(|span| span.first <= span.last));
+            let unlisted = |span: Span| {
+                let listed_from = listed_from.get(&span.place.branch);
+                let last = listed_from.map_or(span.last, |&first: &u64| span.last.min(first - 1));
+                Span { first: span.first.max(inside_below), last, ..span }
+            };
+            let new = Vec::from_iter(outside.map(unlisted).filter(|span| span.first <= span.last));
+            listed_from.extend(new.iter().rev().map(|span| (span.place.branch, span.first)));
+            spans.extend(new);
         }
         Ok(spans)
     }

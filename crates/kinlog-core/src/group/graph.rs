@@ -1,6 +1,6 @@
 //! What a drawing of a group's history needs: each entry's parents, and which entries to highlight.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::Group;
 use crate::entry::Entry;
@@ -53,7 +53,7 @@ impl Group {
         if self.member_count() == 0 {
             return HashSet::new();
         }
-        let Some(&preferred) = self.candidate_numbers().first() else {
+        let Some(preferred) = self.epochs.preferred() else {
             return self.waiting_for_an_epoch();
         };
         let start = self.epochs.get(preferred).entry;
@@ -66,18 +66,20 @@ impl Group {
 
     /// The entries that keep every tip from being safe.
     fn waiting_for_an_epoch(&self) -> HashSet<Position> {
-        let tips = self.epochs.tips();
-        let Some(&newest) = tips.iter().max_by_key(|&&tip| self.epoch_rank(tip)) else {
+        let Some(newest) = self.epochs.tips().max_by_key(|&tip| self.epoch_rank(tip)) else {
             return HashSet::from([Position::CREATE]);
         };
-        let unseen = Vec::from_iter(tips.iter().map(|&tip| self.unseen_by(tip)));
-        let by_any: HashSet<Position> = unseen.iter().flatten().copied().collect();
-        let by_all = |at: &Position| unseen.iter().all(|set| set.contains(at));
-        let mut waiting: HashSet<Position> = by_any.iter().copied().filter(by_all).collect();
+        // For each change, how many tips have not seen it.
+        let mut unseen: HashMap<Position, usize> = HashMap::new();
+        for at in self.epochs.tips().flat_map(|tip| self.unseen_by(tip)) {
+            *unseen.entry(at).or_default() += 1;
+        }
+        let by_all = unseen.iter().filter(|&(_, &tips)| tips == self.epochs.tips().len());
+        let mut waiting: HashSet<Position> = by_all.map(|(&at, _)| at).collect();
         if waiting.is_empty() {
             // Each change was followed by a new epoch on its own side of a fork, and no epoch
             // follows them all.
-            waiting = by_any;
+            waiting.extend(unseen.keys());
         }
         if waiting.is_empty() {
             // The newest epoch is unsafe only because its key has reached someone who is not a
@@ -98,21 +100,25 @@ impl Group {
     }
 
     /// The `epoch-init`s that are concurrent with another.
+    ///
+    /// Of the later epochs that do not follow an epoch, the first has only earlier ones in its past.
+    /// So it is enough to know the last epoch in each entry's past.
     fn forked_epochs(&self) -> HashSet<Position> {
+        let mut last_before: Vec<Option<EpochNo>> = Vec::with_capacity(self.history.len());
+        for at in self.history.positions() {
+            let last =
+                |&parent: &Position| self.epochs.number(parent).or(last_before[parent.index()]);
+            last_before.push(self.history.parents(at).iter().filter_map(last).max());
+        }
         let mut forked = HashSet::new();
-        // Each epoch so far, and whether it has all the earlier ones in its past.
-        let mut earlier: Vec<(Position, bool)> = Vec::new();
-        for at in self.epochs.iter().map(|epoch| epoch.entry) {
-            let mut follows_all = true;
-            for &(other, other_follows_all) in earlier.iter().rev() {
-                if !self.history.precedes(other, at) {
-                    forked.extend([other, at]);
-                    follows_all = false;
-                } else if other_follows_all {
-                    break;
-                }
+        // The least of `last_before` among the later epochs.
+        let mut least = Some(EpochNo::new(self.epochs.len()));
+        for number in (0..self.epochs.len()).rev().map(EpochNo::new) {
+            let epoch = self.epochs.get(number);
+            if !epoch.follows_all_earlier || least < Some(number) {
+                forked.insert(epoch.entry);
             }
-            earlier.push((at, follows_all));
+            least = least.min(last_before[epoch.entry.index()]);
         }
         forked
     }

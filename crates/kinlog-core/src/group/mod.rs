@@ -153,18 +153,18 @@ impl Group {
 
     /// The safe epochs that no later epoch follows, with the preferred one first.
     pub fn candidates(&self) -> Vec<EpochId> {
-        self.candidate_numbers().into_iter().map(|epoch| self.epoch_id(epoch)).collect()
+        self.epochs.candidates().map(|epoch| self.epoch_id(epoch)).collect()
     }
 
     /// The epoch that all peers with these entries prefer.
     pub fn preferred(&self) -> Option<EpochId> {
-        self.candidate_numbers().first().map(|&epoch| self.epoch_id(epoch))
+        self.epochs.preferred().map(|epoch| self.epoch_id(epoch))
     }
 
     /// Whether there is a preferred epoch from which nobody is missing.
     pub fn is_settled(&self) -> bool {
-        let complete = |&epoch: &EpochNo| self.epochs.missing_count(&self.roster, epoch) == 0;
-        self.candidate_numbers().first().is_some_and(complete)
+        let complete = |epoch| self.epochs.missing_count(&self.roster, epoch) == 0;
+        self.epochs.preferred().is_some_and(complete)
     }
 
     /// Whether an epoch is held, and may be written in.
@@ -220,7 +220,7 @@ impl Group {
     /// The identities that have signed two entries with one sequence number.
     pub fn forked(&self) -> Vec<IdentityId> {
         let forked = |&device: &DeviceIndex| {
-            self.history.log_tips(device).len() > 1 || self.branches(device).len() > 1
+            self.history.log_tips(device).nth(1).is_some() || self.branches(device).len() > 1
         };
         self.roster.devices().filter(forked).map(|device| self.roster.id(device)).collect()
     }
@@ -301,10 +301,6 @@ impl Group {
     /// The standing `set-replicas` entries, latest first.
     fn standing_pools(&self) -> impl Iterator<Item = &(Position, Pool)> {
         self.pools.values().rev().filter(|(at, _)| self.roster.verdict(*at) == Some(true))
-    }
-
-    pub(crate) fn candidate_numbers(&self) -> Vec<EpochNo> {
-        self.epochs.candidates(&self.history, &self.roster)
     }
 
     pub(crate) fn epoch_number(&self, epoch: EpochId) -> Option<EpochNo> {

@@ -49,7 +49,7 @@ impl Group {
     /// What is owed, unless the group is settled or has no member left to owe it.
     pub fn owed(&self) -> Option<Owed> {
         let (cause, by) = self.cause()?;
-        let Some(&preferred) = self.candidate_numbers().first() else {
+        let Some(preferred) = self.epochs.preferred() else {
             return Some(Owed { cause, by, epoch: None, missing: Vec::new(), holders: Vec::new() });
         };
         let missing = self.by_seniority(self.epochs.missing(&self.roster, preferred));
@@ -63,7 +63,7 @@ impl Group {
         if self.member_count() == 0 {
             return None;
         }
-        let Some(&preferred) = self.candidate_numbers().first() else {
+        let Some(preferred) = self.epochs.preferred() else {
             return self.why_no_candidate();
         };
         let missing = self.epochs.missing(&self.roster, preferred);
@@ -73,8 +73,7 @@ impl Group {
 
     /// Finds the first condition of "safe" that the newest tip fails.
     fn why_no_candidate(&self) -> Option<(Cause, IdentityId)> {
-        let Some(&newest) = self.epochs.tips().iter().max_by_key(|&&tip| self.epoch_rank(tip))
-        else {
+        let Some(newest) = self.epochs.tips().max_by_key(|&tip| self.epoch_rank(tip)) else {
             return Some((Cause::Founded, self.author_of(Position::CREATE)));
         };
         let epoch = self.epochs.get(newest);

@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Group;
 use crate::entry::{Pool, Tip};
+use crate::history::Past;
 use crate::id::IdentityId;
 use crate::index::Position;
-use crate::messages::{IndexError, MessageIndex};
+use crate::messages::{IndexError, MessageIndex, MessageLog};
 
 /// What one identity may be served.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,7 +23,7 @@ pub enum Access {
     Everything,
     /// Its seats have all ended, or the pool has dropped it. It is served only these entries, which
     /// say so, and their past.
-    Notice(Vec<Position>),
+    Notice(Past),
     /// It is a stranger.
     #[default]
     Nothing,
@@ -67,7 +68,11 @@ impl Group {
             self.roster.device(peer).into_iter().flat_map(|device| self.roster.seats_of(device));
         let ended = seats.flat_map(|seat| seat.enders.iter().copied().chain([seat.entry]));
         let entries: Vec<Position> = ended.chain(self.removal_from_pool(peer)).collect();
-        if entries.is_empty() { Access::Nothing } else { Access::Notice(entries) }
+        if entries.is_empty() {
+            Access::Nothing
+        } else {
+            Access::Notice(self.history.past(entries))
+        }
     }
 
     /// The replicas of the pool before the present one that are no longer in it.
@@ -88,7 +93,7 @@ impl Group {
     pub fn serves(&self, access: &Access, entry: Position) -> bool {
         match access {
             Access::Everything => true,
-            Access::Notice(entries) => self.history.leads_to(entry, entries),
+            Access::Notice(past) => past.contains(entry),
             Access::Nothing => false,
         }
     }
@@ -112,7 +117,7 @@ impl Group {
     pub fn membership_tips(&self, access: &Access) -> Vec<LogTip> {
         let tips = match access {
             Access::Everything => self.history.tips().iter().copied().collect(),
-            Access::Notice(entries) => self.history.frontier(entries.iter().copied()),
+            Access::Notice(past) => past.tips().to_vec(),
             Access::Nothing => Vec::new(),
         };
         tips.into_iter().map(|at| self.log_tip(at)).collect()
@@ -122,6 +127,12 @@ impl Group {
     pub fn message_tips(&self, author: &IdentityId) -> Vec<Tip> {
         let branches = self.device(author).map_or(&[][..], |device| self.branches(device));
         branches.iter().map(|branch| branch.tip).collect()
+    }
+
+    /// The highest sequence number that is held of one author's message log, or 0.
+    pub fn message_height(&self, author: &IdentityId) -> u64 {
+        let log = self.device(author).and_then(|device| self.logs.get(&device));
+        log.map_or(0, MessageLog::height)
     }
 
     /// Filters announced message tips down to those that are not held, and whose authors have had a

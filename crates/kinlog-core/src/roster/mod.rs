@@ -16,10 +16,13 @@ mod verdicts;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
+use verdicts::Revokers;
+
+use crate::devices::DeviceSet;
 use crate::entry::{Body, Entry, Tip};
 use crate::history::History;
 use crate::id::{EntryId, IdentityId};
-use crate::index::{DeviceIndex, DeviceSet, IndexVec, Position, SeatNo, sorted_set};
+use crate::index::{DeviceIndex, IndexVec, Position, SeatNo, sorted_set};
 
 /// The role of an identity that has been in a group. `Former < Member < Admin`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,6 +42,7 @@ pub(crate) struct Roster {
     numbers: HashMap<IdentityId, DeviceIndex>,
     seats: IndexVec<SeatNo, Seat>,
     acts: HashMap<Position, Act>,
+    revokers: HashMap<DeviceIndex, Revokers>,
     members: DeviceSet,
     member_count: usize,
     admin_count: usize,
@@ -94,15 +98,16 @@ struct Device {
 struct Act {
     /// The seat that it acts under; `create` has none.
     seat: Option<SeatNo>,
+    /// An act that is not an admin's is `create`, or a leaving.
     by_admin: bool,
     /// The seats that it gives.
     gives: Range<SeatNo>,
     /// The devices that it seats or revokes.
     listed: Vec<DeviceIndex>,
-    /// The revocations that make it void if they stand.
+    /// The admins' revocations that make it void if they stand.
     attackers: Vec<Position>,
-    /// The acts whose verdict depends on this one's: those that it attacks, and those made under a
-    /// seat that it gave.
+    /// The acts whose verdict depends on this one's: those made under a seat that it gave and,
+    /// unless it is a leaving, those that it attacks.
     dependants: Vec<Position>,
     stands: bool,
 }
@@ -261,6 +266,9 @@ impl Roster {
         self.connect(history, at);
 
         let (judged, overturned) = self.judge_from(history, at);
+        if self.is_leaving(at) {
+            return self.record_leaving(history, at);
+        }
         let listed = judged.iter().flat_map(|act| &self.acts[act].listed);
         let mut change =
             Change { devices: sorted_set(listed.copied()), overturned, ..Change::default() };
@@ -271,6 +279,29 @@ impl Roster {
                 change.roles.push((device, before));
             }
         }
+        change
+    }
+
+    /// Ends the seats of a leaving's author, if it stands. A new leaving changes no other verdict and
+    /// bears on every seat, so the author's earlier revocations need not be looked at.
+    fn record_leaving(&mut self, history: &History, at: Position) -> Change {
+        let mut change = Change::default();
+        if !self.acts[&at].stands {
+            return change;
+        }
+        let device = history.node(at).author;
+        for &number in &self.devices[device].seats {
+            let enders = &mut self.seats[number].enders;
+            if enders.is_empty() {
+                self.ended.insert((at, number));
+                change.ended.push(number);
+            }
+            enders.push(at);
+        }
+        let before = self.role(device);
+        self.update_role(history, device);
+        change.devices.push(device);
+        change.roles.extend((self.role(device) != before).then_some((device, before)));
         change
     }
 
@@ -330,6 +361,10 @@ impl Roster {
             }
             self.seats[number].enders = enders;
         }
+        self.update_role(history, device);
+    }
+
+    fn update_role(&mut self, history: &History, device: DeviceIndex) {
         let role_under = |seat: &Seat| match seat.enders.is_empty() {
             false => Role::Former,
             true if self.has_admin_role(history, seat) => Role::Admin,
@@ -349,9 +384,10 @@ impl Roster {
             self.revocations_of(history, seat).filter(|revocation| revocation.excludes);
         let mut enders: Vec<Position> = exclusions.map(|revocation| revocation.entry).collect();
         let mut giver = Some(seat.entry);
-        while let Some(act) = giver.map(|entry| &self.acts[&entry]).filter(|act| !act.stands) {
-            enders.extend(act.attackers.iter().filter(|revocation| self.acts[revocation].stands));
-            giver = act.seat.map(|seat| self.seats[seat].entry);
+        while let Some(act) = giver.filter(|act| !self.acts[act].stands) {
+            let attackers = self.attackers(history, act).into_iter();
+            enders.extend(attackers.filter(|revocation| self.acts[revocation].stands));
+            giver = self.seat_giver(act);
         }
         enders
     }

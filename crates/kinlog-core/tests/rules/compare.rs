@@ -15,6 +15,7 @@ pub(crate) fn compare(model: &Model, peer: &mut Peer) {
     roster(model, peer);
     messages(model, peer);
     epochs(model, peer);
+    forked_epochs(model, peer);
     keys(model, peer);
     serving(model, peer);
     if model.is_member(peer.id()) && !model.needs_upgrade() {
@@ -91,6 +92,15 @@ fn epochs(model: &Model, Peer { group, .. }: &Peer) {
     assert_eq!(group.epoch_count(), model.epochs().len(), "epochs");
     if let Some(owed) = group.owed() {
         assert!(explains(model, owed.cause), "{owed:?} is not why work is owed");
+    }
+}
+
+fn forked_epochs(model: &Model, Peer { group, .. }: &Peer) {
+    let epochs: Ids = model.epochs().iter().map(|epoch| epoch.entry()).collect();
+    let concurrent = |a, b| a != b && !model.past(a).contains(&b) && !model.past(b).contains(&a);
+    for one in group.highlights() {
+        let forked = epochs.contains(&one.id) && epochs.iter().any(|&k| concurrent(one.id, k));
+        assert_eq!(one.forked, forked, "whether {} is a forked epoch", one.id);
     }
 }
 

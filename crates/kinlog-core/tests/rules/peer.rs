@@ -8,7 +8,7 @@ use kinlog_core::entry::{HistoryPolicy, Tip};
 use kinlog_core::limits::READD_MEMBERS;
 use kinlog_core::{
     Announced, Applied, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Group, GroupId,
-    IdentityId, IndexError, Keyring, MessageIndex, Proposal, Refusal, Role, Span, plan,
+    IdentityId, IndexError, Keyring, MessageIndex, Plan, Proposal, Refusal, Role, Span, plan,
 };
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -230,7 +230,15 @@ impl Peer {
     }
 
     pub(crate) fn repair(&mut self) {
-        assert!((0..200).any(|_| !self.step()), "the planner never runs out of steps");
+        let mut repair = Plan::default();
+        for _ in 0..200 {
+            let step = repair.next_step(&self.group, &self.keys, self.id());
+            assert_eq!(step, plan(&self.group, &self.keys, self.id()), "a plan has gone stale");
+            if !self.step() {
+                return;
+            }
+        }
+        panic!("the planner never runs out of steps");
     }
 
     pub(crate) fn run(&mut self, command: Command) -> Result<Option<Entry>, Refusal> {

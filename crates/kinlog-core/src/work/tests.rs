@@ -1,0 +1,182 @@
+//! No flood makes the work grow much faster than its bytes.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+
+use crate::crypto::{Identity, Secrets};
+use crate::entry::{HistoryPolicy, Tip};
+use crate::limits::READD_MEMBERS;
+use crate::model::{Flood, Flooder};
+use crate::testing::{ALICE, BOB, CAROL, id};
+use crate::{
+    Access, Announced, Author, BranchNo, Command, DeviceIndex, Entry, Group, Inbox, IndexError,
+    Keyring, MessageIndex, Plan, Proposal, Source, Tips,
+};
+
+thread_local! {
+    pub(super) static STEPS: Cell<u64> = const { Cell::new(0) };
+}
+
+const SMALL: usize = 600;
+const GROWTH: usize = 4;
+/// A cost in proportion is multiplied by 4, and one that grows with the square by 16. This leaves
+/// room for trees that become a level deeper.
+const MOST_GROWTH: u64 = 7;
+
+/// A phase of Alice's work on a flood that Bob has signed.
+type Phase = (&'static str, fn(&mut Node, &[Entry]));
+
+const PHASES: [Phase; 6] = [
+    ("import", Node::import),
+    ("read", Node::read),
+    ("serve", Node::serve),
+    ("repair", |node, _| node.run(Command::Repair)),
+    ("exclude", |node, _| node.run(Command::Exclude(vec![id(BOB)]))),
+    ("read after the exclusion", Node::read),
+];
+
+#[test]
+fn floods_cost_in_proportion_to_their_size_under_shared_history() {
+    check_every_flood(HistoryPolicy::Shared);
+}
+
+#[test]
+fn floods_cost_in_proportion_to_their_size_under_history_from_joining() {
+    check_every_flood(HistoryPolicy::FromJoin);
+}
+
+fn check_every_flood(policy: HistoryPolicy) {
+    let mut too_costly = Vec::new();
+    for flood in Flood::ALL {
+        let [small, large] = [SMALL, GROWTH * SMALL].map(|n| steps(policy, flood, n));
+        for (((phase, _), small), large) in PHASES.iter().zip(small).zip(large) {
+            if large > MOST_GROWTH * small {
+                too_costly.push(format!("{flood:?}, {phase}: {small} to {large} steps"));
+            }
+        }
+    }
+    assert!(too_costly.is_empty(), "{too_costly:#?}");
+}
+
+fn steps(policy: HistoryPolicy, flood: Flood, n: usize) -> [u64; PHASES.len()] {
+    let mut alice = Node::with_bob_and_carol(policy);
+    let mut rng = ChaCha8Rng::seed_from_u64(2);
+    let bob = Identity::from_seed(&[BOB; 32]);
+    let entries =
+        Flooder::new((&alice.group, &alice.keys), bob, id(ALICE), &mut rng).sign(flood, n);
+    PHASES.map(|(_, phase)| {
+        STEPS.set(0);
+        phase(&mut alice, &entries);
+        STEPS.get()
+    })
+}
+
+struct Node {
+    group: Group,
+    keys: Keyring,
+    secrets: Secrets,
+    rng: ChaCha8Rng,
+    index: Index,
+}
+
+#[derive(Default)]
+struct Index(HashMap<(DeviceIndex, Tip), BranchNo>);
+
+impl Node {
+    fn with_bob_and_carol(policy: HistoryPolicy) -> Self {
+        let mut secrets = Secrets::new(Identity::from_seed(&[ALICE; 32]));
+        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        let mut author = Author { secrets: &mut secrets, rng: &mut rng, time: 0 };
+        let create = author.create("kin", policy).unwrap();
+        let group = Group::new(create.group());
+        let mut node =
+            Self { group, keys: Keyring::default(), secrets, rng, index: Index::default() };
+        node.apply(&create);
+        node.run(Command::Add(vec![id(BOB), id(CAROL)]));
+        node
+    }
+
+    fn import(&mut self, entries: &[Entry]) {
+        let mut inbox = Inbox::new(id(ALICE));
+        let source = Source { peer: id(CAROL), introducer: false };
+        for entry in entries {
+            inbox.handle_entry(&self.group, &self.index, entry.clone(), source).unwrap();
+            while let Some(judged) = inbox.poll_admitted(&self.group) {
+                self.apply(&judged.entry);
+            }
+        }
+        assert!(inbox.is_empty());
+    }
+
+    /// What `status`, `log` and the graph ask.
+    fn read(&mut self, entries: &[Entry]) {
+        let group = &self.group;
+        assert_eq!(group.owed().is_none(), group.is_settled());
+        assert!(group.forked().contains(&id(BOB)));
+        assert_eq!(group.highlights().len(), group.membership_len());
+        for entry in entries {
+            match group.find_message(&id(BOB), entry.tip(), &self.index).unwrap() {
+                Some(place) => _ = group.shows(entry, Some(place.branch)),
+                None => assert!(!group.parents(entry).is_empty()),
+            }
+        }
+    }
+
+    /// What an export asks, and a link on which the peer announces the same tips.
+    fn serve(&mut self, _: &[Entry]) {
+        let Self { group, index, .. } = self;
+        for access in [Access::Everything, group.access(&id(BOB))] {
+            assert!(!group.lacked(&access, &Tips::default(), index).unwrap().0.is_empty());
+            let tips = group.tips(&access);
+            assert_eq!(group.lacked(&access, &tips, index).unwrap(), Default::default());
+            let tips_in = |author: &_| group.message_tips(author);
+            group.holding(id(ALICE), &tips.membership, tips_in, index).unwrap();
+        }
+        assert!(!group.membership_probes(&[]).is_empty());
+        group.unshared(id(ALICE), &[], Vec::new(), index).unwrap();
+    }
+
+    fn run(&mut self, command: Command) {
+        let own = command.proposal(&self.group, id(ALICE), &Announced::new()).unwrap();
+        own.into_iter().for_each(|proposal| self.write(proposal));
+        let mut plan = Plan::default();
+        while let Some(step) = plan.next_step(&self.group, &self.keys, id(ALICE)) {
+            step.proposals(READD_MEMBERS).into_iter().for_each(|proposal| self.write(proposal));
+        }
+        assert!(self.keys.writing_epoch(&self.group).is_some());
+    }
+
+    fn write(&mut self, proposal: Proposal) {
+        loop {
+            let mut author = Author { secrets: &mut self.secrets, rng: &mut self.rng, time: 0 };
+            let Some(merge) = author.merge(&self.group).unwrap() else {
+                let entry = author.write(&self.group, &self.keys, proposal).unwrap();
+                return self.apply(&entry);
+            };
+            self.apply(&merge);
+        }
+    }
+
+    /// Applies an entry, and asks what a node asks in order to make its events.
+    fn apply(&mut self, entry: &Entry) {
+        let applied = self.group.apply(entry, &self.index).unwrap();
+        self.keys.handle_entry(&self.group, entry, &mut self.secrets);
+        if let Some(place) = applied.place {
+            self.index.0.insert((place.author, entry.tip()), place.branch);
+        }
+        for author in applied.rejudged {
+            self.group.possibly_withdrawn(author, &self.index).unwrap();
+        }
+        assert!(self.group.preferred().is_some() || !self.group.is_settled());
+    }
+}
+
+impl MessageIndex for Index {
+    fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError> {
+        super::step();
+        Ok(self.0.get(&(author, entry)).copied())
+    }
+}

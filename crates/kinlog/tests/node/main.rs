@@ -8,6 +8,7 @@ mod endings;
 mod flips;
 mod folders;
 mod forgetting;
+mod forks;
 mod index;
 mod interruptions;
 mod keys;

@@ -184,8 +184,11 @@ impl GroupState {
         let by_clock = RowKey::of_group(Prefix::ByClock, self.number)
             .with(&stamp.clock.to_be_bytes())
             .with(entry.id().as_bytes());
-        let by_author =
-            RowKey::of_message(Prefix::ByAuthor, self.number, place.author, entry.tip());
+        let by_author = RowKey::of_branch(self.number, place).with_entry(entry.tip());
+        if place.branch != BranchNo::default() {
+            let forked = RowKey::of_message(Prefix::Forked, self.number, place.author, entry.tip());
+            store.put(forked.into_bytes(), row.clone());
+        }
         store.put(by_clock.into_bytes(), row.clone());
         store.put(by_author.into_bytes(), row);
     }
@@ -352,20 +355,17 @@ impl<'a> GroupRef<'a> {
         span: Span,
         visit: &mut dyn FnMut(Tip, MessageRow) -> Result<bool, Error>,
     ) -> Result<(), Error> {
-        let log = RowKey::of_author(Prefix::ByAuthor, self.state.number, span.place.author);
+        let log = RowKey::of_branch(self.state.number, span.place);
         let at_seq = |seq: u64| log.clone().with(&seq.to_be_bytes());
         let end = at_seq(span.last).end();
         let mut from = at_seq(span.first).into_bytes();
         let mut seq = span.first;
         while seq <= span.last {
-            let limit = WALK_ROWS.min(span.last - seq + 2) as usize;
+            let limit = WALK_ROWS.min(span.last - seq + 1) as usize;
             let page = self.store.scan(&from, &end, Direction::Forward, limit)?;
             from = rows::after(&page.last().ok_or_else(rows::bad_row)?.0);
             for (key, value) in page {
                 let row = MessageRow::decode(&value)?;
-                if row.branch != span.place.branch {
-                    continue;
-                }
                 // A branch has every sequence number, so a gap means that the index has lost a row.
                 let id = key.strip_prefix(at_seq(seq).as_bytes()).and_then(|id| id.try_into().ok());
                 let id = EntryId::from_bytes(id.ok_or_else(rows::bad_row)?);

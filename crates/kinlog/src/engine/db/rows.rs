@@ -2,8 +2,8 @@
 
 use kinlog_core::entry::Tip;
 use kinlog_core::{
-    BranchNo, Clocks, DeviceIndex, Entry, EpochId, GroupId, IndexError, MessageIndex, Position,
-    UnverifiedEntry, cbor,
+    BranchNo, Clocks, DeviceIndex, Entry, EpochId, GroupId, IndexError, LogBranch, MessageIndex,
+    Position, UnverifiedEntry, cbor,
 };
 use kinlog_store::{Direction, Location, Row, Store};
 use serde::de::DeserializeOwned;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::types::{Error, EventPosition};
 
 /// Change this whenever a key or a value below changes. An index with another layout is rebuilt.
-pub(super) const LAYOUT: u32 = 5;
+pub(super) const LAYOUT: u32 = 6;
 
 /// How many rows are read from the index at a time.
 const SCAN_ROWS: usize = 1024;
@@ -28,7 +28,7 @@ pub(super) enum Prefix {
     Membership,
     /// Group number, author: the branches of that author's message log.
     Log,
-    /// Group number, author, sequence number, id: a [`MessageRow`].
+    /// Group number, author, branch, sequence number, id: a [`MessageRow`].
     ByAuthor,
     /// Group number, clock, id: a [`MessageRow`].
     ByClock,
@@ -38,11 +38,14 @@ pub(super) enum Prefix {
     Events,
     /// Group number, epoch, clock, id: a [`MessageRow`] whose epoch's key has not arrived.
     AwaitingKey,
-    /// As [`Prefix::ByAuthor`], for an entry whose key is held and that is withdrawn. One more byte
+    /// As [`Prefix::Forked`], for an entry whose key is held and that is withdrawn. One more byte
     /// says whether its messages have ever been reported as events.
     Withdrawn,
     /// Record number: the location of a salvaged entry that waits for its past.
     Orphans,
+    /// Group number, author, sequence number, id: a [`MessageRow`] that is not on its log's first
+    /// branch, so that it can be found without knowing its branch.
+    Forked,
 }
 
 /// The counts here and in [`Summary`] reveal an index that has lost rows.
@@ -97,11 +100,19 @@ impl RowKey {
         Self::of_group(prefix, group).with(&(author.index() as u32).to_be_bytes())
     }
 
-    /// The key of a message entry under [`Prefix::ByAuthor`] or [`Prefix::Withdrawn`].
+    /// The key of a message entry under [`Prefix::Forked`] or [`Prefix::Withdrawn`].
     pub(super) fn of_message(prefix: Prefix, group: u32, author: DeviceIndex, entry: Tip) -> Self {
-        Self::of_author(prefix, group, author)
-            .with(&entry.seq.to_be_bytes())
-            .with(entry.id.as_bytes())
+        Self::of_author(prefix, group, author).with_entry(entry)
+    }
+
+    /// The start of the keys of one branch under [`Prefix::ByAuthor`].
+    pub(super) fn of_branch(group: u32, LogBranch { author, branch }: LogBranch) -> Self {
+        Self::of_author(Prefix::ByAuthor, group, author)
+            .with(&(branch.index() as u32).to_be_bytes())
+    }
+
+    pub(super) fn with_entry(self, entry: Tip) -> Self {
+        self.with(&entry.seq.to_be_bytes()).with(entry.id.as_bytes())
     }
 
     pub(super) fn membership(group: u32, position: Position) -> Self {
@@ -166,11 +177,16 @@ impl MessageRow {
 
 impl MessageIndex for StoredMessages<'_> {
     fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError> {
-        let key = RowKey::of_message(Prefix::ByAuthor, self.group, author, entry);
-        let Some(value) = self.store.get(key.as_bytes()).map_err(|_| IndexError)? else {
-            return Ok(None);
-        };
-        MessageRow::decode(&value).map(|row| Some(row.branch)).map_err(|_| IndexError)
+        let first = LogBranch { author, branch: BranchNo::default() };
+        let on_first = RowKey::of_branch(self.group, first).with_entry(entry);
+        for key in [on_first, RowKey::of_message(Prefix::Forked, self.group, author, entry)] {
+            if let Some(value) = self.store.get(key.as_bytes()).map_err(|_| IndexError)? {
+                return MessageRow::decode(&value)
+                    .map(|row| Some(row.branch))
+                    .map_err(|_| IndexError);
+            }
+        }
+        Ok(None)
     }
 }
 

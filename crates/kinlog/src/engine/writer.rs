@@ -7,8 +7,8 @@
 
 use kinlog_core::entry::HistoryPolicy;
 use kinlog_core::{
-    Announced, Author, Command, Entry, EpochId, Group, GroupId, Keyring, MessageId, Proposal,
-    Refusal, Step, limits,
+    Announced, Author, Command, Entry, EpochId, Group, GroupId, Keyring, MessageId, Plan, Proposal,
+    Refusal, Source, Step, limits,
 };
 use rand::CryptoRng;
 
@@ -64,7 +64,12 @@ impl Writer<'_> {
         allowed: &dyn Fn(&Step) -> bool,
     ) -> Result<u64, Error> {
         let before = self.db.store().last_number();
-        while let Some(step) = self.complete_group(id)?.next_step().filter(allowed) {
+        self.complete_group(id)?;
+        let mut plan = Plan::default();
+        let mut next_step = |db: &Db| {
+            db.group(id).map(|group| plan.next_step(&group, group.keys().keyring(), db.me()))
+        };
+        while let Some(step) = next_step(self.db)?.filter(allowed) {
             if let Step::ReAdd(_, members) = &step {
                 self.keys.precompute(members);
             }

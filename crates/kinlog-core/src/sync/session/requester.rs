@@ -156,7 +156,8 @@ impl Requester {
                 continue;
             }
             let abandoned = self.abandoned.entry(log).or_default();
-            abandoned.retain(|tip| remote.tips(log).contains(tip));
+            let announced = BTreeSet::from_iter(remote.tips(log));
+            abandoned.retain(|tip| announced.contains(tip));
             abandoned.extend(missing);
             abandoned_any = true;
         }

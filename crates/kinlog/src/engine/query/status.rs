@@ -40,9 +40,8 @@ pub(crate) fn backlog(
 ) -> Result<(u64, u64), Error> {
     let group = db.group(id)?;
     let view = peers.view(db, id, peer)?;
-    let ahead = view.iter().flat_map(|view| &view.unheld).map(|theirs| {
-        let ours = group.message_tips(&theirs.author).iter().map(|tip| tip.seq).max();
-        theirs.tip.seq.saturating_sub(ours.unwrap_or(0))
-    });
+    let unheld = view.iter().flat_map(|view| &view.unheld);
+    let ahead =
+        unheld.map(|theirs| theirs.tip.seq.saturating_sub(group.message_height(&theirs.author)));
     Ok((group.entry_count(), ahead.fold(0, u64::saturating_add)))
 }

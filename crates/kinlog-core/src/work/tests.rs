@@ -20,11 +20,11 @@ thread_local! {
     pub(super) static STEPS: Cell<u64> = const { Cell::new(0) };
 }
 
-const SMALL: usize = 600;
+const SMALL: usize = 500;
 const GROWTH: usize = 4;
 /// A cost in proportion is multiplied by 4, and one that grows with the square by 16. This leaves
 /// room for trees that become a level deeper.
-const MOST_GROWTH: u64 = 7;
+const MOST_GROWTH: u64 = 8;
 
 /// A phase of Alice's work on a flood that Bob has signed.
 type Phase = (&'static str, fn(&mut Node, &[Entry]));

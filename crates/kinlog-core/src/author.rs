@@ -127,10 +127,7 @@ impl Author<'_> {
         let commitment = key.commit(group.id(), me, header.prev);
         let wrapping = self.secrets.wrapping(group.id(), &commitment.0, me, me);
         let own = wrapping.expect("an identity's own key is valid").encrypt(&nonce, &key);
-        // Without shared history nothing is wrapped and every key is a head, so do not visit them.
-        let shared = group.history_policy() == HistoryPolicy::Shared;
-        let heads = keys.heads().take_while(|_| shared);
-        let wrapped = heads.map(|(older, older_key)| {
+        let wrapped = keys.to_wrap(group).into_iter().map(|(older, older_key)| {
             let older = group.epoch_id(older);
             (older, key.wrapping_for(group.id(), older).encrypt(&nonce, older_key))
         });

@@ -6,12 +6,13 @@
 //! members different keys for one epoch. For example, a newcomer who is handed epoch 3 unwraps
 //! epoch 2 with it, and then epoch 1 with that.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_bytes::ByteBuf;
 
 use crate::crypto::{EncryptedKey, EpochKey, Nonce, Secrets};
-use crate::entry::{Body, Entry};
+use crate::entry::{Body, Entry, HistoryPolicy};
 use crate::group::Group;
 use crate::id::{EpochId, IdentityId};
 use crate::index::EpochNo;
@@ -142,10 +143,25 @@ impl Keyring {
         self.keys.contains_key(&epoch)
     }
 
-    /// The keys that a new epoch must wrap if history is shared. All other held keys are reachable
-    /// through them.
-    pub(crate) fn heads(&self) -> impl Iterator<Item = (EpochNo, &EpochKey)> {
-        self.heads.iter().map(|epoch| (*epoch, &self.keys[epoch]))
+    /// The held epochs that no held one wraps. All other held keys are reachable through them.
+    pub(crate) fn heads(&self) -> impl Iterator<Item = EpochNo> {
+        self.heads.iter().copied()
+    }
+
+    /// The keys that a new epoch wraps: with shared history, the heads.
+    ///
+    /// Another member can hand over more of those than an entry has room for. The oldest then stay
+    /// heads, which the planner hands on with `re-add`s, and which a later epoch wraps.
+    pub(crate) fn to_wrap(&self, group: &Group) -> Vec<(EpochNo, &EpochKey)> {
+        if group.history_policy() != HistoryPolicy::Shared {
+            return Vec::new();
+        }
+        let mut heads = Vec::from_iter(self.heads());
+        if heads.len() > limits::WRAPPED_KEYS {
+            heads.sort_by_cached_key(|&epoch| Reverse(group.epoch_rank(epoch)));
+            heads.truncate(limits::WRAPPED_KEYS);
+        }
+        heads.into_iter().map(|epoch| (epoch, &self.keys[&epoch])).collect()
     }
 
     /// Each epoch whose key is not held, paired with each identity whose copy of that key did not

@@ -17,6 +17,9 @@ pub const NAME_BYTES: usize = 256;
 pub const LISTED: usize = 100_000;
 /// Members to whom one `re-add` hands a key.
 pub const READD_MEMBERS: usize = 256;
+/// Earlier keys that a writer wraps in one `epoch-init`. At 87 bytes each they fit in an entry, with
+/// the largest header.
+pub const WRAPPED_KEYS: usize = 96_000;
 /// Tips that one membership entry names.
 pub const DEPENDENCIES: usize = 256;
 /// Tips in one cut.

@@ -123,8 +123,7 @@ impl Plan {
 fn maybe_owed(group: &Group, keys: &Keyring, me: DeviceIndex) -> Vec<EpochNo> {
     let mut epochs: Vec<EpochNo> = match group.history_policy() {
         HistoryPolicy::Shared => {
-            let heads = keys.heads().map(|(epoch, _)| epoch);
-            heads.chain(group.epochs.disputed(&group.roster, me)).collect()
+            keys.heads().chain(group.epochs.disputed(&group.roster, me)).collect()
         }
         _ => group.epochs.incomplete().collect(),
     };

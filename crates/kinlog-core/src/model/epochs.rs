@@ -1,11 +1,11 @@
 //! Which key to use, who has it, and what is still owed.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::crypto::{EpochKey, Secrets};
 use crate::entry::{Body, EpochInit, HistoryPolicy, RejectKey};
-use crate::{EpochId, IdentityId, Step};
+use crate::{EpochId, IdentityId, Step, limits};
 
 use super::Model;
 
@@ -102,7 +102,9 @@ impl<'a> Model<'a> {
     pub fn keys_to_wrap(&self, keys: &Keys) -> Vec<EpochId> {
         let is_wrapped = |epoch: EpochId| keys.held.keys().any(|&later| self.wraps(later, epoch));
         let shared = self.policy() == HistoryPolicy::Shared;
-        keys.held.keys().copied().filter(|&epoch| shared && !is_wrapped(epoch)).collect()
+        let is_head = |epoch: &EpochId| keys.held.contains_key(epoch) && !is_wrapped(*epoch);
+        let heads = self.epochs().into_iter().filter(|epoch| shared && is_head(epoch));
+        BTreeSet::from_iter(heads.take(limits::WRAPPED_KEYS)).into_iter().collect()
     }
 
     /// The steps that the first applicable rule of the planner allows. Only `reject-key` can leave

@@ -1,11 +1,13 @@
 //! More tips than an entry can name, chains of epochs, and entries from a later release.
 
 use kinlog_core::entry::{Body, Create, Extensions, Header, Kind, NewSeat, RejectKey, SUITE};
-use kinlog_core::{Access, Command, Entry, Proposal, Refusal, Step, Unreadable, limits, plan};
+use kinlog_core::{
+    Access, Command, Entry, Plan, Proposal, Refusal, Step, Unreadable, limits, plan,
+};
 
 use crate::forge::{LATER_KIND, extension, seat, verify};
-use crate::peer::{ALICE, BOB, DAVE, Peer, id, ids, trio};
-use kinlog_core::model::{Model, seating};
+use crate::peer::{ALICE, BOB, CAROL, DAVE, Peer, id, identity, ids, trio};
+use kinlog_core::model::{Flood, Flooder, Model, seating};
 
 /// ```text
 /// trio ─┬─ one of Bob's many forks
@@ -41,6 +43,32 @@ fn a_writer_with_too_many_tips_merges_them_first() {
             assert!(entry.id() == written.id() || deps.len() == limits::DEPENDENCIES);
         }
     }
+}
+
+/// Carol hands Alice more keys than one entry can wrap. Alice must still be able to exclude her, and
+/// Bob must still get every key, the oldest of which is the group's own.
+#[test]
+fn an_exclusion_is_finished_with_more_keys_than_an_entry_can_wrap() {
+    const EPOCHS: usize = limits::ENTRY_BYTES / 87 + 1;
+    let [mut alice, mut bob, mut carol] = trio();
+    let flooder =
+        Flooder::new((&carol.group, &carol.keys), identity(CAROL), id(ALICE), &mut carol.rng);
+    alice.pull(&flooder.sign(Flood::HandedEpochs, EPOCHS));
+
+    alice.begin(Command::Exclude(ids([CAROL]))).unwrap();
+    let mut repair = Plan::default();
+    while let Some(step) = repair.next_step(&alice.group, &alice.keys, id(ALICE)) {
+        for proposal in step.proposals(limits::READD_MEMBERS) {
+            let entry = alice.write(proposal).unwrap();
+            verify(entry.bytes().to_vec()).unwrap();
+        }
+    }
+    bob.pull(&alice.log);
+    assert!(bob.group.is_settled());
+    assert!(bob.epochs().iter().all(|&epoch| bob.keys.key(&bob.group, epoch).is_some()));
+
+    let next = alice.write(Proposal::EpochInit).unwrap();
+    assert_eq!(next.body().epochs().len(), 1 + (1 + EPOCHS - limits::WRAPPED_KEYS));
 }
 
 /// The planner skips the epochs that a held one wraps. That would be wrong once the wrapped key, or

@@ -39,7 +39,7 @@ pub(crate) struct Step {
     pub(crate) memory_target: Option<f64>,
 }
 
-pub(crate) const SHAPES: [Shape; 21] = [
+pub(crate) const SHAPES: [Shape; 22] = [
     Shape {
         part: "members",
         grown: "Members",
@@ -142,6 +142,7 @@ pub(crate) const SHAPES: [Shape; 21] = [
     flood("keys", "Keys that do not open", &flooded(Flood::BadKeys)),
     flood("keys", "Rejections of a wrapped key", &flooded(Flood::Rejections)),
     flood("keys", "Epochs handed to strangers", &flooded(Flood::Strangers)),
+    flood("keys", "Epochs that settle and unsettle", &flooded(Flood::SpoiledEpochs)),
     flood("inbox", "Entries sent last first", &flooded(Flood::Backwards)),
     flood("leaves", "Concurrent leavings", &flooded(Flood::Leaves)),
     flood("leaves", "Leavings in a row", &flooded(Flood::LeavesInARow)),

@@ -54,7 +54,10 @@ pub(crate) struct Epoch {
     /// For each author of a `re-add` of this epoch, the devices that it has listed.
     pub(crate) listed_by: BTreeMap<DeviceIndex, DeviceSet>,
     /// The author, and everyone whom a re-add lists.
-    pub(crate) recipients: DeviceSet,
+    recipients: DeviceSet,
+    /// Of the recipients that are not members, the one with the least id. It is kept up to date only
+    /// while the epoch is a tip.
+    pub(crate) outsider: Option<DeviceIndex>,
     /// The recipients, except those that have rejected the key from everyone who listed them.
     holders: DeviceSet,
     /// The members that are entitled to it, or `None` if history is shared, in which case all are.
@@ -81,6 +84,7 @@ impl Epoch {
             wrapped_by: Vec::new(),
             listed_by: BTreeMap::new(),
             recipients,
+            outsider: None,
             holders,
             entitled: None,
         }
@@ -88,6 +92,12 @@ impl Epoch {
 
     pub(crate) fn entitled<'a>(&'a self, roster: &'a Roster) -> &'a DeviceSet {
         self.entitled.as_ref().unwrap_or(roster.members())
+    }
+
+    /// Updates [`Epoch::outsider`] for some of the recipients.
+    fn note_outsiders(&mut self, roster: &Roster, recipients: impl Iterator<Item = DeviceIndex>) {
+        let outsiders = recipients.filter(|&device| !roster.members().contains(device));
+        self.outsider = outsiders.chain(self.outsider).min_by_key(|&device| roster.id(device));
     }
 
     fn entitles(&self, history: &History, roster: &Roster, device: DeviceIndex) -> bool {
@@ -111,6 +121,11 @@ impl Epochs {
     /// The epochs that are in the past of no other epoch.
     pub(crate) fn tips(&self) -> impl ExactSizeIterator<Item = EpochNo> {
         self.tips.iter()
+    }
+
+    /// The tip with the greatest depth and id.
+    pub(crate) fn newest_tip(&self) -> Option<EpochNo> {
+        self.tips.newest()
     }
 
     pub(crate) fn has_rejected(
@@ -159,6 +174,7 @@ impl Epochs {
             epoch.entitled =
                 Some(members.filter(|&device| epoch.entitles(history, roster, device)).collect());
         }
+        epoch.note_outsiders(roster, [epoch.author].into_iter());
         self.tips.insert(history, entry, number, |at| self.numbers.get(&at).copied());
         epoch.follows_all_earlier = self.tips().len() == 1;
         self.numbers.insert(entry, number);
@@ -187,9 +203,12 @@ impl Epochs {
             self.update_entitled(history, roster, change);
         }
         if changed_old_seats || !change.roles.is_empty() {
-            Vec::from_iter(self.tips())
-                .into_iter()
-                .for_each(|tip| self.update_candidate(roster, tip));
+            for tip in Vec::from_iter(self.tips()) {
+                let epoch = &mut self.all[tip];
+                epoch.outsider = None;
+                epoch.note_outsiders(roster, epoch.recipients.difference(roster.members()));
+                self.update_candidate(roster, tip);
+            }
         }
     }
 

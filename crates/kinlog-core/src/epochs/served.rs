@@ -109,6 +109,7 @@ impl Epochs {
         let rejecters = self.rejections.get(&(number, sealer));
         epoch.listed_by.entry(sealer).or_default().insert_each(listed.iter().copied());
         epoch.recipients.insert_each(listed.iter().copied());
+        epoch.note_outsiders(roster, listed.iter().copied());
         let has_not_rejected =
             |&device: &DeviceIndex| !rejecters.is_some_and(|by| by.contains(device));
         epoch.holders.insert_each(listed.iter().copied().filter(has_not_rejected));

@@ -13,11 +13,18 @@ use crate::index::{EpochNo, Position};
 
 #[derive(Default)]
 pub(super) struct EpochTips {
-    /// Each tip's id and, if it is a candidate, how many members are missing from it.
-    tips: BTreeMap<EpochNo, (EntryId, Option<usize>)>,
+    tips: BTreeMap<EpochNo, Tip>,
+    /// The tips by depth and id.
+    by_rank: BTreeMap<(u32, EntryId), EpochNo>,
     candidates: BTreeSet<(usize, EntryId, EpochNo)>,
     /// The entries that are in the past of some epoch.
     followed: FixedBitSet,
+}
+
+struct Tip {
+    id: EntryId,
+    /// How many members are missing from it, if it is a candidate.
+    missing: Option<usize>,
 }
 
 impl EpochTips {
@@ -27,6 +34,10 @@ impl EpochTips {
 
     pub(super) fn contains(&self, epoch: EpochNo) -> bool {
         self.tips.contains_key(&epoch)
+    }
+
+    pub(super) fn newest(&self) -> Option<EpochNo> {
+        self.by_rank.last_key_value().map(|(_, &epoch)| epoch)
     }
 
     /// The candidates, with the preferred one first.
@@ -53,15 +64,17 @@ impl EpochTips {
             if let Some(earlier) = epoch_at(at) {
                 self.rank(earlier, None);
                 self.tips.remove(&earlier);
+                self.by_rank.remove(&history.rank(at));
             }
         }
-        self.tips.insert(epoch, (history.node(entry).id, None));
+        self.tips.insert(epoch, Tip { id: history.node(entry).id, missing: None });
+        self.by_rank.insert(history.rank(entry), epoch);
     }
 
     /// Makes a tip a candidate from which so many members are `missing` or, with `None`, no
     /// candidate.
     pub(super) fn rank(&mut self, epoch: EpochNo, missing: Option<usize>) {
-        let Some((id, ranked)) = self.tips.get_mut(&epoch) else { return };
+        let Some(Tip { id, missing: ranked }) = self.tips.get_mut(&epoch) else { return };
         if let Some(before) = std::mem::replace(ranked, missing) {
             self.candidates.remove(&(before, *id, epoch));
         }

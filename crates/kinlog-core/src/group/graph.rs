@@ -66,7 +66,7 @@ impl Group {
 
     /// The entries that keep every tip from being safe.
     fn waiting_for_an_epoch(&self) -> HashSet<Position> {
-        let Some(newest) = self.epochs.tips().max_by_key(|&tip| self.epoch_rank(tip)) else {
+        let Some(newest) = self.epochs.newest_tip() else {
             return HashSet::from([Position::CREATE]);
         };
         // For each change, how many tips have not seen it.

@@ -73,7 +73,7 @@ impl Group {
 
     /// Finds the first condition of "safe" that the newest tip fails.
     fn why_no_candidate(&self) -> Option<(Cause, IdentityId)> {
-        let Some(newest) = self.epochs.tips().max_by_key(|&tip| self.epoch_rank(tip)) else {
+        let Some(newest) = self.epochs.newest_tip() else {
             return Some((Cause::Founded, self.author_of(Position::CREATE)));
         };
         let epoch = self.epochs.get(newest);
@@ -84,7 +84,7 @@ impl Group {
         if let Some((ender, seat)) = latest {
             return Some((Cause::Excluded(self.roster.id(seat.device)), self.author_of(ender)));
         }
-        if let Some(outsider) = self.any_of(epoch.recipients.difference(self.roster.members())) {
+        if let Some(outsider) = epoch.outsider {
             let by = self.sealer_for(epoch, outsider).unwrap_or(epoch.author);
             return Some((Cause::KeyHeldByOutsider(self.roster.id(outsider)), self.roster.id(by)));
         }

@@ -119,10 +119,10 @@ impl Node {
 
     /// Returns one of the two nodes if that has all the positions, so that it stays shared.
     fn union(&self, other: &Self) -> Self {
-        work::step();
         match (self, other) {
             _ if self.is(other) => self.clone(),
             (Self::Leaf(ours), Self::Leaf(theirs)) => {
+                work::step();
                 match array::from_fn(|word| ours[word] | theirs[word]) {
                     words if words == **ours => self.clone(),
                     words if words == **theirs => other.clone(),
@@ -130,6 +130,7 @@ impl Node {
                 }
             }
             (Self::Inner(ours), Self::Inner(theirs)) => {
+                work::step();
                 let children = array::from_fn(|nth| ours[nth].union(&theirs[nth]));
                 let are = |old: &[Self; WIDTH]| old.iter().zip(&children).all(|(a, b)| a.is(b));
                 match (are(ours), are(theirs)) {
@@ -186,10 +187,10 @@ fn any_bit(
     start: usize,
     test: &mut dyn FnMut(Position) -> bool,
 ) -> bool {
-    work::step();
     if first.is(&Node::Empty) || second.is(if inverted { &Node::Full } else { &Node::Empty }) {
         return false;
     }
+    work::step();
     (0..WIDTH).any(|nth| match height.checked_sub(1) {
         Some(below) => {
             let children = [first.child(nth), second.child(nth)];

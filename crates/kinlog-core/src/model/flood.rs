@@ -34,6 +34,9 @@ pub enum Flood {
     Rejections,
     /// `re-add`s that list 8n strangers, and then n epochs that are handed to the last of them.
     Strangers,
+    /// The same strangers in the newest epoch, and n epochs that each settle the group and are then
+    /// handed to a stranger, which unsettles it again.
+    SpoiledEpochs,
     /// n entries in a row, last first, so that all of them wait in the inbox.
     Backwards,
     /// n concurrent leavings. Only another member can bring in more than the first.
@@ -47,6 +50,7 @@ pub struct Flooder<'a> {
     secrets: Secrets,
     rng: &'a mut dyn CryptoRng,
     victim: IdentityId,
+    members: Vec<IdentityId>,
     group: GroupId,
     seat: SeatRef,
     /// The group's last entry.
@@ -56,7 +60,7 @@ pub struct Flooder<'a> {
 }
 
 impl Flood {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::MessageForks,
         Self::NestedMessageForks,
         Self::Epochs,
@@ -67,6 +71,7 @@ impl Flood {
         Self::BadKeys,
         Self::Rejections,
         Self::Strangers,
+        Self::SpoiledEpochs,
         Self::Backwards,
         Self::Leaves,
         Self::LeavesInARow,
@@ -89,6 +94,7 @@ impl<'a> Flooder<'a> {
             secrets: Secrets::new(member),
             rng,
             victim,
+            members: group.by_seniority(group.roster.members().iter()),
             group: group.id(),
             seat: SeatRef { entry: group.history.node(seat.entry).id, index: seat.index },
             trunk: group.history.node(*last).id,
@@ -126,7 +132,8 @@ impl<'a> Flooder<'a> {
                 self.list(epoch, &[self.victim]);
             }),
             Flood::Rejections => self.rejections(n),
-            Flood::Strangers => self.strangers(n),
+            Flood::Strangers => self.strangers(n, &[]),
+            Flood::SpoiledEpochs => self.strangers(n, &self.members.clone()),
             Flood::Backwards => {
                 self.in_a_row(n, |this, last| this.membership(&[last], Body::Merge));
                 self.entries.reverse();
@@ -173,12 +180,15 @@ impl<'a> Flooder<'a> {
         }
     }
 
-    fn strangers(&mut self, n: usize) {
+    /// Each epoch is handed to `members` before it is handed to a stranger.
+    fn strangers(&mut self, n: usize, members: &[IdentityId]) {
         let strangers = Vec::from_iter((0..8 * n).map(|_| self.stranger()));
-        let (first, _) = self.epoch_init(&[self.trunk], &[]);
+        let deeper = self.membership(&[self.trunk], Body::Merge);
+        let (first, _) = self.epoch_init(&[deeper], &[]);
         strangers.chunks(limits::READD_MEMBERS).for_each(|some| self.list(first, some));
         for _ in 0..n {
             let (epoch, _) = self.epoch_init(&[self.trunk], &[]);
+            members.chunks(limits::READD_MEMBERS).for_each(|some| self.list(epoch, some));
             self.list(epoch, &strangers[strangers.len() - 1..]);
         }
     }

@@ -228,18 +228,21 @@ impl Roster {
         history: &'a History,
         seat: &'a Seat,
     ) -> impl Iterator<Item = &'a Revocation> {
-        self.devices[seat.device].revocations.iter().filter(|revocation| {
-            self.acts[&revocation.entry].stands && !history.precedes(revocation.entry, seat.entry)
-        })
+        let standing = self.standing_revocations(seat.device);
+        standing.filter(|revocation| !history.precedes(revocation.entry, seat.entry))
     }
 
     /// The cuts of the standing exclusions that list a device.
     pub(crate) fn standing_cuts(&self, device: DeviceIndex) -> impl Iterator<Item = &[Tip]> {
-        let standing = self.devices[device]
-            .revocations
-            .iter()
-            .filter(|revocation| self.acts[&revocation.entry].stands);
-        standing.filter_map(|revocation| revocation.cut.as_deref())
+        self.standing_revocations(device).filter_map(|revocation| revocation.cut.as_deref())
+    }
+
+    /// The void ones are not visited. A member that has been added again can sign any number of
+    /// those, by leaving under its old seat.
+    fn standing_revocations(&self, device: DeviceIndex) -> impl Iterator<Item = &Revocation> {
+        let all = &self.devices[device].revocations;
+        let revokers = (!all.is_empty()).then(|| &self.revokers[&device]);
+        revokers.into_iter().flat_map(|revokers| &revokers.standing).map(|&place| &all[place])
     }
 
     /// Records and judges an act that has just been added to the history.
@@ -290,6 +293,8 @@ impl Roster {
             return change;
         }
         let device = history.node(at).author;
+        let place = self.devices[device].revocations.len() - 1;
+        self.revokers.entry(device).or_default().standing.push(place);
         for &number in &self.devices[device].seats {
             let enders = &mut self.seats[number].enders;
             if enders.is_empty() {
@@ -349,6 +354,11 @@ impl Roster {
 
     /// Computes the enders of a device's seats, and its role, from the verdicts.
     fn refresh(&mut self, history: &History, device: DeviceIndex, newly_ended: &mut Vec<SeatNo>) {
+        if let Some(revokers) = self.revokers.get_mut(&device) {
+            let all = &self.devices[device].revocations;
+            revokers.standing =
+                (0..all.len()).filter(|&at| self.acts[&all[at].entry].stands).collect();
+        }
         for number in self.devices[device].seats.clone() {
             let enders = self.enders(history, &self.seats[number]);
             let was_live = match self.seats[number].enders.iter().min() {

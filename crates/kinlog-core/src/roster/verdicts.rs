@@ -30,6 +30,8 @@ pub(super) struct Revokers {
     /// Each admin's act, and whether it is an exclusion.
     by_admins: Vec<(Position, bool)>,
     leavings: PositionSet,
+    /// The places of those that stand, in the device's list of revocations.
+    pub(super) standing: Vec<usize>,
 }
 
 impl Roster {

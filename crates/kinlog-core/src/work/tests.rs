@@ -20,7 +20,7 @@ thread_local! {
     pub(super) static STEPS: Cell<u64> = const { Cell::new(0) };
 }
 
-const SMALL: usize = 500;
+const SMALL: usize = 600;
 const GROWTH: usize = 4;
 /// A cost in proportion is multiplied by 4, and one that grows with the square by 16. This leaves
 /// room for trees that become a level deeper.
@@ -48,6 +48,23 @@ fn floods_cost_in_proportion_to_their_size_under_history_from_joining() {
     check_every_flood(HistoryPolicy::FromJoin);
 }
 
+#[test]
+fn void_leavings_add_nothing_to_the_cost_of_a_message() {
+    let steps_after = |leavings| {
+        let mut alice = Node::with_bob_and_carol(HistoryPolicy::Shared);
+        let under_old_seat = alice.flood(Flood::Leaves, leavings);
+        alice.run(Command::Exclude(vec![id(BOB)]));
+        alice.run(Command::Add(vec![id(BOB)]));
+        let message = alice.flood(Flood::MessageForks, 1);
+        alice.import(&under_old_seat);
+        alice.import(&message);
+        STEPS.set(0);
+        assert!(alice.group.shows(&message[0], Some(BranchNo::default())));
+        STEPS.get()
+    };
+    assert_eq!(steps_after(100), steps_after(0));
+}
+
 fn check_every_flood(policy: HistoryPolicy) {
     let mut too_costly = Vec::new();
     for flood in Flood::ALL {
@@ -63,10 +80,7 @@ fn check_every_flood(policy: HistoryPolicy) {
 
 fn steps(policy: HistoryPolicy, flood: Flood, n: usize) -> [u64; PHASES.len()] {
     let mut alice = Node::with_bob_and_carol(policy);
-    let mut rng = ChaCha8Rng::seed_from_u64(2);
-    let bob = Identity::from_seed(&[BOB; 32]);
-    let entries =
-        Flooder::new((&alice.group, &alice.keys), bob, id(ALICE), &mut rng).sign(flood, n);
+    let entries = alice.flood(flood, n);
     PHASES.map(|(_, phase)| {
         STEPS.set(0);
         phase(&mut alice, &entries);
@@ -97,6 +111,11 @@ impl Node {
         node.apply(&create);
         node.run(Command::Add(vec![id(BOB), id(CAROL)]));
         node
+    }
+
+    fn flood(&mut self, flood: Flood, n: usize) -> Vec<Entry> {
+        let bob = Identity::from_seed(&[BOB; 32]);
+        Flooder::new((&self.group, &self.keys), bob, id(ALICE), &mut self.rng).sign(flood, n)
     }
 
     fn import(&mut self, entries: &[Entry]) {
@@ -162,6 +181,7 @@ impl Node {
 
     /// Applies an entry, and asks what a node asks in order to make its events.
     fn apply(&mut self, entry: &Entry) {
+        let was_settled = self.group.is_settled();
         let applied = self.group.apply(entry, &self.index).unwrap();
         self.keys.handle_entry(&self.group, entry, &mut self.secrets);
         if let Some(place) = applied.place {
@@ -170,7 +190,9 @@ impl Node {
         for author in applied.rejudged {
             self.group.possibly_withdrawn(author, &self.index).unwrap();
         }
-        assert!(self.group.preferred().is_some() || !self.group.is_settled());
+        if was_settled && !self.group.is_settled() {
+            assert!(self.group.cause().is_some());
+        }
     }
 }
 

@@ -123,3 +123,28 @@ fn an_operator_changes_whom_a_replica_serves_and_evicts_a_group() {
         .says("erased by force")
         .says("link closed");
 }
+
+#[test]
+fn a_loss_can_be_accepted_where_the_log_was_deleted_but_not_where_there_never_was_one() {
+    let alice = Peer::new();
+    alice.ok(&["create", "club"]);
+    fs::remove_file(alice.dir().join("log")).unwrap();
+    let accepted = alice.one(&["verify", "--accept-loss"]);
+    assert_eq!(accepted["loss_accepted"].as_array().unwrap().len(), 1);
+
+    fs::remove_dir_all(alice.dir()).unwrap();
+    alice.run(&["verify", "--accept-loss"]).exits(1).says("holds no node");
+    assert!(!alice.dir().exists());
+}
+
+#[test]
+fn a_peer_of_two_running_copies_of_one_identity_warns_of_them() {
+    let [alice, bob] = members();
+    let copy = bob.without_index();
+    let alices = alice.watch(&[]);
+    let _copies = [&bob, &copy].map(|peer| peer.watch(&["--peer", &alices.address]));
+    eventually("`status` warns", || {
+        alice.one(&["status", "club"])["warnings"].to_string().contains("running in two places")
+    });
+    alices.stop().says("two places");
+}

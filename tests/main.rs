@@ -17,6 +17,7 @@ mod manual;
 mod metrics;
 mod network;
 mod packages;
+mod read_only;
 mod replay;
 mod replicas;
 mod secrets;

@@ -47,6 +47,11 @@ impl NodeFolder {
         Err(Failure::new(format!("{} {fault}", self.path.display())))
     }
 
+    /// As [`NodeFolder::require_node`], but lets the log be missing from a folder that has had one.
+    pub(crate) fn require_traces_of_node(&self) -> Outcome {
+        if self.lacks("groups.tally") && self.lacks("index") { self.require_node() } else { Ok(()) }
+    }
+
     /// Points to `--identity-file` if a node failed to open because no secret key was to be found.
     pub(crate) fn add_identity_hint(&self, failure: Failure) -> Failure {
         match failure {

@@ -5,6 +5,7 @@
 //! For example, while `kinlog watch` is running, `kinlog export club club.bundle` has the `watch`
 //! produce the bundle, and writes it to `club.bundle` in the caller's working folder.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use kinlog::{Error, Node};
@@ -42,6 +43,8 @@ pub(crate) async fn run(
     }
     if command.needs_existing_node() {
         folder.require_node()?;
+    } else if matches!(command, NodeCommand::Verify(_)) {
+        folder.require_traces_of_node()?;
     }
     if let NodeCommand::Verify(args) = &mut command
         && args.salvage
@@ -60,7 +63,7 @@ pub(crate) async fn run(
         None => std::future::pending().await,
     };
     let backend = tokio::select! {
-        backend = find_backend(folder, command.needs_peers()) => backend?,
+        backend = find_backend(folder, &command) => backend?,
         failure = interrupted() => return Err(failure),
     };
     match backend {
@@ -107,16 +110,30 @@ async fn open_files(command: &NodeCommand, console: &mut Console) -> Outcome<Opt
     Ok(temp_file)
 }
 
-async fn find_backend(folder: &NodeFolder, dial_peers: bool) -> Outcome<Backend> {
-    let builder = folder.passive_builder().auto_dial(dial_peers).monitor_every(MONITOR_INTERVAL);
+async fn find_backend(folder: &NodeFolder, command: &NodeCommand) -> Outcome<Backend> {
+    let builder = folder.passive_builder();
+    let builder = builder.auto_dial(command.needs_peers()).monitor_every(MONITOR_INTERVAL);
     let mut retry = LockRetry::new();
     loop {
         if let Some(client) = Client::connect(&folder.path).await? {
             return Ok(Backend::Remote(client));
         }
-        match builder.clone().open().await {
+        let mut opened = builder.clone().open().await;
+        if opened.as_ref().is_err_and(is_write_protected) && !command.fetches_entries() {
+            // If the folder cannot be read either, the first error is the one that says why.
+            match builder.clone().read_only(true).open().await {
+                Err(Error::Storage(error)) if error.io_kind().is_some() => {}
+                read_only => opened = read_only,
+            }
+        }
+        match opened {
             Err(Error::Locked { .. }) if retry.wait().await => {}
             opened => return Ok(Backend::Local(opened?)),
         }
     }
+}
+
+fn is_write_protected(error: &Error) -> bool {
+    let Error::Storage(error) = error else { return false };
+    matches!(error.io_kind(), Some(ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem))
 }

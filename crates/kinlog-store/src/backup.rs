@@ -13,7 +13,7 @@ use crate::disk::FileDisk;
 use crate::folder::{IDENTITY, LOG, foreign_file};
 use crate::log::Log;
 use crate::watermark::Position;
-use crate::{Disk, Error, Folder, Record, read_secret};
+use crate::{Disk, Error, Folder, Record, read_secret, unix};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
@@ -74,7 +74,7 @@ fn is_vacant(to: &Path, from: &Path) -> bool {
 fn copy(source: &File, to: &Path, progress: impl Fn(u64, u64)) -> io::Result<FileDisk> {
     let len = source.metadata()?.len();
     // The copy must hold nothing that the original could still lose.
-    source.sync_data()?;
+    unix::unless_unsupported(source.sync_data())?;
     let mut draft = FileDisk::draft_of(to)?;
     let mut source = source.take(len);
     let mut chunk = Vec::new();

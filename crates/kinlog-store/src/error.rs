@@ -31,6 +31,11 @@ pub enum Error {
         /// The file.
         path: PathBuf,
     },
+    /// The store was opened only to be read.
+    #[error(
+        "the folder is open only for reading, so nothing was written; make it writable, or work on a backup of it"
+    )]
+    ReadOnly {},
     /// There is no room to write. Nothing that was committed is lost.
     #[error("cannot {action}: {reason}; nothing is lost, so free some space and try again")]
     Full {

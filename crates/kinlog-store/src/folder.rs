@@ -31,7 +31,9 @@ const TALLY: &str = "groups.tally";
 #[derive(Debug)]
 pub struct Folder {
     path: PathBuf,
-    lock: Lock,
+    /// A folder that is only read may have no lock file.
+    lock: Option<Lock>,
+    is_read_only: bool,
 }
 
 impl Folder {
@@ -54,7 +56,27 @@ impl Folder {
         if !unix::try_lock(&file).map_err(|e| Error::file("lock", &lock_path, &e))? {
             return Err(Error::Locked { path: path.to_owned() });
         }
-        Ok(Folder { path: absolute, lock: Lock(file) })
+        Ok(Folder { path: absolute, lock: Some(Lock(file)), is_read_only: false })
+    }
+
+    /// Opens a folder that has a log, in order to read it. Nothing in the folder is created or changed.
+    ///
+    /// Readers share the lock, and fail with [`Error::Locked`] while a writer has it.
+    pub fn open_read_only(path: &Path) -> Result<Folder, Error> {
+        let absolute = std::path::absolute(path).map_err(|e| Error::file("find", path, &e))?;
+        let lock_path = absolute.join(LOCK);
+        let lock = match File::open(&lock_path) {
+            Ok(file) => Some(Lock(file)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => return Err(Error::file("open", &lock_path, &error)),
+        };
+        if let Some(Lock(file)) = &lock
+            && !unix::try_lock_shared(file).map_err(|e| Error::file("lock", &lock_path, &e))?
+        {
+            return Err(Error::Locked { path: path.to_owned() });
+        }
+        let folder = Folder { path: absolute, lock, is_read_only: true };
+        folder.check_log().map(|()| folder)
     }
 
     /// The bytes of the identity file, if there is one. More than 64 KiB is an error.
@@ -120,8 +142,19 @@ impl Folder {
 
     /// Opens the log and its index, as [`Store::open`] does, and hands the lock to the store.
     ///
-    /// If no index can be kept in the folder, as on a full disk, it is kept in memory.
+    /// If no index can be kept in the folder, as on a full disk, it is kept in memory. So is that of
+    /// a read-only folder, whose store [refuses to write](Store::is_read_only).
     pub fn into_store(self, fresh_id: [u8; 32]) -> Result<Store, Error> {
+        let store = match self.is_read_only {
+            true => Store::read_only(self.open_log_to_read()?)?,
+            false => self.writable_store(fresh_id)?,
+        };
+        let mut store = store.with_tally(FileTally::at(self.path.join(TALLY)));
+        store.lock = self.lock;
+        Ok(store)
+    }
+
+    fn writable_store(&self, fresh_id: [u8; 32]) -> Result<Store, Error> {
         let path = self.path.join(LOG);
         let disk = FileDisk::open(&path).map_err(|e| Error::file("open", &path, &e))?;
         unix::sync_folder(&self.path).map_err(|e| Error::file("sync", &self.path, &e))?;
@@ -129,11 +162,8 @@ impl Folder {
         let (_, log_bytes) = read_header(&disk)?;
         self.discard_draft();
         let index = Paged(FolderIndex::open(self.path.join(INDEX), log_bytes));
-        let mut store = Store::open(Box::new(disk), Box::new(index), fresh_id)?
-            .with_reserve(FileReserve::at(self.path.join(RESERVE)))
-            .with_tally(FileTally::at(self.path.join(TALLY)));
-        store.lock = Some(self.lock);
-        Ok(store)
+        let store = Store::open(Box::new(disk), Box::new(index), fresh_id)?;
+        Ok(store.with_reserve(FileReserve::at(self.path.join(RESERVE))))
     }
 
     /// Durably gives the log a second name, `log.damaged-N` with the first free N, and returns it.
@@ -148,12 +178,16 @@ impl Folder {
     }
 
     fn log_to_read(&self) -> Result<impl Disk + use<>, Error> {
+        ShadowDisk::new(self.open_log_to_read()?).map_err(|e| Error::io("read the log", &e))
+    }
+
+    fn open_log_to_read(&self) -> Result<File, Error> {
         let path = self.path.join(LOG);
-        File::open(&path).and_then(ShadowDisk::new).map_err(|e| Error::file("open", &path, &e))
+        File::open(&path).map_err(|e| Error::file("open", &path, &e))
     }
 }
 
-/// The exclusive lock on a folder.
+/// The lock on a folder.
 #[derive(Debug)]
 pub(crate) struct Lock(File);
 

@@ -27,6 +27,7 @@ impl Rebuild {
 
     /// Starts a new log with the same id, and its index.
     pub fn of_log(store: &Store) -> Result<Rebuild, Error> {
+        store.check_writable()?;
         let copy = Some((store.log.draft()?, None));
         Ok(Rebuild { copy, ..Self::of_index(store) })
     }

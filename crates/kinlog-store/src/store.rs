@@ -30,6 +30,7 @@ pub struct Store {
     reserve: Box<dyn Reserve>,
     tally: Box<dyn TallyFile>,
     has_shrunk: bool,
+    is_read_only: bool,
     /// This field is dropped last, so that the folder stays locked until the log and the index are
     /// closed.
     pub(crate) lock: Option<Lock>,
@@ -81,6 +82,7 @@ impl Store {
         };
         Ok(Store {
             has_shrunk: claimed.is_some_and(was_longer),
+            is_read_only: false,
             log,
             derived: Derived::resume(index, confirmed.unwrap_or(Position::START)),
             reserve: Box::new(NoReserve),
@@ -106,6 +108,7 @@ impl Store {
 
     /// Overwrites a part of the tally. A crash may undo that, unless it is to be `durable`.
     pub fn write_tally(&mut self, offset: u64, bytes: &[u8], durable: bool) -> Result<(), Error> {
+        self.check_writable()?;
         let written = self.tally.write_at(offset, bytes);
         let synced = written.and_then(|()| if durable { self.tally.sync() } else { Ok(()) });
         synced.map_err(|e| Error::io("write the tally of the log", &e))
@@ -132,7 +135,13 @@ impl Store {
     /// such as cutting off a torn tail, is changed in memory only.
     pub fn read_only(file: impl Read + Seek + Send + 'static) -> Result<Store, Error> {
         let disk = ShadowDisk::new(file).map_err(|e| Error::io("read the log", &e))?;
-        Store::open(Box::new(disk), Box::new(MemoryIndex::default()), [0; 32])
+        let store = Store::open(Box::new(disk), Box::new(MemoryIndex::default()), [0; 32])?;
+        Ok(Store { is_read_only: true, ..store })
+    }
+
+    /// Whether every write to the log or the tally fails with [`Error::ReadOnly`].
+    pub fn is_read_only(&self) -> bool {
+        self.is_read_only
     }
 
     /// Gives the next record this number, unless it would have a higher one. It is for rewriting a
@@ -195,6 +204,9 @@ impl Store {
     /// [`Error::Io`] the file is as it was and the records are still staged: call
     /// [`rewind`](Store::rewind) to drop them.
     pub fn commit(&mut self) -> Result<(), Error> {
+        if self.staged_bytes() > 0 {
+            self.check_writable()?;
+        }
         let caught_up = self.derived.applied.number == self.log.tail().number;
         if let Some(written) = self.log.commit()?
             && caught_up
@@ -325,6 +337,10 @@ impl Store {
             }
         }
         Ok(None)
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<(), Error> {
+        if self.is_read_only { Err(Error::ReadOnly {}) } else { Ok(()) }
     }
 
     fn change(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {

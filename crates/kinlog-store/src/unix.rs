@@ -25,14 +25,23 @@ pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
 /// The standard library's locks are unsupported on Android. Elsewhere they are this same `flock`,
 /// so the two exclude each other.
 pub(crate) fn try_lock(file: &File) -> io::Result<bool> {
-    match flock(file, FlockOperation::NonBlockingLockExclusive) {
+    try_flock(file, FlockOperation::NonBlockingLockExclusive)
+}
+
+/// As [`try_lock`], for a lock that any number of readers can share.
+pub(crate) fn try_lock_shared(file: &File) -> io::Result<bool> {
+    try_flock(file, FlockOperation::NonBlockingLockShared)
+}
+
+fn try_flock(file: &File, operation: FlockOperation) -> io::Result<bool> {
+    match flock(file, operation) {
         Ok(()) => Ok(true),
         Err(Errno::WOULDBLOCK) => Ok(false),
         Err(error) => Err(error.into()),
     }
 }
 
-/// Releases the lock that [`try_lock`] took.
+/// Releases either kind of lock.
 pub(crate) fn unlock(file: &File) -> io::Result<()> {
     Ok(flock(file, FlockOperation::Unlock)?)
 }

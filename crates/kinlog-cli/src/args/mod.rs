@@ -228,6 +228,11 @@ impl NodeCommand {
         matches!(self, Self::Publish(Publish { wait_confirmed: Some(_), .. }))
     }
 
+    /// Whether its whole purpose is to store what peers send, so that a read-only folder is of no use.
+    pub(crate) fn fetches_entries(&self) -> bool {
+        matches!(self, Self::Sync(_) | Self::Join(_) | Self::Accept(_))
+    }
+
     /// The long task that it starts in the node, if any, for the progress bar.
     pub(crate) fn task(&self) -> Option<Task> {
         match self {

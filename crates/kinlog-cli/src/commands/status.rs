@@ -32,6 +32,8 @@ struct NodeView {
     shortage: Option<String>,
     /// The node's faults that concern the group.
     faults: Vec<Fault>,
+    /// Those of its members and replicas that are running in two places.
+    duplicates: Vec<IdentityId>,
 }
 
 pub(super) async fn status(node: &Node, args: args::Status, console: &mut Console) -> Outcome {
@@ -53,6 +55,7 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
         console.note(NO_GROUPS).await;
     }
     let peer_printer = PeerPrinter::of(node, &names).await?;
+    let duplicates = node.duplicate_identities().await?;
     let mut settled = true;
     let mut lines = Vec::new();
     let mut shown = Vec::new();
@@ -61,7 +64,10 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
         let peers = group.peers().await?;
         let pool = group.replicas().await?;
         let concerns_it = |fault: &&Fault| fault.group().is_none_or(|id| id == group.id());
+        let is_in_it =
+            |id: &IdentityId| *id == node.id() || peers.iter().any(|peer| peer.id == *id);
         let local = NodeView {
+            duplicates: duplicates.iter().copied().filter(is_in_it).collect(),
             is_replica: replicas::includes(&pool, node),
             shortage: replicas::shortage(&pool),
             faults: faults.iter().filter(concerns_it).cloned().collect(),
@@ -303,6 +309,12 @@ fn warnings(status: &Status, local: &NodeView, names: &Names) -> Vec<(String, &'
         warnings
             .push((format!("a log has forked, that of {}", names.list(&status.forked)), advice));
     }
+    if !local.duplicates.is_empty() {
+        let advice = "The two copies keep ending each other's links. Stop one of them, and give each \
+                      device an identity of its own.";
+        warnings
+            .push((format!("running in two places: {}", names.list(&local.duplicates)), advice));
+    }
     if let Some(shortage) = &local.shortage {
         warnings.push((shortage.clone(), "`kinlog replicas` says what is wrong with each."));
     }
@@ -315,4 +327,29 @@ fn warnings(status: &Status, local: &NodeView, names: &Names) -> Vec<(String, &'
         warnings.push(("only one admin".to_owned(), advice));
     }
     warnings
+}
+
+#[cfg(test)]
+mod tests {
+    use kinlog::{ExcludeOptions, Identity};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn repair_is_not_advised_where_only_an_upgrade_would_help() {
+        let dir = tempfile::tempdir().unwrap();
+        let node = Node::builder(&dir).watcher(false).open().await.unwrap();
+        let (group, bob) = (node.create_group("club").await.unwrap(), Identity::generate().id());
+        group.add([bob]).await.unwrap();
+        group.exclude_with([bob], ExcludeOptions::new().defer(true)).await.unwrap();
+        let mut status = group.status().await.unwrap();
+        for upgrade_needed in [false, true] {
+            status.upgrade_needed = upgrade_needed;
+            let owed = status.owed.as_ref().unwrap();
+            let advice = who_can_finish(owed, &status, &NodeView::default(), &Names::default());
+            assert_eq!(advice.contains("kinlog repair"), !upgrade_needed, "{advice}");
+            assert_eq!(advice.contains("upgrade"), upgrade_needed, "{advice}");
+        }
+        node.close().await;
+    }
 }

@@ -3,6 +3,7 @@
 use kinlog::{Address, Error, Group, IdentityId, Node, RefusalReason};
 use serde_json::json;
 
+use super::faults;
 use crate::args::SyncWith;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
@@ -33,6 +34,9 @@ pub(super) async fn sync(node: &Node, args: SyncWith, console: &mut Console) -> 
             Err(error) => return Err(error.into()),
         };
         printed = printed.and(reported).and(console.flush().await);
+    }
+    for fault in node.faults().await? {
+        console.warn(faults::warning(&fault)).await;
     }
     let waiting = node.offers().await?.len();
     if waiting > 0 {

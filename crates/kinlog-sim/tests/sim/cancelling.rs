@@ -48,7 +48,12 @@ fn a_dropped_accept_is_finished() {
 fn a_dropped_sync_is_finished() {
     drop_at_each_step(async |world, group, wait| {
         world.group(0, group).await.add([world.id(2)]).await.unwrap();
-        kinlog::seams::accept_from(world.node(2), world.id(0)).await.unwrap();
+        let admin = world.id(0);
+        world
+            .node(2)
+            .change_policy(move |policy| _ = policy.accept_from.insert(admin))
+            .await
+            .unwrap();
         timeout(millis(wait), world.node(2).sync(&world.address(0))).await.is_ok()
     });
 }

@@ -26,6 +26,7 @@ use crate::types::{Address, BackedUp, Error, Identity, Progress, Reporter, Salva
 pub struct Builder {
     dir: PathBuf,
     identity: IdentitySource,
+    read_only: bool,
     settings: Settings,
 }
 
@@ -43,7 +44,12 @@ pub struct Seams {
 
 impl Builder {
     pub(super) fn new(dir: PathBuf) -> Self {
-        Self { dir, identity: IdentitySource::Folder, settings: Settings::default() }
+        Self {
+            dir,
+            identity: IdentitySource::Folder,
+            read_only: false,
+            settings: Settings::default(),
+        }
     }
 
     /// Uses this identity, and writes no secret to the folder.
@@ -55,6 +61,15 @@ impl Builder {
     /// its owner alone.
     pub fn identity_file(self, path: impl AsRef<Path>) -> Self {
         Self { identity: IdentitySource::File(path.as_ref().to_owned()), ..self }
+    }
+
+    /// Whether [`open`](Builder::open) only reads the folder, as it must on a read-only disk.
+    ///
+    /// Such a node creates and changes nothing, and has no watcher and no network. A call that would
+    /// write fails with [`StorageErrorKind::ReadOnly`](crate::StorageErrorKind::ReadOnly). Opening
+    /// reads the whole log, and keeps the index in memory. Several such nodes can share a folder.
+    pub fn read_only(self, on: bool) -> Self {
+        Self { read_only: on, ..self }
     }
 
     /// Sets a function that is told the progress of long work.
@@ -176,7 +191,7 @@ impl Builder {
     /// It needs the folder to itself. A log that is sound is left as it is.
     pub async fn salvage(self) -> Result<Salvaged, Error> {
         require_runtime()?;
-        let Self { dir, identity, settings } = self;
+        let Self { dir, identity, settings, .. } = self;
         blocking(&System, move || folder::salvage(&dir, identity, settings.progress)).await
     }
 
@@ -209,12 +224,17 @@ impl Builder {
 
     /// This and [`start`] are boxed, so that they are compiled here and not in every program.
     fn open_folder(self) -> Pending<'static, Result<Node, Error>> {
-        Box::pin(async {
-            let Self { dir, identity, settings } = self;
+        Box::pin(async move {
+            let Self { dir, identity, read_only, mut settings } = self;
+            if read_only {
+                settings.watcher = false;
+                settings.peers.clear();
+            }
             settings.check()?;
             require_timers()?;
             let seams = blocking(&System, move || {
-                let folder = folder::open(&dir)?;
+                let folder =
+                    if read_only { folder::open_read_only(&dir) } else { folder::open(&dir) }?;
                 let identity = identity.read(&folder)?;
                 let mut rng = Box::new(system_rng());
                 let store = folder.into_store(rng.random())?;
@@ -222,7 +242,9 @@ impl Builder {
             });
             let seams = seams.await?;
             #[cfg(feature = "quic")]
-            let transport: Option<Arc<dyn Transport>> = {
+            let transport: Option<Arc<dyn Transport>> = if read_only {
+                None
+            } else {
                 let listen = settings.listen.as_deref();
                 Some(Arc::new(crate::net::Quic::new(&seams.identity, listen).await?))
             };

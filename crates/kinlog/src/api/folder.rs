@@ -20,6 +20,12 @@ pub(super) fn open(dir: &Path) -> Result<Folder, Error> {
     Ok(Folder::open(dir)?)
 }
 
+/// As [`open`], for a folder that is only to be read.
+pub(super) fn open_read_only(dir: &Path) -> Result<Folder, Error> {
+    finish_closing();
+    Ok(Folder::open_read_only(dir)?)
+}
+
 /// Writes a new log from what can be kept, and puts it in the old one's place if that was damaged.
 pub(super) fn salvage(
     dir: &Path,

@@ -63,7 +63,7 @@ impl Group {
         &self,
         who: impl IntoIterator<Item = IdentityId>,
     ) -> Result<(), Error> {
-        self.run(Command::OfferAgain(Vec::from_iter(who)), true).await
+        self.run(Command::OfferAgain(Vec::from_iter(who))).await
     }
 
     /// Makes members admins.

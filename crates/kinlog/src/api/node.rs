@@ -286,7 +286,8 @@ impl Node {
     pub async fn sync(&self, address: &Address) -> Result<Synced, Error> {
         address.check_not(self.id())?;
         self.handle().inform(|engine| engine.look_for_room(true)).await;
-        let synced = self.shared.network.visit(address.id(), vec![address.clone()]).sync_to_end().await;
+        let synced =
+            self.shared.network.visit(address.id(), vec![address.clone()]).sync_to_end().await;
         self.handle().ask(|engine| room::check_disk(&engine.db)).await.and(synced)
     }
 

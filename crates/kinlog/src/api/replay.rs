@@ -38,13 +38,16 @@ pub struct Replay {
     source: Source,
     verifier: Verifier,
     /// The entries to try next, each with its place in the file.
-    ready: VecDeque<(u64, Result<Entry, Malformed>)>,
+    ready: VecDeque<Numbered>,
     waiting: Waiting,
     /// How many entries have been read from the file.
     read: u64,
     owner: Option<IdentityId>,
     groups: BTreeMap<GroupId, (Group, Branches)>,
 }
+
+/// An entry's place in the file, and what came of checking it.
+type Numbered = (u64, Result<Entry, Malformed>);
 
 /// The file that the entries come from.
 enum Source {
@@ -154,7 +157,7 @@ impl Replay {
         self.groups.get(&id).map(|(group, _)| group).ok_or(Error::UnknownGroup(id))
     }
 
-    fn next_ready(&mut self) -> Result<Option<(u64, Result<Entry, Malformed>)>, Error> {
+    fn next_ready(&mut self) -> Result<Option<Numbered>, Error> {
         if self.ready.is_empty() {
             self.ready
                 .extend((self.read + 1..).zip(self.verifier.verify(self.source.next_chunk()?)));

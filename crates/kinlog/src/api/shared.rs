@@ -7,7 +7,7 @@ use kinlog_core::{Refusal, limits};
 use tokio::sync::{Mutex, RwLock};
 
 use crate::net::Network;
-use crate::runtime::{Handle, Pending};
+use crate::runtime::{Handle, Pending, run_to_end};
 use crate::types::{ArgumentError, Error};
 
 /// A running node. Each handle that can make calls holds it in an `Arc`, and it stops when the last
@@ -29,20 +29,17 @@ impl Shared {
         Self { handle, network, auto_dial, detached_calls, rebuilding }
     }
 
-    /// Runs a call of several steps in a task of its own, so that it reaches its end even if the caller
-    /// stops waiting. Nothing starts until the future is first polled.
+    /// As [`run_to_end`], for a call that [`Shared::close`] must not cut short either.
     pub(super) async fn detach<T: Send + 'static>(
         &self,
         call: Pending<'static, Result<T, Error>>,
     ) -> Result<T, Error> {
         let running = self.detached_calls.clone().read_owned().await;
-        let task = tokio::spawn(async move {
+        let call = async move {
             let _running = running;
             call.await
-        });
-        task.await.unwrap_or_else(|ended| {
-            Err(if ended.is_panic() { Error::Panicked } else { Error::Closed })
-        })
+        };
+        run_to_end(Box::pin(call)).await
     }
 
     /// Lets the calls already made finish, and then stops the node.

@@ -8,7 +8,7 @@
 use kinlog_core::entry::HistoryPolicy;
 use kinlog_core::{
     Announced, Author, Command, Entry, EpochId, Group, GroupId, Keyring, MessageId, Plan, Proposal,
-    Refusal, Source, Step, limits,
+    Refusal, Step, limits,
 };
 use rand::CryptoRng;
 

@@ -46,13 +46,13 @@ pub(crate) fn with_io<T>(register: impl FnOnce() -> T) -> Result<T, RuntimeError
 }
 
 /// Runs a call of several steps in a task of its own, so that it goes on to its end even if its
-/// caller stops waiting. The call must not hold what keeps the node open.
+/// caller stops waiting. If the call holds what keeps the node open, it delays the closing.
 pub(crate) async fn run_to_end<T: Send + 'static>(
     call: Pending<'static, Result<T, Error>>,
 ) -> Result<T, Error> {
     match require_runtime()?.spawn(call).await {
         Ok(result) => result,
-        Err(ended) if ended.is_panic() => panic::resume_unwind(ended.into_panic()),
+        Err(ended) if ended.is_panic() => Err(Error::Panicked),
         Err(_shut_down) => Err(Error::Closed),
     }
 }

@@ -183,6 +183,8 @@ pub enum StorageErrorKind {
     Damaged,
     /// A later release wrote the log.
     NewerFormat,
+    /// The node was opened [read-only](crate::Builder::read_only), and the call would write.
+    ReadOnly,
     /// Anything else, such as a missing permission.
     Other,
 }
@@ -196,6 +198,7 @@ impl StorageError {
             Store::SyncFailed { .. } => StorageErrorKind::SyncFailed,
             Store::Damaged { .. } | Store::NotALog { .. } => StorageErrorKind::Damaged,
             Store::NewerFormat { .. } => StorageErrorKind::NewerFormat,
+            Store::ReadOnly { .. } => StorageErrorKind::ReadOnly,
             _ => StorageErrorKind::Other,
         }
     }

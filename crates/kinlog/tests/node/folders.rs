@@ -193,3 +193,38 @@ async fn callers_on_many_threads_lose_and_repeat_nothing() {
     assert!(settled(&group).await);
     assert_eq!(group.members().await.unwrap().len(), 3);
 }
+
+#[tokio::test]
+async fn read_only_nodes_share_a_folder_and_change_nothing_in_it() {
+    let (dir, before) = used_folder().await;
+    let log = dir.path().join("log");
+    fs::write(&log, [fs::read(&log).unwrap(), b"a torn write".to_vec()].concat()).unwrap();
+    let contents = || {
+        let files = files(dir.path()).into_iter();
+        std::collections::BTreeMap::from_iter(
+            files.map(|path| (path.clone(), fs::read(path).unwrap())),
+        )
+    };
+    let untouched = contents();
+    let open = || Node::builder(&dir).read_only(true).open();
+
+    let (node, second) = (open().await.unwrap(), open().await.unwrap());
+    assert!(matches!(Node::open(&dir).await, Err(Error::Locked { .. })));
+    let group = only_group(&node).await;
+    let refusals = [group.publish("more").await.err(), group.leave().await.err()];
+    for refusal in refusals {
+        let Some(Error::Storage(error)) = refusal else { panic!("{refusal:?}") };
+        assert_eq!(error.kind(), StorageErrorKind::ReadOnly);
+    }
+    node.verify().await.unwrap();
+    assert_eq!(snapshot(&node).await, before);
+    assert_eq!(node.faults().await.unwrap().len(), 0);
+    tokio::join!(node.close(), second.close());
+    assert!(contents() == untouched);
+
+    let _writer = Node::open(&dir).await.unwrap();
+    assert!(matches!(open().await, Err(Error::Locked { .. })));
+    let missing = dir.path().join("missing");
+    assert!(Node::builder(&missing).read_only(true).open().await.is_err());
+    assert!(!missing.exists());
+}

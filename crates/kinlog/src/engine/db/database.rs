@@ -93,6 +93,7 @@ impl Db {
         };
         match owner {
             Some(owner) => db.check_owner(owner)?,
+            None if db.store.is_read_only() => {}
             None => {
                 db.stage_local(&OWNER.record(&(), Some(&db.me)).encode())?;
                 db.store.commit()?;

@@ -4,6 +4,8 @@
 //! the offer. For example, a stranger's offer waits for the application's answer, while one from an
 //! identity in `accept_from` is accepted at once.
 
+use std::collections::BTreeSet;
+
 use kinlog_core::{EntryId, GroupId, IdentityId};
 
 use crate::engine::db::{CONTACTS, DECLINED, Db, OfferAnswer, StoredOffer};

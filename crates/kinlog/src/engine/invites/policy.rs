@@ -98,12 +98,10 @@ impl OfferPolicy {
                 }
             }
         }
-        for offer in offers::pending(db) {
-            if [offer.from, offer.by].iter().any(|who| self.policy.accept_from.contains(who)) {
-                offers::accept(db, offer.group)?;
-            }
-        }
-        Ok(())
+        let is_trusted = |who| self.policy.accept_from.contains(&who);
+        let mut wanted = offers::pending(db);
+        wanted.retain(|offer| is_trusted(offer.from) || is_trusted(offer.by));
+        offers::accept(db, &wanted.iter().map(|offer| offer.group).collect()).map(drop)
     }
 
     fn judge(&self, db: &mut Db, offer: &IncomingOffer) -> Result<Option<OfferRefusal>, Error> {

@@ -72,7 +72,7 @@ fn a_declined_offer_comes_back_only_through_another_entry() {
     assert_eq!(db.finish_write(0).unwrap().notifications, vec![Change::Offered { group }; 2]);
 
     offers::decline(&mut db, group).unwrap();
-    policy.handle_offer(&mut db, offer(8, 1, 1)).unwrap();
+    policy.handle_offer(Duration::ZERO, &mut db, 0, offer(8, 1, 1)).unwrap();
     assert_eq!(offers::pending(&db), []);
 }
 

@@ -14,7 +14,11 @@ async fn confirmations(world: &World, at: usize) -> Vec<Confirmed> {
         EventKind::Confirmed(what) => what,
         other => panic!("{other:?}"),
     };
-    of_type(world, at, EventType::Confirmed).await.into_iter().map(what).collect()
+    let mut all =
+        Vec::from_iter(of_type(world, at, EventType::Confirmed).await.into_iter().map(what));
+    // Membership entries are sent first, so an exclusion may be confirmed before an earlier message.
+    all.sort_by_key(|confirmed| matches!(confirmed, Confirmed::Exclusion(_)));
+    all
 }
 
 /// Whether a call that waits for confirmation returns.

@@ -211,7 +211,7 @@ async fn read_only_nodes_share_a_folder_and_change_nothing_in_it() {
     let (node, second) = (open().await.unwrap(), open().await.unwrap());
     assert!(matches!(Node::open(&dir).await, Err(Error::Locked { .. })));
     let group = only_group(&node).await;
-    let refusals = [group.publish("more").await.err(), group.leave().await.err()];
+    let refusals = [group.publish("more").await.err(), group.exclude([id(BOB)]).await.err()];
     for refusal in refusals {
         let Some(Error::Storage(error)) = refusal else { panic!("{refusal:?}") };
         assert_eq!(error.kind(), StorageErrorKind::ReadOnly);

@@ -34,11 +34,14 @@ fn another_programs_files_are_left_alone() {
     let long = "a line of another program's log\n".repeat(9);
     let key = peer.dir().join("identity");
     let copy = peer.scratch("copy");
-    let cases: [(&[&str], &str); 9] = [
+    let cases: [(&[&str], &str); 12] = [
         (&["index/page.html"], "keep"),
         (&["index/page.html", "lock"], "keep"),
         (&["index"], "keep"),
         (&["log.new"], "keep"),
+        (&["index.new/page.html"], "keep"),
+        (&["log.reserve"], "keep"),
+        (&["groups.tally"], "keep"),
         (&["log"], "keep"),
         (&["log"], &long),
         (&["log", "lock", "index/page.html"], "keep"),

@@ -148,3 +148,39 @@ fn a_peer_of_two_running_copies_of_one_identity_warns_of_them() {
     });
     alices.stop().says("two places");
 }
+
+/// Flips a bit in the entry that was written when the log had this length.
+fn damage(peer: &Peer, length: usize) {
+    let mut log = fs::read(peer.dir().join("log")).unwrap();
+    log[length + 150] ^= 1;
+    fs::write(peer.dir().join("log"), log).unwrap();
+}
+
+#[test]
+fn damage_that_verify_has_found_fails_the_check_until_it_is_salvaged() {
+    let [alice, bob] = members();
+    let before = fs::read(alice.dir().join("log")).unwrap().len();
+    alice.ok(&["publish", "club", "one"]);
+    alice.ok(&["publish", "club", "two"]);
+    alice.hand("club", &bob);
+    damage(&alice, before);
+    alice.run(&["verify"]).exits(1).says("--salvage");
+    assert_eq!(alice.run(&["status", "--check"]).exits(3).json()[0]["faults"], json!(["storage"]));
+
+    alice.ok(&["verify", "--salvage"]);
+    bob.hand("club", &alice);
+    alice.ok(&["status", "--check"]);
+}
+
+#[test]
+fn without_a_tally_the_excluded_still_cannot_vouch_for_a_salvaged_log() {
+    let [alice, bob] = members();
+    let before = fs::read(alice.dir().join("log")).unwrap().len();
+    alice.ok(&["exclude", "club", &bob.id]);
+    let restored = alice.without_index();
+    damage(&restored, before);
+    restored.ok(&["verify", "--salvage"]);
+    bob.hand("club", &restored);
+    restored.run(&["publish", "club", "secret"]).exits(1).says("lost entries");
+    restored.run(&["status", "--check"]).exits(3);
+}

@@ -38,9 +38,10 @@ TABLES = [
     "unsettled",
     "forgotten",
     "in-doubt",
-    "reserve-used",
+    "reserves",
     "evicted",
     "delivered",
+    "declined",
 ]
 
 unhex = bytes.fromhex

@@ -24,6 +24,7 @@ pub(crate) const IDENTITY: &str = "identity";
 pub(crate) const LOG: &str = "log";
 const LOG_DRAFT: &str = "log.new";
 const INDEX: &str = "index";
+const INDEX_DRAFT: &str = "index.new";
 const RESERVE: &str = "log.reserve";
 const TALLY: &str = "groups.tally";
 
@@ -200,9 +201,11 @@ impl Drop for Lock {
 
 /// Finds a file that a node would overwrite, unless the folder shows that a node has used it.
 pub(crate) fn foreign_file(folder: &Path) -> Option<PathBuf> {
-    // A node that is starting creates the lock, the log and the index in that order. Looking in the
+    // A node that is starting creates the lock, the log, the index and the rest in that order. Looking in the
     // reverse order means that if one is found, the earlier ones are there too.
-    let found = [INDEX, LOG_DRAFT, LOG].into_iter().find(|name| folder.join(name).exists())?;
+    let found = [INDEX_DRAFT, TALLY, RESERVE, INDEX, LOG_DRAFT, LOG]
+        .into_iter()
+        .find(|name| folder.join(name).exists())?;
     let start = start_of_log(folder);
     // A `log` that is longer than a header is never overwritten: opening it checks the header.
     let is_safe = found == LOG && start.len() > FILE_HEADER_LEN;

@@ -58,7 +58,7 @@ pub use format::{looks_like_a_log, records_in};
 pub use index::{Changes, Direction, Index, MemoryIndex, Row, Rows};
 pub use rebuild::Rebuild;
 pub use record::{Location, MAX_BATCH, MAX_RECORD, Record};
-pub use reserve::Reserve;
+pub use reserve::{RESERVE_BYTES, Reserve};
 pub use scavenge::Scavenger;
 pub use secret::{create_secret, read_secret};
 pub use store::Store;

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 
 use crate::unix;
 
-/// Enough for an exclusion from a group of 10,000.
-const RESERVE_BYTES: u64 = 1 << 20;
+/// The size of a folder's reserve: enough for an exclusion from a group of 10,000.
+pub const RESERVE_BYTES: u64 = 1 << 20;
 /// Under a limit on the size of a file, the reserve is at most one part in this many of that limit.
 const LIMIT_SHARE: u64 = 8;
 

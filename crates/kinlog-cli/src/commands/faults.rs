@@ -26,6 +26,7 @@ pub(super) fn advice(fault: &Fault) -> &'static str {
             "Entries of the group are being left out. Restart `kinlog watch` with a larger --quota or \
              --group-quota, or erase a group with `kinlog forget`."
         }
+        Fault::Storage(error) if error.damaged_at().is_some() => "Run `kinlog verify --salvage`.",
         _ => "Check the disk, and then run `kinlog verify`.",
     }
 }

@@ -75,3 +75,15 @@ fn members_are_synced_with_and_the_target_is_not() {
         assert_eq!(world.net.traffic(0, PHONE).dials, dials);
     });
 }
+
+#[test]
+fn what_a_full_disk_could_not_fetch_is_reported() {
+    World::run(4, async |world| {
+        let (id, replica) = confirmed_by_a_replica(world).await;
+        world.machines[0].disk.set_reserve(20_000);
+        world.machines[0].disk.leave_room(Some(0));
+        let group = world.group(0, id).await;
+        let done = group.exclude_and_report([world.id(PHONE)], syncing()).await.unwrap();
+        assert_eq!((done.withdrawn, done.unreached), (3, vec![world.id(replica)]));
+    });
+}

@@ -1,6 +1,8 @@
 //! A disk that is full, or cannot be read.
 
-use kinlog::{Error, GroupId, RefusalReason, StorageErrorKind};
+use std::io::Cursor;
+
+use kinlog::{Error, ExportOptions, GroupId, Identity, RefusalReason, StorageErrorKind};
 use kinlog_sim::world::World;
 
 use crate::support::*;
@@ -84,5 +86,69 @@ fn a_log_that_cannot_be_read_is_a_fault_until_it_is_verified() {
         assert!(world.node(0).metrics().await.unwrap().storage_failed);
         world.node(0).verify().await.unwrap();
         assert!(faults(world, 0).await.is_empty());
+    });
+}
+
+#[test]
+fn an_import_on_a_full_disk_takes_the_exclusion_and_then_fails() {
+    World::run(4, async |world| {
+        let group = world.found(3).await;
+        world.publish(0, group, vec![b'x'; 10_000]).await;
+        exclude(world, group, 0, 2).await;
+        let (bundle, _) =
+            world.group(0, group).await.export(Vec::new(), ExportOptions::new()).await.unwrap();
+        let import = async || world.node(1).import(Cursor::new(bundle.clone())).await;
+        world.machines[1].disk.set_reserve(5000);
+        world.machines[1].disk.leave_room(Some(0));
+        assert!(
+            matches!(import().await, Err(Error::Storage(e)) if e.kind() == StorageErrorKind::Full)
+        );
+        assert_eq!(member_count(world, 1, group).await, 2);
+
+        world.machines[1].disk.leave_room(None);
+        assert_eq!(import().await.unwrap().taken, 1);
+    });
+}
+
+#[test]
+fn one_groups_membership_entries_do_not_use_up_the_reserve() {
+    World::run(5, async |world| {
+        let quiet = world.found(3).await;
+        let flooded = world.found_among(0, [1]).await;
+        world.sync(1, 0).await;
+        let crowd = (0..250).map(|seed| Identity::from_seed([seed; 32]).id());
+        world.group(0, flooded).await.add(crowd).await.unwrap();
+        world.machines[1].disk.set_reserve(1 << 20);
+        world.machines[1].disk.leave_room(Some(0));
+        world.connect(1, 0).await;
+        for _ in 0..50 {
+            world.group(0, flooded).await.rotate().await.unwrap();
+            world.pass(SECOND).await;
+        }
+        exclude(world, quiet, 0, 2).await;
+        world.pass(SECOND).await;
+        assert_eq!(member_count(world, 1, quiet).await, 2);
+        assert_eq!(faults(world, 1).await, ["the disk is full, so no messages are fetched"]);
+        let (sent, written) = (world.net.traffic(0, 1).bytes as usize, world.backup(0).len());
+        assert!(sent < written + 100_000, "it fetches again what it could not store");
+
+        world.machines[1].disk.leave_room(None);
+        world.pass(70 * SECOND).await;
+        assert_eq!(world.held(1), world.held(0));
+    });
+}
+
+#[test]
+fn a_group_that_is_offered_while_nothing_fits_is_taken_once_there_is_room() {
+    World::run(6, async |world| {
+        let group = filled(world, 0).await;
+        exclude(world, group, 0, 2).await;
+        world.pass(5 * SECOND).await;
+        let offered = world.node(0).create_group("later").await.unwrap();
+        offered.add([world.id(1)]).await.unwrap();
+        world.pass(SECOND).await;
+        world.machines[1].disk.leave_room(None);
+        world.pass(5 * SECOND).await;
+        assert!(holds_group(world, 1, offered.id()).await);
     });
 }

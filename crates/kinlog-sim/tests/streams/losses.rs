@@ -1,6 +1,6 @@
 //! A log that has lost entries: the node writes nothing until they are back.
 
-use kinlog::{Error, GroupId};
+use kinlog::{Error, ExcludeOptions, GroupId, Identity, InviteOptions, TokenRefusal};
 use kinlog_sim::world::World;
 
 use crate::support::*;
@@ -108,7 +108,7 @@ fn the_watcher_waits_for_the_last_lost_entry() {
     World::run(5, async |world| {
         let group = world.found(3).await;
         world.publish(1, group, "lost").await;
-        let deferred = kinlog::ExcludeOptions::new().defer(true);
+        let deferred = ExcludeOptions::new().defer(true);
         world.group(0, group).await.exclude_with([world.id(2)], deferred).await.unwrap();
         let before = world.backup(0);
         carry(world, group, 1, 0).await;
@@ -121,5 +121,52 @@ fn the_watcher_waits_for_the_last_lost_entry() {
         carry(world, group, 1, 0).await;
         world.pass(100 * SECOND).await;
         assert!(world.group(0, group).await.status().await.unwrap().settled);
+    });
+}
+
+#[test]
+fn a_demoted_admin_cannot_make_up_for_its_demotion_with_other_entries() {
+    World::run(6, async |world| {
+        let group = two_admins(world).await;
+        let before = world.backup(0);
+        world.group(0, group).await.demote([world.id(1)]).await.unwrap();
+        world.machines[0].restart_with_damage(before).await.unwrap();
+        world.group(1, group).await.add([Identity::generate().id()]).await.unwrap();
+        carry(world, group, 1, 0).await;
+        assert_writes_nothing(world, group).await;
+    });
+}
+
+#[test]
+fn a_token_whose_use_may_have_been_lost_admits_nobody() {
+    World::run(7, async |world| {
+        let group = world.found(1).await;
+        let [first, second] = [world.add(|node| node).await, world.add(|node| node).await];
+        let invite =
+            async |world: &World| world.group(0, group).await.invite(InviteOptions::new()).await;
+        let token = invite(world).await.unwrap();
+        let before = world.backup(0);
+        world.node(first).join(&token).await.unwrap();
+        world.node(first).disconnect(world.id(0)).await.unwrap();
+        world.machines[0].restart_with_damage(before).await.unwrap();
+        assert!(matches!(invite(world).await, Err(Error::Incomplete(_))));
+
+        for is_refilled in [false, true] {
+            assert_eq!(faults(world, 0).await.is_empty(), is_refilled);
+            let refused = world.node(second).join(&token).await;
+            assert!(matches!(refused, Err(Error::Token(TokenRefusal::Revoked))), "{refused:?}");
+            carry(world, group, first, 0).await;
+        }
+    });
+}
+
+#[test]
+fn excluding_from_all_groups_fails_for_a_group_that_is_gone() {
+    World::run(8, async |world| {
+        let group = world.found(2).await;
+        world.machines[0].restart_with_damage(Vec::new()).await.unwrap();
+        let outcomes = world.node(0).exclude_from_all([world.id(1)], ExcludeOptions::new()).await;
+        let [outcome] = &outcomes.unwrap()[..] else { panic!("one group is concerned") };
+        assert!(matches!(outcome.outcome, Err(Error::Incomplete(id)) if id == group));
     });
 }

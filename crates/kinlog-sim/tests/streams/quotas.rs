@@ -153,3 +153,41 @@ fn whom_a_node_serves_and_accepts_changes_while_it_runs() {
         assert!(!holds_group(world, other, later).await);
     });
 }
+
+#[test]
+fn a_groups_reserve_does_not_shrink_as_other_groups_come() {
+    World::run(6, async |world| {
+        let group = members(world, 2).await;
+        let strangers = Vec::from_iter((100..220).map(|seed| Identity::from_seed([seed; 32]).id()));
+        world.group(0, group).await.add(strangers.clone()).await.unwrap();
+        let replica = add_replica(world, |settings| settings.quota(1_000_000)).await;
+        name_pool(world, group, &[replica], 1).await;
+        for _ in 0..20 {
+            let other = pooled_group(world, replica).await;
+            world.group(0, other).await.add(strangers.clone()).await.unwrap();
+            for size in [100_000, 10_000, 1000] {
+                world.publish(0, other, vec![b'x'; size]).await;
+            }
+        }
+        assert!(!faults(world, replica).await.is_empty());
+        for &stranger in &strangers[..3] {
+            world.group(0, group).await.exclude([stranger]).await.unwrap();
+        }
+        world.pass(20 * SECOND).await;
+        world.sync(0, replica).await;
+        assert_eq!(member_count(world, replica, group).await, 119);
+        assert!(world.group(replica, group).await.status().await.unwrap().settled);
+    });
+}
+
+#[test]
+fn any_number_of_groups_that_find_no_room_are_one_fault() {
+    World::run(7, async |world| {
+        members(world, 1).await;
+        let replica = add_replica(world, |settings| settings.quota(1000)).await;
+        for _ in 0..5 {
+            pooled_group(world, replica).await;
+        }
+        assert_eq!(faults(world, replica).await, OVER_QUOTA);
+    });
+}

@@ -5,14 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
+use kinlog_core::sync::Room;
 use kinlog_core::{Command, GroupId, IdentityId, Refusal, Role, limits};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::shared::Shared;
 use crate::engine::Engine;
+use crate::engine::db::{loss, room};
+use crate::net::Visit;
 use crate::runtime::{Handle, Pending};
 use crate::types::{Address, Error, ExcludeOptions, Excluded};
 
@@ -30,6 +32,9 @@ pub(super) struct Exclude {
 /// The peers to sync with, each with its addresses and the groups that it is asked about.
 type Peers = BTreeMap<IdentityId, (BTreeSet<Address>, Vec<GroupId>)>;
 
+/// The peers of each group that may hold more than this node.
+type Unreached = BTreeMap<GroupId, Vec<IdentityId>>;
+
 impl Exclude {
     pub(super) fn new(node: &Arc<Shared>, who: Vec<IdentityId>, options: ExcludeOptions) -> Self {
         Self { node: node.clone(), who: Arc::new(who), options }
@@ -44,7 +49,7 @@ impl Exclude {
             }
             let node = self.node.clone();
             let steps = async move {
-                let mut unreached = self.sync(vec![id]).await?;
+                let (mut unreached, _links) = self.sync(vec![id]).await?;
                 let excluded = self.write(id, false).await?.unwrap_or_default();
                 Ok(Excluded { unreached: unreached.remove(&id).unwrap_or_default(), ..excluded })
             };
@@ -57,7 +62,7 @@ impl Exclude {
         let node = self.node.clone();
         let steps = async move {
             let ids = self.groups().await?.into_iter().map(|(_, id)| id).collect();
-            let mut unreached = self.sync(ids).await?;
+            let (mut unreached, _links) = self.sync(ids).await?;
             let mut outcomes = Vec::new();
             // The sync may have shown that a target is in more groups than was known.
             for (name, id) in self.groups().await? {
@@ -75,44 +80,50 @@ impl Exclude {
         &self.node.handle
     }
 
-    /// The groups of which this identity is a member, by name.
+    /// The groups of which this identity is a member, by name, and those of which it may be one by entries
+    /// that it has lost. A group that is gone altogether has its id for a name.
     async fn groups(&self) -> Result<BTreeSet<(String, GroupId)>, Error> {
         let list = self.handle().ask(|Engine { db, .. }| {
-            let own = db.groups().filter(|group| group.is_member(&db.me()));
-            Ok(own.map(|group| (group.name().to_owned(), group.id())).collect())
+            let own = db.groups().filter(|group| group.is_member(&db.me())).map(|group| group.id());
+            let mut lost = loss::incomplete(db);
+            lost.retain(|&id| db.find(id).is_none_or(|group| !group.is_replica(&db.me())));
+            let name =
+                |id: GroupId| db.find(id).map_or(id.to_string(), |group| group.name().into());
+            Ok(own.chain(lost).map(|id| (name(id), id)).collect())
         });
         list.await
     }
 
     /// Syncs with the peers of some groups, if the options say so. Returns those in each group with which
-    /// it did not finish.
-    async fn sync(
-        &self,
-        groups: Vec<GroupId>,
-    ) -> Result<BTreeMap<GroupId, Vec<IdentityId>>, Error> {
-        let Some(limit) = self.options.sync_first else { return Ok(BTreeMap::new()) };
+    /// it did not finish, and the visits. What a peer has announced counts for as long as its visit is kept,
+    /// even if a full disk cannot store it.
+    async fn sync(&self, groups: Vec<GroupId>) -> Result<(Unreached, Vec<Visit>), Error> {
+        let Some(limit) = self.options.sync_first else { return Ok(Default::default()) };
         let targets: BTreeSet<IdentityId> = self.who.iter().copied().collect();
-        let mut peers =
-            self.handle().ask(move |engine| peers_of(engine, &groups, &targets)).await?;
-        for synced in self.visit_all(&peers, limit).await {
-            peers.remove(&synced);
+        let peers = self.handle().ask(move |engine| peers_of(engine, &groups, &targets)).await?;
+        let mut running = JoinSet::new();
+        for (peer, (addresses, groups)) in peers {
+            let mut visit = self.node.network.visit(peer, addresses.into_iter().collect());
+            running.spawn(async move {
+                let has_finished = matches!(timeout(limit, visit.sync()).await, Ok(Ok(_)));
+                (visit, (peer, groups, has_finished))
+            });
         }
-        let mut unreached: BTreeMap<GroupId, Vec<IdentityId>> = BTreeMap::new();
-        for (peer, (_, groups)) in peers {
-            groups.into_iter().for_each(|id| unreached.entry(id).or_default().push(peer));
-        }
-        Ok(unreached)
-    }
-
-    /// Returns the peers with which a sync has finished in time. What the others have announced is stored
-    /// when their links close, so it counts even if the exclusion comes after that.
-    async fn visit_all(&self, peers: &Peers, limit: Duration) -> Vec<IdentityId> {
-        let mut visits = JoinSet::new();
-        for (&peer, (addresses, _)) in peers {
-            let mut visit = self.node.network.visit(peer, addresses.iter().cloned().collect());
-            visits.spawn(async move { timeout(limit, visit.sync()).await.ok()?.ok() });
-        }
-        visits.join_all().await.into_iter().flatten().map(|synced| synced.peer).collect()
+        let (visits, mut outcomes): (Vec<_>, Vec<_>) = running.join_all().await.into_iter().unzip();
+        outcomes.sort();
+        let unreached = self.handle().ask(move |Engine { db, .. }| {
+            let mut unreached = Unreached::new();
+            for (peer, groups, has_finished) in &outcomes {
+                // A sync fetches no messages for which there is no room.
+                let is_lacking =
+                    |id: &&_| !has_finished || room::for_group(db, **id) < Room::Everything;
+                for &id in groups.iter().filter(is_lacking) {
+                    unreached.entry(id).or_default().push(*peer);
+                }
+            }
+            Ok(unreached)
+        });
+        Ok((unreached.await?, visits))
     }
 
     /// Writes the exclusion and, unless it is deferred, the new key. As `one_of_many` groups, it skips the

@@ -7,10 +7,11 @@ use kinlog_core::sync::Receipt;
 use kinlog_core::{GroupId, IdentityId, Malformed, Source};
 
 use crate::bundle::{BundleHeader, ReadSeek, Reader, SignedReader, Writer};
-use crate::engine::db::{self, Obstacle};
+use crate::engine::Engine;
+use crate::engine::db::{self, Obstacle, room};
 use crate::engine::query::export::{Export, ExportProgress};
 use crate::runtime::{Handle, blocking, run_to_end};
-use crate::types::{ArgumentError, Error, Exported, Imported, Task};
+use crate::types::{ArgumentError, Error, Exported, Imported, StorageErrorKind, Task};
 
 /// What goes into a bundle. By default, all that is held.
 #[derive(Clone, Debug, Default)]
@@ -128,6 +129,7 @@ async fn take_bundle(handle: &Handle, input: Box<dyn ReadSeek>) -> Result<Import
     });
     let (mut chunk, mut reader, BundleHeader { group, exporter, tips }) = first.await?;
     let source = Source { peer: exporter, introducer: true };
+    handle.inform(|engine| engine.look_for_room(true)).await;
     let mut tally = Tally::default();
     let chunks = reader.chunks_left() + 1;
     let meter = handle.progress.begin(Task::Import);
@@ -137,22 +139,43 @@ async fn take_bundle(handle: &Handle, input: Box<dyn ReadSeek>) -> Result<Import
         let verifier = handle.verifier.clone();
         let next = blocking(&*handle.host, move || Ok((verifier.verify(reader.chunk()?), reader)));
         tally.entries += chunk.len() as u64;
-        let receipt = handle.ask(move |engine| engine.receive(group, chunk.clone(), source));
+        let shared = Arc::new(chunk);
+        let receipt = store(handle, move |engine| engine.receive(group, shared.to_vec(), source));
         tally.add(receipt.await?, exporter);
         (chunk, reader) = next.await?;
     }
     // The last chunk shares its commit with what the bundle announces.
     tally.entries += chunk.len() as u64;
     let overflowed = tally.overflowed;
-    let finish = handle.ask(move |engine| {
+    let last = Arc::new((chunk, tips));
+    let finish = store(handle, move |engine| {
+        let (chunk, tips) = &*last;
         let receipt = engine.receive(group, chunk.clone(), source)?;
-        engine.finish_import(group, exporter, &tips)?;
+        engine.finish_import(group, exporter, tips)?;
         let overflowed = overflowed || receipt.overflowed.contains(&exporter);
         Ok((receipt, db::obstacle(&engine.db, group, exporter, overflowed)))
     });
     let (receipt, obstacle) = finish.await?;
     tally.add(receipt, exporter);
-    Ok(tally.report(group, exporter, obstacle))
+    let imported = tally.report(group, exporter, obstacle);
+    if imported.turned_away > 0 {
+        handle.ask(|engine| room::check_disk(&engine.db)).await?;
+    }
+    Ok(imported)
+}
+
+/// Runs work that stores a peer's entries. If it finds the disk full it runs once more, and then takes only
+/// what the reserve is for.
+async fn store<T: Send + 'static>(
+    handle: &Handle,
+    work: impl Fn(&mut Engine) -> Result<T, Error> + Clone + Send + 'static,
+) -> Result<T, Error> {
+    match handle.ask(work.clone()).await {
+        Err(error) if error.storage_kind() == Some(StorageErrorKind::Full) => {
+            handle.ask(work).await
+        }
+        outcome => outcome,
+    }
 }
 
 /// What has become of a bundle's entries so far.

@@ -13,8 +13,23 @@ use crate::engine::query::log;
 use crate::runtime::{Pending, blocking, lock};
 use crate::types::{Error, ForgetOptions, Forgotten, Task, Verified};
 
-/// Checks the log a page at a time, and then rebuilds the index.
+/// Checks the log, and makes a lasting fault of any damage.
 pub(super) async fn verify(node: &Arc<Shared>) -> Result<Verified, Error> {
+    let verified = check_and_rebuild(node).await;
+    if let Err(Error::Storage(error)) = &verified
+        && let Some(offset) = error.damaged_at()
+    {
+        // The damage is the news, even if the disk cannot take a note of it.
+        let _ = node
+            .handle
+            .ask_exclusively(move |engine| health::record_damage(&mut engine.db, offset))
+            .await;
+    }
+    verified
+}
+
+/// Checks the log a page at a time, and then rebuilds the index.
+async fn check_and_rebuild(node: &Arc<Shared>) -> Result<Verified, Error> {
     let handle = &node.handle;
     let mut verified = Verified::default();
     // The node's own verifier would take the identities that are in the log on trust.

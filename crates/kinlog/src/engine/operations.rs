@@ -1,7 +1,7 @@
 //! The operations that need more than one part. Jobs call them, so each only stages unless it says
 //! otherwise.
 
-use kinlog_core::sync::{Delivery, Incoming, LinkId, Receipt, Room};
+use kinlog_core::sync::{Delivery, Incoming, LinkId, Receipt};
 use kinlog_core::{Announced, Command, Entry, GroupId, IdentityId, Malformed, Source, Tips};
 use rand::RngExt;
 
@@ -40,12 +40,7 @@ impl Engine {
         let delivery = self.peers.handle_frame(self.clocks(), &self.db, link, frame)?;
         let Some((delivery, peer, address)) = delivery else { return Ok(()) };
         match delivery {
-            Delivery::Entries { group, mut entries, source } => {
-                // These were not asked for, or not lately, and would only make the commit fail.
-                let room = room::on_disk(&self.db);
-                entries.retain(|entry| {
-                    entry.as_ref().map_or(true, |entry| room.fits(entry.is_message()))
-                });
+            Delivery::Entries { group, entries, source } => {
                 let receipt = self.receive(group, entries, source)?;
                 // Only members and replicas are trusted not to fill the operator's log.
                 if let Some(why) = receipt.malformed.first()
@@ -54,9 +49,6 @@ impl Engine {
                     tracing::warn!(%group, %peer, %why, entries = receipt.malformed.len(), "entries refused");
                 }
                 self.peers.handle_receipt(self.now, &self.db, link, group, &receipt);
-            }
-            Delivery::Offer { group, .. } if room::on_disk(&self.db) == Room::Nothing => {
-                self.peers.refuse_offer(link, group);
             }
             Delivery::Offer { group, name, added_in: adding_entry, by, as_replica } => {
                 let offer =
@@ -97,8 +89,9 @@ impl Engine {
     ) -> Result<(), Error> {
         self.confirmer.handle_bundle(&mut self.db, &self.peers, id, exporter, tips)?;
         self.peers.push_effect(Effect::AcksChanged);
-        db::adopt_orphans(&mut self.db, &mut self.keys)?;
+        let lacking = db::adopt_orphans(&mut self.db, &mut self.keys)?;
         if let Some(group) = self.db.find(id).filter(|_| loss::in_doubt(&self.db).contains(&id))
+            && !lacking.contains(&id)
             && tips.membership.iter().all(|log| group.position(&log.tip.id).is_some())
         {
             let unheld = group.unheld(&tips.messages, &group.message_index())?;

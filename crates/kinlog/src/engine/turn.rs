@@ -145,9 +145,9 @@ fn judge_offers_again() -> Box<dyn Job> {
 /// A round may have brought back what the log had lost, or taken a former member's last messages to a peer.
 fn finish_rounds(links: Vec<(LinkId, IdentityId)>) -> Box<dyn Job> {
     Once::job(Box::new(move |Engine { db, keys, peers, .. }| {
-        db::adopt_orphans(db, keys)?;
+        let lacking = db::adopt_orphans(db, keys)?;
         for (link, peer) in links {
-            for id in loss::in_doubt(db).clone() {
+            for id in loss::in_doubt(db) - &lacking {
                 if let Some(view) =
                     peers.view(db, id, peer)?.filter(|_| peers.has_caught_up(link, id))
                 {

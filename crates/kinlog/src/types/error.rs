@@ -190,6 +190,12 @@ pub enum StorageErrorKind {
 }
 
 impl StorageError {
+    /// Damage that an earlier check has found.
+    pub(crate) fn damage_at(offset: u64) -> Self {
+        let cause = kinlog_store::Error::Damaged { offset, reason: "a check has failed there" };
+        Self { cause, change_is_written: false }
+    }
+
     /// The class of the failure.
     pub fn kind(&self) -> StorageErrorKind {
         use kinlog_store::Error as Store;

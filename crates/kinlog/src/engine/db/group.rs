@@ -32,8 +32,7 @@ pub(super) struct GroupState {
     bytes: u64,
     /// The size of its membership entries.
     membership_bytes: u64,
-    /// How many `exclude-member` entries there are, and which was taken last.
-    exclusions: (u64, Option<EntryId>),
+    landmarks: Landmarks,
     /// The number of the record of its last entry.
     last_record: u64,
     /// As of the last membership entry.
@@ -45,6 +44,16 @@ pub(super) struct GroupState {
     /// The authors whose message logs have grown since the last checkpoint. It is absent if nothing at
     /// all has changed.
     unsaved: Option<BTreeSet<DeviceIndex>>,
+}
+
+/// The entries whose loss would matter most. Until there is one of a kind, the `create` stands for it.
+#[derive(Clone, Copy)]
+pub(super) struct Landmarks {
+    /// How many `exclude-member` entries there are.
+    pub(super) exclusions: u64,
+    pub(super) last_exclusion: EntryId,
+    /// The last `add-member`, `demote` or `set-replicas`.
+    pub(super) last_by_admin: EntryId,
 }
 
 /// The facts about a whole group whose changes are events.
@@ -64,6 +73,7 @@ pub(crate) struct GroupRef<'a> {
 
 impl GroupState {
     pub(super) fn new(id: GroupId, number: u32, me: IdentityId) -> Self {
+        let create = EntryId::from_bytes(*id.as_bytes());
         Self {
             rules: Group::new(id),
             keys: GroupKeys::new(me),
@@ -73,7 +83,7 @@ impl GroupState {
             message_logs: 0,
             bytes: 0,
             membership_bytes: 0,
-            exclusions: (0, None),
+            landmarks: Landmarks { exclusions: 0, last_exclusion: create, last_by_admin: create },
             last_record: 0,
             milestones: Milestones::EMPTY,
             confirmed_messages: Vec::new(),
@@ -147,8 +157,11 @@ impl GroupState {
         if !entry.is_message() {
             self.membership_bytes += location.size() as u64;
         }
-        if entry.header().kind == Kind::EXCLUDE_MEMBER {
-            self.exclusions = (self.exclusions.0 + 1, Some(entry.id()));
+        if matches!(entry.header().kind, Kind::ADD_MEMBER | Kind::DEMOTE | Kind::SET_REPLICAS) {
+            self.landmarks.last_by_admin = entry.id();
+        } else if entry.header().kind == Kind::EXCLUDE_MEMBER {
+            self.landmarks.exclusions += 1;
+            self.landmarks.last_exclusion = entry.id();
             if entry.header().author == keys.me() {
                 self.unconfirmed_exclusions.insert(entry.id(), location);
             }
@@ -417,9 +430,8 @@ impl<'a> GroupRef<'a> {
         self.state.bytes.saturating_sub(self.state.membership_bytes)
     }
 
-    /// How many `exclude-member` entries are held, and which was taken last.
-    pub(super) fn exclusions(self) -> (u64, Option<EntryId>) {
-        self.state.exclusions
+    pub(super) fn landmarks(self) -> Landmarks {
+        self.state.landmarks
     }
 
     /// How many of this node's own message entries are held.

@@ -1,13 +1,20 @@
 //! The faults of the database: what keeps it from doing its job, for as long as that lasts.
 
+use kinlog_core::cbor;
+
 use super::database::Db;
+use super::rows::{Prefix, RowKey};
 use super::{loss, room};
-use crate::types::{Error, Fault, Metrics};
+use crate::types::{Error, Fault, Metrics, StorageError};
 
 pub(crate) fn faults(db: &Db) -> Vec<Fault> {
     let lost = loss::incomplete(db).into_iter().map(|group| Fault::EntriesLost { group });
     let limited = db.quota.limited().map(|group| Fault::OverQuota { group });
-    let failure = db.failure.clone().map(Fault::Storage);
+    let failure = db
+        .failure
+        .clone()
+        .or(db.memory.damaged_at.map(StorageError::damage_at))
+        .map(Fault::Storage);
     failure.into_iter().chain(db.space.fault()).chain(lost).chain(limited).collect()
 }
 
@@ -32,6 +39,14 @@ pub(crate) fn note_failure(db: &mut Db, error: &Error) {
     {
         tracing::error!(%error, "the log has failed");
     }
+}
+
+/// Notes in the index that a check has found damage, which the next opener would not read far enough back
+/// to see. The log is left as it is. Nothing may be staged.
+pub(crate) fn record_damage(db: &mut Db, offset: u64) -> Result<(), Error> {
+    db.memory.damaged_at = Some(offset);
+    db.store.put(RowKey::new(Prefix::Damage).into_bytes(), cbor::encode(&offset));
+    db.checkpoint()
 }
 
 /// All of the log has been read, and is sound.

@@ -50,6 +50,8 @@ pub(super) fn replay_batch(
 pub(super) fn load_tables(memory: &mut Memory, store: &Store) -> Result<(), Error> {
     memory.offers = OFFERS.scan(store, &[])?.into_iter().collect();
     memory.in_doubt = IN_DOUBT.scan(store, &[])?.into_iter().map(|(id, ())| id).collect();
+    let damage = store.get(RowKey::new(Prefix::Damage).as_bytes())?;
+    memory.damaged_at = damage.map(|offset| rows::decode(&offset)).transpose()?;
     Ok(())
 }
 

@@ -6,14 +6,15 @@
 //! - It holds less than the [tally](super::tally) says, until those entries are back.
 //! - The log has been salvaged, or was shorter than its index, so that any group may have lost something
 //!   that the tally never noted. It is then *in doubt*, until the node has caught up with one of the
-//!   group's members or replicas.
+//!   group's members or replicas, and no salvaged entry waits for its past.
 
 use std::collections::BTreeSet;
 
+use kinlog_core::invitation::Issued;
 use kinlog_core::{GroupId, IdentityId, LogTip, Role};
 
 use super::database::Db;
-use super::tables::IN_DOUBT;
+use super::tables::{IN_DOUBT, INVITATIONS};
 use crate::types::Error;
 
 /// Commits what a database that has just been opened shows of a loss, and warns of it. If the tally shows
@@ -24,13 +25,30 @@ pub(crate) fn check_at_start(db: &mut Db) -> Result<(), Error> {
             set_in_doubt(db, id, true)?;
         }
     }
-    db.commit()?;
     let groups = incomplete(db).len();
+    if (groups > 0 || db.store.has_shrunk()) && !db.store.is_read_only() {
+        revoke_invitations(db, |db, id| db.store.has_shrunk() || is_incomplete(db, id))?;
+    }
+    db.commit()?;
     if groups > 0 {
         tracing::warn!(
             groups,
             "the log has lost entries, and nothing is written in their groups until they are back"
         );
+    }
+    Ok(())
+}
+
+/// Stages the end of the invitations to some groups, since the record of an invitation's use, or of its
+/// revocation, may be among what was lost.
+pub(super) fn revoke_invitations(
+    db: &mut Db,
+    is_concerned: impl Fn(&Db, GroupId) -> bool,
+) -> Result<(), Error> {
+    for (id, issued) in db.list(INVITATIONS)? {
+        if is_concerned(db, issued.group) {
+            db.set(INVITATIONS, &id, Some(&Issued { revoked: true, ..issued }))?;
+        }
     }
     Ok(())
 }

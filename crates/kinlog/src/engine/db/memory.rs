@@ -31,6 +31,8 @@ pub(super) struct Memory {
     pub(super) offers: BTreeMap<GroupId, StoredOffer>,
     /// A copy of the table of groups that may have lost entries.
     pub(super) in_doubt: BTreeSet<GroupId>,
+    /// Where a check has found the log damaged.
+    pub(super) damaged_at: Option<u64>,
     /// Entries from peers that wait for their past, or were turned away.
     pub(super) inboxes: BTreeMap<GroupId, Inbox>,
     /// What the write in progress has changed so far.

@@ -19,6 +19,7 @@ mod load;
 pub(crate) mod loss;
 mod memory;
 mod quota;
+mod ration;
 pub(crate) mod rebuild;
 mod rebuilder;
 mod receive;

@@ -26,7 +26,7 @@ pub(crate) fn receive(
     db: &mut Db,
     keys: &mut Keys,
     id: GroupId,
-    entries: Vec<Result<Entry, Malformed>>,
+    mut entries: Vec<Result<Entry, Malformed>>,
     source: Source,
 ) -> Result<Receipt, Error> {
     let mut intake = Intake {
@@ -35,6 +35,9 @@ pub(crate) fn receive(
         empty: Group::new(id),
         receipt: Receipt::default(),
     };
+    // What a full disk has no room for would only make the commit fail.
+    let room = db.space.room_for(id);
+    entries.retain(|entry| entry.as_ref().map_or(true, |entry| room.fits(entry.is_message())));
     for entry in entries {
         intake.push(db, entry, source)?;
         // The usual entry goes straight through. Once any has to wait, the rest are judged together,
@@ -49,7 +52,7 @@ pub(crate) fn receive(
     }
 
     let Intake { inbox, mut receipt, allowance, .. } = intake;
-    room::settle(db, id, &allowance)?;
+    room::settle(db, id, allowance)?;
     db.counters.refused_entries += receipt.malformed.len() as u64;
     let inboxes = &mut db.memory.inboxes;
     if !inbox.is_empty() {
@@ -120,7 +123,10 @@ impl Intake {
     fn ingest_admitted(&mut self, db: &mut Db, keys: &mut Keys) -> Result<(), Error> {
         while let Some(judged) = self.inbox.poll_admitted(held_or(db, &self.empty)) {
             let entry = judged.entry;
-            if !self.allowance.admits(entry.bytes().len(), entry.is_message()) {
+            let (bytes, groups) = (entry.bytes().len(), db.memory.groups.len());
+            if !(db.space.admits(entry.group(), bytes as u64, groups)
+                && self.allowance.admits(bytes, entry.is_message()))
+            {
                 continue;
             }
             match db.ingest(keys, &entry, false)? {

@@ -8,13 +8,13 @@ use kinlog_core::sync::Room;
 
 use super::database::Db;
 use super::group::GroupRef;
-use super::quota::{Allowance, ReplicaUsage};
-use super::tables::RESERVE_USED;
+use super::quota::{Allowance, ReplicaUsage, Reserve};
+use super::tables::RESERVES;
 use crate::types::Error;
 
 /// Which of a group's entries are worth asking peers for.
 pub(crate) fn for_group(db: &Db, id: GroupId) -> Room {
-    on_disk(db).min(db.quota.room(id))
+    db.space.room_for(id).min(db.quota.room(id))
 }
 
 pub(crate) fn on_disk(db: &Db) -> Room {
@@ -43,10 +43,9 @@ pub(crate) fn deadline(db: &Db) -> Option<Duration> {
 
 /// Whether this node can become a replica of one more group. If its quota is why not, that is noted.
 pub(crate) fn admit_group(db: &mut Db, id: GroupId) -> Result<bool, Error> {
-    if !allowance_as(db, id, true)?.has_room_for_a_new_group() {
-        db.quota.limit(id, Room::Nothing);
-    }
-    Ok(for_group(db, id) == Room::Everything)
+    let has_room = allowance_as(db, id, true)?.has_room_for_a_new_group();
+    db.quota.handle_new_group(id, has_room);
+    Ok(has_room && for_group(db, id) == Room::Everything)
 }
 
 /// A group has been erased, so those that a quota has limited may try again. Returns them.
@@ -69,10 +68,13 @@ pub(super) fn allowance(db: &Db, id: GroupId) -> Result<Allowance, Error> {
 }
 
 /// Stages and notes what a delivery has used of its allowance.
-pub(super) fn settle(db: &mut Db, id: GroupId, allowance: &Allowance) -> Result<(), Error> {
-    db.quota.limit(id, allowance.room);
-    if db.quota.limits_replicas() {
-        db.set(RESERVE_USED, &id, Some(&allowance.reserve_used).filter(|&&used| used > 0))?;
+pub(super) fn settle(db: &mut Db, id: GroupId, used: Allowance) -> Result<(), Error> {
+    db.quota.limit(id, used.room);
+    if used.reserve.is_some() && db.find(id).is_some() {
+        db.set(RESERVES, &id, used.reserve.as_ref())?;
+        // The group may have more members now, and need a larger reserve.
+        let filled = allowance_as(db, id, true)?.reserve;
+        db.set(RESERVES, &id, filled.as_ref())?;
     }
     Ok(())
 }
@@ -84,14 +86,16 @@ fn allowance_as(db: &Db, id: GroupId, as_replica: bool) -> Result<Allowance, Err
 }
 
 fn replica_usage(db: &Db, id: GroupId) -> Result<ReplicaUsage, Error> {
-    let used: BTreeMap<GroupId, u64> = db.list(RESERVE_USED)?.into_iter().collect();
+    let stored: BTreeMap<GroupId, u64> = db.list(RESERVES)?.into_iter().collect();
     let mut usage = ReplicaUsage::default();
     for group in replicated(db) {
-        let used = used.get(&group.id()).copied().unwrap_or(0);
+        let full = db.quota.full_reserve(group.member_count());
+        // A group that was taken before there was a quota starts with a full reserve.
+        let left = stored.get(&group.id()).map_or(full, |&left| left.min(full));
         usage.bytes += group.bytes();
         match group.id() == id {
-            true => usage.own_reserve_used = Some(used),
-            false => usage.reserves_used.push(used),
+            true => usage.own = Some(Reserve { left, full }),
+            false => usage.others.push(Reserve { left, full }),
         }
     }
     Ok(usage)

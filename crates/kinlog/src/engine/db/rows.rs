@@ -46,6 +46,9 @@ pub(super) enum Prefix {
     /// Group number, author, sequence number, id: a [`MessageRow`] that is not on its log's first
     /// branch, so that it can be found without knowing its branch.
     Forked,
+    /// Nothing: the offset at which a check has found the log damaged. It is the one row that no record
+    /// gives. Building the index again reads all of the log, and so comes upon the damage itself.
+    Damage,
 }
 
 /// The counts here and in [`Summary`] reveal an index that has lost rows.

@@ -7,7 +7,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kinlog_core::entry::Verifier;
-use kinlog_core::invitation::Issued;
 use kinlog_core::{Entry, EntryId, GroupId};
 use kinlog_store::{Record, Scavenger};
 
@@ -19,7 +18,7 @@ use super::memory::index_orphan;
 use super::receive::receive_waiting;
 use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord, ORPHAN_RECORD};
 use super::rows::{self, Prefix, RowKey};
-use super::tables::{INVITATIONS, OWNER};
+use super::tables::OWNER;
 use crate::engine::keys::Keys;
 use crate::types::{Error, Salvaged};
 
@@ -71,29 +70,30 @@ pub(crate) fn salvage(
     for id in held.chain(orphans.into_values()).collect::<BTreeSet<GroupId>>() {
         loss::set_in_doubt(db, id, true)?;
     }
-    // The record of an invitation's use, or of its revocation, may be among what was lost.
-    for (id, issued) in db.list(INVITATIONS)? {
-        db.set(INVITATIONS, &id, Some(&Issued { revoked: true, ..issued }))?;
-    }
+    loss::revoke_invitations(db, |_, _| true)?;
     db.commit().map(|()| salvaged)
 }
 
-/// Ingests the orphans whose past has come back, and the entries from peers that waited for those.
-pub(crate) fn adopt_orphans(db: &mut Db, keys: &mut Keys) -> Result<(), Error> {
+/// Ingests the orphans whose past has come back, and the entries from peers that waited for those. Returns
+/// the groups that still have orphans, and so are known to lack entries.
+pub(crate) fn adopt_orphans(db: &mut Db, keys: &mut Keys) -> Result<BTreeSet<GroupId>, Error> {
     // After a second salvage an orphan may come before one that is in its past, so this goes round
     // until it adopts no more.
     loop {
         let before = db.store.last_number();
+        let mut lacking = BTreeSet::new();
         for (key, location) in RowKey::new(Prefix::Orphans).rows(&db.store)? {
             let entry = db.entry_at(rows::decode_location(&location)?)?;
             if holds(db, &entry)? || adopt(db, keys, &entry)? {
                 db.store.delete(key);
+            } else {
+                lacking.insert(entry.group());
             }
             // There may be more than one batch can hold, and any prefix of them is a sound state.
             db.end_batch();
         }
         if db.store.last_number() == before {
-            return Ok(());
+            return Ok(lacking);
         }
     }
 }

@@ -6,13 +6,18 @@
 
 use std::time::Duration;
 
+use kinlog_core::GroupId;
 use kinlog_core::sync::Room;
 use kinlog_store::{Error as StoreError, Store};
 
+use super::ration::Rations;
 use crate::types::{Error, Fault};
 
 /// The room that a node needs besides its reserve, in order to count as having any.
 const LEAST_SPARE_BYTES: u64 = 64 << 10;
+/// The most of peers' entries that may use the reserve before they are rationed. A commit with more fails,
+/// and they are fetched again.
+const UNRATIONED_BYTES: u64 = 16 << 10;
 /// The time between two tries. It doubles, up to the longest, whenever a try has promised room that a
 /// commit then did not find.
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
@@ -26,6 +31,8 @@ pub(super) struct DiskSpace {
     shortage: Option<Shortage>,
     /// How often room has been found since messages were last committed.
     false_hopes: u32,
+    /// The size of the peers' entries that have been staged while the disk seemed to have room.
+    unrationed: u64,
 }
 
 struct Shortage {
@@ -36,6 +43,7 @@ struct Shortage {
     tries_without_membership: u32,
     /// It is set by the first poll.
     next_try: Option<Duration>,
+    rations: Rations,
 }
 
 impl DiskSpace {
@@ -56,6 +64,24 @@ impl DiskSpace {
         }
     }
 
+    pub(super) fn room_for(&self, id: GroupId) -> Room {
+        match &self.shortage {
+            Some(shortage) if shortage.rations.is_exhausted(id) => Room::Nothing,
+            _ => self.room(),
+        }
+    }
+
+    /// Counts a peer's entry of one of so many `groups`, and says whether it may be staged.
+    pub(super) fn admits(&mut self, id: GroupId, bytes: u64, groups: usize) -> bool {
+        match &mut self.shortage {
+            Some(shortage) => shortage.rations.admits(id, bytes, groups),
+            None => {
+                self.unrationed += bytes;
+                true
+            }
+        }
+    }
+
     pub(super) fn fault(&self) -> Option<Fault> {
         self.shortage
             .as_ref()
@@ -72,17 +98,19 @@ impl DiskSpace {
         Ok(if self.shortage.is_some() { store.keep_reserve(bytes) } else { Ok(()) }?)
     }
 
-    /// Commits what is staged, and uses the reserve for that unless it `has_messages`.
+    /// Commits what is staged, and uses the reserve for that unless it `has_messages`, or much that has
+    /// not been rationed.
     pub(super) fn commit(&mut self, store: &mut Store, has_messages: bool) -> Result<(), Error> {
         let needed = store.staged_bytes() as u64;
-        let kept = if has_messages { store.keep_reserve(0) } else { Ok(()) };
+        let is_bulk = std::mem::take(&mut self.unrationed) > UNRATIONED_BYTES || has_messages;
+        let kept = if is_bulk { store.keep_reserve(0) } else { Ok(()) };
         let mut outcome = kept.and_then(|()| store.commit());
         if let Err(error @ StoreError::Full { .. }) = outcome.clone() {
-            if !has_messages && store.release_reserve() {
+            if !is_bulk && store.release_reserve() {
                 outcome = store.commit();
             }
-            self.run_short(error, needed, !has_messages && outcome.is_err());
-        } else if has_messages {
+            self.run_short(error, needed, !is_bulk && outcome.is_err());
+        } else if is_bulk {
             self.false_hopes = 0;
         }
         Ok(outcome?)
@@ -118,9 +146,11 @@ impl DiskSpace {
             needed,
             tries_without_membership: 0,
             next_try: None,
+            rations: Rations::default(),
         });
         if reserve_used_up {
             shortage.tries_without_membership = TRIES_WITHOUT_MEMBERSHIP;
+            shortage.rations = Rations::default();
         }
         if let Some(fault) = self.fault().filter(|_| self.room() < before) {
             tracing::warn!(%error, "{fault} until there is room");

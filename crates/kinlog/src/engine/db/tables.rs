@@ -62,8 +62,8 @@ tables! {
     pub(crate) LAST_FORGET = 13: () => u64;
     /// The groups that may have lost entries, and have not been compared with a peer since.
     pub(super) IN_DOUBT = 14: GroupId => ();
-    /// How many bytes of its reserve a group has used on this replica.
-    pub(super) RESERVE_USED = 15: GroupId => u64;
+    /// How many bytes of this replica's quota are set aside for a group's membership entries.
+    pub(super) RESERVES = 15: GroupId => u64;
     /// The ids of the groups that this node refuses to be a replica of. They outlive the groups.
     pub(crate) EVICTED = 16: [u8; 32] => ();
     /// The tips of this node's own message log that a peer has taken since this identity left.

@@ -12,13 +12,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use kinlog_core::{EntryId, GroupId, IdentityId};
 use kinlog_store::Store;
 
-use super::group::GroupRef;
+use super::group::{GroupRef, Landmarks};
 use super::memory::Memory;
 use crate::types::Error;
 
-/// A slot is a group's id, four counts, an entry's id and a checksum. It never straddles a sector.
+/// A slot is a group's id, two entries' ids, four counts and a checksum. It never straddles a sector.
 const SLOT_BYTES: usize = 128;
-const CHECKED_BYTES: usize = SLOT_BYTES - blake3::OUT_LEN;
+const CHECKSUM_BYTES: usize = 16;
 
 pub(super) struct Tally {
     /// Keys the checksums, so that another identity's slots count as empty.
@@ -35,9 +35,9 @@ pub(super) struct Tally {
 #[derive(Clone, Copy, PartialEq)]
 struct Count {
     /// Membership entries, exclusions among them, message entries, and this node's own among them.
-    entries: [u64; 4],
-    /// The exclusion that was taken last. It is all zeros if there is none.
-    last_exclusion: EntryId,
+    entries: [u32; 4],
+    /// The ids of the [`Landmarks`], for which no number of other entries can stand in.
+    landmarks: [EntryId; 2],
 }
 
 impl Tally {
@@ -113,10 +113,11 @@ impl Tally {
             Some(&(number, _)) => number,
             None => self.empty_slots.last().copied().unwrap_or(self.slots.len()),
         };
-        let counts = count.entries.map(u64::to_le_bytes);
+        let [exclusion, other] = count.landmarks;
+        let counts = count.entries.map(u32::to_le_bytes);
         let mut bytes =
-            [id.as_bytes(), counts.as_flattened(), count.last_exclusion.as_bytes()].concat();
-        bytes.extend(self.checksum(&bytes).as_bytes());
+            [id.as_bytes(), exclusion.as_bytes(), other.as_bytes(), counts.as_flattened()].concat();
+        bytes.extend(self.checksum(&bytes));
         store.write_tally((number * SLOT_BYTES) as u64, &bytes, false)?;
         if self.slots.insert(id, (number, count)).is_none() {
             self.empty_slots.pop();
@@ -125,39 +126,39 @@ impl Tally {
     }
 
     fn decode(&self, bytes: &[u8; SLOT_BYTES]) -> Option<(GroupId, Count)> {
-        let (checked, checksum) = bytes.split_at(CHECKED_BYTES);
-        let [id, counts, exclusion] = checked.as_chunks().0 else { return None };
+        let (checked, checksum) = bytes.split_at(SLOT_BYTES - CHECKSUM_BYTES);
+        let (&[id, exclusion, other], counts) = checked.as_chunks() else { return None };
         let count = Count {
-            entries: std::array::from_fn(|at| u64::from_le_bytes(counts.as_chunks().0[at])),
-            last_exclusion: EntryId::from_bytes(*exclusion),
+            entries: std::array::from_fn(|at| u32::from_le_bytes(counts.as_chunks().0[at])),
+            landmarks: [exclusion, other].map(EntryId::from_bytes),
         };
-        (self.checksum(checked) == *checksum).then_some((GroupId::from_bytes(*id), count))
+        (self.checksum(checked) == checksum).then_some((GroupId::from_bytes(id), count))
     }
 
-    fn checksum(&self, bytes: &[u8]) -> blake3::Hash {
-        blake3::keyed_hash(self.owner.as_bytes(), bytes)
+    fn checksum(&self, bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
+        let hash = blake3::keyed_hash(self.owner.as_bytes(), bytes);
+        *hash.as_bytes().first_chunk().expect("a hash is longer")
     }
 }
 
 impl Count {
     fn of(group: GroupRef<'_>) -> Self {
-        let (exclusions, last_exclusion) = group.exclusions();
-        let membership = group.membership_len() as u64;
+        let Landmarks { exclusions, last_exclusion, last_by_admin } = group.landmarks();
+        let entries = [
+            group.membership_len() as u64,
+            exclusions,
+            group.message_entry_count(),
+            group.own_message_count(),
+        ];
         Self {
-            entries: [
-                membership,
-                exclusions,
-                group.message_entry_count(),
-                group.own_message_count(),
-            ],
-            last_exclusion: last_exclusion.unwrap_or(EntryId::from_bytes([0; 32])),
+            entries: entries.map(|count| count.try_into().unwrap_or(u32::MAX)),
+            landmarks: [last_exclusion, last_by_admin],
         }
     }
 
     fn is_held_by(&self, group: Option<GroupRef<'_>>) -> bool {
         let Some(group) = group else { return false };
-        let [_, exclusions, ..] = self.entries;
         self.entries.iter().zip(Self::of(group).entries).all(|(&had, has)| has >= had)
-            && (exclusions == 0 || group.position(&self.last_exclusion).is_some())
+            && self.landmarks.iter().all(|id| group.position(id).is_some())
     }
 }

@@ -1,13 +1,13 @@
 //! Whose groups this node takes without asking, as a member or as a replica.
 //!
-//! A peer offers a group once on each link. So an offer to be a replica that is refused is kept for as long
+//! A peer offers a group once on each link. So an offer that is refused is kept for as long
 //! as its link lasts, and is judged again whenever the answer may have changed. For example, when an
 //! operator erases a group, the next one in line gets the room without having to connect again.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kinlog_core::sync::LinkId;
+use kinlog_core::sync::{LinkId, Room};
 use kinlog_core::{GroupId, IdentityId, limits};
 
 use super::offers::{self, IncomingOffer};
@@ -17,14 +17,14 @@ use crate::types::{Error, Policy};
 
 pub(crate) struct OfferPolicy {
     policy: Policy,
-    /// The offers to be a replica that have been refused, by link.
+    /// The offers that have been refused, by link.
     refused: BTreeMap<LinkId, BTreeMap<GroupId, IncomingOffer>>,
     /// Whether the offers that were refused, or wait for an answer, should be judged again.
     is_stale: bool,
     log_budget: LogBudget,
 }
 
-/// Why this node will not be a replica of a group.
+/// Why this node will not take a group.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum OfferRefusal {
     #[error("neither the peer nor whoever named the pool is among those that this node serves")]
@@ -80,11 +80,11 @@ impl OfferPolicy {
     ) -> Result<Option<OfferRefusal>, Error> {
         let Some(why) = self.judge(db, &offer)? else { return Ok(None) };
         if self.log_budget.allows(now) {
-            tracing::warn!(group = %offer.group, peer = %offer.peer, %why, "refused to be a replica");
+            tracing::warn!(group = %offer.group, peer = %offer.peer, %why, "refused a group");
         }
         let refused = self.refused.entry(link).or_default();
         if refused.len() < limits::STRANGER_GROUPS {
-            refused.insert(offer.group, IncomingOffer { name: String::new(), ..offer });
+            refused.insert(offer.group, offer);
         }
         Ok(Some(why))
     }
@@ -106,6 +106,9 @@ impl OfferPolicy {
 
     fn judge(&self, db: &mut Db, offer: &IncomingOffer) -> Result<Option<OfferRefusal>, Error> {
         let (group, vouchers) = (offer.group, [offer.peer, offer.by]);
+        if room::on_disk(db) == Room::Nothing {
+            return Ok(Some(OfferRefusal::NoRoom));
+        }
         // A group that the log has lost was wanted, and the node is not well until it is back.
         let was_lost = loss::is_incomplete(db, group);
         if !offer.as_replica {
@@ -116,7 +119,7 @@ impl OfferPolicy {
         if !is_wanted && !vouchers.iter().any(|&who| self.serves(db, who)) {
             return Ok(Some(OfferRefusal::NotServed));
         }
-        if db.get(EVICTED, group.as_bytes())?.is_some() {
+        if !was_lost && db.get(EVICTED, group.as_bytes())?.is_some() {
             return Ok(Some(OfferRefusal::Evicted));
         }
         if !room::admit_group(db, group)? {

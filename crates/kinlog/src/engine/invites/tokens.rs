@@ -21,6 +21,7 @@ pub(crate) fn issue(
     lasts: Duration,
     uses: u32,
 ) -> Result<Token, Error> {
+    writer.complete_group(id)?;
     let Writer { db, rng, host, .. } = writer;
     let group = db.group(id)?;
     group.check_writer(db.me())?;
@@ -79,7 +80,7 @@ pub(crate) fn redeem(
     let invitation = secret.id();
     let issued = writer.db.get(INVITATIONS, &invitation)?.filter(|issued| issued.group == id);
     let Some(issued) = issued else { return Ok(Some(TokenRefusal::Unknown)) };
-    let group = writer.db.group(id)?;
+    let Ok(group) = writer.complete_group(id) else { return Ok(Some(TokenRefusal::Revoked)) };
     match issued.admits(&group, writer.db.me(), bearer, writer.host.unix_millis()) {
         Err(refusal) => return Ok(Some(refusal)),
         Ok(false) => {}

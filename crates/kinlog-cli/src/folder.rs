@@ -42,7 +42,10 @@ impl NodeFolder {
         let fault = match (self.lacks("log"), self.lacks("identity")) {
             (false, _) => return Ok(()),
             (true, true) => "holds no node: check --dir",
-            (true, false) => "has no `log`, and so no group: check --dir, or put back a backup",
+            (true, false) => {
+                "has no `log`, and so no group: check --dir. If the file is lost, put back a backup, \
+                 or run `kinlog sync` with a member or a replica"
+            }
         };
         Err(Failure::new(format!("{} {fault}", self.path.display())))
     }

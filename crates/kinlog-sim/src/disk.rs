@@ -330,7 +330,7 @@ impl Reserve for VirtualDisk {
         Ok(())
     }
 
-    fn release(&mut self) -> bool {
+    fn release(&mut self, _: u64) -> bool {
         let mut state = lock(&self.0);
         !std::mem::replace(&mut state.reserve_is_released, true) && state.reserve > 0
     }

@@ -1,9 +1,8 @@
 //! Room that is set aside beside the log, for the records that must get in when the disk is full.
 //!
 //! The reserve is a file of filler. For example, when another program fills the disk, the next commit of
-//! messages fails. A commit of an exclusion fails too, removes the filler, and then succeeds.
+//! messages fails. A commit of an exclusion fails too, shortens the filler, and then succeeds.
 
-use std::fs;
 use std::io::{self, Read};
 use std::path::PathBuf;
 
@@ -19,8 +18,8 @@ pub trait Reserve: Send {
     /// Sets the room aside, unless that has been done. It fails for lack of room unless the log can also
     /// be `log_len` long, and `spare` bytes longer still. Only those are tried out on the disk.
     fn keep(&mut self, log_len: u64, spare: u64) -> io::Result<()>;
-    /// Gives the room to the log, and says whether there was any.
-    fn release(&mut self) -> bool;
+    /// Gives at least so many bytes of the room to the log, or all that is left. Says whether there was any.
+    fn release(&mut self, bytes: u64) -> bool;
 }
 
 /// The reserve of a log that needs none, such as one in memory.
@@ -37,7 +36,7 @@ impl Reserve for NoReserve {
         Ok(())
     }
 
-    fn release(&mut self) -> bool {
+    fn release(&mut self, _: u64) -> bool {
         false
     }
 }
@@ -70,8 +69,13 @@ impl Reserve for FileReserve {
         filled.map(drop)
     }
 
-    fn release(&mut self) -> bool {
+    fn release(&mut self, bytes: u64) -> bool {
         self.is_kept = false;
-        fs::remove_file(&self.path).is_ok()
+        let shorten = || {
+            let file = unix::private_file().write(true).open(&self.path)?;
+            let had = file.metadata()?.len();
+            file.set_len(had.saturating_sub(bytes)).map(|()| had > 0)
+        };
+        shorten().unwrap_or(false)
     }
 }

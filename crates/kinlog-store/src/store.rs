@@ -126,9 +126,9 @@ impl Store {
         self.reserve.keep(len, spare).map_err(|e| Error::io("write to the log", &e))
     }
 
-    /// Gives the reserve to the log, and says whether there was any.
-    pub fn release_reserve(&mut self) -> bool {
-        self.reserve.release()
+    /// Gives so many bytes of the reserve to the log, and says whether any was left.
+    pub fn release_reserve(&mut self, bytes: u64) -> bool {
+        self.reserve.release(bytes)
     }
 
     /// Opens a log with every check, and never writes to its file. Whatever opening would change,

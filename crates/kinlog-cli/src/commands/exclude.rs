@@ -126,9 +126,7 @@ fn is_written(error: &Error) -> bool {
 
 fn explain(error: &Error, names: &Names) -> String {
     match is_written(error) {
-        true => format!(
-            "the exclusion is written, and only its new key is missing ({error}): run `kinlog repair`"
-        ),
+        true => format!("{error}. `kinlog repair` then finishes the exclusion"),
         false => names.explain(error),
     }
 }
@@ -149,7 +147,7 @@ async fn report_losses(
     }
     if !unreached.is_empty() {
         let who = names.list(unreached);
-        console.warn(format!("could not sync {name} with {who} first: any messages of the excluded that only they hold are withdrawn")).await;
+        console.warn(format!("{name} is not fully synced with {who}, for lack of an answer in time or of room here: any messages of the excluded that only they hold are withdrawn")).await;
     }
     object["withdrawn"] = withdrawn.into();
     object["unreached"] = json!(unreached);

@@ -23,8 +23,9 @@ pub(super) fn advice(fault: &Fault) -> &'static str {
         }
         Fault::DiskFull { .. } => "Free some space, and the node resumes by itself.",
         Fault::OverQuota { .. } => {
-            "Entries of the group are being left out. Restart `kinlog watch` with a larger --quota or \
-             --group-quota, or erase a group with `kinlog forget`."
+            "Entries of the group are being left out. Restart `kinlog watch` with a larger --group-quota \
+             or, on a replica, a larger --quota. A replica can also evict a group with \
+             `kinlog forget --force`."
         }
         Fault::Storage(error) if error.damaged_at().is_some() => "Run `kinlog verify --salvage`.",
         _ => "Check the disk, and then run `kinlog verify`.",

@@ -128,8 +128,8 @@ fn one_groups_membership_entries_do_not_use_up_the_reserve() {
         exclude(world, quiet, 0, 2).await;
         world.pass(SECOND).await;
         assert_eq!(member_count(world, 1, quiet).await, 2);
-        assert_eq!(faults(world, 1).await, ["the disk is full, so no messages are fetched"]);
-        let (sent, written) = (world.net.traffic(0, 1).bytes as usize, world.backup(0).len());
+        assert_eq!(faults(world, 1).await, ["the disk is full, so no entries are fetched"]);
+        let (sent, written) = (world.net.traffic(0, 1).bytes, world.backup(0).len());
         assert!(sent < written + 100_000, "it fetches again what it could not store");
 
         world.machines[1].disk.leave_room(None);
@@ -150,5 +150,33 @@ fn a_group_that_is_offered_while_nothing_fits_is_taken_once_there_is_room() {
         world.machines[1].disk.leave_room(None);
         world.pass(5 * SECOND).await;
         assert!(holds_group(world, 1, offered.id()).await);
+    });
+}
+
+#[test]
+fn a_group_that_has_used_its_ration_publishes_nothing_until_it_has_caught_up() {
+    World::run(7, async |world| {
+        let group = world.found(3).await;
+        let crowd = (0..250).map(|seed| Identity::from_seed([seed; 32]).id());
+        world.group(0, group).await.add(crowd).await.unwrap();
+        world.sync(1, 0).await;
+        world.publish(0, group, vec![b'x'; 900_000]).await;
+        world.machines[1].disk.set_reserve(1 << 20);
+        world.machines[1].disk.leave_room(Some(0));
+        world.connect(1, 0).await;
+        for _ in 0..50 {
+            world.pass(SECOND).await;
+            world.group(0, group).await.rotate().await.unwrap();
+        }
+        let before = member_count(world, 1, group).await;
+        exclude(world, group, 0, 2).await;
+        world.pass(SECOND).await;
+
+        // That is enough for the rest of the membership entries, and not for the message.
+        world.machines[1].disk.leave_room(Some(500_000));
+        assert!(world.group(1, group).await.publish("under the old key").await.is_err());
+        world.pass(5 * SECOND).await;
+        assert_eq!(member_count(world, 1, group).await, before - 1);
+        assert_eq!(faults(world, 1).await, ["the disk is full, so no messages are fetched"]);
     });
 }

@@ -191,3 +191,27 @@ fn any_number_of_groups_that_find_no_room_are_one_fault() {
         assert_eq!(faults(world, replica).await, OVER_QUOTA);
     });
 }
+
+#[test]
+fn a_seat_does_not_free_a_group_from_the_quota_or_from_eviction() {
+    for is_excluded in [false, true] {
+        World::run(8, async |world| {
+            members(world, 1).await;
+            let replica = add_replica(world, |settings| settings.quota(100_000)).await;
+            let group = pooled_group(world, replica).await;
+            world.group(0, group).await.add([world.id(replica)]).await.unwrap();
+            if is_excluded {
+                exclude(world, group, 0, replica).await;
+            }
+            for _ in 0..30 {
+                world.publish(0, group, vec![b'x'; 10_000]).await;
+                world.pass(SECOND).await;
+            }
+            assert_eq!(faults(world, replica).await, OVER_QUOTA);
+            assert!(world.backup(replica).len() < 110_000);
+            world.node(replica).forget_with(group, ForgetOptions::new().force(true)).await.unwrap();
+            world.pass(5 * SECOND).await;
+            assert!(!holds_group(world, replica, group).await);
+        });
+    }
+}

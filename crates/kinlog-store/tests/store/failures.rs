@@ -158,7 +158,9 @@ fn a_folders_reserve_takes_real_room_until_it_is_released() {
     for spare in [0, 5000] {
         store.keep_reserve(spare).unwrap();
         assert_eq!(size(), 1 << 20);
-        assert_eq!([store.release_reserve(), store.release_reserve()], [true, false]);
+        assert!(store.release_reserve(1000));
+        assert_eq!(size(), (1 << 20) - 1000);
+        assert_eq!([(); 2].map(|()| store.release_reserve(1 << 20)), [true, false]);
         assert_eq!(size(), 0);
     }
 }

@@ -140,7 +140,8 @@ impl Engine {
         let (group, me) = (self.db.group(id)?, self.db.me());
         // Once every member has gone, nobody is left to take a replica out of the pool.
         let is_needed = !force && group.is_replica(&me) && group.member_count() > 0;
-        if group.is_member(&me) || is_needed {
+        let is_evicted = force && room::was_taken_as_replica(&self.db, id);
+        if (group.is_member(&me) && !is_evicted) || is_needed {
             return Err(Error::StillInGroup(id));
         }
         let undelivered = acks::undelivered(&self.db, &self.peers, id)?;

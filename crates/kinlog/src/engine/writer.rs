@@ -87,7 +87,7 @@ impl Writer<'_> {
         bodies: &[&[u8]],
     ) -> Result<Vec<MessageId>, Error> {
         self.complete_group(id)?.check_writer(self.keys.me())?;
-        room::check_for_messages(self.db, bodies.iter().map(|body| body.len()).sum())?;
+        room::check_for_messages(self.db, id, bodies.iter().map(|body| body.len()).sum())?;
         let mut ids = Vec::with_capacity(bodies.len());
         while ids.len() < bodies.len() {
             let epoch = self.writing_epoch(id)?;

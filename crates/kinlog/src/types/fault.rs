@@ -22,7 +22,7 @@ pub enum Fault {
     #[error("the disk is full, so {} are fetched", if *reserve_used_up { "no entries" } else { "no messages" })]
     #[non_exhaustive]
     DiskFull {
-        /// Whether membership entries no longer fit either.
+        /// Whether membership entries no longer fit either, in some group or in all.
         reserve_used_up: bool,
     },
     /// A quota has kept entries of a group out, or the whole group.

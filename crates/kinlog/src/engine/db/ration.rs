@@ -13,7 +13,7 @@ const SHARED: u64 = RESERVE_BYTES - OWN_PARTS;
 /// What an entry adds to the log besides itself, at most: its framing, and the records that follow from it.
 const OVERHEAD: u64 = 256;
 
-/// What peers' entries have taken of the reserve since the disk filled.
+/// What peers' entries have taken of the reserve since it was last whole.
 #[derive(Default)]
 pub(super) struct Rations {
     taken: BTreeMap<GroupId, u64>,
@@ -29,12 +29,23 @@ impl Rations {
         let own = (OWN_PARTS / groups.max(1) as u64).saturating_sub(*taken);
         let shared_taken = self.shared_taken + bytes.saturating_sub(own);
         if shared_taken > SHARED || self.exhausted.contains(&id) {
-            self.exhausted.insert(id);
+            if self.exhausted.insert(id) {
+                tracing::warn!(group = %id, "the disk is full, and the group has used up its part of the reserve");
+            }
             return false;
         }
         *taken += bytes;
         self.shared_taken = shared_taken;
         true
+    }
+
+    /// Whether a group is waiting, and new rations would give it more than these did.
+    pub(super) fn are_worth_renewing(&self) -> bool {
+        self.any_exhausted() && self.taken.values().any(|&taken| taken > 0)
+    }
+
+    pub(super) fn any_exhausted(&self) -> bool {
+        !self.exhausted.is_empty()
     }
 
     pub(super) fn is_exhausted(&self, id: GroupId) -> bool {

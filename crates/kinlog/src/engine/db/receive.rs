@@ -124,8 +124,8 @@ impl Intake {
         while let Some(judged) = self.inbox.poll_admitted(held_or(db, &self.empty)) {
             let entry = judged.entry;
             let (bytes, groups) = (entry.bytes().len(), db.memory.groups.len());
-            if !(db.space.admits(entry.group(), bytes as u64, groups)
-                && self.allowance.admits(bytes, entry.is_message()))
+            if !(self.allowance.admits(bytes, entry.is_message())
+                && db.space.admits(entry.group(), bytes as u64, groups))
             {
                 continue;
             }

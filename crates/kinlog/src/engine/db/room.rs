@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kinlog_core::GroupId;
 use kinlog_core::sync::Room;
+use kinlog_core::{GroupId, Role};
 
 use super::database::Db;
 use super::group::GroupRef;
@@ -27,8 +27,8 @@ pub(crate) fn check_disk(db: &Db) -> Result<(), Error> {
 }
 
 /// Fails if the disk is full, and still has no room for messages of this size.
-pub(crate) fn check_for_messages(db: &mut Db, bytes: usize) -> Result<(), Error> {
-    db.space.check(&mut db.store, bytes as u64)
+pub(crate) fn check_for_messages(db: &mut Db, id: GroupId, bytes: usize) -> Result<(), Error> {
+    db.space.check(&mut db.store, id, bytes as u64)
 }
 
 /// Tries for room on a full disk, if that is due or `at_once`. Says whether there is more than there was.
@@ -53,17 +53,23 @@ pub(crate) fn lift_quota(db: &mut Db) -> Vec<GroupId> {
     db.quota.lift()
 }
 
-/// The size of the entries of the groups in which this identity has never had a seat.
+/// Whether the node took a group in order to be its replica. A seat that it is given later was not asked
+/// for, and must not free the group from the quota.
+pub(crate) fn was_taken_as_replica(db: &Db, id: GroupId) -> bool {
+    db.offers().get(&id).is_some_and(|offer| offer.as_replica)
+}
+
+/// The size of the entries of the groups that the node keeps for others.
 pub(super) fn replicated_bytes(db: &Db) -> u64 {
     replicated(db).map(GroupRef::bytes).sum()
 }
 
 /// What the quotas let one delivery add to a group.
 pub(super) fn allowance(db: &Db, id: GroupId) -> Result<Allowance, Error> {
-    let group = db.find(id);
-    let offered_as_replica = db.offers().get(&id).is_some_and(|offer| offer.as_replica);
-    let as_replica = group.is_none_or(|group| group.role(&db.me()).is_none())
-        && (offered_as_replica || group.is_some_and(|group| group.is_replica(&db.me())));
+    let as_replica = was_taken_as_replica(db, id)
+        || db
+            .find(id)
+            .is_some_and(|group| group.is_replica(&db.me()) && !group.is_member(&db.me()));
     allowance_as(db, id, as_replica)
 }
 
@@ -102,5 +108,9 @@ fn replica_usage(db: &Db, id: GroupId) -> Result<ReplicaUsage, Error> {
 }
 
 fn replicated(db: &Db) -> impl Iterator<Item = GroupRef<'_>> {
-    db.groups().filter(|group| group.role(&db.me()).is_none())
+    db.groups().filter(|group| match group.role(&db.me()) {
+        None => true,
+        Some(Role::Former) if group.is_replica(&db.me()) => true,
+        Some(_) => was_taken_as_replica(db, group.id()),
+    })
 }

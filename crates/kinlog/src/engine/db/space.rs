@@ -15,6 +15,8 @@ use crate::types::{Error, Fault};
 
 /// The room that a node needs besides its reserve, in order to count as having any.
 const LEAST_SPARE_BYTES: u64 = 64 << 10;
+/// A file system hands out room in blocks of about this size.
+const BLOCK_BYTES: u64 = 4 << 10;
 /// The most of peers' entries that may use the reserve before they are rationed. A commit with more fails,
 /// and they are fetched again.
 const UNRATIONED_BYTES: u64 = 16 << 10;
@@ -83,9 +85,9 @@ impl DiskSpace {
     }
 
     pub(super) fn fault(&self) -> Option<Fault> {
-        self.shortage
-            .as_ref()
-            .map(|_| Fault::DiskFull { reserve_used_up: self.room() == Room::Nothing })
+        self.shortage.as_ref().map(|shortage| Fault::DiskFull {
+            reserve_used_up: self.room() == Room::Nothing || shortage.rations.any_exhausted(),
+        })
     }
 
     /// Why the disk counts as full, if it does.
@@ -93,9 +95,15 @@ impl DiskSpace {
         self.shortage.as_ref().map(|shortage| shortage.error.clone().into())
     }
 
-    /// On a full disk, refuses messages of this size before they are staged, which spares a reload.
-    pub(super) fn check(&self, store: &mut Store, bytes: u64) -> Result<(), Error> {
-        Ok(if self.shortage.is_some() { store.keep_reserve(bytes) } else { Ok(()) }?)
+    /// On a full disk, refuses messages of this size before they are staged, which spares a reload. It
+    /// refuses any while the group has used up its ration, since what is left out may be an exclusion.
+    pub(super) fn check(&self, store: &mut Store, id: GroupId, bytes: u64) -> Result<(), Error> {
+        match &self.shortage {
+            Some(shortage) if shortage.rations.is_exhausted(id) => Err(shortage.error.clone()),
+            Some(_) => store.keep_reserve(bytes),
+            None => Ok(()),
+        }
+        .map_err(Error::from)
     }
 
     /// Commits what is staged, and uses the reserve for that unless it `has_messages`, or much that has
@@ -106,8 +114,14 @@ impl DiskSpace {
         let kept = if is_bulk { store.keep_reserve(0) } else { Ok(()) };
         let mut outcome = kept.and_then(|()| store.commit());
         if let Err(error @ StoreError::Full { .. }) = outcome.clone() {
-            if !is_bulk && store.release_reserve() {
+            // Whatever has filled the disk may take all that is released, so that is as little as will do.
+            let mut step = needed + BLOCK_BYTES;
+            while !is_bulk
+                && matches!(outcome, Err(StoreError::Full { .. }))
+                && store.release_reserve(step)
+            {
                 outcome = store.commit();
+                step *= 2;
             }
             self.run_short(error, needed, !is_bulk && outcome.is_err());
         } else if is_bulk {
@@ -130,6 +144,9 @@ impl DiskSpace {
             tracing::info!("the disk has room again");
             self.shortage = None;
             self.false_hopes += 1;
+        } else if shortage.rations.are_worth_renewing() && store.keep_reserve(0).is_ok() {
+            shortage.rations = Rations::default();
+            return true;
         }
         self.room() > before
     }

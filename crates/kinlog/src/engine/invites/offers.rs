@@ -125,6 +125,7 @@ pub(super) fn store(db: &mut Db, incoming: IncomingOffer, is_trusted: bool) -> R
     });
     if is_trusted && offer.answer == OfferAnswer::Pending {
         offer.answer = OfferAnswer::Accepted;
+        offer.as_replica = as_replica;
         tracing::info!(%group, %peer, "joining a group");
     } else if is_new {
         tracing::info!(%group, %peer, "added to a group, which waits to be accepted");

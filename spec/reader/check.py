@@ -166,7 +166,8 @@ def fixtures() -> Checks:
     bundle = Bundle((fixture / "group.bundle").read_bytes())
     yield "state", bundle.state(), expected["state"]
     yield "messages", bundle.messages(seed), expected["messages"]
-    log = list(records((fixture / "folder" / "log").read_bytes()))
+    logs = sorted(fixture.parent.glob("*/folder/log"))
+    log = [record for path in logs for record in records(path.read_bytes())]
     yield "entries: CDDL", all(entry_fits(data) for kind, data in log if kind == 1), True
     local = [data for kind, data in log if kind == 2]
     yield "local records: CDDL", all(fits("local-record", data) for data in local), True

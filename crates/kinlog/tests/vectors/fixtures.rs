@@ -7,8 +7,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use kinlog::{
-    Address, Change, Confirmed, Event, EventKind, EventOptions, ExportOptions, Group, Identity,
-    InviteOptions, Node,
+    Address, Change, Confirmed, Event, EventKind, EventOptions, ExportOptions, Fault, Group,
+    Identity, InviteOptions, Node,
 };
 use serde_json::{Value, json};
 
@@ -218,4 +218,17 @@ async fn make(fixture: &Path) {
     assert_eq!(Node::builder(&home).salvage().await.unwrap().waiting, 1);
     fs::copy(home.join("log"), fixture.join("salvaged.log")).unwrap();
     fs::write(fixture.join("early.bundle"), early).unwrap();
+}
+
+#[tokio::test]
+async fn a_stored_tally_still_shows_its_loss() {
+    let fixture = in_repository("tests/fixtures/format-1-tally/folder");
+    let node = Node::builder(fixture).read_only(true).open().await.unwrap();
+    let faults = node.faults().await.unwrap();
+    let [Fault::EntriesLost { group, .. }] = faults[..] else { panic!("{faults:?}") };
+    let club = node.group(group).await.unwrap();
+    assert_eq!(club.name(), "club");
+    assert_eq!(club.messages().next().await.unwrap().unwrap().body, b"hello");
+    assert_eq!(node.metrics().await.unwrap().groups, 3);
+    assert_eq!(node.offers().await.unwrap(), []);
 }

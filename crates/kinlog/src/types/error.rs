@@ -183,10 +183,10 @@ pub enum StorageErrorKind {
     Damaged,
     /// A later release wrote the log.
     NewerFormat,
+    /// Anything that has no kind of its own, such as a missing permission.
+    Other,
     /// The node was opened [read-only](crate::Builder::read_only), and the call would write.
     ReadOnly,
-    /// Anything else, such as a missing permission.
-    Other,
 }
 
 impl StorageError {

@@ -37,7 +37,7 @@ pub(crate) fn note_failure(db: &mut Db, error: &Error) {
         && (error.io_kind().is_some() || error.damaged_at().is_some())
         && db.failure.replace(error.clone()).is_none()
     {
-        tracing::error!(%error, "the log has failed");
+        tracing::warn!(%error, "the log has failed");
     }
 }
 

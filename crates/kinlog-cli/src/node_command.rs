@@ -41,10 +41,10 @@ pub(crate) async fn run(
     if command.follows() {
         return follow::run(folder, command, console).await;
     }
-    if command.needs_existing_node() {
-        folder.require_node()?;
-    } else if matches!(command, NodeCommand::Verify(_)) {
+    if matches!(&command, NodeCommand::Verify(args) if args.accept_loss) {
         folder.require_traces_of_node()?;
+    } else if command.needs_existing_node() {
+        folder.require_node()?;
     }
     if let NodeCommand::Verify(args) = &mut command
         && args.salvage

@@ -215,7 +215,7 @@ impl NodeCommand {
     /// make an empty node, and wrongly report that all is well.
     pub(crate) fn needs_existing_node(&self) -> bool {
         match self {
-            Self::Verify(verify) => !verify.accept_loss,
+            Self::Verify(_) => true,
             Self::Status(status) => status.check,
             Self::Exclude(exclude) => exclude.all_groups,
             _ => false,

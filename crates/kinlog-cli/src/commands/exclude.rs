@@ -33,9 +33,8 @@ pub(super) async fn exclude(node: &Node, mut args: Exclude, console: &mut Consol
     let names = Names::of(node).await?;
     let who = names.resolve_all(&args.who)?;
     let excluded = group.exclude_and_report(who.clone(), options).await;
-    let Excluded { members, withdrawn, unreached, .. } = excluded.map_err(|error| match error {
-        Error::Storage(_) => Failure::new(explain(&error, &names)),
-        refusal => refusal.into(),
+    let Excluded { members, withdrawn, unreached, .. } = excluded.map_err(|error| {
+        if is_written(&error) { Failure::new(with_repair_advice(&error)) } else { error.into() }
     })?;
 
     let mut seen = BTreeSet::from_iter(members.iter().copied());
@@ -82,16 +81,16 @@ async fn from_all(
                 (object, line)
             }
             Err(error) => {
-                let line = match is_written(&error) {
-                    true => format!("Excluded from {}, with no new key yet.", quoted(&name)),
-                    false => format!("Failed to exclude from {}.", quoted(&name)),
+                let (name, written) = (quoted(&name), is_written(&error));
+                let (line, error) = if written {
+                    (
+                        format!("Excluded from {name}, with no new key yet."),
+                        with_repair_advice(&error),
+                    )
+                } else {
+                    let why = super::refusals::explain(&error, Some(&group), &names).await;
+                    (format!("Failed to exclude from {name}."), why)
                 };
-                let written = is_written(&error);
-                let error = match written {
-                    true => explain(&error, &names),
-                    false => super::refusals::explain(&error, Some(&group), &names).await,
-                };
-                let name = quoted(&name);
                 faults.push(format!("{name}: {error}"));
                 (json!({ "group": id, "error": error, "written": written }), line)
             }
@@ -124,11 +123,8 @@ fn is_written(error: &Error) -> bool {
     matches!(error, Error::Storage(error) if error.change_is_written())
 }
 
-fn explain(error: &Error, names: &Names) -> String {
-    match is_written(error) {
-        true => format!("{error}. `kinlog repair` then finishes the exclusion"),
-        false => names.explain(error),
-    }
+fn with_repair_advice(error: &Error) -> String {
+    format!("{error}. `kinlog repair` then finishes the exclusion")
 }
 
 /// Warns of the messages that the exclusion withdraws, or may, and adds them to its JSON.

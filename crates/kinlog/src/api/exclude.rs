@@ -132,8 +132,7 @@ impl Exclude {
         let (who, keep_messages) = (self.who.clone(), self.options.keep_messages);
         let verifier = self.handle().verifier.clone();
         let write = self.handle().change_group(!self.options.defer, move |engine| {
-            let group =
-                engine.writer().complete_group(id).map(drop).and_then(|()| engine.db.group(id))?;
+            let group = loss::complete_group(&engine.db, id)?;
             let mut targets = who.to_vec();
             targets.retain(|target| !one_of_many || group.role(target).is_some());
             let members: BTreeSet<_> =

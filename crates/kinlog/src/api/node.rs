@@ -209,7 +209,7 @@ impl Node {
 
     /// Whose groups this node takes without asking.
     pub async fn policy(&self) -> Result<Policy, Error> {
-        self.change_policy(|_| {}).await
+        self.handle().ask(|engine| Ok(engine.offer_policy.policy().clone())).await
     }
 
     /// Changes whose groups this node takes without asking, until it is closed, and returns the result.

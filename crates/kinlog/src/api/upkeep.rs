@@ -83,6 +83,7 @@ pub(super) fn forget(
 ) -> Pending<'static, Result<Forgotten, Error>> {
     Box::pin(async move {
         let force = options.force;
+        // This commits the eviction, since nothing may be staged during a slice.
         node.handle.ask(move |engine| engine.prepare_to_forget(id, force)).await?;
         // The group goes on changing until the last slice, and this identity may be added to it again.
         let forgotten = Arc::new(Mutex::new(None));

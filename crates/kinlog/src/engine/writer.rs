@@ -12,7 +12,7 @@ use kinlog_core::{
 };
 use rand::CryptoRng;
 
-use super::db::{self, Db, GroupRef, PUBLISHED, loss, room};
+use super::db::{self, Db, PUBLISHED, loss, room};
 use super::keys::Keys;
 use crate::host::Host;
 use crate::types::Error;
@@ -43,10 +43,8 @@ impl Writer<'_> {
         announced: &Announced,
     ) -> Result<(), Error> {
         let me = self.keys.me();
-        let Some(proposal) = command.proposal(self.complete_group(id)?.rules(), me, announced)?
-        else {
-            return Ok(());
-        };
+        let group = loss::complete_group(self.db, id)?;
+        let Some(proposal) = command.proposal(group.rules(), me, announced)? else { return Ok(()) };
         self.propose(id, proposal)?;
         // The roster has changed, so entries that were turned away may now be admitted.
         db::receive_waiting(self.db, self.keys, id)
@@ -64,7 +62,7 @@ impl Writer<'_> {
         allowed: &dyn Fn(&Step) -> bool,
     ) -> Result<u64, Error> {
         let before = self.db.store().last_number();
-        self.complete_group(id)?;
+        loss::complete_group(self.db, id)?;
         let mut plan = Plan::default();
         let mut next_step = |db: &Db| {
             db.group(id).map(|group| plan.next_step(&group, group.keys().keyring(), db.me()))
@@ -86,7 +84,7 @@ impl Writer<'_> {
         id: GroupId,
         bodies: &[&[u8]],
     ) -> Result<Vec<MessageId>, Error> {
-        self.complete_group(id)?.check_writer(self.keys.me())?;
+        loss::complete_group(self.db, id)?.check_writer(self.keys.me())?;
         room::check_for_messages(self.db, id, bodies.iter().map(|body| body.len()).sum())?;
         let mut ids = Vec::with_capacity(bodies.len());
         while ids.len() < bodies.len() {
@@ -120,7 +118,7 @@ impl Writer<'_> {
     /// A safe epoch whose key is held. This repairs only if there is none, so that publishers do not all
     /// write the same repair while another member's is on its way.
     pub(crate) fn writing_epoch(&mut self, id: GroupId) -> Result<EpochId, Error> {
-        self.complete_group(id)?.check_writer(self.keys.me())?;
+        loss::complete_group(self.db, id)?.check_writer(self.keys.me())?;
         let choose =
             |db: &Db| db.group(id).map(|group| group.keys().keyring().writing_epoch(&group));
         if let Some(epoch) = choose(self.db)? {
@@ -128,15 +126,6 @@ impl Writer<'_> {
         }
         self.repair(id)?;
         Ok(choose(self.db)?.expect("a member with no step left holds the preferred epoch"))
-    }
-
-    /// The group, unless it has lost entries, on which whatever is written might have depended.
-    pub(crate) fn complete_group(&self, id: GroupId) -> Result<GroupRef<'_>, Error> {
-        if loss::is_incomplete(self.db, id) {
-            Err(Error::Incomplete(id))
-        } else {
-            self.db.group(id)
-        }
     }
 
     /// Writes one membership entry, after as many `merge`s as it needs in order to follow every tip.

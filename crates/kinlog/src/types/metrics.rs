@@ -38,7 +38,7 @@ pub struct Metrics {
     pub refused_entries: u64,
     /// Entries that are waiting for their past, or were turned away.
     pub waiting_entries: usize,
-    /// The bytes of entries in groups where this node has no seat.
+    /// The bytes of entries in the groups that this node keeps for others.
     pub replicated_bytes: u64,
     /// Whether a quota is keeping entries out.
     pub over_quota: bool,

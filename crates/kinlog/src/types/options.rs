@@ -72,7 +72,8 @@ impl ForgetOptions {
     }
 
     /// Erases the group even if its pool names this node, and refuses to be its replica from now on.
-    /// Importing a bundle of the group brings it back. A member must still leave first.
+    /// Importing a bundle of the group brings it back. A member must still leave first, unless it
+    /// took the group as a replica.
     pub fn force(self, force: bool) -> Self {
         Self { force }
     }

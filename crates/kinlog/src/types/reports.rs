@@ -14,7 +14,7 @@ pub struct Excluded {
     /// had not arrived. One entry may carry many messages.
     pub withdrawn: u64,
     /// The peers with which [`ExcludeOptions::sync_first`](crate::ExcludeOptions::sync_first) could not
-    /// finish in time. They may hold more that is withdrawn.
+    /// finish in time, or whose messages there was no room for. They may hold more that is withdrawn.
     pub unreached: Vec<IdentityId>,
 }
 

@@ -14,6 +14,7 @@ use kinlog_core::invitation::Issued;
 use kinlog_core::{GroupId, IdentityId, LogTip, Role};
 
 use super::database::Db;
+use super::group::GroupRef;
 use super::tables::{IN_DOUBT, INVITATIONS};
 use crate::types::Error;
 
@@ -58,6 +59,11 @@ pub(crate) fn is_incomplete(db: &Db, id: GroupId) -> bool {
     // Nobody would refill a former member.
     let is_out = || group.and_then(|group| group.role(&db.me())) == Some(Role::Former);
     db.tally.is_short(id, group) || (db.memory.in_doubt.contains(&id) && !is_out())
+}
+
+/// A group in which to write, unless it has lost entries on which that might have depended.
+pub(crate) fn complete_group(db: &Db, id: GroupId) -> Result<GroupRef<'_>, Error> {
+    if is_incomplete(db, id) { Err(Error::Incomplete(id)) } else { db.group(id) }
 }
 
 /// The incomplete groups, those of which nothing is left included.

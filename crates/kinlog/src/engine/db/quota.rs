@@ -56,6 +56,7 @@ pub(super) struct Allowance {
     /// What is left of the group's reserve, if it has one.
     pub(super) reserve: Option<u64>,
     messages: u64,
+    pub(super) has_admitted_membership: bool,
     /// What may follow the entries that have been left out, since later ones may depend on those.
     pub(super) room: Room,
 }
@@ -97,7 +98,13 @@ impl Quota {
         let messages = self.limits.group_messages.unwrap_or(u64::MAX).saturating_sub(message_bytes);
         // A membership entry that fits is always taken: it may be an exclusion.
         let room = self.room(id).max(Room::Membership);
-        let unlimited = Allowance { shared: u64::MAX, reserve: None, messages, room };
+        let unlimited = Allowance {
+            shared: u64::MAX,
+            reserve: None,
+            messages,
+            has_admitted_membership: false,
+            room,
+        };
         let Some((limit, usage)) = self.limits.replicated.zip(replica) else { return unlimited };
 
         let own = usage.own.unwrap_or(Reserve { left: 0, full: self.full_reserve(1) });
@@ -156,6 +163,7 @@ impl Allowance {
         self.shared -= bytes - from_reserve;
         self.reserve = self.reserve.map(|left| left - from_reserve);
         self.messages -= if is_message { bytes } else { 0 };
+        self.has_admitted_membership |= !is_message;
         true
     }
 }

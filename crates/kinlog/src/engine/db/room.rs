@@ -76,9 +76,12 @@ pub(super) fn allowance(db: &Db, id: GroupId) -> Result<Allowance, Error> {
 /// Stages and notes what a delivery has used of its allowance.
 pub(super) fn settle(db: &mut Db, id: GroupId, used: Allowance) -> Result<(), Error> {
     db.quota.limit(id, used.room);
-    if used.reserve.is_some() && db.find(id).is_some() {
-        db.set(RESERVES, &id, used.reserve.as_ref())?;
-        // The group may have more members now, and need a larger reserve.
+    if used.reserve.is_none() || db.find(id).is_none() {
+        return Ok(());
+    }
+    db.set(RESERVES, &id, used.reserve.as_ref())?;
+    // Only membership entries draw on the reserve, or bring the members that call for a larger one.
+    if used.has_admitted_membership {
         let filled = allowance_as(db, id, true)?.reserve;
         db.set(RESERVES, &id, filled.as_ref())?;
     }

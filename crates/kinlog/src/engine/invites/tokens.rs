@@ -9,7 +9,7 @@ use std::time::Duration;
 use kinlog_core::invitation::{Issued, Token, TokenRefusal, TokenSecret};
 use kinlog_core::{Announced, Command, GroupId, IdentityId, InvitationId, Position, Refusal, Role};
 
-use crate::engine::db::{Db, INVITATIONS};
+use crate::engine::db::{Db, INVITATIONS, loss};
 use crate::engine::writer::Writer;
 use crate::types::{Error, Invitation, display_time};
 
@@ -21,9 +21,8 @@ pub(crate) fn issue(
     lasts: Duration,
     uses: u32,
 ) -> Result<Token, Error> {
-    writer.complete_group(id)?;
     let Writer { db, rng, host, .. } = writer;
-    let group = db.group(id)?;
+    let group = loss::complete_group(db, id)?;
     group.check_writer(db.me())?;
     if group.role(&db.me()) != Some(Role::Admin) {
         return Err(Refusal::NotAdmin.into());
@@ -80,7 +79,9 @@ pub(crate) fn redeem(
     let invitation = secret.id();
     let issued = writer.db.get(INVITATIONS, &invitation)?.filter(|issued| issued.group == id);
     let Some(issued) = issued else { return Ok(Some(TokenRefusal::Unknown)) };
-    let Ok(group) = writer.complete_group(id) else { return Ok(Some(TokenRefusal::Revoked)) };
+    let Ok(group) = loss::complete_group(writer.db, id) else {
+        return Ok(Some(TokenRefusal::Revoked));
+    };
     match issued.admits(&group, writer.db.me(), bearer, writer.host.unix_millis()) {
         Err(refusal) => return Ok(Some(refusal)),
         Ok(false) => {}

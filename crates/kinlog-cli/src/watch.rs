@@ -73,6 +73,9 @@ async fn start(
         .builder()
         .watcher(!args.no_recovery)
         .watcher_timeouts(low, high)
+        .discovery(!args.no_discovery)
+        .lan(args.lan)
+        .low_power(args.low_power)
         .accept_from(policy.accept_from)
         .replica_for(policy.replica_for)
         .replica_for_members_of(policy.replica_for_members_of);

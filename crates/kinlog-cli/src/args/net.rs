@@ -19,6 +19,15 @@ pub(crate) struct Watch {
     /// Stay connected to this ID@HOST:PORT, and remember it for later runs
     #[arg(long, value_name = "ADDRESS", num_args = 1..)]
     pub(crate) peer: Vec<Address>,
+    /// Find members on the local network, by mDNS. Without --listen, listen on a free port
+    #[arg(long)]
+    pub(crate) lan: bool,
+    /// Neither share this node's address with other members, nor dial theirs
+    #[arg(long)]
+    pub(crate) no_discovery: bool,
+    /// Send few packets on an idle link, at the price of noticing later that a peer has gone
+    #[arg(long)]
+    pub(crate) low_power: bool,
     #[command(flatten)]
     pub(crate) policy: PolicyFlags,
     /// The shortest wait before finishing an interrupted change, such as 500ms [default: 5s]

@@ -125,6 +125,29 @@ impl Builder {
         self
     }
 
+    /// Whether the node shares its address with the other members of its groups, passes theirs on, and
+    /// dials a few of them. It does by default, but dials only with [`Builder::auto_dial`].
+    pub fn discovery(mut self, on: bool) -> Self {
+        self.settings.discovery = on;
+        self
+    }
+
+    /// Whether the node finds members on the local network, by mDNS. By default it does not. Unless
+    /// [`Builder::listen`] says where, it then listens on a free port of every interface.
+    #[cfg(feature = "lan")]
+    pub fn lan(mut self, on: bool) -> Self {
+        self.settings.lan = on;
+        self
+    }
+
+    /// Whether the node spares a battery: both ends of an idle link send a heartbeat only every 28 s,
+    /// and an unreachable peer is tried ever more seldom. Messages still arrive at once, but it takes
+    /// longer to notice that a peer has gone or come back.
+    pub fn low_power(mut self, on: bool) -> Self {
+        self.settings.low_power = on;
+        self
+    }
+
     /// Joins, without asking, the groups that these identities offer or add this one to. Other
     /// groups wait in [`Node::offers`].
     pub fn accept_from(mut self, who: impl IntoIterator<Item = IdentityId>) -> Self {
@@ -246,6 +269,8 @@ impl Builder {
                 None
             } else {
                 let listen = settings.listen.as_deref();
+                #[cfg(feature = "lan")]
+                let listen = listen.or(settings.lan.then_some("0.0.0.0:0"));
                 Some(Arc::new(crate::net::Quic::new(&seams.identity, listen).await?))
             };
             #[cfg(not(feature = "quic"))]

@@ -29,8 +29,21 @@ pub trait Transport: Send + Sync {
     fn hosts(&self) -> Vec<String>;
     /// Reaches exactly the identity that the address names. The caller sets the timeout.
     fn dial<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>>;
+    /// As [`Transport::dial`], for a peer that has long been silent. It should spend as few packets as
+    /// it can, because it is repeated for as long as the peer is away.
+    fn probe<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+        self.dial(address)
+    }
     /// The next peer that has dialled this node, or nothing if there will be none.
     fn accept(&self) -> Pending<'_, Option<Pipe>>;
+    /// The device has moved to another network. Returns once [`Transport::hosts`] is up to date.
+    fn network_changed(&self) -> Pending<'_, ()> {
+        Box::pin(async {})
+    }
+    /// Resolves when [`Transport::hosts`] may have changed by itself.
+    fn hosts_changed(&self) -> Pending<'_, ()> {
+        Box::pin(std::future::pending())
+    }
     /// Ends all connections, and frees the port.
     fn close(&self) -> Pending<'_, ()>;
 }

@@ -22,6 +22,10 @@ pub(crate) struct Settings {
     pub(crate) advertise: Vec<String>,
     pub(crate) peers: Vec<Address>,
     pub(crate) auto_dial: bool,
+    pub(crate) discovery: bool,
+    #[cfg(feature = "lan")]
+    pub(crate) lan: bool,
+    pub(crate) low_power: bool,
     pub(crate) policy: Policy,
     pub(crate) confirm_after: usize,
     pub(crate) monitor_every: Duration,
@@ -48,6 +52,10 @@ impl Default for Settings {
             advertise: Vec::new(),
             peers: Vec::new(),
             auto_dial: true,
+            discovery: true,
+            #[cfg(feature = "lan")]
+            lan: false,
+            low_power: false,
             policy: Policy::default(),
             confirm_after: 1,
             monitor_every: Duration::from_secs(30),

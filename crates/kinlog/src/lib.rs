@@ -55,6 +55,8 @@ pub use kinlog_core::{
     Cause, EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, Owed, ParseIdError,
     Refusal, Role, Unreadable,
 };
+pub use net::{Pipe, Transport};
+pub use runtime::Pending;
 pub use types::{
     Address, BackedUp, BundleError, Change, Confirmed, Connection, Consumer, Contact, Cursor,
     CursorError, EntryInfo, Error, Event, EventKind, EventOptions, EventType, ExcludeOptions,

@@ -17,7 +17,7 @@ pub(crate) struct Watch {
     #[arg(long, value_name = "HOST:PORT", value_parser = host)]
     pub(crate) advertise: Vec<String>,
     /// Stay connected to this ID@HOST:PORT, and remember it for later runs
-    #[arg(long, value_name = "ADDRESS", num_args = 1..)]
+    #[arg(long, value_name = "ADDRESS", num_args = 1.., value_parser = address)]
     pub(crate) peer: Vec<Address>,
     /// Find members on the local network, by mDNS. Without --listen, listen on a free port
     #[arg(long)]
@@ -88,7 +88,7 @@ pub(crate) struct Replicas {
     pub(crate) group: String,
     /// Replace the group's pool of replicas with these: each is the ID@HOST:PORT of a replica's
     /// `watch`
-    #[arg(long, value_name = "ADDRESS", num_args = 1.., requires = "copies")]
+    #[arg(long, value_name = "ADDRESS", num_args = 1.., requires = "copies", value_parser = address)]
     pub(crate) set: Vec<Address>,
     /// How many of them each member stays connected to
     #[arg(long, value_name = "N", requires = "set")]
@@ -101,7 +101,7 @@ pub(crate) struct Replicas {
 #[derive(Debug, Args)]
 pub(crate) struct SyncWith {
     /// A peer's ID@HOST:PORT, as its `watch` prints it
-    #[arg(required_unless_present = "accept_from", value_name = "ADDRESS")]
+    #[arg(required_unless_present = "accept_from", value_name = "ADDRESS", value_parser = address)]
     pub(crate) addresses: Vec<Address>,
     #[arg(long, value_name = "WHO", num_args = 1.., help = ACCEPT_FROM)]
     pub(crate) accept_from: Vec<String>,
@@ -170,8 +170,18 @@ impl Join {
     }
 }
 
-fn host(text: &str) -> Result<String, kinlog::Error> {
-    Address::new(IdentityId::from_bytes([0; 32]), text).map(|_| text.to_owned())
+fn address(text: &str) -> Result<Address, String> {
+    match text.parse::<Address>().map_err(|error| error.to_string())? {
+        address if address.is_host_and_port() => Ok(address),
+        _ => Err("an address is ID@HOST:PORT. An id alone, or with a relay, needs iroh".to_owned()),
+    }
+}
+
+fn host(text: &str) -> Result<String, String> {
+    match Address::new(IdentityId::from_bytes([0; 32]), text).map_err(|error| error.to_string())? {
+        address if address.is_host_and_port() => Ok(text.to_owned()),
+        _ => Err("expected HOST:PORT, such as example.org:7400".to_owned()),
+    }
 }
 
 /// Checks only the form. Binding the address shows whether it is this machine's.

@@ -56,8 +56,9 @@ fn addresses_and_trusted(
     let mut trusted = Vec::new();
     for word in &args.accept_from {
         match word.parse() {
-            Ok(address) => addresses.push(address),
-            Err(_) => trusted.push(names.resolve(word)?),
+            // An id alone is an address too, but here it names whom to trust.
+            Ok(address) if word.contains('@') => addresses.push(address),
+            _ => trusted.push(names.resolve(word)?),
         }
     }
     if addresses.is_empty() {

@@ -261,5 +261,5 @@ impl Sent {
 
 fn pipe(peer: IdentityId, stream: DuplexStream) -> Pipe {
     let (reader, writer) = split(stream);
-    Pipe { peer, reader: Box::new(reader), writer: Box::new(writer) }
+    Pipe::new(peer, reader, writer)
 }

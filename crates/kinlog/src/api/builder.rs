@@ -14,7 +14,7 @@ use super::node::Node;
 use super::shared::Shared;
 use crate::engine::Engine;
 use crate::host::{Host, system_rng};
-use crate::net::{Network, Transport};
+use crate::net::{Network, Router, Transport, TransportFactories, close_unused};
 use crate::runtime::{
     Channels, Handle, Pending, System, blocking, require_runtime, require_timers,
 };
@@ -28,6 +28,7 @@ pub struct Builder {
     identity: IdentitySource,
     read_only: bool,
     settings: Settings,
+    transports: TransportFactories,
 }
 
 /// All that a node takes from outside itself, but for its network.
@@ -49,6 +50,7 @@ impl Builder {
             identity: IdentitySource::Folder,
             read_only: false,
             settings: Settings::default(),
+            transports: TransportFactories::default(),
         }
     }
 
@@ -108,6 +110,22 @@ impl Builder {
     /// addresses that it listens on.
     pub fn advertise(mut self, host: impl ToString) -> Self {
         self.settings.advertise.push(host.to_string());
+        self
+    }
+
+    /// Adds a network, such as `kinlog-iroh`'s. [`Transport`] has an example.
+    ///
+    /// [`open`](Builder::open) calls `make` with the node's identity, and fails with its error:
+    /// [`Error::Listen`] suits most. A [read-only](Builder::read_only) node never calls it.
+    ///
+    /// The node accepts peers on all its transports. It dials an `ID@HOST:PORT` by QUIC, if it has that
+    /// feature, and any other address by the first added transport that [can](Transport::can_dial).
+    pub fn transport<T, F>(mut self, make: impl Fn(Identity) -> F + Send + Sync + 'static) -> Self
+    where
+        T: Transport + 'static,
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        self.transports.push(make);
         self
     }
 
@@ -242,13 +260,14 @@ impl Builder {
         transport: Option<Arc<dyn Transport>>,
     ) -> Result<Node, Error> {
         self.settings.check()?;
-        start(self.settings, seams, transport).await
+        let router = transport.map(|only| Router::new(seams.identity.id(), Some(only), Vec::new()));
+        start(self.settings, seams, router).await
     }
 
     /// This and [`start`] are boxed, so that they are compiled here and not in every program.
     fn open_folder(self) -> Pending<'static, Result<Node, Error>> {
         Box::pin(async move {
-            let Self { dir, identity, read_only, mut settings } = self;
+            let Self { dir, identity, read_only, mut settings, transports } = self;
             if read_only {
                 settings.watcher = false;
                 settings.peers.clear();
@@ -264,29 +283,56 @@ impl Builder {
                 Ok(Seams { identity, store, rng, host: Arc::new(System) })
             });
             let seams = seams.await?;
-            #[cfg(feature = "quic")]
-            let transport: Option<Arc<dyn Transport>> = if read_only {
-                None
-            } else {
-                let listen = settings.listen.as_deref();
-                #[cfg(feature = "lan")]
-                let listen = listen.or(settings.lan.then_some("0.0.0.0:0"));
-                Some(Arc::new(crate::net::Quic::new(&seams.identity, listen).await?))
+            let router = match read_only {
+                true => None,
+                false => open_network(&seams.identity, &mut settings, &transports).await?,
             };
-            #[cfg(not(feature = "quic"))]
-            let transport = None;
-            start(settings, seams, transport).await
+            start(settings, seams, router).await
         })
     }
+}
+
+/// Makes the node's transports. Without QUIC it may have none.
+async fn open_network(
+    identity: &Identity,
+    settings: &mut Settings,
+    transports: &TransportFactories,
+) -> Result<Option<Router>, Error> {
+    #[cfg(feature = "quic")]
+    let quic: Option<Arc<dyn Transport>> = {
+        let listen = settings.listen.as_deref();
+        #[cfg(feature = "lan")]
+        let listen = listen.or(settings.lan.then_some("0.0.0.0:0"));
+        Some(Arc::new(crate::net::Quic::new(identity, listen).await?))
+    };
+    #[cfg(not(feature = "quic"))]
+    let quic: Option<Arc<dyn Transport>> = None;
+    let added = match transports.make(identity).await {
+        Ok(added) if added.is_empty() && quic.is_none() => return Ok(None),
+        Ok(added) => added,
+        Err(error) => {
+            if let Some(quic) = quic {
+                close_unused(&*quic).await;
+            }
+            return Err(error);
+        }
+    };
+    let router = Router::new(identity.id(), quic, added);
+    // What is advertised stands in for where QUIC listens, and not for the other transports.
+    if !settings.advertise.is_empty() {
+        settings.advertise.splice(..0, router.added_hosts());
+    }
+    Ok(Some(router))
 }
 
 /// Loads the engine, and starts the actor and the network.
 fn start(
     mut settings: Settings,
     seams: Seams,
-    transport: Option<Arc<dyn Transport>>,
+    router: Option<Router>,
 ) -> Pending<'static, Result<Node, Error>> {
     Box::pin(async move {
+        let transport = router.map(|router| Arc::new(router) as Arc<dyn Transport>);
         settings.auto_dial &= transport.is_some();
         let Seams { identity, store, rng, host } = seams;
         let opened = blocking(&*host.clone(), move || {
@@ -294,7 +340,15 @@ fn start(
             let tickets = engine.first_dials(&settings.peers, settings.auto_dial)?;
             Ok((engine, tickets, identity, settings))
         });
-        let (engine, tickets, identity, settings) = opened.await?;
+        let (engine, tickets, identity, settings) = match opened.await {
+            Ok(opened) => opened,
+            Err(error) => {
+                if let Some(transport) = transport {
+                    close_unused(&*transport).await;
+                }
+                return Err(error);
+            }
+        };
 
         let mut channels = Channels::default();
         let dials = tickets.into_iter().map(|ticket| channels.add_dialler(ticket)).collect();

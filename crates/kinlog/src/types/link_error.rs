@@ -90,8 +90,10 @@ impl LinkError {
         self.attempts
     }
 
-    /// The failure of a transport.
-    #[doc(hidden)]
+    /// The failure of a [`Transport`](crate::Transport) to reach `peer`.
+    ///
+    /// `reason` becomes part of a sentence, so write a clause such as "it has another key". It may quote
+    /// the other side, since all but printable ASCII is blanked out when the error is displayed.
     pub fn new(peer: Option<IdentityId>, kind: LinkErrorKind, reason: impl ToString) -> Self {
         Self::failed(peer, LinkFailure::Transport(kind, reason.to_string()))
     }

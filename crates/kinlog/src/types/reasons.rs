@@ -25,6 +25,11 @@ pub(crate) enum ArgumentError {
     BadHost,
     #[error("an address ends in HOST:PORT, with a port from 1 to 65535")]
     BadPort,
+    #[error(
+        "a URL in an address is SCHEME://PLACE, in letters, digits and `-._~:/[]%`, with its scheme in \
+         lower case"
+    )]
+    BadUrl,
     #[error("that is this node's own address: give another's")]
     OwnAddress,
     #[error("confirmation needs at least one other peer")]

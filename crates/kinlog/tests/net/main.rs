@@ -5,3 +5,4 @@ mod quic;
 mod runtimes;
 mod streams;
 mod support;
+mod transports;

@@ -40,6 +40,9 @@ pub(crate) enum LinkFailure {
     NoTransport,
     #[error("it has no known address")]
     NoAddress,
+    #[cfg(feature = "quic")]
+    #[error("{0}")]
+    Unresolved(ResolveError),
     #[error("no answer from {host} in {} s", waited.as_secs())]
     NoAnswer { host: String, waited: Duration },
     #[error("the handshake failed: {0}")]
@@ -62,6 +65,24 @@ pub(crate) enum LinkFailure {
     CalledOff,
 }
 
+/// Why a `HOST:PORT` gave no address. The fault lies with this machine or the text, and not with the peer.
+#[cfg(feature = "quic")]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum ResolveError {
+    #[error(
+        "the lookup of the name {name} failed ({cause}): check the name, and this machine's DNS \
+         servers"
+    )]
+    Lookup { name: String, cause: String },
+    #[error(
+        "this machine has no network interface {0} with an address: after the %, name the one \
+         that is on the peer's network"
+    )]
+    UnknownInterface(String),
+    #[error("it has no valid port")]
+    NoPort,
+}
+
 impl LinkError {
     /// The class of the failure.
     pub fn kind(&self) -> LinkErrorKind {
@@ -71,6 +92,8 @@ impl LinkError {
             LinkFailure::NoTransport | LinkFailure::NoAddress | LinkFailure::NoAnswer { .. } => {
                 LinkErrorKind::Unreachable
             }
+            #[cfg(feature = "quic")]
+            LinkFailure::Unresolved(_) => LinkErrorKind::Unreachable,
             LinkFailure::Ended(Ending::Ours(reason) | Ending::Theirs(reason)) => match reason {
                 Version(..) => LinkErrorKind::Version,
                 TooManyLinks | FrameTooLarge | TooManyWaiting | Overloaded => LinkErrorKind::Limit,
@@ -134,6 +157,10 @@ impl fmt::Display for LinkError {
             write!(f, "after {} attempts, ", self.attempts)?;
         }
         match self.kind() {
+            #[cfg(feature = "quic")]
+            _ if matches!(self.failure, LinkFailure::Unresolved(_)) => {
+                write!(f, "cannot dial {peer}, because {reason}")
+            }
             LinkErrorKind::Unreachable => write!(
                 f,
                 "cannot reach {peer} ({reason}): check its address, and that it is running"

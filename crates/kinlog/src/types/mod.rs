@@ -38,6 +38,8 @@ pub use group_views::{
 pub use identity::Identity;
 pub use key::Key;
 pub(crate) use link_error::LinkFailure;
+#[cfg(feature = "quic")]
+pub(crate) use link_error::ResolveError;
 pub use link_error::{LinkError, LinkErrorKind};
 pub use metrics::{Heights, Metrics};
 pub use options::{ExcludeOptions, ForgetOptions, GroupOptions, InviteOptions};

@@ -1,0 +1,85 @@
+//! Joins the listener, the connector and the resolver into a transport.
+
+use std::sync::{Arc, Mutex};
+
+use super::connector::{Connector, DIAL, PROBE, Timing};
+use super::listener::Listener;
+use super::resolver::Resolver;
+use crate::net::transport::{Pipe, Transport};
+use crate::runtime::{Pending, lock};
+use crate::types::{Address, Error, Identity, LinkError, LinkFailure};
+
+pub(crate) struct Quic {
+    pub(super) resolver: Resolver,
+    pub(super) connector: Connector,
+    listener: Mutex<Option<Arc<Listener>>>,
+}
+
+impl Quic {
+    pub(crate) async fn new(identity: &Identity, listen: Option<&str>) -> Result<Self, Error> {
+        let resolver = Resolver::system();
+        let listener = match listen {
+            Some(host) => Some(Arc::new(Listener::open(identity, host, &resolver).await?)),
+            None => None,
+        };
+        Ok(Self { resolver, connector: Connector::new(identity), listener: Mutex::new(listener) })
+    }
+
+    pub(super) fn listener(&self) -> Option<Arc<Listener>> {
+        lock(&self.listener).clone()
+    }
+
+    /// The lookup and the handshake each have a time limit of their own.
+    async fn connect(&self, address: &Address, timing: Timing) -> Result<Pipe, LinkError> {
+        let failed = |why| LinkError::failed(Some(address.id()), LinkFailure::Unresolved(why));
+        let resolved = self.resolver.resolve(address.host()).await.map_err(failed)?;
+        self.connector.connect(address, &resolved, timing).await
+    }
+}
+
+impl Transport for Quic {
+    fn hosts(&self) -> Vec<String> {
+        self.listener().map(|listener| listener.port.hosts()).unwrap_or_default()
+    }
+
+    fn dial<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+        Box::pin(self.connect(address, DIAL))
+    }
+
+    fn probe<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+        Box::pin(self.connect(address, PROBE))
+    }
+
+    fn accept(&self) -> Pending<'_, Option<Pipe>> {
+        Box::pin(async { self.listener()?.accept().await })
+    }
+
+    fn network_changed(&self) -> Pending<'_, ()> {
+        Box::pin(async {
+            self.resolver.network_changed();
+            self.connector.rebind().await;
+            if let Some(listener) = self.listener() {
+                listener.rebind(&self.resolver).await;
+            }
+        })
+    }
+
+    fn hosts_changed(&self) -> Pending<'_, ()> {
+        Box::pin(async {
+            match self.listener() {
+                Some(listener) => listener.port.hosts_changed().await,
+                None => std::future::pending().await,
+            }
+        })
+    }
+
+    fn close(&self) -> Pending<'_, ()> {
+        let listener = lock(&self.listener).take();
+        Box::pin(async move {
+            self.connector.close();
+            if let Some(listener) = listener {
+                listener.close().await;
+            }
+        })
+    }
+}

@@ -4,7 +4,7 @@
 //! appears when the task is blocked.
 
 use std::io;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -35,9 +35,12 @@ struct CurrentTask {
 }
 
 static CURRENT_TASK: Mutex<Option<CurrentTask>> = Mutex::new(None);
+static TASK_BEGAN: Condvar = Condvar::new();
 /// Starts the drawing thread on first use, and says whether it is running.
 static DRAWING_STARTED: LazyLock<bool> = LazyLock::new(|| {
     let keep_drawing = || loop {
+        // A `watch` may be idle for days after its one task.
+        drop(TASK_BEGAN.wait_while(current_task(), |task| task.is_none()));
         thread::sleep(REDRAW_INTERVAL);
         current_task().iter_mut().for_each(CurrentTask::draw);
     };
@@ -61,7 +64,10 @@ pub(crate) fn show(state: Option<ProgressState>) {
         Some(_) if !*DRAWING_STARTED => {}
         Some(state) => match &mut *current_task() {
             Some(task) => task.state = state,
-            idle => *idle = Some(CurrentTask { state, began: Instant::now(), bar: None }),
+            idle => {
+                *idle = Some(CurrentTask { state, began: Instant::now(), bar: None });
+                TASK_BEGAN.notify_one();
+            }
         },
     }
 }

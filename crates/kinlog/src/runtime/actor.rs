@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::channels::Channels;
 use super::queue::CAPACITY;
-use super::threads::{EngineThread, blocking, lock};
+use super::threads::{EngineThread, lock};
 use crate::engine::{Engine, Job};
 use crate::host::Host;
 use crate::types::Error;
@@ -95,7 +95,7 @@ impl Drop for Running {
 
 async fn run(actor: Running, mut queue: mpsc::Receiver<Box<dyn Job>>, host: Arc<dyn Host>) {
     let start = Instant::now();
-    let thread = EngineThread::new(&*host);
+    let thread = EngineThread::new(host);
     let mut deadline = Some(Duration::ZERO);
     loop {
         let mut jobs = Vec::new();
@@ -106,13 +106,11 @@ async fn run(actor: Running, mut queue: mpsc::Receiver<Box<dyn Job>>, host: Arc<
         }
         let Some(actor) = actor.0.upgrade() else { return };
         let now = start.elapsed();
-        // Waking one more thread would be a large part of what a lone message costs.
+        // Waking a second thread would be a large part of what a lone message costs.
         let is_light =
             matches!(&jobs[..], [job] if job.is_light()) && deadline.is_none_or(|due| due > now);
         let turning = actor.clone();
-        let turn = move || turning.turn(now, jobs);
-        let thread = thread.clone();
-        match blocking(&*host, move || if is_light { turn() } else { thread.run(turn) }).await {
+        match thread.run(is_light, move || turning.turn(now, jobs)).await {
             Ok(next) => deadline = next,
             Err(error) => break actor.stop(error),
         }

@@ -3,10 +3,11 @@
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::oneshot;
 
 use crate::host::Host;
@@ -22,13 +23,17 @@ pub(super) type AnyValue = Box<dyn Any + Send>;
 /// The real machine.
 pub(crate) struct System;
 
-/// The one thread on which a node's turns run, all but the lightest. It ends when the last clone is
-/// dropped.
+/// The one thread on which a node's turns run. It ends when this is dropped.
 ///
 /// Allocators keep freed memory for each thread, so turns that went round a pool of threads would leave
 /// a turn's peak behind in every one.
-#[derive(Clone)]
-pub(super) struct EngineThread(Option<mpsc::Sender<Box<dyn FnOnce() + Send>>>);
+pub(super) struct EngineThread {
+    host: Arc<dyn Host>,
+    /// Absent if no thread could be had.
+    queue: Option<mpsc::Sender<Box<dyn FnOnce() + Send>>>,
+    /// Only a runtime with one thread can pause its clock.
+    clock_may_be_paused: bool,
+}
 
 impl Host for System {
     fn unix_millis(&self) -> u64 {
@@ -45,25 +50,33 @@ impl Host for System {
 }
 
 impl EngineThread {
-    /// If no thread can be had, work runs on the thread that hands it in.
-    pub(super) fn new(host: &dyn Host) -> Self {
-        let (sender, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
-        let serve = move || queue.into_iter().for_each(|work| work());
+    pub(super) fn new(host: Arc<dyn Host>) -> Self {
+        let (queue, waiting) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+        let serve = move || waiting.into_iter().for_each(|work| work());
         let started =
             host.has_threads() && thread::Builder::new().name("kinlog".into()).spawn(serve).is_ok();
-        Self(started.then_some(sender))
+        let clock_may_be_paused = Handle::current().runtime_flavor() != RuntimeFlavor::MultiThread;
+        Self { host, queue: started.then_some(queue), clock_may_be_paused }
     }
 
-    /// Blocks until the work is done. Call it through [`blocking`]: tokio then knows of the work, and
-    /// neither shuts down nor moves a paused clock in the meantime.
-    pub(super) fn run<T: Send + 'static>(
+    /// Runs some work, and wakes as few threads for it as it can. Work that `is_light` needs so little
+    /// memory that any thread will do.
+    pub(super) async fn run<T: Send + 'static>(
         &self,
+        is_light: bool,
         work: impl FnOnce() -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let Some(sender) = &self.0 else { return work() };
-        let (reply, result) = mpsc::sync_channel(1);
-        let _ = sender.send(Box::new(move || drop(reply.send(catch_panic(work)))));
-        result.recv().unwrap_or(Err(Error::Closed))
+        // A paused clock jumps ahead unless tokio knows of the work, so one of its own threads must take
+        // part. That thread is costly for an idle node: it has ended before each heartbeat, and is made again.
+        let queue = self.queue.as_ref().filter(|_| !(self.clock_may_be_paused && is_light));
+        let Some(queue) = queue else { return blocking(&*self.host, work).await };
+        let (reply, result) = oneshot::channel();
+        let _ = queue.send(Box::new(move || drop(reply.send(catch_panic(work)))));
+        if self.clock_may_be_paused {
+            let wait = move || result.blocking_recv().unwrap_or(Err(Error::Closed));
+            return blocking(&*self.host, wait).await;
+        }
+        result.await.unwrap_or(Err(Error::Closed))
     }
 }
 
@@ -103,4 +116,39 @@ fn offload(
     let (reply, result) = oneshot::channel();
     host.offload(Box::new(move || drop(reply.send(catch_panic(work)))));
     async { result.await.unwrap_or(Err(Error::Closed)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn with_several_workers_a_turn_starts_no_thread_in_the_pool() {
+        static STARTED: AtomicUsize = AtomicUsize::new(0);
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        builder.worker_threads(1).on_thread_start(|| _ = STARTED.fetch_add(1, Ordering::Relaxed));
+        builder.build().unwrap().block_on(async {
+            let engine = EngineThread::new(Arc::new(System));
+            for is_light in [false, true] {
+                let name = engine.run(is_light, || Ok(thread::current().name().map(String::from)));
+                assert_eq!(name.await.unwrap().as_deref(), Some("kinlog"));
+            }
+        });
+        assert_eq!(STARTED.load(Ordering::Relaxed), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_paused_clock_stands_still_during_a_turn() {
+        let engine = EngineThread::new(Arc::new(System));
+        for is_light in [false, true] {
+            let turn = engine.run(is_light, || {
+                thread::sleep(Duration::from_millis(20));
+                Ok(())
+            });
+            assert!(tokio::time::timeout(Duration::from_secs(1), turn).await.is_ok());
+        }
+    }
 }

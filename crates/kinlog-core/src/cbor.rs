@@ -86,25 +86,41 @@ pub fn starts_array_of(bytes: &[u8], len: u16) -> bool {
     bytes.starts_with(&head)
 }
 
+/// The two numbers with which `[a, [b, ...]]` starts, whatever follows them.
+pub fn leading_numbers(bytes: &[u8]) -> Option<(u64, u64)> {
+    skip_value(bytes, CBOR_DEPTH).ok().filter(|rest| rest.is_empty())?;
+    let (4, 2, rest) = head(bytes).ok()? else { return None };
+    let (0, first, rest) = head(rest).ok()? else { return None };
+    let (4, 1.., rest) = head(rest).ok()? else { return None };
+    let (0, second, _) = head(rest).ok()? else { return None };
+    Some((first, second))
+}
+
 fn write<T: Serialize + ?Sized>(value: &T, to: impl Write) -> serde_cbor::Result<()> {
     value.serialize(&mut serde_cbor::Serializer::new(to).packed_format().legacy_enums())
+}
+
+/// Reads the start of a value. Returns its major type, its number or length, and what follows.
+fn head(bytes: &[u8]) -> Result<(u8, u64, &[u8]), CborError> {
+    let (&first, rest) = bytes.split_first().ok_or(CborError::Truncated)?;
+    let (major, short) = (first >> 5, first & 31);
+    let width = match short {
+        0..24 => 0,
+        24..28 if major != 7 => 1 << (short - 24),
+        _ => return Err(CborError::NotCanonical),
+    };
+    let (digits, rest) = rest.split_at_checked(width).ok_or(CborError::Truncated)?;
+    let number = match width {
+        0 => u64::from(short),
+        _ => digits.iter().fold(0, |sum, &digit| sum << 8 | u64::from(digit)),
+    };
+    Ok((major, number, rest))
 }
 
 /// Walks one value without allocating, and returns what follows it. Once this has passed, every
 /// length in the value is backed by real bytes, so none can make the decoder over-allocate.
 fn skip_value(bytes: &[u8], depth: usize) -> Result<&[u8], CborError> {
-    let (&first, rest) = bytes.split_first().ok_or(CborError::Truncated)?;
-    let (major, short) = (first >> 5, first & 31);
-    let width = match short {
-        0..24 => 0,
-        24..28 => 1 << (short - 24),
-        _ => return Err(CborError::NotCanonical),
-    };
-    let (digits, mut rest) = rest.split_at_checked(width).ok_or(CborError::Truncated)?;
-    let number = match width {
-        0 => u64::from(short),
-        _ => digits.iter().fold(0, |sum, &digit| sum << 8 | u64::from(digit)),
-    };
+    let (major, number, mut rest) = head(bytes)?;
     match major {
         0 => Ok(rest),
         2 | 3 => {
@@ -117,7 +133,7 @@ fn skip_value(bytes: &[u8], depth: usize) -> Result<&[u8], CborError> {
             }
             Ok(rest)
         }
-        7 if (20..=22).contains(&short) => Ok(rest),
+        7 if (20..=22).contains(&number) => Ok(rest),
         _ => Err(CborError::NotCanonical),
     }
 }

@@ -47,6 +47,12 @@ pub const BATCH_ENTRIES: usize = 2048;
 pub const WANT_LOGS: usize = 1024;
 /// The largest window of one link, in unacknowledged bytes. One more frame may go past it.
 pub const WINDOW_BYTES: usize = 2 << 20;
+/// Large entries that one link sends in parts at a time, of membership entries and of messages each.
+pub const SPLIT_ENTRIES: usize = 4;
+/// A link begins no further large entry of a kind once those under way have this many bytes.
+pub const SPLIT_BYTES: usize = 4 << 20;
+/// Bytes of partly received entries that are kept for the peers' next links.
+pub const RESUMABLE_BYTES: usize = 32 << 20;
 /// The smallest window of one link, however many links there are.
 pub const LEAST_WINDOW_BYTES: usize = 64 << 10;
 /// Unacknowledged bytes on all links together.
@@ -65,3 +71,9 @@ pub const LINK_TIPS: usize = 500_000;
 pub const STRANGER_TIPS: usize = 20_000;
 /// The greatest distance, in links, at which a member still counts as online.
 pub const PRESENCE_HOPS: u8 = 16;
+/// Hosts in one address record.
+pub const RECORD_HOSTS: usize = 8;
+/// Other members' address records that one link is told of.
+pub const LINK_RECORDS: usize = 64;
+/// How many of those may be of one group.
+pub const GROUP_RECORDS: usize = 16;

@@ -35,6 +35,8 @@ pub enum Purpose {
     Entry,
     /// The hash of a whole bundle.
     Bundle,
+    /// The hash of an address record's fields.
+    Addresses,
 }
 
 impl Identity {
@@ -138,6 +140,7 @@ impl Purpose {
         let context = match self {
             Self::Entry => "kinlog 1 entry signature",
             Self::Bundle => "kinlog 1 bundle signature",
+            Self::Addresses => "kinlog 2 address record signature",
         };
         [context.as_bytes(), hash].concat()
     }

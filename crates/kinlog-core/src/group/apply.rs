@@ -75,6 +75,9 @@ impl Group {
         let branches = log.branches.len();
         let branch = log.insert(entry.tip(), stamp.clock, parent);
         self.clocks.insert(stamp.clock);
+        if let Some(authors) = self.authors.get_mut().filter(|_| branches == 0) {
+            authors.insert(header.author);
+        }
         // Until a cut's tip arrives, every branch counts as leading to it. Its arrival can
         // therefore withdraw entries on the other branches.
         let settles_a_cut = log.branches.len() > 1 && log.is_cut_tip(entry.tip());

@@ -12,7 +12,8 @@ mod holding;
 mod owed;
 mod serve;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 pub use apply::{Applied, ApplyError};
 pub use difference::Span;
@@ -38,6 +39,8 @@ pub struct Group {
     pub(crate) roster: Roster,
     pub(crate) epochs: Epochs,
     pub(crate) logs: BTreeMap<DeviceIndex, MessageLog>,
+    /// The authors of the logs that have a message, in order. It is built when first needed.
+    authors: OnceLock<BTreeSet<IdentityId>>,
     pub(crate) clocks: Clocks,
     /// Every `set-replicas`, by depth and id.
     pools: BTreeMap<(u32, EntryId), (Position, Pool)>,
@@ -71,6 +74,7 @@ impl Group {
             roster: Roster::default(),
             epochs: Epochs::default(),
             logs: resumed,
+            authors: OnceLock::new(),
             clocks,
             pools: BTreeMap::new(),
             critical: Vec::new(),
@@ -228,6 +232,14 @@ impl Group {
     /// The number that this group has given an identity.
     pub fn device(&self, id: &IdentityId) -> Option<DeviceIndex> {
         self.roster.device(id)
+    }
+
+    /// Everyone of whom a message is held.
+    pub(crate) fn authors(&self) -> &BTreeSet<IdentityId> {
+        self.authors.get_or_init(|| {
+            let written = self.logs.iter().filter(|(_, log)| !log.branches.is_empty());
+            written.map(|(&device, _)| self.roster.id(device)).collect()
+        })
     }
 
     /// The branches of one author's message log.

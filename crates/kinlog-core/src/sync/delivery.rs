@@ -1,6 +1,7 @@
 //! What a frame asks of the node, and what the node reports back.
 
 use super::context::SessionContext;
+use crate::addresses::AddressRecord;
 use crate::entry::{Body, Entry, Malformed};
 use crate::id::{EntryId, GroupId, IdentityId};
 use crate::inbox::Source;
@@ -19,6 +20,18 @@ pub enum Delivery {
         /// Who sent them.
         source: Source,
     },
+    /// An entry that came in parts. Verify it, and treat it as [`Delivery::Entries`].
+    Unverified {
+        /// The group that it was sent for.
+        group: GroupId,
+        /// Its bytes.
+        entry: Vec<u8>,
+        /// Who sent it.
+        source: Source,
+    },
+    /// The peer has sent these records, each of a member of the group beside it, which the peer is in
+    /// too. Give those that are wanted to [`SyncState::handle_record`](super::SyncState::handle_record).
+    Addresses(Vec<(GroupId, AddressRecord)>),
     /// The peer holds a group that this node has not joined, and has shown an entry that adds this
     /// node's identity to it.
     Offer {

@@ -3,16 +3,25 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::Lane;
+pub use super::ranges::{Fingerprint, PARTS, Range, Scope};
+use crate::addresses::AddressRecord;
 use crate::entry::{Entry, Malformed, Tip, Verifier};
-use crate::group::LogTip;
+use crate::group::{Access, Group, LogTip};
 use crate::id::{GroupId, IdentityId};
 use crate::invitation::{TokenRefusal, TokenSecret};
 use crate::{cbor, limits};
 
-/// The version of the sync protocol that this release speaks.
-pub const VERSION: u16 = 1;
+/// The latest version of the sync protocol that this release speaks.
+pub const VERSION: u16 = 2;
+/// The earliest.
+pub const FIRST_VERSION: u16 = 1;
 
 const MAGIC: &[u8; 11] = b"kinlog sync";
+/// How many kinds of [`Message`] there are. A frame with a higher code is from a later release.
+const KINDS: u64 = 23;
+/// The greeting's flag for low power.
+const LOW_POWER: u8 = 1;
 
 /// A frame that has been decoded, and whose entries have been verified.
 #[derive(Debug)]
@@ -21,7 +30,16 @@ pub struct Incoming(pub(super) Frame);
 #[derive(Debug)]
 pub(super) enum Frame {
     Greeting(Greeting),
-    Numbered { number: u64, message: Message, entries: Vec<Result<Entry, Malformed>> },
+    Numbered(u64, Message, Verified),
+    /// A numbered frame of a kind that this release does not know.
+    Unknown(u64),
+}
+
+/// What was packed in a frame.
+#[derive(Debug, Default)]
+pub(super) struct Verified {
+    pub(super) entries: Vec<Result<Entry, Malformed>>,
+    pub(super) records: Vec<AddressRecord>,
 }
 
 /// The first frame. Its layout is fixed for all versions, and later ones may add bytes to it.
@@ -33,6 +51,8 @@ pub struct Greeting {
     pub instance: u64,
     /// Drawn for this link.
     pub nonce: u64,
+    /// Whether the sender asks for few heartbeats.
+    pub low_power: bool,
 }
 
 /// Every later frame is a number, counted from 1, and one of these.
@@ -67,7 +87,79 @@ pub enum Message {
     Redeemed(GroupId, Option<TokenRefusal>),
     /// The sender has no room for more of the group.
     Full(GroupId),
+
+    // The rest are of version 2.
+    Summary(Box<Summary>),
+    Expand(Expand),
+    /// Ends the answer to an `Expand` of this scope.
+    Expanded(Scope),
+    Part(Part),
+    /// The sender holds this many bytes of an entry, from an earlier link.
+    Resume(EntryHash, u32),
+    /// Ends the answer to a want for membership entries. `Served` then ends only those for messages.
+    MembershipServed(GroupId, Served),
+    /// An `Ack`, and the seconds within which the sender will send its next frame.
+    Heartbeat(u64, u8),
+    /// Address records, packed as a batch's entries are.
+    Addresses(ByteBuf),
 }
+
+impl Message {
+    /// The version of the protocol that brought this kind of frame.
+    pub fn version(&self) -> u16 {
+        match self {
+            Self::Summary(_)
+            | Self::Expand(_)
+            | Self::Expanded(_)
+            | Self::Part(_)
+            | Self::Resume(..)
+            | Self::MembershipServed(..)
+            | Self::Heartbeat(..)
+            | Self::Addresses(_) => 2,
+            _ => 1,
+        }
+    }
+
+    /// Whether the frame only acknowledges others, and so is not acknowledged itself.
+    pub fn is_ack(&self) -> bool {
+        matches!(self, Self::Ack(_) | Self::Heartbeat(..))
+    }
+}
+
+/// What the sender holds in a range, as a fingerprint for each part of it. An empty part has none.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub scope: Scope,
+    pub range: Range,
+    pub parts: [Option<Fingerprint>; PARTS as usize],
+}
+
+/// Asks for more about some parts of a summary. Each part is one bit, and the lowest is the first.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Expand {
+    pub scope: Scope,
+    pub range: Range,
+    /// The parts in which the sender holds something else.
+    pub differing: u16,
+    /// The parts in which it holds nothing, so that a further summary would be of no use.
+    pub empty: u16,
+}
+
+/// Some bytes of an entry that is too large for one frame on this link.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub group: GroupId,
+    pub entry: EntryHash,
+    /// The length of the whole entry.
+    pub length: u32,
+    pub offset: u32,
+    pub bytes: ByteBuf,
+}
+
+/// The hash of all of an entry's bytes. Unlike the id, it also covers the signature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct EntryHash(#[serde(with = "serde_bytes")] pub [u8; 32]);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Announce {
@@ -95,6 +187,22 @@ impl Announce {
         }
     }
 
+    /// An announcement to a peer that is served everything, which adds to the earlier ones.
+    pub(super) fn update(
+        group: &Group,
+        with_membership: bool,
+        authors: impl IntoIterator<Item = IdentityId>,
+    ) -> Self {
+        let tips = |author| (author, group.message_tips(&author));
+        Self {
+            group: group.id(),
+            welcome: true,
+            fresh: false,
+            membership: with_membership.then(|| group.membership_tips(&Access::Everything)),
+            messages: authors.into_iter().map(tips).collect(),
+        }
+    }
+
     pub(super) fn is_withdrawal(&self) -> bool {
         self.welcome && self.fresh && self.membership.as_ref().is_some_and(Vec::is_empty)
     }
@@ -109,6 +217,12 @@ pub struct Want {
     /// Membership entries that the asker holds.
     pub membership: Option<Vec<LogTip>>,
     pub messages: Vec<LogWant>,
+}
+
+impl Want {
+    pub(super) fn lane(&self) -> Lane {
+        if self.membership.is_some() { Lane::Membership } else { Lane::Messages }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -169,10 +283,10 @@ pub enum CloseReason {
     #[error("some sync data was lost on the way")]
     FrameLost,
     /// Nothing was heard for too long.
-    #[error("nothing arrived for 12 s")]
+    #[error("nothing arrived for 12 s or more")]
     Silent,
     /// The other side did not say in time which groups it holds.
-    #[error("the other side did not say within 5 s what it holds")]
+    #[error("the other side stopped for 5 s or more before it had said what it holds")]
     NoOpening,
     /// Its disk failed, or its index had to be rebuilt.
     #[error("it had a storage error, and had to reload its state")]
@@ -187,31 +301,50 @@ impl Incoming {
                 .map(|greeting| Self(Frame::Greeting(greeting)))
                 .ok_or(CloseReason::Protocol);
         }
+        if let Some((number, KINDS..)) = cbor::leading_numbers(bytes) {
+            return Ok(Self(Frame::Unknown(number)));
+        }
         let (number, mut message) =
             cbor::decode(bytes, limits::FRAME_BYTES).map_err(|_| CloseReason::Protocol)?;
-        let entries = match &mut message {
+        let verified = Verified::take(&mut message, verifier).ok_or(CloseReason::Protocol)?;
+        Ok(Self(Frame::Numbered(number, message, verified)))
+    }
+
+    /// The sender's greeting, if the frame is that.
+    pub fn greeting(&self) -> Option<Greeting> {
+        match &self.0 {
+            Frame::Greeting(greeting) => Some(*greeting),
+            _ => None,
+        }
+    }
+
+    /// Whether the frame brings entries, a part of one, or news of what the sender holds.
+    pub fn is_progress(&self) -> bool {
+        use Message::{Batch, Expanded, Part, Summary};
+        matches!(self.0, Frame::Numbered(_, Batch(..) | Part(_) | Summary(_) | Expanded(_), _))
+    }
+}
+
+impl Verified {
+    /// Takes what is packed out of a message.
+    fn take(message: &mut Message, verifier: &Verifier) -> Option<Self> {
+        let mut verified = Self::default();
+        match message {
             Message::Batch(_, packed) | Message::Offer(_, packed) => {
-                verifier.verify(unpack(&std::mem::take(packed)).ok_or(CloseReason::Protocol)?)
+                verified.entries = verifier.verify(unpack(&std::mem::take(packed))?);
             }
-            _ => Vec::new(),
-        };
-        Ok(Self(Frame::Numbered { number, message, entries }))
-    }
-
-    /// The sender's instance, if the frame is its greeting.
-    pub fn instance(&self) -> Option<u64> {
-        match &self.0 {
-            Frame::Greeting(greeting) => Some(greeting.instance),
-            Frame::Numbered { .. } => None,
+            Message::Addresses(packed) => {
+                let records = unpack(&std::mem::take(packed))?;
+                if records.len() > limits::GROUP_RECORDS {
+                    return None;
+                }
+                for record in records {
+                    verified.records.push(AddressRecord::verify(&record)?);
+                }
+            }
+            _ => {}
         }
-    }
-
-    /// How many entries the frame carries.
-    pub fn entry_count(&self) -> usize {
-        match &self.0 {
-            Frame::Numbered { entries, .. } => entries.len(),
-            Frame::Greeting(_) => 0,
-        }
+        Some(verified)
     }
 }
 
@@ -219,17 +352,20 @@ impl Greeting {
     pub fn encode(&self) -> Vec<u8> {
         let (lowest, highest) = self.versions;
         let versions = [lowest.to_be_bytes(), highest.to_be_bytes()].concat();
-        [&MAGIC[..], &versions, &self.instance.to_be_bytes(), &self.nonce.to_be_bytes()].concat()
+        let random = [self.instance.to_be_bytes(), self.nonce.to_be_bytes()].concat();
+        [&MAGIC[..], &versions, &random, &[if self.low_power { LOW_POWER } else { 0 }]].concat()
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
         let (lowest, rest) = bytes.split_first_chunk()?;
         let (highest, rest) = rest.split_first_chunk()?;
         let (instance, rest) = rest.split_first_chunk()?;
+        let (nonce, rest) = rest.split_first_chunk()?;
         Some(Self {
             versions: (u16::from_be_bytes(*lowest), u16::from_be_bytes(*highest)),
             instance: u64::from_be_bytes(*instance),
-            nonce: u64::from_be_bytes(*rest.first_chunk()?),
+            nonce: u64::from_be_bytes(*nonce),
+            low_power: rest.first().is_some_and(|flags| flags & LOW_POWER != 0),
         })
     }
 }

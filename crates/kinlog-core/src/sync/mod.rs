@@ -19,8 +19,8 @@
 //!
 //! | Level | Owner | Parts |
 //! |---|---|---|
-//! | The node | `state` | `requests`, `routing`, `blocklists` |
-//! | One link | `link` | `wire`, `liveness`, `rounds`, `sessions`, `scheduler` |
+//! | The node | `state` | `requests`, `routing`, `blocklists`, `partials` |
+//! | One link | `link` | `wire`, `liveness`, `rounds`, `sessions`, `reconciler`, `scheduler` and their parts |
 //! | One group on one link | `session` | `announcer`, `remote`, `requester`, `responder`, `pusher`, `introduction`, `presence`, `refusals` |
 
 mod blocklists;
@@ -31,6 +31,8 @@ mod delivery;
 pub mod frame;
 mod link;
 mod output;
+mod partials;
+mod ranges;
 mod requests;
 mod routing;
 mod session;
@@ -41,7 +43,7 @@ use std::collections::BTreeMap;
 #[cfg(test)]
 pub(crate) use context::{Context, SessionContext};
 pub use delivery::{Delivery, Receipt};
-pub use frame::{CloseReason, Incoming, VERSION};
+pub use frame::{CloseReason, FIRST_VERSION, Incoming, VERSION};
 pub use output::{Ending, Output, PeerState, PeerView, RefusalReason};
 pub use state::SyncState;
 
@@ -56,6 +58,13 @@ pub type LinkId = u64;
 
 /// One of a group's logs: the message log of an author, or `None` for all membership entries.
 pub type Log = Option<IdentityId>;
+
+/// The two kinds of entries, which are requested and served apart so that neither waits for the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lane {
+    Membership,
+    Messages,
+}
 
 /// Some tips of each of several logs.
 type TipsByLog = BTreeMap<Log, Vec<LogTip>>;

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use super::blocklists::Blocklists;
 use super::context::Context;
-use super::frame::{CloseReason, Frame, Greeting, Incoming, Message, VERSION};
+use super::frame::{CloseReason, FIRST_VERSION, Frame, Greeting, Incoming, Message, VERSION};
 use super::link::{FrameError, Link};
+use super::partials::Resumable;
 use super::requests::Requests;
 use super::routing::Routing;
 use super::{Archive, Delivery, Ending, LinkId, Log, Output, PeerState, PeerView, Receipt};
+use crate::addresses::{AddressBook, AddressRecord};
 use crate::entry::Tip;
 use crate::id::{GroupId, IdentityId};
 use crate::invitation::{TokenRefusal, TokenSecret};
@@ -20,24 +22,30 @@ use crate::messages::IndexError;
 pub struct SyncState {
     me: IdentityId,
     instance: u64,
+    low_power: bool,
     links: BTreeMap<LinkId, Link>,
     requests: Requests,
     routing: Routing,
     blocklists: Blocklists,
+    resumable: Resumable,
+    book: AddressBook,
     /// The logs that have grown since the last poll, and whether this node wrote in each.
     grown: BTreeMap<GroupId, BTreeMap<Log, bool>>,
 }
 
 impl SyncState {
     /// A node with no links. `instance` is random, and drawn anew at each start.
-    pub fn new(me: IdentityId, instance: u64) -> Self {
+    pub fn new(me: IdentityId, instance: u64, low_power: bool) -> Self {
         Self {
             me,
             instance,
+            low_power,
             links: BTreeMap::new(),
             requests: Requests::default(),
             routing: Routing::default(),
             blocklists: Blocklists::default(),
+            resumable: Resumable::default(),
+            book: AddressBook::default(),
             grown: BTreeMap::new(),
         }
     }
@@ -53,7 +61,8 @@ impl SyncState {
         dialed: bool,
         nonce: u64,
     ) {
-        let greeting = Greeting { versions: (VERSION, VERSION), instance: self.instance, nonce };
+        let Self { instance, low_power, .. } = *self;
+        let greeting = Greeting { versions: (FIRST_VERSION, VERSION), instance, nonce, low_power };
         let mut link = Link::new(self.context(now, archive), id, peer, greeting, dialed);
 
         let live = || self.links.values().filter(|link| !link.has_ended());
@@ -73,7 +82,7 @@ impl SyncState {
     /// Notes that a frame is still arriving or being verified, which shows that the peer is alive.
     pub fn handle_progress(&mut self, now: Duration, id: LinkId) {
         if let Some(link) = self.links.get_mut(&id) {
-            link.handle_activity(now);
+            link.handle_progress(now);
         }
     }
 
@@ -92,14 +101,13 @@ impl SyncState {
         link.handle_activity(now);
         let outcome = match frame.0 {
             Frame::Greeting(greeting) => self.handle_greeting(now, id, greeting).map(|()| None),
-            Frame::Numbered { number, message, entries } => link.handle_message(
-                context,
-                number,
-                message,
-                entries,
-                &mut self.requests,
-                &mut self.routing,
-            ),
+            Frame::Numbered(number, message, verified) => {
+                let Self { requests, routing, .. } = self;
+                link.handle_message(context, number, (message, verified), requests, routing)
+            }
+            Frame::Unknown(number) => {
+                link.handle_unknown(now, number).map(|()| None).map_err(FrameError::Peer)
+            }
         };
         match outcome {
             Ok(delivery) => Ok(delivery),
@@ -121,7 +129,7 @@ impl SyncState {
         receipt: &Receipt,
     ) {
         if receipt.taken > 0 {
-            self.requests.handle_progress(now, group, id);
+            self.requests.handle_progress(now, group, id, true);
         }
         let context = self.context(now, archive);
         for link in self.links.values_mut() {
@@ -139,6 +147,26 @@ impl SyncState {
     /// Ends every link.
     pub fn handle_close_all(&mut self, reason: CloseReason) {
         self.links.values_mut().for_each(|link| link.close(reason));
+    }
+
+    /// Notes that the device has moved to another network. Each link is quiet until it is heard again.
+    pub fn handle_network_change(&mut self) {
+        self.links.values_mut().for_each(Link::handle_network_change);
+    }
+
+    /// Takes an address record to pass on, and says whether it is current and new.
+    pub fn handle_record(&mut self, unix_millis: u64, record: AddressRecord) -> bool {
+        let member = record.member();
+        let is_news = self.book.insert(unix_millis, record);
+        if is_news {
+            self.links.values_mut().for_each(|link| link.handle_record(member));
+        }
+        is_news
+    }
+
+    /// Forgets the address records for which `keep` is false.
+    pub fn retain_records(&mut self, keep: impl FnMut(&AddressRecord) -> bool) {
+        self.book.retain(keep);
     }
 
     /// Notes that an entry has been added to a log. `own` says that this node has just written it.
@@ -216,16 +244,17 @@ impl SyncState {
             self.links.values_mut().for_each(|link| link.recheck_now(now, group));
         }
         for link in self.links.values_mut() {
+            link.resume(&mut self.resumable);
             link.review(context, &mut self.routing, &self.blocklists);
             link.request(context, &mut self.requests)?;
         }
         self.update_routes(context, out);
 
         // The windows of all links share one budget, so that many slow peers cost little memory.
-        let window = (limits::WINDOWS_BYTES / self.links.len().max(1))
+        let share = (limits::WINDOWS_BYTES / self.links.len().max(1))
             .clamp(limits::LEAST_WINDOW_BYTES, limits::WINDOW_BYTES);
         for link in self.links.values_mut() {
-            link.transmit(context, window, &self.routing, out)?;
+            link.transmit(context, share, &self.routing, &self.book, out)?;
             link.report(context, out)?;
         }
         Ok(())
@@ -234,6 +263,11 @@ impl SyncState {
     /// When [`SyncState::poll`] is next due, if nothing happens before.
     pub fn poll_deadline(&self) -> Option<Duration> {
         self.links.values().map(Link::deadline).chain(self.routing.deadline()).min()
+    }
+
+    /// The address records that are being passed on.
+    pub fn address_book(&self) -> &AddressBook {
+        &self.book
     }
 
     /// Whether another member is connected to this node, directly or through others.
@@ -289,8 +323,7 @@ impl SyncState {
         peer: IdentityId,
     ) -> Result<Option<PeerView>, IndexError> {
         let link = self.links.values().rfind(|link| link.peer() == peer && link.is_open());
-        let Some(session) = link.and_then(|link| link.session(group)) else { return Ok(None) };
-        session.view(self.context(Duration::ZERO, archive).session(group, peer))
+        link.map_or(Ok(None), |link| link.view(self.context(Duration::ZERO, archive), group))
     }
 
     /// Each connected peer of a group, with its state and, once its link is open, what it holds.
@@ -305,8 +338,7 @@ impl SyncState {
             if let Some(session) = link.session(group)
                 && let Some(state) = session.reported_state()
             {
-                let view = session.view(context.session(group, link.peer()))?;
-                peers.push((link.peer(), state, view));
+                peers.push((link.peer(), state, link.view(context, group)?));
             }
         }
         Ok(peers)
@@ -352,14 +384,16 @@ impl SyncState {
         for (id, link) in ended {
             let peer = link.peer();
             let is_replaced = self.links.values().any(|other| other.peer() == peer);
-            let (ending, sessions) = link.finish(out);
-            for (group, session) in sessions {
-                self.requests.finish(group, id);
-                self.routing.invalidate(group);
+            for group in link.groups() {
                 // If the view cannot be computed, the stored one stays as it was.
-                if let Ok(Some(view)) = session.view(context.session(group, peer)) {
+                if let Ok(Some(view)) = link.view(context, group) {
                     out.push(Output::Remember(peer, group, view));
                 }
+            }
+            self.requests.remove_link(id);
+            let (ending, sessions) = link.finish(&mut self.resumable, out);
+            for (group, session) in sessions {
+                self.routing.invalidate(group);
                 if session.reported_state().is_some() && !is_replaced {
                     out.push(Output::State(peer, group, PeerState::Offline));
                 }

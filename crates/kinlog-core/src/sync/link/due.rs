@@ -1,6 +1,7 @@
 //! A set of groups that share one timer.
 
 use std::collections::BTreeSet;
+use std::ops::Bound;
 use std::time::Duration;
 
 use crate::id::GroupId;
@@ -10,6 +11,7 @@ use crate::id::GroupId;
 pub(super) struct DueGroups {
     groups: BTreeSet<GroupId>,
     due: Duration,
+    last_popped: Option<GroupId>,
 }
 
 impl DueGroups {
@@ -26,9 +28,14 @@ impl DueGroups {
         self.groups.insert(group);
     }
 
-    /// Removes one group, whether or not it is due.
-    pub(super) fn pop(&mut self) -> Option<GroupId> {
-        self.groups.pop_first()
+    /// Removes one group if they are due. They take turns, so one that is added again waits for the rest.
+    pub(super) fn pop_due(&mut self, now: Duration) -> Option<GroupId> {
+        let after = self.last_popped.map_or(Bound::Unbounded, Bound::Excluded);
+        let mut in_turn = self.groups.range((after, Bound::Unbounded)).chain(&self.groups);
+        let group = *in_turn.next().filter(|_| self.due <= now)?;
+        self.groups.remove(&group);
+        self.last_popped = Some(group);
+        Some(group)
     }
 
     /// Removes all the groups if they are due, and otherwise none.

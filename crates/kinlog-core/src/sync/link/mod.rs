@@ -4,32 +4,47 @@
 //! and [`Link::report`]. The review comes before any frame is made, so a link stops serving a peer
 //! the moment that the peer is excluded. What frames from the peer do is in [`receive`].
 
+mod addresses;
+mod burst;
+mod catalog;
 mod due;
+mod entries;
+mod expander;
+mod heartbeat;
 mod liveness;
+mod path;
 mod receive;
+mod reconciler;
 mod rounds;
 mod scheduler;
 mod sessions;
+mod splitter;
+mod terms;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use burst::Burst;
 use due::DueGroups;
 use liveness::Liveness;
 pub(super) use receive::FrameError;
+use reconciler::Reconciler;
 use rounds::Rounds;
-use scheduler::{Burst, Scheduler};
+use scheduler::Scheduler;
 use sessions::Sessions;
+use terms::Terms;
 use wire::Wire;
 
 use super::blocklists::Blocklists;
 use super::context::Context;
 use super::frame::{Announce, CloseReason, Greeting, Message};
+use super::partials::{Partials, Resumable};
 use super::requests::Requests;
 use super::routing::{Neighbor, Routing};
-use super::session::GroupSession;
-use super::{Ending, LinkId, Log, Output, PeerState};
+use super::session::{Allowance, GroupSession};
+use super::{Ending, Lane, LinkId, Log, Output, PeerState, PeerView};
+use crate::addresses::AddressBook;
 use crate::group::Access;
 use crate::id::{GroupId, IdentityId};
 use crate::messages::IndexError;
@@ -39,22 +54,28 @@ use crate::messages::IndexError;
 const RELAY_DELAY: Duration = Duration::from_millis(40);
 /// How often a link that is waiting for its turn to request a log checks whether the turn has come.
 const RECHECK: Duration = Duration::from_millis(500);
+/// About how many bytes one log takes in a request.
+const WANTED_LOG_BYTES: usize = 128;
 
 pub(crate) struct Link {
     id: LinkId,
     peer: IdentityId,
-    our_greeting: Greeting,
-    their_greeting: Option<Greeting>,
+    greeting: Greeting,
+    /// Absent until the peer's greeting has come. Only then is it known what may be sent.
+    terms: Option<Terms>,
     ending: Option<Ending>,
     wire: Wire,
     liveness: Liveness,
     rounds: Rounds,
     sessions: Sessions,
+    reconciler: Reconciler,
+    partials: Partials,
     scheduler: Scheduler,
     /// The groups in which there may be something to request.
     to_request: DueGroups,
     /// The groups in which what the peer holds has changed since the node last stored it.
     to_remember: DueGroups,
+    is_open: bool,
     opening_reported: bool,
 }
 
@@ -74,16 +95,19 @@ impl Link {
         Self {
             id,
             peer,
-            our_greeting: greeting,
-            their_greeting: None,
+            greeting,
+            terms: None,
             ending: None,
             wire: Wire::new(context.now, greeting.encode()),
             liveness: Liveness::new(context.now),
             rounds: Rounds::new(),
             sessions: Sessions::new(served, dialed),
+            reconciler: Reconciler::default(),
+            partials: Partials::default(),
             scheduler: Scheduler::default(),
             to_request: DueGroups::default(),
             to_remember: DueGroups::default(),
+            is_open: false,
             opening_reported: false,
         }
     }
@@ -101,9 +125,9 @@ impl Link {
         self.sessions.peer_is_stranger()
     }
 
-    /// Whether the peer's opening announcement has come.
+    /// Whether the peer has said which groups it serves, and what it holds of their membership.
     pub(super) fn is_open(&self) -> bool {
-        self.rounds.peer_has_opened()
+        self.is_open
     }
 
     pub(super) fn is_quiet(&self, now: Duration) -> bool {
@@ -116,6 +140,21 @@ impl Link {
 
     pub(super) fn session(&self, group: GroupId) -> Option<&GroupSession> {
         self.sessions.get(group)
+    }
+
+    /// What the peer holds of a group, once all its tips are known.
+    pub(super) fn view(
+        &self,
+        context: Context<'_>,
+        group: GroupId,
+    ) -> Result<Option<PeerView>, IndexError> {
+        let session = self.session(group).filter(|_| self.reconciler.knows_logs(group));
+        session.map_or(Ok(None), |session| session.view(context.session(group, self.peer)))
+    }
+
+    /// The groups that have a session.
+    pub(super) fn groups(&self) -> impl Iterator<Item = GroupId> {
+        self.sessions.ids_in(..)
     }
 
     /// The least advanced state among the link's groups that are not refused.
@@ -138,9 +177,11 @@ impl Link {
     /// When the link must next be polled, if nothing happens before.
     pub(super) fn deadline(&self) -> Duration {
         // While the window is full, announcements wait for an acknowledgement and not for a timer.
-        let announce = self.scheduler.announce_deadline().filter(|_| self.wire.has_room());
-        let timers = self.wire.next_heartbeat().min(self.liveness.deadline(self.is_open()));
-        let work = [announce, self.to_request.deadline(), self.to_remember.deadline()];
+        let announce =
+            self.scheduler.deadline().filter(|_| self.terms.is_some() && self.wire.has_room());
+        let remember = self.to_remember.deadline().filter(|_| self.reconciler.is_done());
+        let timers = self.wire.heartbeat.due().min(self.liveness.deadline(self.is_open()));
+        let work = [announce, self.to_request.deadline(), remember];
         work.into_iter().flatten().fold(timers, Duration::min)
     }
 
@@ -176,13 +217,37 @@ impl Link {
         if session.serves_everything() {
             session.handle_growth(logs.keys().copied());
             let wrote_any = logs.values().any(|&own| own);
-            self.scheduler
-                .queue_announcement(group, if wrote_any { now } else { now + RELAY_DELAY });
+            let lane = if logs.contains_key(&None) { Lane::Membership } else { Lane::Messages };
+            let due = if wrote_any { now } else { now + RELAY_DELAY };
+            self.scheduler.queue_announcement(group, lane, due);
             if logs.get(&None).is_some_and(|&own| own || session.pushes_relayed_entries()) {
-                self.scheduler.queue_push(group);
+                self.scheduler.entries.queue_push(group);
             }
         }
         self.recheck_now(now, group);
+    }
+
+    /// A member's address record has changed.
+    pub(super) fn handle_record(&mut self, member: IdentityId) {
+        self.scheduler.addresses.handle_record(member);
+    }
+
+    /// The link may not have survived. A new round makes the peer answer, and until it has, the
+    /// link counts as quiet.
+    pub(super) fn handle_network_change(&mut self) {
+        self.liveness.handle_network_change();
+        self.rounds.begin();
+    }
+
+    /// Takes over the entries that an earlier link to the peer left unfinished, and tells the peer.
+    pub(super) fn resume(&mut self, resumable: &mut Resumable) {
+        if self.terms.is_some_and(Terms::is_version_2)
+            && let Some(earlier) = resumable.take(self.peer)
+        {
+            for (entry, held) in self.partials.resume(earlier) {
+                self.send(Message::Resume(entry, held));
+            }
+        }
     }
 
     /// This node has room for more of a group than it had.
@@ -200,6 +265,7 @@ impl Link {
             self.scheduler.queue_control(Message::Announce(Announce::withdrawal(group)));
         }
         session.handle_forgotten();
+        self.scheduler.entries.cancel_parts(group);
         self.scheduler.cancel_introduction(group);
         self.sessions.mark_dirty(group);
     }
@@ -217,7 +283,7 @@ impl Link {
             session.is_mutual() && (changed || !session.has_sent_presence())
         };
         if self.session(group).is_some_and(is_outdated) {
-            self.scheduler.queue_announcement(group, now + RELAY_DELAY);
+            self.scheduler.queue_presence(group, now + RELAY_DELAY);
         }
     }
 
@@ -252,7 +318,7 @@ impl Link {
                 routing.invalidate(group);
             }
             if review.announce {
-                self.scheduler.queue_announcement(group, context.now);
+                self.scheduler.queue_announcement(group, Lane::Membership, context.now);
                 self.rounds.begin();
             }
             if review.fetch {
@@ -276,20 +342,28 @@ impl Link {
         context: Context<'_>,
         requests: &mut Requests,
     ) -> Result<(), IndexError> {
+        let has_lanes = self.terms.is_some_and(Terms::is_version_2);
+        let most_logs = self.wire.window().div_ceil(WANTED_LOG_BYTES).max(1);
         for group in self.to_request.take_due(context.now) {
             let context = context.session(group, self.peer);
             let Some(session) = self.sessions.get_mut(group) else { continue };
             let awaited_opening = session.awaits_opening_tips();
             if !context.fetches_from_peer() {
                 session.clear_goals();
-            } else if !requests.is_open(group, self.id) {
-                if session.poll_full(context) {
+            } else {
+                let [asks_membership, asks_messages] = [Lane::Membership, Lane::Messages]
+                    .map(|lane| requests.is_open(group, lane, self.id));
+                // In version 1 the two lanes are one.
+                let membership = !asks_membership && (has_lanes || !asks_messages);
+                let logs = if asks_membership || asks_messages { 0 } else { most_logs };
+                if logs > 0 && session.poll_full(context) {
                     self.scheduler.queue_control(Message::Full(group));
                 }
-                if let Some((want, request)) = session.poll_request(context, requests)? {
-                    self.scheduler.queue_control(Message::Want(want));
-                    requests.insert(group, self.id, request);
-                } else if session.wants_anything() {
+                let allowance = Allowance { membership, logs };
+                if let Some((want, request)) = session.poll_request(context, requests, allowance)? {
+                    self.scheduler.queue_want(want);
+                    requests.insert(group, self.id, request, self.wire.path_delay());
+                } else if session.wants_within(allowance) {
                     self.to_request.add(group, context.now + RECHECK);
                 }
                 session.remove_met_goals(context)?;
@@ -304,25 +378,36 @@ impl Link {
         Ok(())
     }
 
-    /// Gives the transport the frames that fit in a window of this many unacknowledged bytes.
+    /// Gives the transport the frames that fit. `share` is how many bytes the node allows this link
+    /// to have unacknowledged.
     pub(super) fn transmit(
         &mut self,
         context: Context<'_>,
-        window: usize,
+        share: usize,
         routing: &Routing,
+        book: &AddressBook,
         out: &mut Vec<Output>,
     ) -> Result<(), IndexError> {
-        self.wire.set_window(window);
-        self.scheduler.send(&mut Burst {
-            context,
-            link: self.id,
-            peer: self.peer,
-            routing,
-            wire: &mut self.wire,
-            sessions: &mut self.sessions,
-            rounds: &mut self.rounds,
-        })?;
-        self.liveness.handle_poll(context.now);
+        self.wire.begin_burst(context.now, share);
+        if let Some(terms) = self.terms {
+            self.scheduler.send(&mut Burst {
+                context,
+                link: self.id,
+                peer: self.peer,
+                terms,
+                routing,
+                book,
+                wire: &mut self.wire,
+                sessions: &mut self.sessions,
+                rounds: &mut self.rounds,
+            })?;
+        }
+        self.wire.end_burst();
+        self.liveness.handle_poll(
+            context.now,
+            self.wire.awaits_ack_since(),
+            self.wire.path_delay(),
+        );
         let frames = self.wire.take_frames();
         if !frames.is_empty() {
             out.push(Output::Send(self.id, frames));
@@ -352,17 +437,18 @@ impl Link {
                 }
             }
         }
-        for group in self.to_remember.take_due(context.now) {
-            if let Some(session) = self.session(group)
-                && let Some(view) = session.view(context.session(group, self.peer))?
-            {
-                out.push(Output::Remember(self.peer, group, view));
+        if self.reconciler.is_done() {
+            for group in self.to_remember.take_due(context.now) {
+                let view = self.view(context, group)?;
+                out.extend(view.map(|view| Output::Remember(self.peer, group, view)));
             }
         }
         if is_open && !std::mem::replace(&mut self.opening_reported, true) {
             out.push(Output::Opened(self.id));
         }
-        if let Some(round) = self.rounds.poll_completed(self.wire.last_acked()) {
+        if self.reconciler.is_done()
+            && let Some(round) = self.rounds.poll_completed(self.wire.last_acked())
+        {
             out.push(Output::RoundComplete(self.id, round));
         }
         Ok(())
@@ -372,8 +458,12 @@ impl Link {
     /// ended and its sessions.
     pub(super) fn finish(
         mut self,
+        resumable: &mut Resumable,
         out: &mut Vec<Output>,
     ) -> (Ending, BTreeMap<GroupId, GroupSession>) {
+        if !self.peer_is_stranger() {
+            resumable.insert(self.peer, std::mem::take(&mut self.partials));
+        }
         let ending = self.ending.expect("only a link that has ended is finished");
         if let Ending::Ours(reason) = ending {
             self.wire.send(&Message::Goodbye(reason));

@@ -3,16 +3,20 @@
 use std::time::Duration;
 
 use super::Link;
-use crate::entry::{Entry, Malformed};
+use super::catalog::Catalog;
+use super::terms::Terms;
+use crate::addresses::AddressRecord;
 use crate::id::GroupId;
 use crate::inbox::Source;
 use crate::limits;
 use crate::messages::IndexError;
 use crate::sync::context::Context;
-use crate::sync::frame::{Announce, CloseReason, Greeting, Message, Served, VERSION, Want};
+use crate::sync::frame::{
+    Announce, CloseReason, Greeting, Message, Part, Scope, Served, Summary, Verified, Want,
+};
 use crate::sync::requests::Requests;
 use crate::sync::routing::Routing;
-use crate::sync::{Delivery, Ending, Receipt};
+use crate::sync::{Delivery, Ending, Lane, Receipt};
 
 /// What a peer holds is stored at most this long after it changes.
 const REMEMBER_DELAY: Duration = Duration::from_secs(600);
@@ -41,35 +45,42 @@ impl From<IndexError> for FrameError {
 }
 
 impl Link {
-    /// Something is arriving from the peer.
+    /// A frame has come from the peer.
     pub(crate) fn handle_activity(&mut self, now: Duration) {
         self.liveness.handle_activity(now);
+    }
+
+    /// Some more bytes of a long frame have come, or it is still being verified.
+    pub(crate) fn handle_progress(&mut self, now: Duration) {
+        self.liveness.handle_activity(now);
+        self.liveness.handle_opening(now);
+        self.wire.heartbeat.handle_use(now);
     }
 
     /// Handles the peer's greeting, and chooses between this link and any `others` to the same
     /// peer.
     ///
     /// Both ends keep the link whose two nonces have the lower XOR. But an older link always gives
-    /// way if it is quiet, or if the peer has restarted since it was made.
+    /// way if it has been silent, or if the peer has restarted since it was made.
     pub(crate) fn handle_greeting(
         &mut self,
         now: Duration,
         greeting: Greeting,
         others: Vec<&mut Link>,
     ) -> Result<(), CloseReason> {
-        let (lowest, highest) = greeting.versions;
-        if !(lowest..=highest).contains(&VERSION) {
-            return Err(CloseReason::Version(VERSION, highest));
-        }
-        if self.their_greeting.is_some() {
+        let terms = Terms::agree(self.greeting, greeting)?;
+        if self.terms.is_some() {
             return Ok(());
         }
-        self.their_greeting = Some(greeting);
-        let rank = self.our_greeting.nonce ^ greeting.nonce;
+        self.terms = Some(terms);
+        self.liveness.handle_opening(now);
+        if let Some((pace, follows)) = terms.pace() {
+            self.wire.heartbeat.set_pace(pace, follows);
+        }
         for other in others {
-            let Some(theirs) = other.their_greeting else { continue };
-            if theirs.instance == greeting.instance {
-                if !other.is_quiet(now) && other.our_greeting.nonce ^ theirs.nonce < rank {
+            let Some(older) = other.terms else { continue };
+            if older.instance == terms.instance {
+                if !other.liveness.gives_way(now) && older.rank() < terms.rank() {
                     return Err(CloseReason::Duplicate);
                 }
                 self.liveness.inherit(other.liveness.quiet_after_if_alive(now));
@@ -79,43 +90,86 @@ impl Link {
         Ok(())
     }
 
-    /// Handles a numbered frame, whose `entries` have been unpacked and verified.
+    /// Skips a frame of a kind that a later release has added. Version 1 allows no such frame.
+    pub(crate) fn handle_unknown(&mut self, now: Duration, number: u64) -> Result<(), CloseReason> {
+        if !self.terms.ok_or(CloseReason::FrameLost)?.is_version_2() {
+            return Err(CloseReason::Protocol);
+        }
+        self.wire.receive(now, number, true).map(drop)
+    }
+
+    /// Handles a numbered frame. What was packed in it has been verified.
     pub(crate) fn handle_message(
         &mut self,
         context: Context<'_>,
         number: u64,
-        message: Message,
-        entries: Vec<Result<Entry, Malformed>>,
+        (message, verified): (Message, Verified),
         requests: &mut Requests,
         routing: &mut Routing,
     ) -> Result<Option<Delivery>, FrameError> {
         // A goodbye counts whatever its number, since the frames before it may have been dropped.
-        if !matches!(message, Message::Goodbye(_)) {
-            self.their_greeting.ok_or(CloseReason::FrameLost)?;
-            if !self.wire.receive(number, &message)? {
-                return Ok(None);
-            }
+        if let Message::Goodbye(reason) = message {
+            self.end(Ending::Theirs(reason));
+            return Ok(None);
         }
+        let terms = self.terms.ok_or(CloseReason::FrameLost)?;
+        if message.version() > terms.version {
+            return Err(CloseReason::Protocol.into());
+        }
+        if let Message::Heartbeat(_, seconds) = message {
+            self.liveness.handle_heartbeat(seconds);
+        }
+        if !self.wire.receive(context.now, number, !message.is_ack())? {
+            return Ok(None);
+        }
+        self.dispatch(context, terms, (message, verified), requests, routing)
+    }
+
+    fn dispatch(
+        &mut self,
+        context: Context<'_>,
+        terms: Terms,
+        (message, Verified { entries, records }): (Message, Verified),
+        requests: &mut Requests,
+        routing: &mut Routing,
+    ) -> Result<Option<Delivery>, FrameError> {
         let peer = self.peer;
         match message {
-            Message::Goodbye(reason) => self.end(Ending::Theirs(reason)),
-            Message::Ack(number) => self.wire.handle_ack(number)?,
+            Message::Goodbye(_) => {}
+            Message::Ack(number) => self.wire.handle_ack(context.now, number)?,
+            Message::Heartbeat(number, _) => {
+                self.wire.handle_ack(context.now, number)?;
+                self.wire.heartbeat.handle_peers(context.now);
+            }
             Message::Announce(announce) => self.handle_announce(context, announce, routing)?,
-            Message::Mark(round) => self.handle_mark(round)?,
+            Message::Summary(summary) => self.handle_summary(context, terms, &summary, routing)?,
+            Message::Expand(request) => self.scheduler.queue_expansion(request),
+            Message::Expanded(scope) => self.handle_expanded(scope)?,
+            Message::Mark(round) => {
+                self.rounds.handle_mark(round)?;
+                self.advance_opening_and_round();
+            }
             Message::Reached(round) => self.rounds.handle_reached(round),
             Message::Refresh(group) => {
                 self.sessions.named_by_peer(group)?.handle_refresh(context.session(group, peer));
             }
-            Message::Want(want) => self.handle_want(context, &want)?,
+            Message::Want(want) => self.handle_want(context, terms, &want)?,
             Message::Batch(group, _) => {
-                let context = context.session(group, peer);
-                let source = Source { peer, introducer: context.joins_through_peer() };
-                let is_expected = source.introducer || context.group().is_some();
-                return Ok(is_expected.then_some(Delivery::Entries { group, entries, source }));
+                let source = self.source(context, group);
+                return Ok(source.map(|source| Delivery::Entries { group, entries, source }));
             }
+            Message::Part(part) => return Ok(self.handle_part(context, part, requests)?),
+            Message::Resume(entry, held) => self.scheduler.entries.handle_resume(entry, held),
             Message::Served(group, served) => {
-                self.handle_served(context, group, served, requests)?
+                let is_for_membership =
+                    !terms.is_version_2() && requests.is_open(group, Lane::Membership, self.id);
+                let lane = if is_for_membership { Lane::Membership } else { Lane::Messages };
+                self.handle_served(context, group, lane, served, requests)?;
             }
+            Message::MembershipServed(group, served) => {
+                self.handle_served(context, group, Lane::Membership, served, requests)?;
+            }
+            Message::Addresses(_) => return Ok(Some(self.handle_records(context, records))),
             Message::Offer(group, _) => {
                 return Ok(Delivery::offer(context.session(group, peer), &entries));
             }
@@ -162,9 +216,9 @@ impl Link {
             session.handle_malformed();
         }
         if overflowed {
-            if let Some(request) = requests.finish(group, self.id) {
-                session.handle_overflow(request);
-            }
+            let open = [Lane::Membership, Lane::Messages]
+                .map(|lane| requests.finish(group, lane, self.id));
+            open.into_iter().flatten().for_each(|request| session.handle_overflow(request));
             self.close(CloseReason::TooManyWaiting);
         } else if let Some(fault) = malformed {
             self.reject(group, format!("an entry is malformed: {fault}"));
@@ -178,8 +232,11 @@ impl Link {
         routing: &mut Routing,
     ) -> Result<(), CloseReason> {
         let group = announce.group;
-        if announce.fresh {
+        if announce.fresh || !self.session(group).is_some_and(|session| session.is_mutual()) {
             routing.invalidate(group);
+        }
+        if announce.is_withdrawal() {
+            self.scheduler.entries.cancel_parts(group);
         }
         let message_items: usize = announce.messages.iter().map(|(_, tips)| 1 + tips.len()).sum();
         let items = message_items + announce.membership.as_ref().map_or(0, Vec::len);
@@ -187,40 +244,124 @@ impl Link {
             .named_by_peer(group)?
             .handle_announce(context.session(group, self.peer), announce);
         self.sessions.count_items(items)?;
-        self.liveness.handle_announce(context.now);
+        self.liveness.handle_opening(context.now);
         self.to_remember.add(group, context.now + REMEMBER_DELAY);
         Ok(())
     }
 
-    fn handle_mark(&mut self, round: u64) -> Result<(), CloseReason> {
-        let is_opening = !self.is_open();
-        self.rounds.handle_mark(round)?;
-        for group in self.sessions.set_goals(is_opening) {
-            self.rounds.await_group(group);
+    fn handle_summary(
+        &mut self,
+        context: Context<'_>,
+        terms: Terms,
+        summary: &Summary,
+        routing: &mut Routing,
+    ) -> Result<(), CloseReason> {
+        self.liveness.handle_opening(context.now);
+        if let Scope::Logs(group) = summary.scope
+            && !self
+                .sessions
+                .named_by_peer(group)?
+                .handle_summary(context.session(group, self.peer))
+        {
+            return Ok(());
         }
+        let catalog =
+            Catalog { context, peer: self.peer, sessions: &self.sessions, nonces: terms.nonces };
+        let comparison = self.reconciler.compare(&catalog, summary);
+        comparison.expand.into_iter().for_each(|request| self.send(Message::Expand(request)));
+        comparison
+            .same
+            .into_iter()
+            .try_for_each(|same| self.handle_announce(context, same, routing))
+    }
+
+    /// What the peer holds is reported only once all its tips are known.
+    fn handle_expanded(&mut self, scope: Scope) -> Result<(), CloseReason> {
+        match self.reconciler.handle_expanded(scope)? {
+            Some(Scope::Logs(group)) => self.sessions.mark_dirty(group),
+            Some(Scope::Messages) => self.sessions.mark_all_dirty(),
+            Some(Scope::Memberships) | None => {}
+        }
+        self.advance_opening_and_round();
         Ok(())
     }
 
-    fn handle_want(&mut self, context: Context<'_>, want: &Want) -> Result<(), FrameError> {
+    /// A mark takes effect once the tips behind the summaries that came before it are known.
+    fn advance_opening_and_round(&mut self) {
+        if !self.is_open && self.rounds.peer_has_marked() && self.reconciler.knows_memberships() {
+            self.is_open = true;
+            self.sessions.mark_all_dirty();
+        }
+        if self.reconciler.is_done()
+            && let Some(is_opening) = self.rounds.poll_goals()
+        {
+            for group in self.sessions.set_goals(is_opening) {
+                self.rounds.await_group(group);
+            }
+        }
+    }
+
+    fn handle_want(
+        &mut self,
+        context: Context<'_>,
+        terms: Terms,
+        want: &Want,
+    ) -> Result<(), FrameError> {
         if want.messages.len() > limits::WANT_LOGS {
             return Err(CloseReason::Overloaded.into());
         }
         let session = self.sessions.named_by_peer(want.group)?;
-        if !session.handle_want(context.session(want.group, self.peer), want)? {
+        let is_second = match terms.is_version_2() {
+            true => session.is_answering(want.lane()),
+            false => session.is_answering(Lane::Membership) || session.is_answering(Lane::Messages),
+        };
+        if is_second {
             return Err(CloseReason::Protocol.into());
         }
-        self.scheduler.queue_answer(want.group);
+        session.handle_want(context.session(want.group, self.peer), want)?;
+        self.scheduler.entries.queue_answer(want.group, want.lane());
         Ok(())
+    }
+
+    /// Who sent a group's entries, unless this node neither holds the group nor is joining it.
+    fn source(&self, context: Context<'_>, group: GroupId) -> Option<Source> {
+        let context = context.session(group, self.peer);
+        let source = Source { peer: self.peer, introducer: context.joins_through_peer() };
+        (source.introducer || context.group().is_some()).then_some(source)
+    }
+
+    fn handle_part(
+        &mut self,
+        context: Context<'_>,
+        part: Part,
+        requests: &mut Requests,
+    ) -> Result<Option<Delivery>, CloseReason> {
+        let group = part.group;
+        requests.handle_progress(context.now, group, self.id, false);
+        let entry = self.partials.handle_part(part, self.peer_is_stranger())?;
+        let whole = entry.zip(self.source(context, group));
+        Ok(whole.map(|(entry, source)| Delivery::Unverified { group, entry, source }))
+    }
+
+    /// Keeps the records of those who are members of a group that the peer is in too.
+    fn handle_records(&self, context: Context<'_>, records: Vec<AddressRecord>) -> Delivery {
+        let groups = self.groups().filter_map(|id| context.archive.group(id));
+        let shared = Vec::from_iter(groups.filter(|group| group.is_member_or_replica(&self.peer)));
+        let with_group = |record: AddressRecord| {
+            Some((shared.iter().find(|group| group.is_member(&record.member()))?.id(), record))
+        };
+        Delivery::Addresses(records.into_iter().filter_map(with_group).collect())
     }
 
     fn handle_served(
         &mut self,
         context: Context<'_>,
         group: GroupId,
+        lane: Lane,
         served: Served,
         requests: &mut Requests,
     ) -> Result<(), FrameError> {
-        let request = requests.finish(group, self.id).ok_or(CloseReason::Protocol)?;
+        let request = requests.finish(group, lane, self.id).ok_or(CloseReason::Protocol)?;
         let session = self.sessions.named_by_peer(group)?;
         if session.handle_served(context.session(group, self.peer), request, served)? {
             self.reject(group, NOT_ADMITTED.into());

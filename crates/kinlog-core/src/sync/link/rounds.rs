@@ -22,6 +22,9 @@ pub(super) struct Rounds {
     reached_frame: u64,
     /// The last round that the node was told is complete.
     completed: u64,
+    /// The last of the peer's marks for which this node knows what it must fetch. That waits for
+    /// the tips behind the summaries that came before the mark.
+    goals_set: u64,
     /// The groups in which something is still to be fetched in this round.
     pending: BTreeSet<GroupId>,
 }
@@ -41,6 +44,7 @@ impl Rounds {
             theirs: Progress::default(),
             reached_frame: 0,
             completed: 0,
+            goals_set: 0,
             pending: BTreeSet::new(),
         }
     }
@@ -49,8 +53,8 @@ impl Rounds {
         self.current
     }
 
-    /// Whether the peer's opening announcement is complete.
-    pub(super) fn peer_has_opened(&self) -> bool {
+    /// Whether the mark that ends the peer's opening has come.
+    pub(super) fn peer_has_marked(&self) -> bool {
         self.theirs.marked > 0
     }
 
@@ -74,6 +78,13 @@ impl Rounds {
         self.theirs.reached = round;
     }
 
+    /// If a mark has come whose goals have not been set, returns whether they are the link's first.
+    /// The caller must set them.
+    pub(super) fn poll_goals(&mut self) -> Option<bool> {
+        let before = std::mem::replace(&mut self.goals_set, self.theirs.marked);
+        (before < self.goals_set).then_some(before == 0)
+    }
+
     /// Holds back `Reached` until [`Rounds::finish_group`] is called for this group.
     pub(super) fn await_group(&mut self, group: GroupId) {
         self.pending.insert(group);
@@ -88,7 +99,7 @@ impl Rounds {
     }
 
     pub(super) fn owes_reached(&self) -> bool {
-        self.theirs.marked == self.current
+        self.goals_set == self.current
             && self.ours.reached < self.current
             && self.pending.is_empty()
     }
@@ -127,6 +138,8 @@ mod tests {
         rounds.handle_mark_sent();
         assert!(!rounds.owes_reached());
         rounds.handle_mark(1).unwrap();
+        assert!(!rounds.owes_reached());
+        assert_eq!([rounds.poll_goals(), rounds.poll_goals()], [Some(true), None]);
         rounds.await_group(GROUP);
         assert!(!rounds.owes_reached());
         rounds.finish_group(GROUP);

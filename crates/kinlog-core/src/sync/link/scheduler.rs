@@ -1,59 +1,70 @@
 //! Decides which frames fill a link's window, and in what order.
 //!
-//! Each burst has control frames first, then pushed membership entries, then announcements, then
-//! the frames that end a round, and last the answers, in which groups take turns. For example, a
-//! new exclusion is sent ahead of the next batch of a long answer, and a second group's answer does
-//! not wait for the end of the first's.
+//! Control frames go first. Then comes all that is about membership, in every group, and only when
+//! none of that is left, all the rest. Within each of those two tiers, the sources take turns. For
+//! example, a new exclusion goes ahead of the next part of a large message, and the announcement of a
+//! new message does not wait for the end of another group's backlog.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
+use super::addresses::AddressSender;
+use super::burst::Burst;
 use super::due::DueGroups;
-use super::rounds::Rounds;
+use super::entries::{EntrySender, Pushed};
+use super::expander::Expander;
 use super::sessions::Sessions;
-use super::wire::Wire;
-use crate::id::{GroupId, IdentityId};
+use crate::id::GroupId;
 use crate::limits;
 use crate::messages::IndexError;
-use crate::sync::LinkId;
-use crate::sync::context::Context;
-use crate::sync::frame::{Message, Packer};
-use crate::sync::routing::Routing;
+use crate::sync::Lane;
+use crate::sync::frame::{Expand, Message, Want};
+use crate::sync::ranges::{FEW, Range, Scope};
 
-/// The most members in one `Presence` frame.
-const FRAME_MEMBERS: usize = 4096;
+/// About how many bytes one log takes in an announcement, and one member in a `Presence` frame.
+const LOG_BYTES: usize = 80;
+const MEMBER_BYTES: usize = 36;
 
-/// What is waiting to be sent on one link.
+/// What is waiting to be sent on one link. The arrays have one item for each [`Lane`].
 #[derive(Default)]
 pub(super) struct Scheduler {
-    /// Small frames that are ready, and wait only for room in the window.
+    pub(super) entries: EntrySender,
+    pub(super) addresses: AddressSender,
+    /// Small frames that are ready, and do not wait for room in the window.
     control: VecDeque<Message>,
-    to_push: BTreeSet<GroupId>,
-    to_announce: DueGroups,
-    to_answer: VecDeque<GroupId>,
+    message_wants: VecDeque<Want>,
+    to_announce: [DueGroups; 2],
+    presence: DueGroups,
+    expanders: [Expander; 2],
     /// The groups whose introduction is wanted, and has not been acknowledged yet.
     introducing: BTreeSet<GroupId>,
+    /// The source whose turn it is in each tier.
+    turn: [usize; 2],
+    has_opened: bool,
 }
 
-/// What the scheduler needs of its link in order to send one burst of frames.
-pub(super) struct Burst<'a> {
-    pub(super) context: Context<'a>,
-    pub(super) link: LinkId,
-    pub(super) peer: IdentityId,
-    pub(super) routing: &'a Routing,
-    pub(super) wire: &'a mut Wire,
-    pub(super) sessions: &'a mut Sessions,
-    pub(super) rounds: &'a mut Rounds,
+/// Something that may have a frame to send.
+#[derive(Clone, Copy)]
+enum Source {
+    Pushes,
+    Announcements,
+    Expansions,
+    Wants,
+    Answers,
+    Presence,
+    Addresses,
 }
 
 impl Scheduler {
-    /// Whether the peer has left more control frames waiting than an honest one would.
+    /// Whether the peer has left more waiting than an honest one would.
     pub(super) fn is_overloaded(&self) -> bool {
-        self.control.len() > 4 * limits::LINK_GROUPS
+        let expansions: usize = self.expanders.iter().map(Expander::len).sum();
+        self.control.len() + expansions > 4 * limits::LINK_GROUPS
     }
 
-    pub(super) fn announce_deadline(&self) -> Option<Duration> {
-        self.to_announce.deadline()
+    /// When the next delayed frame is due.
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.to_announce.iter().chain([&self.presence]).filter_map(DueGroups::deadline).min()
     }
 
     pub(super) fn is_introducing(&self, group: GroupId) -> bool {
@@ -64,21 +75,30 @@ impl Scheduler {
         self.control.push_back(message);
     }
 
-    pub(super) fn queue_push(&mut self, group: GroupId) {
-        self.to_push.insert(group);
+    pub(super) fn queue_want(&mut self, want: Want) {
+        match want.lane() {
+            Lane::Membership => self.queue_control(Message::Want(want)),
+            Lane::Messages => self.message_wants.push_back(want),
+        }
     }
 
-    /// Has a group's new tips and presence sent at the time `due`, or earlier.
-    pub(super) fn queue_announcement(&mut self, group: GroupId, due: Duration) {
-        self.to_announce.add(group, due);
+    /// Has a group's new tips sent at the time `due`, or earlier. `lane` says how urgent they are.
+    pub(super) fn queue_announcement(&mut self, group: GroupId, lane: Lane, due: Duration) {
+        self.to_announce[lane as usize].add(group, due);
     }
 
-    pub(super) fn queue_answer(&mut self, group: GroupId) {
-        self.to_answer.push_back(group);
+    pub(super) fn queue_presence(&mut self, group: GroupId, due: Duration) {
+        self.presence.add(group, due);
+    }
+
+    pub(super) fn queue_expansion(&mut self, request: Expand) {
+        let lane =
+            if request.scope == Scope::Memberships { Lane::Membership } else { Lane::Messages };
+        self.expanders[lane as usize].queue(request);
     }
 
     pub(super) fn queue_introduction(&mut self, group: GroupId) {
-        self.to_push.insert(group);
+        self.entries.queue_push(group);
         self.introducing.insert(group);
     }
 
@@ -101,137 +121,206 @@ impl Scheduler {
 
     /// Sends what is waiting, as far as the window allows.
     pub(super) fn send(&mut self, burst: &mut Burst<'_>) -> Result<(), IndexError> {
-        let now = burst.context.now;
-        while burst.wire.has_room()
+        use Source::{Addresses, Announcements, Answers, Expansions, Presence, Pushes, Wants};
+        while burst.wire.has_room_for_control()
             && let Some(message) = self.control.pop_front()
         {
             burst.wire.send(&message);
         }
-        self.send_pushes(burst)?;
-
-        let owes_mark = burst.rounds.owes_mark();
-        let owes_reached = burst.rounds.owes_reached();
-        // Delayed announcements go out before `Reached` too, because the link may close as soon as
-        // the round ends, and the peer must know what this node took in it.
-        if owes_mark || owes_reached || self.announce_deadline().is_some_and(|due| due <= now) {
-            self.send_announcements(burst);
+        if !std::mem::replace(&mut self.has_opened, true) {
+            summarise_groups(burst);
         }
-        if owes_mark && burst.wire.has_room() {
+        self.addresses.choose(burst);
+        self.send_tier(burst, Lane::Membership, &[Pushes, Announcements, Expansions, Answers])?;
+        self.send_marks(burst);
+        let rest = [Announcements, Wants, Presence, Addresses, Expansions, Answers];
+        self.send_tier(burst, Lane::Messages, &rest)
+    }
+
+    /// Gives the sources turns until the window is full, or none has anything left.
+    fn send_tier(
+        &mut self,
+        burst: &mut Burst<'_>,
+        lane: Lane,
+        sources: &[Source],
+    ) -> Result<(), IndexError> {
+        let mut idle = 0;
+        while burst.wire.has_room() {
+            let turn = self.turn[lane as usize];
+            idle = if self.send_one(burst, lane, sources[turn])? { 0 } else { idle + 1 };
+            if idle == sources.len() {
+                self.turn[lane as usize] = 0;
+                break;
+            }
+            self.turn[lane as usize] = (turn + 1) % sources.len();
+        }
+        Ok(())
+    }
+
+    /// Gives one source its turn, and says whether it had anything to do.
+    fn send_one(
+        &mut self,
+        burst: &mut Burst<'_>,
+        lane: Lane,
+        source: Source,
+    ) -> Result<bool, IndexError> {
+        let now = burst.context.now;
+        Ok(match source {
+            Source::Pushes => match self.entries.push_next(burst, &mut self.introducing)? {
+                Pushed::Nothing => false,
+                Pushed::Some => true,
+                Pushed::All(group) => {
+                    self.announce(burst, group);
+                    true
+                }
+            },
+            Source::Announcements => {
+                let Some(group) = self.to_announce[lane as usize].pop_due(now) else {
+                    return Ok(false);
+                };
+                // The peer would ask for what it is being pushed. The end of the push announces it.
+                if !self.entries.is_pushing(group) {
+                    self.announce(burst, group);
+                }
+                true
+            }
+            Source::Expansions => self.expanders[lane as usize].send_next(burst),
+            Source::Wants => {
+                let want = self.message_wants.pop_front();
+                want.map(|want| burst.wire.send(&Message::Want(want))).is_some()
+            }
+            Source::Answers => self.entries.answer_next(burst, lane)?,
+            Source::Presence => {
+                let group = self.presence.pop_due(now);
+                group.map(|group| self.send_presence(burst, group)).is_some()
+            }
+            Source::Addresses => self.addresses.send_next(burst),
+        })
+    }
+
+    /// Sends the frames that end a round. They go past the window: if an acknowledgement overtook a
+    /// `Mark`, the peer would take the round before it for complete.
+    ///
+    /// Delayed announcements go out before `Reached` too, because the link may close as soon as the
+    /// round ends, and the peer must know what this node took in it.
+    fn send_marks(&mut self, burst: &mut Burst<'_>) {
+        let owes_mark = burst.rounds.owes_mark();
+        let owes_reached = burst.rounds.owes_reached() && self.entries.pushing().next().is_none();
+        if !owes_mark && !owes_reached {
+            return;
+        }
+        for group in self.entries.pushing() {
+            self.to_announce[Lane::Membership as usize].add(group, burst.context.now);
+        }
+        for lane in [Lane::Membership, Lane::Messages] {
+            while burst.wire.has_room_for_control()
+                && let Some(group) = self.to_announce[lane as usize].pop_due(Duration::MAX)
+            {
+                self.announce(burst, group);
+            }
+        }
+        if owes_mark && burst.wire.has_room_for_control() {
             burst.wire.send(&Message::Mark(burst.rounds.current()));
             burst.rounds.handle_mark_sent();
         }
-        if owes_reached && burst.wire.has_room() {
+        if owes_reached && burst.wire.has_room_for_control() {
             let frame = burst.wire.send(&Message::Reached(burst.rounds.current()));
             burst.rounds.handle_reached_sent(frame);
         }
-        self.send_answers(burst)?;
-        burst.wire.end_burst(now);
-        Ok(())
     }
 
-    fn send_pushes(&mut self, burst: &mut Burst<'_>) -> Result<(), IndexError> {
-        while burst.wire.has_room()
-            && let Some(id) = self.to_push.pop_first()
-        {
-            let context = burst.context.session(id, burst.peer);
-            let (Some(group), Some(session)) = (context.group(), burst.sessions.get_mut(id)) else {
-                continue;
-            };
-            if self.is_introducing(id) && !session.has_started_introduction() {
-                if let Some(offer) = session.start_introduction(context, group)? {
-                    burst.wire.send(&Message::Offer(id, offer.bytes.into()));
-                }
-                if !session.has_started_introduction() {
-                    // This node is out of the group. It tries again if the roster changes.
-                    self.cancel_introduction(id);
-                    continue;
-                }
-            } else {
-                session.queue_new_entries(context);
-            }
-            let batch = session.poll_push(context, burst.wire.batch_budget())?;
-            send_batch(burst.wire, id, batch);
-            if session.handle_pushed(burst.wire.last_sent()) {
-                self.queue_push(id);
-            }
+    /// Sends one frame of a group's new tips, and queues the rest.
+    fn announce(&mut self, burst: &mut Burst<'_>, id: GroupId) {
+        let most_logs = FEW.max(burst.frame_bytes() / LOG_BYTES);
+        let (Some(group), Some(session)) =
+            (burst.context.archive.group(id), burst.sessions.get_mut(id))
+        else {
+            return;
+        };
+        let Some(news) = session.poll_announcement(group, most_logs, burst.terms.is_version_2())
+        else {
+            return;
+        };
+        if session.has_news() {
+            self.queue_announcement(id, Lane::Messages, burst.context.now);
         }
-        Ok(())
-    }
-
-    fn send_announcements(&mut self, burst: &mut Burst<'_>) {
-        while burst.wire.has_room()
-            && let Some(id) = self.to_announce.pop()
-        {
-            let Some(session) = burst.sessions.get_mut(id) else { continue };
-            if let Some(group) = burst.context.archive.group(id) {
-                for announce in session.poll_announcements(group) {
-                    burst.wire.send(&Message::Announce(announce));
-                }
-            }
-            if session.is_mutual() {
-                let online = burst.routing.advertised_to(id, burst.link, burst.peer);
-                for changes in session.poll_presence(online).chunks(FRAME_MEMBERS) {
-                    burst.wire.send(&Message::Presence(id, changes.to_vec()));
-                }
-            }
+        burst.wire.send(&Message::Announce(news.frame));
+        if news.needs_summary {
+            burst.send_summary(Scope::Logs(id), Range::ALL);
         }
     }
 
-    fn send_answers(&mut self, burst: &mut Burst<'_>) -> Result<(), IndexError> {
-        while burst.wire.has_room()
-            && let Some(id) = self.to_answer.pop_front()
-        {
-            let context = burst.context.session(id, burst.peer);
-            let Some(session) = burst.sessions.get_mut(id) else { continue };
-            let Some(part) = session.poll_answer(context, burst.wire.batch_budget())? else {
-                continue;
-            };
-            send_batch(burst.wire, id, part.batch);
-            match part.end {
-                Some(served) => _ = burst.wire.send(&Message::Served(id, served)),
-                None => self.queue_answer(id),
-            }
+    /// Sends one frame of the changes in who is online in a group, and queues the rest.
+    fn send_presence(&mut self, burst: &mut Burst<'_>, id: GroupId) {
+        let most = burst.frame_bytes().div_ceil(MEMBER_BYTES);
+        let Some(session) = burst.sessions.get_mut(id).filter(|session| session.is_mutual()) else {
+            return;
+        };
+        let online = burst.routing.advertised_to(id, burst.link, burst.peer);
+        let changes = session.poll_presence(&online, most);
+        if changes.len() == most {
+            self.queue_presence(id, burst.context.now);
         }
-        Ok(())
+        if !changes.is_empty() {
+            burst.wire.send(&Message::Presence(id, changes));
+        }
     }
 }
 
-fn send_batch(wire: &mut Wire, group: GroupId, batch: Packer) {
-    if batch.count > 0 {
-        wire.send(&Message::Batch(group, batch.bytes.into()));
+/// If the peer is served many groups, two summaries stand for all their fresh announcements.
+fn summarise_groups(burst: &mut Burst<'_>) {
+    let served = burst.sessions.iter().filter(|session| session.serves_everything());
+    if !burst.terms.is_version_2() || served.count() <= FEW {
+        return;
     }
+    burst.send_summary(Scope::Memberships, Range::ALL);
+    burst.send_summary(Scope::Messages, Range::ALL);
+    let served = burst.sessions.iter_mut().filter(|session| session.serves_everything());
+    served.for_each(|session| session.handle_summarised());
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::rounds::Rounds;
+    use super::super::terms::Terms;
+    use super::super::wire::Wire;
     use super::*;
+    use crate::addresses::AddressBook;
     use crate::cbor;
     use crate::group::Access;
-    use crate::sync::frame::Want;
+    use crate::sync::frame::{Greeting, LogWant};
+    use crate::sync::routing::Routing;
     use crate::testing::{BOB, TestNode, id};
 
     /// The kinds of the frames in the first burst of a link that has some of everything to send.
-    fn first_burst(window: usize) -> Vec<String> {
-        let node = TestNode::with_member(BOB);
+    fn first_burst(share: usize) -> Vec<String> {
+        let mut node = TestNode::with_member(BOB);
+        let message = node.publish();
         let group = node.group.id();
         let mut sessions = Sessions::new(BTreeSet::new(), true);
         let session = sessions.named_by_peer(group).unwrap();
         session.review(node.session(BOB), Access::Everything);
-        let want = Want { group, guess: true, membership: Some(Vec::new()), messages: Vec::new() };
-        session.handle_want(node.session(BOB), &want).unwrap();
-
         let mut scheduler = Scheduler::default();
-        scheduler.queue_answer(group);
-        scheduler.queue_announcement(group, Duration::MAX);
+        let log = LogWant { author: message.author, targets: vec![message.tip], known: Vec::new() };
+        for (membership, messages) in [(None, vec![log]), (Some(Vec::new()), Vec::new())] {
+            let want = Want { group, guess: true, membership, messages };
+            session.handle_want(node.session(BOB), &want).unwrap();
+            scheduler.entries.queue_answer(group, want.lane());
+        }
+        scheduler.queue_announcement(group, Lane::Membership, Duration::MAX);
         scheduler.queue_introduction(group);
         scheduler.queue_control(Message::Refresh(group));
+
         let mut wire = Wire::new(Duration::ZERO, Vec::new());
-        wire.set_window(window);
+        wire.begin_burst(Duration::ZERO, share);
+        let greeting = Greeting { versions: (1, 2), instance: 0, nonce: 0, low_power: false };
         let mut burst = Burst {
             context: node.context(),
             link: 1,
             peer: id(BOB),
+            terms: Terms::agree(greeting, greeting).unwrap(),
             routing: &Routing::default(),
+            book: &AddressBook::default(),
             wire: &mut wire,
             sessions: &mut sessions,
             rounds: &mut Rounds::new(),
@@ -247,7 +336,8 @@ mod tests {
 
     #[test]
     fn frames_go_out_by_priority_until_the_window_is_full() {
-        let all = ["Refresh", "Offer", "Batch", "Announce", "Mark", "Batch", "Served"];
+        let membership = ["Offer", "Batch", "Batch", "MembershipServed", "Announce"];
+        let all = [&["Refresh"][..], &membership, &["Mark", "Batch", "Served"]].concat();
         assert_eq!(first_burst(limits::WINDOW_BYTES), all);
         assert_eq!(first_burst(1), all[..1]);
     }

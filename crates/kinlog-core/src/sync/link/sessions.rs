@@ -5,6 +5,7 @@
 //! lower.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeBounds;
 
 use crate::id::GroupId;
 use crate::limits;
@@ -45,6 +46,15 @@ impl Sessions {
         self.by_group.values()
     }
 
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut GroupSession> {
+        self.by_group.values_mut()
+    }
+
+    /// The groups in a range that have a session, in order.
+    pub(super) fn ids_in(&self, range: impl RangeBounds<GroupId>) -> impl Iterator<Item = GroupId> {
+        self.by_group.range(range).map(|(&group, _)| group)
+    }
+
     pub(super) fn into_map(self) -> BTreeMap<GroupId, GroupSession> {
         self.by_group
     }
@@ -55,6 +65,10 @@ impl Sessions {
 
     pub(super) fn mark_dirty(&mut self, group: GroupId) {
         self.dirty.insert(group);
+    }
+
+    pub(super) fn mark_all_dirty(&mut self) {
+        self.dirty.extend(self.by_group.keys());
     }
 
     pub(super) fn take_dirty(&mut self) -> BTreeSet<GroupId> {

@@ -2,34 +2,46 @@
 //!
 //! Nothing is sent twice, since the transport is reliable: a gap in the numbers ends the link.
 //! Every frame except an acknowledgement counts against the window until the peer has acknowledged
-//! it.
+//! it. The window follows the [`Path`]. The few small frames that must not fall behind an
+//! acknowledgement may go past it, up to the link's share of the node's memory.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::heartbeat::Heartbeat;
+use super::path::Path;
 use crate::cbor;
 use crate::sync::frame::{CloseReason, Message};
 
-/// A link that has sent nothing for this long sends an acknowledgement as its heartbeat.
-const HEARTBEAT: Duration = Duration::from_secs(1);
-
 pub(super) struct Wire {
+    pub(super) heartbeat: Heartbeat,
+    path: Path,
     /// Encoded frames that the transport has not been given yet.
     out: Vec<Vec<u8>>,
     last_sent: u64,
     last_acked: u64,
     last_received: u64,
-    /// The number and size of each frame that counts against the window.
-    unacked: VecDeque<(u64, usize)>,
+    unacked: VecDeque<Unacked>,
     unacked_bytes: usize,
     window: usize,
+    share: usize,
     ack_owed: bool,
+    /// When the present burst began.
+    now: Duration,
+}
+
+/// A frame that counts against the window.
+struct Unacked {
+    number: u64,
+    bytes: usize,
     sent_at: Duration,
 }
 
 impl Wire {
     pub(super) fn new(now: Duration, greeting: Vec<u8>) -> Self {
         Self {
+            heartbeat: Heartbeat::new(now),
+            path: Path::default(),
             out: vec![greeting],
             last_sent: 0,
             last_acked: 0,
@@ -37,8 +49,9 @@ impl Wire {
             unacked: VecDeque::new(),
             unacked_bytes: 0,
             window: 0,
+            share: 0,
             ack_owed: false,
-            sent_at: now,
+            now,
         }
     }
 
@@ -52,67 +65,94 @@ impl Wire {
         self.last_acked
     }
 
+    pub(super) fn window(&self) -> usize {
+        self.window
+    }
+
     pub(super) fn has_room(&self) -> bool {
         self.unacked_bytes < self.window
     }
 
-    /// The bytes after which a batch ends, so that several are in flight at a time.
-    pub(super) fn batch_budget(&self) -> usize {
-        self.window / 4
+    /// Whether there is room for a frame that may go past the window.
+    pub(super) fn has_room_for_control(&self) -> bool {
+        self.unacked_bytes < self.share
     }
 
-    pub(super) fn next_heartbeat(&self) -> Duration {
-        self.sent_at + HEARTBEAT
+    pub(super) fn path_delay(&self) -> Duration {
+        self.path.delay()
     }
 
-    pub(super) fn set_window(&mut self, bytes: usize) {
-        self.window = bytes;
+    /// When the oldest frame that is not acknowledged was sent.
+    pub(super) fn awaits_ack_since(&self) -> Option<Duration> {
+        self.unacked.front().map(|frame| frame.sent_at)
     }
 
     /// Returns whether a frame is new. A repeated one is only acknowledged again.
-    pub(super) fn receive(&mut self, number: u64, message: &Message) -> Result<bool, CloseReason> {
+    pub(super) fn receive(
+        &mut self,
+        now: Duration,
+        number: u64,
+        needs_ack: bool,
+    ) -> Result<bool, CloseReason> {
         if number > self.last_received + 1 {
             return Err(CloseReason::FrameLost);
         }
-        self.ack_owed |= !matches!(message, Message::Ack(_));
+        if needs_ack {
+            self.ack_owed = true;
+            self.heartbeat.handle_use(now);
+        }
         let is_new = number == self.last_received + 1;
         self.last_received += u64::from(is_new);
         Ok(is_new)
     }
 
-    pub(super) fn handle_ack(&mut self, number: u64) -> Result<(), CloseReason> {
+    pub(super) fn handle_ack(&mut self, now: Duration, number: u64) -> Result<(), CloseReason> {
         if number > self.last_sent {
             return Err(CloseReason::Protocol);
         }
         self.last_acked = self.last_acked.max(number);
-        while let Some((_, size)) = self.unacked.pop_front_if(|(sent, _)| *sent <= number) {
-            self.unacked_bytes -= size;
+        let (mut bytes, mut last_sent_at) = (0, None);
+        while let Some(frame) = self.unacked.pop_front_if(|frame| frame.number <= number) {
+            bytes += frame.bytes;
+            last_sent_at = Some(frame.sent_at);
+        }
+        if let Some(sent_at) = last_sent_at {
+            self.unacked_bytes -= bytes;
+            self.path.handle_ack(now, sent_at, bytes);
         }
         Ok(())
+    }
+
+    /// `share` is how many bytes the node allows this link to have unacknowledged.
+    pub(super) fn begin_burst(&mut self, now: Duration, share: usize) {
+        (self.now, self.share) = (now, share);
+        self.window = self.path.window(now).min(share);
     }
 
     /// Encodes a frame for the transport, and returns its number.
     pub(super) fn send(&mut self, message: &Message) -> u64 {
         self.last_sent += 1;
         let frame = cbor::encode(&(self.last_sent, message));
-        if !matches!(message, Message::Ack(_)) {
-            self.unacked.push_back((self.last_sent, frame.len()));
-            self.unacked_bytes += frame.len();
+        if !message.is_ack() {
+            let (number, bytes) = (self.last_sent, frame.len());
+            self.unacked.push_back(Unacked { number, bytes, sent_at: self.now });
+            self.unacked_bytes += bytes;
+            self.heartbeat.handle_use(self.now);
         }
         self.out.push(frame);
         self.last_sent
     }
 
     /// Sends an acknowledgement or a heartbeat, if one is due, even if the window is full. It comes
-    /// last in a burst, so that a peer which sees it has also seen every reply to its own frames.
-    pub(super) fn end_burst(&mut self, now: Duration) {
-        if std::mem::take(&mut self.ack_owed)
-            || (self.out.is_empty() && now >= self.next_heartbeat())
-        {
+    /// last in a burst, so that a peer which sees it has also seen the replies to its own frames.
+    pub(super) fn end_burst(&mut self) {
+        if std::mem::take(&mut self.ack_owed) {
             self.send(&Message::Ack(self.last_received));
         }
         if !self.out.is_empty() {
-            self.sent_at = now;
+            self.heartbeat.handle_sent(self.now);
+        } else if let Some(heartbeat) = self.heartbeat.poll(self.now, self.last_received) {
+            self.send(&heartbeat);
         }
     }
 
@@ -124,27 +164,29 @@ impl Wire {
 
 #[cfg(test)]
 mod tests {
+    use super::super::heartbeat::BUSY;
     use super::*;
 
     #[test]
     fn a_repeated_frame_is_ignored_and_a_gap_is_an_error() {
         let mut wire = Wire::new(Duration::ZERO, Vec::new());
-        let outcomes = [1, 1, 3].map(|number| wire.receive(number, &Message::Mark(1)));
+        let outcomes = [1, 1, 3].map(|number| wire.receive(Duration::ZERO, number, true));
         assert_eq!(outcomes, [Ok(true), Ok(false), Err(CloseReason::FrameLost)]);
     }
 
     #[test]
     fn a_full_window_lets_heartbeats_out_and_opens_when_acknowledged() {
         let mut wire = Wire::new(Duration::ZERO, Vec::new());
-        wire.set_window(1);
+        wire.begin_burst(Duration::ZERO, 1);
         let number = wire.send(&Message::Mark(1));
         wire.take_frames();
         assert!(!wire.has_room());
-        wire.end_burst(HEARTBEAT);
+        wire.begin_burst(BUSY, 1);
+        wire.end_burst();
         assert_eq!(wire.take_frames(), [cbor::encode(&(2_u64, &Message::Ack(0)))]);
 
-        assert_eq!(wire.handle_ack(3), Err(CloseReason::Protocol));
-        assert_eq!(wire.handle_ack(number), Ok(()));
+        assert_eq!(wire.handle_ack(BUSY, 3), Err(CloseReason::Protocol));
+        assert_eq!(wire.handle_ack(BUSY, number), Ok(()));
         assert!(wire.has_room());
     }
 }

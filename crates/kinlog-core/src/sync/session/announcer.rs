@@ -1,6 +1,6 @@
 //! What this node serves the peer, and which of its tips the peer has yet to hear of.
 //!
-//! The first announcement is *fresh*: it lists every tip, and replaces all that was said before.
+//! The first announcement is *fresh*: it covers every tip, and replaces all that was said before.
 //! Later ones list only the logs that have grown. A change of access makes the next one fresh
 //! again. For example, once Carol is excluded she gets one fresh announcement, which names the
 //! exclusion and no message, and then no more.
@@ -11,17 +11,24 @@ use crate::group::{Access, Group};
 use crate::id::IdentityId;
 use crate::sync::Log;
 use crate::sync::frame::Announce;
-
-/// A frame takes no further log once it has this many tips.
-const FRAME_TIPS: usize = 2048;
+use crate::sync::ranges::FEW;
 
 #[derive(Default)]
 pub(super) struct Announcer {
     access: Access,
     /// Whether the next announcement is a fresh one.
     fresh: bool,
-    /// The logs that have grown since they were last announced.
-    grown: BTreeSet<Log>,
+    /// Whether the membership tips have changed since they were last announced.
+    membership_grown: bool,
+    /// The authors whose message logs have.
+    grown: BTreeSet<IdentityId>,
+}
+
+/// One frame's worth of news.
+pub(crate) struct Announcement {
+    pub(crate) frame: Announce,
+    /// Whether a summary of the group's message logs must follow, in place of their tips.
+    pub(crate) needs_summary: bool,
 }
 
 impl Announcer {
@@ -52,46 +59,58 @@ impl Announcer {
     }
 
     pub(super) fn handle_growth(&mut self, logs: impl Iterator<Item = Log>) {
-        self.grown.extend(logs);
+        for log in logs {
+            self.membership_grown |= log.is_none();
+            self.grown.extend(log);
+        }
     }
 
-    /// Returns the frames that bring the peer up to date, which the caller must send.
-    pub(super) fn poll(&mut self, group: &Group) -> Vec<Announce> {
-        let fresh = std::mem::take(&mut self.fresh);
-        let grown = std::mem::take(&mut self.grown);
-        let welcome = self.serves_everything();
-        if !fresh && (grown.is_empty() || !welcome) {
-            return Vec::new();
-        }
-        let membership =
-            (fresh || grown.contains(&None)).then(|| group.membership_tips(&self.access));
-        let authors: Vec<IdentityId> = match (welcome, fresh) {
-            (false, _) => Vec::new(),
-            (true, true) => group.logs.keys().map(|&device| group.roster.id(device)).collect(),
-            (true, false) => grown.into_iter().flatten().collect(),
-        };
+    /// A summary of all groups has gone out, which stands for this one's fresh announcement.
+    pub(super) fn handle_summarised(&mut self) {
+        *self = Self { access: std::mem::take(&mut self.access), ..Self::default() };
+    }
 
-        let further = || Announce {
-            group: group.id(),
-            welcome,
-            fresh: false,
-            membership: None,
-            messages: Vec::new(),
-        };
-        let mut frames = Vec::new();
-        let mut frame = Announce { fresh, membership, ..further() };
-        let mut tips_in_frame = 0;
-        for author in authors {
-            if tips_in_frame >= FRAME_TIPS {
-                frames.push(std::mem::replace(&mut frame, further()));
-                tips_in_frame = 0;
-            }
-            let tips = group.message_tips(&author);
-            tips_in_frame += tips.len();
-            frame.messages.push((author, tips));
+    /// Whether [`Announcer::poll`] has anything to say.
+    pub(super) fn has_news(&self) -> bool {
+        self.fresh
+            || (self.serves_everything() && (self.membership_grown || !self.grown.is_empty()))
+    }
+
+    /// Returns the next frame, with at most `most_logs` logs, which the caller must send.
+    pub(super) fn poll(
+        &mut self,
+        group: &Group,
+        most_logs: usize,
+        may_summarise: bool,
+    ) -> Option<Announcement> {
+        if !self.has_news() {
+            return None;
         }
-        frames.push(frame);
-        frames
+        let fresh = std::mem::take(&mut self.fresh);
+        let welcome = self.serves_everything();
+        let needs_summary = fresh && welcome && may_summarise && group.authors().len() > FEW;
+        if fresh {
+            let is_listed = welcome && !needs_summary;
+            self.grown = if is_listed { group.authors().clone() } else { BTreeSet::new() };
+        }
+        let authors = std::iter::from_fn(|| self.grown.pop_first()).take(most_logs).collect();
+        let mut frame = Announce { welcome, fresh, ..self.list(group, false, authors) };
+        if fresh {
+            frame.membership = Some(group.membership_tips(&self.access));
+        }
+        Some(Announcement { frame, needs_summary })
+    }
+
+    /// Announces some logs, whether or not they have grown. New membership tips always go with
+    /// them, or the peer could ask for a message before the entries that it depends on.
+    pub(super) fn list(
+        &mut self,
+        group: &Group,
+        with_membership: bool,
+        authors: Vec<IdentityId>,
+    ) -> Announce {
+        let membership_grown = std::mem::take(&mut self.membership_grown);
+        Announce::update(group, with_membership || membership_grown, authors)
     }
 }
 
@@ -101,22 +120,26 @@ mod tests {
     use crate::Command;
     use crate::testing::{ALICE, BOB, TestNode, id};
 
+    fn poll(announcer: &mut Announcer, group: &Group) -> Vec<Announce> {
+        std::iter::from_fn(|| announcer.poll(group, 1, true)).map(|news| news.frame).collect()
+    }
+
     #[test]
     fn a_member_hears_of_every_log_once_and_then_only_of_growth() {
         let mut node = TestNode::with_member(BOB);
         node.publish();
         let mut announcer = Announcer::default();
         assert!(announcer.set_access(Access::Everything));
-        let [first] = &announcer.poll(&node.group)[..] else { panic!("not one frame") };
+        let [first] = &poll(&mut announcer, &node.group)[..] else { panic!("not one frame") };
         assert!(first.fresh && first.welcome && first.membership.is_some());
         assert_eq!(first.messages.len(), 1);
 
         assert!(!announcer.set_access(Access::Everything));
-        assert!(announcer.poll(&node.group).is_empty());
+        assert!(poll(&mut announcer, &node.group).is_empty());
 
         let tip = node.publish();
         announcer.handle_growth([Some(id(ALICE))].into_iter());
-        let [next] = &announcer.poll(&node.group)[..] else { panic!("not one frame") };
+        let [next] = &poll(&mut announcer, &node.group)[..] else { panic!("not one frame") };
         assert!(!next.fresh && next.membership.is_none());
         assert_eq!(next.messages, [(id(ALICE), vec![tip.tip])]);
     }
@@ -128,10 +151,10 @@ mod tests {
         node.run(Command::Exclude(vec![id(BOB)]));
         let mut announcer = Announcer::default();
         announcer.set_access(node.group.access(&id(BOB)));
-        let [notice] = &announcer.poll(&node.group)[..] else { panic!("not one frame") };
+        let [notice] = &poll(&mut announcer, &node.group)[..] else { panic!("not one frame") };
         assert!(!notice.welcome && notice.messages.is_empty());
 
         announcer.handle_growth([None, Some(id(ALICE))].into_iter());
-        assert!(announcer.poll(&node.group).is_empty());
+        assert!(poll(&mut announcer, &node.group).is_empty());
     }
 }

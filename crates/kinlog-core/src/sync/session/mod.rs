@@ -5,6 +5,7 @@
 //! turn, and polls the session for what to send.
 
 mod announcer;
+mod backlog;
 mod introduction;
 mod presence;
 mod pusher;
@@ -13,12 +14,14 @@ mod remote;
 mod requester;
 mod responder;
 
-use announcer::Announcer;
+use announcer::{Announcement, Announcer};
+pub(super) use backlog::{Budget, Packed};
 use introduction::{Introduction, pack_offer};
 use presence::Presence;
 use pusher::Pusher;
 use refusals::Refusals;
 use remote::Remote;
+pub(super) use requester::Allowance;
 use requester::Requester;
 use responder::{AnswerPart, Responder};
 
@@ -26,7 +29,7 @@ use super::context::SessionContext;
 use super::frame::{Announce, Packer, Served, Want};
 use super::requests::{Request, Requests};
 use super::routing::Distances;
-use super::{Log, PeerState, PeerView, RefusalReason, Room, TipsByLog};
+use super::{Lane, Log, PeerState, PeerView, RefusalReason, Room, TipsByLog};
 use crate::group::{Access, Group, LogTip};
 use crate::id::IdentityId;
 use crate::index::Position;
@@ -66,6 +69,11 @@ pub(crate) struct Review {
 impl GroupSession {
     pub(crate) fn serves_everything(&self) -> bool {
         self.announcer.serves_everything()
+    }
+
+    /// What the peer may be served, as of the last review.
+    pub(crate) fn access(&self) -> &Access {
+        self.announcer.access()
     }
 
     /// Whether the peer is a member or a replica, and has announced the group.
@@ -165,8 +173,46 @@ impl GroupSession {
         (self.remote, self.responder) = (remote, responder);
     }
 
-    pub(crate) fn poll_announcements(&mut self, group: &Group) -> Vec<Announce> {
-        self.announcer.poll(group)
+    /// The peer has summarised its message tips. Returns whether this node wants to know them.
+    pub(crate) fn handle_summary(&mut self, context: SessionContext<'_>) -> bool {
+        let is_fetching = context.fetches_from_peer();
+        if !is_fetching {
+            self.remote.discard_tips();
+        }
+        is_fetching
+    }
+
+    pub(crate) fn handle_summarised(&mut self) {
+        self.announcer.handle_summarised();
+    }
+
+    pub(crate) fn has_news(&self) -> bool {
+        self.announcer.has_news()
+    }
+
+    pub(crate) fn poll_announcement(
+        &mut self,
+        group: &Group,
+        most_logs: usize,
+        may_summarise: bool,
+    ) -> Option<Announcement> {
+        self.announcer.poll(group, most_logs, may_summarise)
+    }
+
+    pub(crate) fn list_tips(
+        &mut self,
+        group: &Group,
+        with_membership: bool,
+        authors: Vec<IdentityId>,
+    ) -> Announce {
+        self.announcer.list(group, with_membership, authors)
+    }
+
+    /// Whether the peer has said that it holds every membership entry that this node does.
+    pub(crate) fn peer_knows_roster(&self, group: &Group) -> bool {
+        let tips = group.history.tips();
+        self.is_mutual()
+            && self.remote.common().iter().filter(|at| tips.contains(at)).count() == tips.len()
     }
 }
 
@@ -179,6 +225,12 @@ impl GroupSession {
 
     pub(crate) fn wants_anything(&self) -> bool {
         self.requester.wants_anything()
+    }
+
+    /// Whether something is wanted that the link could ask for now.
+    pub(crate) fn wants_within(&self, allowance: Allowance) -> bool {
+        (allowance.membership && self.requester.wants_membership())
+            || (allowance.logs > 0 && self.wants_anything())
     }
 
     /// Returns true, once, when the peer has something for which this node has no room.
@@ -196,8 +248,9 @@ impl GroupSession {
         &mut self,
         context: SessionContext<'_>,
         requests: &Requests,
+        allowance: Allowance,
     ) -> Result<Option<(Want, Request)>, IndexError> {
-        self.requester.poll(context, &self.remote, self.announcer.access(), requests)
+        self.requester.poll(context, &self.remote, self.announcer.access(), requests, allowance)
     }
 
     /// Handles the end of an answer. Returns whether it brought entries that were not admitted, for
@@ -260,12 +313,16 @@ impl GroupSession {
 
 // Sending entries to the peer.
 impl GroupSession {
-    /// Starts an answer. Returns false if the last one is unfinished, which the protocol forbids.
+    pub(crate) fn is_answering(&self, lane: Lane) -> bool {
+        self.responder.is_answering(lane)
+    }
+
+    /// Starts an answer.
     pub(crate) fn handle_want(
         &mut self,
         context: SessionContext<'_>,
         want: &Want,
-    ) -> Result<bool, IndexError> {
+    ) -> Result<(), IndexError> {
         // A peer with no room asks neither for messages nor for a group that is new to it.
         if !want.messages.is_empty() || self.remote.serves_us().is_none() {
             self.refusals.set_peer_full(false);
@@ -276,9 +333,10 @@ impl GroupSession {
     pub(crate) fn poll_answer(
         &mut self,
         context: SessionContext<'_>,
-        budget: usize,
+        lane: Lane,
+        budget: Budget,
     ) -> Result<Option<AnswerPart>, IndexError> {
-        self.responder.poll(context, self.announcer.access(), budget)
+        self.responder.poll(context, self.announcer.access(), lane, budget)
     }
 
     pub(crate) fn handle_rejection(&mut self, reason: &str) {
@@ -322,9 +380,9 @@ impl GroupSession {
         self.is_only_route() && self.reported == Some(PeerState::Connected)
     }
 
-    /// Queues new membership entries for pushing, unless a push or an answer is under way.
+    /// Queues new membership entries for pushing, unless some are being pushed or served.
     pub(crate) fn queue_new_entries(&mut self, context: SessionContext<'_>) {
-        if self.pusher.is_idle() && self.is_mutual() && !self.responder.is_answering() {
+        if self.pusher.is_idle() && self.is_mutual() && !self.is_answering(Lane::Membership) {
             self.pusher.queue_new_entries(context, &self.remote, self.is_only_route());
         }
     }
@@ -332,18 +390,14 @@ impl GroupSession {
     pub(crate) fn poll_push(
         &mut self,
         context: SessionContext<'_>,
-        budget: usize,
-    ) -> Result<Packer, IndexError> {
+        budget: Budget,
+    ) -> Result<Packed, IndexError> {
         self.pusher.poll(context, self.announcer.access(), budget)
     }
 
-    /// Notes that all which was polled has been sent, in frames up to this number. Returns whether
-    /// more is queued.
-    pub(crate) fn handle_pushed(&mut self, last_frame: u64) -> bool {
-        if self.pusher.is_idle() {
-            self.introduction.handle_sent(last_frame);
-        }
-        !self.pusher.is_idle()
+    /// Notes that all which was queued for pushing has been sent, in frames up to this number.
+    pub(crate) fn handle_pushed(&mut self, last_frame: u64) {
+        self.introduction.handle_sent(last_frame);
     }
 }
 
@@ -361,8 +415,12 @@ impl GroupSession {
         self.presence.handle_changes(changes);
     }
 
-    pub(crate) fn poll_presence(&mut self, online: Distances) -> Vec<(IdentityId, u8)> {
-        self.presence.poll_changes(online)
+    pub(crate) fn poll_presence(
+        &mut self,
+        online: &Distances,
+        most: usize,
+    ) -> Vec<(IdentityId, u8)> {
+        self.presence.poll_changes(online, most)
     }
 
     pub(crate) fn reported_state(&self) -> Option<PeerState> {

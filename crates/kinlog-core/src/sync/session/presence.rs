@@ -23,25 +23,31 @@ impl Presence {
     }
 
     pub(super) fn handle_changes(&mut self, changes: Vec<(IdentityId, u8)>) {
-        for (member, distance) in changes {
-            match distance {
-                0 => self.received.remove(&member),
-                _ => self.received.insert(member, distance),
-            };
-        }
+        apply(&mut self.received, &changes);
     }
 
-    /// Returns the changes that bring the peer's knowledge to `online`, which the caller must send.
-    pub(super) fn poll_changes(&mut self, online: Distances) -> Vec<(IdentityId, u8)> {
+    /// Returns up to `most` of the changes that bring the peer's knowledge to `online`, which the
+    /// caller must send.
+    pub(super) fn poll_changes(
+        &mut self,
+        online: &Distances,
+        most: usize,
+    ) -> Vec<(IdentityId, u8)> {
         let gone = self.sent.keys().filter(|member| !online.contains_key(member));
-        let mut changes: Vec<_> = gone.map(|&member| (member, 0)).collect();
-        for (member, distance) in &online {
-            if self.sent.get(member) != Some(distance) {
-                changes.push((*member, *distance));
-            }
-        }
-        self.sent = online;
+        let moved = online.iter().filter(|(member, to)| self.sent.get(member) != Some(to));
+        let changes = gone.map(|&member| (member, 0)).chain(moved.map(|(&who, &to)| (who, to)));
+        let changes: Vec<_> = changes.take(most).collect();
+        apply(&mut self.sent, &changes);
         changes
+    }
+}
+
+fn apply(distances: &mut Distances, changes: &[(IdentityId, u8)]) {
+    for &(member, distance) in changes {
+        match distance {
+            0 => distances.remove(&member),
+            _ => distances.insert(member, distance),
+        };
     }
 }
 
@@ -55,13 +61,13 @@ mod tests {
         let [alice, bob, carol] = [ALICE, BOB, CAROL].map(id);
         let mut ours = Presence::default();
         let mut theirs = Presence::default();
-        theirs.handle_changes(ours.poll_changes([(alice, 1), (bob, 2), (carol, 1)].into()));
+        theirs.handle_changes(ours.poll_changes(&[(alice, 1), (bob, 2), (carol, 1)].into(), 9));
 
         let online = Distances::from([(alice, 1), (carol, 3)]);
-        let changes = ours.poll_changes(online.clone());
+        let changes = [(); 2].map(|()| ours.poll_changes(&online, 1)).concat();
         assert_eq!(changes, [(bob, 0), (carol, 3)]);
         theirs.handle_changes(changes);
         assert_eq!(*theirs.reached_by_peer(), online);
-        assert_eq!(ours.poll_changes(online), []);
+        assert_eq!(ours.poll_changes(&online, 9), []);
     }
 }

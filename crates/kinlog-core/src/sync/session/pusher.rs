@@ -5,19 +5,16 @@
 //! before he starts one of his own. Other members' entries wait to be requested, since the peer may
 //! get them elsewhere, unless the peer reaches no member except through this node.
 
-use std::collections::VecDeque;
-
+use super::backlog::{Backlog, Budget, Packed};
 use super::remote::Remote;
-use super::responder::pack_membership;
 use crate::group::Access;
 use crate::index::Position;
 use crate::messages::IndexError;
 use crate::sync::context::SessionContext;
-use crate::sync::frame::Packer;
 
 #[derive(Default)]
 pub(super) struct Pusher {
-    queue: VecDeque<Position>,
+    queue: Backlog,
     /// The last new entry that was queued. The peer is assumed to hold it and its past.
     last_queued: Option<Position>,
 }
@@ -29,7 +26,7 @@ impl Pusher {
 
     /// Replaces the queue with these entries.
     pub(super) fn set_queue(&mut self, entries: Vec<Position>) {
-        self.queue = entries.into();
+        self.queue.membership = entries.into();
     }
 
     /// Stops assuming that the peer holds what was pushed, because it has announced all its tips.
@@ -59,14 +56,14 @@ impl Pusher {
         }
     }
 
-    /// Packs about `budget` bytes of the queue.
+    /// Takes what goes next from the queue.
     pub(super) fn poll(
         &mut self,
         context: SessionContext<'_>,
         access: &Access,
-        budget: usize,
-    ) -> Result<Packer, IndexError> {
-        pack_membership(context, access, &mut self.queue, budget)
+        budget: Budget,
+    ) -> Result<Packed, IndexError> {
+        self.queue.pack(context, access, budget)
     }
 }
 
@@ -87,7 +84,7 @@ mod tests {
     }
 
     fn pushed(pusher: &mut Pusher, context: SessionContext<'_>) -> usize {
-        pusher.poll(context, &Access::Everything, usize::MAX).unwrap().count
+        pusher.poll(context, &Access::Everything, Budget::of(usize::MAX)).unwrap().count()
     }
 
     #[test]

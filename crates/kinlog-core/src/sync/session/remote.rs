@@ -55,6 +55,11 @@ impl Remote {
         self.discarded_tips
     }
 
+    /// The peer has offered a summary of its tips, and this node has not followed it up.
+    pub(super) fn discard_tips(&mut self) {
+        self.discarded_tips = true;
+    }
+
     /// Returns whether tips were discarded. If so, the caller must ask the peer to repeat them.
     pub(super) fn take_discarded_tips(&mut self) -> bool {
         std::mem::take(&mut self.discarded_tips)
@@ -74,7 +79,8 @@ impl Remote {
             self.common.clear();
             self.discarded_tips = false;
         }
-        if self.serves_us.replace(welcome) != Some(welcome) {
+        // After a summary of all groups, message tips may come before the membership tips do.
+        if (fresh || membership.is_some()) && self.serves_us.replace(welcome) != Some(welcome) {
             self.opening_tips = membership.clone().unwrap_or_default();
         }
         let mut replaced = Vec::new();

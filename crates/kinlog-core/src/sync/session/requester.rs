@@ -16,7 +16,7 @@ use crate::messages::IndexError;
 use crate::sync::context::SessionContext;
 use crate::sync::frame::{LogWant, Served, Want};
 use crate::sync::requests::{Request, Requests};
-use crate::sync::{Log, TipsByLog};
+use crate::sync::{Lane, Log, TipsByLog};
 
 #[derive(Default)]
 pub(super) struct Requester {
@@ -27,15 +27,24 @@ pub(super) struct Requester {
     /// Tips that were served and are not held. They are malformed, were not admitted, or wait for
     /// their past.
     abandoned: TipsByLog,
-    /// Whether the next request forbids guessing, because the last answer suggested a forked log or
-    /// was cut short before it brought anything new.
-    needs_exact_answer: bool,
-    /// Whether the peer has begun to serve everything since the open request was sent. The answer
-    /// to that request then says nothing about what it will serve now.
-    access_restored: bool,
+    /// For each lane, whether the next request forbids guessing, because the last answer suggested a
+    /// forked log or was cut short before it brought anything new.
+    needs_exact_answer: [bool; 2],
+    /// For each lane, whether the peer has begun to serve everything since the open request was
+    /// sent. The answer to that request then says nothing about what it will serve now.
+    access_restored: [bool; 2],
     /// Whether the peer has sent a malformed entry. It is then asked for one log at a time, so that
     /// only the log with that entry is abandoned.
     sent_malformed: bool,
+}
+
+/// What a link can ask for now.
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    /// Whether a request for membership entries is allowed.
+    pub(crate) membership: bool,
+    /// How many message logs a request may name, which may be none.
+    pub(crate) logs: usize,
 }
 
 impl Requester {
@@ -61,7 +70,7 @@ impl Requester {
         if !self.sent_malformed {
             self.abandoned.clear();
         }
-        self.access_restored = true;
+        self.access_restored = [true; 2];
     }
 
     /// What was left out, or served and dropped, for lack of room is worth requesting again.
@@ -105,14 +114,17 @@ impl Requester {
         remote: &Remote,
         access: &Access,
         requests: &Requests,
+        allowance: Allowance,
     ) -> Result<Option<(Want, Request)>, IndexError> {
-        let targets = self.choose_targets(context, remote, requests)?;
+        let targets = self.choose_targets(context, remote, requests, allowance)?;
         if targets.is_empty() {
             return Ok(None);
         }
         let peer_is_out = matches!(access, Access::Notice(_));
-        let exact =
-            std::mem::take(&mut self.needs_exact_answer) || self.sent_malformed || peer_is_out;
+        let lane = if targets.contains_key(&None) { Lane::Membership } else { Lane::Messages };
+        let exact = std::mem::take(&mut self.needs_exact_answer[lane as usize])
+            || self.sent_malformed
+            || peer_is_out;
         let mut want =
             Want { group: context.group_id, guess: !exact, membership: None, messages: Vec::new() };
         for (log, tips) in &targets {
@@ -132,7 +144,7 @@ impl Requester {
             let targets = tips.iter().map(|log| log.tip).collect();
             want.messages.push(LogWant { author, targets, known });
         }
-        self.access_restored = false;
+        self.access_restored[lane as usize] = false;
         Ok(Some((want, Request::new(context.now, targets, !exact))))
     }
 
@@ -144,15 +156,17 @@ impl Requester {
         request: Request,
         served: Served,
     ) -> Result<bool, IndexError> {
+        let lane = request.lane() as usize;
         let mut abandoned_any = false;
         for (&log, targets) in request.targets() {
             let missing = context.missing(log, targets)?;
-            if missing.is_empty() || self.access_restored {
+            if missing.is_empty() || self.access_restored[lane] {
                 continue;
             }
             if served != Served::All && request.allows_guessing() {
                 // The same request would bring the same useless answer.
-                self.needs_exact_answer |= served == Served::Guessed || !request.made_progress();
+                self.needs_exact_answer[lane] |=
+                    served == Served::Guessed || !request.made_progress();
                 continue;
             }
             let abandoned = self.abandoned.entry(log).or_default();
@@ -202,12 +216,18 @@ impl Requester {
         context: SessionContext<'_>,
         remote: &Remote,
         requests: &Requests,
+        allowance: Allowance,
     ) -> Result<TipsByLog, IndexError> {
-        let tip_limit = if self.sent_malformed { 1 } else { limits::WANT_LOGS };
+        let tip_limit = if self.sent_malformed { 1 } else { limits::WANT_LOGS.min(allowance.logs) };
+        // Until the peer's membership tips have come, there is no telling whether any is missing.
+        let allows_messages = allowance.logs > 0 && remote.serves_us().is_some();
         let mut targets = BTreeMap::new();
         let mut tip_count = 0;
         let mut finished = Vec::new();
         for &log in &self.wanted {
+            if !(if log.is_none() { allowance.membership } else { allows_messages }) {
+                break;
+            }
             let mut tips = context.missing(log, remote.tips(log))?;
             if let Some(abandoned) = self.abandoned.get(&log) {
                 let mut skipped = BTreeSet::<&LogTip>::new();
@@ -293,6 +313,7 @@ mod tests {
                 &self.remote,
                 &Access::Everything,
                 &Requests::default(),
+                Allowance { membership: true, logs: 1 },
             );
             let (want, request) = next.unwrap()?;
             self.requester.handle_served(context, &self.remote, request, served).unwrap();

@@ -1,30 +1,28 @@
 //! Answers the peer's requests, one batch at a time.
 //!
-//! Access is checked for each batch, and not only when the request arrives. For example, if Carol
-//! is excluded halfway through a long answer, the rest of her messages are not sent.
+//! There is one answer for each lane, so a request for an exclusion does not wait for the end of a
+//! long answer of messages.
 
-use std::collections::VecDeque;
-
-use crate::group::{Access, Span};
-use crate::index::Position;
-use crate::limits;
+use super::backlog::{Backlog, Budget, Packed};
+use crate::group::Access;
 use crate::messages::IndexError;
+use crate::sync::Lane;
 use crate::sync::context::SessionContext;
-use crate::sync::frame::{Packer, Served, Want};
+use crate::sync::frame::{Served, Want};
 
 /// An answer may end after this many bytes, which lets the requester turn to a faster peer.
 const ANSWER_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub(super) struct Responder {
-    answer: Option<Answer>,
+    /// The answer that is under way in each lane.
+    answers: [Option<Box<Answer>>; 2],
     was_asked: bool,
 }
 
 /// The next piece of an answer.
 pub(crate) struct AnswerPart {
-    /// The entries to send, which may be none.
-    pub(crate) batch: Packer,
+    pub(crate) entries: Packed,
     /// How the answer ends, if this is its last piece.
     pub(crate) end: Option<Served>,
 }
@@ -32,8 +30,7 @@ pub(crate) struct AnswerPart {
 /// What is still to be sent for one request.
 #[derive(Default)]
 struct Answer {
-    membership: VecDeque<Position>,
-    messages: VecDeque<Span>,
+    backlog: Backlog,
     /// Whether the answer assumes that no log has forked.
     guessed: bool,
     may_end_early: bool,
@@ -41,8 +38,8 @@ struct Answer {
 }
 
 impl Responder {
-    pub(super) fn is_answering(&self) -> bool {
-        self.answer.is_some()
+    pub(super) fn is_answering(&self, lane: Lane) -> bool {
+        self.answers[lane as usize].is_some()
     }
 
     /// Whether the peer has ever requested anything, which shows that it is joining the group.
@@ -50,41 +47,42 @@ impl Responder {
         self.was_asked
     }
 
-    /// Starts an answer. Returns false if the last one is unfinished, which the protocol forbids.
+    /// Starts an answer, in place of any in the same lane.
     pub(super) fn handle_want(
         &mut self,
         context: SessionContext<'_>,
         want: &Want,
-    ) -> Result<bool, IndexError> {
+    ) -> Result<(), IndexError> {
         self.was_asked = true;
-        Ok(self.answer.replace(Answer::to(context, want)?).is_none())
+        self.answers[want.lane() as usize] = Some(Box::new(Answer::to(context, want)?));
+        Ok(())
     }
 
-    /// Ends any answer that is under way with its next part, which is empty.
+    /// Ends each answer that is under way with its next part, which is empty.
     pub(super) fn cut_short(&mut self) {
-        self.answer = self.answer.take().map(|_| Answer::default());
+        self.answers.iter_mut().flatten().for_each(|answer| **answer = Answer::default());
         self.was_asked = false;
     }
 
-    /// Packs about `budget` bytes of the answer, if one is under way.
+    /// Takes the next piece of a lane's answer, if one is under way.
     pub(super) fn poll(
         &mut self,
         context: SessionContext<'_>,
         access: &Access,
-        budget: usize,
+        lane: Lane,
+        budget: Budget,
     ) -> Result<Option<AnswerPart>, IndexError> {
-        let Some(mut answer) = self.answer.take() else { return Ok(None) };
-        if *access != Access::Everything {
-            answer.messages.clear();
-        }
-        let mut batch = pack_membership(context, access, &mut answer.membership, budget)?;
-        answer.pack_messages(context, &mut batch, budget)?;
-        answer.sent_bytes += batch.bytes.len();
-        let end = answer.end();
-        if end.is_none() {
-            self.answer = Some(answer);
-        }
-        Ok(Some(AnswerPart { batch, end }))
+        let slot = &mut self.answers[lane as usize];
+        let Some(answer) = slot else { return Ok(None) };
+        let entries = match answer.is_long_enough() {
+            true => Packed::Batch(Default::default()),
+            false => answer.backlog.pack(context, access, budget)?,
+        };
+        answer.sent_bytes += entries.bytes();
+        // A large entry's parts have yet to be sent, so its answer ends in the poll after them.
+        let end = answer.end().filter(|_| matches!(entries, Packed::Batch(_)));
+        slot.take_if(|_| end.is_some());
+        Ok(Some(AnswerPart { entries, end }))
     }
 }
 
@@ -99,7 +97,7 @@ impl Answer {
         if let Some(known) = &want.membership {
             // Guessing would tell an excluded peer how far each log has come.
             let (lacked, guessed) = group.membership_lacked(known, want.guess && serves_everything);
-            answer.membership = lacked.into();
+            answer.backlog.membership = lacked.into();
             answer.guessed = guessed;
         }
         let index = context.archive.message_index(context.group_id);
@@ -107,65 +105,25 @@ impl Answer {
             match group.messages_lacked(&log.author, &log.targets, &log.known, &*index)? {
                 // The log has forked. The requester can say where, which saves sending all of it.
                 (_, true) if want.guess => answer.guessed = true,
-                (spans, _) => answer.messages.extend(spans),
+                (spans, _) => answer.backlog.messages.extend(spans),
             }
         }
         Ok(answer)
     }
 
-    fn pack_messages(
-        &mut self,
-        context: SessionContext<'_>,
-        batch: &mut Packer,
-        budget: usize,
-    ) -> Result<(), IndexError> {
-        while !batch.is_full(budget)
-            && let Some(span) = self.messages.pop_front()
-        {
-            let last = span.last.min(span.first + (limits::BATCH_ENTRIES - batch.count - 1) as u64);
-            let room = budget - batch.bytes.len();
-            let entries =
-                context.archive.message_entries(context.group_id, Span { last, ..span }, room)?;
-            entries.iter().for_each(|(_, entry)| batch.push(entry));
-            let first = span.first + entries.len() as u64;
-            if first <= span.last {
-                self.messages.push_front(Span { first, ..span });
-            }
-        }
-        Ok(())
+    /// Membership entries are never cut short. The requester may be unable to admit any of them
+    /// until it has the last, if only that one was written by a present member.
+    fn is_long_enough(&self) -> bool {
+        self.may_end_early && self.sent_bytes >= ANSWER_BYTES && self.backlog.membership.is_empty()
     }
 
     /// How the answer ends, if it ends here.
     fn end(&self) -> Option<Served> {
-        // Membership entries are never cut short. The requester may be unable to admit any of them
-        // until it has the last, if only that one was written by a present member.
-        if !self.membership.is_empty() {
-            return None;
-        }
-        if self.messages.is_empty() {
+        if self.backlog.is_empty() {
             return Some(if self.guessed { Served::Guessed } else { Served::All });
         }
-        (self.may_end_early && self.sent_bytes >= ANSWER_BYTES).then_some(Served::Part)
+        self.is_long_enough().then_some(Served::Part)
     }
-}
-
-/// Moves about `budget` bytes of membership entries from a queue into a new batch. It drops those
-/// that the peer may not be served.
-pub(super) fn pack_membership(
-    context: SessionContext<'_>,
-    access: &Access,
-    queue: &mut VecDeque<Position>,
-    budget: usize,
-) -> Result<Packer, IndexError> {
-    let mut batch = Packer::default();
-    while !batch.is_full(budget)
-        && let Some(at) = queue.pop_front()
-    {
-        if context.group().is_some_and(|group| group.serves(access, at)) {
-            batch.push(&context.archive.membership_entry(context.group_id, at)?);
-        }
-    }
-    Ok(batch)
 }
 
 #[cfg(test)]
@@ -189,21 +147,26 @@ mod tests {
     fn next_part(
         responder: &mut Responder,
         context: SessionContext<'_>,
+        lane: Lane,
     ) -> (usize, Option<Served>) {
-        let part = responder.poll(context, &context.peer_access(), 1).unwrap().unwrap();
-        (part.batch.count, part.end)
+        let part = responder.poll(context, &context.peer_access(), lane, Budget::of(1));
+        let part = part.unwrap().unwrap();
+        (part.entries.count(), part.end)
     }
 
     #[test]
-    fn an_answer_comes_in_parts_and_only_one_is_open_at_a_time() {
+    fn an_answer_comes_in_parts_and_the_other_lane_does_not_wait_for_it() {
         let (node, want) = three_messages();
         let mut responder = Responder::default();
-        assert_eq!(responder.handle_want(node.session(BOB), &want), Ok(true));
-        let parts = [(); 3].map(|()| next_part(&mut responder, node.session(BOB)));
+        responder.handle_want(node.session(BOB), &want).unwrap();
+        let membership = Want { membership: Some(Vec::new()), messages: Vec::new(), ..want };
+        responder.handle_want(node.session(BOB), &membership).unwrap();
+        assert_eq!(next_part(&mut responder, node.session(BOB), Lane::Membership), (1, None));
+        let parts = [(); 3].map(|()| next_part(&mut responder, node.session(BOB), Lane::Messages));
         assert_eq!(parts, [(1, None), (1, None), (1, Some(Served::All))]);
-
-        assert_eq!(responder.handle_want(node.session(BOB), &want), Ok(true));
-        assert_eq!(responder.handle_want(node.session(BOB), &want), Ok(false));
+        assert!(
+            responder.is_answering(Lane::Membership) && !responder.is_answering(Lane::Messages)
+        );
     }
 
     #[test]
@@ -211,9 +174,12 @@ mod tests {
         let (mut node, want) = three_messages();
         let mut responder = Responder::default();
         responder.handle_want(node.session(BOB), &want).unwrap();
-        assert_eq!(next_part(&mut responder, node.session(BOB)), (1, None));
+        assert_eq!(next_part(&mut responder, node.session(BOB), Lane::Messages), (1, None));
         node.run(Command::Exclude(vec![id(BOB)]));
-        assert_eq!(next_part(&mut responder, node.session(BOB)), (0, Some(Served::All)));
+        assert_eq!(
+            next_part(&mut responder, node.session(BOB), Lane::Messages),
+            (0, Some(Served::All))
+        );
     }
 
     #[test]
@@ -222,6 +188,9 @@ mod tests {
         want.membership = Some(Vec::new());
         let mut responder = Responder::default();
         responder.handle_want(node.session(CAROL), &want).unwrap();
-        assert_eq!(next_part(&mut responder, node.session(CAROL)), (0, Some(Served::All)));
+        assert_eq!(
+            next_part(&mut responder, node.session(CAROL), Lane::Membership),
+            (0, Some(Served::All))
+        );
     }
 }

@@ -211,6 +211,12 @@ impl VirtualDisk {
         state.entry_ends.get(&id).map(|&end| end <= state.synced)
     }
 
+    /// Whether the machine is going to die, or to run out of room.
+    pub(crate) fn has_faults_ahead(&self) -> bool {
+        let state = lock(&self.0);
+        state.entries_left.is_some() || state.operations_left.is_some() || state.capacity.is_some()
+    }
+
     /// Whether the machine has died, or its syncs fail. Either way it needs a restart.
     pub(crate) fn has_failed(&self) -> bool {
         let state = lock(&self.0);

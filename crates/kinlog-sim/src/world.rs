@@ -61,10 +61,10 @@ impl World {
         Self { machines: Vec::new(), net: Network::new(rng.random()), rng, seed }
     }
 
-    /// Starts a machine, with its watcher off unless `configure` says otherwise.
+    /// Starts a machine, with its watcher and discovery off unless `configure` says otherwise.
     pub async fn add(&mut self, configure: impl FnOnce(Builder) -> Builder) -> usize {
         let seed = self.rng.random();
-        self.start(seed, configure(Node::builder("").watcher(false))).await
+        self.start(seed, configure(quiet())).await
     }
 
     /// Starts a machine with the identity of `seed`, on a disk that may hold a log, or fail.
@@ -84,7 +84,7 @@ impl World {
         count: usize,
         configure: impl FnOnce(Builder) -> Builder,
     ) -> Range<usize> {
-        self.start_friends(count, configure(Node::builder("").watcher(false))).await
+        self.start_friends(count, configure(quiet())).await
     }
 
     /// Starts machines that all hold one group, and are not connected. The first is the only admin.
@@ -238,6 +238,11 @@ impl World {
         let started = self.start_on(VirtualDisk::default(), seed, settings).await;
         started.expect("a node opens on an empty disk")
     }
+}
+
+/// The settings of a node that writes and dials only what a test tells it to.
+fn quiet() -> Builder {
+    Node::builder("").watcher(false).discovery(false)
 }
 
 /// Runs a future on one thread, with a clock that jumps ahead whenever every task waits.

@@ -18,6 +18,8 @@ use super::{Broken, Outcome};
 
 /// Healed members must settle in this much virtual time. It takes 12 s to give up on a dead link.
 const SETTLE_WITHIN: Duration = Duration::from_secs(40);
+/// At low power a dead link may pass for an idle one this much longer.
+const LOW_POWER_SILENCE: Duration = Duration::from_secs(30);
 const POLL_EVERY: Duration = Duration::from_millis(250);
 
 /// What a node reports about the group.
@@ -176,12 +178,10 @@ impl Run {
         self.read_disks();
         let before = self.oracle.written();
         let mut waited = Duration::ZERO;
+        let limit = SETTLE_WITHIN + LOW_POWER_SILENCE * u32::from(self.setup.low_power);
         while let Some(why) = self.unsettled(&healed).await {
-            if waited >= SETTLE_WITHIN {
-                return Err(Broken::new(
-                    "settling",
-                    format!("after {SETTLE_WITHIN:?} of health, {why}"),
-                ));
+            if waited >= limit {
+                return Err(Broken::new("settling", format!("after {limit:?} of health, {why}")));
             }
             self.world.pass(POLL_EVERY).await;
             waited += POLL_EVERY;
@@ -203,6 +203,7 @@ impl Run {
             self.count_repairs(who).await;
         }
         self.oracle.reached.mark(RareBranch::Mishap, self.world.net.total().mishaps > 0);
+        self.oracle.reached.mark(RareBranch::Resumed, self.world.net.total().resumed > 0);
         Ok(())
     }
 

@@ -39,7 +39,12 @@ const FAULTS: &[Pattern] = &[
     Generator::dead_replica,
     Generator::backdate,
     Generator::duel,
+    Generator::old_release,
+    Generator::roam,
 ];
+
+/// These take long to simulate, so each is in a story's mix with a chance of one in eight.
+const SLOW_FAULTS: &[Pattern] = &[Generator::exclusion_behind_backlog, Generator::outage];
 
 struct Generator {
     rng: ChaCha8Rng,
@@ -72,10 +77,15 @@ impl Story {
             },
             from_join: rng.random_ratio(1, 3),
             delay_ms: *[0, 5, 50, 150].choose(&mut rng).expect("not empty"),
+            discovery: rng.random_ratio(1, 3),
+            low_power: rng.random_ratio(1, 5),
         };
         let mut mix = ORDINARY.to_vec();
         for &fault in FAULTS {
             mix.extend(rng.random_bool(0.5).then(|| (fault, rng.random_range(1..=2))));
+        }
+        for &fault in SLOW_FAULTS {
+            mix.extend(rng.random_ratio(1, 8).then_some((fault, 2)));
         }
         let mut generator = Generator { rng, setup, steps: Vec::new(), later: Vec::new() };
         generator.first_links();
@@ -231,6 +241,43 @@ impl Generator {
         let who = self.peer();
         let rate = self.pick(&[10, 30, 100]);
         self.now(who, Verb::Lossy, rate);
+        self.later(who, Verb::Reconnect);
+    }
+
+    fn old_release(&mut self) {
+        let who = self.peer();
+        self.now(who, Verb::OldRelease, 0);
+        self.now(who, Verb::Restart, 0);
+    }
+
+    fn roam(&mut self) {
+        let who = self.peer();
+        self.now(who, Verb::Roam, 0);
+    }
+
+    fn exclusion_behind_backlog(&mut self) {
+        let admin = self.admin();
+        let target = self.peer_except(admin);
+        let (size, count) = self.pick(&[(8, 40), (40, 8), (400, 1)]);
+        self.backlog(admin, size, count);
+        self.now(admin, Verb::ExcludeInTime, target);
+    }
+
+    /// A large message is under way when its link is interrupted, briefly or for too long to survive.
+    fn outage(&mut self) {
+        let who = self.peer();
+        let length = self.pick(&[3000, 14_000]);
+        self.backlog(who, 150, 1);
+        self.now(0, Verb::Wait, 2500);
+        self.now(who, Verb::Outage, length);
+    }
+
+    /// Gives a peer more to send than its links can carry for a while.
+    fn backlog(&mut self, who: MachineNo, kilobytes: usize, messages: usize) {
+        let other = self.peer_except(who);
+        self.now(who, Verb::Slow, 0);
+        self.now(other, Verb::Dial, who);
+        (0..messages).for_each(|_| self.now(who, Verb::PublishLarge, kilobytes));
         self.later(who, Verb::Reconnect);
     }
 

@@ -12,6 +12,7 @@ mod generate;
 mod oracle;
 mod rare;
 mod run;
+mod slow_links;
 pub(crate) mod story;
 
 use std::fmt;

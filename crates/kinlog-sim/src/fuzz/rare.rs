@@ -40,6 +40,9 @@ rare! {
     FailedSync "node stopped by a failed sync",
     FullDisk "call refused by a full disk",
     Mishap "frame lost, repeated or cut short",
+    Overtaking "exclusion that overtook a backlog",
+    Resumed "large entry resumed on a new link",
+    Discovered "link to a member that was found by its address record",
     ReplicaUnhealthy "replica found unhealthy",
     SettledTogether "two or more healed members settled together",
 }

@@ -16,6 +16,7 @@ use kinlog_core::model::Model;
 use super::consumer::Consumer;
 use super::oracle::Oracle;
 use super::rare::RareBranch;
+use super::slow_links;
 use super::story::{MachineNo, Setup, Step, Verb, name};
 use super::{Broken, Outcome};
 use crate::call::GroupCall;
@@ -44,6 +45,8 @@ pub(super) struct Run {
     pub(super) len_when_member: BTreeMap<MachineNo, usize>,
     /// The machines that stay down when the others are healed.
     pub(super) gone: BTreeSet<MachineNo>,
+    /// Whether any link may speak version 1 of the sync protocol.
+    pub(super) has_old_release: bool,
     backups: BTreeMap<MachineNo, Vec<u8>>,
     /// The machines that damage sealed keys, each with the recipient whose keys it damages.
     garblers: BTreeMap<MachineNo, IdentityId>,
@@ -60,6 +63,8 @@ impl Run {
                 .watcher(true)
                 .watcher_timeouts(WATCHER_LOW, WATCHER_HIGH)
                 .monitor_every(MONITOR_EVERY)
+                .discovery(setup.discovery)
+                .low_power(setup.low_power)
         };
         world.add_friends(setup.peers, settings).await;
         let peers: Vec<_> = (0..setup.peers).map(|peer| world.id(peer)).collect();
@@ -101,6 +106,7 @@ impl Run {
             finished_alone: BTreeSet::new(),
             len_when_member: BTreeMap::new(),
             gone: BTreeSet::new(),
+            has_old_release: false,
             backups: BTreeMap::new(),
             garblers: BTreeMap::new(),
             rewound: BTreeSet::new(),
@@ -129,6 +135,13 @@ impl Run {
             Verb::Lossy => all_routes(&|faults| {
                 *faults = Faults { lose: rate, repeat: rate, cut_off: rate, ..*faults }
             }),
+            Verb::Slow => slow_links::slow_down(&self.world, who).await,
+            Verb::Outage => slow_links::interrupt(&self.world, who, number).await,
+            Verb::ExcludeInTime => return slow_links::exclude_in_time(self, step).await,
+            Verb::OldRelease => {
+                self.has_old_release = true;
+                all_routes(&|faults| faults.version_1 = true);
+            }
             Verb::Reconnect => all_routes(&|faults| *faults = setup.healthy_route()),
             Verb::DieAt => machine.disk.die_at_operation(number as usize),
             Verb::FailSyncs => machine.disk.fail_syncs(),
@@ -228,9 +241,18 @@ impl Run {
             metrics.unhealthy_replicas > 0 && who < self.setup.peers,
         );
         self.oracle.reached.mark(RareBranch::TurnedAway, metrics.waiting_entries > 0);
+        let node = self.world.node(who);
+        if let (Ok(linked), Ok(given)) = (node.connections().await, node.remembered().await) {
+            let mut dialled = linked.into_iter().filter_map(|connection| connection.address);
+            let is_unasked = self.setup.replicas == 0 && dialled.any(|at| !given.contains(&at));
+            self.oracle.reached.mark(RareBranch::Discovered, is_unasked);
+        }
     }
 
-    async fn call(&mut self, Step { who, verb, other, .. }: Step) -> Result<(), Error> {
+    pub(super) async fn call(
+        &mut self,
+        Step { who, verb, other, number }: Step,
+    ) -> Result<(), Error> {
         let node = self.world.node(who).clone();
         let target = self.world.id(other);
         let exclude =
@@ -239,6 +261,7 @@ impl Run {
             Verb::Dial | Verb::HangUp if who == other => return Ok(()),
             Verb::Dial => return node.connect(self.world.address(other)).await.map(drop),
             Verb::HangUp => return node.disconnect(target).await.map(drop),
+            Verb::Roam => return node.network_changed().await,
             Verb::SendBundle => {
                 return self.send_bundle(&node.group(self.group).await?, who, other).await;
             }
@@ -252,9 +275,10 @@ impl Run {
             Verb::Leave => GroupCall::Leave,
             Verb::Rotate => GroupCall::Rotate,
             Verb::Repair => GroupCall::Repair,
-            Verb::Publish => {
+            Verb::Publish | Verb::PublishLarge => {
                 self.published += 1;
-                GroupCall::Publish(self.published.to_string())
+                let padding = ".".repeat(1000 * number.min(1000) as usize);
+                GroupCall::Publish(format!("{}{padding}", self.published))
             }
             _ => unreachable!("{verb:?} is a fault, and not a call"),
         };

@@ -35,6 +35,9 @@ pub(super) struct Setup {
     pub(super) readd_size: usize,
     pub(super) from_join: bool,
     pub(super) delay_ms: u64,
+    /// Whether members share their addresses, and dial each other unasked.
+    pub(super) discovery: bool,
+    pub(super) low_power: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,10 +78,15 @@ verbs! {
     ExcludeKeeping "exclude-keeping-messages" Machine,
     /// Writes the `exclude-member` entry, and leaves the new epoch to a later repair.
     ExcludeDeferred "exclude-deferred" Machine,
+    /// Lets a backlog get under way, and then excludes. Each member that it has a sound link to must
+    /// hold the exclusion within 5 s.
+    ExcludeInTime "exclude-behind-a-backlog" Machine,
     Leave "leave" Nothing,
     Rotate "rotate" Nothing,
     Repair "repair" Nothing,
     Publish "publish" Nothing,
+    /// Publishes one message of this many kB.
+    PublishLarge "publish-kb" Number,
     /// From now on, the keys that it seals for the other machine, in its calls and in the repairs
     /// that it owes before a `waits`, are damaged.
     Garble "garbles" Machine,
@@ -94,6 +102,14 @@ verbs! {
     Isolate "is-cut-off" Nothing,
     /// Frames to and from it are lost, repeated and cut short, each at this rate per thousand.
     Lossy "has-lossy-links" Number,
+    /// Its routes carry 256 kbit/s, behind a queue of 1 MB.
+    Slow "has-slow-links" Nothing,
+    /// For this many milliseconds its routes hold every frame back, and no dial is answered.
+    Outage "has-an-outage" Number,
+    /// Its new links speak version 1 of the sync protocol.
+    OldRelease "speaks-version-1" Nothing,
+    /// Calls `network_changed`.
+    Roam "changes-network" Nothing,
     /// All its routes work again.
     Reconnect "is-reconnected" Nothing,
     /// Its clock is set to this many hours after a year ago, so it may be behind or ahead.
@@ -136,17 +152,15 @@ impl Setup {
 
 impl fmt::Display for Story {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Setup { seed, peers, members, admins, replicas, readd_size, from_join, delay_ms } =
-            self.setup;
+        let Setup { seed, peers, members, admins, replicas, readd_size, delay_ms, .. } = self.setup;
+        let [from_join, discovery, low_power] =
+            [self.setup.from_join, self.setup.discovery, self.setup.low_power].map(u8::from);
         write!(
             f,
             "{HEADING} seed={seed} peers={peers} members={members} admins={admins} replicas={replicas}"
         )?;
-        writeln!(
-            f,
-            " readd-size={readd_size} from-join={} delay-ms={delay_ms}",
-            u8::from(from_join)
-        )?;
+        write!(f, " readd-size={readd_size} from-join={from_join} delay-ms={delay_ms}")?;
+        writeln!(f, " discovery={discovery} low-power={low_power}")?;
         self.steps.iter().try_for_each(|step| writeln!(f, "{step}"))
     }
 }
@@ -193,6 +207,11 @@ impl Setup {
                 .filter(|value| *value >= least && *value <= most)
                 .ok_or_else(|| format!("expected {key}=N, from {least} to {most}"))
         }
+        // A story may leave these out, and they are then off.
+        let switch = |key: &str| match words.iter().any(|word| word.starts_with(key)) {
+            true => field(words, key, 0, 1).map(|value| value == 1),
+            false => Ok(false),
+        };
         let peers = field(words, "peers", 1, 20)?;
         let members = field(words, "members", 1, peers)?;
         Ok(Self {
@@ -204,6 +223,8 @@ impl Setup {
             readd_size: field(words, "readd-size", 1, 256)?,
             from_join: field(words, "from-join", 0, 1)? == 1,
             delay_ms: field(words, "delay-ms", 0, 500)?,
+            discovery: switch("discovery")?,
+            low_power: switch("low-power")?,
         })
     }
 }

@@ -9,6 +9,7 @@ use kinlog_core::sync::frame::{Message, unpack};
 use kinlog_core::{EntryId, UnverifiedEntry};
 
 use super::Sent;
+use super::parts::PartOf;
 use crate::disk::{VirtualDisk, lock};
 
 /// The entries that one end of a connection has been sent and has not acknowledged, each with the
@@ -19,13 +20,14 @@ pub(super) struct Unacked(Mutex<Vec<(u64, EntryId)>>);
 /// Describes the breach, if there is one, in a frame from the machine with this disk.
 pub(super) fn audit(
     sent: &Sent,
+    part: Option<PartOf>,
     disk: &VirtualDisk,
     incoming: &Unacked,
     outgoing: &Unacked,
 ) -> Option<String> {
     let (number, message) = sent.message()?;
     let (verb, named): (_, Vec<EntryId>) = match message {
-        Message::Ack(acked) => {
+        Message::Ack(acked) | Message::Heartbeat(acked, _) => {
             // An entry that the node refused is never written, but its frame is still acknowledged.
             let mut incoming = lock(&incoming.0);
             let acked = incoming.extract_if(.., |(frame, _)| *frame <= acked).map(|(_, id)| id);
@@ -43,6 +45,13 @@ pub(super) fn audit(
                 .collect();
             lock(&outgoing.0).extend(ids.iter().map(|&id| (number, id)));
             ("sent", ids)
+        }
+        Message::Part(_) => {
+            let PartOf { entry: Some(id), is_last, .. } = part? else {
+                return Some("sent a part of an entry that was not durable".to_owned());
+            };
+            lock(&outgoing.0).extend(is_last.then_some((number, id)));
+            return None;
         }
         _ => return None,
     };

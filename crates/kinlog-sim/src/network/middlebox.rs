@@ -4,19 +4,20 @@
 use std::io;
 use std::time::Duration;
 
-use kinlog_core::sync::frame::Message;
+use kinlog_core::entry::Verifier;
+use kinlog_core::sync::Incoming;
+use kinlog_core::sync::frame::{Greeting, Message};
 use kinlog_core::{EntryId, UnverifiedEntry, cbor};
 use rand::RngExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf, split};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::audit::{Unacked, audit};
+use super::parts::PartReader;
 use super::{Endpoint, Faults, Network, Sent, State};
 use crate::disk::lock;
 
-/// Once this many frames are on their way, the sender must wait.
-const IN_FLIGHT: usize = 256;
 /// A throttled route delivers some bytes this many times a second.
 const CHUNKS_PER_SECOND: u32 = 10;
 
@@ -29,6 +30,9 @@ struct Direction<'a> {
     received: &'a Unacked,
     /// The entries that it has sent, and for which it has had no acknowledgement.
     sent: &'a Unacked,
+    parts: PartReader,
+    /// How many bytes are on their way.
+    queued: watch::Sender<usize>,
 }
 
 /// What reaches the receiver.
@@ -50,10 +54,19 @@ pub(super) async fn carry(
     let (from_b, mut to_b) = split(b_stream);
     let sent_to_a = Unacked::default();
     let sent_to_b = Unacked::default();
-    let network = &network;
-    let there = Direction { network, from: &a, to: &b, received: &sent_to_a, sent: &sent_to_b };
-    let back = Direction { network, from: &b, to: &a, received: &sent_to_b, sent: &sent_to_a };
+    let direction = |from, to, received, sent| {
+        let (parts, queued) = Default::default();
+        Direction { network: &network, from, to, received, sent, parts, queued }
+    };
+    let there = direction(&a, &b, &sent_to_a, &sent_to_b);
+    let back = direction(&b, &a, &sent_to_b, &sent_to_a);
     let _ = tokio::try_join!(biased; there.run(from_a, &mut to_b), back.run(from_b, &mut to_a));
+}
+
+impl Arrival {
+    fn len(&self) -> usize {
+        if let Self::Bytes(bytes) = self { bytes.len() } else { 0 }
+    }
 }
 
 impl Direction<'_> {
@@ -62,15 +75,18 @@ impl Direction<'_> {
         mut reader: ReadHalf<DuplexStream>,
         writer: &mut WriteHalf<DuplexStream>,
     ) -> io::Result<()> {
-        let (queue, mut arrivals) = mpsc::channel(IN_FLIGHT);
+        let (queue, mut arrivals) = mpsc::unbounded_channel();
         let read = async move {
             while let Ok(frame) = read_frame(&mut reader).await {
                 for arrival in self.apply_faults(frame) {
-                    let _ = queue.send(arrival).await;
+                    self.queued.send_modify(|queued| *queued += arrival.1.len());
+                    let _ = queue.send(arrival);
                 }
+                let limit = self.faults().queue_bytes.unwrap_or(usize::MAX);
+                let _ = self.queued.subscribe().wait_for(|&queued| queued <= limit).await;
             }
             if !self.from.disk.is_dead() {
-                let _ = queue.send((Instant::now() + self.faults().delay, Arrival::End)).await;
+                let _ = queue.send((Instant::now() + self.faults().delay, Arrival::End));
             }
             Ok(())
         };
@@ -80,6 +96,7 @@ impl Direction<'_> {
                     sleep_until(due).await;
                 }
                 self.wait_while_stalled().await;
+                let length = arrival.len();
                 // The sender cannot tell that the receiver has gone, so write errors are ignored.
                 let _ = match arrival {
                     _ if self.faults().partitioned => Ok(()),
@@ -87,6 +104,7 @@ impl Direction<'_> {
                     Arrival::End => writer.shutdown().await,
                     Arrival::Break => return Err(io::ErrorKind::ConnectionReset.into()),
                 };
+                self.queued.send_modify(|queued| *queued -= length);
             }
             Ok(())
         };
@@ -99,24 +117,26 @@ impl Direction<'_> {
             return Vec::new();
         }
         let sent = Sent { at: self.network.now(), bytes };
-        let stripped = self.faults().strip_message_wants.then(|| strip_message_wants(&sent));
-        let bytes = stripped.flatten().unwrap_or_else(|| sent.bytes.clone());
-        let mut framed = [&(bytes.len() as u32).to_be_bytes()[..], &bytes].concat();
-        if let Some(id) = self.faults().spoil {
-            spoil(&mut framed, sent.entries(), id);
-        }
-        if let Some(breach) = audit(&sent, &self.from.disk, self.received, self.sent) {
+        let part = match sent.message() {
+            Some((_, Message::Part(part))) => Some(self.parts.read(&part, &self.from.disk)),
+            _ => None,
+        };
+        let mut framed =
+            self.alter(&sent, part.filter(|part| part.is_last).and_then(|it| it.entry));
+        if let Some(breach) = audit(&sent, part, &self.from.disk, self.received, self.sent) {
             self.network.report_breach(format!("machine {} {breach}", self.from.number));
         }
         let State { rng, routes, recording, carried, .. } = &mut *lock(&self.network.0.state);
-        let entries =
-            sent.entries().into_iter().filter_map(|bytes| UnverifiedEntry::decode(bytes).ok());
-        carried.extend(entries.map(|entry| (self.from.number, self.to.number, entry.id())));
+        let entries = sent.entries();
         let route = routes.entry((self.from.number, self.to.number)).or_default();
         route.traffic.frames += 1;
         route.traffic.bytes += sent.bytes.len();
-        route.traffic.entries += sent.entries().len();
+        route.traffic.entries += entries.len() + usize::from(part.is_some_and(|part| part.is_last));
+        route.traffic.resumed += usize::from(part.is_some_and(|part| part.resumes));
         route.transcript.extend(recording.then_some(sent));
+        let ids = entries.into_iter().filter_map(|it| Some(UnverifiedEntry::decode(it).ok()?.id()));
+        let ids = ids.chain(part.and_then(|part| part.entry));
+        carried.extend(ids.map(|id| (self.from.number, self.to.number, id)));
 
         let Faults { delay, jitter, lose, repeat, cut_off, .. } = route.faults;
         let arrivals = if rng.random_bool(lose) {
@@ -134,6 +154,22 @@ impl Direction<'_> {
         arrivals.into_iter().map(|arrival| (due, arrival)).collect()
     }
 
+    /// The frame with its length, after the faults that change its bytes. It may be the last part of an
+    /// entry, which it then `completes`.
+    fn alter(&self, sent: &Sent, completes: Option<EntryId>) -> Vec<u8> {
+        let faults = self.faults();
+        let stripped = faults.strip_message_wants.then(|| strip_message_wants(sent)).flatten();
+        let lowered = faults.version_1.then(|| offer_version_1(sent)).flatten();
+        let bytes = stripped.or(lowered).unwrap_or_else(|| sent.bytes.clone());
+        let mut framed = [&(bytes.len() as u32).to_be_bytes()[..], &bytes].concat();
+        match faults.spoil {
+            Some(id) if completes == Some(id) => *framed.last_mut().expect("it has a length") ^= 1,
+            Some(id) => spoil(&mut framed, sent.entries(), id),
+            None => {}
+        }
+        framed
+    }
+
     async fn deliver(
         &self,
         writer: &mut WriteHalf<DuplexStream>,
@@ -142,7 +178,14 @@ impl Direction<'_> {
         while let Some(rate) = self.faults().bytes_per_second.filter(|_| !bytes.is_empty()) {
             let (chunk, rest) =
                 bytes.split_at(rate.div_ceil(CHUNKS_PER_SECOND as usize).min(bytes.len()));
-            sleep(Duration::from_secs_f64(chunk.len() as f64 / rate as f64)).await;
+            let now = self.network.now();
+            let passed_at = self.network.with_route(self.from.number, self.to.number, |route| {
+                route.busy_until = route.busy_until.max(now);
+                route.busy_until += Duration::from_secs_f64(chunk.len() as f64 / rate as f64);
+                route.busy_until
+            });
+            sleep(passed_at - now).await;
+            self.wait_while_stalled().await;
             writer.write_all(chunk).await?;
             bytes = rest;
         }
@@ -165,6 +208,13 @@ fn strip_message_wants(sent: &Sent) -> Option<Vec<u8>> {
     let (number, Message::Want(mut want)) = sent.message()? else { return None };
     want.messages.clear();
     Some(cbor::encode(&(number, Message::Want(want))))
+}
+
+/// If the frame is a greeting, returns it as the first release would have sent it.
+fn offer_version_1(sent: &Sent) -> Option<Vec<u8>> {
+    let is_greeting = sent.message().is_none();
+    let frame = is_greeting.then(|| Incoming::decode(&sent.bytes, &Verifier::default()))?.ok()?;
+    Some(Greeting { versions: (1, 1), low_power: false, ..frame.greeting()? }.encode())
 }
 
 /// Flips a bit in the last byte of the entry `id`, if it is one of the frame's `entries`.

@@ -6,6 +6,7 @@
 
 mod audit;
 mod middlebox;
+mod parts;
 mod transport;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -51,9 +52,16 @@ pub struct Faults {
     pub spoil: Option<EntryId>,
     /// Requests for messages are emptied on the way, so that only membership entries come back.
     pub strip_message_wants: bool,
-    /// How fast bytes are delivered.
+    /// Greetings offer only version 1 of the sync protocol, as those of the first release do. Set it on
+    /// both routes.
+    pub version_1: bool,
+    /// How fast bytes are delivered. All connections on the route share this rate.
     pub bytes_per_second: Option<usize>,
-    /// Frames wait, as if the receiver had stopped reading.
+    /// How many bytes of one connection can queue on the route before its sender must wait. By default
+    /// there is no limit.
+    pub queue_bytes: Option<usize>,
+    /// Frames wait, as if the receiver had stopped reading. With `partitioned`, this is an outage that
+    /// a connection can survive.
     pub stalled: bool,
     /// Frames vanish, and no dial that needs this route is answered.
     pub partitioned: bool,
@@ -64,12 +72,16 @@ pub struct Faults {
 pub struct Traffic {
     /// Connections that this end dialled.
     pub dials: usize,
+    /// The first packets of dials, repeated ones included, that got no answer.
+    pub unanswered: usize,
     /// Frames that were sent.
     pub frames: usize,
     /// The bytes in those frames.
     pub bytes: usize,
-    /// The entries in those frames that were batches.
+    /// The entries in those frames that were batches, or last parts.
     pub entries: usize,
+    /// The entries whose sending went on from where an earlier connection had stopped.
+    pub resumed: usize,
     /// The frames that were then lost, repeated or cut off.
     pub mishaps: usize,
 }
@@ -116,6 +128,8 @@ struct Route {
     faults: Faults,
     traffic: Traffic,
     transcript: Vec<Sent>,
+    /// When the bytes that have been given a turn at the route's rate will have passed.
+    busy_until: Duration,
 }
 
 impl Network {
@@ -165,6 +179,8 @@ impl Network {
     pub fn total(&self) -> Traffic {
         let sum = |sum: Traffic, Route { traffic, .. }: &Route| Traffic {
             dials: sum.dials + traffic.dials,
+            unanswered: sum.unanswered + traffic.unanswered,
+            resumed: sum.resumed + traffic.resumed,
             frames: sum.frames + traffic.frames,
             bytes: sum.bytes + traffic.bytes,
             entries: sum.entries + traffic.entries,
@@ -178,7 +194,8 @@ impl Network {
         let mut state = lock(&self.0.state);
         state.recording = true;
         for route in state.routes.values_mut() {
-            *route = Route { faults: route.faults, ..Route::default() };
+            *route =
+                Route { faults: route.faults, busy_until: route.busy_until, ..Route::default() };
         }
     }
 
@@ -235,7 +252,7 @@ impl Network {
         Arc::new(VirtualTransport::new(self.clone(), endpoint, incoming))
     }
 
-    fn faults(&self, from: usize, to: usize) -> Faults {
+    pub(crate) fn faults(&self, from: usize, to: usize) -> Faults {
         self.with_route(from, to, |route| route.faults)
     }
 

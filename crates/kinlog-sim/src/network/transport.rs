@@ -6,13 +6,16 @@ use kinlog::seams::{Pending, Pipe, Transport};
 use kinlog::{Address, LinkError, LinkErrorKind};
 use tokio::io::duplex;
 use tokio::sync::{Mutex, mpsc};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::{BUFFER_BYTES, Endpoint, Network, middlebox, pipe};
+use super::{BUFFER_BYTES, Endpoint, Network, Route, middlebox, pipe};
 use crate::disk::lock;
 
 /// As in QUIC, a dial that gets no answer is repeated after this long, and the wait then doubles.
 const FIRST_RESEND: Duration = Duration::from_millis(300);
+/// How long a dial waits, and how long a probe does, which is never repeated.
+const DIAL: Duration = Duration::from_secs(5);
+const PROBE: Duration = Duration::from_secs(8);
 
 pub(super) struct VirtualTransport {
     network: Network,
@@ -37,11 +40,27 @@ impl VirtualTransport {
         let there = self.network.faults(self.endpoint.number, far.number);
         let back = self.network.faults(far.number, self.endpoint.number);
         let dead = self.endpoint.disk.is_dead() || far.disk.is_dead() || far.listener.is_closed();
-        (!(dead || there.partitioned || back.partitioned)).then(|| (far, there.delay + back.delay))
+        if dead || there.partitioned || back.partitioned {
+            let count = |route: &mut Route| route.traffic.unanswered += 1;
+            self.network.with_route(self.endpoint.number, far.number, count);
+            return None;
+        }
+        Some((far, there.delay + back.delay))
     }
 
-    async fn connect(&self, address: &Address) -> Result<Pipe, LinkError> {
-        let mut resend = FIRST_RESEND;
+    async fn connect_within(
+        &self,
+        limit: Duration,
+        address: &Address,
+        resend: Duration,
+    ) -> Result<Pipe, LinkError> {
+        timeout(limit, self.connect(address, resend)).await.unwrap_or_else(|_| {
+            let why = format!("no answer from {} in {} s", address.host(), limit.as_secs());
+            Err(LinkError::new(Some(address.id()), LinkErrorKind::Unreachable, why))
+        })
+    }
+
+    async fn connect(&self, address: &Address, mut resend: Duration) -> Result<Pipe, LinkError> {
         let (far, round_trip) = loop {
             match self.reach(address.host()) {
                 Some(reached) => break reached,
@@ -72,7 +91,11 @@ impl Transport for VirtualTransport {
     }
 
     fn dial<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
-        Box::pin(self.connect(address))
+        Box::pin(self.connect_within(DIAL, address, FIRST_RESEND))
+    }
+
+    fn probe<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+        Box::pin(self.connect_within(PROBE, address, 2 * PROBE))
     }
 
     fn accept(&self) -> Pending<'_, Option<Pipe>> {

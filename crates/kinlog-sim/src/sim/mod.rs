@@ -156,8 +156,13 @@ impl Sim {
         Ok(())
     }
 
-    /// Ends every partition.
+    /// Ends every partition. However long it has lasted, the peers dial each other again at once.
     pub fn heal(&mut self) {
+        if self.configs.iter().any(|config| config.side != 0) {
+            for node in self.world.machines.iter().map(|machine| machine.node.clone()) {
+                tokio::spawn(async move { node.network_changed().await });
+            }
+        }
         self.configs.iter_mut().for_each(|config| config.side = 0);
         (0..self.configs.len()).for_each(|at| self.update_routes(at));
     }

@@ -32,7 +32,11 @@ impl ScriptedPeer {
     }
 
     pub(crate) async fn greet(&mut self, lowest: u16, highest: u16) {
-        self.frame(&Greeting { versions: (lowest, highest), instance: 1, nonce: 1 }.encode()).await;
+        self.frame(
+            &Greeting { versions: (lowest, highest), instance: 1, nonce: 1, low_power: false }
+                .encode(),
+        )
+        .await;
     }
 
     pub(crate) async fn say(&mut self, message: Message) {

@@ -101,5 +101,5 @@ pub(crate) fn said(world: &World, from: usize, to: usize) -> Vec<Message> {
 }
 
 pub(crate) fn only_heartbeats(messages: &[Message]) -> bool {
-    !messages.is_empty() && messages.iter().all(|message| matches!(message, Message::Ack(_)))
+    !messages.is_empty() && messages.iter().all(Message::is_ack)
 }

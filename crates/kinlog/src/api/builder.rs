@@ -285,7 +285,7 @@ impl Builder {
             let seams = seams.await?;
             let router = match read_only {
                 true => None,
-                false => open_network(&seams.identity, &mut settings, &transports).await?,
+                false => open_network(&seams.identity, &settings, &transports).await?,
             };
             start(settings, seams, router).await
         })
@@ -295,7 +295,7 @@ impl Builder {
 /// Makes the node's transports. Without QUIC it may have none.
 async fn open_network(
     identity: &Identity,
-    settings: &mut Settings,
+    settings: &Settings,
     transports: &TransportFactories,
 ) -> Result<Option<Router>, Error> {
     #[cfg(feature = "quic")]
@@ -317,12 +317,7 @@ async fn open_network(
             return Err(error);
         }
     };
-    let router = Router::new(identity.id(), quic, added);
-    // What is advertised stands in for where QUIC listens, and not for the other transports.
-    if !settings.advertise.is_empty() {
-        settings.advertise.splice(..0, router.added_hosts());
-    }
-    Ok(Some(router))
+    Ok(Some(Router::new(identity.id(), quic, added)))
 }
 
 /// Loads the engine, and starts the actor and the network.
@@ -332,7 +327,7 @@ fn start(
     router: Option<Router>,
 ) -> Pending<'static, Result<Node, Error>> {
     Box::pin(async move {
-        let transport = router.map(|router| Arc::new(router) as Arc<dyn Transport>);
+        let transport = router.map(Arc::new);
         settings.auto_dial &= transport.is_some();
         let Seams { identity, store, rng, host } = seams;
         let opened = blocking(&*host.clone(), move || {
@@ -352,9 +347,9 @@ fn start(
 
         let mut channels = Channels::default();
         let dials = tickets.into_iter().map(|ticket| channels.add_dialler(ticket)).collect();
-        let pool_tasks = settings.auto_dial.then(|| channels.subscribe_pool_tasks());
+        let network_tasks = settings.auto_dial.then(|| channels.subscribe_network_tasks());
         let handle = Handle::start(engine, channels, identity, settings.progress.clone());
-        let network = Network::start(handle.clone(), transport, &settings, dials, pool_tasks);
+        let network = Network::start(handle.clone(), transport, &settings, dials, network_tasks);
         Ok(Node::new(Shared::new(handle, network, settings.auto_dial)))
     })
 }

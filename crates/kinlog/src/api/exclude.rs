@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use super::shared::Shared;
 use crate::engine::Engine;
 use crate::engine::db::{loss, room};
+use crate::engine::discovery::remembered;
 use crate::net::Visit;
 use crate::runtime::{Handle, Pending};
 use crate::types::{Address, Error, ExcludeOptions, Excluded};
@@ -162,9 +163,9 @@ fn peers_of(
     targets: &BTreeSet<IdentityId>,
 ) -> Result<Peers, Error> {
     let Engine { db, peers: links, .. } = engine;
-    let remembered = db.addresses()?.into_iter().map(|address| (address.id(), Some(address)));
+    let given = remembered::list(db)?.into_iter().map(|address| (address.id(), Some(address)));
     let linked = links.states().keys().filter(|&&peer| links.traffic(engine.now, peer).is_some());
-    let known: Vec<_> = remembered.chain(linked.map(|&peer| (peer, None))).collect();
+    let known: Vec<_> = given.chain(linked.map(|&peer| (peer, None))).collect();
     let mut peers = Peers::new();
     for group in groups.iter().filter_map(|&id| db.find(id)) {
         let pool = group.rules().pool().into_iter().flat_map(|pool| &pool.replicas);

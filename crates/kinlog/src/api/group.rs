@@ -129,7 +129,7 @@ impl Group {
             return Err(ArgumentError::EmptyInvitation.into());
         }
         let id = self.id;
-        let hosts = self.node.network.hosts().to_vec();
+        let hosts = self.node.network.hosts();
         let issue = self.handle().ask(move |engine| {
             tokens::issue(engine.writer(), id, &hosts, options.expires, options.uses)
         });

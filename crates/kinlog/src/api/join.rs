@@ -12,6 +12,7 @@ use tokio::time::sleep;
 
 use super::shared::Shared;
 use crate::engine::Engine;
+use crate::engine::discovery::remembered;
 use crate::engine::invites::offers::{self, Offerer};
 use crate::engine::query::status;
 use crate::net::Visit;
@@ -89,7 +90,7 @@ async fn redeem(handle: &Handle, visit: &mut Visit, token: &Token) -> Result<boo
     visit.redeem(&token.0).await?;
     let address = visit.dialled_at().cloned();
     let remember = handle.ask(move |engine| {
-        address.iter().try_for_each(|address| engine.db.remember_address(address))?;
+        address.iter().try_for_each(|address| remembered::insert(&mut engine.db, address))?;
         offers::join_through(&mut engine.db, id, issuer)
     });
     remember.await?;

@@ -19,6 +19,7 @@ use super::group::Group;
 use super::shared::{Shared, check_name};
 use super::{join, transfer, upkeep};
 use crate::engine::db::{CONSUMERS, CONTACTS, health, loss, room};
+use crate::engine::discovery::remembered;
 use crate::engine::invites::{offers, tokens};
 use crate::engine::query;
 use crate::net::tls;
@@ -232,38 +233,49 @@ impl Node {
     /// Where others can reach this node: the addresses that it advertises, else those that it
     /// listens on.
     pub fn addresses(&self) -> Vec<Address> {
-        let hosts = self.shared.network.hosts().iter();
+        let hosts = self.shared.network.hosts().into_iter();
         hosts.filter_map(|host| Address::new(self.id(), host).ok()).collect()
     }
 
     /// Keeps a link to a peer from now on, also after a restart, and syncs every shared group on it.
     ///
     /// It returns once the address is durable, and does not wait for the peer: [`Dial::linked`] does.
+    /// The last three other addresses that were given for the peer are tried too, and so are those that
+    /// it has shared.
     pub async fn connect(&self, address: Address) -> Result<Dial, Error> {
         self.connect_with(address, Retry::forever()).await
     }
 
-    /// As [`Node::connect`], with another policy. A bounded one ends with [`Dial::gave_up`], and its
-    /// address is not remembered.
+    /// As [`Node::connect`], with another policy. A bounded one ends with [`Dial::gave_up`], tries no
+    /// other address, and does not remember this one.
     pub async fn connect_with(&self, address: Address, retry: Retry) -> Result<Dial, Error> {
         address.check_not(self.id())?;
         self.shared.network.connect(address, retry).await.map(Dial::new)
     }
 
-    /// Stops dialling a peer, ends the link to it and forgets its address. Says whether there was
-    /// an address. The peer may still dial this node.
+    /// Stops dialling a peer, ends the link to it and forgets the addresses that were given for it.
+    /// Says whether there were any. [Discovery](Builder::discovery) then leaves it alone until the node
+    /// restarts, but the peer may still dial this node.
     pub async fn disconnect(&self, peer: IdentityId) -> Result<bool, Error> {
         self.handle().ask(move |engine| engine.disconnect(peer)).await
     }
 
-    /// The addresses that this node remembers, and dials whenever it starts.
+    /// Tells the node that the device has moved to another network, or has woken up.
+    ///
+    /// It binds its sockets afresh, finds and shares its addresses again, and dials at once every peer
+    /// that it wants. Links that have survived are kept. It does not wait for any peer.
+    pub async fn network_changed(&self) -> Result<(), Error> {
+        self.shared.network.handle_change().await
+    }
+
+    /// The last address that was given for each peer that this node dials whenever it starts.
     pub async fn remembered(&self) -> Result<Vec<Address>, Error> {
-        self.handle().ask(|engine| engine.db.addresses()).await
+        self.handle().ask(|engine| remembered::list(&engine.db)).await
     }
 
     /// Every peer that is linked, or being dialled.
     pub async fn connections(&self) -> Result<Vec<Connection>, Error> {
-        self.handle().ask(|engine| engine.peers.connections(&engine.db)).await
+        self.handle().ask(|engine| engine.discovery.connections(&engine.db, &engine.peers)).await
     }
 
     /// The identities, this node's own included, that have been running in two places within the last

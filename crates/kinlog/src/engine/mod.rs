@@ -10,6 +10,7 @@
 //! | [`db`] | The store, and all in memory that follows from it: groups, events, inboxes |
 //! | [`writer`] | Nothing: it composes this identity's entries |
 //! | [`peers`] | The sync state, links and diallers |
+//! | [`discovery`] | Where members can be reached, and which of them to dial |
 //! | [`acks`] | The rule for when an entry is confirmed |
 //! | [`replicas`] | The choice of replicas, and their health |
 //! | [`repair`] | The watcher's timers |
@@ -19,6 +20,7 @@
 pub(crate) mod acks;
 mod commit;
 pub(crate) mod db;
+pub(crate) mod discovery;
 mod effect;
 pub(crate) mod invites;
 mod job;
@@ -36,6 +38,6 @@ mod tests;
 mod turn;
 pub(crate) mod writer;
 
-pub(crate) use effect::{DialId, DialTicket, Effect};
+pub(crate) use effect::{DialHints, DialId, DialTicket, Effect, Purpose};
 pub(crate) use job::{Job, Once};
 pub(crate) use parts::Engine;

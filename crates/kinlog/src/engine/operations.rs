@@ -1,20 +1,22 @@
 //! The operations that need more than one part. Jobs call them, so each only stages unless it says
 //! otherwise.
 
+use kinlog_core::entry::Verifier;
 use kinlog_core::sync::{Delivery, Incoming, LinkId, Receipt};
 use kinlog_core::{Announced, Command, Entry, GroupId, IdentityId, Malformed, Source, Tips};
 use rand::RngExt;
 
 use super::acks;
 use super::db::rebuild::{self, Slice};
-use super::db::{self, ADDRESSES, EVICTED, GroupRef, health, loss, room};
+use super::db::{self, EVICTED, GroupRef, health, loss, room};
+use super::discovery::remembered;
 use super::effect::{DialTicket, Effect};
 use super::invites::offers::IncomingOffer;
 use super::invites::policy::OfferRefusal;
 use super::invites::tokens;
 use super::parts::Engine;
-use super::peers::{NewLink, Now};
-use crate::types::{Address, Error, Forgotten, Metrics};
+use super::peers::NewLink;
+use crate::types::{Address, Error, Forgotten, Metrics, Retry};
 
 impl Engine {
     /// Writes a command's own entry. What that leaves owed is for a repair to write. Returns how many
@@ -36,19 +38,24 @@ impl Engine {
     }
 
     /// Takes a frame from a link, and does what it asks.
-    pub(crate) fn receive_frame(&mut self, link: LinkId, frame: Incoming) -> Result<(), Error> {
+    pub(crate) fn receive_frame(
+        &mut self,
+        link: LinkId,
+        frame: Incoming,
+        verifier: &Verifier,
+    ) -> Result<(), Error> {
         let delivery = self.peers.handle_frame(self.clocks(), &self.db, link, frame)?;
         let Some((delivery, peer, address)) = delivery else { return Ok(()) };
         match delivery {
             Delivery::Entries { group, entries, source } => {
-                let receipt = self.receive(group, entries, source)?;
-                // Only members and replicas are trusted not to fill the operator's log.
-                if let Some(why) = receipt.malformed.first()
-                    && self.db.find(group).is_some_and(|group| group.is_member_or_replica(&peer))
-                {
-                    tracing::warn!(%group, %peer, %why, entries = receipt.malformed.len(), "entries refused");
-                }
-                self.peers.handle_receipt(self.now, &self.db, link, group, &receipt);
+                self.receive_on_link(link, group, entries, source)?;
+            }
+            Delivery::Unverified { group, entry, source } => {
+                self.receive_on_link(link, group, verifier.verify(vec![entry]), source)?;
+            }
+            Delivery::Addresses(records) => {
+                let now = self.clocks();
+                self.discovery.handle_records(now, &mut self.db, &mut self.peers, records)?;
             }
             Delivery::Offer { group, name, added_in: adding_entry, by, as_replica } => {
                 let offer =
@@ -67,6 +74,25 @@ impl Engine {
                 self.peers.push_effect(Effect::Redeemed { link, group, refusal });
             }
         }
+        Ok(())
+    }
+
+    fn receive_on_link(
+        &mut self,
+        link: LinkId,
+        group: GroupId,
+        entries: Vec<Result<Entry, Malformed>>,
+        source: Source,
+    ) -> Result<(), Error> {
+        let peer = source.peer;
+        let receipt = self.receive(group, entries, source)?;
+        // Only members and replicas are trusted not to fill the operator's log.
+        if let Some(why) = receipt.malformed.first()
+            && self.db.find(group).is_some_and(|group| group.is_member_or_replica(&peer))
+        {
+            tracing::warn!(%group, %peer, %why, entries = receipt.malformed.len(), "entries refused");
+        }
+        self.peers.handle_receipt(self.now, &self.db, link, group, &receipt);
         Ok(())
     }
 
@@ -107,27 +133,41 @@ impl Engine {
         given: &[Address],
         all: bool,
     ) -> Result<Vec<DialTicket>, Error> {
-        given.iter().try_for_each(|address| self.db.remember_address(address))?;
+        given.iter().try_for_each(|address| remembered::insert(&mut self.db, address))?;
         self.db.commit()?;
-        let mut addresses = match self.db.addresses() {
+        let load = |engine: &mut Self| {
+            engine.discovery.load(engine.clocks(), &engine.db, &mut engine.peers)?;
+            remembered::list(&engine.db)
+        };
+        let mut addresses = match load(self) {
             Ok(addresses) => addresses,
-            Err(error) => self.recover(&error).and_then(|()| self.db.addresses())?,
+            Err(error) => self.recover(&error).and_then(|()| load(self))?,
         };
         addresses.retain(|address| all || given.contains(address));
-        Ok(addresses.into_iter().map(|address| self.dial(address)).collect())
+        Ok(addresses.into_iter().map(|address| self.dial(address, Retry::forever())).collect())
     }
 
     /// Registers a dialler, in place of any earlier one for the same peer.
-    pub(crate) fn dial(&mut self, address: Address) -> DialTicket {
-        self.peers.dial(self.now, address, &mut *self.rng)
+    pub(crate) fn dial(&mut self, address: Address, retry: Retry) -> DialTicket {
+        self.discovery.set_avoided(address.id(), false);
+        self.peers.dial(self.now, address, retry, &mut *self.rng)
     }
 
-    /// Stops dialling a peer, closes its links and forgets its address. Says whether it had an address.
+    /// Stops dialling a peer, closes its links and forgets its addresses. Says whether it had any.
     pub(crate) fn disconnect(&mut self, peer: IdentityId) -> Result<bool, Error> {
-        let was_remembered = self.db.set(ADDRESSES, &peer, None)?;
+        let was_remembered = remembered::remove(&mut self.db, peer)?;
         let was_dialled = self.peers.disconnect(peer);
+        self.discovery.set_avoided(peer, true);
         self.pools.handle_disconnect();
         Ok(was_remembered || was_dialled)
+    }
+
+    /// The device has moved to another network, so what has been learned of who answers no longer holds.
+    pub(crate) fn handle_network_change(&mut self) {
+        self.peers.handle_network_change();
+        self.discovery.handle_network_change(self.now);
+        self.pools.handle_network_change(&self.db);
+        self.peers.push_effect(Effect::CheckReplicas);
     }
 
     /// Checks that a group may be erased, and says what would go with it. With `force`, it stages that
@@ -187,9 +227,5 @@ impl Engine {
         self.pools.report(&mut metrics);
         self.watchers.report(&self.db, self.host.unix_millis(), &mut metrics)?;
         Ok(metrics)
-    }
-
-    fn clocks(&self) -> Now {
-        Now { elapsed: self.now, unix_millis: self.host.unix_millis() }
     }
 }

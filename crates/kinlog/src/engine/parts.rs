@@ -9,9 +9,10 @@ use rand::{CryptoRng, RngExt};
 
 use super::acks::Confirmer;
 use super::db::{ChangeSet, Db, health, loss};
+use super::discovery::Discovery;
 use super::invites::policy::OfferPolicy;
 use super::keys::{Keys, Precomputer};
-use super::peers::Peers;
+use super::peers::{Now, Peers};
 use super::repair::Watchers;
 use super::replicas::Pools;
 use super::writer::Writer;
@@ -23,6 +24,7 @@ pub(crate) struct Engine {
     pub(crate) db: Db,
     pub(crate) keys: Keys,
     pub(crate) peers: Peers,
+    pub(crate) discovery: Discovery,
     pub(crate) pools: Pools,
     pub(crate) offer_policy: OfferPolicy,
     pub(crate) watchers: Watchers,
@@ -50,7 +52,8 @@ impl Engine {
             Db::open(store, &mut keys, settings.quotas, settings.progress.clone())?;
         loss::check_at_start(&mut db)?;
         Ok(Self {
-            peers: Peers::new(keys.me(), rng.random()),
+            peers: Peers::new(keys.me(), rng.random(), settings.low_power),
+            discovery: Discovery::new(settings),
             db,
             keys,
             pools: Pools::new(settings.auto_dial),
@@ -68,6 +71,10 @@ impl Engine {
     /// Lends what writing this identity's own entries needs.
     pub(crate) fn writer(&mut self) -> Writer<'_> {
         Writer { db: &mut self.db, keys: &mut self.keys, rng: &mut *self.rng, host: &*self.host }
+    }
+
+    pub(super) fn clocks(&self) -> Now {
+        Now { elapsed: self.now, unix_millis: self.host.unix_millis() }
     }
 
     /// Recovers from a storage error by loading the database again. After a failed sync nobody knows

@@ -158,7 +158,7 @@ impl TestNode {
             let Effect::Send(link, frames) = effect else { unreachable!() };
             for frame in frames {
                 let frame = Incoming::decode(frame, &Verifier::default()).unwrap();
-                other.engine.receive_frame(*link, frame).unwrap();
+                other.engine.receive_frame(*link, frame, &Verifier::default()).unwrap();
             }
             other.commit();
         }

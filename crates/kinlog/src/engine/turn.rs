@@ -31,6 +31,8 @@ impl Engine {
     ) -> Result<Option<Duration>, Error> {
         self.now = now;
         self.look_for_room(false);
+        let clocks = self.clocks();
+        self.discovery.poll(clocks, &self.db, &self.keys, &mut self.peers, &mut *self.rng);
         self.step(jobs, BTreeSet::new(), out)?;
         let due = self.watchers.due(now, &|id| self.peers.is_catching_up(&self.db, id));
         if !due.is_empty() {
@@ -43,7 +45,11 @@ impl Engine {
             self.recover(&error)?;
         }
         self.precomputer.run_slice(now, &mut self.keys, |id| self.db.find(id).map(GroupRef::rules));
+        if self.peers.take_topology_changed() {
+            self.discovery.handle_change(now);
+        }
         let deadlines = [
+            self.discovery.deadline(),
             self.repair_deadline(),
             self.peers.deadline(),
             self.precomputer.deadline(),
@@ -128,12 +134,14 @@ impl Engine {
         if !membership.is_empty() {
             // Only members and replicas count as holders.
             out(Effect::AcksChanged);
+            self.discovery.handle_change(self.now);
         }
         for dropped in self.pools.handle_membership(&self.db, &membership) {
             out(Effect::VisitDroppedReplica(dropped));
         }
         if let Some(replicas) = self.pools.poll_dials() {
             self.peers.dial_replicas(self.now, replicas, &mut *self.rng);
+            out(Effect::CheckReplicas);
         }
     }
 }

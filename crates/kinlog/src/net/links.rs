@@ -164,9 +164,10 @@ impl LinkRunner {
             };
             match decoded.map_err(io::Error::other)? {
                 Ok(frame) => {
+                    let verifier = self.handle.verifier.clone();
                     self.handle
                         .tell(move |engine| {
-                            engine.receive_frame(id, frame).inspect(|()| drop(room))
+                            engine.receive_frame(id, frame, &verifier).inspect(|()| drop(room))
                         })
                         .await
                 }

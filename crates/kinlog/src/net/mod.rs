@@ -1,7 +1,9 @@
 //! Moves frames between the engine and a transport. What the frames say is the engine's business.
 
+mod backoff;
 mod dialler;
 mod factory;
+mod hosts;
 mod links;
 mod monitor;
 mod network;

@@ -14,14 +14,18 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
+use super::backoff::Effort;
 use super::dialler::Dialler;
 use super::visit::{TRIES, Visit};
 use crate::engine::replicas::{Finding, HealthChange, Pass};
 use crate::runtime::Handle;
 use crate::types::{Address, Error, Stage, Trace, display_time};
 
-/// How long one replica may take to answer a probe, or to finish a sync.
-const REPLICA_TIMEOUT: Duration = Duration::from_secs(3);
+/// A replica has half the time between passes to answer a probe, or to finish a sync, within these bounds.
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(3);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(15);
+/// The longest time between passes at low power.
+const LONGEST_REST: Duration = Duration::from_secs(20 * 60);
 /// How many replicas are probed, or synced, at a time.
 const AT_ONCE: usize = 16;
 /// The most findings that the text of one stage lists.
@@ -44,19 +48,46 @@ struct Stages {
 
 /// Runs passes until the node stops. Each is a task of its own, so that not even a panic in one ends the
 /// monitor.
-pub(super) async fn run(dialler: &Arc<Dialler>, every: Duration) {
+///
+/// It rests while there is no pool. At `low_power` it also rests, ever longer, while nothing changes.
+pub(super) async fn run(
+    dialler: &Arc<Dialler>,
+    every: Duration,
+    low_power: bool,
+) -> Result<(), Error> {
+    let handle = &dialler.handle;
     let mut ticks = interval_at(Instant::now() + every.min(Duration::from_secs(1)), every);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut wake =
+        handle.ask_with_channels(|_, channels| Ok(channels.subscribe_replica_checks())).await?;
+    let mut rest = Duration::ZERO;
     for pass in 0.. {
         ticks.tick().await;
+        wake.mark_unchanged();
+        let patience = (every / 2).clamp(SHORTEST_TIMEOUT, LONGEST_TIMEOUT);
         let mut running = JoinSet::new();
-        running.spawn(run_pass(dialler.clone(), pass));
+        running.spawn(run_pass(dialler.clone(), pass, patience));
         match running.join_next().await {
             Some(Ok(Err(error))) => tracing::warn!(pass, %error, "a pass of the monitor failed"),
             Some(Err(error)) => tracing::error!(pass, %error, "a pass of the monitor failed"),
             _ => {}
         }
+        match handle.ask(|engine| Ok((engine.pools.is_empty(), engine.pools.is_steady()))).await? {
+            (true, _) => {
+                wake.changed().await.map_err(|_| Error::Closed)?;
+                // A new pool's replicas need time to take the group.
+                ticks.reset();
+            }
+            (_, true) if low_power => {
+                rest = (2 * rest.max(every)).min(LONGEST_REST);
+                if timeout(rest, wake.changed()).await.is_ok() {
+                    rest = Duration::ZERO;
+                }
+            }
+            _ => rest = Duration::ZERO,
+        }
     }
+    Ok(())
 }
 
 /// Syncs once with a replica that a pool has dropped. It may well be gone for good, so this soon gives up.
@@ -70,7 +101,7 @@ pub(super) async fn visit_dropped(dialler: Arc<Dialler>, replica: Address) {
     tracing::info!(replica = %replica.id(), "a dropped replica could not be told");
 }
 
-async fn run_pass(dialler: Arc<Dialler>, number: u64) -> Result<(), Error> {
+async fn run_pass(dialler: Arc<Dialler>, number: u64, patience: Duration) -> Result<(), Error> {
     let handle = &dialler.handle;
     let began = display_time(handle.host.unix_millis());
     let mut stages = Stages { done: Vec::new(), since: Instant::now() };
@@ -83,10 +114,12 @@ async fn run_pass(dialler: Arc<Dialler>, number: u64) -> Result<(), Error> {
     let found = format!("{groups} in slice {} of {}", pass.slice + 1, pass.slices);
     stages.end("select", found, format!("probe {}", count(pass.replicas.len(), "replica")));
 
-    let visit =
-        |(&id, at): (_, &BTreeSet<_>)| (id, Visit::new(&dialler, id, at.iter().cloned().collect()));
+    let visit = |(&id, at): (_, &BTreeSet<_>)| {
+        let effort = if pass.silent.contains(&id) { Effort::Probe } else { Effort::Dial };
+        (id, Visit::new(&dialler, id, at.iter().cloned().collect()).with_effort(effort))
+    };
     let (mut visits, failures) =
-        check_all(pass.replicas.iter().map(visit).collect(), Check::Probe).await;
+        check_all(pass.replicas.iter().map(visit).collect(), Check::Probe, patience).await;
     visits.retain(|replica, _| !failures.contains_key(replica));
     let reached: BTreeSet<IdentityId> = visits.keys().copied().collect();
     let found = outcome(reached.len(), "answered", &failures);
@@ -100,7 +133,7 @@ async fn run_pass(dialler: Arc<Dialler>, number: u64) -> Result<(), Error> {
     let found = summarise(lagging().map(describe_lag), "none lags");
     stages.end("compare", found, format!("sync {}", count(to_sync.len(), "replica")));
 
-    let (synced, failures) = check_all(to_sync, Check::Sync).await;
+    let (synced, failures) = check_all(to_sync, Check::Sync, patience).await;
     if !synced.is_empty() {
         findings = compare(handle, &pass, &reached).await?;
     }
@@ -130,7 +163,11 @@ async fn compare(
 }
 
 /// Checks several replicas at once. It gives every visit back, and says why each that failed did.
-async fn check_all(visits: Visits, check: Check) -> (Visits, BTreeMap<IdentityId, String>) {
+async fn check_all(
+    visits: Visits,
+    check: Check,
+    patience: Duration,
+) -> (Visits, BTreeMap<IdentityId, String>) {
     let room = Arc::new(Semaphore::new(AT_ONCE));
     let mut running = JoinSet::new();
     for (replica, mut visit) in visits {
@@ -143,9 +180,9 @@ async fn check_all(visits: Visits, check: Check) -> (Visits, BTreeMap<IdentityId
                     Check::Sync => visit.sync().await.map(drop),
                 }
             };
-            let failure = match timeout(REPLICA_TIMEOUT, work).await {
+            let failure = match timeout(patience, work).await {
                 Ok(outcome) => outcome.err().map(|error| error.to_string()),
-                Err(_) => Some(format!("{replica} took over {} s", REPLICA_TIMEOUT.as_secs())),
+                Err(_) => Some(format!("{replica} took over {} s", patience.as_secs())),
             };
             (replica, visit, failure)
         });

@@ -2,7 +2,6 @@
 //! engine stops.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use kinlog_core::IdentityId;
 use kinlog_core::sync::{CloseReason, Ending};
@@ -11,49 +10,70 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::dialler::Dialler;
+use super::hosts::Hosts;
 use super::links::LinkRunner;
 use super::monitor;
+use super::router::Router;
 use super::transport::{LINGER, Pipe, Transport};
 use super::visit::Visit;
-use crate::runtime::{Dialling, Handle, PoolTask};
+use crate::engine::discovery::remembered;
+use crate::runtime::{Dialling, Handle, NetworkTask, run_to_end};
 use crate::types::{Address, Error, LinkError, Retry, Settings, Synced};
 
 #[derive(Clone)]
 pub(crate) struct Network {
     dialler: Arc<Dialler>,
-    /// Where others can reach this node, each as `HOST:PORT`.
-    hosts: Vec<String>,
+    hosts: Arc<Hosts>,
     closed: watch::Receiver<bool>,
 }
 
 impl Network {
-    /// Starts the diallers that the engine has registered. With `pool_tasks`, it also dials and monitors
-    /// replicas.
+    /// Starts the diallers that the engine has registered. With `tasks`, it also dials members and
+    /// replicas by itself, and monitors the replicas.
     pub(crate) fn start(
         handle: Handle,
-        transport: Option<Arc<dyn Transport>>,
+        router: Option<Arc<Router>>,
         settings: &Settings,
         dials: Vec<Dialling>,
-        pool_tasks: Option<mpsc::UnboundedReceiver<PoolTask>>,
+        tasks: Option<mpsc::UnboundedReceiver<NetworkTask>>,
     ) -> Self {
-        let hosts = match settings.advertise.is_empty() {
-            true => transport.iter().flat_map(|transport| transport.hosts()).collect(),
-            false => settings.advertise.clone(),
-        };
+        let transport = router.clone().map(|router| router as Arc<dyn Transport>);
+        let hosts = Arc::new(Hosts { router, advertised: settings.advertise.clone() });
         let links = Arc::new(LinkRunner::new(handle.clone()));
         let dialler = Arc::new(Dialler { handle, links, transport });
         let (report_closed, closed) = watch::channel(false);
-        let serving = serve(dialler.clone(), pool_tasks, settings.monitor_every);
+        let serving = serve(dialler.clone(), hosts.clone(), tasks, settings.clone());
         tokio::spawn(async move {
             serving.await;
             report_closed.send_replace(true);
         });
-        dials.into_iter().for_each(|dialling| dialler.spawn(dialling, Retry::forever()));
+        dials.into_iter().for_each(|dialling| dialler.spawn(dialling));
         Self { dialler, hosts, closed }
     }
 
-    pub(crate) fn hosts(&self) -> &[String] {
-        &self.hosts
+    /// Where others can reach this node now.
+    pub(crate) fn hosts(&self) -> Vec<String> {
+        self.hosts.current()
+    }
+
+    /// Has the transports bind afresh, and then the engine start again with what they have found.
+    pub(crate) async fn handle_change(&self) -> Result<(), Error> {
+        let (dialler, hosts) = (self.dialler.clone(), self.hosts.clone());
+        run_to_end(Box::pin(async move {
+            // A closed node's transports must not be brought back.
+            dialler.handle.ask(|_| Ok(())).await?;
+            if let Some(transport) = &dialler.transport {
+                transport.network_changed().await;
+            }
+            let hosts = hosts.current();
+            let restart = dialler.handle.ask(move |engine| {
+                engine.discovery.set_hosts(hosts.clone());
+                engine.handle_network_change();
+                Ok(())
+            });
+            restart.await
+        }))
+        .await
     }
 
     /// Starts dialling a peer. Unless `retry` is bounded, its address is first made durable.
@@ -64,13 +84,13 @@ impl Network {
             let handle = &dialler.handle;
             if !retry.is_bounded() {
                 let address = address.clone();
-                handle.ask(move |engine| engine.db.remember_address(&address)).await?;
+                handle.ask(move |engine| remembered::insert(&mut engine.db, &address)).await?;
             }
             let register = handle.ask_with_channels(move |engine, channels| {
-                Ok(channels.add_dialler(engine.dial(address.clone())))
+                Ok(channels.add_dialler(engine.dial(address.clone(), retry.clone())))
             });
             let dialling = register.await?;
-            dialler.spawn(dialling.clone(), retry);
+            dialler.spawn(dialling.clone());
             Ok(dialling)
         });
         started.await.unwrap_or(Err(Error::Closed))
@@ -99,11 +119,12 @@ impl Network {
     }
 }
 
-/// Accepts links and looks after the pools until the engine stops, and then closes the transport.
+/// Runs the network's own tasks until the engine stops, and then closes the transport.
 async fn serve(
     dialler: Arc<Dialler>,
-    pool_tasks: Option<mpsc::UnboundedReceiver<PoolTask>>,
-    monitor_every: Duration,
+    hosts: Arc<Hosts>,
+    tasks: Option<mpsc::UnboundedReceiver<NetworkTask>>,
+    settings: Settings,
 ) {
     let accept = async {
         while let Some(transport) = &dialler.transport
@@ -113,14 +134,16 @@ async fn serve(
         }
         std::future::pending::<()>().await
     };
-    let pools = async {
-        let Some(tasks) = pool_tasks else { return };
-        tokio::join!(biased; run_pool_tasks(&dialler, tasks), monitor::run(&dialler, monitor_every));
+    let dial = async {
+        let Some(tasks) = tasks else { return };
+        let monitor = monitor::run(&dialler, settings.monitor_every, settings.low_power);
+        let _ = tokio::join!(biased; run_tasks(&dialler, tasks), monitor);
     };
+    let share = hosts.keep_sharing(&dialler.handle);
     tokio::select! {
         biased;
         _ = dialler.handle.stopped() => {}
-        _ = async { tokio::join!(biased; accept, pools) } => {}
+        _ = async { tokio::join!(biased; share, accept, dial) } => {}
     }
     let _ = timeout(LINGER, dialler.links.all_ended()).await;
     if let Some(transport) = &dialler.transport {
@@ -128,12 +151,12 @@ async fn serve(
     }
 }
 
-async fn run_pool_tasks(dialler: &Arc<Dialler>, mut tasks: mpsc::UnboundedReceiver<PoolTask>) {
+async fn run_tasks(dialler: &Arc<Dialler>, mut tasks: mpsc::UnboundedReceiver<NetworkTask>) {
     let mut visits = JoinSet::new();
     while let Some(task) = tasks.recv().await {
         match task {
-            PoolTask::Dial(dialling) => dialler.spawn(dialling, Retry::forever()),
-            PoolTask::VisitDropped(address) => {
+            NetworkTask::Dial(dialling) => dialler.spawn(dialling),
+            NetworkTask::VisitDropped(address) => {
                 visits.spawn(monitor::visit_dropped(dialler.clone(), address));
             }
         }

@@ -8,9 +8,9 @@ use std::time::Duration;
 use kinlog_core::IdentityId;
 use kinlog_core::invitation::Token;
 use kinlog_core::sync::{CloseReason, Ending, LinkId};
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::backoff::Effort;
 use super::dialler::Dialler;
 use crate::engine::Engine;
 use crate::engine::peers::Traffic;
@@ -26,6 +26,7 @@ pub(crate) struct Visit {
     dialler: Arc<Dialler>,
     peer: IdentityId,
     addresses: Vec<Address>,
+    effort: Effort,
     /// The link that the visit has made, and the address that answered.
     own_link: Option<(LinkId, Address)>,
     /// How many entries had been taken from the link before the visit.
@@ -34,7 +35,13 @@ pub(crate) struct Visit {
 
 impl Visit {
     pub(super) fn new(dialler: &Arc<Dialler>, peer: IdentityId, addresses: Vec<Address>) -> Self {
-        Self { dialler: dialler.clone(), peer, addresses, own_link: None, taken_before: 0 }
+        let (dialler, effort) = (dialler.clone(), Effort::Dial);
+        Self { dialler, peer, addresses, effort, own_link: None, taken_before: 0 }
+    }
+
+    pub(super) fn with_effort(mut self, effort: Effort) -> Self {
+        self.effort = effort;
+        self
     }
 
     /// The address that answered, if the visit had to dial.
@@ -42,7 +49,7 @@ impl Visit {
         self.own_link.as_ref().map(|(_, address)| address)
     }
 
-    /// Makes sure that there is a link. If it has to dial, it tries all addresses at once.
+    /// Makes sure that there is a link. If it has to dial, it tries all the addresses.
     pub(super) fn reach(&mut self) -> Pending<'_, Result<(), Error>> {
         Box::pin(async {
             require_timers()?;
@@ -98,22 +105,13 @@ impl Visit {
 
     /// Of several failures it reports a refusal, which says more than silence does.
     async fn dial(&self) -> Result<Option<(LinkId, Address)>, Error> {
-        let mut attempts = JoinSet::new();
-        for address in self.addresses.clone() {
-            let dialler = self.dialler.clone();
-            attempts.spawn(async move {
-                dialler.attempt(&address).await.map(|link| link.map(|id| (id, address)))
-            });
-        }
-        let mut failure = None;
-        while let Some(attempt) = attempts.join_next().await {
-            match attempt.map_err(|_| Error::Closed)? {
-                Ok(link) => return Ok(link),
-                Err(error) if failure.is_none() || error.is_refusal() => failure = Some(error),
-                Err(_) => {}
+        match self.dialler.attempt(&self.addresses, self.effort).await {
+            Ok((link, address)) => Ok(link.map(|id| (id, address))),
+            Err(failures) => {
+                let worst = failures.iter().find(|it| it.is_refusal()).or(failures.first());
+                Err(worst.cloned().map_or_else(|| self.failed(LinkFailure::NoAddress), Error::Link))
             }
         }
-        Err(failure.map_or_else(|| self.failed(LinkFailure::NoAddress), Error::Link))
     }
 
     /// Returns how many entries have been taken from the link, or nothing if that closed first.

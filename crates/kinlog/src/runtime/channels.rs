@@ -24,11 +24,12 @@ const UNWRITTEN_BYTES: usize = 64 << 20;
 
 /// The sending end of every channel out of the engine.
 pub(crate) struct Channels {
-    pool_tasks: Option<mpsc::UnboundedSender<PoolTask>>,
+    network_tasks: Option<mpsc::UnboundedSender<NetworkTask>>,
     links: BTreeMap<LinkId, LinkChannels>,
     dials: BTreeMap<DialId, watch::Sender<DialStatus>>,
     changes: broadcast::Sender<Change>,
     acks: watch::Sender<()>,
+    replica_checks: watch::Sender<()>,
     last_event: watch::Sender<EventPosition>,
     /// The links that could not take their frames, and that the engine has yet to be told of.
     failed_links: Vec<(LinkId, Ending)>,
@@ -62,10 +63,12 @@ pub(crate) struct DialStatus {
     /// Whether there is a link to the peer, whoever dialled, on which it has been heard lately.
     pub(crate) linked: bool,
     pub(crate) gave_up: Option<LinkError>,
+    /// How often the dialler has been told to try at once.
+    pub(crate) nudges: u64,
 }
 
-/// What the network must do for a group's pool of replicas.
-pub(crate) enum PoolTask {
+/// What the network must do, though the application has not asked for it.
+pub(crate) enum NetworkTask {
     Dial(Dialling),
     /// Sync once with a replica that has been dropped, which then tells those who still use it.
     VisitDropped(Address),
@@ -82,11 +85,12 @@ struct LinkChannels {
 impl Default for Channels {
     fn default() -> Self {
         Self {
-            pool_tasks: None,
+            network_tasks: None,
             links: BTreeMap::new(),
             dials: BTreeMap::new(),
             changes: broadcast::Sender::new(CHANGES),
             acks: watch::Sender::default(),
+            replica_checks: watch::Sender::default(),
             last_event: watch::Sender::default(),
             failed_links: Vec::new(),
         }
@@ -99,7 +103,8 @@ impl Channels {
     }
 
     pub(crate) fn add_dialler(&mut self, ticket: DialTicket) -> Dialling {
-        let (sender, status) = watch::channel(DialStatus { linked: ticket.linked, gave_up: None });
+        let status = DialStatus { linked: ticket.linked, gave_up: None, nudges: 0 };
+        let (sender, status) = watch::channel(status);
         self.dials.insert(ticket.id, sender);
         Dialling { ticket, status }
     }
@@ -123,9 +128,9 @@ impl Channels {
         Some(answer)
     }
 
-    pub(crate) fn subscribe_pool_tasks(&mut self) -> mpsc::UnboundedReceiver<PoolTask> {
+    pub(crate) fn subscribe_network_tasks(&mut self) -> mpsc::UnboundedReceiver<NetworkTask> {
         let (sender, tasks) = mpsc::unbounded_channel();
-        self.pool_tasks = Some(sender);
+        self.network_tasks = Some(sender);
         tasks
     }
 
@@ -136,6 +141,11 @@ impl Channels {
     /// Is marked as changed whenever what peers hold may have changed.
     pub(crate) fn subscribe_acks(&self) -> watch::Receiver<()> {
         self.acks.subscribe()
+    }
+
+    /// Is marked as changed whenever the monitor should stop resting.
+    pub(crate) fn subscribe_replica_checks(&self) -> watch::Receiver<()> {
+        self.replica_checks.subscribe()
     }
 
     /// Follows the position of the last event that is durable.
@@ -171,20 +181,22 @@ impl Channels {
                 let Some(link) = self.links.remove(&link) else { return };
                 let _ = link.task.outbound.send(Outbound::Closed(ending, received));
             }
-            Effect::DialReplica(ticket) => {
+            Effect::Dial(ticket) => {
                 let dialling = self.add_dialler(ticket);
-                self.send_pool_task(PoolTask::Dial(dialling));
+                self.send_network_task(NetworkTask::Dial(dialling));
             }
+            Effect::DialNow(id) => self.tell_dialler(id, |status| status.nudges += 1),
             Effect::DialLinked(id, linked) => {
-                let Some(status) = self.dials.get(&id) else { return };
-                status.send_modify(|status| status.linked = linked);
+                self.tell_dialler(id, |status| status.linked = linked)
             }
             Effect::DialGaveUp(id, failure) => {
-                let Some(status) = self.dials.get(&id) else { return };
-                status.send_modify(|status| status.gave_up = Some(failure));
+                self.tell_dialler(id, |status| status.gave_up = Some(failure))
             }
+            Effect::CheckReplicas => self.replica_checks.send_replace(()),
             Effect::DialStopped(id) => _ = self.dials.remove(&id),
-            Effect::VisitDroppedReplica(at) => self.send_pool_task(PoolTask::VisitDropped(at)),
+            Effect::VisitDroppedReplica(at) => {
+                self.send_network_task(NetworkTask::VisitDropped(at))
+            }
             Effect::Notify(change) => _ = self.changes.send(change),
             Effect::AcksChanged => self.acks.send_replace(()),
             Effect::LastEvent(last) => {
@@ -198,8 +210,14 @@ impl Channels {
         std::mem::take(&mut self.failed_links)
     }
 
-    fn send_pool_task(&self, task: PoolTask) {
-        if let Some(tasks) = &self.pool_tasks {
+    fn tell_dialler(&self, id: DialId, change: impl FnOnce(&mut DialStatus)) {
+        if let Some(status) = self.dials.get(&id) {
+            status.send_modify(change);
+        }
+    }
+
+    fn send_network_task(&self, task: NetworkTask) {
+        if let Some(tasks) = &self.network_tasks {
             let _ = tasks.send(task);
         }
     }

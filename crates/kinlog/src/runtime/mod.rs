@@ -12,7 +12,7 @@ mod queue;
 mod request;
 mod threads;
 
-pub(crate) use channels::{Channels, DialStatus, Dialling, LinkSender, Outbound, PoolTask};
+pub(crate) use channels::{Channels, DialStatus, Dialling, LinkSender, NetworkTask, Outbound};
 pub(crate) use closing::finish_closing;
 #[cfg(feature = "quic")]
 pub(crate) use context::{RuntimeError, with_io};

@@ -19,6 +19,9 @@ pub struct Connection {
     pub state: PeerState,
     /// Where this node dials it, unless only the peer dials.
     pub address: Option<Address>,
+    /// All its addresses that are known: those that were given, that it has shared, and that it has
+    /// announced on the local network.
+    pub addresses: Vec<Address>,
     /// When it was last heard.
     pub last_seen: Option<SystemTime>,
     /// Why there is no link, if this node dials it and there is none.

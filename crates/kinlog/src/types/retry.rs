@@ -15,17 +15,18 @@ pub struct Retry {
 }
 
 impl Retry {
-    /// Never gives up. The pause grows from 100 ms to 2 s.
+    /// Never gives up. The pause grows from 100 ms to 2 s, and after a minute to 30 s. At
+    /// [low power](crate::Builder::low_power) it grows to 12 minutes.
     pub fn forever() -> Self {
         Self { attempts: None, first: Duration::from_millis(100), cap: Duration::from_secs(2) }
     }
 
-    /// Gives up once this many attempts in a row have failed.
+    /// Gives up once this many attempts in a row have failed. The pause grows from 100 ms to 2 s.
     pub fn at_most(attempts: u32) -> Self {
         Self { attempts: Some(attempts), ..Self::forever() }
     }
 
-    /// Sets the first pause, and the longest.
+    /// Sets the first pause, and the longest, which then holds however long the peer is away.
     pub fn pauses(self, first: Duration, cap: Duration) -> Self {
         Self {
             first: first.max(Duration::from_millis(1)),

@@ -21,13 +21,13 @@ use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord};
 use super::rows::{self, RowKey, StoredMessages};
 use super::space::DiskSpace;
 use super::tables::{
-    ADDRESSES, CONFIRMED_EXCLUSIONS, CONFIRMED_MESSAGES, OFFERS, OWNER, OfferAnswer, StoredOffer,
-    Table, TableKey, UNSETTLED_SINCE,
+    CONFIRMED_EXCLUSIONS, CONFIRMED_MESSAGES, OFFERS, OWNER, OfferAnswer, StoredOffer, Table,
+    TableKey, UNSETTLED_SINCE,
 };
 use super::tally::Tally;
 use crate::engine::keys::Keys;
 use crate::types::{
-    Address, Change, Error, EventPosition, IdentityError, Metrics, Quotas, Reporter, StorageError,
+    Change, Error, EventPosition, IdentityError, Metrics, Quotas, Reporter, StorageError,
 };
 
 /// One identity's log, its index, and the state of its groups.
@@ -229,12 +229,6 @@ impl Db {
         self.set(CONFIRMED_EXCLUSIONS, &(group, id), Some(&())).map(drop)
     }
 
-    /// Stages the address at which a peer is dialled from now on.
-    pub(crate) fn remember_address(&mut self, address: &Address) -> Result<(), Error> {
-        address.check_not(self.me)?;
-        self.set(ADDRESSES, &address.id(), Some(&address.host().to_owned())).map(drop)
-    }
-
     /// Ends the batch that is being staged. A crash keeps all of a batch or none of it.
     pub(crate) fn end_batch(&mut self) {
         self.store.end_batch();
@@ -327,11 +321,6 @@ impl Db {
     pub(crate) fn messages_of(&self, id: GroupId) -> StoredMessages<'_> {
         let none = StoredMessages { store: &self.store, group: u32::MAX };
         self.find(id).map_or(none, GroupRef::message_index)
-    }
-
-    /// The addresses that are remembered.
-    pub(crate) fn addresses(&self) -> Result<Vec<Address>, Error> {
-        self.list(ADDRESSES)?.into_iter().map(|(id, host)| Address::new(id, host)).collect()
     }
 
     pub(crate) fn offers(&self) -> &BTreeMap<GroupId, StoredOffer> {

@@ -7,6 +7,7 @@
 
 use std::marker::PhantomData;
 
+use kinlog_core::addresses::AddressRecord;
 use kinlog_core::entry::Tip;
 use kinlog_core::invitation::Issued;
 use kinlog_core::sync::RefusalReason;
@@ -70,6 +71,10 @@ tables! {
     pub(crate) DELIVERED = 17: GroupId => Vec<Tip>;
     /// The entries that added this identity to a group, and whose offers it has declined.
     pub(crate) DECLINED = 18: (GroupId, EntryId) => ();
+    /// A member's address record, under the group for whose sake it was taken.
+    pub(crate) ADDRESS_RECORDS = 19: (GroupId, IdentityId) => AddressRecord;
+    /// The hosts that were given for a peer before the one in `ADDRESSES`, latest first.
+    pub(crate) EARLIER_ADDRESSES = 20: IdentityId => Vec<String>;
 }
 
 /// One table, whose keys are `K` and whose values are `V`.

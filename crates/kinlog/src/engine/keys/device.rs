@@ -18,6 +18,10 @@ impl Keys {
         self.secrets.id()
     }
 
+    pub(crate) fn identity(&self) -> &Identity {
+        self.secrets.identity()
+    }
+
     /// Composes and signs entries as this identity, dated `unix_millis`.
     pub(crate) fn author<'a>(
         &'a mut self,

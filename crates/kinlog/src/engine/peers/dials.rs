@@ -2,13 +2,16 @@
 //!
 //! A peer has at most one dialler. For example, connecting to a peer at a new address stops the dialler
 //! of its old one, and a failure that the old dialler still reports is ignored.
+//!
+//! The diallers that discovery starts are not shown, and their failures are not counted: it is normal
+//! for a member to be away.
 
 use std::collections::BTreeMap;
 
 use kinlog_core::IdentityId;
 use kinlog_core::sync::{Ending, PeerState};
 
-use crate::engine::effect::{DialId, DialTicket, Effect};
+use crate::engine::effect::{DialId, DialTicket, Effect, Purpose};
 use crate::types::{Address, LinkError, LinkErrorKind};
 
 #[derive(Default)]
@@ -17,15 +20,6 @@ pub(super) struct Dials {
     started: u64,
     /// How often a peer has had to be dialled again, by cause.
     redials: BTreeMap<LinkErrorKind, u64>,
-}
-
-/// Why a peer is dialled.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
-    /// The application has asked for it.
-    Requested,
-    /// A group's pool names it as a replica.
-    Replica,
 }
 
 struct Dial {
@@ -38,6 +32,8 @@ struct Dial {
     tried: bool,
     gave_up: bool,
     failure: Option<LinkError>,
+    /// Whether the peer asked for low power in its last greeting.
+    low_power: bool,
 }
 
 impl Dials {
@@ -52,25 +48,31 @@ impl Dials {
     ) -> DialTicket {
         self.stop(address.id(), effects);
         self.started += 1;
-        let ticket =
-            DialTicket { id: DialId(self.started), address: address.clone(), linked, seed };
+        let id = DialId(self.started);
         let dial = Dial {
-            id: ticket.id,
-            address,
-            purpose,
+            id,
+            address: address.clone(),
+            purpose: purpose.clone(),
             linked,
             tried: linked,
             gave_up: false,
             failure: None,
+            low_power: false,
         };
-        self.by_peer.insert(dial.address.id(), dial);
-        ticket
+        self.by_peer.insert(address.id(), dial);
+        DialTicket { id, address, purpose, linked, seed }
     }
 
     /// Stops a peer's dialler, and says whether it had one.
     pub(super) fn stop(&mut self, peer: IdentityId, effects: &mut Vec<Effect>) -> bool {
         let stopped = self.by_peer.remove(&peer).map(|dial| Effect::DialStopped(dial.id));
         stopped.map(|effect| effects.push(effect)).is_some()
+    }
+
+    /// Tells the diallers of these peers to try at once.
+    pub(super) fn nudge(&self, which: impl Fn(IdentityId) -> bool, effects: &mut Vec<Effect>) {
+        let dials = self.by_peer.iter().filter(|(peer, _)| which(**peer));
+        effects.extend(dials.map(|(_, dial)| Effect::DialNow(dial.id)));
     }
 
     /// The replicas that are being dialled, though not at an address that is `wanted`.
@@ -93,6 +95,14 @@ impl Dials {
         effects: &mut Vec<Effect>,
     ) {
         let Some(dial) = self.by_peer.get_mut(&peer).filter(|dial| dial.id == id) else { return };
+        if dial.is_discovered() {
+            tracing::debug!(%peer, why = %failure, "member not reached");
+            self.stop(peer, effects);
+            return;
+        }
+        if dial.purpose == Purpose::Replica && dial.failure.is_none() {
+            effects.push(Effect::CheckReplicas);
+        }
         *self.redials.entry(failure.kind()).or_default() += 1;
         if last {
             dial.gave_up = true;
@@ -106,8 +116,17 @@ impl Dials {
     }
 
     /// Records why a dialled peer's link has ended.
-    pub(super) fn link_ended(&mut self, peer: IdentityId, ending: Ending) {
-        let Some(dial) = self.by_peer.get_mut(&peer).filter(|dial| dial.tried) else { return };
+    pub(super) fn link_ended(
+        &mut self,
+        peer: IdentityId,
+        ending: Ending,
+        effects: &mut Vec<Effect>,
+    ) {
+        let dial = self.by_peer.get_mut(&peer).filter(|dial| dial.tried && !dial.is_discovered());
+        let Some(dial) = dial else { return };
+        if dial.purpose == Purpose::Replica && dial.failure.is_none() {
+            effects.push(Effect::CheckReplicas);
+        }
         let failure = LinkError::ended(peer, ending);
         // If the link never opened, the dialler reports the failed attempt, and it is counted then.
         *self.redials.entry(failure.kind()).or_default() += u64::from(dial.failure.is_none());
@@ -132,9 +151,17 @@ impl Dials {
         }
     }
 
+    pub(super) fn set_low_power(&mut self, peer: IdentityId, low_power: bool) {
+        self.by_peer.entry(peer).and_modify(|dial| dial.low_power = low_power);
+    }
+
+    pub(super) fn wants_low_power(&self, peer: IdentityId) -> bool {
+        self.by_peer.get(&peer).is_some_and(|dial| dial.low_power)
+    }
+
     /// Each dialled peer, with the state that it is in unless it has a link.
     pub(super) fn states(&self) -> impl Iterator<Item = (IdentityId, PeerState)> {
-        self.by_peer.iter().map(|(&peer, dial)| match &dial.failure {
+        self.shown().map(|(peer, dial)| match &dial.failure {
             None if !dial.tried => (peer, PeerState::Connecting),
             Some(failure) if failure.is_refusal() => (peer, PeerState::Refused),
             _ => (peer, PeerState::Offline),
@@ -143,7 +170,7 @@ impl Dials {
 
     /// The peers whose first attempt has not ended yet.
     pub(super) fn untried(&self) -> impl Iterator<Item = IdentityId> {
-        self.by_peer.iter().filter(|(_, dial)| !dial.tried).map(|(&peer, _)| peer)
+        self.shown().filter(|(_, dial)| !dial.tried).map(|(peer, _)| peer)
     }
 
     /// Whether a peer has a dialler that has not given up.
@@ -151,8 +178,13 @@ impl Dials {
         self.by_peer.get(&peer).is_some_and(|dial| !dial.gave_up)
     }
 
+    /// Whether a peer's dialler is one that discovery has started.
+    pub(super) fn is_discovered(&self, peer: IdentityId) -> bool {
+        self.by_peer.get(&peer).is_some_and(Dial::is_discovered)
+    }
+
     pub(super) fn address(&self, peer: IdentityId) -> Option<&Address> {
-        self.by_peer.get(&peer).map(|dial| &dial.address)
+        self.by_peer.get(&peer).filter(|dial| !dial.is_discovered()).map(|dial| &dial.address)
     }
 
     pub(super) fn failure(&self, peer: IdentityId) -> Option<&LinkError> {
@@ -161,5 +193,16 @@ impl Dials {
 
     pub(super) fn redials(&self) -> &BTreeMap<LinkErrorKind, u64> {
         &self.redials
+    }
+
+    fn shown(&self) -> impl Iterator<Item = (IdentityId, &Dial)> {
+        let all = self.by_peer.iter().map(|(&peer, dial)| (peer, dial));
+        all.filter(|(_, dial)| !dial.is_discovered())
+    }
+}
+
+impl Dial {
+    fn is_discovered(&self) -> bool {
+        matches!(self.purpose, Purpose::Discovered { .. })
     }
 }

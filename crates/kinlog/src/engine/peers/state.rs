@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
+use kinlog_core::addresses::{AddressBook, AddressRecord};
 use kinlog_core::entry::Tip;
 use kinlog_core::invitation::{Token, TokenRefusal};
 use kinlog_core::sync::{
@@ -17,13 +18,13 @@ use kinlog_core::{GroupId, IdentityId};
 use rand::{CryptoRng, RngExt};
 
 use super::archive::DbArchive;
-use super::dials::{Dials, Purpose};
+use super::dials::Dials;
 use super::duplicates::Duplicates;
 use super::links::{Link, Links, NewLink, Now, Traffic};
 use super::logging::LogBudget;
 use crate::engine::db::{ChangeSet, Db, GroupRef, LAST_SEEN, StoredOffer};
-use crate::engine::effect::{DialId, DialTicket, Effect};
-use crate::types::{Address, Change, Connection, Error, LinkError, Metrics, display_time};
+use crate::engine::effect::{DialId, DialTicket, Effect, Purpose};
+use crate::types::{Address, Change, Connection, Error, LinkError, Metrics, Retry, display_time};
 
 /// Everything that the node knows of its peers and does not store.
 pub(crate) struct Peers {
@@ -33,6 +34,10 @@ pub(crate) struct Peers {
     duplicates: Duplicates,
     /// The state that was last reported of each peer that is linked or dialled.
     states: BTreeMap<IdentityId, PeerState>,
+    /// The peers that have a link on which they have been heard lately.
+    responsive: BTreeSet<IdentityId>,
+    /// Whether links, diallers or presence have changed since discovery last asked.
+    topology_changed: bool,
     effects: Vec<Effect>,
     /// For the links of a replica, which every member's monitor visits.
     log_budget: LogBudget,
@@ -66,13 +71,15 @@ impl PeerNews {
 /// Links.
 impl Peers {
     /// `instance` is random. By it, peers notice that this node has restarted.
-    pub(crate) fn new(me: IdentityId, instance: u64) -> Self {
+    pub(crate) fn new(me: IdentityId, instance: u64, low_power: bool) -> Self {
         Self {
-            sync: SyncState::new(me, instance),
+            sync: SyncState::new(me, instance, low_power),
             links: Links::default(),
             dials: Dials::default(),
             duplicates: Duplicates::new(me),
             states: BTreeMap::new(),
+            responsive: BTreeSet::new(),
+            topology_changed: false,
             effects: Vec::new(),
             log_budget: LogBudget::default(),
         }
@@ -122,11 +129,12 @@ impl Peers {
     ) -> Result<Option<(Delivery, IdentityId, Option<Address>)>, Error> {
         let Some(link) = self.links.get_mut(id) else { return Ok(None) };
         link.last_heard = now.unix_millis;
-        link.traffic.progress += frame.entry_count() as u64;
-        if let Some(instance) = frame.instance()
-            && db.groups().any(|group| group.is_member_or_replica(&link.peer))
-        {
-            self.duplicates.handle_greeting(now.elapsed, link.peer, instance);
+        link.traffic.progress += u64::from(frame.is_progress());
+        if let Some(greeting) = frame.greeting() {
+            self.dials.set_low_power(link.peer, greeting.low_power);
+            if db.groups().any(|group| group.is_member_or_replica(&link.peer)) {
+                self.duplicates.handle_greeting(now.elapsed, link.peer, greeting.instance);
+            }
         }
         let archive = DbArchive::of(db);
         let delivery = self.sync.handle_frame(now.elapsed, &archive, id, frame);
@@ -167,6 +175,21 @@ impl Peers {
     /// A group has been erased.
     pub(crate) fn handle_forgotten(&mut self, group: GroupId) {
         self.sync.handle_forgotten(group);
+    }
+
+    /// The device has moved to another network, so no link can be relied on, and every dialler tries now.
+    pub(crate) fn handle_network_change(&mut self) {
+        self.sync.handle_network_change();
+        self.dials.nudge(|_| true, &mut self.effects);
+    }
+
+    /// Takes an address record to pass on, and says whether it is current and new.
+    pub(crate) fn handle_record(&mut self, unix_millis: u64, record: AddressRecord) -> bool {
+        self.sync.handle_record(unix_millis, record)
+    }
+
+    pub(crate) fn drop_expired_records(&mut self, unix_millis: u64) {
+        self.sync.retain_records(|record| record.is_current(unix_millis));
     }
 
     /// Tells a peer that this replica has no room for a group that it offered.
@@ -247,6 +270,7 @@ impl Peers {
                 Effect::Notify(Change::Group { group, peer, state })
             }
             Output::Presence(who, group, online) => {
+                self.topology_changed = true;
                 Effect::Notify(Change::Presence { group, who, online })
             }
             Output::Remember(peer, group, view) => {
@@ -270,7 +294,7 @@ impl Peers {
         } else {
             tracing::debug!(%peer, why = %ending, "link closed");
         }
-        self.dials.link_ended(peer, ending);
+        self.dials.link_ended(peer, ending, &mut self.effects);
     }
 
     /// Whether a peer's connections are logged at the level `info`. Strangers must not be able to fill
@@ -296,6 +320,8 @@ impl Peers {
             live.extend(self.sync.is_responsive(now, id).then_some(link.peer));
         }
         self.dials.update(|peer| live.contains(&peer), &mut self.effects);
+        self.topology_changed |= live != self.responsive;
+        self.responsive = live;
         for (peer, state) in self.dials.states() {
             states.entry(peer).or_insert(state);
         }
@@ -319,10 +345,22 @@ impl Peers {
         &mut self,
         now: Duration,
         address: Address,
+        retry: Retry,
         rng: &mut dyn CryptoRng,
     ) -> DialTicket {
-        let linked = self.traffic(now, address.id()).is_some();
-        self.dials.start(address, Purpose::Requested, linked, rng.random(), &mut self.effects)
+        self.register_dialler(now, address, Purpose::Requested(retry), rng)
+    }
+
+    /// Starts a dialler that the application has not asked for, in place of any for the same peer.
+    pub(crate) fn start_dialler(
+        &mut self,
+        now: Duration,
+        address: Address,
+        purpose: Purpose,
+        rng: &mut dyn CryptoRng,
+    ) {
+        let ticket = self.register_dialler(now, address, purpose, rng);
+        self.effects.push(Effect::Dial(ticket));
     }
 
     /// Dials these replicas and no others. Peers that the application has asked for are left alone.
@@ -339,14 +377,15 @@ impl Peers {
             }
         }
         for (replica, address) in wanted {
-            if !self.is_dialled(replica) {
-                let linked = self.traffic(now, replica).is_some();
-                let effects = &mut self.effects;
-                let ticket =
-                    self.dials.start(address, Purpose::Replica, linked, rng.random(), effects);
-                effects.push(Effect::DialReplica(ticket));
+            if !self.is_dialled(replica) || self.is_discovered(replica) {
+                self.start_dialler(now, address, Purpose::Replica, rng);
             }
         }
+    }
+
+    /// Has a peer's dialler try at once, if it has one.
+    pub(crate) fn nudge(&mut self, peer: IdentityId) {
+        self.dials.nudge(|dialled| dialled == peer, &mut self.effects);
     }
 
     /// Records that an attempt of a dialler has failed. If it was the `last`, the dialler has given up.
@@ -357,19 +396,47 @@ impl Peers {
         failure: LinkError,
         last: bool,
     ) {
+        self.topology_changed |= last;
         self.dials.attempt_failed(peer, id, failure, last, &mut self.effects);
     }
 
-    /// Stops dialling a peer, and closes its links. Says whether it had a dialler.
+    /// Stops dialling a peer, and closes its links. Says whether it had a dialler that is shown.
     pub(crate) fn disconnect(&mut self, peer: IdentityId) -> bool {
         for (id, _) in self.links.to(peer) {
             self.sync.handle_close(id, Ending::Ours(CloseReason::Finished));
         }
-        self.dials.stop(peer, &mut self.effects)
+        let is_shown = !self.is_discovered(peer);
+        self.dials.stop(peer, &mut self.effects) && is_shown
     }
 
     pub(crate) fn is_dialled(&self, peer: IdentityId) -> bool {
         self.dials.is_active(peer)
+    }
+
+    /// Whether a peer is dialled only because discovery has chosen it.
+    pub(crate) fn is_discovered(&self, peer: IdentityId) -> bool {
+        self.dials.is_discovered(peer)
+    }
+
+    /// Whether a dialled peer asked for low power when it was last linked.
+    pub(crate) fn wants_low_power(&self, peer: IdentityId) -> bool {
+        self.dials.wants_low_power(peer)
+    }
+
+    /// Whether links, diallers or presence have changed since this was last called.
+    pub(crate) fn take_topology_changed(&mut self) -> bool {
+        std::mem::take(&mut self.topology_changed)
+    }
+
+    fn register_dialler(
+        &mut self,
+        now: Duration,
+        address: Address,
+        purpose: Purpose,
+        rng: &mut dyn CryptoRng,
+    ) -> DialTicket {
+        let linked = self.traffic(now, address.id()).is_some();
+        self.dials.start(address, purpose, linked, rng.random(), &mut self.effects)
     }
 }
 
@@ -377,6 +444,15 @@ impl Peers {
 impl Peers {
     pub(crate) fn link_count(&self) -> usize {
         self.links.iter().count()
+    }
+
+    /// The peers that had been heard lately, as of the last poll.
+    pub(crate) fn responsive(&self) -> &BTreeSet<IdentityId> {
+        &self.responsive
+    }
+
+    pub(crate) fn address_book(&self) -> &AddressBook {
+        self.sync.address_book()
     }
 
     pub(crate) fn has_link(&self, id: LinkId) -> bool {
@@ -453,6 +529,7 @@ impl Peers {
         Ok(millis.map(display_time))
     }
 
+    /// Their `addresses` are left for discovery to fill in.
     pub(crate) fn connections(&self, db: &Db) -> Result<Vec<Connection>, Error> {
         let connection = |(&peer, &state): (&IdentityId, &PeerState)| {
             let visited_at = || self.links.to(peer).next()?.1.address.as_ref();
@@ -460,6 +537,7 @@ impl Peers {
                 peer,
                 state,
                 address: self.dials.address(peer).or_else(visited_at).cloned(),
+                addresses: Vec::new(),
                 last_seen: self.last_seen(db, peer)?,
                 failure: self.dials.failure(peer).cloned(),
             })

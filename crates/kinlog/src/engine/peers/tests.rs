@@ -4,7 +4,7 @@ use kinlog_core::sync::PeerState;
 
 use crate::engine::Effect;
 use crate::engine::testing::{TestNode, address, exchange, founder, id, link};
-use crate::types::{LinkError, LinkFailure, Settings};
+use crate::types::{LinkError, LinkFailure, Retry, Settings};
 
 fn no_answer() -> LinkError {
     LinkError::failed(Some(id(2)), LinkFailure::NoAddress)
@@ -40,7 +40,7 @@ fn a_round_ends_with_the_number_of_entries_taken() {
 #[test]
 fn a_new_dialler_replaces_the_old_one_whose_reports_are_then_ignored() {
     let mut node = TestNode::open(1, &Settings::default());
-    let [old, new] = [(); 2].map(|()| node.engine.dial(address(2)).id);
+    let [old, new] = [(); 2].map(|()| node.engine.dial(address(2), Retry::forever()).id);
     node.engine.peers.dial_failed(id(2), old, no_answer(), true);
     node.commit();
     assert!(matches!(node.effects[0], Effect::DialStopped(stopped) if stopped == old));
@@ -58,9 +58,9 @@ fn a_new_dialler_replaces_the_old_one_whose_reports_are_then_ignored() {
 fn a_group_is_catching_up_until_its_dialled_members_have_been_tried() {
     let (mut node, group) = founder(&Settings::default(), &[2]);
     let engine = &mut node.engine;
-    engine.dial(address(9));
+    engine.dial(address(9), Retry::forever());
     assert!(!engine.peers.is_catching_up(&engine.db, group), "a stranger brings nothing");
-    let dial = engine.dial(address(2)).id;
+    let dial = engine.dial(address(2), Retry::forever()).id;
     assert!(engine.peers.is_catching_up(&engine.db, group));
     engine.peers.dial_failed(id(2), dial, no_answer(), false);
     assert!(!engine.peers.is_catching_up(&engine.db, group));
@@ -69,7 +69,7 @@ fn a_group_is_catching_up_until_its_dialled_members_have_been_tried() {
 #[test]
 fn choosing_replicas_leaves_the_applications_own_dials_alone() {
     let engine = &mut TestNode::open(1, &Settings::default()).engine;
-    engine.dial(address(2));
+    engine.dial(address(2), Retry::forever());
     for (wanted, dialled) in [(3, [true, true, false]), (4, [true, false, true])] {
         let wanted = [(id(wanted), address(wanted))].into();
         engine.peers.dial_replicas(Duration::ZERO, wanted, &mut *engine.rng);

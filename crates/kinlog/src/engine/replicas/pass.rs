@@ -12,6 +12,7 @@ use kinlog_core::{GroupId, IdentityId};
 use crate::types::Address;
 
 /// The groups and replicas of one pass. The groups are cut into slices, and each pass takes the next.
+#[derive(Default)]
 pub(crate) struct Pass {
     pub(crate) slice: u64,
     pub(crate) slices: u64,
@@ -19,6 +20,8 @@ pub(crate) struct Pass {
     pub(crate) groups: BTreeMap<GroupId, u64>,
     /// Every replica of those groups, with each address that a pool gives it.
     pub(crate) replicas: BTreeMap<IdentityId, BTreeSet<Address>>,
+    /// Those that have long been unreachable, and are worth only one packet.
+    pub(crate) silent: BTreeSet<IdentityId>,
 }
 
 /// What a pass has found of one replica in one group.

@@ -57,6 +57,28 @@ impl Pools {
         self.dials_are_stale = true;
     }
 
+    /// A replica that did not answer on the old network gets a fresh start.
+    pub(crate) fn handle_network_change(&mut self, db: &Db) {
+        for id in Vec::from_iter(self.by_group.keys().copied()) {
+            self.by_group.entry(id).and_modify(|pool| pool.health.retain(|_, it| !is_silent(it)));
+            self.choose(db, id);
+        }
+    }
+
+    /// Whether the monitor has anything to look at.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_group.is_empty()
+    }
+
+    /// Whether every replica has been checked, and none is on its way to another verdict.
+    pub(crate) fn is_steady(&self) -> bool {
+        let agrees =
+            |it: &Health| it.observed.map(|found| found.is_ok()) == Some(it.verdict.is_none());
+        self.by_group
+            .values()
+            .all(|pool| !pool.health.is_empty() && pool.health.values().all(agrees))
+    }
+
     /// The replicas that should be dialled, if they may have changed since this last returned any.
     pub(crate) fn poll_dials(&mut self) -> Option<BTreeMap<IdentityId, Address>> {
         let in_use = self.by_group.values().flat_map(|pool| &pool.in_use);
@@ -68,11 +90,15 @@ impl Pools {
     pub(crate) fn begin_pass(&self, db: &Db, number: u64) -> Pass {
         let slices = monitor::slices(self.by_group.len());
         let slice = number % slices;
-        let mut pass = Pass { slice, slices, groups: BTreeMap::new(), replicas: BTreeMap::new() };
+        let mut pass = Pass { slice, slices, ..Pass::default() };
         let ids = self.by_group.keys().filter(|&&id| monitor::slice_of(id, slices) == slice);
         for group in ids.filter_map(|&id| db.find(id)) {
             pass.groups.insert(group.id(), group.entry_count());
             for address in other_replicas(&group, db.me()) {
+                let health = self.by_group[&group.id()].health.get(&address.id());
+                if health.is_some_and(|health| health.verdict.is_some() && is_silent(health)) {
+                    pass.silent.insert(address.id());
+                }
                 pass.replicas.entry(address.id()).or_default().insert(address);
             }
         }
@@ -213,6 +239,11 @@ fn is_unhealthy(health: &Health) -> bool {
     let said_no =
         matches!(health.observed, Some(Err(ReplicaFault::Refusing | ReplicaFault::OverQuota)));
     said_no || health.verdict.is_some()
+}
+
+/// Whether a replica did not answer in the last pass.
+fn is_silent(health: &Health) -> bool {
+    health.observed == Some(Err(ReplicaFault::Unreachable))
 }
 
 /// What is wrong with a replica by its own last word, which needs no monitor.

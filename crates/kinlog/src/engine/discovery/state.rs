@@ -1,0 +1,166 @@
+//! Joins the sources of addresses to the choice of whom to dial.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use kinlog_core::addresses::AddressRecord;
+use kinlog_core::{GroupId, IdentityId};
+use rand::CryptoRng;
+
+use super::mesh::{Mesh, View};
+use super::records::Records;
+use super::remembered;
+use crate::engine::db::Db;
+use crate::engine::effect::{DialHints, Purpose};
+use crate::engine::keys::Keys;
+use crate::engine::peers::{Now, Peers};
+use crate::types::{Address, Connection, Error, Settings};
+
+/// The most addresses at which one peer is dialled.
+const MOST_ADDRESSES: usize = 8;
+
+pub(crate) struct Discovery {
+    /// Absent if the node neither shares nor takes records.
+    records: Option<Records>,
+    /// Absent if the node dials only whom it is told to.
+    mesh: Option<Mesh>,
+    /// The hosts at which members have announced themselves on the local network.
+    nearby: BTreeMap<IdentityId, Vec<String>>,
+    /// The members that have been seen there since the last poll.
+    sighted: BTreeSet<IdentityId>,
+    low_power: bool,
+}
+
+impl Discovery {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        Self {
+            records: settings.discovery.then(Records::default),
+            mesh: settings.auto_dial.then(|| Mesh::new(settings.low_power)),
+            nearby: BTreeMap::new(),
+            sighted: BTreeSet::new(),
+            low_power: settings.low_power,
+        }
+    }
+
+    /// Reads the stored records, at start-up.
+    pub(crate) fn load(&self, now: Now, db: &Db, peers: &mut Peers) -> Result<(), Error> {
+        self.records.as_ref().map_or(Ok(()), |_| Records::load(now, db, peers))
+    }
+
+    /// This node can now be reached at these hosts.
+    pub(crate) fn set_hosts(&mut self, hosts: Vec<String>) {
+        self.records.iter_mut().for_each(|records| records.set_hosts(&hosts));
+    }
+
+    /// A member has announced itself on the local network, and is worth dialling there.
+    pub(crate) fn found_nearby(&mut self, peer: IdentityId, hosts: Vec<String>) {
+        self.nearby.insert(peer, hosts);
+        self.sighted.insert(peer);
+    }
+
+    /// Takes the records that a peer has sent, each with a group that its member is in.
+    pub(crate) fn handle_records(
+        &mut self,
+        now: Now,
+        db: &mut Db,
+        peers: &mut Peers,
+        received: Vec<(GroupId, AddressRecord)>,
+    ) -> Result<(), Error> {
+        let Some(records) = &mut self.records else { return Ok(()) };
+        for (group, record) in received {
+            let member = record.member();
+            if records.receive(now, db, peers, group, record)? {
+                peers.nudge(member);
+                self.mesh.iter_mut().for_each(|mesh| mesh.handle_address(now.elapsed, member));
+            }
+        }
+        Ok(())
+    }
+
+    /// Links, presence or membership have changed.
+    pub(crate) fn handle_change(&mut self, now: Duration) {
+        self.mesh.iter_mut().for_each(|mesh| mesh.schedule(now));
+    }
+
+    pub(crate) fn handle_network_change(&mut self, now: Duration) {
+        self.nearby.clear();
+        self.mesh.iter_mut().for_each(|mesh| mesh.forget_failures(now));
+    }
+
+    /// The application has disconnected from a peer or, if not `avoided`, has connected to it.
+    pub(crate) fn set_avoided(&mut self, peer: IdentityId, avoided: bool) {
+        self.mesh.iter_mut().for_each(|mesh| mesh.set_avoided(peer, avoided));
+    }
+
+    /// Renews this node's record, and starts and stops diallers, as far as either is due.
+    pub(crate) fn poll(
+        &mut self,
+        now: Now,
+        db: &Db,
+        keys: &Keys,
+        peers: &mut Peers,
+        rng: &mut dyn CryptoRng,
+    ) {
+        self.records.iter_mut().for_each(|records| records.renew(now, keys, peers));
+        for member in std::mem::take(&mut self.sighted) {
+            peers.nudge(member);
+            self.mesh.iter_mut().for_each(|mesh| mesh.handle_sighting(now.elapsed, member));
+        }
+        let Some(mesh) = self.mesh.as_mut().filter(|mesh| mesh.is_due(now.elapsed)) else { return };
+        peers.drop_expired_records(now.unix_millis);
+        let recorded = peers.address_book().iter().map(AddressRecord::member);
+        let known = recorded.chain(self.nearby.keys().copied()).filter(|&id| id != db.me());
+        let plan = mesh.plan(now.elapsed, &View { db, peers, known: known.collect() }, rng);
+        plan.drop.into_iter().for_each(|peer| _ = peers.disconnect(peer));
+        for (peer, is_retry) in plan.dial {
+            // With no address that can be dialled, the mesh counts it as a failure.
+            if let Some(first) = self.addresses(peers, peer, Vec::new()).into_iter().next() {
+                peers.start_dialler(now.elapsed, first, Purpose::Discovered { is_retry }, rng);
+            }
+        }
+    }
+
+    /// When the next poll is due, if nothing happens before. A record needs no timer: it is of use only
+    /// on a link, whose heartbeats bring polls.
+    pub(crate) fn deadline(&self) -> Option<Duration> {
+        let is_urgent = !self.sighted.is_empty() || self.records.iter().any(Records::is_outdated);
+        if is_urgent { Some(Duration::ZERO) } else { self.mesh.as_ref()?.deadline() }
+    }
+
+    /// What a peer's dialler needs for its next attempt.
+    pub(crate) fn hints(
+        &self,
+        db: &Db,
+        peers: &Peers,
+        peer: IdentityId,
+    ) -> Result<DialHints, Error> {
+        let addresses = self.addresses(peers, peer, remembered::hosts(db, peer)?);
+        Ok(DialHints { addresses, low_power: self.low_power || peers.wants_low_power(peer) })
+    }
+
+    /// Every peer that is linked or dialled, with all its addresses.
+    pub(crate) fn connections(&self, db: &Db, peers: &Peers) -> Result<Vec<Connection>, Error> {
+        let mut connections = peers.connections(db)?;
+        for Connection { peer, address, addresses, .. } in &mut connections {
+            let dialled = address.iter().map(|address| address.host().to_owned());
+            let given = dialled.chain(remembered::hosts(db, *peer)?).collect();
+            *addresses = self.addresses(peers, *peer, given);
+        }
+        Ok(connections)
+    }
+
+    /// The sources take turns, so that one with many hosts crowds out no other.
+    fn addresses(&self, peers: &Peers, peer: IdentityId, given: Vec<String>) -> Vec<Address> {
+        let nearby = self.nearby.get(&peer).map_or(&[][..], Vec::as_slice);
+        let recorded = peers.address_book().get(&peer).map_or(&[][..], AddressRecord::hosts);
+        let sources = [&given, nearby, recorded];
+        let in_turn = (0..MOST_ADDRESSES).flat_map(|at| sources.map(|hosts| hosts.get(at)));
+        let mut addresses = Vec::new();
+        for address in in_turn.filter_map(|host| Address::new(peer, host?).ok()) {
+            if addresses.len() < MOST_ADDRESSES && !addresses.contains(&address) {
+                addresses.push(address);
+            }
+        }
+        addresses
+    }
+}

@@ -14,7 +14,6 @@ use kinlog::Cursor;
 use tokio::time::sleep;
 
 use crate::args::NodeCommand;
-use crate::commands;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::folder::NodeFolder;
@@ -22,6 +21,7 @@ use crate::platform::{HAS_SOCKETS, StopSignals, stdout_closed};
 use crate::socket::claim;
 use crate::socket::client::Client;
 use crate::socket::server::{Server, ServerKind};
+use crate::{commands, iroh};
 
 /// How long a follower leaves the folder to a `watch` before it may start a server of its own
 /// again.
@@ -74,8 +74,8 @@ async fn follow(
             sleep(CLAIM_RETRY_DELAY).await;
             continue;
         };
-        let server =
-            Server::start(listener, folder.passive_builder(), ServerKind::Temporary).await?;
+        let builder = iroh::for_command(folder.passive_builder())?;
+        let server = Server::start(listener, builder, ServerKind::Temporary).await?;
         let node = &own_server.insert(server).node;
         if !HAS_SOCKETS {
             return commands::run(node, command, console).await;

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::panic::{self, PanicHookInfo};
 
 use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::args::Command;
 use crate::{progress, text};
@@ -13,10 +15,12 @@ use crate::{progress, text};
 /// only errors, since its peers would warn of the very forks and restores that a scenario asks for.
 pub(crate) fn start(command: &Command) {
     let log = tracing_subscriber::fmt().with_writer(Event::default).with_target(false);
+    // Other crates, iroh above all, warn of every lost packet and retry. kinlog reports what comes of those.
+    let only = |level| Targets::new().with_target("kinlog", level);
     match command {
-        Command::Watch(_) => log.with_max_level(Level::INFO).init(),
-        Command::Sim(_) => log.with_max_level(Level::ERROR).without_time().init(),
-        _ => log.with_max_level(Level::WARN).without_time().init(),
+        Command::Watch(_) => log.finish().with(only(Level::INFO)).init(),
+        Command::Sim(_) => log.without_time().finish().with(only(Level::ERROR)).init(),
+        _ => log.without_time().finish().with(only(Level::WARN)).init(),
     }
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {

@@ -24,6 +24,7 @@ mod folder;
 mod follow;
 mod fuzz;
 mod id_list;
+mod iroh;
 mod lines;
 mod lock;
 mod logging;

@@ -19,7 +19,7 @@ use crate::folder::NodeFolder;
 use crate::lock::LockRetry;
 use crate::platform::StopSignals;
 use crate::socket::client::Client;
-use crate::{commands, follow, id_list, salvage};
+use crate::{commands, follow, id_list, iroh, salvage};
 
 /// A command that waits for peers cannot wait minutes for a dead replica to be replaced, so its
 /// node checks the replicas much more often than a `watch` does.
@@ -111,7 +111,7 @@ async fn open_files(command: &NodeCommand, console: &mut Console) -> Outcome<Opt
 }
 
 async fn find_backend(folder: &NodeFolder, command: &NodeCommand) -> Outcome<Backend> {
-    let builder = folder.passive_builder();
+    let builder = iroh::for_command(folder.passive_builder())?;
     let builder = builder.auto_dial(command.needs_peers()).monitor_every(MONITOR_INTERVAL);
     let mut retry = LockRetry::new();
     loop {

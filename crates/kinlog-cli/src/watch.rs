@@ -12,6 +12,7 @@ use crate::commands::{parse_policy, resolve_policy};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::folder::NodeFolder;
+use crate::iroh;
 use crate::lock::open_node;
 use crate::metrics::Endpoint;
 use crate::platform::StopSignals;
@@ -29,13 +30,18 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Runs until it is told to stop, or the node fails.
 pub(crate) async fn run(folder: &NodeFolder, args: Watch, console: &mut Console) -> Outcome {
     let (low, high) = timeouts(args.timeout_low, args.timeout_high)?;
+    let builder = match args.iroh {
+        true => iroh::for_watch(folder.builder(), args.relay.as_deref())?,
+        false => folder.builder(),
+    };
+    args.peer.iter().try_for_each(iroh::check_dialable)?;
     let mut signals = StopSignals::listen()?;
     let endpoint = match &args.metrics {
         Some(host) => Some(Endpoint::bind(host).await?),
         None => None,
     };
     let server = tokio::select! {
-        server = start(folder, &args, (low, high)) => server?,
+        server = start(folder, builder, &args, (low, high)) => server?,
         () = signals.received() => return Ok(()),
     };
     let policy = if args.no_recovery {
@@ -64,13 +70,13 @@ pub(crate) async fn run(folder: &NodeFolder, args: Watch, console: &mut Console)
 /// long opening takes, and do not time out on the lock.
 async fn start(
     folder: &NodeFolder,
+    builder: Builder,
     args: &Watch,
     (low, high): (Duration, Duration),
 ) -> Outcome<Server> {
     let listener = claim::take_over(folder).await?;
     let policy = resolve(folder, &args.policy).await?;
-    let mut builder = folder
-        .builder()
+    let mut builder = builder
         .watcher(!args.no_recovery)
         .watcher_timeouts(low, high)
         .discovery(!args.no_discovery)

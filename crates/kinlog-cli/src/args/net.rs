@@ -7,6 +7,7 @@ use kinlog::{Address, IdentityId};
 
 use super::help::{GROUP, WHO, example};
 use super::values;
+use crate::iroh;
 
 #[derive(Debug, Args)]
 pub(crate) struct Watch {
@@ -19,6 +20,13 @@ pub(crate) struct Watch {
     /// Stay connected to this ID@HOST:PORT, and remember it for later runs
     #[arg(long, value_name = "ADDRESS", num_args = 1.., value_parser = address)]
     pub(crate) peer: Vec<Address>,
+    /// Also dial and accept peers through NAT, on iroh. An ADDRESS may then be an ID alone, or
+    /// ID@URL with the URL of its relay
+    #[arg(long)]
+    pub(crate) iroh: bool,
+    /// The iroh relay at which this node waits, and seeks an ID alone [default: $KINLOG_RELAY]
+    #[arg(long, value_name = "URL", requires = "iroh")]
+    pub(crate) relay: Option<String>,
     /// Find members on the local network, by mDNS. Without --listen, listen on a free port
     #[arg(long)]
     pub(crate) lan: bool,
@@ -171,10 +179,8 @@ impl Join {
 }
 
 fn address(text: &str) -> Result<Address, String> {
-    match text.parse::<Address>().map_err(|error| error.to_string())? {
-        address if address.is_host_and_port() => Ok(address),
-        _ => Err("an address is ID@HOST:PORT. An id alone, or with a relay, needs iroh".to_owned()),
-    }
+    let address = text.parse::<Address>().map_err(|error| error.to_string())?;
+    iroh::check_built_for(&address).map(|()| address)
 }
 
 fn host(text: &str) -> Result<String, String> {

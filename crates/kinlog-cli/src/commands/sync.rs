@@ -7,6 +7,7 @@ use super::faults;
 use crate::args::SyncWith;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
+use crate::iroh;
 use crate::names::Names;
 use crate::text::{count, quoted};
 
@@ -64,6 +65,7 @@ fn addresses_and_trusted(
     if addresses.is_empty() {
         return Err(Failure::Usage("no ADDRESS was given: name a peer as ID@HOST:PORT".to_owned()));
     }
+    addresses.iter().try_for_each(iroh::check_dialable)?;
     Ok((addresses, trusted))
 }
 

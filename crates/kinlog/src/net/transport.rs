@@ -28,8 +28,8 @@ impl Pipe {
     /// holds `peer`'s secret key, and nobody else may be able to read or alter the bytes. For a stream
     /// that offers less, use [`Node::sync_over`](crate::Node::sync_over).
     ///
-    /// Both ends write first. A healthy stream may be silent for 30 s. The node ends a link by shutting
-    /// down `writer`, and then drops both halves.
+    /// The end that dialled writes at once. A healthy stream may be silent for 30 s. The node ends a link by
+    /// shutting down `writer`, and then drops both halves.
     pub fn new(
         peer: IdentityId,
         reader: impl AsyncRead + Send + Unpin + 'static,

@@ -128,8 +128,10 @@ async fn host_and_port_goes_by_quic_even_if_an_added_transport_would_take_it() {
 #[tokio::test]
 async fn advertising_keeps_the_added_hosts_and_bad_ones_are_left_out() {
     let ann = device(|b| Network::default().plug(b, "red://ann").advertise("127.0.0.1:9")).await;
-    let hosts: Vec<_> = ann.node.addresses().iter().map(|at| at.host().to_owned()).collect();
-    assert_eq!(hosts, ["red://ann", "127.0.0.1:9"]);
+    let group = ann.node.create_group("club").await.unwrap();
+    let text = group.invite(InviteOptions::new()).await.unwrap().expose();
+    let token = kinlog_core::invitation::Token::from_text(&text).unwrap();
+    assert_eq!(token.hosts, ["red://ann", "127.0.0.1:9"]);
 }
 
 #[tokio::test]

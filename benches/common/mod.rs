@@ -1,4 +1,4 @@
-//! What the benchmarks `size` and `growth` have in common.
+//! What the benchmarks have in common.
 
 pub(crate) mod history;
 

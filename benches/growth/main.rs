@@ -5,6 +5,8 @@
 //! only those parts. `--trials=N` sets the number of dangling exclusions for each number of watchers.
 
 mod actions;
+#[path = "../common/bundle.rs"]
+mod bundle;
 #[path = "../common/mod.rs"]
 mod common;
 mod floods;

@@ -5,6 +5,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -35,8 +36,8 @@ enum Request {
 struct Shared {
     /// The latest socket, which is closed if no new one could be had.
     socket: Mutex<Arc<Socket>>,
-    /// Empty for a port that does not listen, or has no socket.
-    hosts: Mutex<Vec<String>>,
+    /// Whether it listens, and has a socket.
+    is_listening: AtomicBool,
     hosts_changed: Notify,
 }
 
@@ -68,7 +69,7 @@ impl Port {
         let endpoint = Endpoint::new_with_abstract_socket(config, server, socket.clone(), runtime)?;
         let shared = Arc::new(Shared {
             socket: Mutex::new(socket.clone()),
-            hosts: Mutex::new(if listens { socket.hosts() } else { Vec::new() }),
+            is_listening: listens.into(),
             hosts_changed: Notify::new(),
         });
         let keeper = Keeper {
@@ -90,11 +91,16 @@ impl Port {
         lock(&self.shared.socket).clone()
     }
 
+    /// A wildcard's hosts follow the machine's interfaces.
     pub(super) fn hosts(&self) -> Vec<String> {
-        lock(&self.shared.hosts).clone()
+        match self.shared.is_listening.load(Ordering::Relaxed) {
+            true => self.socket().hosts(),
+            false => Vec::new(),
+        }
     }
 
-    /// Resolves once the hosts have changed other than by [`Port::rebind`], even if that was before the call.
+    /// Resolves once the port has been lost or regained other than by [`Port::rebind`], even if that was
+    /// before the call.
     pub(super) async fn hosts_changed(&self) {
         self.shared.hosts_changed.notified().await;
     }
@@ -151,7 +157,7 @@ impl Keeper {
         }
     }
 
-    /// Tries for a socket, and returns whether the hosts have changed.
+    /// Tries for a socket, and returns whether a listener has thereby lost or regained its port.
     fn bind(&mut self) -> bool {
         let is_first_try = self.pause.is_zero();
         self.tried_at = Instant::now();
@@ -159,21 +165,16 @@ impl Keeper {
         let bound = Socket::bind(self.address, self.abandoned.clone())
             .and_then(|socket| self.endpoint.rebind_abstract(socket.clone()).map(|()| socket));
         self.retry_at = bound.is_err().then(|| self.tried_at + self.pause);
-        let hosts = match bound {
-            Ok(socket) => {
-                *lock(&self.shared.socket) = socket.clone();
-                if self.listens { socket.hosts() } else { Vec::new() }
+        let is_listening = self.listens && bound.is_ok();
+        let was_listening = self.shared.is_listening.load(Ordering::Relaxed);
+        match bound {
+            Ok(socket) => *lock(&self.shared.socket) = socket,
+            Err(error) if is_first_try || was_listening => {
+                tracing::warn!("cannot bind {} ({error}); trying until it is free", self.address);
             }
-            Err(error) => {
-                if is_first_try || !lock(&self.shared.hosts).is_empty() {
-                    tracing::warn!(
-                        "cannot bind {} ({error}); trying until it is free",
-                        self.address
-                    );
-                }
-                Vec::new()
-            }
-        };
-        std::mem::replace(&mut *lock(&self.shared.hosts), hosts.clone()) != hosts
+            Err(_) => {}
+        }
+        self.shared.is_listening.store(is_listening, Ordering::Relaxed);
+        is_listening != was_listening
     }
 }

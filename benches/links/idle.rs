@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 use std::{env, fs};
@@ -26,6 +27,12 @@ const DAY: f64 = 86_400.0;
 pub(crate) struct Window {
     pub(crate) after: Duration,
     pub(crate) length: Duration,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Thread {
+    folder: PathBuf,
+    name: String,
 }
 
 pub(crate) async fn link(low_power: LowPower, window: Window) -> Result<Vec<Figure>> {
@@ -69,8 +76,11 @@ pub(crate) async fn wake_ups(
     sleep(window.after).await;
     let before = sleeps(pid)?;
     sleep(window.length).await;
-    let since = |(thread, count): (_, u64)| count - before.get(&thread).unwrap_or(&0);
-    let count: u64 = sleeps(pid)?.into_iter().map(since).sum();
+    let (mut own, mut sled) = (0, 0);
+    for (thread, count) in sleeps(pid)? {
+        let sum = if thread.name.starts_with("sled") { &mut sled } else { &mut own };
+        *sum += count - before.get(&thread).unwrap_or(&0);
+    }
     let links = pair.ann.connections().await?;
     let has_link = links.iter().any(|link| link.state == PeerState::Connected);
     if !child.wait().await?.success() || has_link != is_linked {
@@ -79,7 +89,14 @@ pub(crate) async fn wake_ups(
     pair.close().await;
     let link = if is_linked { "one idle link" } else { "no link" };
     let what = format!("Wake-ups of a node with {link}, {}", describe(low_power));
-    Ok(vec![Figure::new(what, count as f64 * 60.0 / window.length.as_secs_f64(), "a minute")])
+    let rate = |count| count as f64 * 60.0 / window.length.as_secs_f64();
+    let mut figures = vec![Figure::new(what, rate(own), "a minute")];
+    if !is_linked {
+        let what =
+            "Wake-ups of sled's threads, which are the same with a link, and in no other row";
+        figures.push(Figure::new(what, rate(sled), "a minute"));
+    }
+    Ok(figures)
 }
 
 /// Keeps a node open until the input ends.
@@ -107,13 +124,17 @@ async fn daily(pair: &Pair, what: &str, low_power: LowPower, window: Window) -> 
 }
 
 /// How often each living thread of a process has given up its core, as Linux counts it.
-fn sleeps(pid: u32) -> Result<BTreeMap<std::path::PathBuf, u64>> {
+fn sleeps(pid: u32) -> Result<BTreeMap<Thread, u64>> {
     let mut counts = BTreeMap::new();
     for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
-        let thread = thread?.path();
-        let Ok(status) = fs::read_to_string(thread.join("status")) else { continue };
-        let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
-        counts.insert(thread, count.ok_or("this system does not count wake-ups")?.trim().parse()?);
+        let folder = thread?.path();
+        let Ok(status) = fs::read_to_string(folder.join("status")) else { continue };
+        let field = |name| {
+            let value = status.lines().find_map(|line| line.strip_prefix(name));
+            value.map(str::trim).ok_or("this system does not count wake-ups")
+        };
+        let thread = Thread { folder, name: field("Name:")?.into() };
+        counts.insert(thread, field("voluntary_ctxt_switches:")?.parse()?);
     }
     Ok(counts)
 }

@@ -13,6 +13,7 @@
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 pub mod addresses;
+pub mod beacon;
 pub mod cbor;
 pub mod crypto;
 pub mod entry;

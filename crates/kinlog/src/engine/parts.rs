@@ -10,6 +10,8 @@ use rand::{CryptoRng, RngExt};
 use super::acks::Confirmer;
 use super::db::{ChangeSet, Db, health, loss};
 use super::discovery::Discovery;
+#[cfg(feature = "lan")]
+use super::discovery::Nearby;
 use super::invites::policy::OfferPolicy;
 use super::keys::{Keys, Precomputer};
 use super::peers::{Now, Peers};
@@ -25,6 +27,8 @@ pub(crate) struct Engine {
     pub(crate) keys: Keys,
     pub(crate) peers: Peers,
     pub(crate) discovery: Discovery,
+    #[cfg(feature = "lan")]
+    pub(crate) nearby: Nearby,
     pub(crate) pools: Pools,
     pub(crate) offer_policy: OfferPolicy,
     pub(crate) watchers: Watchers,
@@ -54,6 +58,8 @@ impl Engine {
         Ok(Self {
             peers: Peers::new(keys.me(), rng.random(), settings.low_power),
             discovery: Discovery::new(settings),
+            #[cfg(feature = "lan")]
+            nearby: Nearby::default(),
             db,
             keys,
             pools: Pools::new(settings.auto_dial),

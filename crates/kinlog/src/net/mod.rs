@@ -4,6 +4,8 @@ mod backoff;
 mod dialler;
 mod factory;
 mod hosts;
+#[cfg(feature = "lan")]
+mod lan;
 mod links;
 mod monitor;
 mod network;

@@ -11,6 +11,8 @@ use tokio::time::timeout;
 
 use super::dialler::Dialler;
 use super::hosts::Hosts;
+#[cfg(feature = "lan")]
+use super::lan::Finder;
 use super::links::LinkRunner;
 use super::monitor;
 use super::router::Router;
@@ -24,6 +26,8 @@ use crate::types::{Address, Error, LinkError, Retry, Settings, Synced};
 pub(crate) struct Network {
     dialler: Arc<Dialler>,
     hosts: Arc<Hosts>,
+    #[cfg(feature = "lan")]
+    finder: Option<Arc<Finder>>,
     closed: watch::Receiver<bool>,
 }
 
@@ -40,15 +44,26 @@ impl Network {
         let transport = router.clone().map(|router| router as Arc<dyn Transport>);
         let hosts = Arc::new(Hosts { router, advertised: settings.advertise.clone() });
         let links = Arc::new(LinkRunner::new(handle.clone()));
+        #[cfg(feature = "lan")]
+        let finder = (transport.clone().filter(|_| settings.lan))
+            .map(|transport| Arc::new(Finder::new(handle.clone(), transport, settings)));
         let dialler = Arc::new(Dialler { handle, links, transport });
         let (report_closed, closed) = watch::channel(false);
         let serving = serve(dialler.clone(), hosts.clone(), tasks, settings.clone());
+        #[cfg(feature = "lan")]
+        let serving = Finder::run_beside(finder.clone(), serving);
         tokio::spawn(async move {
             serving.await;
             report_closed.send_replace(true);
         });
         dials.into_iter().for_each(|dialling| dialler.spawn(dialling));
-        Self { dialler, hosts, closed }
+        Self {
+            dialler,
+            hosts,
+            #[cfg(feature = "lan")]
+            finder,
+            closed,
+        }
     }
 
     /// Where others can reach this node now.
@@ -59,6 +74,8 @@ impl Network {
     /// Has the transports bind afresh, and then the engine start again with what they have found.
     pub(crate) async fn handle_change(&self) -> Result<(), Error> {
         let (dialler, hosts) = (self.dialler.clone(), self.hosts.clone());
+        #[cfg(feature = "lan")]
+        let finder = self.finder.clone();
         run_to_end(Box::pin(async move {
             // A closed node's transports must not be brought back.
             dialler.handle.ask(|_| Ok(())).await?;
@@ -71,7 +88,11 @@ impl Network {
                 engine.handle_network_change();
                 Ok(())
             });
-            restart.await
+            restart.await?;
+            // The engine has just forgotten who was nearby, and this finds them again.
+            #[cfg(feature = "lan")]
+            finder.inspect(|finder| finder.network_changed());
+            Ok(())
         }))
         .await
     }

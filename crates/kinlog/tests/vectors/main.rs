@@ -4,6 +4,7 @@
 //! `KINLOG_WRITE_VECTORS=1` rewrites the vectors from fixed seeds before they are read.
 //! `KINLOG_WRITE_FIXTURE=1` writes a fixture that does not exist yet.
 
+mod beacons;
 mod bundles;
 mod contexts;
 mod device;

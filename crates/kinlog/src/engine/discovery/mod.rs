@@ -5,8 +5,12 @@
 //! though nobody has asked for them.
 
 mod mesh;
+#[cfg(feature = "lan")]
+mod nearby;
 mod records;
 pub(crate) mod remembered;
 mod state;
 
+#[cfg(feature = "lan")]
+pub(crate) use nearby::Nearby;
 pub(crate) use state::Discovery;

@@ -14,13 +14,12 @@ from bundle import Bundle, split
 from encoding import Refused, decode, from_text, require
 from entries import read_entry
 from history import History
+from frames import fingerprints, is_frame
 from shapes import SPEC, entry_fits, fits, records
 
 # A name, what was found, and what was expected.
 Checks = Iterator[tuple[str, object, object]]
 
-FRAME_BYTES = 9 << 20
-FRAME_ENTRIES = 2048
 TOKEN_BYTES = 620
 ID_BYTES = {"kinmsg": 42, "kinticket": 16}
 TABLES = [
@@ -42,6 +41,8 @@ TABLES = [
     "evicted",
     "delivered",
     "declined",
+    "address-records",
+    "earlier-addresses",
 ]
 
 unhex = bytes.fromhex
@@ -129,19 +130,6 @@ def bundles() -> Checks:
         yield f"{name}: CDDL", fits("opening", opening) and all(map(entry_fits, good)), True
 
 
-def is_frame(data: bytes) -> bool:
-    _, message = decode(data, FRAME_BYTES)
-    require(fits("frame", data))
-    packed = message[2] if message[0] in (7, 9) else b""
-    count = 0
-    while packed:
-        end = 4 + int.from_bytes(packed[:4])
-        count += 1
-        require(end <= len(packed) and count <= FRAME_ENTRIES)
-        packed = packed[end:]
-    return True
-
-
 def describe_token(token: str) -> dict[str, object]:
     data = from_text(token, "kininvite")
     require(fits("token", data))
@@ -154,6 +142,11 @@ def wire() -> Checks:
     file = load("wire")
     for case in file["frames"]:
         yield case["name"], bool(attempt(is_frame, unhex(case["frame"]))), case["valid"]
+    case = file["fingerprints"]
+    nonces = [int(nonce, 16) for nonce in case["nonces"]]
+    tips = [[unhex(tip) for tip in case[name]] for name in ("membership_tips", "message_tips")]
+    found = fingerprints(nonces, unhex(case["group"]), tips[0], {unhex(case["author"]): tips[1]})
+    yield "fingerprints", found, case["expect"]
     for case in file["tokens"]:
         yield "a token", attempt(describe_token, case["text"]), case["expect"]
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::Lane;
-pub use super::ranges::{Fingerprint, PARTS, Range, Scope};
+pub use super::ranges::{Fingerprint, Fingerprinter, PARTS, Range, Scope};
 use crate::addresses::AddressRecord;
 use crate::entry::{Entry, Malformed, Tip, Verifier};
 use crate::group::{Access, Group, LogTip};

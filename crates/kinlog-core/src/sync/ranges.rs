@@ -42,7 +42,7 @@ pub struct Fingerprint(#[serde(with = "serde_bytes")] pub [u8; 16]);
 
 /// Computes one fingerprint.
 #[derive(Clone)]
-pub(super) struct Fingerprinter(blake3::Hasher);
+pub struct Fingerprinter(blake3::Hasher);
 
 impl Range {
     /// Every id.
@@ -85,28 +85,32 @@ impl TryFrom<u64> for Range {
 
 impl Fingerprinter {
     /// Each link has a key of its own, so nobody can prepare two logs with one fingerprint.
-    pub(super) fn new(nonces: [u64; 2]) -> Self {
+    pub fn new(nonces: [u64; 2]) -> Self {
         let mixed = (nonces[0] ^ nonces[1]).to_be_bytes();
         Self(blake3::Hasher::new_keyed(&blake3::derive_key("kinlog 2 fingerprint key", &mixed)))
     }
 
-    pub(super) fn add_membership(&mut self, group: &Group) {
+    /// Adds a group of the scope `Memberships`.
+    pub fn add_membership(&mut self, group: &Group) {
         let tips = group.membership_tips(&Access::Everything);
         self.add(group.id().as_bytes(), tips.iter().map(|log| *log.tip.id.as_bytes()).collect());
     }
 
-    pub(super) fn add_messages(&mut self, group: &Group) {
+    /// Adds a group of the scope `Messages`.
+    pub fn add_messages(&mut self, group: &Group) {
         self.0.update(group.id().as_bytes());
         self.0.update(&(group.authors().len() as u64).to_be_bytes());
         group.authors().iter().for_each(|author| self.add_log(group, author));
     }
 
-    pub(super) fn add_log(&mut self, group: &Group, author: &IdentityId) {
+    /// Adds an author of the scope `Logs`.
+    pub fn add_log(&mut self, group: &Group, author: &IdentityId) {
         let tips = group.message_tips(author);
         self.add(author.as_bytes(), tips.iter().map(|tip| *tip.id.as_bytes()).collect());
     }
 
-    pub(super) fn finish(&self) -> Fingerprint {
+    /// The fingerprint of what has been added.
+    pub fn finish(&self) -> Fingerprint {
         Fingerprint(*self.0.finalize().as_bytes().first_chunk().expect("32 bytes hold 16"))
     }
 

@@ -146,7 +146,8 @@ fn a_restored_peer_is_sent_what_it_lost_and_takes_its_own_entries_back() {
         world.net.record();
         world.restore(1, backup).await;
         assert!(world.texts(1, group).await.is_empty());
-        world.pass(secs(4)).await;
+        // The link was idle, so its next heartbeat is missed only after 5 s.
+        world.pass(secs(9)).await;
         assert_eq!(world.texts(1, group).await, ["theirs", "own"]);
         assert_eq!(world.net.total().entries, world.held(0).len() - before);
 

@@ -149,7 +149,7 @@ fn a_dialler_that_hears_no_opening_dials_again() {
         world.pass(millis(300)).await;
         assert_eq!(world.net.total().dials, 2);
         let why = connection(world, 0, 1).await.unwrap().failure.unwrap().to_string();
-        assert!(why.contains("within 5 s"), "{why}");
+        assert!(why.contains("stopped for 5 s"), "{why}");
         world.net.set(1, 0, |route| route.lose = 0.0);
         let connected = async || state(world, 0, group, 1).await == Some(PeerState::Connected);
         world.within(secs(2), "connected", connected).await;

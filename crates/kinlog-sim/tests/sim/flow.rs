@@ -69,7 +69,7 @@ fn a_stalled_sink_is_sent_one_window_and_slows_nobody_else() {
         let acked = acked.max().unwrap();
         let unacked = frames.iter().filter(|frame| frame.message().unwrap().0 > acked);
         let unacked: usize = unacked.map(|frame| frame.bytes.len()).sum();
-        assert!((WINDOW_BYTES..WINDOW_BYTES * 3 / 2).contains(&unacked), "{unacked}");
+        assert!((8 << 10..WINDOW_BYTES / 8).contains(&unacked), "{unacked}");
 
         world.net.record();
         fill(world, 0, group, 20, 100).await;

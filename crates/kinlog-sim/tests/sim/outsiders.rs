@@ -43,7 +43,7 @@ fn false_tips_from_the_excluded_draw_out_nothing_that_came_after() {
         let mut out = ScriptedPeer::open(world, world.id(1), 0).await;
         out.say(announce(group, world.id(0), [false_tip(0)].into_iter(), true)).await;
         let mut heard = out.hear().await;
-        out.say(Message::Served(group, Served::All)).await;
+        out.say(Message::MembershipServed(group, Served::All)).await;
         heard.extend(out.hear().await);
         assert_eq!(heard.iter().filter(|(_, said)| matches!(said, Message::Want(_))).count(), 2);
         let heard = format!("{heard:?}");

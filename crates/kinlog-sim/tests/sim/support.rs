@@ -103,3 +103,12 @@ pub(crate) fn said(world: &World, from: usize, to: usize) -> Vec<Message> {
 pub(crate) fn only_heartbeats(messages: &[Message]) -> bool {
     !messages.is_empty() && messages.iter().all(Message::is_ack)
 }
+
+/// Gives both routes between two machines this rate, a round trip of 200 ms, and a deep queue.
+pub(crate) fn throttle(world: &World, a: usize, b: usize, kbit: usize) {
+    world.net.set_both(a, b, |route| {
+        route.delay = millis(100);
+        route.bytes_per_second = Some(kbit * 125);
+        route.queue_bytes = Some(8 << 20);
+    });
+}

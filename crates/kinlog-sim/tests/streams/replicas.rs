@@ -248,6 +248,8 @@ fn entries_that_are_not_taken_use_up_no_quota() {
     World::run(11, async |world| {
         let group = members(world, 2).await;
         let replica = add_replica(world, |settings| settings.quota(200_000)).await;
+        // The message must go whole, since its author hangs up once it hears that it is out.
+        world.net.set_both(1, replica, |faults| faults.version_1 = true);
         name_pool(world, group, &[replica], 1).await;
         carry(world, group, 0, 1).await;
         world.pass(5 * SECOND).await;

@@ -194,8 +194,12 @@ impl Task {
             effort = Effort::Probe;
         }
         match self.dialler.attempt(&addresses, effort).await {
-            Ok((_, address)) => {
+            Ok((link, address)) => {
                 (self.best, self.failure, self.failures) = (address, None, 0);
+                if link.is_none() {
+                    // The link that was kept may still be opening, and a new one could end it.
+                    let _ = timeout(STEADY, self.status.wait_for(|status| status.linked)).await;
+                }
                 Ok(())
             }
             Err(failures) => {

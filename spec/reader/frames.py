@@ -1,0 +1,67 @@
+"""Sync frames and fingerprints, as in sync.md."""
+
+import cbor2
+from blake3 import blake3
+
+import crypto
+from encoding import decode, require
+from shapes import fits
+
+FRAME_BYTES = 9 << 20
+FRAME_ENTRIES = 2048
+FRAME_RECORDS = 16
+RECORD_BYTES = 2656
+BATCH, OFFER, SUMMARY, EXPAND, ADDRESSES = 7, 9, 15, 16, 22
+LAST_CODE = 22
+
+
+def unpack(packed: bytes, most: int) -> list[bytes]:
+    items = []
+    while packed:
+        end = 4 + int.from_bytes(packed[:4])
+        items.append(packed[4:end])
+        require(end <= len(packed) and len(items) <= most)
+        packed = packed[end:]
+    return items
+
+
+def check_record(data: bytes) -> None:
+    require(fits("address-record", data))
+    member, expires, hosts, signature = decode(data, RECORD_BYTES).values()
+    require(len(hosts) <= 8 and all(len(host.encode()) <= 300 for host in hosts))
+    hashed = crypto.digest(cbor2.dumps([member, expires, hosts]))
+    require(crypto.is_signed(member, b"kinlog 2 address record signature", hashed, signature))
+
+
+def is_frame(data: bytes) -> bool:
+    _, (code, *fields) = decode(data, FRAME_BYTES)
+    if code > LAST_CODE:
+        return True
+    require(fits("frame", data))
+    if code in (BATCH, OFFER):
+        unpack(fields[1], FRAME_ENTRIES)
+    elif code in (SUMMARY, EXPAND):
+        digits = f"{fields[0][1]:x}"
+        require(digits.startswith("1") and len(digits) <= 15)
+    elif code == ADDRESSES:
+        for record in unpack(fields[0], FRAME_RECORDS):
+            check_record(record)
+    return True
+
+
+def fingerprints(
+    nonces: list[int], group: bytes, membership: list[bytes], logs: dict[bytes, list[bytes]]
+) -> dict[str, str]:
+    """The fingerprint in each scope of a part that holds one group, or all of its authors."""
+
+    def listed(name: bytes, tips: list[bytes]) -> bytes:
+        return name + len(tips).to_bytes(8) + b"".join(sorted(tips))
+
+    key = crypto.derive("kinlog 2 fingerprint key", (nonces[0] ^ nonces[1]).to_bytes(8))
+    authors = b"".join(listed(author, logs[author]) for author in sorted(logs))
+    hashed = {
+        "memberships": listed(group, membership),
+        "messages": group + len(logs).to_bytes(8) + authors,
+        "logs": authors,
+    }
+    return {scope: blake3(data, key=key).hexdigest(16) for scope, data in hashed.items()}

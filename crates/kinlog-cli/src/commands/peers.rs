@@ -38,6 +38,7 @@ impl<'a> PeerPrinter<'a> {
             "last_seen": peer.last_seen.map(text::exact_time),
             "refused": self.refusal(peer),
             "address": connection.and_then(address),
+            "addresses": addresses(connection),
             "failure": connection.and_then(failure),
         })
     }
@@ -64,10 +65,13 @@ impl<'a> PeerPrinter<'a> {
         self.connections.iter().filter(unlinked).filter(unshown).filter_map(|connection| {
             let id = connection.peer;
             let state = state_name(connection.state);
-            let host = connection.address.as_ref()?.host();
+            let place = match connection.address.as_ref()?.host() {
+                "" => "by its id".to_owned(),
+                host => format!("at {host}"),
+            };
             let failure = failure(connection);
             let why = failure.as_ref().map(|why| format!("; {why}")).unwrap_or_default();
-            let line = format!("Dialling {} at {host}: {state}{why}.", self.names.show(id));
+            let line = format!("Dialling {} {place}: {state}{why}.", self.names.show(id));
             let address = address(connection);
             Some((
                 json!({ "id": id, "address": address, "state": state, "failure": failure }),
@@ -101,6 +105,7 @@ async fn list(node: &Node, names: &Names, console: &mut Console) -> Outcome {
         let object = json!({
             "id": id,
             "address": address.to_string(),
+            "addresses": addresses(connection),
             "name": name,
             "state": state,
             "failure": connection.and_then(failure),
@@ -138,6 +143,10 @@ fn state_name(state: PeerState) -> &'static str {
 
 fn address(connection: &Connection) -> Option<String> {
     connection.address.as_ref().map(ToString::to_string)
+}
+
+fn addresses(connection: Option<&Connection>) -> Vec<String> {
+    connection.iter().flat_map(|known| &known.addresses).map(ToString::to_string).collect()
 }
 
 fn failure(connection: &Connection) -> Option<String> {

@@ -172,3 +172,19 @@ fn a_hub_passes_a_new_key_on_at_once_and_to_each_spoke_once() {
         assert_eq!(world.net.total().entries, 4, "an epoch-init and a re-add, on two links");
     });
 }
+
+#[test]
+fn concurrent_entries_are_pushed_once() {
+    World::run(20, async |world| {
+        let group = world.found(4).await;
+        for at in [1, 2] {
+            world.group(at, group).await.rotate().await.unwrap();
+        }
+        link(world, &[(3, 0)]).await;
+        // Machine 3 hears nothing meanwhile, so machine 0 must remember both branches that it has pushed.
+        world.net.set(0, 3, |route| route.stalled = true);
+        world.net.record();
+        link(world, &[(1, 0), (2, 0)]).await;
+        assert_eq!(world.net.traffic(0, 3).entries, 4);
+    });
+}

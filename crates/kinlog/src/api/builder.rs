@@ -306,7 +306,7 @@ async fn open_network(
         Some(Arc::new(crate::net::Quic::new(identity, listen).await?))
     };
     #[cfg(not(feature = "quic"))]
-    let quic: Option<Arc<dyn Transport>> = None;
+    let (quic, _): (Option<Arc<dyn Transport>>, _) = (None, settings);
     let added = match transports.make(identity).await {
         Ok(added) if added.is_empty() && quic.is_none() => return Ok(None),
         Ok(added) => added,

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use kinlog::{
     Address, Change, Confirmed, Event, EventKind, EventOptions, ExportOptions, Fault, Group,
-    Identity, InviteOptions, Node,
+    Identity, InviteOptions, Node, Retry,
 };
 use serde_json::{Value, json};
 
@@ -231,4 +231,15 @@ async fn a_stored_tally_still_shows_its_loss() {
     assert_eq!(club.messages().next().await.unwrap().unwrap().body, b"hello");
     assert_eq!(node.metrics().await.unwrap().groups, 3);
     assert_eq!(node.offers().await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_stored_earlier_address_is_still_known() {
+    let fixture = in_repository("tests/fixtures/format-1-addresses/folder");
+    let node = Node::builder(fixture).read_only(true).open().await.unwrap();
+    let [last] = node.remembered().await.unwrap().try_into().unwrap();
+    node.connect_with(last, Retry::at_most(1)).await.unwrap();
+    let [peer] = node.connections().await.unwrap().try_into().unwrap();
+    let hosts = Vec::from_iter(peer.addresses.iter().map(Address::host));
+    assert_eq!(hosts, ["127.0.0.1:47412", "127.0.0.1:47411"]);
 }

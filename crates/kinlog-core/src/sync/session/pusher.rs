@@ -15,8 +15,8 @@ use crate::sync::context::SessionContext;
 #[derive(Default)]
 pub(super) struct Pusher {
     queue: Backlog,
-    /// The last new entry that was queued. The peer is assumed to hold it and its past.
-    last_queued: Option<Position>,
+    /// The group's tips when new entries were last queued. The peer is assumed to hold them.
+    queued_tips: Vec<Position>,
 }
 
 impl Pusher {
@@ -31,7 +31,7 @@ impl Pusher {
 
     /// Stops assuming that the peer holds what was pushed, because it has announced all its tips.
     pub(super) fn forget_pushed(&mut self) {
-        self.last_queued = None;
+        self.queued_tips.clear();
     }
 
     /// Queues all that the peer lacks, if the rule above allows it. `is_only_route` says that the
@@ -43,15 +43,14 @@ impl Pusher {
         is_only_route: bool,
     ) {
         let Some(group) = context.group() else { return };
-        let held_by_peer: Vec<_> =
-            remote.common().iter().copied().chain(self.last_queued).collect();
+        let held_by_peer = Vec::from_iter(remote.common().iter().chain(&self.queued_tips).copied());
         let lacked = group.history.beyond(&held_by_peer);
         let may_push = |author| author == context.me || (is_only_route && author != context.peer);
         // If the peer has a tip that is not held here, there is no telling what else it holds.
         if remote.tips(None).iter().all(|log| group.position(&log.tip.id).is_some())
             && lacked.iter().all(|&at| may_push(group.author_of(at)))
         {
-            self.last_queued = lacked.last().copied().or(self.last_queued);
+            self.queued_tips = group.history.tips().iter().copied().collect();
             self.set_queue(lacked);
         }
     }

@@ -53,6 +53,7 @@ impl Discovery {
     }
 
     /// A member has announced itself on the local network, and is worth dialling there.
+    #[cfg(feature = "lan")]
     pub(crate) fn found_nearby(&mut self, peer: IdentityId, hosts: Vec<String>) {
         self.nearby.insert(peer, hosts);
         self.sighted.insert(peer);

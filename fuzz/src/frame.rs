@@ -49,7 +49,7 @@ fn run(input: &[u8]) -> bool {
         let (mut stream, far) = duplex(BUFFER_BYTES);
         let (reader, writer) = split(far);
         let peer = id(usize::from(who) % IDENTITIES.len());
-        let pipe = Pipe { peer, reader: Box::new(reader), writer: Box::new(writer) };
+        let pipe = Pipe::new(peer, reader, writer);
         let node = boot(&disk, Some(pipe)).await.expect("the prepared log is sound");
         speak(&mut stream, acts).await;
         close_and_check(node, &disk).await;

@@ -117,7 +117,8 @@ fn framed(frame: &[u8]) -> Vec<u8> {
 }
 
 fn seeds() -> Vec<Vec<u8>> {
-    let greeting = Greeting { versions: (VERSION, VERSION), instance: 1, nonce: 1, low_power: false }.encode();
+    let greeting =
+        Greeting { versions: (VERSION, VERSION), instance: 1, nonce: 1, low_power: false }.encode();
     let talks = sequels().into_iter().map(|entries| serving(&entries));
     let talks = talks.chain([asking(), offering()]).map(|acts| (FOUNDER, acts));
     let talks = talks.chain((MEMBER..IDENTITIES.len()).map(|who| (who, asking())));

@@ -74,7 +74,8 @@ fn members_finish_a_dead_admins_exclusion_and_the_excluded_gets_nothing_more() {
 fn presence_passes_through_a_middle_node_and_changes_no_roster() {
     let [alice, bob, carol] = members();
     let log = alice.ok(&["log", "club"]);
-    let at_bob = bob.watch(&[]);
+    // Bob passes no addresses on, so the other two cannot dial each other.
+    let at_bob = bob.watch(&["--no-discovery"]);
     let _at_alice = alice.watch(&["--peer", &at_bob.address]);
     alice.sees_online(&[&alice, &bob]);
     let at_carol = carol.watch(&["--peer", &at_bob.address]);
@@ -92,6 +93,23 @@ fn presence_passes_through_a_middle_node_and_changes_no_roster() {
     carol.sees_online(&[&carol]);
     assert_eq!(alice.ok(&["members", "club"]).len(), 3);
     assert_eq!(alice.ok(&["log", "club"]), log);
+}
+
+#[test]
+fn members_who_knew_only_a_middle_node_go_on_without_it() {
+    let [alice, bob, carol] = members();
+    let at_bob = bob.watch(&[]);
+    let _ends = [&alice, &carol].map(|end| end.watch(&["--peer", &at_bob.address]));
+    let is_linked = |status: Value| {
+        let peers = status["peers"].as_array().unwrap().iter();
+        peers
+            .filter(|peer| peer["state"] == "connected" && peer["addresses"][0].is_string())
+            .count()
+            == 2
+    };
+    eventually("the two ends are linked", || is_linked(alice.one(&["status", "club"])));
+    at_bob.kill();
+    alice.sees_online(&[&alice, &carol]);
 }
 
 #[test]

@@ -4,9 +4,13 @@
 use std::time::Duration;
 
 use kinlog::seams::Pipe;
+use kinlog_core::addresses::AddressRecord;
 use kinlog_core::entry::Verifier;
 use kinlog_core::invitation::{Token, TokenRefusal};
-use kinlog_core::sync::frame::{Announce, Greeting, LogWant, Message, Packer, Served, Want};
+use kinlog_core::sync::frame::{
+    Announce, EntryHash, Expand, Fingerprint, Greeting, LogWant, Message, Packer, Part, Range,
+    Scope, Served, Summary, Want,
+};
 use kinlog_core::sync::{CloseReason, Incoming, VERSION};
 use kinlog_core::{Access, Entry, GroupId, cbor};
 use kinlog_store::MemoryDisk;
@@ -104,7 +108,7 @@ fn acknowledged(mut heard: &[u8]) -> u64 {
         let frame;
         (frame, heard) = rest.split_at(u32::from_be_bytes(*length) as usize);
         match cbor::decode::<(u64, Message)>(frame, usize::MAX) {
-            Ok((_, Message::Ack(number))) => highest = number,
+            Ok((_, Message::Ack(number) | Message::Heartbeat(number, _))) => highest = number,
             Ok(_) => {}
             Err(_) => assert!(frame.starts_with(b"kinlog sync"), "the node sent a bad frame"),
         }
@@ -120,7 +124,7 @@ fn seeds() -> Vec<Vec<u8>> {
     let greeting =
         Greeting { versions: (VERSION, VERSION), instance: 1, nonce: 1, low_power: false }.encode();
     let talks = sequels().into_iter().map(|entries| serving(&entries));
-    let talks = talks.chain([asking(), offering()]).map(|acts| (FOUNDER, acts));
+    let talks = talks.chain([asking(), offering(), summarising()]).map(|acts| (FOUNDER, acts));
     let talks = talks.chain((MEMBER..IDENTITIES.len()).map(|who| (who, asking())));
     let seed = |(who, acts): (usize, Vec<Vec<u8>>)| {
         tagged(who as u8, &[vec![tagged(FRAME, &greeting)], acts].concat().join(PIECE))
@@ -157,6 +161,7 @@ fn serving(entries: &[Entry]) -> Vec<Vec<u8>> {
         say(&names, announce(&[&PREPARED.log, entries].concat())),
         say(&names, Message::Mark(1)),
         vec![BATCH],
+        say(&names, Message::MembershipServed(group, Served::All)),
         say(&names, Message::Served(group, Served::All)),
         say(&names, Message::Reached(1)),
         say(&names, Message::Ack(3)),
@@ -188,6 +193,41 @@ fn asking() -> Vec<Vec<u8>> {
     let goodbye = cbor::encode(&(11, Message::Goodbye(CloseReason::Finished)));
     acts.extend([vec![WAIT, 50], tagged(BYTES, &framed(&goodbye))]);
     acts
+}
+
+/// A peer that says each of the things that only version 2 has.
+fn summarising() -> Vec<Vec<u8>> {
+    let names = Aliases::new();
+    let group = PREPARED.group.id();
+    let mut messages = vec![announce(&PREPARED.log)];
+    for scope in [Scope::Memberships, Scope::Messages, Scope::Logs(group)] {
+        let (range, parts) = (Range::ALL, [Some(Fingerprint([7; 16])); 16]);
+        messages.extend([
+            Message::Summary(Box::new(Summary { scope, range, parts })),
+            Message::Expand(Expand { scope, range, differing: 0x00ff, empty: 0xff00 }),
+            Message::Expanded(scope),
+        ]);
+    }
+    let (whole, entry) = (PREPARED.log[1].bytes(), EntryHash([1; 32]));
+    for (at, bytes) in whole.chunks(100).enumerate() {
+        let (length, offset) = (whole.len() as u32, 100 * at as u32);
+        let bytes = bytes.to_vec().into();
+        messages.push(Message::Part(Part { group, entry, length, offset, bytes }));
+    }
+    let mut records = Packer::default();
+    let in_2030 = 1_893_456_000_000 + 86_400_000;
+    records.push(&cbor::encode(&AddressRecord::sign(
+        &IDENTITIES[MEMBER],
+        in_2030,
+        vec!["a:1".into()],
+    )));
+    messages.extend([
+        Message::Resume(entry, 100),
+        Message::Addresses(records.bytes.into()),
+        Message::Mark(1),
+        Message::Heartbeat(1, 28),
+    ]);
+    messages.into_iter().map(|message| say(&names, message)).collect()
 }
 
 /// A peer that offers another group, and then sends it.

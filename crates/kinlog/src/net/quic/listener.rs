@@ -15,7 +15,7 @@ use super::config::{self, HANDSHAKES};
 use super::port::Port;
 use super::resolver::Resolver;
 use crate::net::tls;
-use crate::net::transport::Pipe;
+use crate::net::transport::{LINGER, Pipe};
 use crate::runtime::with_io;
 use crate::types::{Error, Identity, ListenError};
 
@@ -85,7 +85,8 @@ impl Listener {
     pub(super) async fn close(&self) {
         self.port.endpoint.close(VarInt::from_u32(0), b"");
         self.handshakes.lock().await.shutdown().await;
-        self.port.endpoint.wait_idle().await;
+        // The node waits only so long for this call, and the port must be free by then.
+        let _ = timeout(LINGER / 2, self.port.endpoint.wait_idle()).await;
         self.port.close().await;
     }
 }

@@ -223,7 +223,7 @@ fn summarising() -> Vec<Vec<u8>> {
     )));
     messages.extend([
         Message::Resume(entry, 100),
-        Message::Addresses(records.bytes.into()),
+        Message::Addresses(group, records.bytes.into()),
         Message::Mark(1),
         Message::Heartbeat(1, 28),
     ]);

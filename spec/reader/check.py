@@ -43,6 +43,7 @@ TABLES = [
     "declined",
     "address-records",
     "earlier-addresses",
+    "avoided",
 ]
 
 unhex = bytes.fromhex

@@ -44,7 +44,7 @@ def is_frame(data: bytes) -> bool:
         digits = f"{fields[0][1]:x}"
         require(digits.startswith("1") and len(digits) <= 15)
     elif code == ADDRESSES:
-        for record in unpack(fields[0], FRAME_RECORDS):
+        for record in unpack(fields[1], FRAME_RECORDS):
             check_record(record)
     return True
 

@@ -3,14 +3,18 @@
 //! A record is signed by its member, so others can pass it on but cannot change it. It is no entry:
 //! it is in no group's log, and it expires. Of two records of one member, the one that expires
 //! later counts.
+//!
+//! An admin can add any identity to a group, so a seat alone does not open its record to that group. A
+//! record is passed on only in the groups for which it was received, and in those that its member is
+//! seen to have joined.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::crypto::{Identity, PublicKey, Purpose, Signature};
-use crate::id::IdentityId;
+use crate::id::{GroupId, IdentityId};
 use crate::{cbor, limits};
 
 /// How long a new record lasts.
@@ -29,9 +33,9 @@ pub struct AddressRecord {
     signature: Signature,
 }
 
-/// The latest record of each member.
+/// The latest record of each member, with the groups in which it is shared.
 #[derive(Default)]
-pub struct AddressBook(BTreeMap<IdentityId, AddressRecord>);
+pub struct AddressBook(BTreeMap<IdentityId, (AddressRecord, BTreeSet<GroupId>)>);
 
 impl AddressRecord {
     /// Signs a record with as many of the hosts as one can hold.
@@ -78,27 +82,48 @@ impl AddressRecord {
 impl AddressBook {
     /// A member's record.
     pub fn get(&self, member: &IdentityId) -> Option<&AddressRecord> {
-        self.0.get(member)
+        self.0.get(member).map(|(record, _)| record)
     }
 
     /// Every record, in the order of their members.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &AddressRecord> {
-        self.0.values()
+        self.0.values().map(|(record, _)| record)
     }
 
-    /// Keeps a record if it is current and replaces the one held, and says whether it did.
-    pub(crate) fn insert(&mut self, unix_millis: u64, record: AddressRecord) -> bool {
+    /// Whether a record is current, and would replace the one held.
+    pub fn is_news(&self, unix_millis: u64, record: &AddressRecord) -> bool {
         let held = self.get(&record.member).filter(|held| held.is_current(unix_millis));
-        let is_news =
-            record.is_current(unix_millis) && held.is_none_or(|held| held.expires < record.expires);
+        record.is_current(unix_millis) && held.is_none_or(|held| held.expires < record.expires)
+    }
+
+    /// Keeps a record if it is news, and says whether it was. It is then shared in no group, so one
+    /// that has seen a member's old record has no claim to the new one.
+    pub(crate) fn insert(&mut self, unix_millis: u64, record: &AddressRecord) -> bool {
+        let is_news = self.is_news(unix_millis, record);
         if is_news {
-            self.0.insert(record.member, record);
+            self.0.insert(record.member, (record.clone(), BTreeSet::new()));
         }
         is_news
     }
 
+    /// Lets a member's record be passed on in these groups, and says whether any is new.
+    pub(crate) fn share(
+        &mut self,
+        member: &IdentityId,
+        groups: impl IntoIterator<Item = GroupId>,
+    ) -> bool {
+        let Some((_, shared)) = self.0.get_mut(member) else { return false };
+        let before = shared.len();
+        shared.extend(groups);
+        shared.len() > before
+    }
+
+    pub(crate) fn is_shared(&self, member: &IdentityId, group: GroupId) -> bool {
+        self.0.get(member).is_some_and(|(_, shared)| shared.contains(&group))
+    }
+
     pub(crate) fn retain(&mut self, mut keep: impl FnMut(&AddressRecord) -> bool) {
-        self.0.retain(|_, record| keep(record));
+        self.0.retain(|_, (record, _)| keep(record));
     }
 }
 
@@ -129,7 +154,17 @@ mod tests {
     fn only_a_later_record_that_is_current_is_kept() {
         let too_late = 101 + LONGEST_LIFETIME.as_millis() as u64;
         let mut book = AddressBook::default();
-        let kept = [100, 200, 200, 150, too_late, 300].map(|at| book.insert(100, record(at)));
+        let kept = [100, 200, 200, 150, too_late, 300].map(|at| book.insert(100, &record(at)));
         assert_eq!(kept, [false, true, false, false, false, true]);
+    }
+
+    #[test]
+    fn a_new_record_is_not_shared_where_the_old_one_was() {
+        let (member, group) = (record(200).member(), crate::testing::GROUP);
+        let mut book = AddressBook::default();
+        book.insert(100, &record(200));
+        assert!(book.share(&member, [group]) && book.is_shared(&member, group));
+        book.insert(100, &record(300));
+        assert!(!book.is_shared(&member, group));
     }
 }

@@ -29,9 +29,9 @@ pub enum Delivery {
         /// Who sent it.
         source: Source,
     },
-    /// The peer has sent these records, each of a member of the group beside it, which the peer is in
-    /// too. Give those that are wanted to [`SyncState::handle_record`](super::SyncState::handle_record).
-    Addresses(Vec<(GroupId, AddressRecord)>),
+    /// The peer has sent these records of a group's members, and is in that group too. Give those that
+    /// are wanted to [`SyncState::handle_record`](super::SyncState::handle_record).
+    Addresses(GroupId, Vec<AddressRecord>),
     /// The peer holds a group that this node has not joined, and has shown an entry that adds this
     /// node's identity to it.
     Offer {

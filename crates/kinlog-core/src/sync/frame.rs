@@ -100,8 +100,8 @@ pub enum Message {
     MembershipServed(GroupId, Served),
     /// An `Ack`, and the seconds within which the sender will send its next frame.
     Heartbeat(u64, u8),
-    /// Address records, packed as a batch's entries are.
-    Addresses(ByteBuf),
+    /// The address records of some of a group's members, packed as a batch's entries are.
+    Addresses(GroupId, ByteBuf),
 }
 
 impl Message {
@@ -115,7 +115,7 @@ impl Message {
             | Self::Resume(..)
             | Self::MembershipServed(..)
             | Self::Heartbeat(..)
-            | Self::Addresses(_) => 2,
+            | Self::Addresses(..) => 2,
             _ => 1,
         }
     }
@@ -333,7 +333,7 @@ impl Verified {
             Message::Batch(_, packed) | Message::Offer(_, packed) => {
                 verified.entries = verifier.verify(unpack(&std::mem::take(packed))?);
             }
-            Message::Addresses(packed) => {
+            Message::Addresses(_, packed) => {
                 let records = unpack(&std::mem::take(packed))?;
                 if records.len() > limits::GROUP_RECORDS {
                     return None;

@@ -40,7 +40,11 @@ impl Partials {
         if offset > bytes.len() {
             return Err(CloseReason::FrameLost);
         }
-        bytes.truncate(offset);
+        if offset < bytes.len() {
+            // Otherwise a peer could keep memory in use that the limits do not count.
+            bytes.truncate(offset);
+            bytes.shrink_to_fit();
+        }
         bytes.extend_from_slice(&part.bytes);
         if bytes.len() == length {
             return Ok(Some(bytes));

@@ -6,13 +6,14 @@ use std::time::Duration;
 use super::blocklists::Blocklists;
 use super::context::Context;
 use super::frame::{CloseReason, FIRST_VERSION, Frame, Greeting, Incoming, Message, VERSION};
-use super::link::{FrameError, Link};
+use super::link::{FrameError, Link, Share};
 use super::partials::Resumable;
 use super::requests::Requests;
 use super::routing::Routing;
 use super::{Archive, Delivery, Ending, LinkId, Log, Output, PeerState, PeerView, Receipt};
 use crate::addresses::{AddressBook, AddressRecord};
 use crate::entry::Tip;
+use crate::group::LogTip;
 use crate::id::{GroupId, IdentityId};
 use crate::invitation::{TokenRefusal, TokenSecret};
 use crate::limits;
@@ -154,11 +155,21 @@ impl SyncState {
         self.links.values_mut().for_each(Link::handle_network_change);
     }
 
-    /// Takes an address record to pass on, and says whether it is current and new.
-    pub fn handle_record(&mut self, unix_millis: u64, record: AddressRecord) -> bool {
+    /// Takes an address record to pass on in a group, and says whether it is current and new. This
+    /// node's own needs no group, since it goes to them all.
+    pub fn handle_record(
+        &mut self,
+        unix_millis: u64,
+        record: &AddressRecord,
+        group: Option<GroupId>,
+    ) -> bool {
         let member = record.member();
         let is_news = self.book.insert(unix_millis, record);
-        if is_news {
+        let mut groups = Vec::from_iter(group.filter(|_| self.book.get(&member) == Some(record)));
+        for link in self.links.values().filter(|link| is_news && link.peer() == member) {
+            groups.extend(link.groups().filter(|&group| link.neighbor(group).is_some()));
+        }
+        if self.book.share(&member, groups) || is_news {
             self.links.values_mut().for_each(|link| link.handle_record(member));
         }
         is_news
@@ -251,8 +262,10 @@ impl SyncState {
         self.update_routes(context, out);
 
         // The windows of all links share one budget, so that many slow peers cost little memory.
-        let share = (limits::WINDOWS_BYTES / self.links.len().max(1))
+        let bytes = (limits::WINDOWS_BYTES / self.links.len().max(1))
             .clamp(limits::LEAST_WINDOW_BYTES, limits::WINDOW_BYTES);
+        let busy_links = self.links.values().filter(|link| link.is_busy()).count();
+        let share = Share { bytes, busy_links };
         for link in self.links.values_mut() {
             link.transmit(context, share, &self.routing, &self.book, out)?;
             link.report(context, out)?;
@@ -312,7 +325,24 @@ impl SyncState {
             let tips = link.session(group)?.announced(log)?;
             Some((link.peer(), tips.iter().map(|log| log.tip).collect()))
         };
-        self.links.values().filter(|link| link.is_open()).filter_map(tips).collect()
+        let is_known = |link: &&Link| link.is_open() && (log.is_none() || link.knows_logs(group));
+        self.links.values().filter(is_known).filter_map(tips).collect()
+    }
+
+    /// The message tips that are not held here, of the peers that have only told some of theirs so far.
+    pub fn unheld_so_far(
+        &self,
+        archive: &dyn Archive,
+        group: GroupId,
+    ) -> Result<Vec<(IdentityId, Vec<LogTip>)>, IndexError> {
+        let context = self.context(Duration::ZERO, archive);
+        let mut unheld = Vec::new();
+        for link in self.links.values().filter(|link| !link.knows_logs(group)) {
+            if let Some(session) = link.session(group).filter(|it| it.serves_everything()) {
+                unheld.push((link.peer(), session.unheld(context.session(group, link.peer()))?));
+            }
+        }
+        Ok(unheld)
     }
 
     /// What one connected peer holds of a group.
@@ -372,7 +402,12 @@ impl SyncState {
             let neighbors: Vec<_> =
                 self.links.values().filter_map(|link| link.neighbor(id)).collect();
             let changed = self.routing.update(context, group, &neighbors, out);
-            self.links.values_mut().for_each(|link| link.handle_routes(context.now, id, changed));
+            let mut joined = Vec::from_iter(neighbors.iter().map(|neighbor| neighbor.peer));
+            joined.retain(|peer| self.book.share(peer, [id]));
+            for link in self.links.values_mut() {
+                link.handle_routes(context.now, id, changed);
+                joined.iter().for_each(|&member| link.handle_record(member));
+            }
         }
         self.routing.expire(context.now, out);
     }

@@ -179,7 +179,8 @@ impl Direction<'_> {
             let (chunk, rest) =
                 bytes.split_at(rate.div_ceil(CHUNKS_PER_SECOND as usize).min(bytes.len()));
             let now = self.network.now();
-            let passed_at = self.network.with_route(self.from.number, self.to.number, |route| {
+            let to = if self.faults().shares_uplink { self.from } else { self.to };
+            let passed_at = self.network.with_route(self.from.number, to.number, |route| {
                 route.busy_until = route.busy_until.max(now);
                 route.busy_until += Duration::from_secs_f64(chunk.len() as f64 / rate as f64);
                 route.busy_until

@@ -57,6 +57,8 @@ pub struct Faults {
     pub version_1: bool,
     /// How fast bytes are delivered. All connections on the route share this rate.
     pub bytes_per_second: Option<usize>,
+    /// The sender's other routes that have this set share the rate too, as they would one uplink.
+    pub shares_uplink: bool,
     /// How many bytes of one connection can queue on the route before its sender must wait. By default
     /// there is no limit.
     pub queue_bytes: Option<usize>,

@@ -1,6 +1,6 @@
 //! Members that find each other by their address records.
 
-use kinlog::{Address, GroupId, Identity, seams};
+use kinlog::{Address, ExcludeOptions, GroupId, Identity, seams};
 use kinlog_core::addresses::AddressRecord;
 use kinlog_core::cbor;
 use kinlog_core::sync::CloseReason;
@@ -24,17 +24,17 @@ async fn star(world: &mut World, members: usize) -> GroupId {
 /// The members whose records one route has carried.
 fn records(world: &World, from: usize, to: usize) -> Vec<kinlog::IdentityId> {
     let packed = said(world, from, to).into_iter().filter_map(|message| match message {
-        Message::Addresses(packed) => unpack(&packed),
+        Message::Addresses(_, packed) => unpack(&packed),
         _ => None,
     });
     packed.flatten().map(|bytes| AddressRecord::verify(&bytes).unwrap().member()).collect()
 }
 
-fn addresses(seed: &[u8; 32], expires: u64, host: &str) -> Message {
+fn addresses(group: GroupId, seed: &[u8; 32], expires: u64, host: &str) -> Message {
     let identity = kinlog_core::crypto::Identity::from_seed(seed);
     let mut packer = Packer::default();
     packer.push(&cbor::encode(&AddressRecord::sign(&identity, expires, vec![host.into()])));
-    Message::Addresses(packer.bytes.into())
+    Message::Addresses(group, packer.bytes.into())
 }
 
 #[test]
@@ -135,6 +135,78 @@ fn records_go_only_to_members_and_replicas_of_their_own_groups() {
 }
 
 #[test]
+fn adding_someone_who_never_joins_does_not_reveal_where_they_are() {
+    World::run(10, async |world| {
+        let (shared, hidden, admin) = (0, 1, 2);
+        world.add_friends(3, |settings| settings.discovery(true)).await;
+        world.found_among(shared, [hidden]).await;
+        link(world, &[(hidden, shared)]).await;
+        world.kill(hidden).await;
+        let other = world.found_among(admin, [shared]).await;
+        world.net.record();
+        world.group(admin, other).await.add([world.id(hidden)]).await.unwrap();
+        link(world, &[(admin, shared)]).await;
+        world.pass(secs(10)).await;
+        assert_eq!(records(world, shared, admin), [world.id(shared)]);
+
+        world.restart(hidden).await;
+        world.pass(secs(10)).await;
+        world.node(hidden).accept(other).await.unwrap();
+        world.pass(secs(10)).await;
+        assert!(records(world, shared, admin).contains(&world.id(hidden)));
+    });
+}
+
+#[test]
+fn members_who_are_away_in_one_group_do_not_use_up_another_groups_attempts() {
+    World::run(11, async |world| {
+        world.add_friends(10, |settings| settings.discovery(true)).await;
+        for pair in 1..10 {
+            world.found_among(0, [pair]).await;
+        }
+        for at in 1..10 {
+            world.sync(at, 0).await;
+            world.kill(at).await;
+        }
+        world.pass(secs(1200)).await;
+        world.net.record();
+        world.pass(secs(1800)).await;
+        let attempts = Vec::from_iter((1..10).map(|at| world.net.traffic(0, at).unanswered));
+        assert!(attempts.iter().all(|count| (3..=4).contains(count)), "{attempts:?}");
+    });
+}
+
+#[test]
+fn a_disconnected_member_is_left_alone_after_a_restart_too() {
+    World::run(12, async |world| {
+        world.add_friends(1, |settings| settings.discovery(true)).await;
+        world.add_friends(1, |settings| settings.discovery(true).auto_dial(false)).await;
+        world.found_among(0, [1]).await;
+        link(world, &[(0, 1)]).await;
+        assert!(world.node(0).disconnect(world.id(1)).await.unwrap());
+        world.net.record();
+        world.restart(0).await;
+        world.pass(secs(600)).await;
+        assert_eq!(world.net.traffic(0, 1).dials, 0);
+    });
+}
+
+#[test]
+fn an_exclusion_first_asks_members_that_were_never_given_as_peers() {
+    World::run(13, async |world| {
+        world.add_friends(3, |settings| settings.discovery(true).auto_dial(false)).await;
+        let group = world.found_among(0, [1, 2]).await;
+        world.sync(1, 0).await;
+        world.publish(2, group, "last words").await;
+        world.sync(2, 1).await;
+        world.pass(secs(5)).await;
+        let options = ExcludeOptions::new().sync_first(secs(5));
+        world.group(0, group).await.exclude_with([world.id(2)], options).await.unwrap();
+        assert_eq!(world.texts(0, group).await, ["last words"]);
+    });
+}
+
+#[test]
 fn only_a_current_record_of_a_member_is_taken_and_only_from_a_member() {
     World::run(5, async |world| {
         let group = world.found_with(2, |settings| settings.discovery(true)).await;
@@ -152,7 +224,7 @@ fn only_a_current_record_of_a_member_is_taken_and_only_from_a_member() {
         for (sender, signer, expires, is_taken) in cases {
             let mut peer = ScriptedPeer::open(world, sender, 0).await;
             peer.hear().await;
-            peer.say(addresses(&signer, expires, "far.invalid:1")).await;
+            peer.say(addresses(group, &signer, expires, "far.invalid:1")).await;
             assert_eq!(peer.close_reason().await, None);
             let given = Address::new(id(signer), "near.invalid:1").unwrap();
             world.node(0).connect(given).await.unwrap();
@@ -163,18 +235,19 @@ fn only_a_current_record_of_a_member_is_taken_and_only_from_a_member() {
             world.pass(secs(1)).await;
         }
 
-        let Message::Addresses(mut forged) = addresses(&absent, START + DAY, "a:1") else {
+        let Message::Addresses(_, mut forged) = addresses(group, &absent, START + DAY, "a:1")
+        else {
             panic!()
         };
         *forged.last_mut().unwrap() ^= 1;
         let mut peer = ScriptedPeer::open(world, world.id(1), 0).await;
-        peer.say(Message::Addresses(forged)).await;
+        peer.say(Message::Addresses(group, forged)).await;
         assert_eq!(peer.close_reason().await, Some(CloseReason::Protocol));
     });
 }
 
 #[test]
-fn a_member_that_keeps_signing_records_cannot_fill_the_log() {
+fn a_member_that_keeps_signing_records_cannot_fill_the_log_and_its_last_one_counts() {
     World::run(6, async |world| {
         let group = world.found_with(1, |settings| settings.discovery(true).auto_dial(false)).await;
         let member = Identity::from_seed([8; 32]).id();
@@ -183,13 +256,21 @@ fn a_member_that_keeps_signing_records_cannot_fill_the_log() {
         peer.hear().await;
         let mut lengths = Vec::new();
         for number in 0..900 {
-            peer.say(addresses(&[8; 32], START + DAY + number, &format!("host{number}:1"))).await;
+            peer.say(addresses(group, &[8; 32], START + DAY + number, &format!("host{number}:1")))
+                .await;
             if number % 300 == 299 {
                 peer.hear().await;
                 lengths.push(world.machines[0].disk.durable_len());
             }
         }
         assert_eq!(lengths[0], lengths[2]);
+
+        let given = Address::new(member, "given.invalid:1").unwrap();
+        world.node(0).connect(given).await.unwrap();
+        for (seconds, host) in [(0, "host7:1"), (310, "host899:1")] {
+            world.pass(secs(seconds)).await;
+            assert_eq!(world.node(0).connections().await.unwrap()[0].addresses[1].host(), host);
+        }
     });
 }
 
@@ -220,7 +301,7 @@ fn a_peer_is_found_at_an_earlier_address_until_it_is_disconnected() {
         assert_eq!(online(world, 0, group).await, [0, 1].into());
         assert_eq!(
             connection(world, 0, 1).await.unwrap().addresses,
-            [stale.clone(), world.address(1)]
+            [world.address(1), stale.clone()]
         );
 
         world.node(0).disconnect(world.id(1)).await.unwrap();

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use kinlog::{GroupId, PeerState};
-use kinlog_core::Entry;
+use kinlog::{ExcludeOptions, GroupId, PeerState};
 use kinlog_core::crypto::Identity;
-use kinlog_core::entry::Header;
-use kinlog_core::sync::frame::{Expand, Message, Range, Scope};
+use kinlog_core::entry::{Header, Tip};
+use kinlog_core::sync::frame::{Announce, Expand, Message, Range, Scope, Served, Summary};
+use kinlog_core::{Entry, cbor};
 use kinlog_sim::world::World;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use crate::script::{ScriptedPeer, batch};
-use crate::support::{connection, log, secs, seeds, throttle};
+use crate::support::{connection, link, log, secs, seeds, throttle};
 
 /// Adds members to a group of machines 0 and 1, and returns a message by each, which nobody holds yet.
 async fn authors(world: &World, group: GroupId, count: u32) -> Vec<Entry> {
@@ -114,6 +114,86 @@ fn one_round_finds_every_difference_among_many_authors_and_groups() {
             assert!(world.held(0) == all && world.held(1) == all, "seed {seed}");
         });
     }
+}
+
+#[test]
+fn a_round_does_not_put_thousands_of_announcements_ahead_of_an_exclusion() {
+    World::run(4, async |world| {
+        let group = world.found(3).await;
+        let messages = authors(world, group, 3000).await;
+        throttle(world, 0, 1, 256);
+        link(world, &[(1, 0)]).await;
+        let mut writer = ScriptedPeer::open(world, world.id(2), 0).await;
+        for some in messages.chunks(1000) {
+            writer.say(batch(group, some.iter().map(Entry::bytes))).await;
+        }
+        writer.hear().await;
+        let (node, address) = (world.node(1).clone(), world.address(0));
+        let round = tokio::spawn(async move { node.sync(&address).await });
+        world.pass(secs(1)).await;
+
+        let own = world.group(0, group).await;
+        own.exclude_with([world.id(2)], ExcludeOptions::new().defer(true)).await.unwrap();
+        let other = world.group(1, group).await;
+        let is_out = async || !other.status().await.unwrap().settled;
+        world.within(secs(3), "the exclusion arrives", is_out).await;
+        round.await.unwrap().unwrap();
+        assert!(BTreeSet::from_iter(messages.iter().map(Entry::id)).is_subset(&world.held(1)));
+    });
+}
+
+#[test]
+fn an_exclusion_keeps_the_messages_that_an_unfinished_comparison_has_shown() {
+    World::run(5, async |world| {
+        let group = world.found(3).await;
+        world.publish(2, group, "announced").await;
+        let message = log(world, 2).pop().unwrap();
+        let mut peer = ScriptedPeer::open(world, world.id(1), 0).await;
+        let Some((_, Message::Announce(own))) =
+            peer.hear().await.into_iter().find(|(_, it)| matches!(it, Message::Announce(_)))
+        else {
+            panic!("no announcement")
+        };
+        let tip = Tip { seq: message.header().seq, id: message.id() };
+        let messages = vec![(world.id(2), vec![tip])];
+        peer.say(Message::Announce(Announce { messages, ..own })).await;
+        let parts = [Some(cbor::decode(&[&[0x50][..], &[7; 16]].concat(), 17).unwrap()); 16];
+        let summary = Summary { scope: Scope::Logs(group), range: Range::ALL, parts };
+        peer.say(Message::Summary(Box::new(summary))).await;
+        peer.hear().await;
+
+        world.group(0, group).await.exclude([world.id(2)]).await.unwrap();
+        peer.say(batch(group, [message.bytes()])).await;
+        peer.hear().await;
+        assert_eq!(world.texts(0, group).await, ["announced"]);
+    });
+}
+
+#[test]
+fn a_round_does_not_wait_for_a_group_that_has_been_withdrawn() {
+    World::run(6, async |world| {
+        let group = world.found(2).await;
+        let mut peer = ScriptedPeer::silent(world, world.id(1), 0);
+        peer.greet(2, 2).await;
+        let Some((_, Message::Announce(own))) =
+            peer.hear().await.into_iter().find(|(_, it)| matches!(it, Message::Announce(_)))
+        else {
+            panic!("no announcement")
+        };
+        let tip = Tip { seq: 1, id: kinlog::EntryId::from_bytes([7; 32]) };
+        let messages = vec![(world.id(1), vec![tip])];
+        peer.say(Message::Announce(Announce { messages, ..own })).await;
+        peer.say(Message::Mark(1)).await;
+        let has_reached =
+            |heard: Vec<(u64, Message)>| heard.iter().any(|it| matches!(it.1, Message::Reached(1)));
+        assert!(!has_reached(peer.hear().await));
+
+        let (membership, messages) = (Some(Vec::new()), Vec::new());
+        let withdrawal = Announce { group, welcome: true, fresh: true, membership, messages };
+        peer.say(Message::Announce(withdrawal)).await;
+        peer.say(Message::Served(group, Served::Part)).await;
+        assert!(has_reached(peer.hear().await));
+    });
 }
 
 #[test]

@@ -38,6 +38,30 @@ fn an_exclusion_overtakes_a_backlog_of_any_sizes_in_any_group() {
 }
 
 #[test]
+fn an_exclusion_overtakes_the_backlogs_of_many_links_on_one_uplink() {
+    for (entries, kib) in [(300, 1), (20, 15), (1, 300)] {
+        World::run(10, async |world| {
+            let group = world.found(12).await;
+            fill(world, 0, group, entries, kib).await;
+            for at in 1..=10 {
+                throttle(world, 0, at, 256);
+                world.net.set(0, at, |route| route.shares_uplink = true);
+                world.connect(at, 0).await;
+                world.pass(secs(2)).await;
+            }
+            world.group(0, group).await.exclude([world.id(11)]).await.unwrap();
+            world.pass(secs(5)).await;
+            let epoch = world.group(0, group).await.status().await.unwrap().epoch;
+            for at in 1..=10 {
+                let status = world.group(at, group).await.status().await.unwrap();
+                assert!(status.epoch == epoch && status.has_key, "machine {at}, {kib} KiB");
+            }
+            assert!(world.texts(10, group).await.len() <= entries / 2, "there was no backlog");
+        });
+    }
+}
+
+#[test]
 fn an_exclusion_is_relayed_past_backlogs_in_both_directions() {
     World::run(2, async |world| {
         let group = world.found(4).await;

@@ -3,9 +3,11 @@
 //! An exclusion withdraws those of its target's messages that the admin has not heard of. For example, a
 //! phone's last messages may be on a replica and nowhere else. The sync fetches them, so that they stay.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use kinlog_core::addresses::AddressRecord;
 use kinlog_core::sync::Room;
 use kinlog_core::{Command, GroupId, IdentityId, Refusal, Role, limits};
 use tokio::task::JoinSet;
@@ -18,6 +20,9 @@ use crate::engine::discovery::remembered;
 use crate::net::Visit;
 use crate::runtime::{Handle, Pending};
 use crate::types::{Address, Error, ExcludeOptions, Excluded};
+
+/// In a group with no other peer to sync with, so many of the members that discovery has found are tried.
+const FOUND_PEERS: usize = 3;
 
 /// What became of the exclusion in each group that it concerned, with the group's name.
 pub(super) type Outcomes = Vec<(String, GroupId, Result<Excluded, Error>)>;
@@ -156,27 +161,38 @@ impl Exclude {
     }
 }
 
-/// The members and replicas, other than the `targets`, that are linked or have an address.
+/// The members and replicas, other than the `targets`, that are linked or whose address was given. A
+/// group that has none gets the members whose address records are newest.
 fn peers_of(
     engine: &Engine,
     groups: &[GroupId],
     targets: &BTreeSet<IdentityId>,
 ) -> Result<Peers, Error> {
-    let Engine { db, peers: links, .. } = engine;
-    let given = remembered::list(db)?.into_iter().map(|address| (address.id(), Some(address)));
+    let Engine { db, peers: links, discovery, .. } = engine;
+    let given = remembered::list(db)?.into_iter().map(|address| address.id());
     let linked = links.states().keys().filter(|&&peer| links.traffic(engine.now, peer).is_some());
-    let known: Vec<_> = given.chain(linked.map(|&peer| (peer, None))).collect();
+    let known: Vec<_> = given.chain(linked.copied()).map(|peer| (peer, None)).collect();
+    let mut found = Vec::from_iter(discovery.found(db, links)?);
+    found.sort_by_key(|peer| Reverse(links.address_book().get(peer).map(AddressRecord::expires)));
     let mut peers = Peers::new();
     for group in groups.iter().filter_map(|&id| db.find(id)) {
+        let is_wanted = |(peer, _): &(IdentityId, _)| {
+            group.is_member_or_replica(peer) && *peer != db.me() && !targets.contains(peer)
+        };
         let pool = group.rules().pool().into_iter().flat_map(|pool| &pool.replicas);
         let replicas = pool.map(|(id, host)| (*id, Address::new(*id, host).ok()));
-        for (peer, address) in known.iter().cloned().chain(replicas) {
-            if group.is_member_or_replica(&peer) && peer != db.me() && !targets.contains(&peer) {
-                let (addresses, shared) = peers.entry(peer).or_default();
-                addresses.extend(address);
-                shared.extend(Some(group.id()).filter(|id| shared.last() != Some(id)));
-            }
+        let mut wanted = Vec::from_iter(known.iter().cloned().chain(replicas).filter(is_wanted));
+        if wanted.is_empty() {
+            wanted.extend(found.iter().map(|&id| (id, None)).filter(is_wanted).take(FOUND_PEERS));
         }
+        for (peer, address) in wanted {
+            let (addresses, shared) = peers.entry(peer).or_default();
+            addresses.extend(address);
+            shared.extend(Some(group.id()).filter(|id| shared.last() != Some(id)));
+        }
+    }
+    for (&peer, (addresses, _)) in &mut peers {
+        addresses.extend(discovery.hints(db, links, peer)?.addresses);
     }
     Ok(peers)
 }

@@ -254,8 +254,8 @@ impl Node {
     }
 
     /// Stops dialling a peer, ends the link to it and forgets the addresses that were given for it.
-    /// Says whether there were any. [Discovery](Builder::discovery) then leaves it alone until the node
-    /// restarts, but the peer may still dial this node.
+    /// Says whether there were any. [Discovery](Builder::discovery) then leaves it alone until an
+    /// address is given for it again, but the peer may still dial this node.
     pub async fn disconnect(&self, peer: IdentityId) -> Result<bool, Error> {
         self.handle().ask(move |engine| engine.disconnect(peer)).await
     }

@@ -66,8 +66,8 @@ pub(crate) enum Purpose {
     Replica,
     /// Discovery has chosen it. The dialler gives up at its first failure.
     Discovered {
-        /// Whether an earlier such dialler has failed to reach the peer.
-        is_retry: bool,
+        /// Whether its first attempt is only one packet to each address.
+        probes: bool,
     },
 }
 

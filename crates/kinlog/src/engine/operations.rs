@@ -53,9 +53,15 @@ impl Engine {
             Delivery::Unverified { group, entry, source } => {
                 self.receive_on_link(link, group, verifier.verify(vec![entry]), source)?;
             }
-            Delivery::Addresses(records) => {
+            Delivery::Addresses(group, records) => {
                 let now = self.clocks();
-                self.discovery.handle_records(now, &mut self.db, &mut self.peers, records)?;
+                self.discovery.handle_records(
+                    now,
+                    &mut self.db,
+                    &mut self.peers,
+                    group,
+                    records,
+                )?;
             }
             Delivery::Offer { group, name, added_in: adding_entry, by, as_replica } => {
                 let offer =
@@ -149,7 +155,6 @@ impl Engine {
 
     /// Registers a dialler, in place of any earlier one for the same peer.
     pub(crate) fn dial(&mut self, address: Address, retry: Retry) -> DialTicket {
-        self.discovery.set_avoided(address.id(), false);
         self.peers.dial(self.now, address, retry, &mut *self.rng)
     }
 
@@ -157,7 +162,9 @@ impl Engine {
     pub(crate) fn disconnect(&mut self, peer: IdentityId) -> Result<bool, Error> {
         let was_remembered = remembered::remove(&mut self.db, peer)?;
         let was_dialled = self.peers.disconnect(peer);
-        self.discovery.set_avoided(peer, true);
+        if was_remembered || self.discovery.has_found(&self.peers, peer) {
+            remembered::avoid(&mut self.db, peer)?;
+        }
         self.pools.handle_disconnect();
         Ok(was_remembered || was_dialled)
     }

@@ -32,7 +32,10 @@ impl Engine {
         self.now = now;
         self.look_for_room(false);
         let clocks = self.clocks();
-        self.discovery.poll(clocks, &self.db, &self.keys, &mut self.peers, &mut *self.rng);
+        let Self { discovery, db, keys, peers, rng, .. } = self;
+        if let Err(error) = discovery.poll(clocks, db, keys, peers, &mut **rng) {
+            self.recover(&error)?;
+        }
         self.step(jobs, BTreeSet::new(), out)?;
         let due = self.watchers.due(now, &|id| self.peers.is_catching_up(&self.db, id));
         if !due.is_empty() {

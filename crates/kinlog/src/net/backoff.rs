@@ -68,7 +68,7 @@ mod tests {
         assert_eq!(after(9000).next(&forever, true), (secs(720), Effort::Probe));
         let refused = Streak { was_refused: true, ..after(9000) };
         assert_eq!(refused.next(&forever, false), (secs(120), Effort::Probe));
-        for chosen in [Retry::at_most(99), forever.pauses(secs(1), secs(2))] {
+        for chosen in [Retry::at_most(99), forever.pauses(secs(1) / 10, secs(2))] {
             assert_eq!(after(9000).next(&chosen, true), (secs(2), Effort::Dial));
         }
     }

@@ -23,6 +23,8 @@ use crate::types::{Address, Error, LinkError, LinkFailure, Retry};
 
 /// After a link that lasted this long, the next is dialled with no pause.
 const STEADY: Duration = Duration::from_secs(2);
+/// A member that discovery has chosen is given up after this many links in a row that were not steady.
+const SHORT_LINKS: u32 = 2;
 /// An address gets this head start on the next, as in RFC 8305.
 const HEAD_START: Duration = Duration::from_millis(250);
 /// Transports have their own timeouts. This is for one that has none.
@@ -139,6 +141,12 @@ impl Task {
             if since.elapsed() >= STEADY {
                 (streak, began, self.failures) = (Streak::default(), Instant::now(), 0);
             }
+            if matches!(self.ticket.purpose, Purpose::Discovered { .. })
+                && streak.attempts >= SHORT_LINKS
+            {
+                self.report(LinkError::ended(self.best.id(), Ending::Broken)).await;
+                return Ok(());
+            }
             streak.length = began.elapsed();
             let hints = self.hints().await?;
             let (pause, effort) = streak.next(&self.retry, hints.low_power);
@@ -188,8 +196,8 @@ impl Task {
             let at = other.filter(|_| number % 2 == 1).map_or(0, |other| other + 1);
             addresses = vec![addresses.swap_remove(at)];
         }
-        if let Purpose::Discovered { is_retry } = &mut self.ticket.purpose
-            && std::mem::take(is_retry)
+        if let Purpose::Discovered { probes } = &mut self.ticket.purpose
+            && std::mem::take(probes)
         {
             effort = Effort::Probe;
         }

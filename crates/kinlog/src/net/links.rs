@@ -9,7 +9,7 @@ use std::time::Duration;
 use kinlog_core::limits;
 use kinlog_core::sync::{CloseReason, Ending, Incoming, LinkId};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
-use tokio::sync::{RwLock, Semaphore, mpsc, oneshot};
+use tokio::sync::{Notify, RwLock, Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
 use super::transport::{LINGER, Pipe};
@@ -31,6 +31,8 @@ pub(super) struct LinkRunner {
     next_id: AtomicU64,
     /// Each running link holds this for reading.
     running: RwLock<()>,
+    /// Notified when a link starts.
+    pub(super) started: Notify,
 }
 
 /// A link that runs in a task of its own.
@@ -45,7 +47,12 @@ type OpenWaiter = Option<oneshot::Sender<Result<(), LinkError>>>;
 
 impl LinkRunner {
     pub(super) fn new(handle: Handle) -> Self {
-        Self { handle, next_id: AtomicU64::new(0), running: RwLock::new(()) }
+        Self {
+            handle,
+            next_id: AtomicU64::new(0),
+            running: RwLock::new(()),
+            started: Notify::new(),
+        }
     }
 
     /// Runs a link in a task of its own. `address` is where this node dialled the peer, if it did.
@@ -90,6 +97,7 @@ impl LinkRunner {
         mut opened: OpenWaiter,
     ) -> (Ending, u64) {
         let _running = self.running.read().await;
+        self.started.notify_one();
         let Pipe { peer, mut reader, writer } = pipe;
         let (sender, mut outbound) = mpsc::unbounded_channel();
         let unwritten = Arc::new(AtomicUsize::new(0));

@@ -160,7 +160,7 @@ async fn serve(
         let monitor = monitor::run(&dialler, settings.monitor_every, settings.low_power);
         let _ = tokio::join!(biased; run_tasks(&dialler, tasks), monitor);
     };
-    let share = hosts.keep_sharing(&dialler.handle);
+    let share = hosts.keep_sharing(&dialler.handle, &dialler.links.started);
     tokio::select! {
         biased;
         _ = dialler.handle.stopped() => {}

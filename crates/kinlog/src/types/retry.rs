@@ -12,13 +12,16 @@ pub struct Retry {
     attempts: Option<u32>,
     first: Duration,
     cap: Duration,
+    /// Whether the application has chosen the pauses, even if they equal the default ones.
+    has_own_pauses: bool,
 }
 
 impl Retry {
     /// Never gives up. The pause grows from 100 ms to 2 s, and after a minute to 30 s. At
     /// [low power](crate::Builder::low_power) it grows to 12 minutes.
     pub fn forever() -> Self {
-        Self { attempts: None, first: Duration::from_millis(100), cap: Duration::from_secs(2) }
+        let (first, cap) = (Duration::from_millis(100), Duration::from_secs(2));
+        Self { attempts: None, first, cap, has_own_pauses: false }
     }
 
     /// Gives up once this many attempts in a row have failed. The pause grows from 100 ms to 2 s.
@@ -31,6 +34,7 @@ impl Retry {
         Self {
             first: first.max(Duration::from_millis(1)),
             cap: cap.max(Duration::from_millis(1)),
+            has_own_pauses: true,
             ..self
         }
     }

@@ -79,8 +79,12 @@ fn version_2(alice: &Device, hosts: Vec<String>) -> Vec<(&'static str, bool, Vec
         ("Resume", true, Message::Resume(entry, 30)),
         ("MembershipServed", true, Message::MembershipServed(group, Served::All)),
         ("Heartbeat", true, Message::Heartbeat(300, 28)),
-        ("Addresses", true, Message::Addresses(packer.bytes.into())),
-        ("an address record with a wrong signature", false, Message::Addresses(forged.into())),
+        ("Addresses", true, Message::Addresses(group, packer.bytes.into())),
+        (
+            "an address record with a wrong signature",
+            false,
+            Message::Addresses(group, forged.into()),
+        ),
     ];
     let mut frames =
         Vec::from(messages.map(|(name, valid, it)| (name, valid, cbor::encode(&(1, it)))));

@@ -1,12 +1,13 @@
 //! Which address records a link's peer is sent.
 //!
-//! A record goes only to a member or a replica of a group that its member is in. The peer gets this
+//! A record goes only to a member or a replica of a group in which it is shared. The peer gets this
 //! node's own, and a sample of the others that differs from link to link, with those who are online
 //! first. So a link costs the same in a group of any size, and each member comes to know a few others.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::burst::Burst;
+use crate::addresses::AddressRecord;
 use crate::group::Group;
 use crate::id::{GroupId, IdentityId};
 use crate::index::DeviceIndex;
@@ -57,22 +58,21 @@ impl AddressSender {
         }
     }
 
-    /// Sends one frame of records, and says whether any was waiting.
+    /// Sends one frame of one group's records, and says whether any was waiting.
     pub(super) fn send_next(&mut self, burst: &mut Burst<'_>) -> bool {
+        let Some(&id) = self.queue.values().next() else { return false };
+        let group = shared(burst, id);
         let mut packed = Packer::default();
-        while packed.count < limits::GROUP_RECORDS
-            && let Some((member, group)) = self.queue.pop_first()
-        {
-            let is_allowed = shared(burst, group).is_some_and(|group| group.is_member(&member));
-            match burst.book.get(&member).filter(|_| is_allowed) {
+        let waiting = self.queue.extract_if(.., |_, group| *group == id);
+        for (member, _) in waiting.take(limits::GROUP_RECORDS) {
+            match group.and_then(|group| shared_record(burst, group, &member)) {
                 Some(record) => packed.push(&cbor::encode(record)),
                 None => _ = self.told.remove(&member),
             }
         }
-        if packed.count == 0 {
-            return false;
+        if packed.count > 0 {
+            burst.wire.send(&Message::Addresses(id, packed.bytes.into()));
         }
-        burst.wire.send(&Message::Addresses(packed.bytes.into()));
         true
     }
 
@@ -92,7 +92,7 @@ impl AddressSender {
         let others = |told: &BTreeMap<_, _>| told.len() - usize::from(told.contains_key(&me));
         let mut in_group =
             self.told.keys().filter(|who| **who != me && group.is_member(who)).count();
-        for record in candidates.iter().filter_map(|member| burst.book.get(member)) {
+        for record in candidates.iter().filter_map(|member| shared_record(burst, group, member)) {
             let member = record.member();
             if member != me && !self.told.contains_key(&member) {
                 if in_group >= limits::GROUP_RECORDS || others(&self.told) >= limits::LINK_RECORDS {
@@ -111,6 +111,16 @@ impl AddressSender {
 fn shared<'a>(burst: &Burst<'a>, id: GroupId) -> Option<&'a Group> {
     burst.sessions.get(id).filter(|session| session.is_mutual())?;
     burst.context.archive.group(id)
+}
+
+/// A member's record, if it may be passed on in this group.
+fn shared_record<'a>(
+    burst: &Burst<'a>,
+    group: &Group,
+    member: &IdentityId,
+) -> Option<&'a AddressRecord> {
+    let is_shared = *member == burst.context.me || burst.book.is_shared(member, group.id());
+    burst.book.get(member).filter(|_| is_shared && group.is_member(member))
 }
 
 /// At least those of a group's members that have a record, from whichever list is shorter.

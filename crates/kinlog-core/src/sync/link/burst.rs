@@ -14,7 +14,9 @@ use crate::sync::ranges::{Range, Scope};
 use crate::sync::routing::Routing;
 use crate::sync::session::Budget;
 
-/// An entry of this many bytes is never sent in parts, and so never waits for a larger one.
+/// An entry of this many bytes is never sent in parts.
+const TINY_ENTRY_BYTES: usize = 4 << 10;
+/// One of this many goes whole if no more may be split, and so never waits for a larger one.
 const SMALL_ENTRY_BYTES: usize = 16 << 10;
 
 pub(super) struct Burst<'a> {
@@ -42,6 +44,7 @@ impl<'a> Burst<'a> {
 
     pub(super) fn budget(&self, may_split: bool) -> Budget {
         let whole = match self.terms.is_version_2() {
+            true if may_split => TINY_ENTRY_BYTES.max(2 * self.frame_bytes()),
             true => SMALL_ENTRY_BYTES.max(2 * self.frame_bytes()),
             false => usize::MAX,
         };

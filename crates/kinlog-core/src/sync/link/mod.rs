@@ -34,6 +34,7 @@ use rounds::Rounds;
 use scheduler::Scheduler;
 use sessions::Sessions;
 use terms::Terms;
+pub(super) use wire::Share;
 use wire::Wire;
 
 use super::blocklists::Blocklists;
@@ -134,6 +135,11 @@ impl Link {
         self.liveness.is_quiet(now)
     }
 
+    /// Whether it is waiting for an acknowledgement.
+    pub(super) fn is_busy(&self) -> bool {
+        self.wire.unacked_bytes() > 0
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         self.ending.is_some()
     }
@@ -142,13 +148,18 @@ impl Link {
         self.sessions.get(group)
     }
 
+    /// Whether the peer's summaries have been followed up, so that all its tips in a group are known.
+    pub(super) fn knows_logs(&self, group: GroupId) -> bool {
+        self.reconciler.knows_logs(group)
+    }
+
     /// What the peer holds of a group, once all its tips are known.
     pub(super) fn view(
         &self,
         context: Context<'_>,
         group: GroupId,
     ) -> Result<Option<PeerView>, IndexError> {
-        let session = self.session(group).filter(|_| self.reconciler.knows_logs(group));
+        let session = self.session(group).filter(|_| self.knows_logs(group));
         session.map_or(Ok(None), |session| session.view(context.session(group, self.peer)))
     }
 
@@ -176,9 +187,7 @@ impl Link {
 
     /// When the link must next be polled, if nothing happens before.
     pub(super) fn deadline(&self) -> Duration {
-        // While the window is full, announcements wait for an acknowledgement and not for a timer.
-        let announce =
-            self.scheduler.deadline().filter(|_| self.terms.is_some() && self.wire.has_room());
+        let announce = self.scheduler.deadline(&self.wire).filter(|_| self.terms.is_some());
         let remember = self.to_remember.deadline().filter(|_| self.reconciler.is_done());
         let timers = self.wire.heartbeat.due().min(self.liveness.deadline(self.is_open()));
         let work = [announce, self.to_request.deadline(), remember];
@@ -378,12 +387,11 @@ impl Link {
         Ok(())
     }
 
-    /// Gives the transport the frames that fit. `share` is how many bytes the node allows this link
-    /// to have unacknowledged.
+    /// Gives the transport the frames that fit.
     pub(super) fn transmit(
         &mut self,
         context: Context<'_>,
-        share: usize,
+        share: Share,
         routing: &Routing,
         book: &AddressBook,
         out: &mut Vec<Output>,

@@ -4,12 +4,19 @@
 //! The window is therefore what the path has lately delivered in one round trip and 0.4 s, plus a
 //! little. For example, at 256 kbit/s and 200 ms it settles at 27 kB, which takes under a second to
 //! arrive. A path with room to spare delivers each window sooner than that, so the window doubles.
+//!
+//! A node's links often share one slow uplink, and so one queue. Those that are busy therefore share the
+//! little that is added, and a round trip that is long only because of that queue counts as 1 s.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// The window of a link that has delivered nothing lately.
-const LEAST_WINDOW: usize = 8 << 10;
+/// The window of a link that has delivered nothing lately, if it is the only busy one.
+const FIRST_WINDOW: usize = 8 << 10;
+/// The same among any number of busy links.
+const LEAST_WINDOW: usize = 2 << 10;
+/// The window covers no longer a round trip than this.
+const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(1);
 /// How long frames may queue on the path.
 const QUEUEING: Duration = Duration::from_millis(400);
 /// Timers allow no path more than this.
@@ -47,12 +54,12 @@ impl Path {
     }
 
     /// How many bytes may be unacknowledged now.
-    pub(super) fn window(&mut self, now: Duration) -> usize {
-        let period = self.least_round_trip.unwrap_or_default() + QUEUEING;
+    pub(super) fn window(&mut self, now: Duration, busy_links: usize) -> usize {
+        let period = self.least_round_trip.unwrap_or_default().min(LONGEST_ROUND_TRIP) + QUEUEING;
         while let Some((_, bytes)) = self.recent.pop_front_if(|(at, _)| *at + period < now) {
             self.recent_bytes -= bytes;
         }
-        LEAST_WINDOW + self.recent_bytes
+        (2 * FIRST_WINDOW / busy_links.max(2)).max(LEAST_WINDOW) + self.recent_bytes
     }
 }
 
@@ -67,8 +74,9 @@ mod tests {
         for now in (200..=5000).step_by(100) {
             path.handle_ack(millis(now), millis(now - 200), 3200);
         }
-        assert_eq!(path.window(millis(5050)), LEAST_WINDOW + 6 * 3200);
+        assert_eq!(path.window(millis(5050), 1), FIRST_WINDOW + 6 * 3200);
         assert_eq!(path.delay(), millis(400));
-        assert_eq!(path.window(millis(6000)), LEAST_WINDOW);
+        let windows = [1, 4, 100].map(|busy_links| path.window(millis(6000), busy_links));
+        assert_eq!(windows, [FIRST_WINDOW, FIRST_WINDOW / 2, LEAST_WINDOW]);
     }
 }

@@ -169,7 +169,7 @@ impl Link {
             Message::MembershipServed(group, served) => {
                 self.handle_served(context, group, Lane::Membership, served, requests)?;
             }
-            Message::Addresses(_) => return Ok(Some(self.handle_records(context, records))),
+            Message::Addresses(group, _) => return Ok(self.handle_records(context, group, records)),
             Message::Offer(group, _) => {
                 return Ok(Delivery::offer(context.session(group, peer), &entries));
             }
@@ -337,20 +337,27 @@ impl Link {
         requests: &mut Requests,
     ) -> Result<Option<Delivery>, CloseReason> {
         let group = part.group;
-        requests.handle_progress(context.now, group, self.id, false);
+        // Someone who is out of the group must not keep others from being asked.
+        let is_in = self.session(group).is_some_and(|session| session.serves_everything())
+            || context.session(group, self.peer).joins_through_peer();
+        if is_in && !part.bytes.is_empty() {
+            requests.handle_progress(context.now, group, self.id, false);
+        }
         let entry = self.partials.handle_part(part, self.peer_is_stranger())?;
         let whole = entry.zip(self.source(context, group));
         Ok(whole.map(|(entry, source)| Delivery::Unverified { group, entry, source }))
     }
 
-    /// Keeps the records of those who are members of a group that the peer is in too.
-    fn handle_records(&self, context: Context<'_>, records: Vec<AddressRecord>) -> Delivery {
-        let groups = self.groups().filter_map(|id| context.archive.group(id));
-        let shared = Vec::from_iter(groups.filter(|group| group.is_member_or_replica(&self.peer)));
-        let with_group = |record: AddressRecord| {
-            Some((shared.iter().find(|group| group.is_member(&record.member()))?.id(), record))
-        };
-        Delivery::Addresses(records.into_iter().filter_map(with_group).collect())
+    /// Keeps the records of a group's members, if the peer is in that group too.
+    fn handle_records(
+        &self,
+        context: Context<'_>,
+        id: GroupId,
+        mut records: Vec<AddressRecord>,
+    ) -> Option<Delivery> {
+        let group = context.archive.group(id).filter(|it| it.is_member_or_replica(&self.peer))?;
+        records.retain(|record| group.is_member(&record.member()));
+        Some(Delivery::Addresses(id, records))
     }
 
     fn handle_served(

@@ -1,9 +1,9 @@
 //! Decides which frames fill a link's window, and in what order.
 //!
 //! Control frames go first. Then comes all that is about membership, in every group, and only when
-//! none of that is left, all the rest. Within each of those two tiers, the sources take turns. For
-//! example, a new exclusion goes ahead of the next part of a large message, and the announcement of a
-//! new message does not wait for the end of another group's backlog.
+//! none of that is left, all the rest. Within each of those two tiers, the sources take turns
+//! of about equal bytes. For example, a new exclusion goes ahead of the next part of a large message,
+//! and the announcement of a new message does not wait for the end of another group's backlog.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -14,12 +14,14 @@ use super::due::DueGroups;
 use super::entries::{EntrySender, Pushed};
 use super::expander::Expander;
 use super::sessions::Sessions;
+use super::wire::Wire;
 use crate::id::GroupId;
 use crate::limits;
 use crate::messages::IndexError;
 use crate::sync::Lane;
 use crate::sync::frame::{Expand, Message, Want};
 use crate::sync::ranges::{FEW, Range, Scope};
+use crate::sync::session::GroupSession;
 
 /// About how many bytes one log takes in an announcement, and one member in a `Presence` frame.
 const LOG_BYTES: usize = 80;
@@ -38,9 +40,15 @@ pub(super) struct Scheduler {
     expanders: [Expander; 2],
     /// The groups whose introduction is wanted, and has not been acknowledged yet.
     introducing: BTreeSet<GroupId>,
-    /// The source whose turn it is in each tier.
-    turn: [usize; 2],
+    turns: [Turn; 2],
     has_opened: bool,
+}
+
+/// The source whose turn it is in a tier, and how much it has sent in that turn.
+#[derive(Default)]
+struct Turn {
+    source: usize,
+    bytes: usize,
 }
 
 /// Something that may have a frame to send.
@@ -62,9 +70,12 @@ impl Scheduler {
         self.control.len() + expansions > 4 * limits::LINK_GROUPS
     }
 
-    /// When the next delayed frame is due.
-    pub(super) fn deadline(&self) -> Option<Duration> {
-        self.to_announce.iter().chain([&self.presence]).filter_map(DueGroups::deadline).min()
+    /// When the next delayed frame is due. One that has no room waits for an acknowledgement instead.
+    pub(super) fn deadline(&self, wire: &Wire) -> Option<Duration> {
+        let [membership, messages] = &self.to_announce;
+        let lanes = [Lane::Membership, Lane::Messages, Lane::Messages];
+        let delayed = [membership, messages, &self.presence].into_iter().zip(lanes);
+        delayed.filter_map(|(groups, lane)| groups.deadline().filter(|_| wire.has_room(lane))).min()
     }
 
     pub(super) fn is_introducing(&self, group: GroupId) -> bool {
@@ -145,19 +156,23 @@ impl Scheduler {
         sources: &[Source],
     ) -> Result<(), IndexError> {
         let mut idle = 0;
-        while burst.wire.has_room() {
-            let turn = self.turn[lane as usize];
-            idle = if self.send_one(burst, lane, sources[turn])? { 0 } else { idle + 1 };
+        while burst.wire.has_room(lane) {
+            let (source, before) = (self.turns[lane as usize].source, burst.wire.unacked_bytes());
+            idle = if self.send_one(burst, lane, sources[source])? { 0 } else { idle + 1 };
+            let turn = &mut self.turns[lane as usize];
             if idle == sources.len() {
-                self.turn[lane as usize] = 0;
+                *turn = Turn::default();
                 break;
             }
-            self.turn[lane as usize] = (turn + 1) % sources.len();
+            turn.bytes += burst.wire.unacked_bytes() - before;
+            if idle > 0 || turn.bytes >= burst.frame_bytes() {
+                *turn = Turn { source: (source + 1) % sources.len(), bytes: 0 };
+            }
         }
         Ok(())
     }
 
-    /// Gives one source its turn, and says whether it had anything to do.
+    /// Lets one source take a step, and says whether it had anything to do.
     fn send_one(
         &mut self,
         burst: &mut Burst<'_>,
@@ -198,11 +213,11 @@ impl Scheduler {
         })
     }
 
-    /// Sends the frames that end a round. They go past the window: if an acknowledgement overtook a
-    /// `Mark`, the peer would take the round before it for complete.
+    /// Sends the frames that end a round, each after all delayed announcements.
     ///
-    /// Delayed announcements go out before `Reached` too, because the link may close as soon as the
-    /// round ends, and the peer must know what this node took in it.
+    /// A `Mark` goes past the window: if an acknowledgement overtook it, the peer would take the round
+    /// before it for complete. `Reached` waits for room, and tells the peer what this node took in the
+    /// round, because the link may close as soon as that ends.
     fn send_marks(&mut self, burst: &mut Burst<'_>) {
         let owes_mark = burst.rounds.owes_mark();
         let owes_reached = burst.rounds.owes_reached() && self.entries.pushing().next().is_none();
@@ -212,20 +227,46 @@ impl Scheduler {
         for group in self.entries.pushing() {
             self.to_announce[Lane::Membership as usize].add(group, burst.context.now);
         }
-        for lane in [Lane::Membership, Lane::Messages] {
-            while burst.wire.has_room_for_control()
-                && let Some(group) = self.to_announce[lane as usize].pop_due(Duration::MAX)
-            {
-                self.announce(burst, group);
-            }
+        self.announce_while(burst, Lane::Membership, Wire::has_room_for_control);
+        self.announce_while(burst, Lane::Messages, |wire| wire.has_room(Lane::Membership));
+        if owes_mark && burst.terms.is_version_2() {
+            self.summarise_delayed(burst);
+        } else if owes_mark {
+            self.announce_while(burst, Lane::Messages, Wire::has_room_for_control);
         }
-        if owes_mark && burst.wire.has_room_for_control() {
+        if !burst.wire.has_room_for_control()
+            || self.to_announce.iter().any(|groups| groups.deadline().is_some())
+        {
+            return;
+        }
+        if owes_mark {
             burst.wire.send(&Message::Mark(burst.rounds.current()));
             burst.rounds.handle_mark_sent();
         }
-        if owes_reached && burst.wire.has_room_for_control() {
+        if owes_reached {
             let frame = burst.wire.send(&Message::Reached(burst.rounds.current()));
             burst.rounds.handle_reached_sent(frame);
+        }
+    }
+
+    /// Sends a lane's announcements, due or not, for as long as there is room.
+    fn announce_while(&mut self, burst: &mut Burst<'_>, lane: Lane, has_room: fn(&Wire) -> bool) {
+        while has_room(burst.wire)
+            && let Some(group) = self.to_announce[lane as usize].pop_due(Duration::MAX)
+        {
+            self.announce(burst, group);
+        }
+    }
+
+    /// Sends one summary in place of the message announcements that did not fit.
+    fn summarise_delayed(&mut self, burst: &mut Burst<'_>) {
+        let delayed = &mut self.to_announce[Lane::Messages as usize];
+        if delayed.deadline().is_none() || !burst.wire.has_room_for_control() {
+            return;
+        }
+        burst.send_summary(Scope::Messages, Range::ALL);
+        for group in delayed.take_due(Duration::MAX) {
+            burst.sessions.get_mut(group).into_iter().for_each(GroupSession::handle_summarised);
         }
     }
 
@@ -276,14 +317,14 @@ fn summarise_groups(burst: &mut Burst<'_>) {
     burst.send_summary(Scope::Memberships, Range::ALL);
     burst.send_summary(Scope::Messages, Range::ALL);
     let served = burst.sessions.iter_mut().filter(|session| session.serves_everything());
-    served.for_each(|session| session.handle_summarised());
+    served.for_each(GroupSession::handle_summarised);
 }
 
 #[cfg(test)]
 mod tests {
     use super::super::rounds::Rounds;
     use super::super::terms::Terms;
-    use super::super::wire::Wire;
+    use super::super::wire::Share;
     use super::*;
     use crate::addresses::AddressBook;
     use crate::cbor;
@@ -312,7 +353,7 @@ mod tests {
         scheduler.queue_control(Message::Refresh(group));
 
         let mut wire = Wire::new(Duration::ZERO, Vec::new());
-        wire.begin_burst(Duration::ZERO, share);
+        wire.begin_burst(Duration::ZERO, Share { bytes: share, busy_links: 1 });
         let greeting = Greeting { versions: (1, 2), instance: 0, nonce: 0, low_power: false };
         let mut burst = Burst {
             context: node.context(),
@@ -336,7 +377,7 @@ mod tests {
 
     #[test]
     fn frames_go_out_by_priority_until_the_window_is_full() {
-        let membership = ["Offer", "Batch", "Batch", "MembershipServed", "Announce"];
+        let membership = ["Offer", "Batch", "Announce", "Batch", "MembershipServed"];
         let all = [&["Refresh"][..], &membership, &["Mark", "Batch", "Served"]].concat();
         assert_eq!(first_burst(limits::WINDOW_BYTES), all);
         assert_eq!(first_burst(1), all[..1]);

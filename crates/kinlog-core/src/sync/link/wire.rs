@@ -11,7 +11,20 @@ use std::time::Duration;
 use super::heartbeat::Heartbeat;
 use super::path::Path;
 use crate::cbor;
+use crate::sync::Lane;
 use crate::sync::frame::{CloseReason, Message};
+
+/// How far frames about membership may go past the window, so that they wait for no acknowledgement.
+const MEMBERSHIP_ROOM: usize = 8 << 10;
+
+/// What the node allows each of its links in one poll.
+#[derive(Clone, Copy)]
+pub(crate) struct Share {
+    /// The most that it may have unacknowledged.
+    pub(crate) bytes: usize,
+    /// How many links are waiting for an acknowledgement.
+    pub(crate) busy_links: usize,
+}
 
 pub(super) struct Wire {
     pub(super) heartbeat: Heartbeat,
@@ -69,8 +82,13 @@ impl Wire {
         self.window
     }
 
-    pub(super) fn has_room(&self) -> bool {
-        self.unacked_bytes < self.window
+    pub(super) fn unacked_bytes(&self) -> usize {
+        self.unacked_bytes
+    }
+
+    pub(super) fn has_room(&self, lane: Lane) -> bool {
+        let extra = if lane == Lane::Membership { MEMBERSHIP_ROOM } else { 0 };
+        self.unacked_bytes < self.share.min(self.window + extra)
     }
 
     /// Whether there is room for a frame that may go past the window.
@@ -123,10 +141,9 @@ impl Wire {
         Ok(())
     }
 
-    /// `share` is how many bytes the node allows this link to have unacknowledged.
-    pub(super) fn begin_burst(&mut self, now: Duration, share: usize) {
-        (self.now, self.share) = (now, share);
-        self.window = self.path.window(now).min(share);
+    pub(super) fn begin_burst(&mut self, now: Duration, share: Share) {
+        (self.now, self.share) = (now, share.bytes);
+        self.window = self.path.window(now, share.busy_links).min(share.bytes);
     }
 
     /// Encodes a frame for the transport, and returns its number.
@@ -177,16 +194,17 @@ mod tests {
     #[test]
     fn a_full_window_lets_heartbeats_out_and_opens_when_acknowledged() {
         let mut wire = Wire::new(Duration::ZERO, Vec::new());
-        wire.begin_burst(Duration::ZERO, 1);
+        let share = Share { bytes: 1, busy_links: 1 };
+        wire.begin_burst(Duration::ZERO, share);
         let number = wire.send(&Message::Mark(1));
         wire.take_frames();
-        assert!(!wire.has_room());
-        wire.begin_burst(BUSY, 1);
+        assert!(!wire.has_room(Lane::Membership));
+        wire.begin_burst(BUSY, share);
         wire.end_burst();
         assert_eq!(wire.take_frames(), [cbor::encode(&(2_u64, &Message::Ack(0)))]);
 
         assert_eq!(wire.handle_ack(BUSY, 3), Err(CloseReason::Protocol));
         assert_eq!(wire.handle_ack(BUSY, number), Ok(()));
-        assert!(wire.has_room());
+        assert!(wire.has_room(Lane::Membership));
     }
 }

@@ -65,7 +65,7 @@ impl Announcer {
         }
     }
 
-    /// A summary of all groups has gone out, which stands for this one's fresh announcement.
+    /// A summary of all groups has gone out, which stands for all that is owed of this one.
     pub(super) fn handle_summarised(&mut self) {
         *self = Self { access: std::mem::take(&mut self.access), ..Self::default() };
     }

@@ -140,6 +140,7 @@ impl GroupSession {
         if announce.is_withdrawal() {
             // The peer is now like any that has not joined, and is introduced to the group afresh.
             self.remote = Remote::default();
+            self.requester.handle_withdrawal();
             self.introduction = Introduction::NotStarted;
             self.pusher = Pusher::default();
             self.refusals = Refusals::default();
@@ -452,12 +453,17 @@ impl GroupSession {
         (self.reported.replace(state) != Some(state)).then_some(state)
     }
 
+    /// The message tips that the peer has announced, and that this node does not hold.
+    pub(crate) fn unheld(&self, context: SessionContext<'_>) -> Result<Vec<LogTip>, IndexError> {
+        self.remote.missing_message_tips(context)
+    }
+
     /// What the peer holds, unless it is a stranger or its link is still opening.
     pub(crate) fn view(&self, context: SessionContext<'_>) -> Result<Option<PeerView>, IndexError> {
         let is_known = *self.announcer.access() != Access::Nothing
             && self.reported.is_some_and(|state| state != PeerState::Connecting);
         let Some(group) = context.group().filter(|_| is_known) else { return Ok(None) };
-        let unheld = self.remote.missing_message_tips(context)?;
+        let unheld = self.unheld(context)?;
         let holding = self.is_mutual().then(|| self.remote.holding(context, group)).transpose()?;
         Ok(Some(PeerView { holding, refusal: self.refusal_reason(), unheld }))
     }

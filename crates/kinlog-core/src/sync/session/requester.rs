@@ -65,6 +65,12 @@ impl Requester {
         self.wanted.extend(logs);
     }
 
+    /// The peer no longer holds the group, so no round may wait for what it had announced.
+    pub(super) fn handle_withdrawal(&mut self) {
+        self.wanted.clear();
+        self.goals.clear();
+    }
+
     /// The peer serves this node everything again, so what it withheld is worth requesting again.
     pub(super) fn handle_access_restored(&mut self) {
         if !self.sent_malformed {

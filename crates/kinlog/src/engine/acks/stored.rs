@@ -74,6 +74,12 @@ pub(crate) fn announced(db: &Db, peers: &Peers, id: GroupId) -> Result<Announced
     }
     let linked = peers.in_group(db, id)?.into_iter();
     announced.extend(linked.filter_map(|(peer, _, view)| Some((peer, view?.unheld))));
+    for (peer, tips) in peers.unheld_so_far(db, id)? {
+        let known = announced.entry(peer).or_default();
+        known.extend(tips);
+        known.sort();
+        known.dedup();
+    }
     Ok(announced)
 }
 

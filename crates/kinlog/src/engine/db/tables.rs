@@ -75,6 +75,8 @@ tables! {
     pub(crate) ADDRESS_RECORDS = 19: (GroupId, IdentityId) => AddressRecord;
     /// The hosts that were given for a peer before the one in `ADDRESSES`, latest first.
     pub(crate) EARLIER_ADDRESSES = 20: IdentityId => Vec<String>;
+    /// The peers that the application has disconnected from, which discovery leaves alone.
+    pub(crate) AVOIDED = 21: IdentityId => ();
 }
 
 /// One table, whose keys are `K` and whose values are `V`.

@@ -4,8 +4,9 @@
 //! member is not online and so may be beyond a partition. For example, in a group of fifty whose members
 //! all listen, each has three links or a few more, and not forty-nine.
 //!
-//! Most members that do not answer are simply away. So each is tried ever more seldom, and all such
-//! attempts share one budget: what the node spends does not grow with the number that are away.
+//! Most members that do not answer are simply away. So each is tried ever more seldom, and attempts that
+//! may fail share one budget, in which all members of all groups take turns. What the node spends does
+//! not grow with the number that are away.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,17 +15,21 @@ use kinlog_core::{DeviceIndex, IdentityId};
 use rand::CryptoRng;
 use rand::seq::SliceRandom;
 
+use super::budget::Budget;
 use crate::engine::db::{Db, GroupRef};
 use crate::engine::peers::Peers;
 
 /// The most members that are dialled in one group, and in all.
 const GROUP_DIALS: usize = 6;
 const MOST_DIALS: usize = 64;
+/// The most in all, for the sake of a group that has no link.
+const MOST_FIRST_DIALS: usize = 256;
 /// Changes are left to settle for this long, so that presence has caught up with them.
 const SETTLE: Duration = Duration::from_secs(1);
 /// The pause after a member's first failure, which then doubles.
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
-/// How many attempts the budget allows at once.
+/// How many attempts the budget allows at once. A group that has no link gets twice as many first
+/// attempts, and a change of network brings back half as many.
 const BURST: u32 = 12;
 /// A link is kept this long after its last group has gone, so that the peer hears why.
 const GRACE: Duration = Duration::from_secs(60);
@@ -34,14 +39,15 @@ pub(super) struct Mesh {
     links: usize,
     /// The time in which the budget gains one attempt. It is also a member's longest pause.
     interval: Duration,
-    /// When the budget will be whole again.
-    budget_whole_at: Duration,
+    low_power: bool,
+    budget: Budget,
+    /// The members whose attempt the budget has paid for. It is paid back if they answer.
+    paid_for: BTreeSet<IdentityId>,
     /// The members that have a dialler. One that shares no group any more has the time of its end.
     dialled: BTreeMap<IdentityId, Option<Duration>>,
     failures: BTreeMap<IdentityId, Failures>,
     /// Those that have been seen on the local network, and not tried since.
     sighted: BTreeSet<IdentityId>,
-    avoided: BTreeSet<IdentityId>,
     due: Option<Duration>,
 }
 
@@ -52,17 +58,36 @@ struct Failures {
     retry_at: Duration,
 }
 
+/// What one group may still dial.
+struct Need {
+    /// How many more links it should have.
+    lacking: usize,
+    /// Whether it has neither a link nor a dialler.
+    is_cut_off: bool,
+    /// Whether it may try a member who is not online. One at a time will do, since one link heals a
+    /// partition.
+    may_explore: bool,
+    room: usize,
+}
+
+/// A group in which a member could be dialled.
+struct Reason {
+    /// Its place among the needs.
+    need: usize,
+    is_online: bool,
+}
+
 /// What the choice is made from.
 pub(super) struct View<'a> {
     pub(super) db: &'a Db,
     pub(super) peers: &'a Peers,
-    /// The identities that have an address.
+    /// The identities that have an address, and may be dialled.
     pub(super) known: BTreeSet<IdentityId>,
 }
 
 #[derive(Default)]
 pub(super) struct Plan {
-    /// The members to dial, each with whether it has failed before.
+    /// The members to dial, each with whether a probe must do.
     pub(super) dial: Vec<(IdentityId, bool)>,
     pub(super) drop: Vec<IdentityId>,
 }
@@ -73,11 +98,12 @@ impl Mesh {
         Self {
             links,
             interval: Duration::from_secs(60 * minutes),
-            budget_whole_at: Duration::ZERO,
+            low_power,
+            budget: Budget::default(),
+            paid_for: BTreeSet::new(),
             dialled: BTreeMap::new(),
             failures: BTreeMap::new(),
             sighted: BTreeSet::new(),
-            avoided: BTreeSet::new(),
             due: Some(SETTLE),
         }
     }
@@ -106,15 +132,13 @@ impl Mesh {
         self.handle_address(now, member);
     }
 
-    pub(super) fn forget_failures(&mut self, now: Duration) {
-        self.failures.clear();
-        self.budget_whole_at = now;
+    /// Everyone may be tried again at once, in the order in which they were due.
+    pub(super) fn handle_network_change(&mut self, now: Duration) {
+        for Failures { retry_at, .. } in self.failures.values_mut() {
+            *retry_at = retry_at.saturating_sub(self.interval);
+        }
+        self.budget.forgive_beyond(now, BURST / 2, self.interval);
         self.wake_at(now);
-    }
-
-    pub(super) fn set_avoided(&mut self, peer: IdentityId, avoided: bool) {
-        self.dialled.remove(&peer);
-        _ = if avoided { self.avoided.insert(peer) } else { self.avoided.remove(&peer) };
     }
 
     /// Decides which diallers to start and to stop. The caller must do both.
@@ -125,13 +149,11 @@ impl Mesh {
         if view.known.is_empty() && self.dialled.is_empty() {
             return plan;
         }
-        let mut needed: BTreeSet<IdentityId> = BTreeSet::new();
-        for group in view.db.groups().filter(|group| group.is_member(&view.db.me())) {
-            self.choose(now, view, group, &mut plan, rng);
-            needed.extend(self.dialled.keys().filter(|member| group.is_member(member)));
-        }
+        let groups = Vec::from_iter(view.db.groups().filter(|it| it.is_member(&view.db.me())));
+        plan.dial = self.choose(now, view, &groups, rng);
         for (member, end) in &mut self.dialled {
-            *end = (!needed.contains(member)).then(|| end.unwrap_or(now + GRACE));
+            let is_needed = groups.iter().any(|group| group.is_member(member));
+            *end = (!is_needed).then(|| end.unwrap_or(now + GRACE));
         }
         let ended = self.dialled.extract_if(.., |_, end| end.is_some_and(|end| end <= now));
         plan.drop.extend(ended.map(|(member, _)| member));
@@ -146,55 +168,82 @@ impl Mesh {
             *retry_at = now + FIRST_PAUSE.saturating_mul(1 << (*count).min(16)).min(self.interval);
             *count = count.saturating_add(1);
         }
+        for _ in self.paid_for.extract_if(.., |member| peers.responsive().contains(member)) {
+            self.budget.refund(self.interval);
+        }
+        self.paid_for.retain(|member| self.dialled.contains_key(member));
         let is_unreached =
             |member: &_| known.contains(member) && !peers.responsive().contains(member);
         self.failures.retain(|member, _| is_unreached(member));
         self.sighted.retain(is_unreached);
     }
 
+    /// Goes through the members that any group could dial, from the one that has waited longest.
     fn choose(
         &mut self,
         now: Duration,
         view: &View<'_>,
-        group: GroupRef<'_>,
-        plan: &mut Plan,
+        groups: &[GroupRef<'_>],
         rng: &mut dyn CryptoRng,
-    ) {
-        let responsive = view.peers.responsive();
-        let linked = responsive.iter().filter(|peer| group.is_member_or_replica(peer)).count();
-        let dialled = Vec::from_iter(self.dialled.keys().filter(|peer| group.is_member(peer)));
-        let pending = dialled.iter().filter(|member| !responsive.contains(member)).count();
-        let mut lacking = self.links.saturating_sub(linked + pending);
-        // One member at a time is tried for a partition, since one link heals it.
-        let mut may_explore = pending == 0;
-        let mut room = GROUP_DIALS.saturating_sub(dialled.len());
-
-        let is_online = |member: &IdentityId| view.peers.is_online(group.id(), member);
-        let mut candidates = self.candidates(view, group);
-        candidates.retain(|member| lacking > 0 || !is_online(member));
+    ) -> Vec<(IdentityId, bool)> {
+        let mut needs = Vec::from_iter(groups.iter().map(|&group| self.need(view, group)));
+        let mut reasons: BTreeMap<IdentityId, Vec<Reason>> = BTreeMap::new();
+        for (need, &group) in groups.iter().enumerate() {
+            for member in self.candidates(view, group) {
+                let is_online = view.peers.is_online(group.id(), &member);
+                reasons.entry(member).or_default().push(Reason { need, is_online });
+            }
+        }
+        let mut candidates = Vec::from_iter(reasons);
         candidates.shuffle(rng);
-        candidates
-            .sort_by_key(|member| (!self.sighted.contains(member), self.failed(member).count));
-        for member in candidates {
-            let is_wanted = lacking > 0 || (may_explore && !is_online(&member));
-            if !is_wanted || room == 0 || self.dialled.len() >= MOST_DIALS {
+        candidates.sort_by_key(|(who, _)| (!self.sighted.contains(who), self.failed(who).retry_at));
+
+        let mut chosen = Vec::new();
+        for (member, reasons) in candidates {
+            let is_wanted = |reason: &Reason| needs[reason.need].wants(reason, self.dialled.len());
+            if !reasons.iter().any(is_wanted) {
                 continue;
             }
-            let Failures { count, retry_at } = self.failed(&member);
-            let is_likely = count == 0 && (lacking > 0 || self.sighted.contains(&member));
-            let affordable_at = self.budget_whole_at.saturating_sub((BURST - 1) * self.interval);
-            if !is_likely {
-                if retry_at.max(affordable_at) > now {
-                    self.wake_at(retry_at.max(affordable_at));
-                    continue;
-                }
-                self.budget_whole_at = self.budget_whole_at.max(now) + self.interval;
+            let is_first = self.failed(&member).count == 0;
+            let is_there = self.sighted.contains(&member) || reasons.iter().any(|it| it.is_online);
+            let is_urgent = is_first && reasons.iter().any(|it| needs[it.need].is_cut_off);
+            if !(is_first && is_there || self.pay_for(now, member, is_urgent)) {
+                continue;
             }
-            (lacking, may_explore, room) = (lacking.saturating_sub(1), false, room - 1);
-            self.sighted.remove(&member);
+            reasons.iter().for_each(|reason| needs[reason.need].handle_dial());
+            let probes = !self.sighted.remove(&member) && (self.low_power || !is_first);
             self.dialled.insert(member, None);
-            plan.dial.push((member, count > 0));
+            chosen.push((member, probes));
         }
+        chosen
+    }
+
+    fn need(&self, View { peers, .. }: &View<'_>, group: GroupRef<'_>) -> Need {
+        let responsive = peers.responsive();
+        // A member who has not joined the group is no link to it.
+        let sharing = peers.announced(group.id(), None);
+        let linked = sharing.iter().filter(|(peer, _)| responsive.contains(peer)).count();
+        let dialled = Vec::from_iter(self.dialled.keys().filter(|peer| group.is_member(peer)));
+        let pending = dialled.iter().filter(|member| !responsive.contains(member)).count();
+        Need {
+            lacking: self.links.saturating_sub(linked + pending),
+            is_cut_off: linked + pending == 0,
+            may_explore: pending == 0,
+            room: GROUP_DIALS.saturating_sub(dialled.len()),
+        }
+    }
+
+    /// Says whether the member's pause is over and the budget has paid. If not, it plans again then.
+    fn pay_for(&mut self, now: Duration, member: IdentityId, is_urgent: bool) -> bool {
+        let burst = if is_urgent { 2 * BURST } else { BURST };
+        let at = self.failed(&member).retry_at.max(self.budget.allows_at(burst, self.interval));
+        if at > now {
+            self.wake_at(at);
+            return false;
+        }
+        self.budget.spend(now, self.interval);
+        self.paid_for.insert(member);
+        true
     }
 
     /// A group's members that have an address, and neither a link nor a dialler.
@@ -208,10 +257,7 @@ impl Mesh {
             let is_taken = peers.responsive().contains(member)
                 || peers.is_dialled(*member)
                 || self.dialled.contains_key(member);
-            known.contains(member)
-                && group.is_member(member)
-                && !is_taken
-                && !self.avoided.contains(member)
+            known.contains(member) && group.is_member(member) && !is_taken
         });
         members
     }
@@ -222,5 +268,18 @@ impl Mesh {
 
     fn wake_at(&mut self, time: Duration) {
         self.due = Some(self.due.map_or(time, |due| due.min(time)));
+    }
+}
+
+impl Need {
+    /// `dialled` counts the diallers of all groups.
+    fn wants(&self, reason: &Reason, dialled: usize) -> bool {
+        let has_room = dialled < if self.is_cut_off { MOST_FIRST_DIALS } else { MOST_DIALS };
+        has_room && self.room > 0 && (self.lacking > 0 || (self.may_explore && !reason.is_online))
+    }
+
+    fn handle_dial(&mut self) {
+        (self.lacking, self.room) = (self.lacking.saturating_sub(1), self.room.saturating_sub(1));
+        (self.is_cut_off, self.may_explore) = (false, false);
     }
 }

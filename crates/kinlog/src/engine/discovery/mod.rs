@@ -4,6 +4,7 @@
 //! record ([`records`]), and the local network. The [`mesh`] picks the few members that are dialled
 //! though nobody has asked for them.
 
+mod budget;
 mod mesh;
 #[cfg(feature = "lan")]
 mod nearby;

@@ -2,10 +2,13 @@
 //!
 //! The last one that was given for a peer comes first, and a few earlier ones are kept behind it. For
 //! example, a peer that was given at its home address and then at its office one is found at either.
+//! A peer that the application has disconnected from is remembered too, so that it stays undialled.
+
+use std::collections::BTreeSet;
 
 use kinlog_core::IdentityId;
 
-use crate::engine::db::{ADDRESSES, Db, EARLIER_ADDRESSES};
+use crate::engine::db::{ADDRESSES, AVOIDED, Db, EARLIER_ADDRESSES};
 use crate::types::{Address, Error};
 
 /// How many addresses of a peer are kept besides the last.
@@ -15,6 +18,7 @@ const EARLIER: usize = 3;
 pub(crate) fn insert(db: &mut Db, address: &Address) -> Result<(), Error> {
     address.check_not(db.me())?;
     let peer = address.id();
+    db.set(AVOIDED, &peer, None)?;
     let mut earlier = hosts(db, peer)?;
     earlier.retain(|host| host != address.host());
     earlier.truncate(EARLIER);
@@ -26,6 +30,15 @@ pub(crate) fn insert(db: &mut Db, address: &Address) -> Result<(), Error> {
 pub(crate) fn remove(db: &mut Db, peer: IdentityId) -> Result<bool, Error> {
     db.set(EARLIER_ADDRESSES, &peer, None)?;
     db.set(ADDRESSES, &peer, None)
+}
+
+/// Stages that discovery leaves a peer alone, until an address is given for it again.
+pub(crate) fn avoid(db: &mut Db, peer: IdentityId) -> Result<(), Error> {
+    db.set(AVOIDED, &peer, Some(&())).map(drop)
+}
+
+pub(super) fn avoided(db: &Db) -> Result<BTreeSet<IdentityId>, Error> {
+    Ok(db.list(AVOIDED)?.into_iter().map(|(peer, ())| peer).collect())
 }
 
 /// The last address that was given for each peer.

@@ -7,7 +7,7 @@ use kinlog_core::addresses::AddressRecord;
 use kinlog_core::{GroupId, IdentityId};
 use rand::CryptoRng;
 
-use super::mesh::{Mesh, View};
+use super::mesh::{Mesh, Plan, View};
 use super::records::Records;
 use super::remembered;
 use crate::engine::db::Db;
@@ -59,20 +59,21 @@ impl Discovery {
         self.sighted.insert(peer);
     }
 
-    /// Takes the records that a peer has sent, each with a group that its member is in.
+    /// Takes the records of a group's members that a peer has sent.
     pub(crate) fn handle_records(
         &mut self,
         now: Now,
         db: &mut Db,
         peers: &mut Peers,
-        received: Vec<(GroupId, AddressRecord)>,
+        group: GroupId,
+        received: Vec<AddressRecord>,
     ) -> Result<(), Error> {
-        let Some(records) = &mut self.records else { return Ok(()) };
-        for (group, record) in received {
+        for record in received {
             let member = record.member();
-            if records.receive(now, db, peers, group, record)? {
-                peers.nudge(member);
-                self.mesh.iter_mut().for_each(|mesh| mesh.handle_address(now.elapsed, member));
+            if let Some(records) = &mut self.records
+                && records.receive(now, db, peers, group, record)?
+            {
+                self.handle_new_record(now, peers, member);
             }
         }
         Ok(())
@@ -85,12 +86,7 @@ impl Discovery {
 
     pub(crate) fn handle_network_change(&mut self, now: Duration) {
         self.nearby.clear();
-        self.mesh.iter_mut().for_each(|mesh| mesh.forget_failures(now));
-    }
-
-    /// The application has disconnected from a peer or, if not `avoided`, has connected to it.
-    pub(crate) fn set_avoided(&mut self, peer: IdentityId, avoided: bool) {
-        self.mesh.iter_mut().for_each(|mesh| mesh.set_avoided(peer, avoided));
+        self.mesh.iter_mut().for_each(|mesh| mesh.handle_network_change(now));
     }
 
     /// Renews this node's record, and starts and stops diallers, as far as either is due.
@@ -101,24 +97,47 @@ impl Discovery {
         keys: &Keys,
         peers: &mut Peers,
         rng: &mut dyn CryptoRng,
-    ) {
-        self.records.iter_mut().for_each(|records| records.renew(now, keys, peers));
+    ) -> Result<(), Error> {
+        if let Some(records) = &mut self.records {
+            records.renew(now, keys, peers);
+            for member in records.take_waiting(now, peers) {
+                self.handle_new_record(now, peers, member);
+            }
+        }
         for member in std::mem::take(&mut self.sighted) {
             peers.nudge(member);
             self.mesh.iter_mut().for_each(|mesh| mesh.handle_sighting(now.elapsed, member));
         }
-        let Some(mesh) = self.mesh.as_mut().filter(|mesh| mesh.is_due(now.elapsed)) else { return };
+        if !self.mesh.as_ref().is_some_and(|mesh| mesh.is_due(now.elapsed)) {
+            return Ok(());
+        }
         peers.drop_expired_records(now.unix_millis);
-        let recorded = peers.address_book().iter().map(AddressRecord::member);
-        let known = recorded.chain(self.nearby.keys().copied()).filter(|&id| id != db.me());
-        let plan = mesh.plan(now.elapsed, &View { db, peers, known: known.collect() }, rng);
-        plan.drop.into_iter().for_each(|peer| _ = peers.disconnect(peer));
-        for (peer, is_retry) in plan.dial {
-            // With no address that can be dialled, the mesh counts it as a failure.
+        let view = View { db, peers, known: self.found(db, peers)? };
+        let plan = self.mesh.as_mut().map(|mesh| mesh.plan(now.elapsed, &view, rng));
+        let Plan { dial, drop } = plan.unwrap_or_default();
+        drop.into_iter().for_each(|peer| _ = peers.disconnect(peer));
+        for (peer, probes) in dial {
             if let Some(first) = self.addresses(peers, peer, Vec::new()).into_iter().next() {
-                peers.start_dialler(now.elapsed, first, Purpose::Discovered { is_retry }, rng);
+                peers.start_dialler(now.elapsed, first, Purpose::Discovered { probes }, rng);
             }
         }
+        Ok(())
+    }
+
+    /// Whether a peer has shared an address, or has been seen on the local network.
+    pub(crate) fn has_found(&self, peers: &Peers, peer: IdentityId) -> bool {
+        let mut recorded =
+            peers.address_book().get(&peer).into_iter().flat_map(AddressRecord::hosts);
+        self.nearby.contains_key(&peer) || recorded.any(|host| Address::new(peer, host).is_ok())
+    }
+
+    /// All such peers, but for those that the application has disconnected from.
+    pub(crate) fn found(&self, db: &Db, peers: &Peers) -> Result<BTreeSet<IdentityId>, Error> {
+        let avoided = remembered::avoided(db)?;
+        let recorded = peers.address_book().iter().map(AddressRecord::member);
+        let is_dialable =
+            |&id: &_| id != db.me() && !avoided.contains(&id) && self.has_found(peers, id);
+        Ok(recorded.chain(self.nearby.keys().copied()).filter(is_dialable).collect())
     }
 
     /// When the next poll is due, if nothing happens before. A record needs no timer: it is of use only
@@ -148,6 +167,11 @@ impl Discovery {
             *addresses = self.addresses(peers, *peer, given);
         }
         Ok(connections)
+    }
+
+    fn handle_new_record(&mut self, now: Now, peers: &mut Peers, member: IdentityId) {
+        peers.nudge(member);
+        self.mesh.iter_mut().for_each(|mesh| mesh.handle_address(now.elapsed, member));
     }
 
     /// The sources take turns, so that one with many hosts crowds out no other.

@@ -14,7 +14,7 @@ use kinlog_core::sync::{
     CloseReason, Delivery, Ending, Incoming, LinkId, Log, Output, PeerState, PeerView, Receipt,
     SyncState,
 };
-use kinlog_core::{GroupId, IdentityId};
+use kinlog_core::{GroupId, IdentityId, LogTip};
 use rand::{CryptoRng, RngExt};
 
 use super::archive::DbArchive;
@@ -183,9 +183,14 @@ impl Peers {
         self.dials.nudge(|_| true, &mut self.effects);
     }
 
-    /// Takes an address record to pass on, and says whether it is current and new.
-    pub(crate) fn handle_record(&mut self, unix_millis: u64, record: AddressRecord) -> bool {
-        self.sync.handle_record(unix_millis, record)
+    /// Takes an address record to pass on in a group, and says whether it is current and new.
+    pub(crate) fn handle_record(
+        &mut self,
+        now: Now,
+        record: &AddressRecord,
+        group: Option<GroupId>,
+    ) -> bool {
+        self.sync.handle_record(now.unix_millis, record, group)
     }
 
     pub(crate) fn drop_expired_records(&mut self, unix_millis: u64) {
@@ -520,6 +525,15 @@ impl Peers {
         self.sync.announced(group, log)
     }
 
+    /// The message tips that are not held here, of the linked peers that have no view yet.
+    pub(crate) fn unheld_so_far(
+        &self,
+        db: &Db,
+        group: GroupId,
+    ) -> Result<Vec<(IdentityId, Vec<LogTip>)>, Error> {
+        Ok(self.sync.unheld_so_far(&DbArchive::of(db), group)?)
+    }
+
     /// When a peer was last heard: on its link if it has one, and otherwise as was stored.
     pub(crate) fn last_seen(&self, db: &Db, peer: IdentityId) -> Result<Option<SystemTime>, Error> {
         let millis = match self.links.last_heard(peer) {
@@ -532,11 +546,11 @@ impl Peers {
     /// Their `addresses` are left for discovery to fill in.
     pub(crate) fn connections(&self, db: &Db) -> Result<Vec<Connection>, Error> {
         let connection = |(&peer, &state): (&IdentityId, &PeerState)| {
-            let visited_at = || self.links.to(peer).next()?.1.address.as_ref();
+            let linked_at = self.links.to(peer).next_back().and_then(|(_, it)| it.address.as_ref());
             Ok(Connection {
                 peer,
                 state,
-                address: self.dials.address(peer).or_else(visited_at).cloned(),
+                address: linked_at.or(self.dials.address(peer)).cloned(),
                 addresses: Vec::new(),
                 last_seen: self.last_seen(db, peer)?,
                 failure: self.dials.failure(peer).cloned(),

@@ -10,6 +10,9 @@ unset KINLOG_DIR KINLOG_IDENTITY_FILE KINLOG_RELAY KINLOG_RELAY_CA {http,https,a
 # Only a failing check waits this many seconds.
 patience=90
 
+# shellcheck source=SCRIPTDIR/../assert.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../assert.sh"
+
 relay=https://10.99.0.1
 declare -A home=([ann]=neighbour [bob]=a [carol]=b [store]=b [spare]=a)
 
@@ -30,28 +33,6 @@ clean_up() {
   fi
 }
 trap clean_up EXIT
-
-passed() {
-  echo "ok: $*"
-}
-
-fail() {
-  echo "FAILED: $*" >&2
-  exit 1
-}
-
-expect() {
-  "$@" || fail "not true: $*"
-}
-
-# Repeats a command until it succeeds.
-eventually() {
-  local deadline=$((SECONDS + patience))
-  until "$@"; do
-    ((SECONDS < deadline)) || fail "still not true after $patience s: $*"
-    sleep 0.2
-  done
-}
 
 # run_on HOST PID_FILE COMMAND...
 # The command's only nameserver is the public host, on which none runs.

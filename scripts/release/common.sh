@@ -15,6 +15,9 @@ fi
 # Only a failing check waits this many seconds.
 patience=60
 
+# shellcheck source=SCRIPTDIR/../assert.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../assert.sh"
+
 declare -A binary
 binary[old]=$(realpath "$1")
 binary[new]=$(realpath "$2")
@@ -37,15 +40,6 @@ clean_up() {
   fi
 }
 trap clean_up EXIT
-
-passed() {
-  echo "ok: $*"
-}
-
-fail() {
-  echo "FAILED: $*" >&2
-  exit 1
-}
 
 # kinlog VERSION DEVICE ARGUMENT...
 # Runs one command and prints its JSON. Its notes and warnings are shown only if it fails.
@@ -77,21 +71,6 @@ shows() {
   shift
   output=$(kinlog "$@") || exit 1
   jq --exit-status --slurp "$condition" <<<"$output" >/dev/null
-}
-
-# expect COMMAND...
-expect() {
-  "$@" || fail "not true: $*"
-}
-
-# eventually COMMAND...
-# Repeats a command until it succeeds.
-eventually() {
-  local deadline=$((SECONDS + patience))
-  until "$@"; do
-    ((SECONDS < deadline)) || fail "still not true after $patience s: $*"
-    sleep 0.1
-  done
 }
 
 # start_watch VERSION DEVICE FLAG...

@@ -13,8 +13,8 @@ import crypto
 from bundle import Bundle, split
 from encoding import Refused, decode, from_text, require
 from entries import read_entry
-from history import History
 from frames import fingerprints, is_frame
+from history import History
 from shapes import SPEC, entry_fits, fits, records
 
 # A name, what was found, and what was expected.

@@ -301,11 +301,12 @@ impl Incoming {
                 .map(|greeting| Self(Frame::Greeting(greeting)))
                 .ok_or(CloseReason::Protocol);
         }
-        if let Some((number, KINDS..)) = cbor::leading_numbers(bytes) {
-            return Ok(Self(Frame::Unknown(number)));
-        }
-        let (number, mut message) =
-            cbor::decode(bytes, limits::FRAME_BYTES).map_err(|_| CloseReason::Protocol)?;
+        let Ok((number, mut message)) = cbor::decode(bytes, limits::FRAME_BYTES) else {
+            return match cbor::leading_numbers(bytes) {
+                Some((number, KINDS..)) => Ok(Self(Frame::Unknown(number))),
+                _ => Err(CloseReason::Protocol),
+            };
+        };
         let verified = Verified::take(&mut message, verifier).ok_or(CloseReason::Protocol)?;
         Ok(Self(Frame::Numbered(number, message, verified)))
     }

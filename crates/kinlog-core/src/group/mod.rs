@@ -140,6 +140,20 @@ impl Group {
         self.roster.ids_from(first)
     }
 
+    /// The members among a set of identities, which `contains` tests for. It walks whichever of the two
+    /// is shorter.
+    pub fn members_among(
+        &self,
+        set: impl ExactSizeIterator<Item = IdentityId>,
+        contains: impl Fn(&IdentityId) -> bool,
+    ) -> Vec<IdentityId> {
+        let is_member = |id: &IdentityId| self.is_member(id);
+        if set.len() < self.member_count() {
+            return set.filter(is_member).collect();
+        }
+        self.identities_from(DeviceIndex::new(0)).filter(contains).filter(is_member).collect()
+    }
+
     /// How many members there are, admins included.
     pub fn member_count(&self) -> usize {
         self.roster.member_count()

@@ -66,6 +66,13 @@ pub(crate) enum Lane {
     Messages,
 }
 
+impl Lane {
+    /// The lane of something about these logs. Any membership entry in it makes it urgent.
+    fn of<T>(logs: &BTreeMap<Log, T>) -> Self {
+        if logs.contains_key(&None) { Self::Membership } else { Self::Messages }
+    }
+}
+
 /// Some tips of each of several logs.
 type TipsByLog = BTreeMap<Log, Vec<LogTip>>;
 

@@ -50,7 +50,7 @@ impl Request {
     }
 
     pub(crate) fn lane(&self) -> Lane {
-        if self.targets.contains_key(&None) { Lane::Membership } else { Lane::Messages }
+        Lane::of(&self.targets)
     }
 
     pub(crate) fn targets(&self) -> &TipsByLog {

@@ -293,6 +293,7 @@ impl Builder {
 }
 
 /// Makes the node's transports. Without QUIC it may have none.
+#[cfg_attr(not(feature = "quic"), expect(unused_variables, reason = "only QUIC has settings"))]
 async fn open_network(
     identity: &Identity,
     settings: &Settings,
@@ -306,7 +307,7 @@ async fn open_network(
         Some(Arc::new(crate::net::Quic::new(identity, listen).await?))
     };
     #[cfg(not(feature = "quic"))]
-    let (quic, _): (Option<Arc<dyn Transport>>, _) = (None, settings);
+    let quic: Option<Arc<dyn Transport>> = None;
     let added = match transports.make(identity).await {
         Ok(added) if added.is_empty() && quic.is_none() => return Ok(None),
         Ok(added) => added,

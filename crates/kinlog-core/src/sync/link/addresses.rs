@@ -10,7 +10,6 @@ use super::burst::Burst;
 use crate::addresses::AddressRecord;
 use crate::group::Group;
 use crate::id::{GroupId, IdentityId};
-use crate::index::DeviceIndex;
 use crate::sync::frame::{Message, Packer};
 use crate::{cbor, limits};
 
@@ -123,10 +122,8 @@ fn shared_record<'a>(
     burst.book.get(member).filter(|_| is_shared && group.is_member(member))
 }
 
-/// At least those of a group's members that have a record, from whichever list is shorter.
+/// Those of a group's members that have a record.
 fn with_records(burst: &Burst<'_>, group: &Group) -> Vec<IdentityId> {
-    match burst.book.iter().len() < group.member_count() {
-        true => burst.book.iter().map(|record| record.member()).collect(),
-        false => group.identities_from(DeviceIndex::new(0)).collect(),
-    }
+    let book = burst.book;
+    group.members_among(book.iter().map(AddressRecord::member), |id| book.get(id).is_some())
 }

@@ -226,9 +226,8 @@ impl Link {
         if session.serves_everything() {
             session.handle_growth(logs.keys().copied());
             let wrote_any = logs.values().any(|&own| own);
-            let lane = if logs.contains_key(&None) { Lane::Membership } else { Lane::Messages };
             let due = if wrote_any { now } else { now + RELAY_DELAY };
-            self.scheduler.queue_announcement(group, lane, due);
+            self.scheduler.queue_announcement(group, Lane::of(logs), due);
             if logs.get(&None).is_some_and(|&own| own || session.pushes_relayed_entries()) {
                 self.scheduler.entries.queue_push(group);
             }

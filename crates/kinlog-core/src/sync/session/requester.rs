@@ -127,7 +127,7 @@ impl Requester {
             return Ok(None);
         }
         let peer_is_out = matches!(access, Access::Notice(_));
-        let lane = if targets.contains_key(&None) { Lane::Membership } else { Lane::Messages };
+        let lane = Lane::of(&targets);
         let exact = std::mem::take(&mut self.needs_exact_answer[lane as usize])
             || self.sent_malformed
             || peer_is_out;

@@ -11,7 +11,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use kinlog_core::{DeviceIndex, IdentityId};
+use kinlog_core::IdentityId;
 use rand::CryptoRng;
 use rand::seq::SliceRandom;
 
@@ -249,15 +249,12 @@ impl Mesh {
     /// A group's members that have an address, and neither a link nor a dialler.
     fn candidates(&self, view: &View<'_>, group: GroupRef<'_>) -> Vec<IdentityId> {
         let View { peers, known, .. } = view;
-        let mut members: Vec<IdentityId> = match known.len() < group.member_count() {
-            true => known.iter().copied().collect(),
-            false => group.identities_from(DeviceIndex::new(0)).collect(),
-        };
+        let mut members = group.members_among(known.iter().copied(), |id| known.contains(id));
         members.retain(|member| {
             let is_taken = peers.responsive().contains(member)
                 || peers.is_dialled(*member)
                 || self.dialled.contains_key(member);
-            known.contains(member) && group.is_member(member) && !is_taken
+            !is_taken
         });
         members
     }

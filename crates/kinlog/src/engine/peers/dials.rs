@@ -69,10 +69,13 @@ impl Dials {
         stopped.map(|effect| effects.push(effect)).is_some()
     }
 
-    /// Tells the diallers of these peers to try at once.
-    pub(super) fn nudge(&self, which: impl Fn(IdentityId) -> bool, effects: &mut Vec<Effect>) {
-        let dials = self.by_peer.iter().filter(|(peer, _)| which(**peer));
-        effects.extend(dials.map(|(_, dial)| Effect::DialNow(dial.id)));
+    /// Tells a peer's dialler to try at once, if it has one.
+    pub(super) fn nudge(&self, peer: IdentityId, effects: &mut Vec<Effect>) {
+        effects.extend(self.by_peer.get(&peer).map(|dial| Effect::DialNow(dial.id)));
+    }
+
+    pub(super) fn nudge_all(&self, effects: &mut Vec<Effect>) {
+        effects.extend(self.by_peer.values().map(|dial| Effect::DialNow(dial.id)));
     }
 
     /// The replicas that are being dialled, though not at an address that is `wanted`.

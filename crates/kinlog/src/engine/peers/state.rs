@@ -180,7 +180,7 @@ impl Peers {
     /// The device has moved to another network, so no link can be relied on, and every dialler tries now.
     pub(crate) fn handle_network_change(&mut self) {
         self.sync.handle_network_change();
-        self.dials.nudge(|_| true, &mut self.effects);
+        self.dials.nudge_all(&mut self.effects);
     }
 
     /// Takes an address record to pass on in a group, and says whether it is current and new.
@@ -390,7 +390,7 @@ impl Peers {
 
     /// Has a peer's dialler try at once, if it has one.
     pub(crate) fn nudge(&mut self, peer: IdentityId) {
-        self.dials.nudge(|dialled| dialled == peer, &mut self.effects);
+        self.dials.nudge(peer, &mut self.effects);
     }
 
     /// Records that an attempt of a dialler has failed. If it was the `last`, the dialler has given up.

@@ -11,6 +11,8 @@ mod bundle;
 mod common;
 mod floods;
 mod measure;
+#[path = "../common/parts.rs"]
+mod parts;
 mod shapes;
 mod watchers;
 
@@ -49,19 +51,13 @@ fn main() -> Result<ExitCode> {
 
 /// Runs the parts that are named, or else all, and says whether every target was met.
 fn run(args: &[String]) -> Result<bool> {
-    let named = Vec::from_iter(args.iter().map(String::as_str).filter(|arg| !arg.starts_with('-')));
-    let mut parts = Vec::from_iter(SHAPES.iter().map(|shape| shape.part).chain([WATCHERS]));
-    parts.dedup();
-    if let Some(unknown) = named.iter().find(|name| !parts.contains(name)) {
-        return Err(format!("no part is `{unknown}`: choose from {}", parts.join(", ")).into());
-    }
+    let runs = parts::chosen(args, SHAPES.iter().map(|it| it.part).chain([WATCHERS]).collect())?;
     let trials = args.iter().find_map(|arg| arg.strip_prefix("--trials="));
     let trials: Option<usize> = trials.map(str::parse).transpose()?;
     if trials.is_some_and(|trials| trials < 2) {
         return Err("a standard error needs at least two trials".into());
     }
 
-    let runs = |part: &str| named.is_empty() || named.contains(&part);
     let shapes = Vec::from_iter((0..SHAPES.len()).filter(|&shape| runs(SHAPES[shape].part)));
     let mut met = shapes.is_empty() || measure::report(&shapes)?;
     if runs(WATCHERS) {

@@ -15,6 +15,8 @@ mod figure;
 mod idle;
 mod opening;
 mod pair;
+#[path = "../common/parts.rs"]
+mod parts;
 mod relay;
 mod slow;
 
@@ -83,13 +85,8 @@ async fn run(args: &[String]) -> Result<bool> {
     let after = Duration::from_secs(option(args, "--after=", 75)?);
     let length = Duration::from_secs(option(args, "--minutes=", 10)?) * 60;
     let mut cases = cases(Window { after, length });
-    let mut parts = Vec::from_iter(cases.iter().map(|(part, _)| *part));
-    parts.dedup();
-    let named = Vec::from_iter(args.iter().map(String::as_str).filter(|arg| !arg.starts_with('-')));
-    if let Some(unknown) = named.iter().find(|name| !parts.contains(name)) {
-        return Err(format!("no part is `{unknown}`: choose from {}", parts.join(", ")).into());
-    }
-    cases.retain(|(part, _)| named.is_empty() || named.contains(part));
+    let runs = parts::chosen(args, cases.iter().map(|(part, _)| *part).collect())?;
+    cases.retain(|(part, _)| runs(part));
 
     let (mut outcomes, mut running) = (Vec::new(), Vec::new());
     for (part, case) in cases {

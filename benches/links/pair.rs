@@ -83,8 +83,8 @@ impl Shared {
 
     /// How long it is until Bob can read a message.
     pub(crate) async fn arrival(&self, message: MessageId) -> Result<Duration> {
-        let (group, start) = (&self.at_bob, Instant::now());
-        while group.message(message).await.is_err() {
+        let start = Instant::now();
+        while !self.has_arrived(message).await {
             pause(start, "a message arrives").await?;
         }
         Ok(start.elapsed())

@@ -10,29 +10,22 @@ unset KINLOG_DIR KINLOG_IDENTITY_FILE KINLOG_RELAY KINLOG_RELAY_CA {http,https,a
 # Only a failing check waits this many seconds.
 patience=90
 
-# shellcheck source=SCRIPTDIR/../assert.sh
-source "$(dirname "${BASH_SOURCE[0]}")/../assert.sh"
+# shellcheck source=SCRIPTDIR/../checks.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../checks.sh"
 
 relay=https://10.99.0.1
 declare -A home=([ann]=neighbour [bob]=a [carol]=b [store]=b [spare]=a)
 
-scratch=$(mktemp -d)
-cd "$scratch"
-echo 'nameserver 10.99.0.1' >resolv.conf
-
-clean_up() {
-  local status=$? file
+kill_all() {
+  local file
   for file in *.pid; do
     [[ ! -s $file ]] || kill -KILL "$(<"$file")" 2>/dev/null || true
   done
   wait 2>/dev/null
-  if ((status == 0)); then
-    rm -rf "$scratch"
-  else
-    echo "The folders and logs of the failed check are in $scratch" >&2
-  fi
 }
-trap clean_up EXIT
+
+enter_scratch kill_all
+echo 'nameserver 10.99.0.1' >resolv.conf
 
 # run_on HOST PID_FILE COMMAND...
 # The command's only nameserver is the public host, on which none runs.

@@ -15,8 +15,8 @@ fi
 # Only a failing check waits this many seconds.
 patience=60
 
-# shellcheck source=SCRIPTDIR/../assert.sh
-source "$(dirname "${BASH_SOURCE[0]}")/../assert.sh"
+# shellcheck source=SCRIPTDIR/../checks.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../checks.sh"
 
 declare -A binary
 binary[old]=$(realpath "$1")
@@ -25,21 +25,13 @@ binary[new]=$(realpath "$2")
 # The process id of each running `watch`, by device.
 declare -A watching=()
 
-scratch=$(mktemp -d)
-cd "$scratch"
-
-clean_up() {
-  local status=$?
+kill_all() {
   if ((${#watching[@]} > 0)); then
     kill -KILL "${watching[@]}" 2>/dev/null || true
   fi
-  if ((status == 0)); then
-    rm -rf "$scratch"
-  else
-    echo "The folders and logs of the failed check are in $scratch" >&2
-  fi
 }
-trap clean_up EXIT
+
+enter_scratch kill_all
 
 # kinlog VERSION DEVICE ARGUMENT...
 # Runs one command and prints its JSON. Its notes and warnings are shown only if it fails.

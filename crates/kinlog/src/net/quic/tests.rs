@@ -95,6 +95,34 @@ async fn an_unanswered_dial_sends_nine_packets_and_a_probe_one() {
     assert!(bob.quic.connector.ports().values().all(|port| port.endpoint.open_connections() == 0));
 }
 
+#[tokio::test]
+async fn probes_of_a_name_send_one_packet_each_and_reach_all_its_addresses() {
+    let mut bob = Peer::new().await;
+    let silent = [(); 3].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+    silent.iter().for_each(|socket| socket.set_nonblocking(true).unwrap());
+    bob.resolve_names_to(&silent.each_ref().map(|socket| socket.local_addr().unwrap()));
+    let address = bob.via("ann.test:1");
+    let mut unreached = vec![0, 1, 2];
+    for _ in 0..100 {
+        let arrivals = || (0..3).filter(|&at| silent[at].recv(&mut [0; 2048]).is_ok());
+        let reached = async {
+            let mut reached = Vec::new();
+            while reached.is_empty() {
+                sleep(STEP).await;
+                reached.extend(arrivals());
+            }
+            reached
+        };
+        let reached = tokio::select! {
+            reached = soon(reached) => reached,
+            _ = bob.quic.probe(&address) => panic!("nothing was sent"),
+        };
+        assert_eq!(reached.len(), 1);
+        unreached.retain(|at| *at != reached[0]);
+    }
+    assert_eq!(unreached, [0; 0]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_probe_crosses_a_path_that_is_too_slow_for_a_dial() {
     step_clock(STEP);

@@ -1,8 +1,11 @@
 //! Joins the listener, the connector and the resolver into a transport.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
-use super::connector::{Connector, DIAL, PROBE, Timing};
+use rand::seq::IteratorRandom;
+
+use super::connector::{Connector, DIAL, PROBE};
 use super::listener::Listener;
 use super::resolver::Resolver;
 use crate::net::transport::{Pipe, Transport};
@@ -30,10 +33,9 @@ impl Quic {
     }
 
     /// The lookup and the handshake each have a time limit of their own.
-    async fn connect(&self, address: &Address, timing: Timing) -> Result<Pipe, LinkError> {
+    async fn resolve(&self, address: &Address) -> Result<Vec<SocketAddr>, LinkError> {
         let failed = |why| LinkError::failed(Some(address.id()), LinkFailure::Unresolved(why));
-        let resolved = self.resolver.resolve(address.host()).await.map_err(failed)?;
-        self.connector.connect(address, &resolved, timing).await
+        self.resolver.resolve(address.host()).await.map_err(failed)
     }
 }
 
@@ -43,11 +45,17 @@ impl Transport for Quic {
     }
 
     fn dial<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
-        Box::pin(self.connect(address, DIAL))
+        Box::pin(async {
+            let resolved = self.resolve(address).await?;
+            self.connector.connect(address, &resolved, DIAL).await
+        })
     }
 
     fn probe<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
-        Box::pin(self.connect(address, PROBE))
+        Box::pin(async {
+            let chosen = one_of_each_family(&self.resolve(address).await?);
+            self.connector.connect(address, &chosen, PROBE).await
+        })
     }
 
     fn accept(&self) -> Pending<'_, Option<Pipe>> {
@@ -82,4 +90,14 @@ impl Transport for Quic {
             }
         })
     }
+}
+
+/// Picks an IPv4 and an IPv6 address at random, so that a probe costs no more for a name that has many.
+/// It takes both families because either end often has only one that works.
+fn one_of_each_family(resolved: &[SocketAddr]) -> Vec<SocketAddr> {
+    let pick = |is_ipv4: bool| {
+        let family = resolved.iter().filter(|to| to.ip().to_canonical().is_ipv4() == is_ipv4);
+        family.copied().choose(&mut rand::rng())
+    };
+    [true, false].into_iter().filter_map(pick).collect()
 }

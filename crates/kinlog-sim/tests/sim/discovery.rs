@@ -2,9 +2,9 @@
 
 use kinlog::{Address, ExcludeOptions, GroupId, Identity, seams};
 use kinlog_core::addresses::AddressRecord;
-use kinlog_core::cbor;
 use kinlog_core::sync::CloseReason;
 use kinlog_core::sync::frame::{Message, Packer, unpack};
+use kinlog_core::{cbor, limits};
 use kinlog_sim::world::World;
 
 use crate::script::ScriptedPeer;
@@ -188,6 +188,42 @@ fn a_disconnected_member_is_left_alone_after_a_restart_too() {
         world.restart(0).await;
         world.pass(secs(600)).await;
         assert_eq!(world.net.traffic(0, 1).dials, 0);
+    });
+}
+
+#[test]
+fn a_member_is_left_alone_even_if_it_was_disconnected_before_it_had_an_address() {
+    World::run(14, async |world| {
+        world.add_friends(1, |settings| settings.discovery(true)).await;
+        world.add_friends(1, |settings| settings.discovery(true).auto_dial(false)).await;
+        assert!(!world.node(0).disconnect(world.id(1)).await.unwrap());
+        world.found_among(0, [1]).await;
+        world.net.record();
+        link(world, &[(1, 0)]).await;
+        world.node(1).disconnect(world.id(0)).await.unwrap();
+        world.pass(secs(600)).await;
+        assert_eq!(records(world, 1, 0).last(), Some(&world.id(1)));
+        assert_eq!(world.net.traffic(0, 1).dials, 0);
+    });
+}
+
+#[test]
+fn a_link_passes_on_a_newcomers_record_however_many_members_have_come_and_gone() {
+    World::run(15, async |world| {
+        world.add_friends(2, |settings| settings.discovery(true).auto_dial(false)).await;
+        let group = world.found_among(0, [1]).await;
+        link(world, &[(1, 0)]).await;
+        for _ in 0..=limits::LINK_RECORDS {
+            let new = world.add_friends(1, |settings| settings.discovery(true)).await.start;
+            let admin = world.group(0, group).await;
+            world.net.record();
+            admin.add([world.id(new)]).await.unwrap();
+            link(world, &[(new, 0)]).await;
+            world.pass(secs(2)).await;
+            assert!(records(world, 0, 1).contains(&world.id(new)), "member {new}");
+            world.kill(new).await;
+            admin.exclude([world.id(new)]).await.unwrap();
+        }
     });
 }
 

@@ -162,9 +162,7 @@ impl Engine {
     pub(crate) fn disconnect(&mut self, peer: IdentityId) -> Result<bool, Error> {
         let was_remembered = remembered::remove(&mut self.db, peer)?;
         let was_dialled = self.peers.disconnect(peer);
-        if was_remembered || self.discovery.has_found(&self.peers, peer) {
-            remembered::avoid(&mut self.db, peer)?;
-        }
+        remembered::avoid(&mut self.db, peer)?;
         self.pools.handle_disconnect();
         Ok(was_remembered || was_dialled)
     }

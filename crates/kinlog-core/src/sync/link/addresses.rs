@@ -18,12 +18,19 @@ pub(super) struct AddressSender {
     /// The groups whose rosters the peer knows, each with its number of membership entries then.
     /// Until it knows a roster, it would ignore a newcomer's record.
     known_rosters: BTreeMap<GroupId, usize>,
-    /// The members that the peer is told of, each with the expiry of the last record chosen for it.
-    told: BTreeMap<IdentityId, u64>,
+    /// The members that the peer is told of. They keep their places while they are in their group.
+    told: BTreeMap<IdentityId, Told>,
     /// The members whose records have changed since the last burst.
     changed: BTreeSet<IdentityId>,
     /// The records to send, each with the group that allows it.
     queue: BTreeMap<IdentityId, GroupId>,
+}
+
+/// The last record that was chosen for a member.
+struct Told {
+    /// The group that allowed it.
+    group: GroupId,
+    expires: u64,
 }
 
 impl AddressSender {
@@ -39,13 +46,16 @@ impl AddressSender {
         }
         for id in burst.sessions.dirty() {
             let Some(group) = shared(burst, id) else {
-                self.known_rosters.remove(&id);
+                if self.known_rosters.remove(&id).is_some() {
+                    self.told.retain(|_, told| told.group != id);
+                }
                 continue;
             };
             if !self.knows_roster(group)
                 && burst.sessions.get(id).is_some_and(|session| session.peer_knows_roster(group))
             {
                 self.known_rosters.insert(id, group.membership_len());
+                self.told.retain(|member, told| told.group != id || group.is_member(member));
                 self.offer(burst, group, with_records(burst, group));
             }
         }
@@ -99,7 +109,8 @@ impl AddressSender {
                 }
                 in_group += 1;
             }
-            if self.told.insert(member, record.expires()) != Some(record.expires()) {
+            if self.told.get(&member).is_none_or(|told| told.expires != record.expires()) {
+                self.told.insert(member, Told { group: group.id(), expires: record.expires() });
                 self.queue.insert(member, group.id());
             }
         }

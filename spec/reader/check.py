@@ -44,6 +44,7 @@ TABLES = [
     "address-records",
     "earlier-addresses",
     "avoided",
+    "low-power",
 ]
 
 unhex = bytes.fromhex

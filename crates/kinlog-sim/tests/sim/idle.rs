@@ -74,6 +74,31 @@ fn an_unreachable_peer_is_cheap_at_any_number_of_addresses_and_is_found_again() 
 }
 
 #[test]
+fn a_peer_at_low_power_is_spared_after_a_restart_and_by_discovery() {
+    for is_given in [true, false] {
+        World::run(7, async |world| {
+            world.add_friends(1, |settings| settings.discovery(true)).await;
+            world.add_friends(1, |settings| settings.discovery(true).low_power(true)).await;
+            let group = world.found_among(0, [1]).await;
+            link(world, &[if is_given { (0, 1) } else { (1, 0) }]).await;
+            world.kill(1).await;
+            world.restart(0).await;
+            world.pass(HOUR).await;
+            let cost = daily_cost(world, 6).await;
+            assert!(cost < 1.0, "{cost} MB, given: {is_given}");
+
+            world.net.set_both(0, 1, |route| route.partitioned = true);
+            world.restart(1).await;
+            world.pass(HOUR).await;
+            world.net.set_both(0, 1, |route| route.partitioned = false);
+            world.node(0).network_changed().await.unwrap();
+            let connected = async || state(world, 0, group, 1).await == Some(PeerState::Connected);
+            world.within(secs(1), "connected", connected).await;
+        });
+    }
+}
+
+#[test]
 fn a_peer_that_refuses_is_cheap_too() {
     for (low_power, most) in [(&[][..], 15.0), (&[0], 1.0)] {
         World::run(3, async |world| {

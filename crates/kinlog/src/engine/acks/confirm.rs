@@ -48,7 +48,7 @@ impl Confirmer {
             && !Unconfirmed::of(db.group(group)?).is_empty()
             && let Some(view) = peers.view(db, group, peer)?
         {
-            store_report(db, PeerReport { group, peer, view, last_heard: None })?;
+            store_report(db, PeerReport { group, peer, view, last_heard: None, low_power: None })?;
         }
         Ok(())
     }
@@ -71,7 +71,10 @@ impl Confirmer {
         let holding = group.holding(db.me(), &tips.membership, tips_of, &group.message_index())?;
         let view =
             PeerView { holding: Some(holding), refusal: None, unheld: tips.messages.clone() };
-        store_report(db, PeerReport { group: id, peer: exporter, view, last_heard: None })?;
+        store_report(
+            db,
+            PeerReport { group: id, peer: exporter, view, last_heard: None, low_power: None },
+        )?;
         self.confirm(db, peers, id)
     }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use kinlog_core::sync::{PeerState, PeerView, RefusalReason};
 use kinlog_core::{Announced, GroupId, IdentityId, LogTip, limits};
 
-use crate::engine::db::{ACKS, ANNOUNCEMENTS, Db, LAST_SEEN, StoredAck};
+use crate::engine::db::{ACKS, ANNOUNCEMENTS, Db, LAST_SEEN, LOW_POWER, StoredAck};
 use crate::engine::peers::{PeerReport, Peers};
 use crate::types::{Error, Peer};
 
@@ -20,7 +20,7 @@ const OTHERS_PRECISION_MILLIS: u64 = 3_600_000;
 
 /// Stages whatever is new in a peer's report.
 pub(crate) fn store_report(db: &mut Db, report: PeerReport) -> Result<(), Error> {
-    let PeerReport { group: id, peer, view, last_heard } = report;
+    let PeerReport { group: id, peer, view, last_heard, low_power } = report;
     let group = db.group(id)?;
     let is_out = !group.is_member_or_replica(&peer);
     let precision = match is_out || group.is_replica(&peer) || group.is_replica(&db.me()) {
@@ -45,6 +45,9 @@ pub(crate) fn store_report(db: &mut Db, report: PeerReport) -> Result<(), Error>
         && stored.is_none_or(|stored| stored.abs_diff(heard) >= precision)
     {
         db.set(LAST_SEEN, &peer, Some(&heard))?;
+    }
+    if let Some(low_power) = low_power.filter(|_| !is_out) {
+        db.set(LOW_POWER, &peer, low_power.then_some(&()))?;
     }
     store_announcement(db, id, peer, &view.unheld)
 }

@@ -77,6 +77,8 @@ tables! {
     pub(crate) EARLIER_ADDRESSES = 20: IdentityId => Vec<String>;
     /// The peers that the application has disconnected from, which discovery leaves alone.
     pub(crate) AVOIDED = 21: IdentityId => ();
+    /// The members and replicas that asked for low power when they were last linked.
+    pub(crate) LOW_POWER = 22: IdentityId => ();
 }
 
 /// One table, whose keys are `K` and whose values are `V`.

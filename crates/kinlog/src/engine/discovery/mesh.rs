@@ -28,6 +28,10 @@ const MOST_FIRST_DIALS: usize = 256;
 const SETTLE: Duration = Duration::from_secs(1);
 /// The pause after a member's first failure, which then doubles.
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
+/// The time in which the budget gains one attempt, by default and at low power. It is also the longest
+/// pause for one member, and there the member's own low power counts too.
+const INTERVAL: Duration = Duration::from_secs(60);
+const LOW_POWER_INTERVAL: Duration = Duration::from_secs(20 * 60);
 /// How many attempts the budget allows at once. A group that has no link gets twice as many first
 /// attempts, and a change of network brings back half as many.
 const BURST: u32 = 12;
@@ -37,7 +41,6 @@ const GRACE: Duration = Duration::from_secs(60);
 pub(super) struct Mesh {
     /// How many links each group should have.
     links: usize,
-    /// The time in which the budget gains one attempt. It is also a member's longest pause.
     interval: Duration,
     low_power: bool,
     budget: Budget,
@@ -83,6 +86,8 @@ pub(super) struct View<'a> {
     pub(super) peers: &'a Peers,
     /// The identities that have an address, and may be dialled.
     pub(super) known: BTreeSet<IdentityId>,
+    /// The identities that have asked for low power.
+    pub(super) low_power: BTreeSet<IdentityId>,
 }
 
 #[derive(Default)]
@@ -94,10 +99,10 @@ pub(super) struct Plan {
 
 impl Mesh {
     pub(super) fn new(low_power: bool) -> Self {
-        let (links, minutes) = if low_power { (1, 20) } else { (3, 1) };
+        let (links, interval) = if low_power { (1, LOW_POWER_INTERVAL) } else { (3, INTERVAL) };
         Self {
             links,
-            interval: Duration::from_secs(60 * minutes),
+            interval,
             low_power,
             budget: Budget::default(),
             paid_for: BTreeSet::new(),
@@ -135,7 +140,7 @@ impl Mesh {
     /// Everyone may be tried again at once, in the order in which they were due.
     pub(super) fn handle_network_change(&mut self, now: Duration) {
         for Failures { retry_at, .. } in self.failures.values_mut() {
-            *retry_at = retry_at.saturating_sub(self.interval);
+            *retry_at = retry_at.saturating_sub(self.interval).min(now);
         }
         self.budget.forgive_beyond(now, BURST / 2, self.interval);
         self.wake_at(now);
@@ -162,10 +167,12 @@ impl Mesh {
     }
 
     /// A dialler that is gone has failed, unless one of another kind has taken its place.
-    fn note_outcomes(&mut self, now: Duration, View { peers, known, .. }: &View<'_>) {
+    fn note_outcomes(&mut self, now: Duration, View { peers, known, low_power, .. }: &View<'_>) {
         for (member, _) in self.dialled.extract_if(.., |&member, _| !peers.is_discovered(member)) {
             let Failures { count, retry_at } = self.failures.entry(member).or_default();
-            *retry_at = now + FIRST_PAUSE.saturating_mul(1 << (*count).min(16)).min(self.interval);
+            let longest =
+                if low_power.contains(&member) { LOW_POWER_INTERVAL } else { self.interval };
+            *retry_at = now + FIRST_PAUSE.saturating_mul(1 << (*count).min(16)).min(longest);
             *count = count.saturating_add(1);
         }
         for _ in self.paid_for.extract_if(.., |member| peers.responsive().contains(member)) {

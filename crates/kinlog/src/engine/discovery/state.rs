@@ -10,7 +10,7 @@ use rand::CryptoRng;
 use super::mesh::{Mesh, Plan, View};
 use super::records::Records;
 use super::remembered;
-use crate::engine::db::Db;
+use crate::engine::db::{Db, LOW_POWER};
 use crate::engine::effect::{DialHints, Purpose};
 use crate::engine::keys::Keys;
 use crate::engine::peers::{Now, Peers};
@@ -112,7 +112,8 @@ impl Discovery {
             return Ok(());
         }
         peers.drop_expired_records(now.unix_millis);
-        let view = View { db, peers, known: self.found(db, peers)? };
+        let low_power = db.list(LOW_POWER)?.into_iter().map(|(peer, ())| peer).collect();
+        let view = View { db, peers, known: self.found(db, peers)?, low_power };
         let plan = self.mesh.as_mut().map(|mesh| mesh.plan(now.elapsed, &view, rng));
         let Plan { dial, drop } = plan.unwrap_or_default();
         drop.into_iter().for_each(|peer| _ = peers.disconnect(peer));
@@ -125,7 +126,7 @@ impl Discovery {
     }
 
     /// Whether a peer has shared an address, or has been seen on the local network.
-    pub(crate) fn has_found(&self, peers: &Peers, peer: IdentityId) -> bool {
+    fn has_found(&self, peers: &Peers, peer: IdentityId) -> bool {
         let mut recorded =
             peers.address_book().get(&peer).into_iter().flat_map(AddressRecord::hosts);
         self.nearby.contains_key(&peer) || recorded.any(|host| Address::new(peer, host).is_ok())
@@ -155,7 +156,8 @@ impl Discovery {
         peer: IdentityId,
     ) -> Result<DialHints, Error> {
         let addresses = self.addresses(peers, peer, remembered::hosts(db, peer)?);
-        Ok(DialHints { addresses, low_power: self.low_power || peers.wants_low_power(peer) })
+        let low_power = self.low_power || db.get(LOW_POWER, &peer)?.is_some();
+        Ok(DialHints { addresses, low_power })
     }
 
     /// Every peer that is linked or dialled, with all its addresses.

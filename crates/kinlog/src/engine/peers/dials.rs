@@ -32,8 +32,6 @@ struct Dial {
     tried: bool,
     gave_up: bool,
     failure: Option<LinkError>,
-    /// Whether the peer asked for low power in its last greeting.
-    low_power: bool,
 }
 
 impl Dials {
@@ -57,7 +55,6 @@ impl Dials {
             tried: linked,
             gave_up: false,
             failure: None,
-            low_power: false,
         };
         self.by_peer.insert(address.id(), dial);
         DialTicket { id, address, purpose, linked, seed }
@@ -152,14 +149,6 @@ impl Dials {
                 dial.failure = None;
             }
         }
-    }
-
-    pub(super) fn set_low_power(&mut self, peer: IdentityId, low_power: bool) {
-        self.by_peer.entry(peer).and_modify(|dial| dial.low_power = low_power);
-    }
-
-    pub(super) fn wants_low_power(&self, peer: IdentityId) -> bool {
-        self.by_peer.get(&peer).is_some_and(|dial| dial.low_power)
     }
 
     /// Each dialled peer, with the state that it is in unless it has a link.

@@ -37,6 +37,8 @@ pub(super) struct Link {
     pub(super) address: Option<Address>,
     /// When the peer was last heard, in milliseconds since 1970.
     pub(super) last_heard: u64,
+    /// Whether the peer has asked for low power, once it has greeted.
+    pub(super) low_power: Option<bool>,
     pub(super) traffic: Traffic,
 }
 
@@ -74,6 +76,10 @@ impl Links {
 
     pub(super) fn last_heard(&self, peer: IdentityId) -> Option<u64> {
         self.to(peer).map(|(_, link)| link.last_heard).max()
+    }
+
+    pub(super) fn asks_for_low_power(&self, peer: IdentityId) -> Option<bool> {
+        self.to(peer).rev().find_map(|(_, link)| link.low_power)
     }
 }
 

@@ -60,6 +60,8 @@ pub(crate) struct PeerReport {
     pub(crate) view: PeerView,
     /// When the peer was last heard, if that is worth storing.
     pub(crate) last_heard: Option<u64>,
+    /// Whether its latest greeting asked for low power, if the report comes with one.
+    pub(crate) low_power: Option<bool>,
 }
 
 impl PeerNews {
@@ -98,8 +100,8 @@ impl Peers {
         let NewLink { id, peer, address } = link;
         let is_wanted = address.is_some() || expected;
         self.sync.handle_open(now.elapsed, &DbArchive::of(db), id, peer, is_wanted, nonce);
-        let link = Link { peer, address, last_heard: now.unix_millis, traffic: Traffic::default() };
-        self.links.insert(id, link);
+        let (last_heard, traffic) = (now.unix_millis, Traffic::default());
+        self.links.insert(id, Link { peer, address, last_heard, low_power: None, traffic });
     }
 
     pub(crate) fn close_link(&mut self, id: LinkId, ending: Ending) {
@@ -131,7 +133,7 @@ impl Peers {
         link.last_heard = now.unix_millis;
         link.traffic.progress += u64::from(frame.is_progress());
         if let Some(greeting) = frame.greeting() {
-            self.dials.set_low_power(link.peer, greeting.low_power);
+            link.low_power = Some(greeting.low_power);
             if db.groups().any(|group| group.is_member_or_replica(&link.peer)) {
                 self.duplicates.handle_greeting(now.elapsed, link.peer, greeting.instance);
             }
@@ -280,7 +282,8 @@ impl Peers {
             }
             Output::Remember(peer, group, view) => {
                 let last_heard = self.links.last_heard(peer);
-                return news.reports.push(PeerReport { group, peer, view, last_heard });
+                let low_power = self.links.asks_for_low_power(peer);
+                return news.reports.push(PeerReport { group, peer, view, last_heard, low_power });
             }
             Output::Acked(peer, group) => {
                 news.acked.insert((group, peer));
@@ -421,11 +424,6 @@ impl Peers {
     /// Whether a peer is dialled only because discovery has chosen it.
     pub(crate) fn is_discovered(&self, peer: IdentityId) -> bool {
         self.dials.is_discovered(peer)
-    }
-
-    /// Whether a dialled peer asked for low power when it was last linked.
-    pub(crate) fn wants_low_power(&self, peer: IdentityId) -> bool {
-        self.dials.wants_low_power(peer)
     }
 
     /// Whether links, diallers or presence have changed since this was last called.

@@ -16,8 +16,9 @@ use rand::CryptoRng;
 use rand::seq::SliceRandom;
 
 use super::budget::Budget;
-use crate::engine::db::{Db, GroupRef};
+use crate::engine::db::{Db, GroupRef, LOW_POWER};
 use crate::engine::peers::Peers;
+use crate::types::Error;
 
 /// The most members that are dialled in one group, and in all.
 const GROUP_DIALS: usize = 6;
@@ -86,8 +87,6 @@ pub(super) struct View<'a> {
     pub(super) peers: &'a Peers,
     /// The identities that have an address, and may be dialled.
     pub(super) known: BTreeSet<IdentityId>,
-    /// The identities that have asked for low power.
-    pub(super) low_power: BTreeSet<IdentityId>,
 }
 
 #[derive(Default)]
@@ -147,12 +146,17 @@ impl Mesh {
     }
 
     /// Decides which diallers to start and to stop. The caller must do both.
-    pub(super) fn plan(&mut self, now: Duration, view: &View<'_>, rng: &mut dyn CryptoRng) -> Plan {
+    pub(super) fn plan(
+        &mut self,
+        now: Duration,
+        view: &View<'_>,
+        rng: &mut dyn CryptoRng,
+    ) -> Result<Plan, Error> {
+        self.note_outcomes(now, view)?;
         self.due = None;
-        self.note_outcomes(now, view);
         let mut plan = Plan::default();
         if view.known.is_empty() && self.dialled.is_empty() {
-            return plan;
+            return Ok(plan);
         }
         let groups = Vec::from_iter(view.db.groups().filter(|it| it.is_member(&view.db.me())));
         plan.dial = self.choose(now, view, &groups, rng);
@@ -163,15 +167,18 @@ impl Mesh {
         let ended = self.dialled.extract_if(.., |_, end| end.is_some_and(|end| end <= now));
         plan.drop.extend(ended.map(|(member, _)| member));
         self.dialled.values().flatten().min().copied().inspect(|&end| self.wake_at(end));
-        plan
+        Ok(plan)
     }
 
     /// A dialler that is gone has failed, unless one of another kind has taken its place.
-    fn note_outcomes(&mut self, now: Duration, View { peers, known, low_power, .. }: &View<'_>) {
-        for (member, _) in self.dialled.extract_if(.., |&member, _| !peers.is_discovered(member)) {
+    fn note_outcomes(&mut self, now: Duration, view: &View<'_>) -> Result<(), Error> {
+        let View { db, peers, known } = view;
+        let failed = self.dialled.keys().copied().filter(|&member| !peers.is_discovered(member));
+        for member in Vec::from_iter(failed) {
+            let asked_for_low_power = db.get(LOW_POWER, &member)?.is_some();
+            let longest = if asked_for_low_power { LOW_POWER_INTERVAL } else { self.interval };
+            self.dialled.remove(&member);
             let Failures { count, retry_at } = self.failures.entry(member).or_default();
-            let longest =
-                if low_power.contains(&member) { LOW_POWER_INTERVAL } else { self.interval };
             *retry_at = now + FIRST_PAUSE.saturating_mul(1 << (*count).min(16)).min(longest);
             *count = count.saturating_add(1);
         }
@@ -183,6 +190,7 @@ impl Mesh {
             |member: &_| known.contains(member) && !peers.responsive().contains(member);
         self.failures.retain(|member, _| is_unreached(member));
         self.sighted.retain(is_unreached);
+        Ok(())
     }
 
     /// Goes through the members that any group could dial, from the one that has waited longest.

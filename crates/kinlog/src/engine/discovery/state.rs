@@ -112,10 +112,9 @@ impl Discovery {
             return Ok(());
         }
         peers.drop_expired_records(now.unix_millis);
-        let low_power = db.list(LOW_POWER)?.into_iter().map(|(peer, ())| peer).collect();
-        let view = View { db, peers, known: self.found(db, peers)?, low_power };
+        let view = View { db, peers, known: self.found(db, peers)? };
         let plan = self.mesh.as_mut().map(|mesh| mesh.plan(now.elapsed, &view, rng));
-        let Plan { dial, drop } = plan.unwrap_or_default();
+        let Plan { dial, drop } = plan.transpose()?.unwrap_or_default();
         drop.into_iter().for_each(|peer| _ = peers.disconnect(peer));
         for (peer, probes) in dial {
             if let Some(first) = self.addresses(peers, peer, Vec::new()).into_iter().next() {

@@ -32,11 +32,11 @@ pub(crate) static PREPARED: LazyLock<Peer> = LazyLock::new(|| {
     let log = play(
         found(HistoryPolicy::Shared),
         vec![
-            (FOUNDER, Some(Command::AddAdmins(ids([ME])))),
-            (FOUNDER, Some(Command::Add(ids([MEMBER, EXCLUDED])))),
+            (FOUNDER, Some(Command::add_admins(ids([ME])))),
+            (FOUNDER, Some(Command::add(ids([MEMBER, EXCLUDED])))),
             (EXCLUDED, None),
             (ME, None),
-            (ME, Some(Command::Exclude(ids([EXCLUDED])))),
+            (ME, Some(Command::exclude(ids([EXCLUDED])))),
             (MEMBER, None),
         ],
     );
@@ -67,12 +67,12 @@ pub(crate) fn id(who: usize) -> IdentityId {
 pub(crate) fn sequels() -> Vec<Vec<Entry>> {
     let pool = Pool { replicas: vec![(id(REPLICA), "replica.invalid:1".into())], copies: 1 };
     let after = |acts| play(PREPARED.log.clone(), acts).split_off(PREPARED.log.len());
-    let excludes = |by, who| after(vec![(by, Some(Command::Exclude(ids([who]))))]);
+    let excludes = |by, who| after(vec![(by, Some(Command::exclude(ids([who]))))]);
     vec![
         after(vec![(MEMBER, None), (MEMBER, None), (ME, None)]),
-        after(vec![(FOUNDER, Some(Command::Add(ids([STRANGER, EXCLUDED])))), (STRANGER, None)]),
-        after(vec![(ME, Some(Command::Promote(ids([MEMBER]))))]),
-        after(vec![(FOUNDER, Some(Command::Demote(ids([ME]))))]),
+        after(vec![(FOUNDER, Some(Command::add(ids([STRANGER, EXCLUDED])))), (STRANGER, None)]),
+        after(vec![(ME, Some(Command::promote(ids([MEMBER]))))]),
+        after(vec![(FOUNDER, Some(Command::demote(ids([ME]))))]),
         after(vec![(FOUNDER, Some(Command::SetReplicas(pool)))]),
         after(vec![(MEMBER, Some(Command::Leave))]),
         after(vec![(FOUNDER, Some(Command::Rotate)), (FOUNDER, None)]),
@@ -83,7 +83,7 @@ pub(crate) fn sequels() -> Vec<Vec<Entry>> {
 
 /// The whole of another group, to which the identity under test is added.
 pub(crate) fn other_group() -> Vec<Entry> {
-    play(found(HistoryPolicy::FromJoin), vec![(FOUNDER, Some(Command::Add(ids([ME])))), (ME, None)])
+    play(found(HistoryPolicy::FromJoin), vec![(FOUNDER, Some(Command::add(ids([ME])))), (ME, None)])
 }
 
 impl Peer {
@@ -161,7 +161,7 @@ fn ids<const N: usize>(list: [usize; N]) -> Vec<IdentityId> {
 
 fn found(policy: HistoryPolicy) -> Vec<Entry> {
     let mut founder = Peer::new(FOUNDER, GroupId::from_bytes([0; 32]));
-    vec![founder.compose(|author, _, _| author.create("kin", policy)).expect("the name fits")]
+    vec![founder.compose(|author, _, _| author.create("kin", &kinlog_core::Founding::new(policy, kinlog_core::Format::V1))).expect("the name fits")]
 }
 
 /// Makes each identity in turn run its command, or publish a message if it has none.

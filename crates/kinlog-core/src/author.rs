@@ -1,25 +1,26 @@
 //! Composes and signs an identity's own entries.
 //!
 //! A membership entry names all the tips that its writer holds, so its past is exactly what the
-//! writer knew. It is written under the writer's most senior live seat that allows it. A message
-//! names only its epoch, its seat and the writer's previous message.
+//! writer knew. It is written under its person's most senior live seat that allows it. A message
+//! names only its epoch, its seats and the writer's previous message.
 
 use rand::CryptoRng;
 use serde_bytes::Bytes;
 
+use crate::card::Card;
 use crate::cbor::{self, CborError};
 use crate::commands::Refusal;
 use crate::crypto::{EpochKey, Nonce, Secrets};
 use crate::entry::{
-    Body, Ciphertext, Create, Entry, EpochInit, Header, HistoryPolicy, Kind, Malformed, ReAdd,
-    SUITE, SeatRef, Stamp, Tip,
+    Body, Ciphertext, Create, Entry, EpochInit, Extensions, Format, Header, HistoryPolicy, Kind,
+    KnownExtension, Malformed, ReAdd, SUITE, SeatRef, Stamp, Tip,
 };
 use crate::group::Group;
-use crate::id::{EpochId, IdentityId};
-use crate::index::Position;
+use crate::id::{EntryId, EpochId, IdentityId};
+use crate::index::{DeviceIndex, Position};
 use crate::keyring::Keyring;
 use crate::limits;
-use crate::roster::Seat;
+use crate::roster::{Role, Seat};
 
 /// Poly1305 adds this much to a plain text.
 const TAG_BYTES: usize = 16;
@@ -29,10 +30,41 @@ const TAG_BYTES: usize = 16;
 pub enum Proposal {
     /// An entry that carries no key, so that its whole body is known in advance.
     Plain(Body),
+    /// The same, with extensions in its payload.
+    Extended(Body, Extensions),
     /// An `epoch-init` with a fresh key.
     EpochInit,
     /// One `re-add` of an epoch whose key is held.
     ReAdd(EpochId, Vec<IdentityId>),
+}
+
+/// How a group is founded.
+#[derive(Clone, Debug)]
+pub struct Founding {
+    /// What newcomers may read.
+    pub history: HistoryPolicy,
+    /// The format. In format 1, the fields below are ignored.
+    pub format: Format,
+    /// The founder's card, if it has one.
+    pub card: Option<Card>,
+    /// Whether the group is an account's list of devices.
+    pub is_account: bool,
+}
+
+impl Founding {
+    /// A group whose founder is a bare id.
+    pub fn new(history: HistoryPolicy, format: Format) -> Self {
+        Self { history, format, card: None, is_account: false }
+    }
+}
+
+/// The seats that a header names. The person's seat is left out if the entry needs no role, or if it is at
+/// the same place.
+#[derive(Clone, Copy)]
+struct NamedSeats<'a> {
+    me: DeviceIndex,
+    device_seat: &'a Seat,
+    seat: Option<&'a Seat>,
 }
 
 /// What is needed to write an entry, apart from the group itself.
@@ -47,11 +79,19 @@ pub struct Author<'a> {
 
 impl Author<'_> {
     /// Composes the `create` entry of a new group.
-    pub fn create(&mut self, name: &str, history: HistoryPolicy) -> Result<Entry, Refusal> {
+    pub fn create(&mut self, name: &str, founding: &Founding) -> Result<Entry, Refusal> {
         Refusal::unless_within("bytes in a name", name.len(), limits::NAME_BYTES)?;
+        let &Founding { history, format, ref card, is_account } = founding;
         let create =
             Create { name: name.into(), salt: Nonce::random(self.rng), suite: SUITE, history };
-        self.sign(Header::new(Kind::CREATE, self.secrets.id(), self.time), Body::Create(create))
+        let mut extensions = Extensions::new();
+        if format >= Format::V2 {
+            KnownExtension::Format.write(&mut extensions, &format.number());
+            card.iter().for_each(|card| KnownExtension::Card.write(&mut extensions, card));
+            KnownExtension::Account.flag(&mut extensions, is_account);
+        }
+        let header = Header::new(Kind::CREATE, self.secrets.id(), self.time);
+        self.sign(header, Body::Create(create), extensions)
     }
 
     /// Returns a `merge` entry if the group has more tips than one entry can name. The caller must
@@ -61,11 +101,13 @@ impl Author<'_> {
         if tips.len() <= limits::DEPENDENCIES {
             return Ok(None);
         }
-        let seat = self.seat(group, false)?;
-        let seated = tips.iter().copied().rfind(|&tip| group.history.leads_to(seat.entry, &[tip]));
+        let seats = self.seats(group, None)?;
+        let given = seats.device_seat.entry;
+        let seated = tips.iter().copied().rfind(|&tip| group.history.leads_to(given, &[tip]));
         let others = tips.iter().copied().filter(|&tip| Some(tip) != seated);
         let named = seated.into_iter().chain(others).take(limits::DEPENDENCIES);
-        self.sign(self.membership_header(group, Kind::MERGE, seat, named), Body::Merge).map(Some)
+        let header = self.membership_header(group, seats, named);
+        self.sign(header, Body::Merge, Extensions::new()).map(Some)
     }
 
     /// Composes a membership entry that has all held ones in its past. [`Author::merge`] must have
@@ -76,23 +118,31 @@ impl Author<'_> {
         keys: &Keyring,
         proposal: Proposal,
     ) -> Result<Entry, Refusal> {
-        let as_admin =
-            matches!(&proposal, Proposal::Plain(body) if body.needs_admin(self.secrets.id()));
-        let seat = self.seat(group, as_admin)?;
+        let person = group.people().person_of(&self.secrets.id()).ok_or(Refusal::NotMember)?;
+        let role = match &proposal {
+            Proposal::Plain(Body::RejectKey(_) | Body::Admit(_)) => None,
+            Proposal::Plain(body) | Proposal::Extended(body, _) => {
+                Some(if body.needs_admin(person) { Role::Admin } else { Role::Reader })
+            }
+            Proposal::EpochInit | Proposal::ReAdd(..) => None,
+        };
         let tips = group.history.tips().iter().copied();
         // An `epoch-init` commits to its header's previous entry, so the kind is filled in
         // afterwards.
-        let header = self.membership_header(group, Kind::MERGE, seat, tips);
-        let body = match proposal {
-            Proposal::Plain(body) => body,
-            Proposal::EpochInit => self.epoch_init(group, keys, &header),
-            Proposal::ReAdd(epoch, members) => self.readd(group, keys, epoch, &members)?,
+        let header = self.membership_header(group, self.seats(group, role)?, tips);
+        let none = Extensions::new();
+        let (body, extensions) = match proposal {
+            Proposal::Plain(body) => (body, none),
+            Proposal::Extended(body, extensions) => (body, extensions),
+            Proposal::EpochInit => (self.epoch_init(group, keys, &header), none),
+            Proposal::ReAdd(epoch, members) => (self.readd(group, keys, epoch, &members)?, none),
         };
-        self.sign(Header { kind: body.kind(), ..header }, body)
+        let critical = matches!(body, Body::Upgrade);
+        self.sign(Header { kind: body.kind(), critical, ..header }, body, extensions)
     }
 
     /// Composes one entry with 1 to [`limits::BATCH_MESSAGES`] messages, in an epoch whose key is
-    /// held.
+    /// held. They are published as a member.
     pub fn publish(
         &mut self,
         group: &Group,
@@ -100,12 +150,29 @@ impl Author<'_> {
         epoch: EpochId,
         bodies: &[&[u8]],
     ) -> Result<Entry, Refusal> {
-        let seat = self.seat(group, false)?;
-        let branches = group.branches(seat.device);
+        self.publish_as(Role::Member, group, keys, epoch, bodies)
+    }
+
+    /// As [`Author::publish`], as a member or as an admin.
+    pub fn publish_as(
+        &mut self,
+        role: Role,
+        group: &Group,
+        keys: &Keyring,
+        epoch: EpochId,
+        bodies: &[&[u8]],
+    ) -> Result<Entry, Refusal> {
+        group.check_publisher(self.secrets.id(), role == Role::Admin)?;
+        let seats = self.seats(group, Some(role))?;
+        let branches = group.branches(seats.me);
         let prev = branches.iter().map(|branch| branch.tip).max();
         let clock =
             group.clocks.next(branches.iter().map(|branch| branch.clock).max().unwrap_or(0));
-        let mut header = self.header(group, Kind::MESSAGE, seat, prev);
+        let mut header = self.header(group, Kind::MESSAGE, seats, prev);
+        KnownExtension::AsAdmin.flag(&mut header.extensions, role == Role::Admin);
+        if !header.extensions.is_empty() {
+            header.deps = further_deps(group, seats, epoch);
+        }
         header.stamp = Some(Stamp { epoch, clock, count: bodies.len() as u16 });
 
         let mut text = cbor::encode(&Vec::from_iter(bodies.iter().map(|body| Bytes::new(body))));
@@ -117,7 +184,11 @@ impl Author<'_> {
         let key = keys.key(group, epoch).expect("a writer holds the epoch that it chose");
         let nonce = Nonce::random(self.rng);
         let encrypted = key.encrypt(epoch, &nonce, &header.associated_data(), text);
-        self.sign(header, Body::Message(Ciphertext { nonce, encrypted: encrypted.into() }))
+        self.sign(
+            header,
+            Body::Message(Ciphertext { nonce, encrypted: encrypted.into() }),
+            Extensions::new(),
+        )
     }
 
     fn epoch_init(&mut self, group: &Group, keys: &Keyring, header: &Header) -> Body {
@@ -153,44 +224,85 @@ impl Author<'_> {
         Ok(Body::ReAdd(ReAdd { epoch, nonce, keys }))
     }
 
-    fn seat<'g>(&self, group: &'g Group, admin: bool) -> Result<&'g Seat, Refusal> {
-        group.check_writer(self.secrets.id())?;
-        let me = group.device(&self.secrets.id());
-        me.and_then(|me| group.roster.senior_seat(&group.history, me, admin))
-            .ok_or(Refusal::NotAdmin)
+    /// The seats under which to write an entry that needs a `role`, or only a device seat.
+    fn seats<'g>(&self, group: &'g Group, role: Option<Role>) -> Result<NamedSeats<'g>, Refusal> {
+        let Group { roster, history, .. } = group;
+        group.check_signer(self.secrets.id())?;
+        let me = group.device(&self.secrets.id()).ok_or(Refusal::NotMember)?;
+        let Some(role) = role else {
+            let senior = roster.senior_device_seat(history, me).ok_or(Refusal::NotMember)?;
+            return Ok(NamedSeats { me, device_seat: roster.seats.get(senior), seat: None });
+        };
+        let under = roster.seats_for(history, me, role).ok_or(Refusal::NotAdmin)?;
+        let [seat, device_seat] = [under.seat, under.device_seat].map(|it| roster.seats.get(it));
+        Ok(NamedSeats {
+            me,
+            device_seat,
+            seat: (seat.place() != device_seat.place()).then_some(seat),
+        })
     }
 
+    /// The header of a `merge` of some tips.
     fn membership_header(
         &self,
         group: &Group,
-        kind: Kind,
-        seat: &Seat,
+        seats: NamedSeats<'_>,
         tips: impl Iterator<Item = Position>,
     ) -> Header {
         let history = &group.history;
-        let prev = history.log_tips(seat.device).next_back().map(|tip| history.tip(tip));
-        let mut header = self.header(group, kind, seat, prev);
+        let prev = history.log_tips(seats.me).next_back().map(|tip| history.tip(tip));
+        let mut header = self.header(group, Kind::MERGE, seats, prev);
         header.deps = tips.map(|tip| history.node(tip).id).collect();
         header.deps.sort_unstable();
         header
     }
 
-    fn header(&self, group: &Group, kind: Kind, seat: &Seat, prev: Option<Tip>) -> Header {
+    fn header(
+        &self,
+        group: &Group,
+        kind: Kind,
+        seats: NamedSeats<'_>,
+        prev: Option<Tip>,
+    ) -> Header {
+        let name =
+            |seat: &Seat| SeatRef { entry: group.history.node(seat.entry).id, index: seat.index };
+        let mut extensions = Extensions::new();
+        seats.seat.iter().for_each(|seat| KnownExtension::Seat.write(&mut extensions, &name(seat)));
         Header {
             group: Some(group.id()),
             seq: prev.map_or(1, |prev| prev.seq + 1),
             prev: prev.map(|prev| prev.id),
-            seat: Some(SeatRef { entry: group.history.node(seat.entry).id, index: seat.index }),
+            seat: Some(name(seats.device_seat)),
+            extensions,
             ..Header::new(kind, self.secrets.id(), self.time)
         }
     }
 
-    fn sign(&self, header: Header, body: Body) -> Result<Entry, Refusal> {
-        Entry::sign(header, body, self.secrets.identity()).map_err(|error| match error {
-            Malformed::Encoding(CborError::TooLarge { size, limit }) => {
-                Refusal::TooLarge { what: "bytes in an entry", size, limit }
+    fn sign(&self, header: Header, body: Body, extensions: Extensions) -> Result<Entry, Refusal> {
+        Entry::sign_with(header, body, extensions, self.secrets.identity()).map_err(|error| {
+            match error {
+                Malformed::Encoding(CborError::TooLarge { size, limit }) => {
+                    Refusal::TooLarge { what: "bytes in an entry", size, limit }
+                }
+                other => unreachable!("a command let a malformed entry through: {other}"),
             }
-            other => unreachable!("a command let a malformed entry through: {other}"),
         })
     }
+}
+
+/// What a message with extensions must name so that they count: the entry that gave its person's seat,
+/// and an `upgrade`. Either is left out if it is in the past of the message's device seat or epoch.
+fn further_deps(group: &Group, seats: NamedSeats<'_>, epoch: EpochId) -> Vec<EntryId> {
+    let history = &group.history;
+    let mut parents = Vec::from_iter(group.position(&epoch.entry()));
+    parents.push(seats.device_seat.entry);
+    let implied = parents.len();
+    let seat = seats.seat.map(|seat| seat.entry).filter(|&at| !history.leads_to(at, &parents));
+    parents.extend(seat);
+    if group.formats.after(history, &parents) < Format::V2 {
+        parents.extend(group.formats.changes().first());
+    }
+    let mut deps = Vec::from_iter(parents[implied..].iter().map(|&at| history.node(at).id));
+    deps.sort_unstable();
+    deps
 }

@@ -106,7 +106,7 @@ id!(
 );
 
 id!(
-    /// The id by which the issuer of an invitation lists and revokes it. Unlike the token, it is
+    /// The id by which an admin lists and revokes an invitation. Unlike the token, it is
     /// not secret.
     InvitationId, 16, "kinticket", "an invitation"
 );
@@ -122,6 +122,14 @@ impl EpochId {
     /// The entry that started the epoch.
     pub const fn entry(self) -> EntryId {
         EntryId(self.0)
+    }
+}
+
+impl InvitationId {
+    /// The id of the invitation that an `invite` entry opens.
+    #[doc(hidden)]
+    pub fn of_invite(entry: EntryId) -> Self {
+        Self(*entry.0.first_chunk().expect("an entry's id is the longer one"))
     }
 }
 

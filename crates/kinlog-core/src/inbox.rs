@@ -2,7 +2,7 @@
 //!
 //! An entry is admitted, together with its past, if one of these holds:
 //!
-//! - Its author, or a peer that sent it, is a member.
+//! - Its author, or a peer that sent it, is a member or a live recovery key.
 //! - This node is joining the group, and the entry came from the peer that it is joining through.
 //! - It is a former member's message that would show, that brings in nothing but its author's
 //!   earlier messages, and that is inside a cut or came from a replica.
@@ -17,8 +17,8 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use crate::entry::{Entry, Tip};
-use crate::group::Group;
+use crate::entry::{Entry, Format, Tip};
+use crate::group::{Group, Published};
 use crate::id::{EntryId, IdentityId};
 use crate::limits;
 use crate::messages::{IndexError, MessageIndex};
@@ -30,6 +30,8 @@ pub struct Source {
     pub peer: IdentityId,
     /// Whether this node was told to join through it.
     pub introducer: bool,
+    /// Whether it runs a release that knows only format 1.
+    pub is_old: bool,
 }
 
 /// The entries of one group that have arrived and have not been admitted. They are never served or
@@ -248,9 +250,13 @@ impl Inbox {
         let Waiting { entry, sources, .. } = &self.waiting[&id];
         let header = entry.header();
         let joining = group.role(&self.me).is_none() && !group.is_replica(&self.me);
-        let is_trusted =
-            |source: &Source| group.is_member(&source.peer) || (joining && source.introducer);
-        if group.is_member(&header.author) || sources.iter().any(is_trusted) {
+        // An old release takes a removed device for a member, and would vouch for its entries.
+        let vouches = |source: &Source| {
+            group.people().can_sign(&source.peer)
+                && (!source.is_old || group.format() == Format::V1)
+        };
+        let is_trusted = |source: &Source| vouches(source) || (joining && source.introducer);
+        if group.people().can_sign(&header.author) || sources.iter().any(is_trusted) {
             return true;
         }
         // A former member's message must bring in nothing but its own earlier messages. That is
@@ -266,14 +272,10 @@ impl Inbox {
                 .prev
                 .and_then(|prev| self.waiting.get(&prev))
                 .is_some_and(|prev| !is_earlier_message(prev));
-        let inside_a_cut = || {
-            group
-                .seat_of(header)
-                .is_some_and(|seat| group.cuts(seat, entry.tip(), None).any(|inside| inside))
-        };
+        let from_replica = || sources.iter().any(|source| group.is_replica(&source.peer));
         let is_admitted = !brings_more
-            && group.shows(entry, None)
-            && (inside_a_cut() || sources.iter().any(|source| group.is_replica(&source.peer)));
+            && Published::of(group, entry)
+                .is_some_and(|it| it.shows(None) && (it.is_named_by_a_cut() || from_replica()));
         self.waiting.entry(id).and_modify(|waiting| waiting.brings_more = brings_more);
         is_admitted
     }

@@ -1,6 +1,6 @@
-//! Invitation tokens, and the rules by which their issuer redeems them.
+//! Invitation tokens, and the rules by which their issuer redeems those of format 1.
 //!
-//! A token admits its bearer until it expires, is revoked or is used up, and only while its issuer
+//! Such a token admits its bearer until it expires, is revoked or is used up, and only while its issuer
 //! is an admin. It never undoes an exclusion that came after it was issued. For example, Carol
 //! joins with a token that has ten uses, and is then excluded. She cannot use it again, and since
 //! she could do so under a new identity, neither can anybody else.
@@ -11,14 +11,17 @@ use rand::CryptoRng;
 use serde::{Deserialize, Serialize};
 use zeroize::{ZeroizeOnDrop, Zeroizing};
 
+use crate::card::Newcomer;
 use crate::cbor;
+use crate::crypto::Identity;
 use crate::group::Group;
-use crate::id::{GroupId, IdentityId, InvitationId, ParseIdError};
+use crate::id::{EntryId, GroupId, IdentityId, InvitationId, ParseIdError};
 use crate::index::Position;
 use crate::roster::Role;
 use crate::text;
 
 const PREFIX: &str = "kininvite";
+const LINK_PREFIX: &str = "kinlink";
 /// Bech32's checksum covers 1,023 characters, which is a little more than this many bytes.
 const TOKEN_BYTES: usize = 620;
 
@@ -27,12 +30,33 @@ const TOKEN_BYTES: usize = 620;
 pub struct Token {
     /// The group.
     pub group: GroupId,
-    /// The only identity that can redeem it.
+    /// Who made it. In format 1, only that identity can redeem it.
     pub issuer: IdentityId,
     /// Where the issuer listens, each as `HOST:PORT`.
     pub hosts: Vec<String>,
-    /// Shows the issuer that its bearer was invited.
+    /// Shows that its bearer was invited.
     pub secret: TokenSecret,
+    /// What a token of format 2 adds. One of format 1 lacks the field.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub open: Option<OpenInvite>,
+}
+
+/// The part of a token by which any member can redeem it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OpenInvite {
+    /// The `invite` entry.
+    pub invite: EntryId,
+    /// Replicas and members to try besides the issuer, each with a `HOST:PORT`.
+    pub peers: Vec<(IdentityId, String)>,
+}
+
+/// What a new device needs in order to be linked to an account.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LinkToken {
+    /// The account.
+    pub account: IdentityId,
+    /// An invitation to the account's own group, which only its issuer redeems.
+    pub token: Token,
 }
 
 /// The random part of a token. It is zeroized when dropped, and never printed.
@@ -57,7 +81,7 @@ pub struct Issued {
     pub revoked: bool,
 }
 
-/// Why an issuer does not honour a token.
+/// Why a token is not honoured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum TokenRefusal {
@@ -82,22 +106,43 @@ pub enum TokenRefusal {
     /// The issuer can no longer add anyone.
     #[error("the issuer is no longer an admin of the group: ask an admin for a new invitation")]
     IssuerNotAdmin,
+    /// The bearer's account is in the group already.
+    #[error(
+        "this account is in the group already: connect to one of its other devices, which adds this one, or recover it with its phrase"
+    )]
+    AccountInGroup,
+    /// The bearer, or a device through which it was linked, has been removed.
+    #[error(
+        "this device has been removed from its account: give it a new identity, and link it again"
+    )]
+    DeviceRemoved,
+    /// The peer can neither admit the bearer nor keep its request.
+    #[error("the peers that answered cannot take the request now: try again later")]
+    Unavailable,
 }
 
 impl Token {
-    /// A token with a fresh secret, and as many of the first `hosts` as fit.
+    /// A token with as many of the first addresses as fit. The longer of its two lists is shortened first.
     pub fn new(
         group: GroupId,
         issuer: IdentityId,
         hosts: Vec<String>,
-        rng: &mut dyn CryptoRng,
+        secret: TokenSecret,
+        open: Option<OpenInvite>,
     ) -> Self {
-        let mut token = Self { group, issuer, hosts, secret: TokenSecret([0; 32]) };
-        while cbor::encode(&token).len() > TOKEN_BYTES {
-            token.hosts.pop();
+        let mut token = Self { group, issuer, hosts, secret, open };
+        while cbor::encoded_len(&token) > TOKEN_BYTES {
+            match token.open.as_mut().filter(|open| open.peers.len() >= token.hosts.len()) {
+                Some(open) => _ = open.peers.pop(),
+                None => _ = token.hosts.pop(),
+            }
         }
-        rng.fill_bytes(&mut token.secret.0);
         token
+    }
+
+    /// The id by which it is listed and revoked.
+    pub fn id(&self) -> InvitationId {
+        self.open.as_ref().map_or_else(|| self.secret.id(), |it| InvitationId::of_invite(it.invite))
     }
 
     /// Reads what [`Token::expose_text`] gave, as people paste it.
@@ -112,8 +157,33 @@ impl Token {
     }
 }
 
+impl LinkToken {
+    /// Reads what [`LinkToken::expose_text`] gave, as people paste it.
+    pub fn from_text(text: &str) -> Result<Self, ParseIdError> {
+        let bytes = Zeroizing::new(text::decode(text, LINK_PREFIX, "a token that links a device")?);
+        cbor::decode(&bytes, text::MAX_BYTES).map_err(|_| ParseIdError::Mistyped)
+    }
+
+    /// The token as Bech32. Whoever has that can become a device of the account.
+    pub fn expose_text(&self) -> String {
+        text::encode(LINK_PREFIX, &Zeroizing::new(cbor::encode(self)))
+    }
+}
+
 impl TokenSecret {
-    /// An id for the invitation that does not reveal the secret.
+    /// A fresh secret.
+    pub fn random(rng: &mut dyn CryptoRng) -> Self {
+        let mut secret = Self([0; 32]);
+        rng.fill_bytes(&mut secret.0);
+        secret
+    }
+
+    /// The key that signs requests to join. Its public half is in the `invite`.
+    pub fn signing_key(&self) -> Identity {
+        Identity::from_seed(&Zeroizing::new(blake3::derive_key("kinlog 2 invitation key", &self.0)))
+    }
+
+    /// An id for an invitation of format 1 that does not reveal the secret.
     pub fn id(&self) -> InvitationId {
         let hash = blake3::derive_key("kinlog 1 invitation id", &self.0);
         InvitationId::from_bytes(*hash.first_chunk().expect("a hash is longer than an id"))
@@ -157,13 +227,18 @@ impl Issued {
         if group.is_member(&bearer) {
             return Ok(false);
         }
-        let seats =
-            group.device(&bearer).into_iter().flat_map(|device| group.roster.seats_of(device));
+        let seats = group
+            .device(&bearer)
+            .into_iter()
+            .flat_map(|device| group.roster.seats.of_device(device));
         // Leaving bars nobody: it ends no token, so the bearer could come back as a new identity.
         let excludes =
             |&ender: &Position| ender >= self.issued_at && group.author_of(ender) != bearer;
         if seats.flat_map(|seat| &seat.enders).any(excludes) {
             return Err(TokenRefusal::BearerExcluded);
+        }
+        if group.people().is_disowned(&Newcomer::Id(bearer)) {
+            return Err(TokenRefusal::DeviceRemoved);
         }
         self.refusal(group, issuer, now).map_or(Ok(true), Err)
     }

@@ -27,6 +27,7 @@ pub mod sync;
 pub mod text;
 
 mod author;
+mod card;
 mod commands;
 mod devices;
 mod epochs;
@@ -38,17 +39,19 @@ mod index;
 mod keyring;
 mod messages;
 mod planner;
+mod request;
 mod roster;
 #[cfg(test)]
 mod testing;
 mod watcher;
 mod work;
 
-pub use author::{Author, Proposal};
-pub use commands::{Announced, Command, Refusal};
-pub use entry::{Entry, Malformed, UnverifiedEntry};
+pub use author::{Author, Founding, Proposal};
+pub use card::{Card, Link, Newcomer};
+pub use commands::{Announced, Command, Keep, Refusal};
+pub use entry::{Entry, Format, Malformed, UnverifiedEntry};
 pub use group::{
-    Access, Applied, ApplyError, Cause, Group, Highlights, Holding, LogTip, Owed, RoleChange, Span,
+    Access, Applied, ApplyError, Cause, Group, Highlights, Holding, InviteState, Invites, LogTip, Owed, People, Published, RoleChange, Span,
     Tips,
 };
 pub use history::Past;
@@ -58,5 +61,6 @@ pub use index::{BranchNo, DeviceIndex, Position};
 pub use keyring::{Keyring, Unreadable};
 pub use messages::{Branch, Clocks, IndexError, LogBranch, MessageIndex};
 pub use planner::{Plan, Step, plan};
+pub use request::{Claim, JoinRequest};
 pub use roster::Role;
 pub use watcher::{Timeouts, Transition, Watcher};

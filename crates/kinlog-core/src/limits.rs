@@ -13,8 +13,15 @@ pub const BATCH_MESSAGES: usize = 1024;
 pub const BATCH_BYTES: usize = 256 << 10;
 /// Bytes in a group's name.
 pub const NAME_BYTES: usize = 256;
-/// Identities that one `add-member`, `demote` or `exclude-member` lists.
+/// Identities that one `add-member`, `demote`, `exclude-member` or `remove-device` lists.
 pub const LISTED: usize = 100_000;
+/// Devices on one card: its holder, and those through which that was linked.
+pub const CARD_DEVICES: usize = 16;
+/// Places in one `add-device`.
+pub const ADDED_DEVICES: usize = 256;
+/// Devices that a writer lists in one `remove-device`, and devices of one person to which it gives cuts.
+/// With full cuts they fit in an entry, so no number of devices keeps a person from being excluded.
+pub const CUT_DEVICES: usize = 4096;
 /// Members to whom one `re-add` hands a key.
 pub const READD_MEMBERS: usize = 256;
 /// Earlier keys that a writer wraps in one `epoch-init`. At 87 bytes each they fit in an entry, with

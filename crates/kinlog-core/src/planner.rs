@@ -153,15 +153,15 @@ mod tests {
         use HistoryPolicy::{FromJoin, Shared};
         for (policy, rejects) in [(Shared, false), (Shared, true), (FromJoin, false)] {
             let mut node = TestNode::new(policy);
-            node.run_checking(Command::Add(vec![id(BOB)]), check_cost);
+            node.run_checking(Command::add(vec![id(BOB)]), check_cost);
             if rejects {
                 let reject =
                     RejectKey { epoch: node.group.preferred().unwrap(), sealer: id(ALICE) };
                 node.write_as(BOB, Proposal::Plain(Body::RejectKey(reject)));
             }
             for guest in 2..=21 {
-                node.run_checking(Command::Add(vec![id(guest)]), check_cost);
-                node.run_checking(Command::Exclude(vec![id(guest)]), check_cost);
+                node.run_checking(Command::add(vec![id(guest)]), check_cost);
+                node.run_checking(Command::exclude(vec![id(guest)]), check_cost);
             }
             assert!(node.group.epoch_count() > 20 && node.group.is_settled());
         }

@@ -12,7 +12,7 @@ use crate::limits::READD_MEMBERS;
 use crate::sync::frame::Announce;
 use crate::sync::{Archive, Context, SessionContext};
 use crate::{
-    Access, Announced, Author, BranchNo, Command, DeviceIndex, Entry, Group, GroupId, IdentityId,
+    Access, Announced, Author, BranchNo, Command, DeviceIndex, Entry, Format, Founding, Group, GroupId, IdentityId,
     IndexError, Keyring, LogTip, MessageIndex, Position, Proposal, Span, plan,
 };
 
@@ -48,7 +48,7 @@ impl TestNode {
     pub(crate) fn new(policy: HistoryPolicy) -> Self {
         let mut secrets = secrets(ALICE);
         let mut rng = ChaCha8Rng::seed_from_u64(1);
-        let create = author(&mut secrets, &mut rng).create("kin", policy).unwrap();
+        let create = author(&mut secrets, &mut rng).create("kin", &Founding::new(policy, Format::V1)).unwrap();
         let mut node = Self {
             group: Group::new(create.group()),
             keys: Keyring::default(),
@@ -64,7 +64,7 @@ impl TestNode {
     /// A settled group of Alice and one more member.
     pub(crate) fn with_member(who: u8) -> Self {
         let mut node = Self::new(HistoryPolicy::Shared);
-        node.run(Command::Add(vec![id(who)]));
+        node.run(Command::add(vec![id(who)]));
         node
     }
 
@@ -116,7 +116,7 @@ impl TestNode {
     }
 
     pub(crate) fn context(&self) -> Context<'_> {
-        Context { now: Duration::ZERO, me: self.secrets.id(), archive: self }
+        Context { now: Duration::ZERO, me: self.secrets.id(), archive: self, recovery_key: None }
     }
 
     pub(crate) fn session(&self, peer: u8) -> SessionContext<'_> {

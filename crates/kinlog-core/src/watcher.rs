@@ -87,7 +87,19 @@ impl Watcher {
         let Some(step) = step else {
             return self.timer.take().map(|_| Transition::Disarmed);
         };
-        let replacing = *step == Step::ReplaceEpoch;
+        self.arm(now, *step == Step::ReplaceEpoch, members, interrupted, rng)
+    }
+
+    /// As [`Watcher::handle_plan`], for any work that is owed. `replacing` says that it needs the longer
+    /// wait of [`Step::ReplaceEpoch`].
+    pub fn arm(
+        &mut self,
+        now: Duration,
+        replacing: bool,
+        members: usize,
+        interrupted: bool,
+        rng: &mut dyn CryptoRng,
+    ) -> Option<Transition> {
         if let Some(timer) = &mut self.timer {
             timer.replacing = replacing;
             return None;

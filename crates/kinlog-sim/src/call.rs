@@ -1,36 +1,41 @@
 //! A call on a [`Group`] as data, so that scenarios and random runs can make it on any node.
 
-use kinlog::{Error, ExcludeOptions, Group, IdentityId, MessageId};
+use kinlog::{Error, ExcludeOptions, Group, IdentityId, MessageId, Newcomer, Role};
 
 /// One of the methods of [`Group`] that write entries, with its arguments.
 pub(crate) enum GroupCall {
-    Add(Vec<IdentityId>),
-    AddAdmins(Vec<IdentityId>),
-    Promote(Vec<IdentityId>),
-    Demote(Vec<IdentityId>),
-    Exclude { who: Vec<IdentityId>, keep_messages: bool, defer: bool },
+    Add(Vec<Newcomer>, Role),
+    Promote(Vec<IdentityId>, Role),
+    Demote(Vec<IdentityId>, Role),
+    Exclude(Vec<IdentityId>, ExcludeOptions),
+    RemoveDevices(Vec<IdentityId>),
+    RestoreMessages(Vec<IdentityId>),
+    Upgrade,
     Leave,
     Rotate,
     Repair,
     Publish(String),
+    PublishAsAdmin(String),
 }
 
 impl GroupCall {
     /// Makes the call, and returns the id of the message if it published one.
     pub(crate) async fn make(&self, group: &Group) -> Result<Option<MessageId>, Error> {
         match self {
-            Self::Add(who) => group.add(who.clone()).await?,
-            Self::AddAdmins(who) => group.add_admins(who.clone()).await?,
-            Self::Promote(who) => group.promote(who.clone()).await?,
-            Self::Demote(who) => group.demote(who.clone()).await?,
-            Self::Exclude { who, keep_messages, defer } => {
-                let options = ExcludeOptions::new().keep_messages(*keep_messages).defer(*defer);
-                group.exclude_with(who.clone(), options).await?;
+            Self::Add(who, role) => _ = group.add_as(who.clone(), *role).await?,
+            Self::Promote(who, role) => group.promote_to(who.clone(), *role).await?,
+            Self::Demote(who, role) => group.demote_to(who.clone(), *role).await?,
+            Self::Exclude(who, options) => group.exclude_with(who.clone(), options.clone()).await?,
+            Self::RemoveDevices(who) => {
+                _ = group.remove_devices(who.clone(), ExcludeOptions::new()).await?
             }
+            Self::RestoreMessages(who) => group.restore_messages(who.clone()).await?,
+            Self::Upgrade => group.upgrade().await?,
             Self::Leave => group.leave().await?,
             Self::Rotate => group.rotate().await?,
             Self::Repair => _ = group.repair().await?,
             Self::Publish(body) => return group.publish(body).await.map(Some),
+            Self::PublishAsAdmin(body) => return group.publish_as_admin(body).await.map(Some),
         }
         Ok(None)
     }

@@ -50,7 +50,7 @@ pub(crate) async fn garble_keys(
             }
         }
         // `publish` writes its message after any repair. Every other call writes its own entry first.
-        if !matches!(call, GroupCall::Publish(_)) {
+        if !matches!(call, GroupCall::Publish(_) | GroupCall::PublishAsAdmin(_)) {
             call = GroupCall::Repair;
         }
     }

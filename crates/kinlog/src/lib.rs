@@ -4,7 +4,8 @@
 //! remaining member notices and finishes the job, and nobody who has seen the exclusion writes
 //! under the old key in the meantime.
 //!
-//! A [`Node`] owns one folder and one identity. It hands out a [`Group`] for each group.
+//! A [`Node`] owns one folder and one identity. It hands out a [`Group`] for each group, and an
+//! [`Account`] if the device is one of a person's several.
 //!
 //! ```
 //! # #[tokio::main] async fn main() -> Result<(), kinlog::Error> {
@@ -44,27 +45,28 @@ mod net;
 mod api;
 
 pub use api::{
-    Builder, Changes, Dial, Entries, Events, Exclusion, ExportOptions, Group, Holders, Inventory,
-    Messages, Node, Replay,
+    Account, Builder, Changes, DeviceRemoval, Dial, Entries, Events, Exclusion, ExportOptions,
+    Group, Holders, Inventory, Messages, Node, Recovered, Replay,
 };
 pub use kinlog_core::entry::HistoryPolicy;
 pub use kinlog_core::invitation::TokenRefusal;
 pub use kinlog_core::monitor::ReplicaFault;
 pub use kinlog_core::sync::{PeerState, RefusalReason};
 pub use kinlog_core::{
-    Cause, EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, Owed, ParseIdError,
-    Refusal, Role, Unreadable,
+    Cause, EntryId, EpochId, Format, GroupId, IdentityId, InvitationId, MessageId, Owed,
+    ParseIdError, Refusal, Role, Unreadable,
 };
 pub use net::{Pipe, Transport};
 pub use runtime::Pending;
 pub use types::{
-    Address, BackedUp, BundleError, Change, Confirmed, Connection, Consumer, Contact, Cursor,
-    CursorError, EntryInfo, Error, Event, EventKind, EventOptions, EventType, ExcludeOptions,
-    Excluded, Exported, Fault, ForgetOptions, Forgotten, Graph, GraphEntry, GroupOptions, Heights,
-    Identity, Imported, Invitation, InviteOptions, Key, LinkError, LinkErrorKind, Member, Message,
-    Metrics, Offer, Page, Peer, Policy, Progress, Replica, Replicas, Retry, Salvaged, Stage,
-    Status, StorageError, StorageErrorKind, Synced, Task, Token, Trace, UnreadableMessage,
-    Verified,
+    AccountError, Added, Address, BackedUp, BundleError, Card, Change, Confirmed, Connection,
+    Consumer, Contact, Cursor, CursorError, Device, EntryInfo, Error, Event, EventKind,
+    EventOptions, EventType, ExcludeOptions, Excluded, Exported, Fault, ForgetOptions, Forgotten,
+    Graph, GraphEntry, GroupOptions, Heights, Identity, Imported, Invitation, InviteOptions,
+    JoinOptions, Key, LinkError, LinkErrorKind, LinkToken, Member, Message, Metrics, Newcomer,
+    Offer, Page, Peer, Person, Phrase, PhraseError, Policy, Progress, RemoveOptions, Replica,
+    Replicas, Retry, Salvaged, Stage, Status, StorageError, StorageErrorKind, Synced, Task, Token,
+    Trace, UnreadableMessage, Verified,
 };
 
 /// The earlier name of [`RefusalReason`].

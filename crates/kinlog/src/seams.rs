@@ -32,7 +32,7 @@ pub async fn next_repair(node: &Node) -> Result<Option<Duration>, Error> {
 
 /// How many links a node has. Unlike [`Node::connections`], it counts two to one peer as two.
 pub async fn link_count(node: &Node) -> Result<usize, Error> {
-    node.handle().ask(|engine| Ok(engine.peers.link_count())).await
+    node.handle().ask(|engine| Ok(engine.peers.links().count())).await
 }
 
 /// How many members of a group the node has not yet computed a pairwise secret with.
@@ -48,4 +48,66 @@ pub async fn cold_members(node: &Node, group: GroupId) -> Result<usize, Error> {
 /// Has a node take a group from a peer, as if that peer had just honoured a token.
 pub async fn join_through(node: &Node, group: GroupId, peer: IdentityId) -> Result<(), Error> {
     node.handle().ask(move |engine| offers::join_through(&mut engine.db, group, peer)).await
+}
+
+/// The calls of a scenario that act on one group alone, with an account that has no group of its own.
+pub mod scenario {
+    use kinlog_core::crypto::Identity;
+    use kinlog_core::sync::Decision;
+    use kinlog_core::{Card, Command, GroupId, IdentityId};
+
+    use crate::api::{Node, removal};
+    use crate::engine::account;
+    use crate::engine::db::StoredAccount;
+    use crate::engine::invites::tokens;
+    use crate::types::{self, Address, Error, Token};
+
+    /// Gives a node the card with which it founds and joins groups.
+    pub async fn set_card(node: &Node, card: Card) -> Result<(), Error> {
+        let account = StoredAccount { id: card.account, group: None, card: Some(card) };
+        node.handle().ask(move |engine| engine.db.set_account(Some(account.clone()))).await
+    }
+
+    /// Adds devices to a node's own person.
+    pub async fn add_devices(node: &Node, group: GroupId, cards: Vec<Card>) -> Result<(), Error> {
+        let add = node.handle().change_group(true, move |engine| {
+            let own = account::own_card(&engine.db)?.ok_or(types::AccountError::None)?;
+            let command = Command::AddDevices(Some(Box::new(own)), cards.clone());
+            engine.command(group, &command).map(|_| (Some(group), ()))
+        });
+        add.await
+    }
+
+    /// Has a recovery key remove devices.
+    pub async fn remove_with(
+        node: &Node,
+        group: GroupId,
+        key: Identity,
+        who: Vec<IdentityId>,
+    ) -> Result<(), Error> {
+        removal::write(node.handle(), group, move |remover| remover.remove_named(&key, who.clone()))
+            .await
+            .map(drop)
+    }
+
+    /// Takes the groups of a recovery key from a peer.
+    pub async fn fetch_as(node: &Node, key: &Identity, peer: Address) -> Result<(), Error> {
+        removal::fetch_as(node.handle(), &mut node.visit(peer), key).await
+    }
+
+    /// Recovers in a group that is held.
+    pub async fn recover(node: &Node, group: GroupId, key: Identity) -> Result<(), Error> {
+        removal::write(node.handle(), group, move |remover| remover.recover(&key)).await.map(drop)
+    }
+
+    /// Has a member decide on a bearer's token. Nothing travels to the bearer.
+    pub async fn redeem(member: &Node, bearer: &Node, token: Token) -> Result<(), Error> {
+        let petition =
+            bearer.handle().ask(move |engine| tokens::petition(engine.writer(), &token.0)).await?;
+        let peer = bearer.id();
+        match member.handle().ask(move |engine| engine.decide(peer, &petition)).await? {
+            Some(Decision::Refused(refusal)) => Err(refusal.into()),
+            _ => Ok(()),
+        }
+    }
 }

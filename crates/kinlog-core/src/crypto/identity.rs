@@ -37,6 +37,14 @@ pub enum Purpose {
     Bundle,
     /// The hash of an address record's fields.
     Addresses,
+    /// The hash of an account and a device, by the key that links the device.
+    Link,
+    /// The same hash, by the device itself.
+    Consent,
+    /// The hash of a request to join.
+    Request,
+    /// The hash of two peers' ids, by a recovery key for which the first one acts.
+    Recovery,
 }
 
 impl Identity {
@@ -141,6 +149,10 @@ impl Purpose {
             Self::Entry => "kinlog 1 entry signature",
             Self::Bundle => "kinlog 1 bundle signature",
             Self::Addresses => "kinlog 2 address record signature",
+            Self::Link => "kinlog 2 card link signature",
+            Self::Consent => "kinlog 2 card consent signature",
+            Self::Request => "kinlog 2 request signature",
+            Self::Recovery => "kinlog 2 recovery signature",
         };
         [context.as_bytes(), hash].concat()
     }

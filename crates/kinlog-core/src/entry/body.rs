@@ -5,9 +5,15 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Extensions, Kind, Malformed, Validation, require};
+use super::{
+    AddDevice, Cuts, Extensions, Header, Invite, Kind, KnownExtension, Malformed, RemoveDevice,
+    Settings, Validation, require,
+};
+use crate::card::{Card, Newcomer};
 use crate::crypto::{Commitment, EncryptedKey, Nonce};
 use crate::id::{EntryId, EpochId, IdentityId};
+use crate::request::JoinRequest;
+use crate::roster::Role;
 use crate::{cbor, limits};
 
 /// The cipher suite that this release knows: Ed25519, X25519, BLAKE3 and XChaCha20-Poly1305.
@@ -20,11 +26,11 @@ pub enum Body {
     Message(Ciphertext),
     /// Founds a group, and seats its author as an admin.
     Create(Create),
-    /// Gives identities seats, which makes them members or admins.
+    /// Gives people seats, which makes them readers, members or admins.
     AddMember(Vec<NewSeat>),
-    /// Takes the admin role from identities.
+    /// Lowers people's roles.
     Demote(Vec<IdentityId>),
-    /// Ends identities' seats.
+    /// Ends people's seats.
     ExcludeMember(Vec<Excluded>),
     /// Starts an epoch.
     EpochInit(EpochInit),
@@ -36,7 +42,23 @@ pub enum Body {
     SetReplicas(Pool),
     /// Has no content. It joins tips when there are more than the next entry can name.
     Merge,
-    /// A kind from a later release.
+    /// Changes the group to format 2.
+    Upgrade,
+    /// Gives devices seats under its author's person.
+    AddDevice(AddDevice),
+    /// Ends device seats.
+    RemoveDevice(RemoveDevice),
+    /// Opens an invitation.
+    Invite(Invite),
+    /// Seats the bearer of an invitation.
+    Admit(Box<JoinRequest>),
+    /// Closes the invitation that this entry opened.
+    RevokeInvite(EntryId),
+    /// Has the messages inside its cuts show, though a revocation has withdrawn them.
+    RestoreMessages(Cuts),
+    /// Changes the group's settings.
+    SetSettings(Settings),
+    /// A kind from a later release, or one of format 2 whose payload does not decode.
     Unknown(Kind),
 }
 
@@ -88,7 +110,7 @@ pub struct NewSeat {
     pub identity: IdentityId,
     /// Whether it is an admin's.
     pub admin: bool,
-    /// Additions that later releases may define.
+    /// Its extensions.
     pub extensions: Extensions,
 }
 
@@ -152,6 +174,28 @@ pub struct Pool {
     pub copies: u16,
 }
 
+impl NewSeat {
+    /// A seat for a device and its person.
+    pub fn new(newcomer: &Newcomer, role: Role) -> Self {
+        let mut extensions = Extensions::new();
+        KnownExtension::Reader.flag(&mut extensions, role == Role::Reader);
+        newcomer.card().iter().for_each(|card| KnownExtension::Card.write(&mut extensions, card));
+        Self { identity: newcomer.device(), admin: role == Role::Admin, extensions }
+    }
+
+    /// A seat for a person, with no device seat.
+    pub fn alone(person: IdentityId, role: Role) -> Self {
+        let mut seat = Self::new(&Newcomer::Id(person), role);
+        KnownExtension::SeatOnly.flag(&mut seat.extensions, true);
+        seat
+    }
+
+    /// The card that it has in format 2.
+    pub fn card(&self) -> Option<Card> {
+        KnownExtension::Card.read(&self.extensions)
+    }
+}
+
 impl Ciphertext {
     /// The length of a payload with this encrypted batch and no extension.
     pub fn payload_len(encrypted: &[u8]) -> u64 {
@@ -174,15 +218,32 @@ impl Body {
             Self::RejectKey(_) => Kind::REJECT_KEY,
             Self::SetReplicas(_) => Kind::SET_REPLICAS,
             Self::Merge => Kind::MERGE,
+            Self::Upgrade => Kind::UPGRADE,
+            Self::AddDevice(_) => Kind::ADD_DEVICE,
+            Self::RemoveDevice(_) => Kind::REMOVE_DEVICE,
+            Self::Invite(_) => Kind::INVITE,
+            Self::Admit(_) => Kind::ADMIT,
+            Self::RevokeInvite(_) => Kind::REVOKE_INVITE,
+            Self::RestoreMessages(_) => Kind::RESTORE_MESSAGES,
+            Self::SetSettings(_) => Kind::SET_SETTINGS,
             Self::Unknown(kind) => *kind,
         }
     }
 
-    /// Whether `author` needs an admin's seat to write this. Excluding only oneself needs none.
-    pub fn needs_admin(&self, author: IdentityId) -> bool {
+    /// Whether a `person` needs an admin's seat to write this. Leaving needs none, and nor does
+    /// removing one's own devices.
+    pub fn needs_admin(&self, person: IdentityId) -> bool {
         match self {
-            Self::AddMember(_) | Self::Demote(_) | Self::SetReplicas(_) => true,
-            Self::ExcludeMember(list) => list.iter().any(|excluded| excluded.identity != author),
+            Self::AddMember(_)
+            | Self::Demote(_)
+            | Self::SetReplicas(_)
+            | Self::Upgrade
+            | Self::Invite(_)
+            | Self::RevokeInvite(_)
+            | Self::RestoreMessages(_)
+            | Self::SetSettings(_) => true,
+            Self::ExcludeMember(list) => list.iter().any(|excluded| excluded.identity != person),
+            Self::RemoveDevice(removal) => removal.devices.iter().any(|&(of, _)| of != person),
             _ => false,
         }
     }
@@ -196,6 +257,10 @@ impl Body {
             Self::ReAdd(readd) => readd.keys.iter().map(|(identity, _)| *identity).collect(),
             Self::RejectKey(reject) => vec![reject.sealer],
             Self::SetReplicas(pool) => pool.replicas.iter().map(|(id, _)| *id).collect(),
+            Self::AddDevice(added) => added.cards.iter().map(Card::device).collect(),
+            Self::RemoveDevice(removal) => removal.devices.iter().map(|&(_, id)| id).collect(),
+            Self::Admit(request) => vec![request.claim.bearer.device()],
+            Self::RestoreMessages(cuts) => cuts.iter().map(|&(id, _)| id).collect(),
             _ => Vec::new(),
         }
     }
@@ -225,11 +290,19 @@ impl Body {
             Self::ReAdd(body) => cbor::encode(&(body, extensions)),
             Self::RejectKey(body) => cbor::encode(&(body, extensions)),
             Self::SetReplicas(body) => cbor::encode(&(body, extensions)),
-            Self::Merge | Self::Unknown(_) => cbor::encode(&((), extensions)),
+            Self::AddDevice(body) => cbor::encode(&(body, extensions)),
+            Self::RemoveDevice(body) => cbor::encode(&(body, extensions)),
+            Self::Invite(body) => cbor::encode(&(body, extensions)),
+            Self::Admit(body) => cbor::encode(&(body, extensions)),
+            Self::RevokeInvite(body) => cbor::encode(&(body, extensions)),
+            Self::RestoreMessages(body) => cbor::encode(&(body, extensions)),
+            Self::SetSettings(body) => cbor::encode(&(body, extensions)),
+            Self::Merge | Self::Upgrade | Self::Unknown(_) => cbor::encode(&((), extensions)),
         }
     }
 
-    pub(super) fn decode(kind: Kind, bytes: &Bytes, validation: Validation) -> Decoded {
+    pub(super) fn decode(header: &Header, bytes: &Bytes, validation: Validation) -> Decoded {
+        let kind = header.kind;
         match kind {
             Kind::MESSAGE => decode_as(bytes, validation, |CiphertextRef { nonce, encrypted }| {
                 Self::Message(Ciphertext { nonce, encrypted: bytes.slice_ref(encrypted) })
@@ -243,8 +316,27 @@ impl Body {
             Kind::REJECT_KEY => decode_as(bytes, validation, Self::RejectKey),
             Kind::SET_REPLICAS => decode_as(bytes, validation, Self::SetReplicas),
             Kind::MERGE => decode_as(bytes, validation, |()| Self::Merge),
-            _ => Ok((Self::Unknown(kind), Extensions::new())),
+            _ => Ok(Self::decode_format_2(kind, bytes)
+                .filter(|_| header.stamp.is_none())
+                .unwrap_or((Self::Unknown(kind), Extensions::new()))),
         }
+    }
+
+    /// These payloads are held whether or not they are canonical, so even a stored one is checked.
+    fn decode_format_2(kind: Kind, bytes: &[u8]) -> Option<(Self, Extensions)> {
+        let full = Validation::Full;
+        let decoded = match kind {
+            Kind::UPGRADE => decode_as(bytes, full, |()| Self::Upgrade),
+            Kind::ADD_DEVICE => decode_as(bytes, full, Self::AddDevice),
+            Kind::REMOVE_DEVICE => decode_as(bytes, full, Self::RemoveDevice),
+            Kind::INVITE => decode_as(bytes, full, Self::Invite),
+            Kind::ADMIT => decode_as(bytes, full, Self::Admit),
+            Kind::REVOKE_INVITE => decode_as(bytes, full, Self::RevokeInvite),
+            Kind::RESTORE_MESSAGES => decode_as(bytes, full, Self::RestoreMessages),
+            Kind::SET_SETTINGS => decode_as(bytes, full, Self::SetSettings),
+            _ => return None,
+        };
+        decoded.ok()
     }
 
     /// The checks that need no other entry.

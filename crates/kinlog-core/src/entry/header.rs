@@ -1,16 +1,17 @@
 //! The signed part of an entry.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Malformed;
+use super::{Extensions, KnownExtension, Malformed};
 use crate::id::{EntryId, EpochId, GroupId, IdentityId};
 use crate::{cbor, limits};
 
-/// The format of entries that this release writes and reads.
+/// The version of the header. It is 1 in format 2 as well, so that older releases hold those entries.
 pub const VERSION: u16 = 1;
+
+pub(crate) const MESSAGE_WITH_DEPS: &str = "it is a message, but lists dependencies";
 
 /// Everything about an entry but its payload. Its hash is the entry's id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,9 +30,10 @@ pub struct Header {
     pub seq: u64,
     /// The entry before it in that log.
     pub prev: Option<EntryId>,
-    /// The membership tips that its writer held, in ascending order. Empty in the message log.
+    /// The membership tips that its writer held, in ascending order. A message has none, unless its
+    /// extensions need an entry in its past.
     pub deps: Vec<EntryId>,
-    /// The seat that it acts under; absent in `create`.
+    /// The place of the device seat that it acts under; absent in `create`.
     pub seat: Option<SeatRef>,
     /// Present in the message log, and only there.
     pub stamp: Option<Stamp>,
@@ -42,7 +44,7 @@ pub struct Header {
     pub payload_hash: [u8; 32],
     /// The payload's length.
     pub payload_len: u64,
-    /// Additions that later releases may define.
+    /// Its extensions.
     pub extensions: Extensions,
 }
 
@@ -51,10 +53,10 @@ pub struct Header {
 #[serde(transparent)]
 pub struct Kind(pub u16);
 
-/// Names a seat: the entry that gave it, and its place in that entry's list.
+/// Names a seat or a device seat: the entry that gave it, and its place in that entry's list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SeatRef {
-    /// The `create` or `add-member`.
+    /// The `create`, `add-member`, `add-device` or `admit`.
     pub entry: EntryId,
     /// The place, counted from 0.
     pub index: u32,
@@ -69,19 +71,6 @@ pub struct Stamp {
     pub clock: u64,
     /// How many messages it carries.
     pub count: u16,
-}
-
-/// Numbered additions. This release knows none.
-pub type Extensions = BTreeMap<u32, Extension>;
-
-/// One addition to a header, a seat or a payload.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Extension {
-    /// Whether a peer that does not know it must stop writing.
-    pub critical: bool,
-    /// Its content.
-    #[serde(with = "serde_bytes")]
-    pub value: Vec<u8>,
 }
 
 impl Header {
@@ -123,6 +112,10 @@ impl Header {
     pub(super) fn check(&self) -> Result<(), Malformed> {
         let founding = self.kind == Kind::CREATE;
         let in_message_log = self.stamp.is_some();
+        let may_have_deps = !in_message_log
+            || [KnownExtension::Seat, KnownExtension::AsAdmin]
+                .iter()
+                .any(|known| known.is_in(&self.extensions));
         let count = self.stamp.map_or(1, |stamp| usize::from(stamp.count));
         super::require([
             (
@@ -140,9 +133,9 @@ impl Header {
                 "it depends on more than 256 tips (latest entries)",
             ),
             (self.deps.is_sorted_by(|a, b| a < b), "its dependencies are not in ascending order"),
-            (!in_message_log || self.deps.is_empty(), "it is a message, but lists dependencies"),
+            (may_have_deps || self.deps.is_empty(), MESSAGE_WITH_DEPS),
             (
-                self.kind.name().is_none() || in_message_log == (self.kind == Kind::MESSAGE),
+                !self.kind.is_of_format_1() || in_message_log == (self.kind == Kind::MESSAGE),
                 "its kind belongs in the other log: messages and membership changes are kept apart",
             ),
             ((1..=limits::BATCH_MESSAGES).contains(&count), "it must carry 1 to 1,024 messages"),
@@ -177,6 +170,21 @@ kinds! {
     7 REJECT_KEY "reject-key",
     8 SET_REPLICAS "set-replicas",
     9 MERGE "merge",
+    10 UPGRADE "upgrade",
+    11 ADD_DEVICE "add-device",
+    12 REMOVE_DEVICE "remove-device",
+    13 INVITE "invite",
+    14 ADMIT "admit",
+    15 REVOKE_INVITE "revoke-invite",
+    16 RESTORE_MESSAGES "restore-messages",
+    17 SET_SETTINGS "set-settings",
+}
+
+impl Kind {
+    /// Whether format 1 defines it.
+    pub fn is_of_format_1(self) -> bool {
+        self.0 <= Self::MERGE.0
+    }
 }
 
 impl fmt::Display for Kind {

@@ -4,11 +4,14 @@
 //! hash of the header, which includes the hash of the payload, and the signature is over that id.
 
 mod body;
+mod extensions;
+mod format_2;
 mod header;
+mod sound;
 mod unverified;
 mod verify;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
@@ -17,14 +20,39 @@ pub use body::{
     Body, Ciphertext, Create, EpochInit, Excluded, HistoryPolicy, NewSeat, Pool, ReAdd, RejectKey,
     SUITE, Tip,
 };
-pub use header::{Extension, Extensions, Header, Kind, SeatRef, Stamp, VERSION};
+pub use extensions::{Extension, Extensions, KnownExtension};
+pub use format_2::{AddDevice, Cuts, Invite, RemoveDevice, Settings};
+pub(crate) use header::MESSAGE_WITH_DEPS;
+pub use header::{Header, Kind, SeatRef, Stamp, VERSION};
 pub use unverified::UnverifiedEntry;
 pub use verify::Verifier;
 
+use crate::card::Card;
 use crate::cbor::{self, CborError};
 use crate::crypto::{Identity, Purpose, Signature};
 use crate::id::{EntryId, GroupId, IdentityId, MessageId};
 use crate::limits;
+
+/// The rules by which a group is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// Each device is a member of its own. Every release can write in it.
+    V1,
+    /// It adds people with several devices, readers, invitations that any member redeems, messages
+    /// as an admin and renaming.
+    V2,
+}
+
+impl Format {
+    /// Its number, as the specification gives it.
+    pub fn number(self) -> u16 {
+        match self {
+            Self::V1 => 1,
+            Self::V2 => 2,
+        }
+    }
+}
 
 /// An entry that is well formed on its own and signed by its author.
 ///
@@ -38,7 +66,8 @@ struct Parts {
     id: EntryId,
     header: Header,
     body: Body,
-    needs_upgrade: bool,
+    extensions: Extensions,
+    is_sound: OnceLock<bool>,
     bytes: bytes::Bytes,
 }
 
@@ -65,14 +94,24 @@ pub enum Malformed {
 impl Entry {
     /// Completes a header with its payload's hash and length, and signs it.
     pub fn sign(header: Header, body: Body, identity: &Identity) -> Result<Self, Malformed> {
-        let payload = body.encode(&Extensions::new());
+        Self::sign_with(header, body, Extensions::new(), identity)
+    }
+
+    /// As [`Entry::sign`], for a payload that has extensions.
+    pub fn sign_with(
+        header: Header,
+        body: Body,
+        extensions: Extensions,
+        identity: &Identity,
+    ) -> Result<Self, Malformed> {
+        let payload = body.encode(&extensions);
         let (id, header, bytes) = sign_envelope(header, &payload, identity);
         if bytes.len() > limits::ENTRY_BYTES {
             return Err(
                 CborError::TooLarge { size: bytes.len(), limit: limits::ENTRY_BYTES }.into()
             );
         }
-        Self::assemble(id, header, body, &Extensions::new(), bytes.into())
+        Self::assemble(id, header, body, extensions, bytes.into())
     }
 
     /// The hash of its header.
@@ -118,9 +157,73 @@ impl Entry {
         })
     }
 
-    /// Whether something in it is unknown and marked critical.
-    pub fn needs_upgrade(&self) -> bool {
-        self.0.needs_upgrade
+    /// The extensions of its payload.
+    pub fn extensions(&self) -> &Extensions {
+        &self.0.extensions
+    }
+
+    /// Whether something in it is marked critical, and is unknown in a format.
+    pub fn is_critical(&self, format: Format) -> bool {
+        let Parts { header, body, extensions, .. } = &*self.0;
+        let is_known = |number: u32| format >= Format::V2 && KnownExtension::includes(number);
+        let critical = |extensions: &Extensions| {
+            extensions.iter().any(|(&number, one)| one.critical && !is_known(number))
+        };
+        let is_unknown_kind = match format {
+            Format::V1 => !header.kind.is_of_format_1(),
+            Format::V2 => header.kind.name().is_none(),
+        };
+        let in_payload = match body {
+            _ if is_unknown_kind => header.critical,
+            Body::Create(create) => create.suite != SUITE || critical(extensions),
+            Body::AddMember(seats) => {
+                seats.iter().any(|seat| critical(&seat.extensions)) || critical(extensions)
+            }
+            _ => critical(extensions),
+        };
+        in_payload || critical(&header.extensions)
+    }
+
+    /// The format in which it founds a group, if it is a `create`.
+    pub fn founded_format(&self) -> Option<Format> {
+        let extension = self.extensions().get(&(KnownExtension::Format as u32));
+        let says_so = extension.is_some_and(|one| one.critical)
+            && KnownExtension::Format.read(self.extensions()) == Some(Format::V2.number());
+        (self.header().kind == Kind::CREATE).then_some(if says_so {
+            Format::V2
+        } else {
+            Format::V1
+        })
+    }
+
+    /// Whether it is the `create` of an account's list of devices.
+    pub fn founds_account(&self) -> bool {
+        self.founded_format() >= Some(Format::V2)
+            && KnownExtension::Account.is_in(self.extensions())
+    }
+
+    /// Whether it passes those checks of format 2 that need no other entry, such as those on cards.
+    pub fn is_sound(&self) -> bool {
+        *self.0.is_sound.get_or_init(|| sound::check(self))
+    }
+
+    /// Skips the checks of [`Entry::is_sound`]. The caller asserts that this entry has passed them before.
+    pub fn assume_sound(&self) {
+        self.0.is_sound.get_or_init(|| true);
+    }
+
+    /// The card with which it seats a device, if it does. The card is valid if the entry is sound.
+    pub fn card_of(&self, device: IdentityId) -> Option<Card> {
+        let card = match self.body() {
+            Body::Create(_) => KnownExtension::Card.read(self.extensions()),
+            Body::AddMember(seats) => {
+                seats.iter().filter(|seat| seat.identity == device).find_map(NewSeat::card)
+            }
+            Body::AddDevice(added) => added.cards.iter().find(|it| it.device() == device).cloned(),
+            Body::Admit(request) => request.claim.bearer.card().cloned(),
+            _ => None,
+        };
+        card.filter(|card| card.device() == device)
     }
 
     fn parse(bytes: Vec<u8>, validation: Validation) -> Result<(Self, Signature), Malformed> {
@@ -133,29 +236,21 @@ impl Entry {
                 && blake3::hash(payload) == header.payload_hash;
             require([(matches, "its payload is not the one that its header names")])?;
         }
-        let (body, extensions) = Body::decode(header.kind, &bytes.slice_ref(payload), validation)?;
+        let (body, extensions) = Body::decode(&header, &bytes.slice_ref(payload), validation)?;
         let id = EntryId::from_bytes(blake3::hash(header_bytes).into());
-        Ok((Self::assemble(id, header, body, &extensions, bytes)?, signature))
+        Ok((Self::assemble(id, header, body, extensions, bytes)?, signature))
     }
 
     fn assemble(
         id: EntryId,
         header: Header,
         body: Body,
-        extensions: &Extensions,
+        extensions: Extensions,
         bytes: bytes::Bytes,
     ) -> Result<Self, Malformed> {
         header.check()?;
         body.check()?;
-        let critical = |extensions: &Extensions| extensions.values().any(|one| one.critical);
-        let in_body = match &body {
-            Body::Create(create) => create.suite != SUITE,
-            Body::AddMember(seats) => seats.iter().any(|seat| critical(&seat.extensions)),
-            Body::Unknown(_) => header.critical,
-            _ => false,
-        };
-        let needs_upgrade = in_body || critical(&header.extensions) || critical(extensions);
-        Ok(Self(Arc::new(Parts { id, header, body, needs_upgrade, bytes })))
+        Ok(Self(Arc::new(Parts { id, header, body, extensions, is_sound: OnceLock::new(), bytes })))
     }
 }
 

@@ -31,7 +31,9 @@ impl Verifier {
     pub fn verify(&self, raw: Vec<Vec<u8>>) -> Vec<Result<Entry, Malformed>> {
         let signed = parallel::map_with(raw, PARALLEL_FROM, check_signed);
         let check_listed = |entry: Entry| {
-            self.check_identities(&entry.body().listed()).map_err(Malformed::Identity)?;
+            if entry.header().kind.is_of_format_1() {
+                self.check_identities(&entry.body().listed()).map_err(Malformed::Identity)?;
+            }
             Ok(entry)
         };
         signed.into_iter().map(|entry| entry.and_then(check_listed)).collect()
@@ -87,5 +89,7 @@ fn check_signed(
     if !key.signed(Purpose::Entry, entry.id().as_bytes(), &signature) {
         return Err(Malformed::Signature);
     }
+    // The entry remembers the answer, so that its cards are checked here and not on the node's thread.
+    entry.is_sound();
     Ok(entry)
 }

@@ -5,7 +5,7 @@
 //! - Its `epoch-init` has in its past an entry that ended each seat that is not live.
 //! - Its author, and everyone to whom its key was handed, is a member.
 //! - Every member is *entitled* to it. With shared history all members are. Otherwise only those
-//!   are whose seat was given before the epoch began.
+//!   are whose person's seat was given before the epoch began.
 //!
 //! For example, when Alice excludes Carol, every existing epoch becomes unsafe, and nobody writes
 //! until some member starts a new one. The *candidates* are the safe epochs that no later epoch
@@ -24,7 +24,7 @@ use crate::devices::DeviceSet;
 use crate::history::History;
 use crate::id::EntryId;
 use crate::index::{DeviceIndex, EpochNo, IndexVec, Position, sorted_set};
-use crate::roster::{Change, Roster};
+use crate::roster::{Change, Role, Roster};
 
 #[derive(Default)]
 pub(crate) struct Epochs {
@@ -101,7 +101,9 @@ impl Epoch {
     }
 
     fn entitles(&self, history: &History, roster: &Roster, device: DeviceIndex) -> bool {
-        roster.live_seats(device).any(|seat| history.precedes(seat.entry, self.entry))
+        let member = roster.standings.device(device).filter(|it| it.role > Role::Former);
+        let mut seats = member.into_iter().flat_map(|member| roster.seats.of_person(member.person));
+        seats.any(|(_, seat)| seat.is_live() && history.precedes(seat.entry, self.entry))
     }
 }
 
@@ -196,13 +198,16 @@ impl Epochs {
         roster: &Roster,
         change: &Change,
     ) {
-        // A new seat is in the past of no epoch, so it changes nothing here but the members.
+        // A new seat is in the past of no epoch, so it entitles nobody. A new device is entitled to all
+        // that its person is.
         let changed_old_seats = change.overturned || !change.ended.is_empty();
         if changed_old_seats {
             self.update_ended_seats(history, roster, change);
-            self.update_entitled(history, roster, change);
+            self.update_entitled(history, roster, change.devices.iter().copied());
+        } else {
+            self.update_entitled(history, roster, change.moved.iter().map(|&(device, _)| device));
         }
-        if changed_old_seats || !change.roles.is_empty() {
+        if changed_old_seats || !change.moved.is_empty() {
             for tip in Vec::from_iter(self.tips()) {
                 let epoch = &mut self.all[tip];
                 epoch.outsider = None;
@@ -227,23 +232,31 @@ impl Epochs {
             }
         } else {
             self.up_to_date.retain(|&number| {
-                let known = |&seat| roster.seat(seat).ended_before(history, self.all[number].entry);
+                let known =
+                    |&seat| roster.seats.get(seat).ended_before(history, self.all[number].entry);
                 change.ended.iter().all(known)
             });
         }
     }
 
-    fn update_entitled(&mut self, history: &History, roster: &Roster, change: &Change) {
+    fn update_entitled(
+        &mut self,
+        history: &History,
+        roster: &Roster,
+        devices: impl Iterator<Item = DeviceIndex>,
+    ) {
         if self.all.first().is_none_or(|epoch| epoch.entitled.is_none()) {
             return;
         }
         let mut touched = Vec::new();
-        for &device in &change.devices {
-            // An epoch that was applied before any of a device's seats never entitles that device.
-            let Some(first) = roster.seats_of(device).next() else { continue };
+        for device in devices {
+            // An epoch that was applied before any seat of a device's people never entitles that device.
+            let people = roster.seats.of_device(device).map(|seat| seat.person);
+            let firsts = people.filter_map(|person| roster.seats.of_person(person).next());
+            let Some(first) = firsts.map(|(_, seat)| seat.entry).min() else { continue };
             for number in self.all.numbers().rev() {
                 let epoch = &mut self.all[number];
-                if epoch.entry <= first.entry {
+                if epoch.entry <= first {
                     break;
                 }
                 let entitled = epoch.entitles(history, roster, device);

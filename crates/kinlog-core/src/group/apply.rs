@@ -5,12 +5,18 @@
 //! be in its past. For example, an entry under a seat that has since ended is still well formed.
 //! Whether it then counts is for the roster to decide.
 
+use smallvec::SmallVec;
+
+use super::authority::{Inert, Signed};
 use super::{Group, RoleChange};
-use crate::entry::{Body, Entry, HistoryPolicy, Malformed, Stamp, Tip, require};
+use crate::entry::{
+    Body, Entry, Format, HistoryPolicy, MESSAGE_WITH_DEPS, Malformed, Stamp, Tip, require,
+};
 use crate::epochs::Epoch;
 use crate::id::EpochId;
-use crate::index::{DeviceIndex, EpochNo, Position, SeatNo};
+use crate::index::{DeviceIndex, EpochNo, Position};
 use crate::messages::{IndexError, LogBranch, MessageIndex};
+use crate::roster::{Acting, NewAct, Role};
 
 /// What became of an entry that was applied.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,6 +29,8 @@ pub struct Applied {
     pub roles: Vec<RoleChange>,
     /// The authors whose earlier messages may have been withdrawn or restored by it.
     pub rejudged: Vec<DeviceIndex>,
+    /// Whether it has changed the verdict on an earlier act.
+    pub overturned: bool,
 }
 
 /// Why an entry was not applied.
@@ -36,10 +44,22 @@ pub enum ApplyError {
     Index(#[from] IndexError),
 }
 
+/// What a well-formed membership entry is to the roster.
+#[derive(Clone, Copy)]
+enum Reading {
+    /// An entry about keys, a `merge`, or a plain member's entry of an unknown kind.
+    NoAct,
+    Inert,
+    /// With the seats in its header, and the format by which it is read.
+    Act(Option<Acting>, Format),
+}
+
 const PAST_MISSING: Malformed = Malformed::Rule("it depends on an entry that is not held here");
 const WRONG_SEAT: Malformed = Malformed::Rule(
     "its seat is invalid: the earlier entry that it names did not add its author to the group",
 );
+const NOT_AN_ADMINS: Malformed =
+    Malformed::Rule("it is an admin's act, and its author signed it as a plain member");
 const WRONG_EPOCH: Malformed =
     Malformed::Rule("it names an epoch (a key of the group) that no entry before it started");
 
@@ -64,8 +84,11 @@ impl Group {
         index: &dyn MessageIndex,
     ) -> Result<Applied, ApplyError> {
         let header = entry.header();
-        let author = self.seat_of(header).ok_or(WRONG_SEAT)?.device;
+        header.seat.and_then(|seat| self.position(&seat.entry)).ok_or(WRONG_SEAT)?;
         self.epoch_number(stamp.epoch).ok_or(WRONG_EPOCH)?;
+        let parents = self.parents_of(entry)?;
+        let Signed { author, format, .. } = Signed::of(self, header, &parents).ok_or(WRONG_SEAT)?;
+        require([(header.deps.is_empty() || format >= Format::V2, MESSAGE_WITH_DEPS)])?;
         let mut parent = None;
         if let Some(id) = header.prev {
             let prev = self.find_message(&header.author, Tip { seq: header.seq - 1, id }, index)?;
@@ -86,6 +109,7 @@ impl Group {
             forks: branches > 0 && branch.index() == branches,
             roles: Vec::new(),
             rejudged: settles_a_cut.then_some(author).into_iter().collect(),
+            overturned: false,
         })
     }
 
@@ -95,9 +119,7 @@ impl Group {
         index: &dyn MessageIndex,
     ) -> Result<Applied, ApplyError> {
         let header = entry.header();
-        let parents: Option<Vec<Position>> =
-            header.membership_deps().map(|id| self.position(&id)).collect();
-        let parents = parents.ok_or(PAST_MISSING)?;
+        let parents = self.parents_of(entry)?;
         let prev = header.prev.and_then(|id| self.position(&id));
         let follows = |prev: Position| {
             self.author_of(prev) == header.author && self.history.node(prev).seq == header.seq - 1
@@ -106,10 +128,10 @@ impl Group {
             (self.position(&entry.id()).is_none(), "it is already held"),
             (prev.is_none_or(follows), "its previous entry is not the one before it in its log"),
         ])?;
-        let seat = self.check_seat(entry, &parents)?;
+        let reading = self.read(entry, &parents)?;
         let named = self.check_epochs(&entry.body().epochs(), &parents)?;
 
-        let author = self.roster.intern(header.author);
+        let author = self.roster.seats.intern(header.author);
         let (at, forks) = self.history.insert(entry.tip(), author, prev, &parents);
         match entry.body() {
             Body::EpochInit(init) => {
@@ -118,76 +140,133 @@ impl Group {
                 self.epochs.insert(&self.history, &self.roster, epoch, shared);
             }
             Body::ReAdd(readd) => {
-                let listed = self.roster.intern_all(readd.keys.iter().map(|(id, _)| *id));
+                let listed = self.roster.seats.intern_all(readd.keys.iter().map(|(id, _)| *id));
                 self.epochs.readd(&self.roster, named[0], author, &listed);
             }
             Body::RejectKey(reject) => {
-                let sealer = self.roster.intern(reject.sealer);
+                let sealer = self.roster.seats.intern(reject.sealer);
                 self.epochs.reject(&self.roster, author, named[0], sealer);
             }
-            Body::Merge => {}
-            Body::Unknown(_) if !seat.is_some_and(|seat| self.roster.seat(seat).admin) => {}
-            _ => return Ok(Applied { forks, ..self.apply_act(at, entry, seat, index)? }),
+            _ => {}
+        }
+        match reading {
+            Reading::NoAct => {}
+            Reading::Inert => self.apply_inert(at, entry),
+            Reading::Act(under, format) => {
+                let act = NewAct { at, entry, under, format };
+                return Ok(Applied { forks, ..self.apply_act(act, index)? });
+            }
         }
         Ok(Applied { forks, ..Applied::default() })
     }
 
+    /// Checks a membership entry's seat, and says what the entry is to the roster.
+    fn read(&self, entry: &Entry, parents: &[Position]) -> Result<Reading, Malformed> {
+        if let Some(format) = entry.founded_format() {
+            return Ok(Reading::Act(None, format));
+        }
+        let (header, body) = (entry.header(), entry.body());
+        let signed = Signed::of(self, header, parents).ok_or(WRONG_SEAT)?;
+        if matches!(body, Body::EpochInit(_) | Body::ReAdd(_) | Body::RejectKey(_) | Body::Merge) {
+            return Ok(Reading::NoAct);
+        }
+        let not_an_act = if header.kind.name().is_some() { Reading::Inert } else { Reading::NoAct };
+        if signed.format >= Format::V2 {
+            let act = |under| Reading::Act(under, Format::V2);
+            return Ok(signed.check_act(entry).map_or_else(|Inert| not_an_act, act));
+        }
+        let is_known = header.kind.is_of_format_1();
+        let role =
+            if is_known && !body.needs_admin(header.author) { Role::Member } else { Role::Admin };
+        match signed.acting_as(role) {
+            None if is_known => Err(NOT_AN_ADMINS),
+            None => Ok(not_an_act),
+            under => Ok(Reading::Act(under, Format::V1)),
+        }
+    }
+
+    /// An older release lets those whom an `add-member` lists name their places, even if it is inert.
+    fn apply_inert(&mut self, at: Position, entry: &Entry) {
+        self.inert.insert(at);
+        if let Body::AddMember(seats) = entry.body() {
+            seats.iter().for_each(|seat| self.roster.seats.give_nothing(at, seat.identity));
+        }
+    }
+
     fn apply_act(
         &mut self,
-        at: Position,
-        entry: &Entry,
-        seat: Option<SeatNo>,
+        act: NewAct<'_>,
         index: &dyn MessageIndex,
     ) -> Result<Applied, IndexError> {
-        let by_admin = needs_admin(entry) || matches!(entry.body(), Body::Unknown(_));
-        let change = self.roster.insert(&self.history, at, entry, seat, by_admin);
+        let NewAct { at, entry, .. } = act;
+        let change = self.roster.insert(&self.history, act);
         self.epochs.handle_roster_change(&self.history, &self.roster, &change);
-        if entry.needs_upgrade() && (by_admin || seat.is_none()) {
-            self.critical.push(at);
-        }
-        match entry.body() {
-            Body::Create(create) => self.create = Some(create.clone()),
-            Body::SetReplicas(pool) => {
-                self.pools.insert(self.history.rank(at), (at, pool.clone()));
+        self.note_settings(act);
+        let mut has_cuts = matches!(entry.body(), Body::ExcludeMember(_));
+        for (device, tips) in self.roster.revocations.cuts_of(at) {
+            for &tip in tips {
+                self.logs.entry(device).or_default().add_cut_tip(device, tip, index)?;
             }
-            Body::ExcludeMember(list) => {
-                if by_admin {
-                    self.last_exclusion = Some(at);
-                }
-                for excluded in list {
-                    let device = self.roster.intern(excluded.identity);
-                    for &tip in excluded.cut.iter().flatten() {
-                        self.logs.entry(device).or_default().add_cut_tip(device, tip, index)?;
-                    }
-                }
-            }
-            _ => {}
         }
-        let roles = change
-            .roles
-            .iter()
-            .filter_map(|&(device, before)| self.role_change(at, device, before))
-            .collect();
-        let may_flip = change.overturned || matches!(entry.body(), Body::ExcludeMember(_));
+        // Even a demotion of format 1 withdraws what has been published as an admin since an upgrade.
+        has_cuts |= self.format() >= Format::V2
+            && matches!(
+                entry.body(),
+                Body::Demote(_) | Body::RemoveDevice(_) | Body::RestoreMessages(_)
+            );
+        let roles =
+            change.moved.iter().filter_map(|&(it, before)| self.role_change(at, it, before));
+        let roles = roles.collect();
+        let may_flip = change.overturned || has_cuts;
         let rejudged = change
             .devices
             .into_iter()
             .filter(|&device| may_flip && !self.branches(device).is_empty());
-        Ok(Applied { roles, rejudged: rejudged.collect(), ..Applied::default() })
+        Ok(Applied {
+            roles,
+            rejudged: rejudged.collect(),
+            overturned: change.overturned,
+            ..Applied::default()
+        })
     }
 
-    fn check_seat(&self, entry: &Entry, parents: &[Position]) -> Result<Option<SeatNo>, Malformed> {
-        if entry.header().seat.is_none() {
-            return Ok(None);
+    /// Keeps what an act says about the group as a whole.
+    fn note_settings(&mut self, NewAct { at, entry, mut format, .. }: NewAct<'_>) {
+        let rank = self.history.rank(at);
+        match entry.body() {
+            Body::Create(create) => {
+                self.create = Some(create.clone());
+                if format >= Format::V2 {
+                    self.formats.insert(at, Format::V1);
+                }
+                self.is_account = entry.founds_account();
+            }
+            Body::Upgrade if entry.is_sound() => {
+                self.formats.insert(at, std::mem::replace(&mut format, Format::V2));
+            }
+            Body::SetReplicas(pool) => _ = self.pools.insert(rank, (at, pool.clone())),
+            Body::ExcludeMember(_) if self.roster.is_admins_act(at) => {
+                self.last_exclusion = Some(at)
+            }
+            Body::SetSettings(settings) if format >= Format::V2 => {
+                self.names.extend(settings.name.clone().map(|name| (rank, (at, name))));
+            }
+            _ => {}
         }
-        let seat = self.seat_of(entry.header());
-        let seat =
-            seat.filter(|seat| self.history.leads_to(seat.entry, parents)).ok_or(WRONG_SEAT)?;
-        require([(
-            seat.admin || !needs_admin(entry),
-            "it is an admin's act, and its author signed it as a plain member",
-        )])?;
-        Ok(self.roster.find_seat(seat.entry, seat.index))
+        let kind = entry.header().kind;
+        if format == Format::V1 && !kind.is_of_format_1() && kind.name().is_some() {
+            self.inert.insert(at);
+        }
+        // Any member can write an `admit`, and must not be able to stop the group with one.
+        let is_an_admins = self.roster.is_admins_act(at)
+            && !(format >= Format::V2 && matches!(entry.body(), Body::Admit(_)));
+        if (is_an_admins || at == Position::CREATE) && entry.is_critical(format) {
+            self.critical.push(at);
+        }
+    }
+
+    fn parents_of(&self, entry: &Entry) -> Result<SmallVec<[Position; 4]>, Malformed> {
+        entry.header().membership_deps().map(|id| self.position(&id).ok_or(PAST_MISSING)).collect()
     }
 
     fn check_epochs(
@@ -202,8 +281,4 @@ impl Group {
             .map(|&epoch| self.epoch_number(epoch).filter(in_past).ok_or(WRONG_EPOCH))
             .collect()
     }
-}
-
-fn needs_admin(entry: &Entry) -> bool {
-    entry.body().needs_admin(entry.header().author)
 }

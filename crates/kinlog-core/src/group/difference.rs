@@ -143,19 +143,18 @@ impl Group {
             .collect()
     }
 
-    /// The entry that gave a member its most senior live seat, or that names a replica.
+    /// The entry that gave a member its most senior live device seat, or that names a replica.
     pub(crate) fn credential(&self, id: &IdentityId) -> Option<Position> {
-        let seat = self
-            .device(id)
-            .and_then(|device| self.roster.senior_seat(&self.history, device, false));
-        seat.map(|seat| seat.entry)
+        self.device(id)
+            .and_then(|device| self.seat_giver(device))
             .or_else(|| self.pool_entry().filter(|_| self.is_replica(id)).map(|(at, _)| *at))
     }
 
-    /// The entry that an offer shows: the one that gave a member its least senior live seat, so that
+    /// The entry that an offer shows: the one that gave a member its least senior live device seat, so that
     /// a further seat makes a new offer, or the one that names a replica.
     pub(crate) fn offered_entry(&self, id: &IdentityId) -> Option<Position> {
-        let seats = self.device(id).into_iter().flat_map(|device| self.roster.live_seats(device));
+        let seats =
+            self.device(id).into_iter().flat_map(|device| self.roster.seats.live_of_device(device));
         let newest = seats.max_by_key(|seat| seat.seniority(&self.history));
         newest.map(|seat| seat.entry).or_else(|| self.credential(id))
     }

@@ -3,16 +3,19 @@
 use std::collections::HashMap;
 
 use super::{Group, Span};
+use crate::entry::Format;
 use crate::id::IdentityId;
-use crate::index::{DeviceIndex, Position};
+use crate::index::{DeviceIndex, Position, sorted_set};
 use crate::messages::{IndexError, MessageIndex};
-use crate::roster::Role;
+use crate::roster::{Revocation, Role, Standing, Target};
 
-/// A change in one identity's role.
+/// A change in one device's role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RoleChange {
-    /// The identity.
+    /// The device.
     pub who: IdentityId,
+    /// Its person.
+    pub person: IdentityId,
     /// Its role before, if it had ever had a seat.
     pub before: Option<Role>,
     /// Its role now.
@@ -35,14 +38,27 @@ impl Group {
     ) -> Result<Vec<Span>, IndexError> {
         let id = self.roster.id(author);
         let tips = self.message_tips(&id);
-        if self.roster.seats_of(author).any(|seat| self.roster.verdict(seat.entry) != Some(true)) {
+        let seats = &self.roster.seats;
+        let people = sorted_set(seats.of_holder(author).map(|(_, seat)| seat.person));
+        let theirs = || people.iter().flat_map(|&person| seats.of_person(person));
+        if theirs().chain(seats.of_holder(author)).any(|(_, seat)| !self.roster.stands(seat.entry))
+        {
             return Ok(self.messages_lacked(&id, &tips, &[], index)?.0);
         }
         let mut spans = Vec::new();
         // What a cut leaves out of a branch runs to the branch's end, so a later cut can only add
         // what lies below this.
         let mut listed_from = HashMap::new();
-        for cut in self.roster.standing_cuts(author) {
+        let may_be_admins = self.format() >= Format::V2
+            && theirs().any(|(_, seat)| seat.role() == Some(Role::Admin));
+        let targets = people.iter().flat_map(|&person| {
+            [Target::Person(person), Target::Device { person, device: author }]
+        });
+        let revocations = targets.flat_map(|target| self.roster.revocations.standing(target));
+        for &Revocation { entry, .. } in
+            revocations.filter(|it| may_be_admins || !it.keeps_messages)
+        {
+            let cut = self.roster.revocations.cut(entry, author);
             let mut inside_below = 0;
             for &tip in cut {
                 if self.find_message(&id, tip, index)?.is_none() {
@@ -66,14 +82,17 @@ impl Group {
         &self,
         entry: Position,
         device: DeviceIndex,
-        before: Option<Role>,
+        before: Option<Standing>,
     ) -> Option<RoleChange> {
-        let after = self.roster.role(device)?;
-        let enders = self.roster.seats_of(device).flat_map(|seat| &seat.enders);
+        let Standing { role: after, person } = self.roster.standings.device(device)?;
+        let before = before.map(|before| before.role);
+        let seats = &self.roster.seats;
+        let enders = seats.of_device(device).flat_map(|seat| &seat.enders);
         let cause = enders.max().filter(|_| after == Role::Former).map_or(entry, |&ender| ender);
-        let seated = self.roster.live_seats(device).any(|seat| seat.entry == entry);
-        Some(RoleChange {
+        let seated = seats.live_of_device(device).any(|seat| seat.entry == entry);
+        (before != Some(after)).then(|| RoleChange {
             who: self.roster.id(device),
+            person: self.roster.id(person),
             before,
             after,
             by: self.author_of(cause),

@@ -12,7 +12,7 @@ use crate::index::{EpochNo, Position};
 pub struct Highlights {
     /// The entry.
     pub id: EntryId,
-    /// Whether it is an act that is void.
+    /// Whether it is an act that is void or inert.
     pub void: bool,
     /// Whether it called for a new key, or for a key to be handed over, and that has not happened
     /// yet.
@@ -30,7 +30,7 @@ impl Group {
         all.sort_unstable_by_key(|&at| self.history.rank(at));
         let highlight = |at| Highlights {
             id: self.history.node(at).id,
-            void: self.roster.verdict(at) == Some(false),
+            void: self.lacks_effect(at),
             dangling: dangling.contains(&at),
             forked: forked.contains(&at),
         };

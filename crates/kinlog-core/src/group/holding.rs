@@ -114,13 +114,13 @@ impl Group {
         let others = self.history.positions().filter(|&at| self.author_of(at) != me);
         let shared: Vec<_> =
             others.chain(entries.iter().filter_map(|id| self.position(id))).collect();
-        let seats = self.device(&me).into_iter().flat_map(|me| self.roster.seats_of(me));
-        let revocations = seats.flat_map(|seat| self.roster.revocations_of(&self.history, seat));
-        tips.extend(
-            revocations
-                .filter(|revocation| self.author_of(revocation.entry) != me)
-                .flat_map(|revocation| revocation.cut.iter().flatten()),
-        );
+        if let Some(device) = self.device(&me) {
+            let revocations = &self.roster.revocations;
+            let seats = self.roster.seats.of_device(device);
+            let ending = seats.flat_map(|seat| revocations.bearing_on(&self.history, seat));
+            let by_others = ending.filter(|revocation| self.author_of(revocation.entry) != me);
+            tips.extend(by_others.flat_map(|revocation| revocations.cut(revocation.entry, device)));
+        }
         let messages = self.messages_lacked(&me, &self.message_tips(&me), &tips, index)?.0;
         Ok((self.history.beyond(&shared).len(), messages))
     }

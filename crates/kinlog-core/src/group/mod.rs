@@ -5,36 +5,47 @@
 //! and the message logs. Only [`apply`] changes it, and the other modules here answer queries.
 
 mod apply;
+mod authority;
 mod difference;
 mod effects;
+mod formats;
 mod graph;
 mod holding;
+mod invites;
 mod owed;
+mod people;
 mod serve;
+mod showing;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::OnceLock;
 
 pub use apply::{Applied, ApplyError};
 pub use difference::Span;
 pub use effects::RoleChange;
+use formats::Formats;
 pub use graph::Highlights;
 pub use holding::Holding;
+pub use invites::{InviteState, Invites};
 pub use owed::{Cause, Owed};
+pub use people::People;
 pub use serve::{Access, LogTip, Tips};
+pub use showing::Published;
 
-use crate::entry::{Create, Entry, Header, HistoryPolicy, Pool, Tip};
+use crate::entry::{Create, Entry, Format, HistoryPolicy, Pool, Tip};
 use crate::epochs::Epochs;
 use crate::history::History;
 use crate::id::{EntryId, EpochId, GroupId, IdentityId};
 use crate::index::{BranchNo, DeviceIndex, EpochNo, Position};
 use crate::messages::{Branch, Clocks, IndexError, LogBranch, MessageIndex, MessageLog};
-use crate::roster::{Role, Roster, Seat, Seniority};
+use crate::roster::{Role, Roster, Seniority};
 
 /// The roster, epochs and message logs of one group. It holds no secret.
 pub struct Group {
     id: GroupId,
     create: Option<Create>,
+    is_account: bool,
+    pub(crate) formats: Formats,
     pub(crate) history: History,
     pub(crate) roster: Roster,
     pub(crate) epochs: Epochs,
@@ -44,6 +55,10 @@ pub struct Group {
     pub(crate) clocks: Clocks,
     /// Every `set-replicas`, by depth and id.
     pools: BTreeMap<(u32, EntryId), (Position, Pool)>,
+    /// Every `set-settings` that sets the name, by depth and id.
+    names: BTreeMap<(u32, EntryId), (Position, String)>,
+    /// The entries that would be acts of a known kind, but for a fault or for the format of their past.
+    inert: HashSet<Position>,
     /// The acts in which something unknown is marked critical.
     critical: Vec<Position>,
     /// The position of the last exclusion by an admin that was applied.
@@ -70,6 +85,10 @@ impl Group {
         Self {
             id,
             create: None,
+            is_account: false,
+            formats: Formats::default(),
+            names: BTreeMap::new(),
+            inert: HashSet::new(),
             history: History::default(),
             roster: Roster::default(),
             epochs: Epochs::default(),
@@ -89,7 +108,46 @@ impl Group {
 
     /// Its name; empty until `create` is held.
     pub fn name(&self) -> &str {
-        self.create.as_ref().map_or("", |create| &create.name)
+        let founded = self.create.as_ref().map_or("", |create| &create.name);
+        self.renaming().map_or(founded, |(_, name)| name)
+    }
+
+    /// The `set-settings` that gave the group its name, if one has.
+    pub fn renamed_by(&self) -> Option<EntryId> {
+        self.renaming().map(|&(at, _)| self.history.node(at).id)
+    }
+
+    /// The format in which it is written, which an `upgrade` changes even if it is void.
+    pub fn format(&self) -> Format {
+        self.formats.current()
+    }
+
+    /// The format by which an entry that is held is read.
+    pub fn format_of(&self, entry: &Entry) -> Format {
+        let parents = entry.header().membership_deps().filter_map(|id| self.position(&id));
+        entry
+            .founded_format()
+            .unwrap_or_else(|| self.formats.after(&self.history, &Vec::from_iter(parents)))
+    }
+
+    /// Whether it was founded in format 2, or an `upgrade` stands. Only then do older releases stop writing.
+    pub fn is_upgraded(&self) -> bool {
+        self.formats.changes().iter().any(|&at| self.roster.stands(at))
+    }
+
+    /// Whether its `create` marks it as an account's list of devices.
+    pub fn is_account(&self) -> bool {
+        self.is_account
+    }
+
+    /// Its people, and their devices.
+    pub fn people(&self) -> People<'_> {
+        People(self)
+    }
+
+    /// Its invitations, of which a group in format 1 has none.
+    pub fn invites(&self) -> Invites<'_> {
+        Invites(self)
     }
 
     /// What newcomers may read.
@@ -113,22 +171,28 @@ impl Group {
         self.roster.verdict(self.history.position(id)?)
     }
 
-    /// An identity's role, if it has ever had a seat.
+    /// Whether a membership entry that is held is void or inert, and so has no effect.
+    pub fn is_without_effect(&self, id: &EntryId) -> bool {
+        self.position(id).is_some_and(|at| self.lacks_effect(at))
+    }
+
+    /// A device's role, if it has ever had a device seat. A recovery key has none.
     pub fn role(&self, id: &IdentityId) -> Option<Role> {
-        self.roster.role(self.roster.device(id)?)
+        self.roster.role(self.device(id)?)
     }
 
-    /// Whether an identity has a live seat.
+    /// Whether an identity is a reader, a plain member or an admin.
     pub fn is_member(&self, id: &IdentityId) -> bool {
-        self.role(id) >= Some(Role::Member)
+        self.role(id) > Some(Role::Former)
     }
 
-    /// Everyone who has ever had a seat, by the seniority of their first.
+    /// Every device that has ever had a device seat, by the seniority of their first.
     pub fn roster(&self) -> Vec<(IdentityId, Role)> {
-        let first_seat =
-            |device| self.roster.seats_of(device).map(|seat| seat.seniority(&self.history)).min();
+        let first_seat = |device| {
+            self.roster.seats.of_device(device).map(|seat| seat.seniority(&self.history)).min()
+        };
         let devices = sorted_by_seniority(
-            self.roster.devices().map(|device| (first_seat(device), device)).collect(),
+            self.roster.seats.identities().map(|device| (first_seat(device), device)).collect(),
         );
         devices
             .filter_map(|device| Some((self.roster.id(device), self.roster.role(device)?)))
@@ -137,7 +201,7 @@ impl Group {
 
     /// Every identity that an entry names, in the order of their numbers, starting with `first`.
     pub fn identities_from(&self, first: DeviceIndex) -> impl Iterator<Item = IdentityId> {
-        self.roster.ids_from(first)
+        self.roster.seats.ids_from(first)
     }
 
     /// The members among a set of identities, which `contains` tests for. It walks whichever of the two
@@ -156,12 +220,12 @@ impl Group {
 
     /// How many members there are, admins included.
     pub fn member_count(&self) -> usize {
-        self.roster.member_count()
+        self.roster.standings.devices().all
     }
 
-    /// How many admins there are.
+    /// How many of them are admins.
     pub fn admin_count(&self) -> usize {
-        self.roster.admin_count()
+        self.roster.standings.devices().admins
     }
 
     /// How many `epoch-init` entries are held.
@@ -199,7 +263,12 @@ impl Group {
     /// A hash of the members, their roles and the preferred epoch, for comparing peers.
     pub fn digest(&self) -> [u8; 32] {
         let line = |device| {
-            let mut line = [u8::from(self.roster.role(device) == Some(Role::Admin)); 33];
+            let role = match self.roster.role(device) {
+                Some(Role::Admin) => 1,
+                Some(Role::Reader) => 2,
+                _ => 0,
+            };
+            let mut line = [role; 33];
             line[..32].copy_from_slice(self.roster.id(device).as_bytes());
             line
         };
@@ -240,12 +309,12 @@ impl Group {
         let forked = |&device: &DeviceIndex| {
             self.history.log_tips(device).nth(1).is_some() || self.branches(device).len() > 1
         };
-        self.roster.devices().filter(forked).map(|device| self.roster.id(device)).collect()
+        self.roster.seats.identities().filter(forked).map(|device| self.roster.id(device)).collect()
     }
 
     /// The number that this group has given an identity.
     pub fn device(&self, id: &IdentityId) -> Option<DeviceIndex> {
-        self.roster.device(id)
+        self.roster.seats.number(id)
     }
 
     /// Everyone of whom a message is held.
@@ -281,42 +350,23 @@ impl Group {
         entry: Tip,
         index: &dyn MessageIndex,
     ) -> Result<Option<LogBranch>, IndexError> {
-        let Some(author) = self.roster.device(author) else { return Ok(None) };
+        let Some(author) = self.device(author) else { return Ok(None) };
         let Some(log) = self.logs.get(&author) else { return Ok(None) };
         Ok(log.find(author, entry, index)?.map(|branch| LogBranch { author, branch }))
     }
 
-    /// Whether a message entry shows, or has been withdrawn. It shows if the act that gave its seat
-    /// stands, and it is inside every cut that applies to that seat. `branch` is `None` if the
-    /// entry is not held.
+    /// Whether a message entry shows, or has been withdrawn. `branch` is `None` if the entry is not held.
     pub fn shows(&self, entry: &Entry, branch: Option<BranchNo>) -> bool {
-        self.seat_of(entry.header()).is_some_and(|seat| {
-            self.roster.verdict(seat.entry) == Some(true)
-                && self.cuts(seat, entry.tip(), branch).all(|inside| inside)
-        })
+        Published::of(self, entry).is_some_and(|message| message.shows(branch))
     }
 
-    /// For each cut that applies to a seat, whether an entry is inside it.
-    pub(crate) fn cuts<'a>(
-        &'a self,
-        seat: &'a Seat,
-        entry: Tip,
-        branch: Option<BranchNo>,
-    ) -> impl Iterator<Item = bool> + 'a {
-        let cuts = self
-            .roster
-            .revocations_of(&self.history, seat)
-            .filter_map(|revocation| revocation.cut.as_ref());
-        cuts.map(move |cut| {
-            self.logs.get(&seat.device).is_some_and(|log| log.inside(cut, entry, branch))
-        })
+    fn lacks_effect(&self, at: Position) -> bool {
+        self.roster.verdict(at) == Some(false) || self.inert.contains(&at)
     }
 
-    /// The seat that a header names, if it is held and is its author's.
-    pub(crate) fn seat_of(&self, header: &Header) -> Option<&Seat> {
-        let named = header.seat?;
-        let number = self.roster.find_seat(self.history.position(&named.entry)?, named.index)?;
-        Some(self.roster.seat(number)).filter(|seat| self.roster.id(seat.device) == header.author)
+    /// The latest standing `set-settings` that sets the name.
+    fn renaming(&self) -> Option<&(Position, String)> {
+        self.names.values().rfind(|(at, _)| self.roster.stands(*at))
     }
 
     /// The latest standing `set-replicas`.
@@ -346,7 +396,7 @@ impl Group {
         self.roster.id(self.history.node(entry).author)
     }
 
-    /// Orders members by their most senior live seat.
+    /// Orders members by their most senior live device seat.
     pub(crate) fn by_seniority(
         &self,
         members: impl Iterator<Item = DeviceIndex>,
@@ -356,7 +406,7 @@ impl Group {
     }
 
     fn seniority(&self, member: DeviceIndex) -> Option<Seniority> {
-        self.roster.live_seats(member).map(|seat| seat.seniority(&self.history)).min()
+        self.roster.seats.live_of_device(member).map(|seat| seat.seniority(&self.history)).min()
     }
 }
 

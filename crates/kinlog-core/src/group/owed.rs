@@ -33,7 +33,7 @@ pub struct Owed {
 pub enum Cause {
     /// The group was founded, and has no key yet.
     Founded,
-    /// This identity was excluded or left, and no key has been made since.
+    /// This identity was excluded, was removed or left, and no key has been made since.
     Excluded(IdentityId),
     /// This identity was added, and has no key.
     Added(IdentityId),
@@ -79,10 +79,12 @@ impl Group {
         let epoch = self.epochs.get(newest);
         let unseen = self.roster.ended_unknown_to(&self.history, epoch.entry);
         let enders = unseen.flat_map(|seat| seat.enders.iter().map(move |&ender| (ender, seat)));
-        let latest = enders
-            .max_by_key(|&(ender, seat)| (self.history.rank(ender), seat.seniority(&self.history)));
+        let latest = enders.max_by_key(|&(ender, seat)| {
+            (self.history.rank(ender), seat.is_a_devices(), seat.seniority(&self.history))
+        });
         if let Some((ender, seat)) = latest {
-            return Some((Cause::Excluded(self.roster.id(seat.device)), self.author_of(ender)));
+            let who = self.roster.id(seat.holder().unwrap_or(seat.person));
+            return Some((Cause::Excluded(who), self.author_of(ender)));
         }
         if let Some(outsider) = epoch.outsider {
             let by = self.sealer_for(epoch, outsider).unwrap_or(epoch.author);
@@ -117,8 +119,8 @@ impl Group {
         devices.min_by_key(|&device| self.roster.id(device))
     }
 
-    /// The entry that gave a member its most senior live seat.
+    /// The entry that gave a member its most senior live device seat.
     pub(super) fn seat_giver(&self, member: DeviceIndex) -> Option<Position> {
-        self.roster.senior_seat(&self.history, member, false).map(|seat| seat.entry)
+        self.seniority(member).and_then(|((_, entry), _)| self.position(&entry))
     }
 }

@@ -10,16 +10,16 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Group;
-use crate::entry::{Pool, Tip};
+use crate::entry::{Format, Pool, Tip};
 use crate::history::Past;
-use crate::id::IdentityId;
-use crate::index::Position;
+use crate::id::{GroupId, IdentityId};
+use crate::index::{Position, sorted_set};
 use crate::messages::{IndexError, MessageIndex, MessageLog};
 
 /// What one identity may be served.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Access {
-    /// It is a member, or a replica of the pool.
+    /// It is a member, a replica of the pool, or a recovery key with a live device seat.
     Everything,
     /// Its seats have all ended, or the pool has dropped it. It is served only these entries, which
     /// say so, and their past.
@@ -48,6 +48,11 @@ pub struct LogTip {
 }
 
 impl Tips {
+    /// Whether the tips of a bundle lack the mark of [`Group::bundle_tips`].
+    pub fn are_from_old_release(&self, group: GroupId) -> bool {
+        self.membership.first().is_none_or(|first| first.tip.id != group.entry())
+    }
+
     /// The tips of the message logs, grouped by their authors.
     pub fn by_author(&self) -> BTreeMap<IdentityId, Vec<Tip>> {
         let mut logs = BTreeMap::<IdentityId, Vec<Tip>>::new();
@@ -61,18 +66,26 @@ impl Tips {
 impl Group {
     /// What an identity may be served, by this peer's own view.
     pub fn access(&self, peer: &IdentityId) -> Access {
-        if self.is_member_or_replica(peer) {
+        if self.is_replica(peer) || self.people().can_sign(peer) {
             return Access::Everything;
         }
-        let seats =
-            self.roster.device(peer).into_iter().flat_map(|device| self.roster.seats_of(device));
-        let ended = seats.flat_map(|seat| seat.enders.iter().copied().chain([seat.entry]));
+        let seats = &self.roster.seats;
+        let own = || self.device(peer).into_iter().flat_map(|device| seats.of_holder(device));
+        let people = sorted_set(own().map(|(_, seat)| seat.person));
+        let all = own().chain(people.into_iter().flat_map(|person| seats.of_person(person)));
+        let ended = all.flat_map(|(_, seat)| seat.enders.iter().copied().chain([seat.entry]));
         let entries: Vec<Position> = ended.chain(self.removal_from_pool(peer)).collect();
         if entries.is_empty() {
             Access::Nothing
         } else {
             Access::Notice(self.history.past(entries))
         }
+    }
+
+    /// Whether a device that holds a recovery key may fetch the group in order to recover it. The account's
+    /// own group is not recovered, but founded anew.
+    pub fn is_recoverable_by(&self, key: &IdentityId) -> bool {
+        !self.is_account() && self.people().recovered_by(key).is_some()
     }
 
     /// The replicas of the pool before the present one that are no longer in it.
@@ -98,9 +111,12 @@ impl Group {
         }
     }
 
-    /// Whether an identity is, or has ever been, a member or a replica.
+    /// Whether an identity is, or has ever been, a member, a recovery key or a replica.
     pub fn knows(&self, id: &IdentityId) -> bool {
-        self.role(id).is_some() || self.is_replica(id) || self.removal_from_pool(id).is_some()
+        let has_had_seat = |holder| self.roster.seats.of_holder(holder).next().is_some();
+        self.device(id).is_some_and(has_had_seat)
+            || self.is_replica(id)
+            || self.removal_from_pool(id).is_some()
     }
 
     /// The tips of what may be served.
@@ -111,6 +127,16 @@ impl Group {
             log.branches.iter().map(move |branch| LogTip { author, tip: branch.tip })
         });
         Tips { membership: self.membership_tips(access), messages: messages.collect() }
+    }
+
+    /// The tips with which a bundle starts. In format 2 the `create` comes first. That tells an old release
+    /// nothing new, and shows a later one that the exporter understands the format.
+    pub fn bundle_tips(&self, access: &Access) -> Tips {
+        let mut tips = self.tips(access);
+        if self.format() >= Format::V2 && tips.are_from_old_release(self.id()) {
+            tips.membership.insert(0, self.log_tip(Position::CREATE));
+        }
+        tips
     }
 
     /// The tips of the membership entries that may be served.

@@ -170,6 +170,17 @@ impl History {
         node.earlier.absent(node.run_from, 1).pop().unwrap_or(by)
     }
 
+    /// Those of some entries, which are in ascending order, that are not in the past of the entry `by`.
+    pub(crate) fn unseen_among<'a>(
+        &'a self,
+        entries: &'a [Position],
+        by: Position,
+    ) -> impl Iterator<Item = Position> {
+        let first = if entries.is_empty() { by } else { self.first_unseen(by) };
+        let late = entries[entries.partition_point(|&at| at < first)..].iter().copied();
+        late.filter(move |&at| !self.precedes(at, by))
+    }
+
     /// Reduces some entries to those that are not in the past of another of them, latest first.
     pub(crate) fn frontier(&self, entries: impl Iterator<Item = Position>) -> Vec<Position> {
         self.past(entries).tips

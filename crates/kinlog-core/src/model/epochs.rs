@@ -22,7 +22,7 @@ impl<'a> Model<'a> {
     /// Every epoch, newest first.
     pub fn epochs(&self) -> Vec<EpochId> {
         let inits =
-            self.entries.values().filter(|entry| matches!(entry.body(), Body::EpochInit(_)));
+            self.graph.entries.values().filter(|entry| matches!(entry.body(), Body::EpochInit(_)));
         let mut epochs: Vec<_> =
             inits.map(|entry| EpochId::from_bytes(*entry.id().as_bytes())).collect();
         epochs.sort_by_key(|epoch| Reverse(self.recency(epoch.entry())));
@@ -30,8 +30,9 @@ impl<'a> Model<'a> {
     }
 
     pub fn entitled(&self, member: IdentityId, epoch: EpochId) -> bool {
+        let mut seats = self.person_of(member).into_iter().flat_map(|it| self.live_seats(it));
         self.policy() == HistoryPolicy::Shared
-            || self.live_seats(member).any(|seat| self.past(epoch.entry()).contains(&seat.at.entry))
+            || seats.any(|seat| self.past(epoch.entry()).contains(&seat.at.entry))
     }
 
     /// The three conditions of "safe".
@@ -133,7 +134,7 @@ impl<'a> Model<'a> {
 
     pub fn rejected(&self, who: IdentityId, sealer: IdentityId, epoch: EpochId) -> bool {
         let rejection = Body::RejectKey(RejectKey { epoch, sealer });
-        self.entries
+        self.graph.entries
             .values()
             .any(|entry| entry.header().author == who && *entry.body() == rejection)
     }
@@ -159,7 +160,7 @@ impl<'a> Model<'a> {
     /// Who handed `epoch` to whom, in any `re-add`.
     fn handovers(&self, epoch: EpochId) -> Vec<(IdentityId, IdentityId)> {
         let mut all = Vec::new();
-        for entry in self.entries.values() {
+        for entry in self.graph.entries.values() {
             if let Body::ReAdd(readd) = entry.body()
                 && readd.epoch == epoch
             {
@@ -177,7 +178,7 @@ impl<'a> Model<'a> {
     ) -> Vec<(EpochId, IdentityId, Option<EpochKey>)> {
         let me = secrets.id();
         let mut all = Vec::new();
-        for entry in self.entries.values() {
+        for entry in self.graph.entries.values() {
             let group = entry.group();
             let author = entry.header().author;
             let mut pairwise = |epoch| secrets.wrapping(group, epoch, author, me).unwrap();

@@ -1,9 +1,9 @@
 //! What is served, and what is admitted.
 
 use crate::entry::Body;
-use crate::{Entry, IdentityId, Role, Source};
+use crate::{Entry, Format, IdentityId, Role, Source};
 
-use super::{Ids, Model};
+use super::{Ids, Model, Seat};
 
 /// The rule under which an entry is admitted.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,11 +22,14 @@ impl Model<'_> {
 
     /// The entries that a peer is served.
     pub fn serves(&self, peer: IdentityId) -> Ids {
-        if self.is_member(peer) || self.is_replica(peer) {
-            return self.entries.keys().copied().collect();
+        if self.can_sign(peer) || self.is_replica(peer) {
+            return self.graph.entries.keys().copied().collect();
         }
         let mut served = Ids::new();
-        for (seat, enders) in self.seats.iter().filter(|(seat, _)| seat.identity == peer) {
+        let own = || self.seats.iter().filter(|(seat, _)| seat.is_held_by(peer));
+        let is_its_persons =
+            |seat: Seat| seat.role().is_some() && own().any(|(it, _)| it.person == seat.person);
+        for (seat, enders) in own().chain(self.seats.iter().filter(|it| is_its_persons(it.0))) {
             for &id in enders.iter().chain([&seat.at.entry]) {
                 served.insert(id);
                 served.extend(self.past(id));
@@ -56,28 +59,26 @@ impl Model<'_> {
         past: &[&Entry],
         source: Source,
     ) -> Option<AdmissionRule> {
-        let author = entry.header().author;
-        if self.is_member(source.peer) {
+        let is_heard = !source.is_old || self.format() == Format::V1;
+        if self.can_sign(source.peer) && is_heard {
             return Some(AdmissionRule::FromMember);
         }
-        if self.is_member(author) {
+        if self.can_sign(entry.header().author) {
             return Some(AdmissionRule::ByMember);
         }
         if source.introducer && self.role(me).is_none() && !self.is_replica(me) {
             return Some(AdmissionRule::Joining);
         }
         let eligible = entry.is_message()
-            && self.role(author) == Some(Role::Former)
             && past.iter().all(|entry| entry.is_message() || self.holds(entry.id()))
             && self.shows(entry);
         if !eligible {
             return None;
         }
-        if self
-            .standing()
-            .filter_map(|exclusion| Self::cut(exclusion, author))
-            .any(|cut| self.inside(entry, cut))
-        {
+        let (_, under) = self.published(entry)?;
+        let counts = |x| self.leaves(x) == Role::Former && !self.keeps_messages(x, under.seat.person);
+        let mut bearing = under.both().into_iter().flat_map(|seat| self.revocations(seat));
+        if bearing.any(|x| counts(x) && self.is_inside_cut(entry, x)) || self.is_restored(entry) {
             return Some(AdmissionRule::InsideCut);
         }
         self.is_replica(source.peer).then_some(AdmissionRule::FromReplica)

@@ -87,7 +87,7 @@ impl<'a> Flooder<'a> {
         rng: &'a mut dyn CryptoRng,
     ) -> Self {
         let device = group.device(&member.id()).expect("it is a member");
-        let seat = group.roster.live_seats(device).next().expect("it is a member");
+        let seat = group.roster.seats.live_of_device(device).next().expect("it is a member");
         let epoch = group.preferred().expect("the group is settled");
         let last = group.history.tips().last().expect("the group has entries");
         Self {

@@ -1,280 +1,163 @@
-//! Who belongs, and which messages show.
+//! Who belongs, in which role, and the group's settings.
 
-use crate::entry::{Body, Pool, SeatRef, Tip};
-use crate::{Entry, EntryId, IdentityId, Role};
+use crate::entry::{Body, KnownExtension, Pool};
+use crate::{Entry, EntryId, Format, IdentityId, Role};
 
-use super::{Ids, Model, seating};
-
-/// One identity's place in a `create` or `add-member`.
-#[derive(Clone, Copy, Debug)]
-pub struct Seat {
-    pub at: SeatRef,
-    pub identity: IdentityId,
-    pub admin: bool,
-}
+use super::graph::reached;
+use super::{Ids, Model, Seat, SeatKind, Under};
 
 impl<'a> Model<'a> {
-    /// Whether an entry stands or is void, if it is of a kind that does either.
-    pub fn verdict(&self, id: EntryId) -> Option<bool> {
-        self.verdicts.get(&id).copied()
-    }
-
-    pub fn stands(&self, id: EntryId) -> bool {
-        self.verdict(id) == Some(true)
-    }
-
-    /// Every seat with its enders, most senior first.
+    /// Every seat and device seat with its enders, most senior first.
     pub fn seats(&self) -> &[(Seat, Ids)] {
         &self.seats
     }
 
-    /// The live seats of an identity, most senior first.
-    pub fn live_seats(&self, who: IdentityId) -> impl Iterator<Item = Seat> {
-        let live = self.seats.iter().filter(|(_, enders)| enders.is_empty());
-        live.map(|(seat, _)| *seat).filter(move |seat| seat.identity == who)
+    /// The device seats among them, without those of recovery keys.
+    pub fn device_seats(&self) -> impl Iterator<Item = &(Seat, Ids)> {
+        self.seats.iter().filter(|(seat, _)| seat.kind == SeatKind::Device)
     }
 
-    /// The most senior live admin seat of an identity that is not demoted.
-    pub fn admin_seat(&self, who: IdentityId) -> Option<Seat> {
-        self.live_seats(who).find(|seat| seat.admin && self.demoters(*seat).is_empty())
+    /// The seats and device seats that have no ender, most senior first.
+    pub fn live(&self) -> impl Iterator<Item = Seat> {
+        self.seats.iter().filter(|(_, enders)| enders.is_empty()).map(|(seat, _)| *seat)
     }
 
-    /// The standing `demote`s that list a seat's identity, and are not in its past.
-    pub fn demoters(&self, seat: Seat) -> Ids {
-        let demotes = self
-            .revocations_since(seat)
-            .filter(|revocation| matches!(revocation.body(), Body::Demote(_)));
-        demotes.map(Entry::id).collect()
+    /// The live seats of a person, most senior first.
+    pub fn live_seats(&self, person: IdentityId) -> impl Iterator<Item = Seat> {
+        self.live().filter(move |seat| seat.role().is_some() && seat.person == person)
+    }
+
+    /// The standing revocations that bear on a seat.
+    pub fn revocations(&self, seat: Seat) -> Ids {
+        self.standing().map(Entry::id).filter(|&x| self.bears_on(x, seat)).collect()
+    }
+
+    /// The highest role that a revocation leaves.
+    pub fn leaves(&self, revocation: EntryId) -> Role {
+        let entry = self.entry(revocation);
+        match entry.body() {
+            Body::Demote(_) if self.has(entry, KnownExtension::Reader, entry.extensions()) => {
+                Role::Reader
+            }
+            Body::Demote(_) => Role::Member,
+            _ => Role::Former,
+        }
+    }
+
+    /// The role of a live seat, as the standing demotions have lowered it.
+    pub fn role_left(&self, seat: Seat) -> Role {
+        let given = seat.role().expect("a device seat has no role");
+        self.revocations(seat).into_iter().map(|x| self.leaves(x)).fold(given, Role::min)
+    }
+
+    /// The role of a person who has a live seat.
+    pub fn person_role(&self, person: IdentityId) -> Option<Role> {
+        self.live_seats(person).map(|seat| self.role_left(seat)).max()
+    }
+
+    /// The device seat that decides which person a device or a recovery key acts as.
+    pub fn acting_seat(&self, who: IdentityId) -> Option<Seat> {
+        let counts = |seat: &Seat| self.live_seats(seat.person).next().is_some();
+        let held = self.live().filter(|seat| seat.is_held_by(who)).filter(counts);
+        held.min_by_key(|seat| seat.kind != SeatKind::Device)
     }
 
     pub fn is_member(&self, who: IdentityId) -> bool {
-        self.live_seats(who).next().is_some()
+        self.acting_seat(who).is_some_and(|seat| seat.kind == SeatKind::Device)
     }
 
-    /// The members, by their most senior live seats.
+    /// The person under whom a recovery key has a live device seat.
+    pub fn recovers(&self, key: IdentityId) -> Option<IdentityId> {
+        let held = self.live().filter(|it| it.kind == SeatKind::RecoveryKey && it.identity == key);
+        held.map(|seat| seat.person).next()
+    }
+
+    /// Whether an identity is a member, or a recovery key that is trusted as one.
+    pub fn can_sign(&self, who: IdentityId) -> bool {
+        self.is_member(who) || self.recovers(who).is_some()
+    }
+
+    /// The members, by their most senior live device seats.
     pub fn members(&self) -> Vec<IdentityId> {
         let mut members = Vec::new();
-        for (seat, enders) in &self.seats {
-            if enders.is_empty() && !members.contains(&seat.identity) {
+        for seat in self.live().filter(|seat| seat.kind == SeatKind::Device) {
+            if !members.contains(&seat.identity) && self.is_member(seat.identity) {
                 members.push(seat.identity);
             }
         }
         members
     }
 
+    /// The person that a member acts as.
+    pub fn person_of(&self, member: IdentityId) -> Option<IdentityId> {
+        self.acting_seat(member).filter(|it| it.kind == SeatKind::Device).map(|seat| seat.person)
+    }
+
+    /// The role of a device that has had a device seat.
     pub fn role(&self, who: IdentityId) -> Option<Role> {
-        if self.admin_seat(who).is_some() {
-            Some(Role::Admin)
-        } else if self.is_member(who) {
-            Some(Role::Member)
-        } else {
-            self.seats.iter().any(|(seat, _)| seat.identity == who).then_some(Role::Former)
+        match self.person_of(who) {
+            Some(person) => self.person_role(person),
+            None => self.device_seats().any(|(it, _)| it.identity == who).then_some(Role::Former),
         }
     }
 
-    /// Whether a message shows. It need not be held, but its seating entry must be.
-    pub fn shows(&self, message: &Entry) -> bool {
-        self.stands(seating(message))
-            && !self.attackers(message).iter().any(|revocation| self.stands(*revocation))
-    }
-
-    /// Whether a message is one of the tips or leads to one along its log. Of a tip that has not
-    /// arrived, only the sequence number is known.
-    pub fn inside(&self, message: &Entry, cut: &[Tip]) -> bool {
-        cut.iter().any(|tip| {
-            let arrived = self.entries.get(&tip.id).is_some_and(|entry| {
-                entry.is_message()
-                    && entry.header().author == message.header().author
-                    && entry.tip() == *tip
-            });
-            let leads = match arrived {
-                true => self.past(tip.id).contains(&message.id()),
-                false => message.header().seq < tip.seq,
-            };
-            leads || message.tip() == *tip
-        })
-    }
-
-    /// The cut that `revocation` carries for an identity.
-    pub fn cut(revocation: &Entry, who: IdentityId) -> Option<&[Tip]> {
-        let Body::ExcludeMember(list) = revocation.body() else { return None };
-        list.iter().find(|one| one.identity == who)?.cut.as_deref()
+    /// The seats under which a device or a recovery key writes what needs a role.
+    pub fn writes_under(&self, who: IdentityId, role: Role) -> Option<Under> {
+        let acting = self.acting_seat(who)?;
+        let seat = self.live_seats(acting.person).find(|&seat| self.role_left(seat) >= role)?;
+        let beside = self.live().filter(|it| {
+            it.is_held_by(who) && (it.at.entry, it.person) == (seat.at.entry, seat.person)
+        });
+        let device_seat = beside.min_by_key(|it| it.at != seat.at).unwrap_or(acting);
+        Some(Under { seat, device_seat })
     }
 
     pub fn pool(&self) -> Option<&'a Pool> {
-        let pools = self.standing().filter_map(|entry| match entry.body() {
-            Body::SetReplicas(pool) => Some((self.recency(entry.id()), pool)),
+        self.setting(|body| match body {
+            Body::SetReplicas(pool) => Some(pool),
             _ => None,
-        });
-        pools.max_by_key(|(recency, _)| *recency).map(|(_, pool)| pool)
+        })
+    }
+
+    pub fn name(&self) -> Option<&'a str> {
+        self.setting(|body| match body {
+            Body::Create(create) => Some(&create.name[..]),
+            Body::SetSettings(settings) => settings.name.as_deref(),
+            _ => None,
+        })
     }
 
     pub fn needs_upgrade(&self) -> bool {
-        let counts =
-            |entry: &Entry| matches!(entry.body(), Body::Create(_)) || self.is_admins_act(entry);
-        self.standing().any(|entry| counts(entry) && entry.needs_upgrade())
-    }
-
-    pub fn standing(&self) -> impl Iterator<Item = &'a Entry> {
-        self.entries.values().copied().filter(|entry| self.stands(entry.id()))
-    }
-
-    /// Decides whether each roster entry stands.
-    pub(super) fn decide(&mut self) {
-        let mut undecided = Ids::new();
-        for entry in self.all() {
-            if matches!(entry.body(), Body::Create(_)) {
-                self.verdicts.insert(entry.id(), true);
-            } else if is_exclusion(entry) || self.is_admins_act(entry) {
-                undecided.insert(entry.id());
-            }
-        }
-        while !undecided.is_empty() {
-            match undecided.iter().find_map(|&id| Some((id, self.follows(self.entry(id))?))) {
-                Some((id, stands)) => _ = self.verdicts.insert(id, stands),
-                None => self.duel(&undecided),
-            }
-            undecided.retain(|id| !self.verdicts.contains_key(id));
-        }
+        self.standing().any(|entry| {
+            let id = entry.id();
+            let format = if self.upgrades.contains(&id) { Format::V2 } else { self.format_of(entry) };
+            let is_admins = self.is_admins_act(id) && self.claim(id).is_none();
+            (is_admins || self.under(id).is_none()) && entry.is_critical(format)
+        })
     }
 
     pub(super) fn find_seats(&self) -> Vec<(Seat, Ids)> {
-        let mut seats: Vec<_> = self.entries.values().flat_map(|entry| seats_in(entry)).collect();
-        seats.sort_by_key(|seat| self.seniority(seat.at));
+        let mut seats = Vec::from_iter(self.given.values().flatten().copied());
+        seats.sort_by_key(|seat| self.graph.seniority(seat.at));
         seats.into_iter().map(|seat| (seat, self.enders(seat))).collect()
     }
 
-    fn is_admins_act(&self, entry: &Entry) -> bool {
-        match entry.body() {
-            Body::AddMember(_) | Body::Demote(_) | Body::SetReplicas(_) => true,
-            Body::ExcludeMember(list) => {
-                list.iter().any(|one| one.identity != entry.header().author)
-            }
-            Body::Unknown(_) if !entry.is_message() => {
-                let seat = entry.header().seat.unwrap();
-                seats_in(self.entry(seat.entry))[seat.index as usize].admin
-            }
-            _ => false,
-        }
-    }
-
-    fn attacks(&self, revocation: &Entry, entry: &Entry) -> bool {
-        let author = entry.header().author;
-        if revocation.id() == entry.id()
-            || !revokes(revocation, author)
-            || self.past(seating(entry)).contains(&revocation.id())
-        {
-            return false;
-        }
-        if entry.is_message() {
-            return Self::cut(revocation, author).is_some_and(|cut| !self.inside(entry, cut));
-        }
-        !self.past(revocation.id()).contains(&entry.id())
-            && (is_exclusion(revocation) || self.is_admins_act(entry))
-            && (author != revocation.header().author
-                || self.past(entry.id()).contains(&revocation.id()))
-    }
-
-    fn attackers(&self, entry: &Entry) -> Ids {
-        self.entries
-            .values()
-            .filter(|revocation| self.attacks(revocation, entry))
-            .map(|revocation| revocation.id())
-            .collect()
-    }
-
-    /// The verdict on `entry`, if those reached so far give one.
-    fn follows(&self, entry: &Entry) -> Option<bool> {
-        let seat = self.verdict(seating(entry));
-        let attackers: Vec<_> =
-            self.attackers(entry).iter().map(|revocation| self.verdict(*revocation)).collect();
-        if seat == Some(false) || attackers.contains(&Some(true)) {
-            return Some(false);
-        }
-        (seat == Some(true) && attackers.iter().all(|revocation| *revocation == Some(false)))
-            .then_some(true)
-    }
-
-    fn duel(&mut self, undecided: &Ids) {
-        // An entry's component waits on nothing outside if all that it waits on waits on it.
-        let closed = |id: &EntryId| {
-            let waits = self.waits_on(*id, undecided);
-            waits.iter().all(|other| self.waits_on(*other, undecided).contains(id))
-        };
-        let contenders = undecided.iter().copied().filter(closed).map(|id| self.entry(id));
-        let winner = contenders
-            .filter(|entry| self.stands(seating(entry)))
-            .min_by_key(|entry| {
-                (self.seniority(entry.header().seat.unwrap()), self.recency(entry.id()))
-            })
-            .expect("the entry that seated one of the duel's authors stands");
-        self.duels.push(self.waits_on(winner.id(), undecided).len());
-        self.verdicts.insert(winner.id(), true);
-        for revocation in self.attackers(winner) {
-            self.verdicts.insert(revocation, false);
-        }
-    }
-
-    /// All that an undecided entry waits on, directly or not.
-    fn waits_on(&self, id: EntryId, undecided: &Ids) -> Ids {
-        let mut found = Ids::new();
-        let mut next = vec![id];
-        while let Some(id) = next.pop() {
-            let entry = self.entry(id);
-            let direct = self.attackers(entry).into_iter().chain([seating(entry)]);
-            next.extend(direct.filter(|id| undecided.contains(id) && found.insert(*id)));
-        }
-        found
-    }
-
-    fn seniority(&self, seat: SeatRef) -> ((usize, EntryId), u32) {
-        (self.recency(seat.entry), seat.index)
+    /// What the standing act with the greatest depth and id says, of those that say anything.
+    fn setting<T>(&self, says: impl Fn(&'a Body) -> Option<T>) -> Option<T> {
+        let said = |id| Some((self.recency(id), says(self.effect(id)?)?));
+        let all = self.standing().filter_map(|entry| said(entry.id()));
+        all.max_by_key(|(recency, _)| *recency).map(|(_, value)| value)
     }
 
     fn enders(&self, seat: Seat) -> Ids {
-        let exclusions = self.revocations_since(seat).filter(|revocation| is_exclusion(revocation));
-        let mut enders: Ids = exclusions.map(Entry::id).collect();
-        let mut entry = self.entry(seat.at.entry);
-        while !self.stands(entry.id()) {
-            enders.extend(
-                self.attackers(entry).into_iter().filter(|revocation| self.stands(*revocation)),
-            );
-            entry = self.entry(seating(entry));
+        let mut enders = self.revocations(seat);
+        enders.retain(|&x| self.leaves(x) == Role::Former);
+        if !self.stands(seat.at.entry) {
+            let void_needs = |act| self.needs(act).into_iter().filter(|&id| !self.stands(id)).collect();
+            for void in reached(seat.at.entry, void_needs).into_iter().chain([seat.at.entry]) {
+                enders.extend(self.attackers(void).iter().filter(|&&x| self.stands(x)));
+            }
         }
         enders
     }
-
-    /// The standing revocations that list a seat's identity, and are not in its past.
-    fn revocations_since(&self, seat: Seat) -> impl Iterator<Item = &'a Entry> {
-        let past = self.past(seat.at.entry);
-        self.standing().filter(move |revocation| {
-            revokes(revocation, seat.identity) && !past.contains(&revocation.id())
-        })
-    }
-}
-
-fn is_exclusion(entry: &Entry) -> bool {
-    matches!(entry.body(), Body::ExcludeMember(_))
-}
-
-fn revokes(revocation: &Entry, who: IdentityId) -> bool {
-    match revocation.body() {
-        Body::ExcludeMember(list) => list.iter().any(|one| one.identity == who),
-        Body::Demote(list) => list.contains(&who),
-        _ => false,
-    }
-}
-
-fn seats_in(entry: &Entry) -> Vec<Seat> {
-    let list = match entry.body() {
-        Body::Create(_) => vec![(entry.header().author, true)],
-        Body::AddMember(list) => list.iter().map(|seat| (seat.identity, seat.admin)).collect(),
-        _ => Vec::new(),
-    };
-    let seat = |(index, (identity, admin))| Seat {
-        at: SeatRef { entry: entry.id(), index },
-        identity,
-        admin,
-    };
-    (0..).zip(list).map(seat).collect()
 }

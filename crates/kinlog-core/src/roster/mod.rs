@@ -1,195 +1,143 @@
 //! Who belongs to a group, and in which role.
 //!
-//! A `create` or an `add-member` gives each identity that it lists a *seat*. An identity is a
-//! member while it has a *live* seat. An exclusion ends every seat of its target, except those that
-//! were given later, with the exclusion in their past. For example, if Alice excludes Carol while
-//! Bob concurrently adds her again, Carol is out. If Bob adds her after he has seen the exclusion,
-//! she has a new live seat. A `demote` takes the admin role from seats by the same rule.
+//! An entry that can change the roster is an *act*. [`record`] reads what it gives and revokes, [`attacks`]
+//! says which other acts it contradicts, and [`verdicts`] decides whether it *stands* or is *void*. A seat
+//! is *live* unless a standing revocation has ended it, or the act that gave it is void. The [`members`]
+//! follow from the live seats.
 //!
-//! An entry that can change the roster is an *act*. An act either *stands* or is *void*, as
-//! [`verdicts`] decides, and a seat that a void act gave is not live. A new act can only change the
-//! verdict on acts that depend on it. Usually there are none, so an act costs time only for the
-//! identities that it lists.
+//! A new act can only change the verdict on acts that depend on it. Usually there are none, so an act
+//! costs time only for the people that it lists.
 
+mod attacks;
+mod invitations;
+mod members;
+mod record;
+mod revocations;
+mod role;
+mod seats;
 mod verdicts;
 
-use std::collections::{BTreeSet, HashMap};
-use std::ops::Range;
+use std::collections::BTreeSet;
 
-use verdicts::Revokers;
+use attacks::{Acts, Attacks, Authority};
+pub(crate) use invitations::{Invitation, Invitations};
+use members::Members;
+pub(crate) use members::Standing;
+pub(crate) use record::NewAct;
+use record::Recorder;
+pub(crate) use revocations::{Revocation, Revocations, Target};
+pub use role::Role;
+pub(crate) use seats::{Acting, Seat, SeatKind, Seats, Seniority};
 
 use crate::devices::DeviceSet;
-use crate::entry::{Body, Entry, Tip};
 use crate::history::History;
-use crate::id::{EntryId, IdentityId};
-use crate::index::{DeviceIndex, IndexVec, Position, SeatNo, sorted_set};
-
-/// The role of an identity that has been in a group. `Former < Member < Admin`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Role {
-    /// It has left or has been excluded: all its seats have ended.
-    Former,
-    /// It can read and write messages, and finish a change of key that someone else began.
-    Member,
-    /// It is a member that can also change who is in the group.
-    Admin,
-}
+use crate::id::IdentityId;
+use crate::index::{DeviceIndex, Position, SeatNo, sorted_set};
 
 #[derive(Default)]
 pub(crate) struct Roster {
-    devices: IndexVec<DeviceIndex, Device>,
-    numbers: HashMap<IdentityId, DeviceIndex>,
-    seats: IndexVec<SeatNo, Seat>,
-    acts: HashMap<Position, Act>,
-    revokers: HashMap<DeviceIndex, Revokers>,
-    members: DeviceSet,
-    member_count: usize,
-    admin_count: usize,
+    pub(crate) seats: Seats,
+    pub(crate) revocations: Revocations,
+    pub(crate) invitations: Invitations,
+    pub(crate) standings: Members,
+    acts: Acts,
     /// The seats that are not live, ordered by the earliest position among their enders.
     ended: BTreeSet<(Position, SeatNo)>,
-}
-
-pub(crate) struct Seat {
-    /// The entry that gave the seat.
-    pub(crate) entry: Position,
-    /// The seat's place in that entry's list.
-    pub(crate) index: u32,
-    pub(crate) device: DeviceIndex,
-    pub(crate) admin: bool,
-    /// The standing revocations that ended the seat, or that voided the act that gave it. This is
-    /// empty while the seat is live.
-    pub(crate) enders: Vec<Position>,
-}
-
-/// The depth and id of the entry that gave a seat, and the seat's place in that entry's list.
-pub(crate) type Seniority = ((u32, EntryId), u32);
-
-/// An `exclude-member` or a `demote`, as it concerns one identity.
-pub(crate) struct Revocation {
-    pub(crate) entry: Position,
-    pub(crate) excludes: bool,
-    pub(crate) cut: Option<Vec<Tip>>,
 }
 
 /// What one act changed.
 #[derive(Default)]
 pub(crate) struct Change {
-    /// The devices whose seats or role may have changed.
+    /// The devices whose seats, role or messages may have been affected.
     pub(crate) devices: Vec<DeviceIndex>,
-    /// The devices whose role has changed, each with the role that it had before.
-    pub(crate) roles: Vec<(DeviceIndex, Option<Role>)>,
+    /// The devices whose role or person has changed, each with what it was before.
+    pub(crate) moved: Vec<(DeviceIndex, Option<Standing>)>,
     /// The seats that were live, or did not exist, and now have an ender.
     pub(crate) ended: Vec<SeatNo>,
     /// Whether the verdict on an earlier act changed.
     pub(crate) overturned: bool,
 }
 
-/// What the roster knows of one device.
-struct Device {
-    id: IdentityId,
-    role: Option<Role>,
-    seats: Vec<SeatNo>,
-    revocations: Vec<Revocation>,
-    /// The acts that it has written.
-    acts: Vec<Position>,
-}
-
-struct Act {
-    /// The seat that it acts under; `create` has none.
-    seat: Option<SeatNo>,
-    /// An act that is not an admin's is `create`, or a leaving.
-    by_admin: bool,
-    /// The seats that it gives.
-    gives: Range<SeatNo>,
-    /// The devices that it seats or revokes.
-    listed: Vec<DeviceIndex>,
-    /// The admins' revocations that make it void if they stand.
-    attackers: Vec<Position>,
-    /// The acts whose verdict depends on this one's: those made under a seat that it gave and,
-    /// unless it is a leaving, those that it attacks.
-    dependants: Vec<Position>,
-    stands: bool,
-}
-
+/// Queries.
 impl Roster {
-    pub(crate) fn device(&self, id: &IdentityId) -> Option<DeviceIndex> {
-        self.numbers.get(id).copied()
-    }
-
-    /// The number of a device, which is given one if it has none yet.
-    pub(crate) fn intern(&mut self, id: IdentityId) -> DeviceIndex {
-        *self.numbers.entry(id).or_insert_with(|| {
-            self.devices.push(Device {
-                id,
-                role: None,
-                seats: Vec::new(),
-                revocations: Vec::new(),
-                acts: Vec::new(),
-            })
-        })
-    }
-
-    pub(crate) fn devices(&self) -> impl Iterator<Item = DeviceIndex> + use<> {
-        self.devices.numbers()
-    }
-
-    /// The identities of the devices from `first` on, in the order of their numbers.
-    pub(crate) fn ids_from(&self, first: DeviceIndex) -> impl Iterator<Item = IdentityId> {
-        self.devices.iter().skip(first.index()).map(|record| record.id)
-    }
-
-    /// Like [`Roster::intern`], for many identities.
-    ///
-    /// A `re-add` lists members by seniority, so each usually has the number after the last one's.
-    /// Trying that number first saves a lookup in a table that is too large for the CPU's cache.
-    pub(crate) fn intern_all(&mut self, ids: impl Iterator<Item = IdentityId>) -> Vec<DeviceIndex> {
-        let mut guess = DeviceIndex::default();
-        let intern = |id| {
-            let is_right = self.devices.get(guess).is_some_and(|record| record.id == id);
-            let device = if is_right { guess } else { self.intern(id) };
-            guess = DeviceIndex::new(device.index() + 1);
-            device
-        };
-        ids.map(intern).collect()
-    }
-
     pub(crate) fn id(&self, device: DeviceIndex) -> IdentityId {
-        self.devices[device].id
+        self.seats.id(device)
     }
 
+    /// A device's role, if it has ever had a device seat.
     pub(crate) fn role(&self, device: DeviceIndex) -> Option<Role> {
-        self.devices[device].role
+        self.standings.device(device).map(|standing| standing.role)
     }
 
     pub(crate) fn members(&self) -> &DeviceSet {
-        &self.members
+        self.standings.set()
     }
 
-    pub(crate) fn member_count(&self) -> usize {
-        self.member_count
+    /// The verdict on an entry, if it is an act.
+    pub(crate) fn verdict(&self, entry: Position) -> Option<bool> {
+        self.acts.get(entry).map(|act| act.stands)
     }
 
-    pub(crate) fn admin_count(&self) -> usize {
-        self.admin_count
+    pub(crate) fn stands(&self, entry: Position) -> bool {
+        self.verdict(entry) == Some(true)
     }
 
-    pub(crate) fn seat(&self, seat: SeatNo) -> &Seat {
-        &self.seats[seat]
+    /// The seats under which an act was made.
+    pub(crate) fn made_under(&self, act: Position) -> Option<Acting> {
+        self.acts.get(act)?.under
     }
 
-    /// The seat at a place in an entry's list.
-    pub(crate) fn find_seat(&self, entry: Position, index: u32) -> Option<SeatNo> {
-        let Range { start, end } = self.acts.get(&entry)?.gives;
-        (start.index()..end.index()).nth(index as usize).map(SeatNo::new)
+    /// The person who made an act.
+    pub(crate) fn made_by(&self, act: Position) -> Option<DeviceIndex> {
+        self.made_under(act).map(|under| self.seats.get(under.seat).person)
     }
 
-    pub(crate) fn seats_of(&self, device: DeviceIndex) -> impl Iterator<Item = &Seat> {
-        self.devices[device].seats.iter().map(|&seat| &self.seats[seat])
+    pub(crate) fn is_admins_act(&self, act: Position) -> bool {
+        self.acts.get(act).is_some_and(|act| act.authority == Authority::Admin)
     }
 
-    pub(crate) fn live_seats(&self, device: DeviceIndex) -> impl Iterator<Item = &Seat> {
-        self.seats_of(device).filter(|seat| seat.enders.is_empty())
+    /// Whether an act is a `remove-device`.
+    pub(crate) fn is_removal(&self, act: Position) -> bool {
+        let first = self.acts.get(act).and_then(|act| act.revokes.first());
+        matches!(first, Some(Target::Device { .. }))
+    }
+
+    /// The role of a person's seat, as the standing demotions have left it.
+    pub(crate) fn role_of_seat(&self, history: &History, seat: &Seat) -> Role {
+        let Some(given) = seat.role().filter(|_| seat.is_live()) else { return Role::Former };
+        self.revocations.bearing_on(history, seat).map(Revocation::leaves).fold(given, Role::min)
+    }
+
+    /// The most senior live device seat of a device or a recovery key whose person has a live seat.
+    pub(crate) fn senior_device_seat(
+        &self,
+        history: &History,
+        holder: DeviceIndex,
+    ) -> Option<SeatNo> {
+        let live = self.seats.of_holder(holder).filter(|(_, seat)| self.counts(seat));
+        live.min_by_key(|(_, seat)| (!seat.is_a_devices(), seat.seniority(history))).map(|it| it.0)
+    }
+
+    /// The seats under which a device or a recovery key writes what needs a `role`.
+    pub(crate) fn seats_for(
+        &self,
+        history: &History,
+        holder: DeviceIndex,
+        role: Role,
+    ) -> Option<Acting> {
+        let senior = self.senior_device_seat(history, holder)?;
+        let person = self.seats.get(senior).person;
+        let allowed = self
+            .seats
+            .of_person(person)
+            .filter(|(_, seat)| self.role_of_seat(history, seat) >= role);
+        let (seat, given) = allowed.min_by_key(|(_, seat)| seat.seniority(history))?;
+        let same_entry = self.seats.of_holder(holder).filter(|(_, device_seat)| {
+            device_seat.is_live()
+                && (device_seat.entry, device_seat.person) == (given.entry, person)
+        });
+        let nearest = same_entry.min_by_key(|(_, device_seat)| device_seat.index != given.index);
+        Some(Acting { seat, device_seat: nearest.map_or(senior, |(number, _)| number) })
     }
 
     /// The ended seats that have no ender in an entry's past, most recently ended first. Seats that
@@ -200,223 +148,140 @@ impl Roster {
         entry: Position,
     ) -> impl Iterator<Item = &'a Seat> {
         let late = self.ended.range((history.first_unseen(entry), SeatNo::default())..).rev();
-        late.map(|&(_, seat)| &self.seats[seat])
+        late.map(|&(_, seat)| self.seats.get(seat))
             .filter(move |seat| !seat.ended_before(history, entry))
     }
 
-    /// The verdict on an entry, if it is an act.
-    pub(crate) fn verdict(&self, entry: Position) -> Option<bool> {
-        self.acts.get(&entry).map(|act| act.stands)
-    }
-
-    /// A device's most senior live seat, which is the one that it writes under. If `admin` is set,
-    /// only seats with the admin role count.
-    pub(crate) fn senior_seat(
+    /// Whether a standing removal disowns a person's card, or bare id, which has this `chain` of keys.
+    pub(crate) fn is_disowned(
         &self,
         history: &History,
-        device: DeviceIndex,
-        admin: bool,
-    ) -> Option<&Seat> {
-        self.live_seats(device)
-            .filter(|seat| !admin || self.has_admin_role(history, seat))
-            .min_by_key(|seat| seat.seniority(history))
+        person: DeviceIndex,
+        chain: &[IdentityId],
+    ) -> bool {
+        self.attacks(history).disowners(person, chain).into_iter().any(|by| self.stands(by))
     }
 
-    /// The standing revocations that list a seat's identity and are not in the seat's past.
-    pub(crate) fn revocations_of<'a>(
-        &'a self,
-        history: &'a History,
-        seat: &'a Seat,
-    ) -> impl Iterator<Item = &'a Revocation> {
-        let standing = self.standing_revocations(seat.device);
-        standing.filter(|revocation| !history.precedes(revocation.entry, seat.entry))
+    /// Whether a device seat is live, and so is a seat of its person.
+    fn counts(&self, device_seat: &Seat) -> bool {
+        device_seat.is_live() && self.standings.person_role(device_seat.person) > Some(Role::Former)
     }
 
-    /// The cuts of the standing exclusions that list a device.
-    pub(crate) fn standing_cuts(&self, device: DeviceIndex) -> impl Iterator<Item = &[Tip]> {
-        self.standing_revocations(device).filter_map(|revocation| revocation.cut.as_deref())
-    }
-
-    /// The void ones are not visited. A member that has been added again can sign any number of
-    /// those, by leaving under its old seat.
-    fn standing_revocations(&self, device: DeviceIndex) -> impl Iterator<Item = &Revocation> {
-        let all = &self.devices[device].revocations;
-        let revokers = (!all.is_empty()).then(|| &self.revokers[&device]);
-        revokers.into_iter().flat_map(|revokers| &revokers.standing).map(|&place| &all[place])
-    }
-
-    /// Records and judges an act that has just been added to the history.
-    pub(crate) fn insert(
-        &mut self,
-        history: &History,
-        at: Position,
-        entry: &Entry,
-        seat: Option<SeatNo>,
-        by_admin: bool,
-    ) -> Change {
-        let first_seat = self.seats.next_number();
-        let listed = self.record_effects(at, entry);
-        let act = Act {
-            seat,
-            by_admin,
-            gives: first_seat..self.seats.next_number(),
-            listed,
-            attackers: Vec::new(),
-            dependants: Vec::new(),
-            stands: false,
-        };
-        self.acts.insert(at, act);
-        self.connect(history, at);
-
-        let (judged, overturned) = self.judge_from(history, at);
-        if self.is_leaving(at) {
-            return self.record_leaving(history, at);
-        }
-        let listed = judged.iter().flat_map(|act| &self.acts[act].listed);
-        let mut change =
-            Change { devices: sorted_set(listed.copied()), overturned, ..Change::default() };
-        for &device in &change.devices {
-            let before = self.role(device);
-            self.refresh(history, device, &mut change.ended);
-            if self.role(device) != before {
-                change.roles.push((device, before));
-            }
-        }
-        change
-    }
-
-    /// Ends the seats of a leaving's author, if it stands. A new leaving changes no other verdict and
-    /// bears on every seat, so the author's earlier revocations need not be looked at.
-    fn record_leaving(&mut self, history: &History, at: Position) -> Change {
-        let mut change = Change::default();
-        if !self.acts[&at].stands {
-            return change;
-        }
-        let device = history.node(at).author;
-        let place = self.devices[device].revocations.len() - 1;
-        self.revokers.entry(device).or_default().standing.push(place);
-        for &number in &self.devices[device].seats {
-            let enders = &mut self.seats[number].enders;
-            if enders.is_empty() {
-                self.ended.insert((at, number));
-                change.ended.push(number);
-            }
-            enders.push(at);
-        }
-        let before = self.role(device);
-        self.update_role(history, device);
-        change.devices.push(device);
-        change.roles.extend((self.role(device) != before).then_some((device, before)));
-        change
-    }
-
-    /// Notes the seats and revocations in an entry, and returns the devices concerned.
-    fn record_effects(&mut self, at: Position, entry: &Entry) -> Vec<DeviceIndex> {
-        match entry.body() {
-            Body::Create(_) => vec![self.give_seat(at, 0, entry.header().author, true)],
-            Body::AddMember(seats) => (0..)
-                .zip(seats)
-                .map(|(index, seat)| self.give_seat(at, index, seat.identity, seat.admin))
-                .collect(),
-            Body::Demote(list) => list.iter().map(|&id| self.revoke(at, id, false, None)).collect(),
-            Body::ExcludeMember(list) => list
-                .iter()
-                .map(|one| self.revoke(at, one.identity, true, one.cut.clone()))
-                .collect(),
-            _ => Vec::new(),
-        }
-    }
-
-    fn give_seat(
-        &mut self,
-        entry: Position,
-        index: u32,
-        id: IdentityId,
-        admin: bool,
-    ) -> DeviceIndex {
-        let device = self.intern(id);
-        let seat = self.seats.push(Seat { entry, index, device, admin, enders: Vec::new() });
-        self.devices[device].seats.push(seat);
-        device
-    }
-
-    fn revoke(
-        &mut self,
-        entry: Position,
-        id: IdentityId,
-        excludes: bool,
-        cut: Option<Vec<Tip>>,
-    ) -> DeviceIndex {
-        let device = self.intern(id);
-        self.devices[device].revocations.push(Revocation { entry, excludes, cut });
-        device
-    }
-
-    /// Computes the enders of a device's seats, and its role, from the verdicts.
-    fn refresh(&mut self, history: &History, device: DeviceIndex, newly_ended: &mut Vec<SeatNo>) {
-        if let Some(revokers) = self.revokers.get_mut(&device) {
-            let all = &self.devices[device].revocations;
-            revokers.standing =
-                (0..all.len()).filter(|&at| self.acts[&all[at].entry].stands).collect();
-        }
-        for number in self.devices[device].seats.clone() {
-            let enders = self.enders(history, &self.seats[number]);
-            let was_live = match self.seats[number].enders.iter().min() {
-                Some(&first) => !self.ended.remove(&(first, number)),
-                None => true,
-            };
-            if let Some(&first) = enders.iter().min() {
-                self.ended.insert((first, number));
-                newly_ended.extend(was_live.then_some(number));
-            }
-            self.seats[number].enders = enders;
-        }
-        self.update_role(history, device);
-    }
-
-    fn update_role(&mut self, history: &History, device: DeviceIndex) {
-        let role_under = |seat: &Seat| match seat.enders.is_empty() {
-            false => Role::Former,
-            true if self.has_admin_role(history, seat) => Role::Admin,
-            true => Role::Member,
-        };
-        let role = self.seats_of(device).map(role_under).max();
-        let before = std::mem::replace(&mut self.devices[device].role, role);
-        let count = |role: Option<Role>, least: Role| usize::from(role >= Some(least));
-        self.member_count =
-            self.member_count + count(role, Role::Member) - count(before, Role::Member);
-        self.admin_count = self.admin_count + count(role, Role::Admin) - count(before, Role::Admin);
-        self.members.set(device, role >= Some(Role::Member));
-    }
-
-    fn enders(&self, history: &History, seat: &Seat) -> Vec<Position> {
-        let exclusions =
-            self.revocations_of(history, seat).filter(|revocation| revocation.excludes);
-        let mut enders: Vec<Position> = exclusions.map(|revocation| revocation.entry).collect();
-        let mut giver = Some(seat.entry);
-        while let Some(act) = giver.filter(|act| !self.acts[act].stands) {
-            let attackers = self.attackers(history, act).into_iter();
-            enders.extend(attackers.filter(|revocation| self.acts[revocation].stands));
-            giver = self.seat_giver(act);
-        }
-        enders
-    }
-
-    /// Whether a seat has the admin role: it was given as an admin's, and every standing demotion
-    /// of its device is in its past.
-    fn has_admin_role(&self, history: &History, seat: &Seat) -> bool {
-        seat.admin && self.revocations_of(history, seat).all(|revocation| revocation.excludes)
+    fn attacks<'a>(&'a self, history: &'a History) -> Attacks<'a> {
+        Attacks { history, seats: &self.seats, revocations: &self.revocations, acts: &self.acts }
     }
 }
 
-impl Seat {
-    /// Orders seats the same way on every peer. A smaller value is more senior.
-    pub(crate) fn seniority(&self, history: &History) -> Seniority {
-        (history.rank(self.entry), self.index)
+/// Taking an act.
+impl Roster {
+    /// Records and judges an act, and brings the seats and the members up to date.
+    pub(crate) fn insert(&mut self, history: &History, new: NewAct<'_>) -> Change {
+        let Self { seats, revocations, invitations, acts, .. } = self;
+        Recorder { history, seats, revocations, invitations, acts, new }.record();
+        let verdicts = verdicts::judge_from(self.attacks(history), new.at);
+
+        let mut change = Change::default();
+        let mut touched = Vec::new();
+        for (&at, &stands) in &verdicts {
+            change.overturned |= self.acts.set_verdict(at, stands) != stands && at != new.at;
+            let act = self.acts.get(at).expect("it has been judged");
+            touched.extend(seats::numbers(&act.gives));
+            // A revocation that is void from the start has never had an effect.
+            if stands || at != new.at {
+                act.revokes.iter().for_each(|&it| self.revocations.set_verdict(it, at, stands));
+                act.revokes.iter().for_each(|&target| self.list_seats(target, &mut touched));
+                change.devices.extend(&act.restores);
+            }
+        }
+        let touched = sorted_set(touched);
+        let only_act = (verdicts.len() == 1).then_some(new.at);
+        touched.iter().for_each(|&seat| self.update_enders(history, seat, only_act, &mut change));
+        self.update_members(history, &touched, &mut change);
+        change
     }
 
-    /// Whether the writer of an entry knew that this seat had ended.
-    pub(crate) fn ended_before(&self, history: &History, entry: Position) -> bool {
-        self.enders.iter().any(|&ender| history.precedes(ender, entry))
+    fn list_seats(&self, target: Target, list: &mut Vec<SeatNo>) {
+        match target {
+            Target::Person(person) => {
+                let all = self.seats.of_person(person).chain(self.seats.under_person(person));
+                list.extend(all.map(|(number, _)| number));
+            }
+            Target::Device { person, device } => {
+                let own = self.seats.of_holder(device).filter(|(_, seat)| seat.person == person);
+                list.extend(own.map(|(number, _)| number));
+            }
+        }
+    }
+
+    /// If the new act is the `only_act` that was judged, it can do no more than join the enders of an older
+    /// seat. The other revocations of that seat, of which a member can sign any number, are then not visited.
+    fn update_enders(
+        &mut self,
+        history: &History,
+        number: SeatNo,
+        only_act: Option<Position>,
+        change: &mut Change,
+    ) {
+        let seat = self.seats.get(number);
+        let first_before = seat.enders.first().copied();
+        match only_act.filter(|&act| act != seat.entry) {
+            Some(act) if self.revocations.ends(act, seat) => {
+                self.seats.enders_mut(number).push(act)
+            }
+            Some(_) => {}
+            None => *self.seats.enders_mut(number) = self.enders(history, seat),
+        }
+        let first = self.seats.get(number).enders.first().copied();
+        if first != first_before {
+            first_before.into_iter().for_each(|ender| _ = self.ended.remove(&(ender, number)));
+            self.ended.extend(first.map(|ender| (ender, number)));
+            change.ended.extend(first_before.is_none().then_some(number));
+        }
+    }
+
+    /// A seat's enders, in ascending order.
+    fn enders(&self, history: &History, seat: &Seat) -> Vec<Position> {
+        let ending = self.revocations.bearing_on(history, seat).filter(|it| it.ends_seats());
+        let mut enders = Vec::from_iter(ending.map(|revocation| revocation.entry));
+        if !self.stands(seat.entry) {
+            let attacks = self.attacks(history);
+            // Each act needs only earlier ones, so taking the latest first visits each once.
+            let mut void = BTreeSet::from([seat.entry]);
+            while let Some(act) = void.pop_last() {
+                enders.extend(attacks.attackers(act).into_iter().filter(|&by| self.stands(by)));
+                void.extend(attacks.act(act).needs.iter().filter(|&&needed| !self.stands(needed)));
+            }
+        }
+        sorted_set(enders)
+    }
+
+    fn update_members(&mut self, history: &History, touched: &[SeatNo], change: &mut Change) {
+        let seats = || touched.iter().map(|&seat| self.seats.get(seat));
+        let people = sorted_set(seats().filter(|it| it.role().is_some()).map(|seat| seat.person));
+        let theirs = people.iter().flat_map(|&person| self.seats.under_person(person));
+        let holders = theirs.map(|(_, seat)| seat).chain(seats()).filter_map(Seat::holder);
+        change.devices = sorted_set(holders.chain(std::mem::take(&mut change.devices)));
+        for person in people {
+            let roles = self.seats.of_person(person).map(|(_, it)| self.role_of_seat(history, it));
+            self.standings.set_person_role(person, roles.max());
+        }
+        for &device in &change.devices {
+            let now = self.standing(history, device);
+            let before = self.standings.set_device(device, now);
+            change.moved.extend((before != now).then_some((device, before)));
+        }
+    }
+
+    fn standing(&self, history: &History, device: DeviceIndex) -> Option<Standing> {
+        let seniority = |seat: &&Seat| seat.seniority(history);
+        match self.seats.of_device(device).filter(|seat| self.counts(seat)).min_by_key(seniority) {
+            Some(&Seat { person, .. }) => {
+                self.standings.person_role(person).map(|role| Standing { role, person })
+            }
+            None => {
+                let last = self.seats.of_device(device).max_by_key(seniority)?;
+                Some(Standing { role: Role::Former, person: last.person })
+            }
+        }
     }
 }

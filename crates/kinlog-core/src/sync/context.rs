@@ -13,6 +13,8 @@ pub(crate) struct Context<'a> {
     pub(crate) now: Duration,
     pub(crate) me: IdentityId,
     pub(crate) archive: &'a dyn Archive,
+    /// The recovery key for which the peer of the link in hand has proved that it acts.
+    pub(crate) recovery_key: Option<IdentityId>,
 }
 
 /// A [`Context`] that is narrowed to one group and one peer.
@@ -23,11 +25,13 @@ pub(crate) struct SessionContext<'a> {
     pub(crate) archive: &'a dyn Archive,
     pub(crate) group_id: GroupId,
     pub(crate) peer: IdentityId,
+    pub(crate) recovery_key: Option<IdentityId>,
 }
 
 impl<'a> Context<'a> {
     pub(crate) fn session(self, group_id: GroupId, peer: IdentityId) -> SessionContext<'a> {
-        SessionContext { now: self.now, me: self.me, archive: self.archive, group_id, peer }
+        let Self { now, me, archive, recovery_key } = self;
+        SessionContext { now, me, archive, group_id, peer, recovery_key }
     }
 }
 
@@ -39,7 +43,17 @@ impl<'a> SessionContext<'a> {
 
     /// What the peer may be served, according to the entries that this node holds now.
     pub(crate) fn peer_access(&self) -> Access {
-        self.group().map_or(Access::Nothing, |group| group.access(&self.peer))
+        self.group().map_or(Access::Nothing, |group| group.access(&self.served_as(group)))
+    }
+
+    /// Whether the peer may be served anything of a group.
+    pub(crate) fn knows_peer(&self, group: &Group) -> bool {
+        group.knows(&self.served_as(group))
+    }
+
+    /// The peer or, if that acts for one, a recovery key of the group.
+    fn served_as(&self, group: &Group) -> IdentityId {
+        self.recovery_key.filter(|key| group.is_recoverable_by(key)).unwrap_or(self.peer)
     }
 
     /// Whether this node was told to join the group through the peer.
@@ -55,7 +69,7 @@ impl<'a> SessionContext<'a> {
     /// stranger, because a request would reveal that it holds the group.
     pub(crate) fn fetches_from_peer(&self) -> bool {
         match self.group() {
-            Some(group) if group.knows(&self.peer) => true,
+            Some(group) if self.knows_peer(group) => true,
             Some(group) if group.knows(&self.me) => false,
             _ => self.joins_through_peer(),
         }

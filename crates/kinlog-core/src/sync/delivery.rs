@@ -1,11 +1,12 @@
 //! What a frame asks of the node, and what the node reports back.
 
 use super::context::SessionContext;
+use super::frame::Message;
+use super::{Answer, Decision, Petition};
 use crate::addresses::AddressRecord;
 use crate::entry::{Body, Entry, Malformed};
 use crate::id::{EntryId, GroupId, IdentityId};
 use crate::inbox::Source;
-use crate::invitation::{TokenRefusal, TokenSecret};
 
 /// What a frame asks of the node.
 #[derive(Debug)]
@@ -45,12 +46,15 @@ pub enum Delivery {
         by: IdentityId,
         /// Whether the entry names this identity as a replica, and not as a member.
         as_replica: bool,
+        /// Whether the group is an account's list of devices.
+        is_account: bool,
     },
-    /// The peer presents an invitation token. Answer with
-    /// [`SyncState::handle_redeemed`](super::SyncState::handle_redeemed).
-    Redeem(GroupId, TokenSecret),
-    /// The peer has accepted this node's token, or says why not.
-    Redeemed(GroupId, Option<TokenRefusal>),
+    /// The peer asks to be let in. Answer with
+    /// [`SyncState::handle_decision`](super::SyncState::handle_decision). The state machine answers
+    /// [`Petition::Recover`] itself.
+    Petition(Petition),
+    /// The peer has answered this node's petition.
+    Answer(Answer),
 }
 
 /// What became of a [`Delivery::Entries`].
@@ -67,6 +71,23 @@ pub struct Receipt {
 }
 
 impl Delivery {
+    pub(super) fn of_petition_or_answer(message: Message) -> Option<Self> {
+        Some(match message {
+            Message::Redeem(group, secret) => Self::Petition(Petition::Redeem(group, secret)),
+            Message::Join(request) => Self::Petition(Petition::Join(request)),
+            Message::Link(group, secret, consent) => {
+                Self::Petition(Petition::Link(group, secret, consent))
+            }
+            Message::Redeemed(group, refusal) => Self::Answer(Answer::Decided(
+                group,
+                refusal.map_or(Decision::Admitted, Decision::Refused),
+            )),
+            Message::Decided(group, decision) => Self::Answer(Answer::Decided(group, decision)),
+            Message::Recoverable(groups) => Self::Answer(Answer::Recoverable(groups)),
+            _ => return None,
+        })
+    }
+
     /// Checks an offer. It counts only if its two entries create the group that it names and add
     /// this node's identity to it, and if this node has not joined that group already.
     pub(super) fn offer(
@@ -77,8 +98,10 @@ impl Delivery {
         let Body::Create(create) = first.body() else { return None };
         let adds_me = match added_in.body() {
             Body::Create(_) => added_in.header().author == context.me,
-            Body::AddMember(seats) => seats.iter().any(|seat| seat.identity == context.me),
-            Body::SetReplicas(pool) => pool.replicas.iter().any(|(id, _)| *id == context.me),
+            body @ (Body::AddMember(_)
+            | Body::AddDevice(_)
+            | Body::Admit(_)
+            | Body::SetReplicas(_)) => body.listed().contains(&context.me) && added_in.is_sound(),
             _ => false,
         };
         let has_joined = context.group().is_some_and(|group| group.knows(&context.me));
@@ -90,6 +113,7 @@ impl Delivery {
                 added_in: added_in.id(),
                 by: added_in.header().author,
                 as_replica: matches!(added_in.body(), Body::SetReplicas(_)),
+                is_account: first.founds_account(),
             }
         })
     }

@@ -3,13 +3,15 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::Lane;
 pub use super::ranges::{Fingerprint, Fingerprinter, PARTS, Range, Scope};
+use super::{Decision, Lane, RecoveryProof};
 use crate::addresses::AddressRecord;
+use crate::crypto::Signature;
 use crate::entry::{Entry, Malformed, Tip, Verifier};
 use crate::group::{Access, Group, LogTip};
 use crate::id::{GroupId, IdentityId};
 use crate::invitation::{TokenRefusal, TokenSecret};
+use crate::request::JoinRequest;
 use crate::{cbor, limits};
 
 /// The latest version of the sync protocol that this release speaks.
@@ -19,7 +21,7 @@ pub const FIRST_VERSION: u16 = 1;
 
 const MAGIC: &[u8; 11] = b"kinlog sync";
 /// How many kinds of [`Message`] there are. A frame with a higher code is from a later release.
-const KINDS: u64 = 23;
+const KINDS: u64 = 28;
 /// The greeting's flag for low power.
 const LOW_POWER: u8 = 1;
 
@@ -81,7 +83,7 @@ pub enum Message {
     TurnedAway(GroupId, String),
     /// Members, each with its distance in links from the sender. 0 means out of reach.
     Presence(GroupId, Vec<(IdentityId, u8)>),
-    /// Presents an invitation token.
+    /// Presents an invitation token of format 1.
     Redeem(GroupId, TokenSecret),
     /// Accepts a token, or says why not.
     Redeemed(GroupId, Option<TokenRefusal>),
@@ -102,6 +104,16 @@ pub enum Message {
     Heartbeat(u64, u8),
     /// The address records of some of a group's members, packed as a batch's entries are.
     Addresses(GroupId, ByteBuf),
+    /// A request to join, from its bearer or from a replica that has kept it.
+    Join(Box<JoinRequest>),
+    /// Presents a token for an account's own group, with the sender's consent to belong to the account.
+    Link(GroupId, TokenSecret, Signature),
+    /// Answers a `Join` from its bearer, or a `Link`.
+    Decided(GroupId, Decision),
+    /// Asks to be served, on this link, as a recovery key is.
+    Recover(RecoveryProof),
+    /// Answers `Recover` with the groups in which that key has a live device seat.
+    Recoverable(Vec<GroupId>),
 }
 
 impl Message {
@@ -115,7 +127,12 @@ impl Message {
             | Self::Resume(..)
             | Self::MembershipServed(..)
             | Self::Heartbeat(..)
-            | Self::Addresses(..) => 2,
+            | Self::Addresses(..)
+            | Self::Join(_)
+            | Self::Link(..)
+            | Self::Decided(..)
+            | Self::Recover(_)
+            | Self::Recoverable(_) => 2,
             _ => 1,
         }
     }
@@ -327,7 +344,7 @@ impl Incoming {
 }
 
 impl Verified {
-    /// Takes what is packed out of a message.
+    /// Takes what is packed out of a message, and checks what needs no state.
     fn take(message: &mut Message, verifier: &Verifier) -> Option<Self> {
         let mut verified = Self::default();
         match message {
@@ -343,6 +360,8 @@ impl Verified {
                     verified.records.push(AddressRecord::verify(&record)?);
                 }
             }
+            Message::Join(request) if !request.is_signed() => return None,
+            Message::Recoverable(groups) if groups.len() > limits::LINK_GROUPS => return None,
             _ => {}
         }
         Some(verified)
@@ -350,6 +369,11 @@ impl Verified {
 }
 
 impl Greeting {
+    /// Whether the sender speaks only version 1. Such a release knows only format 1.
+    pub fn is_old(&self) -> bool {
+        self.versions.1 == FIRST_VERSION
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let (lowest, highest) = self.versions;
         let versions = [lowest.to_be_bytes(), highest.to_be_bytes()].concat();

@@ -32,6 +32,7 @@ pub mod frame;
 mod link;
 mod output;
 mod partials;
+mod petition;
 mod ranges;
 mod requests;
 mod routing;
@@ -45,6 +46,7 @@ pub(crate) use context::{Context, SessionContext};
 pub use delivery::{Delivery, Receipt};
 pub use frame::{CloseReason, FIRST_VERSION, Incoming, VERSION};
 pub use output::{Ending, Output, PeerState, PeerView, RefusalReason};
+pub use petition::{Answer, Decision, Petition, RecoveryProof};
 pub use state::SyncState;
 
 use crate::entry::Tip;

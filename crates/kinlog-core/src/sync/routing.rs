@@ -147,7 +147,7 @@ mod tests {
 
     fn three_members() -> TestNode {
         let mut node = TestNode::with_member(BOB);
-        node.run(Command::Add(vec![id(CAROL)]));
+        node.run(Command::add(vec![id(CAROL)]));
         node
     }
 

@@ -10,12 +10,14 @@ use super::link::{FrameError, Link, Share};
 use super::partials::Resumable;
 use super::requests::Requests;
 use super::routing::Routing;
-use super::{Archive, Delivery, Ending, LinkId, Log, Output, PeerState, PeerView, Receipt};
+use super::{
+    Archive, Decision, Delivery, Ending, LinkId, Log, Output, PeerState, PeerView, Petition,
+    Receipt,
+};
 use crate::addresses::{AddressBook, AddressRecord};
 use crate::entry::Tip;
 use crate::group::LogTip;
-use crate::id::{GroupId, IdentityId};
-use crate::invitation::{TokenRefusal, TokenSecret};
+use crate::id::{EntryId, GroupId, IdentityId};
 use crate::limits;
 use crate::messages::IndexError;
 
@@ -208,22 +210,20 @@ impl SyncState {
         Some((link.id(), link.begin_round()))
     }
 
-    /// Presents an invitation token to a peer, and returns the link on which the peer will answer.
-    pub fn handle_redeem(
-        &mut self,
-        peer: IdentityId,
-        group: GroupId,
-        secret: TokenSecret,
-    ) -> Option<LinkId> {
-        let link = self.newest_link_to(peer)?;
-        link.send(Message::Redeem(group, secret));
+    /// Sends a petition to a peer, and returns the link on which the peer will answer. There is none if
+    /// the peer has no link, or is too old to understand it.
+    pub fn handle_petition(&mut self, peer: IdentityId, petition: Petition) -> Option<LinkId> {
+        let message = petition.into_message();
+        let link =
+            self.newest_link_to(peer).filter(|it| message.version() == 1 || !it.peer_is_old())?;
+        link.send(message);
         Some(link.id())
     }
 
-    /// Answers a [`Delivery::Redeem`].
-    pub fn handle_redeemed(&mut self, id: LinkId, group: GroupId, refusal: Option<TokenRefusal>) {
-        if let Some(link) = self.links.get_mut(&id) {
-            link.send(Message::Redeemed(group, refusal));
+    /// Answers a [`Delivery::Petition`].
+    pub fn handle_decision(&mut self, id: LinkId, petition: &Petition, decision: Decision) {
+        if let Some((link, reply)) = self.links.get_mut(&id).zip(petition.reply(decision)) {
+            link.send(reply);
         }
     }
 
@@ -329,6 +329,13 @@ impl SyncState {
         self.links.values().filter(is_known).filter_map(tips).collect()
     }
 
+    /// The membership tips that the peer on one link has announced.
+    pub fn membership_tips(&self, id: LinkId, group: GroupId) -> Vec<EntryId> {
+        let session = self.links.get(&id).and_then(|link| link.session(group));
+        let tips = session.and_then(|session| session.announced(None)).unwrap_or_default();
+        tips.iter().map(|log| log.tip.id).collect()
+    }
+
     /// The message tips that are not held here, of the peers that have only told some of theirs so far.
     pub fn unheld_so_far(
         &self,
@@ -375,7 +382,7 @@ impl SyncState {
     }
 
     fn context<'a>(&self, now: Duration, archive: &'a dyn Archive) -> Context<'a> {
-        Context { now, me: self.me, archive }
+        Context { now, me: self.me, archive, recovery_key: None }
     }
 
     fn newest_link_to(&mut self, peer: IdentityId) -> Option<&mut Link> {

@@ -34,7 +34,7 @@ const PHASES: [Phase; 6] = [
     ("read", Node::read),
     ("serve", Node::serve),
     ("repair", |node, _| node.run(Command::Repair)),
-    ("exclude", |node, _| node.run(Command::Exclude(vec![id(BOB)]))),
+    ("exclude", |node, _| node.run(Command::exclude(vec![id(BOB)]))),
     ("read after the exclusion", Node::read),
 ];
 
@@ -53,8 +53,8 @@ fn void_leavings_add_nothing_to_the_cost_of_a_message() {
     let steps_after = |leavings| {
         let mut alice = Node::with_bob_and_carol(HistoryPolicy::Shared);
         let under_old_seat = alice.flood(Flood::Leaves, leavings);
-        alice.run(Command::Exclude(vec![id(BOB)]));
-        alice.run(Command::Add(vec![id(BOB)]));
+        alice.run(Command::exclude(vec![id(BOB)]));
+        alice.run(Command::add(vec![id(BOB)]));
         let message = alice.flood(Flood::MessageForks, 1);
         alice.import(&under_old_seat);
         alice.import(&message);
@@ -104,12 +104,12 @@ impl Node {
         let mut secrets = Secrets::new(Identity::from_seed(&[ALICE; 32]));
         let mut rng = ChaCha8Rng::seed_from_u64(1);
         let mut author = Author { secrets: &mut secrets, rng: &mut rng, time: 0 };
-        let create = author.create("kin", policy).unwrap();
+        let create = author.create("kin", &crate::Founding::new(policy, crate::Format::V1)).unwrap();
         let group = Group::new(create.group());
         let mut node =
             Self { group, keys: Keyring::default(), secrets, rng, index: Index::default() };
         node.apply(&create);
-        node.run(Command::Add(vec![id(BOB), id(CAROL)]));
+        node.run(Command::add(vec![id(BOB), id(CAROL)]));
         node
     }
 
@@ -120,7 +120,7 @@ impl Node {
 
     fn import(&mut self, entries: &[Entry]) {
         let mut inbox = Inbox::new(id(ALICE));
-        let source = Source { peer: id(CAROL), introducer: false };
+        let source = Source { peer: id(CAROL), introducer: false, is_old: false };
         for entry in entries {
             inbox.handle_entry(&self.group, &self.index, entry.clone(), source).unwrap();
             while let Some(judged) = inbox.poll_admitted(&self.group) {

@@ -8,7 +8,7 @@ use crate::forge::{LATER_KIND, exclusion, undecryptable_message};
 use crate::peer::{BOB, CAROL, Peer, Who, id, ids, trio};
 
 fn offer(inbox: &mut Inbox, peer: &Peer, entry: &Entry, from: Who) {
-    let source = Source { peer: id(from), introducer: false };
+    let source = Source { peer: id(from), introducer: false, is_old: false };
     assert!(inbox.handle_entry(&peer.group, &peer.index, entry.clone(), source).unwrap());
 }
 
@@ -47,7 +47,7 @@ fn a_message_inside_a_cut_carries_in_no_membership_entry() {
 #[test]
 fn a_false_previous_entry_carries_nothing_in() {
     let [mut alice, mut bob, mut carol] = after_exclusion();
-    alice.run(Command::Exclude(ids([BOB]))).unwrap();
+    alice.run(Command::exclude(ids([BOB]))).unwrap();
     let own: Vec<_> = (0..9).map(|_| carol.publish(b"past the cut").unwrap()).collect();
     let theirs = bob.publish(b"withdrawn").unwrap();
     let mut inbox = Inbox::new(alice.id());
@@ -80,7 +80,7 @@ fn the_peer_that_overfills_the_inbox_loses_its_entries_and_nobody_else_does() {
             assert_eq!(inbox.poll_overflow(&alice.group, &alice.index), Ok(None));
             let header = Header { time, ..header.clone() };
             let (.., bytes) = sign_envelope(header, &payload, carol.secrets.identity());
-            let source = Source { peer: from_carol, introducer: false };
+            let source = Source { peer: from_carol, introducer: false, is_old: false };
             inbox
                 .handle_entry(
                     &alice.group,

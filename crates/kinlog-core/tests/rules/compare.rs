@@ -1,18 +1,27 @@
 //! Checks that a peer's answer to every query equals the model's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
-use kinlog_core::entry::{Body, Tip};
+use kinlog_core::entry::{Body, Header, KnownExtension, SeatRef, Tip};
+use kinlog_core::crypto::Nonce;
 use kinlog_core::limits::CLOCK_GAP;
-use kinlog_core::{Cause, Command, Entry, IdentityId, Proposal, Role, Unreadable, plan};
+use kinlog_core::{Cause, Claim, Command, Entry, EntryId, Format, IdentityId, Newcomer, Proposal, Published, Role, Unreadable, plan};
 
-use crate::forge::pool;
+use crate::cast::{DEVICES, EXPIRY, newcomer};
+use crate::forge::{exclusion, pool};
 use crate::peer::{Peer, STRANGER, id};
-use kinlog_core::model::{Ids, Model, Seat};
+use kinlog_core::model::{Ids, Model, Seat, Under};
+
+/// Every honest device, with and without its card.
+static BEARERS: LazyLock<Vec<Newcomer>> =
+    LazyLock::new(|| (0..DEVICES).flat_map(|who| [newcomer(who), Newcomer::Id(id(who))]).collect());
 
 /// The model must be that of the peer's entries.
 pub(crate) fn compare(model: &Model, peer: &mut Peer) {
     roster(model, peer);
+    people(model, peer);
+    invitations(model, peer);
     messages(model, peer);
     epochs(model, peer);
     forked_epochs(model, peer);
@@ -23,12 +32,30 @@ pub(crate) fn compare(model: &Model, peer: &mut Peer) {
         publishing(model, peer);
         acting(model, peer);
     }
+    if model.can_sign(peer.id()) && !model.needs_upgrade() {
+        naming_seats(model, peer);
+    }
 }
 
-/// Everyone who has had a seat, by the seniority of their first.
+/// Every device that has had a device seat, by the seniority of their first.
 fn seated(model: &Model) -> Vec<IdentityId> {
     let mut seen = BTreeSet::new();
-    model.seats().iter().map(|(seat, _)| seat.identity).filter(|who| seen.insert(*who)).collect()
+    model.device_seats().map(|(seat, _)| seat.identity).filter(|who| seen.insert(*who)).collect()
+}
+
+/// Those, and every recovery key and person.
+fn named(model: &Model) -> BTreeSet<IdentityId> {
+    model.seats().iter().map(|(seat, _)| seat.identity).collect()
+}
+
+/// The places of the seat and the device seat that a header names.
+fn places_in(header: &Header) -> [SeatRef; 2] {
+    let device_seat = header.seat.unwrap();
+    [KnownExtension::Seat.read(&header.extensions).unwrap_or(device_seat), device_seat]
+}
+
+fn places(under: Under) -> [SeatRef; 2] {
+    under.both().map(|seat| seat.at)
 }
 
 /// Those of some entries that are in the past of no other.
@@ -45,6 +72,8 @@ fn roster(model: &Model, Peer { group, .. }: &Peer) {
             "verdict on {:?}",
             entry.body()
         );
+        let is_idle = model.is_inert(entry) || model.verdict(entry.id()) == Some(false);
+        assert_eq!(group.is_without_effect(&entry.id()), is_idle, "effect of {:?}", entry.body());
     }
     let roles: Vec<_> =
         seated(model).into_iter().map(|who| (who, model.role(who).unwrap())).collect();
@@ -54,6 +83,8 @@ fn roster(model: &Model, Peer { group, .. }: &Peer) {
     assert_eq!(group.admin_count(), admins.count(), "admins");
     assert_eq!(group.pool(), model.pool(), "pool");
     assert_eq!(group.needs_upgrade(), model.needs_upgrade(), "upgrade needed");
+    assert_eq!((group.format(), group.is_upgraded()), (model.format(), model.is_upgraded()));
+    assert_eq!(group.name(), model.name().unwrap_or_default(), "name");
 
     let mut places = BTreeSet::new();
     let mut forked = BTreeSet::new();
@@ -65,10 +96,67 @@ fn roster(model: &Model, Peer { group, .. }: &Peer) {
     assert_eq!(BTreeSet::from_iter(group.forked()), forked, "forked logs");
 }
 
+fn people(model: &Model, Peer { group, .. }: &Peer) {
+    let people = group.people();
+    let members = model.members();
+    for who in named(model) {
+        assert_eq!(people.can_sign(&who), model.can_sign(who), "whether {who} can sign");
+        assert_eq!(people.recovered_by(&who), model.recovers(who), "whom {who} recovers");
+        let Some(seat) = model.acting_seat(who) else { continue };
+        assert_eq!(people.person_of(&who), Some(seat.person), "the person of {who}");
+        let siblings = members.iter().copied().filter(|&it| model.person_of(it) == Some(seat.person));
+        assert_eq!(people.devices_of(&who), Vec::from_iter(siblings), "the siblings of {who}");
+    }
+    let all = BTreeSet::from_iter(members.iter().filter_map(|&member| model.person_of(member)));
+    let admins = all.iter().filter(|&&person| model.person_role(person) == Some(Role::Admin));
+    assert_eq!((people.count(), people.admin_count()), (all.len(), admins.count()), "people");
+}
+
+/// What it would answer to each honest device, and to each request that is in an `admit`.
+fn invitations(model: &Model, Peer { group, .. }: &Peer) {
+    let mut claims = Vec::new();
+    for entry in model.all() {
+        let invite = entry.id();
+        let state = group.invites().get(&invite, 0);
+        assert_eq!(state.is_some(), model.terms(invite).is_some(), "whether it is an invitation");
+        match entry.body() {
+            Body::Admit(request) => claims.push(request.claim.clone()),
+            Body::Invite(terms) => claims.extend(BEARERS.iter().map(|bearer| Claim {
+                group: group.id(),
+                invite,
+                key: terms.key,
+                nonce: Nonce([0; 24]),
+                bearer: bearer.clone(),
+            })),
+            _ => {}
+        }
+        for now in state.iter().flat_map(|_| [EXPIRY - 1, EXPIRY]) {
+            let (state, reasons) = (group.invites().get(&invite, now).unwrap(), model.endings(invite, now));
+            assert_eq!(state.used as usize, model.admitted(invite, |_| true).len(), "uses");
+            let agrees = state.ended.map_or(reasons.is_empty(), |reason| reasons.contains(&reason));
+            assert!(agrees, "{state:?} has not ended for one of {reasons:?}");
+        }
+    }
+    for claim in claims {
+        let (answer, reasons) = (group.invites().judge(&claim, 0), model.refusals(&claim, 0));
+        let agrees = match answer {
+            Ok(admits) => reasons.is_empty() && admits != model.is_member(claim.bearer.device()),
+            Err(reason) => reasons.contains(&reason),
+        };
+        assert!(agrees, "the answer to a request is {answer:?}, and the reasons are {reasons:?}");
+        let is_disowned = group.people().is_disowned(&claim.bearer);
+        assert_eq!(is_disowned, model.is_disowned(&claim.bearer), "whether it is disowned");
+    }
+}
+
 fn messages(model: &Model, peer: &Peer) {
     for entry in model.all().into_iter().filter(|entry| entry.is_message()) {
         assert!(peer.holds(entry));
         assert_eq!(peer.shows(entry), model.shows(entry), "whether {:?} shows", entry.tip());
+        assert_eq!(
+            Published::of(&peer.group, entry).map(|it| (it.is_as_admin(), it.person())),
+            model.published(entry).map(|(role, under)| (role == Role::Admin, under.seat.person))
+        );
     }
 }
 
@@ -169,7 +257,7 @@ fn keys(model: &Model, peer: &mut Peer) {
 fn serving(model: &Model, Peer { group, .. }: &Peer) {
     let replicas = model.pool().into_iter().flat_map(|pool| &pool.replicas).map(|(id, _)| *id);
     let mut checked = Vec::new();
-    for who in seated(model).into_iter().chain(replicas).chain([id(STRANGER)]) {
+    for who in named(model).into_iter().chain(replicas).chain([id(STRANGER)]) {
         let case = (group.access(&who), model.serves(who));
         if checked.contains(&case) {
             continue;
@@ -195,7 +283,7 @@ fn writing(model: &Model, peer: &mut Peer) {
     let entry = peer.compose(|author, group, keys| author.write(group, keys, Proposal::EpochInit));
     let entry = entry.unwrap();
     let me = peer.id();
-    assert_eq!(entry.header().seat, model.live_seats(me).next().map(|seat| seat.at), "seat");
+    assert_eq!(entry.header().seat, model.acting_seat(me).map(|seat| seat.at), "seat");
     let membership =
         model.all().into_iter().filter(|entry| !entry.is_message()).map(Entry::id).collect();
     assert_eq!(entry.header().deps, Vec::from_iter(tips(model, &membership)), "dependencies");
@@ -207,9 +295,17 @@ fn writing(model: &Model, peer: &mut Peer) {
 /// What its next message would be.
 fn publishing(model: &Model, peer: &mut Peer) {
     let Some(epoch) = peer.keys.writing_epoch(&peer.group) else { return };
-    let entry = peer.compose(|author, group, keys| author.publish(group, keys, epoch, &[b"next"]));
-    let entry = entry.unwrap();
     let me = peer.id();
+    let [entry, _] = [Role::Member, Role::Admin].map(|role| {
+        let entry = peer.compose(|author, group, keys| author.publish_as(role, group, keys, epoch, &[b"next"]));
+        let exists = role == Role::Member || model.format() == Format::V2;
+        let under = model.writes_under(me, role).filter(|_| exists);
+        let published = entry.as_ref().ok().map(|entry| model.published(entry));
+        assert_eq!(published, under.map(|under| Some((role, under))), "publishing as {role:?}");
+        assert!(entry.iter().all(|entry| model.is_well_formed(entry)));
+        entry
+    });
+    let Ok(entry) = entry else { return };
     let stamped =
         |entry: &Entry| Some((entry.tip(), (entry.header().stamp?.clock, entry.header().author)));
     let held: BTreeMap<Tip, (u64, IdentityId)> =
@@ -229,32 +325,45 @@ fn publishing(model: &Model, peer: &mut Peer) {
     assert_eq!(entry.header().stamp.unwrap().clock, clock + 1, "clock");
 }
 
-/// The seat of its next admin's act, and whom it can still exclude or demote.
+/// The seats of its next act of its own, and of its next admin's act.
+fn naming_seats(model: &Model, peer: &mut Peer) {
+    let me = peer.id();
+    let leaving = exclusion(model.acting_seat(me).unwrap().person, None);
+    for (body, role) in [(leaving, Role::Reader), (Body::SetReplicas(pool(Vec::new())), Role::Admin)] {
+        let entry = peer.compose(|author, group, keys| author.write(group, keys, Proposal::Plain(body)));
+        let named = entry.ok().map(|entry| places_in(entry.header()));
+        assert_eq!(named, model.writes_under(me, role).map(places), "seats as {role:?}");
+    }
+}
+
+/// Whom it can still exclude or demote.
 fn acting(model: &Model, peer: &mut Peer) {
     let me = peer.id();
-    let act = Proposal::Plain(Body::SetReplicas(pool(Vec::new())));
-    let entry = peer.compose(|author, group, keys| author.write(group, keys, act));
-    let seat = entry.ok().and_then(|entry| entry.header().seat);
-    assert_eq!(seat, model.admin_seat(me).map(|seat| seat.at), "admin seat");
-    if seat.is_none() {
+    if model.role(me) != Some(Role::Admin) {
         return;
     }
     let writes = |command: Command| {
         matches!(command.proposal(&peer.group, me, &peer.announced), Ok(Some(_)))
     };
-    for who in seated(model).into_iter().filter(|&who| who != me) {
-        let only_own = |by: &Ids| by.iter().all(|&x| model.entry(x).header().author == who);
-        let excludable = |(seat, enders): &(Seat, Ids)| seat.identity == who && only_own(enders);
-        let demotable = |seat: Seat| seat.admin && only_own(&model.demoters(seat));
-        assert_eq!(
-            writes(Command::Exclude(vec![who])),
-            model.seats().iter().any(excludable),
-            "exclude"
-        );
-        assert_eq!(
-            writes(Command::Demote(vec![who])),
-            model.live_seats(who).any(demotable),
-            "demote"
-        );
+    for who in seated(model) {
+        let mut people = model.seats().iter().filter(|(seat, _)| seat.is_held_by(who)).map(|it| it.0.person);
+        let person = people.next().unwrap();
+        if Some(person) == model.person_of(me) || people.any(|other| other != person) {
+            continue;
+        }
+        let is_own = |x: EntryId| model.under(x).is_some_and(|under| under.seat.person == person);
+        let excludable = |(seat, enders): &(Seat, Ids)| {
+            seat.role().is_some() && seat.person == person && enders.iter().all(|&x| is_own(x))
+        };
+        assert_eq!(writes(Command::exclude(vec![who])), model.seats().iter().any(excludable), "exclude");
+        for role in [Role::Member, Role::Reader] {
+            let demotable = |seat: Seat| {
+                let binds = |x: EntryId| !is_own(x) && model.leaves(x) <= role;
+                seat.role() > Some(role) && !model.revocations(seat).into_iter().any(binds)
+            };
+            let exists = role == Role::Member || model.format() == Format::V2;
+            let expected = exists && model.live_seats(person).any(demotable);
+            assert_eq!(writes(Command::Demote(vec![who], role)), expected, "demote to {role:?}");
+        }
     }
 }

@@ -39,13 +39,18 @@ pub(crate) fn undecryptable_message() -> Body {
 }
 
 impl Peer {
-    /// Every seat that it has ever been given, and whether that is an admin's.
+    /// The places that it may name, and whether each is an admin's. Those in void entries of the
+    /// kinds that format 2 adds are left out.
     pub(crate) fn seats(&self) -> Vec<(SeatRef, bool)> {
         let mut seats = Vec::new();
         for entry in &self.log {
             let list = match entry.body() {
                 Body::Create(_) => &vec![seat(entry.header().author, true)],
                 Body::AddMember(list) => list,
+                _ if self.group.is_without_effect(&entry.id()) => continue,
+                Body::AddDevice(_) | Body::Admit(_) if !entry.is_message() => {
+                    &entry.body().listed().into_iter().map(|id| seat(id, false)).collect()
+                }
                 _ => continue,
             };
             let mine = (0..).zip(list).filter(|(_, seat)| seat.identity == self.id());

@@ -26,7 +26,7 @@ fn a_writer_with_too_many_tips_merges_them_first() {
         let mut dave = alice.copy(DAVE);
         // His seat is on the tip that he takes last, where the first 256 would miss it.
         dave.pull(&forks);
-        dave.pull(&alice.begin(Command::Add(ids([DAVE]))).unwrap());
+        dave.pull(&alice.begin(Command::add(ids([DAVE]))).unwrap());
         let before = dave.log.len();
         let written = dave.write(Proposal::EpochInit).unwrap();
 
@@ -55,7 +55,7 @@ fn an_exclusion_is_finished_with_more_keys_than_an_entry_can_wrap() {
         Flooder::new((&carol.group, &carol.keys), identity(CAROL), id(ALICE), &mut carol.rng);
     alice.pull(&flooder.sign(Flood::HandedEpochs, EPOCHS));
 
-    alice.begin(Command::Exclude(ids([CAROL]))).unwrap();
+    alice.begin(Command::exclude(ids([CAROL]))).unwrap();
     let mut repair = Plan::default();
     while let Some(step) = repair.next_step(&alice.group, &alice.keys, id(ALICE)) {
         for proposal in step.proposals(limits::READD_MEMBERS) {
@@ -85,7 +85,7 @@ fn a_rejection_makes_a_wrapped_epoch_owed() {
             alice.run(command).unwrap();
             alice.group.preferred().unwrap()
         });
-        alice.run(Command::Add(ids([DAVE]))).unwrap();
+        alice.run(Command::add(ids([DAVE]))).unwrap();
         let mut dave = alice.copy(DAVE);
         let reject = RejectKey { epoch: epochs[rejected], sealer: id(ALICE) };
         dave.write(Proposal::Plain(Body::RejectKey(reject))).unwrap();
@@ -127,7 +127,7 @@ fn what_is_unknown_is_kept_passed_on_and_ignored() {
 #[test]
 fn a_critical_act_stops_all_writing_while_it_stands() {
     let [mut alice, mut bob, _] = trio();
-    let exclusion = alice.copy(ALICE).begin(Command::Exclude(ids([BOB]))).unwrap().unwrap();
+    let exclusion = alice.copy(ALICE).begin(Command::exclude(ids([BOB]))).unwrap().unwrap();
     for entry in entries_with_unknown_parts(&mut bob, true) {
         let mut peer = alice.copy(ALICE);
         peer.take(&entry).unwrap();

@@ -4,12 +4,16 @@
 //! that the product agrees with it on the random histories of `generate`.
 
 mod admitting;
+mod cast;
+mod cheat;
 mod commands;
 mod compare;
+mod coverage;
 mod forge;
 mod generate;
 mod growth;
 mod malformed;
 mod peer;
+mod promises;
 mod property;
 mod secrets;

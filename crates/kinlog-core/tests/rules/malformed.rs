@@ -222,7 +222,7 @@ fn the_seat_must_be_the_authors_and_in_the_past() {
 fn an_admins_act_needs_an_admin_seat() {
     let [mut alice, _, mut carol] = trio();
     // Her second seat does not help an entry that names her first.
-    alice.run(Command::Promote(ids([CAROL]))).unwrap();
+    alice.run(Command::promote(ids([CAROL]))).unwrap();
     carol.pull(&alice.log);
     let both = ids([CAROL, BOB]).into_iter().map(|identity| Excluded { identity, cut: None });
     for body in [
@@ -281,9 +281,9 @@ fn every_flipped_bit_and_truncation_of_every_kind_is_refused() {
     alice.force_write(&Body::Merge);
     alice.force_write(&Body::Unknown(LATER_KIND));
     for command in [
-        Command::Demote(ids([BOB])),
+        Command::demote(ids([BOB])),
         Command::SetReplicas(pool(ids([DAVE]))),
-        Command::Exclude(ids([CAROL])),
+        Command::exclude(ids([CAROL])),
     ] {
         alice.run(command).unwrap();
     }

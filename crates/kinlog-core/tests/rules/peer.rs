@@ -7,7 +7,7 @@ use kinlog_core::crypto::{Identity, Secrets};
 use kinlog_core::entry::{HistoryPolicy, Tip};
 use kinlog_core::limits::READD_MEMBERS;
 use kinlog_core::{
-    Announced, Applied, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Group, GroupId,
+    Announced, Applied, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Format, Founding, Group, GroupId,
     IdentityId, IndexError, Keyring, MessageIndex, Plan, Proposal, Refusal, Role, Span, plan,
 };
 use rand::rngs::ChaCha8Rng;
@@ -59,8 +59,8 @@ pub(crate) fn ids(list: impl IntoIterator<Item = Who>) -> Vec<IdentityId> {
 /// Alice, Bob and Carol in a settled group, in which Alice and Bob are the admins.
 pub(crate) fn trio() -> [Peer; 3] {
     let mut alice = Peer::create_group(HistoryPolicy::Shared, 0);
-    alice.run(Command::AddAdmins(ids([BOB]))).unwrap();
-    alice.run(Command::Add(ids([CAROL]))).unwrap();
+    alice.run(Command::add_admins(ids([BOB]))).unwrap();
+    alice.run(Command::add(ids([CAROL]))).unwrap();
     let bob = alice.copy(BOB);
     let carol = alice.copy(CAROL);
     [alice, bob, carol]
@@ -80,10 +80,15 @@ impl Peer {
         }
     }
 
-    /// Alice, holding only the `create` of her new group.
+    /// Alice, holding only the `create` of her new group of format 1.
     pub(crate) fn create_group(policy: HistoryPolicy, seed: u64) -> Self {
+        Self::found(&Founding::new(policy, Format::V1), seed)
+    }
+
+    /// The same, for any group.
+    pub(crate) fn found(founding: &Founding, seed: u64) -> Self {
         let mut alice = Self::new(ALICE, GroupId::from_bytes([0; 32]), seed);
-        let create = alice.compose(|author, _, _| author.create("kin", policy)).unwrap();
+        let create = alice.compose(|author, _, _| author.create("kin", founding)).unwrap();
         alice.group = Group::new(create.group());
         alice.keep(create);
         alice
@@ -108,7 +113,7 @@ impl Peer {
     /// Forgets the group's state, and resumes it from what a node saves.
     pub(crate) fn restart(&mut self) {
         let devices =
-            self.group.roster().into_iter().map(|(id, _)| self.group.device(&id).unwrap());
+            self.group.identities_from(DeviceIndex::new(0)).map(|id| self.group.device(&id).unwrap());
         let logs = devices.map(|device| (device, self.group.branches(device).to_vec()));
         self.group = Group::resume(self.group.id(), logs, self.group.clocks().clone());
         self.keys = Keyring::default();
@@ -249,8 +254,14 @@ impl Peer {
 
     /// Writes a message, unless there is no epoch to write in or the peer may not write.
     pub(crate) fn publish(&mut self, text: &[u8]) -> Option<Entry> {
+        self.publish_as(Role::Member, text)
+    }
+
+    /// The same, as a member or as an admin.
+    pub(crate) fn publish_as(&mut self, role: Role, text: &[u8]) -> Option<Entry> {
         let epoch = self.keys.writing_epoch(&self.group)?;
-        let entry = self.compose(|author, group, keys| author.publish(group, keys, epoch, &[text]));
+        let entry =
+            self.compose(|author, group, keys| author.publish_as(role, group, keys, epoch, &[text]));
         Some(self.keep(entry.ok()?))
     }
 }

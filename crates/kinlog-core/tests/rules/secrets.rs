@@ -24,7 +24,7 @@ fn debug_output_does_not_depend_on_a_secret() {
 #[test]
 fn only_those_who_remain_read_what_follows_an_exclusion() {
     let [mut alice, mut bob, mut carol] = trio();
-    alice.begin(Command::Exclude(ids([CAROL]))).unwrap();
+    alice.begin(Command::exclude(ids([CAROL]))).unwrap();
     assert!(alice.publish(b"too soon").is_none());
     bob.pull(&alice.log);
     bob.repair();

@@ -250,12 +250,12 @@ impl Oracle {
 
 fn expected_of(log: &EntryLog, reached: &mut Reached) -> Expected {
     let model = log.model();
-    let ids: BTreeSet<IdentityId> = model.seats().iter().map(|(seat, _)| seat.identity).collect();
+    let ids: BTreeSet<IdentityId> = model.device_seats().map(|(seat, _)| seat.identity).collect();
     let roles: BTreeMap<_, _> =
         ids.into_iter().filter_map(|id| Some((id, model.role(id)?))).collect();
     let mut out: BTreeMap<IdentityId, Ids> = BTreeMap::new();
     for (seat, exclusions) in
-        model.seats().iter().filter(|(seat, _)| roles[&seat.identity] == Role::Former)
+        model.device_seats().filter(|(seat, _)| roles[&seat.identity] == Role::Former)
     {
         out.entry(seat.identity).or_default().extend(exclusions);
         reached.mark(RareBranch::VoidSeat, !model.stands(seat.at.entry));

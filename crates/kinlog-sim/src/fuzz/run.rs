@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kinlog::{
-    Builder, Error, ExportOptions, Group, GroupId, HistoryPolicy, IdentityId, Role,
+    Builder, Error, ExcludeOptions, ExportOptions, Group, GroupId, HistoryPolicy, IdentityId, Role,
     StorageErrorKind,
 };
 use kinlog_core::Entry;
@@ -255,8 +255,12 @@ impl Run {
     ) -> Result<(), Error> {
         let node = self.world.node(who).clone();
         let target = self.world.id(other);
-        let exclude =
-            |keep_messages, defer| GroupCall::Exclude { who: vec![target], keep_messages, defer };
+        let exclude = |keep_messages, defer| {
+            GroupCall::Exclude(
+                vec![target],
+                ExcludeOptions::new().keep_messages(keep_messages).defer(defer),
+            )
+        };
         let call = match verb {
             Verb::Dial | Verb::HangUp if who == other => return Ok(()),
             Verb::Dial => return node.connect(self.world.address(other)).await.map(drop),
@@ -265,10 +269,10 @@ impl Run {
             Verb::SendBundle => {
                 return self.send_bundle(&node.group(self.group).await?, who, other).await;
             }
-            Verb::Add => GroupCall::Add(vec![target]),
-            Verb::AddAdmin => GroupCall::AddAdmins(vec![target]),
-            Verb::Promote => GroupCall::Promote(vec![target]),
-            Verb::Demote => GroupCall::Demote(vec![target]),
+            Verb::Add => GroupCall::Add(vec![target.into()], Role::Member),
+            Verb::AddAdmin => GroupCall::Add(vec![target.into()], Role::Admin),
+            Verb::Promote => GroupCall::Promote(vec![target], Role::Admin),
+            Verb::Demote => GroupCall::Demote(vec![target], Role::Member),
             Verb::Exclude => exclude(false, false),
             Verb::ExcludeKeeping => exclude(true, false),
             Verb::ExcludeDeferred => exclude(false, true),

@@ -1,6 +1,7 @@
 //! Checks the claims of `expect` lines.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use kinlog::{Error, Role, Status};
 use kinlog_core::entry::Kind;
@@ -39,11 +40,15 @@ impl Runner {
         Ok(match claim {
             Claim::Members(who) => differ(
                 self.list("members", who),
-                self.list("members", &self.with_role(peer, Role::Member).await?),
+                self.list("members", &self.with_role(peer, Role::Reader..=Role::Admin).await?),
             ),
             Claim::Admins(who) => differ(
                 self.list("admins", who),
-                self.list("admins", &self.with_role(peer, Role::Admin).await?),
+                self.list("admins", &self.with_role(peer, Role::Admin..=Role::Admin).await?),
+            ),
+            Claim::Readers(who) => differ(
+                self.list("readers", who),
+                self.list("readers", &self.with_role(peer, Role::Reader..=Role::Reader).await?),
             ),
             Claim::Settled => {
                 self.why_not_settled(peer, first).await?.map(|found| ("settled".into(), found))
@@ -106,12 +111,13 @@ impl Runner {
         })
     }
 
-    /// The peers whose role is at least `least`, in the view of `peer`.
-    async fn with_role(&self, peer: Peer, least: Role) -> Result<Vec<Peer>, Error> {
+    /// The peers whose role is among some, in the view of `peer`.
+    async fn with_role(&self, peer: Peer, roles: RangeInclusive<Role>) -> Result<Vec<Peer>, Error> {
         let Some(group) = self.group(peer).await? else { return Ok(Vec::new()) };
         let members = group.members().await?;
-        let has_role =
-            |&other: &Peer| members.iter().any(|m| m.id == self.world.id(other) && m.role >= least);
+        let has_role = |&other: &Peer| {
+            members.iter().any(|m| m.id == self.world.id(other) && roles.contains(&m.role))
+        };
         Ok((0..self.names.len()).filter(has_role).collect())
     }
 

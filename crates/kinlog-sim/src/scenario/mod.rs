@@ -1,6 +1,7 @@
 //! Scenario files, each of which scripts a few peers in one group and says what must be true along
 //! the way.
 
+mod calls;
 mod claims;
 mod parse;
 mod runner;

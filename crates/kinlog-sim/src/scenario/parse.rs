@@ -1,6 +1,6 @@
 //! Parses the scenario language, which `spec/scenarios/README.md` describes.
 
-use kinlog::HistoryPolicy;
+use kinlog::{Format, HistoryPolicy, Role};
 
 use crate::fuzz::story::{HEADING, Story};
 
@@ -48,6 +48,9 @@ pub(super) enum Script {
 pub(super) enum Command {
     Peers(Vec<String>),
     ReaddSize(usize),
+    Format(Format),
+    /// These peers have cards of one account from here on.
+    Account(Vec<Peer>),
     Call(Call),
     Restart(Peer),
     Backup(Peer),
@@ -77,21 +80,29 @@ pub(super) struct Call {
 #[derive(Clone, Debug)]
 pub(super) enum Action {
     Create(HistoryPolicy),
-    Add(Vec<Peer>),
-    AddAdmins(Vec<Peer>),
-    Promote(Vec<Peer>),
-    Demote(Vec<Peer>),
-    Exclude { who: Vec<Peer>, keep_messages: bool },
+    Add(Vec<Peer>, Role),
+    Promote(Vec<Peer>, Role),
+    Demote(Vec<Peer>, Role),
+    Exclude { who: Vec<Peer>, keep_messages: bool, keep_invitations: bool },
     Leave,
     Rotate,
     Repair,
-    Publish(String),
+    Publish { label: String, as_admin: bool },
+    Upgrade,
+    AddDevices(Vec<Peer>),
+    RemoveDevices { who: Vec<Peer>, with_phrase: bool },
+    Recover { via: Peer },
+    Invite { name: String, uses: u32, role: Role },
+    Revoke(String),
+    Join { invitation: String, via: Peer },
+    RestoreMessages(Vec<Peer>),
 }
 
 #[derive(Clone, Debug)]
 pub(super) enum Claim {
     Members(Vec<Peer>),
     Admins(Vec<Peer>),
+    Readers(Vec<Peer>),
     Settled,
     Unsettled,
     Epochs(usize),
@@ -138,6 +149,9 @@ pub(super) fn script(bytes: &[u8]) -> Result<Script, (usize, String)> {
 struct Parser {
     names: Vec<String>,
     published: Vec<String>,
+    invitations: Vec<String>,
+    /// The peers that an `account` line has named.
+    with_accounts: Vec<Peer>,
 }
 
 impl Parser {
@@ -148,6 +162,9 @@ impl Parser {
                 size @ 1..=256 => Command::ReaddSize(size),
                 size => return Err(format!("expected a size from 1 to 256, found {size}")),
             },
+            ["format", "1"] if self.peer("format").is_err() => Command::Format(Format::V1),
+            ["format", "2"] if self.peer("format").is_err() => Command::Format(Format::V2),
+            ["account", peers @ ..] if self.peer("account").is_err() => self.account(peers)?,
             ["sync", peers @ .., "membership-only"] => {
                 Command::Sync(self.peers_or_all(peers)?, Scope::MembershipOnly)
             }
@@ -179,6 +196,17 @@ impl Parser {
         Ok(Command::Peers(self.names.clone()))
     }
 
+    fn account(&mut self, names: &[&str]) -> Result<Command, String> {
+        let peers = self.at_least_one(names)?;
+        for (&peer, name) in peers.iter().zip(names) {
+            if self.with_accounts.contains(&peer) {
+                return Err(format!("expected a peer with no account yet, found {name:?}"));
+            }
+            self.with_accounts.push(peer);
+        }
+        Ok(Command::Account(peers))
+    }
+
     fn call(&mut self, words: &[&str]) -> Result<Call, String> {
         let [by, action @ ..] = words else {
             return Err("expected a call, found the end of the line".to_owned());
@@ -201,23 +229,46 @@ impl Parser {
         Ok(match words {
             ["create"] => Action::Create(HistoryPolicy::Shared),
             ["create", "from-join"] => Action::Create(HistoryPolicy::FromJoin),
-            ["add", who @ .., "as", "admin"] => Action::AddAdmins(self.at_least_one(who)?),
-            ["add", who @ ..] => Action::Add(self.at_least_one(who)?),
-            ["promote", who @ ..] => Action::Promote(self.at_least_one(who)?),
-            ["demote", who @ ..] => Action::Demote(self.at_least_one(who)?),
-            ["exclude", who @ .., "keep-messages"] => {
-                Action::Exclude { who: self.at_least_one(who)?, keep_messages: true }
+            ["add", who @ .., "as", role @ ("admin" | "reader")] => {
+                Action::Add(self.at_least_one(who)?, role_named(role))
             }
-            ["exclude", who @ ..] => {
-                Action::Exclude { who: self.at_least_one(who)?, keep_messages: false }
+            ["add", who @ ..] => Action::Add(self.at_least_one(who)?, Role::Member),
+            ["promote", who @ .., "as", "member"] => {
+                Action::Promote(self.at_least_one(who)?, Role::Member)
+            }
+            ["promote", who @ ..] => Action::Promote(self.at_least_one(who)?, Role::Admin),
+            ["demote", who @ .., "as", "reader"] => {
+                Action::Demote(self.at_least_one(who)?, Role::Reader)
+            }
+            ["demote", who @ ..] => Action::Demote(self.at_least_one(who)?, Role::Member),
+            ["exclude", rest @ ..] => {
+                let [keep_messages, keep_invitations] = ["keep-messages", "keep-invitations"]
+                    .map(|option| self.has_option(rest, option));
+                let who = &rest
+                    [..rest.len() - usize::from(keep_messages) - usize::from(keep_invitations)];
+                Action::Exclude { who: self.at_least_one(who)?, keep_messages, keep_invitations }
             }
             ["leave"] => Action::Leave,
             ["rotate"] => Action::Rotate,
             ["repair"] => Action::Repair,
-            ["publish", label] => {
+            ["publish", label, rest @ ..] if matches!(rest, [] | ["as", "admin"]) => {
                 self.published.push((*label).to_owned());
-                Action::Publish((*label).to_owned())
+                Action::Publish { label: (*label).to_owned(), as_admin: !rest.is_empty() }
             }
+            ["upgrade"] => Action::Upgrade,
+            ["add-device", who @ ..] => Action::AddDevices(self.at_least_one(who)?),
+            ["remove-device", rest @ ..] => {
+                let with_phrase = self.has_option(rest, "with-phrase");
+                let who = self.at_least_one(&rest[..rest.len() - usize::from(with_phrase)])?;
+                Action::RemoveDevices { who, with_phrase }
+            }
+            ["recover", "via", via] => Action::Recover { via: self.peer(via)? },
+            ["invite", name, terms @ ..] => self.invite(name, terms)?,
+            ["revoke", name] => Action::Revoke(self.invitation(name)?),
+            ["join", name, "via", via] => {
+                Action::Join { invitation: self.invitation(name)?, via: self.peer(via)? }
+            }
+            ["restore-messages", who @ ..] => Action::RestoreMessages(self.at_least_one(who)?),
             other => {
                 return Err(format!(
                     "expected a call such as `add` or `publish LABEL`, found {:?}",
@@ -227,10 +278,41 @@ impl Parser {
         })
     }
 
+    fn invite(&mut self, name: &str, terms: &[&str]) -> Result<Action, String> {
+        let (terms, role) = match terms {
+            [before @ .., "as", "reader"] => (before, Role::Reader),
+            _ => (terms, Role::Member),
+        };
+        let uses = match terms {
+            [] => Some(1),
+            ["uses", uses] => uses.parse().ok().filter(|&uses| uses > 0),
+            _ => None,
+        };
+        let found = terms.join(" ");
+        let uses =
+            uses.ok_or_else(|| format!("expected `uses N` or `as reader`, found {found:?}"))?;
+        self.invitations.push(name.to_owned());
+        Ok(Action::Invite { name: name.to_owned(), uses, role })
+    }
+
+    /// A mistyped name would make a `refused` line hold for no reason.
+    fn invitation(&self, name: &str) -> Result<String, String> {
+        let known = self.invitations.iter().find(|known| *known == name).cloned();
+        known.ok_or_else(|| {
+            format!("expected an invitation that an earlier line makes, found {name:?}")
+        })
+    }
+
+    /// Whether a line has an option. Files from before the option may have a peer of that name.
+    fn has_option(&self, words: &[&str], option: &str) -> bool {
+        words.contains(&option) && self.peer(option).is_err()
+    }
+
     fn claim(&self, words: &[&str]) -> Result<Claim, String> {
         Ok(match words {
             ["members", who @ ..] => Claim::Members(self.peers(who)?),
             ["admins", who @ ..] => Claim::Admins(self.peers(who)?),
+            ["readers", who @ ..] => Claim::Readers(self.peers(who)?),
             ["settled"] => Claim::Settled,
             ["unsettled"] => Claim::Unsettled,
             ["epochs", n] => Claim::Epochs(number(n)?),
@@ -283,6 +365,10 @@ impl Parser {
             format!("expected a command, or a peer from the `peers` line, found {name:?}")
         })
     }
+}
+
+fn role_named(word: &str) -> Role {
+    if word == "admin" { Role::Admin } else { Role::Reader }
 }
 
 fn number(word: &str) -> Result<usize, String> {

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use kinlog::{Error, Group, GroupId, GroupOptions, IdentityId, Refusal};
+use kinlog::{Error, Format, Group, GroupId};
 use kinlog_core::{Entry, limits};
 
+use super::calls::Credentials;
 use super::parse::{Action, Call, Command, Peer};
 use super::{Carrier, Failure};
-use crate::call::GroupCall;
-use crate::forge;
 use crate::world::World;
 
 /// The state of one run of a scenario.
@@ -19,6 +18,9 @@ pub(super) struct Runner {
     /// The entries that were on disks which a `restore` has since overwritten.
     pub(super) overwritten: Vec<Entry>,
     pub(super) group: Option<GroupId>,
+    /// The format in which the group is founded.
+    pub(super) format: Format,
+    pub(super) credentials: Credentials,
     backups: BTreeMap<Peer, Vec<u8>>,
     readd_size: usize,
 }
@@ -31,6 +33,8 @@ impl Runner {
             carrier,
             overwritten: Vec::new(),
             group: None,
+            format: Format::V1,
+            credentials: Credentials::default(),
             backups: BTreeMap::new(),
             readd_size: limits::READD_MEMBERS,
         }
@@ -47,6 +51,8 @@ impl Runner {
                 self.world.add_friends(names.len(), |settings| settings).await;
             }
             Command::ReaddSize(size) => self.readd_size = *size,
+            Command::Format(format) => self.format = *format,
+            Command::Account(peers) => self.credentials.add_account(&self.world, peers),
             Command::Call(call) => self.call(call).await?,
             Command::Restart(peer) => self.restart(*peer).await?,
             Command::Backup(peer) => _ = self.backups.insert(*peer, self.world.backup(*peer)),
@@ -85,7 +91,8 @@ impl Runner {
         if creates && self.group.is_some() {
             return fail("expected one group in a scenario, found a second `create`");
         }
-        let disk = self.world.machines[call.by].disk.clone();
+        let writer = self.prepare(call).await?;
+        let disk = self.world.machines[writer].disk.clone();
         let len_before = disk.durable_len();
         if let Some(entries) = call.stop_after {
             disk.die_after(entries);
@@ -94,7 +101,7 @@ impl Runner {
         let died = disk.is_dead();
         let wrote = disk.durable_len() != len_before;
         if call.stop_after.is_some() {
-            self.restart(call.by).await?;
+            self.restart(writer).await?;
         }
         if creates {
             self.group = self.world.node(call.by).groups().await?.first().map(Group::id);
@@ -108,35 +115,5 @@ impl Runner {
             (false, Err(Error::Storage(_))) if died => Ok(()),
             (false, outcome) => Ok(outcome?),
         }
-    }
-
-    async fn make_call(&mut self, call: &Call) -> Result<(), Error> {
-        let ids = |peers: &[Peer]| -> Vec<IdentityId> {
-            peers.iter().map(|&peer| self.world.id(peer)).collect()
-        };
-        let mut group_call = match &call.action {
-            Action::Create(history) => {
-                let options = GroupOptions::new().history(*history);
-                let node = self.world.node(call.by);
-                return node.create_group_with("scenario", options).await.map(drop);
-            }
-            Action::Add(who) => GroupCall::Add(ids(who)),
-            Action::AddAdmins(who) => GroupCall::AddAdmins(ids(who)),
-            Action::Promote(who) => GroupCall::Promote(ids(who)),
-            Action::Demote(who) => GroupCall::Demote(ids(who)),
-            Action::Exclude { who, keep_messages } => {
-                GroupCall::Exclude { who: ids(who), keep_messages: *keep_messages, defer: false }
-            }
-            Action::Leave => GroupCall::Leave,
-            Action::Rotate => GroupCall::Rotate,
-            Action::Repair => GroupCall::Repair,
-            Action::Publish(label) => GroupCall::Publish(label.clone()),
-        };
-        let group = self.group(call.by).await?.ok_or(Error::Refused(Refusal::NotMember))?;
-        if let Some(victim) = call.garble.map(|peer| self.world.id(peer)) {
-            let machine = &mut self.world.machines[call.by];
-            group_call = forge::garble_keys(machine, &group, group_call, victim).await?;
-        }
-        group_call.make(&group).await.map(drop)
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io::Cursor;
 use std::time::Duration;
 
-use kinlog::{Error, ExportOptions, seams};
+use kinlog::{Error, ExportOptions, Refusal, seams};
+use kinlog_core::crypto::Identity;
 
 use super::parse::{Peer, Scope};
 use super::runner::Runner;
@@ -89,6 +90,18 @@ impl Runner {
         // The clock moves only when every task is idle, so both ends have closed the link after this.
         self.world.pass(Duration::from_millis(1)).await;
         Ok(())
+    }
+
+    /// Gives a device the group as its recovery key would be given it. Nothing travels the other way.
+    pub(super) async fn fetch_as(&self, key: &Identity, from: Peer, to: Peer) -> Result<(), Error> {
+        if self.carrier == Carrier::Links {
+            seams::scenario::fetch_as(self.world.node(to), key, self.world.address(from)).await?;
+            self.world.pass(Duration::from_millis(1)).await;
+            return Ok(());
+        }
+        let group = self.group(from).await?.ok_or(Refusal::NotMember)?;
+        let (bundle, _) = group.export(Vec::new(), ExportOptions::new().for_peer(key.id())).await?;
+        self.world.node(to).import(Cursor::new(bundle)).await.map(drop)
     }
 
     async fn send_bundle(&self, from: Peer, to: Peer, scope: Scope) -> Result<(), Error> {

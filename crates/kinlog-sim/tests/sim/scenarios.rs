@@ -47,6 +47,18 @@ fn the_generated_scenarios_hold_by_bundle() {
     play_folder(Carrier::Bundles, "scenarios/generated", 150, 1);
 }
 
+#[test]
+fn the_scenarios_of_people_hold_over_links() {
+    play_folder(Carrier::Links, "scenarios/format-2/people", 29, 2);
+    play_folder(Carrier::Links, "scenarios/format-2/people/generated", 70, 1);
+}
+
+#[test]
+fn the_scenarios_of_people_hold_by_bundle() {
+    play_folder(Carrier::Bundles, "scenarios/format-2/people", 29, 2);
+    play_folder(Carrier::Bundles, "scenarios/format-2/people/generated", 70, 1);
+}
+
 const STORY: &str = "peers a b c d\na create\na add b c\na publish old\nsync\na exclude c\na publish new\nsync a b\n";
 
 #[test]
@@ -68,6 +80,12 @@ fn a_false_line_fails_with_its_file_and_number() {
         ("b restore", "earlier `backup`"),
         ("expect c cannot-read nwe", "an earlier line publishes"),
         ("expect e settled", "found \"e\""),
+        ("expect b readers b", "expected readers [b], found readers []"),
+        ("a add d as reader", "needs format 2"),
+        ("a add-device d", "has no account"),
+        ("account a b a", "no account yet"),
+        ("refused d join t via a", "an earlier line makes"),
+        ("a invite t uses 0", "expected `uses N`"),
         ("a frobnicate", "found \"frobnicate\""),
     ] {
         let played = Scenario::parse("x.scn", format!("{STORY}{line}").as_bytes())

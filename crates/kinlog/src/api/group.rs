@@ -1,5 +1,6 @@
 //! The calls on one group.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::io::Write;
 use std::sync::Arc;
@@ -7,18 +8,18 @@ use std::sync::Arc;
 use kinlog_core::entry::Pool;
 use kinlog_core::{Command, EpochId, GroupId, IdentityId, MessageId, Refusal, Role, limits};
 
-use super::exclude::Exclude;
+use super::exclude::{Exclude, Scope};
 use super::holders::Holders;
 use super::pages::{Entries, Messages};
-use super::shared::Shared;
+use super::shared::{Shared, check_name};
 use super::transfer::{self, ExportOptions};
 use crate::engine::acks::{self, Unconfirmed};
 use crate::engine::invites::tokens;
-use crate::engine::query;
+use crate::engine::{Engine, account, query};
 use crate::runtime::{Bodies, Handle, check_size};
 use crate::types::{
-    Address, ArgumentError, Error, ExcludeOptions, Excluded, Exported, Graph, Invitation,
-    InviteOptions, Key, Member, Message, Peer, Replicas, Status, Token,
+    Added, Address, ArgumentError, Error, ExcludeOptions, Excluded, Exported, Graph, Invitation,
+    InviteOptions, Key, Member, Message, Newcomer, Peer, Person, Replicas, Status, Token,
 };
 
 /// One group on one [`Node`](crate::Node).
@@ -26,7 +27,7 @@ use crate::types::{
 /// A call that changes the roster writes its own entry, makes that durable, and then writes whatever
 /// else this member owes the group: a new key, and its hand-over. It never waits for a peer.
 /// Identities for which there is nothing to do are skipped, so repeating an interrupted call
-/// finishes it.
+/// finishes it. Where a call concerns people, the id of any of a person's devices names that person.
 #[derive(Clone)]
 pub struct Group {
     node: Arc<Shared>,
@@ -40,7 +41,8 @@ impl Group {
         self.id
     }
 
-    /// The name that its founder gave it. It may hold any text, and need not be unique.
+    /// Its name when this handle was made. It may hold any text, and need not be unique. After a
+    /// [renaming](Group::rename), [`Status::name`] has the new one.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -49,12 +51,42 @@ impl Group {
 
     /// Adds members, and hands them the key. Only an admin may.
     pub async fn add(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
-        self.run(Command::Add(Vec::from_iter(who))).await
+        self.run(Command::add(Vec::from_iter(who))).await
     }
 
     /// As [`Group::add`], but the newcomers are admins. Present members keep their role.
     pub async fn add_admins(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
-        self.run(Command::AddAdmins(Vec::from_iter(who))).await
+        self.run(Command::add_admins(Vec::from_iter(who))).await
+    }
+
+    /// As [`Group::add`], in any role, and with cards as well as ids. Readers and cards need format 2.
+    ///
+    /// A card is skipped if its person is in the group, since only that person adds its devices.
+    pub async fn add_as(
+        &self,
+        who: impl IntoIterator<Item = impl Into<Newcomer>>,
+        role: Role,
+    ) -> Result<Added, Error> {
+        check_role(role > Role::Former, "someone is added as a reader, a member or an admin")?;
+        let newcomers = Vec::from_iter(who.into_iter().map(|it| it.into().into_core()));
+        let command = Command::Add(newcomers.clone(), role);
+        let add = self.run_with(command, move |engine, id, command| {
+            let group = engine.db.group(id)?;
+            let mut seen = HashSet::new();
+            let outside = newcomers
+                .iter()
+                .filter(|it| !group.is_member(&it.device()) && seen.insert(it.device()));
+            let outside =
+                Vec::from_iter(outside.map(|it| (it.device(), group.people().is_disowned(it))));
+            engine.command(id, command)?;
+            let (group, mut added) = (engine.db.group(id)?, Added::default());
+            for (device, is_disowned) in outside.into_iter().filter(|(it, _)| group.is_member(it)) {
+                added.devices.push(device);
+                added.disowned.extend(is_disowned.then_some(device));
+            }
+            Ok(added)
+        });
+        add.await
     }
 
     /// Has the group offered again to members who have [declined](crate::Node::decline) it. Only an
@@ -63,20 +95,60 @@ impl Group {
         &self,
         who: impl IntoIterator<Item = IdentityId>,
     ) -> Result<(), Error> {
-        self.run(Command::OfferAgain(Vec::from_iter(who))).await
+        let who = Vec::from_iter(who);
+        let bare =
+            Command::OfferAgain(who.iter().copied().map(kinlog_core::Newcomer::Id).collect());
+        let offer = self.run_with(bare, move |engine, id, _| {
+            let group = engine.db.group(id)?;
+            // A device of an account is seated again with its card, so that it stays that person's.
+            let as_seated = |&device: &IdentityId| match group.people().person_of(&device) {
+                Some(person) if person != device => Ok(kinlog_core::Newcomer::of(
+                    device,
+                    account::card_in(&engine.db, group, device)?,
+                )),
+                _ => Ok(kinlog_core::Newcomer::Id(device)),
+            };
+            let members = who.iter().map(as_seated).collect::<Result<_, Error>>()?;
+            engine.command(id, &Command::OfferAgain(members)).map(drop)
+        });
+        offer.await
     }
 
     /// Makes members admins.
     pub async fn promote(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
-        self.run(Command::Promote(Vec::from_iter(who))).await
+        self.run(Command::promote(Vec::from_iter(who))).await
+    }
+
+    /// Raises people to members or to admins. Those who have that role or a higher one keep theirs.
+    pub async fn promote_to(
+        &self,
+        who: impl IntoIterator<Item = IdentityId>,
+        role: Role,
+    ) -> Result<(), Error> {
+        check_role(role >= Role::Member, "someone is promoted to a member or an admin")?;
+        self.run(Command::Promote(Vec::from_iter(who), role)).await
     }
 
     /// Makes admins plain members, this identity included, as long as one admin remains.
     pub async fn demote(&self, who: impl IntoIterator<Item = IdentityId>) -> Result<(), Error> {
-        self.run(Command::Demote(Vec::from_iter(who))).await
+        self.run(Command::demote(Vec::from_iter(who))).await
     }
 
-    /// Excludes members, and gives those who remain a new key. Only an admin may.
+    /// Lowers people to members or, in format 2, to readers. What they have published in a higher role, and
+    /// this node has not heard of, is withdrawn.
+    pub async fn demote_to(
+        &self,
+        who: impl IntoIterator<Item = IdentityId>,
+        role: Role,
+    ) -> Result<(), Error> {
+        check_role(
+            matches!(role, Role::Reader | Role::Member),
+            "someone is demoted to a member or a reader",
+        )?;
+        self.run(Command::Demote(Vec::from_iter(who), role)).await
+    }
+
+    /// Excludes people with all their devices, and gives those who remain a new key. Only an admin may.
     ///
     /// Messages of theirs that this node has not heard of are withdrawn, which
     /// [`ExcludeOptions::sync_first`] guards against. One call seals a key for
@@ -100,10 +172,52 @@ impl Group {
         who: impl IntoIterator<Item = IdentityId>,
         options: ExcludeOptions,
     ) -> Result<Excluded, Error> {
-        Exclude::new(&self.node, Vec::from_iter(who), options).in_group(self.id).await
+        Exclude::new(&self.node, Vec::from_iter(who), Scope::People, options)
+            .in_group(self.id)
+            .await
     }
 
-    /// Leaves the group. A member who remains makes the next key.
+    /// As [`Group::exclude_and_report`], for single devices, whose people stay. It needs format 2. An admin
+    /// may remove anyone's, and others only their own person's.
+    ///
+    /// A removed device cannot be added back. To take one of this person's out of every group, use
+    /// [`Account::remove_devices`](crate::Account::remove_devices).
+    pub async fn remove_devices(
+        &self,
+        who: impl IntoIterator<Item = IdentityId>,
+        options: ExcludeOptions,
+    ) -> Result<Excluded, Error> {
+        Exclude::new(&self.node, Vec::from_iter(who), Scope::Devices, options)
+            .in_group(self.id)
+            .await
+    }
+
+    /// Brings back the ordinary messages that an exclusion, a removal or a demotion has withdrawn from some
+    /// people, as far as this node holds them or a member or a replica has announced them. Only an admin
+    /// may, in format 2. Whatever is written later stays withdrawn.
+    pub async fn restore_messages(
+        &self,
+        who: impl IntoIterator<Item = IdentityId>,
+    ) -> Result<(), Error> {
+        self.run(Command::RestoreMessages(Vec::from_iter(who))).await
+    }
+
+    /// Gives the group another name, which is not secret. Only an admin may, in format 2. If several do so
+    /// at once, all peers choose the same name.
+    pub async fn rename(&self, name: &str) -> Result<(), Error> {
+        check_name(name)?;
+        self.run(Command::Rename(name.to_owned())).await
+    }
+
+    /// Changes the group to format 2, for good. Only an admin may.
+    ///
+    /// A member whose release knows only format 1 stops writing once it hears of this, until it is upgraded
+    /// too. [`Status::old_peers`] names those that this node has met.
+    pub async fn upgrade(&self) -> Result<(), Error> {
+        self.run(Command::Upgrade).await
+    }
+
+    /// Leaves the group, with all of this person's devices. A member who remains makes the next key.
     pub async fn leave(&self) -> Result<(), Error> {
         self.run(Command::Leave).await
     }
@@ -123,20 +237,25 @@ impl Group {
         repair.await
     }
 
-    /// Makes a token for [`Node::join`](crate::Node::join). Only an admin may, on a node that has an address.
+    /// Makes a token for [`Node::join`](crate::Node::join). Only an admin may.
+    ///
+    /// In format 2 any member redeems it, once that member has this node's entry. The token names this node's
+    /// addresses, the pool's and a few members', and needs one of those. In format 1 only this node redeems
+    /// it, and needs an address of its own.
     pub async fn invite(&self, options: InviteOptions) -> Result<Token, Error> {
         if options.uses == 0 || options.expires.is_zero() {
             return Err(ArgumentError::EmptyInvitation.into());
         }
-        let id = self.id;
-        let hosts = self.node.network.hosts();
-        let issue = self.handle().ask(move |engine| {
-            tokens::issue(engine.writer(), id, &hosts, options.expires, options.uses)
-        });
-        issue.await.map(Token)
+        check_role(
+            matches!(options.role, Role::Reader | Role::Member),
+            "an invitation admits members or readers",
+        )?;
+        let (id, hosts) = (self.id, self.node.network.hosts());
+        self.handle().ask(move |engine| engine.invite(id, &hosts, &options)).await.map(Token)
     }
 
-    /// The invitations to this group that this node has made, ended ones too.
+    /// The invitations to this group, ended ones too. Of those that were made in format 1, it lists only
+    /// this node's own.
     pub async fn invitations(&self) -> Result<Vec<Invitation>, Error> {
         let id = self.id;
         self.handle()
@@ -153,17 +272,7 @@ impl Group {
         pool: impl IntoIterator<Item = Address>,
         copies: u16,
     ) -> Result<(), Error> {
-        let mut replicas: Vec<_> =
-            pool.into_iter().map(|address| (address.id(), address.host().to_owned())).collect();
-        replicas.sort();
-        replicas.dedup();
-        if replicas.windows(2).any(|pair| pair[0].0 == pair[1].0) {
-            return Err(ArgumentError::ReplicaListedTwice.into());
-        }
-        if usize::from(copies) > replicas.len() || (copies == 0 && !replicas.is_empty()) {
-            return Err(ArgumentError::Copies.into());
-        }
-        self.run(Command::SetReplicas(Pool { replicas, copies })).await
+        self.run(Command::SetReplicas(pool_of(pool, copies)?)).await
     }
 
     // Messages and keys
@@ -175,6 +284,19 @@ impl Group {
     pub async fn publish(&self, body: impl AsRef<[u8]>) -> Result<MessageId, Error> {
         let body = Bodies::one(body.as_ref())?;
         Ok(self.handle().publish(self.id, body).await?[0])
+    }
+
+    /// As [`Group::publish`], but the message is marked as an admin's. It needs format 2.
+    ///
+    /// All peers agree on whether it counts: if this person was demoted or excluded by someone who had not
+    /// heard of it, it is withdrawn. So use it for whatever only admins may do in an application, such as
+    /// pinning or moderating, and check [`Message::as_admin`].
+    pub async fn publish_as_admin(&self, body: impl AsRef<[u8]>) -> Result<MessageId, Error> {
+        check_size(body.as_ref())?;
+        let (id, body) = (self.id, body.as_ref().to_vec());
+        self.handle()
+            .ask(move |engine| Ok(engine.writer().publish_as(Role::Admin, id, &[&body])?[0]))
+            .await
     }
 
     /// Publishes messages in order, many to an entry, with one sync for all. A crash before it
@@ -277,10 +399,16 @@ impl Group {
     /// Whether the group is settled and, if not, what is owed.
     pub async fn status(&self) -> Result<Status, Error> {
         let id = self.id;
-        self.handle().ask(move |engine| query::status::status(&engine.db, id)).await
+        self.handle().ask(move |engine| query::status::status(&engine.db, &engine.peers, id)).await
     }
 
-    /// The present members, longest-standing first.
+    /// The present people, each with its devices, longest-standing first.
+    pub async fn people(&self) -> Result<Vec<Person>, Error> {
+        let id = self.id;
+        self.handle().ask(move |engine| query::status::people(&engine.db, id)).await
+    }
+
+    /// The present members, longest-standing first. Each is a device.
     pub async fn members(&self) -> Result<Vec<Member>, Error> {
         let mut members = self.roster().await?;
         members.retain(|member| member.role != Role::Former);
@@ -342,7 +470,7 @@ impl Group {
         let id = self.id;
         let start = self.handle().ask(move |engine| {
             Ok((
-                query::status::status(&engine.db, id)?,
+                query::status::status(&engine.db, &engine.peers, id)?,
                 Arc::new(engine.db.group(id)?.highlights()),
             ))
         });
@@ -373,7 +501,16 @@ impl Group {
     }
 
     /// Makes a command's own entry durable, and then writes all that this leaves owed.
-    async fn run(&self, command: Command) -> Result<(), Error> {
+    pub(super) async fn run(&self, command: Command) -> Result<(), Error> {
+        self.run_with(command, |engine, id, command| engine.command(id, command).map(drop)).await
+    }
+
+    /// As [`Group::run`], but `write` writes the entry, once the command's targets have been checked.
+    async fn run_with<T: Send + 'static>(
+        &self,
+        command: Command,
+        write: impl Fn(&mut Engine, GroupId, &Command) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
         let targets = command.targets();
         Refusal::unless_within("identities in one call", targets.len(), limits::LISTED)?;
         let id = self.id;
@@ -381,7 +518,7 @@ impl Group {
         // The keys are checked inside the job, so that the call keeps its place ahead of later ones.
         let change = self.handle().change_group(true, move |engine| {
             verifier.check_identities(&targets).map_err(Refusal::InvalidIdentity)?;
-            engine.command(id, &command).map(|_| (Some(id), ()))
+            Ok((Some(id), write(engine, id, &command)?))
         });
         change.await
     }
@@ -419,4 +556,26 @@ impl fmt::Debug for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Group").field(&self.id).finish()
     }
+}
+
+/// Checks the replicas of a pool, and puts them in order.
+pub(super) fn pool_of(
+    addresses: impl IntoIterator<Item = Address>,
+    copies: u16,
+) -> Result<Pool, Error> {
+    let mut replicas: Vec<_> =
+        addresses.into_iter().map(|address| (address.id(), address.host().to_owned())).collect();
+    replicas.sort();
+    replicas.dedup();
+    if replicas.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+        return Err(ArgumentError::ReplicaListedTwice.into());
+    }
+    if usize::from(copies) > replicas.len() || (copies == 0 && !replicas.is_empty()) {
+        return Err(ArgumentError::Copies.into());
+    }
+    Ok(Pool { replicas, copies })
+}
+
+fn check_role(is_allowed: bool, rule: &'static str) -> Result<(), Error> {
+    if is_allowed { Ok(()) } else { Err(ArgumentError::Role(rule).into()) }
 }

@@ -6,28 +6,30 @@ use std::io::{Read, Seek};
 use std::path::Path;
 use std::sync::Arc;
 
-use kinlog_core::{GroupId, IdentityId, InvitationId, Refusal};
+use kinlog_core::{Format, Founding, GroupId, IdentityId, InvitationId, Refusal};
 use rand::RngExt;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::account::Account;
 use super::builder::Builder;
 use super::changes::Changes;
 use super::dial::Dial;
 use super::events::{self, Events};
-use super::exclude::Exclude;
+use super::exclude::{Exclude, Scope};
 use super::group::Group;
+use super::removal::{self, Recovered};
 use super::shared::{Shared, check_name};
 use super::{join, transfer, upkeep};
 use crate::engine::db::{CONSUMERS, CONTACTS, health, loss, room};
 use crate::engine::discovery::remembered;
-use crate::engine::invites::{offers, tokens};
-use crate::engine::query;
-use crate::net::tls;
+use crate::engine::invites::{links, offers, tokens};
+use crate::engine::{Engine, account, query};
+use crate::net::{Visit, tls};
 use crate::runtime::{Handle, require_timers};
 use crate::types::{
-    Address, Connection, Consumer, Contact, Cursor, Error, EventOptions, ExcludeOptions, Excluded,
-    Fault, ForgetOptions, Forgotten, GroupOptions, Heights, Imported, Metrics, Offer, Policy,
-    Retry, Synced, Token, Verified,
+    AccountError, Address, Connection, Consumer, Contact, Cursor, Error, EventOptions,
+    ExcludeOptions, Excluded, Fault, ForgetOptions, Forgotten, GroupOptions, Heights, Imported,
+    JoinOptions, LinkToken, Metrics, Offer, Phrase, Policy, Retry, Synced, Token, Verified,
 };
 
 /// One identity, with the folder that keeps its groups.
@@ -83,12 +85,12 @@ impl Node {
 
     // Groups
 
-    /// Founds a group whose newcomers can read its history, with this identity as its admin.
+    /// Founds a group in format 2, whose newcomers can read its history, with this person as its admin.
     pub async fn create_group(&self, name: &str) -> Result<Group, Error> {
         self.create_group_with(name, GroupOptions::new()).await
     }
 
-    /// Founds a group with options, which cannot be changed later. The name is not secret.
+    /// Founds a group with options. Its history policy cannot be changed later. The name is not secret.
     pub async fn create_group_with(
         &self,
         name: &str,
@@ -97,27 +99,36 @@ impl Node {
         check_name(name)?;
         let owned = name.to_owned();
         let create = self.handle().change_group(true, move |engine| {
-            engine.writer().create(&owned, options.history).map(|id| (Some(id), id))
+            let card = account::own_card(&engine.db)?;
+            let founding = Founding {
+                card,
+                ..Founding::new(options.history, options.format.unwrap_or(Format::V2))
+            };
+            engine.writer().create(&owned, &founding).map(|id| (Some(id), id))
         });
         Ok(Group::new(self.shared.clone(), create.await?, name))
     }
 
     /// A group that this node holds.
     pub async fn group(&self, id: GroupId) -> Result<Group, Error> {
-        let name = self.handle().ask(move |engine| Ok(engine.db.group(id)?.name().to_owned()));
+        let name = self.handle().ask(move |Engine { db, .. }| {
+            let group = db.find(id).filter(|&group| !account::is_hidden(db, group));
+            Ok(group.ok_or(Error::UnknownGroup(id))?.name().to_owned())
+        });
         Ok(Group::new(self.shared.clone(), id, &name.await?))
     }
 
     /// Every group that this node holds, whether or not it is still a member, by name.
     pub async fn groups(&self) -> Result<Vec<Group>, Error> {
-        let list = self.handle().ask(|engine| {
-            Ok(engine.db.groups().map(|group| (group.name().to_owned(), group.id())).collect())
+        let list = self.handle().ask(|Engine { db, .. }| {
+            let listed = db.groups().filter(|&group| !account::is_hidden(db, group));
+            Ok(listed.map(|group| (group.name().to_owned(), group.id())).collect())
         });
         let list: BTreeSet<(String, GroupId)> = list.await?;
         Ok(list.into_iter().map(|(name, id)| Group::new(self.shared.clone(), id, &name)).collect())
     }
 
-    /// Excludes identities, such as a lost device, from every group that this one is in and in which
+    /// Excludes people, with all their devices, from every group that this one is in and in which
     /// they have had a seat. A group in which that fails stops none of the others, and the call can be
     /// made again. The groups come by name.
     pub async fn exclude_from_all(
@@ -129,7 +140,7 @@ impl Node {
         if who.contains(&self.id()) {
             return Err(Refusal::ExcludesSelf.into());
         }
-        let exclude = Exclude::new(&self.shared, Vec::from_iter(who), options);
+        let exclude = Exclude::new(&self.shared, Vec::from_iter(who), Scope::People, options);
         let describe = |(name, id, outcome): (String, GroupId, Result<Excluded, Error>)| {
             let Excluded { withdrawn, unreached, .. } = outcome.clone().unwrap_or_default();
             let group = Group::new(self.shared.clone(), id, &name);
@@ -154,23 +165,81 @@ impl Node {
         transfer::import(self.handle(), Box::new(bundle)).await
     }
 
-    // Joining
+    // The account
 
-    /// Has a token's issuer add this identity, and returns once the group's history is readable.
-    ///
-    /// A link to the issuer that is already there is used, so a token works over
-    /// [`Node::sync_over`] too. Otherwise the issuer is dialled, and its address is remembered, as by
-    /// [`Node::connect`]. Joining again costs no use.
-    pub async fn join(&self, token: &Token) -> Result<Group, Error> {
-        match join::by_token(&self.shared, token).await? {
-            true => self.group(token.group()).await,
-            false => Err(Refusal::NotMember.into()),
-        }
+    /// The account that this device belongs to, or has been removed from.
+    pub async fn account(&self) -> Result<Option<Account>, Error> {
+        Account::of(&self.shared).await
     }
 
-    /// Withdraws an invitation that this node made. Those whom it has admitted stay.
+    /// Makes this device the first of an account, whose recovery key follows from the phrase. Have the person
+    /// write the phrase down before this call: it is not stored, and cannot be shown again.
+    ///
+    /// From then on the device founds and joins groups as that person. In those that it is in already, the
+    /// recovery key is given a seat. If the device has this account, the call changes nothing.
+    pub async fn create_account(&self, phrase: &Phrase) -> Result<Account, Error> {
+        let key = phrase.recovery_key();
+        let found = self.handle().change_group(true, move |engine| {
+            let group = links::found(engine.writer(), &key)?;
+            links::reconcile(&mut engine.writer()).map(|()| (Some(group), ()))
+        });
+        found.await?;
+        self.own_account().await
+    }
+
+    /// Links this device to the account of a token's issuer, which must be running, and returns once it has
+    /// that device's groups. The issuer's address is remembered, as by [`Node::connect`].
+    ///
+    /// The account's other devices are also added to the groups that this one is in. So take a token only
+    /// from a device of the same person.
+    pub async fn join_account(&self, token: &LinkToken) -> Result<Account, Error> {
+        join::account(&self.shared, token).await?;
+        self.own_account().await
+    }
+
+    /// Replaces all of an account's devices with this one, in each group that this node or one of the peers
+    /// holds. The person keeps its role. Any member or replica will do, and is remembered as by
+    /// [`Node::connect`].
+    ///
+    /// The history becomes readable once a member has heard of this, and has handed over the keys. The call
+    /// can be made again, with further peers.
+    pub async fn recover(
+        &self,
+        phrase: &Phrase,
+        peers: impl IntoIterator<Item = Address>,
+    ) -> Result<Recovered, Error> {
+        let peers = Vec::from_iter(peers);
+        peers.iter().try_for_each(|address| address.check_not(self.id()))?;
+        self.shared
+            .detach(removal::recover(self.shared.clone(), phrase.recovery_key(), peers))
+            .await
+    }
+
+    // Joining
+
+    /// Has a member add this person, and returns once the group has been fetched.
+    ///
+    /// It asks whichever of the token's peers answer, which in format 1 is only the issuer. A link that is
+    /// already there is used, so a token works over [`Node::sync_over`] too. The address that was dialled is
+    /// remembered, as by [`Node::connect`]. Joining again costs no use.
+    ///
+    /// If only a replica answers, the call fails with [`Error::JoinPending`], and the node joins by itself
+    /// later.
+    pub async fn join(&self, token: &Token) -> Result<Group, Error> {
+        self.join_with(token, JoinOptions::new()).await
+    }
+
+    /// As [`Node::join`], with options.
+    pub async fn join_with(&self, token: &Token, options: JoinOptions) -> Result<Group, Error> {
+        join::by_token(&self.shared, token, options).await?;
+        self.group(token.group()).await
+    }
+
+    /// Withdraws an invitation. Any admin may, but in format 1 only the one that made it.
+    ///
+    /// Those whom it has admitted stay, unless this node had not heard of them.
     pub async fn revoke_invitation(&self, id: InvitationId) -> Result<(), Error> {
-        self.handle().ask(move |engine| tokens::revoke(&mut engine.db, id)).await
+        self.handle().ask(move |engine| tokens::revoke(engine.writer(), id)).await
     }
 
     /// The groups to which peers have added this identity, and that it has not answered.
@@ -298,8 +367,7 @@ impl Node {
     pub async fn sync(&self, address: &Address) -> Result<Synced, Error> {
         address.check_not(self.id())?;
         self.handle().inform(|engine| engine.look_for_room(true)).await;
-        let synced =
-            self.shared.network.visit(address.id(), vec![address.clone()]).sync_to_end().await;
+        let synced = self.visit(address.clone()).sync_to_end().await;
         self.handle().ask(|engine| room::check_disk(&engine.db)).await.and(synced)
     }
 
@@ -433,6 +501,14 @@ impl Node {
 
     pub(crate) fn handle(&self) -> &Handle {
         &self.shared.handle
+    }
+
+    pub(crate) fn visit(&self, address: Address) -> Visit {
+        self.shared.network.visit(address.id(), vec![address])
+    }
+
+    async fn own_account(&self) -> Result<Account, Error> {
+        Ok(self.account().await?.ok_or(AccountError::None)?)
     }
 
     async fn change_contact(&self, name: &str, id: Option<IdentityId>) -> Result<bool, Error> {

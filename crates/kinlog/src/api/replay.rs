@@ -145,12 +145,7 @@ impl Replay {
 
     /// Everyone who has had a seat in a group so far.
     pub fn roster(&self, group: GroupId) -> Result<Vec<Member>, Error> {
-        Ok(self
-            .group(group)?
-            .roster()
-            .into_iter()
-            .map(|(id, role)| Member { id, role, online: false })
-            .collect())
+        Ok(Member::all_of(self.group(group)?, |_| false))
     }
 
     fn group(&self, id: GroupId) -> Result<&Group, Error> {
@@ -193,9 +188,9 @@ impl Replay {
                 branches.0.insert((place.author, entry.tip()), place.branch);
                 !group.shows(entry, Some(place.branch))
             }
-            None => group.stands(&entry.id()) == Some(false),
+            None => group.is_without_effect(&entry.id()),
         };
-        Ok(Tried::Applied(EntryInfo::new(entry, void)))
+        Ok(Tried::Applied(EntryInfo::new(group, entry, void)))
     }
 }
 

@@ -1,14 +1,17 @@
 //! What a node's public handles share.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use kinlog_core::{Refusal, limits};
+use kinlog_core::{GroupId, IdentityId, Refusal, limits};
 use tokio::sync::{Mutex, RwLock};
 
-use crate::net::Network;
+use crate::engine::Engine;
+use crate::engine::db::{GroupRef, loss};
+use crate::net::{Network, Visit};
 use crate::runtime::{Handle, Pending, run_to_end};
-use crate::types::{ArgumentError, Error};
+use crate::types::{Address, ArgumentError, Error};
 
 /// A running node. Each handle that can make calls holds it in an `Arc`, and it stops when the last
 /// of those is dropped.
@@ -40,6 +43,39 @@ impl Shared {
             call.await
         };
         run_to_end(Box::pin(call)).await
+    }
+
+    /// The groups of which this identity is a member or in which a `recovery_key` can sign, by name, and
+    /// those of which it may be a member by entries that it has lost. A group that is gone altogether has
+    /// its id for a name.
+    pub(super) async fn own_groups(
+        &self,
+        recovery_key: Option<IdentityId>,
+    ) -> Result<BTreeSet<(String, GroupId)>, Error> {
+        let list = self.handle.ask(move |Engine { db, .. }| {
+            let is_own = |group: &GroupRef<'_>| {
+                group.is_member(&db.me())
+                    || recovery_key.is_some_and(|key| group.is_recoverable_by(&key))
+            };
+            let mut lost = loss::incomplete(db);
+            lost.retain(|&id| db.find(id).is_none_or(|group| !group.is_replica(&db.me())));
+            let ids = db.groups().filter(is_own).map(|group| group.id()).chain(lost);
+            let listed = ids.filter(|&id| db.find(id).is_none_or(|group| !group.is_account()));
+            let name =
+                |id: GroupId| db.find(id).map_or(id.to_string(), |group| group.name().into());
+            Ok(listed.map(|id| (name(id), id)).collect())
+        });
+        list.await
+    }
+
+    /// One visit for each peer among some addresses, other than this node.
+    pub(super) fn visits(&self, addresses: Vec<Address>) -> Vec<Visit> {
+        let mut peers: BTreeMap<IdentityId, Vec<Address>> = BTreeMap::new();
+        addresses
+            .into_iter()
+            .for_each(|address| peers.entry(address.id()).or_default().push(address));
+        peers.remove(&self.handle.identity.id());
+        peers.into_iter().map(|(peer, addresses)| self.network.visit(peer, addresses)).collect()
     }
 
     /// Lets the calls already made finish, and then stops the node.

@@ -128,7 +128,8 @@ async fn take_bundle(handle: &Handle, input: Box<dyn ReadSeek>) -> Result<Import
         Ok((verifier.verify(reader.chunk()?), reader, header))
     });
     let (mut chunk, mut reader, BundleHeader { group, exporter, tips }) = first.await?;
-    let source = Source { peer: exporter, introducer: true };
+    let source =
+        Source { peer: exporter, introducer: true, is_old: tips.are_from_old_release(group) };
     handle.inform(|engine| engine.look_for_room(true)).await;
     let mut tally = Tally::default();
     let chunks = reader.chunks_left() + 1;

@@ -1,8 +1,6 @@
 //! What the engine asks of the world outside it. The runtime carries each effect out, in order.
 
-use kinlog_core::GroupId;
-use kinlog_core::invitation::TokenRefusal;
-use kinlog_core::sync::{Ending, LinkId};
+use kinlog_core::sync::{Answer, Ending, LinkId};
 
 use crate::types::{Address, Change, EventPosition, LinkError, Retry};
 
@@ -15,8 +13,8 @@ pub(crate) enum Effect {
     Opened(LinkId),
     /// A round of sync has ended, and so have all earlier ones on the link.
     RoundEnded { link: LinkId, round: u64, received: u64 },
-    /// The peer has honoured a token for a group, or says why not.
-    Redeemed { link: LinkId, group: GroupId, refusal: Option<TokenRefusal> },
+    /// The peer has answered a petition.
+    Answered(LinkId, Answer),
     /// A link has ended. `received` counts the entries that were taken from it.
     Closed { link: LinkId, ending: Ending, received: u64 },
     /// Start a dialler for a replica, or for a member that discovery has chosen.

@@ -8,15 +8,18 @@
 //! |---|---|
 //! | [`keys`] | The identity, pairwise secrets, and the type of a group's keyring |
 //! | [`db`] | The store, and all in memory that follows from it: groups, events, inboxes |
+//! | [`account`] | Nothing: it reads off the groups what this device owes its account |
 //! | [`writer`] | Nothing: it composes this identity's entries |
 //! | [`peers`] | The sync state, links and diallers |
 //! | [`discovery`] | Where members can be reached, and which of them to dial |
 //! | [`acks`] | The rule for when an entry is confirmed |
 //! | [`replicas`] | The choice of replicas, and their health |
 //! | [`repair`] | The watcher's timers |
-//! | [`invites`] | The policy on offers; tokens are in the database |
+//! | [`removal`] | Nothing: it removes an account's devices from one group |
+//! | [`invites`] | The policy on offers, and which requests have been handed on; tokens are in the database |
 //! | [`query`] | Nothing: it reads pages for the application |
 
+pub(crate) mod account;
 pub(crate) mod acks;
 mod commit;
 pub(crate) mod db;
@@ -29,6 +32,7 @@ mod operations;
 mod parts;
 pub(crate) mod peers;
 pub(crate) mod query;
+pub(crate) mod removal;
 mod repair;
 pub(crate) mod replicas;
 #[cfg(test)]

@@ -2,7 +2,8 @@
 //! otherwise.
 
 use kinlog_core::entry::Verifier;
-use kinlog_core::sync::{Delivery, Incoming, LinkId, Receipt};
+use kinlog_core::invitation::Token;
+use kinlog_core::sync::{Decision, Delivery, Incoming, LinkId, Petition, Receipt};
 use kinlog_core::{Announced, Command, Entry, GroupId, IdentityId, Malformed, Source, Tips};
 use rand::RngExt;
 
@@ -13,23 +14,42 @@ use super::discovery::remembered;
 use super::effect::{DialTicket, Effect};
 use super::invites::offers::IncomingOffer;
 use super::invites::policy::OfferRefusal;
-use super::invites::tokens;
+use super::invites::{links, requests, tokens};
 use super::parts::Engine;
 use super::peers::NewLink;
-use crate::types::{Address, Error, Forgotten, Metrics, Retry};
+use super::removal::Remover;
+use crate::types::{Address, Error, Forgotten, InviteOptions, Metrics, Retry};
 
 impl Engine {
     /// Writes a command's own entry. What that leaves owed is for a repair to write. Returns how many
     /// entries that peers have announced it withdraws.
     pub(crate) fn command(&mut self, id: GroupId, command: &Command) -> Result<u64, Error> {
-        let announced = match command {
-            Command::Exclude(_) | Command::Leave => acks::announced(&self.db, &self.peers, id)?,
-            _ => Announced::new(),
+        let announced = match command.has_cuts() {
+            true => acks::announced(&self.db, &self.peers, id)?,
+            false => Announced::new(),
         };
         let group = self.db.find(id).map(GroupRef::rules);
         let outside = |group| acks::outside_cut(group, self.db.me(), command, &announced);
         let withdrawn = group.map_or(0, outside);
         self.writer().command(id, command, &announced).map(|()| withdrawn)
+    }
+
+    /// Lends what removing an account's devices from a group needs.
+    pub(crate) fn remover(&mut self, group: GroupId) -> Result<Remover<'_>, Error> {
+        loss::complete_group(&self.db, group)?;
+        let announced = acks::announced(&self.db, &self.peers, group)?;
+        Ok(Remover { writer: self.writer(), group, announced })
+    }
+
+    /// Stages a new invitation, whose token names this node's `hosts` and some members' addresses.
+    pub(crate) fn invite(
+        &mut self,
+        id: GroupId,
+        hosts: &[String],
+        options: &InviteOptions,
+    ) -> Result<Token, Error> {
+        let members = self.discovery.some_members(&self.db, &self.peers, id)?;
+        tokens::issue(self.writer(), id, hosts, members, options)
     }
 
     pub(crate) fn open_link(&mut self, link: NewLink) {
@@ -63,24 +83,55 @@ impl Engine {
                     records,
                 )?;
             }
-            Delivery::Offer { group, name, added_in: adding_entry, by, as_replica } => {
-                let offer =
-                    IncomingOffer { group, name, adding_entry, by, as_replica, peer, address };
+            Delivery::Offer { group, name, added_in: adding_entry, by, as_replica, is_account } => {
+                let offer = IncomingOffer {
+                    group,
+                    name,
+                    adding_entry,
+                    by,
+                    as_replica,
+                    is_account,
+                    peer,
+                    address,
+                };
                 let refusal =
                     self.offer_policy.handle_offer(self.now, &mut self.db, link, offer)?;
                 if refusal == Some(OfferRefusal::NoRoom) {
                     self.peers.refuse_offer(link, group);
                 }
             }
-            Delivery::Redeem(group, secret) => {
-                let refusal = tokens::redeem(self.writer(), group, &secret, peer)?;
-                self.peers.answer_token(link, group, refusal);
+            Delivery::Petition(petition) => {
+                if let Some(decision) = self.decide(peer, &petition)? {
+                    self.peers.decide(link, &petition, decision);
+                }
             }
-            Delivery::Redeemed(group, refusal) => {
-                self.peers.push_effect(Effect::Redeemed { link, group, refusal });
-            }
+            Delivery::Answer(answer) => self.peers.push_effect(Effect::Answered(link, answer)),
         }
         Ok(())
+    }
+
+    /// Stages what a peer asks for, and returns the answer, if it gets one.
+    pub(crate) fn decide(
+        &mut self,
+        peer: IdentityId,
+        petition: &Petition,
+    ) -> Result<Option<Decision>, Error> {
+        let decision = match petition {
+            Petition::Redeem(group, secret) => tokens::redeem(self.writer(), *group, secret, peer),
+            Petition::Link(group, secret, consent) => {
+                links::redeem(self.writer(), *group, (secret, *consent), peer)
+            }
+            Petition::Join(request) if request.claim.bearer.device() == peer => {
+                requests::redeem(self.writer(), request)
+            }
+            Petition::Join(request) => {
+                let now = self.host.unix_millis();
+                return requests::take_from_replica(&mut self.db, peer, request, now)
+                    .map(|()| None);
+            }
+            Petition::Recover(_) => return Ok(None),
+        };
+        decision.map(Some)
     }
 
     fn receive_on_link(

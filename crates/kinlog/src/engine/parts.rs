@@ -13,6 +13,7 @@ use super::discovery::Discovery;
 #[cfg(feature = "lan")]
 use super::discovery::Nearby;
 use super::invites::policy::OfferPolicy;
+use super::invites::requests::Courier;
 use super::keys::{Keys, Precomputer};
 use super::peers::{Now, Peers};
 use super::repair::Watchers;
@@ -31,6 +32,7 @@ pub(crate) struct Engine {
     pub(crate) nearby: Nearby,
     pub(crate) pools: Pools,
     pub(crate) offer_policy: OfferPolicy,
+    pub(super) courier: Courier,
     pub(crate) watchers: Watchers,
     pub(super) confirmer: Confirmer,
     pub(super) precomputer: Precomputer,
@@ -64,6 +66,7 @@ impl Engine {
             keys,
             pools: Pools::new(settings.auto_dial),
             offer_policy: OfferPolicy::new(settings.policy.clone()),
+            courier: Courier::default(),
             watchers: Watchers::new(settings.watcher.then_some(settings.timeouts)),
             confirmer: Confirmer::new(settings.confirm_after),
             precomputer: Precomputer::default(),

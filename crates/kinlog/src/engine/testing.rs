@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use kinlog_core::entry::{HistoryPolicy, Verifier};
 use kinlog_core::sync::{Incoming, LinkId};
-use kinlog_core::{Command, Entry, GroupId, IdentityId, Malformed, MessageId, Source, Tips};
+use kinlog_core::{
+    Command, Entry, Format, Founding, GroupId, IdentityId, Malformed, MessageId, Source, Tips,
+};
 use kinlog_store::{Disk, MemoryDisk, MemoryIndex, Store};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
@@ -51,11 +53,16 @@ pub(super) fn address(number: u8) -> Address {
     Address::new(id(number), format!("127.0.0.{number}:7400")).unwrap()
 }
 
+/// How the tests' groups are founded.
+pub(super) fn founding() -> Founding {
+    Founding::new(HistoryPolicy::Shared, Format::V2)
+}
+
 /// Node 1 with a settled group, whose other members are these.
 pub(super) fn founder(settings: &Settings, members: &[u8]) -> (TestNode, GroupId) {
     let mut node = TestNode::open(1, settings);
-    let group = node.engine.writer().create("test", HistoryPolicy::Shared).unwrap();
-    node.command(group, Command::Add(members.iter().map(|&member| id(member)).collect()));
+    let group = node.engine.writer().create("test", &founding()).unwrap();
+    node.command(group, Command::add(members.iter().map(|&member| id(member)).collect()));
     node.repair(group);
     (node, group)
 }
@@ -138,7 +145,7 @@ impl TestNode {
 
     /// Takes every entry of a group from another node, as from a bundle.
     pub(super) fn copy_from(&mut self, other: &Self, group: GroupId) {
-        let source = Source { peer: other.engine.db.me(), introducer: true };
+        let source = Source { peer: other.engine.db.me(), introducer: true, is_old: false };
         self.engine.receive(group, other.entries(group), source).unwrap();
         self.commit();
     }

@@ -69,7 +69,7 @@ fn add_contact(name: &'static str) -> TestJob {
 
 fn exclude(group: GroupId, who: u8) -> TestJob {
     let work =
-        job(move |engine, _| engine.command(group, &Command::Exclude(vec![id(who)])).map(drop));
+        job(move |engine, _| engine.command(group, &Command::exclude(vec![id(who)])).map(drop));
     TestJob { repair: Some(group), ..work }
 }
 
@@ -97,7 +97,7 @@ fn jobs_share_a_commit_unless_one_is_exclusive() {
 #[test]
 fn a_refusal_fails_only_its_own_job_and_starts_no_repair() {
     let (mut node, group) = founder(&Settings::default(), &[2]);
-    node.command(group, Command::Exclude(vec![id(2)]));
+    node.command(group, Command::exclude(vec![id(2)]));
     let (_, [refused, other]) = run(&mut node, [exclude(group, 1), add_contact("a")]);
     assert!(matches!(refused.outcome.get(), Some(Err(Error::Refused(Refusal::ExcludesSelf)))));
     assert_eq!(other.summary(), (1, None));

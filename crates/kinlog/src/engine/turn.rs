@@ -91,12 +91,18 @@ impl Engine {
         self.run_jobs(repairs)?;
         loop {
             let changes = std::mem::take(&mut self.committed);
-            to_plan.extend(changes.membership());
+            to_plan.extend(
+                changes.groups().filter(|(_, it)| it.membership || it.requests).map(|it| it.0),
+            );
+            if changes.groups().any(|(_, group)| group.concerns_account) {
+                to_plan.extend(self.db.groups().map(|group| group.id()));
+            }
             self.notify(changes, out);
             if self.offer_policy.poll_stale(|link| self.peers.has_link(link)) {
                 self.run_jobs(vec![judge_offers_again()])?;
                 continue;
             }
+            self.courier.poll(&self.db, &mut self.peers);
             let news = match self.peers.poll(self.now, &self.db) {
                 Ok(news) => news,
                 Err(error) => self.recover(&error).map(|()| PeerNews::default())?,
@@ -118,7 +124,7 @@ impl Engine {
                 break;
             }
         }
-        self.watchers.update(self.now, &self.db, to_plan, &mut *self.rng);
+        self.watchers.update(self.clocks(), &self.db, to_plan, &mut *self.rng);
         Ok(())
     }
 
@@ -132,7 +138,8 @@ impl Engine {
             }
         }
         let membership: Vec<GroupId> = changes.membership().collect();
-        self.offer_policy.handle_membership(&membership);
+        self.offer_policy.handle_changes(&changes);
+        self.courier.handle_changes(&changes);
         changes.notifications.into_iter().map(Effect::Notify).for_each(&mut *out);
         if !membership.is_empty() {
             // Only members and replicas count as holders.

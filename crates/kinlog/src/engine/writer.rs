@@ -5,14 +5,15 @@
 //! [`Writer::repair`] writes an `epoch-init` and then the `re-add`s. The watcher of any other member
 //! makes the same call, which is why it does not matter where the first writer died.
 
-use kinlog_core::entry::HistoryPolicy;
+use kinlog_core::crypto::Secrets;
 use kinlog_core::{
-    Announced, Author, Command, Entry, EpochId, Group, GroupId, Keyring, MessageId, Plan, Proposal,
-    Refusal, Step, limits,
+    Announced, Author, Command, Entry, EpochId, Founding, Group, GroupId, Keyring, MessageId, Plan,
+    Proposal, Refusal, Role, Step, limits,
 };
 use rand::CryptoRng;
 
-use super::db::{self, Db, PUBLISHED, loss, room};
+use super::account::chores;
+use super::db::{self, ANNOUNCEMENTS, Db, PUBLISHED, loss, room};
 use super::keys::Keys;
 use crate::host::Host;
 use crate::types::Error;
@@ -27,9 +28,9 @@ pub(crate) struct Writer<'a> {
 
 impl Writer<'_> {
     /// Writes the `create` of a new group.
-    pub(crate) fn create(&mut self, name: &str, history: HistoryPolicy) -> Result<GroupId, Error> {
+    pub(crate) fn create(&mut self, name: &str, founding: &Founding) -> Result<GroupId, Error> {
         let mut author = self.keys.author(self.rng, self.host.unix_millis());
-        let entry = author.create(name, history)?;
+        let entry = author.create(name, founding)?;
         self.ingest(&entry)?;
         Ok(entry.group())
     }
@@ -50,7 +51,34 @@ impl Writer<'_> {
         db::receive_waiting(self.db, self.keys, id)
     }
 
-    /// Writes all that this identity owes a group. Returns how many entries that took.
+    /// As [`Writer::command`], but a recovery key signs the entry, which starts no batch of its own. Says
+    /// whether there was anything to write.
+    pub(crate) fn command_as(
+        &mut self,
+        secrets: &mut Secrets,
+        id: GroupId,
+        command: &Command,
+        announced: &Announced,
+    ) -> Result<bool, Error> {
+        let group = loss::complete_group(self.db, id)?;
+        let mut proposal = command.proposal(&group, secrets.id(), announced)?;
+        let writes = proposal.is_some();
+        while let Some(own) = proposal.take() {
+            let group = self.db.group(id)?;
+            let mut author = Author { secrets, rng: self.rng, time: self.host.unix_millis() };
+            let entry = match author.merge(&group)? {
+                Some(merge) => {
+                    proposal = Some(own);
+                    merge
+                }
+                None => author.write(&group, group.keys().keyring(), own)?,
+            };
+            self.stage(&entry)?;
+        }
+        Ok(writes)
+    }
+
+    /// Writes all that this identity owes a group: its chores, and then the planner's steps. Returns how many entries that took.
     pub(crate) fn repair(&mut self, id: GroupId) -> Result<u64, Error> {
         self.repair_while(id, &|_| true)
     }
@@ -62,7 +90,11 @@ impl Writer<'_> {
         allowed: &dyn Fn(&Step) -> bool,
     ) -> Result<u64, Error> {
         let before = self.db.store().last_number();
-        loss::complete_group(self.db, id)?;
+        let now = self.host.unix_millis();
+        while let Some(chore) = chores::next(self.db, loss::complete_group(self.db, id)?, now)? {
+            let announced = self.db.list_in_group(ANNOUNCEMENTS, id)?.into_iter().collect();
+            self.command(id, &chore, &announced)?;
+        }
         let mut plan = Plan::default();
         let mut next_step = |db: &Db| {
             db.group(id).map(|group| plan.next_step(&group, group.keys().keyring(), db.me()))
@@ -84,14 +116,24 @@ impl Writer<'_> {
         id: GroupId,
         bodies: &[&[u8]],
     ) -> Result<Vec<MessageId>, Error> {
-        loss::complete_group(self.db, id)?.check_writer(self.keys.me())?;
+        self.publish_as(Role::Member, id, bodies)
+    }
+
+    /// As [`Writer::publish`], as a member or as an admin.
+    pub(crate) fn publish_as(
+        &mut self,
+        role: Role,
+        id: GroupId,
+        bodies: &[&[u8]],
+    ) -> Result<Vec<MessageId>, Error> {
+        loss::complete_group(self.db, id)?.check_publisher(self.keys.me(), role == Role::Admin)?;
         room::check_for_messages(self.db, id, bodies.iter().map(|body| body.len()).sum())?;
         let mut ids = Vec::with_capacity(bodies.len());
         while ids.len() < bodies.len() {
             let epoch = self.writing_epoch(id)?;
             let batch = next_batch(&bodies[ids.len()..]);
             let entry = self.compose(id, |author, group, keyring| {
-                author.publish(group, keyring, epoch, batch)
+                author.publish_as(role, group, keyring, epoch, batch)
             })?;
             self.ingest(&entry)?;
             ids.extend(entry.message_ids());
@@ -116,15 +158,19 @@ impl Writer<'_> {
     }
 
     /// A safe epoch whose key is held. This repairs only if there is none, so that publishers do not all
-    /// write the same repair while another member's is on its way.
+    /// write the same repair while another member's is on its way. It also does so if the account has
+    /// removed a device that is still a member, which makes every epoch unsafe.
     pub(crate) fn writing_epoch(&mut self, id: GroupId) -> Result<EpochId, Error> {
         loss::complete_group(self.db, id)?.check_writer(self.keys.me())?;
         let choose =
             |db: &Db| db.group(id).map(|group| group.keys().keyring().writing_epoch(&group));
-        if let Some(epoch) = choose(self.db)? {
+        let is_stale = chores::removal(self.db, self.db.group(id)?).is_some();
+        if let Some(epoch) = choose(self.db)?.filter(|_| !is_stale) {
             return Ok(epoch);
         }
         self.repair(id)?;
+        // A chore lets in entries that were waiting, and one of those may have ended this device's seat.
+        self.db.group(id)?.check_writer(self.keys.me())?;
         Ok(choose(self.db)?.expect("a member with no step left holds the preferred epoch"))
     }
 
@@ -152,6 +198,10 @@ impl Writer<'_> {
     /// go on from every one.
     fn ingest(&mut self, entry: &Entry) -> Result<(), Error> {
         self.db.end_batch();
+        self.stage(entry)
+    }
+
+    fn stage(&mut self, entry: &Entry) -> Result<(), Error> {
         let ingested = self.db.ingest(self.keys, entry, true)?;
         ingested.expect("an entry composed from the group's own state is well formed");
         Ok(())
@@ -195,7 +245,7 @@ mod tests {
     fn publishing_finishes_a_dangling_exclusion_first() {
         let (mut node, group) = founder(&Settings::default(), &[2, 3]);
         let old = node.engine.writer().writing_epoch(group).unwrap();
-        node.command(group, Command::Exclude(vec![id(3)]));
+        node.command(group, Command::exclude(vec![id(3)]));
         node.publish(group, "hello");
         let message = node.entries(group).pop().unwrap().unwrap();
         assert!(node.is_settled(group));

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kinlog_core::IdentityId;
-use kinlog_core::invitation::Token;
-use kinlog_core::sync::{CloseReason, Ending, LinkId};
+use kinlog_core::sync::{Answer, CloseReason, Ending, LinkId, Petition};
 use tokio::time::timeout;
 
 use super::backoff::Effort;
@@ -44,13 +43,17 @@ impl Visit {
         self
     }
 
+    pub(crate) fn peer(&self) -> IdentityId {
+        self.peer
+    }
+
     /// The address that answered, if the visit had to dial.
     pub(crate) fn dialled_at(&self) -> Option<&Address> {
         self.own_link.as_ref().map(|(_, address)| address)
     }
 
     /// Makes sure that there is a link. If it has to dial, it tries all the addresses.
-    pub(super) fn reach(&mut self) -> Pending<'_, Result<(), Error>> {
+    pub(crate) fn reach(&mut self) -> Pending<'_, Result<(), Error>> {
         Box::pin(async {
             require_timers()?;
             match self.traffic().await? {
@@ -84,18 +87,26 @@ impl Visit {
         run_to_end(Box::pin(async move { self.sync().await })).await
     }
 
-    /// Presents a token to the peer, which is its issuer, and waits until that has honoured it.
-    pub(crate) async fn redeem(&mut self, token: &Token) -> Result<(), Error> {
+    /// Sends the peer a petition, and waits for its answer.
+    pub(crate) async fn ask(&mut self, petition: Petition) -> Result<Answer, Error> {
+        let (peer, too_old) = (self.peer, self.failed(LinkFailure::OldRelease));
         for _ in 0..TRIES {
             self.reach().await?;
-            let token = token.clone();
-            let present = self.dialler.handle.ask_with_channels(move |engine, channels| {
-                let link = engine.peers.present_token(&token);
-                Ok(link.and_then(|link| channels.await_redeemed(link, token.group)))
-            });
+            let (petition, too_old) = (petition.clone(), too_old.clone());
+            let present =
+                self.dialler.handle.ask_with_channels(move |engine, channels| {
+                    match engine.peers.petition(peer, petition.clone()) {
+                        None if engine.peers.releases().any(|it| it == (peer, true)) => {
+                            Err(too_old.clone())
+                        }
+                        link => {
+                            Ok(link.and_then(|link| channels.await_answer(link, petition.group())))
+                        }
+                    }
+                });
             let Some(answer) = present.await? else { continue };
             match timeout(STALL, answer).await {
-                Ok(Ok(refusal)) => return refusal.map_or(Ok(()), |refusal| Err(refusal.into())),
+                Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(_closed)) => {}
                 Err(_) => return Err(self.failed(LinkFailure::TokenUnanswered(STALL))),
             }

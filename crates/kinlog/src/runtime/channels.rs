@@ -9,8 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use kinlog_core::GroupId;
-use kinlog_core::invitation::TokenRefusal;
-use kinlog_core::sync::{CloseReason, Ending, LinkId};
+use kinlog_core::sync::{Answer, CloseReason, Ending, LinkId};
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use crate::engine::{DialId, DialTicket, Effect};
@@ -79,7 +78,7 @@ struct LinkChannels {
     /// The callers that wait for a round, each with the round's number.
     rounds: Vec<(u64, oneshot::Sender<u64>)>,
     /// The callers that wait for the answer to a token, each with the token's group.
-    tokens: Vec<(GroupId, oneshot::Sender<Option<TokenRefusal>>)>,
+    petitions: Vec<(Option<GroupId>, oneshot::Sender<Answer>)>,
 }
 
 impl Default for Channels {
@@ -99,7 +98,7 @@ impl Default for Channels {
 
 impl Channels {
     pub(crate) fn add_link(&mut self, id: LinkId, task: LinkSender) {
-        self.links.insert(id, LinkChannels { task, rounds: Vec::new(), tokens: Vec::new() });
+        self.links.insert(id, LinkChannels { task, rounds: Vec::new(), petitions: Vec::new() });
     }
 
     pub(crate) fn add_dialler(&mut self, ticket: DialTicket) -> Dialling {
@@ -117,14 +116,14 @@ impl Channels {
         Some(end)
     }
 
-    /// Waits for the answer to a token. The sender is dropped if the link closes first.
-    pub(crate) fn await_redeemed(
+    /// Waits for the answer to a petition about a group. The sender is dropped if the link closes first.
+    pub(crate) fn await_answer(
         &mut self,
         id: LinkId,
-        group: GroupId,
-    ) -> Option<oneshot::Receiver<Option<TokenRefusal>>> {
+        group: Option<GroupId>,
+    ) -> Option<oneshot::Receiver<Answer>> {
         let (sender, answer) = oneshot::channel();
-        self.links.get_mut(&id)?.tokens.push((group, sender));
+        self.links.get_mut(&id)?.petitions.push((group, sender));
         Some(answer)
     }
 
@@ -171,10 +170,12 @@ impl Channels {
                     let _ = caller.send(received);
                 }
             }
-            Effect::Redeemed { link, group, refusal } => {
+            Effect::Answered(link, answer) => {
                 let Some(link) = self.links.get_mut(&link) else { return };
-                for (_, caller) in link.tokens.extract_if(.., |(awaited, _)| *awaited == group) {
-                    let _ = caller.send(refusal);
+                for (_, caller) in
+                    link.petitions.extract_if(.., |(group, _)| *group == answer.group())
+                {
+                    let _ = caller.send(answer.clone());
                 }
             }
             Effect::Closed { link, ending, received } => {

@@ -99,7 +99,7 @@ pub enum Error {
     /// A peer could not be reached, or the link to it ended too soon.
     #[error(transparent)]
     Link(#[from] LinkError),
-    /// The issuer of a token does not honour it.
+    /// A token is not honoured.
     #[error(transparent)]
     Token(#[from] TokenRefusal),
     /// An entry in a file that is being replayed breaks a rule.
@@ -119,7 +119,8 @@ pub enum Error {
     /// The node cannot listen where it was told to, for the reason given.
     #[error("{0}")]
     Listen(String),
-    /// A token needs an address, and this node neither listens nor advertises one.
+    /// A token needs an address, and this node neither listens nor advertises one. In format 2, it
+    /// knows none of a replica or a member either.
     #[error("this node has no address to put in an invitation: have it listen, or advertise one")]
     NoAddress,
     /// This node has no such invitation, made or received.
@@ -140,6 +141,44 @@ pub enum Error {
          the message of the panic"
     )]
     Panicked,
+    /// A replica durably keeps the request to join, and no member has answered it yet. The node joins when
+    /// it next meets that replica after one has.
+    #[error(
+        "a replica has taken the request to join, and no member has answered it yet: stay connected, or join again later"
+    )]
+    #[non_exhaustive]
+    JoinPending {
+        /// The group.
+        group: GroupId,
+    },
+    /// The call does not fit this node's account.
+    #[error(transparent)]
+    Account(#[from] AccountError),
+}
+
+/// Why a call does not fit this node's account.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AccountError {
+    /// The node has none.
+    #[error("this device has no account: create one, or link this device to one")]
+    None,
+    /// The node belongs to this account already.
+    #[error("this device belongs to the account {0} already: use a new folder for another")]
+    HasAnother(IdentityId),
+    /// The phrase is valid, but is another account's.
+    #[error("that is not this account's phrase: check that it is the right one")]
+    WrongPhrase,
+    /// Neither this node nor any of the peers holds a group in which the phrase's account has a seat.
+    #[error(
+        "no group was found for the account {0}: check the phrase, or name a member or a replica of one of its groups"
+    )]
+    NothingToRecover(IdentityId),
+    /// This device was linked through so many others that its card can grow no longer.
+    #[error(
+        "this device's card is as long as a card may be: link from an earlier device, or recover with the phrase"
+    )]
+    ChainTooLong,
 }
 
 /// Why a bundle was refused as a whole.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use kinlog_core::{Cause, EntryId, EpochId, GroupId, IdentityId, MessageId, Role};
+use kinlog_core::{Cause, EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, Role};
 
 use super::cursor::Cursor;
 use super::error::Error;
@@ -22,24 +22,26 @@ pub struct Event {
     pub kind: EventKind,
 }
 
-/// What happened. `who` is the identity concerned, which may be this one, and `by` the author of
-/// the entry that did it.
+/// What happened. `who` is the device concerned, which may be this one, `person` is whose device that is,
+/// and `by` is the author of the entry that did it.
+///
+/// The first four are about devices, so they alone are enough to keep a list of the members.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are described above, once for all variants")]
 pub enum EventKind {
-    /// Someone was given a seat.
+    /// A device was given a seat.
     #[non_exhaustive]
-    MemberAdded { who: IdentityId, by: IdentityId, role: Role },
-    /// Someone was excluded, left, or turned out to have been added by an admin who was out.
+    MemberAdded { who: IdentityId, by: IdentityId, role: Role, person: IdentityId },
+    /// A device was excluded or removed, left, or turned out to have been added by an admin who was out.
     #[non_exhaustive]
-    MemberExcluded { who: IdentityId, by: IdentityId },
-    /// A member became an admin, or ceased to be one.
+    MemberExcluded { who: IdentityId, by: IdentityId, person: IdentityId },
+    /// A member's role has changed.
     #[non_exhaustive]
-    RoleChanged { who: IdentityId, by: IdentityId, role: Role },
+    RoleChanged { who: IdentityId, by: IdentityId, role: Role, person: IdentityId },
     /// Someone is a member again, because an exclusion has become void.
     #[non_exhaustive]
-    ExclusionOverturned { who: IdentityId, role: Role },
+    ExclusionOverturned { who: IdentityId, role: Role, person: IdentityId },
     /// There is a new preferred epoch.
     #[non_exhaustive]
     EpochChanged { epoch: EpochId },
@@ -65,6 +67,38 @@ pub enum EventKind {
     /// Someone has used a feature that this release does not know, so it writes nothing more.
     #[non_exhaustive]
     UpgradeNeeded { who: IdentityId },
+    /// A person who is in the group has added a device. It follows that device's `MemberAdded`.
+    #[non_exhaustive]
+    DeviceAdded { who: IdentityId, person: IdentityId, by: IdentityId },
+    /// A device was removed, and its person stays. It follows that device's `MemberExcluded`.
+    #[non_exhaustive]
+    DeviceRemoved { who: IdentityId, person: IdentityId, by: IdentityId },
+    /// An admin has made an invitation.
+    #[non_exhaustive]
+    InvitationCreated { invitation: InvitationId, by: IdentityId },
+    /// A member has admitted the bearer of an invitation. It follows the bearer's `MemberAdded`.
+    #[non_exhaustive]
+    InvitationUsed { invitation: InvitationId, who: IdentityId, by: IdentityId },
+    /// Members who had not heard of each other's have admitted more people than an invitation has uses.
+    /// They all stay, unless an admin excludes some.
+    #[non_exhaustive]
+    InvitationOverused { invitation: InvitationId, who: IdentityId },
+    /// An admin has revoked an invitation.
+    #[non_exhaustive]
+    InvitationRevoked { invitation: InvitationId, by: IdentityId },
+    /// The group has another name, because it was renamed or because a renaming has become void.
+    #[non_exhaustive]
+    Renamed { name: String, by: IdentityId },
+    /// The group has changed to format 2.
+    #[non_exhaustive]
+    Upgraded { by: IdentityId },
+    /// An account has gained a device. The event's group is the account's private one, which
+    /// [`Node::groups`](crate::Node::groups) does not list, and which has no other sort of event.
+    #[non_exhaustive]
+    DeviceLinked { who: IdentityId, account: IdentityId, by: IdentityId },
+    /// An account has lost a device. The event's group is the account's private one.
+    #[non_exhaustive]
+    DeviceUnlinked { who: IdentityId, account: IdentityId, by: IdentityId },
 }
 
 /// What an [`EventKind::Confirmed`] is about.
@@ -73,7 +107,7 @@ pub enum EventKind {
 pub enum Confirmed {
     /// A message.
     Message(MessageId),
-    /// An `exclude-member` entry.
+    /// An `exclude-member` or a `remove-device` entry.
     Exclusion(EntryId),
 }
 
@@ -130,4 +164,14 @@ event_types! {
     Confirmed "confirmed",
     LogForked "log-forked",
     UpgradeNeeded "upgrade-needed",
+    DeviceAdded "device-added",
+    DeviceRemoved "device-removed",
+    InvitationCreated "invitation-created",
+    InvitationUsed "invitation-used",
+    InvitationOverused "invitation-overused",
+    InvitationRevoked "invitation-revoked",
+    Renamed "renamed",
+    Upgraded "upgraded",
+    DeviceLinked "device-linked",
+    DeviceUnlinked "device-unlinked",
 }

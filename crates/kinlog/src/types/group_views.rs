@@ -2,8 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use kinlog_core::entry::{Body, HistoryPolicy};
-use kinlog_core::{Entry, EntryId, EpochId, IdentityId, MessageId, Owed, Role, Unreadable};
+use kinlog_core::entry::{Body, HistoryPolicy, KnownExtension};
+use kinlog_core::{
+    Entry, EntryId, EpochId, Format, Group, IdentityId, InvitationId, MessageId, Owed, Published,
+    Role, Unreadable,
+};
 
 use super::cursor::Cursor;
 
@@ -21,7 +24,7 @@ pub struct Status {
     pub has_key: bool,
     /// How many epochs there have been, forks included.
     pub epochs: usize,
-    /// How many members there are, admins included.
+    /// How many members there are, readers and admins included. Each device counts.
     pub members: usize,
     /// How many admins there are. With none, the roster can never change again.
     pub admins: usize,
@@ -38,9 +41,26 @@ pub struct Status {
     pub forked: Vec<IdentityId>,
     /// Whether the group uses something that this release does not know, and so cannot write in.
     pub upgrade_needed: bool,
+    /// The group's present name.
+    pub name: String,
+    /// The format in which it is written.
+    pub format: Format,
+    /// How many people the members are.
+    pub people: usize,
+    /// The person that this identity is a device of, or last was.
+    pub person: Option<IdentityId>,
+    /// Whether only one person is an admin, and has no recovery key here. If it loses its devices, the
+    /// roster can never change again.
+    pub only_admin_lacks_recovery_key: bool,
+    /// The members and replicas that ran a release which knows only format 1, when this node was last linked
+    /// to them. In format 2 they cannot write, and do not count as holders.
+    pub old_peers: Vec<IdentityId>,
+    /// The devices that this node's account has removed, and that are still members. If that lasts, this
+    /// node cannot remove them, and an admin must exclude them.
+    pub removed_devices: Vec<IdentityId>,
 }
 
-/// An identity that has, or had, a seat.
+/// A device that has, or had, a seat.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Member {
@@ -51,6 +71,8 @@ pub struct Member {
     /// Whether it is this identity, or is connected to it, directly or through other peers. Peers
     /// report that unsigned, so show it to people, but base no decision on it.
     pub online: bool,
+    /// The [person](crate::Person::id) whose device it is, or last was.
+    pub person: IdentityId,
 }
 
 /// Some consecutive messages of a group.
@@ -79,6 +101,11 @@ pub struct Message {
     pub time: SystemTime,
     /// What was published.
     pub body: Vec<u8>,
+    /// The [person](crate::Person::id) whose device signed it.
+    pub person: IdentityId,
+    /// Whether it was [published as an admin](crate::Group::publish_as_admin). All peers agree on that, and
+    /// it is withdrawn if its author turns out not to have been one.
+    pub as_admin: bool,
 }
 
 /// A message that is held, but cannot be read.
@@ -113,8 +140,17 @@ pub struct EntryInfo {
     pub epoch: Option<EpochId>,
     /// How many messages it carries.
     pub messages: usize,
-    /// Whether it has no effect: a change of roster that is void, or messages that are withdrawn.
+    /// Whether it has no effect: a change of roster that is void or breaks a rule, or messages that are
+    /// withdrawn.
     pub void: bool,
+    /// The role that it gives to all whom it lists or invites, or to which it demotes them.
+    pub role: Option<Role>,
+    /// The name that it gives the group.
+    pub name: Option<String>,
+    /// The invitation that it opens, uses or revokes.
+    pub invitation: Option<InvitationId>,
+    /// Whether its messages are published as an admin.
+    pub as_admin: bool,
 }
 
 /// A local name for an identity.
@@ -155,13 +191,13 @@ pub struct GraphEntry {
 }
 
 impl Status {
-    /// Whether this identity is a member, as an admin is too.
+    /// Whether this identity is a member, as a reader and an admin are too.
     pub fn is_member(&self) -> bool {
-        self.role >= Some(Role::Member)
+        self.role > Some(Role::Former)
     }
 
     pub(crate) fn of(
-        group: &kinlog_core::Group,
+        group: &Group,
         me: Option<IdentityId>,
         has_key: impl FnOnce(EpochId) -> bool,
     ) -> Self {
@@ -180,16 +216,45 @@ impl Status {
             unsettled_since: None,
             forked: group.forked(),
             upgrade_needed: group.needs_upgrade(),
+            name: group.name().to_owned(),
+            format: group.format(),
+            people: group.people().count(),
+            person: me.and_then(|me| group.people().person_of(&me)),
+            only_admin_lacks_recovery_key: group.people().only_admin_lacks_recovery_key(),
+            old_peers: Vec::new(),
+            removed_devices: Vec::new(),
         }
     }
 }
 
+impl Member {
+    /// Every device that has had a seat in a group.
+    pub(crate) fn all_of(group: &Group, is_online: impl Fn(&IdentityId) -> bool) -> Vec<Self> {
+        let member = |(id, role): (IdentityId, Role)| {
+            let person = group.people().person_of(&id).unwrap_or(id);
+            Self { id, role, online: role != Role::Former && is_online(&id), person }
+        };
+        group.roster().into_iter().map(member).collect()
+    }
+}
+
 impl EntryInfo {
-    pub(crate) fn new(entry: &Entry, void: bool) -> Self {
+    pub(crate) fn new(group: &Group, entry: &Entry, void: bool) -> Self {
         let header = entry.header();
         let epoch = match entry.body() {
             Body::EpochInit(_) => Some(EpochId::from_bytes(*entry.id().as_bytes())),
             body => header.stamp.map(|stamp| stamp.epoch).or(body.epochs().first().copied()),
+        };
+        let invite = match entry.body() {
+            Body::Invite(_) => Some(entry.id()),
+            Body::Admit(request) => Some(request.claim.invite),
+            Body::RevokeInvite(invite) => Some(*invite),
+            _ => None,
+        };
+        let name = match entry.body() {
+            Body::Create(create) => Some(create.name.clone()),
+            Body::SetSettings(settings) => settings.name.clone(),
+            _ => None,
         };
         Self {
             id: entry.id(),
@@ -201,7 +266,30 @@ impl EntryInfo {
             epoch,
             messages: header.stamp.map_or(0, |stamp| stamp.count.into()),
             void,
+            role: role_in(entry, group.format_of(entry)),
+            name,
+            invitation: invite.map(InvitationId::of_invite),
+            as_admin: Published::of(group, entry)
+                .is_some_and(|it| entry.is_message() && it.is_as_admin()),
         }
+    }
+}
+
+fn role_in(entry: &Entry, format: Format) -> Option<Role> {
+    let plain = |is_reader: bool| {
+        if is_reader && format >= Format::V2 { Role::Reader } else { Role::Member }
+    };
+    match entry.body() {
+        Body::AddMember(seats) => {
+            let mut roles = seats.iter().map(|seat| match seat.admin {
+                true => Role::Admin,
+                false => plain(KnownExtension::Reader.is_in(&seat.extensions)),
+            });
+            roles.next().filter(|&first| roles.all(|role| role == first))
+        }
+        Body::Demote(_) => Some(plain(KnownExtension::Reader.is_in(entry.extensions()))),
+        Body::Invite(invite) => Some(plain(invite.reader)),
+        _ => None,
     }
 }
 

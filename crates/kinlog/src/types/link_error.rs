@@ -61,6 +61,8 @@ pub(crate) enum LinkFailure {
     TokenUnanswered(Duration),
     #[error("the link kept closing before the invitation was answered")]
     ClosedDuringToken,
+    #[error("it runs a release that knows only format 1: have it upgraded, or ask another peer")]
+    OldRelease,
     #[error("the dialling was called off")]
     CalledOff,
 }
@@ -99,6 +101,7 @@ impl LinkError {
                 TooManyLinks | FrameTooLarge | TooManyWaiting | Overloaded => LinkErrorKind::Limit,
                 _ => LinkErrorKind::Lost,
             },
+            LinkFailure::OldRelease => LinkErrorKind::Version,
             _ => LinkErrorKind::Lost,
         }
     }

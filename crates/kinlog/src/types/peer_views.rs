@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use kinlog_core::invitation::TokenRefusal;
 use kinlog_core::sync::{PeerState, RefusalReason};
-use kinlog_core::{GroupId, IdentityId, InvitationId};
+use kinlog_core::{GroupId, IdentityId, InvitationId, Role};
 
 use super::address::Address;
 use super::link_error::LinkError;
@@ -56,7 +56,7 @@ pub struct Synced {
     pub taken: u64,
 }
 
-/// An invitation that this node has made.
+/// An invitation to a group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Invitation {
@@ -68,6 +68,12 @@ pub struct Invitation {
     pub uses_left: u32,
     /// Why it admits nobody any more.
     pub ended: Option<TokenRefusal>,
+    /// The device that made it.
+    pub issuer: IdentityId,
+    /// The role that it gives.
+    pub role: Role,
+    /// How many people it has admitted beyond its uses, through members who had not heard of each other's.
+    pub overused_by: u32,
 }
 
 /// A group to which a peer has added this identity.

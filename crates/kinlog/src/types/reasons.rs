@@ -44,6 +44,8 @@ pub(crate) enum ArgumentError {
     Copies,
     #[error("an invitation needs at least one use, and some time")]
     EmptyInvitation,
+    #[error("{0}")]
+    Role(&'static str),
     #[error("this node made the invitation: hand it to the newcomer")]
     OwnInvitation,
     #[error("this reader has no consumer to ack for: name one in its options")]

@@ -4,6 +4,17 @@ use std::path::PathBuf;
 
 use kinlog_core::{GroupId, IdentityId};
 
+/// What an addition did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Added {
+    /// The devices that were not members, and now are.
+    pub devices: Vec<IdentityId>,
+    /// Those among them that their person had removed, or that a removed device had linked. Such a card may
+    /// be in a thief's hands, so check with the person.
+    pub disowned: Vec<IdentityId>,
+}
+
 /// What an exclusion did in one group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

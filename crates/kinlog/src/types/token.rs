@@ -1,4 +1,4 @@
-//! The token by which a newcomer joins a group.
+//! The tokens by which a newcomer joins a group, and a device joins an account.
 
 use std::str::FromStr;
 
@@ -14,9 +14,9 @@ impl Token {
         self.0.expose_text()
     }
 
-    /// The id by which its issuer lists and revokes it.
+    /// The id by which it is listed and revoked.
     pub fn id(&self) -> InvitationId {
-        self.0.secret.id()
+        self.0.id()
     }
 
     /// The group that it admits to.
@@ -24,7 +24,7 @@ impl Token {
         self.0.group
     }
 
-    /// The admin who made it, and who must be running for it to be redeemed.
+    /// The admin who made it. In format 1, that one must be running for it to be redeemed.
     pub fn issuer(&self) -> IdentityId {
         self.0.issuer
     }
@@ -35,5 +35,36 @@ impl FromStr for Token {
 
     fn from_str(text: &str) -> Result<Self, ParseIdError> {
         invitation::Token::from_text(text).map(Self)
+    }
+}
+
+/// Links one device to an account. Whoever has it can act as the person in all its groups, so it is never
+/// printed by accident.
+#[derive(Clone, Debug)]
+pub struct LinkToken(pub(crate) invitation::LinkToken);
+
+impl LinkToken {
+    /// The text to show to the new device, which [`str::parse`] reads back. It may be put in upper case,
+    /// which makes a smaller QR code.
+    pub fn expose(&self) -> String {
+        self.0.expose_text()
+    }
+
+    /// The account that it links to.
+    pub fn account(&self) -> IdentityId {
+        self.0.account
+    }
+
+    /// The device that made it, and that must be running for it to be redeemed.
+    pub fn issuer(&self) -> IdentityId {
+        self.0.token.issuer
+    }
+}
+
+impl FromStr for LinkToken {
+    type Err = ParseIdError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIdError> {
+        invitation::LinkToken::from_text(text).map(Self)
     }
 }

@@ -61,6 +61,8 @@ const WANTED_LOG_BYTES: usize = 128;
 pub(crate) struct Link {
     id: LinkId,
     peer: IdentityId,
+    /// The recovery key for which the peer has proved that it acts.
+    recovery_key: Option<IdentityId>,
     greeting: Greeting,
     /// Absent until the peer's greeting has come. Only then is it known what may be sent.
     terms: Option<Terms>,
@@ -96,6 +98,7 @@ impl Link {
         Self {
             id,
             peer,
+            recovery_key: None,
             greeting,
             terms: None,
             ending: None,
@@ -129,6 +132,11 @@ impl Link {
     /// Whether the peer has said which groups it serves, and what it holds of their membership.
     pub(super) fn is_open(&self) -> bool {
         self.is_open
+    }
+
+    /// Whether the peer has greeted, and speaks only version 1. Such a release knows only format 1.
+    pub(super) fn peer_is_old(&self) -> bool {
+        self.terms.is_some_and(|terms| !terms.is_version_2())
     }
 
     pub(super) fn is_quiet(&self, now: Duration) -> bool {
@@ -311,6 +319,7 @@ impl Link {
         routing: &mut Routing,
         blocklists: &Blocklists,
     ) {
+        let context = Context { recovery_key: self.recovery_key, ..context };
         for group in self.sessions.dirty() {
             let context = context.session(group, self.peer);
             let access = context.peer_access();
@@ -350,6 +359,7 @@ impl Link {
         context: Context<'_>,
         requests: &mut Requests,
     ) -> Result<(), IndexError> {
+        let context = Context { recovery_key: self.recovery_key, ..context };
         let has_lanes = self.terms.is_some_and(Terms::is_version_2);
         let most_logs = self.wire.window().div_ceil(WANTED_LOG_BYTES).max(1);
         for group in self.to_request.take_due(context.now) {

@@ -16,7 +16,7 @@ use crate::sync::frame::{
 };
 use crate::sync::requests::Requests;
 use crate::sync::routing::Routing;
-use crate::sync::{Delivery, Ending, Lane, Receipt};
+use crate::sync::{Delivery, Ending, Lane, Receipt, RecoveryProof};
 
 /// What a peer holds is stored at most this long after it changes.
 const REMEMBER_DELAY: Duration = Duration::from_secs(600);
@@ -122,6 +122,7 @@ impl Link {
         if !self.wire.receive(context.now, number, !message.is_ack())? {
             return Ok(None);
         }
+        let context = Context { recovery_key: self.recovery_key, ..context };
         self.dispatch(context, terms, (message, verified), requests, routing)
     }
 
@@ -184,10 +185,13 @@ impl Link {
                 self.sessions.count_items(items)?;
                 routing.invalidate(group);
             }
-            Message::Redeem(group, secret) => return Ok(Some(Delivery::Redeem(group, secret))),
-            Message::Redeemed(group, refusal) => {
-                return Ok(Some(Delivery::Redeemed(group, refusal)));
-            }
+            Message::Recover(proof) => self.handle_recovery(context, &proof)?,
+            message @ (Message::Redeem(..)
+            | Message::Join(_)
+            | Message::Link(..)
+            | Message::Redeemed(..)
+            | Message::Decided(..)
+            | Message::Recoverable(_)) => return Ok(Delivery::of_petition_or_answer(message)),
         }
         Ok(None)
     }
@@ -323,10 +327,29 @@ impl Link {
         Ok(())
     }
 
+    /// From now on the peer is served every group in which its recovery key has a live device seat.
+    fn handle_recovery(
+        &mut self,
+        context: Context<'_>,
+        proof: &RecoveryProof,
+    ) -> Result<(), CloseReason> {
+        let key = proof.check(self.peer, context.me).ok_or(CloseReason::Protocol)?;
+        if self.recovery_key.replace(key).is_some_and(|earlier| earlier != key) {
+            self.sessions.mark_all_dirty();
+        }
+        let mut groups = context.archive.group_ids();
+        groups.retain(|&id| context.archive.group(id).is_some_and(|it| it.is_recoverable_by(&key)));
+        groups.truncate(limits::LINK_GROUPS);
+        groups.iter().for_each(|&group| self.sessions.mark_dirty(group));
+        self.send(Message::Recoverable(groups));
+        Ok(())
+    }
+
     /// Who sent a group's entries, unless this node neither holds the group nor is joining it.
     fn source(&self, context: Context<'_>, group: GroupId) -> Option<Source> {
         let context = context.session(group, self.peer);
-        let source = Source { peer: self.peer, introducer: context.joins_through_peer() };
+        let is_old = self.peer_is_old();
+        let source = Source { peer: self.peer, introducer: context.joins_through_peer(), is_old };
         (source.introducer || context.group().is_some()).then_some(source)
     }
 

@@ -148,7 +148,7 @@ mod tests {
     fn an_excluded_peer_gets_one_announcement_without_messages() {
         let mut node = TestNode::with_member(BOB);
         node.publish();
-        node.run(Command::Exclude(vec![id(BOB)]));
+        node.run(Command::exclude(vec![id(BOB)]));
         let mut announcer = Announcer::default();
         announcer.set_access(node.group.access(&id(BOB)));
         let [notice] = &poll(&mut announcer, &node.group)[..] else { panic!("not one frame") };

@@ -159,7 +159,7 @@ impl GroupSession {
 
     /// The peer asks for a fresh announcement. A stranger is ignored.
     pub(crate) fn handle_refresh(&mut self, context: SessionContext<'_>) {
-        if context.group().is_some_and(|group| group.knows(&context.peer)) {
+        if context.group().is_some_and(|group| context.knows_peer(group)) {
             self.announcer.refresh();
         }
     }

@@ -90,10 +90,10 @@ impl Answer {
     /// A stranger gets an empty answer, exactly as if this node did not hold the group.
     fn to(context: SessionContext<'_>, want: &Want) -> Result<Self, IndexError> {
         let mut answer = Self { may_end_early: want.guess, ..Self::default() };
-        let Some(group) = context.group().filter(|group| group.knows(&context.peer)) else {
+        let Some(group) = context.group().filter(|group| context.knows_peer(group)) else {
             return Ok(answer);
         };
-        let serves_everything = group.access(&context.peer) == Access::Everything;
+        let serves_everything = context.peer_access() == Access::Everything;
         if let Some(known) = &want.membership {
             // Guessing would tell an excluded peer how far each log has come.
             let (lacked, guessed) = group.membership_lacked(known, want.guess && serves_everything);
@@ -175,7 +175,7 @@ mod tests {
         let mut responder = Responder::default();
         responder.handle_want(node.session(BOB), &want).unwrap();
         assert_eq!(next_part(&mut responder, node.session(BOB), Lane::Messages), (1, None));
-        node.run(Command::Exclude(vec![id(BOB)]));
+        node.run(Command::exclude(vec![id(BOB)]));
         assert_eq!(
             next_part(&mut responder, node.session(BOB), Lane::Messages),
             (0, Some(Served::All))

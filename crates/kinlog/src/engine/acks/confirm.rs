@@ -5,7 +5,7 @@
 //! the first went offline long before.
 
 use kinlog_core::sync::PeerView;
-use kinlog_core::{EntryId, GroupId, IdentityId, Span, Tips};
+use kinlog_core::{EntryId, Format, GroupId, IdentityId, Span, Tips};
 
 use super::holders::claimed_tips;
 use super::stored::{store_announcement, store_report};
@@ -48,7 +48,7 @@ impl Confirmer {
             && !Unconfirmed::of(db.group(group)?).is_empty()
             && let Some(view) = peers.view(db, group, peer)?
         {
-            store_report(db, PeerReport { group, peer, view, last_heard: None, low_power: None })?;
+            store_report(db, PeerReport { group, peer, view, last_heard: None, greeting: None })?;
         }
         Ok(())
     }
@@ -63,7 +63,8 @@ impl Confirmer {
         tips: &Tips,
     ) -> Result<(), Error> {
         let Some(group) = db.find(id).filter(|group| group.knows(&exporter)) else { return Ok(()) };
-        if exporter == db.me() || !group.is_member_or_replica(&exporter) {
+        let is_old = group.format() >= Format::V2 && tips.are_from_old_release(id);
+        if exporter == db.me() || is_old || !group.is_member_or_replica(&exporter) {
             return store_announcement(db, id, exporter, &tips.messages);
         }
         let by_author = tips.by_author();
@@ -73,7 +74,7 @@ impl Confirmer {
             PeerView { holding: Some(holding), refusal: None, unheld: tips.messages.clone() };
         store_report(
             db,
-            PeerReport { group: id, peer: exporter, view, last_heard: None, low_power: None },
+            PeerReport { group: id, peer: exporter, view, last_heard: None, greeting: None },
         )?;
         self.confirm(db, peers, id)
     }

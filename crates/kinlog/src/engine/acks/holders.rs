@@ -3,11 +3,13 @@
 //! Only members and replicas count, and a linked peer's word overrides what is stored. For example, a
 //! peer that is restored from a backup stops counting as a holder as soon as its link opens.
 
+use std::collections::BTreeSet;
+
 use kinlog_core::entry::Tip;
 use kinlog_core::sync::Log;
-use kinlog_core::{GroupId, IdentityId, MessageId, Role, Span};
+use kinlog_core::{Format, GroupId, IdentityId, MessageId, Role, Span};
 
-use crate::engine::db::{self, ACKS, DELIVERED, Db, GroupRef};
+use crate::engine::db::{self, ACKS, DELIVERED, Db, GroupRef, OLD_PEERS};
 use crate::engine::peers::Peers;
 use crate::types::Error;
 
@@ -74,6 +76,20 @@ pub(crate) fn store_delivery(db: &mut Db, id: GroupId) -> Result<(), Error> {
     db.set(DELIVERED, &id, Some(&tips)).map(drop)
 }
 
+/// A group's members and replicas that know only format 1, by their links or else by their last ones.
+pub(crate) fn old_peers(
+    db: &Db,
+    peers: &Peers,
+    group: GroupRef<'_>,
+) -> Result<BTreeSet<IdentityId>, Error> {
+    let mut old = BTreeSet::from_iter(db.list(OLD_PEERS)?.into_iter().map(|(peer, ())| peer));
+    for (peer, is_old) in peers.releases() {
+        _ = if is_old { old.insert(peer) } else { old.remove(&peer) };
+    }
+    old.retain(|peer| group.is_member_or_replica(peer));
+    Ok(old)
+}
+
 /// The tips that each peer has acknowledged, either of the membership entries or of this node's own
 /// message log. For any other log this would miss peers, whose stored claims may name no tips.
 pub(super) fn claimed_tips(
@@ -113,6 +129,11 @@ fn claims(
         claims.push((peer, claim));
     }
     claims.retain(|(peer, _)| *peer != db.me() && group.is_member_or_replica(peer));
+    // An old release stalls at the first entry that it does not understand, and passes on nothing after it.
+    if group.format() >= Format::V2 {
+        let old = old_peers(db, peers, group)?;
+        claims.retain(|(peer, _)| !old.contains(peer));
+    }
     // The sort is stable, so of two claims by one peer it is the link's that stays.
     claims.sort_by_key(|(peer, _)| *peer);
     claims.dedup_by_key(|(peer, _)| *peer);

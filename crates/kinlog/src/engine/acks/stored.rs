@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use kinlog_core::sync::{PeerState, PeerView, RefusalReason};
 use kinlog_core::{Announced, GroupId, IdentityId, LogTip, limits};
 
-use crate::engine::db::{ACKS, ANNOUNCEMENTS, Db, LAST_SEEN, LOW_POWER, StoredAck};
+use crate::engine::db::{ACKS, ANNOUNCEMENTS, Db, LAST_SEEN, LOW_POWER, OLD_PEERS, StoredAck};
 use crate::engine::peers::{PeerReport, Peers};
 use crate::types::{Error, Peer};
 
@@ -20,8 +20,12 @@ const OTHERS_PRECISION_MILLIS: u64 = 3_600_000;
 
 /// Stages whatever is new in a peer's report.
 pub(crate) fn store_report(db: &mut Db, report: PeerReport) -> Result<(), Error> {
-    let PeerReport { group: id, peer, view, last_heard, low_power } = report;
+    let PeerReport { group: id, peer, view, last_heard, greeting } = report;
     let group = db.group(id)?;
+    // A device that is recovering is served before it has a seat.
+    if !group.knows(&peer) {
+        return Ok(());
+    }
     let is_out = !group.is_member_or_replica(&peer);
     let precision = match is_out || group.is_replica(&peer) || group.is_replica(&db.me()) {
         true => OTHERS_PRECISION_MILLIS,
@@ -46,8 +50,9 @@ pub(crate) fn store_report(db: &mut Db, report: PeerReport) -> Result<(), Error>
     {
         db.set(LAST_SEEN, &peer, Some(&heard))?;
     }
-    if let Some(low_power) = low_power.filter(|_| !is_out) {
-        db.set(LOW_POWER, &peer, low_power.then_some(&()))?;
+    if let Some(greeting) = greeting.filter(|_| !is_out) {
+        db.set(LOW_POWER, &peer, greeting.low_power.then_some(&()))?;
+        db.set(OLD_PEERS, &peer, greeting.is_old().then_some(&()))?;
     }
     store_announcement(db, id, peer, &view.unheld)
 }

@@ -17,7 +17,7 @@ fn acknowledge(node: &mut TestNode, peer: u8, group: GroupId) {
 fn an_entry_is_confirmed_by_the_last_of_the_peers_that_are_needed() {
     let (mut node, group) =
         founder(&Settings { confirm_after: 2, ..Settings::default() }, &[2, 3, 4]);
-    node.command(group, Command::Exclude(vec![id(4)]));
+    node.command(group, Command::exclude(vec![id(4)]));
     node.publish(group, "hello");
     let all = Unconfirmed::of(node.engine.db.group(group).unwrap());
     let confirmed = |node: &TestNode| {
@@ -45,7 +45,7 @@ fn holders_and_lag_follow_what_was_acknowledged() {
     assert_eq!(undelivered(db, peers, group).unwrap(), 1);
     assert_eq!(group_peers(db, peers, group).unwrap()[0].lag, Some(1));
 
-    node.command(group, Command::Exclude(vec![id(2)]));
+    node.command(group, Command::exclude(vec![id(2)]));
     assert_eq!(holders(&node.engine.db, &node.engine.peers, group, early).unwrap(), []);
 }
 

@@ -26,6 +26,10 @@ pub(crate) struct GroupChanges {
     pub(crate) first_newcomer: Option<DeviceIndex>,
     /// Whether this identity has accepted an offer of the group.
     pub(crate) accepted: bool,
+    /// Whether a request to join has been stored.
+    pub(crate) requests: bool,
+    /// Whether the chores of other groups may differ too.
+    pub(crate) concerns_account: bool,
 }
 
 impl ChangeSet {
@@ -44,6 +48,8 @@ impl ChangeSet {
             let changes = self.group_mut(id);
             changes.membership |= later.membership;
             changes.accepted |= later.accepted;
+            changes.requests |= later.requests;
+            changes.concerns_account |= later.concerns_account;
             later.first_newcomer.into_iter().for_each(|device| changes.add_newcomer(device));
             later.grown.into_iter().for_each(|(log, own)| changes.add_growth(log, own));
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use kinlog_core::{
-    Applied, DeviceIndex, Entry, EntryId, GroupId, IdentityId, Inbox, Malformed, Role,
+    Applied, DeviceIndex, Entry, EntryId, GroupId, IdentityId, Inbox, JoinRequest, Malformed, Role,
 };
 use kinlog_store::{Location, Record, Store};
 use serde::Serialize;
@@ -21,8 +21,8 @@ use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord};
 use super::rows::{self, RowKey, StoredMessages};
 use super::space::DiskSpace;
 use super::tables::{
-    CONFIRMED_EXCLUSIONS, CONFIRMED_MESSAGES, OFFERS, OWNER, OfferAnswer, StoredOffer, Table,
-    TableKey, UNSETTLED_SINCE,
+    ACCOUNT, CONFIRMED_EXCLUSIONS, CONFIRMED_MESSAGES, JOIN_REQUESTS, OFFERS, OWNER, OfferAnswer,
+    StoredAccount, StoredOffer, Table, TableKey, UNSETTLED_SINCE,
 };
 use super::tally::Tally;
 use crate::engine::keys::Keys;
@@ -179,7 +179,11 @@ impl Db {
         self.tally.handle_growth(group);
         self.memory.has_staged_messages |= entry.is_message();
 
+        // A device that one group's removal kept out of the others may be wanted there once that is void.
+        let concerns_account = (self.memory.account.as_ref())
+            .is_some_and(|account| account.group == Some(group) || applied.overturned);
         let changes = self.memory.changes.group_mut(group);
+        changes.concerns_account |= concerns_account;
         // Any entry may be the last that a group had lost, after which its watcher may write again.
         changes.membership |= !entry.is_message() || self.tally.were_short().contains(&group);
         changes.add_growth(entry.is_message().then_some(who), own);
@@ -215,6 +219,48 @@ impl Db {
         Ok(())
     }
 
+    /// Stages which account this device belongs to.
+    pub(crate) fn set_account(&mut self, account: Option<StoredAccount>) -> Result<(), Error> {
+        self.set(ACCOUNT, &(), account.as_ref())?;
+        if let Some(group) = account.as_ref().and_then(|account| account.group) {
+            self.memory.changes.group_mut(group).concerns_account = true;
+        }
+        self.memory.account = account;
+        Ok(())
+    }
+
+    /// Stages a request to join or, with none, that the bearer's is dropped.
+    pub(crate) fn set_request(
+        &mut self,
+        group: GroupId,
+        bearer: IdentityId,
+        request: Option<&JoinRequest>,
+    ) -> Result<(), Error> {
+        self.set(JOIN_REQUESTS, &(group, bearer), request)?;
+        match request {
+            Some(request) => {
+                self.memory.requests.insert((group, bearer), request.clone());
+                self.memory.changes.group_mut(group).requests = true;
+            }
+            None => _ = self.memory.requests.remove(&(group, bearer)),
+        }
+        Ok(())
+    }
+
+    /// Stages that a group's requests are dropped if they have been admitted, or can no longer be.
+    pub(crate) fn drop_dead_requests(
+        &mut self,
+        id: GroupId,
+        unix_millis: u64,
+    ) -> Result<(), Error> {
+        let Some(group) = self.find(id) else { return Ok(()) };
+        let dead = self
+            .requests_in(id)
+            .filter(|it| group.invites().judge(&it.claim, unix_millis) != Ok(true));
+        let bearers = Vec::from_iter(dead.map(|request| request.claim.bearer.device()));
+        bearers.into_iter().try_for_each(|bearer| self.set_request(id, bearer, None))
+    }
+
     /// Stages how far each branch of this node's own message log is confirmed.
     pub(crate) fn confirm_messages(
         &mut self,
@@ -244,6 +290,7 @@ impl Db {
             let is_owed = self.find(id).is_some_and(GroupRef::has_work_owed);
             let since = self.get(UNSETTLED_SINCE, &id)?.unwrap_or(unix_millis);
             self.set(UNSETTLED_SINCE, &id, is_owed.then_some(&since))?;
+            self.drop_dead_requests(id, unix_millis)?;
         }
         self.end_batch();
         Ok(changes)
@@ -289,7 +336,7 @@ impl Db {
     /// member is new to it.
     fn first_newcomer(&self, group: GroupRef<'_>, applied: &Applied) -> Option<DeviceIndex> {
         let changes = applied.roles.iter();
-        let joined = changes.filter(|c| c.before < Some(Role::Member) && c.after >= Role::Member);
+        let joined = changes.filter(|c| c.before <= Some(Role::Former) && c.after > Role::Former);
         let device =
             |who| if who == self.me { Some(DeviceIndex::new(0)) } else { group.device(&who) };
         joined.filter_map(|change| device(change.who)).min()
@@ -325,6 +372,20 @@ impl Db {
 
     pub(crate) fn offers(&self) -> &BTreeMap<GroupId, StoredOffer> {
         &self.memory.offers
+    }
+
+    pub(crate) fn account(&self) -> Option<&StoredAccount> {
+        self.memory.account.as_ref()
+    }
+
+    /// The requests to join that are kept, by group and bearer.
+    pub(crate) fn requests(&self) -> &BTreeMap<(GroupId, IdentityId), JoinRequest> {
+        &self.memory.requests
+    }
+
+    pub(crate) fn requests_in(&self, id: GroupId) -> impl Iterator<Item = &JoinRequest> {
+        let [first, last] = [0, u8::MAX].map(|byte| (id, IdentityId::from_bytes([byte; 32])));
+        self.memory.requests.range(first..=last).map(|(_, request)| request)
     }
 
     pub(crate) fn get<K: TableKey, V: Serialize + DeserializeOwned>(

@@ -4,12 +4,17 @@
 //! at the same positions. For example, a message that arrives before its key is reported at the record
 //! that brings the key, even in a replay that could look ahead and find that key.
 
-use kinlog_core::{Applied, DeviceIndex, Entry, EpochId, IdentityId, Role, RoleChange};
+use std::collections::HashSet;
+
+use kinlog_core::entry::Body;
+use kinlog_core::{
+    Applied, DeviceIndex, Entry, EpochId, IdentityId, InvitationId, Role, RoleChange,
+};
 use kinlog_store::{Location, Store};
 
 use super::confirmation::Confirmation;
-use super::events::{EventLog, StoredEvent};
-use super::group::{GroupRef, GroupState};
+use super::events::{EventLog, StoredEvent, Subject};
+use super::group::{GroupRef, GroupState, Milestones};
 use super::rows::{self, MessageRow, Prefix, RowKey};
 use crate::types::Error;
 
@@ -31,6 +36,11 @@ impl Emitter<'_> {
         location: Location,
     ) -> Result<(), Error> {
         let author = entry.header().author;
+        if self.group().is_account() {
+            self.state.update_milestones();
+            applied.roles.iter().filter_map(account_event).for_each(|event| self.emit(event));
+            return Ok(());
+        }
         if applied.forks {
             self.emit(StoredEvent::Forked(author));
         }
@@ -39,15 +49,17 @@ impl Emitter<'_> {
             self.emit_restored(author)?;
             self.emit_withdrawn(author)?;
         }
-        match applied.place {
-            Some(place) => self.emit_message(
-                entry,
-                MessageRow { location, branch: place.branch },
-                place.author,
-            ),
-            None => self.emit_milestones(author),
+        let milestones = applied.place.is_none().then(|| self.state.update_milestones());
+        if let Some(place) = applied.place {
+            self.emit_message(entry, MessageRow { location, branch: place.branch }, place.author);
         }
-        new_keys.iter().try_for_each(|&epoch| self.emit_newly_readable(epoch))
+        milestones.into_iter().for_each(|milestones| self.emit_milestones(author, milestones));
+        new_keys.iter().try_for_each(|&epoch| self.emit_newly_readable(epoch))?;
+        if let Some(milestones) = milestones {
+            self.emit_act(entry, applied);
+            self.emit_settings(entry, milestones);
+        }
+        Ok(())
     }
 
     /// Applies a confirmation, and emits an event for each entry that it confirms.
@@ -64,12 +76,64 @@ impl Emitter<'_> {
                 }
             }
         }
+        confirmed.retain(|_| !self.group().is_account());
         confirmed.into_iter().for_each(|at| self.emit(StoredEvent::Confirmed(at.into())));
         Ok(())
     }
 
-    fn emit_milestones(&mut self, author: IdentityId) {
-        let (before, now) = self.state.update_milestones();
+    /// Says what an act of format 2 was, if it stands as it arrives.
+    fn emit_act(&mut self, entry: &Entry, applied: &Applied) {
+        let (group, by) = (self.group(), entry.header().author);
+        if entry.header().kind.is_of_format_1() || group.is_without_effect(&entry.id()) {
+            return;
+        }
+        let seated = applied.roles.iter().filter(|change| change.seated).map(Subject::of);
+        let events: Vec<StoredEvent> = match entry.body() {
+            Body::AddDevice(_) => seated.map(StoredEvent::DeviceAdded).collect(),
+            Body::RemoveDevice(removal) => {
+                let listed =
+                    HashSet::<_>::from_iter(removal.devices.iter().map(|&(_, device)| device));
+                let out = applied
+                    .roles
+                    .iter()
+                    .filter(|it| it.after == Role::Former && listed.contains(&it.who));
+                out.map(Subject::of).map(StoredEvent::DeviceRemoved).collect()
+            }
+            Body::Invite(_) => {
+                vec![StoredEvent::InvitationCreated(InvitationId::of_invite(entry.id()), by)]
+            }
+            Body::RevokeInvite(id) => {
+                vec![StoredEvent::InvitationRevoked(InvitationId::of_invite(*id), by)]
+            }
+            Body::Admit(request) => {
+                let id = InvitationId::of_invite(request.claim.invite);
+                let is_overused = group
+                    .invites()
+                    .get(&request.claim.invite, 0)
+                    .is_some_and(|it| it.used > it.uses);
+                let events = |subject: Subject| {
+                    let overused =
+                        is_overused.then_some(StoredEvent::InvitationOverused(id, subject.who));
+                    [StoredEvent::InvitationUsed(id, subject)].into_iter().chain(overused)
+                };
+                seated.flat_map(events).collect()
+            }
+            _ => Vec::new(),
+        };
+        events.into_iter().for_each(|event| self.emit(event));
+    }
+
+    fn emit_settings(&mut self, entry: &Entry, (before, now): (Milestones, Milestones)) {
+        let by = entry.header().author;
+        if now.renamed_by != before.renamed_by {
+            self.emit(StoredEvent::Renamed(self.group().name().to_owned(), by));
+        }
+        if now.format != before.format && entry.founded_format().is_none() {
+            self.emit(StoredEvent::Upgraded(by));
+        }
+    }
+
+    fn emit_milestones(&mut self, author: IdentityId, (before, now): (Milestones, Milestones)) {
         let cause = (before.settled && !now.settled).then(|| self.group().cause()).flatten();
         let events = [
             now.epoch.filter(|_| now.epoch != before.epoch).map(StoredEvent::EpochChanged),
@@ -171,13 +235,20 @@ impl Emitter<'_> {
 
 /// The event for a change of role. There is none for a seat that was void from the start.
 fn role_event(change: &RoleChange) -> Option<StoredEvent> {
-    let &RoleChange { who, before, after, by, seated } = change;
-    let admin = after == Role::Admin;
-    match (before >= Some(Role::Member), after >= Role::Member) {
-        (true, true) => Some(StoredEvent::RoleChanged { who, by, admin }),
-        (true, false) => Some(StoredEvent::Excluded { who, by }),
-        (false, true) if seated => Some(StoredEvent::Added { who, by, admin }),
-        (false, true) => Some(StoredEvent::Overturned { who, admin }),
+    let (subject, role) = (Subject::of(change), change.after);
+    match (change.before > Some(Role::Former), role > Role::Former) {
+        (true, true) => Some(StoredEvent::RoleChanged(subject, role)),
+        (true, false) => Some(StoredEvent::Excluded(subject)),
+        (false, true) if change.seated => Some(StoredEvent::Added(subject, role)),
+        (false, true) => Some(StoredEvent::Overturned(subject, role)),
         (false, false) => None,
+    }
+}
+
+/// The same, in an account's own group.
+fn account_event(change: &RoleChange) -> Option<StoredEvent> {
+    match role_event(change)? {
+        StoredEvent::Excluded(subject) => Some(StoredEvent::DeviceUnlinked(subject)),
+        _ => Some(StoredEvent::DeviceLinked(Subject::of(change))),
     }
 }

@@ -3,7 +3,7 @@
 //! An event's position is the number of the record that caused it, and its place among that record's
 //! events. For example, if record 40 adds two members, their events are at (40, 0) and (40, 1).
 
-use kinlog_core::{Cause, EpochId, GroupId, IdentityId, cbor};
+use kinlog_core::{Cause, EpochId, GroupId, IdentityId, InvitationId, Role, RoleChange, cbor};
 use kinlog_store::{Direction, Location, Store};
 use serde::{Deserialize, Serialize};
 
@@ -21,10 +21,10 @@ pub(crate) struct EventRecord(pub(crate) EventPosition, pub(crate) GroupId, pub(
 /// entry there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum StoredEvent {
-    Added { who: IdentityId, by: IdentityId, admin: bool },
-    Excluded { who: IdentityId, by: IdentityId },
-    RoleChanged { who: IdentityId, by: IdentityId, admin: bool },
-    Overturned { who: IdentityId, admin: bool },
+    Added(Subject, Role),
+    Excluded(Subject),
+    RoleChanged(Subject, Role),
+    Overturned(Subject, Role),
     EpochChanged(EpochId),
     Unsettled(Cause, IdentityId),
     Settled(EpochId),
@@ -34,6 +34,36 @@ pub(crate) enum StoredEvent {
     Confirmed(StoredLocation),
     Forked(IdentityId),
     UpgradeNeeded(IdentityId),
+    DeviceAdded(Subject),
+    DeviceRemoved(Subject),
+    InvitationCreated(InvitationId, IdentityId),
+    InvitationUsed(InvitationId, Subject),
+    InvitationOverused(InvitationId, IdentityId),
+    InvitationRevoked(InvitationId, IdentityId),
+    Renamed(String, IdentityId),
+    Upgraded(IdentityId),
+    DeviceLinked(Subject),
+    DeviceUnlinked(Subject),
+}
+
+/// The device that an event is about, and who caused the event.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Subject {
+    pub(crate) who: IdentityId,
+    /// Its person, unless that has the same id.
+    person: Option<IdentityId>,
+    pub(crate) by: IdentityId,
+}
+
+impl Subject {
+    pub(super) fn of(change: &RoleChange) -> Self {
+        let &RoleChange { who, person, by, .. } = change;
+        Self { who, person: (person != who).then_some(person), by }
+    }
+
+    pub(crate) fn person(self) -> IdentityId {
+        self.person.unwrap_or(self.who)
+    }
 }
 
 /// A [`Location`] in a form that serde can encode.

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use kinlog_core::entry::{Kind, Tip};
 use kinlog_core::{
-    Applied, ApplyError, BranchNo, DeviceIndex, Entry, EntryId, EpochId, Group, GroupId,
+    Applied, ApplyError, BranchNo, DeviceIndex, Entry, EntryId, EpochId, Format, Group, GroupId,
     IdentityId, LogBranch, MessageId, Position, Span, Step, cbor,
 };
 use kinlog_store::{Direction, Location, Store};
@@ -17,6 +17,17 @@ use crate::types::Error;
 
 /// How many rows a walk along a message log reads from the index at a time.
 const WALK_ROWS: u64 = 256;
+
+/// The kinds of entry of which [`Landmarks::last_by_admin`] is one.
+const LANDMARK_KINDS: [Kind; 7] = [
+    Kind::ADD_MEMBER,
+    Kind::DEMOTE,
+    Kind::SET_REPLICAS,
+    Kind::UPGRADE,
+    Kind::ADD_DEVICE,
+    Kind::ADMIT,
+    Kind::REVOKE_INVITE,
+];
 
 /// The state in memory of a group of which at least `create` is held.
 pub(super) struct GroupState {
@@ -49,10 +60,10 @@ pub(super) struct GroupState {
 /// The entries whose loss would matter most. Until there is one of a kind, the `create` stands for it.
 #[derive(Clone, Copy)]
 pub(super) struct Landmarks {
-    /// How many `exclude-member` entries there are.
+    /// How many `exclude-member` and `remove-device` entries there are.
     pub(super) exclusions: u64,
     pub(super) last_exclusion: EntryId,
-    /// The last `add-member`, `demote` or `set-replicas`.
+    /// The last other entry that changes the roster, the pool or the format, or that revokes an invitation.
     pub(super) last_by_admin: EntryId,
 }
 
@@ -62,6 +73,8 @@ pub(super) struct Milestones {
     pub(super) epoch: Option<EpochId>,
     pub(super) settled: bool,
     pub(super) needs_upgrade: bool,
+    pub(super) format: Format,
+    pub(super) renamed_by: Option<EntryId>,
 }
 
 /// A view of one group, for reading. It dereferences to the core's [`Group`].
@@ -120,12 +133,17 @@ impl GroupState {
             last_record: summary.last_record,
             ..Self::new(summary.id, number, keys.me())
         };
-        for (_, location) in membership_rows {
-            let location = rows::decode_location(&location)?;
+        for (_, row) in membership_rows {
+            let (&is_sound, location) = row.split_last().ok_or_else(rows::bad_row)?;
+            let location = rows::decode_location(location)?;
             let record = store.read(location)?;
             let entry = rows::decode_entry(record.data)?;
             if entry.group() != summary.id {
                 return Err(rows::bad_row());
+            }
+            // Checking the signatures on cards again would take most of the time of a start.
+            if is_sound == 1 {
+                entry.assume_sound();
             }
             state.apply(store, &entry).map_err(Error::index)?;
             state.membership.push(location);
@@ -157,9 +175,10 @@ impl GroupState {
         if !entry.is_message() {
             self.membership_bytes += location.size() as u64;
         }
-        if matches!(entry.header().kind, Kind::ADD_MEMBER | Kind::DEMOTE | Kind::SET_REPLICAS) {
+        let kind = entry.header().kind;
+        if LANDMARK_KINDS.contains(&kind) {
             self.landmarks.last_by_admin = entry.id();
-        } else if entry.header().kind == Kind::EXCLUDE_MEMBER {
+        } else if matches!(kind, Kind::EXCLUDE_MEMBER | Kind::REMOVE_DEVICE) {
             self.landmarks.exclusions += 1;
             self.landmarks.last_exclusion = entry.id();
             if entry.header().author == keys.me() {
@@ -188,7 +207,8 @@ impl GroupState {
         let Some((place, stamp)) = applied.place.zip(entry.header().stamp) else {
             let key = RowKey::membership(self.number, Position::new(self.membership.len()));
             self.membership.push(location);
-            return store.put(key.into_bytes(), location.to_bytes().to_vec());
+            let row = [&location.to_bytes()[..], &[entry.is_sound().into()]].concat();
+            return store.put(key.into_bytes(), row);
         };
         unsaved.insert(place.author);
         self.message_entries += 1;
@@ -274,13 +294,21 @@ impl GroupState {
 
 impl Milestones {
     /// Those of a group of which nothing is held. It owes nothing, so it counts as settled.
-    const EMPTY: Self = Self { epoch: None, settled: true, needs_upgrade: false };
+    const EMPTY: Self = Self {
+        epoch: None,
+        settled: true,
+        needs_upgrade: false,
+        format: Format::V1,
+        renamed_by: None,
+    };
 
     fn of(group: &Group) -> Self {
         Self {
             epoch: group.preferred(),
             settled: group.is_settled(),
             needs_upgrade: group.needs_upgrade(),
+            format: group.format(),
+            renamed_by: group.renamed_by(),
         }
     }
 }

@@ -9,7 +9,7 @@ use super::group::GroupState;
 use super::memory::{Memory, index_orphan};
 use super::records::{ENTRY_RECORD, LOCAL_RECORD, ORPHAN_RECORD};
 use super::rows::{self, LAYOUT, Prefix, Root, RowKey, Summary};
-use super::tables::{IN_DOUBT, OFFERS};
+use super::tables::{ACCOUNT, IN_DOUBT, JOIN_REQUESTS, OFFERS};
 use crate::engine::keys::Keys;
 use crate::types::{Error, EventPosition, Reporter, Task};
 
@@ -49,6 +49,8 @@ pub(super) fn replay_batch(
 /// Copies the tables that are kept in memory. The whole log must have been indexed.
 pub(super) fn load_tables(memory: &mut Memory, store: &Store) -> Result<(), Error> {
     memory.offers = OFFERS.scan(store, &[])?.into_iter().collect();
+    memory.account = ACCOUNT.get(store, &())?;
+    memory.requests = JOIN_REQUESTS.scan(store, &[])?.into_iter().collect();
     memory.in_doubt = IN_DOUBT.scan(store, &[])?.into_iter().map(|(id, ())| id).collect();
     let damage = store.get(RowKey::new(Prefix::Damage).as_bytes())?;
     memory.damaged_at = damage.map(|offset| rows::decode(&offset)).transpose()?;

@@ -5,7 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kinlog_core::{Applied, ApplyError, Entry, GroupId, IdentityId, Inbox, Malformed, cbor};
+use kinlog_core::{
+    Applied, ApplyError, Entry, GroupId, IdentityId, Inbox, JoinRequest, Malformed, cbor,
+};
 use kinlog_store::{Location, Store};
 
 use super::changes::ChangeSet;
@@ -15,7 +17,7 @@ use super::events::EventLog;
 use super::group::GroupState;
 use super::records::LocalRecord;
 use super::rows::{self, LAYOUT, Prefix, Root, RowKey};
-use super::tables::StoredOffer;
+use super::tables::{StoredAccount, StoredOffer};
 use crate::engine::keys::Keys;
 use crate::types::Error;
 
@@ -29,6 +31,10 @@ pub(super) struct Memory {
     pub(super) events: EventLog,
     /// A copy of the table of offers, which is read too often to be decoded each time.
     pub(super) offers: BTreeMap<GroupId, StoredOffer>,
+    /// A copy of the table that names the account.
+    pub(super) account: Option<StoredAccount>,
+    /// A copy of the table of requests to join.
+    pub(super) requests: BTreeMap<(GroupId, IdentityId), JoinRequest>,
     /// A copy of the table of groups that may have lost entries.
     pub(super) in_doubt: BTreeSet<GroupId>,
     /// Where a check has found the log damaged.

@@ -35,7 +35,7 @@ mod tests;
 
 pub(crate) use changes::ChangeSet;
 pub(crate) use database::Db;
-pub(crate) use events::{EventRecord, StoredEvent};
+pub(crate) use events::{EventRecord, StoredEvent, Subject};
 pub(crate) use group::GroupRef;
 pub(crate) use receive::{Obstacle, obstacle, receive, receive_waiting};
 pub use records::ENTRY_RECORD;

@@ -69,7 +69,7 @@ pub(crate) fn receive(
 
 /// Judges again what waits in a group's inbox, after the group has changed in some other way.
 pub(crate) fn receive_waiting(db: &mut Db, keys: &mut Keys, id: GroupId) -> Result<(), Error> {
-    let source = Source { peer: db.me(), introducer: false };
+    let source = Source { peer: db.me(), introducer: false, is_old: false };
     receive(db, keys, id, Vec::new(), source).map(drop)
 }
 

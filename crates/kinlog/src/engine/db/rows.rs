@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::types::{Error, EventPosition};
 
 /// Change this whenever a key or a value below changes. An index with another layout is rebuilt.
-pub(super) const LAYOUT: u32 = 6;
+pub(super) const LAYOUT: u32 = 7;
 
 /// How many rows are read from the index at a time.
 const SCAN_ROWS: usize = 1024;

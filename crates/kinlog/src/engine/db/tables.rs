@@ -11,7 +11,9 @@ use kinlog_core::addresses::AddressRecord;
 use kinlog_core::entry::Tip;
 use kinlog_core::invitation::Issued;
 use kinlog_core::sync::RefusalReason;
-use kinlog_core::{EntryId, GroupId, Holding, IdentityId, InvitationId, LogTip, MessageId, cbor};
+use kinlog_core::{
+    Card, EntryId, GroupId, Holding, IdentityId, InvitationId, JoinRequest, LogTip, MessageId, cbor,
+};
 use kinlog_store::{Record, Store};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -79,6 +81,12 @@ tables! {
     pub(crate) AVOIDED = 21: IdentityId => ();
     /// The members and replicas that asked for low power when they were last linked.
     pub(crate) LOW_POWER = 22: IdentityId => ();
+    /// The account that this device belongs to, or is being linked to.
+    pub(super) ACCOUNT = 23: () => StoredAccount;
+    /// The requests to join that wait to be admitted, by their bearers' devices.
+    pub(super) JOIN_REQUESTS = 24: (GroupId, IdentityId) => JoinRequest;
+    /// The members and replicas that knew only format 1 when they were last linked.
+    pub(crate) OLD_PEERS = 25: IdentityId => ();
 }
 
 /// One table, whose keys are `K` and whose values are `V`.
@@ -105,6 +113,15 @@ pub(crate) struct StoredAck {
     /// The number of the record of the group's last entry at the time.
     pub(crate) last_record: u64,
     pub(crate) refusal: Option<RefusalReason>,
+}
+
+/// Which account a device belongs to. Its devices and their cards are in its group.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredAccount {
+    pub(crate) id: IdentityId,
+    pub(crate) group: Option<GroupId>,
+    /// This device's card, if the account has no group. Only a scenario makes such an account.
+    pub(crate) card: Option<Card>,
 }
 
 /// A group that peers have offered to this identity.

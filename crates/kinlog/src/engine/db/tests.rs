@@ -4,7 +4,7 @@ use super::memory::index_orphan;
 use super::records::{LocalRecord, ORPHAN_RECORD};
 use super::tables::is_about_group;
 use super::*;
-use crate::engine::testing::{TestNode, UNIX_MILLIS, founder, id, link};
+use crate::engine::testing::{TestNode, UNIX_MILLIS, founder, founding, id, link};
 use crate::types::{Change, Error, Settings};
 
 fn events(db: &Db) -> Vec<StoredEvent> {
@@ -20,7 +20,7 @@ fn a_write_returns_what_it_changed_and_nothing_else() {
     assert_eq!((*changed, what.membership, what.first_newcomer), (group, false, None));
     assert_eq!(what.grown, [(Some(id(1)), true)].into());
 
-    node.engine.command(group, &Command::Add(vec![id(3)])).unwrap();
+    node.engine.command(group, &Command::add(vec![id(3)])).unwrap();
     let changes = node.engine.db.finish_write(0).unwrap();
     let (_, what) = changes.groups().next().unwrap();
     assert_eq!((what.membership, what.first_newcomer), (true, Some(DeviceIndex::new(2))));
@@ -36,12 +36,12 @@ fn a_returning_member_is_a_newcomer_and_to_a_new_member_everyone_is() {
     let (mut alice, group) = founder(&Settings::default(), &[2, 3]);
     let mut bob = TestNode::open(2, &Settings::default());
     bob.copy_from(&alice, group);
-    alice.engine.command(group, &Command::Exclude(vec![id(2)])).unwrap();
+    alice.engine.command(group, &Command::exclude(vec![id(2)])).unwrap();
     assert_eq!(first_newcomer(&mut alice), None);
-    alice.engine.command(group, &Command::Add(vec![id(2)])).unwrap();
+    alice.engine.command(group, &Command::add(vec![id(2)])).unwrap();
     assert_eq!(first_newcomer(&mut alice), Some(DeviceIndex::new(1)));
 
-    let source = Source { peer: id(1), introducer: true };
+    let source = Source { peer: id(1), introducer: true, is_old: false };
     bob.engine.receive(group, alice.entries(group), source).unwrap();
     assert_eq!(first_newcomer(&mut bob), Some(DeviceIndex::new(0)));
 }
@@ -51,8 +51,8 @@ fn reloading_drops_all_that_was_not_committed() {
     let (mut node, kept) = founder(&Settings::default(), &[2]);
     let before = events(&node.engine.db);
     let engine = &mut node.engine;
-    let dropped = engine.writer().create("dropped", Default::default()).unwrap();
-    engine.command(kept, &Command::Exclude(vec![id(2)])).unwrap();
+    let dropped = engine.writer().create("dropped", &founding()).unwrap();
+    engine.command(kept, &Command::exclude(vec![id(2)])).unwrap();
     engine.db.set(CONTACTS, &"bob".to_owned(), Some(&id(2))).unwrap();
     crate::engine::invites::offers::join_through(&mut engine.db, dropped, id(2)).unwrap();
 
@@ -73,7 +73,7 @@ fn reloading_drops_all_that_was_not_committed() {
 fn a_checkpoint_and_a_replay_load_the_same_state() {
     let (mut node, group) = founder(&Settings::default(), &[2, 3]);
     node.publish(group, "hello");
-    node.command(group, Command::Exclude(vec![id(3)]));
+    node.command(group, Command::exclude(vec![id(3)]));
     let state = |db: &Db| {
         let group = db.group(group).unwrap();
         (events(db), group.digest(), group.entry_count(), group.unconfirmed_exclusions())
@@ -91,8 +91,8 @@ fn a_checkpoint_and_a_replay_load_the_same_state() {
 #[test]
 fn the_time_that_a_group_fell_unsettled_is_kept_until_it_settles() {
     let (mut node, group) = founder(&Settings::default(), &[2, 3]);
-    node.command(group, Command::Exclude(vec![id(3)]));
-    node.engine.command(group, &Command::Exclude(vec![id(2)])).unwrap();
+    node.command(group, Command::exclude(vec![id(3)]));
+    node.engine.command(group, &Command::exclude(vec![id(2)])).unwrap();
     node.engine.db.finish_write(UNIX_MILLIS + 5).unwrap();
     assert_eq!(node.engine.db.get(UNSETTLED_SINCE, &group).unwrap(), Some(UNIX_MILLIS));
     node.repair(group);
@@ -106,7 +106,7 @@ fn an_entry_waits_in_the_inbox_for_its_past() {
     let mut early = alice.entries(group);
     let late = early.split_off(2);
     let total = (early.len() + late.len()) as u64;
-    let source = Source { peer: id(1), introducer: true };
+    let source = Source { peer: id(1), introducer: true, is_old: false };
     let (db, keys) = (&mut bob.engine.db, &mut bob.engine.keys);
 
     assert_eq!(receive(db, keys, group, late, source).unwrap().taken, 0);

@@ -86,11 +86,10 @@ fn read_key(db: &Db, group: GroupRef) -> Result<Option<BeaconKey>, Error> {
 #[cfg(test)]
 mod tests {
     use kinlog_core::Command;
-    use kinlog_core::entry::HistoryPolicy;
 
     use super::*;
     use crate::engine::Engine;
-    use crate::engine::testing::{TestNode, founder, id};
+    use crate::engine::testing::{TestNode, founder, founding, id};
     use crate::types::Settings;
 
     fn at() -> SocketAddr {
@@ -123,7 +122,7 @@ mod tests {
         assert_eq!(recognise(&mut bob, &from_ann), Some(id(1)));
         assert_eq!(recognise(&mut ann, &from_ann), None);
 
-        ann.command(group, Command::Exclude(vec![id(2)]));
+        ann.command(group, Command::exclude(vec![id(2)]));
         assert_eq!(recognise(&mut ann, &from_bob), None);
         assert_eq!(announce(&mut ann).version, from_ann.version);
         bob.copy_from(&ann, group);
@@ -139,7 +138,7 @@ mod tests {
         let version = announce(&mut ann).version;
         let mut groups = vec![first];
         for _ in 0..MAX_GROUPS {
-            groups.push(ann.engine.writer().create("more", HistoryPolicy::Shared).unwrap());
+            groups.push(ann.engine.writer().create("more", &founding()).unwrap());
         }
         ann.commit();
         let turns = [announce(&mut ann), announce(&mut ann)];

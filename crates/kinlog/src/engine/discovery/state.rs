@@ -18,6 +18,8 @@ use crate::types::{Address, Connection, Error, Settings};
 
 /// The most addresses at which one peer is dialled.
 const MOST_ADDRESSES: usize = 8;
+/// How many members' addresses go in a token.
+const TOKEN_MEMBERS: usize = 3;
 
 pub(crate) struct Discovery {
     /// Absent if the node neither shares nor takes records.
@@ -157,6 +159,28 @@ impl Discovery {
         let addresses = self.addresses(peers, peer, remembered::hosts(db, peer)?);
         let low_power = self.low_power || db.get(LOW_POWER, &peer)?.is_some();
         Ok(DialHints { addresses, low_power })
+    }
+
+    /// The best address of each of a few of a group's other members. Those that are linked come first.
+    pub(crate) fn some_members(
+        &self,
+        db: &Db,
+        peers: &Peers,
+        id: GroupId,
+    ) -> Result<Vec<(IdentityId, String)>, Error> {
+        let group = db.group(id)?;
+        let mut known = self.found(db, peers)?;
+        known.extend(remembered::list(db)?.iter().map(Address::id));
+        let mut members = Vec::from_iter(
+            known.into_iter().filter(|it| group.is_member(it) && !group.is_replica(it)),
+        );
+        members.sort_by_key(|member| !peers.responsive().contains(member));
+        let mut chosen = Vec::new();
+        for member in members.into_iter().take(TOKEN_MEMBERS) {
+            let best = self.hints(db, peers, member)?.addresses.into_iter().next();
+            chosen.extend(best.map(|address| (member, address.host().to_owned())));
+        }
+        Ok(chosen)
     }
 
     /// Every peer that is linked or dialled, with all its addresses.

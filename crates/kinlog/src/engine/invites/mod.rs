@@ -1,7 +1,10 @@
-//! The two ways into a group: a token that the newcomer presents, and an offer that a member makes.
+//! The ways into a group or an account: a token that the newcomer presents, and an offer that a member
+//! makes.
 
+pub(crate) mod links;
 pub(crate) mod offers;
 pub(crate) mod policy;
+pub(crate) mod requests;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tokens;

@@ -8,7 +8,8 @@ use std::collections::BTreeSet;
 
 use kinlog_core::{EntryId, GroupId, IdentityId};
 
-use crate::engine::db::{CONTACTS, DECLINED, Db, OfferAnswer, StoredOffer};
+use crate::engine::account::AccountView;
+use crate::engine::db::{ADDRESSES, CONTACTS, DECLINED, Db, OfferAnswer, StoredOffer};
 use crate::types::{Address, Error, Offer};
 
 /// How many offers may wait for an answer, and how many of those may come from any one stranger.
@@ -27,6 +28,8 @@ pub(crate) struct IncomingOffer {
     pub(crate) by: IdentityId,
     /// Whether the entry names this identity as a replica, and not as a member.
     pub(crate) as_replica: bool,
+    /// Whether the group is an account's list of devices.
+    pub(crate) is_account: bool,
     /// The peer that makes the offer, and where this node dialled it, if it did.
     pub(crate) peer: IdentityId,
     pub(crate) address: Option<Address>,
@@ -86,22 +89,44 @@ pub(crate) fn decline(db: &mut Db, group: GroupId) -> Result<(), Error> {
     db.set_offer(group, StoredOffer { answer: OfferAnswer::Declined, ..offer })
 }
 
-/// The issuer of a token has honoured it, which counts as an accepted offer from that peer.
-pub(crate) fn join_through(db: &mut Db, group: GroupId, issuer: IdentityId) -> Result<(), Error> {
+/// This node has asked a peer to let it in, which counts as an accepted offer from that peer.
+pub(crate) fn join_through(db: &mut Db, group: GroupId, peer: IdentityId) -> Result<(), Error> {
+    let earlier = db.offers().get(&group).filter(|offer| offer.answer == OfferAnswer::Accepted);
+    let others = earlier.into_iter().flat_map(|offer| &offer.peers).filter(|(id, _)| *id != peer);
     let offer = StoredOffer {
         answer: OfferAnswer::Accepted,
         name: String::new(),
         adding_entry: None,
-        by: issuer,
-        peers: vec![(issuer, None)],
+        by: peer,
+        peers: [(peer, None)].into_iter().chain(others.cloned()).take(2 * OFFERERS).collect(),
         as_replica: false,
     };
     db.set_offer(group, offer)
 }
 
+/// Whether a group is taken without asking, because a device of this node's account has seated it there.
+///
+/// The device may have been removed since, and is then still to be removed from that group. But a thief
+/// must not be able to hand this node groups for ever, so a peer that this node knows must offer it.
+pub(super) fn is_from_own_account(
+    db: &Db,
+    by: IdentityId,
+    peer: IdentityId,
+) -> Result<bool, Error> {
+    let Some(account) = AccountView::live(db) else { return Ok(false) };
+    Ok(match account.is_removed(&by) {
+        None => by == account.id,
+        Some(false) => true,
+        Some(true) => {
+            account.is_removed(&peer) != Some(true)
+                && (is_familiar(db, peer)? || db.get(ADDRESSES, &peer)?.is_some())
+        }
+    })
+}
+
 /// Stages an offer, as accepted if it `is_trusted` and otherwise as pending.
 pub(super) fn store(db: &mut Db, incoming: IncomingOffer, is_trusted: bool) -> Result<(), Error> {
-    let IncomingOffer { group, name, adding_entry, by, as_replica, peer, address } = incoming;
+    let IncomingOffer { group, name, adding_entry, by, as_replica, peer, address, .. } = incoming;
     // Declining holds until this identity is added by another entry. Peers that are behind still show
     // the earlier ones, so each entry that was declined is remembered.
     let was_declined = db.get(DECLINED, &(group, adding_entry))?.is_some();

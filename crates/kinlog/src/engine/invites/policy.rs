@@ -4,16 +4,16 @@
 //! as its link lasts, and is judged again whenever the answer may have changed. For example, when an
 //! operator erases a group, the next one in line gets the room without having to connect again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use kinlog_core::sync::{LinkId, Room};
 use kinlog_core::{GroupId, IdentityId, limits};
 
 use super::offers::{self, IncomingOffer};
-use crate::engine::db::{Db, EVICTED, loss, room};
+use crate::engine::db::{ChangeSet, Db, EVICTED, loss, room};
 use crate::engine::peers::LogBudget;
-use crate::types::{Error, Policy};
+use crate::types::{Error, Offer, Policy};
 
 pub(crate) struct OfferPolicy {
     policy: Policy,
@@ -54,9 +54,11 @@ impl OfferPolicy {
         self.is_stale |= !self.refused.is_empty();
     }
 
-    /// The members of these groups may have changed.
-    pub(crate) fn handle_membership(&mut self, groups: &[GroupId]) {
-        self.is_stale |= groups.iter().any(|id| self.policy.replica_for_members_of.contains(id));
+    /// Whom this node serves, or which devices its account has, may have changed.
+    pub(crate) fn handle_changes(&mut self, changes: &ChangeSet) {
+        self.is_stale |=
+            changes.membership().any(|id| self.policy.replica_for_members_of.contains(&id))
+                || changes.groups().any(|(_, group)| group.concerns_account);
     }
 
     /// Drops the offers of links that have ended, and says whether [`OfferPolicy::judge_again`] is due.
@@ -99,9 +101,13 @@ impl OfferPolicy {
             }
         }
         let is_trusted = |who| self.policy.accept_from.contains(&who);
-        let mut wanted = offers::pending(db);
-        wanted.retain(|offer| is_trusted(offer.from) || is_trusted(offer.by));
-        offers::accept(db, &wanted.iter().map(|offer| offer.group).collect()).map(drop)
+        let mut wanted = BTreeSet::new();
+        for Offer { group, by, from, .. } in offers::pending(db) {
+            if is_trusted(from) || is_trusted(by) || offers::is_from_own_account(db, by, from)? {
+                wanted.insert(group);
+            }
+        }
+        offers::accept(db, &wanted).map(drop)
     }
 
     fn judge(&self, db: &mut Db, offer: &IncomingOffer) -> Result<Option<OfferRefusal>, Error> {
@@ -111,8 +117,18 @@ impl OfferPolicy {
         }
         // A group that the log has lost was wanted, and the node is not well until it is back.
         let was_lost = loss::is_incomplete(db, group);
+        if !offer.as_replica && offer.is_account {
+            // A device joins an account only with a token, so nobody is asked about such a group.
+            let is_own = db.account().is_some_and(|account| account.group == Some(group));
+            return if is_own || was_lost {
+                offers::store(db, offer.clone(), true).map(|()| None)
+            } else {
+                Ok(None)
+            };
+        }
         if !offer.as_replica {
-            let is_trusted = vouchers.iter().any(|who| self.policy.accept_from.contains(who));
+            let is_trusted = vouchers.iter().any(|who| self.policy.accept_from.contains(who))
+                || offers::is_from_own_account(db, offer.by, offer.peer)?;
             return offers::store(db, offer.clone(), is_trusted || was_lost).map(|()| None);
         }
         let is_wanted = was_lost || self.policy.replica_for_members_of.contains(&group);

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use kinlog_core::invitation::TokenRefusal;
+use kinlog_core::sync::Decision;
 use kinlog_core::{EntryId, GroupId};
 
 use super::offers::{self, IncomingOffer, PENDING_FROM_ONE};
@@ -18,6 +19,7 @@ fn offer(peer: u8, group: u8, entry: u8) -> IncomingOffer {
         adding_entry: EntryId::from_bytes([entry; 32]),
         by: id(peer),
         as_replica: false,
+        is_account: false,
         peer: id(peer),
         address: None,
     }
@@ -34,10 +36,11 @@ fn setup() -> (Db, OfferPolicy) {
 fn a_token_admits_as_many_as_it_has_uses_and_a_member_costs_none() {
     let (mut node, group) = founder(&Settings::default(), &[2]);
     let hosts = ["127.0.0.1:7400".to_owned()];
-    let token = tokens::issue(node.engine.writer(), group, &hosts, Duration::MAX, 1).unwrap();
+    let token = tokens::issue_own(node.engine.writer(), group, &hosts, Duration::MAX, 1).unwrap();
     let mut redeem =
         |who| tokens::redeem(node.engine.writer(), group, &token.secret, id(who)).unwrap();
-    assert_eq!([2, 3, 3, 4].map(&mut redeem), [None, None, None, Some(TokenRefusal::Spent)]);
+    assert_eq!([2, 3, 3].map(&mut redeem), [Decision::Admitted; 3]);
+    assert_eq!(redeem(4), Decision::Refused(TokenRefusal::Spent));
     assert!(node.is_settled(group) && node.member_count(group) == 3);
 }
 

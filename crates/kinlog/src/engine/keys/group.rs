@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kinlog_core::{Entry, EpochId, Group, IdentityId, Keyring, Step, Unreadable, plan};
+use kinlog_core::{Entry, EpochId, Group, IdentityId, Keyring, Published, Step, Unreadable, plan};
 
 use super::device::Keys;
 use crate::types::{Error, Key, Message, display_time};
@@ -61,7 +61,10 @@ impl GroupKeys {
         let header = entry.header();
         let clock = header.stamp.map_or(0, |stamp| stamp.clock);
         let time = display_time(header.time);
-        let message = |(id, body)| Message { id, author: header.author, clock, time, body };
+        let (author, published) = (header.author, Published::of(group, entry));
+        let (person, as_admin) =
+            published.map_or((author, false), |it| (it.person(), it.is_as_admin()));
+        let message = |(id, body)| Message { id, author, clock, time, body, person, as_admin };
         Ok(entry.message_ids().zip(bodies).map(message).collect())
     }
 

@@ -10,8 +10,8 @@ use crate::types::{Error, Settings};
 #[test]
 fn secrets_are_precomputed_after_a_wait_and_only_for_members() {
     let (mut node, group) = founder(&Settings::default(), &[2]);
-    node.command(group, Command::Add(vec![id(3), id(4)]));
-    node.command(group, Command::Exclude(vec![id(4)]));
+    node.command(group, Command::add(vec![id(3), id(4)]));
+    node.command(group, Command::exclude(vec![id(4)]));
     let (db, keys) = (&node.engine.db, &mut node.engine.keys);
     let find = |id| db.find(id).map(GroupRef::rules);
     let mut precomputer = Precomputer::default();
@@ -27,7 +27,7 @@ fn secrets_are_precomputed_after_a_wait_and_only_for_members() {
 #[test]
 fn members_share_an_application_key_and_the_excluded_lack_the_next() {
     let (mut alice, group) = founder(&Settings::default(), &[2, 3]);
-    alice.command(group, Command::Exclude(vec![id(3)]));
+    alice.command(group, Command::exclude(vec![id(3)]));
     let epoch = alice.engine.writer().writing_epoch(group).unwrap();
     let key = |node: &TestNode, label: &[u8]| {
         let group = node.engine.db.group(group).unwrap();

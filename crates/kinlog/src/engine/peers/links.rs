@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kinlog_core::IdentityId;
 use kinlog_core::sync::LinkId;
+use kinlog_core::sync::frame::Greeting;
 
 use crate::types::Address;
 
@@ -37,8 +38,8 @@ pub(super) struct Link {
     pub(super) address: Option<Address>,
     /// When the peer was last heard, in milliseconds since 1970.
     pub(super) last_heard: u64,
-    /// Whether the peer has asked for low power, once it has greeted.
-    pub(super) low_power: Option<bool>,
+    /// The peer's greeting, once that has come.
+    pub(super) greeting: Option<Greeting>,
     pub(super) traffic: Traffic,
 }
 
@@ -78,8 +79,8 @@ impl Links {
         self.to(peer).map(|(_, link)| link.last_heard).max()
     }
 
-    pub(super) fn asks_for_low_power(&self, peer: IdentityId) -> Option<bool> {
-        self.to(peer).rev().find_map(|(_, link)| link.low_power)
+    pub(super) fn greeting(&self, peer: IdentityId) -> Option<Greeting> {
+        self.to(peer).rev().find_map(|(_, link)| link.greeting)
     }
 }
 

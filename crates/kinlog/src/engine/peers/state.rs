@@ -9,12 +9,12 @@ use std::time::{Duration, SystemTime};
 
 use kinlog_core::addresses::{AddressBook, AddressRecord};
 use kinlog_core::entry::Tip;
-use kinlog_core::invitation::{Token, TokenRefusal};
+use kinlog_core::sync::frame::Greeting;
 use kinlog_core::sync::{
-    CloseReason, Delivery, Ending, Incoming, LinkId, Log, Output, PeerState, PeerView, Receipt,
-    SyncState,
+    CloseReason, Decision, Delivery, Ending, Incoming, LinkId, Log, Output, PeerState, PeerView,
+    Petition, Receipt, SyncState,
 };
-use kinlog_core::{GroupId, IdentityId, LogTip};
+use kinlog_core::{EntryId, GroupId, IdentityId, LogTip};
 use rand::{CryptoRng, RngExt};
 
 use super::archive::DbArchive;
@@ -60,8 +60,8 @@ pub(crate) struct PeerReport {
     pub(crate) view: PeerView,
     /// When the peer was last heard, if that is worth storing.
     pub(crate) last_heard: Option<u64>,
-    /// Whether its latest greeting asked for low power, if the report comes with one.
-    pub(crate) low_power: Option<bool>,
+    /// Its latest greeting, if the report comes from a link.
+    pub(crate) greeting: Option<Greeting>,
 }
 
 impl PeerNews {
@@ -101,7 +101,7 @@ impl Peers {
         let is_wanted = address.is_some() || expected;
         self.sync.handle_open(now.elapsed, &DbArchive::of(db), id, peer, is_wanted, nonce);
         let (last_heard, traffic) = (now.unix_millis, Traffic::default());
-        self.links.insert(id, Link { peer, address, last_heard, low_power: None, traffic });
+        self.links.insert(id, Link { peer, address, last_heard, greeting: None, traffic });
     }
 
     pub(crate) fn close_link(&mut self, id: LinkId, ending: Ending) {
@@ -133,7 +133,7 @@ impl Peers {
         link.last_heard = now.unix_millis;
         link.traffic.progress += u64::from(frame.is_progress());
         if let Some(greeting) = frame.greeting() {
-            link.low_power = Some(greeting.low_power);
+            link.greeting = Some(greeting);
             if db.groups().any(|group| group.is_member_or_replica(&link.peer)) {
                 self.duplicates.handle_greeting(now.elapsed, link.peer, greeting.instance);
             }
@@ -204,19 +204,14 @@ impl Peers {
         self.sync.handle_no_room(id, group);
     }
 
-    /// Sends a token to its issuer. Returns the link on which that will answer, if there is one.
-    pub(crate) fn present_token(&mut self, token: &Token) -> Option<LinkId> {
-        self.sync.handle_redeem(token.issuer, token.group, token.secret.clone())
+    /// Sends a petition. Returns the link on which the peer will answer, if it has one and understands it.
+    pub(crate) fn petition(&mut self, peer: IdentityId, petition: Petition) -> Option<LinkId> {
+        self.sync.handle_petition(peer, petition)
     }
 
-    /// Answers a peer that has presented a token.
-    pub(crate) fn answer_token(
-        &mut self,
-        id: LinkId,
-        group: GroupId,
-        refusal: Option<TokenRefusal>,
-    ) {
-        self.sync.handle_redeemed(id, group, refusal);
+    /// Answers a peer's petition.
+    pub(crate) fn decide(&mut self, id: LinkId, petition: &Petition, decision: Decision) {
+        self.sync.handle_decision(id, petition, decision);
     }
 
     /// Starts a round of sync with a linked peer. [`Effect::RoundEnded`] follows for the link and the
@@ -282,8 +277,8 @@ impl Peers {
             }
             Output::Remember(peer, group, view) => {
                 let last_heard = self.links.last_heard(peer);
-                let low_power = self.links.asks_for_low_power(peer);
-                return news.reports.push(PeerReport { group, peer, view, last_heard, low_power });
+                let greeting = self.links.greeting(peer);
+                return news.reports.push(PeerReport { group, peer, view, last_heard, greeting });
             }
             Output::Acked(peer, group) => {
                 news.acked.insert((group, peer));
@@ -445,8 +440,18 @@ impl Peers {
 
 /// Queries.
 impl Peers {
-    pub(crate) fn link_count(&self) -> usize {
-        self.links.iter().count()
+    pub(crate) fn links(&self) -> impl Iterator<Item = (LinkId, IdentityId)> {
+        self.links.iter().map(|(id, link)| (id, link.peer))
+    }
+
+    /// Each peer that has greeted, with whether it knows only format 1.
+    pub(crate) fn releases(&self) -> impl Iterator<Item = (IdentityId, bool)> {
+        self.links.iter().filter_map(|(_, link)| Some((link.peer, link.greeting?.is_old())))
+    }
+
+    /// The membership tips that the peer on one link has announced.
+    pub(crate) fn membership_tips(&self, id: LinkId, group: GroupId) -> Vec<EntryId> {
+        self.sync.membership_tips(id, group)
     }
 
     /// The peers that had been heard lately, as of the last poll.

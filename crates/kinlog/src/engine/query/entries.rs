@@ -25,13 +25,13 @@ impl EntryWalk {
         {
             budget.spend(location.size());
             let entry = db.entry_at(location)?;
-            page.push(EntryInfo::new(&entry, group.stands(&entry.id()) == Some(false)));
+            page.push(EntryInfo::new(&group, &entry, group.is_without_effect(&entry.id())));
             self.next_membership = Position::new(self.next_membership.index() + 1);
         }
         if page.is_empty() {
             for row in self.messages.next_page(group, Direction::Forward)? {
                 let entry = db.entry_at(row.location)?;
-                page.push(EntryInfo::new(&entry, !group.shows(&entry, Some(row.branch))));
+                page.push(EntryInfo::new(&group, &entry, !group.shows(&entry, Some(row.branch))));
             }
         }
         Ok(page)

@@ -1,9 +1,9 @@
 //! The event stream as applications read it, and the cursors that the node keeps for consumers.
 
 use kinlog_core::parallel::{self, PARALLEL_FROM};
-use kinlog_core::{Entry, Group, MessageId, Role};
+use kinlog_core::{Entry, Group, MessageId};
 
-use crate::engine::db::{self, CONSUMERS, Db, EventRecord, LAST_FORGET, StoredEvent};
+use crate::engine::db::{self, CONSUMERS, Db, EventRecord, LAST_FORGET, StoredEvent, Subject};
 use crate::engine::keys::GroupKeys;
 use crate::types::{
     Confirmed, Consumer, Cursor, CursorError, Error, Event, EventFilter, EventKind, EventPosition,
@@ -142,21 +142,48 @@ impl Selected<'_> {
     }
 
     fn kinds(&self, entry: Option<Entry>) -> Vec<EventKind> {
-        let role = |admin| if admin { Role::Admin } else { Role::Member };
         let for_each_message = |kind: fn(MessageId) -> EventKind| {
             entry.iter().flat_map(Entry::message_ids).map(kind).collect()
         };
         vec![match self.event {
-            StoredEvent::Added { who, by, admin } => {
-                EventKind::MemberAdded { who, by, role: role(admin) }
+            StoredEvent::Added(it @ Subject { who, by, .. }, role) => {
+                EventKind::MemberAdded { who, by, role, person: it.person() }
             }
-            StoredEvent::Excluded { who, by } => EventKind::MemberExcluded { who, by },
-            StoredEvent::RoleChanged { who, by, admin } => {
-                EventKind::RoleChanged { who, by, role: role(admin) }
+            StoredEvent::Excluded(it @ Subject { who, by, .. }) => {
+                EventKind::MemberExcluded { who, by, person: it.person() }
             }
-            StoredEvent::Overturned { who, admin } => {
-                EventKind::ExclusionOverturned { who, role: role(admin) }
+            StoredEvent::RoleChanged(it @ Subject { who, by, .. }, role) => {
+                EventKind::RoleChanged { who, by, role, person: it.person() }
             }
+            StoredEvent::Overturned(it, role) => {
+                EventKind::ExclusionOverturned { who: it.who, role, person: it.person() }
+            }
+            StoredEvent::DeviceAdded(it @ Subject { who, by, .. }) => {
+                EventKind::DeviceAdded { who, person: it.person(), by }
+            }
+            StoredEvent::DeviceRemoved(it @ Subject { who, by, .. }) => {
+                EventKind::DeviceRemoved { who, person: it.person(), by }
+            }
+            StoredEvent::DeviceLinked(it @ Subject { who, by, .. }) => {
+                EventKind::DeviceLinked { who, account: it.person(), by }
+            }
+            StoredEvent::DeviceUnlinked(it @ Subject { who, by, .. }) => {
+                EventKind::DeviceUnlinked { who, account: it.person(), by }
+            }
+            StoredEvent::InvitationCreated(invitation, by) => {
+                EventKind::InvitationCreated { invitation, by }
+            }
+            StoredEvent::InvitationUsed(invitation, Subject { who, by, .. }) => {
+                EventKind::InvitationUsed { invitation, who, by }
+            }
+            StoredEvent::InvitationOverused(invitation, who) => {
+                EventKind::InvitationOverused { invitation, who }
+            }
+            StoredEvent::InvitationRevoked(invitation, by) => {
+                EventKind::InvitationRevoked { invitation, by }
+            }
+            StoredEvent::Renamed(ref name, by) => EventKind::Renamed { name: name.clone(), by },
+            StoredEvent::Upgraded(by) => EventKind::Upgraded { by },
             StoredEvent::EpochChanged(epoch) => EventKind::EpochChanged { epoch },
             StoredEvent::Unsettled(cause, by) => EventKind::Unsettled { cause, by },
             StoredEvent::Settled(epoch) => EventKind::Settled { epoch },
@@ -185,10 +212,10 @@ impl Selected<'_> {
 
 fn event_type(event: &StoredEvent) -> EventType {
     match event {
-        StoredEvent::Added { .. } => EventType::MemberAdded,
-        StoredEvent::Excluded { .. } => EventType::MemberExcluded,
-        StoredEvent::RoleChanged { .. } => EventType::RoleChanged,
-        StoredEvent::Overturned { .. } => EventType::ExclusionOverturned,
+        StoredEvent::Added(..) => EventType::MemberAdded,
+        StoredEvent::Excluded(..) => EventType::MemberExcluded,
+        StoredEvent::RoleChanged(..) => EventType::RoleChanged,
+        StoredEvent::Overturned(..) => EventType::ExclusionOverturned,
         StoredEvent::EpochChanged(_) => EventType::EpochChanged,
         StoredEvent::Unsettled(..) => EventType::Unsettled,
         StoredEvent::Settled(_) => EventType::Settled,
@@ -198,5 +225,15 @@ fn event_type(event: &StoredEvent) -> EventType {
         StoredEvent::Confirmed(_) => EventType::Confirmed,
         StoredEvent::Forked(_) => EventType::LogForked,
         StoredEvent::UpgradeNeeded(_) => EventType::UpgradeNeeded,
+        StoredEvent::DeviceAdded(..) => EventType::DeviceAdded,
+        StoredEvent::DeviceRemoved(..) => EventType::DeviceRemoved,
+        StoredEvent::InvitationCreated(..) => EventType::InvitationCreated,
+        StoredEvent::InvitationUsed(..) => EventType::InvitationUsed,
+        StoredEvent::InvitationOverused(..) => EventType::InvitationOverused,
+        StoredEvent::InvitationRevoked(..) => EventType::InvitationRevoked,
+        StoredEvent::Renamed(..) => EventType::Renamed,
+        StoredEvent::Upgraded(..) => EventType::Upgraded,
+        StoredEvent::DeviceLinked(..) => EventType::DeviceLinked,
+        StoredEvent::DeviceUnlinked(..) => EventType::DeviceUnlinked,
     }
 }

@@ -37,7 +37,7 @@ impl Export {
             return Err(Error::Stranger(peer));
         }
         let (membership, messages) = group.lacked(&access, known, &group.message_index())?;
-        Ok((Self { group: id, membership, messages }, group.tips(&access)))
+        Ok((Self { group: id, membership, messages }, group.bundle_tips(&access)))
     }
 
     pub(crate) fn entries(&self) -> u64 {

@@ -27,7 +27,7 @@ pub(crate) fn next_page(
         let location = location.ok_or(Error::UnknownGroup(id))?;
         budget.spend(location.size());
         let entry = db.entry_at(location)?;
-        let info = EntryInfo::new(&entry, void);
+        let info = EntryInfo::new(&group, &entry, void);
         page.push(GraphEntry { info, parents: group.parents(&entry), dangling, forked });
     }
     Ok(page)

@@ -1,25 +1,49 @@
 //! The state of a group as a whole.
 
+use std::collections::HashMap;
+
 use kinlog_core::{GroupId, IdentityId, Role};
 
+use crate::engine::account::AccountView;
+use crate::engine::acks;
 use crate::engine::db::{Db, GroupRef, UNSETTLED_SINCE};
 use crate::engine::peers::Peers;
-use crate::types::{Error, Heights, Member, Status, display_time};
+use crate::types::{Error, Heights, Member, Person, Status, display_time};
 
-pub(crate) fn status(db: &Db, id: GroupId) -> Result<Status, Error> {
+pub(crate) fn status(db: &Db, peers: &Peers, id: GroupId) -> Result<Status, Error> {
     let group = db.group(id)?;
     let status = Status::of(&group, Some(db.me()), |epoch| group.keys().holds(&group, epoch));
     let since = db.get(UNSETTLED_SINCE, &id)?.filter(|_| !status.settled);
-    Ok(Status { unsettled_since: since.map(display_time), ..status })
+    Ok(Status {
+        unsettled_since: since.map(display_time),
+        old_peers: acks::old_peers(db, peers, group)?.into_iter().collect(),
+        removed_devices: AccountView::live(db)
+            .map_or(Vec::new(), |it| it.removed_members_of(group)),
+        ..status
+    })
 }
 
 /// Everyone who has ever had a seat.
 pub(crate) fn roster(db: &Db, peers: &Peers, group: GroupId) -> Result<Vec<Member>, Error> {
-    let member = |(id, role)| {
-        let online = role != Role::Former && (id == db.me() || peers.is_online(group, &id));
-        Member { id, role, online }
-    };
-    Ok(db.group(group)?.roster().into_iter().map(member).collect())
+    Ok(Member::all_of(&*db.group(group)?, |id| *id == db.me() || peers.is_online(group, id)))
+}
+
+/// The people who have a member, in the order of their longest-standing devices.
+pub(crate) fn people(db: &Db, id: GroupId) -> Result<Vec<Person>, Error> {
+    let group = db.group(id)?;
+    let mut people: Vec<Person> = Vec::new();
+    let mut places: HashMap<IdentityId, usize> = HashMap::new();
+    for Member { id, role, person, .. } in Member::all_of(&group, |_| false) {
+        if role != Role::Former {
+            let place = *places.entry(person).or_insert_with(|| {
+                let has_recovery_key = group.people().has_recovery_key(&id);
+                people.push(Person { id: person, role, devices: Vec::new(), has_recovery_key });
+                people.len() - 1
+            });
+            people[place].devices.push(id);
+        }
+    }
+    Ok(people)
 }
 
 pub(crate) fn heights(db: &Db) -> Vec<Heights> {

@@ -33,7 +33,7 @@ fn a_walk_leaves_what_changes_meanwhile_to_the_events_after_its_cursor() {
     assert_eq!(first.messages.len(), PAGE_ENTRIES);
 
     // Alice has not heard of Carol's message, so her exclusion withdraws it.
-    alice.command(group, Command::Exclude(vec![id(3)]));
+    alice.command(group, Command::exclude(vec![id(3)]));
     bob.copy_from(&alice, group);
     bob.publish(group, "too late");
     assert_eq!(rest_of(&mut walk, &bob, group), ["by Carol"]);
@@ -47,7 +47,7 @@ fn a_walk_leaves_what_changes_meanwhile_to_the_events_after_its_cursor() {
 fn the_audit_trail_has_membership_entries_and_then_messages() {
     let (mut node, group) = founder(&Settings::default(), &[2]);
     node.publish(group, "hello");
-    node.command(group, Command::Exclude(vec![id(2)]));
+    node.command(group, Command::exclude(vec![id(2)]));
     let mut walk = EntryWalk::default();
     let mut last_kind =
         || walk.next_page(&node.engine.db, group).unwrap().pop().map(|info| info.kind);

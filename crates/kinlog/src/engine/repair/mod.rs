@@ -14,7 +14,9 @@ use std::time::Duration;
 use kinlog_core::{Access, Cause, GroupId, Step, Timeouts, Transition, Watcher};
 use rand::CryptoRng;
 
+use super::account::chores;
 use super::db::{Db, GroupRef, UNSETTLED_SINCE, loss};
+use super::peers::Now;
 use crate::types::{Error, Metrics};
 
 /// The timers of all groups.
@@ -77,10 +79,10 @@ impl Watchers {
         self.phase = Phase::Switched;
     }
 
-    /// Arms or disarms the timers of the groups that have `changed`, by what the planner now says.
+    /// Arms or disarms the timers of the groups that have `changed`, by the chores and the planner.
     pub(crate) fn update(
         &mut self,
-        now: Duration,
+        Now { elapsed: now, unix_millis }: Now,
         db: &Db,
         mut changed: BTreeSet<GroupId>,
         rng: &mut dyn CryptoRng,
@@ -93,19 +95,23 @@ impl Watchers {
         for id in changed {
             let mut watcher = self.armed.remove(&id).unwrap_or(Watcher::new(timeouts));
             let Some(group) = db.find(id) else { continue };
-            let step = group.next_step().filter(|_| !loss::is_incomplete(db, id));
+            let may_write = !loss::is_incomplete(db, id);
+            // If a card cannot be read, the repair meets that error too, and reports it.
+            let has_chore = may_write && !matches!(chores::next(db, group, unix_millis), Ok(None));
+            let step = group.next_step().filter(|_| may_write);
+            let is_owed = has_chore || step.is_some();
             let wrote_last = || {
                 let tips = group.membership_tips(&Access::Everything);
                 tips.iter().any(|tip| tip.author == db.me())
             };
-            let interrupted = phase == Phase::Starting && step.is_some() && wrote_last();
+            let interrupted = phase == Phase::Starting && is_owed && wrote_last();
             let members = group.member_count();
-            if let Some(transition) =
-                watcher.handle_plan(now, step.as_ref(), members, interrupted, rng)
-            {
-                self.record(group, transition);
-            }
-            if step.is_some() {
+            let transition = match has_chore {
+                true => watcher.arm(now, false, members, interrupted, rng),
+                false => watcher.handle_plan(now, step.as_ref(), members, interrupted, rng),
+            };
+            transition.into_iter().for_each(|transition| self.record(group, transition));
+            if is_owed {
                 self.armed.insert(id, watcher);
             }
         }

@@ -8,7 +8,7 @@ use crate::types::Settings;
 /// Alice, who has written an exclusion and no more, and Bob, who has heard of it.
 fn dangling(bobs: &Settings) -> (TestNode, TestNode, GroupId) {
     let (mut alice, group) = founder(&Settings::default(), &[2, 3]);
-    alice.command(group, Command::Exclude(vec![id(3)]));
+    alice.command(group, Command::exclude(vec![id(3)]));
     let mut bob = TestNode::open(2, bobs);
     bob.commit();
     bob.copy_from(&alice, group);

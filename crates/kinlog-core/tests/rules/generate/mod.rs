@@ -1,26 +1,36 @@
 //! Random histories: devices with partial views, restored backups, and writers that cheat.
 
+mod people;
+
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use kinlog_core::crypto::{EncryptedKey, EpochKey, Nonce};
 use kinlog_core::entry::{
     Body, EpochInit, Excluded, Extensions, Header, HistoryPolicy, ReAdd, RejectKey, Tip,
 };
 use kinlog_core::limits::CLOCK_GAP;
-use kinlog_core::{Access, Command, Entry, EntryId, EpochId, IdentityId, Role};
+use kinlog_core::{Access, Command, Entry, EntryId, EpochId, IdentityId, Keep, Role};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
+use crate::cheat::Cheat;
 use crate::forge::{LATER_KIND, exclusion, extension, pool, seat, undecryptable_message};
 use crate::peer::{Peer, Who, id, ids};
 
-/// How many identities a history can name.
-pub(crate) const IDENTITIES: Who = 7;
+/// How many identities a history of format 1 can name.
+const IDENTITIES: Who = 7;
 
 pub(crate) struct World {
     /// One device for each identity, then the restored backups.
     pub(crate) peers: Vec<Peer>,
+    /// How many identities have a device.
+    pub(crate) identities: Who,
+    /// It has every key, and every token that has been issued.
+    pub(crate) cheat: Cheat,
+    /// What the cheat has signed that was malformed, given its past.
+    pub(crate) refused: Vec<Entry>,
     rng: ChaCha8Rng,
 }
 
@@ -28,17 +38,17 @@ pub(crate) struct World {
 type Action = fn(&mut World, usize);
 
 impl World {
-    pub(crate) fn generate(seed: u64) -> Self {
+    /// A group that stays in format 1.
+    pub(crate) fn of_format_1(seed: u64) -> Self {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let policy = *[HistoryPolicy::Shared, HistoryPolicy::FromJoin].choose(&mut rng).unwrap();
         let mut alice = Peer::create_group(policy, rng.random());
         let admins = rng.random_range(1..5);
-        alice.begin(Command::AddAdmins(ids(1..admins))).unwrap();
-        alice.run(Command::Add(ids(admins..5))).unwrap();
+        alice.begin(Command::add_admins(ids(1..admins))).unwrap();
+        alice.run(Command::add(ids(admins..5))).unwrap();
         let peers = (0..IDENTITIES).map(|who| alice.copy(who)).collect();
-        let mut world = Self { peers, rng };
-
-        // Each history has its own mix, so that some are all duels and others all keys.
+        let cheat = Cheat::new([], 0);
+        let mut world = Self { peers, identities: IDENTITIES, cheat, refused: Vec::new(), rng };
         let actions: [(Action, u32); 11] = [
             (Self::sync, 10),
             (Self::run_command, 6),
@@ -52,13 +62,7 @@ impl World {
             (Self::forge_key, 4),
             (Self::forge_message, 2),
         ];
-        let mix =
-            actions.map(|(action, weight)| (action, weight * world.rng.random_range(0..4) + 1));
-        for _ in 0..world.rng.random_range(10..70) {
-            let (action, _) = *mix.choose_weighted(&mut world.rng, |(_, weight)| *weight).unwrap();
-            let peer = world.any_peer();
-            action(&mut world, peer);
-        }
+        world.play(&actions, 10..70);
         world
     }
 
@@ -67,6 +71,17 @@ impl World {
         let mut seen = BTreeSet::new();
         let all = self.peers.iter().flat_map(|peer| &peer.log);
         all.filter(|entry| seen.insert(entry.id())).cloned().collect()
+    }
+
+    /// Each history has its own mix of actions, so that some are all duels and others all keys.
+    fn play(&mut self, actions: &[(Action, u32)], steps: Range<usize>) {
+        let vary = |&(action, weight)| (action, weight * self.rng.random_range(0..4_u32) + 1);
+        let mix: Vec<(Action, u32)> = actions.iter().map(vary).collect();
+        for _ in 0..self.rng.random_range(steps) {
+            let (action, _) = *mix.choose_weighted(&mut self.rng, |(_, weight)| *weight).unwrap();
+            let peer = self.any_peer();
+            action(self, peer);
+        }
     }
 
     /// Receives all or part of what another device holds, and the tips of its message logs.
@@ -85,12 +100,12 @@ impl World {
     fn run_command(&mut self, peer: usize) {
         let targets = self.some_ids();
         let command = match self.rng.random_range(0..13) {
-            0 | 1 => Command::Add(targets),
-            2 => Command::AddAdmins(targets),
-            3 => Command::Promote(targets),
-            4 => Command::Demote(targets),
-            5..=7 => Command::Exclude(targets),
-            8 => Command::ExcludeKeepingMessages(targets),
+            0 | 1 => Command::add(targets),
+            2 => Command::add_admins(targets),
+            3 => Command::promote(targets),
+            4 => Command::demote(targets),
+            5..=7 => Command::exclude(targets),
+            8 => Command::Exclude(targets, Keep { messages: true, invitations: false }),
             9 => Command::Leave,
             10 => Command::SetReplicas(pool(targets)),
             _ => Command::Rotate,
@@ -125,7 +140,7 @@ impl World {
         let log = self.peers[peer].log.clone();
         let group = &self.peers[peer].group;
         let mut ring: Vec<_> =
-            (0..IDENTITIES).filter(|&who| group.role(&id(who)) == Some(Role::Admin)).collect();
+            (0..self.identities).filter(|&who| group.role(&id(who)) == Some(Role::Admin)).collect();
         ring.shuffle(&mut self.rng);
         ring.truncate(self.rng.random_range(2..=4));
         for (i, &who) in ring.iter().enumerate() {
@@ -137,7 +152,7 @@ impl World {
 
     /// Seats another admin, which at once revokes someone.
     fn seat_puppet(&mut self, admin: usize) {
-        let puppet = self.rng.random_range(0..IDENTITIES);
+        let puppet = self.rng.random_range(0..self.identities);
         self.sign_act(admin, &Body::AddMember(vec![seat(id(puppet), true)]));
         let log = self.peers[admin].log.clone();
         self.peers[usize::from(puppet)].pull(&log);
@@ -310,7 +325,7 @@ impl World {
     /// One identity or two, which may be the same.
     fn some_ids(&mut self) -> Vec<IdentityId> {
         let len = 1 + usize::from(self.rng.random_bool(0.3));
-        ids((0..len).map(|_| self.rng.random_range(0..IDENTITIES)))
+        ids((0..len).map(|_| self.rng.random_range(0..self.identities)))
     }
 }
 

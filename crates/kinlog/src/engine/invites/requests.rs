@@ -1,0 +1,131 @@
+//! Requests to join a group of format 2, which any member redeems and any replica keeps.
+//!
+//! A member admits at once a bearer who asks it directly. A replica cannot, so it stores the request and
+//! hands it to each member that it meets. Several may get it at about the same time, so they store it too,
+//! and their watchers admit the bearer after the usual random wait.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kinlog_core::invitation::TokenRefusal;
+use kinlog_core::sync::{Decision, LinkId, Petition, Room};
+use kinlog_core::{Announced, Command, GroupId, IdentityId, JoinRequest};
+
+use crate::engine::db::{ChangeSet, Db, loss, room};
+use crate::engine::peers::Peers;
+use crate::engine::writer::Writer;
+use crate::types::Error;
+
+/// How many requests a node keeps for one group. It keeps no more for an invitation than that has uses left.
+const GROUP_REQUESTS: usize = 1024;
+
+/// Hands a replica's requests to the members that are linked, once on each link.
+#[derive(Default)]
+pub(crate) struct Courier {
+    /// The requests that each link has been sent, by group and bearer.
+    sent: BTreeMap<LinkId, BTreeSet<(GroupId, IdentityId)>>,
+    /// The links that are owed nothing, until a request or a roster changes.
+    done: BTreeSet<LinkId>,
+}
+
+/// Answers a request from its own bearer. Its signatures are good.
+pub(crate) fn redeem(mut writer: Writer<'_>, request: &JoinRequest) -> Result<Decision, Error> {
+    let (id, me, now) = (request.claim.group, writer.db.me(), writer.host.unix_millis());
+    // Whoever has no token must not learn whether this node holds the group.
+    let Some(group) = writer.db.find(id).filter(|group| group.is_member_or_replica(&me)) else {
+        return Ok(Decision::Refused(TokenRefusal::Unknown));
+    };
+    let must_admit = match group.invites().judge(&request.claim, now) {
+        Ok(must_admit) => must_admit,
+        Err(refusal) => return Ok(Decision::Refused(refusal)),
+    };
+    if group.check_writer(me).is_err() || loss::is_incomplete(writer.db, id) {
+        return Ok(match must_admit {
+            false => Decision::Admitted,
+            true if group.is_replica(&me) && keep(writer.db, request, now)? => Decision::Held,
+            true => Decision::Refused(TokenRefusal::Unavailable),
+        });
+    }
+    if must_admit {
+        writer.command(id, &Command::Admit(Box::new(request.clone())), &Announced::new())?;
+        tracing::info!(group = %id, who = %request.claim.bearer.device(), "invitation redeemed");
+    }
+    writer.repair(id)?;
+    Ok(Decision::Admitted)
+}
+
+/// Stages a request that a peer has passed on, if that is a replica and this node a member.
+pub(crate) fn take_from_replica(
+    db: &mut Db,
+    peer: IdentityId,
+    request: &JoinRequest,
+    unix_millis: u64,
+) -> Result<(), Error> {
+    let is_wanted = db.find(request.claim.group).is_some_and(|group| {
+        group.is_replica(&peer)
+            && group.is_member(&db.me())
+            && group.invites().judge(&request.claim, unix_millis) == Ok(true)
+    });
+    if is_wanted { keep(db, request, unix_millis).map(drop) } else { Ok(()) }
+}
+
+/// Stages a request that a member would admit, and says whether there was room for it. Asking again writes
+/// nothing, so the holder of a token cannot make the log grow.
+fn keep(db: &mut Db, request: &JoinRequest, unix_millis: u64) -> Result<bool, Error> {
+    let (id, invite, bearer) =
+        (request.claim.group, request.claim.invite, request.claim.bearer.device());
+    db.drop_dead_requests(id, unix_millis)?;
+    if db.requests_in(id).any(|kept| kept.claim.bearer.device() == bearer) {
+        return Ok(true);
+    }
+    let uses_left =
+        db.group(id)?.invites().get(&invite, unix_millis).map_or(0, |it| it.uses - it.used);
+    let has_room = room::on_disk(db) == Room::Everything
+        && db.requests_in(id).count() < GROUP_REQUESTS
+        && db.requests_in(id).filter(|kept| kept.claim.invite == invite).count()
+            < uses_left as usize;
+    if has_room {
+        db.set_request(id, bearer, Some(request))?;
+        tracing::info!(group = %id, who = %bearer, "a request to join waits to be admitted");
+    }
+    Ok(has_room)
+}
+
+impl Courier {
+    pub(crate) fn handle_changes(&mut self, changes: &ChangeSet) {
+        if changes.groups().any(|(_, group)| group.membership || group.requests) {
+            self.done.clear();
+        }
+    }
+
+    /// Queues the requests that can go now. A member gets one only once it has said that it holds the
+    /// `invite`, without which it would drop the request.
+    pub(crate) fn poll(&mut self, db: &Db, peers: &mut Peers) {
+        if db.requests().is_empty() {
+            return *self = Self::default();
+        }
+        self.sent.retain(|&link, _| peers.has_link(link));
+        self.done.retain(|&link| peers.has_link(link));
+        for (link, peer) in
+            Vec::from_iter(peers.links().filter(|(link, _)| !self.done.contains(link)))
+        {
+            let sent = self.sent.entry(link).or_default();
+            let mut is_done = true;
+            for (&(id, bearer), request) in db.requests() {
+                let Some(group) = db.find(id) else { continue };
+                if !group.is_replica(&db.me())
+                    || !group.is_member(&peer)
+                    || sent.contains(&(id, bearer))
+                {
+                    continue;
+                }
+                if group.leads_to(&request.claim.invite, &peers.membership_tips(link, id)) {
+                    peers.petition(peer, Petition::Join(Box::new(request.clone())));
+                    sent.insert((id, bearer));
+                } else {
+                    is_done = false;
+                }
+            }
+            self.done.extend(is_done.then_some(link));
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Removes an account's devices from one group, in this device's own name or with the recovery key.
+//!
+//! The phrase is never stored, so a removal that it signs is written in every group during the call. If the
+//! call is interrupted, the person's devices finish the job in their own names, as a chore.
+
+use kinlog_core::crypto::{Identity, Secrets};
+use kinlog_core::{Announced, Card, Command, Format, GroupId, IdentityId, Keep, Refusal};
+
+use super::account::{AccountView, chores};
+use super::acks;
+use super::db::{GroupRef, loss};
+use super::writer::Writer;
+use crate::types::{AccountError, Error};
+
+/// One group's part in a removal or a recovery. Every method only stages.
+pub(crate) struct Remover<'a> {
+    pub(super) writer: Writer<'a>,
+    pub(super) group: GroupId,
+    pub(super) announced: Announced,
+}
+
+/// What a removal did in one group.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Removed {
+    /// The devices that were members, and are out.
+    pub(crate) devices: Vec<IdentityId>,
+    /// Whether the recovery key signed it, and is the person's id.
+    pub(crate) is_binding: bool,
+    pub(crate) withdrawn: u64,
+}
+
+impl Remover<'_> {
+    /// Removes those of the `named` devices that are this person's here, and whatever the account has
+    /// disowned with them. In format 1 there is nothing that it can do.
+    pub(crate) fn remove(
+        mut self,
+        named: &[IdentityId],
+        key: Option<&Identity>,
+    ) -> Result<Removed, Error> {
+        let me = self.writer.db.me();
+        let account = AccountView::of(self.writer.db).ok_or(AccountError::None)?;
+        let group = loss::complete_group(self.writer.db, self.group)?;
+        let key = key.filter(|key| group.people().recovered_by(&key.id()) == Some(key.id()));
+        let signer = key.map_or(me, Identity::id);
+        if group.format() < Format::V2 || (!group.is_account() && !group.people().can_sign(&signer))
+        {
+            return Ok(Removed::default());
+        }
+        let people = group.people();
+        let mut devices = chores::disowned(account, group, signer, named);
+        devices.extend(named.iter().filter(|id| people.person_of(id) == people.person_of(&signer)));
+        let Some(key) = key else {
+            let before = people.devices_of(&me);
+            let command = Command::RemoveDevices(devices, Keep::default());
+            let withdrawn = acks::outside_cut(&group, me, &command, &self.announced);
+            self.writer.command(self.group, &command, &self.announced)?;
+            return self.report(before, false, withdrawn);
+        };
+        devices.retain(|&device| device != me || named.contains(&me));
+        self.remove_named(key, devices)
+    }
+
+    /// Has a recovery key, which must be its person's id, remove some devices.
+    pub(crate) fn remove_named(
+        mut self,
+        key: &Identity,
+        devices: Vec<IdentityId>,
+    ) -> Result<Removed, Error> {
+        let before = self.held()?.people().devices_of(&key.id());
+        let withdrawn = self.remove_with(key, Some(devices))?;
+        self.report(before, true, withdrawn)
+    }
+
+    /// Removes all the other devices of the recovery key's person, and adds this one. Both entries share a
+    /// batch, since this device could not finish the job without the phrase.
+    pub(crate) fn recover(mut self, key: &Identity) -> Result<Removed, Error> {
+        let me = self.writer.db.me();
+        let people = loss::complete_group(self.writer.db, self.group)?.rules().people();
+        let person = people.recovered_by(&key.id()).ok_or(Refusal::NotMember)?;
+        if people.has_removed(&key.id(), &me, false) && !people.can_sign(&me) {
+            return Err(Refusal::RemovedDevice(me).into());
+        }
+        let before = people.devices_of(&key.id());
+        let withdrawn = self.remove_with(key, None)?;
+        let add = Command::AddDevices(None, vec![Card::first(key, self.writer.keys.identity())]);
+        self.writer.command_as(
+            &mut Secrets::new(key.clone()),
+            self.group,
+            &add,
+            &self.announced,
+        )?;
+        self.report(before, person == key.id(), withdrawn)
+    }
+
+    /// Returns how many entries that peers have announced it withdraws.
+    fn remove_with(
+        &mut self,
+        key: &Identity,
+        devices: Option<Vec<IdentityId>>,
+    ) -> Result<u64, Error> {
+        let command = Command::RemoveWithPhrase { holder: self.writer.db.me(), devices };
+        let withdrawn = acks::outside_cut(&*self.held()?, key.id(), &command, &self.announced);
+        let mut signer = Secrets::new(key.clone());
+        // A thief can seat more devices than one entry lists.
+        while self.writer.command_as(&mut signer, self.group, &command, &self.announced)? {}
+        Ok(withdrawn)
+    }
+
+    fn report(
+        &self,
+        mut devices: Vec<IdentityId>,
+        is_binding: bool,
+        withdrawn: u64,
+    ) -> Result<Removed, Error> {
+        let group = self.held()?;
+        devices.retain(|device| !group.is_member(device));
+        Ok(Removed { devices, is_binding, withdrawn })
+    }
+
+    fn held(&self) -> Result<GroupRef<'_>, Error> {
+        self.writer.db.group(self.group)
+    }
+}

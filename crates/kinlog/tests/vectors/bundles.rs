@@ -1,8 +1,11 @@
 //! `bundles.json`: whole bundles, each imported into real nodes.
 
+use std::collections::BTreeMap;
 use std::io::Cursor;
 
-use kinlog::{BundleError, Error, Group, Identity, Node, Role, Unreadable};
+use kinlog::{
+    BundleError, Error, Format, Group, Identity, IdentityId, MessageId, Node, Role, Unreadable,
+};
 use serde_json::{Value, json};
 
 use crate::device::STRANGER;
@@ -18,18 +21,23 @@ pub(crate) async fn state(group: &Group) -> Value {
         void.extend(page.iter().filter(|entry| entry.void).map(|entry| hex(entry.id.as_bytes())));
     }
     void.sort();
+    let status = group.status().await.unwrap();
     for member in group.roster().await.unwrap() {
         let role = match member.role {
             Role::Admin => "admin",
             Role::Member => "member",
+            Role::Reader => "reader",
             _ => "former",
         };
-        roster.push(json!({"identity": hex(member.id.as_bytes()), "role": role}));
+        let mut line = json!({"identity": hex(member.id.as_bytes()), "role": role});
+        if status.format >= Format::V2 {
+            line["person"] = hex(member.person.as_bytes()).into();
+        }
+        roster.push(line);
     }
-    let status = group.status().await.unwrap();
     json!({
         "group": hex(group.id().as_bytes()),
-        "name": group.name(),
+        "name": status.name,
         "roster": roster,
         "void": void,
         "preferred": status.epoch.map(|epoch| hex(epoch.as_bytes())),
@@ -42,9 +50,18 @@ pub(crate) async fn state(group: &Group) -> Value {
 /// The visible messages, in order, each with its body or the reason why it cannot be read.
 pub(crate) async fn messages(group: &Group) -> Value {
     let mut pages = group.messages();
-    let mut found = Vec::new();
+    let has_people = group.status().await.unwrap().format >= Format::V2;
+    let mut found = BTreeMap::new();
+    let describe = |id: MessageId, author: IdentityId, key: &str, value: &str| json!({"id": hex(id.as_bytes()), "author": hex(author.as_bytes()), key: value});
     while let Some(page) = pages.next_page().await.unwrap() {
-        found.extend(page.messages.iter().map(|one| (one.id, one.author, "body", hex(&one.body))));
+        for one in page.messages {
+            let mut message = describe(one.id, one.author, "body", &hex(&one.body));
+            if has_people {
+                message["person"] = hex(one.person.as_bytes()).into();
+                message["as_admin"] = one.as_admin.into();
+            }
+            found.insert(one.id, message);
+        }
         for one in page.unreadable {
             let reason = match one.reason {
                 Unreadable::KeyPending => "key-pending",
@@ -52,14 +69,10 @@ pub(crate) async fn messages(group: &Group) -> Value {
                 Unreadable::Garbled => "garbled",
                 _ => "unknown-kind",
             };
-            found.push((one.id, one.author, "unreadable", reason.into()));
+            found.insert(one.id, describe(one.id, one.author, "unreadable", reason));
         }
     }
-    found.sort();
-    let described = found.into_iter().map(|(id, author, key, value)| {
-        json!({"id": hex(id.as_bytes()), "author": hex(author.as_bytes()), key: value})
-    });
-    described.collect()
+    found.into_values().collect()
 }
 
 /// Imports a bundle into a new node, and returns the outcome and the messages that the node reads.

@@ -6,8 +6,9 @@ use kinlog_core::crypto::{Identity, Purpose, Secrets};
 use kinlog_core::entry::{Body, Header, HistoryPolicy, Tip, Verifier, sign_envelope};
 use kinlog_core::limits::READD_MEMBERS;
 use kinlog_core::{
-    Access, Announced, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Group, GroupId,
-    IdentityId, IndexError, Keyring, Malformed, MessageIndex, Proposal, Tips, cbor, plan,
+    Access, Announced, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Format, Founding,
+    Group, GroupId, IdentityId, IndexError, Keyring, LogTip, Malformed, MessageIndex, Proposal,
+    Role, Tips, cbor, plan,
 };
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -93,15 +94,19 @@ impl Device {
         }
     }
 
-    /// Alice in a settled group, with these admins and members.
+    /// Alice in a settled group of format 1, with these admins and members.
     pub(crate) fn found(policy: HistoryPolicy, seed: u64, admins: &[Who], members: &[Who]) -> Self {
         let mut alice = Self::new(ALICE, GroupId::from_bytes([0; 32]), seed);
-        let create = alice.compose(|author, _, _| author.create("book club", policy)).unwrap();
+        let create = alice.draft_create(&Founding::new(policy, Format::V1));
         alice.group = Group::new(create.group());
         alice.keep(create);
-        alice.begin(Command::AddAdmins(ids(admins)));
-        alice.call(Command::Add(ids(members)));
+        alice.begin(Command::add_admins(ids(admins)));
+        alice.call(Command::add(ids(members)));
         alice
+    }
+
+    pub(crate) fn draft_create(&mut self, founding: &Founding) -> Entry {
+        self.compose(|author, _, _| author.create("book club", founding)).unwrap()
     }
 
     /// A device of `who` that holds what this one does.
@@ -138,6 +143,13 @@ impl Device {
         }
     }
 
+    /// Whether a message entry that is held shows.
+    pub(crate) fn shows(&self, entry: &Entry) -> bool {
+        let found =
+            self.group.find_message(&entry.header().author, entry.tip(), &self.message_index);
+        self.group.shows(entry, found.unwrap().map(|place| place.branch))
+    }
+
     /// Composes the entry for a proposal, without adding it to the log.
     pub(crate) fn draft(&mut self, proposal: Proposal) -> Entry {
         let entry =
@@ -152,9 +164,14 @@ impl Device {
     /// Composes the next message entry, without adding it to the log. Returns `None` if no safe key
     /// is held.
     pub(crate) fn draft_messages(&mut self, texts: &[&str]) -> Option<Entry> {
+        self.draft_messages_as(Role::Member, texts)
+    }
+
+    pub(crate) fn draft_messages_as(&mut self, role: Role, texts: &[&str]) -> Option<Entry> {
         let epoch = self.keys.writing_epoch(&self.group)?;
         let bodies: Vec<_> = texts.iter().map(|text| text.as_bytes()).collect();
-        self.compose(|author, group, keys| author.publish(group, keys, epoch, &bodies)).ok()
+        self.compose(|author, group, keys| author.publish_as(role, group, keys, epoch, &bodies))
+            .ok()
     }
 
     pub(crate) fn publish(&mut self, texts: &[&str]) -> Option<Entry> {
@@ -192,7 +209,11 @@ impl Device {
             exporter: IdentityId,
             tips: Tips,
         }
-        let tips = self.group.tips(&Access::Everything);
+        let mut tips = self.group.tips(&Access::Everything);
+        if self.group.format() >= Format::V2 {
+            let mark = LogTip { author: self.log[0].header().author, tip: self.log[0].tip() };
+            tips.membership.insert(0, mark);
+        }
         cbor::encode(&Opening { group: self.group.id(), exporter: self.secrets.id(), tips })
     }
 

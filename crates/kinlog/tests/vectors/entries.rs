@@ -6,7 +6,7 @@ use kinlog_core::entry::{
     RejectKey, SeatRef, Tip,
 };
 use kinlog_core::{
-    Command, Entry, EntryId, EpochId, GroupId, IdentityId, Malformed, Proposal, cbor,
+    Command, Entry, EntryId, EpochId, Format, GroupId, IdentityId, Malformed, Proposal, cbor,
 };
 use serde_bytes::ByteBuf;
 use serde_json::{Value, json};
@@ -41,7 +41,7 @@ const RULES: [(&str, &str); 23] = [
     ("an epoch", "epoch"),
 ];
 
-fn name_of(fault: &Malformed) -> &'static str {
+pub(crate) fn name_of(fault: &Malformed) -> &'static str {
     match fault {
         Malformed::Encoding(_) => "encoding",
         Malformed::Version(_) => "version",
@@ -72,7 +72,7 @@ async fn each_entry_has_its_outcome() {
         assert_eq!(case["outcome"], outcome, "{}", case["name"]);
         if let Ok(entry) = found {
             assert_eq!(case["id"], hex(entry.id().as_bytes()));
-            assert_eq!(case["critical"], entry.needs_upgrade());
+            assert_eq!(case["critical"], entry.is_critical(Format::V1));
         }
     }
     for (_, name) in RULES {
@@ -89,7 +89,7 @@ impl Cases {
         if outcome == "valid" {
             let entry = verify(entry.to_vec()).expect(name);
             case["id"] = hex(entry.id().as_bytes()).into();
-            case["critical"] = entry.needs_upgrade().into();
+            case["critical"] = entry.is_critical(Format::V1).into();
         }
         self.0.push(case);
     }

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use kinlog::{
-    Address, Change, Confirmed, Event, EventKind, EventOptions, ExportOptions, Fault, Group,
-    Identity, InviteOptions, Node, Retry,
+    Address, Change, Confirmed, Event, EventKind, EventOptions, ExportOptions, Fault, Format,
+    Group, GroupOptions, Identity, InviteOptions, Node, Retry,
 };
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ async fn open_quietly(dir: &Path) -> Node {
     Node::builder(dir).watcher(false).auto_dial(false).open().await.unwrap()
 }
 
-fn copy_folder(from: &Path, to: &Path) {
+pub(crate) fn copy_folder(from: &Path, to: &Path) {
     for name in ["identity", "log"] {
         fs::copy(from.join(name), to.join(name)).unwrap();
     }
@@ -82,7 +82,7 @@ async fn describe(node: &Node) -> Value {
 #[tokio::test]
 async fn a_folder_and_a_bundle_of_format_1_open() {
     let fixture = in_repository(FORMAT_1);
-    if std::env::var_os("KINLOG_WRITE_FIXTURE").is_some() {
+    if std::env::var_os("KINLOG_WRITE_FIXTURE").is_some() && !fixture.exists() {
         make(&fixture).await;
     }
     let expected = read_json(&fixture.join("expected.json"));
@@ -144,10 +144,9 @@ async fn hand(group: &Group, to: &Node) -> Group {
     to.group(group.id()).await.unwrap()
 }
 
-/// Writes the fixture of a new format, with a record in every local table. It never replaces an
-/// existing fixture.
+/// How the fixture was written, with a record in each of the local tables 1 to 13. It is never replaced.
 async fn make(fixture: &Path) {
-    fs::create_dir(fixture.join("folder")).expect("a fixture is never regenerated");
+    fs::create_dir_all(fixture.join("folder")).unwrap();
     let scratch = tempfile::tempdir().unwrap();
     let home = scratch.path().join("alice");
     let device = async |who: Who| {
@@ -158,7 +157,8 @@ async fn make(fixture: &Path) {
     let bob = device(BOB).await;
     let dave = device(DAVE).await;
 
-    let group = alice.create_group("book club").await.unwrap();
+    let format_1 = GroupOptions::new().format(Format::V1);
+    let group = alice.create_group_with("book club", format_1).await.unwrap();
     group.add([id(BOB), id(CAROL)]).await.unwrap();
     group.publish_once("order 1", "before").await.unwrap();
     let early = group.export(Vec::new(), ExportOptions::new()).await.unwrap().0;

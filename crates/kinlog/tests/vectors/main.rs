@@ -2,7 +2,7 @@
 //! earlier releases in `tests/fixtures/`.
 //!
 //! `KINLOG_WRITE_VECTORS=1` rewrites the vectors from fixed seeds before they are read.
-//! `KINLOG_WRITE_FIXTURE=1` writes a fixture that does not exist yet.
+//! `KINLOG_WRITE_FIXTURE=1` rewrites the fixture of format 2, which is not frozen.
 
 mod beacons;
 mod bundles;
@@ -11,6 +11,7 @@ mod device;
 mod entries;
 mod files;
 mod fixtures;
+mod format_2;
 mod keys;
 mod stories;
 mod wire;

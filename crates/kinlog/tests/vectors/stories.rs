@@ -58,9 +58,9 @@ fn exclusion(policy: HistoryPolicy) -> Vec<u8> {
     let mut carol = alice.copy(CAROL);
     carol.publish(&["before"]);
     alice.pull(&carol.log);
-    alice.call(Command::Exclude(ids(&[CAROL])));
+    alice.call(Command::exclude(ids(&[CAROL])));
     alice.publish(&["after"]);
-    alice.call(Command::Add(ids(&[DAVE])));
+    alice.call(Command::add(ids(&[DAVE])));
     alice.publish(&["hello, Dave"]);
     let replicas = vec![(id(ERIN), "replica.example:7000".into())];
     alice.call(Command::SetReplicas(Pool { replicas, copies: 1 }));
@@ -70,7 +70,7 @@ fn exclusion(policy: HistoryPolicy) -> Vec<u8> {
 fn dangling() -> Vec<u8> {
     let mut alice = Device::found(HistoryPolicy::Shared, 4, &[], &[BOB, CAROL]);
     alice.publish(&["before"]);
-    alice.begin(Command::Exclude(ids(&[CAROL])));
+    alice.begin(Command::exclude(ids(&[CAROL])));
     alice.bundle(&[])
 }
 
@@ -81,10 +81,10 @@ fn duel() -> Vec<u8> {
     bob.publish(&["inside the cut"]);
     alice.pull(&bob.log);
     bob.publish(&["outside the cut"]);
-    alice.call(Command::Exclude(ids(&[BOB])));
+    alice.call(Command::exclude(ids(&[BOB])));
     alice.publish(&["Bob is out"]);
-    bob.call(Command::Exclude(ids(&[ALICE])));
-    bob.call(Command::Add(ids(&[DAVE])));
+    bob.call(Command::exclude(ids(&[ALICE])));
+    bob.call(Command::add(ids(&[DAVE])));
     let mut dave = bob.copy(DAVE);
     dave.publish(&["under a void seat"]);
     carol.pull(&dave.log);
@@ -98,10 +98,10 @@ fn overturned() -> Vec<u8> {
     let mut alice = Device::found(HistoryPolicy::Shared, 6, &[BOB], &[CAROL]);
     let mut bob = alice.copy(BOB);
     let mut carol = alice.copy(CAROL);
-    bob.call(Command::Exclude(ids(&[CAROL])));
+    bob.call(Command::exclude(ids(&[CAROL])));
     bob.publish(&["not meant for Carol"]);
     carol.publish(&["outside a void cut"]);
-    alice.call(Command::Demote(ids(&[BOB])));
+    alice.call(Command::demote(ids(&[BOB])));
     alice.pull(&bob.log);
     alice.pull(&carol.log);
     alice.call(Command::Repair);
@@ -117,7 +117,7 @@ fn forked_log(arrived: bool) -> Vec<u8> {
     restored.publish(&["first, from a backup"]);
     restored.publish(&["second, from a backup"]);
     alice.announced.insert(id(BOB), vec![LogTip { author: id(CAROL), tip }]);
-    alice.call(Command::Exclude(ids(&[CAROL])));
+    alice.call(Command::exclude(ids(&[CAROL])));
     alice.pull(&restored.log);
     alice.pull(&carol.log[..carol.log.len() - usize::from(!arrived)]);
     alice.bundle(&[])
@@ -140,7 +140,7 @@ fn forked_epochs() -> Vec<u8> {
 fn rejected() -> Vec<u8> {
     let mut alice = Device::found(HistoryPolicy::Shared, 9, &[], &[CAROL]);
     alice.garbles = Some(id(BOB));
-    alice.call(Command::Add(ids(&[BOB])));
+    alice.call(Command::add(ids(&[BOB])));
     alice.publish(&["Bob cannot read this yet"]);
     let mut bob = alice.copy(BOB);
     bob.step();
@@ -174,9 +174,9 @@ fn random(policy: HistoryPolicy, seed: u64) -> Vec<u8> {
         let actor = rng.random_range(0..devices.len());
         let device = &mut devices[actor];
         match rng.random_range(0..12) {
-            0..3 => device.begin(Command::Exclude(target)),
-            3 => device.begin(Command::Demote(target)),
-            4 | 5 => device.begin(Command::AddAdmins(target)),
+            0..3 => device.begin(Command::exclude(target)),
+            3 => device.begin(Command::demote(target)),
+            4 | 5 => device.begin(Command::add_admins(target)),
             6 => device.call(Command::Repair),
             7 | 8 => drop(device.publish(&["a word"])),
             _ => device.pull(&news),

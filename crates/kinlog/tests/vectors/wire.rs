@@ -3,7 +3,7 @@
 use kinlog_core::addresses::AddressRecord;
 use kinlog_core::crypto::Identity;
 use kinlog_core::entry::{HistoryPolicy, Verifier};
-use kinlog_core::invitation::{Token, TokenRefusal};
+use kinlog_core::invitation::{Token, TokenRefusal, TokenSecret};
 use kinlog_core::sync::frame::{
     Announce, EntryHash, Expand, Fingerprinter, LogWant, Message, Packer, Part, Range, Scope,
     Served, Summary, Want,
@@ -24,7 +24,7 @@ fn describe(token: &str) -> Value {
         "group": hex(token.group.as_bytes()),
         "issuer": hex(token.issuer.as_bytes()),
         "hosts": token.hosts,
-        "invitation_id": hex(token.secret.id().as_bytes()),
+        "invitation_id": hex(token.id().as_bytes()),
     })
 }
 
@@ -104,7 +104,8 @@ fn generate() -> Value {
     let group = alice.group.id();
     let tips = alice.group.membership_tips(&Access::Everything);
     let hosts: Vec<String> = vec!["alice.example:7000".into(), "[2001:db8::1]:7000".into()];
-    let token = Token::new(group, author, hosts.clone(), &mut ChaCha8Rng::seed_from_u64(2));
+    let secret = TokenSecret::random(&mut ChaCha8Rng::seed_from_u64(2));
+    let token = Token::new(group, author, hosts.clone(), secret, None);
     let mut packer = Packer::default();
     alice.log[..2].iter().for_each(|entry| packer.push(entry.bytes()));
     let packed = || ByteBuf::from(packer.bytes.clone());

@@ -4,17 +4,25 @@ import argparse
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import crypto
 from encoding import Refused, decode, fields, from_text, items, require, sized
-from entries import ENTRY_BYTES, Entry, Kind, read_entry, read_tip
+from entries import ENTRY_BYTES, Entry, read_entry, read_tip
 from epochs import Epochs, Keyring
-from history import History, dependencies
+from group import Group
+from history import dependencies
 from roster import Roster
+from showing import shows
 
 MAGIC = b"kinlog bundle\n"
 OPENING_BYTES = 32 << 20
+
+
+class Opening(NamedTuple):
+    group: bytes
+    exporter: bytes
+    has_mark: bool
 
 
 def split(data: bytes) -> tuple[bytes, list[bytes]]:
@@ -37,21 +45,21 @@ def split(data: bytes) -> tuple[bytes, list[bytes]]:
     require(version == 1, "newer-format" if version else "damaged")
     opening = frame(OPENING_BYTES)
     entries = list(iter(lambda: frame(ENTRY_BYTES), b""))
-    hashed, (_, exporter) = crypto.digest(data[:at]), read_opening(opening)
+    hashed, exporter = crypto.digest(data[:at]), read_opening(opening).exporter
     require(crypto.is_signed(exporter, crypto.BUNDLE_SIGNATURE, hashed, take(64)), "damaged")
     require(at == len(data), "damaged")
     return opening, entries
 
 
-def read_opening(data: bytes) -> tuple[bytes, bytes]:
-    """The group and the exporter."""
+def read_opening(data: bytes) -> Opening:
+    def tip_ids(logs: object) -> list[bytes]:
+        pairs = [fields(log, 2) for log in items(logs)]
+        return [read_tip(tip).id for author, tip in pairs if sized(author)]
+
     try:
         group, exporter, announcement = fields(decode(data, OPENING_BYTES), 3)
-        for logs in fields(announcement, 2):
-            for author, tip in (fields(log, 2) for log in items(logs)):
-                sized(author)
-                read_tip(tip)
-        return sized(group), sized(exporter)
+        membership, _ = map(tip_ids, fields(announcement, 2))
+        return Opening(sized(group), sized(exporter), membership[:1] == [group])
     except Refused as error:
         raise Refused("damaged") from error
 
@@ -59,7 +67,9 @@ def read_opening(data: bytes) -> tuple[bytes, bytes]:
 class Bundle:
     def __init__(self, data: bytes) -> None:
         opening, frames = split(data)
-        self.history, self.malformed = History(read_opening(opening)[0]), 0
+        self.opening, self.malformed = read_opening(opening), 0
+        self.group = Group(self.opening.group)
+        self.history = self.group.history
         waiting = []
         for frame in frames:
             try:
@@ -70,7 +80,7 @@ class Bundle:
                 self.malformed += 1
         while len(left := [entry for entry in waiting if self.must_wait(entry)]) < len(waiting):
             waiting = left
-        self.roster = Roster(self.history)
+        self.roster = Roster(self.group)
         self.epochs = Epochs(self.roster)
 
     def must_wait(self, entry: Entry) -> bool:
@@ -78,20 +88,24 @@ class Bundle:
         if not all(map(self.history.holds, dependencies(entry))):
             return True
         try:
-            self.history.take(entry)
+            self.group.take(entry)
         except Refused:
             self.malformed += 1
         return False
 
     def state(self) -> dict[str, Any]:
-        roster, epochs = self.roster, self.epochs
-        void = [act for act, stands in roster.stands.items() if not stands]
-        void += [entry for entry in self.history.messages.values() if not roster.shows(entry)]
-        return {
+        """The fields about people are there only if the group is in format 2."""
+        group, roster, epochs = self.group, self.roster, self.epochs
+        inert = {entry for entry, reading in group.readings.items() if reading.inert}
+        void = {act for act, stands in roster.stands.items() if not stands} | inert
+        void |= {entry for entry in self.history.messages.values() if not shows(roster, entry)}
+        state: dict[str, Any] = {
             "group": self.history.group.hex(),
-            "name": "".join(entry.body.name for entry in self.history.of_kind(Kind.CREATE)),
+            "name": roster.name(),
             "roster": [
-                {"identity": who.hex(), "role": roster.role(who)} for who in roster.everyone
+                {"identity": who.hex(), "role": roster.role(who).name.lower()}
+                | ({"person": person.hex()} if group.is_in_format_2 else {})
+                for who, person in roster.everyone().items()
             ],
             "void": sorted(entry.id.hex() for entry in void),
             "preferred": epochs.preferred.id.hex() if epochs.preferred else None,
@@ -99,19 +113,29 @@ class Bundle:
             "upgrade_needed": roster.needs_upgrade(),
             "digest": epochs.digest().hex(),
         }
+        if group.is_in_format_2:
+            state["inert"] = sorted(entry.id.hex() for entry in inert)
+            state["recovery_keys"] = sorted(key.hex() for key in roster.recovery_keys)
+            state["upgraded"] = any(roster.stands[entry] for entry in group.upgrades)
+        return state
 
-    def messages(self, seed: bytes) -> list[dict[str, str]]:
+    def messages(self, seed: bytes) -> list[dict[str, Any]]:
         keyring, found = Keyring(self.epochs, seed), []
-        for entry in filter(self.roster.shows, self.history.messages.values()):
+        for entry in self.history.messages.values():
+            if not shows(self.roster, entry):
+                continue
             assert entry.stamp
-            read = keyring.read(entry)
+            read, reading = keyring.read(entry), self.group.readings[entry]
             for position in range(entry.stamp.messages):
                 message_id = entry.stamp.clock.to_bytes(8) + entry.id + position.to_bytes(2)
-                message = {"id": message_id.hex(), "author": entry.author.hex()}
+                message: dict[str, Any] = {"id": message_id.hex(), "author": entry.author.hex()}
                 if isinstance(read, str):
-                    found.append(message | {"unreadable": read})
+                    message["unreadable"] = read
                 else:
-                    found.append(message | {"body": read[position].hex()})
+                    message["body"] = read[position].hex()
+                    if self.group.is_in_format_2:
+                        message |= {"person": reading.person.hex(), "as_admin": reading.as_admin}
+                found.append(message)
         return sorted(found, key=lambda message: message["id"])
 
 

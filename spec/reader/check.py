@@ -3,24 +3,21 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
 
 import cbor2
 from nacl.signing import SigningKey
 
+import check_format_2
 import crypto
-from bundle import Bundle, split
-from encoding import Refused, decode, from_text, require
+from bundle import Bundle
+from cards import token_from_text
+from encoding import Refused, from_text, require
 from entries import read_entry
-from frames import fingerprints, is_frame
-from history import History
+from frames import fingerprints
+from group import Group
 from shapes import SPEC, entry_fits, fits, records
+from vectors import Checks, attempt, check_bundles, check_frames, load, unhex
 
-# A name, what was found, and what was expected.
-Checks = Iterator[tuple[str, object, object]]
-
-TOKEN_BYTES = 620
 ID_BYTES = {"kinmsg": 42, "kinticket": 16}
 TABLES = [
     "owner",
@@ -45,20 +42,10 @@ TABLES = [
     "earlier-addresses",
     "avoided",
     "low-power",
+    "account",
+    "requests",
+    "old-peers",
 ]
-
-unhex = bytes.fromhex
-
-
-def load(name: str) -> Any:
-    return json.loads((SPEC / "vectors" / f"{name}.json").read_text("utf-8"))
-
-
-def attempt(read: Callable[..., object], *given: object) -> object:
-    try:
-        return read(*given)
-    except Refused:
-        return None
 
 
 def keys() -> Checks:
@@ -102,12 +89,14 @@ def entries() -> Checks:
     file = load("entries")
     held = [read_entry(unhex(entry)) for entry in file["held"]]
     for case in file["cases"]:
-        history, name, data = History(unhex(file["group"])), case.pop("name"), case.pop("entry")
+        group, name, data = Group(unhex(file["group"])), case.pop("name"), case.pop("entry")
         for entry in held:
-            history.take(entry)
+            group.take(entry)
         try:
-            history.take(entry := read_entry(unhex(data)))
-            found = {"outcome": "valid", "id": entry.id.hex(), "critical": entry.critical}
+            entry = read_entry(unhex(data))
+            group.take(entry)
+            critical = next(it.critical for e, it in group.readings.items() if e.id == entry.id)
+            found = {"outcome": "valid", "id": entry.id.hex(), "critical": critical}
         except Refused as fault:
             found = {"outcome": str(fault)}
         yield name, found, case
@@ -116,34 +105,19 @@ def entries() -> Checks:
 
 
 def bundles() -> Checks:
-    for case in load("bundles")["cases"]:
-        name, data = case["name"], unhex(case["bundle"])
-        try:
-            bundle = Bundle(data)
-        except Refused as fault:
-            yield name, {"outcome": str(fault)}, case["expect"]
-            continue
-        found = {"outcome": "sound", "malformed": bundle.malformed, "state": bundle.state()}
-        yield name, found, case["expect"]
-        for reader in case["readers"]:
-            yield f"{name}: messages", bundle.messages(unhex(reader["seed"])), reader["messages"]
-        opening, frames = split(data)
-        good = [frame for frame in frames if attempt(read_entry, frame)]
-        yield f"{name}: CDDL", fits("opening", opening) and all(map(entry_fits, good)), True
+    return check_bundles(load("bundles")["cases"])
 
 
-def describe_token(token: str) -> dict[str, object]:
-    data = from_text(token, "kininvite")
-    require(fits("token", data))
-    group, issuer, hosts, secret = decode(data, TOKEN_BYTES).values()
-    ids = {"group": group, "issuer": issuer, "invitation_id": crypto.invitation_id(secret)}
-    return {name: value.hex() for name, value in ids.items()} | {"hosts": hosts}
+def describe_token(text: str) -> dict[str, object]:
+    token = token_from_text(text)
+    require(fits("token", from_text(text, "kininvite")))
+    ids = {"group": token.group, "issuer": token.issuer, "invitation_id": token.invitation_id}
+    return {name: value.hex() for name, value in ids.items()} | {"hosts": token.hosts}
 
 
 def wire() -> Checks:
     file = load("wire")
-    for case in file["frames"]:
-        yield case["name"], bool(attempt(is_frame, unhex(case["frame"]))), case["valid"]
+    yield from check_frames(file["frames"])
     case = file["fingerprints"]
     nonces = [int(nonce, 16) for nonce in case["nonces"]]
     tips = [[unhex(tip) for tip in case[name]] for name in ("membership_tips", "message_tips")]
@@ -155,13 +129,16 @@ def wire() -> Checks:
 
 def fixtures() -> Checks:
     """Files that a real node wrote, which are the only examples of local records."""
-    fixture = SPEC.parent / "tests" / "fixtures" / "format-1"
-    expected = json.loads((fixture / "expected.json").read_text("utf-8"))
-    seed = from_text((fixture / "folder" / "identity").read_text("utf-8"), "kinsecret", 32)
-    bundle = Bundle((fixture / "group.bundle").read_bytes())
-    yield "state", bundle.state(), expected["state"]
-    yield "messages", bundle.messages(seed), expected["messages"]
-    logs = sorted(fixture.parent.glob("*/folder/log"))
+    fixtures = SPEC.parent / "tests" / "fixtures"
+    for fixture in fixtures / "format-1", fixtures / "format-2":
+        expected = json.loads((fixture / "expected.json").read_text("utf-8"))
+        seed = from_text((fixture / "folder" / "identity").read_text("utf-8"), "kinsecret", 32)
+        bundle = Bundle((fixture / "group.bundle").read_bytes())
+        state = bundle.state()
+        yield fixture.name, {part: state[part] for part in expected["state"]}, expected["state"]
+        yield f"{fixture.name}: messages", bundle.messages(seed), expected["messages"]
+        yield f"{fixture.name}: mark", bundle.opening.has_mark, bundle.group.is_in_format_2
+    logs = sorted(fixtures.glob("*/folder/log"))
     log = [record for path in logs for record in records(path.read_bytes())]
     yield "entries: CDDL", all(entry_fits(data) for kind, data in log if kind == 1), True
     local = [data for kind, data in log if kind == 2]
@@ -174,7 +151,7 @@ def fixtures() -> Checks:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--vectors-only", action="store_true", help="read nothing outside spec/")
-    suites = [keys, text, entries, bundles, wire]
+    suites = [keys, text, entries, bundles, wire, *check_format_2.SUITES]
     if not parser.parse_args().vectors_only:
         suites.append(fixtures)
     passed = failed = 0

@@ -1,6 +1,7 @@
 """Suite 1, as in cryptography.md."""
 
 import hashlib
+from functools import cache
 
 from blake3 import blake3
 from nacl import bindings
@@ -9,6 +10,10 @@ from nacl.signing import SigningKey, VerifyKey
 
 ENTRY_SIGNATURE = b"kinlog 1 entry signature"
 BUNDLE_SIGNATURE = b"kinlog 1 bundle signature"
+ENDORSEMENT_SIGNATURE = b"kinlog 2 card link signature"
+CONSENT_SIGNATURE = b"kinlog 2 card consent signature"
+REQUEST_SIGNATURE = b"kinlog 2 request signature"
+RECOVERY_SIGNATURE = b"kinlog 2 recovery signature"
 
 P = 2**255 - 19
 D = -121665 * pow(121666, -1, P) % P
@@ -34,6 +39,7 @@ def x_squared(y: int) -> int:
     return (y * y - 1) * pow(D * y * y + 1, -1, P) % P
 
 
+@cache
 def is_valid(identity: bytes) -> bool:
     """By hand, since libsodium refuses points outside the prime-order subgroup."""
     y = y_of(identity)
@@ -82,6 +88,10 @@ def application_key(key: bytes, epoch: bytes, label: bytes) -> bytes:
 
 def invitation_id(secret: bytes) -> bytes:
     return derive("kinlog 1 invitation id", secret)[:16]
+
+
+def invitation_key(secret: bytes) -> bytes:
+    return identity_of(derive("kinlog 2 invitation key", secret))
 
 
 def decrypt(key: bytes, nonce: bytes, data: bytes, associated: bytes = b"") -> bytes | None:

@@ -8,6 +8,10 @@ import cbor2
 
 T = TypeVar("T")
 DEPTH = 12
+QUOTES = "\"'`<>\u00ab\u00bb\u2039\u203a\u300c\u300d" + "".join(map(chr, range(0x2018, 0x2020)))
+INVISIBLE = "\u00ad\ufeff" + "".join(
+    map(chr, [*range(0x200B, 0x2010), *range(0x202A, 0x202F), *range(0x2060, 0x206A)])
+)
 
 
 class Refused(Exception):
@@ -84,11 +88,8 @@ def is_white_space(character: str) -> bool:
 
 
 def from_text(text: str, prefix: str, length: int | None = None) -> bytes:
-    padding = "\"'`<>\u00ab\u00bb\u2039\u203a\u300c\u300d\u00ad\ufeff"
-    for first, last in (0x2018, 0x201F), (0x200B, 0x200F), (0x202A, 0x202E), (0x2060, 0x2069):
-        padding += "".join(map(chr, range(first, last + 1)))
-    clean = "".join(c for c in text if not is_white_space(c) and c not in padding)
-    require(clean.isascii() and len(clean) <= 1023, "text")
+    clean = "".join(c for c in text if not is_white_space(c) and c not in QUOTES + INVISIBLE)
+    require(clean.isascii() and len(clean) <= 4096, "text")
     found, _, letters = clean.lower().rpartition("1")
     groups = [bech32.CHARSET.find(letter) for letter in letters]
     require(found == prefix and len(groups) >= 6 and -1 not in groups, "text")

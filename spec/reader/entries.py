@@ -1,4 +1,4 @@
-"""One entry, and the checks that need no other, as in entries.md."""
+"""One entry, and the faults that make it malformed on its own, as in entries.md."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -9,6 +9,9 @@ from encoding import decode, encode, exactly, fields, items, optional, require, 
 
 ENTRY_BYTES = 8 << 20
 HEADER_BYTES = 16 << 10
+NAME_BYTES = 256
+LISTED = 100_000
+CUT_TIPS = 16
 
 
 class Kind(IntEnum):
@@ -22,6 +25,42 @@ class Kind(IntEnum):
     REJECT_KEY = 7
     SET_REPLICAS = 8
     MERGE = 9
+    UPGRADE = 10
+    ADD_DEVICE = 11
+    REMOVE_DEVICE = 12
+    INVITE = 13
+    ADMIT = 14
+    REVOKE_INVITE = 15
+    RESTORE_MESSAGES = 16
+    SET_SETTINGS = 17
+
+
+class Ext(IntEnum):
+    FORMAT = 16
+    CARD = 17
+    ACCOUNT = 18
+    SEAT = 19
+    AS_ADMIN = 20
+    READER = 21
+    SEAT_ONLY = 22
+    CUTS = 23
+    KEEPS_INVITATIONS = 24
+
+
+class Extension(NamedTuple):
+    critical: bool
+    value: bytes
+
+
+Extensions = dict[int, Extension]
+
+
+class Item(NamedTuple):
+    """One of the list in an `add-member`."""
+
+    identity: bytes
+    admin: bool
+    extensions: Extensions
 
 
 class Tip(NamedTuple):
@@ -42,15 +81,15 @@ class EncryptedKey(NamedTuple):
 
 @dataclass
 class Body:
-    """What any kind says. Each fills in only its own fields."""
+    """What a kind up to 9 says. Each fills in only its own fields."""
 
-    critical: bool = False
+    extensions: Extensions = field(default_factory=dict)
+    suite: int = 1
     listed: list[bytes] = field(default_factory=list)
     epochs: list[bytes] = field(default_factory=list)
     name: str = ""
     from_join: bool = False
-    # Each seat given: whose it is, and whether it is an admin's.
-    seats: list[tuple[bytes, bool]] = field(default_factory=list)
+    items: list[Item] = field(default_factory=list)
     cuts: dict[bytes, list[Tip] | None] = field(default_factory=dict)
     commitment: bytes = b""
     nonce: bytes = b""
@@ -72,11 +111,13 @@ class Entry:
     seat: tuple[bytes, int] | None
     stamp: Stamp | None
     associated: bytes
-    critical: bool
+    marked_critical: bool
+    extensions: Extensions
+    payload: bytes
     body: Body
 
 
-def is_known(kind: int) -> bool:
+def is_of_format_1(kind: int) -> bool:
     return kind <= Kind.MERGE
 
 
@@ -91,7 +132,7 @@ def read_entry(data: bytes) -> Entry:
     named = (sized(payload_hash), uint(payload_length))
     require(named == (crypto.digest(payload), len(payload)), "payload")
 
-    body = read_body(Kind(kind), author, payload) if is_known(kind) else Body(critical=flag)
+    body = read_body(Kind(kind), author, payload) if is_of_format_1(kind) else Body()
     entry_id = crypto.digest(header_bytes)
     entry = Entry(
         id=entry_id,
@@ -104,7 +145,9 @@ def read_entry(data: bytes) -> Entry:
         seat=optional(seat, read_seat),
         stamp=optional(stamp, read_stamp),
         associated=encode(header | {11: bytes(32)}),
-        critical=is_critical(extensions) or body.critical,
+        marked_critical=flag,
+        extensions=read_extensions(extensions),
+        payload=payload,
         body=body,
     )
     require((kind == Kind.CREATE) == (group is None), "group-field")
@@ -121,15 +164,17 @@ def check_header(entry: Entry) -> None:
     require(not (founding and (entry.prev or entry.deps)), "create-past")
     require(len(entry.deps) <= 256, "tip-count")
     require(entry.deps == sorted(set(entry.deps)), "tip-order")
-    require(not (stamp and entry.deps), "message-tips")
-    require(not is_known(entry.kind) or (entry.kind == Kind.MESSAGE) == bool(stamp), "wrong-log")
+    if stamp and entry.deps:
+        require(Ext.SEAT in entry.extensions or Ext.AS_ADMIN in entry.extensions, "message-tips")
+    if is_of_format_1(entry.kind):
+        require((entry.kind == Kind.MESSAGE) == bool(stamp), "wrong-log")
     require(not stamp or 1 <= stamp.messages <= 1024, "message-count")
 
 
 def read_body(kind: Kind, author: bytes, payload: bytes) -> Body:
     value, extensions = items(decode(payload, ENTRY_BYTES), 2)
-    body = Body(critical=is_critical(extensions))
-    fewest, most = 0, 100_000
+    body = Body(extensions=read_extensions(extensions))
+    fewest, most = 0, LISTED
     match kind:
         case Kind.MESSAGE:
             nonce, ciphertext = fields(value, 2)
@@ -139,14 +184,12 @@ def read_body(kind: Kind, author: bytes, payload: bytes) -> Body:
             sized(salt, 24)
             body.name, body.from_join = exactly(str, name), uint(history, 1) == 1
             # An unknown suite only stops writers. Everything is still read by suite 1.
-            body.critical |= uint(suite, 16) != 1
-            body.seats = [(author, True)]
-            require(len(body.name.encode()) <= 256, "name-length")
+            body.suite = uint(suite, 16)
+            require(len(body.name.encode()) <= NAME_BYTES, "name-length")
         case Kind.ADD_MEMBER:
             for who, admin, more in (fields(seat, 3) for seat in items(value)):
-                body.seats.append((sized(who), exactly(bool, admin)))
-                body.critical |= is_critical(more)
-            body.listed, fewest = [who for who, _ in body.seats], 1
+                body.items.append(Item(sized(who), exactly(bool, admin), read_extensions(more)))
+            body.listed, fewest = [item.identity for item in body.items], 1
         case Kind.DEMOTE:
             body.listed, fewest = [sized(who) for who in items(value)], 1
         case Kind.EXCLUDE_MEMBER:
@@ -181,14 +224,11 @@ def read_body(kind: Kind, author: bytes, payload: bytes) -> Body:
     return body
 
 
-def is_critical(value: object) -> bool:
-    """Checks a map of extensions, and says whether any is marked critical."""
-    found = False
+def read_extensions(value: object) -> Extensions:
+    found = {}
     for number, extension in exactly(dict, value).items():
         critical, content = fields(extension, 2)
-        uint(number, 32)
-        exactly(bytes, content)
-        found |= exactly(bool, critical)
+        found[uint(number, 32)] = Extension(exactly(bool, critical), exactly(bytes, content))
     return found
 
 
@@ -208,7 +248,7 @@ def read_tip(value: Any) -> Tip:
 
 
 def read_cut(value: Any) -> list[Tip]:
-    require(len(items(value)) <= 16, "cut-length")
+    require(len(items(value)) <= CUT_TIPS, "cut-length")
     return [read_tip(tip) for tip in value]
 
 

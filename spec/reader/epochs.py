@@ -4,11 +4,14 @@ import crypto
 from encoding import Refused, decode, exactly, items
 from entries import ENTRY_BYTES, EncryptedKey, Entry, Kind
 from roster import Roster
+from seats import Role
+
+ROLE_BYTES = {Role.MEMBER: b"\0", Role.ADMIN: b"\1", Role.READER: b"\2"}
 
 
 class Epochs:
     def __init__(self, roster: Roster) -> None:
-        self.roster, self.history = roster, roster.history
+        self.roster, self.history = roster, roster.group.history
         self.all = self.history.of_kind(Kind.EPOCH_INIT)
         self.from_join = any(e.body.from_join for e in self.history.of_kind(Kind.CREATE))
         self.rejections = {
@@ -33,22 +36,21 @@ class Epochs:
 
     def entitled(self, k: Entry) -> set[bytes]:
         past = self.history.past[k]
-        return {s.identity for s in self.roster.live if not self.from_join or s.entry in past}
+        people = {s.person for s in self.roster.role_seats if not self.from_join or s.entry in past}
+        return {device for device, person in self.roster.members.items() if person in people}
 
     def missing(self, k: Entry) -> set[bytes]:
         return self.entitled(k) - self.served[k]
 
     def is_safe(self, k: Entry) -> bool:
-        enders = map(self.roster.enders, self.history.seats.values())
+        enders = map(self.roster.enders, self.roster.group.seats)
         named = {k.author}.union(*(e.body.listed for e in self.readds(k)))
-        return (
-            all(not some or some & self.history.past[k] for some in enders)
-            and named <= self.roster.members
-            and self.roster.members <= self.entitled(k)
-        )
+        return all(not some or some & self.history.past[k] for some in enders) and named <= set(
+            self.roster.members
+        ) <= self.entitled(k)
 
     def digest(self) -> bytes:
-        members = (who + bytes([who in self.roster.admins]) for who in sorted(self.roster.members))
+        members = (who + ROLE_BYTES[self.roster.role(who)] for who in sorted(self.roster.members))
         epoch = self.preferred.id if self.preferred else bytes(32)
         return crypto.derive("kinlog 1 state digest", self.history.group, epoch, *members)
 

@@ -4,7 +4,8 @@ import cbor2
 from blake3 import blake3
 
 import crypto
-from encoding import decode, require
+from cards import read_request
+from encoding import decode, require, sized
 from shapes import fits
 
 FRAME_BYTES = 9 << 20
@@ -12,7 +13,9 @@ FRAME_ENTRIES = 2048
 FRAME_RECORDS = 16
 RECORD_BYTES = 2656
 BATCH, OFFER, SUMMARY, EXPAND, ADDRESSES = 7, 9, 15, 16, 22
-LAST_CODE = 22
+JOIN, DECIDED, RECOVERABLE = 23, 25, 27
+LAST_CODE = 27
+LINK_GROUPS = 16_384
 
 
 def unpack(packed: bytes, most: int) -> list[bytes]:
@@ -46,7 +49,22 @@ def is_frame(data: bytes) -> bool:
     elif code == ADDRESSES:
         for record in unpack(fields[1], FRAME_RECORDS):
             check_record(record)
+    elif code == JOIN:
+        require(read_request(fields[0]).is_signed)
+    elif code == DECIDED:
+        require(fields[1] in (0, 1, *([2, refusal] for refusal in range(10))))
+    elif code == RECOVERABLE:
+        require(len(fields[0]) <= LINK_GROUPS)
     return True
+
+
+def recovery_key(frame: bytes, sender: bytes, receiver: bytes) -> bytes:
+    """The key for which the sender of a `Recover` has proved to the receiver that it acts."""
+    _, (_, proof) = decode(frame, FRAME_BYTES)
+    key, signature = proof.values()
+    hashed = crypto.derive("kinlog 2 recovery", sender, receiver)
+    require(crypto.is_signed(key, crypto.RECOVERY_SIGNATURE, hashed, signature))
+    return sized(key)
 
 
 def fingerprints(

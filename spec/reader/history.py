@@ -1,16 +1,7 @@
-"""A group's entries with their pasts, and the checks against those, as in entries.md."""
+"""A group's entries with their pasts, as in entries.md."""
 
-from typing import NamedTuple
-
-from encoding import Refused, require
-from entries import Entry, Kind, is_known
-
-
-class Seat(NamedTuple):
-    entry: Entry
-    place: int
-    identity: bytes
-    admin: bool
+from encoding import require
+from entries import Entry, Kind
 
 
 class History:
@@ -20,7 +11,6 @@ class History:
         self.messages: dict[bytes, Entry] = {}
         self.past: dict[Entry, set[Entry]] = {}
         self.depth: dict[Entry, int] = {}
-        self.seats: dict[tuple[bytes, int], Seat] = {}
 
     def holds(self, entry_id: bytes) -> bool:
         return entry_id in self.membership or entry_id in self.messages
@@ -28,54 +18,36 @@ class History:
     def of_kind(self, *kinds: Kind) -> list[Entry]:
         return [entry for entry in self.membership.values() if entry.kind in kinds]
 
-    def seat_of(self, entry: Entry) -> Seat:
-        """For any entry but `create`."""
-        if entry.seat not in self.seats or self.seats[entry.seat].identity != entry.author:
-            raise Refused("seat")
-        return self.seats[entry.seat]
+    def rank(self, entry: Entry) -> tuple[int, bytes]:
+        return self.depth[entry], entry.id
 
-    def seniority(self, seat: Seat) -> tuple[int, bytes, int]:
-        return self.depth[seat.entry], seat.entry.id, seat.place
-
-    def is_admins_act(self, entry: Entry) -> bool:
-        if entry.kind == Kind.EXCLUDE_MEMBER:
-            return entry.body.listed != [entry.author]
-        if not is_known(entry.kind):
-            return self.seat_of(entry).admin
-        return entry.kind in (Kind.ADD_MEMBER, Kind.DEMOTE, Kind.SET_REPLICAS)
-
-    def take(self, entry: Entry) -> None:
-        require(entry.group == self.group, "other-group")
-        if self.holds(entry.id):
-            return
-        if entry.stamp is None:
-            self.take_membership(entry)
-            return
-        self.seat_of(entry)
-        require(any(k.id == entry.stamp.epoch for k in self.of_kind(Kind.EPOCH_INIT)), "epoch")
-        require(follows(entry, self.messages), "missing-past")
-        self.messages[entry.id] = entry
-
-    def take_membership(self, entry: Entry) -> None:
-        require(all(dep in self.membership for dep in dependencies(entry)), "missing-past")
-        require(follows(entry, self.membership), "previous")
-        parents = {self.membership[dep] for dep in dependencies(entry)}
+    def check(self, entry: Entry) -> set[Entry]:
+        """Checks all but an entry's seat against its past, and returns its membership past."""
+        if entry.stamp and entry.seat:
+            named, epochs = [*entry.deps, entry.seat[0], entry.stamp.epoch], [entry.stamp.epoch]
+            require(entry.seat[0] in self.membership, "seat")
+            require(entry.stamp.epoch in self.membership, "epoch")
+            require(follows(entry, self.messages), "missing-past")
+        else:
+            named, epochs = dependencies(entry), entry.body.epochs
+        require(all(dep in self.membership for dep in named), "missing-past")
+        require(entry.stamp or follows(entry, self.membership), "previous")
+        parents = {self.membership[dep] for dep in named}
         past = parents.union(*(self.past[parent] for parent in parents))
-        if entry.kind != Kind.CREATE:
-            require(self.seat_of(entry).entry in past, "seat")
-            require(self.seat_of(entry).admin or not self.is_admins_act(entry), "admin-seat")
-        epochs = {earlier.id for earlier in past if earlier.kind == Kind.EPOCH_INIT}
-        require(epochs.issuperset(entry.body.epochs), "epoch")
+        require({k.id for k in past if k.kind == Kind.EPOCH_INIT}.issuperset(epochs), "epoch")
+        return past
 
-        self.membership[entry.id], self.past[entry] = entry, past
-        self.depth[entry] = 1 + max((self.depth[parent] for parent in parents), default=0)
-        for place, (identity, admin) in enumerate(entry.body.seats):
-            self.seats[entry.id, place] = Seat(entry, place, identity, admin)
+    def add(self, entry: Entry, past: set[Entry]) -> None:
+        if entry.stamp:
+            self.messages[entry.id] = entry
+        else:
+            self.membership[entry.id], self.past[entry] = entry, past
+            self.depth[entry] = 1 + max(map(self.depth.__getitem__, past), default=0)
 
 
 def dependencies(entry: Entry) -> list[bytes]:
-    named = [entry.seat[0], entry.stamp.epoch] if entry.stamp and entry.seat else entry.deps
-    return named + ([entry.prev] if entry.prev else [])
+    named = [entry.seat[0], entry.stamp.epoch] if entry.stamp and entry.seat else []
+    return named + entry.deps + ([entry.prev] if entry.prev else [])
 
 
 def follows(entry: Entry, held: dict[bytes, Entry]) -> bool:

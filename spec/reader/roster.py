@@ -1,51 +1,42 @@
-"""Verdicts, members, and which messages show, as in roster.md."""
+"""Verdicts and members, as in roster.md."""
 
-from entries import Entry, Kind, Tip
-from history import History, Seat
+from attacks import REVOCATIONS, attackers, bears_on, leaves, needs
+from entries import Entry, Kind
+from group import Group
+from seats import Role, Seat
 
 
 class Roster:
-    def __init__(self, history: History) -> None:
-        self.history = history
-        self.revocations = history.of_kind(Kind.EXCLUDE_MEMBER, Kind.DEMOTE)
-        held = history.membership.values()
-        acts = [e for e in held if e.kind == Kind.EXCLUDE_MEMBER or history.is_admins_act(e)]
-        self.attackers = {e: [x for x in self.revocations if self.attacks(x, e)] for e in acts}
-        self.stands = dict.fromkeys(history.of_kind(Kind.CREATE), True)
+    def __init__(self, group: Group) -> None:
+        self.group = group
+        acts = [entry for entry, reading in group.readings.items() if reading.is_act]
+        self.attackers = {act: attackers(group, act) for act in acts}
+        self.needs = {act: needs(group, act) for act in acts}
+        self.stands: dict[Entry, bool] = {}
         while undecided := [act for act in acts if act not in self.stands]:
             if not any([self.decide(act) for act in undecided]):
                 self.duel(undecided)
 
-        seats = sorted(history.seats.values(), key=history.seniority)
-        self.live = [seat for seat in seats if not self.enders(seat)]
-        self.members = {seat.identity for seat in self.live}
-        self.admins = {
-            seat.identity
-            for seat in self.live
-            if seat.admin and not self.bearing_on(seat, Kind.DEMOTE)
+        self.seats = sorted(group.seats, key=group.seniority)
+        live = [seat for seat in self.seats if not self.enders(seat)]
+        # The live role seats, and the role of each person who has one.
+        self.role_seats = [seat for seat in live if seat.role]
+        by_role = sorted(self.role_seats, key=self.present_role)
+        self.roles = {seat.person: self.present_role(seat) for seat in by_role}
+        # Each member and each live recovery key, with the person of its most senior device seat.
+        self.members = {
+            s.device: s.person for s in reversed(live) if s.device and s.person in self.roles
         }
-        self.everyone = list(dict.fromkeys(seat.identity for seat in seats))
-
-    def seating(self, entry: Entry) -> Entry:
-        return self.history.seat_of(entry).entry
-
-    def attacks(self, x: Entry, e: Entry) -> bool:
-        past = self.history.past
-        return (
-            x is not e
-            and e.author in x.body.listed
-            and x not in past[self.seating(e)]
-            and e not in past[x]
-            and (x.kind == Kind.EXCLUDE_MEMBER or self.history.is_admins_act(e))
-            and (x.author != e.author or x in past[e])
-        )
+        self.recovery_keys = {
+            s.holder: s.person for s in reversed(live) if s.holder and s.as_recovery_key
+        }
 
     def decide(self, act: Entry) -> bool:
-        seated = self.stands.get(self.seating(act))
+        needed = [self.stands.get(other) for other in self.needs[act]]
         against = [self.stands.get(x) for x in self.attackers[act]]
-        if seated is False or True in against:
+        if False in needed or True in against:
             self.stands[act] = False
-        elif seated and None not in against:
+        elif None not in needed + against:
             self.stands[act] = True
         return act in self.stands
 
@@ -54,62 +45,63 @@ class Roster:
             found, work = {start}, [start]
             while work:
                 act = work.pop()
-                for other in (*self.attackers[act], self.seating(act)):
+                for other in self.attackers[act] | self.needs[act]:
                     if other not in self.stands and other not in found:
                         found.add(other)
                         work.append(other)
             return found
 
-        def order(act: Entry) -> tuple[tuple[int, bytes, int], int, bytes]:
-            history = self.history
-            return history.seniority(history.seat_of(act)), history.depth[act], act.id
-
         # The smallest set that any act reaches is a component which no arrow leaves.
         component = min(map(reach, undecided), key=len)
-        winner = min((act for act in component if self.stands.get(self.seating(act))), key=order)
+        winner = self.winner([e for e in component if all(map(self.stands.get, self.needs[e]))])
         self.stands[winner] = True
         self.stands.update(dict.fromkeys(self.attackers[winner], False))
 
-    def bearing_on(self, seat: Seat, kind: Kind) -> list[Entry]:
-        return [
-            x
-            for x in self.revocations
-            if x.kind == kind
-            and self.stands[x]
-            and seat.identity in x.body.listed
-            and x not in self.history.past[seat.entry]
-        ]
+    def winner(self, contenders: list[Entry]) -> Entry:
+        seniority = self.group.seniority
+        under = {act: self.group.readings[act].under for act in contenders}
+        person = min((it.role_seat for it in under.values()), key=seniority).person
+        theirs = [act for act in contenders if under[act].role_seat.person == person]
+        senior = min((under[act].device_seat for act in theirs), key=seniority)
+        by_own_id = [act for act in theirs if under[act].device_seat.holder == person]
+        left = by_own_id or [act for act in theirs if under[act].device_seat is senior]
+        return min(left, key=lambda e: (seniority(under[e].role_seat), self.group.history.rank(e)))
+
+    def standing(self, *kinds: Kind) -> list[Entry]:
+        return [entry for entry in self.group.effective(*kinds) if self.stands[entry]]
+
+    def bearing_on(self, seat: Seat) -> list[Entry]:
+        return [x for x in self.standing(*REVOCATIONS) if bears_on(self.group, x, seat)]
 
     def enders(self, seat: Seat) -> set[Entry]:
-        enders, entry = set(self.bearing_on(seat, Kind.EXCLUDE_MEMBER)), seat.entry
-        while not self.stands[entry]:
-            enders.update(x for x in self.attackers[entry] if self.stands[x])
-            entry = self.seating(entry)
+        enders, void = {x for x in self.bearing_on(seat) if x.kind != Kind.DEMOTE}, {seat.entry}
+        while void := {act for act in void if not self.stands[act]}:
+            enders.update(x for act in void for x in self.attackers[act] if self.stands[x])
+            void = {needed for act in void for needed in self.needs[act]}
         return enders
 
-    def role(self, identity: bytes) -> str:
-        if identity in self.admins:
-            return "admin"
-        return "member" if identity in self.members else "former"
+    def present_role(self, seat: Seat) -> Role:
+        return min([seat.role, *(leaves(self.group, x) for x in self.bearing_on(seat))])
+
+    def role(self, device: bytes) -> Role:
+        return self.roles[self.members[device]] if device in self.members else Role.FORMER
+
+    def everyone(self) -> dict[bytes, bytes]:
+        """The members and the former members in the roster's order, each with its person."""
+        last = {seat.holder: seat.person for seat in self.seats if seat.holder}
+        keys = {key: person for key, person in self.recovery_keys.items() if person in self.roles}
+        people = last | keys | self.members
+        return {seat.device: people[seat.device] for seat in self.seats if seat.device}
+
+    def name(self) -> str:
+        settings = sorted(self.standing(Kind.SET_SETTINGS), key=self.group.history.rank)
+        names = [entry.body.name for entry in self.standing(Kind.CREATE)]
+        names += [name for e in settings if (name := self.group.content(e).name) is not None]
+        return names[-1] if names else ""
 
     def needs_upgrade(self) -> bool:
         return any(
-            stands and act.critical and (act.kind == Kind.CREATE or self.history.is_admins_act(act))
-            for act, stands in self.stands.items()
+            reading.critical and (reading.is_admins_act or act.kind == Kind.CREATE)
+            for act, reading in self.group.readings.items()
+            if self.stands.get(act) and not reading.content.request
         )
-
-    def shows(self, message: Entry) -> bool:
-        seat = self.history.seat_of(message)
-        cuts = [x.body.cuts[seat.identity] for x in self.bearing_on(seat, Kind.EXCLUDE_MEMBER)]
-        return self.stands[seat.entry] and all(
-            cut is None or any(self.is_inside(message, tip) for tip in cut) for cut in cuts
-        )
-
-    def is_inside(self, message: Entry, tip: Tip) -> bool:
-        """A tip is held only if its id, its seq and the log all match."""
-        entry = self.history.messages.get(tip.id)
-        if entry is None or (entry.author, entry.seq) != (message.author, tip.seq):
-            return (message.seq, message.id) == tip or message.seq < tip.seq
-        while entry.prev and entry.seq > message.seq:
-            entry = self.history.messages[entry.prev]
-        return entry is message

@@ -11,7 +11,7 @@ from blake3 import blake3
 
 import crypto
 from encoding import require
-from entries import Kind, is_known
+from entries import Ext, Kind, read_entry
 
 SPEC = Path(__file__).resolve().parent.parent
 
@@ -31,10 +31,29 @@ def fits(rule: str, data: bytes) -> bool:
 
 
 def entry_fits(data: bytes) -> bool:
+    """For an entry that is neither malformed nor inert."""
     header, _, payload = cbor2.loads(data)
-    kind = cbor2.loads(header)[1]
-    rule = Kind(kind).name.lower().replace("_", "-") + "-payload" if is_known(kind) else None
-    return fits("entry", data) and fits("header", header) and (not rule or fits(rule, payload))
+    entry = read_entry(data)
+    parts = [("entry", data), ("header", header)]
+    if entry.kind <= max(Kind) and (entry.kind == Kind.MESSAGE) == bool(entry.stamp):
+        parts.append((rule_name(Kind(entry.kind)) + "-payload", payload))
+    return all(fits(rule, part) for rule, part in parts)
+
+
+def extensions_fit(data: bytes) -> bool:
+    """For an entry that an honest writer made."""
+    entry = read_entry(data)
+    maps = [entry.extensions, entry.body.extensions, *(it.extensions for it in entry.body.items)]
+    return all(
+        fits(rule_name(known) + "-extension", extensions[known].value)
+        for extensions in maps
+        for known in (Ext.FORMAT, Ext.CARD, Ext.SEAT, Ext.CUTS)
+        if known in extensions
+    )
+
+
+def rule_name(number: Kind | Ext) -> str:
+    return number.name.lower().replace("_", "-")
 
 
 def records(log: bytes) -> Iterator[tuple[int, bytes]]:

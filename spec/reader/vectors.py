@@ -1,0 +1,61 @@
+"""What the checks of both formats share."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from bundle import Bundle, split
+from cards import read_request
+from encoding import Refused, decode
+from entries import ENTRY_BYTES, read_entry
+from frames import is_frame
+from invitations import answer
+from shapes import SPEC, entry_fits, extensions_fit, fits
+
+# A name, what was found, and what was expected.
+Checks = Iterator[tuple[str, object, object]]
+
+unhex = bytes.fromhex
+
+
+def load(name: str) -> Any:
+    return json.loads((SPEC / "vectors" / f"{name}.json").read_text("utf-8"))
+
+
+def attempt(read: Callable[..., object], *given: object) -> object:
+    try:
+        return read(*given)
+    except Refused:
+        return None
+
+
+def check_frames(cases: list[Any]) -> Checks:
+    for case in cases:
+        yield case["name"], bool(attempt(is_frame, unhex(case["frame"]))), case["valid"]
+
+
+def check_bundles(cases: list[Any]) -> Checks:
+    for case in cases:
+        name, data = case["name"], unhex(case["bundle"])
+        try:
+            bundle = Bundle(data)
+        except Refused as fault:
+            yield name, {"outcome": str(fault)}, case["expect"]
+            continue
+        found = {"outcome": "sound", "malformed": bundle.malformed, "state": bundle.state()}
+        yield name, found, case["expect"]
+        for reader in case["readers"]:
+            yield f"{name}: messages", bundle.messages(unhex(reader["seed"])), reader["messages"]
+        for number, asked in enumerate(case.get("requests", [])):
+            request = read_request(decode(unhex(asked["request"]), ENTRY_BYTES))
+            given = answer(bundle.roster, request, asked["now"])
+            yield f"{name}: request {number}", given, asked["answer"]
+        yield f"{name}: CDDL", bundle_fits(data), True
+        if bundle.group.is_in_format_2:
+            yield f"{name}: mark", bundle.opening.has_mark, True
+
+
+def bundle_fits(data: bytes) -> bool:
+    opening, frames = split(data)
+    good = [frame for frame in frames if attempt(read_entry, frame)]
+    return fits("opening", opening) and all(entry_fits(it) and extensions_fit(it) for it in good)

@@ -16,6 +16,7 @@ pub(super) const ALL: &[Listed] = &[
     ("leaving voids no concurrent act of the person's", leaving),
     ("two devices remove each other, and the senior one wins", duel_of_devices),
     ("a duel picks the person before the device", duel_of_people),
+    ("the key whose id the person has wins, under a junior device seat", own_id_wins),
     ("the phrase beats a stolen phone and its puppets", phrase_beats_thief),
     ("the phrase loses to a device whose id the person has", bare_id_beats_phrase),
     ("an account is recovered on a new device", recovered),
@@ -112,6 +113,17 @@ fn duel_of_people() -> Ending {
     story.void(BOB, exclude(ALICE));
     story.stands(ALICE_LAPTOP, exclude(BOB));
     (story, vec![(ALICE, Admin), (ALICE_LAPTOP, Admin)])
+}
+
+/// Bob's phone removes another person's device too, so it acts under the place of his promotion.
+fn own_id_wins() -> Ending {
+    let mut story = with_laptop();
+    story.openly(BOB, add_device(BOB, BOB_LAPTOP));
+    story.openly(ALICE, Command::promote(ids(&[BOB])));
+    story.void(BOB_LAPTOP, remove(BOB));
+    let both = ids(&[BOB_LAPTOP, ALICE_LAPTOP]);
+    story.stands(BOB, Command::RemoveDevices(both, KEEP_MESSAGES));
+    (story, vec![(ALICE, Admin), (BOB, Admin)])
 }
 
 /// The removal attacks the addition of Dave, whose exclusion of Alice needs that addition and attacks

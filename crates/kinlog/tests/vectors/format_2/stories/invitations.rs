@@ -13,6 +13,7 @@ pub(super) const ALL: &[Listed] = &[
     ("an invitation ends with its issuer's role or device", issuer_ends),
     ("a revoked invitation", revoked),
     ("which invitations an exclusion closes", closed),
+    ("an excluded account does not come back on another device", excluded_account),
     ("leaving closes nothing, and bars nobody", left),
     ("members who are apart exceed the uses", overused),
     ("a void admit uses an invitation up", used_in_vain),
@@ -96,6 +97,15 @@ fn closed() -> Ending {
     story.answers(request(&several, 1, bare(STRANGER)), "EndedByExclusion");
     story.answers(request(&later, 4, bare(CAROL)), "admit");
     (story, vec![(ALICE, Admin), (BOB, Member), (FRED, Member), (GINA, Member)])
+}
+
+fn excluded_account() -> Ending {
+    let mut story = Story::new();
+    story.openly(ALICE, add(&[carded(BOB)], Member));
+    let open = invite(&mut story, ALICE, 1, 1);
+    story.stands(ALICE, exclude(BOB));
+    story.answers(request(&open, 1, carded(BOB_LAPTOP)), "BearerExcluded");
+    (story, vec![(ALICE, Admin)])
 }
 
 fn left() -> Ending {

@@ -136,12 +136,12 @@ fn mixed_items() -> Ending {
 fn names() -> Ending {
     let mut story = Story::new();
     story.openly(ALICE, add(&[bare(BOB), bare(CAROL)], Admin));
-    story.stands(BOB, rename("Bob's first"));
-    story.stands(BOB, rename("the deepest that stands"));
+    story.stands(BOB, rename("Bob's, which the bundle has later"));
     for name in ["Carol's first", "Carol's second", "deeper, but void"] {
         story.void(CAROL, rename(name));
     }
-    story.stands(ALICE, rename("Alice's"));
+    story.stands(ALICE, rename("Alice's first"));
+    story.stands(ALICE, rename("the deepest that stands"));
     story.stands(ALICE, demote(CAROL));
     story.meet();
     let create = story.create();

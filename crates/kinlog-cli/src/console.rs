@@ -168,6 +168,23 @@ impl Console {
         self.write(&line.render(self.colours.out)).await
     }
 
+    /// Prints a line of a drawing, in black on white if the terminal takes colour.
+    pub(crate) async fn black_on_white(&mut self, line: &str) -> Outcome {
+        let line = text::escape_controls(line);
+        match self.colours.out {
+            true => self.write(&format!("\x1b[30;107m{line}\x1b[0m")).await,
+            false => self.write(&line).await,
+        }
+    }
+
+    /// Prints whole lines that hold a secret and no text of anyone else's, and leaves no copy in the
+    /// buffer. They have reached the caller's standard output when this returns.
+    pub(crate) async fn secret(&mut self, lines: &str) -> Outcome {
+        self.flush().await?;
+        let written = self.relay_out(lines.as_bytes()).await;
+        written.map_err(|error| Failure::writing("standard output", &error))
+    }
+
     /// Prints a line on standard error, after all that has been printed so far.
     pub(crate) async fn note(&mut self, line: impl AsRef<str>) {
         self.write_err(&text::without_secrets(line.as_ref()).into()).await;

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use kinlog::Error;
+use kinlog::{AccountError, Error, Refusal};
 
 pub(crate) const WRONG_USAGE: u8 = 2;
 
@@ -21,6 +21,8 @@ pub(crate) enum Failure {
     Usage(String),
     /// `status --check` found a group that is not settled, or a fault of the node.
     NotSettled,
+    /// `join` has left its request with a replica, and no member has answered it yet.
+    Pending,
     /// The reader of the output closed it, as `head` does. This is not an error.
     ClosedPipe,
     /// The command failed in the server, with this exit code. Its message has been printed.
@@ -55,6 +57,7 @@ impl Failure {
             Self::Failed { .. } | Self::Library(_) | Self::Reported | Self::Handover(_) => 1,
             Self::Usage(_) => WRONG_USAGE,
             Self::NotSettled => 3,
+            Self::Pending => 4,
             Self::Relayed(code) => *code,
         }
     }
@@ -78,10 +81,16 @@ pub(crate) fn describe(error: &Error) -> String {
     if is_damaged_log(error) {
         return format!("{error}: run `kinlog verify --salvage`");
     }
-    if matches!(error, Error::Incomplete(_)) {
-        return format!("{error} with `kinlog verify --accept-loss`");
-    }
-    error.to_string()
+    let commands = match error {
+        Error::Incomplete(_) => return format!("{error} with `kinlog verify --accept-loss`"),
+        Error::Account(AccountError::None) => "`kinlog account create`, `kinlog device join`",
+        Error::Refused(Refusal::ExcludesSelf) => "`kinlog leave`, `kinlog device remove`",
+        Error::Refused(Refusal::NeedsFormat2) => "`kinlog upgrade GROUP`",
+        Error::Refused(Refusal::NotADevice(_)) => "`kinlog account` prints it",
+        Error::Refused(Refusal::NotOwnDevice(_)) => "`kinlog device list`",
+        _ => return error.to_string(),
+    };
+    format!("{error} ({commands})")
 }
 
 /// Whether an error is about damage that `verify --salvage` can deal with.

@@ -1,6 +1,6 @@
 //! Reads the list of identities for `add --from-file`, as people and spreadsheets save one.
 //!
-//! An id is letters and digits, and has a checksum. So the separator, the quoting and the columns
+//! An id, like a card, is letters and digits, and has a checksum. So the separator, the quoting and the columns
 //! do not matter: each word is an id, a damaged id, or clearly something else. Anything that may
 //! have been meant as an id but cannot be read as one fails the whole list.
 //!
@@ -13,11 +13,11 @@
 
 use std::collections::HashSet;
 
-use kinlog::IdentityId;
+use kinlog::Newcomer;
 
 use crate::console::Limit;
 use crate::encoding::Transcoder;
-use crate::names::{looks_like_id, why_not_an_identity};
+use crate::names::{id_or_card, looks_like_id, why_not_an_identity};
 use crate::text::quoted;
 
 /// A list has room for the most identities in one call, in UTF-16 with other columns.
@@ -33,8 +33,8 @@ const HAS_NUL: &str = "it has NUL bytes, as UTF-32 and UTF-16 with no byte order
 
 #[derive(Debug, Default)]
 pub(crate) struct IdList {
-    /// In the file's order, each once.
-    pub(crate) ids: Vec<IdentityId>,
+    /// The ids and cards, in the file's order, each once.
+    pub(crate) ids: Vec<Newcomer>,
     /// The numbers of the lines that have text but gave no id, such as titles, headers and
     /// comments.
     pub(crate) skipped: Vec<usize>,
@@ -87,7 +87,10 @@ fn ids_in_text(text: &str) -> Result<IdList, String> {
             let advice = "fill it in, or start the line with #";
             return Err(format!("line {number}: {} has no id: {advice}", quoted(line.trim())));
         }
-        list.ids.extend(ids.into_iter().filter(|&id| seen.insert(id)));
+        list.ids.extend(
+            ids.into_iter()
+                .filter(|it| seen.insert((it.device(), matches!(it, Newcomer::Card(_))))),
+        );
     }
     if list.ids.is_empty() {
         return Err("it has no id: list what `kinlog id` prints on each device".to_owned());
@@ -95,9 +98,9 @@ fn ids_in_text(text: &str) -> Result<IdList, String> {
     Ok(list)
 }
 
-fn ids_in(line: &str) -> Result<Vec<IdentityId>, String> {
+fn ids_in(line: &str) -> Result<Vec<Newcomer>, String> {
     let words = line.split(|c: char| !c.is_alphanumeric()).filter(|word| looks_like_id(word));
-    words.map(|word| word.parse().map_err(|_| why_not_an_identity(word))).collect()
+    words.map(|word| id_or_card(word).ok_or_else(|| why_not_an_identity(word))).collect()
 }
 
 /// "# Bob" and "#kinid1…" are comments, but "#3" and "#N/A" are cells of a spreadsheet.
@@ -127,15 +130,18 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
-/// Counts how often `kinid` occurs, in any case, and with or without NUL bytes between its letters.
+/// Counts how often an id or a card starts, in any case, and with or without NUL bytes between its letters.
 fn count_id_prefixes(bytes: &[u8]) -> usize {
     let bytes: Vec<u8> = bytes.iter().copied().filter(|&byte| byte != 0).collect();
-    bytes.windows(5).filter(|window| window.eq_ignore_ascii_case(b"kinid")).count()
+    let count = |start: &[u8]| {
+        bytes.windows(start.len()).filter(|it| it.eq_ignore_ascii_case(start)).count()
+    };
+    count(b"kinid") + count(b"kincard")
 }
 
 #[cfg(test)]
 mod tests {
-    use kinlog::GroupId;
+    use kinlog::{GroupId, IdentityId};
 
     use super::*;
 
@@ -167,7 +173,11 @@ mod tests {
             let wide = units.flat_map(|unit| [wide(unit, ""), wide(unit, "\u{feff}")]);
             let wide = wide.filter(|bytes| bytes[0] >= 0xfe || !form.contains('#'));
             for bytes in wide.chain([form.clone().into_bytes()]) {
-                assert_eq!(parse(&bytes).map(|list| list.ids), Ok(ids().to_vec()), "{form}");
+                assert_eq!(
+                    parse(&bytes).map(|list| list.ids),
+                    Ok(ids().map(Newcomer::Id).to_vec()),
+                    "{form}"
+                );
             }
         }
     }
@@ -182,7 +192,7 @@ mod tests {
         let latin = [b"Zo\xeb\xa0", format!("{a}\n{b}").as_bytes()].concat();
         let appended = [format!("{a}\n").into_bytes(), utf16(format!("{b}\r\n"))].concat();
         for bytes in [latin, appended] {
-            assert_eq!(parse(&bytes).unwrap().ids, [a, b]);
+            assert_eq!(parse(&bytes).unwrap().ids, [a.into(), b.into()]);
         }
     }
 
@@ -192,7 +202,7 @@ mod tests {
         // One byte of 上 is that of a line feed, and one of the wide space is that of a zero.
         for comment in ["# 上", "# a上", "\u{3000}#", "\u{a0}#"] {
             let list = format!("{comment} {b}\r\n{a}\r\n");
-            assert_eq!(parse(&utf16(format!("\u{feff}{list}"))).unwrap().ids, [a]);
+            assert_eq!(parse(&utf16(format!("\u{feff}{list}"))).unwrap().ids, [a.into()]);
             assert_eq!(parse(&utf16(list)).unwrap_err(), HAS_NUL);
         }
     }
@@ -202,7 +212,7 @@ mod tests {
         let [a, b, _] = ids();
         for row in ["Ульяна,", "李上,", "Bob\u{3000}"] {
             let list = format!("Ann,{a}\r\n{row}{b}\r\n");
-            assert_eq!(parse(&utf16(format!("\u{feff}{list}"))).unwrap().ids, [a, b]);
+            assert_eq!(parse(&utf16(format!("\u{feff}{list}"))).unwrap().ids, [a.into(), b.into()]);
             assert_eq!(parse(&utf16(list)).unwrap_err(), HAS_NUL);
         }
     }
@@ -239,6 +249,6 @@ mod tests {
         assert!(fault(GroupId::from_bytes([1; 32]).to_string()).contains("the id of a group"));
         assert!(fault("Name,Id\n".to_owned()).contains("no id"));
         let list = parse(format!("Id\n{a}\n#{b}\nbob").as_bytes()).unwrap();
-        assert_eq!((list.ids, list.skipped), (vec![a], vec![1, 3, 4]));
+        assert_eq!((list.ids, list.skipped), (vec![a.into()], vec![1, 3, 4]));
     }
 }

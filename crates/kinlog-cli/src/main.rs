@@ -31,6 +31,7 @@ mod logging;
 mod metrics;
 mod names;
 mod node_command;
+mod phrase;
 mod platform;
 mod progress;
 mod replay;
@@ -42,6 +43,7 @@ mod task;
 mod text;
 mod watch;
 
+use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -118,7 +120,16 @@ fn explain_usage(error: &clap::Error) -> ExitCode {
     }
     let in_colour = ColourSupport::of_process().err;
     // The message quotes arguments, which may hold secrets or control characters.
-    for line in error.render().to_string().lines() {
+    let arguments = Vec::from_iter(env::args_os().map(|it| it.to_string_lossy().into_owned()));
+    let message = match phrase::is_among(&arguments) {
+        true => {
+            "error: a phrase never goes on the command line: give --phrase-file a file, or `-` \
+                 to type it, and clear it from the shell's history"
+                .to_owned()
+        }
+        false => error.render().to_string(),
+    };
+    for line in message.lines() {
         let _ = writeln!(io::stderr(), "{}", StyledLine::error(line).render(in_colour));
     }
     ExitCode::from(failure::WRONG_USAGE)

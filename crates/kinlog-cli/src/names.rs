@@ -1,19 +1,22 @@
 //! Turns the names that people type into ids, and ids into names for people to read.
 //!
-//! A WHO is an id or a contact's name. A GROUP is an id, a name, or an unambiguous prefix of
+//! A WHO is an id, a card or a contact's name. A GROUP is an id, a name, or an unambiguous prefix of
 //! either, and a whole name wins over a prefix. For example, with the groups "book" and "book
 //! club", `book` means the first, `book c` means the second, and `bo` is refused.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use kinlog::{Error, Group, GroupId, IdentityId, Node, Refusal};
+use kinlog::{Error, Group, GroupId, IdentityId, Newcomer, Node, Refusal};
 
 use crate::failure::{self, Failure, Outcome};
-use crate::text::{self, SECRET_PREFIX, TOKEN_PREFIX, quoted, short};
+use crate::text::{self, LINK_PREFIX, SECRET_PREFIX, TOKEN_PREFIX, quoted, short};
 
 const IDENTITY_PREFIX: &str = "kinid1";
 const GROUP_PREFIX: &str = "kingroup1";
-const KINDS: [(&str, &str); 9] = [
+const CARD_PREFIX: &str = "kincard1";
+const KINDS: [(&str, &str); 11] = [
+    (CARD_PREFIX, "a card"),
+    (LINK_PREFIX, "a link to an account"),
     (IDENTITY_PREFIX, "an identity"),
     (GROUP_PREFIX, "a group"),
     ("kinepoch1", "an epoch"),
@@ -29,13 +32,15 @@ const KINDS: [(&str, &str); 9] = [
 #[derive(Default)]
 pub(crate) struct Names {
     me: Option<IdentityId>,
+    account: Option<IdentityId>,
     by_id: HashMap<IdentityId, String>,
     by_name: HashMap<String, IdentityId>,
 }
 
 impl Names {
     pub(crate) async fn of(node: &Node) -> Outcome<Self> {
-        let mut names = Self { me: Some(node.id()), ..Self::default() };
+        let account = node.account().await?.map(|account| account.id());
+        let mut names = Self { me: Some(node.id()), account, ..Self::default() };
         for contact in node.contacts().await? {
             names.by_id.entry(contact.id).or_insert_with(|| contact.name.clone());
             names.by_name.insert(contact.name, contact.id);
@@ -43,10 +48,15 @@ impl Names {
         Ok(names)
     }
 
-    /// The identity that a WHO stands for.
+    /// The identity that a WHO stands for. A card stands for its device.
     pub(crate) fn resolve(&self, who: &str) -> Outcome<IdentityId> {
-        if let Some(id) = who.parse().ok().or_else(|| self.contact(who)) {
-            return Ok(id);
+        self.newcomer(who).map(|newcomer| newcomer.device())
+    }
+
+    /// The id or the card that a WHO stands for.
+    pub(crate) fn newcomer(&self, who: &str) -> Outcome<Newcomer> {
+        if let Some(found) = id_or_card(who).or_else(|| self.contact(who).map(Newcomer::Id)) {
+            return Ok(found);
         }
         if looks_like_id(who) {
             return Err(Failure::new(why_not_an_identity(who)));
@@ -63,6 +73,43 @@ impl Names {
         who.iter().map(|who| self.resolve(who)).collect()
     }
 
+    /// The identities by which a group knows some people. A card stands for its account if its device has
+    /// never been in the group.
+    pub(crate) async fn resolve_people(
+        &self,
+        group: &Group,
+        who: &[String],
+    ) -> Outcome<Vec<IdentityId>> {
+        let named = who.iter().map(|who| self.newcomer(who)).collect::<Outcome<Vec<_>>>()?;
+        let mut seated = HashSet::new();
+        if named.iter().any(|it| matches!(it, Newcomer::Card(_))) {
+            seated.extend(group.roster().await?.iter().map(|member| member.id));
+        }
+        let identity = |named: &Newcomer| match named {
+            Newcomer::Card(card) if !seated.contains(&card.device()) => card.account(),
+            other => other.device(),
+        };
+        Ok(named.iter().map(identity).collect())
+    }
+
+    /// As [`Names::resolve_all`], where no one group is meant. A card stands for both its device and its
+    /// account.
+    pub(crate) fn resolve_with_accounts(&self, who: &[String]) -> Outcome<Vec<IdentityId>> {
+        let mut ids = Vec::new();
+        for who in who {
+            match self.newcomer(who)? {
+                Newcomer::Card(card) => ids.extend([card.device(), card.account()]),
+                other => ids.push(other.device()),
+            }
+        }
+        Ok(ids)
+    }
+
+    /// Whether an identity is this device.
+    pub(crate) fn is_me(&self, id: IdentityId) -> bool {
+        Some(id) == self.me
+    }
+
     /// The identity of the contact with this name.
     pub(crate) fn contact(&self, name: &str) -> Option<IdentityId> {
         self.by_name.get(name.trim()).or_else(|| self.by_name.get(name)).copied()
@@ -73,9 +120,18 @@ impl Names {
         self.by_id.get(&id).map(String::as_str)
     }
 
-    /// "you", or a contact's name.
+    /// "you", "your account", or a contact's name.
     pub(crate) fn known(&self, id: IdentityId) -> Option<&str> {
-        if Some(id) == self.me { Some("you") } else { self.name(id) }
+        match Some(id) {
+            me if me == self.me => Some("you"),
+            account if account == self.account => Some("your account"),
+            _ => self.name(id),
+        }
+    }
+
+    /// Who wrote a message: the device if it has a name, and otherwise its person.
+    pub(crate) fn author(&self, device: IdentityId, person: IdentityId) -> String {
+        self.known(device).map_or_else(|| self.show(person), str::to_owned)
     }
 
     /// "you", a contact's name, or else a short id.
@@ -90,14 +146,17 @@ impl Names {
 
     /// The message for a library error, with a contact's name in place of the id that it is about.
     pub(crate) fn explain(&self, error: &Error) -> String {
-        use Refusal::{InvalidIdentity, NeverSeated, TargetNotMember};
+        use Refusal::*;
         let (Error::Stranger(id)
-        | Error::Refused(NeverSeated(id) | TargetNotMember(id) | InvalidIdentity(id))) = *error
+        | Error::Refused(
+            NeverSeated(id) | TargetNotMember(id) | InvalidIdentity(id) | NotADevice(id)
+            | NotOwnDevice(id) | LastDevice(id),
+        )) = *error
         else {
             return failure::describe(error);
         };
         let name = if Some(id) == self.me { Some("this identity") } else { self.name(id) };
-        let text = error.to_string();
+        let text = failure::describe(error);
         let id = id.to_string();
         text.replace(&id, name.unwrap_or(&id))
     }
@@ -175,6 +234,11 @@ pub(crate) fn ambiguous(wanted: &str, found: &[(GroupId, &str)]) -> Failure {
     }
 }
 
+/// Reads an identity's id or a card.
+pub(crate) fn id_or_card(text: &str) -> Option<Newcomer> {
+    text.parse().map(Newcomer::Id).or_else(|_| text.parse().map(Newcomer::Card)).ok()
+}
+
 /// Whether a text may have been meant as an id, of any kind and however damaged.
 pub(crate) fn looks_like_id(text: &str) -> bool {
     text.split(|c: char| !c.is_alphanumeric()).any(|word| {
@@ -197,6 +261,7 @@ pub(crate) fn looks_like_id(text: &str) -> bool {
 pub(crate) fn why_not_an_identity(text: &str) -> String {
     let fault = match kind_of(text) {
         Some((IDENTITY_PREFIX, _)) => "is mistyped or cut short: copy the id again".to_owned(),
+        Some((CARD_PREFIX, _)) => "is mistyped or cut short: copy all of the card again".to_owned(),
         Some((SECRET_PREFIX, _)) => {
             "is a secret key, which must stay on its device: use what `kinlog id` prints".to_owned()
         }

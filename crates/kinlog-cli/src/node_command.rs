@@ -19,7 +19,7 @@ use crate::folder::NodeFolder;
 use crate::lock::LockRetry;
 use crate::platform::StopSignals;
 use crate::socket::client::Client;
-use crate::{commands, follow, id_list, iroh, salvage};
+use crate::{commands, follow, id_list, iroh, phrase, salvage};
 
 /// A command that waits for peers cannot wait minutes for a dead replica to be replaced, so its
 /// node checks the replicas much more often than a `watch` does.
@@ -51,14 +51,22 @@ pub(crate) async fn run(
     {
         args.salvaged = salvage::run(folder, console).await?;
     }
-    let temp_file = open_files(&command, console).await?;
+    let (temp_file, mut signals) = match command.phrase_file() {
+        Some(path) => (None, phrase::open(path, console).await?),
+        None => (open_files(&command, console).await?, None),
+    };
     // A signal may end any other command at any moment. This one must first remove its temporary
     // file.
-    let mut signals = temp_file.as_ref().map(|_| StopSignals::listen()).transpose()?;
+    if temp_file.is_some() {
+        signals = Some(StopSignals::listen()?);
+    }
+    let unfinished = if temp_file.is_some() { "the file" } else { "the change" };
     let mut interrupted = async || match &mut signals {
         Some(signals) => {
             signals.received().await;
-            Failure::new("interrupted before the file was complete: run the command again")
+            Failure::new(format!(
+                "interrupted before {unfinished} was complete: run the command again"
+            ))
         }
         None => std::future::pending().await,
     };
@@ -93,7 +101,7 @@ async fn open_files(command: &NodeCommand, console: &mut Console) -> Outcome<Opt
         let mut input = open_input(path)?;
         let limit = match command {
             NodeCommand::Add(_) => Some(id_list::LIMIT),
-            NodeCommand::Join(_) => Some(Limit::TOKEN),
+            NodeCommand::Join(_) | NodeCommand::Device(_) => Some(Limit::TOKEN),
             _ => None,
         };
         if let Some(limit) = limit {

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 pub(crate) const SECRET_PREFIX: &str = "kinsecret1";
 pub(crate) const TOKEN_PREFIX: &str = "kininvite1";
+pub(crate) const LINK_PREFIX: &str = "kinlink1";
 
 /// Escapes every character that a terminal would act on, so the result is always one plain line.
 pub(crate) fn escape_controls(text: &str) -> Cow<'_, str> {
@@ -18,7 +19,7 @@ pub(crate) fn escape_controls(text: &str) -> Cow<'_, str> {
 /// Cuts every token and secret key down to its prefix, because errors quote arguments and may be
 /// logged.
 pub(crate) fn without_secrets(text: &str) -> String {
-    cut_after(TOKEN_PREFIX, &cut_after(SECRET_PREFIX, text))
+    cut_after(LINK_PREFIX, &cut_after(TOKEN_PREFIX, &cut_after(SECRET_PREFIX, text)))
 }
 
 /// One line of JSON that parses to exactly `value`, and has no character that a terminal would act
@@ -51,6 +52,11 @@ pub(crate) fn quoted(text: &str) -> String {
         Some((end, _)) => format!("\"{}…\"", &text[..end]),
         None => format!("\"{text}\""),
     }
+}
+
+/// Someone's text between quotes that it cannot close, for a line in which it could pose as a further field.
+pub(crate) fn strictly_quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
 /// The start of an id: enough to tell it from the others on a screen.
@@ -160,6 +166,7 @@ mod tests {
         let line = "'kininvite1qq7' or KININVITE1QQ7, from its `kininvite1`";
         assert_eq!(without_secrets(line), "'kininvite1…' or KININVITE1…, from its `kininvite1`");
         assert_eq!(without_secrets("kinsecret1qq7, KINSECRET1QQ7"), "kinsecret1…, KINSECRET1…");
+        assert_eq!(without_secrets("'kinlink1qq7'"), "'kinlink1…'");
     }
 
     #[test]

@@ -28,4 +28,7 @@ pub(crate) struct Replay {
     /// Stop after N entries
     #[arg(long, value_name = "N")]
     pub(crate) until: Option<u64>,
+    /// Print each entry as `log` does, in place of the status
+    #[arg(long)]
+    pub(crate) log: bool,
 }

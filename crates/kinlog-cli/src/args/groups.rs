@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
+use kinlog::Role;
 
-use super::help::{GROUP, WHO, example};
+use super::help::{GROUP, NO_SYNC, WAIT_CONFIRMED, WHO, example};
 use super::values;
 
 #[derive(Debug, Subcommand)]
@@ -16,7 +17,7 @@ pub(crate) enum Contact {
     Add {
         /// The name, which may not look like an id
         name: String,
-        /// What `kinlog id` prints on that device
+        /// What `kinlog id` prints on that device, a card, or an account's id
         id: String,
     },
     /// List the contacts
@@ -37,6 +38,27 @@ pub(crate) struct Create {
     /// What newcomers may read. It cannot be changed later
     #[arg(long, value_enum, default_value_t = History::Shared)]
     pub(crate) history: History,
+    /// The group's format. `upgrade` changes it from 1 to 2
+    #[arg(long, value_enum, default_value_t = GroupFormat::V2)]
+    pub(crate) format: GroupFormat,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum GroupFormat {
+    /// For members whose kinlog knows no other. Each device is a member of its own
+    #[value(name = "1")]
+    V1,
+    /// With accounts, readers, renaming, and invitations that any member redeems
+    #[value(name = "2")]
+    V2,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Rename {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    /// The new name, which is not secret
+    pub(crate) name: String,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -69,15 +91,44 @@ pub(crate) struct OnMember {
 }
 
 #[derive(Debug, Args)]
+pub(crate) struct Promote {
+    #[command(flatten)]
+    pub(crate) target: OnMember,
+    /// The new role
+    #[arg(long, value_name = "ROLE", default_value = "admin", value_parser = values::role(&["member", "admin"]))]
+    pub(crate) to: Role,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Demote {
+    #[command(flatten)]
+    pub(crate) target: OnMember,
+    /// The new role. A reader cannot publish
+    #[arg(long, value_name = "ROLE", default_value = "member", value_parser = values::role(&["reader", "member"]))]
+    pub(crate) to: Role,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct RestoreMessages {
+    #[arg(help = GROUP)]
+    pub(crate) group: String,
+    #[arg(help = WHO, required = true)]
+    pub(crate) who: Vec<String>,
+}
+
+#[derive(Debug, Args)]
 pub(crate) struct Add {
     #[arg(help = GROUP)]
     pub(crate) group: String,
     #[arg(help = WHO, required_unless_present = "from_file")]
     pub(crate) who: Vec<String>,
-    /// Make the newcomers admins
-    #[arg(long)]
+    /// The newcomers' role. A reader cannot publish [default: member]
+    #[arg(long, value_parser = values::role(&["reader", "member", "admin"]))]
+    pub(crate) role: Option<Role>,
+    /// The same as `--role admin`
+    #[arg(long, conflicts_with = "role")]
     pub(crate) admin: bool,
-    /// Add the ids in a list or a spreadsheet's export; `-` is standard input
+    /// Add the ids and cards in a list or a spreadsheet's export; `-` is standard input
     #[arg(long, value_name = "F")]
     pub(crate) from_file: Option<PathBuf>,
 }
@@ -92,6 +143,9 @@ pub(crate) struct Exclude {
     /// Exclude them from every group that you share with them. Give no GROUP
     #[arg(long)]
     pub(crate) all_groups: bool,
+    /// Remove only the devices that are named, for good, and leave their people in the group
+    #[arg(long, conflicts_with_all = ["all_groups", "keep_invitations"])]
+    pub(crate) device: bool,
     /// Write only the exclusion, and leave making the new key to a member's `watch` or `repair`
     #[arg(long)]
     pub(crate) defer: bool,
@@ -99,8 +153,11 @@ pub(crate) struct Exclude {
     /// withdrawn
     #[arg(long)]
     pub(crate) keep_messages: bool,
-    /// Do not first sync, for up to 3 s, with the members and replicas that this node can reach
+    /// Leave the invitations with several uses open. By default they end, since the excluded may
+    /// have a token
     #[arg(long)]
+    pub(crate) keep_invitations: bool,
+    #[arg(long, help = NO_SYNC)]
     pub(crate) no_sync: bool,
     #[arg(long, value_name = "D", value_parser = values::duration, help = WAIT_CONFIRMED)]
     pub(crate) wait_confirmed: Option<Duration>,
@@ -156,6 +213,9 @@ pub(crate) struct Publish {
     /// If a message was published here under KEY before, print its id and write nothing
     #[arg(long, value_name = "KEY", conflicts_with = "lines")]
     pub(crate) once: Option<OsString>,
+    /// Mark it as an admin's. Every peer withdraws it if you turn out not to have been one
+    #[arg(long, conflicts_with = "once")]
+    pub(crate) as_admin: bool,
     #[arg(long, value_name = "D", value_parser = values::duration, help = WAIT_CONFIRMED)]
     pub(crate) wait_confirmed: Option<Duration>,
 }
@@ -170,10 +230,9 @@ pub(crate) struct Read {
     /// Keep running, and print each new message as it comes
     #[arg(long)]
     pub(crate) follow: bool,
-    /// Print only the messages that were withdrawn when their author was excluded
+    /// Print only the messages that were withdrawn when their author was excluded or demoted
     #[arg(long)]
     pub(crate) withdrawn: bool,
 }
 
 const GROUP_OR_ALL: &str = "A group's name or id, or a prefix of either [default: every group]";
-const WAIT_CONFIRMED: &str = "Wait up to D for other peers to hold it, and exit 1 if they do not";

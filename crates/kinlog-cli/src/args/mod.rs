@@ -7,6 +7,7 @@ mod graph;
 mod groups;
 mod help;
 mod net;
+mod people;
 mod sim;
 mod values;
 
@@ -21,13 +22,15 @@ pub(crate) use self::events::{Ack, Consumers, ConsumersAction, Events, Holders, 
 pub(crate) use self::files::{Backup, Export, Import};
 pub(crate) use self::graph::{Graph, GraphFormat};
 pub(crate) use self::groups::{
-    Add, Contact, Create, Exclude, Forget, Groups, History, Members, OnGroup, OnMember, Publish,
-    Read, Repair, Status,
+    Add, Contact, Create, Demote, Exclude, Forget, GroupFormat, Groups, History, Members, OnGroup,
+    OnMember, Promote, Publish, Read, Rename, Repair, RestoreMessages, Status,
 };
 use self::help::example;
 pub(crate) use self::net::{
-    Invite, InviteAction, Join, Peers, PeersAction, Policy, PolicyFlags, Replicas, SyncWith, Watch,
+    Invite, InviteAction, Join, Peers, PeersAction, Policy, PolicyFlags, Pool, Replicas, SyncWith,
+    TokenText, Watch,
 };
+pub(crate) use self::people::{Account, AccountAction, Device, Recover, RemoveDevices};
 pub(crate) use self::sim::Sim;
 
 /// Encrypted peer-to-peer groups, in which any member can finish an interrupted exclusion
@@ -48,10 +51,11 @@ pub(crate) struct Cli {
 }
 
 const OVERVIEW: &str = "\
-GROUP is a name, an id or an unambiguous prefix of either. WHO is an id or a contact's name.
+GROUP is a name, an id or an unambiguous prefix of either. WHO is an id, a card or a contact.
 ADDRESS is ID@HOST:PORT. While `watch` runs, the other commands on its folder go through it.
 A group is settled when a key that nobody outside the group has is encrypted for every member.
-Exit codes: 0 done, 1 refused or failed, 2 wrong usage, 3 not settled (`status --check`).
+Exit codes: 0 done, 1 refused or failed, 2 wrong usage, 3 not settled (`status --check`),
+4 waiting for a member (`join`).
 
 Example:
   kinlog create 'book club'
@@ -95,31 +99,49 @@ pub(crate) enum NodeCommand {
     /// Print the id by which others add this device
     #[command(after_help = example("id"))]
     Id,
+    /// Show this device's account and card. An account makes several devices one person
+    #[command(after_help = example("account create"))]
+    Account(Account),
+    /// Link, list or remove the devices of your account
+    #[command(subcommand, after_help = example("device invite --qr"))]
+    Device(Device),
+    /// Replace all of an account's devices with this one, by its recovery phrase
+    #[command(after_help = example("recover --phrase-file - --peer kinid1...@example.org:7400"))]
+    Recover(Recover),
     /// Keep local names for identities
     #[command(subcommand, after_help = example("contact add bob kinid1..."))]
     Contact(Contact),
     /// Create a group, with this identity as its admin
     #[command(after_help = example("create 'book club' --history from-join"))]
     Create(Create),
+    /// Give a group another name
+    #[command(after_help = example("rename 'book club' 'Friday readers'"))]
+    Rename(Rename),
+    /// Change a group to format 2, for good. Members with an older kinlog then stop writing
+    #[command(after_help = example("upgrade 'book club'"))]
+    Upgrade(OnGroup),
     /// List the groups that this identity is a member or a replica of
     #[command(after_help = example("groups --excluded"))]
     Groups(Groups),
     /// Add members, and give them the group's key
     #[command(after_help = example("add 'book club' bob carol --from-file readers.csv"))]
     Add(Add),
-    /// Exclude members, and give those who remain a new key
+    /// Exclude people with all their devices, and give those who remain a new key
     #[command(after_help = example("exclude 'book club' carol\n  kinlog exclude --all-groups old-phone"))]
     #[command(
         override_usage = "kinlog exclude [OPTIONS] <GROUP> <WHO>...\n       kinlog exclude [OPTIONS] --all-groups <WHO>..."
     )]
     Exclude(Exclude),
-    /// Make a member an admin
+    /// Make someone an admin, or a reader a member
     #[command(after_help = example("promote 'book club' bob"))]
-    Promote(OnMember),
-    /// Make an admin a plain member
+    Promote(Promote),
+    /// Make an admin a plain member, or anyone a reader
     #[command(after_help = example("demote 'book club' bob"))]
-    Demote(OnMember),
-    /// Leave a group
+    Demote(Demote),
+    /// Bring back the messages that an exclusion, a removal or a demotion has withdrawn
+    #[command(after_help = example("restore-messages 'book club' carol"))]
+    RestoreMessages(RestoreMessages),
+    /// Leave a group, with all your devices
     #[command(after_help = example("leave 'book club'"))]
     Leave(OnGroup),
     /// Erase a group that you have left, or were excluded from
@@ -167,7 +189,7 @@ pub(crate) enum NodeCommand {
     /// Show or change whose groups the running `watch` joins, or keeps as a replica
     #[command(after_help = example("policy --replica-for alice"))]
     Policy(Policy),
-    /// Print a token with which a newcomer joins. It needs `watch --listen` running
+    /// Print a token with which a newcomer joins, through any member or replica
     #[command(after_help = example("invite 'book club' --expires 2d --uses 5"))]
     Invite(Invite),
     /// Join a group with a token, and fetch its history
@@ -230,7 +252,14 @@ impl NodeCommand {
 
     /// Whether its whole purpose is to store what peers send, so that a read-only folder is of no use.
     pub(crate) fn fetches_entries(&self) -> bool {
-        matches!(self, Self::Sync(_) | Self::Join(_) | Self::Accept(_))
+        matches!(
+            self,
+            Self::Sync(_)
+                | Self::Join(_)
+                | Self::Accept(_)
+                | Self::Recover(_)
+                | Self::Device(Device::Join(_))
+        )
     }
 
     /// The long task that it starts in the node, if any, for the progress bar.
@@ -238,7 +267,7 @@ impl NodeCommand {
         match self {
             Self::Import(_) => Some(Task::Import),
             Self::Export(_) => Some(Task::Export),
-            Self::Join(_) | Self::Accept(_) => Some(Task::Join),
+            Self::Join(_) | Self::Accept(_) | Self::Device(Device::Join(_)) => Some(Task::Join),
             Self::Verify(_) => Some(Task::Verify),
             Self::Forget(_) => Some(Task::Forget),
             _ => None,
@@ -252,7 +281,18 @@ impl NodeCommand {
             Self::Export(export) => export.since.as_deref(),
             Self::Import(import) => Some(&import.file),
             Self::Publish(publish) if publish.lines => Some(Path::new("-")),
-            Self::Join(join) if join.reads_input() => Some(Path::new("-")),
+            Self::Join(Join { token, .. }) | Self::Device(Device::Join(token)) => {
+                token.reads_input().then_some(Path::new("-"))
+            }
+            _ => self.phrase_file(),
+        }
+    }
+
+    /// The file that it reads, if that holds a recovery phrase.
+    pub(crate) fn phrase_file(&self) -> Option<&Path> {
+        match self {
+            Self::Recover(recover) => Some(&recover.phrase_file),
+            Self::Device(Device::Remove(remove)) => remove.phrase_file.as_deref(),
             _ => None,
         }
     }

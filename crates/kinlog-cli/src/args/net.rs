@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand};
-use kinlog::{Address, IdentityId};
+use kinlog::{Address, IdentityId, Role};
 
-use super::help::{GROUP, WHO, example};
+use super::help::{GROUP, QR, WHO, example};
 use super::values;
 use crate::iroh;
 
@@ -94,8 +94,14 @@ pub(crate) struct Policy {
 pub(crate) struct Replicas {
     #[arg(help = GROUP)]
     pub(crate) group: String,
-    /// Replace the group's pool of replicas with these: each is the ID@HOST:PORT of a replica's
-    /// `watch`
+    #[command(flatten)]
+    pub(crate) pool: Pool,
+}
+
+/// A change to a pool of replicas, or none.
+#[derive(Debug, Args)]
+pub(crate) struct Pool {
+    /// Replace the pool of replicas with these: each is the ID@HOST:PORT of a replica's `watch`
     #[arg(long, value_name = "ADDRESS", num_args = 1.., requires = "copies", value_parser = address)]
     pub(crate) set: Vec<Address>,
     /// How many of them each member stays connected to
@@ -141,14 +147,19 @@ pub(crate) struct Invite {
     /// How long the token lasts, such as 2h [default: 7d]
     #[arg(long, value_name = "D", value_parser = lifetime)]
     pub(crate) expires: Option<Duration>,
-    /// How many identities it admits [default: 1]
+    /// How many people it admits [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub(crate) uses: Option<u32>,
+    /// The role that it gives. A reader cannot publish [default: member]
+    #[arg(long, value_parser = values::role(&["reader", "member"]))]
+    pub(crate) role: Option<Role>,
+    #[arg(long, help = QR)]
+    pub(crate) qr: bool,
 }
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum InviteAction {
-    /// List the invitations to a group that this node has made
+    /// List a group's invitations, whichever admin made them
     #[command(after_help = example("invite list 'book club'"))]
     List {
         #[arg(help = GROUP)]
@@ -164,7 +175,16 @@ pub(crate) enum InviteAction {
 
 #[derive(Debug, Args)]
 pub(crate) struct Join {
-    /// What `invite` printed, in pieces if it was wrapped; `-` is standard input
+    #[command(flatten)]
+    pub(crate) token: TokenText,
+    /// Also ask this member or replica, besides those that the token names. It can be repeated
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    pub(crate) peer: Vec<Address>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct TokenText {
+    /// The token, in pieces if it was wrapped; `-` is standard input
     #[arg(required = true)]
     pub(crate) token: Vec<String>,
 }
@@ -172,13 +192,13 @@ pub(crate) struct Join {
 const ACCEPT_FROM: &str =
     "Join at once the groups that these ids or contacts offer, or add this identity to";
 
-impl Join {
+impl TokenText {
     pub(crate) fn reads_input(&self) -> bool {
         self.token == ["-"]
     }
 }
 
-fn address(text: &str) -> Result<Address, String> {
+pub(super) fn address(text: &str) -> Result<Address, String> {
     let address = text.parse::<Address>().map_err(|error| error.to_string())?;
     iroh::check_built_for(&address).map(|()| address)
 }

@@ -1,6 +1,9 @@
-//! Parses durations and sizes, such as `30s` and `2GiB`.
+//! Parses durations, sizes and roles, such as `30s`, `2GiB` and `reader`.
 
 use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use kinlog::Role;
 
 const SHORTEST: Duration = Duration::from_millis(10);
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -36,6 +39,15 @@ pub(super) fn bytes(text: &str) -> Result<u64, &'static str> {
     let digits: u64 = format!("{whole}{fraction}").parse().map_err(|_| EXPECTED)?;
     let divisor = 10u128.checked_pow(fraction.len() as u32).ok_or(EXPECTED)?;
     u64::try_from(u128::from(digits) * scale / divisor).map_err(|_| "that is too many bytes")
+}
+
+/// One of the roles with these names.
+pub(super) fn role(names: &'static [&'static str]) -> impl TypedValueParser<Value = Role> {
+    PossibleValuesParser::new(names).map(|name| match &*name {
+        "admin" => Role::Admin,
+        "reader" => Role::Reader,
+        _ => Role::Member,
+    })
 }
 
 #[cfg(test)]

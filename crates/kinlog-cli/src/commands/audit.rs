@@ -1,13 +1,14 @@
 //! `log` and `verify`: what a node holds, and whether it is sound.
 
-use kinlog::{EntryInfo, Error, GroupId, Node, Verified};
+use kinlog::{EntryInfo, Error, GroupId, Node, Role, Verified};
 use serde_json::{Value, json};
 
+use super::wording::role_name;
 use crate::args::{OnGroup, Verify};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome, is_damaged_log};
 use crate::names::{Names, find_group};
-use crate::text::{self, count, quoted, short};
+use crate::text::{self, count, quoted, short, strictly_quoted};
 
 pub(super) async fn log(node: &Node, args: OnGroup, console: &mut Console) -> Outcome {
     let group = find_group(node, &args.group).await?;
@@ -107,7 +108,28 @@ pub(super) fn object(entry: &EntryInfo) -> Value {
         "epoch": entry.epoch,
         "messages": entry.messages,
         "void": entry.void,
+        "role": entry.role.map(role_name),
+        "name": entry.name,
+        "invitation": entry.invitation.map(|id| id.to_string()),
+        "as_admin": entry.as_admin,
     })
+}
+
+/// An entry that `replay` has read from a file, as JSON and as text.
+pub(crate) fn replayed_entry(group: GroupId, entry: &EntryInfo) -> (Value, String) {
+    let mut object = object(entry);
+    object["group"] = json!(group);
+    (object, format!("{}  {}", short(group), line(entry, &Names::default())))
+}
+
+/// The invitation, the role and the name that an entry is about, where its kind does not imply them.
+pub(super) fn particulars(entry: &EntryInfo) -> Vec<String> {
+    let mut parts = Vec::from_iter(entry.invitation.map(|id| format!("invitation {}", short(id))));
+    let role = entry.role.filter(|&role| role == Role::Reader || entry.invitation.is_some());
+    parts.extend(role.map(|role| format!("role {}", role_name(role))));
+    let name = entry.name.as_deref().filter(|_| entry.kind != "create");
+    parts.extend(name.map(|name| format!("name {}", strictly_quoted(name))));
+    parts
 }
 
 fn line(entry: &EntryInfo, names: &Names) -> String {
@@ -118,8 +140,10 @@ fn line(entry: &EntryInfo, names: &Names) -> String {
     if !entry.listed.is_empty() {
         parts.push(format!("naming {}", names.list(&entry.listed)));
     }
+    parts.extend(particulars(entry));
     if entry.messages > 0 {
-        parts.push(count(entry.messages, "message"));
+        let mark = if entry.as_admin { " as admin" } else { "" };
+        parts.push(count(entry.messages, "message") + mark);
     }
     parts.extend(entry.epoch.map(|epoch| format!("key {}", short(epoch))));
     if entry.void {

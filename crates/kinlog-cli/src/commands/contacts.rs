@@ -1,12 +1,12 @@
 //! `id` and `contact`: this identity's id, and local names for others.
 
-use kinlog::{IdentityId, Node};
+use kinlog::{IdentityId, Newcomer, Node};
 use serde_json::json;
 
 use crate::args::Contact;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
-use crate::names::{Names, looks_like_id, why_not_an_identity};
+use crate::names::{Names, id_or_card, looks_like_id, why_not_an_identity};
 use crate::text::{quoted, short};
 
 pub(super) async fn id(node: &Node, console: &mut Console) -> Outcome {
@@ -26,9 +26,16 @@ async fn add(node: &Node, name: &str, id: &str, console: &mut Console) -> Outcom
         let advice = "choose another name, and give it before the id";
         return Err(Failure::new(format!("the name {} looks like an id: {advice}", quoted(name))));
     }
-    let id: IdentityId = id.parse().map_err(|_| Failure::new(why_not_an_identity(id)))?;
+    let named = id_or_card(id).ok_or_else(|| Failure::new(why_not_an_identity(id)))?;
+    let id = named.device();
     let replaced = Names::of(node).await?.contact(name).filter(|&old| old != id);
     node.set_contact(name, id).await?;
+    if matches!(named, Newcomer::Card(_)) {
+        let advice = "to add the person with their account, give `kinlog add` the card itself";
+        console
+            .warn(format!("a contact keeps the card's device, and not the card: {advice}"))
+            .await;
+    }
     if let Some(old) = replaced {
         console.note(format!("{} was the name of {old} until now.", quoted(name))).await;
     }

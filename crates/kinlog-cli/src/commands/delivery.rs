@@ -95,12 +95,12 @@ pub(super) async fn wait_confirmed(
     )))
 }
 
-/// Waits for the exclusions in several groups at once, and returns those that are not confirmed.
-pub(super) async fn wait_for_exclusions(
+/// Waits for the exclusions in several groups at once, and returns a line for each that is not confirmed.
+pub(super) async fn late_exclusions(
     node: &Node,
     groups: Vec<Group>,
     limit: Duration,
-) -> Outcome<Vec<Group>> {
+) -> Outcome<Vec<String>> {
     let addresses = reachable(node, &groups).await?;
     let waits = JoinSet::from_iter(groups.into_iter().map(|group| {
         boxed(async move {
@@ -113,7 +113,12 @@ pub(super) async fn wait_for_exclusions(
         never = keep_syncing(node, addresses) => match never {},
     };
     late.sort_by(|a, b| a.name().cmp(b.name()));
-    Ok(late)
+    let limit = format_duration(limit);
+    let line = |group: &Group| {
+        let name = quoted(group.name());
+        format!("{name}: written, and will still be sent, but not confirmed within {limit}")
+    };
+    Ok(late.iter().map(line).collect())
 }
 
 /// The remembered peers, and the groups' replicas.

@@ -11,11 +11,11 @@ use std::time::SystemTime;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kinlog::{
-    Cause, Confirmed, Event, EventKind, GroupId, Heights, IdentityId, Message, Node, Role,
+    Cause, Confirmed, Error, Event, EventKind, GroupId, Heights, IdentityId, Message, Node,
 };
 use serde_json::{Value, json};
 
-use super::wording::{cause_fields, cause_in_words, role_name};
+use super::wording::{cause_fields, cause_in_words, message_in_words, role_in_words, role_name};
 use crate::console::Console;
 use crate::failure::Outcome;
 use crate::names::Names;
@@ -79,7 +79,15 @@ impl EventPrinter {
 
     async fn event(&mut self, event: &Event, console: &mut Console) -> Outcome {
         if !console.is_json() {
-            let group = self.group_name(event.group).await?;
+            if let EventKind::Renamed { .. } = event.kind {
+                self.group_names.remove(&event.group);
+            }
+            let group = match event.kind {
+                EventKind::DeviceLinked { .. } | EventKind::DeviceUnlinked { .. } => {
+                    "(account)".to_owned()
+                }
+                _ => self.group_name(event.group).await?,
+            };
             let what = event.kind.event_type();
             let words = in_words(&event.kind, &self.names);
             return console.line(&format!("{}  {group}  {what}: {words}", event.cursor)).await;
@@ -91,14 +99,20 @@ impl EventPrinter {
         let _ = write!(self.line, r#"{{"cursor":"{cursor}","type":"{what}","group":"{group}""#);
         match &event.kind {
             EventKind::Message(message) => self.message_fields(message),
-            other => self.other_fields(other),
+            EventKind::Renamed { name, by, .. } => {
+                let _ = write!(self.line, r#","name":{},"by":"{by}""#, Value::from(&**name));
+            }
+            other => {
+                self.device_fields(other);
+                self.other_fields(other);
+            }
         }
         self.line.push('}');
         console.encoded(&mut self.line).await
     }
 
     fn message_fields(&mut self, message: &Message) {
-        let Message { id, clock, .. } = message;
+        let Message { id, clock, as_admin, .. } = message;
         if self.time.0 != message.time {
             self.time = (message.time, text::exact_time(message.time));
         }
@@ -106,6 +120,9 @@ impl EventPrinter {
         let time = &self.time.1;
         let line = &mut self.line;
         let _ = write!(line, r#","id":"{id}","author":"{author}","clock":{clock},"time":"{time}""#);
+        line.push_str(r#","person":""#);
+        line.push_str(self.identities.of(message.person));
+        line.push_str(if *as_admin { r#"","as_admin":true"# } else { r#"","as_admin":false"# });
         match str::from_utf8(&message.body) {
             Ok(text) => {
                 line.push_str(r#","text":"#);
@@ -119,27 +136,55 @@ impl EventPrinter {
         }
     }
 
-    /// Writes the fields of any event but a message. None of these values needs escaping in JSON.
+    /// Writes the fields of an event that is about one device and its person. None needs escaping in JSON.
+    fn device_fields(&mut self, kind: &EventKind) {
+        use EventKind::*;
+        let (who, by, role, (owner_is, owner)) = match *kind {
+            MemberAdded { who, by, role, person, .. }
+            | RoleChanged { who, by, role, person, .. } => {
+                (who, Some(by), Some(role), ("person", person))
+            }
+            MemberExcluded { who, by, person, .. }
+            | DeviceAdded { who, by, person, .. }
+            | DeviceRemoved { who, by, person, .. } => (who, Some(by), None, ("person", person)),
+            ExclusionOverturned { who, role, person, .. } => {
+                (who, None, Some(role), ("person", person))
+            }
+            DeviceLinked { who, by, account, .. } | DeviceUnlinked { who, by, account, .. } => {
+                (who, Some(by), None, ("account", account))
+            }
+            _ => return,
+        };
+        let line = &mut self.line;
+        let mut field = |name: &str, value: &str| _ = write!(line, r#","{name}":"{value}""#);
+        field("who", self.identities.of(who));
+        by.inspect(|&by| field("by", self.identities.of(by)));
+        role.inspect(|&role| field("role", role_name(role)));
+        field(owner_is, self.identities.of(owner));
+    }
+
+    /// Writes the fields of the remaining events. None of these values needs escaping in JSON either.
     fn other_fields(&mut self, kind: &EventKind) {
         let line = &mut self.line;
         let identities = &mut self.identities;
         let mut field =
             |name: &str, value: &dyn Display| _ = write!(line, r#","{name}":"{value}""#);
         match kind {
-            EventKind::MemberAdded { who, by, role, .. }
-            | EventKind::RoleChanged { who, by, role, .. } => {
-                field("who", who);
-                field("by", &identities.of(*by));
-                field("role", &role_name(*role));
+            EventKind::InvitationCreated { invitation, by, .. }
+            | EventKind::InvitationRevoked { invitation, by, .. } => {
+                field("invitation", invitation);
+                field("by", by);
             }
-            EventKind::MemberExcluded { who, by, .. } => {
+            EventKind::InvitationUsed { invitation, who, by, .. } => {
+                field("invitation", invitation);
                 field("who", who);
-                field("by", &identities.of(*by));
+                field("by", by);
             }
-            EventKind::ExclusionOverturned { who, role, .. } => {
+            EventKind::InvitationOverused { invitation, who, .. } => {
+                field("invitation", invitation);
                 field("who", who);
-                field("role", &role_name(*role));
             }
+            EventKind::Upgraded { by, .. } => field("by", by),
             EventKind::LogForked { who, .. } | EventKind::UpgradeNeeded { who, .. } => {
                 field("who", who)
             }
@@ -171,7 +216,11 @@ impl EventPrinter {
         if let Some(name) = self.group_names.get(&id) {
             return Ok(name.clone());
         }
-        let name = text::quoted(self.node.group(id).await?.name());
+        let name = match self.node.group(id).await {
+            // An account's own group is not listed, and any other may just have been forgotten.
+            Err(Error::UnknownGroup(_)) => return Ok(short(id)),
+            group => text::quoted(group?.name()),
+        };
         Ok(self.group_names.entry(id).or_insert(name).clone())
     }
 }
@@ -187,22 +236,19 @@ impl<T: Copy + Display + Eq + Hash> IdCache<T> {
 
 fn in_words(kind: &EventKind, names: &Names) -> String {
     let show = |id: &IdentityId| names.show(*id);
-    let title = |role: &Role| if *role == Role::Admin { "an admin" } else { "a plain member" };
     match kind {
-        EventKind::Message(Message { author, time, body, .. }) => {
-            format!("{}  {}: {}", text::plain_time(*time), show(author), text::from_bytes(body))
-        }
+        EventKind::Message(message) => message_in_words(message, names),
         EventKind::MemberAdded { who, by, .. } if who == by => {
             cause_in_words(Cause::Founded, *by, names)
         }
         EventKind::MemberAdded { who, by, role, .. } => {
-            format!("{} added {}, as {}", show(by), show(who), title(role))
+            format!("{} added {}, as {}", show(by), show(who), role_in_words(*role))
         }
         EventKind::MemberExcluded { who, by, .. } => {
             cause_in_words(Cause::Excluded(*who), *by, names)
         }
         EventKind::RoleChanged { who, by, role, .. } => {
-            format!("{} made {} {}", show(by), show(who), title(role))
+            format!("{} made {} {}", show(by), show(who), role_in_words(*role))
         }
         EventKind::ExclusionOverturned { who, .. } => {
             format!("the exclusion of {} no longer counts", show(who))
@@ -222,6 +268,40 @@ fn in_words(kind: &EventKind, names: &Names) -> String {
         EventKind::UpgradeNeeded { who, .. } => {
             format!("{} used a feature that this kinlog does not know", show(who))
         }
+        other => format_2_in_words(other, names),
+    }
+}
+
+fn format_2_in_words(kind: &EventKind, names: &Names) -> String {
+    let show = |id: &IdentityId| names.show(*id);
+    match kind {
+        EventKind::DeviceAdded { who, person, by, .. } => {
+            format!("{} added {} as a device of {}", show(by), show(who), show(person))
+        }
+        EventKind::DeviceRemoved { who, person, by, .. } => {
+            format!("{} removed {} from the devices of {}", show(by), show(who), show(person))
+        }
+        EventKind::DeviceLinked { who, by, .. } if who == by => {
+            format!("{} started the list of devices", show(who))
+        }
+        EventKind::DeviceLinked { who, by, .. } => format!("{} linked {}", show(by), show(who)),
+        EventKind::DeviceUnlinked { who, by, .. } => format!("{} removed {}", show(by), show(who)),
+        EventKind::InvitationCreated { invitation, by, .. } => {
+            format!("{} made {invitation}", show(by))
+        }
+        EventKind::InvitationUsed { invitation, who, by, .. } => {
+            format!("{} admitted {} with {invitation}", show(by), show(who))
+        }
+        EventKind::InvitationOverused { invitation, who, .. } => {
+            format!("{invitation} admitted {} beyond its uses", show(who))
+        }
+        EventKind::InvitationRevoked { invitation, by, .. } => {
+            format!("{} revoked {invitation}", show(by))
+        }
+        EventKind::Renamed { name, by, .. } => {
+            format!("after a change by {}, the name is {}", show(by), text::quoted(name))
+        }
+        EventKind::Upgraded { by, .. } => format!("{} changed the group to format 2", show(by)),
         _ => "upgrade kinlog to see this".to_owned(),
     }
 }

@@ -1,27 +1,29 @@
 //! `exclude`, from one group or from all.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use humantime::format_duration;
-use kinlog::{Error, ExcludeOptions, Excluded, Exclusion, Group, IdentityId, Node, Role};
+use kinlog::{Error, ExcludeOptions, Excluded, Exclusion, Group, IdentityId, Node};
 use serde_json::{Value, json};
 
-use super::delivery::{Awaited, wait_confirmed, wait_for_exclusions};
+use super::delivery::{Awaited, late_exclusions, wait_confirmed};
 use crate::args::Exclude;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::names::{Names, find_group};
 use crate::text::{self, count, quoted};
 
-/// How long the sync before an exclusion may take.
-const SYNC_LIMIT: Duration = Duration::from_secs(3);
+/// How long the sync before an exclusion or a removal may take.
+pub(super) const SYNC_LIMIT: Duration = Duration::from_secs(3);
 
 pub(super) async fn exclude(node: &Node, mut args: Exclude, console: &mut Console) -> Outcome {
     let Some(first) = args.group.take() else {
         return Err(Failure::Usage("--all-groups needs someone to exclude: add WHO".to_owned()));
     };
-    let mut options = ExcludeOptions::new().defer(args.defer).keep_messages(args.keep_messages);
+    let mut options = ExcludeOptions::new()
+        .defer(args.defer)
+        .keep_messages(args.keep_messages)
+        .keep_invitations(args.keep_invitations);
     if !args.no_sync {
         options = options.sync_first(SYNC_LIMIT);
     }
@@ -31,14 +33,23 @@ pub(super) async fn exclude(node: &Node, mut args: Exclude, console: &mut Consol
     }
     let group = find_group(node, &first).await?;
     let names = Names::of(node).await?;
-    let who = names.resolve_all(&args.who)?;
-    let excluded = group.exclude_and_report(who.clone(), options).await;
+    let who = match args.device {
+        true => names.resolve_all(&args.who)?,
+        false => names.resolve_people(&group, &args.who).await?,
+    };
+    let excluded = match args.device {
+        true => group.remove_devices(who.clone(), options).await,
+        false => group.exclude_and_report(who.clone(), options).await,
+    };
     let Excluded { members, withdrawn, unreached, .. } = excluded.map_err(|error| {
         if is_written(&error) { Failure::new(with_repair_advice(&error)) } else { error.into() }
     })?;
 
     let mut seen = BTreeSet::from_iter(members.iter().copied());
-    let out = Vec::from_iter(who.into_iter().filter(|&id| seen.insert(id)));
+    let mut out = Vec::from_iter(who.into_iter().filter(|&id| seen.insert(id)));
+    if !args.device {
+        out = already_out(&group, out, &members).await?;
+    }
     if !out.is_empty() {
         console.note(format!("Already out of the group: {}.", names.list(&out))).await;
     }
@@ -55,7 +66,7 @@ async fn from_all(
     console: &mut Console,
 ) -> Outcome {
     let names = Names::of(node).await?;
-    let who = names.resolve_all(&args.who)?;
+    let who = names.resolve_with_accounts(&args.who)?;
     let exclusions = node.exclude_from_all(who.iter().copied(), options).await?;
     if exclusions.is_empty() {
         let who = text::list(who.iter().map(|&id| names.show(id)), "or");
@@ -71,9 +82,7 @@ async fn from_all(
         let name = group.name().to_owned();
         let (mut object, line) = match outcome {
             Ok(excluded) => {
-                let roster = group.roster().await?;
-                let out = roster.iter().filter(|m| m.role == Role::Former && who.contains(&m.id));
-                let already = out.count().saturating_sub(excluded.len());
+                let already = already_out(&group, who.clone(), &excluded).await?.len();
                 let (object, line) = summary(&group, &excluded, already, &names).await?;
                 let object =
                     report_losses(object, &group, withdrawn, &unreached, &names, console).await;
@@ -103,12 +112,7 @@ async fn from_all(
     printed = printed.and(console.flush().await);
     let failed = faults.len();
     if let Some(limit) = args.wait_confirmed {
-        let late = wait_for_exclusions(node, done, limit).await?;
-        let limit = format_duration(limit);
-        faults.extend(late.iter().map(|group| {
-            let name = quoted(group.name());
-            format!("{name}: written, and will still be sent, but not confirmed within {limit}")
-        }));
+        faults.extend(late_exclusions(node, done, limit).await?);
     }
     if faults.is_empty() {
         return printed;
@@ -119,16 +123,33 @@ async fn from_all(
     Err(Failure::Failed { what, details: faults })
 }
 
-fn is_written(error: &Error) -> bool {
+/// One target for each person who was out of the group before the exclusion of these members.
+async fn already_out(
+    group: &Group,
+    mut targets: Vec<IdentityId>,
+    excluded: &[IdentityId],
+) -> Outcome<Vec<IdentityId>> {
+    if targets.is_empty() {
+        return Ok(targets);
+    }
+    let roster = group.roster().await?;
+    let mut person_of = HashMap::<_, _>::from_iter(roster.iter().map(|it| (it.person, it.person)));
+    person_of.extend(roster.iter().map(|it| (it.id, it.person)));
+    let mut seen = BTreeSet::from_iter(excluded.iter().filter_map(|id| person_of.get(id)));
+    targets.retain(|id| person_of.get(id).is_some_and(|person| seen.insert(person)));
+    Ok(targets)
+}
+
+pub(super) fn is_written(error: &Error) -> bool {
     matches!(error, Error::Storage(error) if error.change_is_written())
 }
 
-fn with_repair_advice(error: &Error) -> String {
+pub(super) fn with_repair_advice(error: &Error) -> String {
     format!("{error}. `kinlog repair` then finishes the exclusion")
 }
 
 /// Warns of the messages that the exclusion withdraws, or may, and adds them to its JSON.
-async fn report_losses(
+pub(super) async fn report_losses(
     mut object: Value,
     group: &Group,
     withdrawn: u64,

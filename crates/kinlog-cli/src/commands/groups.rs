@@ -1,14 +1,14 @@
-//! `create`, `groups`, `forget`, `rotate` and `repair`.
+//! `create`, `rename`, `upgrade`, `groups`, `forget`, `rotate` and `repair`.
 
-use kinlog::{Error, ForgetOptions, HistoryPolicy, Node};
+use kinlog::{Error, ForgetOptions, Format, GroupOptions, HistoryPolicy, Node};
 use serde_json::json;
 
 use super::replicas;
 use super::wording::NO_GROUPS;
-use crate::args::{Create, Forget, Groups, History, OnGroup, Repair};
+use crate::args::{Create, Forget, GroupFormat, Groups, History, OnGroup, Rename, Repair};
 use crate::console::Console;
 use crate::failure::{self, Failure, Outcome};
-use crate::names::{find_group, find_group_to_erase};
+use crate::names::{Names, find_group, find_group_to_erase};
 use crate::text::{count, quoted};
 
 pub(super) async fn create(node: &Node, args: Create, console: &mut Console) -> Outcome {
@@ -16,17 +16,56 @@ pub(super) async fn create(node: &Node, args: Create, console: &mut Console) -> 
         History::Shared => HistoryPolicy::Shared,
         History::FromJoin => HistoryPolicy::FromJoin,
     };
-    let is_taken = node.groups().await?.iter().any(|group| group.name() == args.name);
-    let id = node
-        .create_group_with(&args.name, kinlog::GroupOptions::new().history(history))
-        .await?
-        .id();
-    console.report(json!({ "group": id, "name": args.name }), id.to_string()).await?;
-    if is_taken {
-        let name = quoted(&args.name);
-        console.note(format!("Another group here is named {name}: tell them apart by id.")).await;
+    let format = match args.format {
+        GroupFormat::V1 => Format::V1,
+        GroupFormat::V2 => Format::V2,
+    };
+    let options = GroupOptions::new().history(history).format(format);
+    let id = node.create_group_with(&args.name, options).await?.id();
+    let object = json!({ "group": id, "name": args.name, "format": format.number() });
+    console.report(object, id.to_string()).await?;
+    note_namesake(node, &args.name, console).await
+}
+
+pub(super) async fn rename(node: &Node, args: Rename, console: &mut Console) -> Outcome {
+    let group = find_group(node, &args.group).await?;
+    group.rename(&args.name).await?;
+    let changed = group.name() != args.name;
+    let line = match changed {
+        true => format!("Renamed {} to {}.", quoted(group.name()), quoted(&args.name)),
+        false => format!("{} has that name already.", quoted(group.name())),
+    };
+    console
+        .report(json!({ "group": group.id(), "name": args.name, "changed": changed }), line)
+        .await?;
+    note_namesake(node, &args.name, console).await
+}
+
+pub(super) async fn upgrade(node: &Node, args: OnGroup, console: &mut Console) -> Outcome {
+    let group = find_group(node, &args.group).await?;
+    let before = group.status().await?.format;
+    group.upgrade().await?;
+    let status = group.status().await?;
+    let (format, changed) = (status.format.number(), status.format != before);
+    let when = if changed { "now" } else { "already" };
+    let line = format!("{} is {when} in format {format}.", quoted(group.name()));
+    let object = json!({
+        "group": group.id(), "format": format, "changed": changed, "old_peers": status.old_peers,
+    });
+    let printed = console.report(object, line).await;
+    if !status.old_peers.is_empty() {
+        let who = Names::of(node).await?.list(&status.old_peers);
+        let effect =
+            "cannot write in the group or count as holding its entries, until it is replaced";
+        console
+            .warn(format!("{who} last ran a kinlog that knows only format 1, which {effect}"))
+            .await;
+    } else if changed && status.members > 1 && !console.is_json() {
+        let note = "A member whose kinlog knows only format 1 stops writing once it hears of this. \
+                    `kinlog status` names each that this node meets.";
+        console.note(note).await;
     }
-    Ok(())
+    printed
 }
 
 pub(super) async fn list(node: &Node, args: Groups, console: &mut Console) -> Outcome {
@@ -152,4 +191,12 @@ pub(super) async fn repair(node: &Node, args: Repair, console: &mut Console) -> 
     }
     let what = format!("{} could not be repaired", count(faults.len(), "group"));
     Err(Failure::Failed { what, details: faults })
+}
+
+async fn note_namesake(node: &Node, name: &str, console: &mut Console) -> Outcome {
+    if node.groups().await?.iter().filter(|group| group.name() == name).count() > 1 {
+        let name = quoted(name);
+        console.note(format!("Another group here is named {name}: tell them apart by id.")).await;
+    }
+    Ok(())
 }

@@ -5,10 +5,12 @@
 //! For example, `import` does not open its FILE argument, but reads the input that the console was
 //! given.
 
+mod account;
 mod audit;
 mod bundles;
 mod contacts;
 mod delivery;
+mod devices;
 mod event_printer;
 mod events;
 mod exclude;
@@ -21,14 +23,17 @@ mod policy;
 mod publish;
 mod read;
 mod refusals;
+mod removal;
 mod replicas;
 mod roster;
 mod status;
 mod sync;
+mod tokens;
 mod wording;
 
 use kinlog::Node;
 
+pub(crate) use self::audit::replayed_entry;
 pub(crate) use self::policy::{no_watch, parse_policy, resolve_policy};
 pub(crate) use self::status::replayed_status;
 use crate::args::NodeCommand;
@@ -70,8 +75,13 @@ fn dispatch<'a>(
 ) -> BoxFuture<'a, Outcome> {
     match command {
         NodeCommand::Init | NodeCommand::Id => Box::pin(contacts::id(node, console)),
+        NodeCommand::Account(args) => Box::pin(account::account(node, args, console)),
+        NodeCommand::Device(args) => Box::pin(devices::device(node, args, console)),
+        NodeCommand::Recover(args) => Box::pin(removal::recover(node, args, console)),
         NodeCommand::Contact(args) => Box::pin(contacts::contact(node, args, console)),
         NodeCommand::Create(args) => Box::pin(groups::create(node, args, console)),
+        NodeCommand::Rename(args) => Box::pin(groups::rename(node, args, console)),
+        NodeCommand::Upgrade(args) => Box::pin(groups::upgrade(node, args, console)),
         NodeCommand::Groups(args) => Box::pin(groups::list(node, args, console)),
         NodeCommand::Rotate(args) => Box::pin(groups::rotate(node, args, console)),
         NodeCommand::Repair(args) => Box::pin(groups::repair(node, args, console)),
@@ -79,6 +89,7 @@ fn dispatch<'a>(
         NodeCommand::Exclude(args) => Box::pin(exclude::exclude(node, args, console)),
         NodeCommand::Promote(args) => Box::pin(roster::promote(node, args, console)),
         NodeCommand::Demote(args) => Box::pin(roster::demote(node, args, console)),
+        NodeCommand::RestoreMessages(args) => Box::pin(roster::restore(node, args, console)),
         NodeCommand::Leave(args) => Box::pin(roster::leave(node, args, console)),
         NodeCommand::Forget(args) => Box::pin(groups::forget(node, args, console)),
         NodeCommand::Members(args) => Box::pin(roster::members(node, args, console)),

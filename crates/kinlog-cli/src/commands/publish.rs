@@ -6,7 +6,7 @@
 
 use std::io;
 
-use kinlog::{Error, Group, MAX_MESSAGE_BYTES, MessageId, Node, Refusal};
+use kinlog::{Error, Format, Group, MAX_MESSAGE_BYTES, MessageId, Node, Refusal, Role};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc::error::TryRecvError;
@@ -32,6 +32,7 @@ pub(super) async fn publish(node: &Node, args: Publish, console: &mut Console) -
             Some(key) => {
                 group.publish_once(key.as_encoded_bytes(), text.as_encoded_bytes()).await?
             }
+            None if args.as_admin => group.publish_as_admin(text.as_encoded_bytes()).await?,
             None => group.publish(text.as_encoded_bytes()).await?,
         };
         match print_ids(&[id], console).await {
@@ -39,27 +40,37 @@ pub(super) async fn publish(node: &Node, args: Publish, console: &mut Console) -
             printed => printed?,
         }
     } else {
-        publish_lines(&group, console).await?;
+        publish_lines(&group, args.as_admin, console).await?;
     }
     wait_confirmed(node, &group, Awaited::Everything, args.wait_confirmed, console).await
 }
 
-async fn publish_lines(group: &Group, console: &mut Console) -> Outcome {
+async fn publish_lines(group: &Group, as_admin: bool, console: &mut Console) -> Outcome {
     // This is checked first, so that nobody types a line only to have it refused.
-    if !group.status().await?.is_member() {
-        return Err(Error::from(Refusal::NotMember).into());
-    }
+    let status = group.status().await?;
+    let refusal = match status.role {
+        _ if !status.is_member() => Some(Refusal::NotMember),
+        role if as_admin && role != Some(Role::Admin) => Some(Refusal::NotAdmin),
+        _ if as_admin && status.format == Format::V1 => Some(Refusal::NeedsFormat2),
+        role => (role == Some(Role::Reader)).then_some(Refusal::Reader),
+    };
+    refusal.map_or(Ok(()), |refusal| Err(Error::from(refusal)))?;
     let input = console.take_input();
     let (sender, reads) = mpsc::channel(READ_AHEAD);
     let lines = LineSplitter::new(MAX_MESSAGE_BYTES);
     let reader = LineReader { name: input.name.clone(), reads, lines, ended: false };
     tokio::select! {
-        outcome = publish_all(group, reader, console) => outcome,
+        outcome = publish_all(group, as_admin, reader, console) => outcome,
         never = read_ahead(input.into_stream(), sender) => never,
     }
 }
 
-async fn publish_all(group: &Group, mut reader: LineReader, console: &mut Console) -> Outcome {
+async fn publish_all(
+    group: &Group,
+    as_admin: bool,
+    mut reader: LineReader,
+    console: &mut Console,
+) -> Outcome {
     loop {
         let mut batch = Vec::new();
         // The lines before an error are always published, wherever the batches happen to end.
@@ -67,13 +78,29 @@ async fn publish_all(group: &Group, mut reader: LineReader, console: &mut Consol
         if batch.is_empty() {
             return filled;
         }
-        match print_ids(&group.publish_batch(batch).await?, console).await {
+        match publish_batch(group, as_admin, batch, console).await {
             // A closed pipe needs no message, but is a failure here, since input may be left
             // unpublished.
             Err(Failure::ClosedPipe) => return Err(Failure::Reported),
             printed => printed.and(filled)?,
         }
     }
+}
+
+/// Each message of an admin's is an entry of its own, so its id is printed before the next can fail.
+async fn publish_batch(
+    group: &Group,
+    as_admin: bool,
+    batch: Vec<Vec<u8>>,
+    console: &mut Console,
+) -> Outcome {
+    if !as_admin {
+        return print_ids(&group.publish_batch(batch).await?, console).await;
+    }
+    for line in batch {
+        print_ids(&[group.publish_as_admin(line).await?], console).await?;
+    }
+    Ok(())
 }
 
 async fn print_ids(ids: &[MessageId], console: &mut Console) -> Outcome {

@@ -10,6 +10,7 @@ use kinlog::{
 use serde_json::json;
 
 use super::replicas;
+use super::wording::message_in_words;
 use crate::args::Read;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
@@ -149,15 +150,16 @@ async fn print_withdrawn(
 
 async fn print(message: &Message, names: &Names, console: &mut Console) -> Outcome {
     if !console.is_json() {
-        let time = text::plain_time(message.time);
-        let author = names.show(message.author);
-        return console
-            .line(&format!("{time}  {author}: {}", text::from_bytes(&message.body)))
-            .await;
+        return console.line(&message_in_words(message, names)).await;
     }
-    let time = text::exact_time(message.time);
-    let mut object =
-        json!({ "id": message.id, "author": message.author, "clock": message.clock, "time": time });
+    let mut object = json!({
+        "id": message.id,
+        "author": message.author,
+        "person": message.person,
+        "as_admin": message.as_admin,
+        "clock": message.clock,
+        "time": text::exact_time(message.time),
+    });
     match str::from_utf8(&message.body) {
         Ok(text) => object["text"] = text.into(),
         Err(_) => object["base64"] = STANDARD.encode(&message.body).into(),

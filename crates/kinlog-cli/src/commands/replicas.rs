@@ -1,9 +1,9 @@
 //! `replicas`: sets a group's pool of replicas, and shows their health as this node last found it.
 
-use kinlog::{Node, Replica, ReplicaFault, Replicas, Trace};
+use kinlog::{Account, Error, Node, Replica, ReplicaFault, Replicas, Trace};
 use serde_json::{Value, json};
 
-use crate::args;
+use crate::args::{self, Pool};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::names::{Names, find_group};
@@ -11,18 +11,44 @@ use crate::text::{self, count, quoted};
 
 pub(super) async fn replicas(node: &Node, args: args::Replicas, console: &mut Console) -> Outcome {
     let group = find_group(node, &args.group).await?;
-    let names = Names::of(node).await?;
-    let changes = args.clear || !args.set.is_empty();
+    let Pool { set, copies, clear } = args.pool;
+    let changes = clear || !set.is_empty();
     if changes {
-        match group.set_replicas(args.set, args.copies.unwrap_or(0)).await {
-            Err(kinlog::Error::InvalidArgument(why)) => {
-                return Err(Failure::Usage(format!("{why}: check --set and --copies")));
-            }
-            set => set?,
-        }
+        group.set_replicas(set, copies.unwrap_or(0)).await.map_err(blame_flags)?;
     }
-    let replicas = group.replicas().await?;
-    let name = quoted(group.name());
+    show(node, &quoted(group.name()), group.replicas().await?, changes, console).await
+}
+
+/// `account replicas`.
+pub(super) async fn of_account(
+    node: &Node,
+    account: &Account,
+    pool: Pool,
+    console: &mut Console,
+) -> Outcome {
+    let Pool { set, copies, clear } = pool;
+    let changes = clear || !set.is_empty();
+    if changes {
+        account.set_replicas(set, copies.unwrap_or(0)).await.map_err(blame_flags)?;
+    }
+    show(node, "The account", account.replicas().await?, changes, console).await
+}
+
+fn blame_flags(error: Error) -> Failure {
+    match error {
+        Error::InvalidArgument(why) => Failure::Usage(format!("{why}: check --set and --copies")),
+        other => other.into(),
+    }
+}
+
+async fn show(
+    node: &Node,
+    name: &str,
+    replicas: Replicas,
+    changes: bool,
+    console: &mut Console,
+) -> Outcome {
+    let names = Names::of(node).await?;
     if console.is_json() {
         let trace = replicas.trace.as_ref().map(trace_object);
         for replica in &replicas.pool {

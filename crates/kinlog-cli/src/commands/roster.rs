@@ -1,34 +1,34 @@
-//! `add`, `promote`, `demote`, `leave` and `members`.
+//! `add`, `promote`, `demote`, `restore-messages`, `leave` and `members`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use kinlog::{Group, IdentityId, Node, RefusalReason, Role};
+use kinlog::{Added, Group, IdentityId, Member, Newcomer, Node, RefusalReason, Role};
 use serde_json::json;
 
-use super::wording::role_name;
-use crate::args::{Add, Members, OnGroup, OnMember};
+use super::wording::{role_in_words, role_name};
+use crate::args::{Add, Demote, Members, OnGroup, OnMember, Promote, RestoreMessages};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::id_list;
 use crate::names::{Names, find_group};
 use crate::task;
-use crate::text::{self, quoted, short};
+use crate::text::{self, count, quoted, short};
 
 pub(super) async fn add(node: &Node, args: Add, console: &mut Console) -> Outcome {
     let group = find_group(node, &args.group).await?;
     let names = Names::of(node).await?;
-    let mut who = names.resolve_all(&args.who)?;
+    let role = args.role.unwrap_or(if args.admin { Role::Admin } else { Role::Member });
+    let mut who = args.who.iter().map(|who| names.newcomer(who)).collect::<Outcome<Vec<_>>>()?;
     // A list is often imported again and again, which must not pester those who have declined.
     let asked_again = not_joined(&group, &who).await?;
     if args.from_file.is_some() {
         who.extend(read_list(console).await?);
     }
-    let (present, new) = split_by_membership(&group, &who).await?;
-    if args.admin {
-        group.add_admins(who).await?
-    } else {
-        group.add(who).await?
-    }
+    prefer_cards(&mut who);
+    let mut present = Vec::from_iter(who.iter().map(Newcomer::device));
+    let Added { devices: new, disowned, .. } = group.add_as(who, role).await?;
+    let mut seen = HashSet::<_>::from_iter(new.iter().copied());
+    present.retain(|&id| seen.insert(id));
 
     if !asked_again.is_empty() {
         group.offer_again(asked_again.iter().copied()).await?;
@@ -37,22 +37,54 @@ pub(super) async fn add(node: &Node, args: Add, console: &mut Console) -> Outcom
             .await;
     }
     if !present.is_empty() {
-        let advice =
-            if args.admin { " Their roles stay: `kinlog promote` changes one." } else { "" };
+        let advice = match role {
+            Role::Admin => " Their roles stay: `kinlog promote` changes one.",
+            Role::Reader => " Their roles stay: `kinlog demote` changes one.",
+            _ => "",
+        };
         console.note(format!("Already in the group: {}.{advice}", names.list(&present))).await;
     }
-    let role = if args.admin && !new.is_empty() { ", with the role of admin" } else { "" };
+    if !disowned.is_empty() {
+        let who = names.list(&disowned);
+        let risk =
+            "had been removed by its person, or was linked by a removed device, and may be stolen";
+        console
+            .warn(format!("{who} {risk}: check with the person, and `kinlog exclude` it if so"))
+            .await;
+    }
+    let role = match role == Role::Member || new.is_empty() {
+        true => String::new(),
+        false => format!(", with the role of {}", role_name(role)),
+    };
     let line = format!("Added {} to {}{role}.", names.list(&new), quoted(group.name()));
-    let object = json!({ "group": group.id(), "added": new.len(), "already": present.len() });
+    let object = json!({
+        "group": group.id(), "added": new.len(), "already": present.len(), "disowned": disowned,
+    });
     console.report(object, line).await
 }
 
-pub(super) async fn promote(node: &Node, args: OnMember, console: &mut Console) -> Outcome {
-    set_role(node, args, Role::Admin, console).await
+pub(super) async fn promote(node: &Node, args: Promote, console: &mut Console) -> Outcome {
+    set_role(node, args.target, Direction::Up, args.to, console).await
 }
 
-pub(super) async fn demote(node: &Node, args: OnMember, console: &mut Console) -> Outcome {
-    set_role(node, args, Role::Member, console).await
+pub(super) async fn demote(node: &Node, args: Demote, console: &mut Console) -> Outcome {
+    set_role(node, args.target, Direction::Down, args.to, console).await
+}
+
+pub(super) async fn restore(node: &Node, args: RestoreMessages, console: &mut Console) -> Outcome {
+    let group = find_group(node, &args.group).await?;
+    let names = Names::of(node).await?;
+    let who = names.resolve_people(&group, &args.who).await?;
+    let before = count_withdrawn(&group).await?;
+    group.restore_messages(who.iter().copied()).await?;
+    let restored = before.saturating_sub(count_withdrawn(&group).await?);
+    let line = format!(
+        "Restored {} of {} in {}. Any others that peers have announced show once they arrive.",
+        count(restored, "message"),
+        names.list(&who),
+        quoted(group.name()),
+    );
+    console.report(json!({ "group": group.id(), "restored": restored }), line).await
 }
 
 pub(super) async fn leave(node: &Node, args: OnGroup, console: &mut Console) -> Outcome {
@@ -72,51 +104,104 @@ pub(super) async fn members(node: &Node, args: Members, console: &mut Console) -
     for member in members {
         let id = member.id;
         let role = role_name(member.role);
-        let object =
-            json!({ "id": id, "role": role, "online": member.online, "name": names.name(id) });
+        let object = json!({
+            "id": id,
+            "role": role,
+            "online": member.online,
+            "name": names.name(id).or(names.name(member.person)),
+            "person": member.person,
+        });
         // A member with no contact name is shown by its whole id, which other commands need.
-        let who = match names.known(id) {
+        let mut who = match names.known(id) {
             Some(name) => format!("{name} ({})", short(id)),
             None => id.to_string(),
         };
+        if member.person != id {
+            who += &format!(", a device of {}", names.show(member.person));
+        }
         let presence = if member.online { "online" } else { "offline" };
         console.report(object, format!("{role:<6}  {presence:<7}  {who}")).await?;
     }
     Ok(())
 }
 
-async fn set_role(node: &Node, args: OnMember, role: Role, console: &mut Console) -> Outcome {
+enum Direction {
+    Up,
+    Down,
+}
+
+async fn set_role(
+    node: &Node,
+    args: OnMember,
+    direction: Direction,
+    to: Role,
+    console: &mut Console,
+) -> Outcome {
     let group = find_group(node, &args.group).await?;
     let names = Names::of(node).await?;
-    let id = names.resolve(&args.who)?;
-    let changed = !group.members().await?.iter().any(|m| (m.id, m.role) == (id, role));
-    let title = if role == Role::Admin {
-        group.promote([id]).await?;
-        "an admin"
-    } else {
-        group.demote([id]).await?;
-        "a plain member"
+    let id = names.resolve_people(&group, &[args.who]).await?[0];
+    let before = group.roster().await?;
+    match direction {
+        Direction::Up => group.promote_to([id], to).await?,
+        Direction::Down => group.demote_to([id], to).await?,
+    }
+    let after = group.roster().await?;
+    // Someone who is beyond the role keeps its own. The roster does not have the account's id of a person who
+    // joined without it, so for that id only the change itself shows.
+    let role = role_of(&after, id).unwrap_or(to);
+    let changed = match role_of(&before, id) {
+        Some(earlier) => earlier != role,
+        None => before.iter().map(|it| it.role).ne(after.iter().map(|it| it.role)),
     };
     let verb = if id == node.id() { "are" } else { "is" };
     let when = if changed { "now" } else { "already" };
+    let title = role_in_words(role);
     let line = format!("In {}, {} {verb} {when} {title}.", quoted(group.name()), names.show(id));
     let object =
         json!({ "group": group.id(), "id": id, "role": role_name(role), "changed": changed });
     console.report(object, line).await
 }
 
-/// The members among `who` that had not joined the group when this node last met them.
-async fn not_joined(group: &Group, who: &[IdentityId]) -> Outcome<Vec<IdentityId>> {
-    let peers = group.peers().await?.into_iter();
-    let absent = peers.filter(|peer| peer.refusal == Some(RefusalReason::NotShared));
-    let absent = Vec::from_iter(absent.map(|peer| peer.id).filter(|id| who.contains(id)));
-    if absent.is_empty() {
-        return Ok(absent);
-    }
-    Ok(split_by_membership(group, &absent).await?.0)
+/// The role of the person that an identity stands for.
+fn role_of(roster: &[Member], id: IdentityId) -> Option<Role> {
+    let person = roster.iter().find(|it| it.id == id).map_or(id, |it| it.person);
+    roster.iter().filter(|it| it.person == person).map(|it| it.role).max()
 }
 
-async fn read_list(console: &mut Console) -> Outcome<Vec<IdentityId>> {
+/// Drops the ids that a card in the same list has too. `kinlog account` prints an account's id beside the
+/// card, and that id is no device to add.
+fn prefer_cards(who: &mut Vec<Newcomer>) {
+    let mut on_cards = HashSet::new();
+    for newcomer in who.iter() {
+        if let Newcomer::Card(card) = newcomer {
+            on_cards.extend([card.device(), card.account()]);
+        }
+    }
+    who.retain(|newcomer| !matches!(newcomer, Newcomer::Id(id) if on_cards.contains(id)));
+}
+
+async fn count_withdrawn(group: &Group) -> Outcome<usize> {
+    let (mut pages, mut total) = (group.messages().withdrawn(), 0);
+    while let Some(page) = pages.next_page().await? {
+        total += page.messages.len() + page.unreadable.len();
+    }
+    Ok(total)
+}
+
+/// The members among `who` that had not joined the group when this node last met them.
+async fn not_joined(group: &Group, who: &[Newcomer]) -> Outcome<Vec<IdentityId>> {
+    let peers = group.peers().await?.into_iter();
+    let absent = peers.filter(|peer| peer.refusal == Some(RefusalReason::NotShared));
+    let mut absent = Vec::from_iter(absent.map(|peer| peer.id));
+    absent.retain(|&id| who.iter().any(|it| it.device() == id));
+    if !absent.is_empty() {
+        let members = group.members().await?;
+        absent.retain(|&id| members.iter().any(|member| member.id == id));
+    }
+    Ok(absent)
+}
+
+async fn read_list(console: &mut Console) -> Outcome<Vec<Newcomer>> {
     let input = console.take_input();
     let name = input.name.clone();
     let bytes = input.into_bytes(id_list::LIMIT).await?;
@@ -130,15 +215,4 @@ async fn read_list(console: &mut Console) -> Outcome<Vec<IdentityId>> {
         console.note(format!("Took no id from {noun} {numbers} of {name}.")).await;
     }
     Ok(list.ids)
-}
-
-/// Splits `who` into members and others, without duplicates.
-pub(super) async fn split_by_membership(
-    group: &Group,
-    who: &[IdentityId],
-) -> Outcome<(Vec<IdentityId>, Vec<IdentityId>)> {
-    let roles: HashMap<_, _> = group.roster().await?.iter().map(|m| (m.id, m.role)).collect();
-    let mut seen = HashSet::new();
-    let distinct = who.iter().filter(|&id| seen.insert(id));
-    Ok(distinct.partition(|&id| roles.get(id) >= Some(&Role::Member)))
 }

@@ -8,13 +8,13 @@
 use std::time::Duration;
 
 use kinlog::{
-    Fault, Group, GroupId, HistoryPolicy, IdentityId, Node, Owed, Peer, PeerState, RefusalReason,
-    Role, Status,
+    Fault, Format, Group, GroupId, HistoryPolicy, IdentityId, Node, Owed, Peer, PeerState,
+    RefusalReason, Role, Status,
 };
 use serde_json::{Value, json};
 
 use super::peers::PeerPrinter;
-use super::wording::{NO_GROUPS, cause_fields, cause_in_words, role_name};
+use super::wording::{NO_GROUPS, cause_fields, cause_in_words, role_name, who_excludes};
 use super::{faults, replicas};
 use crate::args;
 use crate::colour::{Style, StyledLine};
@@ -34,6 +34,8 @@ struct NodeView {
     faults: Vec<Fault>,
     /// Those of its members and replicas that are running in two places.
     duplicates: Vec<IdentityId>,
+    /// Whom to ask about the account's removed devices, if any is still a member.
+    admins: Vec<IdentityId>,
 }
 
 pub(super) async fn status(node: &Node, args: args::Status, console: &mut Console) -> Outcome {
@@ -66,7 +68,13 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
         let concerns_it = |fault: &&Fault| fault.group().is_none_or(|id| id == group.id());
         let is_in_it =
             |id: &IdentityId| *id == node.id() || peers.iter().any(|peer| peer.id == *id);
+        let mut admins = Vec::new();
+        if !status.removed_devices.is_empty() {
+            admins = group.admins().await?;
+            admins.retain(|id| !status.removed_devices.contains(id));
+        }
         let local = NodeView {
+            admins,
             duplicates: duplicates.iter().copied().filter(is_in_it).collect(),
             is_replica: replicas::includes(&pool, node),
             shortage: replicas::shortage(&pool),
@@ -117,6 +125,7 @@ pub(crate) fn replayed_status(
     let role = match status.role {
         Some(Role::Admin) => "an admin",
         Some(Role::Former) => "no longer a member",
+        Some(Role::Reader) => "a reader",
         Some(_) => "a member",
         None => "who has never been a member",
     };
@@ -155,6 +164,11 @@ fn object(id: GroupId, name: &str, status: &Status, local: &NodeView, names: &Na
         "epochs": status.epochs,
         "members": status.members,
         "admins": status.admins,
+        "people": status.people,
+        "person": status.person,
+        "format": status.format.number(),
+        "old_peers": status.old_peers,
+        "removed_devices": status.removed_devices,
         "digest": digest(status),
         "owed": owed,
         "forked": status.forked,
@@ -185,7 +199,7 @@ fn summary_line(
     };
     let mut parts = Vec::new();
     parts.extend(local.is_replica.then(|| "kept as a replica".to_owned()));
-    parts.push(count(status.members, "member"));
+    parts.push(size(status));
     if !peers.is_empty() {
         let connected = peers.iter().filter(|peer| peer.state == PeerState::Connected).count();
         parts.push(format!("{connected} of {} connected", count(peers.len(), "peer")));
@@ -211,6 +225,7 @@ fn detail_lines(
     let you = match status.role {
         Some(Role::Admin) => "You are an admin.",
         Some(Role::Former) => "You are no longer a member, and may not hear of later changes.",
+        Some(Role::Reader) => "You are a reader, and cannot publish.",
         Some(_) => "You are a member.",
         None if local.is_replica => "This node is a replica: it keeps the entries, and has no key.",
         None => "You have never been added to this group.",
@@ -234,7 +249,7 @@ fn paragraph(
         HistoryPolicy::FromJoin => "Newcomers read only what is written after they join.",
         _ => "Newcomers can read the history.",
     };
-    let members = count(status.members, "member");
+    let members = size(status);
     let admins = count(status.admins, "admin");
     let state = match (&status.owed, status.epoch) {
         (Some(owed), _) => {
@@ -253,6 +268,16 @@ fn paragraph(
     };
     let about = format!("{view} The group has {members}, with {admins}. {history}");
     vec![format!("{name} ({id})").into(), about.into(), state]
+}
+
+/// "3 members", or "3 members (the devices of 2 people)".
+fn size(status: &Status) -> String {
+    let members = count(status.members, "member");
+    match status.people {
+        people if people == status.members => members,
+        1 => format!("{members} (the devices of 1 person)"),
+        people => format!("{members} (the devices of {people} people)"),
+    }
 }
 
 fn warning_lines(status: &Status, local: &NodeView, names: &Names) -> Vec<StyledLine> {
@@ -294,7 +319,7 @@ fn who_can_finish(owed: &Owed, status: &Status, local: &NodeView, names: &Names)
 
 /// Each warning says what is wrong, and what to do about it. The first part is also printed in
 /// JSON.
-fn warnings(status: &Status, local: &NodeView, names: &Names) -> Vec<(String, &'static str)> {
+fn warnings(status: &Status, local: &NodeView, names: &Names) -> Vec<(String, String)> {
     let described = |fault: &Fault| (fault.to_string(), faults::advice(fault));
     let mut warnings = Vec::from_iter(local.faults.iter().map(described));
     if status.upgrade_needed {
@@ -322,9 +347,43 @@ fn warnings(status: &Status, local: &NodeView, names: &Names) -> Vec<(String, &'
         let advice =
             "Nobody can be added or excluded any more: create a new group if that is needed.";
         warnings.push(("no admin is left".to_owned(), advice));
-    } else if status.is_member() && status.admins == 1 {
+    } else if status.is_member() && status.admins == 1 && status.only_admin_lacks_recovery_key {
         let advice = "If that device is lost, nobody can add or exclude: `kinlog promote` another.";
         warnings.push(("only one admin".to_owned(), advice));
+    }
+    let warnings = warnings.into_iter().map(|(what, advice)| (what, advice.to_owned()));
+    warnings.chain(warnings_about_people(status, local, names)).collect()
+}
+
+fn warnings_about_people(
+    status: &Status,
+    local: &NodeView,
+    names: &Names,
+) -> Vec<(String, String)> {
+    let mut warnings = Vec::new();
+    if status.is_member() && status.only_admin_lacks_recovery_key {
+        let who = if status.role == Some(Role::Admin) { "you" } else { "that admin" };
+        let first = if status.format == Format::V1 { "`kinlog upgrade` and " } else { "" };
+        let advice = format!(
+            "After {first}`kinlog account create`, a phrase brings {who} back if every device is lost."
+        );
+        warnings.push(("the only admin has no recovery key".to_owned(), advice));
+    }
+    if status.format > Format::V1 && !status.old_peers.is_empty() {
+        let advice = "A kinlog that knows only format 1 cannot write here, and does not count as holding \
+                      entries: install a newer one there.";
+        warnings.push((
+            format!("on an old release: {}", names.list(&status.old_peers)),
+            advice.to_owned(),
+        ));
+    }
+    if status.is_member() && !status.removed_devices.is_empty() {
+        let who = names.list(&status.removed_devices);
+        let first =
+            if status.format == Format::V1 { "" } else { " if `kinlog repair` does not end that," };
+        let advice =
+            format!("It can still read the group:{first} {}.", who_excludes(&local.admins, names));
+        warnings.push((format!("removed from your account, but still a member: {who}"), advice));
     }
     warnings
 }

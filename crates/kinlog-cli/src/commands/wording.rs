@@ -1,8 +1,9 @@
 //! The names and phrases that several commands print.
 
-use kinlog::{Cause, IdentityId, Role};
+use kinlog::{Cause, IdentityId, Message, Role};
 
 use crate::names::Names;
+use crate::text;
 
 pub(super) const NO_GROUPS: &str =
     "No groups yet: `kinlog create NAME` makes one, and `kinlog join TOKEN` joins one.";
@@ -11,8 +12,44 @@ pub(super) fn role_name(role: Role) -> &'static str {
     match role {
         Role::Admin => "admin",
         Role::Former => "former",
+        Role::Reader => "reader",
         _ => "member",
     }
+}
+
+/// A role, as it follows "is".
+pub(super) fn role_in_words(role: Role) -> &'static str {
+    match role {
+        Role::Admin => "an admin",
+        Role::Former => "no longer a member",
+        Role::Reader => "a reader",
+        _ => "a plain member",
+    }
+}
+
+/// A few of some admins, as a choice of whom to ask.
+pub(super) fn one_of(admins: &[IdentityId], names: &Names) -> String {
+    let mut admins = admins.to_vec();
+    // The list is cut short, and a contact is easier to reach than an id.
+    admins.sort_by_key(|&id| names.name(id).is_none());
+    text::list(admins.into_iter().map(|id| names.show(id)), "or")
+}
+
+/// What to do about devices that only one of these admins can get out of a group.
+pub(super) fn who_excludes(admins: &[IdentityId], names: &Names) -> String {
+    match admins {
+        [] => "the group has no other admin, so move to a new one".to_owned(),
+        _ if admins.iter().any(|&id| names.is_me(id)) => "run `kinlog exclude` there".to_owned(),
+        _ => format!("ask {} to run `kinlog exclude`", one_of(admins, names)),
+    }
+}
+
+/// A message as a line for people. The mark of an admin comes before any text that its author chose.
+pub(super) fn message_in_words(message: &Message, names: &Names) -> String {
+    let time = text::plain_time(message.time);
+    let author = names.author(message.author, message.person);
+    let mark = if message.as_admin { " (as admin)" } else { "" };
+    format!("{time}  {author}{mark}: {}", text::from_bytes(&message.body))
 }
 
 /// A cause's name in JSON, and whom it concerns.

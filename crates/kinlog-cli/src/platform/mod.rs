@@ -9,12 +9,13 @@ mod unix_socket;
 
 #[cfg(not(unix))]
 pub(crate) use self::other::{
-    Connection, Listener, StopSignals, ask_to_stop, connect, is_stdout, stdout_closed, sync_folder,
-    was_killed,
+    Connection, HiddenInput, Listener, StopSignals, ask_to_stop, connect, is_stdout, stdout_closed,
+    sync_folder, unbuffered_stdin, was_killed,
 };
 #[cfg(unix)]
 pub(crate) use self::unix::{
-    StopSignals, ask_to_stop, is_stdout, stdout_closed, sync_folder, was_killed,
+    HiddenInput, StopSignals, ask_to_stop, is_stdout, stdout_closed, sync_folder, unbuffered_stdin,
+    was_killed,
 };
 #[cfg(unix)]
 pub(crate) use self::unix_socket::{Connection, Listener, connect};

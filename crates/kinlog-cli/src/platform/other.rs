@@ -1,6 +1,6 @@
 //! The nearest equivalents, on other systems, of what `unix` and `unix_socket` provide.
 
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::io;
 use std::path::Path;
 use std::process::ExitStatus;
@@ -40,6 +40,25 @@ impl StopSignals {
             std::future::pending().await
         }
     }
+}
+
+/// A terminal's echo cannot be turned off, so no phrase is read from one.
+pub(crate) struct HiddenInput;
+
+impl HiddenInput {
+    pub(crate) fn on(_: &File) -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+#[cfg(windows)]
+pub(crate) fn unbuffered_stdin() -> io::Result<File> {
+    Ok(std::os::windows::io::AsHandle::as_handle(&io::stdin()).try_clone_to_owned()?.into())
+}
+
+#[cfg(not(windows))]
+pub(crate) fn unbuffered_stdin() -> io::Result<File> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 pub(crate) fn ask_to_stop(child: &mut Child) -> io::Result<()> {

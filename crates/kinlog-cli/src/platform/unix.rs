@@ -11,6 +11,7 @@ use std::process::ExitStatus;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, Signal, kill_process};
+use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcsetattr};
 use tokio::process::Child;
 use tokio::signal::unix::{self, SignalKind};
 
@@ -37,6 +38,34 @@ impl StopSignals {
             _ = terminate.recv() => {}
         }
     }
+}
+
+/// Keeps a terminal from showing what is typed, until this is dropped.
+pub(crate) struct HiddenInput {
+    terminal: File,
+    before: Termios,
+}
+
+impl HiddenInput {
+    pub(crate) fn on(terminal: &File) -> io::Result<Self> {
+        let hidden = Self { terminal: terminal.try_clone()?, before: tcgetattr(terminal)? };
+        let mut modes = hidden.before.clone();
+        modes.local_modes.remove(LocalModes::ECHO);
+        tcsetattr(terminal, OptionalActions::Now, &modes)?;
+        Ok(hidden)
+    }
+}
+
+impl Drop for HiddenInput {
+    fn drop(&mut self) {
+        // Unread input is discarded, or else the shell would show the rest of what was pasted.
+        let _ = tcsetattr(&self.terminal, OptionalActions::Flush, &self.before);
+    }
+}
+
+/// Standard input, without the buffer in which the standard library would keep a copy of it.
+pub(crate) fn unbuffered_stdin() -> io::Result<File> {
+    Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
 }
 
 /// Sends SIGTERM to a child, unless it has already been waited for.

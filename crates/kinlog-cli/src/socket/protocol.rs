@@ -14,6 +14,7 @@ use std::io::{self, ErrorKind};
 
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use zeroize::Zeroize;
 
 use crate::colour::ColourSupport;
 use crate::failure::Failure;
@@ -23,6 +24,8 @@ pub(super) const GREETING: &[u8] = b"kinlog socket 2";
 /// The most bytes in a frame. The longest line of output fits, so a line is never left half
 /// written.
 pub(super) const FRAME_BYTES: usize = 16 << 20;
+/// A frame that carries a recovery phrase is shorter than this. See [`wipe`].
+const SHORT_BYTES: usize = 1 << 10;
 
 /// The client answers a call with a frame of the same kind: see [`encode_answer`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -87,7 +90,18 @@ pub(super) async fn send(
     body: &[u8],
 ) -> io::Result<()> {
     let length = u32::try_from(body.len()).map_err(io::Error::other)?;
-    to.write_all(&[&length.to_be_bytes()[..], &[kind as u8], body].concat()).await
+    let frame = [&length.to_be_bytes()[..], &[kind as u8], body].concat();
+    let sent = to.write_all(&frame).await;
+    wipe(frame);
+    sent
+}
+
+/// Zeroizes a buffer that is short enough to have carried a recovery phrase, since a `watch` runs for months
+/// and must keep none in its memory. Long ones are left as they are, so that bundles and events do not pay.
+pub(super) fn wipe(mut buffer: Vec<u8>) {
+    if buffer.len() < SHORT_BYTES {
+        buffer.zeroize();
+    }
 }
 
 /// Reads one frame. This is not cancel safe: a frame that has been partly read is lost.
@@ -96,8 +110,9 @@ pub(super) async fn receive(from: &mut (impl AsyncRead + Unpin)) -> io::Result<F
     let kind = from.read_u8().await?;
     let kind = KINDS.into_iter().find(|&known| known as u8 == kind && length <= FRAME_BYTES);
     let kind = kind.ok_or(ErrorKind::InvalidData)?;
-    // The buffer grows as the bytes arrive, so a false length allocates nothing.
-    let mut body = Vec::new();
+    // The buffer grows as the bytes arrive, so a false length allocates little. That of a short frame
+    // never moves, which would leave a copy behind.
+    let mut body = Vec::with_capacity(SHORT_BYTES);
     if from.take(length as u64).read_to_end(&mut body).await? < length {
         return Err(ErrorKind::UnexpectedEof.into());
     }

@@ -137,6 +137,7 @@ impl AsyncRead for RemoteReader {
             let call = pending.get_or_insert_with(|| client.call(Kind::Read, Vec::new()));
             let answer = ready!(call.as_mut().poll(context));
             *pending = None;
+            protocol::wipe(std::mem::take(unread).into_inner());
             *unread = Cursor::new(answer?);
         }
         Pin::new(unread).poll_read(context, buffer)

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use clap::Parser;
 use kinlog::{Cursor, Node};
-use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, watch};
 
 use super::progress_relay::ProgressRelay;
@@ -46,8 +46,8 @@ impl Shared {
 
 /// Greets a client and runs its command. If the client disconnects, the command is cancelled.
 pub(super) async fn run(connection: Connection, shared: Shared, has_room: bool) -> io::Result<()> {
-    let (reader, mut writer) = tokio::io::split(connection);
-    let mut reader = BufReader::new(reader);
+    // The reader has no buffer, in which a recovery phrase would stay behind.
+    let (mut reader, mut writer) = tokio::io::split(connection);
     protocol::send(&mut writer, Kind::Hello, GREETING).await?;
     let request = match protocol::receive(&mut reader).await? {
         (Kind::Run, body) => serde_json::from_slice(&body)?,
@@ -129,7 +129,9 @@ async fn relay(
     let send = async {
         while let Some(Call { kind, body, reply }) = calls.recv().await {
             unanswered().insert(kind, reply);
-            protocol::send(&mut writer, kind, &body).await?;
+            let sent = protocol::send(&mut writer, kind, &body).await;
+            protocol::wipe(body);
+            sent?;
             if matches!(kind, Kind::Exit | Kind::Handover) {
                 break;
             }

@@ -5,6 +5,7 @@ use std::hash::Hash;
 
 use kinlog::{Graph, GraphEntry, Status};
 
+use crate::commands::audit::particulars;
 use crate::commands::wording::cause_in_words;
 use crate::names::Names;
 use crate::text::{count, escape_controls, short};
@@ -43,7 +44,7 @@ pub(super) enum Appearance {
 }
 
 impl Diagram {
-    pub(super) fn new(graph: &Graph, name: &str, names: &Names) -> Self {
+    pub(super) fn new(graph: &Graph, names: &Names) -> Self {
         let mut followers = HashMap::new();
         for parent in graph.entries.iter().flat_map(|entry| &entry.parents) {
             *followers.entry(parent).or_insert(0) += 1;
@@ -68,7 +69,7 @@ impl Diagram {
         }
         let step = |(run, children): (Vec<&GraphEntry>, _)| Step {
             id: short(run[0].info.id),
-            words: escape_controls(&words(&run, name, names)).into_owned(),
+            words: escape_controls(&words(&run, names)).into_owned(),
             marks: marks(run[0], &graph.status),
             appearance: appearance(run[0], &graph.status),
             children,
@@ -98,13 +99,13 @@ fn continues(run: &GraphEntry, next: &GraphEntry) -> bool {
     run.info.kind == "re-add" && next.info.kind == "re-add" && run.info.epoch == next.info.epoch
 }
 
-fn words(run: &[&GraphEntry], name: &str, names: &Names) -> String {
+fn words(run: &[&GraphEntry], names: &Names) -> String {
     let first = &run[0].info;
     let mut words = first.kind.clone();
     if run.len() > 1 {
         words += &format!(" ×{}", run.len());
     }
-    if run[0].parents.is_empty() {
+    if let Some(name) = first.name.as_ref().filter(|_| run[0].parents.is_empty()) {
         words += &format!(" \"{name}\"");
     }
     if let Some(epoch) = first.epoch {
@@ -112,13 +113,15 @@ fn words(run: &[&GraphEntry], name: &str, names: &Names) -> String {
     }
     words += &format!(" by {}", names.list(&distinct(run.iter().map(|entry| entry.info.author))));
     let listed = distinct(run.iter().flat_map(|entry| entry.info.listed.iter().copied()));
-    match listed.len() {
+    words += &match listed.len() {
         many if many > MAX_NAMED_RECIPIENTS && first.kind == "re-add" => {
-            format!("{words}: {many} members")
+            format!(": {many} members")
         }
-        0 => words,
-        _ => format!("{words}: {}", names.list(&listed)),
-    }
+        0 => String::new(),
+        _ => format!(": {}", names.list(&listed)),
+    };
+    words.extend(particulars(first).iter().map(|part| format!(", {part}")));
+    words
 }
 
 fn marks(entry: &GraphEntry, status: &Status) -> Option<String> {

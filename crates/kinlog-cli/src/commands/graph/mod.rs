@@ -24,7 +24,7 @@ pub(super) async fn graph(node: &Node, args: Graph, console: &mut Console) -> Ou
         }
         return Ok(());
     }
-    let diagram = Diagram::new(&graph, group.name(), &Names::of(node).await?);
+    let diagram = Diagram::new(&graph, &Names::of(node).await?);
     let drawing = match args.format {
         GraphFormat::Text => lanes::draw(&diagram),
         GraphFormat::Mermaid => mermaid::draw(&diagram),

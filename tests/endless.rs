@@ -30,7 +30,14 @@ fn every_command_refuses_an_endless_input_with_or_without_a_watch() {
             flood(&alice, args, b"", 2 * MIB).says("not a kinlog bundle");
             flood(&alice, args, &bundle, 2 * MIB).says("bytes follow its signature");
         }
-        flood(&alice, &["join", "-"], b"", 2 * MIB).says("limit of 64 KiB");
+        for args in [
+            &["join", "-"][..],
+            &["device", "join", "-"],
+            &["recover", "--phrase-file", "-"],
+            &["device", "remove", &alice.id, "--phrase-file", "/dev/stdin"],
+        ] {
+            flood(&alice, args, b"", 2 * MIB).says("limit of 64 KiB");
+        }
         flood(&alice, &["add", "club", "--from-file", "-"], b"", 66 * MIB).says("is 64 MiB");
         flood(&alice, &["publish", "club", "--lines"], b"", 8 * MIB)
             .says("line 1 is past the limit");

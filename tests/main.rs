@@ -1,5 +1,6 @@
 //! The whole product, as real `kinlog` processes on real folders, and on loopback.
 
+mod accounts;
 mod commands;
 mod damage;
 mod delivery;
@@ -16,7 +17,9 @@ mod line;
 mod manual;
 mod metrics;
 mod network;
+mod open_invitations;
 mod packages;
+mod people;
 mod read_only;
 mod replay;
 mod replicas;

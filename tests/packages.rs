@@ -3,8 +3,8 @@
 use std::process::Command;
 
 /// None of these asks more of an application than to pass a notice on.
-const PERMISSIVE: [&str; 7] =
-    ["Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "ISC", "MIT", "Unicode-3.0", "Zlib"];
+const PERMISSIVE: [&str; 8] =
+    ["Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "CC0-1.0", "ISC", "MIT", "Unicode-3.0", "Zlib"];
 
 /// Reads `AND` as the weaker operator. For the few crates that mix the two, that asks no less.
 fn is_permissive(licence: &str) -> bool {

@@ -18,7 +18,8 @@ fn with_key_elsewhere() -> (Peer, String) {
     (peer, key)
 }
 
-fn holds(path: &Path, secret: &[u8]) -> bool {
+/// Whether any file under a path has these bytes in it.
+pub(crate) fn holds(path: &Path, secret: &[u8]) -> bool {
     if path.is_dir() {
         return fs::read_dir(path).unwrap().any(|entry| holds(&entry.unwrap().path(), secret));
     }

@@ -2,15 +2,18 @@
 //! away.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{LocalModes, tcgetattr};
 
+use crate::accounts::OTHER_PHRASE;
 use crate::harness::{Peer, Process, eventually};
 use crate::watch::members;
 
@@ -19,13 +22,19 @@ const WIPE_LINE: &str = "\x1b[2K";
 /// A `kinlog` whose standard error is a terminal. It is killed when this is dropped.
 struct OnScreen {
     child: Child,
+    keyboard: File,
     shown: Arc<Mutex<Vec<u8>>>,
     reader: Option<JoinHandle<()>>,
 }
 
 impl OnScreen {
     /// Standard output goes to the same terminal, unless it is given.
-    fn spawn(mut command: Command, stdout: Option<Stdio>) -> Self {
+    fn spawn(command: Command, stdout: Option<Stdio>) -> Self {
+        Self::start(command, stdout, false)
+    }
+
+    /// With `is_typed`, its standard input is the terminal too.
+    fn start(mut command: Command, stdout: Option<Stdio>, is_typed: bool) -> Self {
         let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
         fcntl_setfd(&master, FdFlags::CLOEXEC).unwrap();
         pty::grantpt(&master).and_then(|()| pty::unlockpt(&master)).unwrap();
@@ -33,9 +42,13 @@ impl OnScreen {
         let flags = OFlags::NOCTTY | OFlags::CLOEXEC;
         let screen = rustix::fs::open(name, OFlags::RDWR | flags, Mode::empty()).unwrap();
         command.stdout(stdout.unwrap_or_else(|| screen.try_clone().unwrap().into()));
+        if is_typed {
+            command.stdin(screen.try_clone().unwrap());
+        }
         let child = command.stderr(screen).spawn().unwrap();
         let shown = Arc::<Mutex<Vec<u8>>>::default();
         let mut master = File::from(master);
+        let keyboard = master.try_clone().unwrap();
         let seen = shown.clone();
         let reader = thread::spawn(move || {
             let mut buffer = [0; 4096];
@@ -43,7 +56,7 @@ impl OnScreen {
                 seen.lock().unwrap().extend(&buffer[..length]);
             }
         });
-        Self { child, shown, reader: Some(reader) }
+        Self { child, keyboard, shown, reader: Some(reader) }
     }
 
     fn shown(&self) -> String {
@@ -121,6 +134,27 @@ fn a_slow_export_shows_a_bar_on_a_terminal_only() {
 
         let said = String::from_utf8(piped.wait_with_output().unwrap().stderr).unwrap();
         assert_eq!(said, last.replace('\r', ""));
+    }
+}
+
+#[test]
+fn a_typed_phrase_is_not_shown_and_the_echo_comes_back() {
+    let alice = Peer::new();
+    for is_interrupted in [false, true] {
+        let mut screen =
+            OnScreen::start(kinlog(&alice, &["recover", "--phrase-file", "-"]), None, true);
+        eventually("it asks", || screen.shown().contains("Type the twelve words"));
+        let terminal = screen.keyboard.try_clone().unwrap();
+        let echoes = || tcgetattr(&terminal).unwrap().local_modes.contains(LocalModes::ECHO);
+        assert!(!echoes());
+        if is_interrupted {
+            kill_process(Pid::from_child(&screen.child), Signal::INT).unwrap();
+        } else {
+            writeln!(screen.keyboard, "{}", OTHER_PHRASE.replace(' ', "\n")).unwrap();
+        }
+        let shown = screen.finish();
+        let ending = if is_interrupted { "interrupted" } else { "no group was found" };
+        assert!(shown.contains(ending) && !shown.contains("sausage") && echoes(), "{shown:?}");
     }
 }
 

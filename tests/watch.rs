@@ -5,6 +5,9 @@ use serde_json::Value;
 
 use crate::harness::{Output, Peer, Process, column, eventually, text};
 
+/// The flags of a `watch` that finishes others' work without much of a wait.
+pub(crate) const QUICK: &[&str] = &["--timeout-low", "20ms", "--timeout-high", "100ms"];
+
 /// A `watch` that is ready, and listens.
 pub(crate) struct Watch {
     pub(crate) process: Process,

@@ -50,6 +50,11 @@ pub async fn join_through(node: &Node, group: GroupId, peer: IdentityId) -> Resu
     node.handle().ask(move |engine| offers::join_through(&mut engine.db, group, peer)).await
 }
 
+/// The key that follows from a phrase, so that a test can look for it where it must not be.
+pub fn recovery_key(phrase: &crate::Phrase) -> kinlog_core::crypto::Identity {
+    phrase.recovery_key()
+}
+
 /// The calls of a scenario that act on one group alone, with an account that has no group of its own.
 pub mod scenario {
     use kinlog_core::crypto::Identity;

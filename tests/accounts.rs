@@ -150,6 +150,7 @@ fn a_removal_covers_every_group_and_says_whom_to_ask_where_it_cannot() {
     assert_eq!(laptop.one(&["status", "old"])["removed_devices"], json!([lost]));
     let status = laptop.run_plain(&["status", "old"]).exits(0).stdout.join("\n");
     assert!(status.contains("still a member") && status.contains("ask ann"), "{status}");
+    laptop.run(&["device", "remove", &laptop.id]).exits(1).says("with no device");
     for kind in ["device-removed", "device-unlinked"] {
         assert_eq!(laptop.one(&["events", "--type", kind])["who"], lost);
     }
@@ -206,6 +207,7 @@ fn a_wrong_phrase_is_named_by_position_and_never_repeated() {
     let words = Vec::from_iter(OTHER_PHRASE.split(' '));
     for output in [
         typed(&OTHER_PHRASE.replace("wave", "wavy")).exits(1).says("word 5 "),
+        typed(&format!("kinlog backup\n{OTHER_PHRASE}")).exits(1).says("part of a title"),
         typed(&OTHER_PHRASE.replace(" yellow", "")).exits(1).says("this has 11"),
         typed(&OTHER_PHRASE.replace("year wave", "wave year")).exits(1).says("their order"),
         alice.run(&["recover", "--phrase-file", OTHER_PHRASE]).exits(1).says("cannot read"),

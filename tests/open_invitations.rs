@@ -39,6 +39,9 @@ fn a_replica_keeps_the_request_until_a_member_comes_by() {
     let mut log = bob.ok(&["log", "club"]);
     log.retain(|entry| entry["invitation"] == made["id"]);
     assert_eq!(column(&log, "kind"), ["invite", "admit"]);
+
+    let _at_alice = alice.watch(&[]);
+    eventually("a linked peer takes it", || alice.one(&["invite", "club"])["delivered"] == true);
 }
 
 #[test]

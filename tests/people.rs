@@ -61,7 +61,9 @@ fn a_person_is_named_by_a_card_an_account_or_any_device() {
         let done = alice.one(&["exclude", "club", who]);
         assert_eq!(fields(&done, &["excluded", "already"]), json!(counts));
     }
-    let again = alice.run(&["add", "club", &bob.card]).exits(0).says("may be stolen");
+    alice.ok(&["contact", "add", "old phone", &bob.card]);
+    assert_eq!(alice.ok(&["contact", "list"])[1]["account"], bob.account);
+    let again = alice.run(&["add", "club", "old phone"]).exits(0).says("may be stolen");
     assert_eq!(again.json()[0]["disowned"], json!([bob.device.id]));
     assert_eq!(alice.one(&["exclude", "--all-groups", &laptops_card])["excluded"], 1);
 }

@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use kinlog::{Error, Group, GroupId, IdentityId, Newcomer, Node, Refusal};
+use kinlog::{Card, Error, Group, GroupId, IdentityId, Newcomer, Node, Refusal};
 
 use crate::failure::{self, Failure, Outcome};
 use crate::text::{self, LINK_PREFIX, SECRET_PREFIX, TOKEN_PREFIX, quoted, short};
@@ -34,7 +34,7 @@ pub(crate) struct Names {
     me: Option<IdentityId>,
     account: Option<IdentityId>,
     by_id: HashMap<IdentityId, String>,
-    by_name: HashMap<String, IdentityId>,
+    by_name: HashMap<String, Newcomer>,
 }
 
 impl Names {
@@ -42,8 +42,12 @@ impl Names {
         let account = node.account().await?.map(|account| account.id());
         let mut names = Self { me: Some(node.id()), account, ..Self::default() };
         for contact in node.contacts().await? {
-            names.by_id.entry(contact.id).or_insert_with(|| contact.name.clone());
-            names.by_name.insert(contact.name, contact.id);
+            for id in contact.card.iter().map(Card::account).chain([contact.id]) {
+                names.by_id.entry(id).or_insert_with(|| contact.name.clone());
+            }
+            names
+                .by_name
+                .insert(contact.name, contact.card.map_or(contact.id.into(), Newcomer::Card));
         }
         Ok(names)
     }
@@ -55,7 +59,7 @@ impl Names {
 
     /// The id or the card that a WHO stands for.
     pub(crate) fn newcomer(&self, who: &str) -> Outcome<Newcomer> {
-        if let Some(found) = id_or_card(who).or_else(|| self.contact(who).map(Newcomer::Id)) {
+        if let Some(found) = id_or_card(who).or_else(|| self.contact(who).cloned()) {
             return Ok(found);
         }
         if looks_like_id(who) {
@@ -110,9 +114,9 @@ impl Names {
         Some(id) == self.me
     }
 
-    /// The identity of the contact with this name.
-    pub(crate) fn contact(&self, name: &str) -> Option<IdentityId> {
-        self.by_name.get(name.trim()).or_else(|| self.by_name.get(name)).copied()
+    /// The id or the card of the contact with this name.
+    pub(crate) fn contact(&self, name: &str) -> Option<&Newcomer> {
+        self.by_name.get(name.trim()).or_else(|| self.by_name.get(name))
     }
 
     /// The contact's name for an identity.

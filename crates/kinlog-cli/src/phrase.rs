@@ -41,7 +41,12 @@ pub(crate) async fn open(path: &Path, console: &mut Console) -> Outcome<Option<S
         Some(signals) => ask(file, signals, console).await?,
         None => task::blocking(move || read(file, |_| false)).await.map_err(unreadable)??,
     };
-    let phrase = parse(&bytes).map_err(|error| Failure::new(error.to_string()))?;
+    let phrase = parse(&bytes).map_err(|error| match error {
+        PhraseError::UnknownWord(_) if count_words(&bytes) > WORDS => Failure::new(format!(
+            "{error}. If it is part of a title or a note, start that line with `# `"
+        )),
+        _ => Failure::new(error.to_string()),
+    })?;
     let source = Source::Stream(Box::new(io::Cursor::new(on_one_line(&phrase))));
     console.set_input(Input { name: NAME.to_owned(), source });
     Ok(signals)
@@ -81,10 +86,7 @@ async fn ask(terminal: File, signals: &mut StopSignals, console: &mut Console) -
     let prompt =
         "Type the twelve words, on one line or several. They are not shown. Ctrl-D ends early.";
     console.note(prompt).await;
-    let has_all_words = |typed: &[u8]| {
-        let words = typed.split(|c| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty());
-        words.count() >= WORDS
-    };
+    let has_all_words = |typed: &[u8]| count_words(typed) >= WORDS;
     tokio::select! {
         typed = task::blocking(move || read(terminal, has_all_words)) => typed.map_err(unreadable)?,
         () = signals.received() => Err(Failure::new("interrupted, and nothing was done")),
@@ -107,6 +109,12 @@ fn read(mut file: File, is_enough: impl Fn(&[u8]) -> bool) -> Outcome<Secret> {
         }
     }
     Err(Failure::new(format!("{NAME} is past the limit of 64 KiB: give only the twelve words")))
+}
+
+/// Counts the runs of ASCII letters, in UTF-8 or UTF-16.
+fn count_words(bytes: &[u8]) -> usize {
+    let runs = bytes.split(|&byte| byte != 0 && !byte.is_ascii_alphabetic());
+    runs.filter(|run| run.iter().any(u8::is_ascii_alphabetic)).count()
 }
 
 fn unreadable(error: io::Error) -> Failure {

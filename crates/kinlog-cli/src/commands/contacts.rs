@@ -1,6 +1,6 @@
 //! `id` and `contact`: this identity's id, and local names for others.
 
-use kinlog::{IdentityId, Newcomer, Node};
+use kinlog::{Card, IdentityId, Newcomer, Node};
 use serde_json::json;
 
 use crate::args::Contact;
@@ -28,13 +28,11 @@ async fn add(node: &Node, name: &str, id: &str, console: &mut Console) -> Outcom
     }
     let named = id_or_card(id).ok_or_else(|| Failure::new(why_not_an_identity(id)))?;
     let id = named.device();
-    let replaced = Names::of(node).await?.contact(name).filter(|&old| old != id);
-    node.set_contact(name, id).await?;
-    if matches!(named, Newcomer::Card(_)) {
-        let advice = "to add the person with their account, give `kinlog add` the card itself";
-        console
-            .warn(format!("a contact keeps the card's device, and not the card: {advice}"))
-            .await;
+    let replaced =
+        Names::of(node).await?.contact(name).map(Newcomer::device).filter(|&old| old != id);
+    match named {
+        Newcomer::Card(card) => node.set_contact_card(name, card).await?,
+        _ => node.set_contact(name, id).await?,
     }
     if let Some(old) = replaced {
         console.note(format!("{} was the name of {old} until now.", quoted(name))).await;
@@ -48,8 +46,12 @@ async fn list(node: &Node, console: &mut Console) -> Outcome {
     if contacts.is_empty() && !console.is_json() {
         console.note("No contacts yet: `kinlog contact add NAME ID` makes one.").await;
     }
-    for kinlog::Contact { name, id, .. } in contacts {
-        console.report(json!({ "name": name, "id": id }), format!("{id}  {name}")).await?;
+    for kinlog::Contact { name, id, card, .. } in contacts {
+        let (account, card) =
+            (card.as_ref().map(Card::account), card.as_ref().map(Card::to_string));
+        let mark = if card.is_some() { "(card)  " } else { "" };
+        let object = json!({ "name": name, "id": id, "account": account, "card": card });
+        console.report(object, format!("{id}  {mark}{name}")).await?;
     }
     Ok(())
 }

@@ -69,7 +69,9 @@ async fn from_all(
     let who = names.resolve_with_accounts(&args.who)?;
     let exclusions = node.exclude_from_all(who.iter().copied(), options).await?;
     if exclusions.is_empty() {
-        let who = text::list(who.iter().map(|&id| names.show(id)), "or");
+        let mut shown = Vec::from_iter(who.iter().map(|&id| names.show(id)));
+        shown.dedup();
+        let who = text::list(shown.into_iter(), "or");
         console
             .warn(format!("none of your groups has ever had {who} as a member: check the id"))
             .await;

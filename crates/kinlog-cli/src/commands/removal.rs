@@ -35,6 +35,10 @@ pub(super) async fn remove(node: &Node, args: RemoveDevices, console: &mut Conso
         ));
     }
     let has_phrase = args.phrase_file.is_some();
+    if who.contains(&node.id()) && account.devices().await?.iter().all(|it| who.contains(&it.id)) {
+        let advice = "link another first, with `kinlog device invite`";
+        return Err(Failure::new(format!("that would leave the account with no device: {advice}")));
+    }
     let mut options = RemoveOptions::new();
     if has_phrase {
         options = options.phrase(phrase::take(console).await?);
@@ -72,7 +76,8 @@ pub(super) async fn remove(node: &Node, args: RemoveDevices, console: &mut Conso
             .await;
     }
     if !has_phrase {
-        let advice = "if it may have been stolen, run this again with --phrase-file";
+        let place = if who.contains(&node.id()) { " on a device that stays" } else { "" };
+        let advice = format!("after a loss or a theft, run this again{place} with --phrase-file");
         let risk = "a removed device that was linked before this one can still overturn it";
         report.console.warn(format!("the removal is not binding, since {risk}: {advice}")).await;
     }

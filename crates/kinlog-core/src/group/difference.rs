@@ -134,8 +134,13 @@ impl Group {
 
     /// The entry that seats an identity or names it as a replica, and all of that entry's past.
     /// They prove to a peer that has not heard of the identity that it belongs to the group.
+    ///
+    /// A device that is out shows its last seat. It may be the only one to hold that entry, as after a
+    /// recovery, and a peer would fetch nothing from it otherwise.
     pub(crate) fn credentials(&self, id: &IdentityId) -> Vec<Position> {
-        let Some(proof) = self.credential(id) else { return Vec::new() };
+        let seats = self.device(id).into_iter().flat_map(|it| self.roster.seats.of_device(it));
+        let last_seat = || seats.map(|seat| seat.entry).max();
+        let Some(proof) = self.credential(id).or_else(last_seat) else { return Vec::new() };
         self.history
             .positions()
             .take_while(|&at| at <= proof)

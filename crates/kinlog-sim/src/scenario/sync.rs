@@ -96,6 +96,8 @@ impl Runner {
     pub(super) async fn fetch_as(&self, key: &Identity, from: Peer, to: Peer) -> Result<(), Error> {
         if self.carrier == Carrier::Links {
             seams::scenario::fetch_as(self.world.node(to), key, self.world.address(from)).await?;
+            // The address has been remembered, and would be dialled after a restart.
+            self.world.node(to).disconnect(self.world.id(from)).await?;
             self.world.pass(Duration::from_millis(1)).await;
             return Ok(());
         }

@@ -85,7 +85,7 @@ impl EntrySender {
                 burst.wire.send(&Message::Offer(id, offer.bytes.into()));
             }
             if !session.has_started_introduction() {
-                // This node is out of the group. It tries again if the roster changes.
+                // This node has no seat to show. It tries again if the roster changes.
                 introducing.remove(&id);
                 return Ok(Pushed::All(id));
             }

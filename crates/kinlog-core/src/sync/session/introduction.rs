@@ -22,8 +22,8 @@ pub(super) enum Introduction {
 }
 
 impl Introduction {
-    /// Starts the introduction, and returns the entries to push. If there are none, this node is
-    /// out of the group and has nothing to show, and the introduction does not start.
+    /// Starts the introduction, and returns the entries to push. If there are none, this node has
+    /// never had a seat and has nothing to show, and the introduction does not start.
     pub(super) fn start(&mut self, context: SessionContext<'_>, group: &Group) -> Vec<Position> {
         let credentials = group.credentials(&context.me);
         if !credentials.is_empty() {

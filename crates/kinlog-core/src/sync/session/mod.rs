@@ -360,7 +360,7 @@ impl GroupSession {
     }
 
     /// Queues the entries that show that this node belongs to the group, and returns the offer that
-    /// goes before them. The introduction does not start if this node is out of the group.
+    /// goes before them. A node that is out of the group offers it to nobody.
     pub(crate) fn start_introduction(
         &mut self,
         context: SessionContext<'_>,
@@ -368,7 +368,7 @@ impl GroupSession {
     ) -> Result<Option<Packer>, IndexError> {
         self.offered = group.offered_entry(&context.peer);
         self.pusher.set_queue(self.introduction.start(context, group));
-        if self.has_started_introduction() { pack_offer(context, group) } else { Ok(None) }
+        if group.is_member_or_replica(&context.me) { pack_offer(context, group) } else { Ok(None) }
     }
 
     pub(crate) fn is_introduction_acknowledged(&self, acked: u64) -> bool {

@@ -1,6 +1,8 @@
 //! A log that has lost entries: the node writes nothing until they are back.
 
-use kinlog::{Error, ExcludeOptions, GroupId, Identity, InviteOptions, TokenRefusal};
+use kinlog::{
+    Error, ExcludeOptions, Format, GroupId, GroupOptions, Identity, InviteOptions, TokenRefusal,
+};
 use kinlog_sim::world::World;
 
 use crate::support::*;
@@ -139,25 +141,38 @@ fn a_demoted_admin_cannot_make_up_for_its_demotion_with_other_entries() {
 
 #[test]
 fn a_token_whose_use_may_have_been_lost_admits_nobody() {
-    World::run(7, async |world| {
-        let group = world.found(1).await;
-        let [first, second] = [world.add(|node| node).await, world.add(|node| node).await];
-        let invite =
-            async |world: &World| world.group(0, group).await.invite(InviteOptions::new()).await;
-        let token = invite(world).await.unwrap();
-        let before = world.backup(0);
-        world.node(first).join(&token).await.unwrap();
-        world.node(first).disconnect(world.id(0)).await.unwrap();
-        world.machines[0].restart_with_damage(before).await.unwrap();
-        assert!(matches!(invite(world).await, Err(Error::Incomplete(_))));
+    // In format 2 a use is an entry, which comes back with the rest.
+    let cases = [
+        (Format::V1, [TokenRefusal::Revoked, TokenRefusal::Revoked]),
+        (Format::V2, [TokenRefusal::Unavailable, TokenRefusal::Spent]),
+    ];
+    for (format, refusals) in cases {
+        World::run(7, async |world| {
+            world.add(|node| node).await;
+            let options = GroupOptions::new().format(format);
+            let group = world.node(0).create_group_with("club", options).await.unwrap().id();
+            let [first, second] = [world.add(|node| node).await, world.add(|node| node).await];
+            let invite = async |world: &World| {
+                world.group(0, group).await.invite(InviteOptions::new()).await
+            };
+            let token = invite(world).await.unwrap();
+            let before = world.backup(0);
+            world.node(first).join(&token).await.unwrap();
+            world.node(first).disconnect(world.id(0)).await.unwrap();
+            world.machines[0].restart_with_damage(before).await.unwrap();
+            assert!(matches!(invite(world).await, Err(Error::Incomplete(_))));
 
-        for is_refilled in [false, true] {
-            assert_eq!(faults(world, 0).await.is_empty(), is_refilled);
-            let refused = world.node(second).join(&token).await;
-            assert!(matches!(refused, Err(Error::Token(TokenRefusal::Revoked))), "{refused:?}");
-            carry(world, group, first, 0).await;
-        }
-    });
+            for (is_refilled, expected) in [false, true].into_iter().zip(refusals) {
+                assert_eq!(faults(world, 0).await.is_empty(), is_refilled);
+                let refused = world.node(second).join(&token).await;
+                assert!(
+                    matches!(refused, Err(Error::Token(why)) if why == expected),
+                    "{refused:?}"
+                );
+                carry(world, group, first, 0).await;
+            }
+        });
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@
 mod account;
 mod builder;
 mod changes;
+mod contacts;
 mod dial;
 mod events;
 mod exclude;

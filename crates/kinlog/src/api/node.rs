@@ -19,17 +19,18 @@ use super::exclude::{Exclude, Scope};
 use super::group::Group;
 use super::removal::{self, Recovered};
 use super::shared::{Shared, check_name};
-use super::{join, transfer, upkeep};
-use crate::engine::db::{CONSUMERS, CONTACTS, health, loss, room};
+use super::{contacts, join, transfer, upkeep};
+use crate::engine::db::{CONSUMERS, health, loss, room};
 use crate::engine::discovery::remembered;
 use crate::engine::invites::{links, offers, tokens};
 use crate::engine::{Engine, account, query};
 use crate::net::{Visit, tls};
 use crate::runtime::{Handle, require_timers};
 use crate::types::{
-    AccountError, Address, Connection, Consumer, Contact, Cursor, Error, EventOptions,
+    AccountError, Address, Card, Connection, Consumer, Contact, Cursor, Error, EventOptions,
     ExcludeOptions, Excluded, Fault, ForgetOptions, Forgotten, GroupOptions, Heights, Imported,
-    JoinOptions, LinkToken, Metrics, Offer, Phrase, Policy, Retry, Synced, Token, Verified,
+    JoinOptions, LinkToken, Metrics, Newcomer, Offer, Phrase, Policy, Retry, Synced, Token,
+    Verified,
 };
 
 /// One identity, with the folder that keeps its groups.
@@ -422,20 +423,24 @@ impl Node {
 
     /// Gives an identity a name that only this node knows. It replaces any contact of that name.
     pub async fn set_contact(&self, name: &str, id: IdentityId) -> Result<(), Error> {
-        check_name(name)?;
         self.handle().verifier.check_identities(&[id]).map_err(Refusal::InvalidIdentity)?;
-        self.change_contact(name, Some(id)).await.map(drop)
+        contacts::set(self.handle(), name, Newcomer::Id(id)).await
+    }
+
+    /// As [`Node::set_contact`] for a card's device. The card is kept too, so that the person can be added
+    /// with their account.
+    pub async fn set_contact_card(&self, name: &str, card: Card) -> Result<(), Error> {
+        contacts::set(self.handle(), name, Newcomer::Card(card)).await
     }
 
     /// Removes a contact, and says whether there was one.
     pub async fn remove_contact(&self, name: &str) -> Result<bool, Error> {
-        self.change_contact(name, None).await
+        contacts::remove(self.handle(), name).await
     }
 
     /// The contacts, by name.
     pub async fn contacts(&self) -> Result<Vec<Contact>, Error> {
-        let rows = self.handle().ask(|engine| engine.db.list(CONTACTS)).await?;
-        Ok(rows.into_iter().map(|(name, id)| Contact { name, id }).collect())
+        contacts::list(self.handle()).await
     }
 
     // Upkeep
@@ -509,11 +514,6 @@ impl Node {
 
     async fn own_account(&self) -> Result<Account, Error> {
         Ok(self.account().await?.ok_or(AccountError::None)?)
-    }
-
-    async fn change_contact(&self, name: &str, id: Option<IdentityId>) -> Result<bool, Error> {
-        let name = name.to_owned();
-        self.handle().ask(move |engine| engine.db.set(CONTACTS, &name, id.as_ref())).await
     }
 }
 

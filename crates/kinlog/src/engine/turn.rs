@@ -138,7 +138,7 @@ impl Engine {
             }
         }
         let membership: Vec<GroupId> = changes.membership().collect();
-        self.offer_policy.handle_changes(&changes);
+        self.offer_policy.handle_changes(&self.db, &changes);
         self.courier.handle_changes(&changes);
         changes.notifications.into_iter().map(Effect::Notify).for_each(&mut *out);
         if !membership.is_empty() {

@@ -161,6 +161,8 @@ pub struct Contact {
     pub name: String,
     /// The identity.
     pub id: IdentityId,
+    /// Its card, if it was [given with one](crate::Node::set_contact_card).
+    pub card: Option<super::Card>,
 }
 
 /// A group's membership entries and how they follow each other, at one moment.

@@ -4,7 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use kinlog::{Error, Event, EventKind, EventOptions, InviteOptions, Node, Salvaged, TokenRefusal};
+use kinlog::{
+    Error, Event, EventKind, EventOptions, Format, GroupOptions, InviteOptions, Node, Salvaged,
+    TokenRefusal,
+};
 
 use crate::machine::Machine;
 use crate::specimen::*;
@@ -266,9 +269,12 @@ async fn another_identity_or_a_second_owner_changes_nothing() {
 }
 
 #[tokio::test]
-async fn open_invitations_are_revoked_but_only_if_there_was_damage() {
-    let specimen = Specimen::new().await;
-    let dir = specimen.dir.path();
+async fn invitations_of_format_1_are_revoked_but_only_if_there_was_damage() {
+    let dir = tempfile::tempdir().unwrap();
+    let dir = dir.path();
+    let node = alice(dir).open().await.unwrap();
+    node.create_group_with("club", GroupOptions::new().format(Format::V1)).await.unwrap();
+    node.close().await;
     let group =
         async || only_group(&alice(dir).advertise("127.0.0.1:1").open().await.unwrap()).await;
     group().await.invite(InviteOptions::new()).await.unwrap();

@@ -8,7 +8,7 @@ use crate::types::Settings;
 fn acknowledge(node: &mut TestNode, peer: u8, group: GroupId) {
     let mut other = TestNode::open(peer, &Settings::default());
     other.copy_from(node, group);
-    let tips = other.engine.db.group(group).unwrap().tips(&Access::Everything);
+    let tips = other.engine.db.group(group).unwrap().bundle_tips(&Access::Everything);
     node.engine.finish_import(group, id(peer), &tips).unwrap();
     node.commit();
 }
@@ -55,7 +55,7 @@ fn a_tip_counts_as_announced_until_it_arrives() {
     let mut bob = TestNode::open(2, &Settings::default());
     bob.copy_from(&alice, group);
     bob.publish(group, "hello");
-    let tips = bob.engine.db.group(group).unwrap().tips(&Access::Everything);
+    let tips = bob.engine.db.group(group).unwrap().bundle_tips(&Access::Everything);
     alice.engine.finish_import(group, id(2), &tips).unwrap();
     let by_bob = |node: &TestNode| {
         announced(&node.engine.db, &node.engine.peers, group).unwrap()[&id(2)].clone()

@@ -87,6 +87,8 @@ tables! {
     pub(super) JOIN_REQUESTS = 24: (GroupId, IdentityId) => JoinRequest;
     /// The members and replicas that knew only format 1 when they were last linked.
     pub(crate) OLD_PEERS = 25: IdentityId => ();
+    /// The card with which a contact was given, if it was.
+    pub(crate) CONTACT_CARDS = 26: String => Card;
 }
 
 /// One table, whose keys are `K` and whose values are `V`.

@@ -55,10 +55,13 @@ impl OfferPolicy {
     }
 
     /// Whom this node serves, or which devices its account has, may have changed.
-    pub(crate) fn handle_changes(&mut self, changes: &ChangeSet) {
-        self.is_stale |=
-            changes.membership().any(|id| self.policy.replica_for_members_of.contains(&id))
-                || changes.groups().any(|(_, group)| group.concerns_account);
+    pub(crate) fn handle_changes(&mut self, db: &Db, changes: &ChangeSet) {
+        let says_whom_to_serve = |id: GroupId| {
+            self.policy.replica_for_members_of.contains(&id)
+                || db.find(id).is_some_and(|group| group.is_account())
+        };
+        self.is_stale |= changes.membership().any(says_whom_to_serve)
+            || changes.groups().any(|(_, group)| group.concerns_account);
     }
 
     /// Drops the offers of links that have ended, and says whether [`OfferPolicy::judge_again`] is due.
@@ -146,6 +149,20 @@ impl OfferPolicy {
 
     fn serves(&self, db: &Db, who: IdentityId) -> bool {
         let mut groups = self.policy.replica_for_members_of.iter().filter_map(|&id| db.find(id));
-        self.policy.replica_for.contains(&who) || groups.any(|group| group.is_member(&who))
+        self.policy.replica_for.contains(&who)
+            || groups.any(|group| group.is_member(&who))
+            || self.serves_account_of(db, who)
+    }
+
+    /// Whether a list of devices that is held has `who`, and its account or another device of it is served.
+    fn serves_account_of(&self, db: &Db, who: IdentityId) -> bool {
+        let served = &self.policy.replica_for;
+        let mut lists = db.groups().filter(|group| group.is_account() && group.is_member(&who));
+        !served.is_empty()
+            && lists.any(|list| {
+                let (account, devices) =
+                    (list.people().person_of(&who), list.people().devices_of(&who));
+                account.iter().chain(&devices).any(|id| served.contains(id))
+            })
     }
 }

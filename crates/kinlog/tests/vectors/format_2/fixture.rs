@@ -33,6 +33,7 @@ async fn a_folder_and_a_bundle_of_format_2_open() {
     let expected = read_json(&fixture.join("expected.json"));
     assert_eq!(expected["account"], json!(phrase().account()));
     assert_eq!(expected["old_peers"], json!([id(BOB)]));
+    assert_eq!(expected["contact"], card(CAROL).to_text());
     list(&expected["messages"]);
     let dir = tempfile::tempdir().unwrap();
     copy_folder(&fixture.join("folder"), dir.path());
@@ -63,6 +64,7 @@ async fn describe(node: &Node) -> Value {
     json!({
         "account": account.id(),
         "card": account.card().await.unwrap().to_string(),
+        "contact": node.contacts().await.unwrap()[0].card.as_ref().map(ToString::to_string),
         "old_peers": group.status().await.unwrap().old_peers,
         "invitations": Vec::from_iter(group.invitations().await.unwrap().iter().map(|it| it.id)),
         "state": state(group).await,
@@ -89,6 +91,7 @@ async fn make(fixture: &Path) {
     let group = node.create_group("singers").await.unwrap();
     group.add([id(BOB)]).await.unwrap();
     let carol: kinlog::Card = card(CAROL).to_text().parse().unwrap();
+    node.set_contact_card("carol", carol.clone()).await.unwrap();
     group.add_as([carol], Role::Reader).await.unwrap();
     group.publish("as a member").await.unwrap();
     group.publish_as_admin("as an admin").await.unwrap();

@@ -1,5 +1,6 @@
 //! Real nodes on the virtual network. All times here are virtual.
 
+mod accounts;
 mod applications;
 mod cancelling;
 mod convergence;
@@ -14,7 +15,10 @@ mod limits;
 mod opening;
 mod outsiders;
 mod presence;
+mod recovery;
 mod refusals;
+mod requests;
+mod roles;
 mod scenarios;
 mod script;
 mod settling;
@@ -22,4 +26,5 @@ mod slow_links;
 mod states;
 mod support;
 mod traffic;
+mod upgrades;
 mod versions;

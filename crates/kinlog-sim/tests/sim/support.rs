@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use kinlog::{Change, Changes, Connection, Error, GroupId, PeerState, Role, StorageErrorKind};
+use kinlog::{
+    Account, Change, Changes, Connection, Error, EventKind, EventOptions, GroupId, PeerState,
+    Phrase, Role, StorageErrorKind,
+};
 use kinlog_core::sync::frame::Message;
 use kinlog_core::{Entry, UnverifiedEntry};
 use kinlog_sim::world::{Sent, World};
@@ -111,4 +114,45 @@ pub(crate) fn throttle(world: &World, a: usize, b: usize, kbit: usize) {
         route.bytes_per_second = Some(kbit * 125);
         route.queue_bytes = Some(8 << 20);
     });
+}
+
+/// The machines that are members of a group, in the view of machine `at`.
+pub(crate) async fn members(world: &World, at: usize, group: GroupId) -> Vec<usize> {
+    let members = world.group(at, group).await.members().await.unwrap();
+    (0..world.machines.len()).filter(|&n| members.iter().any(|it| it.id == world.id(n))).collect()
+}
+
+/// The phrase of the tests' account.
+pub(crate) fn phrase() -> Phrase {
+    Phrase::from_entropy([7; 16])
+}
+
+pub(crate) async fn account(world: &World, at: usize) -> Account {
+    world.node(at).account().await.unwrap().unwrap()
+}
+
+/// Links machine `new` to the account of machine `old`, and waits until the link has closed.
+pub(crate) async fn link_device(world: &World, old: usize, new: usize) {
+    let token = account(world, old).await.invite().await.unwrap();
+    world.node(new).join_account(&token.expose().parse().unwrap()).await.unwrap();
+    world.pass(millis(1)).await;
+}
+
+/// Starts machines that trust nobody, and keep no link.
+pub(crate) async fn strangers<const N: usize>(world: &mut World) -> [usize; N] {
+    let mut all = [0; N];
+    for machine in &mut all {
+        *machine = world.add(|settings| settings.auto_dial(false)).await;
+    }
+    all
+}
+
+/// Every event that a machine has had so far.
+pub(crate) async fn events(world: &World, at: usize) -> Vec<EventKind> {
+    let mut events = world.node(at).events_with(EventOptions::new()).await.unwrap();
+    let mut all = Vec::new();
+    while let Some(event) = events.next_ready().await.unwrap() {
+        all.push(event.kind);
+    }
+    all
 }

@@ -233,8 +233,8 @@ impl Issued {
             .flat_map(|device| group.roster.seats.of_device(device));
         // Leaving bars nobody: it ends no token, so the bearer could come back as a new identity.
         let excludes =
-            |&ender: &Position| ender >= self.issued_at && group.author_of(ender) != bearer;
-        if seats.flat_map(|seat| &seat.enders).any(excludes) {
+            |ender: Position| ender >= self.issued_at && group.author_of(ender) != bearer;
+        if seats.flat_map(|seat| group.roster.enders(&group.history, seat)).any(excludes) {
             return Err(TokenRefusal::BearerExcluded);
         }
         if group.people().is_disowned(&Newcomer::Id(bearer)) {

@@ -86,18 +86,23 @@ impl DeviceCommands<'_> {
     }
 
     /// The removal also lists the devices that others have removed. Those are often senior to the ones that
-    /// stay, and could otherwise still win a duel with a backdated entry. If there are more than one entry
-    /// lists, the command must be repeated until it writes nothing.
+    /// stay, and could otherwise still win a duel with a backdated entry. And it lists those whose seats are
+    /// void, or it would not disown their cards. If there are more than one entry lists, the command must be
+    /// repeated until it writes nothing.
     pub(super) fn remove_with_phrase(
         &self,
         holder: IdentityId,
         named: Option<&[IdentityId]>,
     ) -> Outcome {
-        let roster = &self.group.roster;
+        let Group { roster, history, .. } = self.group;
+        let listing = |seat: &Seat| {
+            let ending = roster.revocations.bearing_on(history, seat);
+            Vec::from_iter(ending.map(|revocation| revocation.entry))
+        };
         let is_by_key = |&ender: &Position| self.group.author_of(ender) == self.caller;
         let is_unbound = |seat: &Seat| {
             ![self.caller, holder].map(Some).contains(&seat.holder().map(|it| roster.id(it)))
-                && !seat.enders.iter().any(is_by_key)
+                && !listing(seat).iter().any(is_by_key)
         };
         let mut devices = match named {
             Some(named) => self.check_named(holder, named)?,
@@ -107,7 +112,9 @@ impl DeviceCommands<'_> {
         devices.retain(|device| unbound.binary_search(device).is_ok());
         if named.is_none() || !devices.is_empty() {
             let live = self.holders(self.person, Seat::is_live);
-            let was_removed = |seat: &Seat| seat.enders.iter().any(|&by| roster.is_removal(by));
+            let was_removed = |seat: &Seat| {
+                !roster.stands(seat.entry) || listing(seat).iter().any(|&by| roster.is_removal(by))
+            };
             let mut removed =
                 self.holders(self.person, |seat| is_unbound(seat) && was_removed(seat));
             let listed = HashSet::<_>::from_iter(devices.iter().copied());

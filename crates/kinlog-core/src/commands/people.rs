@@ -95,8 +95,12 @@ impl<'a> PeopleCommands<'a> {
         people.extend(seats.map(|seat| seat.person).filter(|&person| seen.insert(person)));
         // An admin who has left can still sign backdated entries from an old copy of its store, so
         // excluding it still has an effect.
-        let only_left =
-            |seat: &Seat| seat.enders.iter().all(|&by| roster.made_by(by) == Some(seat.person));
+        let only_left = |seat: &Seat| {
+            roster
+                .enders(&self.group.history, seat)
+                .iter()
+                .all(|&by| roster.made_by(by) == Some(seat.person))
+        };
         people.retain(|&person| roster.seats.of_person(person).any(|(_, seat)| only_left(seat)));
         Ok((!people.is_empty()).then(|| self.exclusion(&people, keep)))
     }

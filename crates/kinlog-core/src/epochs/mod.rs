@@ -232,8 +232,9 @@ impl Epochs {
             }
         } else {
             self.up_to_date.retain(|&number| {
-                let known =
-                    |&seat| roster.seats.get(seat).ended_before(history, self.all[number].entry);
+                let known = |&seat| {
+                    roster.ended_before(history, roster.seats.get(seat), self.all[number].entry)
+                };
                 change.ended.iter().all(known)
             });
         }

@@ -87,8 +87,8 @@ impl Group {
         let Standing { role: after, person } = self.roster.standings.device(device)?;
         let before = before.map(|before| before.role);
         let seats = &self.roster.seats;
-        let enders = seats.of_device(device).flat_map(|seat| &seat.enders);
-        let cause = enders.max().filter(|_| after == Role::Former).map_or(entry, |&ender| ender);
+        let ender = (after == Role::Former).then(|| self.roster.last_ender(&self.history, device));
+        let cause = ender.flatten().unwrap_or(entry);
         let seated = seats.live_of_device(device).any(|seat| seat.entry == entry);
         (before != Some(after)).then(|| RoleChange {
             who: self.roster.id(device),

@@ -96,7 +96,7 @@ impl Group {
         let ended = self.roster.ended_unknown_to(&self.history, epoch.entry);
         let newcomers = self.roster.members().difference(epoch.entitled(&self.roster));
         let givers = newcomers.filter_map(|newcomer| self.seat_giver(newcomer));
-        ended.flat_map(|seat| seat.enders.iter().copied()).chain(givers).collect()
+        ended.flat_map(|seat| self.roster.enders(&self.history, seat)).chain(givers).collect()
     }
 
     /// The `epoch-init`s that are concurrent with another.

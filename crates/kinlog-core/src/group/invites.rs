@@ -113,7 +113,7 @@ impl Invites<'_> {
         let mut seats = keys.iter().flatten().flat_map(|&key| roster.seats.of_holder(key));
         // Leaving bars nobody: it ends no token, so the bearer could come back as a new identity.
         let is_barred = |(_, seat): (_, &Seat)| {
-            seat.enders.iter().any(|&ender| {
+            roster.enders(history, seat).into_iter().any(|ender| {
                 let is_leaving = !roster.is_admins_act(ender) && !roster.is_removal(ender);
                 let is_own = is_leaving && roster.made_by(ender) == Some(seat.person);
                 !is_own && !history.precedes(ender, invite)

@@ -78,7 +78,9 @@ impl Group {
         };
         let epoch = self.epochs.get(newest);
         let unseen = self.roster.ended_unknown_to(&self.history, epoch.entry);
-        let enders = unseen.flat_map(|seat| seat.enders.iter().map(move |&ender| (ender, seat)));
+        let enders = unseen.flat_map(|seat| {
+            self.roster.enders(&self.history, seat).into_iter().map(move |ender| (ender, seat))
+        });
         let latest = enders.max_by_key(|&(ender, seat)| {
             (self.history.rank(ender), seat.is_a_devices(), seat.seniority(&self.history))
         });

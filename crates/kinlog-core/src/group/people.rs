@@ -155,6 +155,6 @@ impl<'a> People<'a> {
         let Group { roster, history, .. } = self.0;
         let seats = roster.seats.of_holder(self.0.device(key)?).map(|(_, seat)| seat);
         let live = seats.filter(|seat| seat.is_live() && !seat.is_a_devices());
-        live.min_by_key(|seat| seat.seniority(history))
+        live.min_by_key(|seat| seat.precedence(history))
     }
 }

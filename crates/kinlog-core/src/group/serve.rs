@@ -5,7 +5,7 @@
 //! that excluded her, so that she learns of it, but not the new epoch or anything else that came
 //! after.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -73,8 +73,10 @@ impl Group {
         let own = || self.device(peer).into_iter().flat_map(|device| seats.of_holder(device));
         let people = sorted_set(own().map(|(_, seat)| seat.person));
         let all = own().chain(people.into_iter().flat_map(|person| seats.of_person(person)));
-        let ended = all.flat_map(|(_, seat)| seat.enders.iter().copied().chain([seat.entry]));
-        let entries: Vec<Position> = ended.chain(self.removal_from_pool(peer)).collect();
+        let ended = all.flat_map(|(_, seat)| {
+            self.roster.enders(&self.history, seat).into_iter().chain([seat.entry])
+        });
+        let entries: BTreeSet<Position> = ended.chain(self.removal_from_pool(peer)).collect();
         if entries.is_empty() {
             Access::Nothing
         } else {

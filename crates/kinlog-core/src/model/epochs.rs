@@ -134,7 +134,8 @@ impl<'a> Model<'a> {
 
     pub fn rejected(&self, who: IdentityId, sealer: IdentityId, epoch: EpochId) -> bool {
         let rejection = Body::RejectKey(RejectKey { epoch, sealer });
-        self.graph.entries
+        self.graph
+            .entries
             .values()
             .any(|entry| entry.header().author == who && *entry.body() == rejection)
     }

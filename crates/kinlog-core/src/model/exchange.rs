@@ -76,7 +76,8 @@ impl Model<'_> {
             return None;
         }
         let (_, under) = self.published(entry)?;
-        let counts = |x| self.leaves(x) == Role::Former && !self.keeps_messages(x, under.seat.person);
+        let counts =
+            |x| self.leaves(x) == Role::Former && !self.keeps_messages(x, under.seat.person);
         let mut bearing = under.both().into_iter().flat_map(|seat| self.revocations(seat));
         if bearing.any(|x| counts(x) && self.is_inside_cut(entry, x)) || self.is_restored(entry) {
             return Some(AdmissionRule::InsideCut);

@@ -46,7 +46,8 @@ impl<'a> Graph<'a> {
     /// Whether a membership entry is in the past of `entry`, which need not be held. For a message,
     /// what only its earlier messages depend on does not count.
     pub(super) fn follows(&self, entry: &Entry, earlier: EntryId) -> bool {
-        let leads = |id| id == earlier || self.pasts.get(&id).is_some_and(|it| it.contains(&earlier));
+        let leads =
+            |id| id == earlier || self.pasts.get(&id).is_some_and(|it| it.contains(&earlier));
         entry.header().membership_deps().any(leads)
     }
 

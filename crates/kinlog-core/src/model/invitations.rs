@@ -26,7 +26,11 @@ impl<'a> Model<'a> {
     }
 
     /// The people who have an `admit` of an invitation, void or not, among some entries.
-    pub fn admitted(&self, invite: EntryId, among: impl Fn(EntryId) -> bool) -> BTreeSet<IdentityId> {
+    pub fn admitted(
+        &self,
+        invite: EntryId,
+        among: impl Fn(EntryId) -> bool,
+    ) -> BTreeSet<IdentityId> {
         let claims = self.acts.keys().filter(|&&id| among(id)).filter_map(|&id| self.claim(id));
         claims.filter(|claim| claim.invite == invite).map(|claim| claim.bearer.person()).collect()
     }

@@ -44,7 +44,9 @@ impl Model<'_> {
     /// Whether a revocation is marked to keep the messages of a person that it lists.
     pub fn keeps_messages(&self, revocation: EntryId, person: IdentityId) -> bool {
         match self.entry(revocation).body() {
-            Body::ExcludeMember(list) => list.iter().any(|it| it.identity == person && it.cut.is_none()),
+            Body::ExcludeMember(list) => {
+                list.iter().any(|it| it.identity == person && it.cut.is_none())
+            }
             Body::RemoveDevice(removal) => removal.keeps_messages,
             _ => self.leaves(revocation) == Role::Member,
         }

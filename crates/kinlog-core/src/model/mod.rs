@@ -23,7 +23,7 @@ use crate::entry::{Body, HistoryPolicy};
 use crate::{Entry, EntryId};
 
 pub use exchange::AdmissionRule;
-pub use flood::{Flood, Flooder};
+pub use flood::{Flood, Flooder, Order, PeopleFlood};
 use graph::Graph;
 pub use reading::{Seat, SeatKind, Under};
 pub use released::Released;

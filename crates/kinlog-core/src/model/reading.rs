@@ -92,9 +92,7 @@ impl<'a> Model<'a> {
 
     /// Whether a membership entry is of a kind that acts, and has no effect whatever its verdict.
     pub fn is_inert(&self, entry: &Entry) -> bool {
-        entry.header().kind.name().is_some()
-            && may_act(entry)
-            && self.effect(entry.id()).is_none()
+        entry.header().kind.name().is_some() && may_act(entry) && self.effect(entry.id()).is_none()
     }
 
     /// The seats under which an act is made.
@@ -155,7 +153,12 @@ impl<'a> Model<'a> {
         }
         let place = |(index, seats): (u32, Place)| {
             let at = SeatRef { entry: id, index };
-            seats.into_iter().map(move |(person, identity, kind)| Seat { at, person, identity, kind })
+            seats.into_iter().map(move |(person, identity, kind)| Seat {
+                at,
+                person,
+                identity,
+                kind,
+            })
         };
         let seats = (0..).zip(self.places(entry)).flat_map(place).collect();
         self.given.insert(id, seats);

@@ -29,9 +29,12 @@ impl<'a> Released<'a> {
     pub fn of(offered: impl IntoIterator<Item = &'a Entry>) -> Self {
         let all = Self { graph: Graph::of(offered), verdicts: BTreeMap::new() };
         let entries = || all.graph.in_order.iter().copied();
-        let good: Ids = entries().filter(|entry| all.is_well_formed(entry)).map(Entry::id).collect();
-        let is_held = |it: &&Entry| good.contains(&it.id()) && all.graph.past(it.id()).is_subset(&good);
-        let mut released = Self { graph: Graph::of(entries().filter(is_held)), verdicts: BTreeMap::new() };
+        let good: Ids =
+            entries().filter(|entry| all.is_well_formed(entry)).map(Entry::id).collect();
+        let is_held =
+            |it: &&Entry| good.contains(&it.id()) && all.graph.past(it.id()).is_subset(&good);
+        let mut released =
+            Self { graph: Graph::of(entries().filter(is_held)), verdicts: BTreeMap::new() };
         released.decide();
         released
     }
@@ -146,7 +149,8 @@ impl<'a> Released<'a> {
         let place = |act: EntryId| self.graph.entries[&act].header().seat.expect("`create` stands");
         let step = |act| &(&attackers[&act] | &Ids::from([place(act).entry])) & undecided;
         let duel = undecided.iter().map(|&act| reached(act, step)).min_by_key(Ids::len);
-        let ready = duel.into_iter().flatten().filter(|&act| !undecided.contains(&place(act).entry));
+        let ready =
+            duel.into_iter().flatten().filter(|&act| !undecided.contains(&place(act).entry));
         let winner =
             ready.min_by_key(|&act| (self.graph.seniority(place(act)), self.graph.recency(act)));
         winner.expect("the earliest act of a duel has a seat that stands")

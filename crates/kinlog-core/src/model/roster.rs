@@ -59,7 +59,7 @@ impl<'a> Model<'a> {
     pub fn acting_seat(&self, who: IdentityId) -> Option<Seat> {
         let counts = |seat: &Seat| self.live_seats(seat.person).next().is_some();
         let held = self.live().filter(|seat| seat.is_held_by(who)).filter(counts);
-        held.min_by_key(|seat| seat.kind != SeatKind::Device)
+        held.min_by_key(|&seat| (seat.kind != SeatKind::Device, self.is_foreign(seat)))
     }
 
     pub fn is_member(&self, who: IdentityId) -> bool {
@@ -69,7 +69,7 @@ impl<'a> Model<'a> {
     /// The person under whom a recovery key has a live device seat.
     pub fn recovers(&self, key: IdentityId) -> Option<IdentityId> {
         let held = self.live().filter(|it| it.kind == SeatKind::RecoveryKey && it.identity == key);
-        held.map(|seat| seat.person).next()
+        held.min_by_key(|&seat| self.is_foreign(seat)).map(|seat| seat.person)
     }
 
     /// Whether an identity is a member, or a recovery key that is trusted as one.
@@ -130,7 +130,8 @@ impl<'a> Model<'a> {
     pub fn needs_upgrade(&self) -> bool {
         self.standing().any(|entry| {
             let id = entry.id();
-            let format = if self.upgrades.contains(&id) { Format::V2 } else { self.format_of(entry) };
+            let format =
+                if self.upgrades.contains(&id) { Format::V2 } else { self.format_of(entry) };
             let is_admins = self.is_admins_act(id) && self.claim(id).is_none();
             (is_admins || self.under(id).is_none()) && entry.is_critical(format)
         })
@@ -140,6 +141,12 @@ impl<'a> Model<'a> {
         let mut seats = Vec::from_iter(self.given.values().flatten().copied());
         seats.sort_by_key(|seat| self.graph.seniority(seat.at));
         seats.into_iter().map(|seat| (seat, self.enders(seat))).collect()
+    }
+
+    /// Whether an `add-device` gave a device seat for an account that is not its person's id.
+    fn is_foreign(&self, seat: Seat) -> bool {
+        let entry = self.entry(seat.at.entry);
+        matches!(entry.body(), Body::AddDevice(it) if it.account(entry.header().author) != seat.person)
     }
 
     /// What the standing act with the greatest depth and id says, of those that say anything.
@@ -153,7 +160,8 @@ impl<'a> Model<'a> {
         let mut enders = self.revocations(seat);
         enders.retain(|&x| self.leaves(x) == Role::Former);
         if !self.stands(seat.at.entry) {
-            let void_needs = |act| self.needs(act).into_iter().filter(|&id| !self.stands(id)).collect();
+            let void_needs =
+                |act| self.needs(act).into_iter().filter(|&id| !self.stands(id)).collect();
             for void in reached(seat.at.entry, void_needs).into_iter().chain([seat.at.entry]) {
                 enders.extend(self.attackers(void).iter().filter(|&&x| self.stands(x)));
             }

@@ -1,10 +1,10 @@
 //! Which acts attack which, and which stand.
 
 use crate::entry::Body;
-use crate::{Entry, EntryId};
+use crate::{Entry, EntryId, Format};
 
 use super::graph::reached;
-use super::{Ids, Model, Seat, Under};
+use super::{Ids, Model, Seat, SeatKind, Under};
 
 impl<'a> Model<'a> {
     /// Whether an entry stands or is void, if it is an act.
@@ -42,14 +42,17 @@ impl<'a> Model<'a> {
     pub fn needs(&self, act: EntryId) -> Ids {
         match self.claim(act) {
             Some(claim) => Ids::from([claim.invite]),
-            None => self.under(act).into_iter().flat_map(Under::both).map(|it| it.at.entry).collect(),
+            None => {
+                self.under(act).into_iter().flat_map(Under::both).map(|it| it.at.entry).collect()
+            }
         }
     }
 
     /// Decides whether each act stands.
     pub(super) fn decide(&mut self) {
         let mut undecided: Ids = self.acts.keys().copied().collect();
-        let attackers = |&act| undecided.iter().copied().filter(|&x| self.attacks(x, act)).collect();
+        let attackers =
+            |&act| undecided.iter().copied().filter(|&x| self.attacks(x, act)).collect();
         self.attackers = undecided.iter().map(|act| (*act, attackers(act))).collect();
         while !undecided.is_empty() {
             match undecided.iter().find_map(|&id| Some((id, self.follows(id)?))) {
@@ -103,25 +106,50 @@ impl<'a> Model<'a> {
         let duel = undecided.iter().map(|&act| waits_on(act)).min_by_key(Ids::len);
         let duel = duel.expect("some act is undecided");
         let winner = self.winner(&duel);
-        self.verdicts.insert(winner, true);
-        for attacker in self.attackers(winner).clone() {
-            self.verdicts.insert(attacker, false);
+        for act in (&self.needs(winner) & undecided).into_iter().chain([winner]) {
+            self.verdicts.insert(act, true);
+            for attacker in self.attackers(act).clone() {
+                self.verdicts.insert(attacker, false);
+            }
         }
         self.duels.push((duel, winner));
     }
 
+    /// Each person has one act that would win for it. The person that ranks first wins with that.
     fn winner(&self, duel: &Ids) -> EntryId {
         let seniority = |seat: Seat| self.graph.seniority(seat.at);
-        let is_ready = |act: &EntryId| self.needs(*act).iter().all(|&id| self.stands(id));
-        let contenders = duel.iter().copied().filter(is_ready);
-        let contenders = contenders.map(|act| (act, self.under(act).expect("`create` stands")));
-        let seats = contenders.clone().map(|(_, under)| under.seat);
-        let senior = seats.min_by_key(|&seat| seniority(seat)).expect("the earliest act is ready");
-        let own = contenders.filter(|(_, under)| under.seat.person == senior.person);
-        let winner = own.min_by_key(|&(act, Under { seat, device_seat })| {
-            let device = (device_seat.identity != seat.person).then(|| seniority(device_seat));
-            (device, seniority(seat), self.recency(act))
-        });
-        winner.expect("that person has an act").0
+        let is_format_2 = duel.iter().any(|&act| self.format_of(self.entry(act)) == Format::V2);
+        let is_good =
+            |id| self.stands(id) || self.claim(id).is_some_and(|it| self.stands(it.invite));
+        let acts = duel.iter().filter(|&&act| self.claim(act).is_none());
+        let acts = acts.map(|&act| (act, self.under(act).expect("`create` stands")));
+        let entry_of = |person| {
+            let own = acts.clone().filter(move |(_, under)| under.seat.person == person);
+            let ready = own.clone().filter(|&(act, _)| self.needs(act).into_iter().all(is_good));
+            let (best, _) = ready.clone().min_by_key(|&(act, Under { seat, device_seat })| {
+                let device = (device_seat.identity != person).then(|| seniority(device_seat));
+                (device, seniority(seat), self.recency(act))
+            })?;
+            let admins = own.filter(|&(act, _)| is_format_2 && self.is_admins_act(act));
+            let as_admin = admins.map(|(_, under)| seniority(under.seat)).min();
+            let as_anything = ready.map(|(_, under)| seniority(under.seat)).min();
+            Some((!self.goes_first(best, duel), as_admin.is_none(), as_admin, as_anything, best))
+        };
+        let people = acts.clone().map(|(_, under)| under.seat.person);
+        people.filter_map(entry_of).min().expect("the earliest act that is not an admit is ready").4
+    }
+
+    /// Whether an act is an own removal by the recovery key that is its person's id, and every act of the
+    /// duel that attacks it, or an `admit` that it needs, would be void by it.
+    fn goes_first(&self, x: EntryId, duel: &Ids) -> bool {
+        let key = self.under(x).expect("`create` stands").device_seat;
+        let with_needs = |act| &reached(act, |id| &self.needs(id) & duel) | &Ids::from([act]);
+        let falls =
+            |act: &EntryId| with_needs(*act).iter().any(|&it| self.attackers(it).contains(&x));
+        key.kind == SeatKind::RecoveryKey
+            && key.identity == key.person
+            && matches!(self.effect(x), Some(Body::RemoveDevice(_)))
+            && !self.is_admins_act(x)
+            && with_needs(x).iter().all(|&act| self.attackers(act).intersection(duel).all(falls))
     }
 }

@@ -6,10 +6,10 @@
 //! closes the invitation, and attacks every `admit` of it that the excluder had not seen. An invitation
 //! with one use that nobody has used yet stays open, because no member can have its token.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use crate::entry::Invite;
-use crate::history::History;
+use crate::history::{History, PositionSet};
 use crate::id::IdentityId;
 use crate::index::{DeviceIndex, Position};
 use crate::request::Claim;
@@ -18,8 +18,6 @@ use crate::request::Claim;
 pub(crate) struct Invitations {
     all: BTreeMap<Position, Invitation>,
     admits: BTreeMap<Position, Admit>,
-    /// The `admit`s that have seated each person.
-    by_person: HashMap<DeviceIndex, Vec<Position>>,
     /// The admins' exclusions that are not marked to keep invitations, in ascending order.
     exclusions: Vec<Position>,
 }
@@ -30,6 +28,8 @@ pub(crate) struct Invitation {
     pub(crate) revokers: Vec<Position>,
     /// Its `admit`s, standing or void, in ascending order.
     pub(crate) admits: Vec<Position>,
+    /// The same, as a set.
+    admit_set: PositionSet,
     /// The people of those.
     pub(crate) people: HashSet<DeviceIndex>,
     /// The hashes of their requests.
@@ -53,8 +53,8 @@ impl Invitations {
         self.all.iter().map(|(&at, invitation)| (at, invitation))
     }
 
-    pub(crate) fn admit(&self, at: Position) -> &Admit {
-        &self.admits[&at]
+    pub(super) fn admit(&self, at: Position) -> Option<&Admit> {
+        self.admits.get(&at)
     }
 
     /// Whether as many people as an invitation has uses have an `admit` among or before some entries.
@@ -64,10 +64,17 @@ impl Invitations {
         invite: Position,
         by: &[Position],
     ) -> bool {
-        let Invitation { terms, admits, people, .. } = &self.all[&invite];
-        let known = admits.iter().filter(|&&admit| history.leads_to(admit, by));
-        let known_people = || HashSet::<_>::from_iter(known.map(|&admit| self.admit(admit).person));
-        people.len() >= terms.uses as usize && known_people().len() >= terms.uses as usize
+        let Invitation { terms, admit_set, people, .. } = &self.all[&invite];
+        let mut known = HashSet::new();
+        let mut is_last_use = |admit: Position| {
+            known.insert(self.admits[&admit].person);
+            known.len() >= terms.uses as usize
+        };
+        let has_last_use = |&entry: &Position| {
+            (admit_set.contains(entry) && is_last_use(entry))
+                || history.any_before(admit_set, entry, &mut is_last_use)
+        };
+        people.len() >= terms.uses as usize && by.iter().any(has_last_use)
     }
 
     /// The exclusions that close an invitation if they stand.
@@ -76,7 +83,8 @@ impl Invitations {
         history: &'a History,
         invite: Position,
     ) -> impl Iterator<Item = Position> {
-        let unseen = self.exclusions.partition_point(|&at| at < history.first_unseen(invite));
+        let first = history.first_unseen(invite);
+        let unseen = self.exclusions.partition_point(|&at| at < first);
         self.exclusions[unseen..]
             .iter()
             .copied()
@@ -84,8 +92,8 @@ impl Invitations {
     }
 
     pub(super) fn insert(&mut self, at: Position, terms: Invite) {
-        let (revokers, admits, people, requests) = Default::default();
-        self.all.insert(at, Invitation { terms, revokers, admits, people, requests });
+        let (revokers, admits, admit_set, people, requests) = Default::default();
+        self.all.insert(at, Invitation { terms, revokers, admits, admit_set, people, requests });
     }
 
     /// Records an `admit`, and returns what attacks it by closing its invitation.
@@ -100,9 +108,9 @@ impl Invitations {
         let closing = Vec::from_iter(self.closing_exclusions(history, invite));
         let invitation = self.all.get_mut(&invite).expect("an admit follows its invite");
         invitation.admits.push(at);
+        invitation.admit_set.insert(at);
         invitation.people.insert(admit.person);
         invitation.requests.insert(claim.hash());
-        self.by_person.entry(admit.person).or_default().push(at);
         self.admits.insert(at, admit);
         [closing, invitation.revokers.clone()].concat()
     }
@@ -129,14 +137,9 @@ impl Invitations {
         unseen.filter(is_attacked).map(|(&admit, _)| admit).collect()
     }
 
-    /// The `admit`s that have seated a person, in ascending order.
-    pub(super) fn admits_of(&self, person: DeviceIndex) -> &[Position] {
-        self.by_person.get(&person).map_or(&[], Vec::as_slice)
-    }
-
     fn closes(&self, history: &History, exclusion: Position, invite: Position) -> bool {
-        let Invitation { terms, admits, .. } = &self.all[&invite];
+        let Invitation { terms, admit_set, .. } = &self.all[&invite];
         !history.precedes(exclusion, invite)
-            && (terms.uses > 1 || admits.iter().any(|&admit| history.precedes(admit, exclusion)))
+            && (terms.uses > 1 || history.any_before(admit_set, exclusion, &mut |_| true))
     }
 }

@@ -6,7 +6,7 @@
 
 use super::Role;
 use crate::devices::DeviceSet;
-use crate::index::DeviceIndex;
+use crate::index::{DeviceIndex, SeatNo};
 
 #[derive(Default)]
 pub(crate) struct Members {
@@ -36,6 +36,8 @@ pub(crate) struct Standing {
 #[derive(Clone, Copy, Default)]
 struct Record {
     as_device: Option<Standing>,
+    /// The device seat that decides that.
+    deciding_seat: Option<SeatNo>,
     as_person: Option<Role>,
     /// The members that act as this person.
     members: Count,
@@ -67,6 +69,14 @@ impl Members {
     /// The members that act as a person.
     pub(crate) fn of_person(&self, person: DeviceIndex) -> Count {
         self.record(person).members
+    }
+
+    pub(super) fn deciding_seat(&self, device: DeviceIndex) -> Option<SeatNo> {
+        self.record(device).deciding_seat
+    }
+
+    pub(super) fn set_deciding_seat(&mut self, device: DeviceIndex, seat: Option<SeatNo>) {
+        self.record_mut(device).deciding_seat = seat;
     }
 
     pub(super) fn set_person_role(&mut self, person: DeviceIndex, role: Option<Role>) {

@@ -9,6 +9,7 @@
 //! costs time only for the people that it lists.
 
 mod attacks;
+mod duels;
 mod invitations;
 mod members;
 mod record;
@@ -17,7 +18,8 @@ mod role;
 mod seats;
 mod verdicts;
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashSet};
 
 use attacks::{Acts, Attacks, Authority};
 pub(crate) use invitations::{Invitation, Invitations};
@@ -108,14 +110,15 @@ impl Roster {
         self.revocations.bearing_on(history, seat).map(Revocation::leaves).fold(given, Role::min)
     }
 
-    /// The most senior live device seat of a device or a recovery key whose person has a live seat.
+    /// The live device seat of a device or a recovery key that takes precedence. Its person has a live seat,
+    /// because whatever ends a person's last one ends the device seats too.
     pub(crate) fn senior_device_seat(
         &self,
         history: &History,
         holder: DeviceIndex,
     ) -> Option<SeatNo> {
-        let live = self.seats.of_holder(holder).filter(|(_, seat)| self.counts(seat));
-        live.min_by_key(|(_, seat)| (!seat.is_a_devices(), seat.seniority(history))).map(|it| it.0)
+        let live = self.seats.of_holder(holder).filter(|(_, seat)| seat.is_live());
+        live.min_by_key(|(_, seat)| seat.precedence(history)).map(|it| it.0)
     }
 
     /// The seats under which a device or a recovery key writes what needs a `role`.
@@ -149,7 +152,7 @@ impl Roster {
     ) -> impl Iterator<Item = &'a Seat> {
         let late = self.ended.range((history.first_unseen(entry), SeatNo::default())..).rev();
         late.map(|&(_, seat)| self.seats.get(seat))
-            .filter(move |seat| !seat.ended_before(history, entry))
+            .filter(move |seat| !self.ended_before(history, seat, entry))
     }
 
     /// Whether a standing removal disowns a person's card, or bare id, which has this `chain` of keys.
@@ -159,16 +162,33 @@ impl Roster {
         person: DeviceIndex,
         chain: &[IdentityId],
     ) -> bool {
-        self.attacks(history).disowners(person, chain).into_iter().any(|by| self.stands(by))
+        let mut removals = self.revocations.standing(Target::Cards(person));
+        removals.any(|removal| self.attacks(history).disowns(removal.entry, person, chain))
     }
 
-    /// Whether a device seat is live, and so is a seat of its person.
-    fn counts(&self, device_seat: &Seat) -> bool {
-        device_seat.is_live() && self.standings.person_role(device_seat.person) > Some(Role::Former)
+    /// The standing entries that ended a seat, or that voided the act that gave it, in ascending order.
+    pub(crate) fn enders(&self, history: &History, seat: &Seat) -> Vec<Position> {
+        if seat.is_live() { Vec::new() } else { self.attacks(history).enders(seat) }
+    }
+
+    /// The latest ender of the device seat that a device lost last.
+    pub(crate) fn last_ender(&self, history: &History, device: DeviceIndex) -> Option<Position> {
+        let last = self.seats.of_device(device).max_by_key(|seat| seat.first_ender)?;
+        self.enders(history, last).pop()
+    }
+
+    /// Whether the writer of an entry knew that a seat had ended.
+    pub(crate) fn ended_before(&self, history: &History, seat: &Seat, entry: Position) -> bool {
+        let is_known = |ender: Position| history.precedes(ender, entry);
+        seat.first_ender.is_some_and(|first| {
+            is_known(first)
+                || (first < entry && self.enders(history, seat).into_iter().any(is_known))
+        })
     }
 
     fn attacks<'a>(&'a self, history: &'a History) -> Attacks<'a> {
-        Attacks { history, seats: &self.seats, revocations: &self.revocations, acts: &self.acts }
+        let Self { seats, revocations, invitations, acts, .. } = self;
+        Attacks { history, seats, revocations, invitations, acts }
     }
 }
 
@@ -181,22 +201,29 @@ impl Roster {
         let verdicts = verdicts::judge_from(self.attacks(history), new.at);
 
         let mut change = Change::default();
-        let mut touched = Vec::new();
-        for (&at, &stands) in &verdicts {
-            change.overturned |= self.acts.set_verdict(at, stands) != stands && at != new.at;
-            let act = self.acts.get(at).expect("it has been judged");
-            touched.extend(seats::numbers(&act.gives));
-            // A revocation that is void from the start has never had an effect.
-            if stands || at != new.at {
+        let mut targets = BTreeSet::new();
+        for &(at, stands) in &verdicts {
+            let act = self.acts.get_mut(at);
+            if std::mem::replace(&mut act.stands, stands) != stands {
+                change.overturned |= at != new.at;
                 act.revokes.iter().for_each(|&it| self.revocations.set_verdict(it, at, stands));
-                act.revokes.iter().for_each(|&target| self.list_seats(target, &mut touched));
+                targets.extend(&act.revokes);
                 change.devices.extend(&act.restores);
             }
         }
+        let mut touched = Vec::new();
+        for &(at, stands) in &verdicts {
+            let attacks = self.attacks(history);
+            if attacks.act(at).revokes.is_empty() {
+                touched.extend(seats::numbers(&attacks.act(at).gives));
+                self.acts.get_mut(at).voided_by = if stands { None } else { attacks.voided_by(at) };
+            }
+        }
+        targets.iter().for_each(|&target| self.list_seats(target, &mut touched));
         let touched = sorted_set(touched);
-        let only_act = (verdicts.len() == 1).then_some(new.at);
-        touched.iter().for_each(|&seat| self.update_enders(history, seat, only_act, &mut change));
-        self.update_members(history, &touched, &mut change);
+        touched.iter().for_each(|&seat| self.update_first_ender(history, seat, &mut change));
+        let are_new = verdicts.len() == 1 && targets.is_empty();
+        self.update_members(history, &touched, are_new, &mut change);
         change
     }
 
@@ -210,78 +237,83 @@ impl Roster {
                 let own = self.seats.of_holder(device).filter(|(_, seat)| seat.person == person);
                 list.extend(own.map(|(number, _)| number));
             }
+            Target::Cards(_) => {}
         }
     }
 
-    /// If the new act is the `only_act` that was judged, it can do no more than join the enders of an older
-    /// seat. The other revocations of that seat, of which a member can sign any number, are then not visited.
-    fn update_enders(
+    fn update_first_ender(&mut self, history: &History, number: SeatNo, change: &mut Change) {
+        let seat = self.seats.get(number);
+        let (before, first) = (seat.first_ender, self.attacks(history).first_ender(seat));
+        if first != before {
+            self.seats.set_first_ender(number, first);
+            before.into_iter().for_each(|ender| _ = self.ended.remove(&(ender, number)));
+            self.ended.extend(first.map(|ender| (ender, number)));
+            change.ended.extend(before.is_none().then_some(number));
+        }
+    }
+
+    /// If the `touched` seats `are_new`, the others have not changed. A member can have any number of
+    /// those, so then only what is known of them is compared with the new ones.
+    fn update_members(
         &mut self,
         history: &History,
-        number: SeatNo,
-        only_act: Option<Position>,
+        touched: &[SeatNo],
+        are_new: bool,
         change: &mut Change,
     ) {
-        let seat = self.seats.get(number);
-        let first_before = seat.enders.first().copied();
-        match only_act.filter(|&act| act != seat.entry) {
-            Some(act) if self.revocations.ends(act, seat) => {
-                self.seats.enders_mut(number).push(act)
-            }
-            Some(_) => {}
-            None => *self.seats.enders_mut(number) = self.enders(history, seat),
-        }
-        let first = self.seats.get(number).enders.first().copied();
-        if first != first_before {
-            first_before.into_iter().for_each(|ender| _ = self.ended.remove(&(ender, number)));
-            self.ended.extend(first.map(|ender| (ender, number)));
-            change.ended.extend(first_before.is_none().then_some(number));
-        }
-    }
-
-    /// A seat's enders, in ascending order.
-    fn enders(&self, history: &History, seat: &Seat) -> Vec<Position> {
-        let ending = self.revocations.bearing_on(history, seat).filter(|it| it.ends_seats());
-        let mut enders = Vec::from_iter(ending.map(|revocation| revocation.entry));
-        if !self.stands(seat.entry) {
-            let attacks = self.attacks(history);
-            // Each act needs only earlier ones, so taking the latest first visits each once.
-            let mut void = BTreeSet::from([seat.entry]);
-            while let Some(act) = void.pop_last() {
-                enders.extend(attacks.attackers(act).into_iter().filter(|&by| self.stands(by)));
-                void.extend(attacks.act(act).needs.iter().filter(|&&needed| !self.stands(needed)));
+        let seats = || touched.iter().map(|&number| (number, self.seats.get(number)));
+        let mut holders = Vec::from_iter(seats().filter_map(|(_, seat)| seat.holder()));
+        let mut recounted = HashSet::new();
+        for (_, seat) in seats().filter(|(_, seat)| seat.role().is_some()) {
+            let before = self.standings.person_role(seat.person);
+            let role = if are_new {
+                before.max(Some(self.role_of_seat(history, seat)))
+            } else if recounted.insert(seat.person) {
+                self.seats.of_person(seat.person).map(|it| self.role_of_seat(history, it.1)).max()
+            } else {
+                continue;
+            };
+            self.standings.set_person_role(seat.person, role);
+            if role != before || !are_new {
+                holders.extend(self.seats.under_person(seat.person).filter_map(|it| it.1.holder()));
             }
         }
-        sorted_set(enders)
-    }
-
-    fn update_members(&mut self, history: &History, touched: &[SeatNo], change: &mut Change) {
-        let seats = || touched.iter().map(|&seat| self.seats.get(seat));
-        let people = sorted_set(seats().filter(|it| it.role().is_some()).map(|seat| seat.person));
-        let theirs = people.iter().flat_map(|&person| self.seats.under_person(person));
-        let holders = theirs.map(|(_, seat)| seat).chain(seats()).filter_map(Seat::holder);
-        change.devices = sorted_set(holders.chain(std::mem::take(&mut change.devices)));
-        for person in people {
-            let roles = self.seats.of_person(person).map(|(_, it)| self.role_of_seat(history, it));
-            self.standings.set_person_role(person, roles.max());
+        recounted.clear();
+        for (number, seat) in seats() {
+            let SeatKind::Device(device) = seat.kind else { continue };
+            let deciding = if are_new {
+                self.deciding(
+                    history,
+                    self.standings.deciding_seat(device).into_iter().chain([number]),
+                )
+            } else if recounted.insert(device) {
+                self.deciding(history, self.seats.of_holder(device).map(|(number, _)| number))
+            } else {
+                continue;
+            };
+            self.standings.set_deciding_seat(device, deciding);
         }
+        change.devices = sorted_set(holders.into_iter().chain(std::mem::take(&mut change.devices)));
         for &device in &change.devices {
-            let now = self.standing(history, device);
+            let now = self.standings.deciding_seat(device).and_then(|seat| self.standing(seat));
             let before = self.standings.set_device(device, now);
             change.moved.extend((before != now).then_some((device, before)));
         }
     }
 
-    fn standing(&self, history: &History, device: DeviceIndex) -> Option<Standing> {
-        let seniority = |seat: &&Seat| seat.seniority(history);
-        match self.seats.of_device(device).filter(|seat| self.counts(seat)).min_by_key(seniority) {
-            Some(&Seat { person, .. }) => {
-                self.standings.person_role(person).map(|role| Standing { role, person })
-            }
-            None => {
-                let last = self.seats.of_device(device).max_by_key(seniority)?;
-                Some(Standing { role: Role::Former, person: last.person })
-            }
-        }
+    /// Of some device seats of one device, the live one that takes precedence, or else the most junior.
+    fn deciding(&self, history: &History, among: impl Iterator<Item = SeatNo>) -> Option<SeatNo> {
+        among.filter(|&number| self.seats.get(number).is_a_devices()).min_by_key(|&number| {
+            let seat = self.seats.get(number);
+            let precedence = seat.is_live().then(|| seat.precedence(history));
+            (!seat.is_live(), precedence, Reverse(seat.seniority(history)))
+        })
+    }
+
+    fn standing(&self, deciding: SeatNo) -> Option<Standing> {
+        let seat = self.seats.get(deciding);
+        let role =
+            if seat.is_live() { self.standings.person_role(seat.person)? } else { Role::Former };
+        Some(Standing { role, person: seat.person })
     }
 }

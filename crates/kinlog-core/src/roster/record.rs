@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Role;
-use super::attacks::{Act, Acts, Attacks, Authority};
+use super::attacks::{Act, Acts, Authority};
 use super::invitations::{Admit, Invitations};
 use super::revocations::{Revocation, RevocationKind, Revocations, Target};
 use super::seats::{Acting, Seats};
@@ -37,23 +37,22 @@ pub(super) struct Recorder<'a> {
     pub(super) new: NewAct<'a>,
 }
 
-/// The attacks that concern `admit`s alone, each as attacker and victim.
-type AdmitAttacks = Vec<(Position, Position)>;
+/// Each act that attacks an `admit` by closing its invitation, with that `admit`.
+type Closings = Vec<(Position, Position)>;
 
 impl Recorder<'_> {
     pub(super) fn record(mut self) {
         let at = self.new.at;
         let mut act = self.blank_act();
-        let mut attacks = match self.new.format == Format::V1 && !self.is_of_format_1() {
-            true => AdmitAttacks::new(),
+        let closings = match self.new.format == Format::V1 && !self.is_of_format_1() {
+            true => Closings::new(),
             false => self.record_body(&mut act),
         };
         act.gives.end = self.seats.next_number();
-        self.acts.insert(self.seats, at, act);
-        attacks.extend(self.attacks().to_store(at));
-        attacks
-            .into_iter()
-            .for_each(|(attacker, victim)| self.acts.insert_attack(attacker, victim));
+        let device_seat = act.under.map(|under| self.seats.get(under.device_seat));
+        act.exposed_to.extend(device_seat.into_iter().flat_map(Target::of));
+        self.acts.insert(at, act);
+        closings.into_iter().for_each(|(closer, admit)| self.acts.insert_closer(closer, admit));
     }
 
     /// An act that gives and revokes nothing.
@@ -72,22 +71,23 @@ impl Recorder<'_> {
         let seats = under.into_iter().flat_map(|under| [under.seat, under.device_seat]);
         let mut needs: SmallVec<_> = seats.map(|seat| self.seats.get(seat).entry).collect();
         needs.dedup();
-        let (revokes, restores, attackers, dependants) = Default::default();
-        let gives = self.seats.next_number()..self.seats.next_number();
         Act {
             authority,
+            format,
             under,
             needs,
-            gives,
-            revokes,
-            restores,
-            attackers,
-            dependants,
+            exposed_to: SmallVec::new(),
+            gives: self.seats.next_number()..self.seats.next_number(),
+            revokes: Vec::new(),
+            restores: Vec::new(),
+            closers: Vec::new(),
+            dependants: Vec::new(),
             stands: false,
+            voided_by: None,
         }
     }
 
-    fn record_body(&mut self, act: &mut Act) -> AdmitAttacks {
+    fn record_body(&mut self, act: &mut Act) -> Closings {
         let NewAct { at, entry, .. } = self.new;
         match entry.body() {
             Body::Create(_) => {
@@ -99,7 +99,7 @@ impl Recorder<'_> {
             Body::AddDevice(added) => self.add_devices(added),
             Body::Demote(people) => self.demote(act, people),
             Body::ExcludeMember(list) => return self.exclude(act, list),
-            Body::RemoveDevice(removal) => return self.remove_devices(act, removal),
+            Body::RemoveDevice(removal) => self.remove_devices(act, removal),
             Body::Invite(terms) => self.invitations.insert(at, *terms),
             Body::Admit(request) => return self.admit(act, &request.claim),
             Body::RevokeInvite(invite) => {
@@ -112,7 +112,7 @@ impl Recorder<'_> {
             }
             _ => {}
         }
-        AdmitAttacks::new()
+        Closings::new()
     }
 
     fn seat(&mut self, newcomer: &Newcomer, role: Role) {
@@ -145,19 +145,19 @@ impl Recorder<'_> {
         }
     }
 
-    fn admit(&mut self, act: &mut Act, claim: &Claim) -> AdmitAttacks {
+    fn admit(&mut self, act: &mut Act, claim: &Claim) -> Closings {
         let at = self.new.at;
         let invite = self.history.position(&claim.invite).expect("it is not inert");
         let is_reader = self.invitations.get(invite).is_some_and(|it| it.terms.reader);
-        act.under = self.attacks().act(invite).under;
+        act.under = self.acts.get(invite).and_then(|invite| invite.under);
         act.needs = SmallVec::from_slice(&[invite]);
         self.seat(&claim.bearer, if is_reader { Role::Reader } else { Role::Member });
 
         let (person, chain) = (self.seats.intern(claim.bearer.person()), claim.bearer.chain());
-        let mut attackers = self.attacks().disowners(person, &chain);
+        act.exposed_to.push(Target::Cards(person));
         let admit = Admit { invite, person, chain };
-        attackers.extend(self.invitations.insert_admit(self.history, at, admit, claim));
-        attackers.into_iter().map(|attacker| (attacker, at)).collect()
+        let closers = self.invitations.insert_admit(self.history, at, admit, claim);
+        closers.into_iter().map(|closer| (closer, at)).collect()
     }
 
     fn demote(&mut self, act: &mut Act, people: &[IdentityId]) {
@@ -169,7 +169,7 @@ impl Recorder<'_> {
         self.record_further_cuts();
     }
 
-    fn exclude(&mut self, act: &mut Act, list: &[Excluded]) -> AdmitAttacks {
+    fn exclude(&mut self, act: &mut Act, list: &[Excluded]) -> Closings {
         let at = self.new.at;
         for Excluded { identity, cut } in list {
             let person = self.seats.intern(*identity);
@@ -178,27 +178,19 @@ impl Recorder<'_> {
         }
         self.record_further_cuts();
         if act.authority != Authority::Admin || self.has(KnownExtension::KeepsInvitations) {
-            return AdmitAttacks::new();
+            return Closings::new();
         }
         by(at, self.invitations.insert_exclusion(self.history, at))
     }
 
-    fn remove_devices(&mut self, act: &mut Act, removal: &RemoveDevice) -> AdmitAttacks {
-        let at = self.new.at;
+    fn remove_devices(&mut self, act: &mut Act, removal: &RemoveDevice) {
         for &pair in &removal.devices {
             let [person, device] = <[IdentityId; 2]>::from(pair).map(|id| self.seats.intern(id));
-            let target = Target::Device { person, device };
-            self.revoke(act, target, RevocationKind::Removal, removal.keeps_messages);
+            for target in [Target::Device { person, device }, Target::Cards(person)] {
+                self.revoke(act, target, RevocationKind::Removal, removal.keeps_messages);
+            }
         }
         self.record_cuts(&removal.cuts);
-        let people = sorted_set(act.revokes.iter().map(|target| target.person())).into_iter();
-        let unseen = people
-            .flat_map(|person| self.history.unseen_among(self.invitations.admits_of(person), at));
-        let is_disowned = |&admit: &Position| {
-            let Admit { person, chain, .. } = self.invitations.admit(admit);
-            self.attacks().disowns(at, *person, chain)
-        };
-        by(at, unseen.filter(is_disowned).collect())
     }
 
     fn revoke(
@@ -211,6 +203,7 @@ impl Recorder<'_> {
         let (entry, author) = (self.new.at, self.history.node(self.new.at).author);
         let by_itself = match target {
             Target::Person(_) => act.authority == Authority::Own,
+            Target::Cards(_) => false,
             Target::Device { device, .. } => {
                 act.authority == Authority::OwnRemoval && device == author
             }
@@ -254,13 +247,8 @@ impl Recorder<'_> {
     fn is_of_format_1(&self) -> bool {
         self.new.entry.header().kind.is_of_format_1()
     }
-
-    fn attacks(&self) -> Attacks<'_> {
-        let Self { history, seats, revocations, acts, .. } = self;
-        Attacks { history, seats, revocations, acts }
-    }
 }
 
-fn by(attacker: Position, victims: Vec<Position>) -> AdmitAttacks {
+fn by(attacker: Position, victims: Vec<Position>) -> Closings {
     victims.into_iter().map(|victim| (attacker, victim)).collect()
 }

@@ -21,6 +21,8 @@ pub(crate) enum Target {
         person: DeviceIndex,
         device: DeviceIndex,
     },
+    /// The cards of a person, which a removal of one of its devices may disown.
+    Cards(DeviceIndex),
 }
 
 /// One entry, as it concerns one target.
@@ -52,11 +54,11 @@ pub(crate) struct Revocations {
 /// The revocations that list one target.
 #[derive(Default)]
 pub(super) struct Filed {
-    pub(super) all: BTreeMap<Position, Revocation>,
+    all: BTreeMap<Position, Revocation>,
     /// Those that a person wrote of itself as it left, or a device of itself. They attack only the acts
     /// that follow them.
     pub(super) by_itself: PositionSet,
-    pub(super) by_others: Vec<Revocation>,
+    pub(super) by_others: Vec<Position>,
     /// A member that has been added again can sign any number of void ones, by leaving under its old
     /// seat. So those that stand are kept apart.
     standing: BTreeSet<Position>,
@@ -68,11 +70,6 @@ impl Target {
         let person = seat.person;
         let device = seat.holder().map(|device| Self::Device { person, device });
         [Self::Person(person)].into_iter().chain(device)
-    }
-
-    pub(crate) fn person(self) -> DeviceIndex {
-        let (Self::Person(person) | Self::Device { person, .. }) = self;
-        person
     }
 }
 
@@ -108,19 +105,25 @@ impl Revocations {
         history: &'a History,
         seat: &'a Seat,
     ) -> impl Iterator<Item = &'a Revocation> {
-        let listing = Target::of(seat).flat_map(|target| self.standing(target));
-        listing.filter(|revocation| revocation.bears_on(history, seat))
+        Target::of(seat).flat_map(|target| self.bearing_through(history, target, seat))
     }
 
-    /// Whether an entry lists a target, standing or not.
-    pub(crate) fn lists(&self, entry: Position, target: Target) -> bool {
-        self.filed(target).is_some_and(|filed| filed.all.contains_key(&entry))
+    /// Those of them that list one target, earliest first.
+    pub(super) fn bearing_through<'a>(
+        &'a self,
+        history: &'a History,
+        target: Target,
+        seat: &'a Seat,
+    ) -> impl Iterator<Item = &'a Revocation> {
+        let unseen = self.filed(target).into_iter().flat_map(|filed| {
+            filed.standing.range(history.first_unseen(seat.entry)..).map(|entry| &filed.all[entry])
+        });
+        unseen.filter(|revocation| revocation.bears_on(history, seat))
     }
 
-    /// Whether an entry lists a seat, and is of a kind that ends seats.
-    pub(super) fn ends(&self, entry: Position, seat: &Seat) -> bool {
-        let mut listing = Target::of(seat).filter_map(|target| self.filed(target)?.all.get(&entry));
-        listing.any(Revocation::ends_seats)
+    /// What an entry does to a target, if it lists it. It need not stand.
+    pub(super) fn get(&self, entry: Position, target: Target) -> Option<&Revocation> {
+        self.filed(target)?.all.get(&entry)
     }
 
     /// The cut that an entry gives a device.
@@ -157,7 +160,7 @@ impl Revocations {
         }
         match by_itself {
             true => filed.by_itself.insert(revocation.entry),
-            false => filed.by_others.push(revocation),
+            false => filed.by_others.push(revocation.entry),
         }
         true
     }

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::Role;
 use crate::card::Card;
-use crate::history::History;
+use crate::history::{History, PositionSet};
 use crate::id::{EntryId, IdentityId};
 use crate::index::{DeviceIndex, IndexVec, Position, SeatNo};
 
@@ -27,6 +27,8 @@ pub(crate) struct Seats {
     places: HashMap<Position, Vec<Place>>,
     /// For a device seat that was given to a card, the devices through which the card was linked.
     linked_through: HashMap<SeatNo, Vec<IdentityId>>,
+    /// The entries that have seated each device or recovery key under each person but itself.
+    seated_by: HashMap<(DeviceIndex, DeviceIndex), PositionSet>,
 }
 
 /// A seat or a device seat.
@@ -37,9 +39,10 @@ pub(crate) struct Seat {
     pub(crate) index: u32,
     pub(crate) person: DeviceIndex,
     pub(crate) kind: SeatKind,
-    /// The standing entries that ended it, or that voided the act that gave it. This is empty while it
-    /// is live.
-    pub(crate) enders: Vec<Position>,
+    /// Whether an `add-device` gave it for an account that is not its person's id.
+    pub(super) is_foreign: bool,
+    /// The earliest of its enders. The others are not kept, since each seat can have any number.
+    pub(super) first_ender: Option<Position>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -151,12 +154,16 @@ impl Seats {
     pub(super) fn give_to_device(&mut self, entry: Position, person: DeviceIndex, card: &Card) {
         let device = self.intern(card.device());
         self.note_chain(card);
+        let seat = self.next_number();
         self.give(entry, device, person, &[SeatKind::Device(device)]);
+        self.seats[seat].is_foreign = card.account != self.id(person);
     }
 
     pub(super) fn give_to_key(&mut self, entry: Position, person: DeviceIndex, id: IdentityId) {
         let key = self.intern(id);
+        let seat = self.next_number();
         self.give(entry, key, person, &[SeatKind::RecoveryKey(key)]);
+        self.seats[seat].is_foreign = key != person;
     }
 
     /// Adds a place of an inert `add-member`.
@@ -165,8 +172,8 @@ impl Seats {
         self.give(entry, listed, listed, &[]);
     }
 
-    pub(super) fn enders_mut(&mut self, seat: SeatNo) -> &mut Vec<Position> {
-        &mut self.seats[seat].enders
+    pub(super) fn set_first_ender(&mut self, seat: SeatNo, ender: Option<Position>) {
+        self.seats[seat].first_ender = ender;
     }
 
     fn give(
@@ -179,12 +186,16 @@ impl Seats {
         let places = self.places.entry(entry).or_default();
         let (index, first) = (places.len() as u32, self.seats.next_number());
         for &kind in all {
-            let seat = self.seats.push(Seat { entry, index, person, kind, enders: Vec::new() });
+            let seat = Seat { entry, index, person, kind, is_foreign: false, first_ender: None };
+            let seat = self.seats.push(seat);
             match self.seats[seat].holder() {
                 None => self.identities[person].seats.push(seat),
                 Some(holder) => {
                     self.identities[person].devices.push(seat);
                     self.identities[holder].device_seats.push(seat);
+                    if holder != person {
+                        self.seated_by.entry((person, holder)).or_default().insert(entry);
+                    }
                 }
             }
         }
@@ -234,6 +245,21 @@ impl Seats {
         self.of_device(device).filter(|seat| seat.is_live())
     }
 
+    /// Whether the past of an entry has seated a holder under a person.
+    pub(super) fn is_seated_before(
+        &self,
+        history: &History,
+        (person, holder): (DeviceIndex, DeviceIndex),
+        entry: Position,
+    ) -> bool {
+        if holder == person {
+            let mut seats = self.of_holder(holder).map(|(_, seat)| seat);
+            return seats.any(|seat| seat.person == person && history.precedes(seat.entry, entry));
+        }
+        let seated_by = self.seated_by.get(&(person, holder));
+        seated_by.is_some_and(|entries| history.any_before(entries, entry, &mut |_| true))
+    }
+
     /// The devices through which the card of a device seat was linked, starting with the first.
     pub(crate) fn linked_through(&self, seat: SeatNo) -> &[IdentityId] {
         self.linked_through.get(&seat).map_or(&[], Vec::as_slice)
@@ -266,7 +292,7 @@ impl Seats {
 
 impl Seat {
     pub(crate) fn is_live(&self) -> bool {
-        self.enders.is_empty()
+        self.first_ender.is_none()
     }
 
     /// The role that it was given, if it is a person's seat.
@@ -299,9 +325,10 @@ impl Seat {
         (history.rank(self.entry), self.index)
     }
 
-    /// Whether the writer of an entry knew that this seat had ended.
-    pub(crate) fn ended_before(&self, history: &History, entry: Position) -> bool {
-        self.enders.iter().any(|&ender| history.precedes(ender, entry))
+    /// Orders the live device seats of one holder, which acts as the person of the least. A card is public,
+    /// so anyone else with a card of its account could otherwise take a device over with a backdated entry.
+    pub(crate) fn precedence(&self, history: &History) -> (bool, bool, Seniority) {
+        (!self.is_a_devices(), self.is_foreign, self.seniority(history))
     }
 }
 

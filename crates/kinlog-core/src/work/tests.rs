@@ -2,18 +2,20 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::fmt::Debug;
 
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
 use crate::crypto::{Identity, Secrets};
-use crate::entry::{HistoryPolicy, Tip};
+use crate::entry::{HistoryPolicy, Invite, Tip};
+use crate::invitation::TokenSecret;
 use crate::limits::READD_MEMBERS;
-use crate::model::{Flood, Flooder};
+use crate::model::{Flood, Flooder, Order, PeopleFlood};
 use crate::testing::{ALICE, BOB, CAROL, id};
 use crate::{
-    Access, Announced, Author, BranchNo, Command, DeviceIndex, Entry, Group, Inbox, IndexError,
-    Keyring, MessageIndex, Plan, Proposal, Source, Tips,
+    Access, Announced, Author, BranchNo, Command, DeviceIndex, Entry, Format, Founding, Group,
+    Inbox, IndexError, Keyring, MessageIndex, Plan, Proposal, Source, Tips,
 };
 
 thread_local! {
@@ -25,6 +27,8 @@ const GROWTH: usize = 4;
 /// A cost in proportion is multiplied by 4, and one that grows with the square by 16. This leaves
 /// room for trees that become a level deeper.
 const MOST_GROWTH: u64 = 8;
+/// A cost that grows with the cube is multiplied by 64.
+const MOST_SQUARE_GROWTH: u64 = 24;
 
 /// A phase of Alice's work on a flood that Bob has signed.
 type Phase = (&'static str, fn(&mut Node, &[Entry]));
@@ -51,7 +55,7 @@ fn floods_cost_in_proportion_to_their_size_under_history_from_joining() {
 #[test]
 fn void_leavings_add_nothing_to_the_cost_of_a_message() {
     let steps_after = |leavings| {
-        let mut alice = Node::with_bob_and_carol(HistoryPolicy::Shared);
+        let mut alice = Node::with_bob_and_carol(HistoryPolicy::Shared, Format::V1);
         let under_old_seat = alice.flood(Flood::Leaves, leavings);
         alice.run(Command::exclude(vec![id(BOB)]));
         alice.run(Command::add(vec![id(BOB)]));
@@ -65,22 +69,56 @@ fn void_leavings_add_nothing_to_the_cost_of_a_message() {
     assert_eq!(steps_after(100), steps_after(0));
 }
 
+#[test]
+fn floods_of_devices_and_admits_cost_in_proportion_to_their_size() {
+    use PeopleFlood::{Admits, Devices, Removals, SameCard, SameRequest, Turnover};
+    let shapes = [Devices, SameCard, Removals, Turnover, Admits, SameRequest];
+    let floods = shapes.map(|shape| [Order::InARow, Order::Concurrent].map(shape));
+    for policy in [HistoryPolicy::Shared, HistoryPolicy::FromJoin] {
+        check_growth(floods.as_flattened(), SMALL / 2, MOST_GROWTH, |flood, n| {
+            Node::flooded_by_a_person(policy, flood, n)
+        });
+    }
+}
+
+/// Each entry of these can change the verdict on, or add an ender to, all that came before it.
+#[test]
+fn floods_that_attack_themselves_cost_no_more_than_the_square_of_their_size() {
+    use PeopleFlood::{Comebacks, DisownedAdmits, Duel, Reversals};
+    let floods = [Comebacks, Duel(2), Duel(3), DisownedAdmits, Reversals];
+    check_growth(&floods, SMALL / 12, MOST_SQUARE_GROWTH, |flood, n| {
+        Node::flooded_by_a_person(HistoryPolicy::Shared, flood, n)
+    });
+}
+
 fn check_every_flood(policy: HistoryPolicy) {
+    check_growth(&Flood::ALL, SMALL, MOST_GROWTH, |flood, n| {
+        let mut alice = Node::with_bob_and_carol(policy, Format::V1);
+        let entries = alice.flood(flood, n);
+        (alice, entries)
+    });
+}
+
+/// `sign` gives Alice's node, and a flood of some size that she has not yet seen.
+fn check_growth<F: Copy + Debug>(
+    floods: &[F],
+    small: usize,
+    most_growth: u64,
+    sign: impl Fn(F, usize) -> (Node, Vec<Entry>),
+) {
     let mut too_costly = Vec::new();
-    for flood in Flood::ALL {
-        let [small, large] = [SMALL, GROWTH * SMALL].map(|n| steps(policy, flood, n));
+    for &flood in floods {
+        let [small, large] = [small, GROWTH * small].map(|n| steps(sign(flood, n)));
         for (((phase, _), small), large) in PHASES.iter().zip(small).zip(large) {
-            if large > MOST_GROWTH * small {
-                too_costly.push(format!("{flood:?}, {phase}: {small} to {large} steps"));
-            }
+            let growth = format!("{flood:?}, {phase}: {small} to {large} steps");
+            println!("{growth}");
+            too_costly.extend((large > most_growth * small).then_some(growth));
         }
     }
     assert!(too_costly.is_empty(), "{too_costly:#?}");
 }
 
-fn steps(policy: HistoryPolicy, flood: Flood, n: usize) -> [u64; PHASES.len()] {
-    let mut alice = Node::with_bob_and_carol(policy);
-    let entries = alice.flood(flood, n);
+fn steps((mut alice, entries): (Node, Vec<Entry>)) -> [u64; PHASES.len()] {
     PHASES.map(|(_, phase)| {
         STEPS.set(0);
         phase(&mut alice, &entries);
@@ -100,11 +138,11 @@ struct Node {
 struct Index(HashMap<(DeviceIndex, Tip), BranchNo>);
 
 impl Node {
-    fn with_bob_and_carol(policy: HistoryPolicy) -> Self {
+    fn with_bob_and_carol(policy: HistoryPolicy, format: Format) -> Self {
         let mut secrets = Secrets::new(Identity::from_seed(&[ALICE; 32]));
         let mut rng = ChaCha8Rng::seed_from_u64(1);
         let mut author = Author { secrets: &mut secrets, rng: &mut rng, time: 0 };
-        let create = author.create("kin", &crate::Founding::new(policy, crate::Format::V1)).unwrap();
+        let create = author.create("kin", &Founding::new(policy, format)).unwrap();
         let group = Group::new(create.group());
         let mut node =
             Self { group, keys: Keyring::default(), secrets, rng, index: Index::default() };
@@ -118,6 +156,25 @@ impl Node {
         Flooder::new((&self.group, &self.keys), bob, id(ALICE), &mut self.rng).sign(flood, n)
     }
 
+    /// The invitation has just enough uses for a flood in a row, and one for any other.
+    fn flooded_by_a_person(
+        policy: HistoryPolicy,
+        flood: PeopleFlood,
+        n: usize,
+    ) -> (Self, Vec<Entry>) {
+        let mut alice = Self::with_bob_and_carol(policy, Format::V2);
+        let in_a_row = [PeopleFlood::Admits, PeopleFlood::SameRequest].map(|it| it(Order::InARow));
+        let uses = if in_a_row.contains(&flood) { n as u32 } else { 1 };
+        let secret = TokenSecret::random(&mut alice.rng);
+        let key = secret.signing_key().id();
+        alice.run(Command::Invite(Invite { key, reader: false, uses, expires: 0 }));
+        let token = (alice.group.invites().all(0)[0].entry, &secret);
+        let bob = Identity::from_seed(&[BOB; 32]);
+        let flooder = Flooder::new((&alice.group, &alice.keys), bob, id(ALICE), &mut alice.rng);
+        let entries = flooder.sign_as_person(flood, n, token);
+        (alice, entries)
+    }
+
     fn import(&mut self, entries: &[Entry]) {
         let mut inbox = Inbox::new(id(ALICE));
         let source = Source { peer: id(CAROL), introducer: false, is_old: false };
@@ -128,6 +185,8 @@ impl Node {
             }
         }
         assert!(inbox.is_empty());
+        let is_inert = |id| self.group.is_without_effect(&id) && self.group.stands(&id).is_none();
+        assert!(!entries.iter().map(Entry::id).any(is_inert));
     }
 
     /// What `status`, `log` and the graph ask.

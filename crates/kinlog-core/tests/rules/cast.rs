@@ -9,11 +9,12 @@
 //! CAROLS_KEY ─> CAROL ─> CAROLS_LAPTOP
 //! ```
 
-use kinlog_core::entry::{HistoryPolicy, Invite};
+use kinlog_core::entry::{Body, HistoryPolicy, Invite, RemoveDevice};
 use kinlog_core::invitation::TokenSecret;
 use kinlog_core::model::Model;
 use kinlog_core::{
-    Card, Command, Entry, EntryId, Format, Founding, GroupId, JoinRequest, Keep, Newcomer, Role,
+    Card, Command, Entry, EntryId, Format, Founding, GroupId, JoinRequest, Keep, Newcomer, Refusal,
+    Role,
 };
 use rand::CryptoRng;
 
@@ -102,6 +103,12 @@ pub(crate) fn remove_with_phrase(holder: Who, devices: &[Who]) -> Command {
     Command::RemoveWithPhrase { holder: id(holder), devices: Some(ids(devices.iter().copied())) }
 }
 
+/// The body that removes one device of a person, with no cut.
+pub(crate) fn removal(person: Who, device: Who) -> Body {
+    let devices = vec![(id(person), id(device))];
+    Body::RemoveDevice(RemoveDevice { devices, cuts: Vec::new(), keeps_messages: false })
+}
+
 /// Alice with her card, in a settled group of format 2.
 pub(crate) fn founder() -> Peer {
     let founding = Founding::new(HistoryPolicy::Shared, Format::V2);
@@ -136,6 +143,17 @@ impl Peer {
     #[track_caller]
     pub(crate) fn does(&mut self, command: Command) -> Entry {
         self.run(command).unwrap().expect("the command wrote nothing")
+    }
+
+    /// Runs a command that must succeed with nothing to write.
+    #[track_caller]
+    pub(crate) fn drops(&mut self, command: Command) {
+        assert!(self.run(command).unwrap().is_none(), "the command wrote an entry");
+    }
+
+    #[track_caller]
+    pub(crate) fn refuses(&mut self, command: Command) -> Refusal {
+        self.run(command).expect_err("the command was not refused")
     }
 
     /// Has another identity, which holds what this peer does, run a command. This peer takes it all.

@@ -31,6 +31,8 @@ pub(crate) struct Cheat {
     /// Every honest device's card, and those that it has signed itself.
     cards: Vec<Card>,
     last: Option<EntryId>,
+    /// An act that it wants to overturn. It then mostly writes as if it had not seen that, against its maker.
+    pub(crate) grudge: Option<EntryId>,
     rng: ChaCha8Rng,
 }
 
@@ -50,6 +52,7 @@ impl Cheat {
             tokens: Vec::new(),
             cards: (0..DEVICES).filter(|&who| key_of(who).is_some()).map(card).collect(),
             last: None,
+            grudge: None,
             rng: ChaCha8Rng::seed_from_u64(seed),
         }
     }
@@ -70,7 +73,8 @@ impl Cheat {
         deps.insert(device_seat.at.entry);
         let signer = identity(self.who(device_seat.identity)?);
 
-        let mut draft = Draft { cheat: self, model, device_seat, deps, extensions: Extensions::new() };
+        let mut draft =
+            Draft { cheat: self, model, device_seat, deps, extensions: Extensions::new() };
         let body = draft.body();
         let header = draft.header(&body)?;
         let payload = draft.payload(&body);
@@ -81,8 +85,12 @@ impl Cheat {
     }
 
     fn past(&mut self, model: &Model) -> Ids {
-        let all = Vec::from_iter(model.all().into_iter().filter(|it| !it.is_message()).map(Entry::id));
-        let last = self.last.filter(|&id| model.holds(id));
+        let mut all =
+            Vec::from_iter(model.all().into_iter().filter(|it| !it.is_message()).map(Entry::id));
+        if let Some(grudge) = self.grudge.filter(|_| self.rng.random_bool(0.9)) {
+            all.retain(|&id| !is_before(model, grudge, &Ids::from([id])));
+        }
+        let last = self.last.filter(|id| all.contains(id));
         let is_tip = |id: &EntryId| all.iter().all(|&other| !model.past(other).contains(id));
         match (self.rng.random_range(0..10), last) {
             (0..5, Some(last)) => Ids::from([last]),
@@ -118,7 +126,8 @@ impl Cheat {
 
 impl Draft<'_> {
     fn body(&mut self) -> Body {
-        match self.cheat.rng.random_range(0..32) {
+        let kinds = if self.cheat.grudge.is_some() && self.chance(0.8) { 0..25 } else { 0..32 };
+        match self.cheat.rng.random_range(kinds) {
             0..4 => Body::AddMember(self.some(Self::new_seat)),
             4..6 => {
                 self.flag(KnownExtension::Reader, 0.5);
@@ -134,7 +143,9 @@ impl Draft<'_> {
             }),
             19..23 => self.admit().unwrap_or(Body::Merge),
             23 => Body::Invite(self.invite()),
-            24 => Body::RevokeInvite(self.token().map_or(self.device_seat.at.entry, |it| it.invite)),
+            24 => {
+                Body::RevokeInvite(self.token().map_or(self.device_seat.at.entry, |it| it.invite))
+            }
             25 => Body::RestoreMessages(self.cuts()),
             26 => {
                 let len = *[0, 1, 2, limits::NAME_BYTES + 1].choose(&mut self.cheat.rng).unwrap();
@@ -248,7 +259,8 @@ impl Draft<'_> {
         let people = BTreeSet::from_iter(self.some(Self::person));
         self.flag(KnownExtension::KeepsInvitations, 0.3);
         self.further_cuts();
-        let one = |identity| Excluded { identity, cut: self.chance(0.7).then(|| self.tips(identity)) };
+        let one =
+            |identity| Excluded { identity, cut: self.chance(0.7).then(|| self.tips(identity)) };
         Body::ExcludeMember(people.into_iter().map(one).collect())
     }
 
@@ -262,8 +274,10 @@ impl Draft<'_> {
         let account = own.as_ref().map_or(author, |card| card.account);
         let puppet = self.cheat.any_own();
         self.cheat.own_card(puppet);
-        let cards = if self.chance(0.9) { self.some(|it| it.card(Some(account))) } else { Vec::new() };
-        let seats_recovery_key = self.chance(if account == self.device_seat.person { 0.1 } else { 0.6 });
+        let cards =
+            if self.chance(0.9) { self.some(|it| it.card(Some(account))) } else { Vec::new() };
+        let seats_recovery_key =
+            self.chance(if account == self.device_seat.person { 0.1 } else { 0.6 });
         Body::AddDevice(AddDevice { own: own.map(Box::new), cards, seats_recovery_key })
     }
 
@@ -300,7 +314,8 @@ impl Draft<'_> {
     fn token(&mut self) -> Option<Token> {
         let opened = self.model.all().into_iter().filter_map(|entry| {
             let Body::Invite(terms) = entry.body() else { return None };
-            let known = self.cheat.tokens.iter().find(|it| it.secret.signing_key().id() == terms.key);
+            let known =
+                self.cheat.tokens.iter().find(|it| it.secret.signing_key().id() == terms.key);
             Some(Token { invite: entry.id(), ..known?.clone() })
         });
         let token = Vec::from_iter(opened).choose(&mut self.cheat.rng)?.clone();
@@ -325,6 +340,10 @@ impl Draft<'_> {
     }
 
     fn person(&mut self) -> IdentityId {
+        let enemy = self.cheat.grudge.and_then(|act| self.model.under(act));
+        if let Some(enemy) = enemy.filter(|_| self.chance(0.5)) {
+            return enemy.seat.person;
+        }
         match self.cheat.rng.random_range(0..10) {
             0 => self.any_seat().identity,
             1 | 2 => self.device_seat.person,
@@ -336,7 +355,8 @@ impl Draft<'_> {
     fn pair(&mut self) -> (IdentityId, IdentityId) {
         let person = if self.chance(0.7) { self.device_seat.person } else { self.person() };
         let seats = self.model.seats().iter().filter(|(seat, _)| seat.person == person);
-        let holders = seats.filter(|(seat, _)| seat.role().is_none()).map(|(seat, _)| seat.identity);
+        let holders =
+            seats.filter(|(seat, _)| seat.role().is_none()).map(|(seat, _)| seat.identity);
         let holder = holders.choose(&mut self.cheat.rng).filter(|_| self.chance(0.9));
         let device = holder.unwrap_or_else(|| self.card(Some(person)).device());
         (person, if self.chance(0.01) { NOT_A_KEY } else { device })
@@ -360,7 +380,11 @@ impl Draft<'_> {
 
     /// Up to two of an author's messages, which may be misnumbered.
     fn tips(&mut self, author: IdentityId) -> Vec<Tip> {
-        let own = self.model.all().into_iter().filter(|it| it.is_message() && it.header().author == author);
+        let own = self
+            .model
+            .all()
+            .into_iter()
+            .filter(|it| it.is_message() && it.header().author == author);
         let len = self.cheat.rng.random_range(0..3);
         let tips = own.map(Entry::tip).sample(&mut self.cheat.rng, len).into_iter();
         tips.map(|tip| Tip { seq: tip.seq + u64::from(self.chance(0.2)), ..tip }).collect()

@@ -1,7 +1,9 @@
 //! What each command writes, drops and refuses.
 
 use kinlog_core::entry::{Body, HistoryPolicy, RejectKey, Tip};
-use kinlog_core::{Command, Entry, EntryId, Format, Founding, IdentityId, Keep, LogTip, Refusal, Role, limits};
+use kinlog_core::{
+    Command, Entry, EntryId, Format, Founding, IdentityId, Keep, LogTip, Refusal, Role, limits,
+};
 
 use crate::compare::compare;
 use crate::forge::{exclusion, pool, seat};
@@ -105,7 +107,9 @@ fn what_is_past_a_limit_is_refused() {
     let crowd = (0..=limits::LISTED)
         .map(|n| IdentityId::from_bytes(*blake3::hash(&n.to_le_bytes()).as_bytes()));
     let name = "n".repeat(limits::NAME_BYTES + 1);
-    let create = alice.compose(|author, _, _| author.create(&name, &Founding::new(HistoryPolicy::Shared, Format::V1)));
+    let create = alice.compose(|author, _, _| {
+        author.create(&name, &Founding::new(HistoryPolicy::Shared, Format::V1))
+    });
     for (refusal, expected) in [
         (refusal(&mut alice, Command::SetReplicas(far)), limits::HOST_BYTES),
         (refusal(&mut alice, Command::SetReplicas(pool(ids(10..75)))), limits::REPLICAS),

@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
-use kinlog_core::entry::{Body, Header, KnownExtension, SeatRef, Tip};
 use kinlog_core::crypto::Nonce;
+use kinlog_core::entry::{Body, Header, KnownExtension, SeatRef, Tip};
 use kinlog_core::limits::CLOCK_GAP;
-use kinlog_core::{Cause, Claim, Command, Entry, EntryId, Format, IdentityId, Newcomer, Proposal, Published, Role, Unreadable, plan};
+use kinlog_core::{
+    Cause, Claim, Command, Entry, EntryId, Format, IdentityId, Newcomer, Proposal, Published, Role,
+    Unreadable, plan,
+};
 
 use crate::cast::{DEVICES, EXPIRY, newcomer};
 use crate::forge::{exclusion, pool};
@@ -104,7 +107,8 @@ fn people(model: &Model, Peer { group, .. }: &Peer) {
         assert_eq!(people.recovered_by(&who), model.recovers(who), "whom {who} recovers");
         let Some(seat) = model.acting_seat(who) else { continue };
         assert_eq!(people.person_of(&who), Some(seat.person), "the person of {who}");
-        let siblings = members.iter().copied().filter(|&it| model.person_of(it) == Some(seat.person));
+        let siblings =
+            members.iter().copied().filter(|&it| model.person_of(it) == Some(seat.person));
         assert_eq!(people.devices_of(&who), Vec::from_iter(siblings), "the siblings of {who}");
     }
     let all = BTreeSet::from_iter(members.iter().filter_map(|&member| model.person_of(member)));
@@ -131,7 +135,8 @@ fn invitations(model: &Model, Peer { group, .. }: &Peer) {
             _ => {}
         }
         for now in state.iter().flat_map(|_| [EXPIRY - 1, EXPIRY]) {
-            let (state, reasons) = (group.invites().get(&invite, now).unwrap(), model.endings(invite, now));
+            let (state, reasons) =
+                (group.invites().get(&invite, now).unwrap(), model.endings(invite, now));
             assert_eq!(state.used as usize, model.admitted(invite, |_| true).len(), "uses");
             let agrees = state.ended.map_or(reasons.is_empty(), |reason| reasons.contains(&reason));
             assert!(agrees, "{state:?} has not ended for one of {reasons:?}");
@@ -297,7 +302,8 @@ fn publishing(model: &Model, peer: &mut Peer) {
     let Some(epoch) = peer.keys.writing_epoch(&peer.group) else { return };
     let me = peer.id();
     let [entry, _] = [Role::Member, Role::Admin].map(|role| {
-        let entry = peer.compose(|author, group, keys| author.publish_as(role, group, keys, epoch, &[b"next"]));
+        let entry = peer
+            .compose(|author, group, keys| author.publish_as(role, group, keys, epoch, &[b"next"]));
         let exists = role == Role::Member || model.format() == Format::V2;
         let under = model.writes_under(me, role).filter(|_| exists);
         let published = entry.as_ref().ok().map(|entry| model.published(entry));
@@ -329,8 +335,11 @@ fn publishing(model: &Model, peer: &mut Peer) {
 fn naming_seats(model: &Model, peer: &mut Peer) {
     let me = peer.id();
     let leaving = exclusion(model.acting_seat(me).unwrap().person, None);
-    for (body, role) in [(leaving, Role::Reader), (Body::SetReplicas(pool(Vec::new())), Role::Admin)] {
-        let entry = peer.compose(|author, group, keys| author.write(group, keys, Proposal::Plain(body)));
+    for (body, role) in
+        [(leaving, Role::Reader), (Body::SetReplicas(pool(Vec::new())), Role::Admin)]
+    {
+        let entry =
+            peer.compose(|author, group, keys| author.write(group, keys, Proposal::Plain(body)));
         let named = entry.ok().map(|entry| places_in(entry.header()));
         assert_eq!(named, model.writes_under(me, role).map(places), "seats as {role:?}");
     }
@@ -346,7 +355,8 @@ fn acting(model: &Model, peer: &mut Peer) {
         matches!(command.proposal(&peer.group, me, &peer.announced), Ok(Some(_)))
     };
     for who in seated(model) {
-        let mut people = model.seats().iter().filter(|(seat, _)| seat.is_held_by(who)).map(|it| it.0.person);
+        let mut people =
+            model.seats().iter().filter(|(seat, _)| seat.is_held_by(who)).map(|it| it.0.person);
         let person = people.next().unwrap();
         if Some(person) == model.person_of(me) || people.any(|other| other != person) {
             continue;
@@ -355,7 +365,11 @@ fn acting(model: &Model, peer: &mut Peer) {
         let excludable = |(seat, enders): &(Seat, Ids)| {
             seat.role().is_some() && seat.person == person && enders.iter().all(|&x| is_own(x))
         };
-        assert_eq!(writes(Command::exclude(vec![who])), model.seats().iter().any(excludable), "exclude");
+        assert_eq!(
+            writes(Command::exclude(vec![who])),
+            model.seats().iter().any(excludable),
+            "exclude"
+        );
         for role in [Role::Member, Role::Reader] {
             let demotable = |seat: Seat| {
                 let binds = |x: EntryId| !is_own(x) && model.leaves(x) <= role;

@@ -150,8 +150,14 @@ impl Coverage {
     ) {
         let is_key = |who| model.can_sign(who) && !model.is_member(who);
         self.note("an old member does not vouch", rule.is_none() && model.can_sign(source.peer));
-        self.note("a recovery key vouches", rule == Some(AdmissionRule::FromMember) && is_key(source.peer));
-        self.note("taken from a recovery key", rule == Some(AdmissionRule::ByMember) && is_key(entry.header().author));
+        self.note(
+            "a recovery key vouches",
+            rule == Some(AdmissionRule::FromMember) && is_key(source.peer),
+        );
+        self.note(
+            "taken from a recovery key",
+            rule == Some(AdmissionRule::ByMember) && is_key(entry.header().author),
+        );
     }
 
     fn note_people(&mut self, model: &Model) {
@@ -163,7 +169,8 @@ impl Coverage {
             self.note("a device of two people", seat.kind == SeatKind::Device && elsewhere);
             let is_key = is_live && seat.kind == SeatKind::RecoveryKey;
             self.note("a recovery key under a bare id", is_key && seat.person != who);
-            let is_alone = model.members().iter().all(|&it| model.person_of(it) != Some(seat.person));
+            let is_alone =
+                model.members().iter().all(|&it| model.person_of(it) != Some(seat.person));
             self.note("a person with only its recovery key", is_key && is_alone);
             let needs = model.needs(seat.at.entry);
             let void_needs = needs.iter().filter(|&&needed| !model.stands(needed));
@@ -183,10 +190,14 @@ impl Coverage {
         self.note("a new kind before the upgrade", is_inert && model.verdict(id).is_some());
         self.note("an old kind is inert", is_inert && kind.is_of_format_1());
         self.note("inert for its past alone", is_inert && is_format_2 && entry.is_sound());
-        let is_under_inert = entry.header().seat.is_some_and(|it| model.is_inert(model.entry(it.entry)));
+        let is_under_inert =
+            entry.header().seat.is_some_and(|it| model.is_inert(model.entry(it.entry)));
         self.note("under an inert add-member", is_under_inert);
         if let Some(terms) = model.terms(id) {
-            self.note("more admits than uses", model.admitted(id, |_| true).len() > terms.uses as usize);
+            self.note(
+                "more admits than uses",
+                model.admitted(id, |_| true).len() > terms.uses as usize,
+            );
         }
     }
 
@@ -197,7 +208,10 @@ impl Coverage {
             let is_own = model.under(x).unwrap().seat.person == under.seat.person;
             self.note("void by a sibling", is_own && !model.past(act).contains(&x));
             let is_own_removal = kind_of(act) == Kind::REMOVE_DEVICE && !model.is_admins_act(act);
-            self.note("an own removal void by a demotion", is_own_removal && kind_of(x) == Kind::DEMOTE);
+            self.note(
+                "an own removal void by a demotion",
+                is_own_removal && kind_of(x) == Kind::DEMOTE,
+            );
             let Some(claim) = model.claim(act) else { continue };
             let closes = model.closes(x, claim.invite);
             let is_single = model.terms(claim.invite).unwrap().uses == 1;
@@ -205,7 +219,10 @@ impl Coverage {
             let by_exclusion = closes && kind_of(x) == Kind::EXCLUDE_MEMBER;
             self.note("an exclusion closes several uses", by_exclusion && !is_single);
             self.note("an exclusion closes one use", by_exclusion && is_single);
-            self.note("an admit is disowned", model.disowns(x, claim.bearer.person(), &claim.bearer));
+            self.note(
+                "an admit is disowned",
+                model.disowns(x, claim.bearer.person(), &claim.bearer),
+            );
             self.note("an admit whose issuer is demoted", kind_of(x) == Kind::DEMOTE);
         }
     }
@@ -220,7 +237,10 @@ impl Coverage {
         for &x in &withdrawers {
             let kind = model.entry(x).header().kind;
             self.note("withdrawn by a removal", kind == Kind::REMOVE_DEVICE);
-            self.note("withdrawn by a demotion to reader", role == Role::Member && kind == Kind::DEMOTE);
+            self.note(
+                "withdrawn by a demotion to reader",
+                role == Role::Member && kind == Kind::DEMOTE,
+            );
             self.note("an admin's message is not kept", model.keeps_messages(x, under.seat.person));
         }
     }

@@ -7,8 +7,9 @@ use kinlog_core::crypto::{Identity, Secrets};
 use kinlog_core::entry::{HistoryPolicy, Tip};
 use kinlog_core::limits::READD_MEMBERS;
 use kinlog_core::{
-    Announced, Applied, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Format, Founding, Group, GroupId,
-    IdentityId, IndexError, Keyring, MessageIndex, Plan, Proposal, Refusal, Role, Span, plan,
+    Announced, Applied, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Format,
+    Founding, Group, GroupId, IdentityId, IndexError, Keyring, MessageIndex, Plan, Proposal,
+    Refusal, Role, Span, plan,
 };
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -112,8 +113,10 @@ impl Peer {
 
     /// Forgets the group's state, and resumes it from what a node saves.
     pub(crate) fn restart(&mut self) {
-        let devices =
-            self.group.identities_from(DeviceIndex::new(0)).map(|id| self.group.device(&id).unwrap());
+        let devices = self
+            .group
+            .identities_from(DeviceIndex::new(0))
+            .map(|id| self.group.device(&id).unwrap());
         let logs = devices.map(|device| (device, self.group.branches(device).to_vec()));
         self.group = Group::resume(self.group.id(), logs, self.group.clocks().clone());
         self.keys = Keyring::default();
@@ -260,8 +263,8 @@ impl Peer {
     /// The same, as a member or as an admin.
     pub(crate) fn publish_as(&mut self, role: Role, text: &[u8]) -> Option<Entry> {
         let epoch = self.keys.writing_epoch(&self.group)?;
-        let entry =
-            self.compose(|author, group, keys| author.publish_as(role, group, keys, epoch, &[text]));
+        let entry = self
+            .compose(|author, group, keys| author.publish_as(role, group, keys, epoch, &[text]));
         Some(self.keep(entry.ok()?))
     }
 }

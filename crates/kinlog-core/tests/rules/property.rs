@@ -86,52 +86,52 @@ fn a_duel_waits_for_the_duel_that_attacks_it() {
 }
 
 fn equals_in_any_order(trial: &mut Trial) {
-trial.coverage.note_roster(trial.whole);
-trial.coverage.note_messages(trial.whole);
-        let mut outcomes = Vec::new();
-        for _ in 0..3 {
-            let peer = trial.replay();
-            outcomes.push((peer.group.digest(), peer.group.owed()));
-        }
-        assert!(outcomes.iter().all(|one| *one == outcomes[0]), "orders differ: {outcomes:?}");
+    trial.coverage.note_roster(trial.whole);
+    trial.coverage.note_messages(trial.whole);
+    let mut outcomes = Vec::new();
+    for _ in 0..3 {
+        let peer = trial.replay();
+        outcomes.push((peer.group.digest(), peer.group.owed()));
+    }
+    assert!(outcomes.iter().all(|one| *one == outcomes[0]), "orders differ: {outcomes:?}");
 }
 
 fn takes_what_is_admitted(trial: &mut Trial) {
-        let identities = trial.identities;
-let who = trial.rng.random_range(0..identities);
-        let mut peer = trial.peer(who);
-        // Everything from a member is admitted, so most entries are made to come from a replica.
-        let replica = trial.whole.pool().map(|pool| pool.replicas[0].0);
-        trial.deliver(&mut peer, |rng| {
-            let anyone = id(rng.random_range(0..identities + 2));
-            let peer = replica.filter(|_| rng.random_bool(0.8)).unwrap_or(anyone);
-            Source { peer, introducer: rng.random_bool(0.3), is_old: rng.random_bool(0.3) }
-        });
-        compare(&Model::of(&peer.log.clone()), &mut peer);
+    let identities = trial.identities;
+    let who = trial.rng.random_range(0..identities);
+    let mut peer = trial.peer(who);
+    // Everything from a member is admitted, so most entries are made to come from a replica.
+    let replica = trial.whole.pool().map(|pool| pool.replicas[0].0);
+    trial.deliver(&mut peer, |rng| {
+        let anyone = id(rng.random_range(0..identities + 2));
+        let peer = replica.filter(|_| rng.random_bool(0.8)).unwrap_or(anyone);
+        Source { peer, introducer: rng.random_bool(0.3), is_old: rng.random_bool(0.3) }
+    });
+    compare(&Model::of(&peer.log.clone()), &mut peer);
 
-        let mut joiner = trial.peer(STRANGER);
-        trial.deliver(&mut joiner, |_| Source { peer: id(STRANGER), introducer: true, is_old: false });
-        assert_eq!(joiner.log.len(), trial.entries.len(), "a joiner takes all");
-        compare(trial.whole, &mut joiner);
+    let mut joiner = trial.peer(STRANGER);
+    trial.deliver(&mut joiner, |_| Source { peer: id(STRANGER), introducer: true, is_old: false });
+    assert_eq!(joiner.log.len(), trial.entries.len(), "a joiner takes all");
+    compare(trial.whole, &mut joiner);
 }
 
 fn finishes_what_is_owed(trial: &mut Trial) {
-        for who in (0..trial.identities).filter(|&who| trial.whole.is_member(id(who))) {
-            let mut peer = trial.peer(who);
-            peer.pull(trial.entries);
-            peer.repair();
-            trial.coverage.note("a repair", peer.log.len() > trial.entries.len());
-            let me = peer.id();
-            let model = Model::of(&peer.log);
-            if model.needs_upgrade() {
-                assert_eq!(peer.log.len(), trial.entries.len(), "it wrote, and needs an upgrade");
-                continue;
-            }
-            let preferred = model.candidates()[0];
-            assert_eq!(peer.keys.writing_epoch(&peer.group), Some(preferred));
-            let refuses = |&member: &_| model.rejected(member, me, preferred);
-            assert!(model.missing(preferred).iter().all(refuses), "someone was left out");
+    for who in (0..trial.identities).filter(|&who| trial.whole.is_member(id(who))) {
+        let mut peer = trial.peer(who);
+        peer.pull(trial.entries);
+        peer.repair();
+        trial.coverage.note("a repair", peer.log.len() > trial.entries.len());
+        let me = peer.id();
+        let model = Model::of(&peer.log);
+        if model.needs_upgrade() {
+            assert_eq!(peer.log.len(), trial.entries.len(), "it wrote, and needs an upgrade");
+            continue;
         }
+        let preferred = model.candidates()[0];
+        assert_eq!(peer.keys.writing_epoch(&peer.group), Some(preferred));
+        let refuses = |&member: &_| model.rejected(member, me, preferred);
+        assert!(model.missing(preferred).iter().all(refuses), "someone was left out");
+    }
 }
 
 /// Runs a test on the histories of one format.
@@ -143,7 +143,8 @@ fn for_each_history(format: Format, test: impl Fn(&mut Trial)) {
     for_each_seed(seeds, |seed, coverage| {
         let world = generate(seed);
         let bytes = world.entries().iter().map(|entry| entry.bytes().to_vec()).collect();
-        let entries = Vec::from_iter(Verifier::default().verify(bytes).into_iter().map(Result::unwrap));
+        let entries =
+            Vec::from_iter(Verifier::default().verify(bytes).into_iter().map(Result::unwrap));
         let (whole, rng) = (&Model::of(&entries), ChaCha8Rng::seed_from_u64(!seed));
         test(&mut Trial { entries: &entries, identities: world.identities, whole, rng, coverage });
     });
@@ -170,7 +171,9 @@ impl Trial<'_> {
                 let log = peer.log.clone();
                 let model = Model::of(&log);
                 compare(&model, &mut peer);
-                self.coverage.note_prefix(&model, self.whole, &mut peer);
+                if self.identities != CAST {
+                    self.coverage.note_prefix(&model, self.whole, &mut peer);
+                }
             }
         }
         compare(self.whole, &mut peer);

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::{Action, World};
 use crate::cast::{
-    CAST, DEVICES, EXPIRY, PUPPETS_KEY, add_devices, card, devices_of, key_of, newcomer,
+    CAST, DEVICES, EXPIRY, PUPPETS_KEY, add_devices, card, devices_of, key_of, newcomer, remove,
 };
 use crate::cheat::Cheat;
 use crate::forge::pool;
@@ -48,11 +48,12 @@ impl World {
         self.peers.iter_mut().for_each(|peer| peer.pull(&entries));
     }
 
-    const HONEST: [(Action, u32); 10] = [
+    const HONEST: [(Action, u32); 11] = [
         (Self::sync, 8),
         (Self::catch_up, 6),
         (Self::administer, 7),
         (Self::manage_devices, 7),
+        (Self::quarrel, 1),
         (Self::invite, 2),
         (Self::join, 4),
         (Self::publish, 3),
@@ -118,9 +119,14 @@ impl World {
         let admin = self.admin_or(peer);
         let seated = self.peers[admin].group.roster().into_iter().map(|(id, _)| id);
         let len = self.rng.random_range(1..=2);
-        let targets = if self.rng.random_bool(0.9) { seated.sample(&mut self.rng, len) } else { self.some_ids() };
+        let targets = if self.rng.random_bool(0.9) {
+            seated.sample(&mut self.rng, len)
+        } else {
+            self.some_ids()
+        };
         let role = *[Role::Reader, Role::Member, Role::Admin].choose(&mut self.rng).unwrap();
-        let keep = Keep { messages: self.rng.random_bool(0.25), invitations: self.rng.random_bool(0.3) };
+        let keep =
+            Keep { messages: self.rng.random_bool(0.25), invitations: self.rng.random_bool(0.3) };
         let device = self.rng.random_range(0..DEVICES);
         let command = match self.rng.random_range(0..20) {
             0..3 => Command::Add(vec![newcomer(device)], role),
@@ -162,6 +168,20 @@ impl World {
             _ => Command::RemoveDevices(ids(some), keep),
         };
         self.command(peer, command);
+    }
+
+    /// Two or three devices of one account are seated, and then each removes the next.
+    fn quarrel(&mut self, peer: usize) {
+        let who = self.peers[peer].who;
+        let ring = devices_of(key_of(who).unwrap_or(who));
+        self.command(peer, add_devices(who, &ring));
+        let log = self.peers[peer].log.clone();
+        for (&device, &next) in ring.iter().zip(ring.iter().cycle().skip(1)) {
+            if let Some(at) = self.peers.iter().position(|it| it.who == device) {
+                self.peers[at].pull(&log);
+                self.command(at, remove(&[next]));
+            }
+        }
     }
 
     fn invite(&mut self, peer: usize) {

@@ -1,6 +1,8 @@
 //! Large sets of valid entries that a plain member can sign, each aimed at some cost that could
 //! grow faster than its bytes. The growth benchmark times them, and the tests count their work.
 
+mod people;
+
 use rand::CryptoRng;
 use serde_bytes::Bytes;
 
@@ -10,6 +12,8 @@ use crate::entry::{
     Body, Ciphertext, EpochInit, Excluded, Header, Kind, ReAdd, RejectKey, SeatRef, Stamp,
 };
 use crate::{Entry, EntryId, EpochId, Group, GroupId, IdentityId, Keyring, limits};
+
+pub use people::{Order, PeopleFlood};
 
 /// The shape of a flood. Its bytes are in proportion to its size, n.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -194,9 +198,13 @@ impl<'a> Flooder<'a> {
     }
 
     fn stranger(&mut self) -> IdentityId {
+        self.identity().id()
+    }
+
+    fn identity(&mut self) -> Identity {
         let mut seed = [0; 32];
         self.rng.fill_bytes(&mut seed);
-        Identity::from_seed(&seed).id()
+        Identity::from_seed(&seed)
     }
 
     /// Writes `merge`s until one has all of these entries in its past.

@@ -145,15 +145,18 @@ fn parse(bytes: &[u8]) -> Result<Phrase, PhraseError> {
     text.parse().or_else(|_| without_labels(&text).parse())
 }
 
-/// Leaves out `#` comments, labels that end in a colon, and any title above a numbered list.
+/// Leaves out `#` comments, labels that end in a colon, and any text above or below a numbered list.
 fn without_labels(text: &str) -> Zeroizing<String> {
     let lines = text.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with("# "));
-    let is_first = |line: &str| {
-        let mut tokens = line.split(|c: char| !c.is_alphanumeric());
-        matches!(tokens.find(|token| !token.is_empty()), Some("1" | "01"))
-    };
+    fn tokens(line: &str) -> impl Iterator<Item = &str> {
+        line.split(|c: char| !c.is_alphanumeric()).filter(|token| !token.is_empty())
+    }
+    let first = lines.clone().position(|line| matches!(tokens(line).next(), Some("1" | "01")));
+    let list = lines.skip(first.unwrap_or(0));
+    let is_last = |line: &str| tokens(line).skip_while(|&token| token != "12").nth(1).is_some();
+    let last = first.and_then(|_| list.clone().position(is_last));
     let mut kept = Zeroizing::new(String::with_capacity(text.len() + 1));
-    for line in lines.clone().skip(lines.clone().position(is_first).unwrap_or(0)) {
+    for line in list.take(last.map_or(usize::MAX, |last| last + 1)) {
         let label = line.split_once(':').filter(|(label, _)| label.contains(char::is_alphabetic));
         kept.extend([label.map_or(line, |(_, rest)| rest), "\n"]);
     }
@@ -180,6 +183,10 @@ mod tests {
             format!(r#"{{"account":"kinid1qqq","phrase":"{TEXT}"}}"#),
             format!("My paper copy\n\n{}", numbered(|n, word| format!("{n}. {word}\r\n"))),
             format!("No;Word\r{}", numbered(|n, word| format!("{n};\"{word}\"\r"))),
+            format!(
+                "{}Made the account. Write these 12 words down.",
+                numbered(|n, word| format!("{n:>2}. {word}\n"))
+            ),
             numbered(|n, word| format!("Word {n}: {word}\n")),
             numbered(|n, word| format!("{n}: {word} ")),
         ];

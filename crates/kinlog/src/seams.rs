@@ -97,7 +97,7 @@ pub mod scenario {
 
     /// Takes the groups of a recovery key from a peer.
     pub async fn fetch_as(node: &Node, key: &Identity, peer: Address) -> Result<(), Error> {
-        removal::fetch_as(node.handle(), &mut node.visit(peer), key).await
+        removal::fetch_as(node.handle(), &mut node.visit(peer), key).await.map(drop)
     }
 
     /// Recovers in a group that is held.

@@ -52,6 +52,8 @@ async fn show(account: &Account, console: &mut Console) -> Outcome {
 /// an account whose phrase nobody saw.
 async fn create(node: &Node, console: &mut Console) -> Outcome {
     if let Some(account) = node.account().await? {
+        // A device that has been removed is told so.
+        account.card().await?;
         return Err(Error::Account(AccountError::HasAnother(account.id())).into());
     }
     let phrase = Phrase::generate();

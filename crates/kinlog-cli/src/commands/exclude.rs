@@ -45,6 +45,18 @@ pub(super) async fn exclude(node: &Node, mut args: Exclude, console: &mut Consol
         if is_written(&error) { Failure::new(with_repair_advice(&error)) } else { error.into() }
     })?;
 
+    if args.device
+        && let Some(account) = node.account().await?
+    {
+        let own = account.devices().await?.into_iter().map(|device| device.id);
+        let own = Vec::from_iter(own.filter(|id| members.contains(id)));
+        if !own.is_empty() {
+            let effect =
+                "stays in your account and its other groups, but is added to no further group";
+            let advice = "`kinlog device remove` removes it everywhere";
+            console.warn(format!("{} {effect}: {advice}", names.list(&own))).await;
+        }
+    }
     let mut seen = BTreeSet::from_iter(members.iter().copied());
     let mut out = Vec::from_iter(who.into_iter().filter(|&id| seen.insert(id)));
     if !args.device {

@@ -59,7 +59,8 @@ pub(super) async fn join(node: &Node, args: Join, console: &mut Console) -> Outc
         Ok(group) => joined(&group, json!({ "pending": false }), console).await,
         Err(Error::JoinPending { group, .. }) => {
             let line = "A replica has taken the request to join, and no member has answered it yet. \
-                        `kinlog watch` joins once one has, and so does running this again.";
+                        `kinlog watch` joins once one has. So does running this again, which also says if the token \
+                        has expired meanwhile.";
             let object = json!({ "group": group, "name": null, "member": false, "pending": true });
             // A closed pipe must not end the command with 0, which here means joined.
             let _ = console.report(object, line).await;
@@ -237,6 +238,16 @@ async fn list(group: &Group, names: &Names, console: &mut Console) -> Outcome {
 }
 
 async fn revoke(node: &Node, given: &str, console: &mut Console) -> Outcome {
+    if let Ok(link) = given.parse::<LinkToken>() {
+        if link.issuer() != node.id() {
+            return Err(Failure::new(
+                "that token links a device: revoke it on the device that made it",
+            ));
+        }
+        node.revoke_invitation(link.id()).await?;
+        let line = "Revoked the token. `kinlog device list` shows whether it has been used.";
+        return console.report(json!({ "id": link.id().to_string(), "revoked": true }), line).await;
+    }
     let id = match (given.parse::<InvitationId>(), given.parse::<Token>()) {
         (Ok(id), _) => Ok(id),
         (_, Ok(token)) => Ok(token.id()),

@@ -1,7 +1,7 @@
 //! `device remove` and `recover`: each changes the account's devices in every group, and prints a line
 //! for each. A group in which that fails stops none of the others.
 
-use kinlog::{DeviceRemoval, Node, Recovered, RemoveOptions};
+use kinlog::{Account, DeviceRemoval, Node, Recovered, RemoveOptions};
 use serde_json::json;
 
 use super::account::own_account;
@@ -50,31 +50,34 @@ pub(super) async fn remove(node: &Node, args: RemoveDevices, console: &mut Conso
 
     let mut report =
         Report { names: &names, console, has_phrase, faults: Vec::new(), printed: Ok(()) };
-    let mut done = Vec::new();
+    let (mut done, mut locked_out) = (Vec::new(), Vec::new());
     for removal in removals {
         let name = quoted(removal.group.name());
         let line = match removal.outcome.as_deref() {
+            Ok([]) if removal.is_binding => format!("Already out of {name}, and that is binding."),
             Ok([]) if removal.remaining.is_empty() => format!("Already out of {name}."),
             Ok([]) => format!("Could not remove {} from {name}.", names.list(&removal.remaining)),
             Ok(devices) => format!("Removed {} from {name}.", names.list(devices)),
             Err(_) => format!("The removal from {name} is unfinished."),
         };
         report.group(&removal, line).await;
+        if !who.contains(&node.id()) && removal.group.status().await.is_ok_and(|it| !it.is_member())
+        {
+            locked_out.push(name);
+        }
         done.extend(removal.outcome.is_ok().then_some(removal.group));
     }
-    // A thief may have linked further devices, which only their owner can tell from its own.
-    let remaining = account.devices().await?;
-    report
-        .console
-        .note(format!("The account has {} left:", count(remaining.len(), "device")))
-        .await;
-    for device in remaining {
-        let name = if device.is_this { Some("this device") } else { names.name(device.id) };
+    if !locked_out.is_empty() {
+        let groups = text::list(locked_out.into_iter(), "and");
+        let advice = "unless another of your devices is in, run `kinlog recover` in a new folder";
         report
             .console
-            .note(format!("  {}  {}", device.id, name.unwrap_or_default()).trim_end())
+            .warn(format!(
+                "this device is out of {groups} too, perhaps by a thief's doing: {advice}"
+            ))
             .await;
     }
+    list_remaining(&account, &names, report.console).await?;
     if !has_phrase {
         let place = if who.contains(&node.id()) { " on a device that stays" } else { "" };
         let advice = format!("after a loss or a theft, run this again{place} with --phrase-file");
@@ -87,7 +90,22 @@ pub(super) async fn remove(node: &Node, args: RemoveDevices, console: &mut Conso
         None if report.console.is_json() => {}
         None => report.console.note("The others hear of it by `watch`, `sync` or `export`.").await,
     }
-    report.finish("the removal")
+    report.finish("the removal", "run this again")
+}
+
+/// A thief may have linked further devices, and joined further groups. Only their owner can tell.
+async fn list_remaining(account: &Account, names: &Names, console: &mut Console) -> Outcome {
+    let remaining = account.devices().await?;
+    let end = if remaining.is_empty() { '.' } else { ':' };
+    console.note(format!("The account has {} left{end}", count(remaining.len(), "device"))).await;
+    for device in remaining {
+        let name = if device.is_this { Some("this device") } else { names.name(device.id) };
+        console.note(format!("  {}  {}", device.id, name.unwrap_or_default()).trim_end()).await;
+    }
+    let such_as =
+        "such as one in format 1 that only the removed device was in, ask an admin to exclude it";
+    console.note(format!("For any group that is not listed, {such_as}.")).await;
+    Ok(())
 }
 
 pub(super) async fn recover(node: &Node, args: Recover, console: &mut Console) -> Outcome {
@@ -107,7 +125,15 @@ pub(super) async fn recover(node: &Node, args: Recover, console: &mut Console) -
             Err(_) => format!("The recovery of {name} is unfinished."),
         };
         report.group(&removal, line).await;
-        recovered.extend(removal.outcome.is_ok().then_some(name));
+        if removal.outcome.is_err() {
+            continue;
+        }
+        if removal.group.status().await?.members > 1 {
+            recovered.push(name);
+        } else {
+            let loss = "so what this device cannot read there now is lost";
+            report.console.warn(format!("no other member is left in {name}, {loss}")).await;
+        }
     }
     if !recovered.is_empty() && !report.console.is_json() {
         let groups = text::list(recovered.into_iter(), "and");
@@ -115,7 +141,7 @@ pub(super) async fn recover(node: &Node, args: Recover, console: &mut Console) -
         report.console.note(format!("You can read the history of {groups} {when}.")).await;
     }
     report.faults.extend(failures.iter().map(|failure| format!("a peer was missed: {failure}")));
-    report.finish("the recovery")
+    report.finish("the recovery", "run this again, before you link other devices")
 }
 
 impl Report<'_> {
@@ -162,11 +188,11 @@ impl Report<'_> {
         }
     }
 
-    fn finish(self, what: &str) -> Outcome {
+    fn finish(self, what: &str, advice: &str) -> Outcome {
         if self.faults.is_empty() {
             return self.printed;
         }
-        let what = format!("{what} is unfinished: see why below, then run this again");
+        let what = format!("{what} is unfinished: see why below, then {advice}");
         Err(Failure::Failed { what, details: self.faults })
     }
 }

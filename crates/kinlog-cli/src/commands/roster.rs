@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use kinlog::{Added, Group, IdentityId, Member, Newcomer, Node, RefusalReason, Role};
+use kinlog::{Added, Card, Group, IdentityId, Member, Newcomer, Node, RefusalReason, Role};
 use serde_json::json;
 
 use super::wording::{role_in_words, role_name};
@@ -26,6 +26,10 @@ pub(super) async fn add(node: &Node, args: Add, console: &mut Console) -> Outcom
     }
     prefer_cards(&mut who);
     let mut present = Vec::from_iter(who.iter().map(Newcomer::device));
+    let cards = Vec::from_iter(who.iter().filter_map(|it| match it {
+        Newcomer::Card(card) => Some(card.clone()),
+        _ => None,
+    }));
     let Added { devices: new, disowned, .. } = group.add_as(who, role).await?;
     let mut seen = HashSet::<_>::from_iter(new.iter().copied());
     present.retain(|&id| seen.insert(id));
@@ -44,6 +48,7 @@ pub(super) async fn add(node: &Node, args: Add, console: &mut Console) -> Outcom
         };
         console.note(format!("Already in the group: {}.{advice}", names.list(&present))).await;
     }
+    warn_of_unseated(&group, &cards, &names, console).await?;
     if !disowned.is_empty() {
         let who = names.list(&disowned);
         let risk =
@@ -61,6 +66,30 @@ pub(super) async fn add(node: &Node, args: Add, console: &mut Console) -> Outcom
         "group": group.id(), "added": new.len(), "already": present.len(), "disowned": disowned,
     });
     console.report(object, line).await
+}
+
+/// A card adds nobody if its person is in the group, which may be only because its account's id was added.
+async fn warn_of_unseated(
+    group: &Group,
+    cards: &[Card],
+    names: &Names,
+    console: &mut Console,
+) -> Outcome {
+    if cards.is_empty() {
+        return Ok(());
+    }
+    let members = HashSet::<_>::from_iter(group.members().await?.into_iter().map(|it| it.id));
+    for card in cards.iter().filter(|card| !members.contains(&card.device())) {
+        let why = match members.contains(&card.account()) {
+            true => format!(
+                "its account's id was added as a device: exclude {}, and add the card again",
+                card.account()
+            ),
+            false => "its person is in the group, and adds their own devices".to_owned(),
+        };
+        console.warn(format!("{} was not added, since {why}", names.show(card.device()))).await;
+    }
+    Ok(())
 }
 
 pub(super) async fn promote(node: &Node, args: Promote, console: &mut Console) -> Outcome {

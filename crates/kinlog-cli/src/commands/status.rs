@@ -169,6 +169,7 @@ fn object(id: GroupId, name: &str, status: &Status, local: &NodeView, names: &Na
         "format": status.format.number(),
         "old_peers": status.old_peers,
         "removed_devices": status.removed_devices,
+        "roster_change_due": status.roster_change_due,
         "digest": digest(status),
         "owed": owed,
         "forked": status.forked,
@@ -376,6 +377,11 @@ fn warnings_about_people(
             format!("on an old release: {}", names.list(&status.old_peers)),
             advice.to_owned(),
         ));
+    }
+    if status.roster_change_due {
+        let advice = "A device of your account is to be added or removed, or a newcomer admitted. \
+                      `kinlog repair` does it now, and `kinlog watch` after a short wait.";
+        warnings.push(("a change of members is due".to_owned(), advice.to_owned()));
     }
     if status.is_member() && !status.removed_devices.is_empty() {
         let who = names.list(&status.removed_devices);

@@ -39,6 +39,14 @@ pub(super) async fn sync(node: &Node, args: SyncWith, console: &mut Console) -> 
     for fault in node.faults().await? {
         console.warn(faults::warning(&fault)).await;
     }
+    for group in node.groups().await? {
+        if group.status().await?.roster_change_due {
+            let advice = "`kinlog repair` writes it, for the next sync to send";
+            console
+                .note(format!("A change of members is due in {}: {advice}.", quoted(group.name())))
+                .await;
+        }
+    }
     let waiting = node.offers().await?.len();
     if waiting > 0 {
         let groups = count(waiting, "group");

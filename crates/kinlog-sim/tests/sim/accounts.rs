@@ -1,8 +1,8 @@
 //! Linking devices to an account, removing them, and carrying both into every group.
 
 use kinlog::{
-    AccountError, Error, EventKind, Format, GroupId, GroupOptions, InviteOptions, Refusal,
-    RemoveOptions, TokenRefusal, seams,
+    AccountError, Error, EventKind, ExcludeOptions, Format, GroupId, GroupOptions, InviteOptions,
+    Refusal, RemoveOptions, TokenRefusal, seams,
 };
 use kinlog_core::invitation::LinkToken;
 use kinlog_sim::world::World;
@@ -257,9 +257,9 @@ fn a_replica_carries_the_list_between_devices_that_never_meet_again() {
 }
 
 #[test]
-fn a_replica_serves_every_present_device_once_it_holds_the_list_of_them() {
+fn a_replica_serves_the_present_devices_of_those_whom_it_serves() {
     World::run(20, async |world| {
-        strangers::<4>(world).await;
+        let [.., new] = strangers::<5>(world).await;
         let phone = world.id(PHONE);
         let replica = world.add(|settings| settings.replica_for([phone]).auto_dial(false)).await;
         world.node(PHONE).create_account(&phrase()).await.unwrap();
@@ -273,12 +273,82 @@ fn a_replica_serves_every_present_device_once_it_holds_the_list_of_them() {
             world.node(replica).group(group.id()).await.is_ok()
         };
         assert!(!is_served(world, LAPTOP).await);
-
-        account(world, PHONE).await.set_replicas([world.address(replica)], 1).await.unwrap();
-        world.sync(PHONE, replica).await;
+        assert!(is_served(world, PHONE).await);
+        world.restart(replica).await;
         assert!(is_served(world, LAPTOP).await);
         assert!(!is_served(world, TABLET).await);
         assert!(!is_served(world, ANN).await);
+
+        world.node(new).recover(&phrase(), [world.address(replica)]).await.unwrap();
+        assert!(is_served(world, new).await);
+        assert!(!is_served(world, LAPTOP).await);
+    });
+}
+
+#[test]
+fn no_device_is_added_while_the_log_may_have_lost_its_removal() {
+    World::run(22, async |world| {
+        strangers::<4>(world).await;
+        world.node(LAPTOP).create_account(&phrase()).await.unwrap();
+        link_device(world, LAPTOP, PHONE).await;
+        let before = world.backup(LAPTOP);
+        remove(world, LAPTOP, PHONE).await.unwrap();
+        world.machines[LAPTOP].restart_with_damage(before).await.unwrap();
+        watch(world, LAPTOP).await;
+        let group = world.node(LAPTOP).create_group("fresh").await.unwrap().id();
+        world.pass(secs(60)).await;
+        assert_eq!(members(world, LAPTOP, group).await, [LAPTOP]);
+
+        world.node(LAPTOP).accept_loss().await.unwrap();
+        assert!(world.group(LAPTOP, group).await.status().await.unwrap().roster_change_due);
+        world.pass(secs(60)).await;
+        assert_eq!(members(world, LAPTOP, group).await, [PHONE, LAPTOP]);
+    });
+}
+
+#[test]
+fn a_group_that_a_removed_device_joined_is_taken_from_a_peer_that_was_dialled() {
+    World::run(23, async |world| {
+        strangers::<4>(world).await;
+        world.node(PHONE).create_account(&phrase()).await.unwrap();
+        link_device(world, PHONE, LAPTOP).await;
+        let group = join_ann(world, GroupOptions::new()).await;
+        world.sync(PHONE, ANN).await;
+        remove(world, LAPTOP, PHONE).await.unwrap();
+        world.sync(LAPTOP, ANN).await;
+        world.group(LAPTOP, group).await.repair().await.unwrap();
+        assert_eq!(members(world, LAPTOP, group).await, [ANN, LAPTOP]);
+    });
+}
+
+#[test]
+fn the_phrase_also_removes_a_device_from_a_group_that_this_one_was_kept_out_of() {
+    World::run(24, async |world| {
+        let [group, _] = phone_in_two_groups(world).await;
+        link_device(world, PHONE, LAPTOP).await;
+        let thiefs = world.group(PHONE, group).await;
+        thiefs.remove_devices([world.id(LAPTOP)], ExcludeOptions::new()).await.unwrap();
+        let hidden = join_ann(world, GroupOptions::new()).await;
+        assert_eq!(members(world, ANN, hidden).await, [ANN, PHONE]);
+
+        link(world, &[(LAPTOP, ANN)]).await;
+        let options = RemoveOptions::new().phrase(phrase()).sync_first(secs(3));
+        let laptop = account(world, LAPTOP).await;
+        let removals = laptop.remove_devices([world.id(PHONE)], options).await.unwrap();
+        assert_eq!(Vec::from_iter(removals.iter().map(|it| it.is_binding)), [true; 3]);
+        world.pass(secs(1)).await;
+        assert_eq!(members(world, ANN, hidden).await, [ANN, LAPTOP]);
+    });
+}
+
+#[test]
+fn a_token_that_links_can_be_revoked() {
+    World::run(25, async |world| {
+        phone_in_two_groups(world).await;
+        let token = account(world, PHONE).await.invite().await.unwrap();
+        world.node(PHONE).revoke_invitation(token.id()).await.unwrap();
+        let refused = world.node(LAPTOP).join_account(&token).await;
+        assert!(matches!(refused, Err(Error::Token(TokenRefusal::Revoked))));
     });
 }
 

@@ -161,3 +161,31 @@ fn a_token_of_format_1_is_redeemed_by_its_issuer_after_an_upgrade() {
         assert_eq!(members(world, new, group.id()).await, [admin, new]);
     });
 }
+
+#[test]
+fn a_member_who_stays_linked_is_handed_a_bearers_second_request() {
+    World::run(9, async |world| {
+        let (group, token) = invited(world, InviteOptions::new().uses(3)).await;
+        // A request in another group stays unanswered throughout.
+        world.restart(ADMIN).await;
+        let other = world.node(ADMIN).create_group("other").await.unwrap();
+        other.set_replicas([world.address(REPLICA)], 1).await.unwrap();
+        let unanswered = other.invite(InviteOptions::new()).await.unwrap();
+        world.sync(ADMIN, REPLICA).await;
+        world.kill(ADMIN).await;
+        assert!(join(world, NEWCOMERS[1], &unanswered, None).await.is_err());
+
+        link(world, &[(BOB, REPLICA)]).await;
+        seams::switch_watcher(world.node(BOB), true).await.unwrap();
+        let [new, ..] = NEWCOMERS;
+        for _ in 0..2 {
+            assert!(matches!(join(world, new, &token, None).await, Err(Error::JoinPending { .. })));
+            world.pass(secs(60)).await;
+            assert_eq!(members(world, BOB, group).await, [ADMIN, BOB, CAT, new]);
+            world.sync(new, REPLICA).await;
+            world.group(new, group).await.leave().await.unwrap();
+            world.sync(new, REPLICA).await;
+            world.pass(secs(60)).await;
+        }
+    });
+}

@@ -87,6 +87,9 @@ impl Account {
     /// The first entry is durable before any other, and the call fails only if that one does. The result has
     /// each group in which a device was a member, or in which the removal failed, by name. The call can be
     /// made again, and with [`RemoveOptions::phrase`] that makes an earlier removal binding.
+    ///
+    /// Check afterwards that this device is still a member of each group. It is not if it has named itself,
+    /// or if a thief removed it first. Then only a new device can [recover](crate::Node::recover) the group.
     pub async fn remove_devices(
         &self,
         who: impl IntoIterator<Item = IdentityId>,

@@ -189,8 +189,7 @@ impl Builder {
 
     /// Also stores and forwards, without keys, the groups of these identities whose pools name it.
     ///
-    /// Once it holds the [list of devices](crate::Account::set_replicas) of an account that is named here, or
-    /// that has a device which is, it serves all of that account's present devices.
+    /// It also serves the other devices of their people, as far as the groups that it holds show them.
     pub fn replica_for(mut self, who: impl IntoIterator<Item = IdentityId>) -> Self {
         self.settings.policy.replica_for.extend(who);
         self

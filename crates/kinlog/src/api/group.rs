@@ -399,7 +399,11 @@ impl Group {
     /// Whether the group is settled and, if not, what is owed.
     pub async fn status(&self) -> Result<Status, Error> {
         let id = self.id;
-        self.handle().ask(move |engine| query::status::status(&engine.db, &engine.peers, id)).await
+        self.handle()
+            .ask(move |engine| {
+                query::status::status(&engine.db, &engine.peers, id, engine.host.unix_millis())
+            })
+            .await
     }
 
     /// The present people, each with its devices, longest-standing first.
@@ -470,7 +474,7 @@ impl Group {
         let id = self.id;
         let start = self.handle().ask(move |engine| {
             Ok((
-                query::status::status(&engine.db, &engine.peers, id)?,
+                query::status::status(&engine.db, &engine.peers, id, engine.host.unix_millis())?,
                 Arc::new(engine.db.group(id)?.highlights()),
             ))
         });

@@ -15,6 +15,7 @@ use tokio::time::sleep;
 
 use super::shared::Shared;
 use crate::engine::Engine;
+use crate::engine::db::room;
 use crate::engine::discovery::remembered;
 use crate::engine::invites::offers::{self, Offerer};
 use crate::engine::invites::{links, tokens};
@@ -39,6 +40,7 @@ pub(super) async fn by_token(
     let joiner = Joiner::new(node, &token);
     let visits = visits(node, &token, options);
     let steps = async move {
+        joiner.handle.inform(|engine| engine.look_for_room(true)).await;
         let joined = joiner.ask_in_turn(visits, &token).await;
         let reconcile = joiner.handle.ask(|engine| match engine.db.account() {
             Some(_) => links::reconcile(&mut engine.writer()),
@@ -58,6 +60,7 @@ pub(super) async fn account(node: &Shared, link: &LinkToken) -> Result<(), Error
     let joiner = Joiner::new(node, &link.token);
     let mut visit = visits(node, &link.token, JoinOptions::new()).remove(0);
     let steps = async move {
+        joiner.handle.inform(|engine| engine.look_for_room(true)).await;
         let (group, secret) = (link.token.group, link.token.secret.clone());
         let consent =
             joiner.handle.ask(move |engine| links::prepare(engine.writer(), &link)).await?;
@@ -67,7 +70,8 @@ pub(super) async fn account(node: &Shared, link: &LinkToken) -> Result<(), Error
         // The issuer's offers were judged only once the account's group had come, and this device's own
         // groups are offered only once it has added the others.
         joiner.handle.ask(|engine| links::reconcile(&mut engine.writer())).await?;
-        visit.sync().await.map(drop)
+        visit.sync().await?;
+        joiner.handle.ask(|engine| room::check_disk(&engine.db)).await
     };
     run_to_end(Box::pin(steps)).await
 }
@@ -159,10 +163,13 @@ impl Joiner {
             self.network.connect(address.clone(), Retry::forever()).await?;
         }
         if decision == Decision::Held {
-            Err(Error::JoinPending { group: id })
-        } else {
-            Ok(is_member)
+            return Err(Error::JoinPending { group: id });
         }
+        // On a full disk, the entry that gives the seat may only have been left out.
+        if !is_member {
+            self.handle.ask(|engine| room::check_disk(&engine.db)).await?;
+        }
+        Ok(is_member)
     }
 
     /// Says whether this identity is a member, after a sync.

@@ -203,7 +203,7 @@ impl Node {
     /// [`Node::connect`].
     ///
     /// The history becomes readable once a member has heard of this, and has handed over the keys. The call
-    /// can be made again, with further peers.
+    /// can be made again, with further peers, but it then also removes any device that has been linked since.
     pub async fn recover(
         &self,
         phrase: &Phrase,

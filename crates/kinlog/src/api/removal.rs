@@ -2,22 +2,28 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kinlog_core::crypto::Identity;
 use kinlog_core::sync::{Answer, Petition, RecoveryProof};
 use kinlog_core::{GroupId, IdentityId, Refusal, Role};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
 
 use super::group::Group;
 use super::shared::Shared;
 use super::sync_first::SyncedFirst;
 use crate::engine::account::AccountView;
+use crate::engine::db::room;
 use crate::engine::discovery::remembered;
 use crate::engine::invites::{links, offers};
 use crate::engine::removal::{Removed, Remover};
 use crate::net::Visit;
 use crate::runtime::{Handle, Pending};
 use crate::types::{AccountError, Address, Error, LinkError, RemoveOptions, Retry};
+
+/// How long a removal with the phrase may spend on fetching the groups that this device does not hold.
+const FETCH_LIMIT: Duration = Duration::from_secs(60);
 
 /// What removing devices, or recovering, did in one group.
 #[derive(Clone, Debug)]
@@ -67,20 +73,62 @@ pub(super) fn remove(
         let targets = who.iter().copied().collect();
         let mut synced = SyncedFirst::run(&node, options.sync_first, ids, targets).await?;
 
-        let named = who.clone();
-        let work = move |remover: Remover<'_>| remover.remove(&named, key.as_deref());
+        let (named, signing_key) = (who.clone(), key.clone());
+        let work = move |remover: Remover<'_>| remover.remove(&named, signing_key.as_deref());
         write(&node.handle, own, work.clone()).await?;
-        let mut removals = Vec::new();
-        for (name, id) in node.own_groups(signer).await? {
-            let outcome = write(&node.handle, id, work.clone()).await;
-            let removal = describe(&node, (&name, id), outcome, who.clone()).await?;
-            let was_seated = has_seated_any(&node.handle, id, who.clone()).await?;
-            if was_seated || !removal.outcome.as_ref().is_ok_and(Vec::is_empty) {
-                removals.push(DeviceRemoval { unreached: synced.take_unreached(id), ..removal });
-            }
+        let held = node.own_groups(signer).await?;
+        let mut removals = remove_from(&node, &held, &who, work.clone()).await?;
+        // A thief may have joined groups, and kept this device out of them. Those come last, since a peer can
+        // make the fetch slow.
+        let mut visits = synced.take_reached();
+        if let Some(key) = key {
+            let found = fetch_others(&node, &mut visits, &key).await?;
+            let mut others = node.own_groups(signer).await?;
+            others.retain(|(_, id)| found.contains(id) && held.iter().all(|it| it.1 != *id));
+            removals.extend(remove_from(&node, &others, &who, work).await?);
         }
+        for removal in &mut removals {
+            removal.unreached = synced.take_unreached(removal.group.id());
+        }
+        removals.sort_by(|a, b| a.group.name().cmp(b.group.name()));
         Ok(removals)
     })
+}
+
+/// Does the `work` in some groups, and describes those that have had one of the devices, or where it failed.
+async fn remove_from(
+    node: &Arc<Shared>,
+    groups: &BTreeSet<(String, GroupId)>,
+    who: &Arc<Vec<IdentityId>>,
+    work: impl Fn(Remover<'_>) -> Result<Removed, Error> + Clone + Send + 'static,
+) -> Result<Vec<DeviceRemoval>, Error> {
+    let mut removals = Vec::new();
+    for (name, id) in groups {
+        let outcome = write(&node.handle, *id, work.clone()).await;
+        let removal = describe(node, (name, *id), outcome, who.clone()).await?;
+        let was_seated = has_seated_any(&node.handle, *id, who.clone()).await?;
+        if was_seated || !removal.outcome.as_ref().is_ok_and(Vec::is_empty) {
+            removals.push(removal);
+        }
+    }
+    Ok(removals)
+}
+
+/// Fetches the recovery key's groups from some peers, and returns those that came whole and in time.
+async fn fetch_others(
+    node: &Shared,
+    visits: &mut [Visit],
+    key: &Identity,
+) -> Result<BTreeSet<GroupId>, Error> {
+    let deadline = Instant::now() + FETCH_LIMIT;
+    let mut found = BTreeSet::new();
+    for visit in visits {
+        match timeout_at(deadline, fetch_as(&node.handle, visit, key)).await {
+            Ok(Err(Error::Link(_))) | Err(_) => {}
+            Ok(groups) => found.extend(groups?),
+        }
+    }
+    Ok(found)
 }
 
 /// Fetches the account's groups from some peers, replaces its devices in each, and tells those peers.
@@ -92,9 +140,11 @@ pub(super) fn recover(
     Box::pin(async move {
         let (key, account) = (Arc::new(key.clone()), key.id());
         node.handle.ask(move |engine| links::check_may_have(&engine.db, account).map(drop)).await?;
+        node.handle.inform(|engine| engine.look_for_room(true)).await;
         // Everything is fetched before anything is written, so that the cuts keep all that any peer holds.
         let (mut visits, mut failures) = fetch_from_all(&node, &key, peers).await?;
         let found = node.handle.ask(move |engine| {
+            room::check_disk(&engine.db)?;
             let groups = engine.db.groups().filter(|group| group.is_recoverable_by(&account));
             Ok(BTreeSet::from_iter(groups.map(|group| (group.name().to_owned(), group.id()))))
         });
@@ -126,24 +176,25 @@ pub(super) fn recover(
     })
 }
 
-/// Takes from a peer every group in which a recovery key has a live device seat.
+/// Takes from a peer every group in which a recovery key has a live device seat, and returns their ids.
 pub(crate) async fn fetch_as(
     handle: &Handle,
     visit: &mut Visit,
     key: &Identity,
-) -> Result<(), Error> {
+) -> Result<Vec<GroupId>, Error> {
     let peer = visit.peer();
     let proof = RecoveryProof::sign(key, handle.identity.id(), peer);
     let Answer::Recoverable(groups) = visit.ask(Petition::Recover(proof)).await? else {
-        return Ok(());
+        return Ok(Vec::new());
     };
+    let listed = groups.clone();
     let address = visit.dialled_at().filter(|_| !groups.is_empty()).cloned();
     let accept = handle.ask(move |engine| {
         address.iter().try_for_each(|address| remembered::insert(&mut engine.db, address))?;
         groups.iter().try_for_each(|&group| offers::join_through(&mut engine.db, group, peer))
     });
     accept.await?;
-    visit.sync().await.map(drop)
+    visit.sync().await.map(|_| listed)
 }
 
 /// Writes one group's part, and then the new key.
@@ -183,7 +234,7 @@ async fn fetch_from_all(
     let mut running = JoinSet::new();
     for mut visit in node.visits(peers) {
         let (handle, key) = (node.handle.clone(), key.clone());
-        running.spawn(async move { fetch_as(&handle, &mut visit, &key).await.map(|()| visit) });
+        running.spawn(async move { fetch_as(&handle, &mut visit, &key).await.map(|_| visit) });
     }
     let (mut visits, mut failures) = (Vec::new(), Vec::new());
     for outcome in running.join_all().await {

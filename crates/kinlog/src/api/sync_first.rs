@@ -29,7 +29,7 @@ const FOUND_PEERS: usize = 3;
 pub(super) struct SyncedFirst {
     /// The peers of each group that may hold more than this node.
     unreached: BTreeMap<GroupId, Vec<IdentityId>>,
-    _visits: Vec<Visit>,
+    visits: Vec<Visit>,
 }
 
 /// The peers to sync with, each with its addresses and the groups that it is asked about.
@@ -68,7 +68,15 @@ impl SyncedFirst {
             }
             Ok(unreached)
         });
-        Ok(Self { unreached: unreached.await?, _visits: visits })
+        Ok(Self { unreached: unreached.await?, visits })
+    }
+
+    /// The visits whose sync finished.
+    pub(super) fn take_reached(&mut self) -> Vec<Visit> {
+        let is_reached = |visit: &mut Visit| {
+            !self.unreached.values().flatten().any(|&peer| peer == visit.peer())
+        };
+        self.visits.extract_if(.., is_reached).collect()
     }
 
     /// The peers of a group with which the sync did not finish.

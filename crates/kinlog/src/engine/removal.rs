@@ -57,7 +57,16 @@ impl Remover<'_> {
             return self.report(before, false, withdrawn);
         };
         devices.retain(|&device| device != me || named.contains(&me));
-        self.remove_named(key, devices)
+        // Otherwise the person might be left with no device here. One that has been removed cannot come back.
+        let must_seat = account.group.is_member(&me)
+            && group.role(&me).is_none()
+            && !people.has_removed(&signer, &me, false);
+        let before = people.devices_of(&signer);
+        let withdrawn = self.remove_with(key, Some(devices))?;
+        if must_seat {
+            self.seat_this_device(key)?;
+        }
+        self.report(before, true, withdrawn)
     }
 
     /// Has a recovery key, which must be its person's id, remove some devices.
@@ -82,14 +91,14 @@ impl Remover<'_> {
         }
         let before = people.devices_of(&key.id());
         let withdrawn = self.remove_with(key, None)?;
-        let add = Command::AddDevices(None, vec![Card::first(key, self.writer.keys.identity())]);
-        self.writer.command_as(
-            &mut Secrets::new(key.clone()),
-            self.group,
-            &add,
-            &self.announced,
-        )?;
+        self.seat_this_device(key)?;
         self.report(before, person == key.id(), withdrawn)
+    }
+
+    fn seat_this_device(&mut self, key: &Identity) -> Result<(), Error> {
+        let add = Command::AddDevices(None, vec![Card::first(key, self.writer.keys.identity())]);
+        let mut signer = Secrets::new(key.clone());
+        self.writer.command_as(&mut signer, self.group, &add, &self.announced).map(drop)
     }
 
     /// Returns how many entries that peers have announced it withdraws.

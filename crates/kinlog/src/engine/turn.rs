@@ -89,6 +89,7 @@ impl Engine {
         // there is no room for the new epoch.
         let repairs = self.run_jobs(jobs)?;
         self.run_jobs(repairs)?;
+        let mut has_judged = false;
         loop {
             let changes = std::mem::take(&mut self.committed);
             to_plan.extend(
@@ -98,7 +99,10 @@ impl Engine {
                 to_plan.extend(self.db.groups().map(|group| group.id()));
             }
             self.notify(changes, out);
-            if self.offer_policy.poll_stale(|link| self.peers.has_link(link)) {
+            // If accepting an offer cannot be stored, the reload makes the offers stale again.
+            let may_judge = !has_judged && room::on_disk(&self.db) > Room::Nothing;
+            if may_judge && self.offer_policy.poll_stale(|link| self.peers.has_link(link)) {
+                has_judged = true;
                 self.run_jobs(vec![judge_offers_again()])?;
                 continue;
             }

@@ -58,6 +58,9 @@ pub struct Status {
     /// The devices that this node's account has removed, and that are still members. If that lasts, this
     /// node cannot remove them, and an admin must exclude them.
     pub removed_devices: Vec<IdentityId>,
+    /// Whether this node has a change of roster to write: it must add or remove a device of its account, or
+    /// admit the bearer of a token. [`Group::repair`](crate::Group::repair) and the watcher write it.
+    pub roster_change_due: bool,
 }
 
 /// A device that has, or had, a seat.
@@ -225,6 +228,7 @@ impl Status {
             only_admin_lacks_recovery_key: group.people().only_admin_lacks_recovery_key(),
             old_peers: Vec::new(),
             removed_devices: Vec::new(),
+            roster_change_due: false,
         }
     }
 }

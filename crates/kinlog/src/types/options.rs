@@ -175,7 +175,10 @@ impl RemoveOptions {
         Self { phrase: Some(phrase), ..self }
     }
 
-    /// As [`ExcludeOptions::sync_first`].
+    /// As [`ExcludeOptions::sync_first`]. With the phrase, those peers are then also asked, for up to a minute,
+    /// for the person's groups that this device does not hold, and the removal covers those too.
+    ///
+    /// Whatever a thief has done stays if the sync brings it, and only what comes later is undone.
     pub fn sync_first(self, limit: Duration) -> Self {
         Self { sync_first: Some(limit), ..self }
     }

@@ -50,6 +50,11 @@ impl LinkToken {
         self.0.expose_text()
     }
 
+    /// The id by which its issuer can [revoke](crate::Node::revoke_invitation) it.
+    pub fn id(&self) -> InvitationId {
+        self.0.token.id()
+    }
+
     /// The account that it links to.
     pub fn account(&self) -> IdentityId {
         self.0.account

@@ -63,7 +63,7 @@ pub(crate) fn disowned(
 }
 
 fn addition(db: &Db, group: GroupRef<'_>) -> Result<Option<Command>, Error> {
-    let Some(account) = AccountView::live(db) else { return Ok(None) };
+    let Some(account) = AccountView::complete(db) else { return Ok(None) };
     let me = db.me();
     // An own removal elsewhere may be news that the account's group has not brought yet.
     let is_wanted = |device: &IdentityId| {

@@ -2,7 +2,7 @@
 
 use kinlog_core::{Card, IdentityId, Role};
 
-use crate::engine::db::{Db, GroupRef};
+use crate::engine::db::{Db, GroupRef, loss};
 use crate::types::Error;
 
 /// An account whose group is held, and has given this device a seat. The device may have been removed since.
@@ -30,6 +30,11 @@ impl<'a> AccountView<'a> {
     /// As [`AccountView::of`], unless this device has been removed.
     pub(crate) fn live(db: &'a Db) -> Option<Self> {
         Self::of(db).filter(|account| account.group.is_member(&db.me()))
+    }
+
+    /// As [`AccountView::live`], unless the log has lost entries of the account's group. One may be a removal.
+    pub(crate) fn complete(db: &'a Db) -> Option<Self> {
+        Self::live(db).filter(|account| !loss::is_incomplete(db, account.group.id()))
     }
 
     /// Its present devices, longest-standing first.

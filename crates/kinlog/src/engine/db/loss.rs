@@ -81,9 +81,17 @@ pub(super) fn set_in_doubt(db: &mut Db, id: GroupId, is_in_doubt: bool) -> Resul
     if db.set(IN_DOUBT, &id, is_in_doubt.then_some(&()))? {
         db.memory.in_doubt.remove(&id);
         db.memory.in_doubt.extend(is_in_doubt.then_some(id));
-        db.memory.changes.group_mut(id).membership = true;
+        report_change(db, id);
     }
     Ok(())
+}
+
+/// What may be written has changed: in a group or, if that is the account's, in any.
+fn report_change(db: &mut Db, id: GroupId) {
+    let is_account = db.account().is_some_and(|account| account.group == Some(id));
+    let changes = db.memory.changes.group_mut(id);
+    changes.membership = true;
+    changes.concerns_account |= is_account;
 }
 
 /// The node holds every membership entry that a peer has, and all its messages but for `unheld`. That ends
@@ -107,7 +115,7 @@ pub(crate) fn accept(db: &mut Db) -> Result<Vec<GroupId>, Error> {
     for &id in &groups {
         db.tally.clear(id, &mut db.store)?;
         set_in_doubt(db, id, false)?;
-        db.memory.changes.group_mut(id).membership = true;
+        report_change(db, id);
     }
     Ok(groups)
 }

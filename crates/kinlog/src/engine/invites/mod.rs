@@ -5,6 +5,7 @@ pub(crate) mod links;
 pub(crate) mod offers;
 pub(crate) mod policy;
 pub(crate) mod requests;
+mod served;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tokens;

@@ -107,19 +107,20 @@ pub(crate) fn join_through(db: &mut Db, group: GroupId, peer: IdentityId) -> Res
 /// Whether a group is taken without asking, because a device of this node's account has seated it there.
 ///
 /// The device may have been removed since, and is then still to be removed from that group. But a thief
-/// must not be able to hand this node groups for ever, so a peer that this node knows must offer it.
+/// must not be able to hand this node groups for ever, so a peer that this node knows or has dialled must
+/// offer it.
 pub(super) fn is_from_own_account(
     db: &Db,
     by: IdentityId,
-    peer: IdentityId,
+    (peer, was_dialled): (IdentityId, bool),
 ) -> Result<bool, Error> {
-    let Some(account) = AccountView::live(db) else { return Ok(false) };
+    let Some(account) = AccountView::complete(db) else { return Ok(false) };
     Ok(match account.is_removed(&by) {
         None => by == account.id,
         Some(false) => true,
         Some(true) => {
             account.is_removed(&peer) != Some(true)
-                && (is_familiar(db, peer)? || db.get(ADDRESSES, &peer)?.is_some())
+                && (was_dialled || is_familiar(db, peer)? || db.get(ADDRESSES, &peer)?.is_some())
         }
     })
 }

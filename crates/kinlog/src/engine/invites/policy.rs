@@ -11,12 +11,16 @@ use kinlog_core::sync::{LinkId, Room};
 use kinlog_core::{GroupId, IdentityId, limits};
 
 use super::offers::{self, IncomingOffer};
+use super::served::Siblings;
 use crate::engine::db::{ChangeSet, Db, EVICTED, loss, room};
 use crate::engine::peers::LogBudget;
 use crate::types::{Error, Offer, Policy};
 
 pub(crate) struct OfferPolicy {
     policy: Policy,
+    /// Whether `siblings` has yet to be told of every group, under this policy.
+    is_new: bool,
+    siblings: Siblings,
     /// The offers that have been refused, by link.
     refused: BTreeMap<LinkId, BTreeMap<GroupId, IncomingOffer>>,
     /// Whether the offers that were refused, or wait for an answer, should be judged again.
@@ -37,7 +41,14 @@ pub(crate) enum OfferRefusal {
 
 impl OfferPolicy {
     pub(crate) fn new(policy: Policy) -> Self {
-        Self { policy, refused: BTreeMap::new(), is_stale: false, log_budget: LogBudget::default() }
+        Self {
+            policy,
+            is_new: true,
+            siblings: Siblings::default(),
+            refused: BTreeMap::new(),
+            is_stale: false,
+            log_budget: LogBudget::default(),
+        }
     }
 
     pub(crate) fn policy(&self) -> &Policy {
@@ -46,7 +57,7 @@ impl OfferPolicy {
 
     pub(crate) fn change(&mut self, change: impl FnOnce(&mut Policy)) {
         change(&mut self.policy);
-        self.is_stale = true;
+        (self.is_new, self.is_stale) = (true, true);
     }
 
     /// There is more room than there was.
@@ -56,11 +67,12 @@ impl OfferPolicy {
 
     /// Whom this node serves, or which devices its account has, may have changed.
     pub(crate) fn handle_changes(&mut self, db: &Db, changes: &ChangeSet) {
-        let says_whom_to_serve = |id: GroupId| {
-            self.policy.replica_for_members_of.contains(&id)
-                || db.find(id).is_some_and(|group| group.is_account())
-        };
-        self.is_stale |= changes.membership().any(says_whom_to_serve)
+        let named = &self.policy.replica_for;
+        if std::mem::take(&mut self.is_new) {
+            self.siblings.note(db, named, db.groups().map(|group| group.id()));
+        }
+        self.is_stale |= self.siblings.note(db, named, changes.membership())
+            || changes.membership().any(|id| self.policy.replica_for_members_of.contains(&id))
             || changes.groups().any(|(_, group)| group.concerns_account);
     }
 
@@ -106,7 +118,11 @@ impl OfferPolicy {
         let is_trusted = |who| self.policy.accept_from.contains(&who);
         let mut wanted = BTreeSet::new();
         for Offer { group, by, from, .. } in offers::pending(db) {
-            if is_trusted(from) || is_trusted(by) || offers::is_from_own_account(db, by, from)? {
+            let was_dialled = db.offers()[&group].peers[0].1.is_some();
+            if is_trusted(from)
+                || is_trusted(by)
+                || offers::is_from_own_account(db, by, (from, was_dialled))?
+            {
                 wanted.insert(group);
             }
         }
@@ -131,7 +147,11 @@ impl OfferPolicy {
         }
         if !offer.as_replica {
             let is_trusted = vouchers.iter().any(|who| self.policy.accept_from.contains(who))
-                || offers::is_from_own_account(db, offer.by, offer.peer)?;
+                || offers::is_from_own_account(
+                    db,
+                    offer.by,
+                    (offer.peer, offer.address.is_some()),
+                )?;
             return offers::store(db, offer.clone(), is_trusted || was_lost).map(|()| None);
         }
         let is_wanted = was_lost || self.policy.replica_for_members_of.contains(&group);
@@ -151,18 +171,6 @@ impl OfferPolicy {
         let mut groups = self.policy.replica_for_members_of.iter().filter_map(|&id| db.find(id));
         self.policy.replica_for.contains(&who)
             || groups.any(|group| group.is_member(&who))
-            || self.serves_account_of(db, who)
-    }
-
-    /// Whether a list of devices that is held has `who`, and its account or another device of it is served.
-    fn serves_account_of(&self, db: &Db, who: IdentityId) -> bool {
-        let served = &self.policy.replica_for;
-        let mut lists = db.groups().filter(|group| group.is_account() && group.is_member(&who));
-        !served.is_empty()
-            && lists.any(|list| {
-                let (account, devices) =
-                    (list.people().person_of(&who), list.people().devices_of(&who));
-                account.iter().chain(&devices).any(|id| served.contains(id))
-            })
+            || self.siblings.includes(db, &self.policy.replica_for, who)
     }
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kinlog_core::invitation::TokenRefusal;
 use kinlog_core::sync::{Decision, LinkId, Petition, Room};
-use kinlog_core::{Announced, Command, GroupId, IdentityId, JoinRequest};
+use kinlog_core::{Announced, Command, IdentityId, JoinRequest};
 
 use crate::engine::db::{ChangeSet, Db, loss, room};
 use crate::engine::peers::Peers;
@@ -21,8 +21,8 @@ const GROUP_REQUESTS: usize = 1024;
 /// Hands a replica's requests to the members that are linked, once on each link.
 #[derive(Default)]
 pub(crate) struct Courier {
-    /// The requests that each link has been sent, by group and bearer.
-    sent: BTreeMap<LinkId, BTreeSet<(GroupId, IdentityId)>>,
+    /// The requests that each link has been sent, by their hashes.
+    sent: BTreeMap<LinkId, BTreeSet<[u8; 32]>>,
     /// The links that are owed nothing, until a request or a roster changes.
     done: BTreeSet<LinkId>,
 }
@@ -108,19 +108,20 @@ impl Courier {
         for (link, peer) in
             Vec::from_iter(peers.links().filter(|(link, _)| !self.done.contains(link)))
         {
+            let before = self.sent.remove(&link).unwrap_or_default();
             let sent = self.sent.entry(link).or_default();
             let mut is_done = true;
-            for (&(id, bearer), request) in db.requests() {
+            for (&(id, _), request) in db.requests() {
                 let Some(group) = db.find(id) else { continue };
-                if !group.is_replica(&db.me())
-                    || !group.is_member(&peer)
-                    || sent.contains(&(id, bearer))
-                {
+                if !group.is_replica(&db.me()) || !group.is_member(&peer) {
                     continue;
                 }
-                if group.leads_to(&request.claim.invite, &peers.membership_tips(link, id)) {
+                let hash = request.claim.hash();
+                if before.contains(&hash) {
+                    sent.insert(hash);
+                } else if group.leads_to(&request.claim.invite, &peers.membership_tips(link, id)) {
                     peers.petition(peer, Petition::Join(Box::new(request.clone())));
-                    sent.insert((id, bearer));
+                    sent.insert(hash);
                 } else {
                     is_done = false;
                 }

@@ -4,13 +4,18 @@ use std::collections::HashMap;
 
 use kinlog_core::{GroupId, IdentityId, Role};
 
-use crate::engine::account::AccountView;
+use crate::engine::account::{AccountView, chores};
 use crate::engine::acks;
 use crate::engine::db::{Db, GroupRef, UNSETTLED_SINCE};
 use crate::engine::peers::Peers;
 use crate::types::{Error, Heights, Member, Person, Status, display_time};
 
-pub(crate) fn status(db: &Db, peers: &Peers, id: GroupId) -> Result<Status, Error> {
+pub(crate) fn status(
+    db: &Db,
+    peers: &Peers,
+    id: GroupId,
+    unix_millis: u64,
+) -> Result<Status, Error> {
     let group = db.group(id)?;
     let status = Status::of(&group, Some(db.me()), |epoch| group.keys().holds(&group, epoch));
     let since = db.get(UNSETTLED_SINCE, &id)?.filter(|_| !status.settled);
@@ -19,6 +24,7 @@ pub(crate) fn status(db: &Db, peers: &Peers, id: GroupId) -> Result<Status, Erro
         old_peers: acks::old_peers(db, peers, group)?.into_iter().collect(),
         removed_devices: AccountView::live(db)
             .map_or(Vec::new(), |it| it.removed_members_of(group)),
+        roster_change_due: chores::next(db, group, unix_millis)?.is_some(),
         ..status
     })
 }

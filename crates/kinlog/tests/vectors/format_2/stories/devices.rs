@@ -24,6 +24,7 @@ pub(super) const ALL: &[Listed] = &[
     ("a promotion does not bring back a removed device", promotion_alone),
     ("an exclusion ends every device, and has a cut for each", exclusion_of_all),
     ("a device that is live under two people", two_people),
+    ("a foreign device seat yields to a junior one", foreign),
     ("a removal of a device under the wrong person", wrong_person),
     ("an act needs the entries that gave both its seats", void_seats),
 ];
@@ -224,6 +225,18 @@ fn two_people() -> Ending {
     story.stands(CAROL, add_device(CAROL, CAROL_LAPTOP));
     let members = [BOB, CAROL, BOB_LAPTOP].map(|who| (who, Member));
     (story, [&[(ALICE, Admin), (CAROL_LAPTOP, Admin)][..], &members].concat())
+}
+
+/// Carol has a card of Bob's account, and seats his laptop under herself before he does.
+fn foreign() -> Ending {
+    let mut story = Story::new();
+    story.openly(ALICE, add(&[carded(BOB)], Admin));
+    story.openly(ALICE, add(&[bare(CAROL)], Member));
+    let own = Box::new(chain(&[BOB_KEY, BOB, CAROL]));
+    story.stands(CAROL, Command::AddDevices(Some(own), vec![card(BOB_LAPTOP)]));
+    story.stands(BOB, rename("one deeper"));
+    story.stands(BOB, add_device(BOB, BOB_LAPTOP));
+    (story, vec![(ALICE, Admin), (BOB, Admin), (BOB_LAPTOP, Admin), (CAROL, Member)])
 }
 
 fn wrong_person() -> Ending {

@@ -1,6 +1,7 @@
 //! The histories that the bundle vectors of format 2 hold.
 
 mod devices;
+mod duels;
 mod invitations;
 mod random;
 mod roles;
@@ -18,6 +19,7 @@ pub(super) type Ending = (Story, Vec<(Who, Role)>);
 type Listed = (&'static str, fn() -> Ending);
 
 pub(super) fn all() -> Vec<(&'static str, Ending)> {
-    let lists = [devices::ALL, roles::ALL, invitations::ALL, upgrades::ALL, random::ALL];
+    let lists =
+        [devices::ALL, duels::ALL, roles::ALL, invitations::ALL, upgrades::ALL, random::ALL];
     lists.concat().into_iter().map(|(name, write)| (name, write())).collect()
 }

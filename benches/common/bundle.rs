@@ -3,8 +3,8 @@
 use kinlog_core::crypto::{Identity, Purpose, Secrets};
 use kinlog_core::entry::{Tip, Verifier};
 use kinlog_core::{
-    BranchNo, DeviceIndex, Entry, Group, GroupId, IdentityId, IndexError, Keyring, MessageIndex,
-    Tips, cbor,
+    BranchNo, DeviceIndex, Entry, Group, GroupId, IdentityId, IndexError, Keyring, LogTip,
+    MessageIndex, Tips, cbor,
 };
 
 use crate::common::Result;
@@ -41,7 +41,10 @@ pub(crate) fn write(group: GroupId, entries: &[Entry], exporter: &Identity) -> V
         bundle.extend((bytes.len() as u32).to_be_bytes());
         bundle.extend(bytes);
     };
-    frame(&cbor::encode(&Opening { group, exporter: exporter.id(), tips: Tips::default() }));
+    // Tips that start with the `create` show that the exporter understands format 2.
+    let create = LogTip { author: exporter.id(), tip: Tip { seq: 0, id: group.entry() } };
+    let tips = Tips { membership: vec![create], ..Tips::default() };
+    frame(&cbor::encode(&Opening { group, exporter: exporter.id(), tips }));
     entries.iter().for_each(|entry| frame(entry.bytes()));
     frame(&[]);
     bundle.extend(exporter.sign(Purpose::Bundle, blake3::hash(&bundle).as_bytes()).0);

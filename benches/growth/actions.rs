@@ -14,6 +14,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::common::{Result, history};
 use crate::floods;
+use crate::people::{self, PeopleStep};
 
 /// The members who stay while others come and go, besides the founder.
 const STAYERS: usize = 8;
@@ -68,6 +69,7 @@ pub(crate) enum Action {
     SyncFlood,
     Repair,
     ExcludeFlooder,
+    People(PeopleStep),
 }
 
 /// Identities are made from a kind and a number.
@@ -96,6 +98,11 @@ pub(crate) fn perform(action: Action, root: &Path, n: usize) -> Result<Duration>
     }
     tokio::runtime::Builder::new_multi_thread().enable_all().build()?.block_on(async {
         let strangers = strangers(root);
+        // Reading a card checks its signatures, which is not what is measured.
+        let cards = match action {
+            Action::People(PeopleStep::AddAll) => people::first_cards(n)?,
+            _ => Vec::new(),
+        };
         let before_opening = cpu_time();
         let node = match action {
             Action::Import | Action::Open | Action::Status | Action::ReadLast => {
@@ -104,7 +111,10 @@ pub(crate) fn perform(action: Action, root: &Path, n: usize) -> Result<Duration>
             _ => Node::builder(founder).watcher(false).open().await?,
         };
         let before_acting = cpu_time();
-        action.run(&node, root, n, strangers).await?;
+        match action {
+            Action::People(step) => step.run(&node, root, n, cards).await?,
+            _ => action.run(&node, root, n, strangers).await?,
+        }
         let reading = cpu_time() - before_opening;
         node.close().await;
         Ok(if action.only_reads() { reading } else { cpu_time() - before_acting })
@@ -293,13 +303,13 @@ async fn open_as(dir: PathBuf, identity: Identity) -> Result<Node> {
     Ok(Node::builder(dir).identity(identity).watcher(false).open().await?)
 }
 
-async fn export(group: &Group, folder: &Path, number: usize) -> Result<()> {
+pub(crate) async fn export(group: &Group, folder: &Path, number: usize) -> Result<()> {
     fs::create_dir_all(folder)?;
     let file = BufWriter::new(File::create(folder.join(number.to_string()))?);
     Ok(group.export(file, ExportOptions::new()).await.map(drop)?)
 }
 
-async fn import_all(node: &Node, folder: &Path) -> Result<()> {
+pub(crate) async fn import_all(node: &Node, folder: &Path) -> Result<()> {
     for bundle in fs::read_dir(folder)? {
         let got = node.import(BufReader::new(File::open(bundle?.path())?)).await?;
         require(got.taken > 0 && got.turned_away + got.malformed == 0, "a bundle was not taken")?;
@@ -328,7 +338,7 @@ fn ids(kind: Kind, count: usize) -> impl Iterator<Item = IdentityId> {
     (0..count).map(move |number| identity(kind, number).id())
 }
 
-fn require(holds: bool, otherwise: &str) -> Result<()> {
+pub(crate) fn require(holds: bool, otherwise: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(otherwise.into()) }
 }
 

@@ -1,8 +1,8 @@
 //! What ten times the members, epochs, branches, groups or messages cost, as Markdown tables.
 //!
-//! Run it with `cargo bench --bench growth`. After `--`, any of `members`, `one-by-one`, `epochs`,
-//! `branches`, `groups`, `batched`, `single`, `forks`, `keys`, `inbox`, `leaves` and `watchers` runs
-//! only those parts. `--trials=N` sets the number of dangling exclusions for each number of watchers.
+//! Run it with `cargo bench --bench growth`. After `--`, any of `members`, `people`, `one-by-one`,
+//! `epochs`, `branches`, `groups`, `batched`, `single`, `forks`, `keys`, `inbox`, `leaves` and `watchers`
+//! runs only those parts. `--trials=N` sets the number of dangling exclusions for each number of watchers.
 
 mod actions;
 #[path = "../common/bundle.rs"]
@@ -13,6 +13,7 @@ mod floods;
 mod measure;
 #[path = "../common/parts.rs"]
 mod parts;
+mod people;
 mod shapes;
 mod watchers;
 

@@ -4,6 +4,7 @@ use kinlog::HistoryPolicy::{FromJoin, Shared};
 use kinlog_core::model::Flood;
 
 use crate::actions::Action::{self, *};
+use crate::people::PeopleStep;
 
 /// The most by which CPU time may be multiplied when the work is multiplied by ten.
 const LINEAR: f64 = 12.0;
@@ -39,7 +40,7 @@ pub(crate) struct Step {
     pub(crate) memory_target: Option<f64>,
 }
 
-pub(crate) const SHAPES: [Shape; 22] = [
+pub(crate) const SHAPES: [Shape; 23] = [
     Shape {
         part: "members",
         grown: "Members",
@@ -54,6 +55,25 @@ pub(crate) const SHAPES: [Shape; 22] = [
             linear("join", Import),
             linear("open, `status`", Status),
             linear("exclude one, cold", ExcludeOne),
+        ],
+    },
+    Shape {
+        part: "people",
+        grown: "People of two devices each",
+        n: 1_000,
+        runs: 3,
+        in_memory: false,
+        steps: &[
+            setup(Found(Shared)),
+            linear("add them all, by card", People(PeopleStep::AddAll)),
+            setup(People(PeopleStep::SignLinks)),
+            linear("take each one's `add-device`", People(PeopleStep::ImportLinks)),
+            linear("hand the key to those devices", Repair),
+            setup(Admit),
+            linear("join", Import),
+            linear("open, `status`", Status),
+            linear("remove one device, cold", People(PeopleStep::RemoveDevice)),
+            linear("exclude one person, cold", People(PeopleStep::Exclude)),
         ],
     },
     Shape {

@@ -106,7 +106,7 @@ impl Aliases {
     pub(crate) fn draft(&mut self, entry: &Entry) -> Vec<u8> {
         let (mode, payload) = match decrypt(entry) {
             Some(plain) => (ENCRYPTED, plain),
-            None => (SIGNED, entry.body().encode(&Extensions::new())),
+            None => (SIGNED, entry.body().encode(entry.extensions())),
         };
         // The hash is filled in when the draft is signed. A short alias in its place gives the
         // fuzzer fewer useless bytes to mutate.

@@ -3,6 +3,7 @@
 
 use kinlog_core::UnverifiedEntry;
 use kinlog_core::entry::Verifier;
+use kinlog_core::model::Model;
 use kinlog_core::{Inbox, Source};
 
 use crate::Target;
@@ -15,7 +16,8 @@ pub const TARGET: Target =
 
 fn run(input: &[u8]) -> bool {
     let Some((&from, drafts)) = input.split_first() else { return false };
-    let source = Source { peer: id(usize::from(from) % IDENTITIES.len()), introducer: from >= 128 };
+    let peer = id(usize::from(from) % IDENTITIES.len());
+    let source = Source { peer, introducer: from >= 128, is_old: from & 64 != 0 };
     let mut names = Aliases::new();
     let raw: Vec<_> = pieces(drafts).map(|draft| names.sign(draft)).collect();
     raw.iter().for_each(|bytes| {
@@ -49,9 +51,21 @@ fn run(input: &[u8]) -> bool {
     for identity in IDENTITIES.iter() {
         peer.group.tips(&peer.group.access(&identity.id()));
     }
+    compare_with_model(&peer);
     peer.repair();
     peer.publish();
     true
+}
+
+fn compare_with_model(Peer { group, log, .. }: &Peer) {
+    let model = Model::of(log);
+    for entry in log {
+        assert_eq!(group.stands(&entry.id()), model.verdict(entry.id()));
+    }
+    for identity in IDENTITIES.iter() {
+        assert_eq!(group.role(&identity.id()), model.role(identity.id()));
+    }
+    assert_eq!(group.needs_upgrade(), model.needs_upgrade());
 }
 
 fn seeds() -> Vec<Vec<u8>> {

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use kinlog_core::crypto::{Identity, Secrets};
-use kinlog_core::entry::{HistoryPolicy, Pool, Tip};
+use kinlog_core::entry::{HistoryPolicy, Invite, Pool, Tip};
+use kinlog_core::invitation::TokenSecret;
 use kinlog_core::limits::READD_MEMBERS;
 use kinlog_core::{
-    Announced, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Group, GroupId,
-    IdentityId, IndexError, Keyring, MessageIndex, Proposal, Refusal, plan,
+    Announced, ApplyError, Author, BranchNo, Card, Command, DeviceIndex, Entry, EntryId, Format,
+    Founding, Group, GroupId, IdentityId, IndexError, JoinRequest, Keep, Keyring, MessageIndex,
+    Proposal, Refusal, Role, plan,
 };
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
@@ -20,17 +22,22 @@ pub(crate) const MEMBER: usize = 2;
 pub(crate) const EXCLUDED: usize = 3;
 pub(crate) const REPLICA: usize = 4;
 pub(crate) const STRANGER: usize = 5;
+/// The recovery key of the plain member's account, and two more of its devices.
+pub(crate) const ACCOUNT: usize = 6;
+const LAPTOP: usize = 7;
+const TABLET: usize = 8;
 
 /// A planner that is not done after this many steps never will be.
 const MOST_STEPS: usize = 500;
 
-pub(crate) static IDENTITIES: LazyLock<[Identity; 6]> =
+pub(crate) static IDENTITIES: LazyLock<[Identity; 9]> =
     LazyLock::new(|| std::array::from_fn(|who| Identity::from_seed(&seed(who))));
 
-/// The founder's device: two epochs, an exclusion, and messages from three authors.
+/// The founder's device: two epochs, an exclusion, and messages from three authors, in format 1. Then come an
+/// upgrade, a second device for the plain member, and an invitation. An entry may follow any of that.
 pub(crate) static PREPARED: LazyLock<Peer> = LazyLock::new(|| {
     let log = play(
-        found(HistoryPolicy::Shared),
+        found(HistoryPolicy::Shared, Format::V1),
         vec![
             (FOUNDER, Some(Command::add_admins(ids([ME])))),
             (FOUNDER, Some(Command::add(ids([MEMBER, EXCLUDED])))),
@@ -38,6 +45,17 @@ pub(crate) static PREPARED: LazyLock<Peer> = LazyLock::new(|| {
             (ME, None),
             (ME, Some(Command::exclude(ids([EXCLUDED])))),
             (MEMBER, None),
+            (FOUNDER, Some(Command::Upgrade)),
+            (MEMBER, Some(Command::AddDevices(Some(card(MEMBER).into()), vec![card(LAPTOP)]))),
+            (
+                ME,
+                Some(Command::Invite(Invite {
+                    key: secret().signing_key().id(),
+                    reader: false,
+                    uses: 2,
+                    expires: u64::MAX,
+                })),
+            ),
         ],
     );
     Peer::holding(FOUNDER, &log)
@@ -68,6 +86,8 @@ pub(crate) fn sequels() -> Vec<Vec<Entry>> {
     let pool = Pool { replicas: vec![(id(REPLICA), "replica.invalid:1".into())], copies: 1 };
     let after = |acts| play(PREPARED.log.clone(), acts).split_off(PREPARED.log.len());
     let excludes = |by, who| after(vec![(by, Some(Command::exclude(ids([who]))))]);
+    let removes =
+        |by, who| after(vec![(by, Some(Command::RemoveDevices(ids([who]), Keep::default())))]);
     vec![
         after(vec![(MEMBER, None), (MEMBER, None), (ME, None)]),
         after(vec![(FOUNDER, Some(Command::add(ids([STRANGER, EXCLUDED])))), (STRANGER, None)]),
@@ -78,12 +98,67 @@ pub(crate) fn sequels() -> Vec<Vec<Entry>> {
         after(vec![(FOUNDER, Some(Command::Rotate)), (FOUNDER, None)]),
         [excludes(FOUNDER, MEMBER), after(vec![(MEMBER, None)])].concat(),
         [excludes(FOUNDER, ME), excludes(ME, FOUNDER)].concat(),
+        after(vec![(
+            LAPTOP,
+            Some(Command::AddDevices(Some(card(LAPTOP).into()), vec![card(TABLET)])),
+        )]),
+        [removes(LAPTOP, MEMBER), removes(MEMBER, LAPTOP), removes(ME, LAPTOP)].concat(),
+        after(vec![(
+            ACCOUNT,
+            Some(Command::RemoveWithPhrase { holder: id(TABLET), devices: None }),
+        )]),
+        after(vec![(MEMBER, Some(Command::Admit(request(None).into()))), (STRANGER, None)]),
+        after(vec![(ME, Some(Command::Add(vec![stranger_card().into()], Role::Reader)))]),
+        after(vec![(FOUNDER, Some(Command::RevokeInvite(invite())))]),
+        after(vec![(ME, Some(Command::Rename("kith".into())))]),
+        after(vec![(ME, Some(Command::RestoreMessages(ids([EXCLUDED]))))]),
+        after(vec![(LAPTOP, None), (ME, Some(Command::Demote(ids([MEMBER]), Role::Reader)))]),
+        after(vec![
+            (ME, Some(Command::promote(ids([LAPTOP])))),
+            (LAPTOP, None),
+            (LAPTOP, Some(Command::Leave)),
+        ]),
     ]
+}
+
+/// The secret of the prepared invitation.
+pub(crate) fn secret() -> TokenSecret {
+    TokenSecret::random(&mut ChaCha8Rng::seed_from_u64(0))
+}
+
+/// The prepared `invite`.
+pub(crate) fn invite() -> EntryId {
+    PREPARED.group.invites().all(0)[0].entry
+}
+
+/// The stranger's request to join by the prepared invitation.
+pub(crate) fn request(card: Option<Card>) -> JoinRequest {
+    let (named, rng) = ((PREPARED.group.id(), invite()), &mut ChaCha8Rng::seed_from_u64(1));
+    JoinRequest::sign(named, &secret(), &IDENTITIES[STRANGER], card, rng)
+}
+
+/// A card of the stranger's, of an account that is not in the group.
+pub(crate) fn stranger_card() -> Card {
+    Card::first(&IDENTITIES[REPLICA], &IDENTITIES[STRANGER])
+}
+
+/// A card of the plain member's account. Each further device is linked by the one before it.
+pub(crate) fn card(who: usize) -> Card {
+    let by = match who {
+        MEMBER => return Card::first(&IDENTITIES[ACCOUNT], &IDENTITIES[MEMBER]),
+        LAPTOP => MEMBER,
+        _ => LAPTOP,
+    };
+    let consent = Card::consent(&IDENTITIES[who], id(ACCOUNT));
+    card(by).link(&IDENTITIES[by], id(who), consent).expect("the consent is good")
 }
 
 /// The whole of another group, to which the identity under test is added.
 pub(crate) fn other_group() -> Vec<Entry> {
-    play(found(HistoryPolicy::FromJoin), vec![(FOUNDER, Some(Command::add(ids([ME])))), (ME, None)])
+    play(
+        found(HistoryPolicy::FromJoin, Format::V2),
+        vec![(FOUNDER, Some(Command::add(ids([ME])))), (ME, None)],
+    )
 }
 
 impl Peer {
@@ -115,7 +190,12 @@ impl Peer {
     pub(crate) fn publish(&mut self) {
         let Some(epoch) = self.keys.writing_epoch(&self.group) else { return };
         let bodies: [&[u8]; 2] = [b"hello", b""];
-        let entry = self.compose(|author, group, keys| author.publish(group, keys, epoch, &bodies));
+        // An admin's messages are published as an admin's in turn.
+        let is_admins_turn =
+            self.log.len() % 2 == 0 && self.group.check_publisher(self.secrets.id(), true).is_ok();
+        let role = if is_admins_turn { Role::Admin } else { Role::Member };
+        let entry = self
+            .compose(|author, group, keys| author.publish_as(role, group, keys, epoch, &bodies));
         entry.iter().for_each(|entry| self.take(entry).expect("an own message is valid"));
     }
 
@@ -159,9 +239,13 @@ fn ids<const N: usize>(list: [usize; N]) -> Vec<IdentityId> {
     list.map(id).into()
 }
 
-fn found(policy: HistoryPolicy) -> Vec<Entry> {
+fn found(policy: HistoryPolicy, format: Format) -> Vec<Entry> {
     let mut founder = Peer::new(FOUNDER, GroupId::from_bytes([0; 32]));
-    vec![founder.compose(|author, _, _| author.create("kin", &kinlog_core::Founding::new(policy, kinlog_core::Format::V1))).expect("the name fits")]
+    vec![
+        founder
+            .compose(|author, _, _| author.create("kin", &Founding::new(policy, format)))
+            .expect("the name fits"),
+    ]
 }
 
 /// Makes each identity in turn run its command, or publish a message if it has none.

@@ -6,22 +6,23 @@ use std::time::Duration;
 use kinlog::seams::Pipe;
 use kinlog_core::addresses::AddressRecord;
 use kinlog_core::entry::Verifier;
-use kinlog_core::invitation::{Token, TokenRefusal};
+use kinlog_core::invitation::TokenRefusal;
 use kinlog_core::sync::frame::{
     Announce, EntryHash, Expand, Fingerprint, Greeting, LogWant, Message, Packer, Part, Range,
     Scope, Served, Summary, Want,
 };
-use kinlog_core::sync::{CloseReason, Incoming, VERSION};
-use kinlog_core::{Access, Entry, GroupId, cbor};
+use kinlog_core::sync::{CloseReason, Decision, Incoming, RecoveryProof, VERSION};
+use kinlog_core::{Access, Card, Entry, GroupId, cbor};
 use kinlog_store::MemoryDisk;
-use rand::SeedableRng;
-use rand::rngs::ChaCha8Rng;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex, split};
 use tokio::time::sleep;
 
 use crate::Target;
 use crate::draft::{Aliases, PIECE, pieces, tagged};
-use crate::fixture::{FOUNDER, IDENTITIES, MEMBER, PREPARED, Peer, id, other_group, sequels};
+use crate::fixture::{
+    ACCOUNT, FOUNDER, IDENTITIES, ME, MEMBER, PREPARED, Peer, STRANGER, id, other_group, request,
+    secret, sequels, stranger_card,
+};
 use crate::machine::{PREPARED_LOG, boot, close_and_check, on_virtual_clock};
 
 /// Feeds frames through a running node's link, its `SyncState` and its engine.
@@ -126,6 +127,8 @@ fn seeds() -> Vec<Vec<u8>> {
     let talks = sequels().into_iter().map(|entries| serving(&entries));
     let talks = talks.chain([asking(), offering(), summarising()]).map(|acts| (FOUNDER, acts));
     let talks = talks.chain((MEMBER..IDENTITIES.len()).map(|who| (who, asking())));
+    let talks =
+        talks.chain([None, Some(stranger_card())].map(|card| (STRANGER, petitioning(card))));
     let seed = |(who, acts): (usize, Vec<Vec<u8>>)| {
         tagged(who as u8, &[vec![tagged(FRAME, &greeting)], acts].concat().join(PIECE))
     };
@@ -176,7 +179,6 @@ fn asking() -> Vec<Vec<u8>> {
     let logs = PREPARED.group.tips(&Access::Everything).messages.into_iter();
     let logs =
         logs.map(|log| LogWant { author: log.author, targets: vec![log.tip], known: vec![] });
-    let token = Token::new(group, id(FOUNDER), Vec::new(), &mut ChaCha8Rng::seed_from_u64(0));
     let messages = [
         announce(&PREPARED.log[..3]),
         Message::Mark(1),
@@ -185,7 +187,7 @@ fn asking() -> Vec<Vec<u8>> {
         Message::Presence(group, vec![(id(MEMBER), 1)]),
         Message::Refresh(group),
         Message::TurnedAway(group, "no".into()),
-        Message::Redeem(group, token.secret),
+        Message::Redeem(group, secret()),
         Message::Redeemed(group, Some(TokenRefusal::Spent)),
         Message::Full(group),
     ];
@@ -228,6 +230,21 @@ fn summarising() -> Vec<Vec<u8>> {
         Message::Heartbeat(1, 28),
     ]);
     messages.into_iter().map(|message| say(&names, message)).collect()
+}
+
+/// A stranger that asks to be let in, in each way that there is, and answers what it was not asked.
+fn petitioning(card: Option<Card>) -> Vec<Vec<u8>> {
+    let group = PREPARED.group.id();
+    let messages = [
+        Message::Mark(1),
+        Message::Recover(RecoveryProof::sign(&IDENTITIES[ACCOUNT], id(STRANGER), id(ME))),
+        Message::Want(Want { group, guess: true, membership: Some(vec![]), messages: vec![] }),
+        Message::Join(request(card).into()),
+        Message::Link(group, secret(), Card::consent(&IDENTITIES[STRANGER], id(ACCOUNT))),
+        Message::Decided(group, Decision::Refused(TokenRefusal::Unavailable)),
+        Message::Recoverable(vec![group]),
+    ];
+    messages.map(|message| say(&Aliases::new(), message)).into()
 }
 
 /// A peer that offers another group, and then sends it.

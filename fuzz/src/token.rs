@@ -1,23 +1,24 @@
-//! Tokens, and all other Bech32 text. An input is tried as text, and as the bytes behind a prefix
+//! Tokens, cards, phrases, and all other Bech32 text. An input is tried as text, and as the bytes behind a prefix
 //! that its first byte picks.
 
 use bech32::{Bech32, Hrp};
-use kinlog::{Address, Cursor, EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId};
+use kinlog::{
+    Address, Card, Cursor, EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, Phrase,
+};
 use kinlog_core::crypto::Identity;
-use kinlog_core::invitation::Token;
+use kinlog_core::invitation::{LinkToken, OpenInvite, Token};
 use kinlog_core::{cbor, text};
-use rand::SeedableRng;
-use rand::rngs::ChaCha8Rng;
 
 use crate::Target;
 use crate::draft::tagged;
-use crate::fixture::{FOUNDER, PREPARED, id};
+use crate::fixture::{ACCOUNT, FOUNDER, MEMBER, PREPARED, card, id, invite, secret};
 
-/// Takes text through every parser of tokens, ids, cursors, addresses and secret keys.
+/// Takes text through every parser of tokens, cards, phrases, ids, cursors, addresses and secret keys.
 pub const TARGET: Target =
     Target { name: "token", goal: "a value was read from behind its checksum", run, seeds };
 
-const INVITATION: &str = "kininvite";
+/// The prefixes of the texts whose length varies.
+const VARYING: [&str; 3] = ["kininvite", "kinlink", "kincard"];
 /// The other prefixes, each with the length of its bytes.
 const FIXED: [(&str, usize); 8] = [
     ("kinid", 32),
@@ -32,7 +33,8 @@ const FIXED: [(&str, usize); 8] = [
 
 fn run(input: &[u8]) -> bool {
     let Some((&kind, bytes)) = input.split_first() else { return false };
-    let prefix = FIXED.get(usize::from(kind)).map_or(INVITATION, |(prefix, _)| prefix);
+    let varying = VARYING[usize::from(kind) % VARYING.len()];
+    let prefix = FIXED.get(usize::from(kind)).map_or(varying, |(prefix, _)| prefix);
     let encoded = bech32::encode::<Bech32>(Hrp::parse_unchecked(prefix), bytes);
     str::from_utf8(input).is_ok_and(read) | encoded.is_ok_and(|text| read(&text))
 }
@@ -43,7 +45,18 @@ fn read(text: &str) -> bool {
         assert_eq!(cbor::encode(&again), cbor::encode(token));
         token.hosts.iter().for_each(|host| drop(Address::new(token.issuer, host)));
     });
+    let link = LinkToken::from_text(text).inspect(|link| {
+        let again = LinkToken::from_text(&link.expose_text()).expect("what is written reads back");
+        assert_eq!(cbor::encode(&again), cbor::encode(link));
+    });
+    let words =
+        |text: &str| text.parse::<Phrase>().ok().map(|it| Vec::from_iter(it.expose_words()));
     token.is_ok()
+        || link.is_ok()
+        || words(text)
+            .inspect(|read| assert_eq!(words(&read.join(" ")).as_ref(), Some(read)))
+            .is_some()
+        || round_trip::<Card>(text)
         || Identity::from_text(text).is_ok()
         || round_trip::<IdentityId>(text)
         || round_trip::<EntryId>(text)
@@ -62,10 +75,19 @@ fn round_trip<T: std::str::FromStr + ToString>(text: &str) -> bool {
 
 fn seeds() -> Vec<Vec<u8>> {
     let hosts = ["peer.invalid:1", "192.0.2.1:7", "[2001:db8::1]:7"].map(String::from).into();
-    let rng = &mut ChaCha8Rng::seed_from_u64(0);
-    let token = Token::new(PREPARED.group.id(), id(FOUNDER), hosts, rng);
+    let open =
+        Some(OpenInvite { invite: invite(), peers: vec![(id(MEMBER), "peer.invalid:2".into())] });
+    let old = Token::new(PREPARED.group.id(), id(FOUNDER), hosts, secret(), None);
+    let (token, link) =
+        (Token { open, ..old.clone() }, LinkToken { account: id(ACCOUNT), token: old.clone() });
+    let numbered = |(n, word)| format!("{n}. {word}\n");
     let mut seeds = vec![
-        tagged(u8::MAX, &cbor::encode(&token)),
+        tagged(240, &cbor::encode(&old)),
+        tagged(240, &cbor::encode(&token)),
+        tagged(241, &cbor::encode(&link)),
+        tagged(242, &cbor::encode(&card(MEMBER))),
+        String::from_iter((1..).zip(Phrase::from_entropy([1; 16]).expose_words()).map(numbered))
+            .into(),
         format!("“{}”\n", token.expose_text().to_uppercase()).into(),
         format!("{}@peer.invalid:1", id(FOUNDER)).into(),
     ];

@@ -45,6 +45,7 @@ TABLES = [
     "account",
     "requests",
     "old-peers",
+    "contact-cards",
 ]
 
 

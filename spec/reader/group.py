@@ -13,6 +13,8 @@ from entries import HEADER_BYTES, Entry, Ext, Extension, Kind, is_of_format_1, r
 from history import History
 from seats import Acting, Role, Seat
 
+Seniority = tuple[tuple[int, bytes], int]
+
 NEED_ONLY_A_PLACE = (Kind.EPOCH_INIT, Kind.RE_ADD, Kind.REJECT_KEY, Kind.MERGE)
 NOT_IN_AN_ACCOUNT = (Kind.ADD_MEMBER, Kind.DEMOTE, Kind.EXCLUDE_MEMBER, Kind.INVITE)
 
@@ -60,7 +62,7 @@ class Group:
     def content(self, entry: Entry) -> Content:
         return self.readings[entry].content
 
-    def seniority(self, seat: Seat) -> tuple[tuple[int, bytes], int]:
+    def seniority(self, seat: Seat) -> Seniority:
         return self.history.rank(seat.entry), seat.place
 
     def admits(self, invite: Entry) -> list[Entry]:

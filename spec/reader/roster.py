@@ -1,6 +1,7 @@
 """Verdicts and members, as in roster.md."""
 
 from attacks import REVOCATIONS, attackers, bears_on, leaves, needs
+from duels import Duel
 from entries import Entry, Kind
 from group import Group
 from seats import Role, Seat
@@ -23,13 +24,10 @@ class Roster:
         self.role_seats = [seat for seat in live if seat.role]
         by_role = sorted(self.role_seats, key=self.present_role)
         self.roles = {seat.person: self.present_role(seat) for seat in by_role}
-        # Each member and each live recovery key, with the person of its most senior device seat.
-        self.members = {
-            s.device: s.person for s in reversed(live) if s.device and s.person in self.roles
-        }
-        self.recovery_keys = {
-            s.holder: s.person for s in reversed(live) if s.holder and s.as_recovery_key
-        }
+        # Each member and each live recovery key, with the person of the seat that takes precedence.
+        live = sorted(live, key=lambda seat: seat.is_foreign)[::-1]
+        self.members = {s.device: s.person for s in live if s.device}
+        self.recovery_keys = {s.holder: s.person for s in live if s.holder and s.as_recovery_key}
 
     def decide(self, act: Entry) -> bool:
         needed = [self.stands.get(other) for other in self.needs[act]]
@@ -53,19 +51,9 @@ class Roster:
 
         # The smallest set that any act reaches is a component which no arrow leaves.
         component = min(map(reach, undecided), key=len)
-        winner = self.winner([e for e in component if all(map(self.stands.get, self.needs[e]))])
-        self.stands[winner] = True
-        self.stands.update(dict.fromkeys(self.attackers[winner], False))
-
-    def winner(self, contenders: list[Entry]) -> Entry:
-        seniority = self.group.seniority
-        under = {act: self.group.readings[act].under for act in contenders}
-        person = min((it.role_seat for it in under.values()), key=seniority).person
-        theirs = [act for act in contenders if under[act].role_seat.person == person]
-        senior = min((under[act].device_seat for act in theirs), key=seniority)
-        by_own_id = [act for act in theirs if under[act].device_seat.holder == person]
-        left = by_own_id or [act for act in theirs if under[act].device_seat is senior]
-        return min(left, key=lambda e: (seniority(under[e].role_seat), self.group.history.rank(e)))
+        for winner in Duel(self.group, component, self.attackers, self.needs).winners():
+            self.stands[winner] = True
+            self.stands.update(dict.fromkeys(self.attackers[winner], False))
 
     def standing(self, *kinds: Kind) -> list[Entry]:
         return [entry for entry in self.group.effective(*kinds) if self.stands[entry]]
@@ -89,8 +77,7 @@ class Roster:
     def everyone(self) -> dict[bytes, bytes]:
         """The members and the former members in the roster's order, each with its person."""
         last = {seat.holder: seat.person for seat in self.seats if seat.holder}
-        keys = {key: person for key, person in self.recovery_keys.items() if person in self.roles}
-        people = last | keys | self.members
+        people = last | self.recovery_keys | self.members
         return {seat.device: people[seat.device] for seat in self.seats if seat.device}
 
     def name(self) -> str:

@@ -25,6 +25,7 @@ class Seat:
     role: Role = Role.FORMER
     holder: bytes | None = None
     as_recovery_key: bool = False
+    is_foreign: bool = False
 
     @property
     def device(self) -> bytes | None:
@@ -58,7 +59,9 @@ def for_item(entry: Entry, place: int, item: Item, content: Content, format_2: b
 
 
 def for_devices(entry: Entry, person: bytes, content: Content) -> list[Seat]:
-    seats = [Seat(entry, at, person, holder=card.device) for at, card in content.cards.items()]
-    if key := content.recovery_key:
-        seats.append(Seat(entry, len(seats), person, holder=key, as_recovery_key=True))
-    return seats
+    holders = [(card.device, card.account, False) for card in content.cards.values()]
+    holders += [(key, key, True) for key in [content.recovery_key] if key]
+    return [
+        Seat(entry, at, person, holder=holder, as_recovery_key=as_key, is_foreign=account != person)
+        for at, (holder, account, as_key) in enumerate(holders)
+    ]

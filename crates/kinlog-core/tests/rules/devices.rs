@@ -1,8 +1,10 @@
 //! What the commands on devices write, drop and refuse, and which cards a removal disowns.
 
-use kinlog_core::entry::Body;
+use kinlog_core::entry::{Body, HistoryPolicy};
 use kinlog_core::invitation::TokenRefusal;
-use kinlog_core::{Card, Command, Keep, Newcomer, Proposal, Refusal, Role, limits};
+use kinlog_core::{
+    Card, Command, Format, Founding, Keep, Newcomer, Proposal, Refusal, Role, limits,
+};
 
 use crate::cast::*;
 use crate::peer::{ALICE, BOB, CAROL, DAVE, Peer, id, identity, ids};
@@ -194,4 +196,27 @@ fn an_admin_adds_a_disowned_card_of_a_person_who_has_no_member() {
     assert!(alice.group.people().is_disowned(&newcomer(CAROLS_LAPTOP)));
     alice.does(add(&[CAROLS_LAPTOP], Role::Member));
     assert_eq!(alice.role(CAROLS_LAPTOP), Some(Role::Member));
+}
+
+#[test]
+fn a_device_that_a_removed_one_has_added_shows_no_message() {
+    let [mut alice, mut bob, _] = three_people();
+    alice.does(remove(&[BOB]));
+    bob.does(add_devices(BOB, &[BOBS_LAPTOP]));
+    let mut laptop = bob.copy(BOBS_LAPTOP);
+    let message = laptop.publish(b"hello").unwrap();
+    alice.pull(&laptop.log);
+    assert!(laptop.shows(&message) && !alice.shows(&message));
+}
+
+#[test]
+fn a_new_device_owes_no_new_epoch_even_if_history_is_not_shared() {
+    let founding = Founding::new(HistoryPolicy::FromJoin, Format::V2);
+    let mut alice = Peer::found(&Founding { card: Some(card(ALICE)), ..founding }, 0);
+    alice.begin(add(&[DAVE], Role::Member)).unwrap();
+    alice.step();
+    let epoch = alice.group.preferred().expect("the first step starts an epoch");
+    alice.does(add_devices(ALICE, &[ALICES_LAPTOP]));
+    let laptop = alice.copy(ALICES_LAPTOP);
+    assert_eq!(laptop.keys.writing_epoch(&laptop.group), Some(epoch));
 }

@@ -1,9 +1,11 @@
 //! The smallest attacks on recovery and on seniority, each of which some rule exists to stop.
 
-use kinlog_core::entry::{Body, NewSeat};
+use kinlog_core::entry::{Body, Header, HistoryPolicy, Kind, NewSeat};
+use kinlog_core::model::Released;
 use kinlog_core::{Command, Entry, Proposal, Role};
 
 use crate::cast::*;
+use crate::forge::exclusion;
 use crate::peer::{ALICE, BOB, CAROL, DAVE, Peer, Who, id, ids};
 
 /// A holder of Bob's phone signs a card for a puppet, and admits that.
@@ -253,4 +255,81 @@ fn a_demoted_admin_cannot_void_its_past_by_removing_its_own_device() {
     expect(&mut alice, &tablet, &[(DAVE, Role::Member), (BOB, Role::Member)]);
     alice.sees(BOBS_TABLET, remove(&[BOB]));
     assert_eq!([DAVE, BOB].map(|who| alice.role(who).unwrap()), [Role::Member, Role::Former]);
+}
+
+/// ```text
+/// Bob is an admin ─┬─ Alice demotes him
+///                  ├─ his phone excludes Alice
+///                  └─ his phrase removes the phone
+/// ```
+#[test]
+fn the_phrase_does_not_beat_a_senior_admin() {
+    let [mut alice, mut phone, _] = three_people();
+    let mut key = alice.copy(BOBS_KEY);
+    alice.does(Command::demote(ids([BOB])));
+    phone.begin(Command::exclude(ids([ALICE]))).unwrap();
+    phone.pull(&key.begin(remove_with_phrase(BOBS_TABLET, &[BOB])).unwrap());
+    expect(&mut alice, &phone, &[(ALICE, Role::Admin), (BOB, Role::Member)]);
+}
+
+/// The laptop's exclusion is made under the most senior seat, but is only as good as Dave's invitation.
+///
+/// ```text
+/// three admins ─┬─ Bob excludes Dave
+///               └─ Dave invites ── Alice's laptop is admitted ── it excludes Bob
+/// ```
+#[test]
+fn an_act_does_not_contend_while_the_invitation_behind_it_is_disputed() {
+    let [mut alice, ..] = three_people();
+    alice.does(add(&[DAVE], Role::Admin));
+    let mut dave = alice.copy(DAVE);
+    alice.sees(BOB, Command::exclude(ids([DAVE])));
+    let token = dave.invite(1, false).unwrap();
+    let admission = dave.admission(&token, ALICES_LAPTOP);
+    dave.begin(admission).unwrap();
+    begin_as(&mut dave, ALICES_LAPTOP, Command::exclude(ids([BOB])));
+    expect(&mut alice, &dave, &[(BOB, Role::Admin), (DAVE, Role::Former)]);
+}
+
+/// ```text
+/// Bob's person, then Carol and Dave, are admins ─┬─ Bob is admitted ── he excludes Dave
+///                                                ├─ Carol revokes that invitation
+///                                                └─ Dave excludes Bob and Carol
+/// ```
+#[test]
+fn the_admit_that_a_winner_needs_stands_with_it() {
+    let mut alice = founder();
+    let seat = Body::AddMember(vec![NewSeat::alone(id(BOBS_KEY), Role::Admin)]);
+    alice.write(Proposal::Plain(seat)).unwrap();
+    alice.does(add(&[CAROL, DAVE], Role::Admin));
+    let token = alice.invite(1, false).unwrap();
+    let [mut carol, mut dave] = [CAROL, DAVE].map(|who| alice.copy(who));
+    let admission = alice.admission(&token, BOB);
+    alice.does(admission);
+    alice.sees(BOB, Command::exclude(ids([DAVE])));
+    dave.begin(Command::exclude(ids([BOBS_KEY, CAROL]))).unwrap();
+    dave.pull(&carol.begin(Command::RevokeInvite(token.invite)).unwrap());
+    expect(&mut alice, &dave, &[(BOB, Role::Admin), (CAROL, Role::Admin), (DAVE, Role::Former)]);
+}
+
+/// Carol leaves under the seat that she had before Bob joined.
+///
+/// ```text
+/// Carol is promoted ─┬─ Bob excludes her
+///                    └─ she leaves ── she excludes Bob
+/// ```
+#[test]
+fn in_format_1_a_members_seat_still_wins_as_it_does_on_older_releases() {
+    let mut alice = Peer::create_group(HistoryPolicy::Shared, 0);
+    alice.does(Command::add(ids([CAROL])));
+    alice.does(Command::add_admins(ids([BOB])));
+    alice.does(Command::promote(ids([CAROL])));
+    let mut carol = alice.copy(CAROL);
+    let his = alice.sees(BOB, Command::exclude(ids([CAROL])));
+    carol.does(Command::Leave);
+    let header = Header { seat: Some(carol.seats()[1].0), ..carol.header(Kind::EXCLUDE_MEMBER) };
+    carol.keep(carol.forge(header, &exclusion(id(BOB), None)).unwrap());
+    alice.pull(&carol.log);
+    assert_eq!(Released::of(&alice.log).verdict(his.id()), Some(false));
+    assert_eq!(alice.group.stands(&his.id()), Some(false));
 }

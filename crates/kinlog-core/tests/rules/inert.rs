@@ -10,7 +10,7 @@ use kinlog_core::{Card, Command, Entry, Format, Founding, Proposal, Role, limits
 use crate::cast::*;
 use crate::cheat::NOT_A_KEY;
 use crate::forge::{exclusion, extension, seat, undecryptable_message};
-use crate::peer::{ALICE, BOB, CAROL, DAVE, Peer, id, ids, trio};
+use crate::peer::{ALICE, BOB, CAROL, DAVE, Peer, id, identity, ids, trio};
 
 fn rename() -> Body {
     Body::SetSettings(Settings { name: Some("other".into()) })
@@ -317,4 +317,69 @@ fn an_admit_is_never_critical() {
     let body = Body::Admit(token.request(DAVE, None, &mut alice.rng));
     carol.write(Proposal::Extended(body, extension(true))).unwrap();
     assert_eq!((carol.role(DAVE), carol.group.needs_upgrade()), (Some(Role::Member), false));
+}
+
+#[test]
+fn a_create_is_in_format_2_only_if_a_critical_extension_says_2() {
+    let alice = founder();
+    let create = &alice.log[0];
+    for (critical, number, format) in
+        [(true, 2_u16, Format::V2), (false, 2, Format::V1), (true, 3, Format::V1)]
+    {
+        let mut extensions = Extensions::new();
+        KnownExtension::Format.write(&mut extensions, &number);
+        extensions.values_mut().for_each(|one| one.critical = critical);
+        KnownExtension::Account.flag(&mut extensions, true);
+        let entry =
+            alice.forge_raw(create.header().clone(), &create.body().encode(&extensions)).unwrap();
+        let mut peer = Peer::new(ALICE, entry.group(), 0);
+        peer.keep(entry);
+        assert_eq!((peer.group.format(), peer.group.is_account()), (format, format == Format::V2));
+        assert_eq!(peer.group.needs_upgrade(), number == 3);
+    }
+}
+
+#[test]
+fn before_the_upgrade_a_message_is_never_an_admins() {
+    let [_, _, mut carol] = trio();
+    let mut header = carol.message_header(Kind::MESSAGE);
+    KnownExtension::AsAdmin.flag(&mut header.extensions, true);
+    let message = carol.keep(carol.forge(header, &undecryptable_message()).unwrap());
+    assert!(carol.shows(&message));
+}
+
+#[test]
+fn a_card_needs_a_short_chain_of_good_links_to_a_device() {
+    let [_, mut bob, _] = three_people();
+    let laptop = card(BOBS_LAPTOP);
+    let mut forged = laptop.clone();
+    forged.holder.signature = forged.consent;
+    let there_and_back = [laptop.holder, link(&laptop, BOBS_LAPTOP, BOB).unwrap().holder];
+    let mut long = link(&laptop, BOBS_LAPTOP, BOBS_TABLET).unwrap();
+    long.through.truncate(1);
+    long.through.extend(there_and_back.into_iter().cycle().take(limits::CARD_DEVICES - 1));
+    for card in [forged, long, Card::first(&identity(BOBS_KEY), &identity(BOBS_KEY))] {
+        let own = Some(Box::new(self::card(BOB)));
+        let added = AddDevice { own, cards: vec![card], seats_recovery_key: false };
+        writes_in_vain(&mut bob, &Body::AddDevice(added));
+    }
+}
+
+#[test]
+fn only_an_entrys_own_past_makes_it_inert() {
+    let mut alice = founder();
+    let token = alice.invite(2, false).unwrap();
+    let [mut early, mut apart] = [alice.copy(ALICE), alice.copy(ALICE)];
+    let admissions = [BOB, CAROL].map(|who| alice.admission(&token, who));
+    admissions.into_iter().for_each(|admission| _ = alice.does(admission));
+    let removal = alice.keep(early.force_write(&removal(BOBS_KEY, BOBS_KEY)));
+    assert_eq!(alice.group.stands(&removal.id()), Some(true));
+
+    // Two admits of one person are one use.
+    for who in [DAVE, DAVE, ERIN] {
+        let admission = apart.admission(&token, who);
+        apart.does(admission);
+    }
+    alice.pull(&apart.log);
+    assert_eq!(alice.role(ERIN), Some(Role::Member));
 }

@@ -22,3 +22,4 @@ mod people;
 mod promises;
 mod property;
 mod secrets;
+mod vouching;

@@ -230,3 +230,64 @@ fn a_request_is_refused_for_an_account_that_is_in_the_group_or_a_disowned_card()
     assert_eq!(answer(&mut alice, &token, BOBS_LAPTOP), Err(TokenRefusal::DeviceRemoved));
     assert_eq!(answer(&mut alice, &token, BOBS_TABLET), Ok(true));
 }
+
+/// ```text
+/// three people ─┬─ Alice demotes Bob
+///               └─ Bob promotes Carol ── she invites, admits Dave, and publishes as an admin
+/// ```
+#[test]
+fn all_that_rests_on_a_void_promotion_is_void() {
+    let [mut alice, mut bob, _] = three_people();
+    alice.does(Command::demote(ids([BOB])));
+    bob.does(Command::promote(ids([CAROL])));
+    let mut carol = bob.copy(CAROL);
+    let token = carol.invite(2, false).unwrap();
+    admit(&mut carol, &token, DAVE);
+    let decree = carol.publish_as(Role::Admin, b"hear ye").unwrap();
+    alice.pull(&carol.log);
+    assert_eq!((alice.shows(&decree), alice.role(DAVE)), (false, Some(Role::Former)));
+    assert_eq!(answer(&mut alice, &token, ERIN), Err(TokenRefusal::IssuerNotAdmin));
+}
+
+#[test]
+fn a_void_restore_restores_nothing() {
+    let [mut alice, mut bob, mut carol] = three_people();
+    alice.does(Command::exclude(ids([CAROL])));
+    let late = alice.keep(carol.publish(b"late").unwrap());
+    bob.pull(&alice.log);
+    let demotion = alice.copy(ALICE).does(Command::demote(ids([BOB])));
+    alice.keep(bob.does(Command::RestoreMessages(ids([CAROL]))));
+    assert!(alice.shows(&late));
+    alice.keep(demotion);
+    assert!(!alice.shows(&late));
+}
+
+#[test]
+fn a_promotion_after_a_demotion_works_with_the_old_device_seat() {
+    let [mut alice, ..] = three_people();
+    alice.does(Command::demote(ids([BOB])));
+    alice.does(Command::promote(ids([BOB])));
+    alice.sees(BOB, add(&[DAVE], Role::Member));
+    assert_eq!(alice.role(DAVE), Some(Role::Member));
+}
+
+#[test]
+fn a_bare_id_writes_as_it_does_in_format_1() {
+    let [mut alice, ..] = three_people();
+    alice.does(add(&[DAVE], Role::Member));
+    let promotion = alice.does(Command::promote(ids([DAVE])));
+    let act = alice.sees(DAVE, add(&[ERIN], Role::Member));
+    assert_eq!(act.header().seat.map(|seat| seat.entry), Some(promotion.id()));
+    assert!(act.header().extensions.is_empty());
+}
+
+/// Bob takes an entry that Alice has not seen before he takes hers.
+#[test]
+fn an_exclusion_closes_no_invitation_that_follows_it_in_any_order_of_arrival() {
+    let [mut alice, mut bob, _] = three_people();
+    bob.does(Command::Rotate);
+    alice.does(Command::exclude(ids([CAROL])));
+    let token = alice.invite(2, false).unwrap();
+    bob.pull(&alice.log);
+    assert_eq!(answer(&mut bob, &token, DAVE), Ok(true));
+}

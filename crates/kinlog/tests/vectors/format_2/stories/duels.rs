@@ -11,6 +11,8 @@ use crate::format_2::story::{Outcome, Story};
 pub(super) const ALL: &[Listed] = &[
     ("an admit does not fight with its issuer's seniority", admit_does_not_contend),
     ("an admit stands with the winner that needs it", admit_stands_with_winner),
+    ("so does one whose invitation is revoked in the duel", revoked_in_duel),
+    ("an act does not contend while its admit's invite is undecided", undecided_invite),
     ("an older seat as a member does not win a duel of admins", older_seat),
     ("among acts of format 1 it does", older_seat_in_format_1),
     ("the phrase's removal goes before a senior person's act", decisive),
@@ -52,6 +54,32 @@ fn admit_stands_with_winner() -> Ending {
     let phones = story.draft(BOB, (&added, 0), removal_of_bobs(BOB_LAPTOP));
     story.forge(Outcome::Void, phones);
     (story, vec![(ALICE, Admin), (BOB_LAPTOP, Member)])
+}
+
+/// The key's removal voids Bob's demotion of Carol. Her revoking is void only because it attacks the `admit`.
+fn revoked_in_duel() -> Ending {
+    let mut story = Story::new();
+    story.openly(ALICE, add(&[carded(BOB), bare(CAROL)], Admin));
+    let open = story.openly(ALICE, Command::Invite(terms(1, 9)));
+    let admitted = story.stands(ALICE, admit(&open, 1, carded(BOB_LAPTOP)));
+    story.hears(BOB_KEY);
+    let keys = story.draft(BOB_KEY, (&admitted, 0), removal_of_bobs(BOB));
+    story.forge(Outcome::Counts, keys);
+    story.void(BOB, demote(CAROL));
+    story.void(CAROL, Command::RevokeInvite(open.id()));
+    (story, vec![(ALICE, Admin), (CAROL, Admin), (BOB_LAPTOP, Admin)])
+}
+
+fn undecided_invite() -> Ending {
+    let mut story = Story::new();
+    story.openly(ALICE, add(&[carded(BOB), bare(CAROL)], Admin));
+    let open = story.void(CAROL, Command::Invite(terms(1, 9)));
+    let admitted = story.void(CAROL, admit(&open, 1, carded(BOB_LAPTOP)));
+    story.hears(BOB_KEY);
+    let keys = story.draft(BOB_KEY, (&admitted, 0), removal_of_bobs(BOB));
+    story.forge(Outcome::Void, keys);
+    story.stands(BOB, demote(CAROL));
+    (story, vec![(ALICE, Admin), (BOB, Admin), (CAROL, Member)])
 }
 
 /// Carol was a member before Bob was an admin. Her own removal attacks her laptop's exclusion of Bob.

@@ -74,8 +74,9 @@ fn keep(db: &mut Db, request: &JoinRequest, unix_millis: u64) -> Result<bool, Er
     let (id, invite, bearer) =
         (request.claim.group, request.claim.invite, request.claim.bearer.device());
     db.drop_dead_requests(id, unix_millis)?;
-    if db.requests_in(id).any(|kept| kept.claim.bearer.device() == bearer) {
-        return Ok(true);
+    // A bearer has room for one. If that is of another invitation, this one would be lost when that ends.
+    if let Some(kept) = db.requests_in(id).find(|kept| kept.claim.bearer.device() == bearer) {
+        return Ok(kept.claim.invite == invite);
     }
     let uses_left =
         db.group(id)?.invites().get(&invite, unix_millis).map_or(0, |it| it.uses - it.used);
@@ -105,8 +106,10 @@ impl Courier {
         }
         self.sent.retain(|&link, _| peers.has_link(link));
         self.done.retain(|&link| peers.has_link(link));
-        for (link, peer) in
-            Vec::from_iter(peers.links().filter(|(link, _)| !self.done.contains(link)))
+        // A petition goes on a peer's newest link. If that is closed as a duplicate, the other's turn comes.
+        let newest = BTreeMap::from_iter(peers.links().map(|(link, peer)| (peer, link)));
+        for (peer, link) in
+            Vec::from_iter(newest.into_iter().filter(|it| !self.done.contains(&it.1)))
         {
             let before = self.sent.remove(&link).unwrap_or_default();
             let sent = self.sent.entry(link).or_default();

@@ -10,6 +10,7 @@ pub(crate) enum GroupCall {
     Exclude(Vec<IdentityId>, ExcludeOptions),
     RemoveDevices(Vec<IdentityId>),
     RestoreMessages(Vec<IdentityId>),
+    Rename(String),
     Upgrade,
     Leave,
     Rotate,
@@ -30,6 +31,7 @@ impl GroupCall {
                 _ = group.remove_devices(who.clone(), ExcludeOptions::new()).await?
             }
             Self::RestoreMessages(who) => group.restore_messages(who.clone()).await?,
+            Self::Rename(name) => group.rename(name).await?,
             Self::Upgrade => group.upgrade().await?,
             Self::Leave => group.leave().await?,
             Self::Rotate => group.rotate().await?,

@@ -6,7 +6,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kinlog::{Error, Event, EventKind, EventOptions, Events, IdentityId, MessageId, Node, Role};
+use kinlog::{
+    Error, Event, EventKind, EventOptions, Events, GroupId, IdentityId, MessageId, Node, Role,
+};
 
 use super::rare::{RareBranch, Reached};
 use super::{Broken, Outcome};
@@ -27,11 +29,16 @@ pub(super) struct Consumer {
     rolled_back: bool,
 }
 
-/// What an application would display, derived from the events alone.
+/// What an application would display of one group, derived from the events alone.
 #[derive(Default)]
 pub(super) struct AppState {
-    pub(super) members: BTreeSet<IdentityId>,
-    pub(super) admins: BTreeSet<IdentityId>,
+    /// The members, with their roles.
+    pub(super) roles: BTreeMap<IdentityId, Role>,
+    /// The devices, if the group is an account's.
+    pub(super) devices: BTreeSet<IdentityId>,
+    /// The name, if the group has been renamed.
+    pub(super) name: Option<String>,
+    pub(super) is_upgraded: bool,
     /// Each message that was reported, and whether it is visible.
     pub(super) messages: BTreeMap<MessageId, bool>,
 }
@@ -81,11 +88,15 @@ impl Consumer {
         Ok(Ok(()))
     }
 
-    /// Applies every event so far, and fails on one that makes no sense after those before it.
-    pub(super) fn app_state(&self, reached: &mut Reached) -> Result<AppState, Broken> {
+    /// Applies a group's events so far, and fails on one that makes no sense after those before it.
+    pub(super) fn app_state(
+        &self,
+        group: GroupId,
+        reached: &mut Reached,
+    ) -> Result<AppState, Broken> {
         let mut app_state = AppState::default();
         let mut confirmed = Vec::new();
-        for Event { kind, .. } in &self.seen {
+        for Event { kind, .. } in self.seen.iter().filter(|event| event.group == group) {
             let is_valid = match *kind {
                 EventKind::MemberAdded { who, role, .. } => !app_state.set_role(who, role),
                 EventKind::RoleChanged { who, role, .. } => app_state.set_role(who, role),
@@ -105,6 +116,16 @@ impl Consumer {
                     confirmed.push(what);
                     is_new
                 }
+                EventKind::DeviceAdded { who, .. } | EventKind::InvitationUsed { who, .. } => {
+                    app_state.roles.contains_key(&who)
+                }
+                EventKind::DeviceRemoved { who, .. } => !app_state.roles.contains_key(&who),
+                EventKind::DeviceLinked { who, .. } => app_state.devices.insert(who),
+                EventKind::DeviceUnlinked { who, .. } => app_state.devices.remove(&who),
+                EventKind::Upgraded { .. } => !std::mem::replace(&mut app_state.is_upgraded, true),
+                EventKind::Renamed { ref name, .. } => {
+                    app_state.name.replace(name.clone()).as_ref() != Some(name)
+                }
                 _ => true,
             };
             if !is_valid {
@@ -117,6 +138,9 @@ impl Consumer {
             reached.mark(RareBranch::Withdrawn, matches!(kind, EventKind::MessageWithdrawn { .. }));
             reached.mark(RareBranch::Restored, matches!(kind, EventKind::MessageRestored { .. }));
             reached.mark(RareBranch::ForkedLog, matches!(kind, EventKind::LogForked { .. }));
+            reached.mark(RareBranch::Renamed, matches!(kind, EventKind::Renamed { .. }));
+            reached
+                .mark(RareBranch::Overused, matches!(kind, EventKind::InvitationOverused { .. }));
             reached.mark(RareBranch::Confirmed, matches!(kind, EventKind::Confirmed(_)));
         }
         Ok(app_state)
@@ -147,11 +171,10 @@ impl Consumer {
 impl AppState {
     /// Sets a role, and returns whether the identity was a member before.
     fn set_role(&mut self, who: IdentityId, role: Role) -> bool {
-        let set = |of: &mut BTreeSet<IdentityId>, least| {
-            if role >= least { !of.insert(who) } else { of.remove(&who) }
-        };
-        set(&mut self.admins, Role::Admin);
-        set(&mut self.members, Role::Member)
+        match role {
+            Role::Former => self.roles.remove(&who).is_some(),
+            _ => self.roles.insert(who, role).is_some(),
+        }
     }
 }
 

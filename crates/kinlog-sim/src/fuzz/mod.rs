@@ -2,27 +2,38 @@
 //! step.
 //!
 //! A run has two phases. First a [`Story`] injects faults between calls. Then some machines are
-//! healed, the others stay down for good, and the healed members must settle in bounded time. For
-//! example, an admin may lose power in the middle of an exclusion and never return, and the
-//! remaining members must then finish the exclusion.
+//! healed, the others stay down for good, and the healed members must come to rest in bounded time.
+//! For example, an admin may lose power in the middle of an exclusion and never return, and
+//! the remaining members must then finish the exclusion.
 
+mod accounts;
+mod calls;
 mod checks;
 mod consumer;
 mod generate;
+mod invitations;
+mod leaks;
 mod oracle;
 mod rare;
+mod rest;
+mod retries;
 mod run;
 mod slow_links;
 pub(crate) mod story;
+mod verbs;
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use rare::Reached;
 use run::Run;
 pub use story::Story;
 
 use crate::world::on_virtual_clock;
+
+/// A step fails, rather than hang, once this much virtual time has passed.
+const LONGEST_STEP: Duration = Duration::from_secs(900);
 
 /// A run in which every promise held.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,18 +104,21 @@ impl Story {
         run.check().await?;
         for (number, &step) in (1..).zip(&self.steps) {
             let played = async {
-                run.play(step).await?;
+                run.oracle.step = Some(step);
+                let ended = tokio::time::timeout(LONGEST_STEP, run.play(step)).await;
+                ended.map_err(|_| Broken::new("hang", format!("`{step}` never returns")))??;
                 run.check().await
             };
             played.await.map_err(|broken| Broken { step: Some(number), ..broken })?;
         }
+        run.oracle.step = None;
         run.heal().await?;
         let mut hasher = blake3::Hasher::new();
         for machine in &run.world.machines {
             hasher.update(&machine.disk.written());
         }
         hasher.update(format!("{:?}", (run.world.net.total(), run.world.net.now())).as_bytes());
-        Ok(Played { reached: run.oracle.reached, digest: hasher.finalize().into() })
+        Ok(Played { reached: run.oracle.all_reached(), digest: hasher.finalize().into() })
     }
 }
 

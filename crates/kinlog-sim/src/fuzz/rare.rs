@@ -45,16 +45,52 @@ rare! {
     Discovered "link to a member that was found by its address record",
     ReplicaUnhealthy "replica found unhealthy",
     SettledTogether "two or more healed members settled together",
+    LinkedInChain "device linked by a linked device",
+    BroughtGroups "device added to a group that a new device brought",
+    TakenUnasked "group taken because a device of the account seated this one",
+    ThiefsGroupLeft "group of a removed device not taken",
+    AdditionFinished "adding a device finished by a watcher",
+    RemovalFinished "removing a device finished by a watcher",
+    RemovalBeforeMessage "removing a device finished in order to publish",
+    AdditionWithheld "device not added, because of its removal in another group",
+    PuppetRemoved "device removed because of who linked it",
+    CannotRemove "removed device that only an admin can exclude",
+    BindingRemoval "removal with the phrase",
+    VoidRemoval "void removal of a device",
+    AdminsRemoval "device removed by another person",
+    Recovered "recovery",
+    RecoveredBareId "recovery of someone who joined with a bare id",
+    LinkRepeated "interrupted link repeated",
+    RemovalRepeated "interrupted removal repeated",
+    RecoveryRepeated "interrupted recovery repeated",
+    JoinRepeated "interrupted join repeated",
+    LinkSpent "second use of a link refused",
+    AdmittedByOther "invitation redeemed by another member than its issuer",
+    HeldAndAdmitted "request held by a replica, and admitted",
+    Overused "overused invitation",
+    VoidAdmission "void admission",
+    RevokedToken "revoked token refused",
+    VoidUpgrade "void upgrade",
+    ConcurrentUpgrades "two standing upgrades",
+    UpgradedAgain "upgrade written again by a watcher",
+    ReaderRefused "reader refused a message",
+    AdminsMessageWithdrawn "admin's message withdrawn by a demotion",
+    MessagesRestored "message shown by restore-messages",
+    Renamed "renaming",
 }
 
 /// Which branches one run has reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Reached(u64);
+pub(super) struct Reached(u128);
 
 impl Reached {
     /// Notes that the run has reached a branch, if `reached` is true.
     pub(super) fn mark(&mut self, branch: RareBranch, reached: bool) {
-        self.0 |= u64::from(reached) << branch as u8;
+        self.0 |= u128::from(reached) << branch as u8;
+    }
+
+    pub(super) fn add(&mut self, other: Self) {
+        self.0 |= other.0;
     }
 
     pub(super) fn contains(self, branch: usize) -> bool {

@@ -2,26 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Cursor;
-use std::sync::Arc;
 use std::time::Duration;
 
 use kinlog::{
-    Builder, Error, ExcludeOptions, ExportOptions, Group, GroupId, HistoryPolicy, IdentityId, Role,
-    StorageErrorKind,
+    Address, Error, ExportOptions, Format, GroupId, GroupOptions, HistoryPolicy, Identity,
+    IdentityId, Newcomer, Node, Refusal, Role, StorageErrorKind,
 };
-use kinlog_core::Entry;
-use kinlog_core::entry::Kind;
-use kinlog_core::model::Model;
+use rand::RngExt;
 
+use super::accounts::Accounts;
 use super::consumer::Consumer;
-use super::oracle::Oracle;
+use super::invitations::Invitations;
+use super::leaks::Leaks;
+use super::oracle::{Actor, Oracle, first_name};
 use super::rare::RareBranch;
 use super::slow_links;
-use super::story::{MachineNo, Setup, Step, Verb, name};
+use super::story::{MachineNo, Setup, Step, name};
+use super::verbs::Verb;
 use super::{Broken, Outcome};
-use crate::call::GroupCall;
 use crate::disk::VirtualDisk;
-use crate::forge;
 use crate::world::{Faults, World};
 
 /// The watchers' timeouts. They are short, so that a run has to simulate few heartbeats.
@@ -33,89 +32,105 @@ const MONITOR_EVERY: Duration = Duration::from_secs(1);
 pub(super) struct Run {
     pub(super) world: World,
     pub(super) setup: Setup,
-    pub(super) group: GroupId,
     pub(super) oracle: Oracle,
     pub(super) consumers: Vec<Consumer>,
-    /// The fingerprint of each node's entries when it was last checked, unless it has restarted
-    /// since.
-    pub(super) checked: Vec<Option<[u8; 32]>>,
+    pub(super) accounts: Accounts,
+    pub(super) invitations: Invitations,
+    pub(super) leaks: Leaks,
+    /// For each node, the fingerprint of each group when it was last checked, unless the node has
+    /// restarted since.
+    pub(super) checked: Vec<BTreeMap<GroupId, [u8; 32]>>,
     /// The sets of entries from which a member has been shown to finish alone.
     pub(super) finished_alone: BTreeSet<[u8; 32]>,
-    /// How long each machine's log was when it last believed that it was a member.
-    pub(super) len_when_member: BTreeMap<MachineNo, usize>,
+    /// How long each machine's log was when it last believed that it was a member of each group.
+    pub(super) len_when_member: BTreeMap<(MachineNo, GroupId), usize>,
+    /// The call of each machine that a fault has interrupted.
+    pub(super) interrupted: BTreeMap<MachineNo, Step>,
     /// The machines that stay down when the others are healed.
     pub(super) gone: BTreeSet<MachineNo>,
-    /// Whether any link may speak version 1 of the sync protocol.
-    pub(super) has_old_release: bool,
+    /// The machines whose links may speak version 1 of the sync protocol.
+    pub(super) old_releases: BTreeSet<MachineNo>,
+    /// Whether any clock has been set, so that tokens may expire.
+    pub(super) has_skew: bool,
     backups: BTreeMap<MachineNo, Vec<u8>>,
     /// The machines that damage sealed keys, each with the recipient whose keys it damages.
-    garblers: BTreeMap<MachineNo, IdentityId>,
+    pub(super) garblers: BTreeMap<MachineNo, IdentityId>,
     /// The machines that have rewound, and whose bundles are therefore backdated.
-    rewound: BTreeSet<MachineNo>,
-    published: u32,
+    pub(super) rewound: BTreeSet<MachineNo>,
+    /// How many messages and names have been made up.
+    pub(super) texts: u32,
 }
 
 impl Run {
     pub(super) async fn new(setup: Setup) -> Result<Self, Error> {
-        let mut world = World::new(setup.seed);
-        let settings = |builder: Builder| {
-            builder
-                .watcher(true)
-                .watcher_timeouts(WATCHER_LOW, WATCHER_HIGH)
-                .monitor_every(MONITOR_EVERY)
-                .discovery(setup.discovery)
-                .low_power(setup.low_power)
-        };
-        world.add_friends(setup.peers, settings).await;
-        let peers: Vec<_> = (0..setup.peers).map(|peer| world.id(peer)).collect();
-        for _ in 0..setup.replicas {
-            world.add(|builder| settings(builder).replica_for(peers.clone())).await;
-        }
-        for machine in &world.machines {
-            machine.set_readd_size(setup.readd_size);
-        }
-        world.net.set_all(|faults| *faults = setup.healthy_route());
-
-        let policy = if setup.from_join { HistoryPolicy::FromJoin } else { HistoryPolicy::Shared };
-        let group = world
-            .node(0)
-            .create_group_with("fuzz", kinlog::GroupOptions::new().history(policy))
-            .await?;
-        group.add_admins(peers[..setup.admins].to_vec()).await?;
-        group.add(peers[..setup.members].to_vec()).await?;
-        if setup.replicas > 0 {
-            let pool = (setup.peers..setup.machines()).map(|replica| world.address(replica));
-            group.set_replicas(pool, setup.replicas.div_ceil(2) as u16).await?;
-        }
-        let (bundle, _) = group.export(Vec::new(), ExportOptions::new()).await?;
-        for member in 1..setup.members {
-            world.node(member).import(Cursor::new(bundle.clone())).await?;
-        }
-
-        let mut oracle = Oracle::default();
-        oracle.identities =
-            world.machines.iter().map(|machine| (machine.node.id(), *machine.seed())).collect();
-        oracle.logs.resize(setup.machines(), Default::default());
-        Ok(Self {
+        let world = setup.start_machines().await?;
+        let actors = world.machines.iter().map(|machine| Actor {
+            id: machine.node.id(),
+            seed: *machine.seed(),
+            forges: false,
+            has_recovered: false,
+        });
+        let mut run = Self {
+            oracle: Oracle::new(actors.collect()),
             world,
             setup,
-            group: group.id(),
-            oracle,
             consumers: (0..setup.machines()).map(|_| Consumer::default()).collect(),
-            checked: vec![None; setup.machines()],
+            accounts: Accounts::default(),
+            invitations: Invitations::default(),
+            leaks: Leaks::default(),
+            checked: vec![BTreeMap::new(); setup.machines()],
             finished_alone: BTreeSet::new(),
             len_when_member: BTreeMap::new(),
+            interrupted: BTreeMap::new(),
             gone: BTreeSet::new(),
-            has_old_release: false,
+            old_releases: BTreeSet::new(),
+            has_skew: false,
             backups: BTreeMap::new(),
             garblers: BTreeMap::new(),
             rewound: BTreeSet::new(),
-            published: 0,
-        })
+            texts: 0,
+        };
+        run.found_first_group().await?;
+        Ok(run)
+    }
+
+    async fn found_first_group(&mut self) -> Result<(), Error> {
+        let setup = self.setup;
+        let mut members = Vec::from_iter((0..setup.members).map(|it| self.world.id(it).into()));
+        for (who, member) in members.iter_mut().enumerate().take(setup.accounts) {
+            let (_, phrase) = self.own_phrase(who);
+            let account = self.world.node(who).create_account(&phrase).await?;
+            if setup.format == Format::V2 {
+                *member = Newcomer::Card(account.card().await?);
+            }
+        }
+        let policy = if setup.from_join { HistoryPolicy::FromJoin } else { HistoryPolicy::Shared };
+        let options = GroupOptions::new().history(policy).format(setup.format);
+        let group = self.world.node(0).create_group_with(&first_name(1), options).await?;
+        group.add_as(members[..setup.admins].to_vec(), Role::Admin).await?;
+        group.add_as(members, Role::Member).await?;
+        if setup.replicas > 0 {
+            let (pool, copies) = self.pool();
+            group.set_replicas(pool, copies).await?;
+        }
+        let (bundle, _) = group.export(Vec::new(), ExportOptions::new()).await?;
+        for member in 1..setup.members {
+            self.world.node(member).import(Cursor::new(bundle.clone())).await?;
+        }
+        Ok(())
+    }
+
+    /// All the replicas, and how many of them each member keeps a link to.
+    pub(super) fn pool(&self) -> (Vec<Address>, u16) {
+        let replicas = self.setup.peers..self.setup.machines();
+        (
+            replicas.map(|it| self.world.address(it)).collect(),
+            self.setup.replicas.div_ceil(2) as u16,
+        )
     }
 
     pub(super) async fn play(&mut self, step: Step) -> Outcome {
-        let Step { who, verb, other, number } = step;
+        let Step { who, verb, other, number, group } = step;
         let machine = &self.world.machines[who];
         let net = &self.world.net;
         let setup = self.setup;
@@ -128,8 +143,21 @@ impl Run {
                 self.garble_owed_keys().await?;
                 self.world.pass(Duration::from_millis(number.into())).await;
             }
-            Verb::Garble => _ = self.garblers.insert(who, self.world.id(other)),
-            Verb::Skew => machine.set_clock_skew((i64::from(number) - 365 * 24) * 3_600_000),
+            Verb::Garble => {
+                self.garblers.insert(who, self.world.id(other));
+                self.oracle.actors[who].forges = true;
+            }
+            Verb::Skew => {
+                self.has_skew = true;
+                machine.set_clock_skew((i64::from(number) - 365 * 24) * 3_600_000);
+            }
+            Verb::AloneWith => {
+                for third in 0..setup.machines() {
+                    let is_apart = third != who && third != other;
+                    net.set_both(who, third, |faults| faults.partitioned = is_apart);
+                    net.set_both(other, third, |faults| faults.partitioned = is_apart);
+                }
+            }
             Verb::BlockRoute => net.set(who, other, |faults| faults.partitioned = true),
             Verb::Isolate => all_routes(&|faults| faults.partitioned = true),
             Verb::Lossy => all_routes(&|faults| {
@@ -139,20 +167,28 @@ impl Run {
             Verb::Outage => slow_links::interrupt(&self.world, who, number).await,
             Verb::ExcludeInTime => return slow_links::exclude_in_time(self, step).await,
             Verb::OldRelease => {
-                self.has_old_release = true;
+                self.old_releases.insert(who);
                 all_routes(&|faults| faults.version_1 = true);
             }
             Verb::Reconnect => all_routes(&|faults| *faults = setup.healthy_route()),
             Verb::DieAt => machine.disk.die_at_operation(number as usize),
+            Verb::DieAfter => machine.disk.die_after(number as usize),
             Verb::FailSyncs => machine.disk.fail_syncs(),
             Verb::LimitRoom => machine.disk.leave_room(Some(number as usize)),
             Verb::UnlimitRoom => machine.disk.leave_room(None),
             Verb::Kill => machine.kill().await,
             Verb::NeverReturn => _ = self.gone.insert(who),
             Verb::Backup => _ = self.backups.insert(who, machine.disk.durable()),
-            Verb::Restart | Verb::PowerCut | Verb::Restore | Verb::Rewind => {
-                return self.restart(who, verb).await;
+            Verb::Restart | Verb::PowerCut | Verb::Restore => return self.restart(who, verb).await,
+            Verb::Rewind => {
+                let group = self.oracle.numbered(group);
+                let len = group.and_then(|group| self.len_when_member.get(&(who, group)));
+                let earlier = len.map(|&len| self.world.backup(who)[..len].to_vec());
+                self.rewound.extend(earlier.as_ref().map(|_| who));
+                return self.restart_from(who, earlier, false).await;
             }
+            Verb::Retry => return self.retry(who).await,
+            _ if verb.can_be_retried() => return self.attempt(step).await.map(drop),
             _ => {
                 let outcome = self.call(step).await;
                 return self.tolerate(who, outcome).map(drop);
@@ -172,7 +208,8 @@ impl Run {
         let reached = &mut self.oracle.reached;
         match outcome {
             Ok(value) => return Ok(Some(value)),
-            Err(Error::Refused(_) | Error::UnknownGroup(_)) => {}
+            Err(Error::Refused(Refusal::Reader)) => reached.mark(RareBranch::ReaderRefused, true),
+            Err(Error::Refused(_) | Error::UnknownGroup(_) | Error::UnknownInvitation) => {}
             Err(Error::Storage(_) | Error::Closed) if dead => {}
             Err(Error::Storage(error)) if error.kind() == StorageErrorKind::Full => {
                 reached.mark(RareBranch::FullDisk, true)
@@ -189,19 +226,25 @@ impl Run {
 
     /// Kills a machine, starts it in the way that `how` says, and checks that nothing durable is lost.
     pub(super) async fn restart(&mut self, who: MachineNo, how: Verb) -> Outcome {
-        let earlier = match how {
-            Verb::Restore => self.backups.get(&who).cloned(),
-            Verb::Rewind => {
-                self.len_when_member.get(&who).map(|&len| self.world.backup(who)[..len].to_vec())
-            }
-            _ => None,
-        };
+        let earlier = self.backups.get(&who).filter(|_| how == Verb::Restore).cloned();
+        self.restart_from(who, earlier, how == Verb::PowerCut).await
+    }
+
+    async fn restart_from(
+        &mut self,
+        who: MachineNo,
+        earlier: Option<Vec<u8>>,
+        is_power_cut: bool,
+    ) -> Outcome {
         self.count_repairs(who).await;
         self.world.kill(who).await;
         self.read_disks();
         let disk = self.world.machines[who].disk.clone();
         let rolled_back = earlier.is_some();
-        let cut = (how == Verb::PowerCut).then(|| disk.after_power_cut(&mut self.world.rng));
+        if rolled_back || is_power_cut {
+            self.leaks.check(who, || disk.written())?;
+        }
+        let cut = is_power_cut.then(|| disk.after_power_cut(&mut self.world.rng));
         let torn = cut.as_ref().is_some_and(|log| {
             log.len() > disk.durable_len() && !disk.unsynced_ends().contains(&log.len())
         });
@@ -216,17 +259,14 @@ impl Run {
         let disk = &self.world.machines[who].disk;
         if rolled_back {
             self.oracle.roll_back(who);
-            self.len_when_member.remove(&who);
-            self.rewound.extend((how == Verb::Rewind).then_some(who));
-        } else if self.oracle.logs[who]
-            .entries
-            .iter()
-            .any(|entry| disk.is_durable(entry.id()) != Some(true))
-        {
+            self.len_when_member.retain(|&(machine, _), _| machine != who);
+            self.accounts.roll_back(who);
+            self.invitations.roll_back(who);
+        } else if self.oracle.logs[who].ids.iter().any(|&id| disk.is_durable(id) != Some(true)) {
             return Err(lost("lost an entry that was durable".into()));
         }
         self.consumers[who].node_restarted(rolled_back);
-        self.checked[who] = None;
+        self.checked[who].clear();
         Ok(())
     }
 
@@ -248,145 +288,35 @@ impl Run {
             self.oracle.reached.mark(RareBranch::Discovered, is_unasked);
         }
     }
-
-    pub(super) async fn call(
-        &mut self,
-        Step { who, verb, other, number }: Step,
-    ) -> Result<(), Error> {
-        let node = self.world.node(who).clone();
-        let target = self.world.id(other);
-        let exclude = |keep_messages, defer| {
-            GroupCall::Exclude(
-                vec![target],
-                ExcludeOptions::new().keep_messages(keep_messages).defer(defer),
-            )
-        };
-        let call = match verb {
-            Verb::Dial | Verb::HangUp if who == other => return Ok(()),
-            Verb::Dial => return node.connect(self.world.address(other)).await.map(drop),
-            Verb::HangUp => return node.disconnect(target).await.map(drop),
-            Verb::Roam => return node.network_changed().await,
-            Verb::SendBundle => {
-                return self.send_bundle(&node.group(self.group).await?, who, other).await;
-            }
-            Verb::Add => GroupCall::Add(vec![target.into()], Role::Member),
-            Verb::AddAdmin => GroupCall::Add(vec![target.into()], Role::Admin),
-            Verb::Promote => GroupCall::Promote(vec![target], Role::Admin),
-            Verb::Demote => GroupCall::Demote(vec![target], Role::Member),
-            Verb::Exclude => exclude(false, false),
-            Verb::ExcludeKeeping => exclude(true, false),
-            Verb::ExcludeDeferred => exclude(false, true),
-            Verb::Leave => GroupCall::Leave,
-            Verb::Rotate => GroupCall::Rotate,
-            Verb::Repair => GroupCall::Repair,
-            Verb::Publish | Verb::PublishLarge => {
-                self.published += 1;
-                let padding = ".".repeat(1000 * number.min(1000) as usize);
-                GroupCall::Publish(format!("{}{padding}", self.published))
-            }
-            _ => unreachable!("{verb:?} is a fault, and not a call"),
-        };
-        let group = node.group(self.group).await?;
-        let disk = self.world.machines[who].disk.clone();
-        let written_before = disk.entries_written();
-        let durable_before = disk.durable_entries(0).len();
-
-        let outcome = match self.garble(who, &group, call).await {
-            Ok(rest) => rest.make(&group).await,
-            Err(error) => Err(error),
-        };
-        let died_midway = disk.is_dead() && disk.entries_written() > written_before;
-        self.oracle.reached.mark(RareBranch::DiedInCall, died_midway);
-
-        if outcome?.is_some_and(|message| disk.is_durable(message.entry()) != Some(true)) {
-            let what = format!("{} returned a message's id before it was durable", name(who));
-            self.world.net.report_breach(what);
-        }
-        let unsynced = disk.has_unsynced_entries() && !disk.has_failed();
-        let durable = disk.durable_entries(0);
-        if unsynced || !took_effect(verb, node.id(), target, &durable, durable_before) {
-            let what =
-                format!("{} returned from a call before its entries were durable", name(who));
-            self.world.net.report_breach(what);
-        }
-        Ok(())
-    }
-
-    /// If the machine damages keys, forges that part of a call. Returns the rest of the call.
-    async fn garble(
-        &mut self,
-        who: MachineNo,
-        group: &Group,
-        call: GroupCall,
-    ) -> Result<GroupCall, Error> {
-        let Some(&victim) = self.garblers.get(&who) else { return Ok(call) };
-        forge::garble_keys(&mut self.world.machines[who], group, call, victim).await
-    }
-
-    /// A node's watcher seals keys correctly. So before time passes, each machine that damages keys
-    /// makes any repair that it owes its victim, ahead of its watcher.
-    async fn garble_owed_keys(&mut self) -> Outcome {
-        for who in Vec::from_iter(self.garblers.keys().copied()) {
-            let outcome = match self.world.node(who).group(self.group).await {
-                Ok(group) => self.garble(who, &group, GroupCall::Repair).await,
-                Err(error) => Err(error),
-            };
-            self.tolerate(who, outcome)?;
-        }
-        Ok(())
-    }
-
-    async fn send_bundle(
-        &mut self,
-        group: &Group,
-        from: MachineNo,
-        to: MachineNo,
-    ) -> Result<(), Error> {
-        let (bundle, _) = group.export(Vec::new(), ExportOptions::new()).await?;
-        let imported = self.world.node(to).import(Cursor::new(bundle)).await;
-        match self.tolerate(to, imported) {
-            Ok(imported) => {
-                let taken = imported.is_some_and(|imported| imported.taken > 0);
-                self.oracle
-                    .reached
-                    .mark(RareBranch::Backdated, taken && self.rewound.contains(&from));
-            }
-            Err(broken) => self.world.net.report_breach(broken.to_string()),
-        }
-        Ok(())
-    }
-}
-
-/// Whether the durable entries show a call's effect at some moment after the first `before` of
-/// them. A later entry from a peer may already have undone it.
-fn took_effect(
-    verb: Verb,
-    caller: IdentityId,
-    target: IdentityId,
-    durable: &[Arc<Entry>],
-    before: usize,
-) -> bool {
-    let ever = |who, holds: fn(Option<Role>) -> bool| {
-        (before..=durable.len())
-            .any(|end| holds(Model::of(durable[..end].iter().map(|entry| &**entry)).role(who)))
-    };
-    match verb {
-        Verb::Add | Verb::AddAdmin => ever(target, |role| role >= Some(Role::Member)),
-        Verb::Promote => ever(target, |role| role == Some(Role::Admin)),
-        Verb::Demote => ever(target, |role| role == Some(Role::Member)),
-        Verb::Exclude | Verb::ExcludeKeeping | Verb::ExcludeDeferred => {
-            ever(target, |role| role == Some(Role::Former))
-        }
-        Verb::Leave => ever(caller, |role| role == Some(Role::Former)),
-        Verb::Rotate => durable[before..]
-            .iter()
-            .map(|entry| entry.header())
-            .any(|header| header.kind == Kind::EPOCH_INIT && header.author == caller),
-        _ => true,
-    }
 }
 
 impl Setup {
+    async fn start_machines(&self) -> Result<World, Error> {
+        let mut world = World::new(self.seed);
+        let settings = Node::builder("")
+            .watcher(true)
+            .watcher_timeouts(WATCHER_LOW, WATCHER_HIGH)
+            .monitor_every(MONITOR_EVERY)
+            .discovery(self.discovery)
+            .low_power(self.low_power);
+        let seeds: Vec<[u8; 32]> = (0..self.peers).map(|_| world.rng.random()).collect();
+        let peers = Vec::from_iter(seeds.iter().map(|&seed| Identity::from_seed(seed).id()));
+        for (who, seed) in seeds.into_iter().enumerate() {
+            let trusted = peers.iter().copied().filter(|_| !self.is_wary(who));
+            world
+                .start_on(VirtualDisk::default(), seed, settings.clone().accept_from(trusted))
+                .await?;
+        }
+        for _ in 0..self.replicas {
+            world.add(|_| settings.clone().replica_for(peers.clone())).await;
+        }
+        for machine in &world.machines {
+            machine.set_readd_size(self.readd_size);
+        }
+        world.net.set_all(|faults| *faults = self.healthy_route());
+        Ok(world)
+    }
+
     pub(super) fn healthy_route(&self) -> Faults {
         let delay = Duration::from_millis(self.delay_ms);
         Faults { delay, jitter: delay / 2, ..Faults::default() }

@@ -5,12 +5,13 @@
 
 use std::time::Duration;
 
-use kinlog::{EntryId, PeerState};
+use kinlog::{EntryId, GroupId, PeerState};
 use kinlog_core::entry::Kind;
 
 use super::rare::RareBranch;
 use super::run::Run;
-use super::story::{MachineNo, Step, Verb, name};
+use super::story::{MachineNo, Step, name};
+use super::verbs::Verb;
 use super::{Broken, Outcome};
 use crate::world::World;
 
@@ -44,10 +45,11 @@ pub(super) async fn interrupt(world: &World, who: MachineNo, millis: u32) {
 
 pub(super) async fn exclude_in_time(run: &mut Run, step: Step) -> Outcome {
     let admin = step.who;
+    let Some(group) = run.oracle.numbered(step.group) else { return Ok(()) };
     run.world.pass(WARM_UP).await;
     let mut waiting = Vec::new();
     for member in (0..run.setup.machines()).filter(|&it| it != admin && it != step.other) {
-        if !run.has_old_release && is_sound(run, admin, member).await {
+        if run.old_releases.is_empty() && is_sound(run, group, admin, member).await {
             waiting.push(member);
         }
     }
@@ -74,7 +76,7 @@ pub(super) async fn exclude_in_time(run: &mut Run, step: Step) -> Outcome {
         } else if run.world.net.now() < deadline {
             run.world.pass(POLL_EVERY).await;
             continue;
-        } else if is_sound(run, admin, member).await {
+        } else if is_sound(run, group, admin, member).await {
             let (admin, member) = (name(admin), name(member));
             let what =
                 format!("{admin}'s exclusion has not reached {member} in {EXCLUSION_WITHIN:?}");
@@ -90,13 +92,13 @@ fn holds(run: &Run, who: MachineNo, entry: EntryId) -> bool {
 }
 
 /// Whether two machines are linked, serve each other, and have no fault but a low rate.
-async fn is_sound(run: &Run, a: MachineNo, b: MachineNo) -> bool {
+async fn is_sound(run: &Run, group: GroupId, a: MachineNo, b: MachineNo) -> bool {
     for (from, to) in [(a, b), (b, a)] {
         let (route, disk) = (run.world.net.faults(from, to), &run.world.machines[from].disk);
         if route.partitioned || route.lose > 0.0 || disk.has_failed() || disk.has_faults_ahead() {
             return false;
         }
-        let peer = run.world.peer(from, run.group, to).await;
+        let peer = run.world.peer(from, group, to).await;
         if peer.is_none_or(|peer| peer.state != PeerState::Connected) {
             return false;
         }

@@ -4,11 +4,21 @@
 use std::fmt;
 use std::str::FromStr;
 
+use kinlog::Format;
+
+use super::verbs::{Argument, Verb};
+
 /// The first word of a story, which distinguishes it from a scenario.
 pub(crate) const HEADING: &str = "story";
 
 /// A machine's number. In text it is a letter.
 pub(super) type MachineNo = usize;
+
+/// A group's number, counted from 1. A step that names none is about the first.
+pub(super) type GroupNo = usize;
+
+/// The most groups in a story, without those of accounts.
+pub(super) const MAX_GROUPS: usize = 4;
 
 /// The most machines in a story: 20 peers and 3 replicas.
 pub(super) const MAX_MACHINES: usize = 23;
@@ -23,7 +33,7 @@ pub struct Story {
     pub(super) steps: Vec<Step>,
 }
 
-/// What is set up before the first step. Machine `a` founds the group. The first `admins` machines
+/// What is set up before the first step. Machine `a` founds group 1. The first `admins` machines
 /// are its admins, and the first `members` are its members. The `replicas` come after the `peers`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Setup {
@@ -38,6 +48,14 @@ pub(super) struct Setup {
     /// Whether members share their addresses, and dial each other unasked.
     pub(super) discovery: bool,
     pub(super) low_power: bool,
+    /// The format of group 1.
+    pub(super) format: Format,
+    /// How many of the first members have an account before group 1 is founded.
+    pub(super) accounts: usize,
+    /// How many of the last peers accept groups from nobody. The others accept them from every peer.
+    pub(super) wary: usize,
+    /// For how long nothing may be written at the end.
+    pub(super) rest_s: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,96 +66,7 @@ pub(super) struct Step {
     pub(super) other: MachineNo,
     /// The number, if the verb takes one.
     pub(super) number: u32,
-}
-
-/// What follows a verb in a step.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Argument {
-    Nothing,
-    Machine,
-    Number,
-}
-
-macro_rules! verbs {
-    ($($(#[$doc:meta])* $verb:ident $word:literal $argument:ident,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(super) enum Verb {
-            $($(#[$doc])* $verb,)*
-        }
-
-        const VERBS: &[(Verb, &str, Argument)] = &[$((Verb::$verb, $word, Argument::$argument),)*];
-    };
-}
-
-verbs! {
-    Add "add" Machine,
-    AddAdmin "add-admin" Machine,
-    Promote "promote" Machine,
-    Demote "demote" Machine,
-    Exclude "exclude" Machine,
-    ExcludeKeeping "exclude-keeping-messages" Machine,
-    /// Writes the `exclude-member` entry, and leaves the new epoch to a later repair.
-    ExcludeDeferred "exclude-deferred" Machine,
-    /// Lets a backlog get under way, and then excludes. Each member that it has a sound link to must
-    /// hold the exclusion within 5 s.
-    ExcludeInTime "exclude-behind-a-backlog" Machine,
-    Leave "leave" Nothing,
-    Rotate "rotate" Nothing,
-    Repair "repair" Nothing,
-    Publish "publish" Nothing,
-    /// Publishes one message of this many kB.
-    PublishLarge "publish-kb" Number,
-    /// From now on, the keys that it seals for the other machine, in its calls and in the repairs
-    /// that it owes before a `waits`, are damaged.
-    Garble "garbles" Machine,
-    /// Lets this many milliseconds pass.
-    Wait "waits" Number,
-    /// Dials the other machine, and dials again whenever the link is lost.
-    Dial "dials" Machine,
-    HangUp "hangs-up-on" Machine,
-    /// Gives the other a bundle of all that it holds.
-    SendBundle "hands-all-to" Machine,
-    /// Nothing that it sends reaches the other.
-    BlockRoute "is-not-heard-by" Machine,
-    Isolate "is-cut-off" Nothing,
-    /// Frames to and from it are lost, repeated and cut short, each at this rate per thousand.
-    Lossy "has-lossy-links" Number,
-    /// Its routes carry 256 kbit/s, behind a queue of 1 MB.
-    Slow "has-slow-links" Nothing,
-    /// For this many milliseconds its routes hold every frame back, and no dial is answered.
-    Outage "has-an-outage" Number,
-    /// Its new links speak version 1 of the sync protocol.
-    OldRelease "speaks-version-1" Nothing,
-    /// Calls `network_changed`.
-    Roam "changes-network" Nothing,
-    /// All its routes work again.
-    Reconnect "is-reconnected" Nothing,
-    /// Its clock is set to this many hours after a year ago, so it may be behind or ahead.
-    Skew "has-its-clock-set" Number,
-    /// Completes this many more writes and syncs, and dies during the next.
-    DieAt "dies-at-operation" Number,
-    FailSyncs "has-syncs-fail" Nothing,
-    /// Its disk has room for only this many more bytes.
-    LimitRoom "has-room-for" Number,
-    UnlimitRoom "has-room-again" Nothing,
-    Kill "is-killed" Nothing,
-    /// Is killed if it runs, and starts from all that it wrote.
-    Restart "restarts" Nothing,
-    /// Is killed if it runs, and starts from what a power cut leaves on its disk.
-    PowerCut "restarts-after-power-cut" Nothing,
-    Backup "backs-up" Nothing,
-    Restore "restores" Nothing,
-    /// Restarts from its log as it was when it last believed that it was a member. What it then
-    /// writes is backdated to before its exclusion.
-    Rewind "rewinds" Nothing,
-    /// Stays down when the others are healed.
-    NeverReturn "never-returns" Nothing,
-}
-
-impl Verb {
-    pub(super) fn argument_kind(self) -> Argument {
-        VERBS[self as usize].2
-    }
+    pub(super) group: GroupNo,
 }
 
 pub(super) fn name(who: MachineNo) -> char {
@@ -147,6 +76,10 @@ pub(super) fn name(who: MachineNo) -> char {
 impl Setup {
     pub(super) fn machines(&self) -> usize {
         self.peers + self.replicas
+    }
+
+    pub(super) fn is_wary(&self, who: MachineNo) -> bool {
+        (self.peers - self.wary..self.peers).contains(&who)
     }
 }
 
@@ -160,19 +93,23 @@ impl fmt::Display for Story {
             "{HEADING} seed={seed} peers={peers} members={members} admins={admins} replicas={replicas}"
         )?;
         write!(f, " readd-size={readd_size} from-join={from_join} delay-ms={delay_ms}")?;
-        writeln!(f, " discovery={discovery} low-power={low_power}")?;
+        write!(f, " discovery={discovery} low-power={low_power}")?;
+        let Setup { accounts, wary, rest_s, .. } = self.setup;
+        let format = if self.setup.format == Format::V1 { 1 } else { 2 };
+        writeln!(f, " format={format} accounts={accounts} wary={wary} rest-s={rest_s}")?;
         self.steps.iter().try_for_each(|step| writeln!(f, "{step}"))
     }
 }
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", name(self.who), VERBS[self.verb as usize].1)?;
+        write!(f, "{} {}", name(self.who), self.verb.word())?;
         match self.verb.argument_kind() {
-            Argument::Nothing => Ok(()),
-            Argument::Machine => write!(f, " {}", name(self.other)),
-            Argument::Number => write!(f, " {}", self.number),
+            Argument::Nothing => {}
+            Argument::Machine => write!(f, " {}", name(self.other))?,
+            Argument::Number => write!(f, " {}", self.number)?,
         }
+        if self.group == 1 { Ok(()) } else { write!(f, " in {}", self.group) }
     }
 }
 
@@ -207,10 +144,10 @@ impl Setup {
                 .filter(|value| *value >= least && *value <= most)
                 .ok_or_else(|| format!("expected {key}=N, from {least} to {most}"))
         }
-        // A story may leave these out, and they are then off.
-        let switch = |key: &str| match words.iter().any(|word| word.starts_with(key)) {
-            true => field(words, key, 0, 1).map(|value| value == 1),
-            false => Ok(false),
+        // A story may leave these out, and each then has its least value.
+        let optional = |key: &str, least: usize, most| {
+            let is_given = words.iter().any(|word| word.starts_with(key));
+            if is_given { field(words, key, least, most) } else { Ok(least) }
         };
         let peers = field(words, "peers", 1, 20)?;
         let members = field(words, "members", 1, peers)?;
@@ -223,8 +160,12 @@ impl Setup {
             readd_size: field(words, "readd-size", 1, 256)?,
             from_join: field(words, "from-join", 0, 1)? == 1,
             delay_ms: field(words, "delay-ms", 0, 500)?,
-            discovery: switch("discovery")?,
-            low_power: switch("low-power")?,
+            discovery: optional("discovery", 0, 1)? == 1,
+            low_power: optional("low-power", 0, 1)? == 1,
+            format: if optional("format", 1, 2)? == 1 { Format::V1 } else { Format::V2 },
+            accounts: optional("accounts", 0, members)?,
+            wary: optional("wary", 0, peers - members)?,
+            rest_s: optional("rest-s", 2, 3600)? as u64,
         })
     }
 }
@@ -233,9 +174,15 @@ impl Step {
     fn parse(words: &[&str], machines: usize) -> Option<Self> {
         let machine = |word: &str| (0..machines).find(|&who| word.chars().eq([name(who)]));
         let [who, word, rest @ ..] = words else { return None };
-        let &(verb, _, argument_kind) = VERBS.iter().find(|(_, known, _)| known == word)?;
-        let step = Self { who: machine(who)?, verb, other: 0, number: 0 };
-        match (argument_kind, rest) {
+        let verb = Verb::of_word(word)?;
+        let (rest, group) = match rest {
+            [rest @ .., "in", group] if verb.is_about_a_group() => {
+                (rest, group.parse().ok().filter(|group| (1..=MAX_GROUPS).contains(group))?)
+            }
+            _ => (rest, 1),
+        };
+        let step = Self { who: machine(who)?, verb, other: 0, number: 0, group };
+        match (verb.argument_kind(), rest) {
             (Argument::Nothing, []) => Some(step),
             (Argument::Machine, [other]) => Some(Self { other: machine(other)?, ..step }),
             (Argument::Number, [number]) => {

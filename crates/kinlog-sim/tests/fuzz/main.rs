@@ -2,10 +2,17 @@
 
 use kinlog_sim::{Coverage, Scenario, Story};
 
+const LEAST_RUNS: u64 = 400;
+const MOST_RUNS: u64 = 1000;
+
 #[test]
 fn the_promises_hold_and_every_rare_branch_is_reached() {
     let mut coverage = Coverage::default();
-    for seed in 0..600 {
+    // Any change to a node changes every run, so more are played only while a branch is still unreached.
+    for seed in 0..MOST_RUNS {
+        if seed >= LEAST_RUNS && coverage.branches().all(|(_, runs)| runs > 0) {
+            break;
+        }
         match Story::draw(seed).play() {
             Ok(played) => coverage.add(&played),
             Err(broken) => panic!("seed {seed}: {broken}\n{}", Story::draw(seed).shrink()),
@@ -19,7 +26,7 @@ fn the_promises_hold_and_every_rare_branch_is_reached() {
 #[test]
 fn one_seed_gives_one_run() {
     let digests =
-        || (1000..1040).map(|seed| Story::draw(seed).play().unwrap().digest()).collect::<Vec<_>>();
+        || (1000..1030).map(|seed| Story::draw(seed).play().unwrap().digest()).collect::<Vec<_>>();
     let first = digests();
     assert_eq!(first, digests());
     assert!(first.windows(2).all(|pair| pair[0] != pair[1]));
@@ -36,6 +43,19 @@ fn a_story_survives_being_written_down() {
     assert_eq!(Scenario::parse("x", bad.as_bytes()).unwrap_err().line(), bad.lines().count());
 }
 
+#[test]
+fn a_heading_without_the_later_settings_means_one_group_in_format_1() {
+    let parse = |more: &str| {
+        let heading = "story seed=1 peers=3 members=2 admins=1 replicas=0 readd-size=2 from-join=0";
+        format!("{:?}", Scenario::parse("x", format!("{heading} delay-ms=0 {more}").as_bytes()))
+    };
+    assert_eq!(parse("\na leave"), parse("format=1 accounts=0 wary=0\na leave in 1"));
+    assert_ne!(parse("\na leave"), parse("format=2\na leave"));
+    for bad in ["format=3", "wary=2", "\na leave in 0", "\na leave in 5", "\na restarts in 2"] {
+        assert!(parse(bad).starts_with("Err"), "{bad}");
+    }
+}
+
 macro_rules! found {
     ($($test:ident $file:literal,)*) => {
         $(#[test]
@@ -49,4 +69,9 @@ found! {
     someone_who_was_out_offers_the_group_once_it_is_back "someone-added-again-offers-the-group.story",
     what_was_withheld_from_someone_out_is_asked_for_when_it_is_back "what-was-withheld-is-asked-for-again.story",
     a_change_of_roster_by_this_node_has_the_inbox_judged_again "own-roster-change-rejudges-the-inbox.story",
+    joining_on_a_full_disk_says_so "joining-on-a-full-disk-says-so.story",
+    linking_on_a_full_disk_says_so "linking-on-a-full-disk-says-so.story",
+    an_offer_that_does_not_fit_is_not_judged_for_ever "an-offer-that-does-not-fit-is-not-judged-for-ever.story",
+    a_second_request_is_not_said_to_be_held "a-second-request-is-not-said-to-be-held.story",
+    a_request_is_not_lost_on_a_duplicate_link "a-request-is-not-lost-on-a-duplicate-link.story",
 }

@@ -1,0 +1,57 @@
+//! Looks on the disks for the secrets that must never be stored: phrases, recovery keys and tokens.
+
+use std::sync::OnceLock;
+
+use kinlog::{IdentityId, Phrase, seams};
+use kinlog_core::cbor;
+use kinlog_core::crypto::Identity;
+use kinlog_core::invitation::TokenSecret;
+
+use super::story::{MAX_MACHINES, MachineNo, name};
+use super::{Broken, Outcome};
+
+/// The forms in which each secret could have been written, with what it is.
+#[derive(Default)]
+pub(super) struct Leaks(Vec<(&'static str, Vec<u8>)>);
+
+impl Leaks {
+    /// Returns the id of the account that a machine makes, and its phrase.
+    pub(super) fn watch_phrase(&mut self, who: MachineNo) -> (IdentityId, Phrase) {
+        // Deriving a key from a phrase is slow on purpose, so all runs share these.
+        static KEYS: [OnceLock<Identity>; MAX_MACHINES] = [const { OnceLock::new() }; MAX_MACHINES];
+        let hash = blake3::hash(&[who as u8]);
+        let entropy = *hash.as_bytes().first_chunk().expect("a hash has 32 bytes");
+        let phrase = Phrase::from_entropy(entropy);
+        let key = KEYS[who].get_or_init(|| seams::recovery_key(&phrase));
+        let words = Vec::from_iter(phrase.expose_words().take(3)).join(" ");
+        self.0.push(("a phrase's entropy", entropy.to_vec()));
+        self.0.push(("a phrase's words", words.into_bytes()));
+        self.0.push(("a recovery key", key.expose_seed().to_vec()));
+        (key.id(), phrase)
+    }
+
+    pub(super) fn watch_token(&mut self, text: String, secret: &TokenSecret) {
+        let encoded = cbor::encode(secret);
+        self.0.push(("a token", text.into_bytes()));
+        self.0.push(("a token's secret", encoded[encoded.len() - 32..].to_vec()));
+        self.0.push(("a token's key", secret.signing_key().expose_seed().to_vec()));
+    }
+
+    /// Checks all that a machine has written, synced or not.
+    pub(super) fn check(&self, who: MachineNo, image: impl FnOnce() -> Vec<u8>) -> Outcome {
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        // Most places can be passed over by their first two bytes.
+        let mut starts = vec![false; 1 << 16];
+        let start = |bytes: &[u8], at: usize| (bytes[at] as usize) << 8 | bytes[at + 1] as usize;
+        self.0.iter().for_each(|(_, secret)| starts[start(secret, 0)] = true);
+        let image = image();
+        for at in (0..image.len().saturating_sub(1)).filter(|&at| starts[start(&image, at)]) {
+            if let Some((what, _)) = self.0.iter().find(|(_, it)| image[at..].starts_with(it)) {
+                return Err(Broken::new("leak", format!("{} has stored {what}", name(who))));
+            }
+        }
+        Ok(())
+    }
+}

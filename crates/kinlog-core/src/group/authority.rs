@@ -103,6 +103,7 @@ impl<'a> Signed<'a> {
             Body::RevokeInvite(invite) => invitation(invite).is_some(),
             Body::Admit(request) => invitation(&request.claim.invite).is_some_and(|(at, it)| {
                 it.terms.key == request.claim.key
+                    && !it.has_admitted(history, &request.claim, parents)
                     && !roster.invitations.is_used_up_by(history, at, parents)
             }),
             Body::RemoveDevice(removal) => !removal.devices.iter().any(|(person, device)| {

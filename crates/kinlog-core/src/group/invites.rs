@@ -73,7 +73,8 @@ impl Invites<'_> {
         if self.0.is_member(&claim.bearer.device()) {
             return Ok(false);
         }
-        let was_used = invitation.requests.contains(&claim.hash()).then_some(TokenRefusal::Spent);
+        let was_used =
+            invitation.requests.contains_key(&claim.hash()).then_some(TokenRefusal::Spent);
         let refusal = self.bars_bearer(at, claim).or(self.ended(at, invitation, now)).or(was_used);
         refusal.map_or(Ok(true), Err)
     }

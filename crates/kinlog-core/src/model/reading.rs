@@ -202,7 +202,8 @@ impl<'a> Model<'a> {
             Body::RevokeInvite(invite) => terms(*invite).is_some(),
             Body::Admit(request) => terms(request.claim.invite).is_some_and(|terms| {
                 let admitted = self.admitted(request.claim.invite, |id| past.contains(&id));
-                terms.key == request.claim.key && admitted.len() < terms.uses as usize
+                let is_replay = past.iter().any(|&id| self.claim(id) == Some(&request.claim));
+                terms.key == request.claim.key && !is_replay && admitted.len() < terms.uses as usize
             }),
             _ => true,
         }

@@ -6,7 +6,7 @@
 //! closes the invitation, and attacks every `admit` of it that the excluder had not seen. An invitation
 //! with one use that nobody has used yet stays open, because no member can have its token.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::entry::Invite;
 use crate::history::{History, PositionSet};
@@ -32,8 +32,8 @@ pub(crate) struct Invitation {
     admit_set: PositionSet,
     /// The people of those.
     pub(crate) people: HashSet<DeviceIndex>,
-    /// The hashes of their requests.
-    pub(crate) requests: HashSet<[u8; 32]>,
+    /// Its `admit`s, by the hashes of their requests.
+    pub(crate) requests: HashMap<[u8; 32], PositionSet>,
 }
 
 pub(crate) struct Admit {
@@ -41,6 +41,17 @@ pub(crate) struct Admit {
     pub(crate) person: DeviceIndex,
     /// Every key from the person's id to the device.
     pub(crate) chain: Vec<IdentityId>,
+}
+
+impl Invitation {
+    /// Whether a request has an `admit` among or before some entries. A request is public, so anyone could
+    /// otherwise replay it to undo its signer's leaving, or a demotion to reader.
+    pub(crate) fn has_admitted(&self, history: &History, claim: &Claim, by: &[Position]) -> bool {
+        self.requests.get(&claim.hash()).is_some_and(|admits| {
+            by.iter()
+                .any(|&at| admits.contains(at) || history.any_before(admits, at, &mut |_| true))
+        })
+    }
 }
 
 impl Invitations {
@@ -110,7 +121,7 @@ impl Invitations {
         invitation.admits.push(at);
         invitation.admit_set.insert(at);
         invitation.people.insert(admit.person);
-        invitation.requests.insert(claim.hash());
+        invitation.requests.entry(claim.hash()).or_default().insert(at);
         self.admits.insert(at, admit);
         [closing, invitation.revokers.clone()].concat()
     }

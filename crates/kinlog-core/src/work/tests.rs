@@ -71,8 +71,8 @@ fn void_leavings_add_nothing_to_the_cost_of_a_message() {
 
 #[test]
 fn floods_of_devices_and_admits_cost_in_proportion_to_their_size() {
-    use PeopleFlood::{Admits, Devices, Removals, SameCard, SameRequest, Turnover};
-    let shapes = [Devices, SameCard, Removals, Turnover, Admits, SameRequest];
+    use PeopleFlood::{Admits, Devices, Removals, SameBearer, SameCard, Turnover};
+    let shapes = [Devices, SameCard, Removals, Turnover, Admits, SameBearer];
     let floods = shapes.map(|shape| [Order::InARow, Order::Concurrent].map(shape));
     for policy in [HistoryPolicy::Shared, HistoryPolicy::FromJoin] {
         check_growth(floods.as_flattened(), SMALL / 2, MOST_GROWTH, |flood, n| {
@@ -163,7 +163,7 @@ impl Node {
         n: usize,
     ) -> (Self, Vec<Entry>) {
         let mut alice = Self::with_bob_and_carol(policy, Format::V2);
-        let in_a_row = [PeopleFlood::Admits, PeopleFlood::SameRequest].map(|it| it(Order::InARow));
+        let in_a_row = [PeopleFlood::Admits, PeopleFlood::SameBearer].map(|it| it(Order::InARow));
         let uses = if in_a_row.contains(&flood) { n as u32 } else { 1 };
         let secret = TokenSecret::random(&mut alice.rng);
         let key = secret.signing_key().id();

@@ -383,3 +383,16 @@ fn only_an_entrys_own_past_makes_it_inert() {
     alice.pull(&apart.log);
     assert_eq!(alice.role(ERIN), Some(Role::Member));
 }
+
+/// Any member can copy a request out of its `admit`, and needs no token for that.
+#[test]
+fn a_replayed_request_undoes_neither_a_demotion_nor_a_leaving() {
+    let [mut alice, ..] = three_people();
+    let token = alice.invite(2, false).unwrap();
+    let admission = alice.admission(&token, DAVE);
+    let admit = alice.does(admission);
+    alice.does(Command::Demote(ids([DAVE]), Role::Reader));
+    writes_in_vain(&mut alice.copy(CAROL), admit.body());
+    alice.sees(DAVE, Command::Leave);
+    writes_in_vain(&mut alice.copy(CAROL), admit.body());
+}

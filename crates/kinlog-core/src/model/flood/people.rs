@@ -19,8 +19,8 @@ pub enum PeopleFlood {
     Turnover(Order),
     /// n `admit`s of one invitation, each of a new person.
     Admits(Order),
-    /// n `admit`s of one request.
-    SameRequest(Order),
+    /// n `admit`s of one card.
+    SameBearer(Order),
     /// One device is added and removed n times in a row. Each removal ends all its earlier seats.
     Comebacks,
     /// Each of this many devices removes the next n times, all concurrently.
@@ -93,10 +93,12 @@ impl Person<'_> {
                 let admit = this.request(&bearer, None);
                 this.flooder.membership(&[last], admit)
             }),
-            PeopleFlood::SameRequest(order) => {
+            PeopleFlood::SameBearer(order) => {
                 let (device, card) = self.device();
-                let admit = self.request(&device, Some(card));
-                self.repeat(order, n, |this, last| this.flooder.membership(&[last], admit.clone()));
+                self.repeat(order, n, |this, last| {
+                    let admit = this.request(&device, Some(card.clone()));
+                    this.flooder.membership(&[last], admit)
+                });
             }
             PeopleFlood::Comebacks => {
                 let (device, card) = self.device();

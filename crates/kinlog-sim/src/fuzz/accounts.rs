@@ -26,8 +26,9 @@ pub(super) struct Accounts {
     phrases: BTreeMap<IdentityId, Phrase>,
     /// The account that each machine has last reported.
     pub(super) last_known: BTreeMap<MachineNo, IdentityId>,
-    /// Each machine's latest token, with the machines that it has linked.
-    links: BTreeMap<MachineNo, (LinkToken, BTreeSet<MachineNo>)>,
+    /// Each machine's latest token, with those that have presented it and whether it is known to have
+    /// linked each.
+    links: BTreeMap<MachineNo, (LinkToken, BTreeMap<MachineNo, bool>)>,
     /// The group of an account that has linked a machine, which is waiting for it.
     pub(super) awaited: BTreeMap<MachineNo, GroupId>,
     /// The groups that machines have been told to take.
@@ -153,12 +154,9 @@ impl Run {
                 return Err(unfinished(who, &format!("has not removed {other} from {group}")));
             }
         }
-        let is_in_own_name = |removal: &DeviceRemoval| {
-            let mut new = self.oracle.stored_since((who, removal.group.id()), &before).iter();
-            let signers = (Kind::REMOVE_DEVICE, self.world.id(who));
-            new.any(|entry| (entry.header().kind, entry.header().author) == signers)
-        };
-        if removals.iter().any(|removal| removal.is_binding && is_in_own_name(removal)) {
+        let is_unbound =
+            |it: &DeviceRemoval| self.has_unbound(who, it.group.id(), account.id(), &before);
+        if removals.iter().any(|removal| removal.is_binding && is_unbound(removal)) {
             return Err(unfinished(
                 who,
                 "has removed a device without the phrase that it was given",
@@ -214,7 +212,22 @@ impl Run {
         }
     }
 
-    /// Whether a machine is a replica, or has been a member of a group ever since it was last checked.
+    /// Whether a machine has lately removed a device in its own name, which the `key` has not removed too.
+    fn has_unbound(
+        &self,
+        who: MachineNo,
+        group: GroupId,
+        key: IdentityId,
+        since: &Lengths,
+    ) -> bool {
+        let (view, own) = (self.oracle.view(who, group), (Kind::REMOVE_DEVICE, self.world.id(who)));
+        let new = self.oracle.stored_since((who, group), since).iter();
+        let removals = new.filter(|entry| (entry.header().kind, entry.header().author) == own);
+        let mut seats = removals.flat_map(|it| it.body().listed()).flat_map(|id| view.seats_of(id));
+        seats.any(|seat| seat.person == key && !seat.ended_by.contains(&key))
+    }
+
+    /// Whether a machine is a replica, or a member of a group by its own entries.
     fn serves_everyone(&self, who: MachineNo, group: GroupId) -> bool {
         who >= self.setup.peers || self.oracle.view(who, group).is_member(self.world.id(who))
     }
@@ -225,32 +238,33 @@ impl Run {
         let token = account.invite().await?;
         let inside = invitation::LinkToken::from_text(&token.expose());
         self.leaks.watch_token(token.expose(), &inside.expect("a token reads back").token.secret);
-        self.accounts.links.insert(issuer, (token, BTreeSet::new()));
+        self.accounts.links.insert(issuer, (token, BTreeMap::new()));
         Ok(())
     }
 
     /// Notes whether the issuer has linked a machine during a call, and checks that its token has
-    /// linked no other. Returns how many others it has.
+    /// linked no other. Returns how many others have presented it.
     fn count_link(
         &mut self,
         who: MachineNo,
         issuer: MachineNo,
         since: &Lengths,
     ) -> Result<usize, Broken> {
-        let (_, linked) = self.accounts.links.get_mut(&issuer).expect("it has just been used");
-        let others = linked.iter().filter(|&&it| it != who).count();
+        let (_, bearers) = self.accounts.links.get_mut(&issuer).expect("it has just been used");
+        bearers.entry(who).or_default();
+        let others = bearers.len() - 1;
         let Some(group) = self.oracle.logs[issuer].account else { return Ok(others) };
         let is_linked = self.oracle.stored_since((issuer, group), since).iter().any(|entry| {
             entry.header().author == self.world.id(issuer)
                 && matches!(entry.body(), Body::AddDevice(_))
                 && entry.card_of(self.world.id(who)).is_some()
         });
-        if is_linked && others > 0 {
+        if is_linked && bearers.iter().any(|(&bearer, &was_linked)| was_linked && bearer != who) {
             let what = format!("{}'s token has linked a second device", name(issuer));
             return Err(Broken::new("duties", what));
         }
         if is_linked {
-            linked.insert(who);
+            bearers.insert(who, true);
             self.accounts.awaited.insert(who, group);
         }
         Ok(others)

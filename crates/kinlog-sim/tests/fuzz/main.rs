@@ -1,4 +1,4 @@
-//! Random runs on fixed seeds, and each story that once broke a promise.
+//! Random runs on fixed seeds, and the stories that once broke a promise or that few seeds come near.
 
 use kinlog_sim::{Coverage, Scenario, Story};
 
@@ -74,4 +74,6 @@ found! {
     an_offer_that_does_not_fit_is_not_judged_for_ever "an-offer-that-does-not-fit-is-not-judged-for-ever.story",
     a_second_request_is_not_said_to_be_held "a-second-request-is-not-said-to-be-held.story",
     a_request_is_not_lost_on_a_duplicate_link "a-request-is-not-lost-on-a-duplicate-link.story",
+    a_removed_devices_group_is_taken_from_a_member "a-removed-devices-group-is-taken-from-a-member.story",
+    a_removed_device_is_refused_its_account "a-removed-device-is-refused-its-account.story",
 }

@@ -140,6 +140,8 @@ class Group:
                 terms = self.content(invite).terms
                 require(terms and terms.key == content.request.key)
                 require(not self.is_used_up(invite, past))
+                earlier = (self.content(it).request for it in self.admits(invite) if it in past)
+                require(content.request not in earlier)
                 reading.acting = self.readings[invite].acting
         require(reading.acting)
         reading.is_act, reading.is_admins_act = True, needs_admin(entry, reading)

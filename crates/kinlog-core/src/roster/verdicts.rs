@@ -11,8 +11,6 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use petgraph as _;
-
 use super::attacks::Attacks;
 use super::duels;
 use super::revocations::Target;

@@ -71,7 +71,7 @@ struct Cases {
     laptop: Entry,
     /// Gives Bob an admin's seat, and no device seat.
     promotion: Entry,
-    /// Token 1, which is open, and token 2, which is used up.
+    /// Token 1, which has a use left, and token 2, which is used up.
     invites: [Entry; 2],
     /// An `add-member` of Gina, an `add-device` of the puppet, and an `invite`.
     inert: [Entry; 3],
@@ -101,8 +101,12 @@ impl Cases {
         let bob = story.forge(Outcome::Counts, draft);
         let laptop = story.openly(BOB, add_device(BOB, BOB_LAPTOP));
         let promotion = story.openly(ALICE, Command::promote(ids(&[BOB])));
-        let invites = [1, 2].map(|token| story.openly(ALICE, Command::Invite(terms(token, 1))));
+        let invites = [(1, 2), (2, 1)]
+            .map(|(token, uses)| story.openly(ALICE, Command::Invite(terms(token, uses))));
         story.openly(DAVE, admit(&invites[1], 2, bare(FRED)));
+        let draft =
+            story.draft(ALICE, (&create, 0), admission(request(&invites[0], 1, bare(FRED))));
+        story.forge(Outcome::Counts, draft);
         let items = [bare(GINA), without_consent(CAROL).into()].map(|it| NewSeat::new(&it, Admin));
         let puppet = added(Some(card(BOB)), vec![card(PUPPET)], false);
         let inert =
@@ -361,6 +365,7 @@ fn invitations(cases: &mut Cases) {
             ("a request for another group", INERT, admit(elsewhere)),
             ("a request with another token's key", INERT, admit(request(open, 2, bare(GINA)))),
             ("an invite that is not in its past", INERT, unseen(admission(good()))),
+            ("a request that its past has admitted", INERT, admit(request(open, 1, bare(FRED)))),
             ("an invite that is inert", INERT, admit(request(&c.inert[2], 3, bare(GINA)))),
             (
                 "an invitation that its past has used up",

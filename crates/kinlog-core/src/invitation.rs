@@ -97,8 +97,10 @@ pub enum TokenRefusal {
     /// The issuer has withdrawn it.
     #[error("the invitation has been revoked: ask for a new one")]
     Revoked,
-    /// Its bearer was excluded after it was issued.
-    #[error("this identity was excluded after the invitation was made: ask for a new one")]
+    /// Its bearer was excluded after it was issued, or was admitted just as it was being revoked.
+    #[error(
+        "this identity was excluded after the invitation was made, or its admission was cancelled: ask for a new one"
+    )]
     BearerExcluded,
     /// It had several uses, and an admin has since excluded someone, who may have a copy.
     #[error("the invitation ended when someone was excluded from the group: ask for a new one")]

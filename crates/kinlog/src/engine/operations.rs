@@ -126,7 +126,9 @@ impl Engine {
             }
             Petition::Join(request) => {
                 let now = self.host.unix_millis();
-                return requests::take_from_replica(&mut self.db, peer, request, now)
+                return self
+                    .postponed_requests
+                    .handle_request(&mut self.db, peer, request, now)
                     .map(|()| None);
             }
             Petition::Recover(_) => return Ok(None),

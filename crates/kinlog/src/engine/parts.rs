@@ -13,7 +13,7 @@ use super::discovery::Discovery;
 #[cfg(feature = "lan")]
 use super::discovery::Nearby;
 use super::invites::policy::OfferPolicy;
-use super::invites::requests::Courier;
+use super::invites::requests::{Courier, Postponed};
 use super::keys::{Keys, Precomputer};
 use super::peers::{Now, Peers};
 use super::repair::Watchers;
@@ -33,6 +33,7 @@ pub(crate) struct Engine {
     pub(crate) pools: Pools,
     pub(crate) offer_policy: OfferPolicy,
     pub(super) courier: Courier,
+    pub(super) postponed_requests: Postponed,
     pub(crate) watchers: Watchers,
     pub(super) confirmer: Confirmer,
     pub(super) precomputer: Precomputer,
@@ -67,6 +68,7 @@ impl Engine {
             pools: Pools::new(settings.auto_dial),
             offer_policy: OfferPolicy::new(settings.policy.clone()),
             courier: Courier::default(),
+            postponed_requests: Postponed::default(),
             watchers: Watchers::new(settings.watcher.then_some(settings.timeouts)),
             confirmer: Confirmer::new(settings.confirm_after),
             precomputer: Precomputer::default(),

@@ -89,6 +89,9 @@ impl Engine {
         // there is no room for the new epoch.
         let repairs = self.run_jobs(jobs)?;
         self.run_jobs(repairs)?;
+        if self.postponed_requests.is_due(&self.db) {
+            self.run_jobs(vec![store_postponed_requests()])?;
+        }
         let mut has_judged = false;
         loop {
             let changes = std::mem::take(&mut self.committed);
@@ -162,6 +165,12 @@ impl Engine {
 
 fn judge_offers_again() -> Box<dyn Job> {
     Once::job(Box::new(|Engine { db, offer_policy, .. }| offer_policy.judge_again(db)))
+}
+
+fn store_postponed_requests() -> Box<dyn Job> {
+    Once::job(Box::new(|Engine { db, postponed_requests, host, .. }| {
+        postponed_requests.retry(db, host.unix_millis())
+    }))
 }
 
 /// A round may have brought back what the log had lost, or taken a former member's last messages to a peer.

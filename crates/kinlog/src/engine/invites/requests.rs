@@ -27,6 +27,11 @@ pub(crate) struct Courier {
     done: BTreeSet<LinkId>,
 }
 
+/// Requests that replicas handed over while the disk was full. A replica sends each only once on a link, so
+/// they wait here for room.
+#[derive(Default)]
+pub(crate) struct Postponed(BTreeMap<[u8; 32], (IdentityId, JoinRequest)>);
+
 /// Answers a request from its own bearer. Its signatures are good.
 pub(crate) fn redeem(mut writer: Writer<'_>, request: &JoinRequest) -> Result<Decision, Error> {
     let (id, me, now) = (request.claim.group, writer.db.me(), writer.host.unix_millis());
@@ -53,21 +58,6 @@ pub(crate) fn redeem(mut writer: Writer<'_>, request: &JoinRequest) -> Result<De
     Ok(Decision::Admitted)
 }
 
-/// Stages a request that a peer has passed on, if that is a replica and this node a member.
-pub(crate) fn take_from_replica(
-    db: &mut Db,
-    peer: IdentityId,
-    request: &JoinRequest,
-    unix_millis: u64,
-) -> Result<(), Error> {
-    let is_wanted = db.find(request.claim.group).is_some_and(|group| {
-        group.is_replica(&peer)
-            && group.is_member(&db.me())
-            && group.invites().judge(&request.claim, unix_millis) == Ok(true)
-    });
-    if is_wanted { keep(db, request, unix_millis).map(drop) } else { Ok(()) }
-}
-
 /// Stages a request that a member would admit, and says whether there was room for it. Asking again writes
 /// nothing, so the holder of a token cannot make the log grow.
 fn keep(db: &mut Db, request: &JoinRequest, unix_millis: u64) -> Result<bool, Error> {
@@ -89,6 +79,41 @@ fn keep(db: &mut Db, request: &JoinRequest, unix_millis: u64) -> Result<bool, Er
         tracing::info!(group = %id, who = %bearer, "a request to join waits to be admitted");
     }
     Ok(has_room)
+}
+
+impl Postponed {
+    /// Stages or postpones a request that a peer has passed on, if that is a replica and this node a member.
+    pub(crate) fn handle_request(
+        &mut self,
+        db: &mut Db,
+        peer: IdentityId,
+        request: &JoinRequest,
+        unix_millis: u64,
+    ) -> Result<(), Error> {
+        let is_wanted = db.find(request.claim.group).is_some_and(|group| {
+            group.is_replica(&peer)
+                && group.is_member(&db.me())
+                && group.invites().judge(&request.claim, unix_millis) == Ok(true)
+        });
+        if is_wanted && room::on_disk(db) == Room::Everything {
+            keep(db, request, unix_millis)?;
+        } else if is_wanted && self.0.len() < GROUP_REQUESTS {
+            self.0.insert(request.claim.hash(), (peer, request.clone()));
+        }
+        Ok(())
+    }
+
+    /// Whether there are any, and room for them.
+    pub(crate) fn is_due(&self, db: &Db) -> bool {
+        !self.0.is_empty() && room::on_disk(db) == Room::Everything
+    }
+
+    /// Stages them. If that cannot be committed, every link is closed, and the replicas send them again.
+    pub(crate) fn retry(&mut self, db: &mut Db, unix_millis: u64) -> Result<(), Error> {
+        let mut requests = std::mem::take(&mut self.0).into_values();
+        requests
+            .try_for_each(|(peer, request)| self.handle_request(db, peer, &request, unix_millis))
+    }
 }
 
 impl Courier {

@@ -12,8 +12,8 @@ use crate::limits::READD_MEMBERS;
 use crate::sync::frame::Announce;
 use crate::sync::{Archive, Context, SessionContext};
 use crate::{
-    Access, Announced, Author, BranchNo, Command, DeviceIndex, Entry, Format, Founding, Group, GroupId, IdentityId,
-    IndexError, Keyring, LogTip, MessageIndex, Position, Proposal, Span, plan,
+    Access, Announced, Author, BranchNo, Command, DeviceIndex, Entry, Format, Founding, Group,
+    GroupId, IdentityId, IndexError, Keyring, LogTip, MessageIndex, Position, Proposal, Span, plan,
 };
 
 pub(crate) const ALICE: u8 = 0;
@@ -48,7 +48,9 @@ impl TestNode {
     pub(crate) fn new(policy: HistoryPolicy) -> Self {
         let mut secrets = secrets(ALICE);
         let mut rng = ChaCha8Rng::seed_from_u64(1);
-        let create = author(&mut secrets, &mut rng).create("kin", &Founding::new(policy, Format::V1)).unwrap();
+        let create = author(&mut secrets, &mut rng)
+            .create("kin", &Founding::new(policy, Format::V1))
+            .unwrap();
         let mut node = Self {
             group: Group::new(create.group()),
             keys: Keyring::default(),

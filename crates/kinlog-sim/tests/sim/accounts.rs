@@ -369,3 +369,17 @@ fn a_contact_keeps_its_card_until_the_name_goes_to_another() {
         assert_eq!(stored().await, []);
     });
 }
+
+#[test]
+fn a_device_that_joined_by_itself_does_not_bring_back_a_sibling_whom_an_admin_removed() {
+    World::run(26, async |world| {
+        let [group, _] = phone_in_two_groups(world).await;
+        let anns = world.group(ANN, group).await;
+        world.node(LAPTOP).join(&anns.invite(InviteOptions::new()).await.unwrap()).await.unwrap();
+        anns.remove_devices([world.id(PHONE)], ExcludeOptions::new()).await.unwrap();
+        world.sync(LAPTOP, ANN).await;
+        link_device(world, PHONE, LAPTOP).await;
+        world.group(LAPTOP, group).await.repair().await.unwrap();
+        assert_eq!(members(world, LAPTOP, group).await, [ANN, LAPTOP]);
+    });
+}

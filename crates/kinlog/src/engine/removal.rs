@@ -38,35 +38,59 @@ impl Remover<'_> {
         key: Option<&Identity>,
     ) -> Result<Removed, Error> {
         let me = self.writer.db.me();
-        let account = AccountView::of(self.writer.db).ok_or(AccountError::None)?;
-        let group = loss::complete_group(self.writer.db, self.group)?;
-        let key = key.filter(|key| group.people().recovered_by(&key.id()) == Some(key.id()));
-        let signer = key.map_or(me, Identity::id);
-        if group.format() < Format::V2 || (!group.is_account() && !group.people().can_sign(&signer))
-        {
-            return Ok(Removed::default());
-        }
+        let group = loss::complete_group(self.writer.db, self.group)?.rules();
         let people = group.people();
-        let mut devices = chores::disowned(account, group, signer, named);
-        devices.extend(named.iter().filter(|id| people.person_of(id) == people.person_of(&signer)));
+        let key = key.filter(|key| people.recovered_by(&key.id()) == Some(key.id()));
+        let is_writer =
+            group.format() >= Format::V2 && (group.is_account() || people.can_sign(&me));
         let Some(key) = key else {
-            let before = people.devices_of(&me);
-            let command = Command::RemoveDevices(devices, Keep::default());
-            let withdrawn = acks::outside_cut(&group, me, &command, &self.announced);
-            self.writer.command(self.group, &command, &self.announced)?;
-            return self.report(before, false, withdrawn);
+            return if is_writer { self.remove_as_device(named) } else { Ok(Removed::default()) };
         };
+        // If this device joined by itself, it is another person here, and the key has no say over that one.
+        let is_apart = people.can_sign(&me) && people.person_of(&me) != Some(key.id());
+        let mut removed = self.remove_as_key(named, key)?;
+        if is_apart && self.held()?.is_member(&me) {
+            let unbound = self.remove_as_device(named)?;
+            removed.is_binding = unbound.devices.is_empty();
+            removed.devices.extend(unbound.devices);
+            removed.withdrawn += unbound.withdrawn;
+        }
+        Ok(removed)
+    }
+
+    fn remove_as_device(&mut self, named: &[IdentityId]) -> Result<Removed, Error> {
+        let (me, group) = (self.writer.db.me(), self.held()?);
+        let before = group.people().devices_of(&me);
+        let command = Command::RemoveDevices(self.targets(me, named)?, Keep::default());
+        let withdrawn = acks::outside_cut(&group, me, &command, &self.announced);
+        self.writer.command(self.group, &command, &self.announced)?;
+        self.report(before, false, withdrawn)
+    }
+
+    fn remove_as_key(&mut self, named: &[IdentityId], key: &Identity) -> Result<Removed, Error> {
+        let (me, group) = (self.writer.db.me(), self.held()?);
+        let mut devices = self.targets(key.id(), named)?;
         devices.retain(|&device| device != me || named.contains(&me));
         // Otherwise the person might be left with no device here. One that has been removed cannot come back.
-        let must_seat = account.group.is_member(&me)
+        let must_seat = AccountView::live(self.writer.db).is_some()
             && group.role(&me).is_none()
-            && !people.has_removed(&signer, &me, false);
-        let before = people.devices_of(&signer);
+            && !group.people().has_removed(&key.id(), &me, false);
+        let before = group.people().devices_of(&key.id());
         let withdrawn = self.remove_with(key, Some(devices))?;
         if must_seat {
             self.seat_this_device(key)?;
         }
         self.report(before, true, withdrawn)
+    }
+
+    /// Those of the `named` devices that are the signer's person's, and what the account disowns with them.
+    fn targets(&self, signer: IdentityId, named: &[IdentityId]) -> Result<Vec<IdentityId>, Error> {
+        let account = AccountView::of(self.writer.db).ok_or(AccountError::None)?;
+        let group = self.held()?;
+        let (people, mut devices) =
+            (group.people(), chores::disowned(account, group, signer, named));
+        devices.extend(named.iter().filter(|id| people.person_of(id) == people.person_of(&signer)));
+        Ok(devices)
     }
 
     /// Has a recovery key, which must be its person's id, remove some devices.

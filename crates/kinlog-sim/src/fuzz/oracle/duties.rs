@@ -38,13 +38,13 @@ impl Oracle {
     pub(crate) fn lacks_seat(&self, who: MachineNo, group: GroupId, device: IdentityId) -> bool {
         let Some(account) = self.live_account(who) else { return false };
         let view = self.view(who, group);
-        let Some(&person) = view.people.get(&self.actors[who].id) else { return false };
         (account.is_member(device) || account.account_id() == Some(device))
+            && view.people.contains_key(&self.actors[who].id)
             && view.is_format_2
             && !view.is_account
             && !view.is_member(device)
             && !view.recovery_keys.contains_key(&device)
-            && !view.removals.iter().any(|it| (it.person, it.device) == (person, device))
+            && !view.removals.iter().any(|it| it.device == device)
     }
 
     /// Judges an entry by what its author held when it wrote it.

@@ -65,10 +65,11 @@ pub(crate) fn disowned(
 fn addition(db: &Db, group: GroupRef<'_>) -> Result<Option<Command>, Error> {
     let Some(account) = AccountView::complete(db) else { return Ok(None) };
     let me = db.me();
-    // An own removal elsewhere may be news that the account's group has not brought yet.
+    // The account may be two people in a group, if this device joined by itself. An own removal elsewhere may be
+    // news that the account's group has not brought yet.
     let is_wanted = |device: &IdentityId| {
         !group.people().can_sign(device)
-            && !group.people().has_removed(&me, device, false)
+            && ![me, account.id].iter().any(|own| group.people().has_removed(own, device, false))
             && !db.groups().any(|other| other.people().has_removed(&me, device, true))
     };
     let mut cards = Vec::new();

@@ -77,9 +77,15 @@ impl DeviceCommands<'_> {
         }
         for person in sorted_set(pairs.iter().map(|&(person, _)| person)) {
             let live = self.holders(person, Seat::is_live);
-            if live.iter().all(|&holder| pairs.contains(&(person, holder))) {
+            let loses_all = |owner| live.iter().all(|&holder| pairs.contains(&(owner, holder)));
+            if !loses_all(person) {
+                continue;
+            }
+            if person == self.person || !loses_all(self.person) {
                 return Err(Refusal::LastDevice(seats.id(live[0])));
             }
+            // An admin's own device may also be a person of its own. That must not keep it the admin's.
+            pairs.retain(|&(owner, _)| owner != person);
         }
         Refusal::unless_within("devices in one call", pairs.len(), limits::CUT_DEVICES)?;
         Ok(self.removal(Vec::from_iter(pairs), keep))

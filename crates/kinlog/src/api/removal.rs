@@ -24,6 +24,8 @@ use crate::types::{AccountError, Address, Error, LinkError, RemoveOptions, Retry
 
 /// How long a removal with the phrase may spend on fetching the groups that this device does not hold.
 const FETCH_LIMIT: Duration = Duration::from_secs(60);
+/// Over how many links in a row a recovery key's groups are fetched from one peer.
+const FETCH_TRIES: usize = 3;
 
 /// What removing devices, or recovering, did in one group.
 #[derive(Clone, Debug)]
@@ -176,8 +178,25 @@ pub(super) fn recover(
     })
 }
 
-/// Takes from a peer every group in which a recovery key has a live device seat, and returns their ids.
+/// Takes from a peer every group in which a recovery key has a live device seat, and returns their ids. If the
+/// link breaks, it goes on over another.
 pub(crate) async fn fetch_as(
+    handle: &Handle,
+    visit: &mut Visit,
+    key: &Identity,
+) -> Result<Vec<GroupId>, Error> {
+    let mut tries = 1..FETCH_TRIES;
+    loop {
+        let groups = accept_recoverable(handle, visit, key).await?;
+        match visit.sync_as_answered().await {
+            Err(Error::Link(_)) if tries.next().is_some() => {}
+            synced => return synced.map(|()| groups),
+        }
+    }
+}
+
+/// Asks a peer for a recovery key's groups, and agrees to take them.
+async fn accept_recoverable(
     handle: &Handle,
     visit: &mut Visit,
     key: &Identity,
@@ -193,8 +212,7 @@ pub(crate) async fn fetch_as(
         address.iter().try_for_each(|address| remembered::insert(&mut engine.db, address))?;
         groups.iter().try_for_each(|&group| offers::join_through(&mut engine.db, group, peer))
     });
-    accept.await?;
-    visit.sync().await.map(|_| listed)
+    accept.await.map(|()| listed)
 }
 
 /// Writes one group's part, and then the new key.

@@ -30,12 +30,22 @@ pub(crate) struct Visit {
     own_link: Option<(LinkId, Address)>,
     /// How many entries had been taken from the link before the visit.
     taken_before: u64,
+    /// The link on which the last petition was answered.
+    answered_on: Option<LinkId>,
 }
 
 impl Visit {
     pub(super) fn new(dialler: &Arc<Dialler>, peer: IdentityId, addresses: Vec<Address>) -> Self {
         let (dialler, effort) = (dialler.clone(), Effort::Dial);
-        Self { dialler, peer, addresses, effort, own_link: None, taken_before: 0 }
+        Self {
+            dialler,
+            peer,
+            addresses,
+            effort,
+            own_link: None,
+            taken_before: 0,
+            answered_on: None,
+        }
     }
 
     pub(super) fn with_effort(mut self, effort: Effort) -> Self {
@@ -73,7 +83,7 @@ impl Visit {
         Box::pin(async {
             for _ in 0..TRIES {
                 self.reach().await?;
-                if let Some(taken) = self.run_round().await? {
+                if let Some(taken) = self.run_round(None).await? {
                     let taken = taken.saturating_sub(self.taken_before);
                     return Ok(Synced { peer: self.peer, taken });
                 }
@@ -85,6 +95,13 @@ impl Visit {
     /// As [`Visit::sync`], but the round goes on even if the caller stops waiting.
     pub(crate) async fn sync_to_end(mut self) -> Result<Synced, Error> {
         run_to_end(Box::pin(async move { self.sync().await })).await
+    }
+
+    /// Runs a round on the link that answered the last petition, since what that proved holds only there. It
+    /// fails if that link has closed or been replaced.
+    pub(crate) async fn sync_as_answered(&mut self) -> Result<(), Error> {
+        let ended = self.run_round(self.answered_on).await?;
+        ended.map(drop).ok_or_else(|| self.failed(LinkFailure::ClosedDuringSync))
     }
 
     /// Sends the peer a petition, and waits for its answer.
@@ -99,12 +116,13 @@ impl Visit {
                         None if engine.peers.releases().any(|it| it == (peer, true)) => {
                             Err(too_old.clone())
                         }
-                        link => {
-                            Ok(link.and_then(|link| channels.await_answer(link, petition.group())))
-                        }
+                        link => Ok(link.zip(
+                            link.and_then(|link| channels.await_answer(link, petition.group())),
+                        )),
                     }
                 });
-            let Some(answer) = present.await? else { continue };
+            let Some((link, answer)) = present.await? else { continue };
+            self.answered_on = Some(link);
             match timeout(STALL, answer).await {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(_closed)) => {}
@@ -125,11 +143,15 @@ impl Visit {
         }
     }
 
-    /// Returns how many entries have been taken from the link, or nothing if that closed first.
-    async fn run_round(&self) -> Result<Option<u64>, Error> {
+    /// Returns how many entries have been taken from the link, or nothing if that closed first, or is not
+    /// the one `required`.
+    async fn run_round(&self, required: Option<LinkId>) -> Result<Option<u64>, Error> {
         let peer = self.peer;
         let start = self.dialler.handle.ask_with_channels(move |engine, channels| {
-            let round = engine.peers.start_round(peer);
+            let round = engine
+                .peers
+                .start_round(peer)
+                .filter(|it| required.is_none_or(|link| link == it.0));
             Ok(round.and_then(|(link, round)| channels.await_round(link, round)))
         });
         let Some(mut end) = start.await? else { return Ok(None) };

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use kinlog_core::entry::Body;
 use kinlog_core::{
-    Applied, DeviceIndex, Entry, EpochId, IdentityId, InvitationId, Role, RoleChange,
+    Applied, DeviceIndex, Entry, EntryId, EpochId, IdentityId, InvitationId, Role, RoleChange,
 };
 use kinlog_store::{Location, Store};
 
@@ -47,7 +47,7 @@ impl Emitter<'_> {
         applied.roles.iter().filter_map(role_event).for_each(|event| self.emit(event));
         for &author in &applied.rejudged {
             self.emit_restored(author)?;
-            self.emit_withdrawn(author)?;
+            self.emit_withdrawn(author, entry.id())?;
         }
         let milestones = applied.place.is_none().then(|| self.state.update_milestones());
         if let Some(place) = applied.place {
@@ -191,15 +191,17 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    /// Reports those of an author's messages that had been reported, and no longer show.
-    fn emit_withdrawn(&mut self, author: DeviceIndex) -> Result<(), Error> {
+    /// Reports those of an author's messages that had been reported, and no longer show. The entry that is
+    /// `arriving` may be one of its messages, but has not been reported.
+    fn emit_withdrawn(&mut self, author: DeviceIndex, arriving: EntryId) -> Result<(), Error> {
         for span in self.group().possibly_withdrawn(author, &self.group().message_index())? {
             let group = self.group();
             let mut withdrawn = Vec::new();
             group.walk(span, &mut |tip, row| {
                 let entry = self.entry_at(row.location)?;
                 let key = RowKey::of_message(Prefix::Withdrawn, group.number(), author, tip);
-                if !group.shows(&entry, Some(row.branch))
+                if tip.id != arriving
+                    && !group.shows(&entry, Some(row.branch))
                     && self.store.get(key.as_bytes())?.is_none()
                     && group.keys().decrypt(&group, &entry).is_ok()
                 {

@@ -349,7 +349,12 @@ fn warnings(status: &Status, local: &NodeView, names: &Names) -> Vec<(String, St
             "Nobody can be added or excluded any more: create a new group if that is needed.";
         warnings.push(("no admin is left".to_owned(), advice));
     } else if status.is_member() && status.admins == 1 && status.only_admin_lacks_recovery_key {
-        let advice = "If that device is lost, nobody can add or exclude: `kinlog promote` another.";
+        let advice = if status.format == Format::V1 {
+            "If that device is lost, nobody can add or exclude: `kinlog promote` another. After \
+             `kinlog upgrade`, an account's recovery key helps too."
+        } else {
+            "If that device is lost, nobody can add or exclude: `kinlog promote` another."
+        };
         warnings.push(("only one admin".to_owned(), advice));
     }
     let warnings = warnings.into_iter().map(|(what, advice)| (what, advice.to_owned()));
@@ -362,11 +367,10 @@ fn warnings_about_people(
     names: &Names,
 ) -> Vec<(String, String)> {
     let mut warnings = Vec::new();
-    if status.is_member() && status.only_admin_lacks_recovery_key {
+    if status.is_member() && status.only_admin_lacks_recovery_key && status.format > Format::V1 {
         let who = if status.role == Some(Role::Admin) { "you" } else { "that admin" };
-        let first = if status.format == Format::V1 { "`kinlog upgrade` and " } else { "" };
         let advice = format!(
-            "After {first}`kinlog account create`, a phrase brings {who} back if every device is lost."
+            "After `kinlog account create`, a phrase brings {who} back if every device is lost."
         );
         warnings.push(("the only admin has no recovery key".to_owned(), advice));
     }

@@ -12,17 +12,25 @@ use serde::{Deserialize, Serialize};
 /// The size of every message.
 pub(crate) const MESSAGE_BYTES: usize = 1024;
 
+/// Before the newcomer joins, one member in this many is excluded.
+pub(crate) const MEMBERS_FOR_EACH_EXCLUSION: usize = 25;
+
 /// The kernel adds a thread's time to its process only when the thread stops or a tick falls. So the
 /// CPU clock is read after a rest, which also charges a row for any work that trails it.
 const REST: Duration = Duration::from_millis(3);
 
+/// In a larger group, a peer takes seconds to create it.
+#[cfg(feature = "peers")]
+const QUICK_UP_TO: usize = 5000;
+
 /// A column of the results. Each runs in a process of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
 pub(crate) enum Side {
     Floor,
     KinlogMemory,
     KinlogDisk,
     Openmls,
+    Beekem,
     /// With its own `VerifyingKey` as the members' ids, which is checked whenever it is decoded
     P2panda,
     /// With 32 bytes that nothing checks, which is the faster
@@ -39,6 +47,16 @@ pub(crate) enum Row {
     ExcludeFullTree,
     ReceiveExclusion,
     ReceiveFullTree,
+    /// Another admin excludes the founder, who built the tree
+    ExcludeBuilder,
+    /// The same in a group of format 1, which has no tree
+    ExcludePlain,
+    /// A newcomer's download, after one member in 25 has been excluded
+    Newcomer,
+    /// Ten admins exclude in a partition, and one repairs after the merge
+    Partition,
+    /// The same, but all ten repair at once
+    PartitionAllRepair,
     Send,
     SendConcurrent,
     SendBatch,
@@ -83,8 +101,20 @@ pub(crate) struct Sample {
     /// What has to travel.
     pub(crate) bytes: f64,
     pub(crate) syncs: f64,
+    /// How often the members had to repair and then exchange what they wrote.
+    pub(crate) rounds: f64,
     /// The most bytes that the process had held so far.
     pub(crate) peak: f64,
+}
+
+/// The runs of one piece of work.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub(crate) first: Sample,
+    /// Each figure is the median of its own values, except the peak, which only grows.
+    pub(crate) median: Sample,
+    /// Each figure is the largest of its own values.
+    pub(crate) worst: Sample,
 }
 
 /// One side's run at one size: what it is asked for, and what it has found.
@@ -103,12 +133,17 @@ pub(crate) struct Stopwatch {
 }
 
 impl Side {
+    pub(crate) fn is_kinlog(self) -> bool {
+        matches!(self, Self::KinlogMemory | Self::KinlogDisk)
+    }
+
     pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Floor => "the floor",
             Self::KinlogMemory => "kinlog in memory",
             Self::KinlogDisk => "kinlog on disk",
             Self::Openmls => "OpenMLS",
+            Self::Beekem => "BeeKEM",
             Self::P2panda => "p2panda",
             Self::P2pandaUnchecked => "p2panda, ids unchecked",
         }
@@ -156,6 +191,12 @@ impl Bench {
         rows.iter().any(|row| self.rows.contains(row))
     }
 
+    /// How often a peer creates its group: in every run, or only `few` times if it is large.
+    #[cfg(feature = "peers")]
+    pub(crate) fn creations(&self, few: usize) -> usize {
+        if self.members > QUICK_UP_TO { few.min(self.runs) } else { self.runs }
+    }
+
     /// Keeps one run, unless its row was only a step on the way to another.
     pub(crate) fn record(&mut self, work: impl Into<Work>, sample: Sample) {
         match work.into() {
@@ -186,16 +227,33 @@ impl Bench {
         Ok(())
     }
 
-    /// Each figure is the median of its own values, except the peak, which only grows.
-    pub(crate) fn medians(&self) -> Vec<(Work, Sample)> {
-        let summary = |runs: &[Sample]| Sample {
-            cpu: median(runs, |run| run.cpu),
-            wall: median(runs, |run| run.wall),
-            bytes: median(runs, |run| run.bytes),
-            syncs: median(runs, |run| run.syncs),
-            peak: runs.iter().map(|run| run.peak).fold(0.0, f64::max),
+    pub(crate) fn summaries(&self) -> Vec<(Work, Summary)> {
+        self.samples.iter().map(|(work, runs)| (*work, Summary::of(runs))).collect()
+    }
+}
+
+impl Summary {
+    fn of(runs: &[Sample]) -> Self {
+        let by = |pick: fn(&[f64]) -> f64| {
+            let figure = |figure: fn(&Sample) -> f64| {
+                let mut values = Vec::from_iter(runs.iter().map(figure));
+                values.sort_by(f64::total_cmp);
+                pick(&values)
+            };
+            Sample {
+                cpu: figure(|run| run.cpu),
+                wall: figure(|run| run.wall),
+                bytes: figure(|run| run.bytes),
+                syncs: figure(|run| run.syncs),
+                rounds: figure(|run| run.rounds),
+                peak: runs.iter().map(|run| run.peak).fold(0.0, f64::max),
+            }
         };
-        self.samples.iter().map(|(work, runs)| (*work, summary(runs))).collect()
+        Self {
+            first: runs[0],
+            median: by(|sorted| (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0),
+            worst: by(|sorted| sorted[sorted.len() - 1]),
+        }
     }
 }
 
@@ -240,10 +298,4 @@ pub(crate) fn kibibytes(path: &str, name: &str) -> Option<f64> {
 fn process_cpu() -> f64 {
     let now = clock_gettime(ClockId::ProcessCPUTime);
     now.tv_sec as f64 + now.tv_nsec as f64 / 1e9
-}
-
-fn median(runs: &[Sample], figure: fn(&Sample) -> f64) -> f64 {
-    let mut values: Vec<f64> = runs.iter().map(figure).collect();
-    values.sort_by(f64::total_cmp);
-    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
 }

@@ -8,7 +8,7 @@ use openmls_traits::signatures::{Signer, SignerError};
 use crate::Result;
 
 /// A cryptography provider, with its storage in memory.
-pub(super) trait Provider: OpenMlsProvider + Default + 'static {}
+pub(super) trait Provider: OpenMlsProvider + Default + Send + 'static {}
 
 /// Someone who has published a key package, and is in no group yet.
 pub(super) struct Client<P> {
@@ -32,7 +32,7 @@ pub(super) struct Invitation {
 /// Keeps the expanded key, which `openmls_basic_credential` derives again for each signature.
 struct Key(SigningKey);
 
-impl<P: OpenMlsProvider + Default + 'static> Provider for P {}
+impl<P: OpenMlsProvider + Default + Send + 'static> Provider for P {}
 
 impl<P: Provider> Client<P> {
     pub(super) fn new(number: usize, suite: Ciphersuite) -> Result<Self> {
@@ -77,22 +77,20 @@ impl<P: Provider> Client<P> {
 }
 
 impl<P: Provider> Member<P> {
-    /// Adds members in one commit, which it returns too. Only with `update` does that set the keys
-    /// on the committer's path to the root.
-    pub(super) fn add(
-        &mut self,
-        who: &[KeyPackage],
-        update: bool,
-    ) -> Result<(Vec<u8>, Invitation)> {
+    /// Adds members in one commit, which sets no key in the tree.
+    pub(super) fn add(&mut self, who: &[KeyPackage]) -> Result<Invitation> {
         let Client { provider, signer, .. } = &self.client;
-        let (commit, welcome, _) = if update {
-            self.group.add_members(provider, signer, who)?
-        } else {
-            self.group.add_members_without_update(provider, signer, who)?
-        };
-        let commit = self.merge(&commit)?;
+        let (commit, welcome, _) = self.group.add_members_without_update(provider, signer, who)?;
+        self.merge(&commit)?;
         let tree = self.group.export_ratchet_tree().tls_serialize_detached()?;
-        Ok((commit, Invitation { welcome: welcome.to_bytes()?, tree }))
+        Ok(Invitation { welcome: welcome.to_bytes()?, tree })
+    }
+
+    /// Sets the keys on this member's path to the root.
+    pub(super) fn update(&mut self) -> Result<Vec<u8>> {
+        let Client { provider, signer, .. } = &self.client;
+        let bundle = self.group.self_update(provider, signer, LeafNodeParameters::default())?;
+        self.merge(bundle.commit())
     }
 
     pub(super) fn remove(&mut self, who: LeafNodeIndex) -> Result<Vec<u8>> {

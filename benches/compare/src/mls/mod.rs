@@ -2,24 +2,26 @@
 
 mod client;
 
-use std::collections::VecDeque;
-
-use openmls::prelude::{Ciphersuite, KeyPackage, LeafNodeIndex};
+use openmls::prelude::{Ciphersuite, LeafNodeIndex};
 use openmls_rust_crypto::OpenMlsRustCrypto;
+use rayon::prelude::*;
 
-use self::client::{Client, Member, Provider};
+use self::client::{Client, Invitation, Member, Provider};
+use crate::leaves::Leaves;
 use crate::measure::{Bench, Row, message, time};
 use crate::{MlsSetup, Result};
 
-const MESSAGES: usize = 1000;
-/// Filling the tree takes a join for every two members, so its cost grows with the square.
-const FULL_TREE_UP_TO: usize = 1000;
-/// In a larger group a run takes many seconds, and there are only [`FEW_RUNS`].
-const ALL_RUNS_UP_TO: usize = 5000;
-const FEW_RUNS: usize = 3;
+const MESSAGES: usize = 500;
 
-const FRESH_ROWS: [Row; 6] =
-    [Row::Create, Row::Join, Row::Exclude, Row::ReceiveExclusion, Row::Send, Row::Receive];
+const NEW_TREE: [Row; 2] = [Row::Exclude, Row::ReceiveExclusion];
+const FULL_TREE: [Row; 2] = [Row::ExcludeFullTree, Row::ReceiveFullTree];
+const MESSAGE_ROWS: [Row; 2] = [Row::Send, Row::Receive];
+
+/// A group, with its founder and a member who remains.
+struct Pair<P> {
+    founder: Member<P>,
+    reader: Member<P>,
+}
 
 pub(crate) fn run(bench: &mut Bench, setup: MlsSetup) -> Result<()> {
     type Libcrux = openmls_libcrux_crypto::Provider;
@@ -33,131 +35,130 @@ pub(crate) fn run(bench: &mut Bench, setup: MlsSetup) -> Result<()> {
     }
 }
 
+/// One group serves every row, since creating it takes a time that grows with the square.
 fn run_with<P: Provider>(bench: &mut Bench, suite: Ciphersuite) -> Result<()> {
-    if bench.wants(&FRESH_ROWS) {
-        let runs = if bench.members > ALL_RUNS_UP_TO { FEW_RUNS } else { bench.runs };
-        let bystanders = (2..bench.members - 1).map(|n| Ok(Client::<P>::new(n, suite)?.package));
-        let bystanders = bystanders.collect::<Result<Vec<_>>>()?;
-        let mut last = None;
-        for _ in 0..runs.min(bench.runs) {
-            drop(last.take());
-            last = Some(fresh_group::<P>(bench, suite, &bystanders)?);
-        }
-        let (mut sender, mut reader) = last.expect("there is at least one run");
-        if bench.wants(&[Row::Send, Row::Receive]) {
-            (0..bench.runs).try_for_each(|_| messages(bench, &mut sender, &mut reader))?;
-        }
+    if !bench.wants(&[[Row::Create, Row::Join], NEW_TREE, FULL_TREE, MESSAGE_ROWS].concat()) {
+        return Ok(());
     }
-    if bench.members <= FULL_TREE_UP_TO
-        && bench.wants(&[Row::ExcludeFullTree, Row::ReceiveFullTree])
-    {
-        full_tree::<P>(bench, suite)?;
-    }
-    Ok(())
-}
-
-/// Creates a group, joins it and removes one. Returns the founder and a remaining member.
-fn fresh_group<P: Provider>(
-    bench: &mut Bench,
-    suite: Ciphersuite,
-    bystanders: &[KeyPackage],
-) -> Result<(Member<P>, Member<P>)> {
-    let [founder, excluded, reader] = [0, 1, bench.members - 1].map(|n| Client::<P>::new(n, suite));
-    let founder = founder?;
-    let excluded = excluded?;
-    let reader = reader?;
-    let packages = [&excluded.package].into_iter().chain(bystanders).chain([&reader.package]);
-    let packages: Vec<_> = packages.cloned().collect();
-
-    let (created, sample) = time(|| -> Result<_> {
-        let mut founder = founder.found()?;
-        let (_, invitation) = founder.add(&packages, false)?;
-        Ok((founder, invitation))
-    });
-    let (mut founder, invitation) = created?;
-    assert_eq!(founder.group.members().count(), bench.members);
-    bench.record(Row::Create, sample.with_bytes(invitation.bytes()));
-
-    let (reader, sample) = time(|| reader.join(&invitation));
-    let mut reader = reader?;
-    assert!(reader.agrees_with(&founder));
-    bench.record(Row::Join, sample.with_bytes(invitation.bytes()));
-
-    let rows = [Row::Exclude, Row::ReceiveExclusion];
-    let commit = remove(bench, rows, &mut founder, &mut reader, LeafNodeIndex::new(1))?;
-    check_removed(&mut founder, &mut reader, excluded.join(&invitation)?, &commit)?;
-    Ok((founder, reader))
-}
-
-/// Every other member joins and then adds the next two, which leaves a key in every parent node.
-/// The last to do so then removes its nearest neighbours, which is the cheapest case.
-fn full_tree<P: Provider>(bench: &mut Bench, suite: Ciphersuite) -> Result<()> {
-    let mut latest = VecDeque::from([Client::<P>::new(0, suite)?.found()?]);
-    for first in (1..bench.members).step_by(2) {
-        let numbers = first..bench.members.min(first + 2);
-        let mut clients =
-            numbers.map(|n| Client::<P>::new(n, suite)).collect::<Result<Vec<_>>>()?;
-        let packages: Vec<_> = clients.iter().map(|client| client.package.clone()).collect();
-        let (commit, invitation) = latest[0].add(&packages, true)?;
-        // Only the last three committers are needed afterwards, so only they keep up.
-        let to_come = bench.members - first - clients.len();
-        latest.truncate(if to_come > 4 { 0 } else { 3 });
-        latest.iter_mut().skip(1).try_for_each(|member| member.receive(&commit).map(drop))?;
-        if to_come > 0 {
-            latest.push_front(clients.pop().expect("there are two").join(&invitation)?);
-        }
-    }
-    let Ok([mut sender, excluded, mut reader]) = <[_; 3]>::try_from(Vec::from(latest)) else {
-        return Err("a full tree needs at least 6 members".into());
+    let leaves = Leaves::new(bench.members, bench.runs);
+    // Only these keep their secrets. The first three are the reader and the two witnesses.
+    let mut acting = vec![leaves.reader, leaves.far[0], leaves.near[0]];
+    acting.extend(&leaves.fillers);
+    let clients = acting.iter().map(|&leaf| Client::<P>::new(leaf, suite));
+    let mut clients = clients.collect::<Result<Vec<_>>>()?;
+    let package = |leaf| match acting.iter().position(|&actor| actor == leaf) {
+        Some(at) => Ok(clients[at].package.clone()),
+        None => Ok(Client::<P>::new(leaf, suite)?.package),
     };
-    assert_eq!(sender.group.members().count(), bench.members);
+    let packages = (1..bench.members).map(package).collect::<Result<Vec<_>>>()?;
 
-    let rows = [Row::ExcludeFullTree, Row::ReceiveFullTree];
-    let commit = remove(bench, rows, &mut sender, &mut reader, excluded.group.own_leaf_index())?;
-    check_removed(&mut sender, &mut reader, excluded, &commit)?;
-    let staying = [sender.group.own_leaf_index(), reader.group.own_leaf_index()];
-    let mut leaves: Vec<_> = sender.group.members().map(|member| member.index).collect();
-    leaves.retain(|leaf| !staying.contains(leaf));
-    for &leaf in leaves.iter().rev().take(bench.runs - 1) {
-        remove(bench, rows, &mut sender, &mut reader, leaf)?;
+    let mut created = None;
+    for _ in 0..bench.creations(1) {
+        drop(created.take());
+        let client = Client::<P>::new(0, suite)?;
+        let (result, sample) = time(|| -> Result<_> {
+            let mut founder = client.found()?;
+            let invitation = founder.add(&packages)?;
+            Ok((founder, invitation))
+        });
+        let (founder, invitation) = created.insert(result?);
+        assert_eq!(founder.group.members().count(), bench.members);
+        bench.record(Row::Create, sample.with_bytes(invitation.bytes()));
+    }
+    let (founder, invitation) = created.expect("there is at least one run");
+    let reader = join(bench, clients.remove(0), &invitation, &founder)?;
+    let witness = join(bench, clients.remove(0), &invitation, &founder)?;
+    let mut pair = Pair { founder, reader };
+
+    // The founder's own path is all that a removal sets, so each of these costs as much as the first.
+    let commits = pair.remove_each(bench, NEW_TREE, &leaves.far, witness)?;
+    if bench.wants(&MESSAGE_ROWS) {
+        for _ in 0..bench.runs {
+            let Pair { founder, reader } = &mut pair;
+            bench.exchange(MESSAGES, |body| founder.send(body), |bytes| reader.receive(bytes))?;
+        }
+    }
+    if bench.wants(&FULL_TREE) {
+        let witness = pair.fill(clients, &invitation, &commits)?;
+        let commits = pair.remove_each(bench, FULL_TREE, &leaves.near, witness)?;
+        commits.iter().for_each(|commit| leaves.check_full(commit.len()));
     }
     Ok(())
 }
 
-fn remove<P: Provider>(
+fn join<P: Provider>(
     bench: &mut Bench,
-    [sending, receiving]: [Row; 2],
-    sender: &mut Member<P>,
-    reader: &mut Member<P>,
-    who: LeafNodeIndex,
-) -> Result<Vec<u8>> {
-    let (commit, sample) = time(|| sender.remove(who));
-    let commit = commit?;
-    bench.record(sending, sample.with_bytes(commit.len()));
-    let (received, sample) = time(|| reader.receive(&commit));
-    assert!(received?.is_none() && reader.agrees_with(sender));
-    assert!(reader.group.member(who).is_none());
-    bench.record(receiving, sample.with_bytes(commit.len()));
-    Ok(commit)
+    client: Client<P>,
+    invitation: &Invitation,
+    founder: &Member<P>,
+) -> Result<Member<P>> {
+    let (member, sample) = time(|| client.join(invitation));
+    let member = member?;
+    assert!(member.agrees_with(founder));
+    bench.record(Row::Join, sample.with_bytes(invitation.bytes()));
+    Ok(member)
 }
 
-fn check_removed<P: Provider>(
-    sender: &mut Member<P>,
-    reader: &mut Member<P>,
-    mut excluded: Member<P>,
-    commit: &[u8],
-) -> Result<()> {
-    excluded.receive(commit)?;
-    let after = sender.send(&message(0))?;
-    assert_eq!(reader.receive(&after)?.as_deref(), Some(&message(0)[..]));
-    assert!(excluded.receive(&after).is_err(), "the excluded member reads on");
-    Ok(())
+impl<P: Provider> Pair<P> {
+    /// Removes these leaves in a commit each, and returns the commits. The witness has the first leaf.
+    fn remove_each(
+        &mut self,
+        bench: &mut Bench,
+        [sending, receiving]: [Row; 2],
+        leaves: &[usize],
+        witness: Member<P>,
+    ) -> Result<Vec<Vec<u8>>> {
+        let mut witness = Some(witness);
+        let mut commits = Vec::new();
+        for &leaf in leaves {
+            let who = LeafNodeIndex::new(leaf as u32);
+            let (commit, sample) = time(|| self.founder.remove(who));
+            let commit = commit?;
+            bench.record(sending, sample.with_bytes(commit.len()));
+
+            let (received, sample) = time(|| self.reader.receive(&commit));
+            assert!(received?.is_none() && self.reader.agrees_with(&self.founder));
+            assert!(self.reader.group.member(who).is_none());
+            bench.record(receiving, sample.with_bytes(commit.len()));
+
+            if let Some(mut excluded) = witness.take() {
+                excluded.receive(&commit)?;
+                let after = self.founder.send(&message(0))?;
+                assert_eq!(self.reader.receive(&after)?.as_deref(), Some(&message(0)[..]));
+                assert!(excluded.receive(&after).is_err(), "the excluded member reads on");
+            }
+            commits.push(commit);
+        }
+        Ok(commits)
+    }
+
+    /// The reader and then each filler updates its path. `clients` are a witness, which is returned,
+    /// and then the fillers. They join and catch up on all cores, since none of this is measured.
+    fn fill(
+        &mut self,
+        clients: Vec<Client<P>>,
+        invitation: &Invitation,
+        missed: &[Vec<u8>],
+    ) -> Result<Member<P>> {
+        let join = |client: Client<P>| client.join(invitation).map_err(|error| error.to_string());
+        let mut waiting = clients.into_par_iter().map(join).collect::<Result<Vec<_>, _>>()?;
+        let update = self.reader.update()?;
+        self.founder.receive(&update)?;
+        for commit in missed.iter().chain([&update]) {
+            tell(waiting.iter_mut().collect(), commit)?;
+        }
+        while waiting.len() > 1 {
+            let update = waiting.remove(1).update()?;
+            let pair = [&mut self.founder, &mut self.reader];
+            tell(waiting.iter_mut().chain(pair).collect(), &update)?;
+        }
+        let witness = waiting.remove(0);
+        assert!(witness.agrees_with(&self.founder));
+        Ok(witness)
+    }
 }
 
-fn messages<P: Provider>(
-    bench: &mut Bench,
-    sender: &mut Member<P>,
-    reader: &mut Member<P>,
-) -> Result<()> {
-    bench.exchange(MESSAGES, |body| sender.send(body), |bytes| reader.receive(bytes))
+fn tell<P: Provider>(members: Vec<&mut Member<P>>, commit: &[u8]) -> Result<()> {
+    let take = |member: &mut Member<P>| member.receive(commit).map(drop).map_err(|e| e.to_string());
+    Ok(members.into_par_iter().try_for_each(take)?)
 }

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use crate::Result;
 
-/// The member who founds the group, and does all the writing.
+/// The member who founds the group, and does most of the writing.
 pub(super) const FOUNDER: usize = 0;
 
 /// A member's identity and storage. It must outlive any node that is opened on it.

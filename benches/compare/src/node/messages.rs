@@ -58,6 +58,7 @@ pub(super) async fn run(bench: &mut Bench, participants: &Participants) -> Resul
 }
 
 /// Each run has a new group, since a log in memory would otherwise grow with the number of runs.
+/// Only the last run's messages are exported and read, which takes longer than sending them.
 async fn send(
     bench: &mut Bench,
     participants: &Participants,
@@ -65,18 +66,21 @@ async fn send(
     submission: Submission,
     count: usize,
 ) -> Result<()> {
-    for run in 1..=bench.runs {
+    let mut samples = Vec::new();
+    for _ in 1..bench.runs {
         let (founder, group) = participants.founder().await?;
-        let mut packer = Packer::default();
-        let welcome = packer.pack(&group).await?;
-        let ((), sample) = founder.time(publish(&group, submission, count)).await?;
-        let parcel = packer.pack(&group).await?;
+        samples.push(founder.time(publish(&group, submission, count)).await?.1);
+    }
+    let (founder, group) = participants.founder().await?;
+    let mut packer = Packer::default();
+    let welcome = packer.pack(&group).await?;
+    samples.push(founder.time(publish(&group, submission, count)).await?.1);
+    let parcel = packer.pack(&group).await?;
+    let reader = participants.reader().await?;
+    welcome.deliver(&reader.node).await?;
+    read_all(&parcel.deliver(&reader.node).await?, count).await?;
+    for sample in samples {
         bench.record(row, sample.with_bytes(parcel.bytes).per(count));
-        if run == bench.runs {
-            let reader = participants.reader().await?;
-            welcome.deliver(&reader.node).await?;
-            read_all(&parcel.deliver(&reader.node).await?, count).await?;
-        }
     }
     Ok(())
 }

@@ -4,13 +4,16 @@
 
 mod crowd;
 mod device;
+mod exclusions;
 mod membership;
 mod messages;
 mod parcel;
+mod partition;
+mod witnesses;
 
 use std::path::PathBuf;
 
-use kinlog::{Group, IdentityId, Node};
+use kinlog::{Format, Group, GroupOptions, IdentityId, Node};
 
 use self::device::{Device, FOUNDER};
 use crate::Result;
@@ -42,10 +45,21 @@ pub(crate) fn run(bench: &mut Bench, on_disk: bool) -> Result<()> {
             membership::join(bench, &participants).await?;
         }
         if bench.wants(&[Row::Exclude]) {
-            membership::exclude_cold(bench, &participants).await?;
+            exclusions::cold(bench, &participants).await?;
         }
         if bench.wants(&[Row::ExcludeWarm, Row::ReceiveExclusion]) {
-            membership::exclude_warm(bench, &participants).await?;
+            exclusions::warm(bench, &participants).await?;
+        }
+        for (row, format) in [(Row::ExcludeBuilder, Format::V2), (Row::ExcludePlain, Format::V1)] {
+            if bench.wants(&[row]) {
+                exclusions::of_founder(bench, &participants, row, format).await?;
+            }
+        }
+        if bench.wants(&[Row::Newcomer]) {
+            membership::join_after_exclusions(bench, &participants).await?;
+        }
+        if bench.wants(&[Row::Partition, Row::PartitionAllRepair]) {
+            partition::run(bench, &participants).await?;
         }
         if bench.wants(&[Row::IngestCrowd]) {
             crowd::ingest(bench, &participants).await?;
@@ -60,13 +74,23 @@ impl Participants {
         Member::on(Device::new(number, self.parent.as_deref())?).await
     }
 
+    /// The numbers of `count` members at even distances, without the founder or the reader.
+    fn spread(&self, count: usize) -> Vec<usize> {
+        let between = self.others.len() - 1;
+        (0..count).map(|nth| 1 + (2 * nth + 1) * between / (2 * count)).collect()
+    }
+
     /// The member who receives. It is listed last, so that no search for it ends early.
     async fn reader(&self) -> Result<Member> {
         self.member(self.others.len()).await
     }
 
     async fn found(&self, node: &Node) -> Result<Group> {
-        let group = node.create_group("compare").await?;
+        self.found_with(node, GroupOptions::new()).await
+    }
+
+    async fn found_with(&self, node: &Node, options: GroupOptions) -> Result<Group> {
+        let group = node.create_group_with("compare", options).await?;
         group.add(self.others.iter().copied()).await?;
         Ok(group)
     }
@@ -81,6 +105,14 @@ impl Participants {
 impl Member {
     async fn on(device: Device) -> Result<Self> {
         Ok(Self { node: device.open().await?, device })
+    }
+
+    /// Closes the node and opens it again, so that it has only what its storage holds.
+    async fn reopen(self) -> Result<Self> {
+        let Self { node, device } = self;
+        node.close().await;
+        drop(node);
+        Self::on(device).await
     }
 
     /// Times some work of this node, and counts its syncs.

@@ -1,14 +1,14 @@
-//! Carries the founder's entries to another node, each of them once.
+//! Carries one member's entries to another node, each of them once.
 //!
 //! A link sends only what its peer lacks, but both of its ends would then work at once, on one CPU
-//! clock. An export can be made beforehand, but holds the whole history. So an export is cut down to
-//! its new entries and signed again, which gives an ordinary bundle for `Node::import`.
+//! clock. An export can be made beforehand, but may repeat entries. So an export is cut down to its
+//! new entries and signed again, which gives an ordinary bundle for `Node::import`.
 
 use std::collections::HashSet;
 use std::io::Cursor;
 use std::sync::Arc;
 
-use kinlog::{ExportOptions, Group, GroupId, Node};
+use kinlog::{ExportOptions, Group, GroupId, Inventory, Node};
 use kinlog_core::Entry;
 use kinlog_core::crypto::{Identity, Purpose};
 
@@ -21,8 +21,12 @@ const PREAMBLE: usize = 16;
 const LENGTH: usize = 4;
 
 /// Remembers which entries have been packed.
-#[derive(Default)]
-pub(super) struct Packer(HashSet<blake3::Hash>);
+#[derive(Clone, Default)]
+pub(super) struct Packer {
+    packed: HashSet<blake3::Hash>,
+    /// Exporting a large group whole would empty the CPU's caches before the next measurement.
+    latest: Option<Inventory>,
+}
 
 pub(super) struct Parcel {
     group: GroupId,
@@ -35,7 +39,15 @@ pub(super) struct Parcel {
 impl Packer {
     /// The entries that the founder's group has gained since the last parcel.
     pub(super) async fn pack(&mut self, group: &Group) -> Result<Parcel> {
-        let (whole, _) = group.export(Vec::new(), ExportOptions::new()).await?;
+        self.pack_from(FOUNDER, group).await
+    }
+
+    /// The entries in this member's copy of the group that were in no earlier parcel.
+    pub(super) async fn pack_from(&mut self, member: usize, group: &Group) -> Result<Parcel> {
+        let options =
+            self.latest.take().into_iter().fold(ExportOptions::new(), ExportOptions::since);
+        let (whole, _) = group.export(Vec::new(), options).await?;
+        self.latest = Some(Inventory::read(&whole[..])?);
         let (preamble, mut rest) = whole.split_at(PREAMBLE);
         let mut bundle = [preamble, next_frame(&mut rest)].concat();
         let mut entries = 0;
@@ -46,12 +58,12 @@ impl Packer {
                 bundle.extend(frame);
                 break;
             }
-            if self.0.insert(blake3::hash(frame)) {
+            if self.packed.insert(blake3::hash(frame)) {
                 bundle.extend(frame);
                 (entries, bytes) = (entries + 1, bytes + frame.len());
             }
         }
-        Ok(Parcel::signed(group.id(), bundle, entries, bytes))
+        Ok(Parcel::signed(member, group.id(), bundle, entries, bytes))
     }
 }
 
@@ -67,12 +79,18 @@ impl Parcel {
         }
         let bytes = bundle.len() - start;
         bundle.extend([0; LENGTH]);
-        Self::signed(self.group, bundle, entries.len(), bytes)
+        Self::signed(FOUNDER, self.group, bundle, entries.len(), bytes)
     }
 
-    fn signed(group: GroupId, mut bundle: Vec<u8>, entries: usize, bytes: usize) -> Self {
-        let founder = Identity::from_seed(&seed(FOUNDER));
-        bundle.extend(founder.sign(Purpose::Bundle, blake3::hash(&bundle).as_bytes()).0);
+    fn signed(
+        by: usize,
+        group: GroupId,
+        mut bundle: Vec<u8>,
+        entries: usize,
+        bytes: usize,
+    ) -> Self {
+        let exporter = Identity::from_seed(&seed(by));
+        bundle.extend(exporter.sign(Purpose::Bundle, blake3::hash(&bundle).as_bytes()).0);
         Self { group, bundle: bundle.into(), entries, bytes }
     }
 

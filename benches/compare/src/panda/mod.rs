@@ -13,6 +13,8 @@ use crate::Result;
 use crate::measure::{Bench, Row, Side, message, time};
 
 const MESSAGES: usize = 4000;
+/// Each run needs a new group, which takes seconds if it is large.
+const FEW_RUNS: usize = 3;
 
 const ROWS: [Row; 6] =
     [Row::Create, Row::Join, Row::Exclude, Row::ReceiveExclusion, Row::Send, Row::Receive];
@@ -37,7 +39,7 @@ pub(crate) fn run(bench: &mut Bench, side: Side) -> Result<()> {
 fn run_with<N: Name>(bench: &mut Bench) -> Result<()> {
     let participants = Participants::<N>::new(bench.members)?;
     let mut last = None;
-    for _ in 0..bench.runs {
+    for _ in 0..bench.creations(FEW_RUNS) {
         drop(last.take());
         last = Some(fresh_group(bench, &participants)?);
     }

@@ -22,6 +22,8 @@ const STAYERS: usize = 8;
 /// member, so a group that grew with the number of branches would measure two kinds of growth at
 /// once.
 const ADMINS: usize = 100;
+/// The size of the group from which many are excluded.
+const CROWD: usize = 10_000;
 const BATCH: usize = 1_000;
 /// A link stays open after it has brought everything, so the receiver is asked this often.
 const POLL: Duration = Duration::from_millis(20);
@@ -32,6 +34,8 @@ const MOST_POLLS: usize = 3_000;
 pub(crate) enum Action {
     /// Lists `n` identities that have no node.
     MakeStrangers,
+    /// Lists [`CROWD`] of them, or fewer if `n` is only large enough to see that the steps work.
+    MakeCrowd,
     /// The founder makes a small group.
     Found(HistoryPolicy),
     /// It makes `n` small groups, with a message in each.
@@ -43,6 +47,8 @@ pub(crate) enum Action {
     /// It adds each and excludes it again, so that every exclusion seals as many keys.
     AddAndExcludeEach,
     ExcludeOne,
+    /// It excludes `n` of the strangers, at even distances, in a call each.
+    ExcludeSpread,
     /// `n` admins, who hear nothing of each other, each add a member and exclude another.
     ActApart,
     /// The founder takes what they wrote, and settles the group.
@@ -128,10 +134,8 @@ impl Action {
 
     async fn run(self, node: &Node, root: &Path, n: usize, who: Vec<IdentityId>) -> Result<()> {
         match self {
-            Self::MakeStrangers => {
-                let list = Vec::from_iter(ids(Kind::Stranger, n).flat_map(|id| *id.as_bytes()));
-                fs::write(root.join("strangers"), list)?;
-            }
+            Self::MakeStrangers => list_strangers(root, n)?,
+            Self::MakeCrowd => list_strangers(root, CROWD.min(100 * n))?,
             Self::Found(policy) => {
                 node.create_group_with("grown", kinlog::GroupOptions::new().history(policy))
                     .await?
@@ -180,6 +184,7 @@ impl Action {
         match self {
             Self::AddAll => group.add(strangers).await?,
             Self::ExcludeOne => group.exclude([strangers[n / 2]]).await?,
+            Self::ExcludeSpread => exclude_spread(group, &strangers, n).await?,
             Self::AddEach | Self::AddAndExcludeEach => {
                 require(strangers.len() == n, "the strangers are not all listed")?;
                 for stranger in strangers {
@@ -226,6 +231,15 @@ impl Action {
         }
         Ok(())
     }
+}
+
+async fn exclude_spread(group: &Group, strangers: &[IdentityId], n: usize) -> Result<()> {
+    for nth in 0..n {
+        group.exclude([strangers[nth * strangers.len() / n]]).await?;
+    }
+    let status = group.status().await?;
+    let remaining = 1 + STAYERS + strangers.len() - n;
+    require(status.settled && status.members == remaining, "the exclusions are not finished")
 }
 
 async fn act_apart(group: &Group, root: &Path, n: usize) -> Result<()> {
@@ -317,7 +331,12 @@ pub(crate) async fn import_all(node: &Node, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Those that [`Action::MakeStrangers`] listed, if it has run. Making a key costs more than most
+fn list_strangers(root: &Path, count: usize) -> Result<()> {
+    let list = Vec::from_iter(ids(Kind::Stranger, count).flat_map(|id| *id.as_bytes()));
+    Ok(fs::write(root.join("strangers"), list)?)
+}
+
+/// Those that [`list_strangers`] listed, if it has run. Making a key costs more than most
 /// of what is measured, so it is done beforehand.
 fn strangers(root: &Path) -> Vec<IdentityId> {
     let list = fs::read(root.join("strangers")).unwrap_or_default();

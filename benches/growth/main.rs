@@ -1,8 +1,10 @@
 //! What ten times the members, epochs, branches, groups or messages cost, as Markdown tables.
 //!
 //! Run it with `cargo bench --bench growth`. After `--`, any of `members`, `people`, `one-by-one`,
-//! `epochs`, `branches`, `groups`, `batched`, `single`, `forks`, `keys`, `inbox`, `leaves` and `watchers`
-//! runs only those parts. `--trials=N` sets the number of dangling exclusions for each number of watchers.
+//! `epochs`, `spread`, `branches`, `groups`, `batched`, `single`, `forks`, `keys`, `inbox`, `leaves` and
+//! `watchers` runs only those parts. `--shape=TEXT` runs only the shapes whose heading contains the text,
+//! as in `spread --shape=from-join`. `--trials=N` sets the number of dangling exclusions for each number
+//! of watchers.
 
 mod actions;
 #[path = "../common/bundle.rs"]
@@ -59,9 +61,16 @@ fn run(args: &[String]) -> Result<bool> {
         return Err("a standard error needs at least two trials".into());
     }
 
-    let shapes = Vec::from_iter((0..SHAPES.len()).filter(|&shape| runs(SHAPES[shape].part)));
+    let heading = args.iter().find_map(|arg| arg.strip_prefix("--shape="));
+    let is_chosen = |&shape: &usize| {
+        runs(SHAPES[shape].part) && heading.is_none_or(|text| SHAPES[shape].grown.contains(text))
+    };
+    let shapes = Vec::from_iter((0..SHAPES.len()).filter(is_chosen));
+    if let Some(text) = heading.filter(|_| shapes.is_empty()) {
+        return Err(format!("no shape in those parts has `{text}` in its heading").into());
+    }
     let mut met = shapes.is_empty() || measure::report(&shapes)?;
-    if runs(WATCHERS) {
+    if runs(WATCHERS) && heading.is_none() {
         met &= watchers::report(&CROWDS.map(|(crowd, usual)| (crowd, trials.unwrap_or(usual))))?;
     }
     Ok(met)

@@ -40,7 +40,7 @@ pub(crate) struct Step {
     pub(crate) memory_target: Option<f64>,
 }
 
-pub(crate) const SHAPES: [Shape; 23] = [
+pub(crate) const SHAPES: [Shape; 25] = [
     Shape {
         part: "members",
         grown: "Members",
@@ -106,6 +106,22 @@ pub(crate) const SHAPES: [Shape; 23] = [
         runs: 3,
         in_memory: true,
         steps: &exclusions(Found(FromJoin)),
+    },
+    Shape {
+        part: "spread",
+        grown: "Exclusions from 10,000 members, `shared`",
+        n: 100,
+        runs: 1,
+        in_memory: true,
+        steps: &spread_exclusions(Found(Shared)),
+    },
+    Shape {
+        part: "spread",
+        grown: "Exclusions from 10,000 members, `from-join`",
+        n: 100,
+        runs: 1,
+        in_memory: true,
+        steps: &spread_exclusions(Found(FromJoin)),
     },
     Shape {
         part: "branches",
@@ -194,6 +210,18 @@ const fn exclusions(found: Action) -> [Step; 6] {
         setup(MakeStrangers),
         setup(found),
         linear("add one, exclude it", AddAndExcludeEach),
+        setup(Admit),
+        linear("join", Import),
+        linear("open, `status`", Status),
+    ]
+}
+
+const fn spread_exclusions(found: Action) -> [Step; 7] {
+    [
+        setup(MakeCrowd),
+        setup(found),
+        setup(AddAll),
+        linear("exclude each", ExcludeSpread),
         setup(Admit),
         linear("join", Import),
         linear("open, `status`", Status),

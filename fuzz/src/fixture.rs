@@ -6,11 +6,10 @@ use std::sync::LazyLock;
 use kinlog_core::crypto::{Identity, Secrets};
 use kinlog_core::entry::{HistoryPolicy, Invite, Pool, Tip};
 use kinlog_core::invitation::TokenSecret;
-use kinlog_core::limits::READD_MEMBERS;
 use kinlog_core::{
     Announced, ApplyError, Author, BranchNo, Card, Command, DeviceIndex, Entry, EntryId, Format,
     Founding, Group, GroupId, IdentityId, IndexError, JoinRequest, Keep, Keyring, MessageIndex,
-    Proposal, Refusal, Role, plan,
+    Proposal, Refusal, Role, Shape, plan,
 };
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
@@ -181,7 +180,9 @@ impl Peer {
     pub(crate) fn repair(&mut self) {
         for _ in 0..MOST_STEPS {
             let Some(step) = plan(&self.group, &self.keys, self.secrets.id()) else { return };
-            step.proposals(READD_MEMBERS).into_iter().for_each(|proposal| self.write(proposal));
+            step.proposals(&self.group, self.secrets.id(), Shape::default())
+                .into_iter()
+                .for_each(|proposal| self.write(proposal));
         }
         panic!("the planner never runs out of steps");
     }

@@ -10,17 +10,19 @@ use serde_bytes::Bytes;
 use crate::card::Card;
 use crate::cbor::{self, CborError};
 use crate::commands::Refusal;
-use crate::crypto::{EpochKey, Nonce, Secrets};
+use crate::crypto::{Identity, KeyPair, Nonce, Secrets};
 use crate::entry::{
-    Body, Ciphertext, Create, Entry, EpochInit, Extensions, Format, Header, HistoryPolicy, Kind,
-    KnownExtension, Malformed, ReAdd, SUITE, SeatRef, Stamp, Tip,
+    Body, Ciphertext, Create, DeviceKey, Entry, Extensions, Format, Header, HistoryPolicy, Kind,
+    KnownExtension, Malformed, SUITE, SeatRef, Stamp, Tip,
 };
 use crate::group::Group;
-use crate::id::{EntryId, EpochId, IdentityId};
+use crate::id::{EntryId, EpochId};
 use crate::index::{DeviceIndex, Position};
+use crate::key_author::KeyAuthor;
 use crate::keyring::Keyring;
 use crate::limits;
 use crate::roster::{Role, Seat};
+use crate::tree::{NewNode, Target};
 
 /// Poly1305 adds this much to a plain text.
 const TAG_BYTES: usize = 16;
@@ -34,8 +36,13 @@ pub enum Proposal {
     Extended(Body, Extensions),
     /// An `epoch-init` with a fresh key.
     EpochInit,
-    /// One `re-add` of an epoch whose key is held.
-    ReAdd(EpochId, Vec<IdentityId>),
+    /// One `re-add`, of either kind, of an epoch whose key is held.
+    ReAdd(EpochId, Vec<Target>),
+    /// One `tree-nodes`.
+    Nodes(Vec<NewNode>),
+    /// A reset, with a fresh key. Its secret goes into the writer's [`Secrets`], and must be durable before
+    /// the entry is.
+    Reset,
 }
 
 /// How a group is founded.
@@ -111,7 +118,7 @@ impl Author<'_> {
     }
 
     /// Composes a membership entry that has all held ones in its past. [`Author::merge`] must have
-    /// returned `None`.
+    /// returned `None`. Nothing can be sealed while [`Keyring::needs_reset`].
     pub fn write(
         &mut self,
         group: &Group,
@@ -120,11 +127,14 @@ impl Author<'_> {
     ) -> Result<Entry, Refusal> {
         let person = group.people().person_of(&self.secrets.id()).ok_or(Refusal::NotMember)?;
         let role = match &proposal {
-            Proposal::Plain(Body::RejectKey(_) | Body::Admit(_)) => None,
+            Proposal::Plain(body) if body.kind().is_about_keys() => None,
+            Proposal::Plain(Body::Admit(_)) => None,
             Proposal::Plain(body) | Proposal::Extended(body, _) => {
                 Some(if body.needs_admin(person) { Role::Admin } else { Role::Reader })
             }
-            Proposal::EpochInit | Proposal::ReAdd(..) => None,
+            Proposal::EpochInit | Proposal::ReAdd(..) | Proposal::Nodes(_) | Proposal::Reset => {
+                None
+            }
         };
         let tips = group.history.tips().iter().copied();
         // An `epoch-init` commits to its header's previous entry, so the kind is filled in
@@ -134,8 +144,10 @@ impl Author<'_> {
         let (body, extensions) = match proposal {
             Proposal::Plain(body) => (body, none),
             Proposal::Extended(body, extensions) => (body, extensions),
-            Proposal::EpochInit => (self.epoch_init(group, keys, &header), none),
-            Proposal::ReAdd(epoch, members) => (self.readd(group, keys, epoch, &members)?, none),
+            Proposal::EpochInit => self.with_key(group).epoch_init(keys, header.prev),
+            Proposal::ReAdd(epoch, to) => (self.with_key(group).readd(keys, epoch, &to)?, none),
+            Proposal::Nodes(nodes) => (self.with_key(group).tree_nodes(&nodes), none),
+            Proposal::Reset => (self.reset(), none),
         };
         let critical = matches!(body, Body::Upgrade);
         self.sign(Header { kind: body.kind(), critical, ..header }, body, extensions)
@@ -191,37 +203,15 @@ impl Author<'_> {
         )
     }
 
-    fn epoch_init(&mut self, group: &Group, keys: &Keyring, header: &Header) -> Body {
-        let key = EpochKey::random(self.rng);
-        let nonce = Nonce::random(self.rng);
-        let me = header.author;
-        let commitment = key.commit(group.id(), me, header.prev);
-        let wrapping = self.secrets.wrapping(group.id(), &commitment.0, me, me);
-        let own = wrapping.expect("an identity's own key is valid").encrypt(&nonce, &key);
-        let wrapped = keys.to_wrap(group).into_iter().map(|(older, older_key)| {
-            let older = group.epoch_id(older);
-            (older, key.wrapping_for(group.id(), older).encrypt(&nonce, older_key))
-        });
-        Body::EpochInit(EpochInit { commitment, nonce, own, wrapped_keys: wrapped.collect() })
+    fn reset(&mut self) -> Body {
+        let key = KeyPair::new(Identity::from_seed(&Identity::random_seed(self.rng)));
+        let body = Body::DeviceKey(DeviceKey { key: key.public(), reset: true });
+        self.secrets.insert(key);
+        body
     }
 
-    fn readd(
-        &mut self,
-        group: &Group,
-        keys: &Keyring,
-        epoch: EpochId,
-        members: &[IdentityId],
-    ) -> Result<Body, Refusal> {
-        let key = keys.key(group, epoch).expect("the planner hands on only what is held");
-        let nonce = Nonce::random(self.rng);
-        let me = self.secrets.id();
-        let seal = |&to: &IdentityId| {
-            let wrapping = self.secrets.wrapping(group.id(), epoch.as_bytes(), me, to);
-            // Keys are not checked again when the log is read back, and a log can be tampered with.
-            Ok((to, wrapping.ok_or(Refusal::InvalidIdentity(to))?.encrypt(&nonce, key)))
-        };
-        let keys = members.iter().map(seal).collect::<Result<_, Refusal>>()?;
-        Ok(Body::ReAdd(ReAdd { epoch, nonce, keys }))
+    fn with_key<'g>(&'g mut self, group: &'g Group) -> KeyAuthor<'g> {
+        KeyAuthor::new(group, self.secrets, self.rng)
     }
 
     /// The seats under which to write an entry that needs a `role`, or only a device seat.

@@ -78,6 +78,11 @@ number!(
     pub(crate) EpochNo
 );
 
+number!(
+    /// The number of a tree node, in the order in which this node applied the entries that made them.
+    pub(crate) NodeNo
+);
+
 impl Position {
     /// The position of a group's `create` entry, which is in the past of all others.
     pub const CREATE: Self = Self(0);

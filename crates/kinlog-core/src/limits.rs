@@ -22,8 +22,10 @@ pub const ADDED_DEVICES: usize = 256;
 /// Devices that a writer lists in one `remove-device`, and devices of one person to which it gives cuts.
 /// With full cuts they fit in an entry, so no number of devices keeps a person from being excluded.
 pub const CUT_DEVICES: usize = 4096;
-/// Members to whom one `re-add` hands a key.
+/// Recipients of one `re-add`, or of one tree node.
 pub const READD_MEMBERS: usize = 256;
+/// Nodes in one `tree-nodes`.
+pub const TREE_NODES: usize = 1024;
 /// Earlier keys that a writer wraps in one `epoch-init`. At 87 bytes each they fit in an entry, with
 /// the largest header.
 pub const WRAPPED_KEYS: usize = 96_000;

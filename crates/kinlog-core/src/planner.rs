@@ -2,49 +2,107 @@
 //!
 //! The first of these rules that applies gives the step:
 //!
-//! 1. If a key that was sealed for the member does not open, it writes a `reject-key`.
-//! 2. If there is no safe epoch to write in, it starts one.
-//! 3. If it holds a key that an entitled member lacks, it writes a `re-add`, newest epoch first.
-//! 4. If it does not hold the preferred epoch's key, it starts another epoch.
+//! 1. If the member has no current key, or lacks the secret of one that is not dropped, it writes a reset.
+//! 2. If a key or a node that was sealed for it does not open, it writes a `reject-key` or a `reject-node`.
+//! 3. If there is no safe epoch to write in, it starts one.
+//! 4. If it holds a key that an entitled member lacks, it writes a `re-add`, newest epoch first. In a large
+//!    group it first makes the tree nodes that keep the `re-add` short.
+//! 5. If it does not hold the preferred epoch's key, it starts another epoch.
 //!
 //! A command and the watcher both finish their work by asking the planner, so recovery is the
-//! ordinary path. For example, if Alice's device dies just after she has excluded Carol, rule 2
+//! ordinary path. For example, if Alice's device dies just after she has excluded Carol, rule 3
 //! applies to Bob exactly as it would have to her.
 
 use crate::author::Proposal;
-use crate::entry::{Body, HistoryPolicy, RejectKey};
+use crate::entry::{Body, Format, HistoryPolicy, NodeRef, RejectKey};
 use crate::epochs::Lookups;
 use crate::group::Group;
 use crate::id::{EpochId, IdentityId};
-use crate::index::{DeviceIndex, EpochNo};
+use crate::index::{DeviceIndex, EpochNo, NodeNo};
 use crate::keyring::Keyring;
-use crate::limits;
+use crate::set::DeviceSet;
+use crate::tree::{Cover, NewNode, Shape, Target};
 
 /// What a member should write next.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
+    /// This member has no key from which it can seal, or may be sent what it cannot open.
+    Reset,
     /// A key that was sealed for this member does not open.
     RejectKey(RejectKey),
+    /// A node's secret that was sealed for this member, or for a node above it, does not open.
+    RejectNode(NodeRef),
     /// There is no safe epoch to write in.
     StartEpoch,
-    /// This member holds an epoch's key that these members lack. They are listed most senior first.
-    ReAdd(EpochId, Vec<IdentityId>),
+    /// This member holds an epoch's key that these members lack.
+    ReAdd(EpochId, Devices),
     /// This member does not hold the preferred epoch's key, and can only start another epoch. It
     /// should first give those who hold the key time to hand it over.
     ReplaceEpoch,
 }
 
+/// Some members of a group. Nothing is spent on each of them until they are listed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Devices(DeviceSet);
+
+impl Devices {
+    /// Their ids, most senior first.
+    pub fn ids(&self, group: &Group) -> Vec<IdentityId> {
+        group.by_seniority(self.0.iter())
+    }
+}
+
 impl Step {
-    /// The entries that carry out the step. A `re-add` lists at most `readd_size` members.
-    pub fn proposals(self, readd_size: usize) -> Vec<Proposal> {
+    /// The entries with which `me` carries out the step. If they are tree nodes, the step is not done yet, and
+    /// the planner gives it again.
+    pub fn proposals(self, group: &Group, me: IdentityId, shape: Shape) -> Vec<Proposal> {
         match self {
+            Self::Reset => vec![Proposal::Reset],
             Self::RejectKey(reject) => vec![Proposal::Plain(Body::RejectKey(reject))],
+            Self::RejectNode(node) => vec![Proposal::Plain(Body::RejectNode(node))],
             Self::StartEpoch | Self::ReplaceEpoch => vec![Proposal::EpochInit],
-            Self::ReAdd(epoch, members) => {
-                let size = readd_size.clamp(1, limits::READD_MEMBERS);
-                members.chunks(size).map(|some| Proposal::ReAdd(epoch, some.to_vec())).collect()
+            Self::ReAdd(epoch, Devices(missing)) => {
+                hand_over(group, me, epoch, &missing, shape.clamped())
             }
         }
+    }
+}
+
+/// The `re-add`s that serve the `missing` members, or the nodes that must come first.
+fn hand_over(
+    group: &Group,
+    me: IdentityId,
+    epoch: EpochId,
+    missing: &DeviceSet,
+    shape: Shape,
+) -> Vec<Proposal> {
+    let Shape { readd_size, fan_out, tree_above } = shape;
+    let number = group.epoch_number(epoch).expect("the planner names only epochs that are held");
+    let entitled = group.epochs.get(number).entitled(&group.roster);
+    // A writer knows the nodes that it makes, so they are of no use for an epoch that it is not entitled to.
+    let has_tree = group.format() >= Format::V2
+        && group.member_count() > tree_above
+        && group.device(&me).is_some_and(|me| entitled.contains(me));
+    let cover = |wanted: &DeviceSet| Cover::choose(&group.tree, wanted, &entitled);
+
+    let (mut nodes, targets) = if has_tree && missing.len() > fan_out {
+        let cover = cover(missing);
+        let targets = cover.targets();
+        (cover.shrink(fan_out), targets)
+    } else {
+        (Vec::new(), group.most_senior_first(missing.iter()).map(Target::device).collect())
+    };
+    if has_tree && missing.len() <= fan_out && group.epochs.preferred() == Some(number) {
+        nodes = cover(&entitled.without(group.device_keys.keyless())).grow(fan_out);
+    }
+    match nodes.is_empty() {
+        true => {
+            targets.chunks(readd_size).map(|some| Proposal::ReAdd(epoch, some.to_vec())).collect()
+        }
+        false => NewNode::into_entries(nodes, readd_size.div_ceil(2))
+            .into_iter()
+            .map(Proposal::Nodes)
+            .collect(),
     }
 }
 
@@ -61,6 +119,8 @@ pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
 pub struct Plan {
     /// The keys that did not open and may need rejecting, with the next one last.
     failures: Option<Vec<(EpochNo, IdentityId)>>,
+    /// The same for nodes.
+    failed_nodes: Option<Vec<NodeNo>>,
     /// The epochs for which a `re-add` may be owed, with the next one last.
     suspects: Option<Vec<EpochNo>>,
     lookups: Lookups,
@@ -72,8 +132,14 @@ impl Plan {
         if !group.is_member(&me) || group.needs_upgrade() {
             return None;
         }
+        if keys.needs_reset(group, me) {
+            *self = Self::default();
+            return Some(Step::Reset);
+        }
         let me = group.device(&me)?;
-        let step = self.rejection(group, keys, me).or_else(|| {
+        let rejection =
+            self.rejection(group, keys, me).or_else(|| self.node_rejection(group, keys, me));
+        let step = rejection.or_else(|| {
             let Some(preferred) = group.epochs.preferred() else { return Some(Step::StartEpoch) };
             let replacement = (!keys.holds(preferred)).then_some(Step::ReplaceEpoch);
             self.readd(group, keys, me).or(replacement)
@@ -98,16 +164,28 @@ impl Plan {
         Some(Step::RejectKey(RejectKey { epoch: group.epoch_id(epoch), sealer }))
     }
 
+    fn node_rejection(&mut self, group: &Group, keys: &Keyring, me: DeviceIndex) -> Option<Step> {
+        let failed = self.failed_nodes.get_or_insert_with(|| {
+            let unrejected = keys.failed_nodes().filter(|&node| !group.tree.has_rejected(me, node));
+            let mut failed = Vec::from_iter(unrejected);
+            failed
+                .sort_by_cached_key(|&node| (group.history.rank(group.tree.get(node).entry), node));
+            failed
+        });
+        while failed.pop_if(|last| group.tree.has_rejected(me, *last)).is_some() {}
+        let (entry, index) = group.tree.place(*failed.last()?);
+        Some(Step::RejectNode(NodeRef { entry: group.history.node(entry).id, index }))
+    }
+
     fn readd(&mut self, group: &Group, keys: &Keyring, me: DeviceIndex) -> Option<Step> {
         let suspects = self.suspects.get_or_insert_with(|| maybe_owed(group, keys, me));
         while let Some(&epoch) = suspects.last() {
-            let missing = group.epochs.missing_with(&group.roster, epoch, &mut self.lookups);
-            let willing = missing.filter(|&member| !group.epochs.has_rejected(member, epoch, me));
-            let willing = group.by_seniority(willing);
+            let mut willing = group.epochs.missing_with(&group.roster, epoch, &mut self.lookups);
+            group.epochs.remove_rejecters(&mut willing, epoch, me);
             if !willing.is_empty() {
                 // The epochs that this one wraps are older, so none has been asked about yet.
                 self.lookups.forget(epoch);
-                return Some(Step::ReAdd(group.epoch_id(epoch), willing));
+                return Some(Step::ReAdd(group.epoch_id(epoch), Devices(willing)));
             }
             suspects.pop();
         }

@@ -8,12 +8,12 @@ use rand::rngs::ChaCha8Rng;
 
 use crate::crypto::{Identity, Secrets};
 use crate::entry::{HistoryPolicy, Tip};
-use crate::limits::READD_MEMBERS;
 use crate::sync::frame::Announce;
 use crate::sync::{Archive, Context, SessionContext};
 use crate::{
     Access, Announced, Author, BranchNo, Command, DeviceIndex, Entry, Format, Founding, Group,
-    GroupId, IdentityId, IndexError, Keyring, LogTip, MessageIndex, Position, Proposal, Span, plan,
+    GroupId, IdentityId, IndexError, Keyring, LogTip, MessageIndex, Position, Proposal, Shape,
+    Span, plan,
 };
 
 pub(crate) const ALICE: u8 = 0;
@@ -83,7 +83,7 @@ impl TestNode {
             self.write_as(ALICE, proposal);
             check(self);
             next = plan(&self.group, &self.keys, me)
-                .and_then(|step| step.proposals(READD_MEMBERS).pop());
+                .and_then(|step| step.proposals(&self.group, me, Shape::default()).pop());
         }
     }
 

@@ -142,6 +142,11 @@ impl Watcher {
         self.timer = None;
     }
 
+    /// Keeps a timer that is armed from being due before this time.
+    pub fn hold_until(&mut self, time: Duration) {
+        self.timer.iter_mut().for_each(|timer| timer.not_before = time.max(timer.not_before));
+    }
+
     /// Notes that a step could not be written. It is tried again after an exponential backoff.
     pub fn handle_failure(&mut self, now: Duration) {
         if let Some(timer) = &mut self.timer {

@@ -93,7 +93,7 @@ impl Eavesdropper {
         let author = entry.header().author;
         let me = self.secrets.id();
         let to = if author == me { to } else { me };
-        let wrapping = self.secrets.wrapping(entry.group(), epoch, author, to);
+        let wrapping = self.secrets.identity_key().wrapping(entry.group(), epoch, author, to);
         self.keys.extend(wrapping.and_then(|wrapping| wrapping.decrypt(nonce, sealed)));
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
 use kinlog::seams::{Host, Seams};
 use kinlog::{Address, Builder, Error, Identity, Node};
-use kinlog_core::{crypto, limits};
+use kinlog_core::{Shape, crypto, limits};
 use kinlog_store::{MemoryTally, Store};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -179,7 +179,7 @@ impl Host for VirtualHost {
         work();
     }
 
-    fn readd_size(&self) -> usize {
-        self.readd_size.load(Ordering::Relaxed)
+    fn shape(&self) -> Shape {
+        Shape { readd_size: self.readd_size.load(Ordering::Relaxed), ..Shape::default() }
     }
 }

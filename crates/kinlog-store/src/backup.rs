@@ -10,14 +10,15 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use crate::disk::FileDisk;
-use crate::folder::{IDENTITY, LOG, foreign_file};
+use crate::folder::{IDENTITY, KEYS, LOG, foreign_file};
+use crate::key_file::FolderKeyFile;
 use crate::log::Log;
 use crate::watermark::Position;
-use crate::{Disk, Error, Folder, Record, read_secret, unix};
+use crate::{Disk, Error, Folder, KeyFile, Record, read_secret, unix};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
-/// Copies a folder's log, and its identity file if it has one, and checks the copy. Returns the
+/// Copies a folder's log, and its identity file and its keys if it has them, and checks the copy. Returns the
 /// size of the log, and whether there was an identity.
 ///
 /// `progress` is called with the bytes copied so far and the total. `check_owner` is called with
@@ -56,19 +57,31 @@ pub fn back_up<E: From<Error>>(
         check_owner(secret, first.as_ref().and_then(|batch| batch.records.first()))?;
         target.write_identity(secret)?;
     }
+    // A secret is durable before the entry that publishes its key, so the keys are read after the log.
+    copy_keys(from, to).map_err(|e| Error::file("copy the file `keys` to", to, &e))?;
     copied.install().map_err(|e| Error::file("finish the backup in", to, &e))?;
     Ok((copied.tail().end, identity.is_some()))
 }
 
 /// Whether `to` is outside `from`, and holds nothing but what an unfinished backup leaves behind.
 fn is_vacant(to: &Path, from: &Path) -> bool {
-    const LEFTOVERS: [&str; 5] = ["identity", "identity.new", "lock", "log.new", "lost+found"];
+    const LEFTOVERS: [&str; 7] =
+        ["identity", "identity.new", "keys", "keys.new", "lock", "log.new", "lost+found"];
     let absolute = std::path::absolute(to).unwrap_or_default();
     let existing = absolute.ancestors().find_map(|folder| folder.canonicalize().ok());
     let inside =
         existing.zip(from.canonicalize().ok()).is_some_and(|(to, from)| to.starts_with(from));
     let mut files = fs::read_dir(to).into_iter().flatten().flatten();
-    !inside && files.all(|file| LEFTOVERS.iter().any(|name| file.file_name() == *name))
+    // Without the lock, nothing shows that a file of that name is kinlog's.
+    let has_own_keys = to.join(KEYS).exists() && !to.join("lock").exists();
+    !inside
+        && !has_own_keys
+        && files.all(|file| LEFTOVERS.iter().any(|name| file.file_name() == *name))
+}
+
+fn copy_keys(from: &Path, to: &Path) -> io::Result<()> {
+    let keys = FolderKeyFile(from.join(KEYS)).read()?;
+    if keys.is_empty() { Ok(()) } else { FolderKeyFile(to.join(KEYS)).replace(&keys, false) }
 }
 
 fn copy(source: &File, to: &Path, progress: impl Fn(u64, u64)) -> io::Result<FileDisk> {

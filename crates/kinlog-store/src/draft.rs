@@ -7,7 +7,7 @@
 //! Every function here takes the path of the file that is to be replaced, which need not exist.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use crate::unix;
@@ -23,6 +23,23 @@ pub(crate) fn create(original: &Path) -> io::Result<File> {
 pub(crate) fn install(original: &Path) -> io::Result<()> {
     fs::rename(path_of(original), original)?;
     unix::sync_parent(original)
+}
+
+/// Does all of that for contents that are in memory.
+pub(crate) fn replace(original: &Path, bytes: &[u8]) -> io::Result<()> {
+    let written =
+        create(original).and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()));
+    written.and_then(|()| install(original)).inspect_err(|_| discard(original))
+}
+
+/// Durably gives a file a second name, such as `log.damaged-N` with the first free N, and returns it.
+pub(crate) fn set_aside(original: &Path) -> io::Result<PathBuf> {
+    let mut names = (1..).map(|number| original.with_added_extension(format!("damaged-{number}")));
+    let aside = names.find(|name| !name.exists()).expect("the range has no end");
+    // Some file systems have no hard links.
+    fs::hard_link(original, &aside)
+        .or_else(|_| fs::copy(original, &aside).and_then(|_| File::open(&aside)?.sync_all()))?;
+    unix::sync_parent(original).map(|()| aside)
 }
 
 /// Removes the draft, if there is one.

@@ -1,4 +1,4 @@
-//! A node's folder, which holds its lock, its identity file, its log and its index.
+//! A node's folder, which holds its lock, its identity file, its keys, its log and its index.
 //!
 //! One node at a time may use a folder, and a node never overwrites files that are not kinlog's.
 //! For example, opening a project folder that has its own `index/` fails with [`Error::Foreign`],
@@ -13,6 +13,7 @@ use zeroize::Zeroizing;
 use crate::disk::{FileDisk, ShadowDisk};
 use crate::format::{FILE_HEADER_LEN, looks_like_a_log};
 use crate::index::{FolderIndex, Paged, StateFile};
+use crate::key_file::FolderKeyFile;
 use crate::log::read_header;
 use crate::reserve::FileReserve;
 use crate::secret::replace_secret;
@@ -21,6 +22,7 @@ use crate::{Disk, Error, MemoryIndex, Scavenger, Store, draft, read_secret, unix
 
 const LOCK: &str = "lock";
 pub(crate) const IDENTITY: &str = "identity";
+pub(crate) const KEYS: &str = "keys";
 pub(crate) const LOG: &str = "log";
 const LOG_DRAFT: &str = "log.new";
 const INDEX: &str = "index";
@@ -134,7 +136,7 @@ impl Folder {
     pub fn replace_log(&self) -> Result<PathBuf, Error> {
         let log = self.path.join(LOG);
         let replace = || {
-            let kept = self.set_log_aside()?;
+            let kept = draft::set_aside(&log)?;
             let _ = fs::remove_dir_all(self.path.join(INDEX));
             draft::install(&log).map(|()| kept)
         };
@@ -150,7 +152,8 @@ impl Folder {
             true => Store::read_only(self.open_log_to_read()?)?,
             false => self.writable_store(fresh_id)?,
         };
-        let mut store = store.with_tally(FileTally::at(self.path.join(TALLY)));
+        let store = store.with_tally(FileTally::at(self.path.join(TALLY)));
+        let mut store = store.with_key_file(FolderKeyFile(self.path.join(KEYS)));
         store.lock = self.lock;
         Ok(store)
     }
@@ -165,17 +168,6 @@ impl Folder {
         let index = Paged(FolderIndex::open(self.path.join(INDEX), log_bytes));
         let store = Store::open(Box::new(disk), Box::new(index), fresh_id)?;
         Ok(store.with_reserve(FileReserve::at(self.path.join(RESERVE))))
-    }
-
-    /// Durably gives the log a second name, `log.damaged-N` with the first free N, and returns it.
-    fn set_log_aside(&self) -> io::Result<PathBuf> {
-        let log = self.path.join(LOG);
-        let mut names = (1..).map(|number| self.path.join(format!("log.damaged-{number}")));
-        let aside = names.find(|name| !name.exists()).expect("the range has no end");
-        // Some file systems have no hard links.
-        fs::hard_link(&log, &aside)
-            .or_else(|_| fs::copy(&log, &aside).and_then(|_| File::open(&aside)?.sync_all()))?;
-        unix::sync_folder(&self.path).map(|()| aside)
     }
 
     fn log_to_read(&self) -> Result<impl Disk + use<>, Error> {

@@ -42,19 +42,12 @@ pub fn create_secret(path: &Path, bytes: &[u8], unique: u64) -> Result<(), Error
 /// Replaces a file atomically and durably. The caller must hold the folder's lock.
 pub(crate) fn replace_secret(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     check_len(path, bytes.len())?;
-    let written = draft::create(path).and_then(|file| write_synced(file, bytes));
-    written.and_then(|()| draft::install(path)).map_err(|e| {
-        draft::discard(path);
-        Error::file("write", path, &e)
-    })
+    draft::replace(path, bytes).map_err(|e| Error::file("write", path, &e))
 }
 
 /// Creates a file that only its owner can read. It fails if the file exists.
 fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    write_synced(unix::private_file().write(true).create_new(true).open(path)?, bytes)
-}
-
-fn write_synced(mut file: File, bytes: &[u8]) -> io::Result<()> {
+    let mut file = unix::private_file().write(true).create_new(true).open(path)?;
     file.write_all(bytes)?;
     file.sync_all()
 }

@@ -14,7 +14,8 @@ use crate::log::Log;
 use crate::reserve::NoReserve;
 use crate::watermark::{Position, WATERMARK_KEY, Watermark};
 use crate::{
-    Direction, Disk, Error, Index, Location, MemoryTally, Record, Reserve, Row, TallyFile,
+    Direction, Disk, Error, Index, KeyFile, Location, MemoryKeyFile, MemoryTally, Record, Reserve,
+    Row, TallyFile,
 };
 
 /// A log of records, and the rows that its owner derives from them.
@@ -29,6 +30,7 @@ pub struct Store {
     pub(crate) derived: Derived,
     reserve: Box<dyn Reserve>,
     tally: Box<dyn TallyFile>,
+    key_file: Box<dyn KeyFile>,
     has_shrunk: bool,
     is_read_only: bool,
     /// This field is dropped last, so that the folder stays locked until the log and the index are
@@ -87,6 +89,7 @@ impl Store {
             derived: Derived::resume(index, confirmed.unwrap_or(Position::START)),
             reserve: Box::new(NoReserve),
             tally: Box::new(MemoryTally::default()),
+            key_file: Box::new(MemoryKeyFile::default()),
             lock: None,
         })
     }
@@ -99,6 +102,22 @@ impl Store {
     /// Gives the store a tally that outlives it.
     pub fn with_tally(self, tally: impl TallyFile + 'static) -> Store {
         Store { tally: Box::new(tally), ..self }
+    }
+
+    /// Gives the store a key file that outlives it.
+    pub fn with_key_file(self, file: impl KeyFile + 'static) -> Store {
+        Store { key_file: Box::new(file), ..self }
+    }
+
+    /// The bytes of the key file.
+    pub fn read_keys(&self) -> Result<Vec<u8>, Error> {
+        self.key_file.read().map_err(|e| Error::io("read the file `keys`", &e))
+    }
+
+    /// Does what [`KeyFile::replace`] does.
+    pub fn replace_keys(&mut self, bytes: &[u8], keep_old: bool) -> Result<(), Error> {
+        self.check_writable()?;
+        self.key_file.replace(bytes, keep_old).map_err(|e| Error::io("write the file `keys`", &e))
     }
 
     /// The bytes of the tally.

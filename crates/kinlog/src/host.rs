@@ -1,6 +1,6 @@
 //! What a node takes from the machine, besides its disk and its network. Timers are tokio's.
 
-use kinlog_core::limits;
+use kinlog_core::Shape;
 use rand::CryptoRng;
 use rand::rand_core::UnwrapErr;
 use rand::rngs::SysRng;
@@ -18,10 +18,10 @@ pub trait Host: Send + Sync {
         false
     }
 
-    /// The most members that one `re-add` lists. The simulator lowers it, so that a small group's
-    /// exclusion takes several entries, as a large one's does.
-    fn readd_size(&self) -> usize {
-        limits::READD_MEMBERS
+    /// How keys are handed over. The simulator lowers its numbers, so that a small group's exclusion takes
+    /// several entries and has a tree, as a large one's does.
+    fn shape(&self) -> Shape {
+        Shape::default()
     }
 }
 

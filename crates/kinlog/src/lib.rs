@@ -46,7 +46,7 @@ mod api;
 
 pub use api::{
     Account, Builder, Changes, DeviceRemoval, Dial, Entries, Events, Exclusion, ExportOptions,
-    Group, Holders, Inventory, Messages, Node, Recovered, Replay,
+    Group, Healing, Holders, Inventory, Messages, Node, Recovered, Replay,
 };
 pub use kinlog_core::entry::HistoryPolicy;
 pub use kinlog_core::invitation::TokenRefusal;

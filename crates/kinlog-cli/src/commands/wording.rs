@@ -60,6 +60,7 @@ pub(super) fn cause_fields(cause: Cause) -> (&'static str, Option<IdentityId>) {
         Cause::Added(who) => ("added", Some(who)),
         Cause::KeyHeldByOutsider(who) => ("key-held-by-outsider", Some(who)),
         Cause::KeyRejected(who) => ("key-rejected", Some(who)),
+        Cause::KeyReset(who) => ("key-reset", Some(who)),
         Cause::NewEpoch => ("new-epoch", None),
         _ => ("other", None),
     }
@@ -76,6 +77,7 @@ pub(super) fn cause_in_words(cause: Cause, author: IdentityId, names: &Names) ->
             format!("{by} let the newest key reach {}, now outside the group", names.show(who))
         }
         Cause::KeyRejected(who) => format!("{} could not open a key from {by}", names.show(who)),
+        Cause::KeyReset(_) => format!("{by} replaced its own key"),
         Cause::NewEpoch => format!("{by} made a new key"),
         _ => format!("{by} changed the group"),
     }

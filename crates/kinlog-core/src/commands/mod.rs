@@ -41,8 +41,10 @@ pub enum Command {
     Exclude(Vec<IdentityId>, Keep),
     /// Ends the seats of the caller's own person.
     Leave,
-    /// Starts a new epoch.
+    /// Starts a new epoch. A caller that [needs a reset](crate::Keyring::needs_reset) writes that first.
     Rotate,
+    /// Resets the caller's key.
+    Heal,
     /// Writes nothing of its own, so that only the planner's steps are taken.
     Repair,
     /// Names the pool of replicas.
@@ -177,6 +179,7 @@ impl Command {
                 devices.remove_with_phrase(*holder, named.as_ref().map(|_| &targets[..]))
             }
             Self::Repair => Ok(None),
+            Self::Heal => Ok(Some(Proposal::Reset)),
             Self::Rotate => Ok(Some(Proposal::EpochInit)),
             Self::SetReplicas(pool) => {
                 plain(Body::SetReplicas(pool.clone()), group.pool() != Some(pool))
@@ -201,6 +204,7 @@ impl Command {
             self,
             Self::Leave
                 | Self::Rotate
+                | Self::Heal
                 | Self::Repair
                 | Self::Admit(_)
                 | Self::AddDevices(..)

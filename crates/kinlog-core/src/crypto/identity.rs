@@ -4,6 +4,7 @@ use std::fmt;
 
 use curve25519_dalek::{EdwardsPoint, Scalar};
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
+use rand::CryptoRng;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
@@ -15,7 +16,8 @@ const SECRET_PREFIX: &str = "kinsecret";
 /// An X25519 secret. It is boxed, so that a growing table leaves no copies in freed memory.
 pub(super) type SharedSecret = Box<Zeroizing<[u8; 32]>>;
 
-/// The secret key of one device. It is zeroized when dropped, and never printed.
+/// The secret key of one device. Device keys and tree nodes have the same form, but never sign. It is
+/// zeroized when dropped, and never printed.
 #[derive(Clone)]
 pub struct Identity(SigningKey);
 
@@ -51,6 +53,13 @@ impl Identity {
     /// The identity that 32 secret, random bytes determine.
     pub fn from_seed(seed: &[u8; 32]) -> Self {
         Self(SigningKey::from_bytes(seed))
+    }
+
+    /// A fresh seed. It is boxed, so that a growing list leaves no copies in freed memory.
+    pub fn random_seed(rng: &mut dyn CryptoRng) -> Box<Zeroizing<[u8; 32]>> {
+        let mut seed = Box::<Zeroizing<[u8; 32]>>::default();
+        rng.fill_bytes(&mut seed[..]);
+        seed
     }
 
     /// Reads what [`Identity::expose_text`] gave.

@@ -12,6 +12,7 @@ use rand::CryptoRng;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use super::Identity;
 use crate::id::{EntryId, EpochId, GroupId, IdentityId};
 
 const COMMITMENT: &str = "kinlog 1 key commitment";
@@ -19,6 +20,7 @@ const PAIRWISE: &str = "kinlog 1 pairwise wrapping";
 const EPOCH_WRAPPING: &str = "kinlog 1 link wrapping";
 const MESSAGES: &str = "kinlog 1 message key";
 const APPLICATION: &str = "kinlog 1 application key";
+const KEY_FILE: &str = "kinlog 2 key file";
 
 /// The only type of encrypted key so far: XChaCha20-Poly1305 under a [`Wrapping`].
 const ENCRYPTED_KEY_TYPE: u8 = 1;
@@ -45,11 +47,11 @@ pub struct Commitment(#[serde(with = "serde_bytes")] pub [u8; 32]);
 #[serde(transparent)]
 pub struct Nonce(#[serde(with = "serde_bytes")] pub [u8; 24]);
 
-/// An encrypted epoch key: its type, then its bytes.
+/// An encrypted secret, such as an epoch's key: its type, then its bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EncryptedKey(pub u8, #[serde(with = "serde_bytes")] pub Vec<u8>);
 
-/// A derived key that encrypts one epoch's key, either for one recipient or under one later epoch.
+/// A derived key that encrypts one secret, such as an epoch's key for one recipient or under one later epoch.
 ///
 /// The cipher is the same as for messages, but comes from another crate. The crate for messages
 /// takes three times as long to set up its vector instructions as this one takes to encrypt a key.
@@ -109,6 +111,14 @@ impl EpochKey {
             .ok()
     }
 
+    pub(crate) fn from_secret(secret: &[u8; 32]) -> Self {
+        Self::new(Box::new(Zeroizing::new(*secret)))
+    }
+
+    pub(crate) fn expose(&self) -> &[u8; 32] {
+        &self.secret
+    }
+
     fn new(secret: Box<Zeroizing<[u8; 32]>>) -> Self {
         Self { secret, for_messages: OnceLock::new() }
     }
@@ -137,51 +147,71 @@ impl Nonce {
     }
 }
 
+impl EncryptedKey {
+    /// One of the only type so far, with these bytes.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(ENCRYPTED_KEY_TYPE, bytes.to_vec())
+    }
+}
+
 impl Wrapping {
+    /// The key under which an identity stores the secrets of its device keys. Each needs a nonce of its own.
+    pub fn for_key_file(identity: &Identity) -> Self {
+        Self((*identity.derive(KEY_FILE)).into())
+    }
+
     pub(super) fn pairwise(
         secret: &[u8; 32],
         group: GroupId,
-        epoch: &[u8; 32],
+        binding: &[u8; 32],
         from: IdentityId,
         to: IdentityId,
     ) -> Self {
         // This computes what `derive` does, without wiping a hasher's 2 KiB, which would cost time
         // for every member. BLAKE3 copies only its input's last block, and that holds no secret
         // here.
-        let parts =
-            Zeroizing::new([*secret, *group.as_bytes(), *epoch, *from.as_bytes(), *to.as_bytes()]);
+        let parts = Zeroizing::new([
+            *secret,
+            *group.as_bytes(),
+            *binding,
+            *from.as_bytes(),
+            *to.as_bytes(),
+        ]);
         Self(blake3::derive_key(PAIRWISE, parts.as_flattened()).into())
     }
 
-    /// Encrypts a key.
+    /// Encrypts an epoch's key.
     pub fn encrypt(&self, nonce: &Nonce, key: &EpochKey) -> EncryptedKey {
+        self.encrypt_secret(nonce, &key.secret)
+    }
+
+    /// Decrypts an epoch's key. The caller must still check it against the epoch's commitment.
+    pub fn decrypt(&self, nonce: &Nonce, encrypted: &EncryptedKey) -> Option<EpochKey> {
+        self.decrypt_secret(nonce, encrypted).map(|secret| EpochKey::from_secret(&secret))
+    }
+
+    /// Encrypts any secret, such as a tree node's.
+    pub fn encrypt_secret(&self, nonce: &Nonce, secret: &[u8; 32]) -> EncryptedKey {
         let mut encrypted = vec![0; ENCRYPTED_KEY_BYTES];
-        key_cipher::XChaCha20Poly1305::seal(
-            &self.0,
-            &nonce.0.into(),
-            &key.secret[..],
-            None,
-            &mut encrypted,
-        )
-        .expect("there is room for the key and the tag");
+        key_cipher::XChaCha20Poly1305::seal(&self.0, &nonce.0.into(), secret, None, &mut encrypted)
+            .expect("there is room for the key and the tag");
         EncryptedKey(ENCRYPTED_KEY_TYPE, encrypted)
     }
 
-    /// Decrypts a key. The caller must still check it against the epoch's commitment.
-    pub fn decrypt(&self, nonce: &Nonce, encrypted: &EncryptedKey) -> Option<EpochKey> {
+    /// Reverses [`Wrapping::encrypt_secret`].
+    pub fn decrypt_secret(
+        &self,
+        nonce: &Nonce,
+        encrypted: &EncryptedKey,
+    ) -> Option<Zeroizing<[u8; 32]>> {
         if encrypted.0 != ENCRYPTED_KEY_TYPE || encrypted.1.len() != ENCRYPTED_KEY_BYTES {
             return None;
         }
-        let mut key = EpochKey::new(Box::default());
-        key_cipher::XChaCha20Poly1305::open(
-            &self.0,
-            &nonce.0.into(),
-            &encrypted.1,
-            None,
-            &mut key.secret[..],
-        )
-        .ok()?;
-        Some(key)
+        let mut secret = Zeroizing::new([0; 32]);
+        let nonce = nonce.0.into();
+        key_cipher::XChaCha20Poly1305::open(&self.0, &nonce, &encrypted.1, None, &mut *secret)
+            .ok()?;
+        Some(secret)
     }
 }
 

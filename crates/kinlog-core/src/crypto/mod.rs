@@ -6,4 +6,4 @@ mod secrets;
 
 pub use identity::{Identity, PublicKey, Purpose, Signature};
 pub use keys::{Commitment, EncryptedKey, EpochKey, Nonce, Wrapping};
-pub use secrets::{AGREED_TOGETHER, Secrets};
+pub use secrets::{AGREED_TOGETHER, KeyPair, Secrets};

@@ -1,6 +1,7 @@
-//! An identity together with the pairwise secrets that it has computed.
+//! The secrets of one device: its identity and its device keys, each with the pairwise secrets that it has
+//! computed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::identity::SharedSecret;
 use super::{Identity, Wrapping};
@@ -10,59 +11,109 @@ use crate::parallel;
 /// How many secrets are computed as one piece of work, which takes about a millisecond.
 pub const AGREED_TOGETHER: usize = 32;
 
-/// An identity and its cache of X25519 secrets, which makes sealing a symmetric operation.
+/// A device's identity, and the secrets of the device keys that it has published in any group.
+#[derive(Clone)]
 pub struct Secrets {
-    identity: Identity,
-    id: IdentityId,
+    identity: KeyPair,
+    device_keys: BTreeMap<IdentityId, KeyPair>,
+}
+
+/// An identity, a device key or a tree node, with its cache of X25519 secrets. The cache makes sealing a
+/// symmetric operation.
+#[derive(Clone)]
+pub struct KeyPair {
+    /// It is boxed, so that a growing table leaves no copies in freed memory.
+    secret: Box<Identity>,
+    public: IdentityId,
     shared: HashMap<IdentityId, SharedSecret>,
 }
 
 impl Secrets {
-    /// An empty cache.
+    /// An identity with no device key.
     pub fn new(identity: Identity) -> Self {
-        Self { id: identity.id(), identity, shared: HashMap::new() }
+        Self { identity: KeyPair::new(identity), device_keys: BTreeMap::new() }
     }
 
     /// The identity itself.
     pub fn identity(&self) -> &Identity {
-        &self.identity
+        self.identity.secret()
     }
 
     /// Its id.
     pub fn id(&self) -> IdentityId {
-        self.id
+        self.identity.public()
     }
 
-    /// Whether the secret that is shared with another identity has been computed.
+    /// The identity as a key that seals and opens.
+    pub fn identity_key(&mut self) -> &mut KeyPair {
+        &mut self.identity
+    }
+
+    /// Whether the identity's secret with another key has been computed.
     pub fn is_precomputed(&self, other: &IdentityId) -> bool {
-        self.shared.contains_key(other)
+        self.identity.shared.contains_key(other)
+    }
+
+    /// The identity or the device key that has this public key, if its secret is held.
+    pub fn find(&mut self, public: IdentityId) -> Option<&mut KeyPair> {
+        if public == self.id() {
+            Some(&mut self.identity)
+        } else {
+            self.device_keys.get_mut(&public)
+        }
+    }
+
+    /// The device keys, in the order of their public keys.
+    pub fn device_keys(&self) -> impl Iterator<Item = &KeyPair> {
+        self.device_keys.values()
+    }
+
+    /// Adds the secret of a device key.
+    pub fn insert(&mut self, key: KeyPair) {
+        self.device_keys.insert(key.public, key);
+    }
+}
+
+impl KeyPair {
+    /// A key with an empty cache.
+    pub fn new(secret: Identity) -> Self {
+        Self { public: secret.id(), secret: Box::new(secret), shared: HashMap::new() }
+    }
+
+    /// The secret half.
+    pub fn secret(&self) -> &Identity {
+        &self.secret
+    }
+
+    /// The public half.
+    pub fn public(&self) -> IdentityId {
+        self.public
     }
 
     /// Computes and caches the secrets that are shared with `others`. It uses all cores if many are
     /// new.
     pub fn precompute(&mut self, others: &[IdentityId]) {
-        let new: Vec<_> = others.iter().copied().filter(|id| !self.is_precomputed(id)).collect();
-        let agree = |some: &[IdentityId]| self.identity.agree(some);
-        let agreed = parallel::map(new.chunks(AGREED_TOGETHER).collect(), 2, agree);
+        let new = Vec::from_iter(others.iter().copied().filter(|id| !self.shared.contains_key(id)));
+        let agree = |some: &[IdentityId]| self.secret.agree(some);
+        let agreed = parallel::map(new.chunks(AGREED_TOGETHER).collect(), 3, agree);
         self.shared.reserve(new.len());
         self.shared.extend(agreed.into_iter().flatten());
     }
 
-    /// The key that seals an epoch's key `from` one identity `to` another. One of the two must be
-    /// this identity.
+    /// The key that seals a secret `from` one public key `to` another. One of the two must be this one.
+    /// Returns `None` if the other is not a valid key.
     ///
-    /// `epoch` is the epoch's id. Inside the `epoch-init` itself it is the key's commitment,
-    /// because the id depends on what is sealed there. Returns `None` if the other identity is not
-    /// a valid key.
+    /// The `binding` says which secret it is: a node's public key, or an epoch's id. Inside the
+    /// `epoch-init` itself it is the key's commitment, because the id depends on what is sealed there.
     pub fn wrapping(
         &mut self,
         group: GroupId,
-        epoch: &[u8; 32],
+        binding: &[u8; 32],
         from: IdentityId,
         to: IdentityId,
     ) -> Option<Wrapping> {
-        let other = if from == self.id { to } else { from };
-        let wrap = |secret: &SharedSecret| Wrapping::pairwise(secret, group, epoch, from, to);
+        let other = if from == self.public { to } else { from };
+        let wrap = |secret: &SharedSecret| Wrapping::pairwise(secret, group, binding, from, to);
         self.shared.get(&other).map(wrap).or_else(|| {
             self.precompute(&[other]);
             self.shared.get(&other).map(wrap)

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AddDevice, Cuts, Extensions, Header, Invite, Kind, KnownExtension, Malformed, RemoveDevice,
-    Settings, Validation, require,
+    AddDevice, Cuts, DeviceKey, Extensions, Header, Invite, Kind, KnownExtension, Malformed,
+    NodeRef, ReAddByKey, RemoveDevice, Settings, TreeNodes, Validation, require,
 };
 use crate::card::{Card, Newcomer};
 use crate::crypto::{Commitment, EncryptedKey, Nonce};
@@ -58,6 +58,14 @@ pub enum Body {
     RestoreMessages(Cuts),
     /// Changes the group's settings.
     SetSettings(Settings),
+    /// Publishes a key of its author, to take the place of the identity in sealing.
+    DeviceKey(DeviceKey),
+    /// Makes nodes of the key tree.
+    TreeNodes(TreeNodes),
+    /// Hands an epoch's key to device keys and nodes.
+    ReAddByKey(ReAddByKey),
+    /// Says that a node's secret does not open.
+    RejectNode(NodeRef),
     /// A kind from a later release, or one of format 2 whose payload does not decode.
     Unknown(Kind),
 }
@@ -226,6 +234,10 @@ impl Body {
             Self::RevokeInvite(_) => Kind::REVOKE_INVITE,
             Self::RestoreMessages(_) => Kind::RESTORE_MESSAGES,
             Self::SetSettings(_) => Kind::SET_SETTINGS,
+            Self::DeviceKey(_) => Kind::DEVICE_KEY,
+            Self::TreeNodes(_) => Kind::TREE_NODES,
+            Self::ReAddByKey(_) => Kind::RE_ADD_BY_KEY,
+            Self::RejectNode(_) => Kind::REJECT_NODE,
             Self::Unknown(kind) => *kind,
         }
     }
@@ -265,7 +277,7 @@ impl Body {
         }
     }
 
-    /// The epochs that the body names.
+    /// The epochs that the body names, and without which in its past the entry is malformed.
     pub fn epochs(&self) -> Vec<EpochId> {
         match self {
             Self::EpochInit(init) => init.wrapped_keys.iter().map(|(epoch, _)| *epoch).collect(),
@@ -297,6 +309,10 @@ impl Body {
             Self::RevokeInvite(body) => cbor::encode(&(body, extensions)),
             Self::RestoreMessages(body) => cbor::encode(&(body, extensions)),
             Self::SetSettings(body) => cbor::encode(&(body, extensions)),
+            Self::DeviceKey(body) => cbor::encode(&(body, extensions)),
+            Self::TreeNodes(body) => cbor::encode(&(body, extensions)),
+            Self::ReAddByKey(body) => cbor::encode(&(body, extensions)),
+            Self::RejectNode(body) => cbor::encode(&(body, extensions)),
             Self::Merge | Self::Upgrade | Self::Unknown(_) => cbor::encode(&((), extensions)),
         }
     }
@@ -334,6 +350,10 @@ impl Body {
             Kind::REVOKE_INVITE => decode_as(bytes, full, Self::RevokeInvite),
             Kind::RESTORE_MESSAGES => decode_as(bytes, full, Self::RestoreMessages),
             Kind::SET_SETTINGS => decode_as(bytes, full, Self::SetSettings),
+            Kind::DEVICE_KEY => decode_as(bytes, full, Self::DeviceKey),
+            Kind::TREE_NODES => decode_as(bytes, full, Self::TreeNodes),
+            Kind::RE_ADD_BY_KEY => decode_as(bytes, full, Self::ReAddByKey),
+            Kind::REJECT_NODE => decode_as(bytes, full, Self::RejectNode),
             _ => return None,
         };
         decoded.ok()

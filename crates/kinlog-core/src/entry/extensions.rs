@@ -46,12 +46,14 @@ pub enum KnownExtension {
     Cuts,
     /// A flag in the payload of `exclude-member`: it closes no invitation.
     KeepsInvitations,
+    /// In the payload of `epoch-init`: the `device-key` from and to which the author's copy is sealed.
+    DeviceKey,
 }
 
 impl KnownExtension {
     /// Whether format 2 defines a number.
     pub(super) fn includes(number: u32) -> bool {
-        (Self::Format as u32..=Self::KeepsInvitations as u32).contains(&number)
+        (Self::Format as u32..=Self::DeviceKey as u32).contains(&number)
     }
 
     /// Whether it is among some extensions.

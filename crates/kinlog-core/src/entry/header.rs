@@ -178,12 +178,22 @@ kinds! {
     15 REVOKE_INVITE "revoke-invite",
     16 RESTORE_MESSAGES "restore-messages",
     17 SET_SETTINGS "set-settings",
+    18 DEVICE_KEY "device-key",
+    19 TREE_NODES "tree-nodes",
+    20 RE_ADD_BY_KEY "re-add-by-key",
+    21 REJECT_NODE "reject-node",
 }
 
 impl Kind {
     /// Whether format 1 defines it.
     pub fn is_of_format_1(self) -> bool {
         self.0 <= Self::MERGE.0
+    }
+
+    /// Whether its entries are about keys, and so are no acts.
+    pub fn is_about_keys(self) -> bool {
+        let is_in = |first: Self, last: Self| (first.0..=last.0).contains(&self.0);
+        is_in(Self::EPOCH_INIT, Self::REJECT_KEY) || is_in(Self::DEVICE_KEY, Self::REJECT_NODE)
     }
 }
 

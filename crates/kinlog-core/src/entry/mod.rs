@@ -7,6 +7,7 @@ mod body;
 mod extensions;
 mod format_2;
 mod header;
+mod keys;
 mod sound;
 mod unverified;
 mod verify;
@@ -24,6 +25,7 @@ pub use extensions::{Extension, Extensions, KnownExtension};
 pub use format_2::{AddDevice, Cuts, Invite, RemoveDevice, Settings};
 pub(crate) use header::MESSAGE_WITH_DEPS;
 pub use header::{Header, Kind, SeatRef, Stamp, VERSION};
+pub use keys::{DeviceKey, NodeRef, ReAddByKey, SealedKey, Sealing, TreeNodes};
 pub use unverified::UnverifiedEntry;
 pub use verify::Verifier;
 
@@ -40,7 +42,7 @@ pub enum Format {
     /// Each device is a member of its own. Every release can write in it.
     V1,
     /// It adds people with several devices, readers, invitations that any member redeems, messages
-    /// as an admin and renaming.
+    /// as an admin, renaming, healing, and exclusions whose size hardly grows with the group.
     V2,
 }
 

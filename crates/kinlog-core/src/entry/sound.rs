@@ -3,6 +3,7 @@
 
 use super::{
     AddDevice, Body, Cuts, Entry, Extensions, Kind, KnownExtension, NewSeat, RemoveDevice,
+    SealedKey, TreeNodes,
 };
 use crate::card::Card;
 use crate::crypto::PublicKey;
@@ -34,6 +35,12 @@ pub(super) fn check(entry: &Entry) -> bool {
         Body::SetSettings(settings) => {
             settings.name.as_ref().is_none_or(|name| name.len() <= limits::NAME_BYTES)
         }
+        Body::DeviceKey(published) => PublicKey::check(&published.key).is_some(),
+        Body::TreeNodes(TreeNodes { nodes, .. }) => {
+            (1..=limits::TREE_NODES).contains(&nodes.len())
+                && nodes.iter().all(|(_, sealed)| recipients_fit(sealed))
+        }
+        Body::ReAddByKey(readd) => recipients_fit(&readd.keys),
         Body::Upgrade => entry.header().critical,
         // A kind that this release knows has this body only if its payload does not decode.
         Body::Unknown(kind) => Kind::name(*kind).is_none(),
@@ -54,6 +61,10 @@ fn devices_fit(added: &AddDevice, author: IdentityId) -> bool {
     (1..=limits::ADDED_DEVICES).contains(&places)
         && added.own.as_ref().is_none_or(|own| own.device() == author && own.is_valid())
         && all(added.cards.iter().collect(), |card| card.account == account && card.is_valid())
+}
+
+fn recipients_fit(sealed: &[SealedKey]) -> bool {
+    (1..=limits::READD_MEMBERS).contains(&sealed.len())
 }
 
 fn cuts_fit(cuts: &Cuts) -> bool {

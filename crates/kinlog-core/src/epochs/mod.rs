@@ -2,8 +2,8 @@
 //!
 //! An epoch is the period in which a group uses one key. It is *safe* if three things hold:
 //!
-//! - Its `epoch-init` has in its past an entry that ended each seat that is not live.
-//! - Its author, and everyone to whom its key was handed, is a member.
+//! - Its `epoch-init` has in its past an entry that ended each seat that is not live, and every reset.
+//! - Its author, and everyone who can open a copy of its key, is a member.
 //! - Every member is *entitled* to it. With shared history all members are. Otherwise only those
 //!   are whose person's seat was given before the epoch began.
 //!
@@ -16,28 +16,38 @@ mod tips;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-pub(crate) use served::Lookups;
+pub(crate) use served::{Handover, Lookups};
 use tips::EpochTips;
 
 use crate::crypto::Commitment;
-use crate::devices::DeviceSet;
+use crate::device_keys::{DeviceKeys, Key, KeyChange};
 use crate::history::History;
 use crate::id::EntryId;
 use crate::index::{DeviceIndex, EpochNo, IndexVec, Position, sorted_set};
 use crate::roster::{Change, Role, Roster};
+use crate::set::{DeviceSet, PositionSet};
 
 #[derive(Default)]
 pub(crate) struct Epochs {
     all: IndexVec<EpochNo, Epoch>,
     numbers: HashMap<Position, EpochNo>,
     tips: EpochTips,
-    /// The epochs that have an ender of every ended seat in their past.
+    /// The epochs that have in their past an ender of every ended seat, and every reset.
     up_to_date: BTreeSet<EpochNo>,
     /// For each epoch and sealer, the devices that have rejected that sealer's copy of the key.
     rejections: BTreeMap<(EpochNo, DeviceIndex), DeviceSet>,
     /// The epochs whose key has not been handed to everyone who is entitled to it. This is kept
     /// only if history is not shared.
     incomplete: BTreeSet<EpochNo>,
+    /// Copies of what [`DeviceKeys`] has.
+    resets: PositionSet,
+    keyless: DeviceSet,
+    /// The epoch of each entry that has added to the holders of one.
+    handed: Vec<EpochNo>,
+    /// How long that list was at each device's last reset, which need not be undone again.
+    handed_at_reset: HashMap<DeviceIndex, usize>,
+    /// How many of an epoch's first handovers are known not to serve a device. None ever serves it again.
+    spent: HashMap<(EpochNo, DeviceIndex), usize>,
 }
 
 pub(crate) struct Epoch {
@@ -51,16 +61,19 @@ pub(crate) struct Epoch {
     pub(crate) wrapped: Vec<EpochNo>,
     /// The later epochs that wrap its key.
     pub(crate) wrapped_by: Vec<EpochNo>,
-    /// For each author of a `re-add` of this epoch, the devices that it has listed.
-    pub(crate) listed_by: BTreeMap<DeviceIndex, DeviceSet>,
-    /// The author, and everyone whom a re-add lists.
+    /// The author's key to which its own copy is sealed, unless the entry names none that is the author's.
+    pub(crate) own_key: Option<Key>,
+    /// Its `re-add`s, of either kind.
+    pub(crate) handovers: Vec<Handover>,
+    /// The author, and everyone who knows a key that a `re-add` lists.
     recipients: DeviceSet,
     /// Of the recipients that are not members, the one with the least id. It is kept up to date only
     /// while the epoch is a tip.
     pub(crate) outsider: Option<DeviceIndex>,
-    /// The recipients, except those that have rejected the key from everyone who listed them.
+    /// The devices that its `epoch-init` or a `re-add` serves.
     holders: DeviceSet,
-    /// The members that are entitled to it, or `None` if history is shared, in which case all are.
+    /// Which members are entitled to it, or `None` if history is shared, in which case all are. It says
+    /// nothing of other devices, so that an exclusion need not visit every epoch.
     entitled: Option<DeviceSet>,
 }
 
@@ -71,9 +84,8 @@ impl Epoch {
         prev: Option<EntryId>,
         commitment: Commitment,
         wrapped: Vec<EpochNo>,
+        own_key: Option<Key>,
     ) -> Self {
-        let recipients = DeviceSet::from_iter([author]);
-        let holders = recipients.clone();
         Self {
             entry,
             author,
@@ -82,22 +94,41 @@ impl Epoch {
             follows_all_earlier: false,
             wrapped,
             wrapped_by: Vec::new(),
-            listed_by: BTreeMap::new(),
-            recipients,
+            own_key,
+            handovers: Vec::new(),
+            recipients: DeviceSet::from_iter([author]),
             outsider: None,
-            holders,
+            holders: DeviceSet::default(),
             entitled: None,
         }
     }
 
-    pub(crate) fn entitled<'a>(&'a self, roster: &'a Roster) -> &'a DeviceSet {
-        self.entitled.as_ref().unwrap_or(roster.members())
+    pub(crate) fn entitled(&self, roster: &Roster) -> DeviceSet {
+        let members = roster.members();
+        self.entitled.as_ref().map_or_else(|| members.clone(), |some| members.intersection(some))
     }
 
     /// Updates [`Epoch::outsider`] for some of the recipients.
-    fn note_outsiders(&mut self, roster: &Roster, recipients: impl Iterator<Item = DeviceIndex>) {
-        let outsiders = recipients.filter(|&device| !roster.members().contains(device));
+    fn note_outsiders(&mut self, roster: &Roster, recipients: &DeviceSet) {
+        let outsiders = recipients.without(roster.members()).iter();
         self.outsider = outsiders.chain(self.outsider).min_by_key(|&device| roster.id(device));
+    }
+
+    fn serves_author(&self, keys: &DeviceKeys) -> bool {
+        self.own_key.is_some_and(|key| !keys.is_dropped(key))
+    }
+
+    /// The members that a new epoch entitles. Only a person with a seat that its author may have missed
+    /// can fail to be.
+    fn find_entitled(&self, history: &History, roster: &Roster) -> DeviceSet {
+        let late = roster.seats.given_from(history.first_unseen(self.entry)).iter();
+        let people = sorted_set(late.filter(|seat| seat.role().is_some()).map(|seat| seat.person));
+        let mut entitled = roster.members().clone();
+        for (_, seat) in people.into_iter().flat_map(|person| roster.seats.under_person(person)) {
+            let device = seat.holder().expect("it is a device seat");
+            entitled.set(device, self.entitles(history, roster, device));
+        }
+        entitled
     }
 
     fn entitles(&self, history: &History, roster: &Roster, device: DeviceIndex) -> bool {
@@ -161,22 +192,27 @@ impl Epochs {
         self.candidates().next()
     }
 
+    pub(crate) fn missing_from_preferred(&self) -> Option<usize> {
+        self.tips.least_missing()
+    }
+
     /// Records an `epoch-init` that has just been added to the history.
     pub(crate) fn insert(
         &mut self,
         history: &History,
         roster: &Roster,
+        keys: &DeviceKeys,
         mut epoch: Epoch,
         shared: bool,
     ) {
         let number = self.all.next_number();
         let entry = epoch.entry;
-        if !shared {
-            let members = roster.members().iter();
-            epoch.entitled =
-                Some(members.filter(|&device| epoch.entitles(history, roster, device)).collect());
+        epoch.entitled = (!shared).then(|| epoch.find_entitled(history, roster));
+        epoch.note_outsiders(roster, &epoch.recipients.clone());
+        if epoch.serves_author(keys) {
+            epoch.holders = epoch.recipients.clone();
+            self.handed.push(number);
         }
-        epoch.note_outsiders(roster, [epoch.author].into_iter());
         self.tips.insert(history, entry, number, |at| self.numbers.get(&at).copied());
         epoch.follows_all_earlier = self.tips().len() == 1;
         self.numbers.insert(entry, number);
@@ -184,10 +220,10 @@ impl Epochs {
             self.all[older].wrapped_by.push(number);
         }
         self.all.push(epoch);
-        if self.knows_every_ended_seat(history, roster, number) {
+        if self.is_up_to_date(history, roster, number) {
             self.up_to_date.insert(number);
         }
-        self.update_incomplete(number);
+        self.update_incomplete(roster, number);
         self.update_candidate(roster, number);
     }
 
@@ -211,8 +247,27 @@ impl Epochs {
             for tip in Vec::from_iter(self.tips()) {
                 let epoch = &mut self.all[tip];
                 epoch.outsider = None;
-                epoch.note_outsiders(roster, epoch.recipients.difference(roster.members()));
+                epoch.note_outsiders(roster, &epoch.recipients.clone());
                 self.update_candidate(roster, tip);
+            }
+        }
+    }
+
+    /// Brings safety, the holders and the candidates up to date with a `device-key`.
+    pub(crate) fn handle_key_change(
+        &mut self,
+        roster: &Roster,
+        keys: &DeviceKeys,
+        change: KeyChange,
+    ) {
+        (self.resets, self.keyless) = (keys.resets().clone(), keys.keyless().clone());
+        if change.is_reset {
+            self.up_to_date.clear();
+            self.drop_copies(roster, change.device);
+        }
+        if change.is_reset || change.current[0].is_none() != change.current[1].is_none() {
+            for candidate in Vec::from_iter(self.candidates()) {
+                self.update_candidate(roster, candidate);
             }
         }
     }
@@ -226,7 +281,7 @@ impl Epochs {
         if change.overturned {
             self.up_to_date.clear();
             for number in self.all.numbers() {
-                if self.knows_every_ended_seat(history, roster, number) {
+                if self.is_up_to_date(history, roster, number) {
                     self.up_to_date.insert(number);
                 }
             }
@@ -250,7 +305,12 @@ impl Epochs {
             return;
         }
         let mut touched = Vec::new();
-        for device in devices {
+        let (members, others): (Vec<_>, Vec<_>) =
+            devices.partition(|&it| roster.members().contains(it));
+        if !others.is_empty() {
+            touched.extend(&self.incomplete);
+        }
+        for device in members {
             // An epoch that was applied before any seat of a device's people never entitles that device.
             let people = roster.seats.of_device(device).map(|seat| seat.person);
             let firsts = people.filter_map(|person| roster.seats.of_person(person).next());
@@ -264,17 +324,18 @@ impl Epochs {
                 if let Some(set) = &mut epoch.entitled {
                     set.set(device, entitled);
                 }
-                // The usual change takes an entitlement away, which cannot make an epoch
-                // incomplete.
+                // Taking an entitlement away cannot make an epoch incomplete.
                 if entitled || self.incomplete.contains(&number) {
                     touched.push(number);
                 }
             }
         }
-        sorted_set(touched).into_iter().for_each(|number| self.update_incomplete(number));
+        sorted_set(touched).into_iter().for_each(|number| self.update_incomplete(roster, number));
     }
 
-    fn knows_every_ended_seat(&self, history: &History, roster: &Roster, epoch: EpochNo) -> bool {
-        roster.ended_unknown_to(history, self.all[epoch].entry).next().is_none()
+    fn is_up_to_date(&self, history: &History, roster: &Roster, epoch: EpochNo) -> bool {
+        let entry = self.all[epoch].entry;
+        roster.ended_unknown_to(history, entry).next().is_none()
+            && (self.resets.is_empty() || self.resets.is_subset(&history.past_of(entry)))
     }
 }

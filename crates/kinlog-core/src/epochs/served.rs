@@ -2,7 +2,8 @@
 //!
 //! A device is *served* an epoch if it started the epoch, if a `re-add` handed it the key, or if it
 //! is served a later epoch that wraps the key. A copy does not count once the device has rejected
-//! its sealer for that epoch. For example, if epoch 3 wraps epoch 2, which wraps epoch 1, one
+//! its sealer for that epoch, or a node on its way up, or has dropped the key that it was sealed to.
+//! For example, if epoch 3 wraps epoch 2, which wraps epoch 1, one
 //! `re-add` of epoch 3 serves a newcomer all three.
 //!
 //! Only direct holders are stored. Those who are served through wrapped keys are computed on
@@ -12,9 +13,18 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::Epochs;
-use crate::devices::DeviceSet;
-use crate::index::{DeviceIndex, EpochNo};
+use crate::device_keys::DeviceKeys;
+use crate::index::{DeviceIndex, EpochNo, Position, sorted_set};
 use crate::roster::Roster;
+use crate::set::DeviceSet;
+use crate::tree::{Reach, Tree};
+
+/// One `re-add`.
+pub(crate) struct Handover {
+    pub(crate) entry: Position,
+    pub(crate) sealer: DeviceIndex,
+    pub(crate) reach: Reach,
+}
 
 /// What has been found out so far about who is served through wrapped keys. Questions that share
 /// one look for each device in each epoch at most once.
@@ -37,12 +47,8 @@ impl Lookups {
 }
 
 impl Epochs {
-    /// The members that are entitled to an epoch and not served.
-    pub(crate) fn missing(
-        &self,
-        roster: &Roster,
-        epoch: EpochNo,
-    ) -> impl Iterator<Item = DeviceIndex> + use<> {
+    /// The members that are entitled to an epoch, have a current key, and are not served.
+    pub(crate) fn missing(&self, roster: &Roster, epoch: EpochNo) -> DeviceSet {
         self.missing_with(roster, epoch, &mut Lookups::default())
     }
 
@@ -52,8 +58,8 @@ impl Epochs {
         roster: &Roster,
         epoch: EpochNo,
         lookups: &mut Lookups,
-    ) -> impl Iterator<Item = DeviceIndex> + use<> {
-        self.unserved(epoch, self.all[epoch].entitled(roster).clone(), lookups).into_devices()
+    ) -> DeviceSet {
+        self.unserved(epoch, self.all[epoch].entitled(roster).without(&self.keyless), lookups)
     }
 
     /// Who is served a tip. No epoch wraps a tip, so these are its direct holders.
@@ -63,8 +69,8 @@ impl Epochs {
     }
 
     /// How many members are missing from a tip.
-    pub(crate) fn missing_count(&self, roster: &Roster, tip: EpochNo) -> usize {
-        self.all[tip].entitled(roster).difference_count(self.served_tip(tip))
+    pub(super) fn missing_count(&self, roster: &Roster, tip: EpochNo) -> usize {
+        self.all[tip].entitled(roster).without(self.served_tip(tip)).without(&self.keyless).len()
     }
 
     /// If history is not shared, these are the only epochs from which anybody can be missing.
@@ -80,7 +86,7 @@ impl Epochs {
             by_epoch
                 .entry(rejected)
                 .or_default()
-                .insert_each(rejecters.intersection(roster.members()));
+                .union_with(&rejecters.intersection(roster.members()));
         }
         let mut lookups = Lookups::default();
         let mut disputed = Vec::new();
@@ -97,46 +103,63 @@ impl Epochs {
         disputed
     }
 
-    /// Records a `re-add`.
+    /// Records a `re-add`, which serves these devices unless they have rejected its sealer.
     pub(crate) fn readd(
         &mut self,
         roster: &Roster,
         number: EpochNo,
-        sealer: DeviceIndex,
-        listed: &[DeviceIndex],
+        handover: Handover,
+        mut served: DeviceSet,
     ) {
-        let epoch = &mut self.all[number];
-        let rejecters = self.rejections.get(&(number, sealer));
-        epoch.listed_by.entry(sealer).or_default().insert_each(listed.iter().copied());
-        epoch.recipients.insert_each(listed.iter().copied());
-        epoch.note_outsiders(roster, listed.iter().copied());
-        let has_not_rejected =
-            |&device: &DeviceIndex| !rejecters.is_some_and(|by| by.contains(device));
-        epoch.holders.insert_each(listed.iter().copied().filter(has_not_rejected));
-        self.update_incomplete(number);
+        self.remove_rejecters(&mut served, number, handover.sealer);
+        let (epoch, knowers) = (&mut self.all[number], handover.reach.knowers());
+        epoch.handovers.push(handover);
+        epoch.recipients.union_with(&knowers);
+        epoch.note_outsiders(roster, &knowers);
+        epoch.holders.union_with(&served);
+        self.handed.push(number);
+        self.update_incomplete(roster, number);
         self.update_candidate(roster, number);
     }
 
-    /// Records a `reject-key`.
-    pub(crate) fn reject(
+    /// Records a `reject-key`. Follow it with [`Epochs::recheck`].
+    pub(crate) fn reject(&mut self, device: DeviceIndex, number: EpochNo, sealer: DeviceIndex) {
+        self.rejections.entry((number, sealer)).or_default().insert(device);
+    }
+
+    /// Takes a device out of an epoch's holders if no copy serves it any more.
+    pub(crate) fn recheck(
         &mut self,
         roster: &Roster,
-        device: DeviceIndex,
+        (keys, tree): (&DeviceKeys, &Tree),
         number: EpochNo,
-        sealer: DeviceIndex,
+        device: DeviceIndex,
     ) {
-        self.rejections.entry((number, sealer)).or_default().insert(device);
         let epoch = &self.all[number];
-        let counts = |(&sealer, listed): (&DeviceIndex, &DeviceSet)| {
-            listed.contains(device) && !self.has_rejected(device, number, sealer)
-        };
-        if epoch.holders.contains(device)
-            && epoch.author != device
-            && !epoch.listed_by.iter().any(counts)
+        if !epoch.holders.contains(device) || (epoch.author == device && epoch.serves_author(keys))
         {
+            return;
+        }
+        let is_spent = |it: &&Handover| {
+            self.has_rejected(device, number, it.sealer)
+                || !tree.serves(keys, (it.entry, &it.reach), device)
+        };
+        let before = self.spent.get(&(number, device)).copied().unwrap_or(0);
+        let spent = before + epoch.handovers[before..].iter().take_while(is_spent).count();
+        self.spent.insert((number, device), spent);
+        if spent == epoch.handovers.len() {
             self.all[number].holders.set(device, false);
-            self.update_incomplete(number);
+            self.update_incomplete(roster, number);
             self.update_candidate(roster, number);
+        }
+    }
+
+    /// Takes a device out of the holders of all epochs, since its reset has dropped every key that they name.
+    pub(super) fn drop_copies(&mut self, roster: &Roster, device: DeviceIndex) {
+        let before = self.handed_at_reset.insert(device, self.handed.len()).unwrap_or(0);
+        for number in sorted_set(self.handed[before..].iter().copied()) {
+            self.all[number].holders.set(device, false);
+            self.update_incomplete(roster, number);
         }
     }
 
@@ -176,15 +199,20 @@ impl Epochs {
     }
 
     /// Removes from a set the devices that have rejected a sealer's copy of an epoch's key.
-    fn remove_rejecters(&self, devices: &mut DeviceSet, epoch: EpochNo, sealer: DeviceIndex) {
+    pub(crate) fn remove_rejecters(
+        &self,
+        devices: &mut DeviceSet,
+        epoch: EpochNo,
+        sealer: DeviceIndex,
+    ) {
         if let Some(rejecters) = self.rejections.get(&(epoch, sealer)) {
             devices.difference_with(rejecters);
         }
     }
 
-    pub(super) fn update_incomplete(&mut self, number: EpochNo) {
+    pub(super) fn update_incomplete(&mut self, roster: &Roster, number: EpochNo) {
         let epoch = &self.all[number];
-        match epoch.entitled.as_ref().is_some_and(|entitled| !entitled.is_subset(&epoch.holders)) {
+        match epoch.entitled.is_some() && !epoch.entitled(roster).is_subset(&epoch.holders) {
             true => self.incomplete.insert(number),
             false => self.incomplete.remove(&number),
         };

@@ -45,6 +45,11 @@ impl EpochTips {
         self.candidates.iter().map(|&(_, _, epoch)| epoch)
     }
 
+    /// How many members are missing from the preferred epoch, if there is one.
+    pub(super) fn least_missing(&self) -> Option<usize> {
+        self.candidates.first().map(|&(missing, ..)| missing)
+    }
+
     /// Adds the epoch that `entry` starts, as no candidate yet, and removes the tips in its past.
     /// Over all epochs, this visits each entry of the history once.
     pub(super) fn insert(

@@ -8,11 +8,9 @@
 use smallvec::SmallVec;
 
 use super::authority::{Inert, Signed};
+use super::key_entries::KeyEntry;
 use super::{Group, RoleChange};
-use crate::entry::{
-    Body, Entry, Format, HistoryPolicy, MESSAGE_WITH_DEPS, Malformed, Stamp, Tip, require,
-};
-use crate::epochs::Epoch;
+use crate::entry::{Body, Entry, Format, MESSAGE_WITH_DEPS, Malformed, Stamp, Tip, require};
 use crate::id::EpochId;
 use crate::index::{DeviceIndex, EpochNo, Position};
 use crate::messages::{IndexError, LogBranch, MessageIndex};
@@ -45,10 +43,12 @@ pub enum ApplyError {
 }
 
 /// What a well-formed membership entry is to the roster.
-#[derive(Clone, Copy)]
 enum Reading {
-    /// An entry about keys, a `merge`, or a plain member's entry of an unknown kind.
+    /// A `merge`, or a plain member's entry of an unknown kind.
     NoAct,
+    /// An entry about keys, of a kind that format 1 has.
+    PlainKeys,
+    Keys(KeyEntry),
     Inert,
     /// With the seats in its header, and the format by which it is read.
     Act(Option<Acting>, Format),
@@ -133,24 +133,10 @@ impl Group {
 
         let author = self.roster.seats.intern(header.author);
         let (at, forks) = self.history.insert(entry.tip(), author, prev, &parents);
-        match entry.body() {
-            Body::EpochInit(init) => {
-                let epoch = Epoch::new(at, author, header.prev, init.commitment, named);
-                let shared = self.history_policy() == HistoryPolicy::Shared;
-                self.epochs.insert(&self.history, &self.roster, epoch, shared);
-            }
-            Body::ReAdd(readd) => {
-                let listed = self.roster.seats.intern_all(readd.keys.iter().map(|(id, _)| *id));
-                self.epochs.readd(&self.roster, named[0], author, &listed);
-            }
-            Body::RejectKey(reject) => {
-                let sealer = self.roster.seats.intern(reject.sealer);
-                self.epochs.reject(&self.roster, author, named[0], sealer);
-            }
-            _ => {}
-        }
         match reading {
             Reading::NoAct => {}
+            Reading::PlainKeys => self.apply_plain_key_entry(at, entry, named),
+            Reading::Keys(keys) => self.apply_key_entry(at, keys),
             Reading::Inert => self.apply_inert(at, entry),
             Reading::Act(under, format) => {
                 let act = NewAct { at, entry, under, format };
@@ -167,7 +153,14 @@ impl Group {
         }
         let (header, body) = (entry.header(), entry.body());
         let signed = Signed::of(self, header, parents).ok_or(WRONG_SEAT)?;
-        if matches!(body, Body::EpochInit(_) | Body::ReAdd(_) | Body::RejectKey(_) | Body::Merge) {
+        if header.kind.is_about_keys() && header.kind.is_of_format_1() {
+            return Ok(Reading::PlainKeys);
+        }
+        if header.kind.is_about_keys() && signed.format >= Format::V2 {
+            let keys = KeyEntry::read(self, entry, signed.author, parents);
+            return Ok(keys.map_or(Reading::Inert, Reading::Keys));
+        }
+        if matches!(body, Body::Merge) {
             return Ok(Reading::NoAct);
         }
         let not_an_act = if header.kind.name().is_some() { Reading::Inert } else { Reading::NoAct };
@@ -201,6 +194,8 @@ impl Group {
         let NewAct { at, entry, .. } = act;
         let change = self.roster.insert(&self.history, act);
         self.epochs.handle_roster_change(&self.history, &self.roster, &change);
+        let left = change.moved.iter().filter(|(it, _)| !self.roster.members().contains(*it));
+        left.for_each(|&(device, _)| self.tree.retire_known_to(device));
         self.note_settings(act);
         let mut has_cuts = matches!(entry.body(), Body::ExcludeMember(_));
         for (device, tips) in self.roster.revocations.cuts_of(at) {

@@ -61,7 +61,7 @@ impl Group {
             let giver = self.seat_giver(member);
             giver.filter(|&giver| !self.history.precedes(giver, start)).unwrap_or(start)
         };
-        self.epochs.missing(&self.roster, preferred).map(cause).collect()
+        self.epochs.missing(&self.roster, preferred).iter().map(cause).collect()
     }
 
     /// The entries that keep every tip from being safe.
@@ -89,14 +89,15 @@ impl Group {
         waiting
     }
 
-    /// The changes of roster that an epoch would need in its past to be safe, and does not have
+    /// The changes of roster and the resets that an epoch would need in its past to be safe, and does not have
     /// there.
     fn unseen_by(&self, epoch: EpochNo) -> HashSet<Position> {
         let epoch = self.epochs.get(epoch);
         let ended = self.roster.ended_unknown_to(&self.history, epoch.entry);
-        let newcomers = self.roster.members().difference(epoch.entitled(&self.roster));
+        let newcomers = self.roster.members().without(&epoch.entitled(&self.roster)).iter();
         let givers = newcomers.filter_map(|newcomer| self.seat_giver(newcomer));
-        ended.flat_map(|seat| self.roster.enders(&self.history, seat)).chain(givers).collect()
+        let enders = ended.flat_map(|seat| self.roster.enders(&self.history, seat));
+        enders.chain(givers).chain(self.resets_unknown_to(epoch)).collect()
     }
 
     /// The `epoch-init`s that are concurrent with another.

@@ -1,8 +1,8 @@
 //! A group's state, which depends only on the set of entries that it has been given.
 //!
 //! Two peers that hold the same entries agree on the roster, the preferred epoch and which messages
-//! show, in whatever order the entries arrived. [`Group`] joins the history, the roster, the epochs
-//! and the message logs. Only [`apply`] changes it, and the other modules here answer queries.
+//! show, in whatever order the entries arrived. [`Group`] joins the history, the roster, the keys, the epochs
+//! and the message logs. Only [`apply`] and [`key_entries`] change it, and the other modules here answer queries.
 
 mod apply;
 mod authority;
@@ -12,6 +12,7 @@ mod formats;
 mod graph;
 mod holding;
 mod invites;
+mod key_entries;
 mod owed;
 mod people;
 mod serve;
@@ -27,11 +28,13 @@ use formats::Formats;
 pub use graph::Highlights;
 pub use holding::Holding;
 pub use invites::{InviteState, Invites};
+pub(crate) use key_entries::Names;
 pub use owed::{Cause, Owed};
 pub use people::People;
 pub use serve::{Access, LogTip, Tips};
 pub use showing::Published;
 
+use crate::device_keys::DeviceKeys;
 use crate::entry::{Create, Entry, Format, HistoryPolicy, Pool, Tip};
 use crate::epochs::Epochs;
 use crate::history::History;
@@ -39,6 +42,7 @@ use crate::id::{EntryId, EpochId, GroupId, IdentityId};
 use crate::index::{BranchNo, DeviceIndex, EpochNo, Position};
 use crate::messages::{Branch, Clocks, IndexError, LogBranch, MessageIndex, MessageLog};
 use crate::roster::{Role, Roster, Seniority};
+use crate::tree::Tree;
 
 /// The roster, epochs and message logs of one group. It holds no secret.
 pub struct Group {
@@ -49,6 +53,8 @@ pub struct Group {
     pub(crate) history: History,
     pub(crate) roster: Roster,
     pub(crate) epochs: Epochs,
+    pub(crate) device_keys: DeviceKeys,
+    pub(crate) tree: Tree,
     pub(crate) logs: BTreeMap<DeviceIndex, MessageLog>,
     /// The authors of the logs that have a message, in order. It is built when first needed.
     authors: OnceLock<BTreeSet<IdentityId>>,
@@ -92,6 +98,8 @@ impl Group {
             history: History::default(),
             roster: Roster::default(),
             epochs: Epochs::default(),
+            device_keys: DeviceKeys::default(),
+            tree: Tree::default(),
             logs: resumed,
             authors: OnceLock::new(),
             clocks,
@@ -245,8 +253,7 @@ impl Group {
 
     /// Whether there is a preferred epoch from which nobody is missing.
     pub fn is_settled(&self) -> bool {
-        let complete = |epoch| self.epochs.missing_count(&self.roster, epoch) == 0;
-        self.epochs.preferred().is_some_and(complete)
+        self.epochs.missing_from_preferred() == Some(0)
     }
 
     /// Whether an epoch is held, and may be written in.
@@ -257,7 +264,17 @@ impl Group {
     /// The members that are entitled to an epoch and not served it.
     pub fn missing(&self, epoch: EpochId) -> Vec<IdentityId> {
         let Some(epoch) = self.epoch_number(epoch) else { return Vec::new() };
-        self.by_seniority(self.epochs.missing(&self.roster, epoch))
+        self.by_seniority(self.epochs.missing(&self.roster, epoch).iter())
+    }
+
+    /// The public key to which secrets are sealed for a device, unless its resets have left it none.
+    pub fn current_key(&self, id: &IdentityId) -> Option<IdentityId> {
+        self.device_keys.current(self.device(id)?).map(|key| self.public_key(key))
+    }
+
+    /// How many tree nodes are held, in use or not.
+    pub fn node_count(&self) -> usize {
+        self.tree.len()
     }
 
     /// A hash of the members, their roles and the preferred epoch, for comparing peers.
@@ -401,8 +418,14 @@ impl Group {
         &self,
         members: impl Iterator<Item = DeviceIndex>,
     ) -> Vec<IdentityId> {
-        let members = members.map(|member| (self.seniority(member), member)).collect();
-        sorted_by_seniority(members).map(|device| self.roster.id(device)).collect()
+        self.most_senior_first(members).map(|device| self.roster.id(device)).collect()
+    }
+
+    pub(crate) fn most_senior_first(
+        &self,
+        members: impl Iterator<Item = DeviceIndex>,
+    ) -> impl Iterator<Item = DeviceIndex> {
+        sorted_by_seniority(members.map(|member| (self.seniority(member), member)).collect())
     }
 
     fn seniority(&self, member: DeviceIndex) -> Option<Seniority> {

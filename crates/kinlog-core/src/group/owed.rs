@@ -7,7 +7,7 @@
 //! over.
 
 use super::Group;
-use crate::epochs::Epoch;
+use crate::epochs::{Epoch, Handover};
 use crate::id::{EpochId, IdentityId};
 use crate::index::{DeviceIndex, EpochNo, Position};
 
@@ -43,6 +43,8 @@ pub enum Cause {
     NewEpoch,
     /// This member could not open the key that was sealed for it.
     KeyRejected(IdentityId),
+    /// This device has replaced its own key, and no key of the group has been made since.
+    KeyReset(IdentityId),
 }
 
 impl Group {
@@ -52,9 +54,9 @@ impl Group {
         let Some(preferred) = self.epochs.preferred() else {
             return Some(Owed { cause, by, epoch: None, missing: Vec::new(), holders: Vec::new() });
         };
-        let missing = self.by_seniority(self.epochs.missing(&self.roster, preferred));
+        let missing = self.by_seniority(self.epochs.missing(&self.roster, preferred).iter());
         let served = self.epochs.served_tip(preferred);
-        let holders = self.by_seniority(self.roster.members().intersection(served));
+        let holders = self.by_seniority(self.roster.members().intersection(served).iter());
         Some(Owed { cause, by, epoch: Some(self.epoch_id(preferred)), missing, holders })
     }
 
@@ -66,9 +68,16 @@ impl Group {
         let Some(preferred) = self.epochs.preferred() else {
             return self.why_no_candidate();
         };
-        let missing = self.epochs.missing(&self.roster, preferred);
-        let most_senior = missing.min_by_key(|&member| self.seniority(member))?;
-        Some(self.why_missing(preferred, most_senior))
+        let (epoch, missing) =
+            (self.epochs.get(preferred), self.epochs.missing(&self.roster, preferred));
+        // A fresh epoch is missed by everyone, and all for one reason, so nobody need be ranked.
+        let is_fresh = epoch.handovers.is_empty()
+            && self.roster.seats.given_from(self.history.first_unseen(epoch.entry)).is_empty();
+        let most_senior = match is_fresh {
+            true => missing.iter().next(),
+            false => missing.iter().min_by_key(|&member| self.seniority(member)),
+        };
+        Some(self.why_missing(preferred, most_senior?))
     }
 
     /// Finds the first condition of "safe" that the newest tip fails.
@@ -88,19 +97,24 @@ impl Group {
             let who = self.roster.id(seat.holder().unwrap_or(seat.person));
             return Some((Cause::Excluded(who), self.author_of(ender)));
         }
+        if let Some(reset) = self.resets_unknown_to(epoch).max_by_key(|&at| self.history.rank(at)) {
+            return Some((Cause::KeyReset(self.author_of(reset)), self.author_of(reset)));
+        }
         if let Some(outsider) = epoch.outsider {
-            let by = self.sealer_for(epoch, outsider).unwrap_or(epoch.author);
+            let knows = |it: &&Handover| it.reach.knowers().contains(outsider);
+            let sealers = epoch.handovers.iter().filter(knows).map(|it| it.sealer);
+            let by = self.any_of(sealers).unwrap_or(epoch.author);
             return Some((Cause::KeyHeldByOutsider(self.roster.id(outsider)), self.roster.id(by)));
         }
         let newcomer =
-            self.any_of(self.roster.members().difference(epoch.entitled(&self.roster)))?;
+            self.any_of(self.roster.members().without(&epoch.entitled(&self.roster)).iter())?;
         Some((Cause::Added(self.roster.id(newcomer)), self.author_of(self.seat_giver(newcomer)?)))
     }
 
     fn why_missing(&self, number: EpochNo, member: DeviceIndex) -> (Cause, IdentityId) {
         let epoch = self.epochs.get(number);
         let id = self.roster.id(member);
-        if let Some(sealer) = self.sealer_for(epoch, member) {
+        if let Some(sealer) = self.rejected_sealer(number, member) {
             return (Cause::KeyRejected(id), self.roster.id(sealer));
         }
         match self.seat_giver(member) {
@@ -111,9 +125,23 @@ impl Group {
         }
     }
 
-    fn sealer_for(&self, epoch: &Epoch, device: DeviceIndex) -> Option<DeviceIndex> {
-        let sealers = epoch.listed_by.iter().filter(|(_, listed)| listed.contains(device));
-        self.any_of(sealers.map(|(&sealer, _)| sealer))
+    /// Whom a member blames for having no key, though it was listed: the author of a `re-add`, or of a node.
+    fn rejected_sealer(&self, epoch: EpochNo, member: DeviceIndex) -> Option<DeviceIndex> {
+        let handovers = self.epochs.get(epoch).handovers.iter();
+        let listed = Vec::from_iter(handovers.filter(|it| it.reach.under.contains(member)));
+        let sealers = listed.iter().map(|it| it.sealer);
+        let rejected = sealers.filter(|&sealer| self.epochs.has_rejected(member, epoch, sealer));
+        let nodes = self.tree.rejected_by(member).filter(|_| !listed.is_empty());
+        let builders = nodes.map(|node| self.history.node(self.tree.get(node).entry).author);
+        self.any_of(rejected).or_else(|| self.any_of(builders))
+    }
+
+    /// The resets that are not in an epoch's past.
+    pub(super) fn resets_unknown_to(
+        &self,
+        epoch: &Epoch,
+    ) -> impl Iterator<Item = Position> + use<> {
+        self.device_keys.resets().without(&self.history.past_of(epoch.entry)).iter()
     }
 
     /// Picks one of some devices by its id, so that every peer picks the same one.

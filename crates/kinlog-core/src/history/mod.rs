@@ -12,16 +12,13 @@
 //! An entry that follows all earlier ones needs no set, so a history with no concurrency has none.
 //! The others' sets share most of their memory, however many branches there are.
 
-mod set;
-
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
-
-pub(crate) use set::PositionSet;
 
 use crate::entry::Tip;
 use crate::id::EntryId;
 use crate::index::{DeviceIndex, IndexVec, Position, sorted_set};
+use crate::set::PositionSet;
 
 #[derive(Default)]
 pub(crate) struct History {
@@ -137,7 +134,12 @@ impl History {
         later: Position,
         test: &mut dyn FnMut(Position) -> bool,
     ) -> bool {
-        entries.any_shared(&self.past([later]).before, test)
+        entries.any_shared(&self.past_of(later), test)
+    }
+
+    /// The past of one entry.
+    pub(crate) fn past_of(&self, entry: Position) -> PositionSet {
+        self.past([entry]).before
     }
 
     /// Some entries together with their past.

@@ -4,10 +4,35 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::crypto::{EpochKey, Secrets};
-use crate::entry::{Body, EpochInit, HistoryPolicy, RejectKey};
-use crate::{EpochId, IdentityId, Step, limits};
+use crate::entry::{Body, EpochInit, HistoryPolicy, NodeRef, RejectKey};
+use crate::{EpochId, Group, IdentityId, limits};
 
 use super::Model;
+
+/// A step of the planner, with the members spelled out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Reset,
+    RejectKey(RejectKey),
+    RejectNode(NodeRef),
+    StartEpoch,
+    ReAdd(EpochId, Vec<IdentityId>),
+    ReplaceEpoch,
+}
+
+impl Step {
+    /// The product's step in these terms.
+    pub fn of(step: crate::Step, group: &Group) -> Self {
+        match step {
+            crate::Step::Reset => Self::Reset,
+            crate::Step::RejectKey(reject) => Self::RejectKey(reject),
+            crate::Step::RejectNode(node) => Self::RejectNode(node),
+            crate::Step::StartEpoch => Self::StartEpoch,
+            crate::Step::ReAdd(epoch, missing) => Self::ReAdd(epoch, missing.ids(group)),
+            crate::Step::ReplaceEpoch => Self::ReplaceEpoch,
+        }
+    }
+}
 
 /// What one identity can open.
 #[derive(Default)]
@@ -182,7 +207,8 @@ impl<'a> Model<'a> {
         for entry in self.graph.entries.values() {
             let group = entry.group();
             let author = entry.header().author;
-            let mut pairwise = |epoch| secrets.wrapping(group, epoch, author, me).unwrap();
+            let mut pairwise =
+                |epoch| secrets.identity_key().wrapping(group, epoch, author, me).unwrap();
             match entry.body() {
                 Body::EpochInit(init) => {
                     let epoch = EpochId::from_bytes(*entry.id().as_bytes());

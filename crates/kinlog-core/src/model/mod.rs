@@ -22,6 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::entry::{Body, HistoryPolicy};
 use crate::{Entry, EntryId};
 
+pub use epochs::Step;
 pub use exchange::AdmissionRule;
 pub use flood::{Flood, Flooder, Order, PeopleFlood};
 use graph::Graph;

@@ -9,10 +9,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::entry::Invite;
-use crate::history::{History, PositionSet};
+use crate::history::History;
 use crate::id::IdentityId;
 use crate::index::{DeviceIndex, Position};
 use crate::request::Claim;
+use crate::set::PositionSet;
 
 #[derive(Default)]
 pub(crate) struct Invitations {

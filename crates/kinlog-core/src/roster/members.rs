@@ -5,8 +5,8 @@
 //! phone and his laptop.
 
 use super::Role;
-use crate::devices::DeviceSet;
 use crate::index::{DeviceIndex, SeatNo};
+use crate::set::DeviceSet;
 
 #[derive(Default)]
 pub(crate) struct Members {

@@ -31,10 +31,10 @@ pub(crate) use revocations::{Revocation, Revocations, Target};
 pub use role::Role;
 pub(crate) use seats::{Acting, Seat, SeatKind, Seats, Seniority};
 
-use crate::devices::DeviceSet;
 use crate::history::History;
 use crate::id::IdentityId;
 use crate::index::{DeviceIndex, Position, SeatNo, sorted_set};
+use crate::set::DeviceSet;
 
 #[derive(Default)]
 pub(crate) struct Roster {

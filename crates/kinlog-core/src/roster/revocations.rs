@@ -9,8 +9,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::Role;
 use super::seats::Seat;
 use crate::entry::Tip;
-use crate::history::{History, PositionSet};
+use crate::history::History;
 use crate::index::{DeviceIndex, Position};
+use crate::set::PositionSet;
 
 /// Whom a revocation lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

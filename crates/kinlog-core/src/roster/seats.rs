@@ -12,9 +12,10 @@ use smallvec::SmallVec;
 
 use super::Role;
 use crate::card::Card;
-use crate::history::{History, PositionSet};
+use crate::history::History;
 use crate::id::{EntryId, IdentityId};
 use crate::index::{DeviceIndex, IndexVec, Position, SeatNo};
+use crate::set::PositionSet;
 
 /// Most identities have one seat of each sort, which then needs no allocation.
 type SeatList = SmallVec<[SeatNo; 2]>;
@@ -274,6 +275,17 @@ impl Seats {
         let place = self.place(place)?;
         let holders = numbers(&place.gives).filter_map(|seat| self.seats[seat].holder());
         [place.listed].into_iter().chain(holders).find(|&holder| self.id(holder) == author)
+    }
+
+    /// The identity that an entry lists at a place.
+    pub(crate) fn listed_at(&self, place: (Position, u32)) -> Option<DeviceIndex> {
+        self.place(place).map(|place| place.listed)
+    }
+
+    /// The seats and device seats that were given by an entry, or by those that were applied after it.
+    pub(crate) fn given_from(&self, first: Position) -> &[Seat] {
+        let all: &[Seat] = &self.seats;
+        &all[all.partition_point(|seat| seat.entry < first)..]
     }
 
     /// The device seat that a place gives its `holder` or, with none, the person's seat that it gives.

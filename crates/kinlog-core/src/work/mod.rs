@@ -6,6 +6,13 @@
 #[cfg(test)]
 mod tests;
 
+/// Runs some work, and returns its result and its steps.
+#[cfg(test)]
+pub(crate) fn count<T>(work: impl FnOnce() -> T) -> (T, u64) {
+    let before = tests::STEPS.get();
+    (work(), tests::STEPS.get() - before)
+}
+
 #[inline]
 pub(crate) fn step() {
     #[cfg(test)]

@@ -10,12 +10,11 @@ use rand::rngs::ChaCha8Rng;
 use crate::crypto::{Identity, Secrets};
 use crate::entry::{HistoryPolicy, Invite, Tip};
 use crate::invitation::TokenSecret;
-use crate::limits::READD_MEMBERS;
 use crate::model::{Flood, Flooder, Order, PeopleFlood};
 use crate::testing::{ALICE, BOB, CAROL, id};
 use crate::{
     Access, Announced, Author, BranchNo, Command, DeviceIndex, Entry, Format, Founding, Group,
-    Inbox, IndexError, Keyring, MessageIndex, Plan, Proposal, Source, Tips,
+    Inbox, IndexError, Keyring, MessageIndex, Plan, Proposal, Shape, Source, Tips,
 };
 
 thread_local! {
@@ -222,7 +221,9 @@ impl Node {
         own.into_iter().for_each(|proposal| self.write(proposal));
         let mut plan = Plan::default();
         while let Some(step) = plan.next_step(&self.group, &self.keys, id(ALICE)) {
-            step.proposals(READD_MEMBERS).into_iter().for_each(|proposal| self.write(proposal));
+            step.proposals(&self.group, id(ALICE), Shape::default())
+                .into_iter()
+                .for_each(|proposal| self.write(proposal));
         }
         assert!(self.keys.writing_epoch(&self.group).is_some());
     }

@@ -233,7 +233,8 @@ fn keys(model: &Model, peer: &mut Peer) {
         );
     }
     assert_eq!(peer.keys.writing_epoch(&peer.group), model.writing_epoch(&keys), "writing epoch");
-    let step = plan(&peer.group, &peer.keys, me);
+    let step = plan(&peer.group, &peer.keys, me)
+        .map(|step| kinlog_core::model::Step::of(step, &peer.group));
     let allowed = model.steps(me, &keys);
     let agrees = step.as_ref().map_or(allowed.is_empty(), |step| allowed.contains(step));
     assert!(agrees, "the step is {step:?}, and not one of {allowed:?}");

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use kinlog_core::entry::{Body, HistoryPolicy, Kind};
+use kinlog_core::model::Step;
 use kinlog_core::model::{AdmissionRule, Model, SeatKind, seating};
-use kinlog_core::{Entry, EntryId, Format, Role, Source, Step};
+use kinlog_core::{Entry, EntryId, Format, Role, Source};
 
 use crate::peer::Peer;
 

@@ -1,9 +1,8 @@
 //! More tips than an entry can name, chains of epochs, and entries from a later release.
 
 use kinlog_core::entry::{Body, Create, Extensions, Header, Kind, NewSeat, RejectKey, SUITE};
-use kinlog_core::{
-    Access, Command, Entry, Plan, Proposal, Refusal, Step, Unreadable, limits, plan,
-};
+use kinlog_core::model::Step;
+use kinlog_core::{Access, Command, Entry, Plan, Proposal, Refusal, Unreadable, limits, plan};
 
 use crate::forge::{LATER_KIND, extension, seat, verify};
 use crate::peer::{ALICE, BOB, CAROL, DAVE, Peer, id, identity, ids, trio};
@@ -58,7 +57,7 @@ fn an_exclusion_is_finished_with_more_keys_than_an_entry_can_wrap() {
     alice.begin(Command::exclude(ids([CAROL]))).unwrap();
     let mut repair = Plan::default();
     while let Some(step) = repair.next_step(&alice.group, &alice.keys, id(ALICE)) {
-        for proposal in step.proposals(limits::READD_MEMBERS) {
+        for proposal in step.proposals(&alice.group, id(ALICE), kinlog_core::Shape::default()) {
             let entry = alice.write(proposal).unwrap();
             verify(entry.bytes().to_vec()).unwrap();
         }
@@ -91,7 +90,7 @@ fn a_rejection_makes_a_wrapped_epoch_owed() {
         dave.write(Proposal::Plain(Body::RejectKey(reject))).unwrap();
 
         let peer = dave.copy(by);
-        let step = plan(&peer.group, &peer.keys, id(by));
+        let step = plan(&peer.group, &peer.keys, id(by)).map(|step| Step::of(step, &peer.group));
         assert_eq!(step, Some(Step::ReAdd(epochs[owed], ids([DAVE]))), "epoch {rejected} rejected");
     }
 }

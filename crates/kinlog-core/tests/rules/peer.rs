@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use kinlog_core::UnverifiedEntry;
 use kinlog_core::crypto::{Identity, Secrets};
 use kinlog_core::entry::{HistoryPolicy, Tip};
-use kinlog_core::limits::READD_MEMBERS;
 use kinlog_core::{
     Announced, Applied, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Format,
     Founding, Group, GroupId, IdentityId, IndexError, Keyring, MessageIndex, Plan, Proposal,
-    Refusal, Role, Span, plan,
+    Refusal, Role, Shape, Span, plan,
 };
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -231,7 +230,7 @@ impl Peer {
     /// Takes the planner's next step, if it has one.
     pub(crate) fn step(&mut self) -> bool {
         let Some(step) = plan(&self.group, &self.keys, self.id()) else { return false };
-        for proposal in step.proposals(READD_MEMBERS) {
+        for proposal in step.proposals(&self.group, self.id(), Shape::default()) {
             self.write(proposal).unwrap();
         }
         true

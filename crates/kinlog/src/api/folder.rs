@@ -78,7 +78,7 @@ fn fill(
     old: &mut Scavenger,
     progress: Reporter,
 ) -> Result<Salvaged, Error> {
-    let mut keys = Keys::new(identity.0);
+    let mut keys = Keys::open(identity.0, &draft)?;
     let (mut db, _) = Db::open(draft, &mut keys, Quotas::default(), progress)?;
     db::salvage(&mut db, &mut keys, old)
 }

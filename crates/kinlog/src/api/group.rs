@@ -227,6 +227,13 @@ impl Group {
         self.run(Command::Rotate).await
     }
 
+    /// Replaces this device's key, and then the group's. A copy of the folder or the identity that was taken
+    /// earlier reads nothing that members write once they have heard of this. That does not stop a thief who
+    /// signs with the identity: [remove the device](Group::remove_devices) then. It needs format 2.
+    pub async fn heal(&self) -> Result<(), Error> {
+        self.run(Command::Heal).await
+    }
+
     /// Does now what the watcher would do after its wait. Returns how many entries that wrote.
     pub async fn repair(&self) -> Result<u64, Error> {
         let id = self.id;

@@ -17,6 +17,7 @@ use super::dial::Dial;
 use super::events::{self, Events};
 use super::exclude::{Exclude, Scope};
 use super::group::Group;
+use super::heal::{self, Healing};
 use super::removal::{self, Recovered};
 use super::shared::{Shared, check_name};
 use super::{contacts, join, transfer, upkeep};
@@ -153,6 +154,12 @@ impl Node {
             }
         };
         Ok(exclude.in_all_groups().await?.into_iter().map(describe).collect())
+    }
+
+    /// Does what [`Group::heal`] does in every group that this identity is a member of. A group in which that
+    /// fails, such as one in format 1, stops none of the others. The groups come by name.
+    pub async fn heal(&self) -> Result<Vec<Healing>, Error> {
+        self.shared.detach(heal::in_all_groups(self.shared.clone())).await
     }
 
     /// Takes the entries of a bundle that [`Group::export`] wrote, and joins its group if it is new.
@@ -458,7 +465,8 @@ impl Node {
     /// Checks every record's checksum and every entry's signature, and rebuilds the index from them.
     /// The node goes on working meanwhile.
     ///
-    /// A log that is sound, but has lost entries, fails with [`Error::EntriesLost`].
+    /// A log that is sound, but has lost entries, fails with [`Error::EntriesLost`]. If the file `keys` lacks a
+    /// secret, it is written again, or else this fails with [`Error::KeysLost`].
     pub async fn verify(&self) -> Result<Verified, Error> {
         upkeep::verify(&self.shared).await
     }

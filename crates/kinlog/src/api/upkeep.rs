@@ -28,7 +28,7 @@ pub(super) async fn verify(node: &Arc<Shared>) -> Result<Verified, Error> {
     verified
 }
 
-/// Checks the log a page at a time, and then rebuilds the index.
+/// Checks the log a page at a time, rebuilds the index, and then checks the file `keys`.
 async fn check_and_rebuild(node: &Arc<Shared>) -> Result<Verified, Error> {
     let handle = &node.handle;
     let mut verified = Verified::default();
@@ -63,16 +63,20 @@ async fn check_and_rebuild(node: &Arc<Shared>) -> Result<Verified, Error> {
     let rebuild =
         async move { rebuild(&rebuilding, Task::Rebuild, |engine| engine.rebuild(None)).await };
     node.detach(Box::pin(rebuild)).await?;
-    let finish = handle.ask(|engine| {
-        health::clear_failure(&mut engine.db);
-        Ok((engine.db.groups().len(), loss::incomplete(&engine.db)))
+    let finish = handle.ask(move |Engine { db, keys, rng, .. }| {
+        let keys_rewritten = db.save_keys(keys, &mut **rng)?;
+        health::clear_failure(db);
+        let (groups, device_keys) = (db.groups().len(), keys.device_key_count());
+        let verified = Verified { groups, device_keys, keys_rewritten, ..verified };
+        let (incomplete, without_key) =
+            (loss::incomplete(db), Vec::from_iter(health::without_key(db)));
+        match (incomplete.is_empty(), without_key.is_empty()) {
+            (true, true) => Ok(verified),
+            (false, _) => Err(Error::EntriesLost { groups: incomplete, verified }),
+            (_, false) => Err(Error::KeysLost { groups: without_key, verified }),
+        }
     });
-    let (groups, incomplete) = finish.await?;
-    let verified = Verified { groups, ..verified };
-    match incomplete.is_empty() {
-        true => Ok(verified),
-        false => Err(Error::EntriesLost { groups: incomplete, verified }),
-    }
+    finish.await
 }
 
 /// Writes the log again without a group.

@@ -54,7 +54,7 @@ impl Engine {
         host: Arc<dyn Host>,
         settings: &Settings,
     ) -> Result<Self, Error> {
-        let mut keys = Keys::new(identity.0);
+        let mut keys = Keys::open(identity.0, &store)?;
         let (mut db, loaded) =
             Db::open(store, &mut keys, settings.quotas, settings.progress.clone())?;
         loss::check_at_start(&mut db)?;

@@ -16,7 +16,7 @@ use super::effect::Effect;
 use super::job::{Job, Once, WatcherRepair};
 use super::parts::Engine;
 use super::peers::PeerNews;
-use crate::types::Error;
+use crate::types::{Change, Error};
 
 impl Engine {
     /// Runs the queued jobs and any repair whose timer has expired, commits them, and gives `out` the
@@ -131,7 +131,9 @@ impl Engine {
                 break;
             }
         }
-        self.watchers.update(self.clocks(), &self.db, to_plan, &mut *self.rng);
+        for group in self.watchers.update(self.clocks(), &self.db, to_plan, &mut *self.rng) {
+            out(Effect::Notify(Change::KeyContested { group }));
+        }
         Ok(())
     }
 

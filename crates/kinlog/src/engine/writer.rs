@@ -18,7 +18,8 @@ use super::keys::Keys;
 use crate::host::Host;
 use crate::types::Error;
 
-/// What writing an entry needs. Every method only stages, and the turn commits.
+/// What writing an entry needs. Every method only stages, and the turn commits. Only the secret of a
+/// reset is made durable at once.
 pub(crate) struct Writer<'a> {
     pub(super) db: &'a mut Db,
     pub(super) keys: &'a mut Keys,
@@ -46,6 +47,9 @@ impl Writer<'_> {
         let me = self.keys.me();
         let group = loss::complete_group(self.db, id)?;
         let Some(proposal) = command.proposal(group.rules(), me, announced)? else { return Ok(()) };
+        if matches!(proposal, Proposal::EpochInit) && group.needs_reset() {
+            self.propose(id, Proposal::Reset)?;
+        }
         self.propose(id, proposal)?;
         // The roster has changed, so entries that were turned away may now be admitted.
         db::receive_waiting(self.db, self.keys, id)
@@ -100,10 +104,7 @@ impl Writer<'_> {
             db.group(id).map(|group| plan.next_step(&group, group.keys().keyring(), db.me()))
         };
         while let Some(step) = next_step(self.db)?.filter(allowed) {
-            if let Step::ReAdd(_, members) = &step {
-                self.keys.precompute(members);
-            }
-            for proposal in step.proposals(self.host.readd_size()) {
+            for proposal in step.proposals(&*self.db.group(id)?, self.db.me(), self.host.shape()) {
                 self.propose(id, proposal)?;
             }
         }
@@ -179,8 +180,12 @@ impl Writer<'_> {
         while let Some(merge) = self.compose(id, |author, group, _| author.merge(group))? {
             self.ingest(&merge)?;
         }
+        let has_new_secret = matches!(proposal, Proposal::Reset);
         let entry =
             self.compose(id, |author, group, keyring| author.write(group, keyring, proposal))?;
+        if has_new_secret {
+            self.db.save_keys(self.keys, self.rng)?;
+        }
         self.ingest(&entry)
     }
 

@@ -154,6 +154,20 @@ pub enum Error {
     /// The call does not fit this node's account.
     #[error(transparent)]
     Account(#[from] AccountError),
+    /// The log is sound, but the file `keys` lacks secrets that this device needs. See
+    /// [`Fault::KeyLost`](crate::Fault::KeyLost).
+    #[error(
+        "the file `keys` is lost, damaged or out of date, so this device has no key in {} of its groups: \
+         repair them, which publishes new keys, and then sync",
+        groups.len()
+    )]
+    #[non_exhaustive]
+    KeysLost {
+        /// The groups concerned.
+        groups: Vec<GroupId>,
+        /// What is sound.
+        verified: Verified,
+    },
 }
 
 /// Why a call does not fit this node's account.

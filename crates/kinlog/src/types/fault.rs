@@ -36,13 +36,24 @@ pub enum Fault {
     /// read all of it.
     #[error(transparent)]
     Storage(StorageError),
+    /// This device lacks the secret of the key that it has published in a group, so it cannot open new keys
+    /// there. The file `keys` is lost, damaged or out of date, or a second copy of the identity is running. This
+    /// lasts until the watcher or [`Group::repair`](crate::Group::repair) has published another.
+    #[error("this device has lost its key")]
+    #[non_exhaustive]
+    KeyLost {
+        /// The group.
+        group: GroupId,
+    },
 }
 
 impl Fault {
     /// The group that it concerns, unless it concerns the whole node.
     pub fn group(&self) -> Option<GroupId> {
         match self {
-            Self::EntriesLost { group } | Self::OverQuota { group } => Some(*group),
+            Self::EntriesLost { group } | Self::OverQuota { group } | Self::KeyLost { group } => {
+                Some(*group)
+            }
             Self::DiskFull { .. } | Self::Storage(_) => None,
         }
     }

@@ -249,6 +249,7 @@ impl EntryInfo {
         let header = entry.header();
         let epoch = match entry.body() {
             Body::EpochInit(_) => Some(EpochId::from_bytes(*entry.id().as_bytes())),
+            Body::ReAddByKey(readd) => Some(readd.epoch),
             body => header.stamp.map(|stamp| stamp.epoch).or(body.epochs().first().copied()),
         };
         let invite = match entry.body() {

@@ -52,6 +52,8 @@ pub struct Metrics {
     pub disk_syncs: u64,
     /// The time that they took.
     pub disk_sync_time: Duration,
+    /// The groups in which this device lacks the secret of its own key.
+    pub groups_with_key_lost: usize,
 }
 
 /// How many entries of one group a node holds.

@@ -137,4 +137,12 @@ pub enum Change {
     },
     /// The listener fell over 1,024 changes behind and missed some. It should query afresh.
     Missed,
+    /// Another running copy of this identity, such as a restored backup or a stolen one, keeps replacing this
+    /// device's key. The watcher waits ever longer before it replaces the key in turn, and nothing new can be
+    /// read meanwhile. Stop the other copy or, if that cannot be done, remove the device.
+    #[non_exhaustive]
+    KeyContested {
+        /// The group.
+        group: GroupId,
+    },
 }

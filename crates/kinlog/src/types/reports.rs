@@ -73,6 +73,10 @@ pub struct Verified {
     pub entries: u64,
     /// How many groups they make up.
     pub groups: usize,
+    /// How many secrets the file `keys` holds. It has one for each reset that this device has written.
+    pub device_keys: usize,
+    /// Whether that file was damaged or gone, and has been written again with the secrets that the node has.
+    pub keys_rewritten: bool,
 }
 
 /// What [`Builder::backup`](crate::Builder::backup) copied.

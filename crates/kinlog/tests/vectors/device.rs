@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use kinlog_core::crypto::{Identity, Purpose, Secrets};
 use kinlog_core::entry::{Body, Header, HistoryPolicy, Tip, Verifier, sign_envelope};
-use kinlog_core::limits::READD_MEMBERS;
 use kinlog_core::{
     Access, Announced, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Format, Founding,
     Group, GroupId, IdentityId, IndexError, Keyring, LogTip, Malformed, MessageIndex, Proposal,
-    Role, Tips, cbor, plan,
+    Role, Shape, Tips, cbor, plan,
 };
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -190,7 +189,7 @@ impl Device {
     /// Takes the planner's next step, if it has one.
     pub(crate) fn step(&mut self) -> bool {
         let Some(step) = plan(&self.group, &self.keys, self.secrets.id()) else { return false };
-        for proposal in step.proposals(READD_MEMBERS) {
+        for proposal in step.proposals(&self.group, self.secrets.id(), Shape::default()) {
             let entry = self.draft(proposal);
             self.keep(entry);
         }

@@ -137,7 +137,9 @@ fn generate() -> Value {
         epoch,
     };
     let mut cases = Cases::default();
-    let readd = alice.draft(Proposal::ReAdd(epoch, ids(&[BOB, CAROL])));
+    let target = |id| kinlog_core::Target::device(alice.group.device(&id).unwrap());
+    let targets = ids(&[BOB, CAROL]).into_iter().map(target).collect();
+    let readd = alice.draft(Proposal::ReAdd(epoch, targets));
     cases.raw("re-add", "valid", readd.bytes());
     for add in [valid, encodings, headers, bodies, pasts] {
         add(&mut cases, &drafts);

@@ -65,7 +65,12 @@ fn derive(given: &Value) -> Value {
     let mut secrets = Secrets::new(identity.clone());
     let commitment = key.commit(group, me, Some(EntryId::from_bytes(array(&given["prev"]))));
     let mut seal = |binding, to| {
-        hex(secrets.wrapping(group, binding, me, to).unwrap().encrypt(&nonce, &key).1)
+        hex(secrets
+            .identity_key()
+            .wrapping(group, binding, me, to)
+            .unwrap()
+            .encrypt(&nonce, &key)
+            .1)
     };
     let secret: TokenSecret =
         cbor::decode(&cbor::encode(Bytes::new(&bytes(&given["secret"]))), 99).unwrap();

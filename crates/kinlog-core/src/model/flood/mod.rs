@@ -156,7 +156,8 @@ impl<'a> Flooder<'a> {
         let hand = |_| {
             let (epoch, key) = self.epoch_init(&[self.trunk], &[]);
             let (me, nonce) = (self.secrets.id(), Nonce::random(self.rng));
-            let wrapping = self.secrets.wrapping(self.group, epoch.as_bytes(), me, self.victim);
+            let wrapping =
+                self.secrets.identity_key().wrapping(self.group, epoch.as_bytes(), me, self.victim);
             let keys = vec![(self.victim, wrapping.expect("it is valid").encrypt(&nonce, &key))];
             self.membership(&[epoch.entry()], Body::ReAdd(ReAdd { epoch, nonce, keys }));
             (epoch, key)
@@ -234,7 +235,7 @@ impl<'a> Flooder<'a> {
         let (key, nonce) = (EpochKey::random(self.rng), Nonce::random(self.rng));
         let me = self.secrets.id();
         let commitment = key.commit(self.group, me, None);
-        let wrapping = self.secrets.wrapping(self.group, &commitment.0, me, me);
+        let wrapping = self.secrets.identity_key().wrapping(self.group, &commitment.0, me, me);
         let own = wrapping.expect("it is valid").encrypt(&nonce, &key);
         let wrap = |(epoch, older): &(EpochId, EpochKey)| {
             (*epoch, key.wrapping_for(self.group, *epoch).encrypt(&nonce, older))

@@ -226,7 +226,11 @@ impl World {
             0 => Body::RejectKey(RejectKey { epoch, sealer: targets[0] }),
             1 | 2 => {
                 let mut seal = |to| {
-                    let wrapping = peer.secrets.wrapping(group, epoch.as_bytes(), me, to).unwrap();
+                    let wrapping = peer
+                        .secrets
+                        .identity_key()
+                        .wrapping(group, epoch.as_bytes(), me, to)
+                        .unwrap();
                     (to, wrapping.encrypt(&nonce, &key(epoch)))
                 };
                 Body::ReAdd(ReAdd {
@@ -240,7 +244,8 @@ impl World {
                     |older| (older, fresh.wrapping_for(group, older).encrypt(&nonce, &key(older)));
                 let wrapped_keys = [epochs[0], epoch].map(wrap).to_vec();
                 let commitment = fresh.commit(group, me, header.prev);
-                let wrapping = peer.secrets.wrapping(group, &commitment.0, me, me).unwrap();
+                let wrapping =
+                    peer.secrets.identity_key().wrapping(group, &commitment.0, me, me).unwrap();
                 let own =
                     wrapping.encrypt(&nonce, if rng.random_bool(0.8) { &fresh } else { &wrong });
                 Body::EpochInit(EpochInit { commitment, nonce, own, wrapped_keys })

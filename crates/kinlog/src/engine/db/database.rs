@@ -7,6 +7,7 @@ use kinlog_core::{
     Applied, DeviceIndex, Entry, EntryId, GroupId, IdentityId, Inbox, JoinRequest, Malformed, Role,
 };
 use kinlog_store::{Location, Record, Store};
+use rand::CryptoRng;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -273,6 +274,15 @@ impl Db {
     /// Stages that one of this node's own exclusions is confirmed.
     pub(crate) fn confirm_exclusion(&mut self, group: GroupId, id: EntryId) -> Result<(), Error> {
         self.set(CONFIRMED_EXCLUSIONS, &(group, id), Some(&())).map(drop)
+    }
+
+    /// Makes the secrets of the device keys durable at once. Says whether they were not yet.
+    pub(crate) fn save_keys(
+        &mut self,
+        keys: &Keys,
+        rng: &mut dyn CryptoRng,
+    ) -> Result<bool, Error> {
+        keys.save(&mut self.store, rng)
     }
 
     /// Ends the batch that is being staged. A crash keeps all of a batch or none of it.

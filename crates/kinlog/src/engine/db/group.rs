@@ -19,7 +19,7 @@ use crate::types::Error;
 const WALK_ROWS: u64 = 256;
 
 /// The kinds of entry of which [`Landmarks::last_by_admin`] is one.
-const LANDMARK_KINDS: [Kind; 7] = [
+const LANDMARK_KINDS: [Kind; 8] = [
     Kind::ADD_MEMBER,
     Kind::DEMOTE,
     Kind::SET_REPLICAS,
@@ -27,6 +27,7 @@ const LANDMARK_KINDS: [Kind; 7] = [
     Kind::ADD_DEVICE,
     Kind::ADMIT,
     Kind::REVOKE_INVITE,
+    Kind::DEVICE_KEY,
 ];
 
 /// The state in memory of a group of which at least `create` is held.
@@ -63,7 +64,8 @@ pub(super) struct Landmarks {
     /// How many `exclude-member` and `remove-device` entries there are.
     pub(super) exclusions: u64,
     pub(super) last_exclusion: EntryId,
-    /// The last other entry that changes the roster, the pool or the format, or that revokes an invitation.
+    /// The last other entry that changes the roster, the pool or the format, revokes an invitation or
+    /// publishes a device key.
     pub(super) last_by_admin: EntryId,
 }
 
@@ -148,6 +150,10 @@ impl GroupState {
             state.apply(store, &entry).map_err(Error::index)?;
             state.membership.push(location);
             state.track(keys, &entry, record.number, location);
+        }
+        // Which messages have been reported, and which wait for a key, depends on the secrets too.
+        if state.keys.keyring().lost_keys() != summary.lost_keys {
+            return Err(Error::index("the file `keys` has lost or gained a secret"));
         }
         state.update_milestones();
         Ok(state)
@@ -241,6 +247,7 @@ impl GroupState {
             bytes: self.bytes,
             last_record: self.last_record,
             clocks: self.rules.clocks().clone(),
+            lost_keys: self.keys.keyring().lost_keys(),
         };
         store
             .put(RowKey::of_group(Prefix::Group, self.number).into_bytes(), cbor::encode(&summary));
@@ -346,6 +353,12 @@ impl<'a> GroupRef<'a> {
     /// The next thing that this identity owes the group, according to the planner.
     pub(crate) fn next_step(self) -> Option<Step> {
         self.state.keys.next_step(self.rules())
+    }
+
+    /// Whether this identity is a member that must write a reset before it can be handed a key.
+    pub(crate) fn needs_reset(self) -> bool {
+        let keys = &self.state.keys;
+        keys.keyring().needs_reset(self.rules(), keys.me()) && self.is_member(&keys.me())
     }
 
     /// Whether the group is unsettled, and this node is one of its members or replicas.

@@ -1,6 +1,6 @@
 //! The faults of the database: what keeps it from doing its job, for as long as that lasts.
 
-use kinlog_core::cbor;
+use kinlog_core::{GroupId, cbor};
 
 use super::database::Db;
 use super::rows::{Prefix, RowKey};
@@ -15,7 +15,13 @@ pub(crate) fn faults(db: &Db) -> Vec<Fault> {
         .clone()
         .or(db.memory.damaged_at.map(StorageError::damage_at))
         .map(Fault::Storage);
-    failure.into_iter().chain(db.space.fault()).chain(lost).chain(limited).collect()
+    let keyless = without_key(db).map(|group| Fault::KeyLost { group });
+    failure.into_iter().chain(db.space.fault()).chain(lost).chain(limited).chain(keyless).collect()
+}
+
+/// The groups in which this node must write a reset.
+pub(crate) fn without_key(db: &Db) -> impl Iterator<Item = GroupId> {
+    db.groups().filter(|group| group.needs_reset()).map(|group| group.id())
 }
 
 /// Fills in the figures about faults and room.
@@ -26,6 +32,7 @@ pub(crate) fn report(db: &Db, metrics: &mut Metrics) {
             Fault::EntriesLost { .. } => metrics.incomplete_groups += 1,
             Fault::DiskFull { .. } => metrics.disk_full = true,
             Fault::OverQuota { .. } => metrics.over_quota = true,
+            Fault::KeyLost { .. } => metrics.groups_with_key_lost += 1,
             Fault::Storage(_) => metrics.storage_failed = true,
         }
     }

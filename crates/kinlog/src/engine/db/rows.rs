@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::types::{Error, EventPosition};
 
 /// Change this whenever a key or a value below changes. An index with another layout is rebuilt.
-pub(super) const LAYOUT: u32 = 7;
+pub(super) const LAYOUT: u32 = 8;
 
 /// How many rows are read from the index at a time.
 const SCAN_ROWS: usize = 1024;
@@ -69,6 +69,9 @@ pub(super) struct Summary {
     pub(super) bytes: u64,
     pub(super) last_record: u64,
     pub(super) clocks: Clocks,
+    /// The own `device-key` entries whose secrets were lacking when the events were derived.
+    #[serde(default)]
+    pub(super) lost_keys: Vec<Position>,
 }
 
 /// Where a message entry is: in the node's log, and among the branches of its author's.

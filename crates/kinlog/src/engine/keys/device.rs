@@ -1,17 +1,33 @@
 //! This device's own secrets.
 
-use kinlog_core::crypto::{Identity, Secrets};
+use std::collections::BTreeSet;
+
+use kinlog_core::crypto::{Identity, KeyPair, Secrets};
 use kinlog_core::{Author, IdentityId};
+use kinlog_store::Store;
 use rand::CryptoRng;
 
-/// The identity, and the pairwise secrets that it has computed so far. None of them is ever stored.
+use super::file::{self, Contents};
+use crate::types::Error;
+
+/// The identity, its device keys, and the pairwise secrets that they have computed so far. Only the device
+/// keys are stored, in the file `keys`.
 pub(crate) struct Keys {
     pub(super) secrets: Secrets,
 }
 
 impl Keys {
-    pub(crate) fn new(identity: Identity) -> Self {
-        Self { secrets: Secrets::new(identity) }
+    /// An identity with as many of its device keys as can be read. For those that are lost, the planner has
+    /// a reset written.
+    pub(crate) fn open(identity: Identity, store: &Store) -> Result<Self, Error> {
+        let Contents { seeds, is_damaged } = file::decode(&store.read_keys()?, &identity);
+        if is_damaged {
+            let readable = seeds.len();
+            tracing::warn!(readable, "the file `keys` is damaged, or is not this identity's");
+        }
+        let mut secrets = Secrets::new(identity);
+        seeds.iter().for_each(|seed| secrets.insert(KeyPair::new(Identity::from_seed(seed))));
+        Ok(Self { secrets })
     }
 
     pub(crate) fn me(&self) -> IdentityId {
@@ -31,10 +47,30 @@ impl Keys {
         Author { secrets: &mut self.secrets, rng, time: unix_millis }
     }
 
-    /// Computes the pairwise secrets that sealing a key for these devices needs, on all cores if many
+    /// How many device keys have their secrets here.
+    pub(crate) fn device_key_count(&self) -> usize {
+        self.secrets.device_keys().count()
+    }
+
+    /// Makes every device key durable, and says whether the file had to be written for that. A file with
+    /// anything in it that would be lost is set aside.
+    pub(crate) fn save(&self, store: &mut Store, rng: &mut dyn CryptoRng) -> Result<bool, Error> {
+        let Contents { seeds, is_damaged } = file::decode(&store.read_keys()?, self.identity());
+        let stored = BTreeSet::from_iter(seeds.iter().map(|seed| &***seed));
+        let held =
+            BTreeSet::from_iter(self.secrets.device_keys().map(|key| key.secret().expose_seed()));
+        if held.is_empty() || (held.is_subset(&stored) && !is_damaged) {
+            return Ok(false);
+        }
+        let keep_old = is_damaged || !stored.is_subset(&held);
+        store.replace_keys(&file::encode(&self.secrets, rng), keep_old)?;
+        Ok(true)
+    }
+
+    /// Computes the pairwise secrets that sealing a key for these identities needs, on all cores if many
     /// are missing.
     pub(crate) fn precompute(&mut self, devices: &[IdentityId]) {
-        self.secrets.precompute(devices);
+        self.secrets.identity_key().precompute(devices);
     }
 
     /// Whether the pairwise secret with a device has been computed.

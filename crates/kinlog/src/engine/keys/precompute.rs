@@ -1,14 +1,14 @@
 //! Computes pairwise secrets while the node is idle, so that no exclusion has to wait for them.
 //!
-//! An exclusion seals a key for every member, and each seal needs an X25519 agreement that is made only
-//! once. For example, a second after 10,000 members are added the node starts on those agreements, a few
+//! In format 1 an exclusion seals a key for every member, and each seal needs an X25519 agreement that is
+//! made only once. Format 2 needs few, because of its tree. For example, a second after 10,000 members are added the node starts on those agreements, a few
 //! at a time, with a pause in between in which it serves calls.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kinlog_core::crypto::AGREED_TOGETHER;
-use kinlog_core::{DeviceIndex, Group, GroupId};
+use kinlog_core::{DeviceIndex, Format, Group, GroupId};
 
 use super::device::Keys;
 
@@ -51,7 +51,9 @@ impl Precomputer {
         let mut missing = Vec::new();
         let mut looked_at = 0;
         'slice: while let Some(mut next) = self.next.first_entry() {
-            if let Some(group) = find(*next.key()).filter(|group| group.is_member(&keys.me())) {
+            let seals_for_all =
+                |group: &&Group| group.format() == Format::V1 && group.is_member(&keys.me());
+            if let Some(group) = find(*next.key()).filter(seals_for_all) {
                 for device in group.identities_from(*next.get()) {
                     if missing.len() == AGREED_TOGETHER || looked_at == SLICE_DEVICES {
                         break 'slice;

@@ -5,6 +5,7 @@
 //! `exclude-member` arrives alone, every member arms a timer. The first to expire writes the new epoch,
 //! and that disarms the others.
 
+mod resets;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use kinlog_core::{Access, Cause, GroupId, Step, Timeouts, Transition, Watcher};
 use rand::CryptoRng;
+use resets::ResetBackoff;
 
 use super::account::chores;
 use super::db::{Db, GroupRef, UNSETTLED_SINCE, loss};
@@ -25,6 +27,7 @@ pub(crate) struct Watchers {
     /// Absent while the watcher is switched off.
     timeouts: Option<Timeouts>,
     armed: BTreeMap<GroupId, Watcher>,
+    resets: ResetBackoff,
     phase: Phase,
     counters: Counters,
 }
@@ -79,16 +82,18 @@ impl Watchers {
         self.phase = Phase::Switched;
     }
 
-    /// Arms or disarms the timers of the groups that have `changed`, by the chores and the planner.
+    /// Arms or disarms the timers of the groups that have `changed`, by the chores and the planner. Returns
+    /// the groups in which another copy of this identity has replaced its key once more.
     pub(crate) fn update(
         &mut self,
         Now { elapsed: now, unix_millis }: Now,
         db: &Db,
         mut changed: BTreeSet<GroupId>,
         rng: &mut dyn CryptoRng,
-    ) {
+    ) -> Vec<GroupId> {
+        let mut contested = Vec::new();
         let phase = std::mem::replace(&mut self.phase, Phase::Running);
-        let Some(timeouts) = self.timeouts else { return };
+        let Some(timeouts) = self.timeouts else { return contested };
         if phase == Phase::Switched {
             changed.extend(db.groups().map(|group| group.id()));
         }
@@ -111,10 +116,16 @@ impl Watchers {
                 false => watcher.handle_plan(now, step.as_ref(), members, interrupted, rng),
             };
             transition.into_iter().for_each(|transition| self.record(group, transition));
+            if self.resets.update(now, id, step == Some(Step::Reset)) {
+                tracing::warn!(group = %id, "another copy of this identity keeps replacing its key: stop that copy, or remove this device");
+                contested.push(id);
+            }
             if is_owed {
+                watcher.hold_until(self.resets.not_before(id));
                 self.armed.insert(id, watcher);
             }
         }
+        contested
     }
 
     /// When the first timer expires. A group that is `catching_up` waits longer, because the repair may

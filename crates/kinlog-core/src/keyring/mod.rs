@@ -1,21 +1,24 @@
 //! The epoch keys that one identity can open in one group. They are never stored, and are opened
 //! again from the entries at each start.
 //!
-//! A key arrives either sealed for this identity, or wrapped by a later epoch whose key is held. It
+//! A key arrives sealed for this device or a node above it, or wrapped by a later epoch that is held. It
 //! is kept only if it matches the commitment in its `epoch-init`, so nobody can give different
 //! members different keys for one epoch. For example, a newcomer who is handed epoch 3 unwraps
 //! epoch 2 with it, and then epoch 1 with that.
 
+mod opener;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use opener::{Attempt, NodeSecrets, Opener};
 use serde_bytes::ByteBuf;
 
 use crate::crypto::{EncryptedKey, EpochKey, Nonce, Secrets};
-use crate::entry::{Body, Entry, HistoryPolicy};
+use crate::entry::{Body, Entry, HistoryPolicy, ReAdd, ReAddByKey};
 use crate::group::Group;
 use crate::id::{EpochId, IdentityId};
-use crate::index::EpochNo;
+use crate::index::{EpochNo, NodeNo, Position};
 use crate::{cbor, limits};
 
 /// The keys that one identity holds in one group.
@@ -31,6 +34,9 @@ pub struct Keyring {
     unopened: HashMap<EpochNo, (Nonce, Vec<EncryptedKey>)>,
     /// For each epoch that is not held, who sealed a key for it that did not open.
     failed: BTreeMap<EpochNo, BTreeSet<IdentityId>>,
+    nodes: NodeSecrets,
+    /// This identity's `device-key` entries whose secrets are not held.
+    lost: BTreeSet<Position>,
 }
 
 /// Why a message that is held cannot be read.
@@ -57,29 +63,50 @@ impl Keyring {
         entry: &Entry,
         secrets: &mut Secrets,
     ) -> Vec<EpochId> {
-        let me = secrets.id();
-        let sealer = entry.header().author;
-        let (epoch, binding, nonce, sealed): (_, _, _, Vec<&EncryptedKey>) = match entry.body() {
-            Body::EpochInit(init) => {
-                let own = (sealer == me).then_some(&init.own).into_iter().collect();
-                (EpochId::from_bytes(*entry.id().as_bytes()), &init.commitment.0, &init.nonce, own)
-            }
-            Body::ReAdd(readd) => {
-                let mine = readd.keys.iter().filter(|(to, _)| *to == me).map(|(_, key)| key);
-                (readd.epoch, readd.epoch.as_bytes(), &readd.nonce, mine.collect())
-            }
-            _ => return Vec::new(),
-        };
-        let epoch = group.epoch_number(epoch).expect("the entry has been applied");
-        if let Body::EpochInit(init) = entry.body() {
-            let wrapped_keys = init.wrapped_keys.iter().map(|(_, key)| key.clone()).collect();
-            self.unopened.insert(epoch, (init.nonce, wrapped_keys));
+        let is_about_keys = entry.header().kind.is_about_keys() && !entry.is_message();
+        if !is_about_keys || group.is_without_effect(&entry.id()) {
+            return Vec::new();
         }
-        let mut open =
-            |sealed| secrets.wrapping(group.id(), binding, sealer, me)?.decrypt(nonce, sealed);
-        let offers = sealed.into_iter().filter(|_| !self.keys.contains_key(&epoch));
-        let offers = offers.map(|sealed| (epoch, sealer, open(sealed))).collect();
-        self.accept(group, offers)
+        let at = group.position(&entry.id()).expect("the entry has been applied");
+        let sealer = entry.header().author;
+        let epoch = match entry.body() {
+            Body::EpochInit(init) => {
+                let epoch = group.epochs.number(at).expect("it starts an epoch");
+                let wrapped_keys = init.wrapped_keys.iter().map(|(_, key)| key.clone()).collect();
+                self.unopened.insert(epoch, (init.nonce, wrapped_keys));
+                Some(epoch)
+            }
+            Body::ReAdd(ReAdd { epoch, .. }) | Body::ReAddByKey(ReAddByKey { epoch, .. }) => {
+                group.epoch_number(*epoch)
+            }
+            Body::DeviceKey(published) => {
+                let is_lost = sealer == secrets.id() && secrets.find(published.key).is_none();
+                self.lost.extend(is_lost.then_some(at));
+                None
+            }
+            _ => None,
+        };
+        if epoch.is_some_and(|epoch| self.holds(epoch)) {
+            return Vec::new();
+        }
+        let attempts = Opener { group, secrets, nodes: &mut self.nodes, at }
+            .open(entry.body())
+            .unwrap_or_default();
+        let offer =
+            |secret: &Attempt| Some((epoch?, sealer, secret.as_deref().map(EpochKey::from_secret)));
+        self.accept(group, attempts.iter().filter_map(offer).collect())
+    }
+
+    /// Whether `me`, this keyring's owner, has no current key, or lacks the secret of one that is not dropped.
+    pub fn needs_reset(&self, group: &Group, me: IdentityId) -> bool {
+        let Some(me) = group.device(&me) else { return false };
+        let keys = &group.device_keys;
+        keys.current(me).is_none() || keys.published_by(me).any(|key| self.lost.contains(&key))
+    }
+
+    /// This identity's `device-key` entries whose secrets are not held, dropped or not.
+    pub fn lost_keys(&self) -> Vec<Position> {
+        self.lost.iter().copied().collect()
     }
 
     /// An epoch's key, if it is held.
@@ -168,6 +195,11 @@ impl Keyring {
     /// open.
     pub(crate) fn failures(&self) -> impl Iterator<Item = (EpochNo, IdentityId)> {
         self.failed.iter().flat_map(|(&epoch, sealers)| sealers.iter().map(move |&by| (epoch, by)))
+    }
+
+    /// The nodes whose secrets did not open with that of a recipient.
+    pub(crate) fn failed_nodes(&self) -> impl Iterator<Item = NodeNo> {
+        self.nodes.failed.iter().copied()
     }
 
     /// Keeps each offered key that matches its epoch's commitment, and then the keys that it wraps.

@@ -11,6 +11,7 @@ mod faults;
 mod forms;
 mod graph;
 mod harness;
+mod healing;
 mod invitations;
 mod kills;
 mod line;

@@ -83,6 +83,7 @@ pub(crate) fn describe(error: &Error) -> String {
     }
     let commands = match error {
         Error::Incomplete(_) => return format!("{error} with `kinlog verify --accept-loss`"),
+        Error::KeysLost { .. } => "`kinlog repair`",
         Error::Account(AccountError::None) => "`kinlog account create`, `kinlog device join`",
         Error::Refused(Refusal::ExcludesSelf) => "`kinlog leave`, `kinlog device remove`",
         Error::Refused(Refusal::NeedsFormat2) => "`kinlog upgrade GROUP`",

@@ -136,6 +136,9 @@ fn author<'a>(secrets: &'a mut Secrets, rng: &'a mut ChaCha8Rng) -> Author<'a> {
     Author { secrets, rng, time: 0 }
 }
 
+/// The index of a group that has no messages.
+pub(crate) const NO_MESSAGES: &dyn MessageIndex = &Unforked(&[]);
+
 /// The index of a message log that has one branch.
 struct Unforked<'a>(&'a [Entry]);
 

@@ -164,6 +164,12 @@ pub(crate) struct Exclude {
 }
 
 #[derive(Debug, Args)]
+pub(crate) struct Heal {
+    #[arg(help = GROUP_OR_ALL)]
+    pub(crate) group: Option<String>,
+}
+
+#[derive(Debug, Args)]
 pub(crate) struct Repair {
     #[arg(help = GROUP_OR_ALL)]
     pub(crate) group: Option<String>,

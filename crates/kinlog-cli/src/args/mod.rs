@@ -22,8 +22,8 @@ pub(crate) use self::events::{Ack, Consumers, ConsumersAction, Events, Holders, 
 pub(crate) use self::files::{Backup, Export, Import};
 pub(crate) use self::graph::{Graph, GraphFormat};
 pub(crate) use self::groups::{
-    Add, Contact, Create, Demote, Exclude, Forget, GroupFormat, Groups, History, Members, OnGroup,
-    OnMember, Promote, Publish, Read, Rename, Repair, RestoreMessages, Status,
+    Add, Contact, Create, Demote, Exclude, Forget, GroupFormat, Groups, Heal, History, Members,
+    OnGroup, OnMember, Promote, Publish, Read, Rename, Repair, RestoreMessages, Status,
 };
 use self::help::example;
 pub(crate) use self::net::{
@@ -150,6 +150,9 @@ pub(crate) enum NodeCommand {
     /// Make a new key, and give it to every member
     #[command(after_help = example("rotate 'book club'"))]
     Rotate(OnGroup),
+    /// Replace this device's key, so that a stolen copy of its folder reads nothing new
+    #[command(after_help = example("heal"))]
+    Heal(Heal),
     /// Finish an interrupted membership change now, without waiting for `watch` to do it
     #[command(after_help = example("repair 'book club'"))]
     Repair(Repair),
@@ -237,7 +240,7 @@ impl NodeCommand {
     /// make an empty node, and wrongly report that all is well.
     pub(crate) fn needs_existing_node(&self) -> bool {
         match self {
-            Self::Verify(_) => true,
+            Self::Verify(_) | Self::Heal(_) => true,
             Self::Status(status) => status.check,
             Self::Exclude(exclude) => exclude.all_groups,
             _ => false,

@@ -31,7 +31,10 @@ pub(super) async fn verify(node: &Node, args: Verify, console: &mut Console) -> 
     let in_server = args.salvage && args.salvaged.is_none();
     let was_salvaged = args.salvaged.as_ref().is_some_and(|salvaged| salvaged.set_aside.is_some());
     let mut lost = Vec::new();
-    let Verified { records, entries, groups, .. } = match node.verify().await {
+    let Verified { records, entries, groups, device_keys, keys_rewritten, .. } = match node
+        .verify()
+        .await
+    {
         Err(error) if in_server && is_damaged_log(&error) => {
             return Err(Failure::new(
                 "the log is damaged, and cannot be rewritten while another process has the folder: \
@@ -56,8 +59,13 @@ pub(super) async fn verify(node: &Node, args: Verify, console: &mut Console) -> 
         count(entries, "signed entry"),
         count(groups, "group"),
     );
-    let mut object =
-        json!({ "ok": true, "records": records, "entries": entries, "groups": groups });
+    if keys_rewritten {
+        line += " The file `keys` was damaged or gone, and has been written again.";
+    }
+    let mut object = json!({
+        "ok": true, "records": records, "entries": entries, "groups": groups,
+        "device_keys": device_keys, "keys_rewritten": keys_rewritten,
+    });
     let concerned = count(lost.len(), "group");
     if args.accept_loss {
         object["loss_accepted"] = json!(lost);

@@ -11,6 +11,7 @@ pub(super) fn name(fault: &Fault) -> &'static str {
         Fault::DiskFull { .. } => "disk-full",
         Fault::OverQuota { .. } => "over-quota",
         Fault::Storage(_) => "storage",
+        Fault::KeyLost { .. } => "key-lost",
         _ => "other",
     }
 }
@@ -26,6 +27,11 @@ pub(super) fn advice(fault: &Fault) -> &'static str {
             "Entries of the group are being left out. Restart `kinlog watch` with a larger --group-quota \
              or, on a replica, a larger --quota. A replica can also evict a group with \
              `kinlog forget --force`."
+        }
+        Fault::KeyLost { .. } => {
+            "The file `keys` is lost, damaged or older than the log. `kinlog repair` or `kinlog watch` \
+             publishes a new key, and members then hand the group's keys over again. If you have not \
+             restored a backup or lost that file, someone else is writing as this device: remove it."
         }
         Fault::Storage(error) if error.damaged_at().is_some() => "Run `kinlog verify --salvage`.",
         _ => "Check the disk, and then run `kinlog verify`.",

@@ -17,6 +17,7 @@ mod exclude;
 mod faults;
 mod graph;
 mod groups;
+mod heal;
 mod invitations;
 mod peers;
 mod policy;
@@ -84,6 +85,7 @@ fn dispatch<'a>(
         NodeCommand::Upgrade(args) => Box::pin(groups::upgrade(node, args, console)),
         NodeCommand::Groups(args) => Box::pin(groups::list(node, args, console)),
         NodeCommand::Rotate(args) => Box::pin(groups::rotate(node, args, console)),
+        NodeCommand::Heal(args) => Box::pin(heal::heal(node, args, console)),
         NodeCommand::Repair(args) => Box::pin(groups::repair(node, args, console)),
         NodeCommand::Add(args) => Box::pin(roster::add(node, args, console)),
         NodeCommand::Exclude(args) => Box::pin(exclude::exclude(node, args, console)),

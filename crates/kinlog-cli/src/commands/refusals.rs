@@ -18,6 +18,7 @@ pub(super) fn group_to_administer(command: &NodeCommand) -> Option<String> {
         NodeCommand::Rename(args) => Some(args.group.clone()),
         NodeCommand::Upgrade(args) => Some(args.group.clone()),
         NodeCommand::RestoreMessages(args) => Some(args.group.clone()),
+        NodeCommand::Heal(args) => args.group.clone(),
         NodeCommand::Publish(args) => Some(args.group.clone()),
         _ => None,
     }

@@ -115,6 +115,7 @@ fn fault(metrics: &Metrics) -> Option<&'static str> {
         (metrics.storage_failed, "the log could not be read or written"),
         (metrics.disk_full, "the disk is full"),
         (metrics.incomplete_groups > 0, "the log has lost entries"),
+        (metrics.groups_with_key_lost > 0, "this device has lost its key"),
         (metrics.over_quota, "a quota is used up"),
     ];
     faults.into_iter().find_map(|(is_so, why)| is_so.then_some(why))

@@ -54,7 +54,7 @@ fn try_render(metrics: &Metrics) -> prometheus::Result<String> {
     TextEncoder::new().encode_to_string(&registry.gather())
 }
 
-fn gauges(m: &Metrics) -> [(&'static str, &'static str, f64); 11] {
+fn gauges(m: &Metrics) -> [(&'static str, &'static str, f64); 12] {
     [
         ("groups", "Groups held.", m.groups as f64),
         (
@@ -90,6 +90,11 @@ fn gauges(m: &Metrics) -> [(&'static str, &'static str, f64); 11] {
             "incomplete_groups",
             "Groups of which the log has lost entries.",
             m.incomplete_groups as f64,
+        ),
+        (
+            "groups_with_key_lost",
+            "Groups in which this device lacks the secret of its own key.",
+            m.groups_with_key_lost as f64,
         ),
     ]
 }

@@ -13,6 +13,8 @@
 //! among them, so an exclusion never looks at the rest of the tree.
 
 mod cover;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;

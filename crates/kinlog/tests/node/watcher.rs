@@ -165,11 +165,12 @@ async fn bounds_that_make_no_sense_are_refused() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_watching_node_prepares_its_secrets_unasked() {
+async fn a_watching_node_prepares_its_secrets_unasked_in_format_1() {
     let dir = tempfile::tempdir().unwrap();
     let node = kinlog::Node::open(dir.path()).await.unwrap();
-    let group = club(&node).await;
-    group.add((10..110).map(id)).await.unwrap();
+    let format_1 = kinlog::GroupOptions::new().format(kinlog::Format::V1);
+    let group = node.create_group_with("club", format_1).await.unwrap();
+    group.add((8..110).map(id)).await.unwrap();
     node.close().await;
 
     for (watcher, left) in [(false, 102), (true, 0)] {

@@ -96,7 +96,8 @@ fn starts_epoch(entry: &GraphEntry) -> bool {
 }
 
 fn continues(run: &GraphEntry, next: &GraphEntry) -> bool {
-    run.info.kind == "re-add" && next.info.kind == "re-add" && run.info.epoch == next.info.epoch
+    let is_repeated = matches!(&run.info.kind[..], "re-add" | "re-add-by-key" | "tree-nodes");
+    is_repeated && run.info.kind == next.info.kind && run.info.epoch == next.info.epoch
 }
 
 fn words(run: &[&GraphEntry], names: &Names) -> String {

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use kinlog_core::{Command, DeviceIndex, Unreadable};
+use kinlog_core::entry::HistoryPolicy;
+use kinlog_core::{Command, DeviceIndex, Format, Founding, Unreadable};
 
 use super::Precomputer;
 use crate::engine::db::GroupRef;
@@ -8,19 +9,25 @@ use crate::engine::testing::{TestNode, founder, id};
 use crate::types::{Error, Settings};
 
 #[test]
-fn secrets_are_precomputed_after_a_wait_and_only_for_members() {
-    let (mut node, group) = founder(&Settings::default(), &[2]);
+fn secrets_are_precomputed_after_a_wait_and_only_for_members_in_format_1() {
+    let (mut node, with_tree) = founder(&Settings::default(), &[2]);
+    node.command(with_tree, Command::add(vec![id(5)]));
+    let format_1 = Founding::new(HistoryPolicy::Shared, Format::V1);
+    let group = node.engine.writer().create("old", &format_1).unwrap();
     node.command(group, Command::add(vec![id(3), id(4)]));
     node.command(group, Command::exclude(vec![id(4)]));
     let (db, keys) = (&node.engine.db, &mut node.engine.keys);
     let find = |id| db.find(id).map(GroupRef::rules);
     let mut precomputer = Precomputer::default();
     precomputer.schedule(Duration::ZERO, group, DeviceIndex::new(0));
+    precomputer.schedule(Duration::ZERO, with_tree, DeviceIndex::new(0));
 
     precomputer.run_slice(Duration::from_millis(999), keys, find);
     assert!(!keys.is_precomputed(&id(3)));
     precomputer.run_slice(precomputer.deadline().unwrap(), keys, find);
-    assert!(keys.is_precomputed(&id(3)) && !keys.is_precomputed(&id(4)));
+    assert!(
+        keys.is_precomputed(&id(3)) && !keys.is_precomputed(&id(4)) && !keys.is_precomputed(&id(5))
+    );
     assert_eq!(precomputer.deadline(), None);
 }
 

@@ -104,6 +104,10 @@ impl<N: Number, T> IndexVec<N, T> {
         number
     }
 
+    pub(crate) fn reserve(&mut self, more: usize) {
+        self.0.reserve(more);
+    }
+
     pub(crate) fn get(&self, number: N) -> Option<&T> {
         self.0.get(number.to_usize())
     }

@@ -20,31 +20,21 @@ pub const PARALLEL_FROM: usize = 16;
 /// Applies `work` to each item, and returns the results in order. It uses all cores if there are at
 /// least `from` items.
 pub fn map<T: Send, R: Send>(items: Vec<T>, from: usize, work: impl Fn(T) -> R + Sync) -> Vec<R> {
-    map_with(items, from, |(): &mut (), item| work(item))
-}
-
-/// Like [`map`], with a scratch value that is kept from one item to the next on the same thread.
-pub(crate) fn map_with<S: Default, T: Send, R: Send>(
-    items: Vec<T>,
-    from: usize,
-    work: impl Fn(&mut S, T) -> R + Sync,
-) -> Vec<R> {
     // While a thread of another rayon pool waits for this one, it runs that pool's other tasks. One
     // of them could block on the very call that it has interrupted, so such a thread works alone.
     let is_shared = items.len() >= from && rayon::current_thread_index().is_none();
     map_on(is_shared.then(|| POOL.as_ref()).flatten(), items, work)
 }
 
-fn map_on<S: Default, T: Send, R: Send>(
+fn map_on<T: Send, R: Send>(
     pool: Option<&ThreadPool>,
     items: Vec<T>,
-    work: impl Fn(&mut S, T) -> R + Sync,
+    work: impl Fn(T) -> R + Sync,
 ) -> Vec<R> {
-    let Some(pool) = pool else {
-        let mut scratch = S::default();
-        return items.into_iter().map(|item| work(&mut scratch, item)).collect();
-    };
-    pool.install(|| items.into_par_iter().map_init(S::default, &work).collect())
+    match pool {
+        Some(pool) => pool.install(|| items.into_par_iter().map(&work).collect()),
+        None => items.into_iter().map(work).collect(),
+    }
 }
 
 #[cfg(test)]
@@ -73,7 +63,7 @@ mod tests {
     fn the_caller_does_the_work_if_no_thread_can_be_started() {
         let refuse = |_| Err(std::io::ErrorKind::WouldBlock.into());
         let pool = ThreadPoolBuilder::new().spawn_handler(refuse).build().ok();
-        let work = |(): &mut (), item| (item, thread::current().id());
+        let work = |item| (item, thread::current().id());
         let caller = thread::current().id();
         assert_eq!(map_on(pool.as_ref(), vec![1, 2], work), [(1, caller), (2, caller)]);
     }

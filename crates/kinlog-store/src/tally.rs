@@ -4,7 +4,7 @@
 //! store gives the bytes no meaning.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -72,8 +72,7 @@ impl TallyFile for FileTally {
             Some(file) => file,
             none => none.insert(unix::private_file().write(true).create(true).open(&self.path)?),
         };
-        file.seek(SeekFrom::Start(offset))?;
-        file.write_all(bytes)
+        unix::write_at(file, offset, bytes)
     }
 
     fn sync(&mut self) -> io::Result<()> {

@@ -1,7 +1,9 @@
 //! Signing keys, and the checks on public ones.
 
 use std::fmt;
+use std::sync::LazyLock;
 
+use curve25519_dalek::constants::EIGHT_TORSION;
 use curve25519_dalek::{EdwardsPoint, Scalar};
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use rand::CryptoRng;
@@ -12,6 +14,10 @@ use crate::id::{IdentityId, ParseIdError};
 use crate::text;
 
 const SECRET_PREFIX: &str = "kinsecret";
+
+/// The y coordinates of the eight points of small order. Looking one up is quicker than multiplying by 8.
+static SMALL_ORDER: LazyLock<[[u8; 32]; 8]> =
+    LazyLock::new(|| EIGHT_TORSION.map(|point| y_of(point.compress().to_bytes())));
 
 /// An X25519 secret. It is boxed, so that a growing table leaves no copies in freed memory.
 pub(super) type SharedSecret = Box<Zeroizing<[u8; 32]>>;
@@ -133,7 +139,10 @@ impl PublicKey {
         if *low >= 0xed && middle.iter().all(|&byte| byte == 0xff) && high & 0x7f == 0x7f {
             return None;
         }
-        VerifyingKey::from_bytes(id.as_bytes()).ok().filter(|key| !key.is_weak()).map(Self)
+        if SMALL_ORDER.contains(&y_of(*id.as_bytes())) {
+            return None;
+        }
+        VerifyingKey::from_bytes(id.as_bytes()).ok().map(Self)
     }
 
     /// Whether this key signed the hash. This uses strict verification, because only that gives
@@ -167,6 +176,12 @@ impl Purpose {
     }
 }
 
+/// An encoded point without the sign of its x.
+fn y_of(mut point: [u8; 32]) -> [u8; 32] {
+    point[31] &= 0x7f;
+    point
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -194,6 +209,19 @@ mod tests {
         assert!(with_low(0xff, 0xed + 3, 0x7f).is_none(), "y = 3 + p");
         assert!(with_low(0, 1, 0).is_none(), "the neutral point");
         assert!(with_low(0, 2, 0).is_none(), "off the curve");
+    }
+
+    #[test]
+    fn a_point_is_refused_exactly_if_dalek_finds_its_order_small() {
+        let honest = Identity::from_seed(&[1; 32]).0.verifying_key().to_edwards();
+        for point in EIGHT_TORSION.into_iter().flat_map(|small| [small, small + honest]) {
+            for sign in [0, 0x80] {
+                let mut bytes = point.compress().to_bytes();
+                bytes[31] ^= sign;
+                let is_weak = VerifyingKey::from_bytes(&bytes).unwrap().is_weak();
+                assert_eq!(PublicKey::check(&IdentityId::from_bytes(bytes)).is_none(), is_weak);
+            }
+        }
     }
 
     /// dalek refuses these too, unless this runs with

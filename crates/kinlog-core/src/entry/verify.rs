@@ -1,5 +1,6 @@
 //! Turns bytes from someone else into entries.
 
+use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use indexmap::IndexSet;
@@ -12,24 +13,29 @@ use crate::parallel::{self, PARALLEL_FROM};
 /// The cache of checked keys is emptied at this size, so that strangers cannot make it grow without
 /// end.
 const REMEMBERED_KEYS: usize = 400_000;
+/// The same for the authors' keys, which take 224 bytes each.
+const REMEMBERED_AUTHORS: usize = 14_000;
 
 /// Verifies entries on all cores. It remembers the identities that they list, and checks each only
 /// once.
 #[derive(Default)]
 pub struct Verifier {
     valid: Mutex<IndexSet<IdentityId>>,
+    /// The keys of recent authors. Decompressing one is a tenth of the cost of checking a signature.
+    authors: Mutex<HashMap<IdentityId, PublicKey>>,
 }
 
 impl Verifier {
     /// A verifier that assumes these identities are valid, such as those in entries that are
     /// already held.
     pub fn knowing(valid: impl IntoIterator<Item = IdentityId>) -> Self {
-        Self { valid: Mutex::new(valid.into_iter().take(REMEMBERED_KEYS).collect()) }
+        let valid = Mutex::new(valid.into_iter().take(REMEMBERED_KEYS).collect());
+        Self { valid, ..Self::default() }
     }
 
     /// Checks the form, signature and listed identities of each entry.
     pub fn verify(&self, raw: Vec<Vec<u8>>) -> Vec<Result<Entry, Malformed>> {
-        let signed = parallel::map_with(raw, PARALLEL_FROM, check_signed);
+        let signed = parallel::map(raw, PARALLEL_FROM, |bytes| self.check_signed(bytes));
         let check_listed = |entry: Entry| {
             if entry.header().kind.is_of_format_1() {
                 self.check_identities(&entry.body().listed()).map_err(Malformed::Identity)?;
@@ -44,7 +50,7 @@ impl Verifier {
         if identities.is_empty() {
             return Ok(());
         }
-        let valid = self.valid();
+        let valid = lock(&self.valid);
         // A `re-add` lists members in the order in which they were added, so the identity after the
         // last one found is tried before the hash table.
         let mut new = Vec::new();
@@ -60,7 +66,7 @@ impl Verifier {
         let check = |id: IdentityId| PublicKey::check(&id).map(|_| id).ok_or(id);
         let new: Vec<_> =
             parallel::map(new, PARALLEL_FROM, check).into_iter().collect::<Result<_, _>>()?;
-        let mut valid = self.valid();
+        let mut valid = lock(&self.valid);
         if valid.len() + new.len() > REMEMBERED_KEYS {
             valid.clear();
         }
@@ -68,28 +74,28 @@ impl Verifier {
         Ok(())
     }
 
-    fn valid(&self) -> MutexGuard<'_, IndexSet<IdentityId>> {
-        self.valid.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Decodes an entry and checks its signature.
+    fn check_signed(&self, bytes: Vec<u8>) -> Result<Entry, Malformed> {
+        let (entry, signature) = Entry::parse(bytes, Validation::Full)?;
+        let author = entry.header().author;
+        let known = lock(&self.authors).get(&author).copied();
+        let key = known.or_else(|| PublicKey::check(&author)).ok_or(Malformed::Identity(author))?;
+        if !key.signed(Purpose::Entry, entry.id().as_bytes(), &signature) {
+            return Err(Malformed::Signature);
+        }
+        if known.is_none() {
+            let mut authors = lock(&self.authors);
+            if authors.len() == REMEMBERED_AUTHORS {
+                authors.clear();
+            }
+            authors.insert(author, key);
+        }
+        // The entry remembers the answer, so that its cards are checked here and not on the node's thread.
+        entry.is_sound();
+        Ok(entry)
     }
 }
 
-/// Decodes an entry and checks its signature. Entries come in runs by one author, so the `last`
-/// author's key is kept in its decompressed form.
-fn check_signed(
-    last: &mut Option<(IdentityId, PublicKey)>,
-    bytes: Vec<u8>,
-) -> Result<Entry, Malformed> {
-    let (entry, signature) = Entry::parse(bytes, Validation::Full)?;
-    let author = entry.header().author;
-    let key = match *last {
-        Some((id, key)) if id == author => key,
-        _ => PublicKey::check(&author).ok_or(Malformed::Identity(author))?,
-    };
-    *last = Some((author, key));
-    if !key.signed(Purpose::Entry, entry.id().as_bytes(), &signature) {
-        return Err(Malformed::Signature);
-    }
-    // The entry remembers the answer, so that its cards are checked here and not on the node's thread.
-    entry.is_sound();
-    Ok(entry)
+fn lock<T>(cache: &Mutex<T>) -> MutexGuard<'_, T> {
+    cache.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -95,7 +95,10 @@ impl Recorder<'_> {
                 let card = entry.card_of(author).filter(|_| self.is_format_2() && entry.is_sound());
                 self.seat(&Newcomer::of(author, card), Role::Admin);
             }
-            Body::AddMember(seats) => seats.iter().for_each(|seat| self.add_member(seat)),
+            Body::AddMember(seats) => {
+                self.seats.reserve(seats.len());
+                seats.iter().for_each(|seat| self.add_member(seat));
+            }
             Body::AddDevice(added) => self.add_devices(added),
             Body::Demote(people) => self.demote(act, people),
             Body::ExcludeMember(list) => return self.exclude(act, list),

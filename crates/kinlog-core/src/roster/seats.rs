@@ -126,10 +126,17 @@ impl Seats {
     }
 }
 
-/// Giving seats. Each call but the last adds the next place of an entry.
+/// Giving seats. Each call that gives adds the next place of an entry.
 impl Seats {
     pub(super) fn next_number(&self) -> SeatNo {
         self.seats.next_number()
+    }
+
+    /// Makes room for so many places, so that a large addition grows each table only once.
+    pub(super) fn reserve(&mut self, places: usize) {
+        self.identities.reserve(places);
+        self.numbers.reserve(places);
+        self.seats.reserve(2 * places);
     }
 
     /// Seats a device that is a person of its own.

@@ -14,12 +14,17 @@ pub(crate) enum GroupCall {
     Upgrade,
     Leave,
     Rotate,
+    Heal,
     Repair,
     Publish(String),
     PublishAsAdmin(String),
 }
 
 impl GroupCall {
+    pub(crate) fn publishes(&self) -> bool {
+        matches!(self, Self::Publish(_) | Self::PublishAsAdmin(_))
+    }
+
     /// Makes the call, and returns the id of the message if it published one.
     pub(crate) async fn make(&self, group: &Group) -> Result<Option<MessageId>, Error> {
         match self {
@@ -35,6 +40,7 @@ impl GroupCall {
             Self::Upgrade => group.upgrade().await?,
             Self::Leave => group.leave().await?,
             Self::Rotate => group.rotate().await?,
+            Self::Heal => group.heal().await?,
             Self::Repair => _ = group.repair().await?,
             Self::Publish(body) => return group.publish(body).await.map(Some),
             Self::PublishAsAdmin(body) => return group.publish_as_admin(body).await.map(Some),

@@ -3,15 +3,16 @@
 //! Bytes that were synced always survive. Bytes that were written but not synced survive the death
 //! of the process, but a power cut keeps only some of them. For example, if a node appends 100
 //! bytes and the power fails before its sync, the next node may find the first 60, with 48 of those
-//! zeroed.
+//! zeroed. The file `keys` is replaced whole, so a crash leaves either its old bytes or its new.
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use kinlog::seams::ENTRY_RECORD;
+use kinlog_core::entry::Kind;
 use kinlog_core::{Entry, EntryId, UnverifiedEntry};
-use kinlog_store::{Disk, Error, MemoryIndex, Reserve, Store, records_in};
+use kinlog_store::{Disk, Error, KeyFile, MemoryIndex, Reserve, Store, records_in};
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 
@@ -19,7 +20,7 @@ use rand::rngs::ChaCha8Rng;
 /// small ones tear every kind of header.
 const SECTOR: usize = 48;
 
-/// One machine's log file. Clones share it.
+/// One machine's log file and its file `keys`. Clones share them.
 #[derive(Clone, Default)]
 pub struct VirtualDisk(Arc<Mutex<DiskState>>);
 
@@ -47,6 +48,10 @@ struct DiskState {
     dead: bool,
     entries_written: usize,
     syncs_fail: bool,
+    /// Each content that the file `keys` has had on this disk, with the present one last.
+    key_files: Vec<Vec<u8>>,
+    /// The `device-key` entries that have been written, each with the file `keys` as it was then.
+    published: Vec<(Arc<Entry>, Vec<u8>)>,
 }
 
 impl VirtualDisk {
@@ -58,6 +63,28 @@ impl VirtualDisk {
             lock(&disk.0).note_entry(0, entry.into());
         }
         disk
+    }
+
+    /// Gives the disk a file `keys` with these bytes.
+    pub fn with_keys(self, bytes: Vec<u8>) -> Self {
+        lock(&self.0).key_files = vec![bytes];
+        self
+    }
+
+    /// The bytes of the file `keys`, which are always durable.
+    pub fn keys(&self) -> Vec<u8> {
+        lock(&self.0).keys()
+    }
+
+    /// Each content that the file `keys` has had on this disk, oldest first.
+    pub(crate) fn key_files(&self) -> Vec<Vec<u8>> {
+        lock(&self.0).key_files.clone()
+    }
+
+    /// The `device-key` entries that have been written since the last call, synced or not. Each comes
+    /// with the file `keys` as it was at that write.
+    pub(crate) fn take_published(&self) -> Vec<(Arc<Entry>, Vec<u8>)> {
+        std::mem::take(&mut lock(&self.0).published)
     }
 
     /// Marks the bytes from `offset` on as not yet synced, as they are when a process has died but
@@ -81,13 +108,14 @@ impl VirtualDisk {
             unsynced_ends: old.unsynced_ends.clone(),
             entries: old.entries.clone(),
             entry_ends: old.entry_ends.clone(),
+            key_files: vec![old.keys()],
             ..DiskState::default()
         })))
     }
 
     /// A new disk, with no faults, that holds what is durable on this one.
-    pub(crate) fn copy(&self) -> Self {
-        let copy = Self::with_bytes(self.durable());
+    pub fn copy(&self) -> Self {
+        let copy = Self::with_bytes(self.durable()).with_keys(self.keys());
         self.durable_entries(0).into_iter().for_each(|entry| lock(&copy.0).note_entry(0, entry));
         copy
     }
@@ -150,6 +178,7 @@ impl VirtualDisk {
 
     /// Lets this many more writes and syncs succeed, and makes the machine die during the next. A
     /// write in which it dies is in the file, unsynced. A sync in which it dies has no effect.
+    /// Replacing the file `keys` counts twice: the machine can die just before it, or just after.
     pub fn die_at_operation(&self, operations: usize) {
         lock(&self.0).operations_left = Some(operations);
     }
@@ -239,6 +268,16 @@ impl VirtualDisk {
 }
 
 impl DiskState {
+    fn keys(&self) -> Vec<u8> {
+        self.key_files.last().cloned().unwrap_or_default()
+    }
+
+    /// How many more bytes fit.
+    fn room(&self) -> usize {
+        let reserve = if self.reserve_is_released { self.reserve } else { 0 };
+        self.capacity.map_or(usize::MAX, |it| (it + reserve).saturating_sub(self.bytes.len()))
+    }
+
     fn note_entry(&mut self, end: usize, entry: Arc<Entry>) {
         self.entry_ends.insert(entry.id(), end);
         self.entries.push((end, entry));
@@ -273,10 +312,7 @@ impl Disk for VirtualDisk {
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         let mut state = self.alive()?;
-        let reserve = if state.reserve_is_released { state.reserve } else { 0 };
-        let room = state
-            .capacity
-            .map_or(usize::MAX, |capacity| (capacity + reserve).saturating_sub(state.bytes.len()));
+        let room = state.room();
         state.bytes.extend_from_slice(&bytes[..bytes.len().min(room)]);
         let end = state.bytes.len();
         state.unsynced_ends.push(end);
@@ -286,7 +322,12 @@ impl Disk for VirtualDisk {
         for (_, data) in records_in(bytes).filter(|(kind, _)| *kind == ENTRY_RECORD) {
             let entry = UnverifiedEntry::decode(data.to_vec());
             let entry = entry.expect("a node stores only well-formed entries").assume_verified();
-            state.note_entry(end, entry.into());
+            let entry = Arc::new(entry);
+            if entry.header().kind == Kind::DEVICE_KEY {
+                let keys = state.keys();
+                state.published.push((entry.clone(), keys));
+            }
+            state.note_entry(end, entry);
             state.entries_written += 1;
             state.entries_left = state.entries_left.map(|left| left.saturating_sub(1));
         }
@@ -339,6 +380,26 @@ impl Reserve for VirtualDisk {
     fn release(&mut self, _: u64) -> bool {
         let mut state = lock(&self.0);
         !std::mem::replace(&mut state.reserve_is_released, true) && state.reserve > 0
+    }
+}
+
+impl KeyFile for VirtualDisk {
+    fn read(&self) -> io::Result<Vec<u8>> {
+        Ok(self.alive()?.keys())
+    }
+
+    fn replace(&mut self, bytes: &[u8], _keep_old: bool) -> io::Result<()> {
+        let mut state = self.alive()?;
+        // The new file is written beside the old one, and is synced before it takes that one's place.
+        if state.room() < bytes.len() {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        if state.syncs_fail {
+            return Err(io::Error::other("the disk has failed"));
+        }
+        state.count_operation()?;
+        state.key_files.push(bytes.to_vec());
+        state.count_operation()
     }
 }
 

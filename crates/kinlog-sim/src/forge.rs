@@ -4,13 +4,16 @@
 //! `a rotate garble b`, it makes the call on a copy of `a`, which writes an `epoch-init` and a
 //! `re-add`. It flips a bit in the key that the `re-add` seals for `b`, signs that entry again, and
 //! has the real `a` import the two. To every peer, `a` has then written a key that `b` cannot open.
+//! The secrets of tree nodes are damaged in the same way.
 
+use std::collections::BTreeMap;
 use std::io::Cursor;
+use std::sync::Arc;
 
-use kinlog::{Error, ExportOptions, Group, GroupId, IdentityId};
+use kinlog::{Error, ExportOptions, Group, GroupId, IdentityId, seams};
 use kinlog_core::crypto::{Identity, Purpose};
-use kinlog_core::entry::Body;
-use kinlog_core::{Entry, UnverifiedEntry};
+use kinlog_core::entry::{Body, Kind, SealedKey, Sealing};
+use kinlog_core::{Entry, EntryId, UnverifiedEntry};
 
 use crate::call::GroupCall;
 use crate::machine::Machine;
@@ -18,7 +21,17 @@ use crate::machine::Machine;
 /// The length of the magic bytes and the version with which a bundle starts.
 const BUNDLE_PREFIX_LEN: usize = 16;
 
-/// Gives a machine the entries of `call` up to the last `re-add` for `victim`, with the victim's keys
+/// Which copies of secrets a machine damages.
+#[derive(Clone, Copy)]
+pub(crate) enum Damage {
+    /// Those that are sealed to any key of this device.
+    For(IdentityId),
+    /// Those that are sealed to a node which this device is under, and the writer is not. A writer that
+    /// was under it would reject its own work for ever.
+    Above(IdentityId),
+}
+
+/// Gives a machine the entries of `call` up to the last one with a copy to damage, with those copies
 /// damaged. Returns the call that the real node must make to write the rest.
 ///
 /// Damaging an entry changes its id, on which all later entries depend. So the copy's entries after
@@ -26,18 +39,21 @@ const BUNDLE_PREFIX_LEN: usize = 16;
 pub(crate) async fn garble_keys(
     machine: &mut Machine,
     group: &Group,
-    mut call: GroupCall,
-    victim: IdentityId,
+    call: GroupCall,
+    damage: Damage,
 ) -> Result<GroupCall, Error> {
     let identity = machine.identity();
+    let mut has_begun = false;
     loop {
-        let mut entries = dry_run(machine, group.id(), &call).await?;
-        let damaged = |(at, entry)| Some((at, with_damaged_key(entry, victim, &identity)?));
-        let Some((at, readd)) = entries.iter().enumerate().find_map(damaged) else {
-            return Ok(call);
-        };
+        let rest = if has_begun { &GroupCall::Repair } else { &call };
+        let (held, mut entries) = dry_run(machine, group.id(), rest).await?;
+        let damaged = |(at, entry)| Some((at, held.with_damage(entry, damage, &identity)?));
+        let Some((at, damaged)) = entries.iter().enumerate().find_map(damaged) else { break };
         entries.truncate(at);
-        entries.push(readd);
+        entries.push(damaged);
+        // The secret of the copy's reset is only on the copy, so the real node must write its own.
+        let reset = entries.iter().position(|entry| entry.header().kind == Kind::DEVICE_KEY);
+        entries.truncate(reset.unwrap_or(entries.len()));
 
         let (exported, _) = group.export(Vec::new(), ExportOptions::new()).await?;
         // A call writes each entry in its own batch, and so a crash can come between any two. One
@@ -46,14 +62,19 @@ pub(crate) async fn garble_keys(
             let bundle = Bundle { entries: vec![entry.bytes()], ..Bundle::parse(&exported) };
             if machine.node.import(Cursor::new(bundle.sign(&identity))).await?.taken == 0 {
                 // The node has learnt something since it was copied, such as its own exclusion.
-                return Ok(call);
+                return Ok(if has_begun && !call.publishes() { GroupCall::Repair } else { call });
             }
         }
-        // `publish` writes its message after any repair. Every other call writes its own entry first.
-        if !matches!(call, GroupCall::Publish(_) | GroupCall::PublishAsAdmin(_)) {
-            call = GroupCall::Repair;
+        if reset.is_some() {
+            seams::write_reset(&machine.node, group.id()).await?;
         }
+        has_begun = true;
     }
+    // `publish` writes its message after any repair. Every other call writes its own entry first.
+    if has_begun && call.publishes() {
+        group.repair().await?;
+    }
+    Ok(if has_begun && !call.publishes() { GroupCall::Repair } else { call })
 }
 
 /// Removes the message entries from a bundle, and signs it again. It still announces their tips.
@@ -66,12 +87,12 @@ pub(crate) fn without_messages(bundle: &[u8], exporter: &Identity) -> Vec<u8> {
     bundle.sign(exporter)
 }
 
-/// Returns the entries that a call writes on a copy of the machine.
+/// Makes a call on a copy of the machine. Returns all that the copy then holds, and what it has written.
 async fn dry_run(
     machine: &mut Machine,
     group: GroupId,
     call: &GroupCall,
-) -> Result<Vec<Entry>, Error> {
+) -> Result<(Sources, Vec<Entry>), Error> {
     let (copy, disk) = machine.isolated_copy().await?;
     let before = disk.durable_entries(0).len();
     match call.make(&copy.group(group).await?).await {
@@ -79,16 +100,70 @@ async fn dry_run(
         Ok(_) | Err(Error::Refused(_)) => {}
         Err(error) => return Err(error),
     }
-    Ok(disk.durable_entries(before).iter().map(|entry| Entry::clone(entry)).collect())
+    let all = disk.durable_entries(0);
+    let written = all[before..].iter().map(|entry| Entry::clone(entry)).collect();
+    Ok((Sources(all.into_iter().map(|entry| (entry.id(), entry)).collect()), written))
 }
 
-/// If `entry` is a `re-add` with a key for `victim`, returns it with that key damaged.
-fn with_damaged_key(entry: &Entry, victim: IdentityId, author: &Identity) -> Option<Entry> {
-    let Body::ReAdd(mut readd) = entry.body().clone() else { return None };
-    let (_, sealed) = readd.keys.iter_mut().find(|(recipient, _)| *recipient == victim)?;
-    sealed.1[0] ^= 1;
-    let signed = Entry::sign(entry.header().clone(), Body::ReAdd(readd), author);
-    Some(signed.expect("one flipped bit in a sealed key leaves the entry well formed"))
+/// The entries by which a node's own entries name keys.
+struct Sources(BTreeMap<EntryId, Arc<Entry>>);
+
+impl Sources {
+    /// If `entry` has any copies to damage, returns it with those damaged.
+    fn with_damage(&self, entry: &Entry, damage: Damage, author: &Identity) -> Option<Entry> {
+        let is_chosen = |sealing: &Sealing, sealed: &SealedKey| {
+            let (source, index) = self.named(entry, sealing, sealed);
+            let is_node = source.header().kind == Kind::TREE_NODES;
+            let reaches = |device| self.reaches(source, index, device);
+            match damage {
+                Damage::For(victim) => !is_node && reaches(victim),
+                Damage::Above(victim) => is_node && reaches(victim) && !reaches(author.id()),
+            }
+        };
+        let mut body = entry.body().clone();
+        let copies = match (&mut body, damage) {
+            (Body::ReAdd(readd), Damage::For(victim)) => {
+                let copies = readd.keys.iter_mut().filter(|(to, _)| *to == victim);
+                copies.map(|(_, copy)| copy).collect()
+            }
+            (Body::ReAddByKey(readd), _) => {
+                let copies = readd.keys.iter_mut().filter(|it| is_chosen(&readd.sealing, it));
+                copies.map(|it| &mut it.2).collect()
+            }
+            (Body::TreeNodes(tree), _) => {
+                let copies = tree.nodes.iter_mut().flat_map(|(_, copies)| copies);
+                copies.filter(|it| is_chosen(&tree.sealing, it)).map(|it| &mut it.2).collect()
+            }
+            _ => Vec::new(),
+        };
+        copies.into_iter().for_each(|copy| copy.1[0] ^= 1);
+        let sign = || Entry::sign(entry.header().clone(), body.clone(), author);
+        let signed = (body != *entry.body()).then(sign)?;
+        Some(signed.expect("a flipped bit in a sealed key leaves the entry well formed"))
+    }
+
+    /// The entry and the index that name the recipient of a copy in `entry`.
+    fn named<'a>(
+        &'a self,
+        entry: &'a Entry,
+        sealing: &Sealing,
+        &SealedKey(source, index, _): &SealedKey,
+    ) -> (&'a Entry, usize) {
+        let source = (source as usize).checked_sub(1).map(|at| &*self.0[&sealing.sources[at]]);
+        (source.unwrap_or(entry), index as usize)
+    }
+
+    /// Whether the key that has this name is a device's, or is a node that the device is under.
+    fn reaches(&self, source: &Entry, index: usize, device: IdentityId) -> bool {
+        match source.body() {
+            Body::TreeNodes(tree) => tree.nodes[index].1.iter().any(|sealed| {
+                let (source, index) = self.named(source, &tree.sealing, sealed);
+                self.reaches(source, index, device)
+            }),
+            Body::Create(_) | Body::DeviceKey(_) => source.header().author == device,
+            seats => seats.listed().get(index) == Some(&device),
+        }
+    }
 }
 
 /// The parts of a bundle that a node has exported.

@@ -1,17 +1,18 @@
 //! One virtual machine, with a real node running on it.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use kinlog::seams::{Host, Seams};
 use kinlog::{Address, Builder, Error, Identity, Node};
-use kinlog_core::{Shape, crypto, limits};
+use kinlog_core::{Shape, crypto};
 use kinlog_store::{MemoryTally, Store};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::Instant;
 
-use crate::disk::VirtualDisk;
+use crate::disk::{VirtualDisk, lock};
+use crate::eavesdropper::{Seed, secrets_in};
 use crate::index::SharedIndex;
 use crate::network::Network;
 
@@ -22,11 +23,13 @@ const START_MILLIS: u64 = 1_893_456_000_000;
 pub struct Machine {
     /// The node that is running on the machine, or the last one that ran.
     pub node: Node,
-    /// The disk that holds the node's log. A restart replaces it.
+    /// The disk that holds the node's log and its file `keys`. A restart replaces it.
     pub disk: VirtualDisk,
     /// The settings for the node's next start.
     pub settings: Builder,
     environment: Environment,
+    /// The secrets that were on its earlier disks, oldest first.
+    earlier_secrets: Vec<Seed>,
 }
 
 /// The parts of a machine that are kept from one start of its node to the next.
@@ -43,7 +46,7 @@ struct Environment {
 /// A host that runs blocking work inline, so that no run depends on the timing of a thread.
 struct VirtualHost {
     start: Instant,
-    readd_size: AtomicUsize,
+    shape: Mutex<Shape>,
     /// How far the machine's wall clock is ahead of the virtual time.
     clock_skew_millis: AtomicI64,
 }
@@ -59,7 +62,7 @@ impl Machine {
     ) -> Result<Self, Error> {
         let host = VirtualHost {
             start: network.start(),
-            readd_size: limits::READD_MEMBERS.into(),
+            shape: Mutex::default(),
             clock_skew_millis: 0.into(),
         };
         let mut environment = Environment {
@@ -71,7 +74,7 @@ impl Machine {
             rng: ChaCha8Rng::from_rng(rng),
         };
         let node = environment.boot(&disk, &settings).await?;
-        Ok(Self { node, disk, settings, environment })
+        Ok(Self { node, disk, settings, environment, earlier_secrets: vec![seed] })
     }
 
     /// The address on which the machine listens. It stays the same across restarts.
@@ -86,7 +89,32 @@ impl Machine {
 
     /// Limits the number of recipients in each `re-add` that the node writes.
     pub fn set_readd_size(&self, members: usize) {
-        self.environment.host.readd_size.store(members, Ordering::Relaxed);
+        lock(&self.environment.host.shape).readd_size = members;
+    }
+
+    /// Limits the number of recipients of each tree node that the node makes. Every group of format 2
+    /// with more members than that then has a tree.
+    pub fn set_fan_out(&self, recipients: usize) {
+        let mut shape = lock(&self.environment.host.shape);
+        *shape = shape.with_fan_out(recipients);
+    }
+
+    /// Every secret that the machine has ever stored, oldest first: its identity's, and then its device
+    /// keys'.
+    pub fn every_secret(&self) -> Vec<[u8; 32]> {
+        let mut all = self.earlier_secrets.clone();
+        for secret in self.disk.key_files().iter().flat_map(|file| secrets_in(self.seed(), file)) {
+            if !all.contains(&secret) {
+                all.push(secret);
+            }
+        }
+        all
+    }
+
+    /// The secrets that a thief finds in a copy of the machine's folder: the identity's, and those in the
+    /// file `keys` of that `copy`.
+    pub fn secrets_on(&self, copy: &VirtualDisk) -> Vec<[u8; 32]> {
+        [vec![*self.seed()], secrets_in(self.seed(), &copy.keys())].concat()
     }
 
     /// Cuts the power. Nothing more is written, and peers are not told that their links are closed.
@@ -95,21 +123,24 @@ impl Machine {
         self.node.close().await;
     }
 
-    /// Stops the node if it is running, and starts another on a log with these bytes.
+    /// Stops the node if it is running, and starts another on a log with these bytes. The file `keys`
+    /// stays as it is.
     ///
     /// The index survives half of the time, so that both ways of loading the state are exercised.
     pub async fn restart_from(&mut self, log: Vec<u8>) -> Result<(), Error> {
-        self.restart_on(VirtualDisk::holding(log)).await
+        self.node.close().await;
+        self.restart_on(VirtualDisk::holding(log).with_keys(self.disk.keys())).await
     }
 
     /// As [`Machine::restart_from`], in the same folder even if the log has lost some of its bytes.
     pub async fn restart_with_damage(&mut self, log: Vec<u8>) -> Result<(), Error> {
         self.kill().await;
-        self.start_on(VirtualDisk::holding(log)).await
+        self.start_on(VirtualDisk::holding(log).with_keys(self.disk.keys())).await
     }
 
-    /// A disk that lacks something that was durable stands for a backup, which is a folder of its own.
-    pub(crate) async fn restart_on(&mut self, disk: VirtualDisk) -> Result<(), Error> {
+    /// As [`Machine::restart_from`], on another disk. One whose log lacks something that was durable
+    /// stands for a backup, which is a folder of its own.
+    pub async fn restart_on(&mut self, disk: VirtualDisk) -> Result<(), Error> {
         self.node.close().await;
         if !disk.written().starts_with(&self.disk.durable()) {
             (self.environment.index, self.environment.tally) = Default::default();
@@ -118,6 +149,7 @@ impl Machine {
     }
 
     async fn start_on(&mut self, disk: VirtualDisk) -> Result<(), Error> {
+        self.earlier_secrets = self.every_secret();
         self.disk = disk;
         if self.environment.rng.random() {
             self.environment.index = SharedIndex::default();
@@ -135,7 +167,7 @@ impl Machine {
         self.environment.host.clock_skew_millis.store(millis, Ordering::Relaxed);
     }
 
-    /// Starts a second node with the same identity on a copy of the durable log. It has no network
+    /// Starts a second node with the same identity on a copy of what is durable. It has no network
     /// and no watcher, so nothing that it does affects the simulation.
     pub(crate) async fn isolated_copy(&mut self) -> Result<(Node, VirtualDisk), Error> {
         let disk = self.disk.copy();
@@ -162,7 +194,7 @@ impl Environment {
         let store = Store::open(Box::new(disk.clone()), Box::new(index), self.rng.random())?;
         Ok(Seams {
             identity: Identity::from_seed(self.seed),
-            store: store.with_reserve(disk.clone()).with_tally(tally),
+            store: store.with_reserve(disk.clone()).with_tally(tally).with_key_file(disk.clone()),
             rng: Box::new(ChaCha8Rng::from_rng(&mut self.rng)),
             host: self.host.clone(),
         })
@@ -180,6 +212,6 @@ impl Host for VirtualHost {
     }
 
     fn shape(&self) -> Shape {
-        Shape { readd_size: self.readd_size.load(Ordering::Relaxed), ..Shape::default() }
+        *lock(&self.shape)
     }
 }

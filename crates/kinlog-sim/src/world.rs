@@ -168,7 +168,7 @@ impl World {
         self.machines[at].disk.durable()
     }
 
-    /// Kills a machine if it runs, and starts it from a backup.
+    /// Kills a machine if it runs, and starts it from a backup of its log.
     pub async fn restore(&mut self, at: usize, backup: Vec<u8>) {
         self.kill(at).await;
         self.machines[at].restart_from(backup).await.expect("restart");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kinlog_core::{DeviceIndex, GroupId, IdentityId, Timeouts};
+use kinlog_core::{Announced, Command, DeviceIndex, GroupId, IdentityId, Timeouts};
 
 use crate::api::Node;
 pub use crate::api::Seams;
@@ -48,6 +48,14 @@ pub async fn cold_members(node: &Node, group: GroupId) -> Result<usize, Error> {
 /// Has a node take a group from a peer, as if that peer had just honoured a token.
 pub async fn join_through(node: &Node, group: GroupId, peer: IdentityId) -> Result<(), Error> {
     node.handle().ask(move |engine| offers::join_through(&mut engine.db, group, peer)).await
+}
+
+/// Writes a reset, and leaves the rest of the healing to a later repair.
+pub async fn write_reset(node: &Node, group: GroupId) -> Result<(), Error> {
+    let write = node
+        .handle()
+        .ask(move |engine| engine.writer().command(group, &Command::Heal, &Announced::new()));
+    write.await
 }
 
 /// The key that follows from a phrase, so that a test can look for it where it must not be.

@@ -27,6 +27,7 @@ impl Run {
             Verb::Dial => return node.connect(self.world.address(other)).await.map(drop),
             Verb::HangUp => return node.disconnect(self.world.id(other)).await.map(drop),
             Verb::Roam => return node.network_changed().await,
+            Verb::HealAll => return self.heal_everywhere(who).await,
             Verb::NameAccountReplicas => {
                 let Some(account) = node.account().await? else { return Ok(()) };
                 let (pool, copies) = self.pool();
@@ -84,6 +85,7 @@ impl Run {
     async fn write(&mut self, group: &Group, step: Step) -> Result<(), Error> {
         let who = step.who;
         let call = self.group_call(step).await;
+        self.oracle.actors[who].has_healed |= step.verb == Verb::Heal;
         let disk = self.world.machines[who].disk.clone();
         let written_before = disk.entries_written();
         self.read_disks();
@@ -141,6 +143,7 @@ impl Run {
             Verb::Upgrade => GroupCall::Upgrade,
             Verb::Leave => GroupCall::Leave,
             Verb::Rotate => GroupCall::Rotate,
+            Verb::Heal => GroupCall::Heal,
             Verb::Repair => GroupCall::Repair,
             Verb::Publish | Verb::PublishLarge => GroupCall::Publish(text()),
             Verb::PublishAsAdmin => GroupCall::PublishAsAdmin(text()),
@@ -158,6 +161,10 @@ impl Run {
             let role = |view: &Expected, person| view.person_roles.get(&person).copied();
             ever(&|view| view.seats_of(device).any(|seat| holds(role(view, seat.person))))
         };
+        let wrote = |kind| {
+            let mut headers = self.oracle.stored_since(log, before).iter().map(|it| it.header());
+            headers.any(|header| header.kind == kind && header.author == caller)
+        };
         match step.verb {
             Verb::Add | Verb::AddAdmin | Verb::AddReader => ever(&|view| view.is_member(target)),
             Verb::Promote => person(target, |role| role == Some(Role::Admin)),
@@ -172,11 +179,8 @@ impl Run {
             Verb::RemoveDevice => ever(&|view| !view.are_siblings(caller, target)),
             Verb::Rename => ever(&|view| view.name == self.texts.to_string()),
             Verb::Upgrade => ever(&|view| view.is_upgraded),
-            Verb::Rotate => {
-                let mut headers =
-                    self.oracle.stored_since(log, before).iter().map(|it| it.header());
-                headers.any(|header| header.kind == Kind::EPOCH_INIT && header.author == caller)
-            }
+            Verb::Rotate => wrote(Kind::EPOCH_INIT),
+            Verb::Heal => wrote(Kind::DEVICE_KEY),
             _ => true,
         }
     }
@@ -188,8 +192,8 @@ impl Run {
         group: &Group,
         call: GroupCall,
     ) -> Result<GroupCall, Error> {
-        let Some(&victim) = self.garblers.get(&who) else { return Ok(call) };
-        forge::garble_keys(&mut self.world.machines[who], group, call, victim).await
+        let Some(&damage) = self.garblers.get(&who) else { return Ok(call) };
+        forge::garble_keys(&mut self.world.machines[who], group, call, damage).await
     }
 
     async fn send_bundle(

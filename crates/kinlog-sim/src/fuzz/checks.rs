@@ -11,6 +11,7 @@ use kinlog::{
 use kinlog_core::model::Ids;
 use rand::RngExt;
 
+use super::keys::KeyWatch;
 use super::oracle::{EntryLog, only_rejecters_are_missing};
 use super::rare::RareBranch;
 use super::run::Run;
@@ -41,8 +42,10 @@ impl Run {
     }
 
     pub(super) fn read_disks(&mut self) {
-        for (who, machine) in self.world.machines.iter().enumerate() {
-            let new = machine.disk.durable_entries(self.oracle.logs[who].ids.len());
+        for who in 0..self.world.machines.len() {
+            self.read_keys(who);
+            let new =
+                self.world.machines[who].disk.durable_entries(self.oracle.logs[who].ids.len());
             self.oracle.extend(who, new);
         }
     }
@@ -145,6 +148,9 @@ impl Run {
             RareBranch::LateKey,
             report.unreadable.values().any(|&why| why == Unreadable::KeyPending),
         );
+        let KeyWatch { read, lost, .. } = &mut self.key_watch;
+        read.extend(readable.iter().map(|&id| (who, id)));
+        lost.extend(unreadable.iter().map(|&id| (who, id)).filter(|it| read.contains(it)));
         if view.is_member(self.world.id(who)) {
             self.len_when_member.insert((who, group), self.world.machines[who].disk.durable_len());
         }
@@ -186,11 +192,11 @@ impl Run {
     }
 
     /// Checks promise 3: a copy of the node, with no peer to talk to, must finish any dangling
-    /// exclusion.
+    /// exclusion or healing.
     async fn finish_alone(&mut self, who: MachineNo, id: GroupId) -> Outcome {
         let view = self.oracle.view(who, id);
         let me = self.world.id(who);
-        if !view.has_dangling_exclusion()
+        if !view.has_dangling_work()
             || !view.is_member(me)
             || !self.finished_alone.insert(self.oracle.logs[who].groups[&id].fingerprint)
         {
@@ -217,9 +223,11 @@ impl Run {
         let status = repaired.await.map_err(|error| failed(&error))?;
         let after = EntryLog::of(disk.durable_entries(0).into_iter().filter(|it| it.group() == id));
         if !status.has_key || !only_rejecters_are_missing(&after, &[me]) {
-            return Err(failed(&"did not finish a dangling exclusion"));
+            return Err(failed(&"did not finish a dangling exclusion or healing"));
         }
-        self.oracle.reached.mark(RareBranch::Dangling, view.preferred.is_none());
+        self.oracle
+            .reached
+            .mark(RareBranch::Dangling, view.preferred.is_none() && view.resets.is_empty());
         Ok(())
     }
 }

@@ -3,6 +3,9 @@
 //! After a restart, the node must repeat exactly the events since the last acknowledgement, in the
 //! same order. For example, a consumer that saw events 1 to 5 and acknowledged 3 must get 4 and 5
 //! again, and then only new ones.
+//!
+//! Once the file `keys` has changed, messages are reported at other places, so events may repeat. None may
+//! move to before the acknowledgement, unless the consumer has had it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,6 +30,10 @@ pub(super) struct Consumer {
     /// Whether the node's log was restored from a copy, so that its events must be read from the
     /// beginning.
     rolled_back: bool,
+    /// Whether the node has been given another file `keys` since the stream was last opened.
+    has_other_keys: bool,
+    /// The events that it had seen before such changes.
+    earlier: Vec<Event>,
 }
 
 /// What an application would display of one group, derived from the events alone.
@@ -44,9 +51,10 @@ pub(super) struct AppState {
 }
 
 impl Consumer {
-    pub(super) fn node_restarted(&mut self, rolled_back: bool) {
+    pub(super) fn node_restarted(&mut self, rolled_back: bool, has_other_keys: bool) {
         self.events = None;
         self.rolled_back |= rolled_back;
+        self.has_other_keys |= has_other_keys;
     }
 
     /// Reads every event that is ready. The outer error is the node's, and the inner one is a
@@ -150,10 +158,17 @@ impl Consumer {
     /// not have been stored, so this asks the node where the consumer is.
     async fn resume(&mut self, node: &Node) -> Result<Outcome, Error> {
         let mut options = EventOptions::new().consumer(NAME);
-        if self.rolled_back {
-            self.seen.clear();
+        if self.rolled_back || self.has_other_keys {
+            self.earlier.append(&mut self.seen);
             self.acked = 0;
             options = options.from_beginning();
+        }
+        if self.has_other_keys
+            && !self.rolled_back
+            && let Some(event) = self.skipped(node).await?
+        {
+            let what = format!("never gets {}, since its keys changed", event.kind.event_type());
+            return Ok(Err(broken(what)));
         }
         let events = node.events_with(options).await?;
         let acked = node.consumers().await?[0].acked;
@@ -163,8 +178,21 @@ impl Consumer {
         }
         self.events = Some(events);
         self.acked = self.at;
-        self.rolled_back = false;
+        (self.rolled_back, self.has_other_keys) = (false, false);
         Ok(Ok(()))
+    }
+
+    /// An event that the consumer has never had, and that a stream from its acknowledgement leaves out.
+    async fn skipped(&self, node: &Node) -> Result<Option<Event>, Error> {
+        let Some(consumer) = node.consumers().await?.pop() else { return Ok(None) };
+        let mut events = node.events_with(EventOptions::new().from_beginning()).await?;
+        while let Some(event) = events.next_ready().await?.filter(|it| it.cursor <= consumer.acked)
+        {
+            if !self.earlier.iter().any(|it| it.group == event.group && it.kind == event.kind) {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -1,4 +1,5 @@
 //! Looks on the disks for the secrets that must never be stored: phrases, recovery keys and tokens.
+//! A device key's secret must not be in a log either.
 
 use std::sync::OnceLock;
 
@@ -35,6 +36,10 @@ impl Leaks {
         self.0.push(("a token", text.into_bytes()));
         self.0.push(("a token's secret", encoded[encoded.len() - 32..].to_vec()));
         self.0.push(("a token's key", secret.signing_key().expose_seed().to_vec()));
+    }
+
+    pub(super) fn watch_device_key(&mut self, secret: &[u8; 32]) {
+        self.0.push(("a device key's secret", secret.to_vec()));
     }
 
     /// Checks all that a machine has written, synced or not.

@@ -12,6 +12,7 @@ mod checks;
 mod consumer;
 mod generate;
 mod invitations;
+mod keys;
 mod leaks;
 mod oracle;
 mod rare;

@@ -77,6 +77,16 @@ rare! {
     AdminsMessageWithdrawn "admin's message withdrawn by a demotion",
     MessagesRestored "message shown by restore-messages",
     Renamed "renaming",
+    TreeBuilt "tree nodes made",
+    TreeAfterExclusion "key handed over through a tree after an exclusion",
+    NodesOfAnother "key handed over through nodes that another member made",
+    RejectedNode "rejected tree node",
+    Reset "reset of a device key",
+    UnaskedReset "reset written because a secret was lost",
+    ConcurrentResets "two resets of one device at once",
+    HealingFinished "healing finished by another member",
+    Healed "message written while holding a reset",
+    ReadAgain "message read again after its key was lost",
 }
 
 /// Which branches one run has reached.

@@ -5,15 +5,17 @@
 //! anything is written while it should be at rest.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kinlog::{GroupId, IdentityId, Role, seams};
+use kinlog_core::Entry;
 use kinlog_core::entry::Kind;
 
 use super::oracle::{Expected, only_rejecters_are_missing};
 use super::rare::RareBranch;
 use super::run::Run;
-use super::story::{MachineNo, name};
+use super::story::{MachineNo, Setup, name};
 use super::verbs::Verb;
 use super::{Broken, Outcome};
 
@@ -21,6 +23,9 @@ use super::{Broken, Outcome};
 const SETTLE_WITHIN: Duration = Duration::from_secs(40);
 /// At low power a dead link may pass for an idle one this much longer.
 const LOW_POWER_SILENCE: Duration = Duration::from_secs(30);
+/// A restored device may learn of its lost keys one at a time. Its watcher then takes it that a copy is
+/// running, and waits this long before its second and its third reset.
+const RESET_PAUSES: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(120)];
 const POLL_EVERY: Duration = Duration::from_millis(250);
 /// The kinds of entry that a node writes unasked, other than those about keys.
 const CHORES: [Kind; 4] = [Kind::REMOVE_DEVICE, Kind::ADD_DEVICE, Kind::UPGRADE, Kind::ADMIT];
@@ -34,12 +39,16 @@ impl Run {
         let before =
             BTreeMap::from_iter(self.oracle.everything.iter().map(|(&id, all)| (id, all.len())));
         let limit = SETTLE_WITHIN + LOW_POWER_SILENCE * u32::from(self.setup.low_power);
-        let deadline = self.world.net.now() + limit;
+        let mut deadline = self.world.net.now() + limit;
+        let mut pauses = RESET_PAUSES.into_iter();
         // This is how many entries there were before a rest, if the last wait was one.
         let mut rested_with = None;
         loop {
             let unsettled = self.unsettled(&healed).await;
             self.check_cost(&before, healed.len())?;
+            if self.world.net.now() >= deadline && self.is_holding_back_a_reset(&healed).await {
+                deadline += pauses.next().unwrap_or_default();
+            }
             let is_late = self.world.net.now() >= deadline;
             match (unsettled, rested_with.take()) {
                 (None, Some((written, _))) if written == self.oracle.written() => break,
@@ -64,6 +73,7 @@ impl Run {
         }
         self.check().await?;
         self.check_wary()?;
+        self.check_handovers(&healed).await?;
         for (who, machine) in self.world.machines.iter().enumerate() {
             self.leaks.check(who, || machine.disk.written())?;
         }
@@ -73,6 +83,15 @@ impl Run {
         self.oracle.reached.mark(RareBranch::Mishap, self.world.net.total().mishaps > 0);
         self.oracle.reached.mark(RareBranch::Resumed, self.world.net.total().resumed > 0);
         Ok(())
+    }
+
+    async fn is_holding_back_a_reset(&self, healed: &[MachineNo]) -> bool {
+        for &who in healed.iter().filter(|&&who| self.oracle.actors[who].may_lack_keys) {
+            if self.world.node(who).metrics().await.is_ok_and(|it| it.groups_with_key_lost > 0) {
+                return true;
+            }
+        }
+        false
     }
 
     /// Returns the peers that are healed, each of which dials the earlier ones.
@@ -109,15 +128,30 @@ impl Run {
 
     /// Checks how many entries have been written in each group since the healing. A member may do each
     /// sort of chore once for each peer. For that and after each chore, it may reject a few keys, start a
-    /// few epochs, and seal each new key for everyone.
+    /// few epochs, and seal each new key for everyone. After a reset it may hand each older key over once
+    /// more, and it may reject each node once.
     fn check_cost(&self, before: &BTreeMap<GroupId, usize>, healed: usize) -> Outcome {
-        let for_keys = 3 * healed * (2 + self.setup.peers.div_ceil(self.setup.readd_size));
+        let Setup { peers, readd_size, fan_out, .. } = self.setup;
+        let nodes = if fan_out > 0 { peers.div_ceil(readd_size.div_ceil(2)) } else { 0 };
+        let for_keys = 3 * (2 + peers.div_ceil(readd_size) + nodes);
+        let restored = self.oracle.actors.iter().filter(|actor| actor.may_lack_keys).count();
         for (&group, all) in &self.oracle.everything {
-            let new = &all[before.get(&group).copied().unwrap_or(0)..];
-            let chores = new.iter().filter(|entry| CHORES.contains(&entry.header().kind)).count();
+            let (old, new) = all.split_at(before.get(&group).copied().unwrap_or(0));
+            let count = |entries: &[Arc<Entry>], kinds: &[Kind]| {
+                entries.iter().filter(|entry| kinds.contains(&entry.header().kind)).count()
+            };
+            let (chores, resets) = (count(new, &CHORES), count(new, &[Kind::DEVICE_KEY]));
+            let again = count(all, &[Kind::DEVICE_KEY]) * count(old, &[Kind::EPOCH_INIT]);
+            let rejections = count(new, &[Kind::REJECT_NODE]);
             let bounds = [
-                ("chores", chores, healed * self.setup.peers),
-                ("keys", new.len() - chores, for_keys + chores * for_keys / healed.max(1)),
+                ("chores", chores, healed * peers),
+                ("resets", resets, restored * (1 + RESET_PAUSES.len())),
+                ("rejected nodes", rejections, healed * peers * count(old, &[Kind::TREE_NODES])),
+                (
+                    "keys",
+                    new.len() - chores - resets - rejections,
+                    (healed + chores + resets) * for_keys + healed * again,
+                ),
             ];
             if let Some((what, count, most)) = bounds.iter().find(|(_, count, most)| count > most) {
                 let group = self.oracle.describe(group);

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use kinlog::{
     Address, Error, ExportOptions, Format, GroupId, GroupOptions, HistoryPolicy, Identity,
-    IdentityId, Newcomer, Node, Refusal, Role, StorageErrorKind,
+    Newcomer, Node, Refusal, Role, StorageErrorKind,
 };
 use rand::RngExt;
 
 use super::accounts::Accounts;
 use super::consumer::Consumer;
 use super::invitations::Invitations;
+use super::keys::KeyWatch;
 use super::leaks::Leaks;
 use super::oracle::{Actor, Oracle, first_name};
 use super::rare::RareBranch;
@@ -21,6 +22,7 @@ use super::story::{MachineNo, Setup, Step, name};
 use super::verbs::Verb;
 use super::{Broken, Outcome};
 use crate::disk::VirtualDisk;
+use crate::forge::Damage;
 use crate::world::{Faults, World};
 
 /// The watchers' timeouts. They are short, so that a run has to simulate few heartbeats.
@@ -37,6 +39,7 @@ pub(super) struct Run {
     pub(super) accounts: Accounts,
     pub(super) invitations: Invitations,
     pub(super) leaks: Leaks,
+    pub(super) key_watch: KeyWatch,
     /// For each node, the fingerprint of each group when it was last checked, unless the node has
     /// restarted since.
     pub(super) checked: Vec<BTreeMap<GroupId, [u8; 32]>>,
@@ -52,9 +55,9 @@ pub(super) struct Run {
     pub(super) old_releases: BTreeSet<MachineNo>,
     /// Whether any clock has been set, so that tokens may expire.
     pub(super) has_skew: bool,
-    backups: BTreeMap<MachineNo, Vec<u8>>,
-    /// The machines that damage sealed keys, each with the recipient whose keys it damages.
-    pub(super) garblers: BTreeMap<MachineNo, IdentityId>,
+    pub(super) backups: BTreeMap<MachineNo, VirtualDisk>,
+    /// The machines that damage sealed keys, each with the copies that it damages.
+    pub(super) garblers: BTreeMap<MachineNo, Damage>,
     /// The machines that have rewound, and whose bundles are therefore backdated.
     pub(super) rewound: BTreeSet<MachineNo>,
     /// How many messages and names have been made up.
@@ -64,12 +67,7 @@ pub(super) struct Run {
 impl Run {
     pub(super) async fn new(setup: Setup) -> Result<Self, Error> {
         let world = setup.start_machines().await?;
-        let actors = world.machines.iter().map(|machine| Actor {
-            id: machine.node.id(),
-            seed: *machine.seed(),
-            forges: false,
-            has_recovered: false,
-        });
+        let actors = world.machines.iter().map(|it| Actor::new(it.node.id(), *it.seed()));
         let mut run = Self {
             oracle: Oracle::new(actors.collect()),
             world,
@@ -78,6 +76,7 @@ impl Run {
             accounts: Accounts::default(),
             invitations: Invitations::default(),
             leaks: Leaks::default(),
+            key_watch: KeyWatch::default(),
             checked: vec![BTreeMap::new(); setup.machines()],
             finished_alone: BTreeSet::new(),
             len_when_member: BTreeMap::new(),
@@ -130,7 +129,7 @@ impl Run {
     }
 
     pub(super) async fn play(&mut self, step: Step) -> Outcome {
-        let Step { who, verb, other, number, group } = step;
+        let Step { who, verb, other, number, .. } = step;
         let machine = &self.world.machines[who];
         let net = &self.world.net;
         let setup = self.setup;
@@ -143,8 +142,9 @@ impl Run {
                 self.garble_owed_keys().await?;
                 self.world.pass(Duration::from_millis(number.into())).await;
             }
-            Verb::Garble => {
-                self.garblers.insert(who, self.world.id(other));
+            Verb::Garble | Verb::GarbleAbove => {
+                let damage = if verb == Verb::Garble { Damage::For } else { Damage::Above };
+                self.garblers.insert(who, damage(self.world.id(other)));
                 self.oracle.actors[who].forges = true;
             }
             Verb::Skew => {
@@ -178,14 +178,11 @@ impl Run {
             Verb::UnlimitRoom => machine.disk.leave_room(None),
             Verb::Kill => machine.kill().await,
             Verb::NeverReturn => _ = self.gone.insert(who),
-            Verb::Backup => _ = self.backups.insert(who, machine.disk.durable()),
-            Verb::Restart | Verb::PowerCut | Verb::Restore => return self.restart(who, verb).await,
-            Verb::Rewind => {
-                let group = self.oracle.numbered(group);
-                let len = group.and_then(|group| self.len_when_member.get(&(who, group)));
-                let earlier = len.map(|&len| self.world.backup(who)[..len].to_vec());
-                self.rewound.extend(earlier.as_ref().map(|_| who));
-                return self.restart_from(who, earlier, false).await;
+            Verb::Backup => _ = self.backups.insert(who, machine.disk.copy()),
+            Verb::Restart | Verb::PowerCut => return self.restart(who, verb).await,
+            Verb::Rewind | Verb::Restore | Verb::RestoreLog => return self.roll_back(step).await,
+            Verb::RestoreKeys | Verb::LoseKeys | Verb::DamageKeys => {
+                return self.restart_from(who, None, Some(self.keys_after(step)), false).await;
             }
             Verb::Retry => return self.retry(who).await,
             _ if verb.can_be_retried() => return self.attempt(step).await.map(drop),
@@ -204,7 +201,8 @@ impl Run {
         who: MachineNo,
         outcome: Result<T, Error>,
     ) -> Result<Option<T>, Broken> {
-        let dead = self.world.machines[who].disk.is_dead();
+        let disk = &self.world.machines[who].disk;
+        let (dead, has_failed) = (disk.is_dead(), disk.has_failed());
         let reached = &mut self.oracle.reached;
         match outcome {
             Ok(value) => return Ok(Some(value)),
@@ -217,6 +215,8 @@ impl Run {
             Err(Error::Storage(error)) if error.kind() == StorageErrorKind::SyncFailed => {
                 reached.mark(RareBranch::FailedSync, true)
             }
+            // A failed sync of the file `keys` fails only the call, since nothing depends on the new file yet.
+            Err(Error::Storage(error)) if has_failed && error.to_string().contains("`keys`") => {}
             Err(error) => {
                 return Err(Broken::new("error", format!("{} failed: {error}", name(who))));
             }
@@ -226,14 +226,28 @@ impl Run {
 
     /// Kills a machine, starts it in the way that `how` says, and checks that nothing durable is lost.
     pub(super) async fn restart(&mut self, who: MachineNo, how: Verb) -> Outcome {
-        let earlier = self.backups.get(&who).filter(|_| how == Verb::Restore).cloned();
-        self.restart_from(who, earlier, how == Verb::PowerCut).await
+        self.restart_from(who, None, None, how == Verb::PowerCut).await
     }
 
+    /// Restarts a machine from an earlier copy of its log, if there is one.
+    async fn roll_back(&mut self, step: Step) -> Outcome {
+        let who = step.who;
+        let mut earlier = self.backups.get(&who).map(VirtualDisk::durable);
+        if step.verb == Verb::Rewind {
+            let group = self.oracle.numbered(step.group);
+            let len = group.and_then(|group| self.len_when_member.get(&(who, group)));
+            earlier = len.map(|&len| self.world.backup(who)[..len].to_vec());
+            self.rewound.extend(earlier.as_ref().map(|_| who));
+        }
+        self.restart_from(who, earlier, Some(self.keys_after(step)), false).await
+    }
+
+    /// The machine gets an `earlier` log and other `keys`, if they are given.
     async fn restart_from(
         &mut self,
         who: MachineNo,
         earlier: Option<Vec<u8>>,
+        keys: Option<Vec<u8>>,
         is_power_cut: bool,
     ) -> Outcome {
         self.count_repairs(who).await;
@@ -249,6 +263,9 @@ impl Run {
             log.len() > disk.durable_len() && !disk.unsynced_ends().contains(&log.len())
         });
         let next = earlier.or(cut).map_or_else(|| disk.reopened(), VirtualDisk::holding);
+        let next = next.with_keys(keys.unwrap_or_else(|| disk.keys()));
+        let has_other_keys = next.keys() != disk.keys();
+        self.oracle.actors[who].may_lack_keys |= rolled_back || has_other_keys;
         self.oracle.reached.mark(RareBranch::TornTail, torn);
         let lost = |what: String| Broken::new("promise 4", format!("{} {what}", name(who)));
         self.world.machines[who]
@@ -265,7 +282,7 @@ impl Run {
         } else if self.oracle.logs[who].ids.iter().any(|&id| disk.is_durable(id) != Some(true)) {
             return Err(lost("lost an entry that was durable".into()));
         }
-        self.consumers[who].node_restarted(rolled_back);
+        self.consumers[who].node_restarted(rolled_back, has_other_keys);
         self.checked[who].clear();
         Ok(())
     }
@@ -312,6 +329,9 @@ impl Setup {
         }
         for machine in &world.machines {
             machine.set_readd_size(self.readd_size);
+            if self.fan_out > 0 {
+                machine.set_fan_out(self.fan_out);
+            }
         }
         world.net.set_all(|faults| *faults = self.healthy_route());
         Ok(world)

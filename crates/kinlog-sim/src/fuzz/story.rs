@@ -43,6 +43,8 @@ pub(super) struct Setup {
     pub(super) admins: usize,
     pub(super) replicas: usize,
     pub(super) readd_size: usize,
+    /// The most recipients of a tree node. With 0 it is the default, at which no story has a tree.
+    pub(super) fan_out: usize,
     pub(super) from_join: bool,
     pub(super) delay_ms: u64,
     /// Whether members share their addresses, and dial each other unasked.
@@ -94,9 +96,10 @@ impl fmt::Display for Story {
         )?;
         write!(f, " readd-size={readd_size} from-join={from_join} delay-ms={delay_ms}")?;
         write!(f, " discovery={discovery} low-power={low_power}")?;
-        let Setup { accounts, wary, rest_s, .. } = self.setup;
+        let Setup { accounts, wary, rest_s, fan_out, .. } = self.setup;
         let format = if self.setup.format == Format::V1 { 1 } else { 2 };
-        writeln!(f, " format={format} accounts={accounts} wary={wary} rest-s={rest_s}")?;
+        write!(f, " format={format} accounts={accounts} wary={wary} rest-s={rest_s}")?;
+        writeln!(f, " fan-out={fan_out}")?;
         self.steps.iter().try_for_each(|step| writeln!(f, "{step}"))
     }
 }
@@ -158,6 +161,7 @@ impl Setup {
             admins: field(words, "admins", 1, members)?,
             replicas: field(words, "replicas", 0, MAX_MACHINES - 20)?,
             readd_size: field(words, "readd-size", 1, 256)?,
+            fan_out: optional("fan-out", 0, 256)?,
             from_join: field(words, "from-join", 0, 1)? == 1,
             delay_ms: field(words, "delay-ms", 0, 500)?,
             discovery: optional("discovery", 0, 1)? == 1,

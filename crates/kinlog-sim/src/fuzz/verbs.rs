@@ -41,6 +41,7 @@ verbs! {
         ExcludeInTime "exclude-behind-a-backlog" Machine,
         Leave "leave" Nothing,
         Rotate "rotate" Nothing,
+        Heal "heals" Nothing,
         Repair "repair" Nothing,
         Publish "publish" Nothing,
         /// Publishes one message of this many kB.
@@ -89,6 +90,9 @@ verbs! {
         /// From now on, the keys that it seals for the other machine, in its calls and in the repairs
         /// that it owes before a `waits`, are damaged.
         Garble "garbles" Machine,
+        /// The same for the keys that it seals to the tree nodes above the other machine.
+        GarbleAbove "garbles-above" Machine,
+        HealAll "heals-everywhere" Nothing,
         /// Lets this many milliseconds pass.
         Wait "waits" Number,
         /// Dials the other machine, and dials again whenever the link is lost.
@@ -127,7 +131,15 @@ verbs! {
         /// Is killed if it runs, and starts from what a power cut leaves on its disk.
         PowerCut "restarts-after-power-cut" Nothing,
         Backup "backs-up" Nothing,
+        /// Restarts from the log and the file `keys` of its last backup.
         Restore "restores" Nothing,
+        /// Restarts with one of those two files put back, and the other as it is.
+        RestoreLog "restores-its-log" Nothing,
+        RestoreKeys "restores-its-keys" Nothing,
+        /// Restarts without its file `keys`.
+        LoseKeys "loses-its-keys" Nothing,
+        /// Restarts with a bit flipped in that file, this many bytes from its start. The count wraps round.
+        DamageKeys "has-its-keys-damaged" Number,
         /// Stays down when the others are healed.
         NeverReturn "never-returns" Nothing,
     }

@@ -14,7 +14,7 @@ use kinlog_core::crypto::Identity;
 use super::parse::{Action, Call, Peer};
 use super::runner::Runner;
 use crate::call::GroupCall;
-use crate::forge;
+use crate::forge::{self, Damage};
 use crate::world::World;
 
 /// What a scenario's peers show in order to be let in.
@@ -71,9 +71,9 @@ impl Runner {
             return self.make_other_call(call).await;
         };
         let group = self.group(call.by).await?.ok_or(Refusal::NotMember)?;
-        if let Some(victim) = call.garble.map(|peer| self.world.id(peer)) {
+        if let Some(damage) = call.garble.map(|peer| Damage::For(self.world.id(peer))) {
             let machine = &mut self.world.machines[call.by];
-            group_call = forge::garble_keys(machine, &group, group_call, victim).await?;
+            group_call = forge::garble_keys(machine, &group, group_call, damage).await?;
         }
         group_call.make(&group).await.map(drop)
     }
@@ -98,6 +98,7 @@ impl Runner {
             Action::Upgrade => GroupCall::Upgrade,
             Action::Leave => GroupCall::Leave,
             Action::Rotate => GroupCall::Rotate,
+            Action::Heal => GroupCall::Heal,
             Action::Repair => GroupCall::Repair,
             Action::Publish { label, as_admin: false } => GroupCall::Publish(label.clone()),
             Action::Publish { label, as_admin: true } => GroupCall::PublishAsAdmin(label.clone()),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use kinlog::{Error, Role, Status};
 use kinlog_core::entry::Kind;
@@ -9,7 +10,7 @@ use kinlog_core::entry::Kind;
 use super::Failure;
 use super::parse::{Claim, Peer};
 use super::runner::Runner;
-use crate::eavesdropper::Eavesdropper;
+use crate::eavesdropper::{Seed, could_read};
 
 impl Runner {
     pub(super) async fn expect(&self, peers: &[Peer], claim: &Claim) -> Result<(), Failure> {
@@ -37,6 +38,12 @@ impl Runner {
             let wrong = labels.iter().filter(|label| bodies.contains(label.as_bytes()) != wanted);
             Some(wrong.cloned().collect::<Vec<_>>().join(" ")).filter(|wrong| !wrong.is_empty())
         };
+        let leak = |labels: &[String], secrets: Vec<Seed>| {
+            let wrong = wrong_labels(labels, self.decryptable(&secrets)?, false);
+            let found = "a key within its reach that opens it".to_owned();
+            Ok::<_, Failure>(wrong.map(|wrong| (format!("that it cannot read {wrong}"), found)))
+        };
+        let machine = &self.world.machines[peer];
         Ok(match claim {
             Claim::Members(who) => differ(
                 self.list("members", who),
@@ -60,11 +67,11 @@ impl Runner {
                 .then(|| ("unsettled".into(), "settled".into())),
             Claim::Epochs(n) => differ(
                 format!("{n} epochs"),
-                format!("{} epochs", self.count(peer, Kind::EPOCH_INIT)?),
+                format!("{} epochs", self.count(peer, &[Kind::EPOCH_INIT])?),
             ),
             Claim::Readds(n) => differ(
                 format!("{n} re-adds"),
-                format!("{} re-adds", self.count(peer, Kind::RE_ADD)?),
+                format!("{} re-adds", self.count(peer, &[Kind::RE_ADD, Kind::RE_ADD_BY_KEY])?),
             ),
             Claim::Excluded => match self.status(peer).await?.and_then(|status| status.role) {
                 Some(Role::Former) => None,
@@ -75,13 +82,9 @@ impl Runner {
                 .map(|wrong| (format!("it to read {wrong}"), "no such message listed".into())),
             Claim::Hides(labels) => wrong_labels(labels, self.listed(peer).await?, false)
                 .map(|wrong| (format!("it to hide {wrong}"), "that listed".into())),
-            Claim::CannotRead(labels) => {
-                wrong_labels(labels, self.decryptable(peer)?, false).map(|wrong| {
-                    (
-                        format!("that it cannot read {wrong}"),
-                        "a key within its reach that opens it".into(),
-                    )
-                })
+            Claim::CannotRead(labels) => leak(labels, machine.every_secret())?,
+            Claim::BackupCannotRead(labels) => {
+                leak(labels, machine.secrets_on(self.last_backup(peer)?))?
             }
         })
     }
@@ -126,12 +129,12 @@ impl Runner {
         format!("{noun} [{}]", Vec::from_iter(names).join(" "))
     }
 
-    fn count(&self, peer: Peer, kind: Kind) -> Result<usize, Failure> {
+    fn count(&self, peer: Peer, kinds: &[Kind]) -> Result<usize, Failure> {
         Ok(self.world.machines[peer]
             .disk
             .entries()?
             .iter()
-            .filter(|entry| entry.header().kind == kind)
+            .filter(|entry| kinds.contains(&entry.header().kind))
             .count())
     }
 
@@ -145,16 +148,15 @@ impl Runner {
         Ok(bodies)
     }
 
-    /// What a peer's identity could read, given every entry that anyone ever wrote.
-    fn decryptable(&self, peer: Peer) -> Result<BTreeSet<Vec<u8>>, Failure> {
+    /// What someone with these secrets could read, given every entry that anyone ever wrote.
+    fn decryptable(&self, secrets: &[Seed]) -> Result<BTreeSet<Vec<u8>>, Failure> {
         let mut entries = self.overwritten.clone();
         for machine in &self.world.machines {
             entries.extend(machine.disk.entries()?);
         }
         entries.sort_by_key(|entry| entry.id());
         entries.dedup_by_key(|entry| entry.id());
-        let mut eavesdropper = Eavesdropper::new(self.world.machines[peer].seed());
-        entries.into_iter().for_each(|entry| eavesdropper.add_entry(&entry.into()));
-        Ok(eavesdropper.decrypted.into_values().flatten().map(|body| body.into_vec()).collect())
+        let entries = Vec::from_iter(entries.into_iter().map(Arc::new));
+        Ok(could_read(secrets, &entries).into_iter().collect())
     }
 }

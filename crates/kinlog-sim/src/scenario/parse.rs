@@ -48,6 +48,7 @@ pub(super) enum Script {
 pub(super) enum Command {
     Peers(Vec<String>),
     ReaddSize(usize),
+    FanOut(usize),
     Format(Format),
     /// These peers have cards of one account from here on.
     Account(Vec<Peer>),
@@ -86,6 +87,7 @@ pub(super) enum Action {
     Exclude { who: Vec<Peer>, keep_messages: bool, keep_invitations: bool },
     Leave,
     Rotate,
+    Heal,
     Repair,
     Publish { label: String, as_admin: bool },
     Upgrade,
@@ -111,6 +113,7 @@ pub(super) enum Claim {
     Reads(Vec<String>),
     Hides(Vec<String>),
     CannotRead(Vec<String>),
+    BackupCannotRead(Vec<String>),
 }
 
 /// Parses a file. An error gives the number of the first bad line, and what is wrong with it.
@@ -161,6 +164,10 @@ impl Parser {
             ["readd-size", size] => match number(size)? {
                 size @ 1..=256 => Command::ReaddSize(size),
                 size => return Err(format!("expected a size from 1 to 256, found {size}")),
+            },
+            ["fan-out", size] if self.peer("fan-out").is_err() => match number(size)? {
+                size @ 2..=256 => Command::FanOut(size),
+                size => return Err(format!("expected a fan-out from 2 to 256, found {size}")),
             },
             ["format", "1"] if self.peer("format").is_err() => Command::Format(Format::V1),
             ["format", "2"] if self.peer("format").is_err() => Command::Format(Format::V2),
@@ -250,6 +257,7 @@ impl Parser {
             }
             ["leave"] => Action::Leave,
             ["rotate"] => Action::Rotate,
+            ["heal"] => Action::Heal,
             ["repair"] => Action::Repair,
             ["publish", label, rest @ ..] if matches!(rest, [] | ["as", "admin"]) => {
                 self.published.push((*label).to_owned());
@@ -321,6 +329,7 @@ impl Parser {
             ["reads", labels @ ..] => Claim::Reads(self.labels(labels)?),
             ["hides", labels @ ..] => Claim::Hides(self.labels(labels)?),
             ["cannot-read", labels @ ..] => Claim::CannotRead(self.labels(labels)?),
+            ["backup-cannot-read", labels @ ..] => Claim::BackupCannotRead(self.labels(labels)?),
             other => {
                 return Err(format!(
                     "expected a peer or a claim such as `settled`, found {:?}",

@@ -8,7 +8,7 @@ use kinlog_core::{Entry, limits};
 use super::calls::Credentials;
 use super::parse::{Action, Call, Command, Peer};
 use super::{Carrier, Failure};
-use crate::world::World;
+use crate::world::{VirtualDisk, World};
 
 /// The state of one run of a scenario.
 pub(super) struct Runner {
@@ -21,8 +21,9 @@ pub(super) struct Runner {
     /// The format in which the group is founded.
     pub(super) format: Format,
     pub(super) credentials: Credentials,
-    backups: BTreeMap<Peer, Vec<u8>>,
+    backups: BTreeMap<Peer, VirtualDisk>,
     readd_size: usize,
+    fan_out: Option<usize>,
 }
 
 impl Runner {
@@ -37,13 +38,15 @@ impl Runner {
             credentials: Credentials::default(),
             backups: BTreeMap::new(),
             readd_size: limits::READD_MEMBERS,
+            fan_out: None,
         }
     }
 
     pub(super) async fn run(&mut self, command: &Command) -> Result<(), Failure> {
-        // A `readd-size` line may come before or after the `peers` line that starts the machines.
+        // A `readd-size` or `fan-out` line may come before or after the `peers` line that starts the machines.
         for machine in &self.world.machines {
             machine.set_readd_size(self.readd_size);
+            self.fan_out.into_iter().for_each(|fan_out| machine.set_fan_out(fan_out));
         }
         match command {
             Command::Peers(names) => {
@@ -51,11 +54,14 @@ impl Runner {
                 self.world.add_friends(names.len(), |settings| settings).await;
             }
             Command::ReaddSize(size) => self.readd_size = *size,
+            Command::FanOut(size) => self.fan_out = Some(*size),
             Command::Format(format) => self.format = *format,
             Command::Account(peers) => self.credentials.add_account(&self.world, peers),
             Command::Call(call) => self.call(call).await?,
             Command::Restart(peer) => self.restart(*peer).await?,
-            Command::Backup(peer) => _ = self.backups.insert(*peer, self.world.backup(*peer)),
+            Command::Backup(peer) => {
+                _ = self.backups.insert(*peer, self.world.machines[*peer].disk.copy())
+            }
             Command::Restore(peer) => self.restore(*peer).await?,
             Command::Sync(peers, scope) => self.sync(peers, *scope).await?,
             Command::Wait(peers) => self.wait(peers).await?,
@@ -70,18 +76,21 @@ impl Runner {
         Ok(groups.into_iter().find(|group| Some(group.id()) == self.group))
     }
 
+    pub(super) fn last_backup(&self, peer: Peer) -> Result<&VirtualDisk, Failure> {
+        let missing = || Failure("expected an earlier `backup`, found none".into());
+        self.backups.get(&peer).ok_or_else(missing)
+    }
+
     async fn restart(&mut self, peer: Peer) -> Result<(), Error> {
         let machine = &mut self.world.machines[peer];
         machine.restart_from(machine.disk.durable()).await
     }
 
     async fn restore(&mut self, peer: Peer) -> Result<(), Failure> {
-        let Some(backup) = self.backups.get(&peer) else {
-            return Err(Failure("expected an earlier `backup`, found none".into()));
-        };
+        let backup = self.last_backup(peer)?.copy();
         let machine = &mut self.world.machines[peer];
         self.overwritten.extend(machine.disk.entries()?);
-        Ok(machine.restart_from(backup.clone()).await?)
+        Ok(machine.restart_on(backup).await?)
     }
 
     /// Runs a line that makes a call, and checks that it succeeds or is refused as the line says.

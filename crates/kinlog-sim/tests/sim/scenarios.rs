@@ -59,6 +59,18 @@ fn the_scenarios_of_people_hold_by_bundle() {
     play_folder(Carrier::Bundles, "scenarios/format-2/people/generated", 70, 1);
 }
 
+#[test]
+fn the_scenarios_of_keys_hold_over_links() {
+    play_folder(Carrier::Links, "scenarios/format-2/keys", 9, 2);
+    play_folder(Carrier::Links, "scenarios/format-2/keys/generated", 30, 1);
+}
+
+#[test]
+fn the_scenarios_of_keys_hold_by_bundle() {
+    play_folder(Carrier::Bundles, "scenarios/format-2/keys", 9, 2);
+    play_folder(Carrier::Bundles, "scenarios/format-2/keys/generated", 30, 1);
+}
+
 const STORY: &str = "peers a b c d\na create\na add b c\na publish old\nsync\na exclude c\na publish new\nsync a b\n";
 
 #[test]
@@ -86,6 +98,9 @@ fn a_false_line_fails_with_its_file_and_number() {
         ("account a b a", "no account yet"),
         ("refused d join t via a", "an earlier line makes"),
         ("a invite t uses 0", "expected `uses N`"),
+        ("a heal", "needs format 2"),
+        ("fan-out 1", "from 2 to 256"),
+        ("expect b backup-cannot-read old", "earlier `backup`"),
         ("a frobnicate", "found \"frobnicate\""),
     ] {
         let played = Scenario::parse("x.scn", format!("{STORY}{line}").as_bytes())
@@ -117,6 +132,44 @@ fn garble_damages_one_key_and_leaves_the_rest_of_the_call_as_it_was() {
                        expect a epochs 2\nexpect a re-adds 4\nexpect a unsettled";
     for rest in [whole, interrupted] {
         let scenario = Scenario::parse("x", format!("{start}{rest}").as_bytes()).unwrap();
+        for carrier in [Carrier::Links, Carrier::Bundles] {
+            scenario.run_over(carrier, 1).unwrap();
+        }
+    }
+}
+
+const TREE: &str = "peers a b c d e f\nformat 2\nfan-out 2\na create from-join\n";
+
+/// Only the last line of each story is false.
+#[test]
+fn the_eavesdropper_has_device_keys_and_the_nodes_above_it() {
+    for rest in [
+        "a add b c d e f\na publish x\nexpect f cannot-read x",
+        "a add b\nsync\nb heal\nb publish x\nexpect b cannot-read x",
+        "a add b\nsync\nb heal\nb backup\nb publish x\nexpect b backup-cannot-read x",
+        "a add b\nsync\nb backup\nb heal\nb publish x\nb restore\n\
+         expect b backup-cannot-read x\nexpect b cannot-read x",
+    ] {
+        let story = format!("{TREE}{rest}");
+        let failure = Scenario::parse("x", story.as_bytes()).unwrap().run(1).unwrap_err();
+        assert_eq!(failure.line(), story.lines().count(), "{failure}");
+        assert!(failure.to_string().contains("cannot read x"), "{failure}");
+    }
+}
+
+/// In the second story `e` has a device key, and in the third the damaged call starts with a reset.
+#[test]
+fn garble_damages_tree_nodes_and_copies_for_device_keys() {
+    for call in [
+        "a add b c d e f garble e",
+        "a add e\nsync\ne heal\nsync\na rotate garble e",
+        "a add b c d e f\na heal garble e",
+    ] {
+        let story = format!(
+            "{TREE}{call}\na publish x\nsync\nexpect e cannot-read x\nwait\na publish y\nsync\n\
+             expect a e reads y"
+        );
+        let scenario = Scenario::parse("x", story.as_bytes()).unwrap();
         for carrier in [Carrier::Links, Carrier::Bundles] {
             scenario.run_over(carrier, 1).unwrap();
         }

@@ -10,6 +10,7 @@
 mod accounts;
 mod faults;
 mod groups;
+mod keys;
 
 use kinlog::Format;
 use rand::rngs::ChaCha8Rng;
@@ -74,6 +75,9 @@ impl Story {
         for &pattern in groups::PATTERNS.iter().chain(accounts::PATTERNS).filter(|_| has_people) {
             mix.extend(rng.random_ratio(1, 3).then_some((pattern, 3)));
         }
+        for &pattern in keys::PATTERNS.iter().filter(|_| has_people || setup.format == Format::V2) {
+            mix.extend(rng.random_ratio(1, fault_odds).then_some((pattern, 2)));
+        }
         if has_people && setup.replicas > 0 {
             mix.push((Generator::invitation_at_replica, 6));
         }
@@ -103,7 +107,7 @@ impl Setup {
         let spares = if has_people { rng.random_range(2..=3) } else { rng.random_range(0..=2) };
         let members = (peers - spares).max(2);
         let has_replicas = rng.random_ratio(1, if has_people { 5 } else { 6 });
-        let is_old = rng.random_ratio(1, if has_people { 5 } else { 2 });
+        let is_old = rng.random_ratio(1, if has_people { 5 } else { 3 });
         Self {
             seed,
             peers,
@@ -119,6 +123,7 @@ impl Setup {
             } else {
                 *[1, 2, 256, 256].choose(rng).expect("not empty")
             },
+            fan_out: *[2, 2, 2, 2, 3, 3, 4, 0].choose(rng).expect("not empty"),
             from_join: rng.random_ratio(1, 3),
             delay_ms: *[0, 5, 50, 150].choose(rng).expect("not empty"),
             discovery: rng.random_ratio(1, 3),

@@ -51,7 +51,7 @@ impl Oracle {
     pub(super) fn judge_own(&self, who: MachineNo, entry: &Entry) -> Outcome {
         let group = entry.group();
         let fault = match entry.body() {
-            Body::Message(_) | Body::ReAdd(_) => self
+            Body::Message(_) | Body::ReAdd(_) | Body::ReAddByKey(_) | Body::TreeNodes(_) => self
                 .owed_removal(who, group)
                 .map(|_| "a device that its account had removed was in"),
             Body::AddDevice(_) => {
@@ -68,6 +68,13 @@ impl Oracle {
                 let is_needless = model.is_member(request.claim.bearer.device());
                 let is_refused = !model.refusals(&request.claim, 0).is_empty();
                 (is_needless || is_refused).then_some("the rules admit nobody by that request")
+            }
+            Body::RejectKey(_) | Body::RejectNode(_) => {
+                self.actors.iter().all(|it| !it.forges).then_some("nobody has damaged a key")
+            }
+            Body::DeviceKey(_) => {
+                let has_cause = self.actors[who].has_healed || self.actors[who].may_lack_keys;
+                (!has_cause).then_some("it had all its secrets")
             }
             Body::Upgrade => self.view(who, group).is_upgraded.then_some("an upgrade stood"),
             _ => None,

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kinlog::{EpochId, Format, IdentityId, Role};
+use kinlog::{EntryId, EpochId, Format, IdentityId, Role};
+use kinlog_core::Entry;
 use kinlog_core::entry::{Body, Kind};
 use kinlog_core::model::{Ids, Model, Seat, SeatKind};
 
@@ -35,6 +36,8 @@ pub(crate) struct Expected {
     pub(crate) shown_as_admin: Ids,
     /// The former members, each with the entries that ended its seats and its people's.
     pub(super) out: BTreeMap<IdentityId, Ids>,
+    /// The resets that are held, each with its author.
+    pub(crate) resets: BTreeMap<EntryId, IdentityId>,
     pub(super) reached: Reached,
 }
 
@@ -88,6 +91,7 @@ impl Expected {
         view.reached.mark(RareBranch::ForkedEpochs, candidates.len() > 1);
         view.read_seats(&model);
         view.read_acts(&model);
+        view.read_resets(&model);
         view.read_messages(&model);
         view
     }
@@ -96,9 +100,9 @@ impl Expected {
         self.people.contains_key(&id)
     }
 
-    /// Whether someone is out and work is owed, which includes every dangling exclusion.
-    pub(crate) fn has_dangling_exclusion(&self) -> bool {
-        !self.settled && !self.out.is_empty()
+    /// Whether work is owed, and someone is out or has healed. That includes every dangling exclusion.
+    pub(crate) fn has_dangling_work(&self) -> bool {
+        !self.settled && self.out.len() + self.resets.len() > 0
     }
 
     /// Whether two devices are members, and act as one person.
@@ -159,6 +163,19 @@ impl Expected {
             }
         }
         self.reached.mark(RareBranch::ConcurrentUpgrades, upgrades > 1);
+    }
+
+    fn read_resets(&mut self, model: &Model<'_>) {
+        let is_reset = |it: &&Entry| matches!(it.body(), Body::DeviceKey(key) if key.reset);
+        let resets = model.all().into_iter().filter(is_reset);
+        self.resets = resets.map(|entry| (entry.id(), entry.header().author)).collect();
+        let follows = |a, b| model.past(a).contains(&b);
+        let has_rival = |(&a, by): (&EntryId, &IdentityId)| {
+            let mut others = self.resets.iter().filter(|(b, other)| **b != a && *other == by);
+            others.any(|(&b, _)| !follows(a, b) && !follows(b, a))
+        };
+        let is_concurrent = self.resets.iter().any(has_rival);
+        self.reached.mark(RareBranch::ConcurrentResets, is_concurrent);
     }
 
     fn read_messages(&mut self, model: &Model<'_>) {

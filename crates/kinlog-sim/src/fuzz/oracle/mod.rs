@@ -2,10 +2,12 @@
 //!
 //! It shares no state with the nodes. A disk has its entries in the order in which they were stored,
 //! so the oracle knows exactly what a machine held when it wrote each of its own. [`secrets`] judges
-//! who may read a message by that, and [`duties`] whether the entry should have been written at all.
+//! who may read a message by that, [`healing`] whether a thief may, and [`duties`] whether the entry should
+//! have been written at all.
 
 mod duties;
 mod expected;
+mod healing;
 mod secrets;
 
 use std::cell::RefCell;
@@ -21,8 +23,10 @@ use kinlog_core::model::{Ids, Model};
 use super::rare::Reached;
 use super::story::{GroupNo, MachineNo, Step};
 use super::{Broken, Outcome};
+use crate::eavesdropper::Seed;
 use crate::network::Network;
 pub(super) use expected::{Expected, only_rejecters_are_missing};
+use healing::Thieves;
 use secrets::Secrets;
 
 /// The durable entries of one group on one machine, in the order in which it stored them.
@@ -48,7 +52,14 @@ pub(super) type Lengths = BTreeMap<GroupId, usize>;
 /// What the oracle knows of one machine, besides its entries.
 pub(super) struct Actor {
     pub(super) id: IdentityId,
-    pub(super) seed: [u8; 32],
+    /// The secret of its identity, and then those of the keys that it has published, oldest first.
+    secrets: Vec<Seed>,
+    /// For each of its resets, how many of the secrets are earlier.
+    resets: BTreeMap<EntryId, usize>,
+    /// Whether it has been asked to heal.
+    pub(super) has_healed: bool,
+    /// Whether its log or its file `keys` has ever been changed behind its back.
+    pub(super) may_lack_keys: bool,
     /// Whether the simulator forges entries in its name, which may lag behind what it holds.
     pub(super) forges: bool,
     /// Whether it has presented a recovery key, for which peers serve it whatever its own role.
@@ -68,11 +79,32 @@ pub(super) struct Oracle {
     names: BTreeMap<String, GroupId>,
     views: RefCell<HashMap<[u8; 32], Rc<Expected>>>,
     secrets: Secrets,
+    thieves: Thieves,
     /// The step that is being played.
     pub(super) step: Option<Step>,
     /// The first entry that should not have been written.
     breach: Option<Broken>,
     pub(super) reached: Reached,
+}
+
+impl Actor {
+    pub(super) fn new(id: IdentityId, seed: Seed) -> Self {
+        Self {
+            id,
+            secrets: vec![seed],
+            resets: BTreeMap::new(),
+            has_healed: false,
+            may_lack_keys: false,
+            forges: false,
+            has_recovered: false,
+        }
+    }
+
+    /// Notes the secret of the key that a reset publishes.
+    pub(super) fn add_secret(&mut self, reset: EntryId, secret: Seed) {
+        self.resets.insert(reset, self.secrets.len());
+        self.secrets.push(secret);
+    }
 }
 
 impl EntryLog {
@@ -128,6 +160,7 @@ impl Oracle {
     /// Checks all that has been written and sent since the last call.
     pub(super) fn check(&mut self, network: &Network) -> Outcome {
         self.check_secrets()?;
+        self.check_thieves()?;
         self.check_serving(network)?;
         self.breach.take().map_or(Ok(()), Err)
     }
@@ -219,7 +252,9 @@ impl Oracle {
     fn note_own(&mut self, who: MachineNo, entry: &Entry) {
         if entry.is_message() {
             self.note_secrets(who, entry);
+            self.note_healed(who, entry);
         }
+        self.mark_key_entry(who, entry);
         self.mark_own(who, entry);
         if !self.actors[who].forges && self.breach.is_none() {
             self.breach = self.judge_own(who, entry).err();

@@ -2,14 +2,14 @@
 //! excluded. A removed device is one who is excluded.
 //!
 //! For example, if `a` excludes `c` and then publishes, `c` is handed every entry that anyone ever
-//! wrote in that group, and must still fail to decrypt the message.
+//! wrote in that group. With every secret that it has ever had, it must still fail to decrypt the message.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kinlog::{EntryId, GroupId, HistoryPolicy};
 use kinlog_core::Entry;
-use kinlog_core::entry::{Body, Kind};
+use kinlog_core::entry::Body;
 use kinlog_core::model::{Ids, Model};
 
 use super::{EntryLog, Oracle};
@@ -45,8 +45,7 @@ impl Oracle {
         let group = message.group();
         for (&id, exclusions) in &self.view(writer, group).out {
             let Some(from) = self.machine_of(id) else { continue };
-            let eavesdropper = || (0, Eavesdropper::new(&self.actors[from].seed));
-            self.secrets.eavesdroppers.entry((from, group)).or_insert_with(eavesdropper);
+            self.secrets.eavesdroppers.entry((from, group)).or_default();
             self.secrets.unread.push(Secret {
                 group,
                 message: message.id(),
@@ -61,9 +60,9 @@ impl Oracle {
 
     pub(super) fn check_secrets(&mut self) -> Outcome {
         let Secrets { unread, eavesdroppers } = &mut self.secrets;
-        for ((_, group), (heard, eavesdropper)) in eavesdroppers.iter_mut() {
+        for ((who, group), (heard, eavesdropper)) in eavesdroppers.iter_mut() {
             let all = &self.everything[group];
-            all[*heard..].iter().for_each(|entry| eavesdropper.add_entry(entry));
+            eavesdropper.learn(&self.actors[*who].secrets, &all[*heard..]);
             *heard = all.len();
         }
         let is_read = |secret: &mut Secret| {
@@ -119,8 +118,8 @@ impl Oracle {
             (1..=log.entries.len()).map(move |end| (who, &log.entries[..end]))
         });
         let sees_it_overturned = |(who, entries): (MachineNo, &[Arc<Entry>])| {
-            let without_verdict = [Kind::MESSAGE, Kind::EPOCH_INIT, Kind::RE_ADD, Kind::REJECT_KEY];
-            if entries.last().is_none_or(|last| without_verdict.contains(&last.header().kind)) {
+            let has_verdict = |it: &Entry| !it.is_message() && !it.header().kind.is_about_keys();
+            if entries.last().is_none_or(|last| !has_verdict(last)) {
                 return false;
             }
             let model = Model::of(entries.iter().map(|entry| &**entry));

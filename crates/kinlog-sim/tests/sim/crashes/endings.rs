@@ -103,7 +103,7 @@ impl Setup {
                 (_, HistoryPolicy::FromJoin) => &[b"after"],
                 _ => &[b"after", b"before"],
             };
-            let mut read = could_read(&seed(who), entries);
+            let mut read = could_read(&[seed(who)], entries);
             read.sort();
             assert_eq!(read, expected, "what identity {who} can read");
         }

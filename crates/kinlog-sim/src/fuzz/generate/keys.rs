@@ -1,0 +1,120 @@
+//! The patterns about device keys and the key tree. In a group of format 1 their resets are refused.
+
+use rand::RngExt;
+
+use super::{Generator, Pattern};
+use crate::fuzz::story::MachineNo;
+use crate::fuzz::verbs::Verb;
+
+/// Each of these is as likely to be in a story's mix as a fault is.
+pub(super) const PATTERNS: &[Pattern] = &[
+    Generator::heal,
+    Generator::crash_in_healing,
+    Generator::lose_keys,
+    Generator::restore_across_a_reset,
+    Generator::damaged_node,
+    Generator::exclude_the_builder,
+];
+
+impl Generator {
+    fn heal(&mut self) {
+        let who = self.member();
+        if self.rng.random_ratio(1, 3) {
+            self.cut_off(who);
+        }
+        self.reset(who);
+        self.someone_publishes();
+    }
+
+    /// A device fails while it heals, and someone publishes before that is finished.
+    fn crash_in_healing(&mut self) {
+        let who = self.member();
+        let (fault, most, cure) = self.pick(&[
+            (Verb::DieAt, 8, Verb::PowerCut),
+            (Verb::DieAt, 8, Verb::Restart),
+            (Verb::DieAfter, 4, Verb::Restart),
+            (Verb::LimitRoom, 1500, Verb::UnlimitRoom),
+        ]);
+        let when = self.rng.random_range(0..=most);
+        self.now(who, fault, when);
+        self.reset(who);
+        if self.rng.random() {
+            // Its entries reach someone, although it cannot finish.
+            let carrier = self.member_except(who);
+            self.now(who, Verb::Restart, 0);
+            self.now(who, Verb::SendBundle, carrier);
+            self.now(who, Verb::Kill, 0);
+            self.later(who, Verb::Restart);
+        } else {
+            self.later(who, cure);
+        }
+        self.someone_publishes();
+    }
+
+    fn lose_keys(&mut self) {
+        let who = self.member();
+        for _ in 0..self.rng.random_range(1..=2) {
+            self.reset(who);
+            self.someone_publishes();
+        }
+        let (verb, at) =
+            (self.pick(&[Verb::LoseKeys, Verb::DamageKeys]), self.rng.random_range(0..160));
+        self.now(who, verb, at);
+        self.someone_publishes();
+    }
+
+    /// The backup's log and keys may be put back together, or only one of them.
+    fn restore_across_a_reset(&mut self) {
+        use Verb::{LoseKeys, Publish, Restore, RestoreKeys, RestoreLog, Rotate};
+        let who = self.member();
+        if self.rng.random() {
+            self.reset(who);
+        }
+        self.now(who, Verb::Backup, 0);
+        let since = self.pick(&[Verb::Heal, Verb::Heal, Verb::Heal, LoseKeys]);
+        self.now(who, since, 0);
+        self.someone_publishes();
+        let back = self.pick(&[Restore, Restore, RestoreLog, RestoreKeys]);
+        let after = self.pick(&[Publish, Rotate, Verb::Heal]);
+        self.later(who, back);
+        self.later(who, after);
+    }
+
+    /// The call that follows the damage retires nodes, so that it has new ones to make.
+    fn damaged_node(&mut self) {
+        let who = self.admin();
+        let (victim, target) = (self.member_except(who), self.member_except(who));
+        let damage = self.pick(&[Verb::Garble, Verb::GarbleAbove]);
+        let call = self.pick(&[Verb::Heal, Verb::Heal, Verb::Exclude]);
+        self.now(who, damage, victim);
+        self.now(who, call, target);
+        self.now(who, Verb::Publish, 0);
+    }
+
+    /// A member knows the nodes that it has made, although it is under few of them.
+    fn exclude_the_builder(&mut self) {
+        let admin = self.admin();
+        let builder = self.member_except(admin);
+        let target = self.member_except(builder);
+        self.now(admin, Verb::ExcludeDeferred, target);
+        self.now(admin, Verb::SendBundle, builder);
+        let call = self.pick(&[Verb::Repair, Verb::Heal]);
+        self.now(builder, call, 0);
+        self.now(builder, Verb::SendBundle, admin);
+        self.now(admin, Verb::Exclude, builder);
+        self.now(admin, Verb::Publish, 0);
+    }
+
+    fn reset(&mut self, who: MachineNo) {
+        let verb = self.pick(&[Verb::Heal, Verb::Heal, Verb::Heal, Verb::HealAll]);
+        self.now(who, verb, 0);
+    }
+
+    fn someone_publishes(&mut self) {
+        if self.rng.random_ratio(2, 3) {
+            self.wait();
+        }
+        let writer = self.member();
+        self.now(writer, Verb::Publish, 0);
+    }
+}

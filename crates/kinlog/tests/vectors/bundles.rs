@@ -77,7 +77,15 @@ pub(crate) async fn messages(group: &Group) -> Value {
 
 /// Imports a bundle into a new node, and returns the outcome and the messages that the node reads.
 pub(crate) async fn open(bundle: Vec<u8>, seed: [u8; 32]) -> (Value, Value) {
+    open_with_keys(bundle, seed, &[]).await
+}
+
+/// The same, in a folder whose file `keys` has these bytes, if there are any.
+pub(crate) async fn open_with_keys(bundle: Vec<u8>, seed: [u8; 32], keys: &[u8]) -> (Value, Value) {
     let dir = tempfile::tempdir().unwrap();
+    if !keys.is_empty() {
+        std::fs::write(dir.path().join("keys"), keys).unwrap();
+    }
     let builder = Node::builder(dir.path()).identity(Identity::from_seed(seed)).watcher(false);
     let node = builder.open().await.unwrap();
     let refused = |outcome| (json!({"outcome": outcome}), Value::Null);

@@ -32,8 +32,9 @@ pub(crate) struct Device {
     pub(crate) announced: Announced,
     /// The recipient whose key is damaged in each `re-add` that this device writes.
     pub(crate) garbles: Option<IdentityId>,
-    secrets: Secrets,
-    keys: Keyring,
+    pub(crate) shape: Shape,
+    pub(crate) secrets: Secrets,
+    pub(crate) keys: Keyring,
     message_index: MemoryMessageIndex,
     rng: ChaCha8Rng,
 }
@@ -86,6 +87,7 @@ impl Device {
             log: Vec::new(),
             announced: Announced::default(),
             garbles: None,
+            shape: Shape::default(),
             secrets: Secrets::new(identity(who)),
             keys: Keyring::default(),
             message_index: MemoryMessageIndex::default(),
@@ -189,7 +191,7 @@ impl Device {
     /// Takes the planner's next step, if it has one.
     pub(crate) fn step(&mut self) -> bool {
         let Some(step) = plan(&self.group, &self.keys, self.secrets.id()) else { return false };
-        for proposal in step.proposals(&self.group, self.secrets.id(), Shape::default()) {
+        for proposal in step.proposals(&self.group, self.secrets.id(), self.shape) {
             let entry = self.draft(proposal);
             self.keep(entry);
         }
@@ -218,10 +220,14 @@ impl Device {
 
     /// A bundle of every entry that is held, membership first, followed by the `extra` frames.
     pub(crate) fn bundle(&self, extra: &[&[u8]]) -> Vec<u8> {
+        let mut log = self.log.clone();
+        log.sort_by_key(Entry::is_message);
+        self.bundle_in_order(&log, extra)
+    }
+
+    pub(crate) fn bundle_in_order(&self, log: &[Entry], extra: &[&[u8]]) -> Vec<u8> {
         let opening = self.opening();
-        let mut log = Vec::from_iter(&self.log);
-        log.sort_by_key(|entry| entry.is_message());
-        let frames = [&opening[..]].into_iter().chain(log.into_iter().map(Entry::bytes));
+        let frames = [&opening[..]].into_iter().chain(log.iter().map(Entry::bytes));
         bundle_of(self.secrets.identity(), &Vec::from_iter(frames.chain(extra.iter().copied())))
     }
 

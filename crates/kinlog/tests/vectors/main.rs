@@ -2,7 +2,7 @@
 //! earlier releases in `tests/fixtures/`.
 //!
 //! `KINLOG_WRITE_VECTORS=1` rewrites the vectors from fixed seeds before they are read.
-//! `KINLOG_WRITE_FIXTURE=1` rewrites the fixture of format 2, which is not frozen.
+//! `KINLOG_WRITE_FIXTURE=1` rewrites the fixtures of format 2, which is not frozen.
 
 mod beacons;
 mod bundles;

@@ -32,7 +32,7 @@ async fn each_story_has_its_outcome() {
 }
 
 /// Checks the members, and the outcome of every entry, against what the story says.
-fn check_as_stated(name: &str, story: &mut Story, members: &[(Who, Role)]) {
+pub(super) fn check_as_stated(name: &str, story: &mut Story, members: &[(Who, Role)]) {
     let stated = story.stated.clone();
     let peer = &*story.hears(STRANGER);
     let roster = peer.group.roster().into_iter().filter(|&(_, role)| role != Role::Former);
@@ -77,7 +77,7 @@ async fn describe(name: &str, mut story: Story) -> Value {
     json!({"name": name, "bundle": bundle, "expect": expect, "readers": readers, "requests": requests})
 }
 
-fn add_what_no_call_shows(peer: &Device, state: &mut Value) {
+pub(super) fn add_what_no_call_shows(peer: &Device, state: &mut Value) {
     let sorted = |mut ids: Vec<String>| {
         ids.sort();
         Value::from(ids)

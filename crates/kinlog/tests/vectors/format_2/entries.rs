@@ -17,17 +17,22 @@ use crate::device::{Device, verify};
 use crate::entries::name_of;
 use crate::files::{array, bytes, hex, list, load};
 
-const VALID: &str = "valid";
-const INERT: &str = "inert";
+pub(super) const VALID: &str = "valid";
+pub(super) const INERT: &str = "inert";
 const CUTS: u32 = KnownExtension::Cuts as u32;
 /// The number of an extension that no format defines.
-const UNKNOWN: u32 = 25;
+pub(super) const UNKNOWN: u32 = 1000;
 /// An identity of small order.
-const NO_KEY: IdentityId = IdentityId::from_bytes([0; 32]);
+pub(super) const NO_KEY: IdentityId = IdentityId::from_bytes([0; 32]);
 
 #[tokio::test]
 async fn each_entry_has_its_outcome() {
-    let file = load("format-2/entries", async || generate()).await;
+    check_file("format-2/entries", generate()).await;
+}
+
+/// Checks the outcome of each case in a file of single entries, which must be as it was `generated`.
+pub(super) async fn check_file(name: &str, generated: Value) {
+    let file = load(name, async || generated.clone()).await;
     let mut base = Device::new(STRANGER, GroupId::from_bytes(array(&file["group"])), 0);
     for entry in list(&file["held"]) {
         base.keep(verify(bytes(entry)).unwrap());
@@ -44,7 +49,7 @@ async fn each_entry_has_its_outcome() {
         );
         assert_eq!(case["upgrade_needed"], peer.group.needs_upgrade(), "{}", case["name"]);
     }
-    assert!(file == generate(), "the generator no longer gives these vectors");
+    assert!(file == generated, "the generator no longer gives these vectors");
 }
 
 /// Whether an entry that a device holds is inert. It must not also be a void act of an unknown kind.
@@ -435,7 +440,7 @@ fn format_1(cases: &mut Cases) {
 /// Which critical marks stop the group.
 fn marks(cases: &mut Cases) {
     let marked = |draft: Draft| draft.header(|header| header.critical = true);
-    let unknown_kind = || Body::Unknown(Kind(18));
+    let unknown_kind = || Body::Unknown(Kind(1000));
     cases.add_all(|c| {
         let admit = c.by_admin(admission(request(&c.invites[0], 1, bare(GINA))));
         let own_removal = c.by_phone(removal(&[(BOB_KEY, BOB_LAPTOP)], Cuts::new()));

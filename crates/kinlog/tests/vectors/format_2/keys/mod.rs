@@ -1,0 +1,11 @@
+//! The vectors and the fixture of device keys and the key tree.
+
+mod entries;
+mod fixture;
+mod forge;
+mod healing;
+mod random;
+mod secrets;
+mod stories;
+mod tale;
+mod trees;

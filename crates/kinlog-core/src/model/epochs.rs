@@ -1,13 +1,12 @@
 //! Which key to use, who has it, and what is still owed.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use crate::crypto::{EpochKey, Secrets};
 use crate::entry::{Body, EpochInit, HistoryPolicy, NodeRef, RejectKey};
 use crate::{EpochId, Group, IdentityId, limits};
 
-use super::Model;
+use super::{KeyEntry, Keys, Model, Recipient};
 
 /// A step of the planner, with the members spelled out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,15 +33,6 @@ impl Step {
     }
 }
 
-/// What one identity can open.
-#[derive(Default)]
-pub struct Keys {
-    pub held: BTreeMap<EpochId, EpochKey>,
-    /// The keys that were sealed for it, or wrapped by an epoch that it holds, and that do not
-    /// open.
-    pub garbled: Vec<RejectKey>,
-}
-
 impl<'a> Model<'a> {
     /// Every epoch, newest first.
     pub fn epochs(&self) -> Vec<EpochId> {
@@ -63,10 +53,11 @@ impl<'a> Model<'a> {
     /// The three conditions of "safe".
     pub fn safety(&self, epoch: EpochId) -> [bool; 3] {
         let past = self.past(epoch.entry());
-        let mut recipients = self.handovers(epoch).into_iter().map(|(_, to)| to);
+        let mut knowers = self.handovers(epoch).flat_map(|(_, to)| self.knowers(to));
         [
-            self.seats.iter().all(|(_, enders)| enders.is_empty() || !enders.is_disjoint(past)),
-            self.is_member(self.author(epoch)) && recipients.all(|to| self.is_member(to)),
+            self.seats.iter().all(|(_, enders)| enders.is_empty() || !enders.is_disjoint(past))
+                && self.resets().all(|(reset, _)| past.contains(&reset)),
+            self.is_member(self.author(epoch)) && knowers.all(|key| self.is_member(key.device)),
             self.members().into_iter().all(|member| self.entitled(member, epoch)),
         ]
     }
@@ -75,10 +66,13 @@ impl<'a> Model<'a> {
         self.safety(epoch) == [true; 3]
     }
 
-    /// The members that are entitled to `epoch` and not served, most senior first.
+    /// The members that are entitled to `epoch`, have a current key and are not served, most senior first.
     pub fn missing(&self, epoch: EpochId) -> Vec<IdentityId> {
-        let missing =
-            |member: &IdentityId| self.entitled(*member, epoch) && !self.served(*member, epoch);
+        let missing = |&member: &IdentityId| {
+            self.entitled(member, epoch)
+                && self.current_key(member).is_some()
+                && !self.served(member, epoch)
+        };
         self.members().into_iter().filter(missing).collect()
     }
 
@@ -95,28 +89,6 @@ impl<'a> Model<'a> {
 
     pub fn settled(&self) -> bool {
         self.candidates().first().is_some_and(|&epoch| self.missing(epoch).is_empty())
-    }
-
-    /// Tries everything that is sealed for one identity, until that opens nothing more.
-    pub fn keys(&self, secrets: &mut Secrets) -> Keys {
-        let mut keys = Keys::default();
-        loop {
-            let before = keys.held.len();
-            keys.garbled.clear();
-            for (epoch, sealer, key) in self.attempts(secrets, &keys) {
-                let entry = self.entry(epoch.entry());
-                let commit = |key: &EpochKey| {
-                    key.commit(entry.group(), entry.header().author, entry.header().prev)
-                };
-                match key.filter(|key| commit(key) == self.init(epoch).commitment) {
-                    Some(key) => _ = keys.held.insert(epoch, key),
-                    None => keys.garbled.push(RejectKey { epoch, sealer }),
-                }
-            }
-            if keys.held.len() == before {
-                return keys;
-            }
-        }
     }
 
     pub fn writing_epoch(&self, keys: &Keys) -> Option<EpochId> {
@@ -139,12 +111,18 @@ impl<'a> Model<'a> {
         if !self.is_member(me) || self.needs_upgrade() {
             return Vec::new();
         }
+        if self.needs_reset(me, keys) {
+            return vec![Step::Reset];
+        }
         let rejections = keys.garbled.iter().filter(|bad| {
             !keys.held.contains_key(&bad.epoch) && !self.rejected(me, bad.sealer, bad.epoch)
         });
         let rejections: Vec<_> = rejections.map(|bad| Step::RejectKey(*bad)).collect();
         if !rejections.is_empty() {
             return rejections;
+        }
+        if let Some(&node) = keys.garbled_nodes.iter().rfind(|&&it| !self.rejected_node(me, it)) {
+            return vec![Step::RejectNode(node)];
         }
         let Some(&preferred) = self.candidates().first() else { return vec![Step::StartEpoch] };
         for epoch in self.epochs().into_iter().filter(|epoch| keys.held.contains_key(epoch)) {
@@ -178,69 +156,23 @@ impl<'a> Model<'a> {
         let through_wrapper = |later| {
             self.wraps(later, epoch) && counts(self.author(later)) && self.served(who, later)
         };
-        self.author(epoch) == who
-            || self.handovers(epoch).into_iter().any(|(from, to)| to == who && counts(from))
+        let has_own_copy = matches!(self.key_entry(epoch.entry()), Some(KeyEntry::OwnCopy(own))
+            if own.recipients().any(|to| self.reaches(to, who)));
+        has_own_copy
+            || self.handovers(epoch).any(|(from, to)| self.reaches(to, who) && counts(from))
             || self.epochs().into_iter().any(through_wrapper)
     }
 
-    /// Who handed `epoch` to whom, in any `re-add`.
-    fn handovers(&self, epoch: EpochId) -> Vec<(IdentityId, IdentityId)> {
-        let mut all = Vec::new();
-        for entry in self.graph.entries.values() {
-            if let Body::ReAdd(readd) = entry.body()
-                && readd.epoch == epoch
-            {
-                all.extend(readd.keys.iter().map(|(to, _)| (entry.header().author, *to)));
-            }
-        }
-        all
+    /// Who handed `epoch` to which key or node, in a `re-add` of either kind.
+    pub fn handovers(&self, epoch: EpochId) -> impl Iterator<Item = (IdentityId, Recipient)> {
+        let readds = self.key_entries.values().filter_map(move |entry| match entry {
+            KeyEntry::ReAdd(of, sealed) if *of == epoch => Some(sealed),
+            _ => None,
+        });
+        readds.flat_map(|sealed| sealed.recipients().map(|to| (sealed.from.device, to)))
     }
 
-    /// The epoch, the sealer and what comes out, for everything that an identity can try to open.
-    fn attempts(
-        &self,
-        secrets: &mut Secrets,
-        keys: &Keys,
-    ) -> Vec<(EpochId, IdentityId, Option<EpochKey>)> {
-        let me = secrets.id();
-        let mut all = Vec::new();
-        for entry in self.graph.entries.values() {
-            let group = entry.group();
-            let author = entry.header().author;
-            let mut pairwise =
-                |epoch| secrets.identity_key().wrapping(group, epoch, author, me).unwrap();
-            match entry.body() {
-                Body::EpochInit(init) => {
-                    let epoch = EpochId::from_bytes(*entry.id().as_bytes());
-                    if author == me {
-                        all.push((
-                            epoch,
-                            me,
-                            pairwise(&init.commitment.0).decrypt(&init.nonce, &init.own),
-                        ));
-                    }
-                    let Some(key) = keys.held.get(&epoch) else { continue };
-                    for (older, wrapped) in &init.wrapped_keys {
-                        all.push((
-                            *older,
-                            author,
-                            key.wrapping_for(group, *older).decrypt(&init.nonce, wrapped),
-                        ));
-                    }
-                }
-                Body::ReAdd(readd) => {
-                    for (_, sealed) in readd.keys.iter().filter(|(to, _)| *to == me) {
-                        let key = pairwise(readd.epoch.as_bytes()).decrypt(&readd.nonce, sealed);
-                        all.push((readd.epoch, author, key));
-                    }
-                }
-                _ => {}
-            }
-        }
-        all
-    }
-
-    fn init(&self, epoch: EpochId) -> &'a EpochInit {
+    pub(super) fn init(&self, epoch: EpochId) -> &'a EpochInit {
         match self.entry(epoch.entry()).body() {
             Body::EpochInit(init) => init,
             _ => panic!("{epoch} is not an epoch"),

@@ -10,7 +10,9 @@ mod epochs;
 mod exchange;
 mod flood;
 mod graph;
+mod holding;
 mod invitations;
+mod keys;
 mod messages;
 mod reading;
 mod released;
@@ -24,8 +26,10 @@ use crate::{Entry, EntryId};
 
 pub use epochs::Step;
 pub use exchange::AdmissionRule;
-pub use flood::{Flood, Flooder, Order, PeopleFlood};
+pub use flood::{Flood, Flooder, KeyFlood, Order, PeopleFlood};
 use graph::Graph;
+pub use holding::Keys;
+pub use keys::{Key, KeyEntry, Recipient, Sealed};
 pub use reading::{Seat, SeatKind, Under};
 pub use released::Released;
 
@@ -42,6 +46,8 @@ pub struct Model<'a> {
     acts: BTreeMap<EntryId, Option<Under>>,
     /// The seats and device seats that each act gives.
     given: BTreeMap<EntryId, Vec<Seat>>,
+    /// What each entry about keys says, unless it is inert.
+    key_entries: BTreeMap<EntryId, KeyEntry<'a>>,
     attackers: BTreeMap<EntryId, Ids>,
     /// Whether each act stands.
     verdicts: BTreeMap<EntryId, bool>,
@@ -57,6 +63,8 @@ impl<'a> Model<'a> {
         let mut model = Self { graph: Graph::of(entries), ..Self::default() };
         for entry in model.graph.in_order.clone() {
             model.read(entry);
+            let keys = model.read_keys(entry);
+            model.key_entries.extend(keys.map(|keys| (entry.id(), keys)));
         }
         model.decide();
         model.seats = model.find_seats();

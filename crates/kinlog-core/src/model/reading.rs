@@ -90,9 +90,10 @@ impl<'a> Model<'a> {
             && (self.format_of(entry) == Format::V2 || fits_format_1())
     }
 
-    /// Whether a membership entry is of a kind that acts, and has no effect whatever its verdict.
+    /// Whether a membership entry is of a known kind, and has no effect whatever its verdict.
     pub fn is_inert(&self, entry: &Entry) -> bool {
-        entry.header().kind.name().is_some() && may_act(entry) && self.effect(entry.id()).is_none()
+        let has_effect = self.effect(entry.id()).is_some() || self.key_entry(entry.id()).is_some();
+        entry.header().kind.name().is_some() && may_act(entry) && !has_effect
     }
 
     /// The seats under which an act is made.
@@ -140,6 +141,14 @@ impl<'a> Model<'a> {
         earlier.flat_map(|(_, seats)| seats.iter().copied())
     }
 
+    /// The device or recovery key that a place is for. The places of an inert `add-member` count.
+    pub(super) fn listed_at(&self, place: SeatRef) -> Option<IdentityId> {
+        match self.entry(place.entry).body() {
+            Body::AddMember(list) => list.get(place.index as usize).map(|new| new.identity),
+            _ => self.given_at(place).find(|seat| seat.role().is_none()).map(|seat| seat.identity),
+        }
+    }
+
     /// Reads an entry whose past has been read.
     pub(super) fn read(&mut self, entry: &'a Entry) {
         let id = entry.id();
@@ -175,6 +184,9 @@ impl<'a> Model<'a> {
             return self.named_seats(entry, if is_leaving { Role::Member } else { Role::Admin });
         }
         let under = match body {
+            _ if (Kind::DEVICE_KEY.0..=Kind::REJECT_NODE.0).contains(&header.kind.0) => {
+                return None;
+            }
             Body::Admit(request) => self.under(request.claim.invite)?,
             _ => self.named_seats(entry, Role::Reader)?,
         };

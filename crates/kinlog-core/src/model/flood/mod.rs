@@ -1,6 +1,7 @@
 //! Large sets of valid entries that a plain member can sign, each aimed at some cost that could
 //! grow faster than its bytes. The growth benchmark times them, and the tests count their work.
 
+mod keys;
 mod people;
 
 use rand::CryptoRng;
@@ -13,6 +14,7 @@ use crate::entry::{
 };
 use crate::{Entry, EntryId, EpochId, Group, GroupId, IdentityId, Keyring, limits};
 
+pub use keys::KeyFlood;
 pub use people::{Order, PeopleFlood};
 
 /// The shape of a flood. Its bytes are in proportion to its size, n.
@@ -55,6 +57,8 @@ pub struct Flooder<'a> {
     rng: &'a mut dyn CryptoRng,
     victim: IdentityId,
     members: Vec<IdentityId>,
+    /// The place of a device seat of each.
+    places: Vec<SeatRef>,
     group: GroupId,
     seat: SeatRef,
     /// The group's last entry.
@@ -90,17 +94,23 @@ impl<'a> Flooder<'a> {
         victim: IdentityId,
         rng: &'a mut dyn CryptoRng,
     ) -> Self {
-        let device = group.device(&member.id()).expect("it is a member");
-        let seat = group.roster.seats.live_of_device(device).next().expect("it is a member");
+        let place = |member: &IdentityId| {
+            let device = group.device(member).expect("it is a member");
+            let seat = group.roster.seats.live_of_device(device).next().expect("it is a member");
+            SeatRef { entry: group.history.node(seat.entry).id, index: seat.index }
+        };
+        let (seat, members) =
+            (place(&member.id()), group.by_seniority(group.roster.members().iter()));
         let epoch = group.preferred().expect("the group is settled");
         let last = group.history.tips().last().expect("the group has entries");
         Self {
             secrets: Secrets::new(member),
             rng,
             victim,
-            members: group.by_seniority(group.roster.members().iter()),
+            places: members.iter().map(place).collect(),
+            members,
             group: group.id(),
-            seat: SeatRef { entry: group.history.node(seat.entry).id, index: seat.index },
+            seat,
             trunk: group.history.node(*last).id,
             epoch: (epoch, keys.key(group, epoch).expect("the group is settled").clone()),
             entries: Vec::new(),

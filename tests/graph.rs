@@ -114,7 +114,7 @@ fn an_addition_dangles_while_the_newcomer_lacks_the_preferred_key() {
 #[test]
 fn re_adds_of_one_epoch_are_folded_into_a_line() {
     let alice = Peer::new();
-    alice.ok(&["create", "club"]);
+    alice.ok(&["create", "club", "--format", "1"]);
     alice.spawn(&["add", "club", "--from-file", "-"]).feed(ids(600).join("\n").as_bytes()).exits(0);
     alice.ok(&["rotate", "club"]);
     let kinds = column(&alice.ok(&["graph", "club"]), "kind");
@@ -123,6 +123,19 @@ fn re_adds_of_one_epoch_are_folded_into_a_line() {
     let folded = Vec::from_iter(lines.iter().filter(|line| line.contains("re-add")));
     assert_eq!(folded.len(), 2, "{lines:#?}");
     assert!(folded.iter().all(|line| line.contains("×3") && line.ends_with(": 600 members")));
+}
+
+#[test]
+fn the_entries_of_a_tree_are_folded_into_a_line() {
+    let alice = Peer::new();
+    alice.ok(&["create", "club"]);
+    alice
+        .spawn(&["add", "club", "--from-file", "-"])
+        .feed(ids(1100).join("\n").as_bytes())
+        .exits(0);
+    let lines = draw(&alice, "text");
+    let nodes = Vec::from_iter(lines.iter().filter(|line| line.contains("tree-nodes")));
+    assert!(matches!(nodes[..], [line] if line.contains("×3")), "{lines:#?}");
 }
 
 #[test]

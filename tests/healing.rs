@@ -22,7 +22,7 @@ fn healed_club() -> (Peer, Peer) {
 fn backup_of(peer: &Peer) -> Peer {
     let copy = Peer::new();
     fs::remove_dir_all(copy.dir()).unwrap();
-    peer.ok(&["backup", copy.dir().to_str().unwrap()]);
+    assert_eq!(peer.one(&["backup", copy.dir().to_str().unwrap()])["keys"], true);
     copy
 }
 

@@ -12,9 +12,13 @@ pub(crate) async fn run(folder: &NodeFolder, args: Backup, console: &mut Console
     folder.require_node()?;
     let copied = folder.builder().backup(&args.to).await?;
     let to = args.to.display();
-    let object =
-        json!({ "dir": to.to_string(), "bytes": copied.bytes, "identity": copied.identity });
-    let secret = if copied.identity { " and the secret key" } else { "" };
+    let object = json!({ "dir": to.to_string(), "bytes": copied.bytes, "identity": copied.identity, "keys": copied.keys });
+    let secret = match (copied.identity, copied.keys) {
+        (true, true) => ", the secret key and the file `keys`",
+        (true, false) => " and the secret key",
+        (false, true) => " and the file `keys`",
+        (false, false) => "",
+    };
     let line = format!("Copied the log ({}){secret} to {to}.", count(copied.bytes, "byte"));
     let printed = console.report(object, line).await;
     if !copied.identity {

@@ -92,7 +92,8 @@ fn hand_over(
     } else {
         (Vec::new(), group.most_senior_first(missing.iter()).map(Target::device).collect())
     };
-    if has_tree && missing.len() <= fan_out && group.epochs.preferred() == Some(number) {
+    // What serves a few newcomers must still be joined to the rest, or the next exclusion would pay for that.
+    if has_tree && nodes.is_empty() && group.epochs.preferred() == Some(number) {
         nodes = cover(&entitled.without(group.device_keys.keyless())).grow(fan_out);
     }
     match nodes.is_empty() {

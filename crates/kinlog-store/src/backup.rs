@@ -18,8 +18,18 @@ use crate::{Disk, Error, Folder, KeyFile, Record, read_secret, unix};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
-/// Copies a folder's log, and its identity file and its keys if it has them, and checks the copy. Returns the
-/// size of the log, and whether there was an identity.
+/// What a backup holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Copied {
+    /// The size of the log.
+    pub bytes: u64,
+    /// Whether there was an identity file.
+    pub identity: bool,
+    /// Whether there was a file `keys`.
+    pub keys: bool,
+}
+
+/// Copies a folder's log, and its identity file and its keys if it has them, and checks the copy.
 ///
 /// `progress` is called with the bytes copied so far and the total. `check_owner` is called with
 /// the identity and the log's first record, and must fail if the log is not that identity's.
@@ -31,7 +41,7 @@ pub fn back_up<E: From<Error>>(
     to: &Path,
     progress: impl Fn(u64, u64),
     check_owner: impl FnOnce(&[u8], Option<&Record>) -> Result<(), E>,
-) -> Result<(u64, bool), E> {
+) -> Result<Copied, E> {
     let log = from.join(LOG);
     let source = File::open(&log).map_err(|e| Error::file("open", &log, &e))?;
     if foreign_file(from).is_some() {
@@ -58,9 +68,9 @@ pub fn back_up<E: From<Error>>(
         target.write_identity(secret)?;
     }
     // A secret is durable before the entry that publishes its key, so the keys are read after the log.
-    copy_keys(from, to).map_err(|e| Error::file("copy the file `keys` to", to, &e))?;
+    let keys = copy_keys(from, to).map_err(|e| Error::file("copy the file `keys` to", to, &e))?;
     copied.install().map_err(|e| Error::file("finish the backup in", to, &e))?;
-    Ok((copied.tail().end, identity.is_some()))
+    Ok(Copied { bytes: copied.tail().end, identity: identity.is_some(), keys })
 }
 
 /// Whether `to` is outside `from`, and holds nothing but what an unfinished backup leaves behind.
@@ -79,9 +89,13 @@ fn is_vacant(to: &Path, from: &Path) -> bool {
         && files.all(|file| LEFTOVERS.iter().any(|name| file.file_name() == *name))
 }
 
-fn copy_keys(from: &Path, to: &Path) -> io::Result<()> {
+/// Says whether there were any.
+fn copy_keys(from: &Path, to: &Path) -> io::Result<bool> {
     let keys = FolderKeyFile(from.join(KEYS)).read()?;
-    if keys.is_empty() { Ok(()) } else { FolderKeyFile(to.join(KEYS)).replace(&keys, false) }
+    if !keys.is_empty() {
+        FolderKeyFile(to.join(KEYS)).replace(&keys, false)?;
+    }
+    Ok(!keys.is_empty())
 }
 
 fn copy(source: &File, to: &Path, progress: impl Fn(u64, u64)) -> io::Result<FileDisk> {

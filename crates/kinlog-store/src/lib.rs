@@ -51,7 +51,7 @@ mod tally;
 mod unix;
 mod watermark;
 
-pub use backup::back_up;
+pub use backup::{Copied, back_up};
 pub use disk::{Disk, MemoryDisk};
 pub use error::Error;
 pub use folder::Folder;

@@ -150,7 +150,7 @@ pub(crate) enum NodeCommand {
     /// Make a new key, and give it to every member
     #[command(after_help = example("rotate 'book club'"))]
     Rotate(OnGroup),
-    /// Replace this device's key, so that a stolen copy of its folder reads nothing new
+    /// Replace this device's key, so that secrets which were stolen from it open nothing new
     #[command(after_help = example("heal"))]
     Heal(Heal),
     /// Finish an interrupted membership change now, without waiting for `watch` to do it

@@ -11,7 +11,7 @@ use crate::names::{Names, find_group};
 use crate::text::{count, quoted};
 
 const WHAT_NEXT: &str = "Sync now: each member stops writing for the old key once it has heard of this. \
-    Then make a new backup. If a thief also writes as this device, remove the device instead.";
+    Then make a new backup. If a thief may be running the copy, remove the device instead.";
 
 pub(super) async fn heal(node: &Node, args: Heal, console: &mut Console) -> Outcome {
     let Some(wanted) = &args.group else { return in_all_groups(node, console).await };

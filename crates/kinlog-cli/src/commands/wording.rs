@@ -77,7 +77,7 @@ pub(super) fn cause_in_words(cause: Cause, author: IdentityId, names: &Names) ->
             format!("{by} let the newest key reach {}, now outside the group", names.show(who))
         }
         Cause::KeyRejected(who) => format!("{} could not open a key from {by}", names.show(who)),
-        Cause::KeyReset(_) => format!("{by} replaced its own key"),
+        Cause::KeyReset(_) => format!("a new device key was published by {by}"),
         Cause::NewEpoch => format!("{by} made a new key"),
         _ => format!("{by} changed the group"),
     }

@@ -42,9 +42,11 @@ pub(crate) struct Epochs {
     /// Copies of what [`DeviceKeys`] has.
     resets: PositionSet,
     keyless: DeviceSet,
+    /// The author of each reset, in the order in which they were applied.
+    reset_authors: Vec<DeviceIndex>,
     /// The epoch of each entry that has added to the holders of one.
     handed: Vec<EpochNo>,
-    /// How long that list was at each device's last reset, which need not be undone again.
+    /// How long that list was at each device's last reset.
     handed_at_reset: HashMap<DeviceIndex, usize>,
     /// How many of an epoch's first handovers are known not to serve a device. None ever serves it again.
     spent: HashMap<(EpochNo, DeviceIndex), usize>,
@@ -70,8 +72,9 @@ pub(crate) struct Epoch {
     /// Of the recipients that are not members, the one with the least id. It is kept up to date only
     /// while the epoch is a tip.
     pub(crate) outsider: Option<DeviceIndex>,
-    /// The devices that its `epoch-init` or a `re-add` serves.
-    holders: DeviceSet,
+    /// The devices that its `epoch-init` or a `re-add` served, after so many resets. Read it through
+    /// [`Epochs::holders`].
+    holders: (DeviceSet, usize),
     /// Which members are entitled to it, or `None` if history is shared, in which case all are. It says
     /// nothing of other devices, so that an exclusion need not visit every epoch.
     entitled: Option<DeviceSet>,
@@ -98,7 +101,7 @@ impl Epoch {
             handovers: Vec::new(),
             recipients: DeviceSet::from_iter([author]),
             outsider: None,
-            holders: DeviceSet::default(),
+            holders: Default::default(),
             entitled: None,
         }
     }
@@ -209,10 +212,9 @@ impl Epochs {
         let entry = epoch.entry;
         epoch.entitled = (!shared).then(|| epoch.find_entitled(history, roster));
         epoch.note_outsiders(roster, &epoch.recipients.clone());
-        if epoch.serves_author(keys) {
-            epoch.holders = epoch.recipients.clone();
-            self.handed.push(number);
-        }
+        let holders = DeviceSet::from_iter(epoch.serves_author(keys).then_some(epoch.author));
+        epoch.holders = (holders, self.reset_authors.len());
+        self.handed.push(number);
         self.tips.insert(history, entry, number, |at| self.numbers.get(&at).copied());
         epoch.follows_all_earlier = self.tips().len() == 1;
         self.numbers.insert(entry, number);

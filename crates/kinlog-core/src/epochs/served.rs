@@ -63,14 +63,14 @@ impl Epochs {
     }
 
     /// Who is served a tip. No epoch wraps a tip, so these are its direct holders.
-    pub(crate) fn served_tip(&self, tip: EpochNo) -> &DeviceSet {
+    pub(crate) fn served_tip(&self, tip: EpochNo) -> DeviceSet {
         debug_assert!(self.all[tip].wrapped_by.is_empty());
-        &self.all[tip].holders
+        self.holders(tip)
     }
 
     /// How many members are missing from a tip.
     pub(super) fn missing_count(&self, roster: &Roster, tip: EpochNo) -> usize {
-        self.all[tip].entitled(roster).without(self.served_tip(tip)).without(&self.keyless).len()
+        self.all[tip].entitled(roster).without(&self.served_tip(tip)).without(&self.keyless).len()
     }
 
     /// If history is not shared, these are the only epochs from which anybody can be missing.
@@ -116,9 +116,8 @@ impl Epochs {
         epoch.handovers.push(handover);
         epoch.recipients.union_with(&knowers);
         epoch.note_outsiders(roster, &knowers);
-        epoch.holders.union_with(&served);
+        self.set_holders(roster, number, self.holders(number).union(&served));
         self.handed.push(number);
-        self.update_incomplete(roster, number);
         self.update_candidate(roster, number);
     }
 
@@ -135,9 +134,8 @@ impl Epochs {
         number: EpochNo,
         device: DeviceIndex,
     ) {
-        let epoch = &self.all[number];
-        if !epoch.holders.contains(device) || (epoch.author == device && epoch.serves_author(keys))
-        {
+        let (epoch, mut holders) = (&self.all[number], self.holders(number));
+        if !holders.contains(device) || (epoch.author == device && epoch.serves_author(keys)) {
             return;
         }
         let is_spent = |it: &&Handover| {
@@ -148,19 +146,34 @@ impl Epochs {
         let spent = before + epoch.handovers[before..].iter().take_while(is_spent).count();
         self.spent.insert((number, device), spent);
         if spent == epoch.handovers.len() {
-            self.all[number].holders.set(device, false);
-            self.update_incomplete(roster, number);
+            holders.set(device, false);
+            self.set_holders(roster, number, holders);
             self.update_candidate(roster, number);
         }
     }
 
     /// Takes a device out of the holders of all epochs, since its reset has dropped every key that they name.
+    /// With shared history no epoch is visited for that, since the next one will wrap them all.
     pub(super) fn drop_copies(&mut self, roster: &Roster, device: DeviceIndex) {
-        let before = self.handed_at_reset.insert(device, self.handed.len()).unwrap_or(0);
-        for number in sorted_set(self.handed[before..].iter().copied()) {
-            self.all[number].holders.set(device, false);
-            self.update_incomplete(roster, number);
+        self.reset_authors.push(device);
+        if self.all.first().is_some_and(|epoch| epoch.entitled.is_some()) {
+            let before = self.handed_at_reset.insert(device, self.handed.len()).unwrap_or(0);
+            for number in sorted_set(self.handed[before..].iter().copied()) {
+                self.set_holders(roster, number, self.holders(number));
+            }
         }
+    }
+
+    /// The devices that an epoch's `epoch-init` or one of its `re-add`s serves.
+    pub(super) fn holders(&self, epoch: EpochNo) -> DeviceSet {
+        let (mut holders, resets) = self.all[epoch].holders.clone();
+        self.reset_authors[resets..].iter().for_each(|&device| holders.set(device, false));
+        holders
+    }
+
+    fn set_holders(&mut self, roster: &Roster, epoch: EpochNo, holders: DeviceSet) {
+        self.all[epoch].holders = (holders, self.reset_authors.len());
+        self.update_incomplete(roster, epoch);
     }
 
     /// Reduces some devices to those that are not served an epoch.
@@ -170,7 +183,7 @@ impl Epochs {
     fn unserved(&self, epoch: EpochNo, sought: DeviceSet, lookups: &mut Lookups) -> DeviceSet {
         // Each epoch on the path, the wrappers that it has left, and who is not served it so far.
         let visit = |number: EpochNo, mut sought: DeviceSet| {
-            sought.difference_with(&self.all[number].holders);
+            sought.difference_with(&self.holders(number));
             (number, &self.all[number].wrapped_by[..], sought)
         };
         let mut path = vec![visit(epoch, sought)];
@@ -212,7 +225,7 @@ impl Epochs {
 
     pub(super) fn update_incomplete(&mut self, roster: &Roster, number: EpochNo) {
         let epoch = &self.all[number];
-        match epoch.entitled.is_some() && !epoch.entitled(roster).is_subset(&epoch.holders) {
+        match epoch.entitled.is_some() && !epoch.entitled(roster).is_subset(&self.holders(number)) {
             true => self.incomplete.insert(number),
             false => self.incomplete.remove(&number),
         };

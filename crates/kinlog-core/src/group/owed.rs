@@ -56,7 +56,7 @@ impl Group {
         };
         let missing = self.by_seniority(self.epochs.missing(&self.roster, preferred).iter());
         let served = self.epochs.served_tip(preferred);
-        let holders = self.by_seniority(self.roster.members().intersection(served).iter());
+        let holders = self.by_seniority(self.roster.members().intersection(&served).iter());
         Some(Owed { cause, by, epoch: Some(self.epoch_id(preferred)), missing, holders })
     }
 
@@ -125,15 +125,17 @@ impl Group {
         }
     }
 
-    /// Whom a member blames for having no key, though it was listed: the author of a `re-add`, or of a node.
+    /// Whom a member blames for having no key, though it was listed: the author of a `re-add`, or else of the
+    /// newest node that it has rejected.
     fn rejected_sealer(&self, epoch: EpochNo, member: DeviceIndex) -> Option<DeviceIndex> {
         let handovers = self.epochs.get(epoch).handovers.iter();
         let listed = Vec::from_iter(handovers.filter(|it| it.reach.under.contains(member)));
         let sealers = listed.iter().map(|it| it.sealer);
         let rejected = sealers.filter(|&sealer| self.epochs.has_rejected(member, epoch, sealer));
         let nodes = self.tree.rejected_by(member).filter(|_| !listed.is_empty());
-        let builders = nodes.map(|node| self.history.node(self.tree.get(node).entry).author);
-        self.any_of(rejected).or_else(|| self.any_of(builders))
+        let newest =
+            nodes.map(|node| self.tree.get(node).entry).max_by_key(|&at| self.history.rank(at));
+        self.any_of(rejected).or(newest.map(|at| self.history.node(at).author))
     }
 
     /// The resets that are not in an epoch's past.

@@ -143,8 +143,35 @@ fn the_first_exclusion_replaces_one_path() {
 }
 
 #[test]
+fn the_first_exclusion_is_small_however_many_were_added_at_a_time() {
+    for at_a_time in [1, 10, 100] {
+        let mut alice = Member::of_shared_group(3);
+        for some in Vec::from_iter((3..403).map(id)).chunks(at_a_time) {
+            alice.run(Command::add(some.to_vec()));
+        }
+        let sealed = copies(&alice.run(exclude(200)));
+        assert!(sealed <= 40, "{sealed} copies after adding {at_a_time} at a time");
+    }
+}
+
+#[test]
+fn a_healing_costs_no_more_after_many_others() {
+    let mut alice = Member::of_shared_group(3);
+    let mut heal_one_more = |who| {
+        alice.run(Command::add(vec![id(who)]));
+        let mut author = Author { secrets: &mut secrets(who), rng: &mut alice.rng, time: 0 };
+        let reset = author.write(&alice.group, &Keyring::default(), Proposal::Reset).unwrap();
+        let ((), steps) = work::count(|| alice.take(&[reset]));
+        alice.run(Command::Repair);
+        steps
+    };
+    let steps = Vec::from_iter((3..120).map(&mut heal_one_more));
+    assert!(steps[116] < 2 * steps[40], "{steps:?}");
+}
+
+#[test]
 fn another_member_finishes_with_the_nodes_that_the_dead_writer_left() {
-    let mut alice = Member::of_shared_group(512);
+    let mut alice = Member::of_shared_group(400);
     let settled = alice.log.len();
     alice.run(exclude(300));
     for (written, finishing) in [(1, 3), (2, 3), (3, 2)] {

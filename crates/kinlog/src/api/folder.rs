@@ -68,8 +68,9 @@ pub(super) fn back_up(dir: &Path, to: &Path, progress: &Reporter) -> Result<Back
         }
     };
     let show = |done, total| meter.show(done, total);
-    let (bytes, identity) = kinlog_store::back_up(dir, to, show, check_owner)?;
-    Ok(BackedUp { bytes, identity })
+    let kinlog_store::Copied { bytes, identity, keys } =
+        kinlog_store::back_up(dir, to, show, check_owner)?;
+    Ok(BackedUp { bytes, identity, keys })
 }
 
 fn fill(
@@ -78,6 +79,7 @@ fn fill(
     old: &mut Scavenger,
     progress: Reporter,
 ) -> Result<Salvaged, Error> {
+    // The draft has no file `keys`, and needs none: its index is thrown away, and it writes no entry.
     let mut keys = Keys::open(identity.0, &draft)?;
     let (mut db, _) = Db::open(draft, &mut keys, Quotas::default(), progress)?;
     db::salvage(&mut db, &mut keys, old)

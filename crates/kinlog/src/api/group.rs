@@ -227,9 +227,9 @@ impl Group {
         self.run(Command::Rotate).await
     }
 
-    /// Replaces this device's key, and then the group's. A copy of the folder or the identity that was taken
-    /// earlier reads nothing that members write once they have heard of this. That does not stop a thief who
-    /// signs with the identity: [remove the device](Group::remove_devices) then. It needs format 2.
+    /// Replaces this device's key, and then the group's. Secrets that were copied earlier open nothing that
+    /// members write once they have heard of this. That does not stop a thief who signs with the identity, as a
+    /// running copy does: [remove the device](Group::remove_devices) then. It needs format 2.
     pub async fn heal(&self) -> Result<(), Error> {
         self.run(Command::Heal).await
     }

@@ -87,6 +87,8 @@ pub struct BackedUp {
     pub bytes: u64,
     /// Whether the secret key is in the copy. If it is kept elsewhere, it needs its own backup.
     pub identity: bool,
+    /// Whether the file `keys` is in the copy. Only a device that has healed has one.
+    pub keys: bool,
 }
 
 /// What [`Node::forget`](crate::Node::forget) erased.

@@ -113,9 +113,17 @@ async fn closing_lets_the_calls_already_made_finish() {
 
 #[tokio::test]
 async fn repeating_an_exclusion_finishes_it_after_a_crash_at_any_write() {
-    let (machine, _, group) = alices_club().await;
-    // There are enough members for several `re-add` entries, and Dave's key is in the last.
-    group.add((100..400).map(id)).await.unwrap();
+    repeat_an_exclusion_after_each_write(kinlog::Format::V1, "re-add").await;
+    repeat_an_exclusion_after_each_write(kinlog::Format::V2, "tree-nodes").await;
+}
+
+/// `third` is the kind of entry that follows the `epoch-init`, and does not finish the exclusion.
+async fn repeat_an_exclusion_after_each_write(format: kinlog::Format, third: &str) {
+    let machine = Machine::new(ALICE);
+    let options = kinlog::GroupOptions::new().format(format);
+    let group = machine.open().await.create_group_with("club", options).await.unwrap();
+    // There are enough members for a tree or for several `re-add` entries, with Dave's key in the last.
+    group.add([BOB, CAROL].into_iter().chain(100..400).map(id)).await.unwrap();
     group.add([id(DAVE)]).await.unwrap();
     let before = machine.state().appends.len();
     group.exclude([id(CAROL)]).await.unwrap();
@@ -135,7 +143,7 @@ async fn repeating_an_exclusion_finishes_it_after_a_crash_at_any_write() {
         assert_eq!(texts(&joined(&group, DAVE).await).await, ["next"]);
     }
     dangling.dedup();
-    assert_eq!(dangling, ["exclude-member", "epoch-init", "re-add"]);
+    assert_eq!(dangling, ["exclude-member", "epoch-init", third]);
 }
 
 #[tokio::test]

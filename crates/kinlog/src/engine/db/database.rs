@@ -279,7 +279,7 @@ impl Db {
     /// Makes the secrets of the device keys durable at once. Says whether they were not yet.
     pub(crate) fn save_keys(
         &mut self,
-        keys: &Keys,
+        keys: &mut Keys,
         rng: &mut dyn CryptoRng,
     ) -> Result<bool, Error> {
         keys.save(&mut self.store, rng)

@@ -7,7 +7,7 @@ use kinlog_core::{Author, IdentityId};
 use kinlog_store::Store;
 use rand::CryptoRng;
 
-use super::file::{self, Contents};
+use super::file::{self, Contents, Seed};
 use crate::types::Error;
 
 /// The identity, its device keys, and the pairwise secrets that they have computed so far. Only the device
@@ -25,9 +25,9 @@ impl Keys {
             let readable = seeds.len();
             tracing::warn!(readable, "the file `keys` is damaged, or is not this identity's");
         }
-        let mut secrets = Secrets::new(identity);
-        seeds.iter().for_each(|seed| secrets.insert(KeyPair::new(Identity::from_seed(seed))));
-        Ok(Self { secrets })
+        let mut keys = Self { secrets: Secrets::new(identity) };
+        keys.insert(&seeds);
+        Ok(keys)
     }
 
     pub(crate) fn me(&self) -> IdentityId {
@@ -52,19 +52,24 @@ impl Keys {
         self.secrets.device_keys().count()
     }
 
-    /// Makes every device key durable, and says whether the file had to be written for that. A file with
-    /// anything in it that would be lost is set aside.
-    pub(crate) fn save(&self, store: &mut Store, rng: &mut dyn CryptoRng) -> Result<bool, Error> {
+    /// Makes every device key durable, and says whether the file had to be written for that. It keeps any secret
+    /// that has been put back meanwhile, and a file that is damaged is set aside.
+    pub(crate) fn save(
+        &mut self,
+        store: &mut Store,
+        rng: &mut dyn CryptoRng,
+    ) -> Result<bool, Error> {
         let Contents { seeds, is_damaged } = file::decode(&store.read_keys()?, self.identity());
-        let stored = BTreeSet::from_iter(seeds.iter().map(|seed| &***seed));
         let held =
             BTreeSet::from_iter(self.secrets.device_keys().map(|key| key.secret().expose_seed()));
-        if held.is_empty() || (held.is_subset(&stored) && !is_damaged) {
-            return Ok(false);
+        let (known, found): (Vec<_>, Vec<_>) =
+            seeds.iter().partition(|&seed| held.contains(&***seed));
+        let is_saved = held.is_empty() || (known.len() == held.len() && !is_damaged);
+        if !is_saved {
+            self.insert(found);
+            store.replace_keys(&file::encode(&self.secrets, rng), is_damaged)?;
         }
-        let keep_old = is_damaged || !stored.is_subset(&held);
-        store.replace_keys(&file::encode(&self.secrets, rng), keep_old)?;
-        Ok(true)
+        Ok(!is_saved)
     }
 
     /// Computes the pairwise secrets that sealing a key for these identities needs, on all cores if many
@@ -76,5 +81,11 @@ impl Keys {
     /// Whether the pairwise secret with a device has been computed.
     pub(crate) fn is_precomputed(&self, device: &IdentityId) -> bool {
         self.secrets.is_precomputed(device)
+    }
+
+    fn insert<'a>(&mut self, seeds: impl IntoIterator<Item = &'a Seed>) {
+        seeds
+            .into_iter()
+            .for_each(|seed| self.secrets.insert(KeyPair::new(Identity::from_seed(seed))));
     }
 }

@@ -12,9 +12,12 @@ const NONCE_BYTES: usize = 24;
 /// A nonce, and then the secret with its tag.
 const RECORD_BYTES: usize = NONCE_BYTES + 48;
 
+/// The secret of a device key. It is boxed, so that a growing list leaves no copies in freed memory.
+pub(super) type Seed = Box<Zeroizing<[u8; 32]>>;
+
 /// What could be read of the file.
 pub(super) struct Contents {
-    pub(super) seeds: Vec<Box<Zeroizing<[u8; 32]>>>,
+    pub(super) seeds: Vec<Seed>,
     /// Whether it has bytes that are of no use to this identity.
     pub(super) is_damaged: bool,
 }

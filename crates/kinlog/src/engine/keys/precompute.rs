@@ -1,8 +1,8 @@
 //! Computes pairwise secrets while the node is idle, so that no exclusion has to wait for them.
 //!
 //! In format 1 an exclusion seals a key for every member, and each seal needs an X25519 agreement that is
-//! made only once. Format 2 needs few, because of its tree. For example, a second after 10,000 members are added the node starts on those agreements, a few
-//! at a time, with a pause in between in which it serves calls.
+//! made only once. For example, a second after 10,000 members are added the node starts on those agreements,
+//! a few at a time, with a pause in between in which it serves calls. Format 2 needs only a few dozen.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

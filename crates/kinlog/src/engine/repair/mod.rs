@@ -117,7 +117,6 @@ impl Watchers {
             };
             transition.into_iter().for_each(|transition| self.record(group, transition));
             if self.resets.update(now, id, step == Some(Step::Reset)) {
-                tracing::warn!(group = %id, "another copy of this identity keeps replacing its key: stop that copy, or remove this device");
                 contested.push(id);
             }
             if is_owed {

@@ -39,6 +39,14 @@ impl ResetBackoff {
             repeats.map(|repeats| (FIRST_PAUSE * (1 << repeats.min(10))).min(LONGEST_PAUSE));
         resets.times_owed = resets.times_owed.saturating_add(1);
         resets.not_before = Some(now + pause.unwrap_or_default());
+        match pause {
+            None => {
+                tracing::warn!(%group, "this device lacks the secret of its key, and will publish another: unless a backup was restored or the file `keys` was lost, someone else is writing as this device")
+            }
+            Some(_) => {
+                tracing::warn!(%group, "another copy of this identity keeps replacing its key: stop that copy, or remove this device")
+            }
+        }
         pause.is_some()
     }
 

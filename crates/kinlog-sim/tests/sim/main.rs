@@ -9,6 +9,7 @@ mod crashes;
 mod dialling;
 mod discovery;
 mod flow;
+mod healing;
 mod idle;
 mod invitations;
 mod limits;

@@ -89,6 +89,8 @@ tables! {
     pub(crate) OLD_PEERS = 25: IdentityId => ();
     /// The card with which a contact was given, if it was.
     pub(crate) CONTACT_CARDS = 26: String => Card;
+    /// The records of the own `device-key` entries whose secrets were lacking when a consumer acknowledged.
+    pub(crate) LOST_KEYS = 27: GroupId => Vec<u64>;
 }
 
 /// One table, whose keys are `K` and whose values are `V`.

@@ -5,7 +5,7 @@ use std::io::Cursor;
 
 use kinlog::{
     Error, ExcludeOptions, ExportOptions, Format, Group, GroupOptions, HistoryPolicy, IdentityId,
-    Newcomer, Role,
+    Newcomer, Role, seams,
 };
 use kinlog_core::entry::Kind;
 
@@ -43,6 +43,10 @@ impl Run {
         match verb {
             Verb::SendBundle => self.send_bundle(&group, who, other).await,
             Verb::Invite | Verb::InviteReaders => self.invite(&group, step).await,
+            Verb::HealDeferred => {
+                self.oracle.actors[who].has_healed = true;
+                seams::write_reset(&node, id).await
+            }
             Verb::Revoke => self.revoke(who, id).await,
             Verb::NameReplicas => {
                 let (pool, copies) = self.pool();

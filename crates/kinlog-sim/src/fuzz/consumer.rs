@@ -163,6 +163,7 @@ impl Consumer {
             self.acked = 0;
             options = options.from_beginning();
         }
+        let events = node.events_with(options).await?;
         if self.has_other_keys
             && !self.rolled_back
             && let Some(event) = self.skipped(node).await?
@@ -170,7 +171,6 @@ impl Consumer {
             let what = format!("never gets {}, since its keys changed", event.kind.event_type());
             return Ok(Err(broken(what)));
         }
-        let events = node.events_with(options).await?;
         let acked = node.consumers().await?[0].acked;
         self.at = self.seen.iter().take_while(|event| event.cursor <= acked).count();
         if self.at < self.acked {

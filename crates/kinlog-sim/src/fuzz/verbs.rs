@@ -42,6 +42,8 @@ verbs! {
         Leave "leave" Nothing,
         Rotate "rotate" Nothing,
         Heal "heals" Nothing,
+        /// Writes the reset, and leaves the new epoch to a later repair.
+        HealDeferred "heals-deferred" Nothing,
         Repair "repair" Nothing,
         Publish "publish" Nothing,
         /// Publishes one message of this many kB.

@@ -61,13 +61,13 @@ fn the_scenarios_of_people_hold_by_bundle() {
 
 #[test]
 fn the_scenarios_of_keys_hold_over_links() {
-    play_folder(Carrier::Links, "scenarios/format-2/keys", 9, 2);
+    play_folder(Carrier::Links, "scenarios/format-2/keys", 9, 1);
     play_folder(Carrier::Links, "scenarios/format-2/keys/generated", 30, 1);
 }
 
 #[test]
 fn the_scenarios_of_keys_hold_by_bundle() {
-    play_folder(Carrier::Bundles, "scenarios/format-2/keys", 9, 2);
+    play_folder(Carrier::Bundles, "scenarios/format-2/keys", 9, 1);
     play_folder(Carrier::Bundles, "scenarios/format-2/keys/generated", 30, 1);
 }
 

@@ -6,10 +6,11 @@ use super::{Generator, Pattern};
 use crate::fuzz::story::MachineNo;
 use crate::fuzz::verbs::Verb;
 
-/// Each of these is as likely to be in a story's mix as a fault is.
+/// Each of these is as likely to be in a story's mix as a fault is, and has more weight.
 pub(super) const PATTERNS: &[Pattern] = &[
     Generator::heal,
     Generator::crash_in_healing,
+    Generator::abandoned_healing,
     Generator::lose_keys,
     Generator::restore_across_a_reset,
     Generator::damaged_node,
@@ -38,16 +39,18 @@ impl Generator {
         let when = self.rng.random_range(0..=most);
         self.now(who, fault, when);
         self.reset(who);
-        if self.rng.random() {
-            // Its entries reach someone, although it cannot finish.
-            let carrier = self.member_except(who);
-            self.now(who, Verb::Restart, 0);
-            self.now(who, Verb::SendBundle, carrier);
-            self.now(who, Verb::Kill, 0);
-            self.later(who, Verb::Restart);
-        } else {
-            self.later(who, cure);
-        }
+        self.later(who, cure);
+        self.someone_publishes();
+    }
+
+    /// A reset reaches one member, and then its author dies.
+    fn abandoned_healing(&mut self) {
+        let who = self.member();
+        let heir = self.member_except(who);
+        self.now(who, Verb::HealDeferred, 0);
+        self.now(who, Verb::SendBundle, heir);
+        self.now(who, Verb::Kill, 0);
+        self.later(who, Verb::Restart);
         self.someone_publishes();
     }
 
@@ -67,11 +70,11 @@ impl Generator {
     fn restore_across_a_reset(&mut self) {
         use Verb::{LoseKeys, Publish, Restore, RestoreKeys, RestoreLog, Rotate};
         let who = self.member();
-        if self.rng.random() {
+        if self.rng.random_ratio(2, 3) {
             self.reset(who);
         }
         self.now(who, Verb::Backup, 0);
-        let since = self.pick(&[Verb::Heal, Verb::Heal, Verb::Heal, LoseKeys]);
+        let since = self.pick(&[Verb::Heal, Verb::Heal, LoseKeys]);
         self.now(who, since, 0);
         self.someone_publishes();
         let back = self.pick(&[Restore, Restore, RestoreLog, RestoreKeys]);
@@ -106,7 +109,7 @@ impl Generator {
     }
 
     fn reset(&mut self, who: MachineNo) {
-        let verb = self.pick(&[Verb::Heal, Verb::Heal, Verb::Heal, Verb::HealAll]);
+        let verb = self.pick(&[Verb::Heal, Verb::Heal, Verb::HealDeferred, Verb::HealAll]);
         self.now(who, verb, 0);
     }
 

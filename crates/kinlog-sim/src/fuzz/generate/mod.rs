@@ -76,7 +76,7 @@ impl Story {
             mix.extend(rng.random_ratio(1, 3).then_some((pattern, 3)));
         }
         for &pattern in keys::PATTERNS.iter().filter(|_| has_people || setup.format == Format::V2) {
-            mix.extend(rng.random_ratio(1, fault_odds).then_some((pattern, 2)));
+            mix.extend(rng.random_ratio(1, fault_odds).then_some((pattern, 3)));
         }
         if has_people && setup.replicas > 0 {
             mix.push((Generator::invitation_at_replica, 6));

@@ -15,6 +15,7 @@ use super::Oracle;
 use crate::eavesdropper::Eavesdropper;
 use crate::fuzz::rare::RareBranch;
 use crate::fuzz::story::{MachineNo, name};
+use crate::fuzz::verbs::Verb;
 use crate::fuzz::{Broken, Outcome};
 
 /// A thief for each reset that the writer of some message has held, by its group and its author.
@@ -69,7 +70,8 @@ impl Oracle {
             Body::RejectNode(_) => reached.mark(RareBranch::RejectedNode, true),
             Body::DeviceKey(_) => {
                 reached.mark(RareBranch::Reset, true);
-                let is_asked = self.step.is_some_and(|step| step.who == who);
+                let asks = [Verb::Heal, Verb::HealDeferred, Verb::HealAll];
+                let is_asked = self.step.is_some_and(|step| asks.contains(&step.verb));
                 reached.mark(RareBranch::UnaskedReset, !is_asked && self.actors[who].may_lack_keys);
             }
             Body::ReAddByKey(readd) => {

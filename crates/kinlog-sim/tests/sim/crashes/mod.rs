@@ -9,6 +9,7 @@ mod endings;
 mod explore;
 mod images;
 mod setup;
+mod trees;
 
 use kinlog::HistoryPolicy::{self, FromJoin, Shared};
 

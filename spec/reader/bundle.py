@@ -3,15 +3,17 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import crypto
 from encoding import Refused, decode, fields, from_text, items, require, sized
 from entries import ENTRY_BYTES, Entry, read_entry, read_tip
-from epochs import Epochs, Keyring
+from epochs import Epochs
 from group import Group
 from history import dependencies
+from holding import Keyring, read_key_file
 from roster import Roster
 from showing import shows
 
@@ -119,8 +121,8 @@ class Bundle:
             state["upgraded"] = any(roster.stands[entry] for entry in group.upgrades)
         return state
 
-    def messages(self, seed: bytes) -> list[dict[str, Any]]:
-        keyring, found = Keyring(self.epochs, seed), []
+    def messages(self, seed: bytes, published: Iterable[bytes] = ()) -> list[dict[str, Any]]:
+        keyring, found = Keyring(self.epochs, seed, published), []
         for entry in self.history.messages.values():
             if not shows(self.roster, entry):
                 continue
@@ -143,13 +145,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
     parser.add_argument("identity", type=Path, nargs="?", help="an identity file, to decrypt with")
+    parser.add_argument("keys", type=Path, nargs="?", help="its file `keys`, if it has healed")
     arguments = parser.parse_args()
     try:
         bundle = Bundle(arguments.bundle.read_bytes())
         report = bundle.state() | {"malformed": bundle.malformed}
         if arguments.identity:
             seed = from_text(arguments.identity.read_text("utf-8", "replace"), "kinsecret", 32)
-            report["messages"] = bundle.messages(seed)
+            keys = arguments.keys.read_bytes() if arguments.keys else b""
+            report["messages"] = bundle.messages(seed, read_key_file(keys, seed)[0])
     except (OSError, Refused) as error:
         sys.exit(f"refused: {error}")
     print(json.dumps(report, indent=2))

@@ -8,6 +8,7 @@ import cbor2
 from nacl.signing import SigningKey
 
 import check_format_2
+import check_keys
 import crypto
 from bundle import Bundle
 from cards import token_from_text
@@ -152,9 +153,9 @@ def fixtures() -> Checks:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--vectors-only", action="store_true", help="read nothing outside spec/")
-    suites = [keys, text, entries, bundles, wire, *check_format_2.SUITES]
+    suites = [keys, text, entries, bundles, wire, *check_format_2.SUITES, *check_keys.SUITES]
     if not parser.parse_args().vectors_only:
-        suites.append(fixtures)
+        suites += [fixtures, check_keys.healed_fixture]
     passed = failed = 0
     for checks in suites:
         for name, found, expected in checks():

@@ -1,5 +1,7 @@
 """Runs the reader over the vectors in vectors/format-2/."""
 
+from typing import Any
+
 import crypto
 from cards import card_from_text, link_token_from_text, read_request, token_from_text
 from encoding import Refused, decode, from_text
@@ -27,7 +29,10 @@ def accounts_2() -> Checks:
 
 
 def entries_2() -> Checks:
-    file = load("format-2/entries")
+    return check_entries(load("format-2/entries"))
+
+
+def check_entries(file: Any) -> Checks:
     held = [read_entry(unhex(entry)) for entry in file["held"]]
     for case in file["cases"]:
         group, name, data = Group(unhex(file["group"])), case["name"], unhex(case["entry"])

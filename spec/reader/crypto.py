@@ -51,6 +51,7 @@ def is_valid(identity: bytes) -> bool:
     return y != 1
 
 
+@cache
 def is_signed(identity: bytes, context: bytes, hashed: bytes, signature: bytes) -> bool:
     try:
         VerifyKey(identity).verify(context + hashed, signature)

@@ -33,6 +33,10 @@ class Kind(IntEnum):
     REVOKE_INVITE = 15
     RESTORE_MESSAGES = 16
     SET_SETTINGS = 17
+    DEVICE_KEY = 18
+    TREE_NODES = 19
+    RE_ADD_BY_KEY = 20
+    REJECT_NODE = 21
 
 
 class Ext(IntEnum):
@@ -45,6 +49,7 @@ class Ext(IntEnum):
     SEAT_ONLY = 22
     CUTS = 23
     KEEPS_INVITATIONS = 24
+    DEVICE_KEY = 25
 
 
 class Extension(NamedTuple):

@@ -1,11 +1,12 @@
 """All that follows from an entry and its past: its format, its seats, and whether it is inert.
 
-The rules are in upgrades.md, people.md and entries.md.
+The rules are in upgrades.md, people.md, entries.md and keys.md.
 """
 
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import keys
 import seats
 from content import Content, read_content
 from encoding import Refused, decode, encode, require
@@ -47,6 +48,7 @@ class Group:
         self.history = History(group)
         self.readings: dict[Entry, Reading] = {}
         self.seats: list[Seat] = []
+        self.keys = keys.KeyEntries(self.history.past)
         # A `create` of format 2, and the effective upgrades.
         self.upgrades: set[Entry] = set()
         self.is_account = False
@@ -92,6 +94,20 @@ class Group:
             self.upgrades.add(entry)
         if not reading.inert and not entry.stamp:
             self.seats += self.seats_given(entry, reading)
+        if not entry.stamp:
+            self.keys.places[entry] = self.named_at_places(entry)
+        if entry.kind == Kind.EPOCH_INIT:
+            self.keys.take_epoch_init(entry, past, reading.format_2)
+        elif entry.kind == Kind.RE_ADD:
+            self.keys.take_plain_readd(entry)
+
+    def named_at_places(self, entry: Entry) -> list[bytes]:
+        if entry.kind == Kind.ADD_MEMBER:
+            return entry.body.listed
+        seats = [seat for seat in self.seats if seat.entry is entry]
+        # A card's place seats both a device and a recovery key, and names the device.
+        named = {s.place: s.holder for s in seats if s.holder}
+        return list((named | {s.place: s.device for s in seats if s.device}).values())
 
     def read_create(self, entry: Entry) -> Reading:
         extensions = entry.body.extensions
@@ -105,6 +121,12 @@ class Group:
         reading = Reading(format_2=bool(self.upgrades & past))
         require(reading.format_2 or not (entry.stamp and entry.deps), "message-tips")
         if entry.kind in NEED_ONLY_A_PLACE:
+            return reading
+        if entry.kind in keys.KINDS and reading.format_2 and not entry.stamp:
+            try:
+                self.keys.take(entry, past)
+            except Refused:
+                reading.inert = True
             return reading
         with suppress(Refused):
             reading.acting = self.acting(entry, past, reading.format_2)

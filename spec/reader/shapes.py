@@ -47,7 +47,7 @@ def extensions_fit(data: bytes) -> bool:
     return all(
         fits(rule_name(known) + "-extension", extensions[known].value)
         for extensions in maps
-        for known in (Ext.FORMAT, Ext.CARD, Ext.SEAT, Ext.CUTS)
+        for known in (Ext.FORMAT, Ext.CARD, Ext.SEAT, Ext.CUTS, Ext.DEVICE_KEY)
         if known in extensions
     )
 

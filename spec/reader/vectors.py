@@ -9,6 +9,7 @@ from cards import read_request
 from encoding import Refused, decode
 from entries import ENTRY_BYTES, read_entry
 from frames import is_frame
+from holding import read_key_file
 from invitations import answer
 from shapes import SPEC, entry_fits, extensions_fit, fits
 
@@ -34,7 +35,13 @@ def check_frames(cases: list[Any]) -> Checks:
         yield case["name"], bool(attempt(is_frame, unhex(case["frame"]))), case["valid"]
 
 
-def check_bundles(cases: list[Any]) -> Checks:
+def bundle_fits(data: bytes) -> bool:
+    opening, frames = split(data)
+    good = [frame for frame in frames if attempt(read_entry, frame)]
+    return fits("opening", opening) and all(entry_fits(it) and extensions_fit(it) for it in good)
+
+
+def check_bundles(cases: list[Any], validate: Callable[[bytes], bool] = bundle_fits) -> Checks:
     for case in cases:
         name, data = case["name"], unhex(case["bundle"])
         try:
@@ -45,17 +52,13 @@ def check_bundles(cases: list[Any]) -> Checks:
         found = {"outcome": "sound", "malformed": bundle.malformed, "state": bundle.state()}
         yield name, found, case["expect"]
         for reader in case["readers"]:
-            yield f"{name}: messages", bundle.messages(unhex(reader["seed"])), reader["messages"]
+            seed = unhex(reader["seed"])
+            published, _ = read_key_file(unhex(reader.get("keys", "")), seed)
+            yield f"{name}: messages", bundle.messages(seed, published), reader["messages"]
         for number, asked in enumerate(case.get("requests", [])):
             request = read_request(decode(unhex(asked["request"]), ENTRY_BYTES))
             given = answer(bundle.roster, request, asked["now"])
             yield f"{name}: request {number}", given, asked["answer"]
-        yield f"{name}: CDDL", bundle_fits(data), True
+        yield f"{name}: CDDL", validate(data), True
         if bundle.group.is_in_format_2:
             yield f"{name}: mark", bundle.opening.has_mark, True
-
-
-def bundle_fits(data: bytes) -> bool:
-    opening, frames = split(data)
-    good = [frame for frame in frames if attempt(read_entry, frame)]
-    return fits("opening", opening) and all(entry_fits(it) and extensions_fit(it) for it in good)

@@ -2,10 +2,10 @@
 
 use kinlog_core::crypto::EncryptedKey;
 use kinlog_core::entry::{
-    Body, DeviceKey, HistoryPolicy, KnownExtension, NewSeat, ReAddByKey, SealedKey, Sealing,
+    Body, DeviceKey, HistoryPolicy, Kind, KnownExtension, NewSeat, ReAddByKey, SealedKey, Sealing,
     TreeNodes,
 };
-use kinlog_core::{Command, Entry, EntryId, Format, Role};
+use kinlog_core::{Command, Entry, EntryId, Format, Role, cbor};
 use serde_json::{Value, json};
 
 use super::forge::{
@@ -139,12 +139,17 @@ impl Held {
 fn device_keys(h: &Held) -> Vec<Case> {
     let reset = || device_key(P, true);
     let invalid = Body::DeviceKey(DeviceKey { key: NO_KEY, reset: true });
+    let no_map = cbor::encode(&(DeviceKey { key: id(P), reset: true }, 0));
+    let founder = (&h.create, 0);
+    let message = Draft::message(&h.now, ALICE, founder).seat(founder).deps(&[&h.upgrade]);
     let init = || h.by_alice(h.late_epoch.body().clone());
     vec![
         ("a reset", VALID, h.by_alice(reset())),
         ("a key that is no reset", VALID, h.by_alice(device_key(P, false))),
         ("a key that is not valid", INERT, h.by_alice(invalid)),
         ("a device-key that does not decode", INERT, h.by_alice(reset()).payload(b"\x82\xf6\xa0")),
+        ("extensions that do not decode", INERT, h.by_alice(reset()).payload(&no_map)),
+        ("the kind in the message log", VALID, message.header(|it| it.kind = Kind::DEVICE_KEY)),
         ("a reset with no role seat", VALID, h.by_alice(reset()).seat((&h.added, 7))),
         ("one with no seats", VALID, Draft::new(&h.now, GINA, (&h.inert[2], 0), reset())),
         ("one at another's place", "seat", Draft::new(&h.now, BOB, (&h.create, 0), reset())),

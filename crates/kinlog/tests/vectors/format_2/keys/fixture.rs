@@ -75,9 +75,18 @@ async fn make(fixture: &Path) {
     let expected = describe(&group).await;
     node.close().await;
 
+    // A consumer that acknowledges an event while the secret is lacking leaves a record in `lost-keys`.
+    let keys = fs::read(home.path().join("keys")).unwrap();
+    fs::remove_file(home.path().join("keys")).unwrap();
+    let node = open(home.path()).await;
+    let mut events = node.events("mailer").await.unwrap();
+    events.next_ready().await.unwrap().unwrap();
+    events.ack(events.cursor()).await.unwrap();
+    node.close().await;
+
     fs::create_dir_all(fixture.join("folder")).unwrap();
     copy_folder(home.path(), &fixture.join("folder"));
-    fs::copy(home.path().join("keys"), fixture.join("folder/keys")).unwrap();
+    fs::write(fixture.join("folder/keys"), keys).unwrap();
     fs::write(fixture.join("group.bundle"), bundle).unwrap();
     write_json(&fixture.join("expected.json"), &expected);
 }

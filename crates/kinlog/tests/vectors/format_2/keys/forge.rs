@@ -32,6 +32,7 @@ pub(super) struct To {
 pub(super) enum Flaw {
     FlippedBit,
     OtherSecret,
+    OtherType,
 }
 
 /// Seals the secrets of one entry.
@@ -118,6 +119,7 @@ impl Sealer {
                 Some(Flaw::OtherSecret) => key.encrypt_secret(&NONCE, &[STRANGER; 32]),
                 _ => encrypt(&key),
             };
+            copy.0 += u8::from(to.flaw == Some(Flaw::OtherType));
             copy.1[0] ^= u8::from(to.flaw == Some(Flaw::FlippedBit));
             SealedKey(to.source.map_or(0, |source| self.number(source)), to.index, copy)
         };

@@ -1,7 +1,7 @@
 //! Stories of device keys and resets.
 
 use kinlog_core::entry::{Body, HistoryPolicy, Kind, KnownExtension, ReAdd};
-use kinlog_core::{Command, Format};
+use kinlog_core::{Command, Entry, Format};
 
 use super::forge::Flaw::FlippedBit;
 use super::forge::{
@@ -36,6 +36,14 @@ fn settled(admins: &[Who]) -> Tale {
     tale.repair(ALICE);
     tale.says(ALICE, "before");
     tale
+}
+
+/// Hands over an epoch from one identity to another, whatever keys the two have published.
+fn plain_re_add(tale: &mut Tale, from: Who, init: &Entry, to: Who) {
+    let (epoch, Device { group, keys, .. }) = (epoch_of(init), tale.story.hears(from));
+    let key = sealing_key(group.id(), epoch.as_bytes(), from, to);
+    let keys = vec![(id(to), key.encrypt(&NONCE, keys.key(group, epoch).unwrap()))];
+    tale.writes(from, Body::ReAdd(ReAdd { epoch, nonce: NONCE, keys }));
 }
 
 fn healing() -> Tale {
@@ -115,11 +123,7 @@ fn dropped() -> Tale {
         tale.writes(BOB, device_key(key, true))
     });
     let epoch = tale.step(ALICE);
-    let Device { group, keys, .. } = tale.story.hears(ALICE);
-    let copy = sealing_key(group.id(), epoch.id().as_bytes(), ALICE, BOB)
-        .encrypt(&NONCE, keys.key(group, epoch_of(&epoch)).unwrap());
-    let plain = ReAdd { epoch: epoch_of(&epoch), nonce: NONCE, keys: vec![(id(BOB), copy)] };
-    tale.writes(ALICE, Body::ReAdd(plain));
+    plain_re_add(&mut tale, ALICE, &epoch, BOB);
     let views = [(Own(BOB), Holds, "hand-over")];
     tale.moment("a plain re-add opens, and does not serve", Some(&[BOB]), &views);
     for (name, recipient) in [
@@ -151,7 +155,7 @@ fn own_copy() -> Tale {
         });
     tale.keeps(ALICE, P);
     let (bob, both): (&[Who], &[Who]) = (&[BOB], &[ALICE, BOB]);
-    let named = |entry: &kinlog_core::Entry| Some(entry.id());
+    let named = |entry: &Entry| Some(entry.id());
     for (name, (key, names), missing, holds, step) in [
         ("another device's key", (P, named(&bobs)), both, Lacks, "replace-epoch"),
         ("no device-key", (ALICE, named(&tale.story.create())), both, Lacks, "replace-epoch"),
@@ -166,9 +170,13 @@ fn own_copy() -> Tale {
         tale.story.forge(Outcome::Counts, draft);
         tale.moment(name, Some(missing), &[(Own(ALICE), holds, step)]);
     }
+    let draft = tale.epoch_init(BOB, P).extension(DEVICE_KEY, false, &bobs.id());
+    tale.story.forge(Outcome::Counts, draft);
+    let views = [(Own(BOB), Holds, "hand-over"), (Own(ALICE), Lacks, "reject-key")];
+    tale.moment("Bob's key is not Alice's, though she has its seed", Some(&[ALICE]), &views);
     let draft = tale.epoch_init(BOB, BOB).extension(DEVICE_KEY, false, &0);
     tale.story.forge(Outcome::Counts, draft);
-    tale.moment("a value that is no id", Some(both), &[(Own(BOB), Lacks, "replace-epoch")]);
+    tale.moment("a value that is no id", Some(both), &[(Own(BOB), Lacks, "hand-over")]);
     tale.readers = vec![Own(ALICE)];
     tale
 }
@@ -184,6 +192,13 @@ fn plain_keys() -> Tale {
     let body = tale.re_add(BOB, sealer, &epoch, &[tale.seat(ALICE)]);
     tale.writes(BOB, body);
     tale.moment("Bob seals from it", SETTLED, &[(Own(ALICE), Holds, RESTS)]);
+    let epoch = tale.begin(BOB, Command::Rotate);
+    plain_re_add(&mut tale, BOB, &epoch, ALICE);
+    tale.moment(
+        "a plain re-add is still from his identity",
+        SETTLED,
+        &[(Own(ALICE), Holds, RESTS)],
+    );
 
     // Bob's log forks. He lacks the secret of the key on the branch without the reset.
     tale.story.meet();
@@ -213,6 +228,10 @@ fn former_member() -> Tale {
     tale.moment("it counts, though she is out", NO_EPOCH, &views);
     tale.repair(BOB);
     tale.moment("one more epoch", SETTLED, &[(Own(ALICE), Holds, RESTS)]);
+    tale.begin(BOB, Command::Heal);
+    let draft = tale.draft(ALICE, Body::Unknown(Kind(1000))).header(|it| it.critical = true);
+    tale.story.forge(Outcome::Counts, draft);
+    tale.moment("a group that needs an upgrade", NO_EPOCH, &[(Bare(BOB), Holds, RESTS)]);
     tale.readers = vec![Own(ALICE)];
     tale
 }

@@ -3,7 +3,7 @@
 use kinlog_core::entry::{Body, HistoryPolicy, Kind, NewSeat, ReAddByKey, TreeNodes};
 use kinlog_core::{Command, Entry, Format, Role};
 
-use super::forge::Flaw::{FlippedBit, OtherSecret};
+use super::forge::Flaw::{FlippedBit, OtherSecret, OtherType};
 use super::forge::{P, Q, R, reject_node, sibling, to};
 use super::stories::Listed;
 use super::tale::Last::{Holds, Lacks};
@@ -139,12 +139,12 @@ fn damaged_node() -> Tale {
     tale
 }
 
-/// Bob is under R through both P and Q. P has a bad copy and a good one for him, and Q a bad one.
+/// Bob is under R through both P and Q. One of P's three copies for him is good, and Q's only one is bad.
 fn two_ways_up() -> Tale {
     let mut tale = Tale::shared(&[BOB]);
     let epoch = tale.step(ALICE);
     let (good, bad) = (tale.seat(BOB), tale.seat(BOB).with(FlippedBit));
-    let low = tale.builds(ALICE, &[(P, &[bad, good]), (Q, &[bad])]);
+    let low = tale.builds(ALICE, &[(P, &[bad, good, bad]), (Q, &[bad])]);
     let high = tale.builds(ALICE, &[(R, &[to(&low, 1, Q), to(&low, 0, P)])]);
     tale.hands(ALICE, &epoch, &[to(&high, 0, R)]);
     tale.moment("one way opens", SETTLED, &[(Own(BOB), Holds, "reject-node")]);
@@ -162,15 +162,19 @@ fn order_of_rejections() -> Tale {
     let mut tale = Tale::shared(&[BOB]);
     let epoch = tale.step(ALICE);
     let (bob, bad) = (tale.seat(BOB), sibling(0, P).with(FlippedBit));
-    let first = tale.builds(ALICE, &[(P, &[bob]), (Q, &[bad]), (R, &[bad])]);
+    let first =
+        tale.builds(ALICE, &[(P, &[bob]), (Q, &[bad]), (R, &[sibling(0, P).with(OtherType)])]);
     let Body::TreeNodes(mut odd) = tale.sealer(ALICE).nodes(&[(Q, &[bob])]) else { unreachable!() };
     odd.nodes[0].0 = NO_KEY;
     let second = tale.writes(ALICE, Body::TreeNodes(odd));
     tale.hands(ALICE, &epoch, &[to(&first, 0, P).with(OtherSecret)]);
+    let own = tale.re_add(ALICE, tale.sealer(BOB), &epoch, &[bob.with(FlippedBit)]);
+    tale.writes(BOB, own);
     tale.says(ALICE, "out of reach");
     tale.moment("the epoch's key comes first", SETTLED, &[(Own(BOB), Lacks, "reject-key")]);
     tale.step(BOB);
-    tale.moment("Alice has been rejected", Some(&[BOB]), &[(Own(ALICE), Holds, RESTS)]);
+    tale.step(BOB);
+    tale.moment("both sealers have been rejected", Some(&[BOB]), &[(Own(ALICE), Holds, RESTS)]);
     for (entry, index) in [(&second, 0), (&first, 2), (&first, 1)] {
         tale.moment("then the newest node", Some(&[BOB]), &[(Own(BOB), Lacks, "reject-node")]);
         assert_eq!(*tale.step(BOB).body(), reject_node(entry, index));

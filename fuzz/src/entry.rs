@@ -8,7 +8,7 @@ use kinlog_core::{Inbox, Source};
 
 use crate::Target;
 use crate::draft::{Aliases, PIECE, RAW, pieces, tagged};
-use crate::fixture::{FOUNDER, IDENTITIES, ME, PREPARED, Peer, id, sequels};
+use crate::fixture::{FOUNDER, IDENTITIES, ME, PREPARED, Peer, id, key_sequels, sequels};
 
 /// Takes entries through the verifier, the inbox, the group, the keyring and the planner.
 pub const TARGET: Target =
@@ -28,7 +28,7 @@ fn run(input: &[u8]) -> bool {
         return false;
     }
 
-    let mut peer = Peer::holding(ME, &PREPARED.log);
+    let mut peer = Peer::holding(ME, &PREPARED.log).with_trees();
     let mut inbox = Inbox::new(id(ME));
     for entry in entries.into_iter().filter(|entry| entry.group() == PREPARED.group.id()) {
         let stored = UnverifiedEntry::decode(entry.bytes().to_vec())
@@ -69,7 +69,7 @@ fn compare_with_model(Peer { group, log, .. }: &Peer) {
 }
 
 fn seeds() -> Vec<Vec<u8>> {
-    let sequels = sequels();
+    let sequels = [sequels(), key_sequels()].concat();
     let drafted = sequels.iter().map(|entries| Aliases::new().drafts(entries).join(PIECE));
     let raw = sequels.iter().map(|entries| tagged(RAW, entries[0].bytes()));
     drafted.chain(raw).map(|drafts| tagged(FOUNDER as u8, &drafts)).collect()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use kinlog_core::crypto::{Identity, Secrets};
-use kinlog_core::entry::{HistoryPolicy, Invite, Pool, Tip};
+use kinlog_core::entry::{Body, DeviceKey, HistoryPolicy, Invite, Kind, NodeRef, Pool, Tip};
 use kinlog_core::invitation::TokenSecret;
 use kinlog_core::{
     Announced, ApplyError, Author, BranchNo, Card, Command, DeviceIndex, Entry, EntryId, Format,
@@ -66,6 +66,7 @@ pub(crate) struct Peer {
     pub(crate) keys: Keyring,
     pub(crate) message_index: MemoryMessageIndex,
     pub(crate) log: Vec<Entry>,
+    pub(crate) shape: Shape,
     secrets: Secrets,
 }
 
@@ -120,6 +121,28 @@ pub(crate) fn sequels() -> Vec<Vec<Entry>> {
     ]
 }
 
+/// Runs of entries that follow the prepared ones, with trees, device keys and rejected nodes.
+pub(crate) fn key_sequels() -> Vec<Vec<Entry>> {
+    let run = |who, log: &[Entry], proposal| {
+        let mut peer = Peer::holding(who, log).with_trees();
+        peer.write(proposal);
+        peer.repair();
+        peer.log
+    };
+    let tree = run(FOUNDER, &PREPARED.log, Proposal::EpochInit);
+    let nodes = tree.iter().find(|entry| entry.header().kind == Kind::TREE_NODES);
+    let node = NodeRef { entry: nodes.expect("four members need a tree").id(), index: 0 };
+    let unheld = DeviceKey { key: id(TABLET), reset: false };
+    let logs = [
+        run(ME, &tree, Proposal::Plain(Body::RejectNode(node))),
+        run(MEMBER, &tree, Proposal::Reset),
+        run(ME, &PREPARED.log, Proposal::Reset),
+        run(LAPTOP, &PREPARED.log, Proposal::Plain(Body::DeviceKey(unheld))),
+        tree,
+    ];
+    logs.map(|mut log| log.split_off(PREPARED.log.len())).into()
+}
+
 /// The secret of the prepared invitation.
 pub(crate) fn secret() -> TokenSecret {
     TokenSecret::random(&mut ChaCha8Rng::seed_from_u64(0))
@@ -167,6 +190,11 @@ impl Peer {
         peer
     }
 
+    /// Makes it build trees even in a group as small as the prepared one.
+    pub(crate) fn with_trees(self) -> Self {
+        Self { shape: self.shape.with_fan_out(2), ..self }
+    }
+
     pub(crate) fn take(&mut self, entry: &Entry) -> Result<(), ApplyError> {
         if let Some(place) = self.group.apply(entry, &self.message_index)?.place {
             self.message_index.0.insert((place.author, entry.tip()), place.branch);
@@ -180,7 +208,7 @@ impl Peer {
     pub(crate) fn repair(&mut self) {
         for _ in 0..MOST_STEPS {
             let Some(step) = plan(&self.group, &self.keys, self.secrets.id()) else { return };
-            step.proposals(&self.group, self.secrets.id(), Shape::default())
+            step.proposals(&self.group, self.secrets.id(), self.shape)
                 .into_iter()
                 .for_each(|proposal| self.write(proposal));
         }
@@ -207,6 +235,7 @@ impl Peer {
             keys: Keyring::default(),
             message_index: MemoryMessageIndex::default(),
             log: Vec::new(),
+            shape: Shape::default(),
             secrets,
         }
     }

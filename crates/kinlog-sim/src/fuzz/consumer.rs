@@ -32,6 +32,8 @@ pub(super) struct Consumer {
     rolled_back: bool,
     /// Whether the node has been given another file `keys` since the stream was last opened.
     has_other_keys: bool,
+    /// Whether that has ever happened.
+    may_have_lost_a_secret: bool,
     /// The events that it had seen before such changes.
     earlier: Vec<Event>,
 }
@@ -55,6 +57,7 @@ impl Consumer {
         self.events = None;
         self.rolled_back |= rolled_back;
         self.has_other_keys |= has_other_keys;
+        self.may_have_lost_a_secret |= has_other_keys;
     }
 
     /// Reads every event that is ready. The outer error is the node's, and the inner one is a
@@ -112,6 +115,10 @@ impl Consumer {
                 EventKind::MemberExcluded { who, .. } => app_state.set_role(who, Role::Former),
                 EventKind::Message(ref message) => {
                     app_state.messages.insert(message.id, true).is_none()
+                }
+                // A node that has lost a secret cannot tell which messages it reported before.
+                EventKind::MessageWithdrawn { id, .. } if !app_state.messages.contains_key(&id) => {
+                    self.may_have_lost_a_secret
                 }
                 EventKind::MessageWithdrawn { id, .. } => {
                     app_state.messages.insert(id, false) == Some(true)

@@ -31,7 +31,8 @@ async fn restart_with_keys(world: &mut World, keys: Vec<u8>) {
     world.machines[LAPTOP].restart_on(disk).await.unwrap();
 }
 
-/// Reads and acknowledges the laptop's new events. Returns the messages, and the names of the group.
+/// Reads and acknowledges the laptop's new events. Returns the messages, the names of the group, and a word
+/// for each withdrawal.
 async fn consume(world: &World) -> Vec<String> {
     let options = EventOptions::new().consumer("app");
     let mut events = world.node(LAPTOP).events_with(options).await.unwrap();
@@ -41,6 +42,7 @@ async fn consume(world: &World) -> Vec<String> {
         match event.kind {
             EventKind::Message(message) => texts.push(String::from_utf8(message.body).unwrap()),
             EventKind::Renamed { name, .. } => texts.push(name),
+            EventKind::MessageWithdrawn { .. } => texts.push("withdrawal".into()),
             _ => {}
         }
     }
@@ -101,6 +103,29 @@ fn a_file_that_is_put_back_brings_the_messages_that_a_consumer_has_passed() {
             assert_eq!(consume(world).await, [""; 0]);
         });
     }
+}
+
+#[test]
+fn a_message_that_is_withdrawn_while_its_key_is_lost_is_reported_as_withdrawn() {
+    const GUEST: usize = 2;
+    World::run(1, async |world| {
+        let id = healed_pair(world, HistoryPolicy::Shared).await;
+        world.add_friends(1, |settings| settings.watcher(false).auto_dial(false)).await;
+        let group = world.group(FOUNDER, id).await;
+        group.add([world.id(GUEST)]).await.unwrap();
+        seams::join_through(world.node(GUEST), id, world.id(FOUNDER)).await.unwrap();
+        world.sync(GUEST, FOUNDER).await;
+        world.group(GUEST, id).await.publish("late").await.unwrap();
+        world.sync(LAPTOP, FOUNDER).await;
+        world.sync(LAPTOP, GUEST).await;
+        assert_eq!(consume(world).await, ["late"]);
+
+        restart_with_keys(world, Vec::new()).await;
+        group.exclude([world.id(GUEST)]).await.unwrap();
+        world.connect(LAPTOP, FOUNDER).await;
+        world.pass(secs(120)).await;
+        assert_eq!(consume(world).await, ["withdrawal"]);
+    });
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Derives the events of each record, when it is ingested and again when the log is replayed.
 //!
-//! An event depends only on the records up to its own, so a rebuild of the index gives the same events
+//! An event depends only on the records up to its own and on the file `keys`, so a rebuild of the index gives the same events
 //! at the same positions. For example, a message that arrives before its key is reported at the record
 //! that brings the key, even in a replay that could look ahead and find that key.
 
@@ -171,6 +171,13 @@ impl Emitter<'_> {
             let entry = self.entry_at(row.location)?;
             let author = self.group().device(&entry.header().author).ok_or_else(rows::bad_row)?;
             self.emit_message(&entry, row, author);
+            // Before a secret was lost, the message may have been reported.
+            let group = self.group();
+            if !group.keys().keyring().lost_keys().is_empty()
+                && !group.shows(&entry, Some(row.branch))
+            {
+                self.emit(StoredEvent::Withdrawn(row.location.into()));
+            }
         }
         Ok(())
     }

@@ -47,6 +47,8 @@ pub(super) struct GroupState {
     landmarks: Landmarks,
     /// The number of the record of its last entry.
     last_record: u64,
+    /// The number of the first record with a kind of entry about keys that format 1 lacks.
+    first_record_with_named_keys: Option<u64>,
     /// As of the last membership entry.
     milestones: Milestones,
     /// For each branch of this node's own message log, the last sequence number that is confirmed.
@@ -100,6 +102,7 @@ impl GroupState {
             membership_bytes: 0,
             landmarks: Landmarks { exclusions: 0, last_exclusion: create, last_by_admin: create },
             last_record: 0,
+            first_record_with_named_keys: None,
             milestones: Milestones::EMPTY,
             confirmed_messages: Vec::new(),
             unconfirmed_exclusions: BTreeMap::new(),
@@ -182,6 +185,9 @@ impl GroupState {
             self.membership_bytes += location.size() as u64;
         }
         let kind = entry.header().kind;
+        if kind.is_about_keys() && !kind.is_of_format_1() {
+            self.first_record_with_named_keys.get_or_insert(record);
+        }
         if LANDMARK_KINDS.contains(&kind) {
             self.landmarks.last_by_admin = entry.id();
         } else if matches!(kind, Kind::EXCLUDE_MEMBER | Kind::REMOVE_DEVICE) {
@@ -348,6 +354,11 @@ impl<'a> GroupRef<'a> {
     /// The number of the record of the last entry.
     pub(crate) fn last_record(self) -> u64 {
         self.state.last_record
+    }
+
+    /// The record from which on a release that knows only format 1 may have missed a key.
+    pub(crate) fn first_record_with_named_keys(self) -> Option<u64> {
+        self.state.first_record_with_named_keys
     }
 
     /// The next thing that this identity owes the group, according to the planner.

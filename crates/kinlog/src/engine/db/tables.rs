@@ -90,6 +90,7 @@ tables! {
     /// The card with which a contact was given, if it was.
     pub(crate) CONTACT_CARDS = 26: String => Card;
     /// The records of the own `device-key` entries whose secrets were lacking when a consumer acknowledged.
+    /// A group with device keys or tree nodes has no row only if no consumer has acknowledged them here.
     pub(crate) LOST_KEYS = 27: GroupId => Vec<u64>;
 }
 

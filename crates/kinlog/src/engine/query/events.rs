@@ -1,11 +1,10 @@
 //! The event stream as applications read it, and the cursors that the node keeps for consumers.
 
 use kinlog_core::parallel::{self, PARALLEL_FROM};
-use kinlog_core::{Entry, Group, GroupId, MessageId};
+use kinlog_core::{Entry, Group, MessageId};
 
-use crate::engine::db::{
-    self, CONSUMERS, Db, EventRecord, LAST_FORGET, LOST_KEYS, StoredEvent, Subject,
-};
+use super::rewind::{note_lost_keys, rewind_consumers};
+use crate::engine::db::{self, CONSUMERS, Db, EventRecord, LAST_FORGET, StoredEvent, Subject};
 use crate::engine::keys::GroupKeys;
 use crate::types::{
     Confirmed, Consumer, Cursor, CursorError, Error, Event, EventFilter, EventKind, EventPosition,
@@ -23,7 +22,7 @@ pub(crate) fn subscribe(
     start: EventStart,
 ) -> Result<Cursor, Error> {
     if consumer.is_some() {
-        rewind_for_found_keys(db)?;
+        rewind_consumers(db)?;
     }
     let acked = consumer.map(|name| acked(db, name)).transpose()?.flatten();
     let from = match (start, acked) {
@@ -35,6 +34,7 @@ pub(crate) fn subscribe(
         }
     };
     if let (Some(name), None) = (consumer, acked) {
+        note_lost_keys(db)?;
         db.set(CONSUMERS, &name.to_owned(), Some(&(from.event, from.message)))?;
     }
     Ok(from)
@@ -43,12 +43,9 @@ pub(crate) fn subscribe(
 /// Stages that a consumer has dealt with every event up to a cursor, unless it was further already.
 pub(crate) fn ack(db: &mut Db, consumer: &str, cursor: Cursor) -> Result<(), Error> {
     check_cursor(db, cursor)?;
-    rewind_for_found_keys(db)?;
+    rewind_consumers(db)?;
     if acked(db, consumer)? < Some(cursor) {
-        let lacking = db.groups().filter(|group| !group.keys().keyring().lost_keys().is_empty());
-        for id in Vec::from_iter(lacking.map(|group| group.id())) {
-            db.set(LOST_KEYS, &id, Some(&lost_keys(db, id)?))?;
-        }
+        note_lost_keys(db)?;
         db.set(CONSUMERS, &consumer.to_owned(), Some(&(cursor.event, cursor.message)))?;
     }
     Ok(())
@@ -110,40 +107,6 @@ fn cursor_after(db: &Db, event: EventPosition) -> Cursor {
 fn acked(db: &Db, consumer: &str) -> Result<Option<Cursor>, Error> {
     let stored = db.get(CONSUMERS, &consumer.to_owned())?;
     Ok(stored.map(|(event, message)| Cursor { log: db.log_tag(), event, message }))
-}
-
-/// A secret that has been put back in the file `keys` gives messages their events at records that consumers
-/// may have passed without it. So this stages that they go back to where its key was published.
-fn rewind_for_found_keys(db: &mut Db) -> Result<(), Error> {
-    for (id, were_lost) in db.list(LOST_KEYS)? {
-        let lost = lost_keys(db, id)?;
-        let Some(&found) = were_lost.iter().find(|record| !lost.contains(record)) else { continue };
-        let start = cursor_after(db, last_event_before(db, found)?);
-        for consumer in consumers(db)?.into_iter().filter(|consumer| consumer.acked > start) {
-            db.set(CONSUMERS, &consumer.name, Some(&(start.event, start.message)))?;
-        }
-        db.set(LOST_KEYS, &id, Some(&lost).filter(|lost| !lost.is_empty()))?;
-    }
-    Ok(())
-}
-
-/// The records of the own `device-key` entries in a group whose secrets are lacking, in order.
-fn lost_keys(db: &Db, id: GroupId) -> Result<Vec<u64>, Error> {
-    let Some(group) = db.find(id) else { return Ok(Vec::new()) };
-    let record =
-        |at| Ok(db.record_at(group.membership_location(at).ok_or_else(db::bad_row)?)?.number);
-    group.keys().keyring().lost_keys().into_iter().map(record).collect()
-}
-
-fn last_event_before(db: &Db, record: u64) -> Result<EventPosition, Error> {
-    let mut last = EventPosition::default();
-    loop {
-        let page = db.events_from(last, PAGE_CHUNKS)?.into_iter().map(|event| event.0);
-        match page.take_while(|position| position.record < record).last() {
-            Some(position) if position != last => last = position,
-            _ => return Ok(last),
-        }
-    }
 }
 
 fn check_cursor(db: &Db, cursor: Cursor) -> Result<(), Error> {

@@ -10,6 +10,7 @@ pub(crate) mod graph;
 pub(crate) mod log;
 pub(crate) mod messages;
 mod page;
+mod rewind;
 pub(crate) mod status;
 #[cfg(test)]
 mod tests;

@@ -14,7 +14,7 @@ use kinlog_core::{
 use crate::cast::{DEVICES, EXPIRY, newcomer};
 use crate::forge::{exclusion, pool};
 use crate::peer::{Peer, STRANGER, id};
-use kinlog_core::model::{Ids, Model, Seat, Under};
+use kinlog_core::model::{Ids, Model, Recipient, Seat, Under};
 
 /// Every honest device, with and without its card.
 static BEARERS: LazyLock<Vec<Newcomer>> =
@@ -28,6 +28,7 @@ pub(crate) fn compare(model: &Model, peer: &mut Peer) {
     messages(model, peer);
     epochs(model, peer);
     forked_epochs(model, peer);
+    device_keys(model, peer);
     keys(model, peer);
     serving(model, peer);
     if model.is_member(peer.id()) && !model.needs_upgrade() {
@@ -210,6 +211,11 @@ fn explains(model: &Model, cause: Cause) -> bool {
         (Cause::Excluded(who), [false, _, _]) => {
             model.seats().iter().any(|seat| unheard(who, seat))
         }
+        (Cause::KeyReset(who), [false, _, _]) => {
+            let is_unheard = |(reset, by)| by == who && !model.past(epoch.entry()).contains(&reset);
+            let is_first = !model.seats().iter().any(|seat| unheard(seat.0.identity, seat));
+            is_first && model.resets().any(is_unheard)
+        }
         (Cause::KeyHeldByOutsider(who), [true, false, _]) => !model.is_member(who),
         (Cause::Added(who), [true, true, false]) => {
             model.is_member(who) && !model.entitled(who, epoch)
@@ -222,9 +228,21 @@ fn explains(model: &Model, cause: Cause) -> bool {
     }
 }
 
+fn device_keys(model: &Model, Peer { group, .. }: &Peer) {
+    for who in seated(model) {
+        let current = model.current_key(who).map(|key| model.public_key(Recipient::Device(key)));
+        assert_eq!(group.current_key(&who), current, "the current key of {who}");
+    }
+    assert_eq!(group.node_count(), model.nodes().len(), "nodes");
+}
+
 fn keys(model: &Model, peer: &mut Peer) {
     let me = peer.id();
     let keys = model.keys(&mut peer.secrets);
+    let lost =
+        BTreeSet::from_iter(keys.lost.iter().filter_map(|it| peer.group.position(&it.entry?)));
+    assert_eq!(peer.keys.lost_keys(), Vec::from_iter(lost), "lost keys");
+    assert_eq!(peer.keys.needs_reset(&peer.group, me), model.needs_reset(me, &keys), "reset");
     for epoch in model.epochs() {
         assert_eq!(
             peer.keys.key(&peer.group, epoch).is_some(),
@@ -286,9 +304,14 @@ fn serving(model: &Model, Peer { group, .. }: &Peer) {
 
 /// What its next `epoch-init` would be.
 fn writing(model: &Model, peer: &mut Peer) {
+    let me = peer.id();
+    if peer.keys.needs_reset(&peer.group, me) {
+        return;
+    }
     let entry = peer.compose(|author, group, keys| author.write(group, keys, Proposal::EpochInit));
     let entry = entry.unwrap();
-    let me = peer.id();
+    let own_key = KnownExtension::DeviceKey.read(entry.extensions());
+    assert_eq!(own_key, model.current_key(me).unwrap().entry, "own key");
     assert_eq!(entry.header().seat, model.acting_seat(me).map(|seat| seat.at), "seat");
     let membership =
         model.all().into_iter().filter(|entry| !entry.is_message()).map(Entry::id).collect();

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use kinlog_core::UnverifiedEntry;
 use kinlog_core::crypto::{Identity, Secrets};
-use kinlog_core::entry::{HistoryPolicy, Tip};
+use kinlog_core::entry::{Body, HistoryPolicy, Tip};
+use kinlog_core::model::{KeyEntry, Model, Recipient};
 use kinlog_core::{
     Announced, Applied, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Format,
     Founding, Group, GroupId, IdentityId, IndexError, Keyring, MessageIndex, Plan, Proposal,
@@ -33,6 +34,9 @@ pub(crate) struct Peer {
     pub(crate) log: Vec<Entry>,
     pub(crate) announced: Announced,
     pub(crate) rng: ChaCha8Rng,
+    pub(crate) shape: Shape,
+    /// How often its planner has handed a key to a node that someone else made.
+    pub(crate) nodes_reused: usize,
 }
 
 #[derive(Default)]
@@ -77,6 +81,8 @@ impl Peer {
             log: Vec::new(),
             announced: Announced::new(),
             rng: ChaCha8Rng::seed_from_u64(seed),
+            shape: Shape::default(),
+            nodes_reused: 0,
         }
     }
 
@@ -103,9 +109,10 @@ impl Peer {
         self.backup(who, self.log.len())
     }
 
-    /// A device of `who` that holds the first entries of this one.
+    /// A device of `who` that holds the first entries of this one, and no device key's secret.
     pub(crate) fn backup(&mut self, who: Who, len: usize) -> Self {
         let mut peer = Self::new(who, self.group.id(), self.rng.random());
+        peer.shape = self.shape;
         peer.pull(&self.log[..len]);
         peer
     }
@@ -224,16 +231,43 @@ impl Peer {
     /// Writes a command's own entry, and takes none of the planner's steps.
     pub(crate) fn begin(&mut self, command: Command) -> Result<Option<Entry>, Refusal> {
         let proposal = command.proposal(&self.group, self.id(), &self.announced)?;
+        let is_rotation = matches!(proposal, Some(Proposal::EpochInit));
+        if is_rotation && self.keys.needs_reset(&self.group, self.id()) {
+            self.write(Proposal::Reset)?;
+        }
         proposal.map(|proposal| self.write(proposal)).transpose()
     }
 
     /// Takes the planner's next step, if it has one.
     pub(crate) fn step(&mut self) -> bool {
         let Some(step) = plan(&self.group, &self.keys, self.id()) else { return false };
-        for proposal in step.proposals(&self.group, self.id(), Shape::default()) {
-            self.write(proposal).unwrap();
+        for proposal in step.proposals(&self.group, self.id(), self.shape) {
+            let entry = self.write(proposal).unwrap();
+            self.check_sealing(&entry);
         }
         true
+    }
+
+    /// An honest `re-add` is sealed from its author's current key. Every key that knows one of its
+    /// recipients is the current key of an entitled member, and none of its nodes is rejected.
+    fn check_sealing(&mut self, entry: &Entry) {
+        let is_readd = matches!(entry.body(), Body::ReAdd(_) | Body::ReAddByKey(_));
+        let is_a_key =
+            |entry: &Entry| matches!(entry.body(), Body::DeviceKey(_) | Body::TreeNodes(_));
+        if !is_readd || !self.log.iter().any(is_a_key) {
+            return;
+        }
+        let model = Model::of(&self.log);
+        let Some(KeyEntry::ReAdd(epoch, sealed)) = model.key_entry(entry.id()) else {
+            panic!("an honest re-add is inert");
+        };
+        assert_eq!(Some(sealed.from), model.current_key(self.id()));
+        for recipient in sealed.recipients() {
+            assert!(model.is_usable(recipient, *epoch), "it has sealed to {recipient:?}");
+            if let Recipient::Node(node) = recipient {
+                self.nodes_reused += usize::from(model.node(node).from.device != self.id());
+            }
+        }
     }
 
     pub(crate) fn repair(&mut self) {

@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use kinlog_core::entry::{HistoryPolicy, Verifier};
 use kinlog_core::{Command, Entry, Format, Inbox, Source};
 use rand::rngs::ChaCha8Rng;
-use rand::seq::SliceRandom;
+use rand::seq::{IteratorRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
 use crate::cast::CAST;
 use crate::compare::compare;
 use crate::coverage::{Coverage, for_each_seed};
 use crate::generate::World;
+use crate::key_cases;
 use crate::peer::{ALICE, BOB, CAROL, DAVE, Peer, STRANGER, Who, id, ids};
 use kinlog_core::model::{AdmissionRule, Ids, Model};
 
@@ -19,6 +20,8 @@ use kinlog_core::model::{AdmissionRule, Ids, Model};
 struct Trial<'a> {
     entries: &'a [Entry],
     identities: Who,
+    /// The devices that wrote it.
+    writers: &'a [Peer],
     whole: &'a Model<'a>,
     rng: ChaCha8Rng,
     coverage: &'a mut Coverage,
@@ -33,6 +36,9 @@ fn the_product_equals_the_model_in_any_order() {
 fn the_product_equals_the_model_in_any_order_in_format_2() {
     for_each_history(Format::V2, |trial| {
         trial.coverage.note_format_2(trial.whole);
+        key_cases::note_history(trial.coverage, trial.whole);
+        let reuses = trial.writers.iter().any(|peer| peer.nodes_reused > 0);
+        trial.coverage.note("an honest re-add lists another's node", reuses);
         equals_in_any_order(trial);
     });
 }
@@ -146,13 +152,20 @@ fn for_each_history(format: Format, test: impl Fn(&mut Trial)) {
         let entries =
             Vec::from_iter(Verifier::default().verify(bytes).into_iter().map(Result::unwrap));
         let (whole, rng) = (&Model::of(&entries), ChaCha8Rng::seed_from_u64(!seed));
-        test(&mut Trial { entries: &entries, identities: world.identities, whole, rng, coverage });
+        let (identities, writers) = (world.identities, &world.peers[..]);
+        test(&mut Trial { entries: &entries, identities, writers, whole, rng, coverage });
     });
 }
 
 impl Trial<'_> {
+    /// A device that holds nothing. It has the secrets and the shape of one that wrote as `who`.
     fn peer(&mut self, who: u16) -> Peer {
-        Peer::new(who, self.entries[0].group(), self.rng.random())
+        let mut peer = Peer::new(who, self.entries[0].group(), self.rng.random());
+        let writers = self.writers.iter().filter(|writer| writer.who == who);
+        if let Some(writer) = writers.choose(&mut peer.rng) {
+            (peer.secrets, peer.shape) = (writer.secrets.clone(), writer.shape);
+        }
+        peer
     }
 
     /// Applies the history in a random order, comparing on the way and across restarts.
@@ -173,6 +186,8 @@ impl Trial<'_> {
                 compare(&model, &mut peer);
                 if self.identities != CAST {
                     self.coverage.note_prefix(&model, self.whole, &mut peer);
+                } else {
+                    key_cases::note_device(self.coverage, &model, &mut peer);
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! Random histories: devices with partial views, restored backups, and writers that cheat.
 
+mod keys;
 mod people;
 
 use std::collections::BTreeSet;

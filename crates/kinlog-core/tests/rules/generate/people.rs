@@ -16,8 +16,13 @@ use crate::peer::{ALICE, Peer, Who, id, ids};
 
 impl World {
     /// A group that is founded in format 2, or upgraded sooner or later, and in which anyone cheats.
+    /// One history in three is about keys, and the others only end with a few such steps.
     pub(crate) fn with_cheats(seed: u64) -> Self {
         let mut world = Self::of_people(seed, true);
+        if seed.is_multiple_of(3) {
+            world.play_with_keys(15..50);
+            return world;
+        }
         let cheating: [(Action, u32); 6] = [
             (Self::cheat, 14),
             (Self::restore, 1),
@@ -27,6 +32,7 @@ impl World {
             (Self::forge_message, 1),
         ];
         world.play(&[&Self::HONEST[..], &cheating].concat(), 20..80);
+        world.play_with_keys(0..6);
         world
     }
 
@@ -105,17 +111,17 @@ impl World {
         }
     }
 
-    fn catch_up(&mut self, peer: usize) {
+    pub(super) fn catch_up(&mut self, peer: usize) {
         let entries = self.entries();
         self.peers[peer].pull(&entries);
     }
 
-    fn upgrade(&mut self, peer: usize) {
+    pub(super) fn upgrade(&mut self, peer: usize) {
         let admin = self.admin_or(peer);
         self.command(admin, Command::Upgrade);
     }
 
-    fn administer(&mut self, peer: usize) {
+    pub(super) fn administer(&mut self, peer: usize) {
         let admin = self.admin_or(peer);
         let seated = self.peers[admin].group.roster().into_iter().map(|(id, _)| id);
         let len = self.rng.random_range(1..=2);
@@ -151,7 +157,7 @@ impl World {
     }
 
     /// A device, or a recovery key, adds or removes others of its account.
-    fn manage_devices(&mut self, peer: usize) {
+    pub(super) fn manage_devices(&mut self, peer: usize) {
         let who = self.peers[peer].who;
         let siblings = devices_of(key_of(who).unwrap_or(who));
         let len = self.rng.random_range(1..=2);
@@ -209,7 +215,7 @@ impl World {
     }
 
     /// Runs a command, whose entry must take effect where it is written.
-    fn command(&mut self, at: usize, command: Command) {
+    pub(super) fn command(&mut self, at: usize, command: Command) {
         let peer = &mut self.peers[at];
         if let Ok(Some(entry)) = peer.begin(command) {
             let is_idle = peer.group.is_without_effect(&entry.id());
@@ -219,7 +225,7 @@ impl World {
     }
 
     /// A device that takes itself for an admin, if there is one.
-    fn admin_or(&mut self, other: usize) -> usize {
+    pub(super) fn admin_or(&mut self, other: usize) -> usize {
         let is_admin = |&at: &usize| self.peers[at].role(self.peers[at].who) == Some(Role::Admin);
         (0..self.peers.len()).filter(is_admin).choose(&mut self.rng).unwrap_or(other)
     }

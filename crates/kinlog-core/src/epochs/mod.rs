@@ -42,12 +42,12 @@ pub(crate) struct Epochs {
     /// Copies of what [`DeviceKeys`] has.
     resets: PositionSet,
     keyless: DeviceSet,
-    /// The author of each reset, in the order in which they were applied.
-    reset_authors: Vec<DeviceIndex>,
+    /// The author of each device's last reset, by how many resets were applied before that.
+    reset_authors: BTreeMap<usize, DeviceIndex>,
     /// The epoch of each entry that has added to the holders of one.
     handed: Vec<EpochNo>,
-    /// How long that list was at each device's last reset.
-    handed_at_reset: HashMap<DeviceIndex, usize>,
+    /// How many resets there had been, and how long that list was, at each device's last reset.
+    last_resets: HashMap<DeviceIndex, (usize, usize)>,
     /// How many of an epoch's first handovers are known not to serve a device. None ever serves it again.
     spent: HashMap<(EpochNo, DeviceIndex), usize>,
 }
@@ -213,7 +213,7 @@ impl Epochs {
         epoch.entitled = (!shared).then(|| epoch.find_entitled(history, roster));
         epoch.note_outsiders(roster, &epoch.recipients.clone());
         let holders = DeviceSet::from_iter(epoch.serves_author(keys).then_some(epoch.author));
-        epoch.holders = (holders, self.reset_authors.len());
+        epoch.holders = (holders, self.reset_count());
         self.handed.push(number);
         self.tips.insert(history, entry, number, |at| self.numbers.get(&at).copied());
         epoch.follows_all_earlier = self.tips().len() == 1;

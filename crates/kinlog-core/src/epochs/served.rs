@@ -155,9 +155,12 @@ impl Epochs {
     /// Takes a device out of the holders of all epochs, since its reset has dropped every key that they name.
     /// With shared history no epoch is visited for that, since the next one will wrap them all.
     pub(super) fn drop_copies(&mut self, roster: &Roster, device: DeviceIndex) {
-        self.reset_authors.push(device);
+        let number = self.reset_count();
+        let last = self.last_resets.insert(device, (number, self.handed.len()));
+        last.iter().for_each(|(earlier, _)| _ = self.reset_authors.remove(earlier));
+        self.reset_authors.insert(number, device);
         if self.all.first().is_some_and(|epoch| epoch.entitled.is_some()) {
-            let before = self.handed_at_reset.insert(device, self.handed.len()).unwrap_or(0);
+            let before = last.map_or(0, |(_, handed)| handed);
             for number in sorted_set(self.handed[before..].iter().copied()) {
                 self.set_holders(roster, number, self.holders(number));
             }
@@ -167,12 +170,16 @@ impl Epochs {
     /// The devices that an epoch's `epoch-init` or one of its `re-add`s serves.
     pub(super) fn holders(&self, epoch: EpochNo) -> DeviceSet {
         let (mut holders, resets) = self.all[epoch].holders.clone();
-        self.reset_authors[resets..].iter().for_each(|&device| holders.set(device, false));
+        self.reset_authors.range(resets..).for_each(|(_, &device)| holders.set(device, false));
         holders
     }
 
+    pub(super) fn reset_count(&self) -> usize {
+        self.reset_authors.last_key_value().map_or(0, |(last, _)| last + 1)
+    }
+
     fn set_holders(&mut self, roster: &Roster, epoch: EpochNo, holders: DeviceSet) {
-        self.all[epoch].holders = (holders, self.reset_authors.len());
+        self.all[epoch].holders = (holders, self.reset_count());
         self.update_incomplete(roster, epoch);
     }
 

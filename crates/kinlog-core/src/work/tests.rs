@@ -10,7 +10,7 @@ use rand::rngs::ChaCha8Rng;
 use crate::crypto::{Identity, Secrets};
 use crate::entry::{HistoryPolicy, Invite, Tip};
 use crate::invitation::TokenSecret;
-use crate::model::{Flood, Flooder, Order, PeopleFlood};
+use crate::model::{Flood, Flooder, KeyFlood, Order, PeopleFlood};
 use crate::testing::{ALICE, BOB, CAROL, id};
 use crate::{
     Access, Announced, Author, BranchNo, Command, DeviceIndex, Entry, Format, Founding, Group,
@@ -32,11 +32,12 @@ const MOST_SQUARE_GROWTH: u64 = 24;
 /// A phase of Alice's work on a flood that Bob has signed.
 type Phase = (&'static str, fn(&mut Node, &[Entry]));
 
-const PHASES: [Phase; 6] = [
+const PHASES: [Phase; 7] = [
     ("import", Node::import),
     ("read", Node::read),
     ("serve", Node::serve),
     ("repair", |node, _| node.run(Command::Repair)),
+    ("rotate", |node, _| node.run(Command::Rotate)),
     ("exclude", |node, _| node.run(Command::exclude(vec![id(BOB)]))),
     ("read after the exclusion", Node::read),
 ];
@@ -90,6 +91,17 @@ fn floods_that_attack_themselves_cost_no_more_than_the_square_of_their_size() {
     });
 }
 
+#[test]
+fn floods_of_keys_and_nodes_cost_in_proportion_to_their_size() {
+    for policy in [HistoryPolicy::Shared, HistoryPolicy::FromJoin] {
+        check_growth(&KeyFlood::ALL, SMALL / 6, MOST_GROWTH, |flood, n| {
+            let mut alice = Node::with_a_tree(policy);
+            let entries = alice.flooder().sign_keys(flood, n);
+            (alice, entries)
+        });
+    }
+}
+
 fn check_every_flood(policy: HistoryPolicy) {
     check_growth(&Flood::ALL, SMALL, MOST_GROWTH, |flood, n| {
         let mut alice = Node::with_bob_and_carol(policy, Format::V1);
@@ -131,6 +143,7 @@ struct Node {
     secrets: Secrets,
     rng: ChaCha8Rng,
     index: Index,
+    shape: Shape,
 }
 
 #[derive(Default)]
@@ -143,16 +156,28 @@ impl Node {
         let mut author = Author { secrets: &mut secrets, rng: &mut rng, time: 0 };
         let create = author.create("kin", &Founding::new(policy, format)).unwrap();
         let group = Group::new(create.group());
-        let mut node =
-            Self { group, keys: Keyring::default(), secrets, rng, index: Index::default() };
+        let (keys, index, shape) = Default::default();
+        let mut node = Self { group, keys, secrets, rng, index, shape };
         node.apply(&create);
         node.run(Command::add(vec![id(BOB), id(CAROL)]));
         node
     }
 
+    /// Five members, and a fan-out with which her repairs choose among the nodes.
+    fn with_a_tree(policy: HistoryPolicy) -> Self {
+        let mut node = Self::with_bob_and_carol(policy, Format::V2);
+        node.shape = Shape::default().with_fan_out(2);
+        node.run(Command::add(vec![id(3), id(4)]));
+        node
+    }
+
     fn flood(&mut self, flood: Flood, n: usize) -> Vec<Entry> {
+        self.flooder().sign(flood, n)
+    }
+
+    fn flooder(&mut self) -> Flooder<'_> {
         let bob = Identity::from_seed(&[BOB; 32]);
-        Flooder::new((&self.group, &self.keys), bob, id(ALICE), &mut self.rng).sign(flood, n)
+        Flooder::new((&self.group, &self.keys), bob, id(ALICE), &mut self.rng)
     }
 
     /// The invitation has just enough uses for a flood in a row, and one for any other.
@@ -168,9 +193,7 @@ impl Node {
         let key = secret.signing_key().id();
         alice.run(Command::Invite(Invite { key, reader: false, uses, expires: 0 }));
         let token = (alice.group.invites().all(0)[0].entry, &secret);
-        let bob = Identity::from_seed(&[BOB; 32]);
-        let flooder = Flooder::new((&alice.group, &alice.keys), bob, id(ALICE), &mut alice.rng);
-        let entries = flooder.sign_as_person(flood, n, token);
+        let entries = alice.flooder().sign_as_person(flood, n, token);
         (alice, entries)
     }
 
@@ -192,7 +215,7 @@ impl Node {
     fn read(&mut self, entries: &[Entry]) {
         let group = &self.group;
         assert_eq!(group.owed().is_none(), group.is_settled());
-        assert!(group.forked().contains(&id(BOB)));
+        assert_eq!(group.forked().contains(&id(BOB)), entries.len() > 1);
         assert_eq!(group.highlights().len(), group.membership_len());
         for entry in entries {
             match group.find_message(&id(BOB), entry.tip(), &self.index).unwrap() {
@@ -221,7 +244,7 @@ impl Node {
         own.into_iter().for_each(|proposal| self.write(proposal));
         let mut plan = Plan::default();
         while let Some(step) = plan.next_step(&self.group, &self.keys, id(ALICE)) {
-            step.proposals(&self.group, id(ALICE), Shape::default())
+            step.proposals(&self.group, id(ALICE), self.shape)
                 .into_iter()
                 .for_each(|proposal| self.write(proposal));
         }

@@ -76,10 +76,14 @@ impl Group {
         }
         let by_all = unseen.iter().filter(|&(_, &tips)| tips == self.epochs.tips().len());
         let mut waiting: HashSet<Position> = by_all.map(|(&at, _)| at).collect();
+        // A member can write any number of resets and of tips, so these are compared as sets.
+        let resets = || self.epochs.tips().map(|tip| self.resets_unknown_to(self.epochs.get(tip)));
+        waiting.extend(resets().reduce(|a, b| a.intersection(&b)).unwrap_or_default().iter());
         if waiting.is_empty() {
             // Each change was followed by a new epoch on its own side of a fork, and no epoch
             // follows them all.
             waiting.extend(unseen.keys());
+            waiting.extend(resets().reduce(|a, b| a.union(&b)).unwrap_or_default().iter());
         }
         if waiting.is_empty() {
             // The newest epoch is unsafe only because its key has reached someone who is not a
@@ -89,15 +93,14 @@ impl Group {
         waiting
     }
 
-    /// The changes of roster and the resets that an epoch would need in its past to be safe, and does not have
-    /// there.
+    /// The changes of roster that an epoch would need in its past to be safe, and does not have there.
     fn unseen_by(&self, epoch: EpochNo) -> HashSet<Position> {
         let epoch = self.epochs.get(epoch);
         let ended = self.roster.ended_unknown_to(&self.history, epoch.entry);
         let newcomers = self.roster.members().without(&epoch.entitled(&self.roster)).iter();
         let givers = newcomers.filter_map(|newcomer| self.seat_giver(newcomer));
         let enders = ended.flat_map(|seat| self.roster.enders(&self.history, seat));
-        enders.chain(givers).chain(self.resets_unknown_to(epoch)).collect()
+        enders.chain(givers).collect()
     }
 
     /// The `epoch-init`s that are concurrent with another.

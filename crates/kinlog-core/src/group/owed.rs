@@ -10,6 +10,7 @@ use super::Group;
 use crate::epochs::{Epoch, Handover};
 use crate::id::{EpochId, IdentityId};
 use crate::index::{DeviceIndex, EpochNo, Position};
+use crate::set::PositionSet;
 
 /// The work that keeps a group from being settled.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,7 +98,8 @@ impl Group {
             let who = self.roster.id(seat.holder().unwrap_or(seat.person));
             return Some((Cause::Excluded(who), self.author_of(ender)));
         }
-        if let Some(reset) = self.resets_unknown_to(epoch).max_by_key(|&at| self.history.rank(at)) {
+        let resets = self.resets_unknown_to(epoch).iter();
+        if let Some(reset) = resets.max_by_key(|&at| self.history.rank(at)) {
             return Some((Cause::KeyReset(self.author_of(reset)), self.author_of(reset)));
         }
         if let Some(outsider) = epoch.outsider {
@@ -139,11 +141,8 @@ impl Group {
     }
 
     /// The resets that are not in an epoch's past.
-    pub(super) fn resets_unknown_to(
-        &self,
-        epoch: &Epoch,
-    ) -> impl Iterator<Item = Position> + use<> {
-        self.device_keys.resets().without(&self.history.past_of(epoch.entry)).iter()
+    pub(super) fn resets_unknown_to(&self, epoch: &Epoch) -> PositionSet {
+        self.device_keys.resets().without(&self.history.past_of(epoch.entry))
     }
 
     /// Picks one of some devices by its id, so that every peer picks the same one.

@@ -14,6 +14,7 @@ use std::{fmt, iter};
 use trie::{Operation, Trie, span};
 
 use crate::index::{DeviceIndex, Number, Position, ones};
+use crate::work;
 
 pub(crate) type PositionSet = NumberSet<Position>;
 pub(crate) type DeviceSet = NumberSet<DeviceIndex>;
@@ -77,7 +78,8 @@ impl<N: Number> NumberSet<N> {
             from = start + u64::BITS as usize;
             Some((start, word))
         });
-        words.flat_map(|(start, word)| ones(word).map(move |bit| N::from_usize(start + bit)))
+        let numbers = words.flat_map(|(start, word)| ones(word).map(move |bit| start + bit));
+        numbers.inspect(|_| work::step()).map(N::from_usize)
     }
 
     pub(crate) fn union(&self, other: &Self) -> Self {

@@ -12,6 +12,10 @@ use crate::index::{DeviceIndex, NodeNo};
 use crate::limits;
 use crate::set::DeviceSet;
 
+/// How many nodes a writer considers for each device that is entitled to the epoch. An honest tree has fewer
+/// than one.
+const NODES_PER_DEVICE: usize = 4;
+
 /// How a writer lays out the entries that hand over a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
@@ -78,7 +82,11 @@ impl Cover {
         let mut seen = HashSet::new();
         // Each node is queued with how many it reached when that was last counted, which can only fall.
         let gain = |node: NodeNo, left: &DeviceSet| tree.get(node).reach.under.count_shared(left);
-        let mut queue = BinaryHeap::from_iter(tree.roots.iter().map(|&it| (gain(it, &left), it)));
+        // A member can make any number of nodes, and the cost must not grow with that. So this takes only the
+        // newest roots, which include those that the writer has just made, and looks below only so many.
+        let most = NODES_PER_DEVICE * entitled.len();
+        let roots = tree.roots.iter().rev().take(most);
+        let mut queue = BinaryHeap::from_iter(roots.map(|&it| (gain(it, &left), it)));
         while let Some((counted @ 1.., number)) = queue.pop().filter(|_| !left.is_empty()) {
             let (node, now) = (tree.get(number), gain(number, &left));
             if now < counted {
@@ -87,7 +95,7 @@ impl Cover {
                 let first = node.reach.under.iter().next().expect("it reaches somebody");
                 cover.0.entry(node.height).or_default().push((first, Slot::Node(number)));
                 left.difference_with(&node.reach.under);
-            } else {
+            } else if seen.len() < most {
                 let children = node.reach.nodes.iter().filter(|&&child| seen.insert(child));
                 queue.extend(children.map(|&child| (gain(child, &left), child)));
             }

@@ -102,6 +102,22 @@ fn floods_of_keys_and_nodes_cost_in_proportion_to_their_size() {
     }
 }
 
+/// Alice must hand on each of n epochs, and none of those `re-add`s may look at the whole of a second flood.
+/// Without shared history she can use none of its nodes for them, since a later member is under those.
+#[test]
+fn floods_of_keys_and_nodes_add_little_to_each_re_add() {
+    let floods = [KeyFlood::Layer, KeyFlood::Chain, KeyFlood::Resets(Order::InARow)];
+    for policy in [HistoryPolicy::Shared, HistoryPolicy::FromJoin] {
+        check_growth(&floods, SMALL / 6, MOST_GROWTH, |flood, n| {
+            let mut alice = Node::with_a_tree(policy);
+            let mut entries = alice.flood(Flood::HandedEpochs, n);
+            alice.run(Command::add(vec![id(5)]));
+            entries.extend(alice.flooder().sign_keys(flood, n));
+            (alice, entries)
+        });
+    }
+}
+
 fn check_every_flood(policy: HistoryPolicy) {
     check_growth(&Flood::ALL, SMALL, MOST_GROWTH, |flood, n| {
         let mut alice = Node::with_bob_and_carol(policy, Format::V1);

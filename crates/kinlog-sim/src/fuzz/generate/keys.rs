@@ -6,13 +6,17 @@ use super::{Generator, Pattern};
 use crate::fuzz::story::MachineNo;
 use crate::fuzz::verbs::Verb;
 
-/// Each of these is as likely to be in a story's mix as a fault is, and has more weight.
+/// Each of these is in a story's mix with a chance of one in three, or one in six if it is about people.
 pub(super) const PATTERNS: &[Pattern] = &[
     Generator::heal,
     Generator::crash_in_healing,
     Generator::abandoned_healing,
     Generator::lose_keys,
     Generator::restore_across_a_reset,
+    Generator::two_resets_at_once,
+    Generator::keys_put_back,
+    Generator::many_healings,
+    Generator::damaged_node,
     Generator::damaged_node,
     Generator::exclude_the_builder,
 ];
@@ -83,15 +87,66 @@ impl Generator {
         self.later(who, after);
     }
 
+    /// A restored device heals without having heard of its own earlier reset, so each drops the other.
+    fn two_resets_at_once(&mut self) {
+        let who = self.member();
+        let carrier = self.member_except(who);
+        self.now(who, Verb::Backup, 0);
+        self.reset(who);
+        self.now(who, Verb::SendBundle, carrier);
+        self.cut_off(who);
+        let back = self.pick(&[Verb::Restore, Verb::RestoreLog]);
+        self.now(who, back, 0);
+        self.reset(who);
+        self.now(who, Verb::SendBundle, carrier);
+        self.someone_publishes();
+    }
+
+    /// A message arrives while the file `keys` is missing, and the file is found before anyone has helped.
+    fn keys_put_back(&mut self) {
+        let who = self.member();
+        let writer = self.member_except(who);
+        self.now(who, Verb::Heal, 0);
+        self.now(who, Verb::SendBundle, writer);
+        self.now(who, Verb::Backup, 0);
+        self.cut_off(who);
+        self.now(who, Verb::LoseKeys, 0);
+        self.now(writer, Verb::Publish, 0);
+        self.now(writer, Verb::SendBundle, who);
+        self.now(who, Verb::Rotate, 0);
+        self.now(who, Verb::RestoreKeys, 0);
+    }
+
+    /// So many devices heal that old keys are handed over through the tree. Someone who was out for a
+    /// while is under its nodes again, and may not be entitled to all those keys.
+    fn many_healings(&mut self) {
+        let admin = self.admin();
+        let returning = self.member_except(admin);
+        self.now(admin, Verb::Exclude, returning);
+        self.now(admin, Verb::Publish, 0);
+        self.now(admin, Verb::Add, returning);
+        let mut others = self.plan().members.clone();
+        others.retain(|&who| who != admin && who != returning);
+        for who in others.into_iter().take(5) {
+            self.now(who, Verb::HealDeferred, 0);
+            self.now(who, Verb::SendBundle, admin);
+        }
+        self.now(admin, Verb::Repair, 0);
+    }
+
     /// The call that follows the damage retires nodes, so that it has new ones to make.
     fn damaged_node(&mut self) {
         let who = self.admin();
         let (victim, target) = (self.member_except(who), self.member_except(who));
-        let damage = self.pick(&[Verb::Garble, Verb::GarbleAbove]);
+        let damage = self.pick(&[Verb::Garble, Verb::Garble, Verb::GarbleAbove]);
         let call = self.pick(&[Verb::Heal, Verb::Heal, Verb::Exclude]);
         self.now(who, damage, victim);
         self.now(who, call, target);
         self.now(who, Verb::Publish, 0);
+        if self.rng.random() {
+            self.now(who, Verb::SendBundle, victim);
+            self.now(victim, Verb::Repair, 0);
+        }
     }
 
     /// A member knows the nodes that it has made, although it is under few of them.

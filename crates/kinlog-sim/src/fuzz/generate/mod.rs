@@ -65,7 +65,7 @@ impl Story {
         let has_people = rng.random();
         let setup = Setup::draw(seed, has_people, &mut rng);
         let mut mix = ORDINARY.to_vec();
-        let (fault_odds, slow_odds) = if has_people { (4, 40) } else { (2, 8) };
+        let (fault_odds, slow_odds, key_odds) = if has_people { (4, 40, 6) } else { (2, 8, 3) };
         for &fault in faults::FAULTS {
             mix.extend(rng.random_ratio(1, fault_odds).then(|| (fault, rng.random_range(1..=2))));
         }
@@ -76,7 +76,7 @@ impl Story {
             mix.extend(rng.random_ratio(1, 3).then_some((pattern, 3)));
         }
         for &pattern in keys::PATTERNS.iter().filter(|_| has_people || setup.format == Format::V2) {
-            mix.extend(rng.random_ratio(1, fault_odds).then_some((pattern, 3)));
+            mix.extend(rng.random_ratio(1, key_odds).then_some((pattern, 3)));
         }
         if has_people && setup.replicas > 0 {
             mix.push((Generator::invitation_at_replica, 6));
@@ -103,11 +103,14 @@ impl Setup {
         // Nearly every bug can be shown with five peers or fewer, and small runs are quick.
         let most =
             *[4, 4, 4, 5, 5, 5, 5, 6, 6, 6, 7, 7, 8, 8, 12, 20].choose(rng).expect("not empty");
-        let peers = rng.random_range(if has_people { 4..=most.min(6) } else { 3..=most });
+        let is_old = rng.random_ratio(1, if has_people { 5 } else { 3 });
+        // A tree of two levels needs six members.
+        let is_large = !has_people && !is_old && rng.random_ratio(1, 3);
+        let sizes = if is_large { 7..=most.max(8) } else { 3..=most };
+        let peers = rng.random_range(if has_people { 4..=most.min(6) } else { sizes });
         let spares = if has_people { rng.random_range(2..=3) } else { rng.random_range(0..=2) };
         let members = (peers - spares).max(2);
         let has_replicas = rng.random_ratio(1, if has_people { 5 } else { 6 });
-        let is_old = rng.random_ratio(1, if has_people { 5 } else { 3 });
         Self {
             seed,
             peers,

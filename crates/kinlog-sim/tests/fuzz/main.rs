@@ -76,4 +76,10 @@ found! {
     a_request_is_not_lost_on_a_duplicate_link "a-request-is-not-lost-on-a-duplicate-link.story",
     a_removed_devices_group_is_taken_from_a_member "a-removed-devices-group-is-taken-from-a-member.story",
     a_removed_device_is_refused_its_account "a-removed-device-is-refused-its-account.story",
+    a_message_that_arrives_withdrawn_is_not_reported "a-message-that-arrives-withdrawn-is-not-reported.story",
+    a_recovery_goes_on_when_its_link_breaks "a-recovery-goes-on-when-its-link-breaks.story",
+    a_removal_is_not_called_binding_if_it_is_not "a-removal-is-not-called-binding-if-it-is-not.story",
+    a_request_is_handed_over_again_after_a_full_disk "a-request-is-handed-over-again-after-a-full-disk.story",
+    an_admins_device_is_also_a_person_of_its_own "an-admins-device-is-also-a-person-of-its-own.story",
+    keys_put_back_bring_their_messages "keys-put-back-bring-their-messages.story",
 }

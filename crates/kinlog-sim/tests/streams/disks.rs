@@ -116,6 +116,8 @@ fn one_groups_membership_entries_do_not_use_up_the_reserve() {
         let quiet = world.found(3).await;
         let flooded = world.found_among(0, [1]).await;
         world.sync(1, 0).await;
+        // With no tree, each rotation seals a key for the whole crowd.
+        world.machines[0].set_fan_out(256);
         let crowd = (0..250).map(|seed| Identity::from_seed([seed; 32]).id());
         world.group(0, flooded).await.add(crowd).await.unwrap();
         world.machines[1].disk.set_reserve(1 << 20);
@@ -157,6 +159,8 @@ fn a_group_that_is_offered_while_nothing_fits_is_taken_once_there_is_room() {
 fn a_group_that_has_used_its_ration_publishes_nothing_until_it_has_caught_up() {
     World::run(7, async |world| {
         let group = world.found(3).await;
+        // With no tree, each rotation seals a key for the whole crowd.
+        world.machines[0].set_fan_out(256);
         let crowd = (0..250).map(|seed| Identity::from_seed([seed; 32]).id());
         world.group(0, group).await.add(crowd).await.unwrap();
         world.sync(1, 0).await;

@@ -3,14 +3,15 @@
 //! The first of these rules that applies gives the step:
 //!
 //! 1. If the member has no current key, or lacks the secret of one that is not dropped, it writes a reset.
-//! 2. If a key or a node that was sealed for it does not open, it writes a `reject-key` or a `reject-node`.
-//! 3. If there is no safe epoch to write in, it starts one.
-//! 4. If it holds a key that an entitled member lacks, it writes a `re-add`, newest epoch first. In a large
+//! 2. If a key that was sealed for it does not open, it writes a `reject-key`.
+//! 3. If a tree node above it does not open, it writes a `reject-node`.
+//! 4. If there is no safe epoch to write in, it starts one.
+//! 5. If it holds a key that an entitled member lacks, it writes a `re-add`, newest epoch first. In a large
 //!    group it first makes the tree nodes that keep the `re-add` short.
-//! 5. If it does not hold the preferred epoch's key, it starts another epoch.
+//! 6. If it does not hold the preferred epoch's key, it starts another epoch.
 //!
 //! A command and the watcher both finish their work by asking the planner, so recovery is the
-//! ordinary path. For example, if Alice's device dies just after she has excluded Carol, rule 3
+//! ordinary path. For example, if Alice's device dies just after she has excluded Carol, rule 4
 //! applies to Bob exactly as it would have to her.
 
 use crate::author::Proposal;

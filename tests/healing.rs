@@ -69,6 +69,15 @@ fn a_lost_or_damaged_key_file_is_reported_and_mended_by_a_repair() {
 }
 
 #[test]
+fn a_secret_that_the_file_has_twice_does_not_stand_in_for_a_new_one() {
+    let (_, bob) = healed_club();
+    let file = fs::read(bob.dir().join("keys")).unwrap();
+    fs::write(bob.dir().join("keys"), [&file[..], &file[16..]].concat()).unwrap();
+    bob.ok(&["heal"]);
+    assert_eq!(bob.one(&["verify"])["device_keys"], 2);
+}
+
+#[test]
 fn a_group_in_format_1_fails_the_command_and_stops_no_other() {
     let alice = Peer::new();
     alice.ok(&["create", "archive", "--format", "1"]);

@@ -62,10 +62,10 @@ impl Keys {
         let Contents { seeds, is_damaged } = file::decode(&store.read_keys()?, self.identity());
         let held =
             BTreeSet::from_iter(self.secrets.device_keys().map(|key| key.secret().expose_seed()));
-        let (known, found): (Vec<_>, Vec<_>) =
-            seeds.iter().partition(|&seed| held.contains(&***seed));
-        let is_saved = held.is_empty() || (known.len() == held.len() && !is_damaged);
+        let stored = BTreeSet::from_iter(seeds.iter().map(|seed| &***seed));
+        let is_saved = held.is_empty() || (held.is_subset(&stored) && !is_damaged);
         if !is_saved {
+            let found = Vec::from_iter(seeds.iter().filter(|&seed| !held.contains(&***seed)));
             self.insert(found);
             store.replace_keys(&file::encode(&self.secrets, rng), is_damaged)?;
         }

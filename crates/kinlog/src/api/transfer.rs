@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 
 use kinlog_core::sync::Receipt;
-use kinlog_core::{GroupId, IdentityId, Malformed, Source};
+use kinlog_core::{Entry, GroupId, IdentityId, Malformed, Source};
 
 use crate::bundle::{BundleHeader, ReadSeek, Reader, SignedReader, Writer};
 use crate::engine::Engine;
@@ -130,7 +130,6 @@ async fn take_bundle(handle: &Handle, input: Box<dyn ReadSeek>) -> Result<Import
     let (mut chunk, mut reader, BundleHeader { group, exporter, tips }) = first.await?;
     let source =
         Source { peer: exporter, introducer: true, is_old: tips.are_from_old_release(group) };
-    handle.inform(|engine| engine.look_for_room(true)).await;
     let mut tally = Tally::default();
     let chunks = reader.chunks_left() + 1;
     let meter = handle.progress.begin(Task::Import);
@@ -139,17 +138,18 @@ async fn take_bundle(handle: &Handle, input: Box<dyn ReadSeek>) -> Result<Import
         // The next chunk's signatures are checked while this one goes to the disk.
         let verifier = handle.verifier.clone();
         let next = blocking(&*handle.host, move || Ok((verifier.verify(reader.chunk()?), reader)));
-        tally.entries += chunk.len() as u64;
+        let part = tally.begin(&chunk);
         let shared = Arc::new(chunk);
-        let receipt = store(handle, move |engine| engine.receive(group, shared.to_vec(), source));
+        let receipt =
+            store(handle, part, move |engine| engine.receive(group, shared.to_vec(), source));
         tally.add(receipt.await?, exporter);
         (chunk, reader) = next.await?;
     }
     // The last chunk shares its commit with what the bundle announces.
-    tally.entries += chunk.len() as u64;
+    let part = tally.begin(&chunk);
     let overflowed = tally.overflowed;
     let last = Arc::new((chunk, tips));
-    let finish = store(handle, move |engine| {
+    let finish = store(handle, part, move |engine| {
         let (chunk, tips) = &*last;
         let receipt = engine.receive(group, chunk.clone(), source)?;
         engine.finish_import(group, exporter, tips)?;
@@ -169,14 +169,28 @@ async fn take_bundle(handle: &Handle, input: Box<dyn ReadSeek>) -> Result<Import
 /// what the reserve is for.
 async fn store<T: Send + 'static>(
     handle: &Handle,
+    Part { bytes, is_first }: Part,
     work: impl Fn(&mut Engine) -> Result<T, Error> + Clone + Send + 'static,
 ) -> Result<T, Error> {
-    match handle.ask(work.clone()).await {
+    let first = work.clone();
+    let stored = handle.ask_to_store(bytes, move |engine| {
+        if is_first {
+            engine.look_for_room(true);
+        }
+        first(engine)
+    });
+    match stored.await {
         Err(error) if error.storage_kind() == Some(StorageErrorKind::Full) => {
             handle.ask(work).await
         }
         outcome => outcome,
     }
+}
+
+/// A chunk that is about to be stored.
+struct Part {
+    bytes: usize,
+    is_first: bool,
 }
 
 /// What has become of a bundle's entries so far.
@@ -192,6 +206,12 @@ struct Tally {
 }
 
 impl Tally {
+    fn begin(&mut self, chunk: &[Result<Entry, Malformed>]) -> Part {
+        let is_first = self.entries == 0;
+        self.entries += chunk.len() as u64;
+        Part { bytes: chunk.iter().flatten().map(|entry| entry.bytes().len()).sum(), is_first }
+    }
+
     fn add(&mut self, receipt: Receipt, exporter: IdentityId) {
         self.taken += receipt.taken;
         self.known += receipt.known;

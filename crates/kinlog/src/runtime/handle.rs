@@ -8,8 +8,8 @@ use kinlog_core::{DeviceIndex, GroupId, MessageId};
 use super::actor::Actor;
 use super::channels::Channels;
 use super::closing;
-use super::queue::{Bodies, Queue};
-use super::request::{Answer, Request, Work};
+use super::queue::{Bodies, LIGHT_BYTES, Queue};
+use super::request::{Answer, Mode, Request, Work};
 use super::threads::{AnyValue, Pending, blocking, downcast, lock};
 use crate::engine::{Engine, Once};
 use crate::host::Host;
@@ -57,7 +57,18 @@ impl Handle {
         &self,
         work: impl FnMut(&mut Engine) -> Result<T, Error> + Send + 'static,
     ) -> impl Future<Output = Result<T, Error>> + Send {
-        downcast(self.request(erase(work), false))
+        downcast(self.request(erase(work), Mode::Usual))
+    }
+
+    /// As [`Handle::ask`], for work that stores so many bytes. If they are few, it wakes fewer threads.
+    pub(crate) fn ask_to_store<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        work: impl FnMut(&mut Engine) -> Result<T, Error> + Send + 'static,
+    ) -> impl Future<Output = Result<T, Error>> + Send {
+        downcast(
+            self.request(erase(work), if bytes <= LIGHT_BYTES { Mode::Light } else { Mode::Usual }),
+        )
     }
 
     /// As [`Handle::ask`], for work that also subscribes to some of the engine's effects.
@@ -74,7 +85,7 @@ impl Handle {
         &self,
         work: impl FnMut(&mut Engine) -> Result<T, Error> + Send + 'static,
     ) -> impl Future<Output = Result<T, Error>> + Send {
-        downcast(self.request(erase(work), true))
+        downcast(self.request(erase(work), Mode::Exclusive))
     }
 
     /// As [`Handle::ask`], for work that also returns the group that it has changed. Once that is durable,
@@ -88,7 +99,7 @@ impl Handle {
             value: Box::new(value),
             repair: id.filter(|_| repair),
         };
-        downcast(self.request(Box::new(move |engine| work(engine).map(answer)), false))
+        downcast(self.request(Box::new(move |engine| work(engine).map(answer)), Mode::Usual))
     }
 
     /// Queues work whose outcome nobody waits for. It is run once at most.
@@ -157,9 +168,9 @@ impl Handle {
         self.actor.stopped().await
     }
 
-    fn request(&self, work: Work, exclusive: bool) -> Pending<'_, Result<AnyValue, Error>> {
+    fn request(&self, work: Work, mode: Mode) -> Pending<'_, Result<AnyValue, Error>> {
         Box::pin(async move {
-            let (request, result) = Request::new(work, exclusive);
+            let (request, result) = Request::new(work, mode);
             self.queue.push(Box::new(request)).await;
             match result.await {
                 Ok(result) => result,

@@ -16,8 +16,8 @@ use crate::types::Error;
 /// How many jobs the queue holds. Further callers wait for room.
 pub(super) const CAPACITY: usize = 4096;
 
-/// Publishing one message of up to this many bytes is a light job.
-const LIGHT_BYTES: usize = 16 << 10;
+/// Publishing one message of up to this many bytes is a light job, and so is importing as many.
+pub(super) const LIGHT_BYTES: usize = 16 << 10;
 
 type Published = Result<Vec<MessageId>, Error>;
 

@@ -16,9 +16,19 @@ pub(super) struct Answer {
     pub(super) repair: Option<GroupId>,
 }
 
+/// How a request's work is run.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    Usual,
+    /// It shares its commit with no other.
+    Exclusive,
+    /// It needs little time and memory.
+    Light,
+}
+
 pub(super) struct Request {
     work: Work,
-    exclusive: bool,
+    mode: Mode,
     answer: Option<Answer>,
     reply: oneshot::Sender<Result<AnyValue, Error>>,
 }
@@ -26,10 +36,10 @@ pub(super) struct Request {
 impl Request {
     pub(super) fn new(
         work: Work,
-        exclusive: bool,
+        mode: Mode,
     ) -> (Self, oneshot::Receiver<Result<AnyValue, Error>>) {
         let (reply, result) = oneshot::channel();
-        (Self { work, exclusive, answer: None, reply }, result)
+        (Self { work, mode, answer: None, reply }, result)
     }
 }
 
@@ -40,7 +50,11 @@ impl Job for Request {
     }
 
     fn is_exclusive(&self) -> bool {
-        self.exclusive
+        self.mode == Mode::Exclusive
+    }
+
+    fn is_light(&self) -> bool {
+        self.mode == Mode::Light
     }
 
     fn group_to_repair(&self) -> Option<GroupId> {

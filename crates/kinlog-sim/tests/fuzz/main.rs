@@ -82,4 +82,5 @@ found! {
     a_request_is_handed_over_again_after_a_full_disk "a-request-is-handed-over-again-after-a-full-disk.story",
     an_admins_device_is_also_a_person_of_its_own "an-admins-device-is-also-a-person-of-its-own.story",
     keys_put_back_bring_their_messages "keys-put-back-bring-their-messages.story",
+    a_removed_device_offers_the_group_first "a-removed-device-offers-the-group-first.story",
 }

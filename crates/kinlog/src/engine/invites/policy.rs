@@ -117,13 +117,14 @@ impl OfferPolicy {
         }
         let is_trusted = |who| self.policy.accept_from.contains(&who);
         let mut wanted = BTreeSet::new();
-        for Offer { group, by, from, .. } in offers::pending(db) {
-            let was_dialled = db.offers()[&group].peers[0].1.is_some();
-            if is_trusted(from)
-                || is_trusted(by)
-                || offers::is_from_own_account(db, by, (from, was_dialled))?
-            {
-                wanted.insert(group);
+        for Offer { group, by, .. } in offers::pending(db) {
+            for &(peer, ref dialled_at) in &db.offers()[&group].peers {
+                if is_trusted(peer)
+                    || is_trusted(by)
+                    || offers::is_from_own_account(db, by, (peer, dialled_at.is_some()))?
+                {
+                    wanted.insert(group);
+                }
             }
         }
         offers::accept(db, &wanted).map(drop)

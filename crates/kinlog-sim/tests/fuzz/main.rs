@@ -82,5 +82,6 @@ found! {
     a_request_is_handed_over_again_after_a_full_disk "a-request-is-handed-over-again-after-a-full-disk.story",
     an_admins_device_is_also_a_person_of_its_own "an-admins-device-is-also-a-person-of-its-own.story",
     keys_put_back_bring_their_messages "keys-put-back-bring-their-messages.story",
+    an_offer_counts_once_its_peer_is_known "an-offer-counts-once-its-peer-is-known.story",
     a_removed_device_offers_the_group_first "a-removed-device-offers-the-group-first.story",
 }

@@ -206,6 +206,12 @@ impl Engine {
         Ok(addresses.into_iter().map(|address| self.dial(address, Retry::forever())).collect())
     }
 
+    /// Stages an address that the application has given.
+    pub(crate) fn remember(&mut self, address: &Address) -> Result<(), Error> {
+        self.offer_policy.handle_known_peer(&self.db);
+        remembered::insert(&mut self.db, address)
+    }
+
     /// Registers a dialler, in place of any earlier one for the same peer.
     pub(crate) fn dial(&mut self, address: Address, retry: Retry) -> DialTicket {
         self.peers.dial(self.now, address, retry, &mut *self.rng)

@@ -18,7 +18,6 @@ use super::monitor;
 use super::router::Router;
 use super::transport::{LINGER, Pipe, Transport};
 use super::visit::Visit;
-use crate::engine::discovery::remembered;
 use crate::runtime::{Dialling, Handle, NetworkTask, run_to_end};
 use crate::types::{Address, Error, LinkError, Retry, Settings, Synced};
 
@@ -105,7 +104,7 @@ impl Network {
             let handle = &dialler.handle;
             if !retry.is_bounded() {
                 let address = address.clone();
-                handle.ask(move |engine| remembered::insert(&mut engine.db, &address)).await?;
+                handle.ask(move |engine| engine.remember(&address)).await?;
             }
             let register = handle.ask_with_channels(move |engine, channels| {
                 Ok(channels.add_dialler(engine.dial(address.clone(), retry.clone())))

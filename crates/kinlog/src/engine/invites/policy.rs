@@ -65,6 +65,11 @@ impl OfferPolicy {
         self.is_stale |= !self.refused.is_empty();
     }
 
+    /// A peer has become known, and may already have offered a group that a removed device has seated this one in.
+    pub(crate) fn handle_known_peer(&mut self, db: &Db) {
+        self.is_stale |= db.account().is_some();
+    }
+
     /// Whom this node serves, or which devices its account has, may have changed.
     pub(crate) fn handle_changes(&mut self, db: &Db, changes: &ChangeSet) {
         let named = &self.policy.replica_for;

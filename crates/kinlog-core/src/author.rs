@@ -1,31 +1,27 @@
 //! Composes and signs an identity's own entries.
 //!
 //! A membership entry names all the tips that its writer holds, so its past is exactly what the
-//! writer knew. It is written under its person's most senior live seat that allows it. A message
-//! names only its epoch, its seats and the writer's previous message.
+//! writer knew. It is written under its person's most senior live seat that allows it.
 
 use rand::CryptoRng;
-use serde_bytes::Bytes;
 
 use crate::card::Card;
-use crate::cbor::{self, CborError};
+use crate::cbor::CborError;
 use crate::commands::Refusal;
 use crate::crypto::{Identity, KeyPair, Nonce, Secrets};
 use crate::entry::{
-    Body, Ciphertext, Create, DeviceKey, Entry, Extensions, Format, Header, HistoryPolicy, Kind,
-    KnownExtension, Malformed, SUITE, SeatRef, Stamp, Tip,
+    Body, Create, DeviceKey, Entry, Extensions, Format, Header, HistoryPolicy, Kind,
+    KnownExtension, Malformed, SUITE, SeatRef, Tip,
 };
 use crate::group::Group;
-use crate::id::{EntryId, EpochId};
+use crate::id::EpochId;
 use crate::index::{DeviceIndex, Position};
 use crate::key_author::KeyAuthor;
 use crate::keyring::Keyring;
 use crate::limits;
+use crate::retention::Retention;
 use crate::roster::{Role, Seat};
 use crate::tree::{NewNode, Target};
-
-/// Poly1305 adds this much to a plain text.
-const TAG_BYTES: usize = 16;
 
 /// One membership entry that is to be written.
 #[derive(Clone, Debug)]
@@ -56,22 +52,24 @@ pub struct Founding {
     pub card: Option<Card>,
     /// Whether the group is an account's list of devices.
     pub is_account: bool,
+    /// How long its messages last, unless they last for good.
+    pub retention: Option<Retention>,
 }
 
 impl Founding {
     /// A group whose founder is a bare id.
     pub fn new(history: HistoryPolicy, format: Format) -> Self {
-        Self { history, format, card: None, is_account: false }
+        Self { history, format, card: None, is_account: false, retention: None }
     }
 }
 
 /// The seats that a header names. The person's seat is left out if the entry needs no role, or if it is at
 /// the same place.
 #[derive(Clone, Copy)]
-struct NamedSeats<'a> {
-    me: DeviceIndex,
-    device_seat: &'a Seat,
-    seat: Option<&'a Seat>,
+pub(crate) struct NamedSeats<'a> {
+    pub(crate) me: DeviceIndex,
+    pub(crate) device_seat: &'a Seat,
+    pub(crate) seat: Option<&'a Seat>,
 }
 
 /// What is needed to write an entry, apart from the group itself.
@@ -88,7 +86,7 @@ impl Author<'_> {
     /// Composes the `create` entry of a new group.
     pub fn create(&mut self, name: &str, founding: &Founding) -> Result<Entry, Refusal> {
         Refusal::unless_within("bytes in a name", name.len(), limits::NAME_BYTES)?;
-        let &Founding { history, format, ref card, is_account } = founding;
+        let &Founding { history, format, ref card, is_account, retention } = founding;
         let create =
             Create { name: name.into(), salt: Nonce::random(self.rng), suite: SUITE, history };
         let mut extensions = Extensions::new();
@@ -96,6 +94,9 @@ impl Author<'_> {
             KnownExtension::Format.write(&mut extensions, &format.number());
             card.iter().for_each(|card| KnownExtension::Card.write(&mut extensions, card));
             KnownExtension::Account.flag(&mut extensions, is_account);
+            if retention.is_some() {
+                KnownExtension::Retention.write(&mut extensions, &retention);
+            }
         }
         let header = Header::new(Kind::CREATE, self.secrets.id(), self.time);
         self.sign(header, Body::Create(create), extensions)
@@ -153,56 +154,6 @@ impl Author<'_> {
         self.sign(Header { kind: body.kind(), critical, ..header }, body, extensions)
     }
 
-    /// Composes one entry with 1 to [`limits::BATCH_MESSAGES`] messages, in an epoch whose key is
-    /// held. They are published as a member.
-    pub fn publish(
-        &mut self,
-        group: &Group,
-        keys: &Keyring,
-        epoch: EpochId,
-        bodies: &[&[u8]],
-    ) -> Result<Entry, Refusal> {
-        self.publish_as(Role::Member, group, keys, epoch, bodies)
-    }
-
-    /// As [`Author::publish`], as a member or as an admin.
-    pub fn publish_as(
-        &mut self,
-        role: Role,
-        group: &Group,
-        keys: &Keyring,
-        epoch: EpochId,
-        bodies: &[&[u8]],
-    ) -> Result<Entry, Refusal> {
-        group.check_publisher(self.secrets.id(), role == Role::Admin)?;
-        let seats = self.seats(group, Some(role))?;
-        let branches = group.branches(seats.me);
-        let prev = branches.iter().map(|branch| branch.tip).max();
-        let clock =
-            group.clocks.next(branches.iter().map(|branch| branch.clock).max().unwrap_or(0));
-        let mut header = self.header(group, Kind::MESSAGE, seats, prev);
-        KnownExtension::AsAdmin.flag(&mut header.extensions, role == Role::Admin);
-        if !header.extensions.is_empty() {
-            header.deps = further_deps(group, seats, epoch);
-        }
-        header.stamp = Some(Stamp { epoch, clock, count: bodies.len() as u16 });
-
-        let mut text = cbor::encode(&Vec::from_iter(bodies.iter().map(|body| Bytes::new(body))));
-        text.reserve_exact(TAG_BYTES);
-        text.extend([0; TAG_BYTES]);
-        // The header is associated data and holds the payload's length, so that is found first.
-        header.payload_len = Ciphertext::payload_len(&text);
-        text.truncate(text.len() - TAG_BYTES);
-        let key = keys.key(group, epoch).expect("a writer holds the epoch that it chose");
-        let nonce = Nonce::random(self.rng);
-        let encrypted = key.encrypt(epoch, &nonce, &header.associated_data(), text);
-        self.sign(
-            header,
-            Body::Message(Ciphertext { nonce, encrypted: encrypted.into() }),
-            Extensions::new(),
-        )
-    }
-
     fn reset(&mut self) -> Body {
         let key = KeyPair::new(Identity::from_seed(&Identity::random_seed(self.rng)));
         let body = Body::DeviceKey(DeviceKey { key: key.public(), reset: true });
@@ -215,7 +166,11 @@ impl Author<'_> {
     }
 
     /// The seats under which to write an entry that needs a `role`, or only a device seat.
-    fn seats<'g>(&self, group: &'g Group, role: Option<Role>) -> Result<NamedSeats<'g>, Refusal> {
+    pub(crate) fn seats<'g>(
+        &self,
+        group: &'g Group,
+        role: Option<Role>,
+    ) -> Result<NamedSeats<'g>, Refusal> {
         let Group { roster, history, .. } = group;
         group.check_signer(self.secrets.id())?;
         let me = group.device(&self.secrets.id()).ok_or(Refusal::NotMember)?;
@@ -247,7 +202,7 @@ impl Author<'_> {
         header
     }
 
-    fn header(
+    pub(crate) fn header(
         &self,
         group: &Group,
         kind: Kind,
@@ -268,7 +223,12 @@ impl Author<'_> {
         }
     }
 
-    fn sign(&self, header: Header, body: Body, extensions: Extensions) -> Result<Entry, Refusal> {
+    pub(crate) fn sign(
+        &self,
+        header: Header,
+        body: Body,
+        extensions: Extensions,
+    ) -> Result<Entry, Refusal> {
         Entry::sign_with(header, body, extensions, self.secrets.identity()).map_err(|error| {
             match error {
                 Malformed::Encoding(CborError::TooLarge { size, limit }) => {
@@ -278,21 +238,4 @@ impl Author<'_> {
             }
         })
     }
-}
-
-/// What a message with extensions must name so that they count: the entry that gave its person's seat,
-/// and an `upgrade`. Either is left out if it is in the past of the message's device seat or epoch.
-fn further_deps(group: &Group, seats: NamedSeats<'_>, epoch: EpochId) -> Vec<EntryId> {
-    let history = &group.history;
-    let mut parents = Vec::from_iter(group.position(&epoch.entry()));
-    parents.push(seats.device_seat.entry);
-    let implied = parents.len();
-    let seat = seats.seat.map(|seat| seat.entry).filter(|&at| !history.leads_to(at, &parents));
-    parents.extend(seat);
-    if group.formats.after(history, &parents) < Format::V2 {
-        parents.extend(group.formats.changes().first());
-    }
-    let mut deps = Vec::from_iter(parents[implied..].iter().map(|&at| history.node(at).id));
-    deps.sort_unstable();
-    deps
 }

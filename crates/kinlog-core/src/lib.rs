@@ -23,6 +23,7 @@ pub mod limits;
 pub mod model;
 pub mod monitor;
 pub mod parallel;
+pub mod retention;
 pub mod sync;
 pub mod text;
 
@@ -38,7 +39,8 @@ mod inbox;
 mod index;
 mod key_author;
 mod keyring;
-mod messages;
+mod message_author;
+pub mod messages;
 mod planner;
 mod request;
 mod roster;

@@ -46,7 +46,7 @@ mod api;
 
 pub use api::{
     Account, Builder, Changes, DeviceRemoval, Dial, Entries, Events, Exclusion, ExportOptions,
-    Group, Healing, Holders, Inventory, Messages, Node, Recovered, Replay,
+    Group, Healing, History, Holders, Inventory, Messages, Node, Recovered, Replay,
 };
 pub use kinlog_core::entry::HistoryPolicy;
 pub use kinlog_core::invitation::TokenRefusal;

@@ -19,11 +19,12 @@ pub use refusal::Refusal;
 
 use crate::author::Proposal;
 use crate::card::{Card, Newcomer};
-use crate::entry::{Body, Format, Invite, Pool, Settings};
+use crate::entry::{Body, Extensions, Format, Invite, KnownExtension, Pool, Settings};
 use crate::group::{Group, LogTip};
 use crate::id::{EntryId, IdentityId};
 use crate::limits;
 use crate::request::JoinRequest;
+use crate::retention::Retention;
 use crate::roster::Role;
 
 /// A request to change a group. Where it concerns people, any of a person's devices names that person.
@@ -53,6 +54,8 @@ pub enum Command {
     Upgrade,
     /// Gives the group another name.
     Rename(String),
+    /// Sets how long the messages of later epochs last or, with `None`, has them last for good.
+    SetRetention(Option<Retention>),
     /// Has those of some people's messages show that the caller has heard of.
     RestoreMessages(Vec<IdentityId>),
     /// Opens an invitation.
@@ -189,6 +192,12 @@ impl Command {
                 Body::SetSettings(Settings { name: Some(name.clone()) }),
                 group.name() != name,
             ),
+            Self::SetRetention(retention) => {
+                let (body, mut extensions) = (Settings { name: None }, Extensions::new());
+                KnownExtension::Retention.write(&mut extensions, retention);
+                let proposal = Proposal::Extended(Body::SetSettings(body), extensions);
+                Ok((group.retention() != *retention).then_some(proposal))
+            }
             Self::Invite(terms) => plain(Body::Invite(*terms), true),
             Self::RevokeInvite(id) => {
                 plain(Body::RevokeInvite(*id), !group.invites().is_revoked(id))

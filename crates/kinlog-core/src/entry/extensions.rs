@@ -48,12 +48,21 @@ pub enum KnownExtension {
     KeepsInvitations,
     /// In the payload of `epoch-init`: the `device-key` from and to which the author's copy is sealed.
     DeviceKey,
+    /// In the payload of `create` or `set-settings`: the retention, or null for none.
+    Retention,
+    /// In the payload of `epoch-init`: when the epoch closes, and when it expires.
+    Lifetime,
+    /// In the header of a message entry that expires: a sequence number after which no earlier entry of its
+    /// log outlasts it. Without it, that number is 0.
+    Since,
+    /// In the header of an `erase`: when it expires.
+    Expires,
 }
 
 impl KnownExtension {
     /// Whether format 2 defines a number.
     pub(super) fn includes(number: u32) -> bool {
-        (Self::Format as u32..=Self::DeviceKey as u32).contains(&number)
+        (Self::Format as u32..=Self::Expires as u32).contains(&number)
     }
 
     /// Whether it is among some extensions.

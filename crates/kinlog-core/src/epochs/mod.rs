@@ -24,6 +24,7 @@ use crate::device_keys::{DeviceKeys, Key, KeyChange};
 use crate::history::History;
 use crate::id::EntryId;
 use crate::index::{DeviceIndex, EpochNo, IndexVec, Position, sorted_set};
+use crate::retention::Lifetime;
 use crate::roster::{Change, Role, Roster};
 use crate::set::{DeviceSet, PositionSet};
 
@@ -65,6 +66,8 @@ pub(crate) struct Epoch {
     pub(crate) wrapped_by: Vec<EpochNo>,
     /// The author's key to which its own copy is sealed, unless the entry names none that is the author's.
     pub(crate) own_key: Option<Key>,
+    /// When it closes and expires, if it is an expiring one.
+    pub(crate) lifetime: Option<Lifetime>,
     /// Its `re-add`s, of either kind.
     pub(crate) handovers: Vec<Handover>,
     /// The author, and everyone who knows a key that a `re-add` lists.
@@ -98,6 +101,7 @@ impl Epoch {
             wrapped,
             wrapped_by: Vec::new(),
             own_key,
+            lifetime: None,
             handovers: Vec::new(),
             recipients: DeviceSet::from_iter([author]),
             outsider: None,

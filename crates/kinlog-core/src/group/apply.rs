@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::authority::{Inert, Signed};
 use super::key_entries::KeyEntry;
 use super::{Group, RoleChange};
-use crate::entry::{Body, Entry, Format, MESSAGE_WITH_DEPS, Malformed, Stamp, Tip, require};
+use crate::entry::{Body, Entry, Format, KnownExtension, Malformed, require};
 use crate::id::EpochId;
 use crate::index::{DeviceIndex, EpochNo, Position};
 use crate::messages::{IndexError, LogBranch, MessageIndex};
@@ -54,13 +54,14 @@ enum Reading {
     Act(Option<Acting>, Format),
 }
 
-const PAST_MISSING: Malformed = Malformed::Rule("it depends on an entry that is not held here");
-const WRONG_SEAT: Malformed = Malformed::Rule(
+pub(super) const PAST_MISSING: Malformed =
+    Malformed::Rule("it depends on an entry that is not held here");
+pub(super) const WRONG_SEAT: Malformed = Malformed::Rule(
     "its seat is invalid: the earlier entry that it names did not add its author to the group",
 );
 const NOT_AN_ADMINS: Malformed =
     Malformed::Rule("it is an admin's act, and its author signed it as a plain member");
-const WRONG_EPOCH: Malformed =
+pub(super) const WRONG_EPOCH: Malformed =
     Malformed::Rule("it names an epoch (a key of the group) that no entry before it started");
 
 impl Group {
@@ -75,42 +76,6 @@ impl Group {
             Some(stamp) => self.apply_message(entry, stamp, index),
             None => self.apply_membership(entry, index),
         }
-    }
-
-    fn apply_message(
-        &mut self,
-        entry: &Entry,
-        stamp: Stamp,
-        index: &dyn MessageIndex,
-    ) -> Result<Applied, ApplyError> {
-        let header = entry.header();
-        header.seat.and_then(|seat| self.position(&seat.entry)).ok_or(WRONG_SEAT)?;
-        self.epoch_number(stamp.epoch).ok_or(WRONG_EPOCH)?;
-        let parents = self.parents_of(entry)?;
-        let Signed { author, format, .. } = Signed::of(self, header, &parents).ok_or(WRONG_SEAT)?;
-        require([(header.deps.is_empty() || format >= Format::V2, MESSAGE_WITH_DEPS)])?;
-        let mut parent = None;
-        if let Some(id) = header.prev {
-            let prev = self.find_message(&header.author, Tip { seq: header.seq - 1, id }, index)?;
-            parent = Some(prev.ok_or(PAST_MISSING)?.branch);
-        }
-        let log = self.logs.entry(author).or_default();
-        let branches = log.branches.len();
-        let branch = log.insert(entry.tip(), stamp.clock, parent);
-        self.clocks.insert(stamp.clock);
-        if let Some(authors) = self.authors.get_mut().filter(|_| branches == 0) {
-            authors.insert(header.author);
-        }
-        // Until a cut's tip arrives, every branch counts as leading to it. Its arrival can
-        // therefore withdraw entries on the other branches.
-        let settles_a_cut = log.branches.len() > 1 && log.is_cut_tip(entry.tip());
-        Ok(Applied {
-            place: Some(LogBranch { author, branch }),
-            forks: branches > 0 && branch.index() == branches,
-            roles: Vec::new(),
-            rejudged: settles_a_cut.then_some(author).into_iter().collect(),
-            overturned: false,
-        })
     }
 
     fn apply_membership(
@@ -235,6 +200,9 @@ impl Group {
                     self.formats.insert(at, Format::V1);
                 }
                 self.is_account = entry.founds_account();
+                if format >= Format::V2 {
+                    self.note_retention(at, entry);
+                }
             }
             Body::Upgrade if entry.is_sound() => {
                 self.formats.insert(at, std::mem::replace(&mut format, Format::V2));
@@ -245,6 +213,7 @@ impl Group {
             }
             Body::SetSettings(settings) if format >= Format::V2 => {
                 self.names.extend(settings.name.clone().map(|name| (rank, (at, name))));
+                self.note_retention(at, entry);
             }
             _ => {}
         }
@@ -260,7 +229,12 @@ impl Group {
         }
     }
 
-    fn parents_of(&self, entry: &Entry) -> Result<SmallVec<[Position; 4]>, Malformed> {
+    fn note_retention(&mut self, at: Position, entry: &Entry) {
+        let setting = KnownExtension::Retention.read(entry.extensions());
+        self.retentions.extend(setting.map(|setting| (self.history.rank(at), (at, setting))));
+    }
+
+    pub(super) fn parents_of(&self, entry: &Entry) -> Result<SmallVec<[Position; 4]>, Malformed> {
         entry.header().membership_deps().map(|id| self.position(&id).ok_or(PAST_MISSING)).collect()
     }
 

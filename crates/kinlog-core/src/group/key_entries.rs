@@ -128,8 +128,11 @@ impl Group {
         match entry.body() {
             Body::EpochInit(init) => {
                 let own_key = self.key_of_own_copy(at, entry);
-                let epoch =
+                let mut epoch =
                     Epoch::new(at, author, entry.header().prev, init.commitment, named, own_key);
+                if self.format_of(entry) >= Format::V2 {
+                    epoch.lifetime = KnownExtension::Lifetime.read(entry.extensions());
+                }
                 let shared = self.history_policy() == HistoryPolicy::Shared;
                 self.epochs.insert(&self.history, &self.roster, &self.device_keys, epoch, shared);
             }

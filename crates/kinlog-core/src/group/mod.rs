@@ -13,6 +13,7 @@ mod graph;
 mod holding;
 mod invites;
 mod key_entries;
+mod logs;
 mod owed;
 mod people;
 mod serve;
@@ -35,12 +36,13 @@ pub use serve::{Access, LogTip, Tips};
 pub use showing::Published;
 
 use crate::device_keys::DeviceKeys;
-use crate::entry::{Create, Entry, Format, HistoryPolicy, Pool, Tip};
+use crate::entry::{Create, Entry, Format, HistoryPolicy, Pool};
 use crate::epochs::Epochs;
 use crate::history::History;
 use crate::id::{EntryId, EpochId, GroupId, IdentityId};
-use crate::index::{BranchNo, DeviceIndex, EpochNo, Position};
-use crate::messages::{Branch, Clocks, IndexError, LogBranch, MessageIndex, MessageLog};
+use crate::index::{DeviceIndex, EpochNo, Position};
+use crate::messages::{Branch, Clocks, MessageLog};
+use crate::retention::{Lifetime, Retention};
 use crate::roster::{Role, Roster, Seniority};
 use crate::tree::Tree;
 
@@ -63,6 +65,8 @@ pub struct Group {
     pools: BTreeMap<(u32, EntryId), (Position, Pool)>,
     /// Every `set-settings` that sets the name, by depth and id.
     names: BTreeMap<(u32, EntryId), (Position, String)>,
+    /// Every entry that sets the retention, by depth and id.
+    retentions: BTreeMap<(u32, EntryId), (Position, Option<Retention>)>,
     /// The entries that would be acts of a known kind, but for a fault or for the format of their past.
     inert: HashSet<Position>,
     /// The acts in which something unknown is marked critical.
@@ -94,6 +98,7 @@ impl Group {
             is_account: false,
             formats: Formats::default(),
             names: BTreeMap::new(),
+            retentions: BTreeMap::new(),
             inert: HashSet::new(),
             history: History::default(),
             roster: Roster::default(),
@@ -123,6 +128,21 @@ impl Group {
     /// The `set-settings` that gave the group its name, if one has.
     pub fn renamed_by(&self) -> Option<EntryId> {
         self.renaming().map(|&(at, _)| self.history.node(at).id)
+    }
+
+    /// How long the messages of new epochs last, unless they last for good.
+    pub fn retention(&self) -> Option<Retention> {
+        self.retentions.values().rfind(|(at, _)| self.roster.stands(*at))?.1
+    }
+
+    /// Whether any entry has set a retention, so that some epochs may be expiring.
+    pub fn has_had_retention(&self) -> bool {
+        self.retentions.values().any(|(_, setting)| setting.is_some())
+    }
+
+    /// When an epoch closes and expires, if it is held and is an expiring one.
+    pub fn lifetime(&self, epoch: EpochId) -> Option<Lifetime> {
+        self.epochs.get(self.epoch_number(epoch)?).lifetime
     }
 
     /// The format in which it is written, which an `upgrade` changes even if it is void.
@@ -321,60 +341,9 @@ impl Group {
         self.critical.iter().any(|&act| self.roster.verdict(act) == Some(true))
     }
 
-    /// The identities that have signed two entries with one sequence number.
-    pub fn forked(&self) -> Vec<IdentityId> {
-        let forked = |&device: &DeviceIndex| {
-            self.history.log_tips(device).nth(1).is_some() || self.branches(device).len() > 1
-        };
-        self.roster.seats.identities().filter(forked).map(|device| self.roster.id(device)).collect()
-    }
-
     /// The number that this group has given an identity.
     pub fn device(&self, id: &IdentityId) -> Option<DeviceIndex> {
         self.roster.seats.number(id)
-    }
-
-    /// Everyone of whom a message is held.
-    pub(crate) fn authors(&self) -> &BTreeSet<IdentityId> {
-        self.authors.get_or_init(|| {
-            let written = self.logs.iter().filter(|(_, log)| !log.branches.is_empty());
-            written.map(|(&device, _)| self.roster.id(device)).collect()
-        })
-    }
-
-    /// The branches of one author's message log.
-    pub fn branches(&self, author: DeviceIndex) -> &[Branch] {
-        self.logs.get(&author).map_or(&[], |log| &log.branches)
-    }
-
-    /// The clocks of the messages held.
-    pub fn clocks(&self) -> &Clocks {
-        &self.clocks
-    }
-
-    /// Whether an entry is held.
-    pub fn holds(&self, entry: &Entry, index: &dyn MessageIndex) -> Result<bool, IndexError> {
-        match entry.is_message() {
-            true => Ok(self.find_message(&entry.header().author, entry.tip(), index)?.is_some()),
-            false => Ok(self.history.position(&entry.id()).is_some()),
-        }
-    }
-
-    /// Where an entry of an author's message log is, if it is held.
-    pub fn find_message(
-        &self,
-        author: &IdentityId,
-        entry: Tip,
-        index: &dyn MessageIndex,
-    ) -> Result<Option<LogBranch>, IndexError> {
-        let Some(author) = self.device(author) else { return Ok(None) };
-        let Some(log) = self.logs.get(&author) else { return Ok(None) };
-        Ok(log.find(author, entry, index)?.map(|branch| LogBranch { author, branch }))
-    }
-
-    /// Whether a message entry shows, or has been withdrawn. `branch` is `None` if the entry is not held.
-    pub fn shows(&self, entry: &Entry, branch: Option<BranchNo>) -> bool {
-        Published::of(self, entry).is_some_and(|message| message.shows(branch))
     }
 
     fn lacks_effect(&self, at: Position) -> bool {

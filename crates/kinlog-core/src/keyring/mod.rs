@@ -52,6 +52,12 @@ pub enum Unreadable {
     Garbled,
     /// It is of a kind that only a later release knows.
     UnknownKind,
+    /// Its time is up, or its key has been erased for that reason.
+    Expired,
+    /// Its author or an admin has erased it.
+    Erased,
+    /// Only its header is held. The node asks its peers for the rest, unless that is older than it keeps.
+    Missing,
 }
 
 impl Keyring {

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use kinlog_core::{Command, GroupId, IdentityId, Refusal};
 
-use super::group::{Group, pool_of};
+use super::group::Group;
 use super::removal::{self, DeviceRemoval};
 use super::shared::Shared;
+use super::shared::pool_of;
 use crate::engine::account::{self, AccountView};
 use crate::engine::invites::links;
 use crate::types::{

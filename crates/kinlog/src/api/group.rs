@@ -5,13 +5,13 @@ use std::fmt;
 use std::io::Write;
 use std::sync::Arc;
 
-use kinlog_core::entry::Pool;
 use kinlog_core::{Command, EpochId, GroupId, IdentityId, MessageId, Refusal, Role, limits};
 
 use super::exclude::{Exclude, Scope};
+use super::history::History;
 use super::holders::Holders;
 use super::pages::{Entries, Messages};
-use super::shared::{Shared, check_name};
+use super::shared::{Shared, check_name, pool_of};
 use super::transfer::{self, ExportOptions};
 use crate::engine::acks::{self, Unconfirmed};
 use crate::engine::invites::tokens;
@@ -373,6 +373,11 @@ impl Group {
         key.await
     }
 
+    /// The calls that end history: retention, erasing, and keeping less on this node.
+    pub fn history(&self) -> History {
+        History::new(self.node.clone(), self.id)
+    }
+
     // Delivery
 
     /// The members and replicas that have told this node that they durably hold a message. Those
@@ -567,24 +572,6 @@ impl fmt::Debug for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Group").field(&self.id).finish()
     }
-}
-
-/// Checks the replicas of a pool, and puts them in order.
-pub(super) fn pool_of(
-    addresses: impl IntoIterator<Item = Address>,
-    copies: u16,
-) -> Result<Pool, Error> {
-    let mut replicas: Vec<_> =
-        addresses.into_iter().map(|address| (address.id(), address.host().to_owned())).collect();
-    replicas.sort();
-    replicas.dedup();
-    if replicas.windows(2).any(|pair| pair[0].0 == pair[1].0) {
-        return Err(ArgumentError::ReplicaListedTwice.into());
-    }
-    if usize::from(copies) > replicas.len() || (copies == 0 && !replicas.is_empty()) {
-        return Err(ArgumentError::Copies.into());
-    }
-    Ok(Pool { replicas, copies })
 }
 
 fn check_role(is_allowed: bool, rule: &'static str) -> Result<(), Error> {

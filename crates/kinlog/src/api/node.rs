@@ -31,7 +31,7 @@ use crate::types::{
     AccountError, Address, Card, Connection, Consumer, Contact, Cursor, Error, EventOptions,
     ExcludeOptions, Excluded, Fault, ForgetOptions, Forgotten, GroupOptions, Heights, Imported,
     JoinOptions, LinkToken, Metrics, Newcomer, Offer, Phrase, Policy, Retry, Synced, Token,
-    Verified,
+    Verified, retention_of,
 };
 
 /// One identity, with the folder that keeps its groups.
@@ -100,12 +100,14 @@ impl Node {
     ) -> Result<Group, Error> {
         check_name(name)?;
         let owned = name.to_owned();
+        let format = options.format.unwrap_or(Format::V2);
+        let retention = options.retention.map(retention_of).transpose()?;
+        if retention.is_some() && format < Format::V2 {
+            return Err(kinlog_core::Refusal::NeedsFormat2.into());
+        }
         let create = self.handle().change_group(true, move |engine| {
             let card = account::own_card(&engine.db)?;
-            let founding = Founding {
-                card,
-                ..Founding::new(options.history, options.format.unwrap_or(Format::V2))
-            };
+            let founding = Founding { card, retention, ..Founding::new(options.history, format) };
             engine.writer().create(&owned, &founding).map(|id| (Some(id), id))
         });
         Ok(Group::new(self.shared.clone(), create.await?, name))

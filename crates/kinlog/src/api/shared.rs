@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
+use kinlog_core::entry::Pool;
 use kinlog_core::{GroupId, IdentityId, Refusal, limits};
 use tokio::sync::{Mutex, RwLock};
 
@@ -104,4 +105,22 @@ pub(super) fn check_name(name: &str) -> Result<(), Error> {
         return Err(ArgumentError::EmptyName.into());
     }
     Ok(Refusal::unless_within("bytes in a name", name.len(), limits::NAME_BYTES)?)
+}
+
+/// Checks the replicas of a pool, and puts them in order.
+pub(super) fn pool_of(
+    addresses: impl IntoIterator<Item = Address>,
+    copies: u16,
+) -> Result<Pool, Error> {
+    let mut replicas: Vec<_> =
+        addresses.into_iter().map(|address| (address.id(), address.host().to_owned())).collect();
+    replicas.sort();
+    replicas.dedup();
+    if replicas.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+        return Err(ArgumentError::ReplicaListedTwice.into());
+    }
+    if usize::from(copies) > replicas.len() || (copies == 0 && !replicas.is_empty()) {
+        return Err(ArgumentError::Copies.into());
+    }
+    Ok(Pool { replicas, copies })
 }

@@ -25,6 +25,7 @@ mod commit;
 pub(crate) mod db;
 pub(crate) mod discovery;
 mod effect;
+mod history;
 pub(crate) mod invites;
 mod job;
 pub(crate) mod keys;

@@ -12,6 +12,7 @@ use super::db::{ChangeSet, Db, health, loss};
 use super::discovery::Discovery;
 #[cfg(feature = "lan")]
 use super::discovery::Nearby;
+use super::history::KeyExpiry;
 use super::invites::policy::OfferPolicy;
 use super::invites::requests::{Courier, Postponed};
 use super::keys::{Keys, Precomputer};
@@ -36,6 +37,7 @@ pub(crate) struct Engine {
     pub(super) postponed_requests: Postponed,
     pub(crate) watchers: Watchers,
     pub(super) confirmer: Confirmer,
+    pub(super) key_expiry: KeyExpiry,
     pub(super) precomputer: Precomputer,
     pub(crate) rng: Box<dyn CryptoRng + Send>,
     pub(crate) host: Arc<dyn Host>,
@@ -71,6 +73,7 @@ impl Engine {
             postponed_requests: Postponed::default(),
             watchers: Watchers::new(settings.watcher.then_some(settings.timeouts)),
             confirmer: Confirmer::new(settings.confirm_after),
+            key_expiry: KeyExpiry::default(),
             precomputer: Precomputer::default(),
             rng,
             host,

@@ -42,6 +42,10 @@ impl Engine {
             let repaired = due.iter().map(|repair| repair.group).collect();
             self.step(due.into_iter().map(WatcherRepair::job).collect(), repaired, out)?;
         }
+        let expired = self.key_expiry.take_due(clocks.unix_millis);
+        if !expired.is_empty() {
+            self.step(expired.iter().copied().map(expire_keys).collect(), expired, out)?;
+        }
         out(Effect::LastEvent(self.db.last_event()));
 
         if let Err(error) = self.db.checkpoint_if_due() {
@@ -55,6 +59,7 @@ impl Engine {
             self.discovery.deadline(),
             self.repair_deadline(),
             self.peers.deadline(),
+            self.key_expiry.deadline(clocks),
             self.precomputer.deadline(),
             room::deadline(&self.db),
         ];
@@ -147,6 +152,7 @@ impl Engine {
             }
         }
         let membership: Vec<GroupId> = changes.membership().collect();
+        self.key_expiry.handle_membership(&self.db, &membership);
         self.offer_policy.handle_changes(&self.db, &changes);
         self.courier.handle_changes(&changes);
         changes.notifications.into_iter().map(Effect::Notify).for_each(&mut *out);
@@ -163,6 +169,12 @@ impl Engine {
             out(Effect::CheckReplicas);
         }
     }
+}
+
+fn expire_keys(id: GroupId) -> Box<dyn Job> {
+    Once::job(Box::new(move |Engine { db, keys, rng, host, key_expiry, .. }| {
+        key_expiry.run(db, keys, &mut **rng, id, host.unix_millis())
+    }))
 }
 
 fn judge_offers_again() -> Box<dyn Job> {

@@ -189,7 +189,7 @@ impl Writer<'_> {
         self.ingest(&entry)
     }
 
-    fn compose<T>(
+    pub(super) fn compose<T>(
         &mut self,
         id: GroupId,
         compose: impl FnOnce(&mut Author<'_>, &Group, &Keyring) -> Result<T, Refusal>,
@@ -201,7 +201,7 @@ impl Writer<'_> {
 
     /// Each own entry starts a batch of its own. A crash may keep any prefix of them, and the planner can
     /// go on from every one.
-    fn ingest(&mut self, entry: &Entry) -> Result<(), Error> {
+    pub(super) fn ingest(&mut self, entry: &Entry) -> Result<(), Error> {
         self.db.end_batch();
         self.stage(entry)
     }

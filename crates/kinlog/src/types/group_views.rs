@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use kinlog_core::entry::{Body, HistoryPolicy, KnownExtension};
+use kinlog_core::retention::Retention;
 use kinlog_core::{
     Entry, EntryId, EpochId, Format, Group, IdentityId, InvitationId, MessageId, Owed, Published,
     Role, Unreadable,
@@ -61,6 +62,13 @@ pub struct Status {
     /// Whether this node has a change of roster to write: it must add or remove a device of its account, or
     /// admit the bearer of a token. [`Group::repair`](crate::Group::repair) and the watcher write it.
     pub roster_change_due: bool,
+    /// How long new messages last, unless they last for good.
+    pub retention: Option<Duration>,
+    /// How much history this node keeps, unless it keeps all.
+    pub keep: Option<Duration>,
+    /// How many message entries this node knows of and lacks, though nothing shows that they have expired
+    /// or been erased. It asks each peer for them. A gap in a log counts as one.
+    pub missing_entries: u64,
 }
 
 /// A device that has, or had, a seat.
@@ -109,6 +117,8 @@ pub struct Message {
     /// Whether it was [published as an admin](crate::Group::publish_as_admin). All peers agree on that, and
     /// it is withdrawn if its author turns out not to have been one.
     pub as_admin: bool,
+    /// When it expires, if it does. An application that keeps a copy should delete it then.
+    pub expires: Option<SystemTime>,
 }
 
 /// A message that is held, but cannot be read.
@@ -229,6 +239,9 @@ impl Status {
             old_peers: Vec::new(),
             removed_devices: Vec::new(),
             roster_change_due: false,
+            retention: group.retention().map(Retention::duration),
+            keep: None,
+            missing_entries: 0,
         }
     }
 }

@@ -44,6 +44,7 @@ pub(crate) use link_error::LinkFailure;
 pub(crate) use link_error::ResolveError;
 pub use link_error::{LinkError, LinkErrorKind};
 pub use metrics::{Heights, Metrics};
+pub(crate) use options::retention_of;
 pub use options::{
     ExcludeOptions, ForgetOptions, GroupOptions, InviteOptions, JoinOptions, RemoveOptions,
 };

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use kinlog_core::entry::HistoryPolicy;
+use kinlog_core::retention::{DAY, Retention};
 use kinlog_core::{Format, Keep, Role};
 
 use super::address::Address;
+use super::error::Error;
 use super::phrase::Phrase;
+use super::reasons::ArgumentError;
 
 /// How [`Node::create_group_with`](crate::Node::create_group_with) differs from [`Node::create_group`](crate::Node::create_group).
 #[derive(Clone, Debug, Default)]
@@ -14,6 +17,7 @@ use super::phrase::Phrase;
 pub struct GroupOptions {
     pub(crate) history: HistoryPolicy,
     pub(crate) format: Option<Format>,
+    pub(crate) retention: Option<Duration>,
 }
 
 impl GroupOptions {
@@ -32,6 +36,19 @@ impl GroupOptions {
     /// other. [`Group::upgrade`](crate::Group::upgrade) changes it later.
     pub fn format(self, format: Format) -> Self {
         Self { format: Some(format), ..self }
+    }
+
+    /// Has messages expire, as [`History::set_retention`](crate::History::set_retention) does.
+    pub fn retention(self, retention: Duration) -> Self {
+        Self { retention: Some(retention), ..self }
+    }
+}
+
+/// Checks the length of a retention, or of what a node keeps.
+pub(crate) fn retention_of(length: Duration) -> Result<Retention, Error> {
+    match u64::try_from(length.as_millis()) {
+        Ok(millis) if (60_000..=3660 * DAY).contains(&millis) => Ok(Retention(millis)),
+        _ => Err(ArgumentError::Retention.into()),
     }
 }
 

@@ -42,6 +42,8 @@ pub(crate) enum ArgumentError {
     ReplicaListedTwice,
     #[error("the number of copies must be from 1 to the size of the pool")]
     Copies,
+    #[error("history is kept for between a minute and ten years")]
+    Retention,
     #[error("an invitation needs at least one use, and some time")]
     EmptyInvitation,
     #[error("{0}")]

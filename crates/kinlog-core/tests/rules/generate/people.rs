@@ -74,7 +74,10 @@ impl World {
         let format = if rng.random_bool(0.3) { Format::V1 } else { Format::V2 };
         let card = rng.random_bool(0.8).then(|| card(ALICE));
         let is_account = is_anything && rng.random_bool(0.03);
-        let mut alice = Peer::found(&Founding { history, format, card, is_account }, rng.random());
+        let mut alice = Peer::found(
+            &Founding { card, is_account, ..Founding::new(history, format) },
+            rng.random(),
+        );
         if !is_anything || rng.random_bool(0.3) {
             alice.begin(Command::Upgrade).unwrap();
         }

@@ -29,7 +29,7 @@ pub(crate) fn holders(
     message: MessageId,
 ) -> Result<Vec<IdentityId>, Error> {
     let group = db.group(id)?;
-    let row = group.message_row(message)?;
+    let row = group.message_index().row(message)?;
     let record = db.record_at(row.location)?;
     let entry = db::decode_entry(record.data)?;
     let author = entry.header().author;

@@ -16,10 +16,11 @@ use super::events::EventRecord;
 use super::group::GroupRef;
 use super::load::load;
 use super::memory::Memory;
+use super::message_rows::StoredMessages;
 use super::quota::Quota;
 use super::rebuilder::Rebuilder;
 use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord};
-use super::rows::{self, RowKey, StoredMessages};
+use super::rows::{self, RowKey};
 use super::space::DiskSpace;
 use super::tables::{
     ACCOUNT, CONFIRMED_EXCLUSIONS, CONFIRMED_MESSAGES, JOIN_REQUESTS, OFFERS, OWNER, OfferAnswer,

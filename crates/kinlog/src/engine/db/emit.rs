@@ -13,9 +13,11 @@ use kinlog_core::{
 use kinlog_store::{Location, Store};
 
 use super::confirmation::Confirmation;
-use super::events::{EventLog, StoredEvent, Subject};
+use super::events::EventLog;
 use super::group::{GroupRef, GroupState, Milestones};
-use super::rows::{self, MessageRow, Prefix, RowKey};
+use super::message_rows::MessageRow;
+use super::rows::{self, Prefix, RowKey};
+use super::stored_event::{StoredEvent, Subject};
 use crate::types::Error;
 
 /// Emits the events of one record, which is about one group.
@@ -69,7 +71,7 @@ impl Emitter<'_> {
             Confirmation::Exclusion(id) => confirmed.extend(self.state.confirm_exclusion(id)),
             Confirmation::Messages(extent) => {
                 for span in self.state.confirm_messages(extent)? {
-                    self.group().walk(span, &mut |_, row| {
+                    self.group().message_index().walk(span, &mut |_, row| {
                         confirmed.push(row.location);
                         Ok(true)
                     })?;
@@ -204,7 +206,7 @@ impl Emitter<'_> {
         for span in self.group().possibly_withdrawn(author, &self.group().message_index())? {
             let group = self.group();
             let mut withdrawn = Vec::new();
-            group.walk(span, &mut |tip, row| {
+            group.message_index().walk(span, &mut |tip, row| {
                 let entry = self.entry_at(row.location)?;
                 let key = RowKey::of_message(Prefix::Withdrawn, group.number(), author, tip);
                 if tip.id != arriving
@@ -230,7 +232,7 @@ impl Emitter<'_> {
 
     fn emit(&mut self, event: StoredEvent) {
         let id = self.group().id();
-        self.events.push(self.store, id, event);
+        self.events.push(self.store, id, event, 0);
     }
 
     fn group(&self) -> GroupRef<'_> {

@@ -3,11 +3,12 @@
 //! An event's position is the number of the record that caused it, and its place among that record's
 //! events. For example, if record 40 adds two members, their events are at (40, 0) and (40, 1).
 
-use kinlog_core::{Cause, EpochId, GroupId, IdentityId, InvitationId, Role, RoleChange, cbor};
-use kinlog_store::{Direction, Location, Store};
+use kinlog_core::{GroupId, cbor};
+use kinlog_store::{Direction, Store};
 use serde::{Deserialize, Serialize};
 
 use super::rows::{self, Prefix, RowKey};
+use super::stored_event::StoredEvent;
 use crate::types::{Error, EventPosition};
 
 /// How many events go in one row of the index: about as many as fill one of its pages.
@@ -16,59 +17,6 @@ const CHUNK_EVENTS: usize = 48;
 /// An event, with its position and its group.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct EventRecord(pub(crate) EventPosition, pub(crate) GroupId, pub(crate) StoredEvent);
-
-/// An event as the index keeps it. One that has a location stands for an event for each message of the
-/// entry there.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum StoredEvent {
-    Added(Subject, Role),
-    Excluded(Subject),
-    RoleChanged(Subject, Role),
-    Overturned(Subject, Role),
-    EpochChanged(EpochId),
-    Unsettled(Cause, IdentityId),
-    Settled(EpochId),
-    Messages(StoredLocation),
-    Withdrawn(StoredLocation),
-    Restored(StoredLocation),
-    Confirmed(StoredLocation),
-    Forked(IdentityId),
-    UpgradeNeeded(IdentityId),
-    DeviceAdded(Subject),
-    DeviceRemoved(Subject),
-    InvitationCreated(InvitationId, IdentityId),
-    InvitationUsed(InvitationId, Subject),
-    InvitationOverused(InvitationId, IdentityId),
-    InvitationRevoked(InvitationId, IdentityId),
-    Renamed(String, IdentityId),
-    Upgraded(IdentityId),
-    DeviceLinked(Subject),
-    DeviceUnlinked(Subject),
-}
-
-/// The device that an event is about, and who caused the event.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Subject {
-    pub(crate) who: IdentityId,
-    /// Its person, unless that has the same id.
-    person: Option<IdentityId>,
-    pub(crate) by: IdentityId,
-}
-
-impl Subject {
-    pub(super) fn of(change: &RoleChange) -> Self {
-        let &RoleChange { who, person, by, .. } = change;
-        Self { who, person: (person != who).then_some(person), by }
-    }
-
-    pub(crate) fn person(self) -> IdentityId {
-        self.person.unwrap_or(self.who)
-    }
-}
-
-/// A [`Location`] in a form that serde can encode.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct StoredLocation(#[serde(with = "serde_bytes")] [u8; Location::LEN]);
 
 /// The end of the event log, to which new events are added.
 #[derive(Default)]
@@ -104,8 +52,10 @@ impl EventLog {
         self.next = EventPosition { record, step: 0, check };
     }
 
-    pub(super) fn push(&mut self, store: &mut Store, group: GroupId, event: StoredEvent) {
-        self.tail.events.push(EventRecord(self.next, group, event));
+    /// Adds an event. Its `tag` is mixed into its position, to tell it from the record's other events.
+    pub(super) fn push(&mut self, store: &mut Store, group: GroupId, event: StoredEvent, tag: u32) {
+        let position = EventPosition { check: self.next.check ^ tag, ..self.next };
+        self.tail.events.push(EventRecord(position, group, event));
         self.next.step += 1;
         if self.tail.events.len() >= CHUNK_EVENTS {
             self.flush(store);
@@ -145,24 +95,6 @@ impl EventLog {
             events.extend(chunk.events.into_iter().filter(|event| order(event.0) >= order(from)));
         }
         Ok(events)
-    }
-}
-
-impl StoredEvent {
-    /// Where the entry is that the event is about, if the event is only complete with it.
-    pub(crate) fn location(&self) -> Option<Location> {
-        match self {
-            Self::Messages(at) | Self::Withdrawn(at) | Self::Restored(at) | Self::Confirmed(at) => {
-                Some(Location::from_bytes(&at.0))
-            }
-            _ => None,
-        }
-    }
-}
-
-impl From<Location> for StoredLocation {
-    fn from(location: Location) -> Self {
-        Self(location.to_bytes())
     }
 }
 

@@ -3,20 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
-use kinlog_core::entry::{Kind, Tip};
+use kinlog_core::entry::Kind;
 use kinlog_core::{
     Applied, ApplyError, BranchNo, DeviceIndex, Entry, EntryId, EpochId, Format, Group, GroupId,
-    IdentityId, LogBranch, MessageId, Position, Span, Step, cbor,
+    IdentityId, LogBranch, Position, Span, cbor,
 };
-use kinlog_store::{Direction, Location, Store};
+use kinlog_store::{Location, Store};
 
 use super::confirmation::Confirmation;
-use super::rows::{self, MessageRow, Prefix, RowKey, StoredMessages, Summary};
+use super::message_rows::{self, StoredMessages};
+use super::rows::{self, Prefix, RowKey, Summary};
 use crate::engine::keys::{GroupKeys, Keys};
 use crate::types::Error;
-
-/// How many rows a walk along a message log reads from the index at a time.
-const WALK_ROWS: u64 = 256;
 
 /// The kinds of entry of which [`Landmarks::last_by_admin`] is one.
 const LANDMARK_KINDS: [Kind; 8] = [
@@ -32,8 +30,8 @@ const LANDMARK_KINDS: [Kind; 8] = [
 
 /// The state in memory of a group of which at least `create` is held.
 pub(super) struct GroupState {
-    rules: Group,
-    keys: GroupKeys,
+    pub(super) rules: Group,
+    pub(super) keys: GroupKeys,
     /// Stands for the group in the keys of the index.
     number: u32,
     /// Where each membership entry is, by position.
@@ -216,7 +214,7 @@ impl GroupState {
     ) {
         let unsaved = self.unsaved.get_or_insert_default();
         self.bytes += location.size() as u64;
-        let Some((place, stamp)) = applied.place.zip(entry.header().stamp) else {
+        let Some(place) = applied.place else {
             let key = RowKey::membership(self.number, Position::new(self.membership.len()));
             self.membership.push(location);
             let row = [&location.to_bytes()[..], &[entry.is_sound().into()]].concat();
@@ -225,17 +223,7 @@ impl GroupState {
         unsaved.insert(place.author);
         self.message_entries += 1;
         self.message_logs += u64::from(entry.header().seq == 1 && !applied.forks);
-        let row = MessageRow { location, branch: place.branch }.encode();
-        let by_clock = RowKey::of_group(Prefix::ByClock, self.number)
-            .with(&stamp.clock.to_be_bytes())
-            .with(entry.id().as_bytes());
-        let by_author = RowKey::of_branch(self.number, place).with_entry(entry.tip());
-        if place.branch != BranchNo::default() {
-            let forked = RowKey::of_message(Prefix::Forked, self.number, place.author, entry.tip());
-            store.put(forked.into_bytes(), row.clone());
-        }
-        store.put(by_clock.into_bytes(), row.clone());
-        store.put(by_author.into_bytes(), row);
+        message_rows::insert(store, self.number, entry, place, location);
     }
 
     /// Writes the group's summary, and the tips of its message logs, if they have changed.
@@ -361,17 +349,6 @@ impl<'a> GroupRef<'a> {
         self.state.first_record_with_named_keys
     }
 
-    /// The next thing that this identity owes the group, according to the planner.
-    pub(crate) fn next_step(self) -> Option<Step> {
-        self.state.keys.next_step(self.rules())
-    }
-
-    /// Whether this identity is a member that must write a reset before it can be handed a key.
-    pub(crate) fn needs_reset(self) -> bool {
-        let keys = &self.state.keys;
-        keys.keyring().needs_reset(self.rules(), keys.me()) && self.is_member(&keys.me())
-    }
-
     /// Whether the group is unsettled, and this node is one of its members or replicas.
     pub(crate) fn has_work_owed(self) -> bool {
         !self.state.milestones.settled
@@ -382,65 +359,6 @@ impl<'a> GroupRef<'a> {
     /// Where a membership entry is in the log.
     pub(crate) fn membership_location(self, position: Position) -> Option<Location> {
         self.state.membership.get(position.index()).copied()
-    }
-
-    /// Where the entry that carries a message is.
-    pub(crate) fn message_row(self, id: MessageId) -> Result<MessageRow, Error> {
-        let clock_and_entry = &id.as_bytes()[..40];
-        let key = RowKey::of_group(Prefix::ByClock, self.state.number).with(clock_and_entry);
-        MessageRow::decode(&self.store.get(key.as_bytes())?.ok_or(Error::UnknownMessage(id))?)
-    }
-
-    /// Up to `limit` message entries in clock order, each with a bookmark. Passing a bookmark as `after`
-    /// continues behind its entry. It leaves out the group's number, so it stays good when forgetting
-    /// another group changes that.
-    pub(crate) fn messages_by_clock(
-        self,
-        after: Option<&[u8]>,
-        direction: Direction,
-        limit: usize,
-    ) -> Result<Vec<(Vec<u8>, MessageRow)>, Error> {
-        let all = RowKey::of_group(Prefix::ByClock, self.state.number);
-        let last = after.map(|bookmark| all.clone().with(bookmark).into_bytes());
-        let (from, to) = match (last, direction) {
-            (None, _) => (all.as_bytes().to_vec(), all.end()),
-            (Some(last), Direction::Forward) => (rows::after(&last), all.end()),
-            (Some(last), Direction::Backward) => (all.as_bytes().to_vec(), last),
-        };
-        let mut page = self.store.scan(&from, &to, direction, limit)?;
-        for (key, _) in &mut page {
-            key.drain(..all.as_bytes().len());
-        }
-        page.into_iter().map(|(key, value)| Ok((key, MessageRow::decode(&value)?))).collect()
-    }
-
-    /// Gives `visit` each message entry of a span in turn, for as long as it returns true.
-    pub(crate) fn walk(
-        self,
-        span: Span,
-        visit: &mut dyn FnMut(Tip, MessageRow) -> Result<bool, Error>,
-    ) -> Result<(), Error> {
-        let log = RowKey::of_branch(self.state.number, span.place);
-        let at_seq = |seq: u64| log.clone().with(&seq.to_be_bytes());
-        let end = at_seq(span.last).end();
-        let mut from = at_seq(span.first).into_bytes();
-        let mut seq = span.first;
-        while seq <= span.last {
-            let limit = WALK_ROWS.min(span.last - seq + 1) as usize;
-            let page = self.store.scan(&from, &end, Direction::Forward, limit)?;
-            from = rows::after(&page.last().ok_or_else(rows::bad_row)?.0);
-            for (key, value) in page {
-                let row = MessageRow::decode(&value)?;
-                // A branch has every sequence number, so a gap means that the index has lost a row.
-                let id = key.strip_prefix(at_seq(seq).as_bytes()).and_then(|id| id.try_into().ok());
-                let id = EntryId::from_bytes(id.ok_or_else(rows::bad_row)?);
-                if !visit(Tip { seq, id }, row)? {
-                    return Ok(());
-                }
-                seq += 1;
-            }
-        }
-        Ok(())
     }
 
     /// For each branch of this node's own message log, the last sequence number that is confirmed.

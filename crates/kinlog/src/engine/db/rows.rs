@@ -1,10 +1,7 @@
 //! The layout of the index. All of it follows from the log, so none of this is a stored format.
 
 use kinlog_core::entry::Tip;
-use kinlog_core::{
-    BranchNo, Clocks, DeviceIndex, Entry, EpochId, GroupId, IndexError, LogBranch, MessageIndex,
-    Position, UnverifiedEntry, cbor,
-};
+use kinlog_core::{Clocks, DeviceIndex, Entry, EpochId, GroupId, Position, UnverifiedEntry, cbor};
 use kinlog_store::{Direction, Location, Row, Store};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -12,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::types::{Error, EventPosition};
 
 /// Change this whenever a key or a value below changes. An index with another layout is rebuilt.
-pub(super) const LAYOUT: u32 = 8;
+pub(super) const LAYOUT: u32 = 9;
 
 /// How many rows are read from the index at a time.
 const SCAN_ROWS: usize = 1024;
@@ -28,22 +25,22 @@ pub(super) enum Prefix {
     Membership,
     /// Group number, author: the branches of that author's message log.
     Log,
-    /// Group number, author, branch, sequence number, id: a [`MessageRow`].
+    /// Group number, author, branch, sequence number, id: a `MessageRow`.
     ByAuthor,
-    /// Group number, clock, id: a [`MessageRow`].
+    /// Group number, clock, id: a `MessageRow`.
     ByClock,
     /// Table number, key: the latest value in one of the node's own tables.
     Local,
     /// Record number, step: a chunk of events.
     Events,
-    /// Group number, epoch, clock, id: a [`MessageRow`] whose epoch's key has not arrived.
+    /// Group number, epoch, clock, id: a `MessageRow` whose epoch's key has not arrived.
     AwaitingKey,
     /// As [`Prefix::Forked`], for an entry whose key is held and that is withdrawn. One more byte
     /// says whether its messages have ever been reported as events.
     Withdrawn,
     /// Record number: the location of a salvaged entry that waits for its past.
     Orphans,
-    /// Group number, author, sequence number, id: a [`MessageRow`] that is not on its log's first
+    /// Group number, author, sequence number, id: a `MessageRow` that is not on its log's first
     /// branch, so that it can be found without knowing its branch.
     Forked,
     /// Nothing: the offset at which a check has found the log damaged. It is the one row that no record
@@ -74,22 +71,9 @@ pub(super) struct Summary {
     pub(super) lost_keys: Vec<Position>,
 }
 
-/// Where a message entry is: in the node's log, and among the branches of its author's.
-#[derive(Clone, Copy)]
-pub(crate) struct MessageRow {
-    pub(crate) location: Location,
-    pub(crate) branch: BranchNo,
-}
-
 /// A key of the index, or the start of one. Its numbers are big-endian, so that keys sort as they do.
 #[derive(Clone)]
 pub(super) struct RowKey(Vec<u8>);
-
-/// One group's rows, through which the core looks up message entries.
-pub(crate) struct StoredMessages<'a> {
-    pub(super) store: &'a Store,
-    pub(super) group: u32,
-}
 
 impl RowKey {
     pub(super) fn new(prefix: Prefix) -> Self {
@@ -109,12 +93,6 @@ impl RowKey {
     /// The key of a message entry under [`Prefix::Forked`] or [`Prefix::Withdrawn`].
     pub(super) fn of_message(prefix: Prefix, group: u32, author: DeviceIndex, entry: Tip) -> Self {
         Self::of_author(prefix, group, author).with_entry(entry)
-    }
-
-    /// The start of the keys of one branch under [`Prefix::ByAuthor`].
-    pub(super) fn of_branch(group: u32, LogBranch { author, branch }: LogBranch) -> Self {
-        Self::of_author(Prefix::ByAuthor, group, author)
-            .with(&(branch.index() as u32).to_be_bytes())
     }
 
     pub(super) fn with_entry(self, entry: Tip) -> Self {
@@ -166,33 +144,6 @@ impl RowKey {
                 return Ok(rows);
             }
         }
-    }
-}
-
-impl MessageRow {
-    pub(super) fn decode(value: &[u8]) -> Result<Self, Error> {
-        let (location, branch) = value.split_last_chunk().ok_or_else(bad_row)?;
-        let branch = BranchNo::new(u32::from_be_bytes(*branch) as usize);
-        Ok(Self { location: decode_location(location)?, branch })
-    }
-
-    pub(super) fn encode(&self) -> Vec<u8> {
-        [&self.location.to_bytes()[..], &(self.branch.index() as u32).to_be_bytes()].concat()
-    }
-}
-
-impl MessageIndex for StoredMessages<'_> {
-    fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError> {
-        let first = LogBranch { author, branch: BranchNo::default() };
-        let on_first = RowKey::of_branch(self.group, first).with_entry(entry);
-        for key in [on_first, RowKey::of_message(Prefix::Forked, self.group, author, entry)] {
-            if let Some(value) = self.store.get(key.as_bytes()).map_err(|_| IndexError)? {
-                return MessageRow::decode(&value)
-                    .map(|row| Some(row.branch))
-                    .map_err(|_| IndexError);
-            }
-        }
-        Ok(None)
     }
 }
 

@@ -92,6 +92,10 @@ tables! {
     /// The records of the own `device-key` entries whose secrets were lacking when a consumer acknowledged.
     /// A group with device keys or tree nodes has no row only if no consumer has acknowledged them here.
     pub(crate) LOST_KEYS = 27: GroupId => Vec<u64>;
+    /// The epochs whose keys this node has erased. Each new row is an event.
+    pub(crate) EXPIRED_KEYS = 28: (GroupId, EntryId) => ();
+    /// When this node first saw an entry about keys, in milliseconds since 1970.
+    pub(crate) FIRST_SEEN = 29: (GroupId, EntryId) => u64;
 }
 
 /// One table, whose keys are `K` and whose values are `V`.

@@ -28,7 +28,7 @@ pub(crate) fn found(mut writer: Writer<'_>, key: &Identity) -> Result<GroupId, E
     }
     let card = Some(Card::first(key, writer.keys.identity()));
     let founding =
-        Founding { history: HistoryPolicy::Shared, format: Format::V2, card, is_account: true };
+        Founding { card, is_account: true, ..Founding::new(HistoryPolicy::Shared, Format::V2) };
     let group = writer.create("account", &founding)?;
     // The entry's batch is still open, so a crash keeps both records or neither.
     writer.db.set_account(Some(StoredAccount { id: key.id(), group: Some(group), card: None }))?;

@@ -64,7 +64,10 @@ impl GroupKeys {
         let (author, published) = (header.author, Published::of(group, entry));
         let (person, as_admin) =
             published.map_or((author, false), |it| (it.person(), it.is_as_admin()));
-        let message = |(id, body)| Message { id, author, clock, time, body, person, as_admin };
+        let lifetime = header.stamp.and_then(|stamp| group.lifetime(stamp.epoch));
+        let expires = lifetime.map(|lifetime| display_time(lifetime.expiry_of(header.time)));
+        let message =
+            |(id, body)| Message { id, author, clock, time, body, person, as_admin, expires };
         Ok(entry.message_ids().zip(bodies).map(message).collect())
     }
 

@@ -62,11 +62,12 @@ impl Archive for DbArchive<'_> {
     ) -> Result<Vec<(Tip, Vec<u8>)>, IndexError> {
         let mut entries = Vec::new();
         let mut total = 0;
-        let walked = self.db.find(id).ok_or(IndexError)?.walk(span, &mut |tip, row| {
-            total += row.location.size();
-            entries.push((tip, self.db.record_at(row.location)?.data));
-            Ok(total < bytes)
-        });
+        let walked =
+            self.db.find(id).ok_or(IndexError)?.message_index().walk(span, &mut |tip, row| {
+                total += row.location.size();
+                entries.push((tip, self.db.record_at(row.location)?.data));
+                Ok(total < bytes)
+            });
         walked.map(|()| entries).map_err(|error| self.keep(error))
     }
 

@@ -66,13 +66,16 @@ impl Export {
         while budget.has_room()
             && let Some(&span) = self.messages.get(at.spans)
         {
-            group.walk(Span { first: span.first + at.in_span, ..span }, &mut |_, row| {
-                let entry = db.record_at(row.location)?.data;
-                budget.spend(entry.len());
-                page.push(entry);
-                at.in_span += 1;
-                Ok(budget.has_room())
-            })?;
+            group.message_index().walk(
+                Span { first: span.first + at.in_span, ..span },
+                &mut |_, row| {
+                    let entry = db.record_at(row.location)?.data;
+                    budget.spend(entry.len());
+                    page.push(entry);
+                    at.in_span += 1;
+                    Ok(budget.has_room())
+                },
+            )?;
             if at.in_span == span.entries() {
                 at.spans += 1;
                 at.in_span = 0;

@@ -39,7 +39,7 @@ struct Snapshot {
 /// One message, whether it shows or has been withdrawn.
 pub(crate) fn message(db: &Db, group: GroupId, id: MessageId) -> Result<Message, Error> {
     let group = db.group(group)?;
-    let entry = db.entry_at(group.message_row(id)?.location)?;
+    let entry = db.entry_at(group.message_index().row(id)?.location)?;
     let messages = group.keys().decrypt(&group, &entry);
     let messages = messages.map_err(|reason| Error::Unreadable { id, reason })?;
     messages.into_iter().nth(id.position().into()).ok_or(Error::UnknownMessage(id))

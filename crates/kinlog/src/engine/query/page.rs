@@ -42,7 +42,7 @@ impl ClockBookmark {
         let mut page = Vec::new();
         let mut budget = PageBudget::default();
         for (bookmark, row) in
-            group.messages_by_clock(self.0.as_deref(), direction, PAGE_ENTRIES)?
+            group.message_index().by_clock(self.0.as_deref(), direction, PAGE_ENTRIES)?
         {
             if !budget.has_room() {
                 break;

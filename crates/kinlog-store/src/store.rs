@@ -337,6 +337,11 @@ impl Store {
         (self.derived.applied.end, self.log.tail().end)
     }
 
+    /// The length of the log, and of the files of the index that is in use.
+    pub fn disk_bytes(&self) -> u64 {
+        self.log.tail().end + self.derived.index.disk_bytes()
+    }
+
     /// Reads and checks the committed batch at `from`, which an earlier call returned. With `None`,
     /// it reads the first batch.
     ///

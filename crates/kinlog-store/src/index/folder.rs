@@ -94,6 +94,10 @@ impl Index for FolderIndex {
         self.fallback.reset()
     }
 
+    fn disk_bytes(&self) -> u64 {
+        bytes_under(&self.path)
+    }
+
     fn draft(&self) -> Box<dyn Index> {
         let home = self.home.clone();
         let path = if self.path == home { draft::path_of(&home) } else { home.clone() };
@@ -141,6 +145,15 @@ fn remove(path: &Path) -> io::Result<()> {
         fs::remove_file(path)
     };
     removed.or_else(|e| if e.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(e) })
+}
+
+/// A file that goes while it is being counted counts as empty.
+fn bytes_under(folder: &Path) -> u64 {
+    let size = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(found) if found.is_dir() => bytes_under(&entry.path()),
+        found => found.map_or(0, |file| file.len()),
+    };
+    fs::read_dir(folder).into_iter().flatten().flatten().map(size).sum()
 }
 
 #[cfg(test)]

@@ -55,6 +55,10 @@ pub trait Index: Send {
     fn apply(&mut self, changes: &Changes) -> Result<(), Error>;
     /// Removes every row, and recovers from any earlier failure.
     fn reset(&mut self) -> Result<(), Error>;
+    /// The sum of the lengths of its files.
+    fn disk_bytes(&self) -> u64 {
+        0
+    }
     /// Starts an empty index that may replace this one. There is at most one such draft at a time, and
     /// dropping it before it is installed removes it.
     fn draft(&self) -> Box<dyn Index> {

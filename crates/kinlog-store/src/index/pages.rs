@@ -72,6 +72,10 @@ impl<I: Index> Index for Paged<I> {
         self.0.reset()
     }
 
+    fn disk_bytes(&self) -> u64 {
+        self.0.disk_bytes()
+    }
+
     /// The draft keeps its rows as it sees fit, so it must do its own packing.
     fn draft(&self) -> Box<dyn Index> {
         self.0.draft()

@@ -51,9 +51,15 @@ pub(super) fn insert(
 impl StoredMessages<'_> {
     /// Where the entry that carries a message is.
     pub(crate) fn row(self, id: MessageId) -> Result<MessageRow, Error> {
-        let clock_and_entry = &id.as_bytes()[..40];
-        let key = RowKey::of_group(Prefix::ByClock, self.group).with(clock_and_entry);
-        MessageRow::decode(&self.store.get(key.as_bytes())?.ok_or(Error::UnknownMessage(id))?)
+        let clock = id.as_bytes().first_chunk().expect("a message's id starts with its clock");
+        self.find(u64::from_be_bytes(*clock), id.entry())?.ok_or(Error::UnknownMessage(id))
+    }
+
+    /// The row of the message entry with exactly this clock and id, if it is held.
+    pub(crate) fn find(self, clock: u64, id: EntryId) -> Result<Option<MessageRow>, Error> {
+        let all = RowKey::of_group(Prefix::ByClock, self.group);
+        let key = all.with(&clock.to_be_bytes()).with(id.as_bytes());
+        self.store.get(key.as_bytes())?.map(|value| MessageRow::decode(&value)).transpose()
     }
 
     /// Up to `limit` message entries in clock order, each with a bookmark. Passing a bookmark as `after`

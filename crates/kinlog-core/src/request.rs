@@ -49,7 +49,7 @@ impl JoinRequest {
     ) -> Self {
         let token = secret.signing_key();
         let bearer = Newcomer::of(device.id(), card);
-        let claim = Claim { group, invite, key: token.id(), nonce: Nonce::random(rng), bearer };
+        let claim = Claim::new((group, invite), token.id(), Nonce::random(rng), bearer);
         let hash = claim.hash();
         let [by_token, by_bearer] = [&token, device].map(|key| key.sign(Purpose::Request, &hash));
         Self { claim, by_token, by_bearer }
@@ -69,6 +69,16 @@ impl JoinRequest {
 }
 
 impl Claim {
+    /// A claim for the invitation that `invite` has opened with `key`.
+    pub fn new(
+        (group, invite): (GroupId, EntryId),
+        key: IdentityId,
+        nonce: Nonce,
+        bearer: Newcomer,
+    ) -> Self {
+        Self { group, invite, key, nonce, bearer }
+    }
+
     /// What the two signatures are over. It also identifies the request.
     pub fn hash(&self) -> [u8; 32] {
         blake3::derive_key("kinlog 2 request to join", &cbor::encode(self))

@@ -6,13 +6,35 @@ use kinlog_store::{Changes, Direction, Error, Index, MemoryIndex, Rows};
 
 use crate::disk::lock;
 
-/// One machine's index. Clones share it.
-#[derive(Clone, Default)]
-pub(crate) struct SharedIndex(Arc<Mutex<MemoryIndex>>);
+type SharedRows = Arc<Mutex<MemoryIndex>>;
+
+/// One machine's index, or a draft of it.
+#[derive(Default)]
+pub(crate) struct SharedIndex {
+    rows: SharedRows,
+    /// The draft that has last taken the place of the machine's first index, if any has.
+    installed: Arc<Mutex<Option<SharedRows>>>,
+}
+
+impl SharedIndex {
+    /// The index that the machine's next node finds.
+    pub(crate) fn reopened(&self) -> Self {
+        let rows = lock(&self.installed).clone().unwrap_or_else(|| self.rows.clone());
+        Self { rows, installed: self.installed.clone() }
+    }
+
+    /// The keys and values of all its rows.
+    pub(crate) fn bytes(&self) -> Vec<u8> {
+        let index = self.reopened();
+        let rows = lock(&index.rows);
+        let all = rows.scan(&[], &[u8::MAX; 64], Direction::Forward).flatten();
+        Vec::from_iter(all.flat_map(|(key, value)| [key, value])).concat()
+    }
+}
 
 impl Index for SharedIndex {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-        lock(&self.0).get(key)
+        lock(&self.rows).get(key)
     }
 
     /// Takes the lock once for each row, because the iterator cannot borrow from a lock guard.
@@ -20,7 +42,7 @@ impl Index for SharedIndex {
         let mut from = from.to_vec();
         let mut to = to.to_vec();
         Box::new(std::iter::from_fn(move || {
-            let row = lock(&self.0).scan(&from, &to, direction).next()?;
+            let row = lock(&self.rows).scan(&from, &to, direction).next()?;
             match (&row, direction) {
                 (Ok((key, _)), Direction::Forward) => from = [key, &[0][..]].concat(),
                 (Ok((key, _)), Direction::Backward) => to.clone_from(key),
@@ -31,10 +53,18 @@ impl Index for SharedIndex {
     }
 
     fn apply(&mut self, changes: &Changes) -> Result<(), Error> {
-        lock(&self.0).apply(changes)
+        lock(&self.rows).apply(changes)
     }
 
     fn reset(&mut self) -> Result<(), Error> {
-        lock(&self.0).reset()
+        lock(&self.rows).reset()
+    }
+
+    fn draft(&self) -> Box<dyn Index> {
+        Box::new(Self { rows: SharedRows::default(), installed: self.installed.clone() })
+    }
+
+    fn install(&mut self) {
+        *lock(&self.installed) = Some(self.rows.clone());
     }
 }

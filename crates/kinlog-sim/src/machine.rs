@@ -17,7 +17,7 @@ use crate::index::SharedIndex;
 use crate::network::Network;
 
 /// Every virtual clock starts at the beginning of 2030.
-const START_MILLIS: u64 = 1_893_456_000_000;
+pub(crate) const START_MILLIS: u64 = 1_893_456_000_000;
 
 /// One identity, with its disk and its address on the network.
 pub struct Machine {
@@ -129,13 +129,13 @@ impl Machine {
     /// The index survives half of the time, so that both ways of loading the state are exercised.
     pub async fn restart_from(&mut self, log: Vec<u8>) -> Result<(), Error> {
         self.node.close().await;
-        self.restart_on(VirtualDisk::holding(log).with_keys(self.disk.keys())).await
+        self.restart_on(VirtualDisk::holding(log).with_key_files_of(&self.disk)).await
     }
 
     /// As [`Machine::restart_from`], in the same folder even if the log has lost some of its bytes.
     pub async fn restart_with_damage(&mut self, log: Vec<u8>) -> Result<(), Error> {
         self.kill().await;
-        self.start_on(VirtualDisk::holding(log).with_keys(self.disk.keys())).await
+        self.start_on(VirtualDisk::holding(log).with_key_files_of(&self.disk)).await
     }
 
     /// As [`Machine::restart_from`], on another disk. One whose log lacks something that was durable
@@ -163,8 +163,18 @@ impl Machine {
     }
 
     /// Sets the wall clock ahead of the virtual time, or behind it if `millis` is negative.
-    pub(crate) fn set_clock_skew(&self, millis: i64) {
+    pub fn set_clock_skew(&self, millis: i64) {
         self.environment.host.clock_skew_millis.store(millis, Ordering::Relaxed);
+    }
+
+    /// What the wall clock says, in milliseconds since 1970.
+    pub fn clock(&self) -> u64 {
+        self.environment.host.unix_millis()
+    }
+
+    /// The keys and values of all the rows in the node's index.
+    pub(crate) fn index_bytes(&self) -> Vec<u8> {
+        self.environment.index.bytes()
     }
 
     /// Starts a second node with the same identity on a copy of what is durable. It has no network
@@ -180,7 +190,7 @@ impl Machine {
 
 impl Environment {
     async fn boot(&mut self, disk: &VirtualDisk, settings: &Builder) -> Result<Node, Error> {
-        let seams = self.seams(disk, self.index.clone(), self.tally.clone())?;
+        let seams = self.seams(disk, self.index.reopened(), self.tally.clone())?;
         let transport = self.network.attach(seams.identity.id(), disk.clone());
         settings.clone().open_on(seams, Some(transport)).await
     }

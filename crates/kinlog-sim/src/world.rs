@@ -50,8 +50,13 @@ pub struct World {
 impl World {
     /// Runs a test in an empty world. The same seed always gives the same run.
     pub fn run<T>(seed: u64, test: impl AsyncFnOnce(&mut Self) -> T) -> T {
+        Self::run_within(LONGEST_RUN, seed, test)
+    }
+
+    /// As [`World::run`], for a test that takes more than a day of virtual time.
+    pub fn run_within<T>(limit: Duration, seed: u64, test: impl AsyncFnOnce(&mut Self) -> T) -> T {
         on_virtual_clock(async {
-            let outcome = tokio::time::timeout(LONGEST_RUN, test(&mut Self::new(seed))).await;
+            let outcome = tokio::time::timeout(limit, test(&mut Self::new(seed))).await;
             outcome.unwrap_or_else(|_| panic!("the test waits for ever (seed {seed})"))
         })
     }
@@ -177,6 +182,12 @@ impl World {
     /// Lets virtual time pass.
     pub async fn pass(&self, time: Duration) {
         tokio::time::sleep(time).await;
+    }
+
+    /// Makes the virtual clock jump, as if every machine had been suspended. That costs no heartbeats.
+    pub async fn skip(&self, time: Duration) {
+        tokio::time::advance(time).await;
+        self.pass(Duration::from_millis(1)).await;
     }
 
     /// Lets virtual time pass until a condition holds, and panics if it does not within the limit.

@@ -44,6 +44,10 @@ impl Run {
     pub(super) fn read_disks(&mut self) {
         for who in 0..self.world.machines.len() {
             self.read_keys(who);
+            // The oracle follows each log as it grows. These runs leave too little garbage for a compaction.
+            if self.world.machines[who].disk.replacements() > 0 {
+                self.world.net.report_breach(format!("{} compacted for no reason", name(who)));
+            }
             let new =
                 self.world.machines[who].disk.durable_entries(self.oracle.logs[who].ids.len());
             self.oracle.extend(who, new);

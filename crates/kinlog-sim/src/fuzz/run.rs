@@ -263,7 +263,7 @@ impl Run {
             log.len() > disk.durable_len() && !disk.unsynced_ends().contains(&log.len())
         });
         let next = earlier.or(cut).map_or_else(|| disk.reopened(), VirtualDisk::holding);
-        let next = next.with_keys(keys.unwrap_or_else(|| disk.keys()));
+        let next = next.with_key_files_of(&disk).with_keys(keys.unwrap_or_else(|| disk.keys()));
         let has_other_keys = next.keys() != disk.keys();
         self.oracle.actors[who].may_lack_keys |= rolled_back || has_other_keys;
         self.oracle.reached.mark(RareBranch::TornTail, torn);

@@ -3,18 +3,27 @@
 //! Bytes that were synced always survive. Bytes that were written but not synced survive the death
 //! of the process, but a power cut keeps only some of them. For example, if a node appends 100
 //! bytes and the power fails before its sync, the next node may find the first 60, with 48 of those
-//! zeroed. The file `keys` is replaced whole, so a crash leaves either its old bytes or its new.
+//! zeroed. The file `keys`, and a log that is compacted, are replaced whole, so a crash leaves either
+//! the old bytes or the new.
 
-use std::collections::HashMap;
+mod draft;
+mod key_file;
+mod log_file;
+
+use std::collections::HashSet;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use kinlog::seams::ENTRY_RECORD;
 use kinlog_core::entry::Kind;
 use kinlog_core::{Entry, EntryId, UnverifiedEntry};
-use kinlog_store::{Disk, Error, KeyFile, MemoryIndex, Reserve, Store, records_in};
+use kinlog_store::{Disk, Error, MemoryIndex, Record, Reserve, Store};
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
+
+use draft::Draft;
+use key_file::KeyFiles;
+use log_file::LogFile;
 
 /// A power cut keeps or loses unsynced bytes in pieces of this size. Real sectors are larger, but
 /// small ones tear every kind of header.
@@ -26,15 +35,14 @@ pub struct VirtualDisk(Arc<Mutex<DiskState>>);
 
 #[derive(Default)]
 struct DiskState {
-    bytes: Vec<u8>,
-    /// How many of the bytes are durable.
-    synced: usize,
-    /// Where each write since the last sync ends.
-    unsynced_ends: Vec<usize>,
-    /// Every entry in the file, with the offset at which the write that holds it ends.
-    entries: Vec<(usize, Arc<Entry>)>,
-    /// The same offsets, by entry id.
-    entry_ends: HashMap<EntryId, usize>,
+    log: LogFile,
+    /// The file that is to replace the log. A crash leaves it behind, until the next node starts.
+    draft: Option<LogFile>,
+    /// How often a draft has replaced the log since the machine last started.
+    replacements: usize,
+    /// The entries that were in the logs which have been replaced.
+    replaced: HashSet<EntryId>,
+    keys: KeyFiles,
     /// How many more entries reach the disk before the machine dies.
     entries_left: Option<usize>,
     /// How many more writes and syncs succeed before the machine dies.
@@ -46,10 +54,9 @@ struct DiskState {
     reserve_is_released: bool,
     reads_fail: bool,
     dead: bool,
-    entries_written: usize,
+    /// Every entry that has been added to the log since the machine last started, synced or not.
+    entries_written: Vec<Arc<Entry>>,
     syncs_fail: bool,
-    /// Each content that the file `keys` has had on this disk, with the present one last.
-    key_files: Vec<Vec<u8>>,
     /// The `device-key` entries that have been written, each with the file `keys` as it was then.
     published: Vec<(Arc<Entry>, Vec<u8>)>,
 }
@@ -60,25 +67,47 @@ impl VirtualDisk {
         let disk = Self::with_bytes(bytes);
         // If the log cannot be read, the node that opens it reports that.
         for entry in disk.entries().unwrap_or_default() {
-            lock(&disk.0).note_entry(0, entry.into());
+            lock(&disk.0).log.note_entry(0, entry.into());
         }
         disk
     }
 
     /// Gives the disk a file `keys` with these bytes.
     pub fn with_keys(self, bytes: Vec<u8>) -> Self {
-        lock(&self.0).key_files = vec![bytes];
+        lock(&self.0).keys.versions = vec![bytes];
+        self
+    }
+
+    /// Gives the disk the file `keys` of another, with any that has been set aside there.
+    pub(crate) fn with_key_files_of(self, other: &Self) -> Self {
+        let keys = lock(&other.0).keys.reopened();
+        lock(&self.0).keys = keys;
         self
     }
 
     /// The bytes of the file `keys`, which are always durable.
     pub fn keys(&self) -> Vec<u8> {
-        lock(&self.0).keys()
+        lock(&self.0).keys.present()
     }
 
     /// Each content that the file `keys` has had on this disk, oldest first.
     pub(crate) fn key_files(&self) -> Vec<Vec<u8>> {
-        lock(&self.0).key_files.clone()
+        lock(&self.0).keys.versions.clone()
+    }
+
+    /// The file `keys`, its draft, and the damaged ones that have been set aside.
+    pub(crate) fn all_key_files(&self) -> Vec<Vec<u8>> {
+        lock(&self.0).keys.all()
+    }
+
+    /// What has been written of a new log that has not yet replaced the old.
+    pub(crate) fn draft_bytes(&self) -> Option<Vec<u8>> {
+        lock(&self.0).draft.as_ref().map(|draft| draft.bytes.clone())
+    }
+
+    /// How often the log has been replaced since the machine last started.
+    pub fn replacements(&self) -> usize {
+        lock(&self.0).replacements
     }
 
     /// The `device-key` entries that have been written since the last call, synced or not. Each comes
@@ -91,9 +120,9 @@ impl VirtualDisk {
     /// its machine has not.
     pub fn unsynced_from(self, offset: usize) -> Self {
         let mut state = lock(&self.0);
-        let end = state.bytes.len();
-        state.synced = offset.min(end);
-        state.unsynced_ends = Vec::from_iter((offset < end).then_some(end));
+        let end = state.log.bytes.len();
+        state.log.synced = offset.min(end);
+        state.log.unsynced_ends = Vec::from_iter((offset < end).then_some(end));
         drop(state);
         self
     }
@@ -103,12 +132,8 @@ impl VirtualDisk {
     pub(crate) fn reopened(&self) -> Self {
         let old = lock(&self.0);
         Self(Arc::new(Mutex::new(DiskState {
-            bytes: old.bytes.clone(),
-            synced: old.synced,
-            unsynced_ends: old.unsynced_ends.clone(),
-            entries: old.entries.clone(),
-            entry_ends: old.entry_ends.clone(),
-            key_files: vec![old.keys()],
+            log: old.log.clone(),
+            keys: old.keys.reopened(),
             ..DiskState::default()
         })))
     }
@@ -116,7 +141,9 @@ impl VirtualDisk {
     /// A new disk, with no faults, that holds what is durable on this one.
     pub fn copy(&self) -> Self {
         let copy = Self::with_bytes(self.durable()).with_keys(self.keys());
-        self.durable_entries(0).into_iter().for_each(|entry| lock(&copy.0).note_entry(0, entry));
+        self.durable_entries(0)
+            .into_iter()
+            .for_each(|entry| lock(&copy.0).log.note_entry(0, entry));
         copy
     }
 
@@ -131,31 +158,32 @@ impl VirtualDisk {
     /// The bytes that are sure to survive a power cut.
     pub fn durable(&self) -> Vec<u8> {
         let state = lock(&self.0);
-        state.bytes[..state.synced].to_vec()
+        state.log.bytes[..state.log.synced].to_vec()
     }
 
     /// The number of durable bytes.
     pub fn durable_len(&self) -> usize {
-        lock(&self.0).synced
+        lock(&self.0).log.synced
     }
 
     /// All the bytes that were written, which survive if only the process dies.
     pub fn written(&self) -> Vec<u8> {
-        lock(&self.0).bytes.clone()
+        lock(&self.0).log.bytes.clone()
     }
 
     /// Where each write that has not been synced ends.
     pub fn unsynced_ends(&self) -> Vec<usize> {
-        lock(&self.0).unsynced_ends.clone()
+        lock(&self.0).log.unsynced_ends.clone()
     }
 
     /// The bytes that one random power cut leaves. The unsynced part is cut off anywhere. Half of
     /// the time some of its sectors are also zeroed, as when later sectors reached the disk first.
     pub fn after_power_cut(&self, rng: &mut ChaCha8Rng) -> Vec<u8> {
         let state = lock(&self.0);
-        let mut bytes = state.bytes[..rng.random_range(state.synced..=state.bytes.len())].to_vec();
+        let mut bytes =
+            state.log.bytes[..rng.random_range(state.log.synced..=state.log.bytes.len())].to_vec();
         if rng.random() {
-            for sector in bytes[state.synced..].chunks_mut(SECTOR) {
+            for sector in bytes[state.log.synced..].chunks_mut(SECTOR) {
                 if rng.random_ratio(1, 4) {
                     sector.fill(0);
                 }
@@ -166,7 +194,12 @@ impl VirtualDisk {
 
     /// How many entries have been written since the machine last started.
     pub fn entries_written(&self) -> usize {
-        lock(&self.0).entries_written
+        lock(&self.0).entries_written.len()
+    }
+
+    /// Those entries, without the first `from`. A compaction does not change them.
+    pub(crate) fn entries_written_after(&self, from: usize) -> Vec<Arc<Entry>> {
+        lock(&self.0).entries_written[from..].to_vec()
     }
 
     /// Makes the machine die as soon as this many more entries have reached the disk.
@@ -178,7 +211,7 @@ impl VirtualDisk {
 
     /// Lets this many more writes and syncs succeed, and makes the machine die during the next. A
     /// write in which it dies is in the file, unsynced. A sync in which it dies has no effect.
-    /// Replacing the file `keys` counts twice: the machine can die just before it, or just after.
+    /// Replacing the log or the file `keys` counts twice: the machine can die just before, or just after.
     pub fn die_at_operation(&self, operations: usize) {
         lock(&self.0).operations_left = Some(operations);
     }
@@ -192,7 +225,7 @@ impl VirtualDisk {
     /// Lets the file grow by only this many more bytes. `None` removes the limit.
     pub fn leave_room(&self, bytes: Option<usize>) {
         let mut state = lock(&self.0);
-        state.capacity = bytes.map(|room| state.bytes.len() + room);
+        state.capacity = bytes.map(|room| state.log.bytes.len() + room);
     }
 
     /// Gives the disk a reserve, which is in addition to any room that is left. It has none at first.
@@ -212,32 +245,34 @@ impl VirtualDisk {
 
     /// Every durable entry, read from the log's bytes and not through the node.
     pub fn entries(&self) -> Result<Vec<Entry>, Error> {
-        let mut store = Store::open(
-            Box::new(Self::with_bytes(self.durable())),
-            Box::new(MemoryIndex::default()),
-            [0; 32],
-        )?;
-        let mut entries = Vec::new();
+        let records = self.records()?.into_iter().filter(|record| record.kind == ENTRY_RECORD);
+        let entries = records.filter_map(|record| UnverifiedEntry::decode(record.data).ok());
+        Ok(entries.map(UnverifiedEntry::assume_verified).collect())
+    }
+
+    /// Every durable record.
+    pub(crate) fn records(&self) -> Result<Vec<Record>, Error> {
+        let log = Box::new(Self::with_bytes(self.durable()));
+        let mut store = Store::open(log, Box::new(MemoryIndex::default()), [0; 32])?;
+        let mut records = Vec::new();
         while let Some(batch) = store.next_unindexed()? {
-            let records = batch.into_iter().filter(|record| record.kind == ENTRY_RECORD);
-            entries.extend(records.filter_map(|record| {
-                UnverifiedEntry::decode(record.data).map(UnverifiedEntry::assume_verified).ok()
-            }));
+            records.extend(batch);
         }
-        Ok(entries)
+        Ok(records)
     }
 
     /// The durable entries in the order in which they were written, without the first `from`.
     pub(crate) fn durable_entries(&self, from: usize) -> Vec<Arc<Entry>> {
         let state = lock(&self.0);
-        let durable = state.entries.iter().skip(from).take_while(|(end, _)| *end <= state.synced);
+        let durable =
+            state.log.entries.iter().skip(from).take_while(|(end, _)| *end <= state.log.synced);
         durable.map(|(_, entry)| entry.clone()).collect()
     }
 
-    /// Whether an entry is durable, or `None` if it is not in the file at all.
+    /// Whether an entry is durable, or was until a compaction. It is `None` if the entry has not been written.
     pub(crate) fn is_durable(&self, id: EntryId) -> Option<bool> {
         let state = lock(&self.0);
-        state.entry_ends.get(&id).map(|&end| end <= state.synced)
+        state.log.is_durable(id).or(state.replaced.contains(&id).then_some(true))
     }
 
     /// Whether the machine is going to die, or to run out of room.
@@ -254,12 +289,15 @@ impl VirtualDisk {
 
     pub(crate) fn has_unsynced_entries(&self) -> bool {
         let state = lock(&self.0);
-        state.entries.last().is_some_and(|(end, _)| *end > state.synced)
+        state.log.entries.last().is_some_and(|(end, _)| *end > state.log.synced)
     }
 
     /// A disk with these durable bytes, which has not noted the entries in them.
     fn with_bytes(bytes: Vec<u8>) -> Self {
-        Self(Arc::new(Mutex::new(DiskState { synced: bytes.len(), bytes, ..DiskState::default() })))
+        Self(Arc::new(Mutex::new(DiskState {
+            log: LogFile::durable(bytes),
+            ..DiskState::default()
+        })))
     }
 
     fn alive(&self) -> io::Result<MutexGuard<'_, DiskState>> {
@@ -268,19 +306,11 @@ impl VirtualDisk {
 }
 
 impl DiskState {
-    fn keys(&self) -> Vec<u8> {
-        self.key_files.last().cloned().unwrap_or_default()
-    }
-
     /// How many more bytes fit.
     fn room(&self) -> usize {
         let reserve = if self.reserve_is_released { self.reserve } else { 0 };
-        self.capacity.map_or(usize::MAX, |it| (it + reserve).saturating_sub(self.bytes.len()))
-    }
-
-    fn note_entry(&mut self, end: usize, entry: Arc<Entry>) {
-        self.entry_ends.insert(entry.id(), end);
-        self.entries.push((end, entry));
+        let used = self.log.bytes.len() + self.draft.as_ref().map_or(0, |it| it.bytes.len());
+        self.capacity.map_or(usize::MAX, |it| (it + reserve).saturating_sub(used))
     }
 
     fn count_operation(&mut self) -> io::Result<()> {
@@ -289,50 +319,34 @@ impl DiskState {
         if self.dead { Err(died()) } else { Ok(()) }
     }
 
-    fn mark_synced(&mut self) {
-        self.synced = self.bytes.len();
-        self.unsynced_ends.clear();
+    fn count_sync(&mut self) -> io::Result<()> {
+        if self.syncs_fail { Err(failed()) } else { self.count_operation() }
     }
 }
 
 impl Disk for VirtualDisk {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.alive()?.bytes.len() as u64)
+        Ok(self.alive()?.log.bytes.len() as u64)
     }
 
     fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
         let state = self.alive()?;
-        if state.reads_fail {
-            return Err(io::Error::other("the disk has failed"));
-        }
-        let bytes = state.bytes.get(offset as usize..offset as usize + buf.len());
-        buf.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
-        Ok(())
+        if state.reads_fail { Err(failed()) } else { state.log.read_at(offset, buf) }
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         let mut state = self.alive()?;
         let room = state.room();
-        state.bytes.extend_from_slice(&bytes[..bytes.len().min(room)]);
-        let end = state.bytes.len();
-        state.unsynced_ends.push(end);
-        if room < bytes.len() {
-            return Err(io::ErrorKind::StorageFull.into());
-        }
-        for (_, data) in records_in(bytes).filter(|(kind, _)| *kind == ENTRY_RECORD) {
-            let entry = UnverifiedEntry::decode(data.to_vec());
-            let entry = entry.expect("a node stores only well-formed entries").assume_verified();
-            let entry = Arc::new(entry);
+        for entry in state.log.append(bytes, room)? {
             if entry.header().kind == Kind::DEVICE_KEY {
-                let keys = state.keys();
+                let keys = state.keys.present();
                 state.published.push((entry.clone(), keys));
             }
-            state.note_entry(end, entry);
-            state.entries_written += 1;
+            state.entries_written.push(entry);
             state.entries_left = state.entries_left.map(|left| left.saturating_sub(1));
         }
         if state.entries_left == Some(0) {
-            state.mark_synced();
+            state.log.mark_synced();
             state.dead = true;
             return Ok(());
         }
@@ -340,37 +354,24 @@ impl Disk for VirtualDisk {
     }
 
     fn truncate(&mut self, len: u64) -> io::Result<()> {
-        let mut state = self.alive()?;
-        let len = len as usize;
-        state.bytes.truncate(len);
-        state.synced = state.synced.min(len);
-        state.unsynced_ends.retain(|&end| end <= len);
-        while let Some((_, entry)) = state.entries.pop_if(|(end, _)| *end > len) {
-            state.entry_ends.remove(&entry.id());
-        }
-        Ok(())
+        self.alive().map(|mut state| state.log.truncate(len as usize))
     }
 
     fn sync(&mut self) -> io::Result<()> {
         let mut state = self.alive()?;
-        if state.syncs_fail {
-            return Err(io::Error::other("the disk has failed"));
-        }
-        state.count_operation()?;
-        state.mark_synced();
-        Ok(())
+        state.count_sync().map(|()| state.log.mark_synced())
     }
 
     fn draft(&self) -> io::Result<Box<dyn Disk>> {
-        self.alive().map(drop)?;
-        Ok(Box::new(Draft { file: Self::default(), original: self.clone() }))
+        Ok(Box::new(Draft::beside(self)?))
     }
 }
 
 impl Reserve for VirtualDisk {
     fn keep(&mut self, _: u64, spare: u64) -> io::Result<()> {
         let mut state = lock(&self.0);
-        if state.capacity.is_some_and(|capacity| state.bytes.len() + spare as usize > capacity) {
+        if state.capacity.is_some_and(|capacity| state.log.bytes.len() + spare as usize > capacity)
+        {
             return Err(io::ErrorKind::StorageFull.into());
         }
         state.reserve_is_released = false;
@@ -383,69 +384,8 @@ impl Reserve for VirtualDisk {
     }
 }
 
-impl KeyFile for VirtualDisk {
-    fn read(&self) -> io::Result<Vec<u8>> {
-        Ok(self.alive()?.keys())
-    }
-
-    fn replace(&mut self, bytes: &[u8], _keep_old: bool) -> io::Result<()> {
-        let mut state = self.alive()?;
-        // The new file is written beside the old one, and is synced before it takes that one's place.
-        if state.room() < bytes.len() {
-            return Err(io::ErrorKind::StorageFull.into());
-        }
-        if state.syncs_fail {
-            return Err(io::Error::other("the disk has failed"));
-        }
-        state.count_operation()?;
-        state.key_files.push(bytes.to_vec());
-        state.count_operation()
-    }
-}
-
-/// A file that is written beside a machine's log, and then takes its place.
-struct Draft {
-    file: VirtualDisk,
-    original: VirtualDisk,
-}
-
-impl Disk for Draft {
-    fn size(&self) -> io::Result<u64> {
-        self.file.size()
-    }
-
-    fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
-        self.file.read_at(offset, buf)
-    }
-
-    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file.append(bytes)
-    }
-
-    fn truncate(&mut self, len: u64) -> io::Result<()> {
-        self.file.truncate(len)
-    }
-
-    fn sync(&mut self) -> io::Result<()> {
-        self.file.sync()
-    }
-
-    fn draft(&self) -> io::Result<Box<dyn Disk>> {
-        self.file.draft()
-    }
-
-    fn install(&mut self) -> io::Result<()> {
-        let mut old = self.original.alive()?;
-        old.count_operation()?;
-        let new = std::mem::take(&mut *lock(&self.file.0));
-        old.bytes = new.bytes;
-        old.synced = new.synced;
-        old.unsynced_ends = new.unsynced_ends;
-        old.entries = new.entries;
-        old.entry_ends = new.entry_ends;
-        self.file = self.original.clone();
-        Ok(())
-    }
+fn failed() -> io::Error {
+    io::Error::other("the disk has failed")
 }
 
 fn died() -> io::Error {

@@ -86,8 +86,9 @@ pub(crate) struct BatchHeader {
 pub(crate) struct Digest(blake3::Hasher);
 
 impl Digest {
-    pub(crate) fn add(&mut self, record: Location) {
-        self.0.update(&record.checksum.to_le_bytes());
+    /// Adds the record with which these bytes begin.
+    pub(crate) fn add(&mut self, record: &[u8]) {
+        self.0.update(&record[..CHECKSUM_LEN]);
     }
 
     pub(crate) fn finish(&self) -> u64 {
@@ -169,7 +170,7 @@ impl Codec {
             number,
             kind,
             data: bytes[RECORD_HEADER_LEN..].to_vec(),
-            location: Location { offset, len, checksum },
+            location: Location::new(offset, len, checksum),
         })
     }
 }

@@ -39,6 +39,7 @@ mod format;
 mod index;
 mod key_file;
 mod log;
+mod reaper;
 mod rebuild;
 mod record;
 mod recovery;
@@ -49,6 +50,7 @@ mod staging;
 mod store;
 mod tally;
 mod unix;
+pub mod varint;
 mod watermark;
 
 pub use backup::{Copied, back_up};

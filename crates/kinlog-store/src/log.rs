@@ -146,11 +146,15 @@ impl Log {
         Ok(Log::open(disk, self.id, None)?.0)
     }
 
-    /// Replaces this log with a draft, which must have been committed.
-    pub(crate) fn replace_with(&mut self, mut draft: Log) -> Result<(), Error> {
+    /// Replaces this log with a draft, which must have been committed. Returns the old log, whose room is
+    /// freed when it is dropped.
+    pub(crate) fn swap_in(&mut self, mut draft: Log) -> Result<Log, Error> {
         draft.install().map_err(|e| self.poisoned(e.to_string()))?;
-        *self = draft;
-        Ok(())
+        Ok(std::mem::replace(self, draft))
+    }
+
+    pub(crate) fn replace_with(&mut self, draft: Log) -> Result<(), Error> {
+        self.swap_in(draft).map(drop)
     }
 
     /// Renames this log, which must be a draft, over its original.

@@ -1,6 +1,7 @@
 //! Records, and the locations by which an index finds them again.
 
 use crate::format::Fields;
+use crate::varint;
 
 /// The most data that one record holds: 16 MiB.
 pub const MAX_RECORD: usize = 16 << 20;
@@ -21,31 +22,53 @@ pub struct Record {
     pub location: Location,
 }
 
-/// Where a record is, with its checksum, so that no other record can be read in its place.
+/// Where a record is. It has the record's length and a part of its checksum, so that a location which is
+/// out of date is all but certain to give an error, and not another record.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub struct Location {
     pub(crate) offset: u64,
     pub(crate) len: u32,
-    pub(crate) checksum: u64,
+    check: [u8; 2],
 }
 
 impl Location {
     /// The length of an encoded location.
-    pub const LEN: usize = 20;
+    pub const LEN: usize = 14;
+
+    pub(crate) fn new(offset: u64, len: u32, checksum: u64) -> Location {
+        Location { offset, len, check: (checksum as u16).to_le_bytes() }
+    }
 
     /// Encodes the location, for an index row.
     pub fn to_bytes(self) -> [u8; Self::LEN] {
         let mut bytes = [0; Self::LEN];
         bytes[..8].copy_from_slice(&self.offset.to_le_bytes());
         bytes[8..12].copy_from_slice(&self.len.to_le_bytes());
-        bytes[12..].copy_from_slice(&self.checksum.to_le_bytes());
+        bytes[12..].copy_from_slice(&self.check);
         bytes
     }
 
     /// Decodes a location. It is not checked until the record is read.
     pub fn from_bytes(bytes: &[u8; Self::LEN]) -> Location {
         let mut fields = Fields(bytes);
-        Location { offset: fields.u64(), len: fields.u32(), checksum: fields.u64() }
+        Location { offset: fields.u64(), len: fields.u32(), check: fields.array() }
+    }
+
+    /// Appends a shorter encoding of varying length, which is shortest for an offset close to `near`.
+    pub fn pack(self, near: u64, out: &mut Vec<u8>) {
+        let distance = self.offset.wrapping_sub(near) as i64;
+        // The sign goes in the lowest bit, so that a short way back is a small number too.
+        varint::put(out, ((distance << 1) ^ (distance >> 63)) as u64);
+        varint::put(out, self.len.into());
+        out.extend(self.check);
+    }
+
+    /// Takes from the start of `bytes` what [`pack`](Location::pack) wrote with the same `near`.
+    pub fn unpack(near: u64, bytes: &mut &[u8]) -> Option<Location> {
+        let folded: u64 = varint::take(bytes)?;
+        let offset = near.wrapping_add((folded >> 1) ^ (folded & 1).wrapping_neg());
+        let len = varint::take(bytes)?;
+        Some(Location { offset, len, check: bytes.split_off(..2)?.try_into().ok()? })
     }
 
     /// Where in the log the record starts.

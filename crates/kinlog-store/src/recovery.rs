@@ -115,8 +115,8 @@ impl Reader<'_> {
                 return damaged(offset, "a record's number is out of order");
             }
             number = record.number;
+            digest.add(&body[at..]);
             at += RECORD_HEADER_LEN + record.data.len();
-            digest.add(record.location);
             records.push(record);
         }
         if digest.finish() != header.digest {

@@ -117,7 +117,7 @@ impl Scavenger {
                 number,
                 kind,
                 data: bytes[RECORD_HEADER_LEN..].to_vec(),
-                location: Location { offset, len, checksum },
+                location: Location::new(offset, len, checksum),
             }),
         })
     }

@@ -48,12 +48,11 @@ impl Staging {
         batch.data_len += data.len();
         assert!(batch.data_len <= MAX_BATCH, "a batch holds at most {MAX_BATCH} bytes");
 
-        let offset = base + self.bytes.len() as u64;
+        let start = self.bytes.len();
         let checksum = codec.push_record(&mut self.bytes, number, kind, data);
-        let location = Location { offset, len: data.len() as u32, checksum };
-        batch.digest.add(location);
+        batch.digest.add(&self.bytes[start..]);
         self.records += 1;
-        location
+        Location::new(base + start as u64, data.len() as u32, checksum)
     }
 
     /// Drops the staged batches. A buffer that was at least a quarter full is kept, because a run

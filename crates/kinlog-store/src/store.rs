@@ -11,6 +11,7 @@ use crate::disk::ShadowDisk;
 use crate::folder::Lock;
 use crate::index::{self, Changes, FIRST_KEY};
 use crate::log::Log;
+use crate::reaper::Reaper;
 use crate::reserve::NoReserve;
 use crate::watermark::{Position, WATERMARK_KEY, Watermark};
 use crate::{
@@ -26,6 +27,9 @@ use crate::{
 ///
 /// After [`Error::SyncFailed`], every call that can fail returns that error.
 pub struct Store {
+    /// This field is dropped first, so that the files that it removes are gone before others take their
+    /// names, and before the folder is unlocked.
+    reaper: Reaper,
     pub(crate) log: Log,
     pub(crate) derived: Derived,
     reserve: Box<dyn Reserve>,
@@ -83,6 +87,7 @@ impl Store {
             claimed.log_id == log.id() && claimed.position.number > log.last_number()
         };
         Ok(Store {
+            reaper: Reaper::default(),
             has_shrunk: claimed.is_some_and(was_longer),
             is_read_only: false,
             log,
@@ -342,6 +347,24 @@ impl Store {
         self.log.tail().end + self.derived.index.disk_bytes()
     }
 
+    /// Drops something that is slow to drop, such as a [`Rebuild`](crate::Rebuild) that is given up. A
+    /// store in a real folder does that on another thread, and keeps the folder locked until it is done.
+    pub fn clear_away(&self, value: impl Send + 'static) {
+        if self.lock.is_some() {
+            self.reaper.reap(value);
+        }
+    }
+
+    /// Whether files that are no longer in use are still being removed.
+    pub fn is_clearing_up(&self) -> bool {
+        self.reaper.is_busy()
+    }
+
+    /// Waits until they are gone. A new draft needs that first, since it takes their names.
+    pub fn finish_clearing_up(&self) {
+        self.reaper.wait();
+    }
+
     /// Reads and checks the committed batch at `from`, which an earlier call returned. With `None`,
     /// it reads the first batch.
     ///
@@ -361,6 +384,19 @@ impl Store {
             }
         }
         Ok(None)
+    }
+
+    /// Puts a draft of the index in place, and durably the draft of the log that it describes, if there is
+    /// one. The old ones are [cleared away](Store::clear_away).
+    pub(crate) fn replace(&mut self, derived: Derived, log: Option<Log>) -> Result<(), Error> {
+        // The old index goes first and the new one comes last, so that no crash leaves an index beside a
+        // log that it does not describe.
+        self.derived.index.make_way()?;
+        let old_index = std::mem::replace(&mut self.derived, derived);
+        let old_log = log.map(|draft| self.log.swap_in(draft)).transpose();
+        let outcome = old_log.as_ref().map(|_| self.derived.index.install()).map_err(Error::clone);
+        self.clear_away((old_index, old_log));
+        outcome
     }
 
     pub(crate) fn check_writable(&self) -> Result<(), Error> {

@@ -16,8 +16,9 @@ use std::path::Path;
 use crate::format::{Fields, first_u64};
 use crate::unix;
 
-/// The size of the segments into which sled divides its data file.
-pub(super) const SEGMENT_LEN: u64 = 512 << 10;
+/// The size of the segments into which sled divides its data file. A few of them are always in use for
+/// garbage, however small the index is.
+pub(super) const SEGMENT_LEN: u64 = 64 << 10;
 /// The file that holds the segments, and that sled locks.
 pub(super) const DATA_FILE: &str = "db";
 

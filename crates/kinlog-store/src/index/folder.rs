@@ -2,8 +2,8 @@
 //! trusted. If sled cannot be used at all, as on a full disk, it is kept in memory.
 //!
 //! An open database cannot be renamed. So a draft is made in `index.new`, is used there once it has been
-//! installed, and is renamed to `index` when it is closed. A process that is killed before then leaves no
-//! index, and the next one rebuilds it.
+//! installed, and is renamed to `index` when it is closed or next opened. A draft of that one is made in
+//! `index`. At most one of the two has a state file that is trusted, and opening removes the other.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -34,8 +34,14 @@ impl FolderIndex {
     /// Opens the index at `path`, for a log of `log_bytes`. An index that cannot be trusted is
     /// emptied.
     pub(crate) fn open(path: PathBuf, log_bytes: u64) -> FolderIndex {
-        let _ = remove(&draft::path_of(&path));
-        let sled = reopen(&path, log_bytes).or_else(|| create(&path));
+        let boot_id = unix::boot_id().filter(|_| log_bytes > CHEAP_REBUILD_BYTES);
+        let other = draft::path_of(&path);
+        if StateFile::is_trusted(&other, boot_id.as_deref()) {
+            let _ = remove(&path).and_then(|()| fs::rename(&other, &path));
+        }
+        let _ = remove(&other);
+        let sled = reopen(&path, boot_id.as_deref()).or_else(|| create(&path));
+        sled.iter().for_each(Sled::vouch);
         let fallback = MemoryIndex::default();
         FolderIndex { home: path.clone(), path, is_installed: true, sled, fallback }
     }
@@ -90,6 +96,7 @@ impl Index for FolderIndex {
             let _ = remove(&self.path);
         } else {
             self.sled = create(&self.path);
+            self.sled.iter().filter(|_| self.is_installed).for_each(Sled::vouch);
         }
         self.fallback.reset()
     }
@@ -106,20 +113,21 @@ impl Index for FolderIndex {
     }
 
     fn make_way(&mut self) -> Result<(), Error> {
-        self.discard();
-        remove(&self.path).map_err(Error::index)?;
+        if self.path.is_dir() {
+            StateFile::remove(&self.path).map_err(Error::index)?;
+        }
         self.is_installed = false;
         Ok(())
     }
 
     fn install(&mut self) {
         self.is_installed = true;
+        self.sled.iter().for_each(Sled::vouch);
     }
 }
 
-fn reopen(path: &Path, log_bytes: u64) -> Option<Sled> {
-    let boot_id = unix::boot_id().filter(|_| log_bytes > CHEAP_REBUILD_BYTES);
-    if !StateFile::is_trusted(path, boot_id.as_deref()) {
+fn reopen(path: &Path, boot_id: Option<&str>) -> Option<Sled> {
+    if !StateFile::is_trusted(path, boot_id) {
         if path.exists() {
             tracing::info!("the index was not closed cleanly, or has changed since; rebuilding it");
         }

@@ -4,6 +4,7 @@ mod fingerprint;
 mod folder;
 mod journal;
 mod memory;
+mod page;
 mod pages;
 mod sled;
 mod state_file;
@@ -64,7 +65,8 @@ pub trait Index: Send {
     fn draft(&self) -> Box<dyn Index> {
         Box::new(MemoryIndex::default())
     }
-    /// Removes every row, because a draft is about to replace this index.
+    /// Makes sure that no opener finds these rows again, because a draft is about to replace this index.
+    /// What takes long is left until it is dropped.
     fn make_way(&mut self) -> Result<(), Error> {
         self.reset()
     }

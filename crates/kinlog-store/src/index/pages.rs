@@ -1,21 +1,27 @@
-//! Packs neighbouring rows into pages, because sled's costs depend far more on the number of rows
-//! than on their size.
+//! Packs neighbouring rows into [pages](super::page), because sled's costs depend far more on the number
+//! of rows than on their size.
 //!
 //! A page is stored under the key of its last row, so the first page at or after a key is the only
 //! one that can hold it. For example, if there are pages under `f` and `m`, then row `h` is in the
 //! page under `m`. The store's own keys, which start with byte 0, are not packed.
+//!
+//! A page that one large row makes too long is stored in pieces. sled would keep a long value in a file
+//! of its own, and never deletes such a file if it is closed soon after the value was replaced.
 
 use std::iter::Peekable;
 
+use super::page::{PageReader, PageWriter};
 use super::{Changes, Direction, END, FIRST_KEY, Index, Row, Rows};
-use crate::Error;
+use crate::{Error, varint};
 
-/// sled rewrites up to 16 pages to change one, so larger pages make scattered changes expensive.
-const PAGE_BYTES: usize = 4 << 10;
-/// Each row starts with the lengths of its key and its value.
-const ROW_OVERHEAD: usize = 6;
-
-type RowRef<'a> = (&'a [u8], &'a [u8]);
+/// The longest value that is stored. sled writes up to 17 values together, and gives them a file of their
+/// own if they take over a quarter of a segment.
+const PAGE_BYTES: usize = super::fingerprint::SEGMENT_LEN as usize / 4 / 17 * 7 / 8;
+/// What the key of each piece starts with. It is one of the store's own.
+const PIECES: &[u8] = b"\0piece";
+/// A stored value that starts with this byte is only the number of its page's pieces. No page starts with
+/// it, because the first row gives its lengths.
+const IN_PIECES: u8 = 0;
 
 /// An index that keeps its rows in the pages of another.
 pub(crate) struct Paged<I>(pub(crate) I);
@@ -25,8 +31,15 @@ impl<I: Index> Index for Paged<I> {
         if key < FIRST_KEY {
             return self.0.get(key);
         }
-        let Some((_, page)) = self.page_for(key)? else { return Ok(None) };
-        Ok(unpack(&page)?.into_iter().find(|row| row.0 == key).map(|row| row.1.to_vec()))
+        let Some((last, stored)) = self.stored_for(key)? else { return Ok(None) };
+        let page = self.join(&last, stored)?;
+        let mut rows = PageReader::new(&page);
+        while let Some((found, value)) = rows.next_row()? {
+            if found >= key {
+                return Ok((found == key).then(|| value.to_vec()));
+            }
+        }
+        Ok(None)
     }
 
     fn scan(&self, from: &[u8], to: &[u8], direction: Direction) -> Rows<'_> {
@@ -34,7 +47,7 @@ impl<I: Index> Index for Paged<I> {
         // range ends.
         let within = self.0.scan(from, to, direction);
         let to_key = to.to_vec();
-        let last = std::iter::once_with(move || self.page_for(&to_key).transpose()).flatten();
+        let last = std::iter::once_with(move || self.stored_for(&to_key).transpose()).flatten();
         let pages: Rows<'_> = match direction {
             Direction::Forward => Box::new(within.chain(last)),
             Direction::Backward => Box::new(last.chain(within)),
@@ -42,7 +55,7 @@ impl<I: Index> Index for Paged<I> {
         let from = from.to_vec();
         let to = to.to_vec();
         Box::new(pages.flat_map(move |page| {
-            let mut rows = match page.and_then(|page| rows_between(page, &from, &to)) {
+            let mut rows = match page.and_then(|page| self.rows_between(page, &from, &to)) {
                 Ok(rows) => rows.into_iter().map(Ok).collect(),
                 Err(error) => vec![Err(error)],
             }
@@ -58,12 +71,13 @@ impl<I: Index> Index for Paged<I> {
             pages.insert(key.clone(), change.clone());
         }
         while let Some((key, _)) = changes.peek() {
-            let (last, page) = self.page_for(key)?.unwrap_or((END.to_vec(), Vec::new()));
-            let rows = merge(unpack(&page)?, &mut changes, &last);
-            if !page.is_empty() {
-                pages.insert(last, None);
+            let (last, stored) = self.stored_for(key)?.unwrap_or((END.to_vec(), Vec::new()));
+            if !stored.is_empty() {
+                pages.insert(last.clone(), None);
+                pages.extend((0..count_pieces(&stored)).map(|n| (key_of_piece(&last, n), None)));
             }
-            pack(&rows, &mut pages);
+            let old = self.rows_between((last.clone(), stored), FIRST_KEY, END)?;
+            pack(&merge(&old, &mut changes, &last), &mut pages);
         }
         self.0.apply(&pages)
     }
@@ -91,21 +105,49 @@ impl<I: Index> Index for Paged<I> {
 }
 
 impl<I: Index> Paged<I> {
-    fn page_for(&self, key: &[u8]) -> Result<Option<Row>, Error> {
+    /// What is stored for the only page that can hold a key.
+    fn stored_for(&self, key: &[u8]) -> Result<Option<Row>, Error> {
         if key >= END {
             return Ok(None);
         }
         self.0.scan(key.max(FIRST_KEY), END, Direction::Forward).next().transpose()
     }
+
+    /// The page that a stored value is, or stands for.
+    fn join(&self, last: &[u8], stored: Vec<u8>) -> Result<Vec<u8>, Error> {
+        let count = count_pieces(&stored);
+        let mut page = if count == 0 { stored } else { Vec::new() };
+        for number in 0..count {
+            let piece = self.0.get(&key_of_piece(last, number))?;
+            page.extend(piece.ok_or_else(|| Error::index("a piece of a page is missing"))?);
+        }
+        Ok(page)
+    }
+
+    fn rows_between(&self, (last, stored): Row, from: &[u8], to: &[u8]) -> Result<Vec<Row>, Error> {
+        if &last[..] < FIRST_KEY {
+            return Ok(Vec::from_iter((!last.starts_with(PIECES)).then_some((last, stored))));
+        }
+        let page = self.join(&last, stored)?;
+        let (mut reader, mut rows) = (PageReader::new(&page), Vec::new());
+        while let Some((key, value)) = reader.next_row()?.filter(|(key, _)| *key < to) {
+            if key >= from {
+                rows.push((key.to_vec(), value.to_vec()));
+            }
+        }
+        Ok(rows)
+    }
 }
+
+type RowRef<'a> = (&'a [u8], &'a [u8]);
 
 /// Applies the changes up to the key `last` to a page's rows, and returns the new rows.
 fn merge<'a, 'c: 'a>(
-    old: Vec<RowRef<'a>>,
+    old: &'a [Row],
     changes: &mut Peekable<impl Iterator<Item = (&'c Vec<u8>, &'c Option<Vec<u8>>)>>,
     last: &[u8],
 ) -> Vec<RowRef<'a>> {
-    let mut old = old.into_iter().peekable();
+    let mut old = old.iter().map(|(key, value)| (&key[..], &value[..])).peekable();
     let mut rows = Vec::new();
     while let Some((key, change)) = changes.next_if(|(key, _)| last == END || &key[..] <= last) {
         rows.extend(std::iter::from_fn(|| old.next_if(|row| row.0 < &key[..])));
@@ -118,42 +160,39 @@ fn merge<'a, 'c: 'a>(
 
 /// Splits rows evenly, since a full page beside a nearly empty one would soon split again.
 fn pack(rows: &[RowRef<'_>], pages: &mut Changes) {
-    let size = |(key, value): &RowRef<'_>| ROW_OVERHEAD + key.len() + value.len();
-    let total: usize = rows.iter().map(size).sum();
-    let even = total / total.div_ceil(PAGE_BYTES).max(1);
-    let mut page = Vec::new();
+    let mut all = PageWriter::default();
+    rows.iter().for_each(|(key, value)| all.push(key, value));
+    let even = all.len() / all.len().div_ceil(PAGE_BYTES).max(1);
+    let mut page = PageWriter::default();
     let mut rows = rows.iter().peekable();
     while let Some((key, value)) = rows.next() {
-        page.reserve(even.saturating_sub(page.len()));
-        page.extend(u16::try_from(key.len()).expect("keys are short").to_le_bytes());
-        page.extend((value.len() as u32).to_le_bytes());
-        page.extend_from_slice(key);
-        page.extend_from_slice(value);
-        if page.len() >= even || rows.peek().is_none_or(|next| size(next) > PAGE_BYTES) {
-            pages.insert(key.to_vec(), Some(std::mem::take(&mut page)));
+        page.push(key, value);
+        let overflows =
+            |(key, value): &&RowRef<'_>| page.len() + key.len() + value.len() > PAGE_BYTES;
+        if page.len() >= even || rows.peek().is_none_or(overflows) {
+            store(key, std::mem::take(&mut page).into_bytes(), pages);
         }
     }
 }
 
-fn unpack(mut page: &[u8]) -> Result<Vec<RowRef<'_>>, Error> {
-    let mut rows = Vec::new();
-    while !page.is_empty() {
-        let mut next = || {
-            let key = u16::from_le_bytes(page.split_off(..2)?.try_into().ok()?);
-            let value = u32::from_le_bytes(page.split_off(..4)?.try_into().ok()?);
-            Some((page.split_off(..key as usize)?, page.split_off(..value as usize)?))
-        };
-        rows.push(next().ok_or_else(|| Error::index("a page of rows is cut short"))?);
+fn store(last: &[u8], page: Vec<u8>, pages: &mut Changes) {
+    let mut stored = page;
+    if stored.len() > PAGE_BYTES {
+        let page = std::mem::replace(&mut stored, vec![IN_PIECES]);
+        let pieces = page.chunks(PAGE_BYTES);
+        varint::put(&mut stored, pieces.len() as u64);
+        pages.extend((0..).zip(pieces).map(|(n, it)| (key_of_piece(last, n), Some(it.to_vec()))));
     }
-    Ok(rows)
+    pages.insert(last.to_vec(), Some(stored));
 }
 
-fn rows_between((key, page): Row, from: &[u8], to: &[u8]) -> Result<Vec<Row>, Error> {
-    if &key[..] < FIRST_KEY {
-        return Ok(vec![(key, page)]);
-    }
-    let rows = unpack(&page)?.into_iter().filter(|row| (from..to).contains(&row.0));
-    Ok(rows.map(|(key, value)| (key.to_vec(), value.to_vec())).collect())
+/// How many pieces a stored value stands for. It is 0 for a page that is stored whole.
+fn count_pieces(stored: &[u8]) -> u32 {
+    stored.strip_prefix(&[IN_PIECES]).and_then(|mut count| varint::take(&mut count)).unwrap_or(0)
+}
+
+fn key_of_piece(last: &[u8], number: u32) -> Vec<u8> {
+    [PIECES, last, &number.to_be_bytes()].concat()
 }
 
 #[cfg(test)]
@@ -178,8 +217,9 @@ mod tests {
             let count = rng.random_range(1..200);
             let kept = [0.9, 0.1][round / 50 % 2];
             let change = |_| {
-                let size = [0, 30, 300, 300, 5000][rng.random_range(0..5)];
-                (key(&mut rng), rng.random_bool(kept).then(|| vec![rng.random(); size]))
+                let key = key(&mut rng);
+                let size = [0, 30, 30, 300, 5000][rng.random_range(0..5)] * key[0].min(1) as usize;
+                (key, rng.random_bool(kept).then(|| vec![rng.random(); size]))
             };
             let changes: Changes = (0..count).map(change).collect();
             paged.apply(&changes).unwrap();
@@ -195,6 +235,11 @@ mod tests {
                 }
             }
         }
+        let stored = all(&paged.0, &[], END, Direction::Forward);
+        assert!(stored.iter().all(|(_, value)| value.len() <= PAGE_BYTES));
+        let rows = all(&plain, &[], END, Direction::Forward);
+        paged.apply(&rows.into_iter().map(|(key, _)| (key, None)).collect()).unwrap();
+        assert_eq!(all(&paged.0, &[], END, Direction::Forward), [], "pieces are left behind");
     }
 
     #[test]
@@ -203,7 +248,7 @@ mod tests {
         paged.apply(&[(vec![2], Some(vec![]))].into()).unwrap();
         for number in 0..2000_u16 {
             let key = [&[1], &number.to_be_bytes()[..]].concat();
-            paged.apply(&[(key, Some(vec![0; 55]))].into()).unwrap();
+            paged.apply(&[(key, Some(vec![0; 8]))].into()).unwrap();
         }
         assert!(all(&paged.0, &[], END, Direction::Forward).len() <= 2000 / 30);
     }

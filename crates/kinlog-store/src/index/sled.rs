@@ -23,6 +23,8 @@ use crate::{Error, unix};
 const CACHE_BYTES: u64 = 2 << 20;
 /// The most rows in one sled batch. A larger checkpoint goes through the [`journal`].
 const BATCH_ROWS: usize = 256;
+/// sled rewrites a node at every tenth change to it.
+const CHANGES_PER_REWRITE: usize = 10;
 /// sled's threads can hold its lock for a moment after it is dropped.
 const LOCK_ATTEMPTS: u32 = 1000;
 const LOCK_PAUSE: Duration = Duration::from_millis(1);
@@ -38,7 +40,8 @@ pub(super) struct Sled {
 }
 
 impl Sled {
-    /// Opens the database in an existing folder, or says why not.
+    /// Opens the database in an existing folder, or says why not. It is suspect until it is
+    /// [vouched for](Sled::vouch) or closed.
     pub(super) fn open(path: &Path) -> Result<Sled, String> {
         let state_file = StateFile::begin(path).map_err(|e| e.to_string())?;
         let db = start(path).map_err(|e| e.to_string())?;
@@ -50,11 +53,15 @@ impl Sled {
             out_of_room: Cell::new(false),
         };
         sled.resume().map_err(|e| sled.failure.get().cloned().unwrap_or_else(|| e.to_string()))?;
-        // Without a boot id a crash of the machine cannot be ruled out, so the index stays suspect.
-        if let Some(boot_id) = unix::boot_id() {
-            let _ = sled.state_file.set(State::Open(&boot_id));
-        }
         Ok(sled)
+    }
+
+    /// Lets the next process use the database if this one is killed.
+    pub(super) fn vouch(&self) {
+        // Without a boot id a crash of the machine cannot be ruled out, so the index stays suspect.
+        if let Some(boot_id) = unix::boot_id().filter(|_| self.failure.get().is_none()) {
+            let _ = self.state_file.set(State::Open(&boot_id));
+        }
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
@@ -218,14 +225,27 @@ fn write_batch<'a>(
     db: &sled::Db,
     changes: impl IntoIterator<Item = (&'a Vec<u8>, &'a Option<Vec<u8>>)>,
 ) -> sled::Result<()> {
-    let mut batch = sled::Batch::default();
+    let (mut batch, mut rows, mut replaced) = (sled::Batch::default(), 0, 0);
     for (key, change) in changes {
+        rows += 1;
+        replaced += usize::from(db.contains_key(key)?);
         match change {
             Some(value) => batch.insert(&key[..], with_checksum(key, value)),
             None => batch.remove(&key[..]),
         }
     }
-    db.apply_batch(batch)
+    db.apply_batch(batch)?;
+    // Each row that is replaced may be in a node of its own, whereas new rows come in runs.
+    collect_garbage(db, 2 + replaced + (rows - replaced) / 4)
+}
+
+/// Has sled move up to so many nodes out of segments that are at least half garbage.
+///
+/// Without its flusher thread, sled moves one such node whenever it rewrites another, which is too seldom
+/// to keep up. It has no call for this, so a node that holds one byte is changed until it is rewritten.
+fn collect_garbage(db: &sled::Db, nodes: usize) -> sled::Result<()> {
+    let tree = db.open_tree("gc")?;
+    (0..nodes * CHANGES_PER_REWRITE).try_for_each(|n| tree.insert([], &[n as u8]).map(drop))
 }
 
 fn with_checksum(key: &[u8], value: &[u8]) -> Vec<u8> {

@@ -3,7 +3,7 @@
 //! sled survives the death of its process, but not always that of the machine, and damaged files
 //! can make it abort while it opens. So the index is reused in only two cases: it was closed
 //! cleanly and its files have not changed since, or it was left open and the machine has not
-//! restarted since. For example, `open 5f3c…` is trusted after a `kill -9`, but not after a power
+//! restarted since. For example, `open 2 5f3c…` is trusted after a `kill -9`, but not after a power
 //! cut, which changes the boot id.
 //!
 //! The file is rewritten in place and never removed, so a missing or unreadable one is also a
@@ -19,11 +19,13 @@ use crate::unix;
 const NAME: &str = "state";
 /// Every state is padded to this length, so that changing it takes no new space.
 const LEN: usize = 64;
+/// Raise this whenever the pages or sled's settings change. No release trusts an index of another version.
+const VERSION: u32 = 2;
 
 /// The state of sled's files.
 #[derive(Copy, Clone)]
 pub(super) enum State<'a> {
-    /// sled is starting, or has failed.
+    /// sled is starting, has failed, or holds a draft.
     Suspect,
     /// sled is running, on the boot of the machine with this id.
     Open(&'a str),
@@ -79,8 +81,8 @@ impl State<'_> {
     fn to_bytes(self) -> [u8; LEN] {
         let text = match self {
             State::Suspect => "suspect".to_owned(),
-            State::Open(boot_id) => format!("open {boot_id}"),
-            State::Closed(fingerprint) => format!("closed {fingerprint:016x}"),
+            State::Open(boot_id) => format!("open {VERSION} {boot_id}"),
+            State::Closed(fingerprint) => format!("closed {VERSION} {fingerprint:016x}"),
         };
         std::array::from_fn(|at| text.as_bytes().get(at).copied().unwrap_or(b' '))
     }

@@ -11,7 +11,7 @@ use tempfile::tempdir;
 
 use crate::support::*;
 
-fn open(path: &Path) -> Store {
+pub(crate) fn open(path: &Path) -> Store {
     Folder::open(path).unwrap().into_store(ID).unwrap()
 }
 
@@ -21,7 +21,7 @@ fn write_and_index(store: &mut Store, text: &str) {
     store.checkpoint().unwrap();
 }
 
-fn copy_tree(from: &Path, to: &Path) {
+pub(crate) fn copy_tree(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
         if entry.path().is_dir() {
@@ -114,7 +114,9 @@ fn an_index_left_open_is_kept_only_if_the_log_is_long_and_the_machine_stayed_up(
     commit(&mut store, &[&"x".repeat(8 << 20)]);
     store.checkpoint().unwrap();
     assert_eq!(kept(None), cfg!(target_os = "linux"));
-    assert!(!kept(Some("open an-earlier-boot")));
+    assert!(!kept(Some("open 2 an-earlier-boot")));
+    let state = fs::read_to_string(root.path().join("index/state")).unwrap();
+    assert!(!kept(Some(&state.replace("open 2 ", "open "))), "that is what release 0.1.0 writes");
     assert!(!kept(Some("suspect")));
     assert!(!kept(Some("")));
 }
@@ -171,7 +173,7 @@ fn a_damaged_index_gives_the_right_rows_or_says_that_it_is_damaged() {
         match seed % 4 {
             0 => bytes.truncate(at),
             // The header of one of sled's segments.
-            1 => bytes[(at >> 19 << 19) + at % 20] ^= 1,
+            1 => bytes[(at >> 16 << 16) + at % 20] ^= 1,
             _ => bytes[at] ^= 1 << rng.random_range(0..8),
         }
         fs::write(file, bytes).unwrap();

@@ -4,5 +4,6 @@ mod damage;
 mod failures;
 mod files;
 mod rows;
+mod size;
 mod support;
 mod watermark;

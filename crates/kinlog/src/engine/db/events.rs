@@ -3,19 +3,23 @@
 //! An event's position is the number of the record that caused it, and its place among that record's
 //! events. For example, if record 40 adds two members, their events are at (40, 0) and (40, 1).
 
-use kinlog_core::{GroupId, cbor};
-use kinlog_store::{Direction, Store};
-use serde::{Deserialize, Serialize};
+mod chunk;
+#[cfg(test)]
+mod tests;
 
+use kinlog_core::GroupId;
+use kinlog_store::{Direction, Store};
+
+use self::chunk::{Chunk, GroupNames};
 use super::rows::{self, Prefix, RowKey};
 use super::stored_event::StoredEvent;
 use crate::types::{Error, EventPosition};
 
-/// How many events go in one row of the index: about as many as fill one of its pages.
+/// The most events in one row of the index. So many messages fit in one of its pages.
 const CHUNK_EVENTS: usize = 48;
 
 /// An event, with its position and its group.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct EventRecord(pub(crate) EventPosition, pub(crate) GroupId, pub(crate) StoredEvent);
 
 /// The end of the event log, to which new events are added.
@@ -25,14 +29,7 @@ pub(super) struct EventLog {
     tail: Chunk,
     /// The position of the next event.
     next: EventPosition,
-}
-
-/// Consecutive events. The key of a chunk's row is the position of its last event.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Chunk {
-    /// The position of the event before its first. It reveals an index that has lost a chunk.
-    after: EventPosition,
-    events: Vec<EventRecord>,
+    names: GroupNames,
 }
 
 impl EventLog {
@@ -64,10 +61,20 @@ impl EventLog {
 
     /// Moves the events that are only in memory into a row.
     pub(super) fn flush(&mut self, store: &mut Store) {
-        if !self.tail.events.is_empty() {
-            store.put(key(self.last()).into_bytes(), cbor::encode(&self.tail));
-            self.tail = Chunk { after: self.last(), events: Vec::new() };
+        if self.tail.events.is_empty() {
+            return;
         }
+        let last = self.last();
+        let mut chunk =
+            std::mem::replace(&mut self.tail, Chunk { after: last, events: Vec::new() });
+        // Otherwise a node that is closed after each message would have a row for each.
+        if let Some(mut earlier) = self.with_room_for(store, &chunk) {
+            store.delete(key(chunk.after).into_bytes());
+            earlier.events.append(&mut chunk.events);
+            chunk = earlier;
+        }
+        let value = chunk.encode(store, &mut self.names);
+        store.put(key(last).into_bytes(), value);
     }
 
     /// The events at and after a position, from at most so many chunks. Finding them costs one seek.
@@ -80,13 +87,14 @@ impl EventLog {
         let order = |position: EventPosition| (position.record, position.step);
         let mut rows = Vec::new();
         if order(from) <= order(self.tail.after) {
-            let end = RowKey::new(Prefix::Events).end();
-            rows = store.scan(key(from).as_bytes(), &end, Direction::Forward, chunks)?;
+            let end = end_of_chunks();
+            rows = store.scan(key(from).as_bytes(), end.as_bytes(), Direction::Forward, chunks)?;
         }
         let tail = (rows.len() < chunks).then(|| Ok(self.tail.clone()));
         let mut events = Vec::new();
         let mut reached = from;
-        for chunk in rows.iter().map(|(_, chunk)| rows::decode::<Chunk>(chunk)).chain(tail) {
+        let mut names = GroupNames::default();
+        for chunk in rows.iter().map(|(_, row)| Chunk::decode(row, store, &mut names)).chain(tail) {
             let chunk = chunk?;
             if order(chunk.after) > order(reached) {
                 return Err(rows::bad_row());
@@ -96,6 +104,19 @@ impl EventLog {
         }
         Ok(events)
     }
+
+    /// The chunk before this one, if the two fit in one row. One that cannot be read is left to its readers.
+    fn with_room_for(&mut self, store: &Store, next: &Chunk) -> Option<Chunk> {
+        let room = CHUNK_EVENTS.checked_sub(next.events.len()).filter(|&room| room > 0)?;
+        let row = store.get(key(next.after).as_bytes()).ok()??;
+        let chunk = Chunk::decode(&row, store, &mut self.names).ok()?;
+        (chunk.events.len() <= room).then_some(chunk)
+    }
+}
+
+/// No record has the highest number, so the rows that name groups are kept under it.
+fn end_of_chunks() -> RowKey {
+    RowKey::new(Prefix::Events).with(&u64::MAX.to_be_bytes())
 }
 
 fn key(position: EventPosition) -> RowKey {

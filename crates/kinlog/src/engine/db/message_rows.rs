@@ -1,16 +1,28 @@
 //! The rows through which a group's message entries are found: by their place in a log, and by their clocks.
+//!
+//! An id is longer than all the rest of an entry's rows, so that of a small entry is not kept: it is
+//! computed from the record when it is needed. A key by clock has only the start of the id, and then the
+//! entry's place, which makes it unique. For example, if a member makes two entries whose clocks and ids
+//! start alike, each has its row, and a reader sorts the two by the ids in their records.
 
 use kinlog_core::entry::Tip;
 use kinlog_core::{
     BranchNo, DeviceIndex, Entry, EntryId, IndexError, LogBranch, MessageId, MessageIndex, Span,
 };
-use kinlog_store::{Direction, Location, Store};
+use kinlog_store::{Direction, Location, Row, Store, varint};
 
-use super::rows::{self, Prefix, RowKey, bad_row, decode_location};
+use super::rows::{self, Prefix, RowKey, bad_row};
 use crate::types::Error;
 
 /// How many rows a walk along a message log reads from the index at a time.
 const WALK_ROWS: u64 = 256;
+/// How much of an id is in a key by clock. Making a thousand ids start alike takes about 2⁵⁶ hashes, so
+/// readers never have many to sort. Unit tests keep none of it, so that ties are common.
+const ID_START: usize = if cfg!(test) { 0 } else { 6 };
+/// The length of a clock and the start of an id. Rows that agree in those are a *tie*.
+const TIE_LEN: usize = 8 + ID_START;
+/// The rows of an entry of at least this size end with its id, which spares reading the record.
+const LARGE_ENTRY: usize = 2 << 10;
 
 /// Where a message entry is: in the node's log, and among the branches of its author's.
 #[derive(Clone, Copy)]
@@ -26,7 +38,14 @@ pub(crate) struct StoredMessages<'a> {
     pub(super) group: u32,
 }
 
-/// Writes the rows of a message entry, in place of any that it has.
+/// A row by author or by clock.
+#[derive(Clone, Copy)]
+struct Found {
+    row: MessageRow,
+    id: Option<EntryId>,
+}
+
+/// Writes the rows of a message entry, in place of any that it has. Its record must be in the store.
 pub(super) fn insert(
     store: &mut Store,
     group: u32,
@@ -34,18 +53,27 @@ pub(super) fn insert(
     place: LogBranch,
     location: Location,
 ) {
-    let row = MessageRow { location, branch: place.branch }.encode();
-    let clock = entry.header().stamp.map_or(0, |stamp| stamp.clock);
-    let by_clock = RowKey::of_group(Prefix::ByClock, group)
-        .with(&clock.to_be_bytes())
-        .with(entry.id().as_bytes());
-    let by_author = key_of_branch(group, place).with_entry(entry.tip());
     if place.branch != BranchNo::default() {
         let forked = RowKey::of_message(Prefix::Forked, group, place.author, entry.tip());
-        store.put(forked.into_bytes(), row.clone());
+        store.put(forked.into_bytes(), MessageRow { location, branch: place.branch }.encode());
     }
-    store.put(by_clock.into_bytes(), row.clone());
-    store.put(by_author.into_bytes(), row);
+    let mut value = Vec::new();
+    location.pack(0, &mut value);
+    if location.size() >= LARGE_ENTRY {
+        value.extend(entry.id().as_bytes());
+    }
+    let by_clock = RowKey::of_group(Prefix::ByClock, group).with(&clock_order(entry, place));
+    store.put(by_clock.into_bytes(), value.clone());
+    store.put(key_in_log(group, place, entry.header().seq).into_bytes(), value);
+}
+
+/// Bytes that no other message entry of the group has, and that sort as clocks and ids do, but for ties.
+pub(super) fn clock_order(entry: &Entry, place: LogBranch) -> Vec<u8> {
+    let mut key = tie_of(entry.header().stamp.map_or(0, |stamp| stamp.clock), entry.id());
+    for number in [place.branch.index() as u64, place.author.index() as u64, entry.header().seq] {
+        varint::put(&mut key, number);
+    }
+    key
 }
 
 impl StoredMessages<'_> {
@@ -57,14 +85,13 @@ impl StoredMessages<'_> {
 
     /// The row of the message entry with exactly this clock and id, if it is held.
     pub(crate) fn find(self, clock: u64, id: EntryId) -> Result<Option<MessageRow>, Error> {
-        let all = RowKey::of_group(Prefix::ByClock, self.group);
-        let key = all.with(&clock.to_be_bytes()).with(id.as_bytes());
-        self.store.get(key.as_bytes())?.map(|value| MessageRow::decode(&value)).transpose()
+        let tied = self.sorted_tie(&tie_of(clock, id))?;
+        Ok(tied.into_iter().find(|(found, _)| *found == id).map(|(_, row)| row))
     }
 
     /// Up to `limit` message entries in clock order, each with a bookmark. Passing a bookmark as `after`
-    /// continues behind its entry. It leaves out the group's number, so it stays good when forgetting
-    /// another group changes that.
+    /// continues behind its entry. It has only the clock and the id, or the start of that if there is no
+    /// tie, so it stays good when the log is rewritten.
     pub(crate) fn by_clock(
         self,
         after: Option<&[u8]>,
@@ -72,77 +99,231 @@ impl StoredMessages<'_> {
         limit: usize,
     ) -> Result<Vec<(Vec<u8>, MessageRow)>, Error> {
         let all = RowKey::of_group(Prefix::ByClock, self.group);
-        let last = after.map(|bookmark| all.clone().with(bookmark).into_bytes());
-        let (from, to) = match (last, direction) {
-            (None, _) => (all.as_bytes().to_vec(), all.end()),
-            (Some(last), Direction::Forward) => (rows::after(&last), all.end()),
-            (Some(last), Direction::Backward) => (all.as_bytes().to_vec(), last),
-        };
-        let mut page = self.store.scan(&from, &to, direction, limit)?;
-        for (key, _) in &mut page {
-            key.drain(..all.as_bytes().len());
+        let (mut from, mut to) = (all.as_bytes().to_vec(), all.end());
+        let mut page = Vec::new();
+        if let Some(bookmark) = after {
+            let tie = bookmark.get(..TIE_LEN).ok_or_else(bad_row)?;
+            if bookmark.len() > TIE_LEN {
+                page = self.bookmarked_tie(tie, direction)?;
+                page.retain(|(other, _)| match direction {
+                    Direction::Forward => &other[..] > bookmark,
+                    Direction::Backward => &other[..] < bookmark,
+                });
+            }
+            match direction {
+                Direction::Forward => from = all.clone().with(tie).end(),
+                Direction::Backward => to = all.clone().with(tie).into_bytes(),
+            }
         }
-        page.into_iter().map(|(key, value)| Ok((key, MessageRow::decode(&value)?))).collect()
+        // One row more shows whether the last is part of a tie.
+        let rows = self.store.scan(&from, &to, direction, limit.saturating_add(1))?;
+        let rows = rows.into_iter().map(|row| self.decode_by_clock(row));
+        for tied in rows.collect::<Result<Vec<_>, _>>()?.chunk_by_mut(|a, b| a.0 == b.0) {
+            match tied {
+                [(tie, found)] => page.push((std::mem::take(tie), found.row)),
+                _ => page.extend(self.bookmarked_tie(&tied[0].0, direction)?),
+            }
+        }
+        page.truncate(limit);
+        Ok(page)
     }
 
-    /// Gives `visit` each message entry of a span in turn, for as long as it returns true.
+    /// Gives `visit` each message entry of a span in turn, for as long as it returns true. This reads the
+    /// records of small entries, which [`walk_rows`](Self::walk_rows) does not.
     pub(crate) fn walk(
         self,
         span: Span,
         visit: &mut dyn FnMut(Tip, MessageRow) -> Result<bool, Error>,
     ) -> Result<(), Error> {
-        let log = key_of_branch(self.group, span.place);
-        let at_seq = |seq: u64| log.clone().with(&seq.to_be_bytes());
-        let end = at_seq(span.last).end();
-        let mut from = at_seq(span.first).into_bytes();
-        let mut seq = span.first;
-        while seq <= span.last {
-            let limit = WALK_ROWS.min(span.last - seq + 1) as usize;
-            let page = self.store.scan(&from, &end, Direction::Forward, limit)?;
-            from = rows::after(&page.last().ok_or_else(rows::bad_row)?.0);
-            for (key, value) in page {
-                let row = MessageRow::decode(&value)?;
+        self.walk_found(span, &mut |seq, found| {
+            visit(Tip { seq, id: self.id_of(found)? }, found.row)
+        })
+    }
+
+    /// As [`walk`](Self::walk), with only the sequence number of each entry.
+    pub(crate) fn walk_rows(
+        self,
+        span: Span,
+        visit: &mut dyn FnMut(u64, MessageRow) -> Result<bool, Error>,
+    ) -> Result<(), Error> {
+        self.walk_found(span, &mut |seq, found| visit(seq, found.row))
+    }
+
+    fn walk_found(
+        self,
+        span: Span,
+        visit: &mut dyn FnMut(u64, Found) -> Result<bool, Error>,
+    ) -> Result<(), Error> {
+        let at_seq = |seq| key_in_log(self.group, span.place, seq);
+        let end = rows::after(at_seq(span.last).as_bytes());
+        for first in (span.first..=span.last).step_by(WALK_ROWS as usize) {
+            let count = (WALK_ROWS - 1).min(span.last - first) as usize + 1;
+            let page =
+                self.store.scan(at_seq(first).as_bytes(), &end, Direction::Forward, count)?;
+            let mut page = page.into_iter();
+            for seq in (first..=span.last).take(count) {
                 // A branch has every sequence number, so a gap means that the index has lost a row.
-                let id = key.strip_prefix(at_seq(seq).as_bytes()).and_then(|id| id.try_into().ok());
-                let id = EntryId::from_bytes(id.ok_or_else(rows::bad_row)?);
-                if !visit(Tip { seq, id }, row)? {
+                let row = page.next().filter(|(key, _)| key.ends_with(&seq.to_be_bytes()));
+                if !visit(seq, Found::decode(&row.ok_or_else(bad_row)?.1, span.place.branch)?)? {
                     return Ok(());
                 }
-                seq += 1;
             }
         }
         Ok(())
     }
+
+    /// The entries of a tie, in the order of their ids.
+    fn sorted_tie(self, tie: &[u8]) -> Result<Vec<(EntryId, MessageRow)>, Error> {
+        let mut tied = Vec::new();
+        for row in RowKey::of_group(Prefix::ByClock, self.group).with(tie).rows(self.store)? {
+            let (_, found) = self.decode_by_clock(row)?;
+            tied.push((self.id_of(found)?, found.row));
+        }
+        tied.sort_by_key(|(id, _)| *id.as_bytes());
+        Ok(tied)
+    }
+
+    fn bookmarked_tie(
+        self,
+        tie: &[u8],
+        direction: Direction,
+    ) -> Result<Vec<(Vec<u8>, MessageRow)>, Error> {
+        let bookmarked =
+            |(id, row): (EntryId, _)| ([tie, &id.as_bytes()[ID_START..]].concat(), row);
+        let tied = self.sorted_tie(tie)?.into_iter().map(bookmarked);
+        Ok(if direction == Direction::Forward { tied.collect() } else { tied.rev().collect() })
+    }
+
+    /// A row by clock, with its clock and the start of its id.
+    fn decode_by_clock(self, (mut key, value): Row) -> Result<(Vec<u8>, Found), Error> {
+        key.drain(..size_of::<Prefix>() + size_of_val(&self.group));
+        let branch = key.get(TIE_LEN..).and_then(|mut place| take_branch(&mut place));
+        key.truncate(TIE_LEN);
+        Ok((key, Found::decode(&value, branch.ok_or_else(bad_row)?)?))
+    }
+
+    fn id_of(self, Found { row, id }: Found) -> Result<EntryId, Error> {
+        id.map_or_else(|| Ok(rows::decode_entry(self.store.read(row.location)?.data)?.id()), Ok)
+    }
+
+    fn find_branch(self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, Error> {
+        let first = LogBranch { author, branch: BranchNo::default() };
+        if let Some(value) = self.store.get(key_in_log(self.group, first, entry.seq).as_bytes())?
+            && self.id_of(Found::decode(&value, first.branch)?)? == entry.id
+        {
+            return Ok(Some(first.branch));
+        }
+        let forked = RowKey::of_message(Prefix::Forked, self.group, author, entry);
+        let value = self.store.get(forked.as_bytes())?;
+        value.map(|value| Ok(MessageRow::decode(&value)?.branch)).transpose()
+    }
 }
 
 impl MessageRow {
-    pub(super) fn decode(value: &[u8]) -> Result<Self, Error> {
-        let (location, branch) = value.split_last_chunk().ok_or_else(bad_row)?;
-        let branch = BranchNo::new(u32::from_be_bytes(*branch) as usize);
-        Ok(Self { location: decode_location(location)?, branch })
+    pub(super) fn decode(mut value: &[u8]) -> Result<Self, Error> {
+        let location = Location::unpack(0, &mut value).ok_or_else(bad_row)?;
+        let branch = take_branch(&mut value).filter(|_| value.is_empty()).ok_or_else(bad_row)?;
+        Ok(Self { location, branch })
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        [&self.location.to_bytes()[..], &(self.branch.index() as u32).to_be_bytes()].concat()
+        let mut value = Vec::new();
+        self.location.pack(0, &mut value);
+        varint::put(&mut value, self.branch.index() as u64);
+        value
+    }
+}
+
+impl Found {
+    fn decode(mut value: &[u8], branch: BranchNo) -> Result<Self, Error> {
+        let location = Location::unpack(0, &mut value).ok_or_else(bad_row)?;
+        let id =
+            (!value.is_empty()).then(|| value.try_into().map_err(|_| bad_row())).transpose()?;
+        Ok(Self { row: MessageRow { location, branch }, id: id.map(EntryId::from_bytes) })
     }
 }
 
 impl MessageIndex for StoredMessages<'_> {
     fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError> {
-        let first = LogBranch { author, branch: BranchNo::default() };
-        let on_first = key_of_branch(self.group, first).with_entry(entry);
-        for key in [on_first, RowKey::of_message(Prefix::Forked, self.group, author, entry)] {
-            if let Some(value) = self.store.get(key.as_bytes()).map_err(|_| IndexError)? {
-                return MessageRow::decode(&value)
-                    .map(|row| Some(row.branch))
-                    .map_err(|_| IndexError);
-            }
-        }
-        Ok(None)
+        self.find_branch(author, entry).map_err(|_| IndexError)
     }
 }
 
-/// The start of the keys of one branch under [`Prefix::ByAuthor`].
-fn key_of_branch(group: u32, LogBranch { author, branch }: LogBranch) -> RowKey {
-    RowKey::of_author(Prefix::ByAuthor, group, author).with(&(branch.index() as u32).to_be_bytes())
+/// The key of an entry under [`Prefix::ByAuthor`].
+fn key_in_log(group: u32, LogBranch { author, branch }: LogBranch, seq: u64) -> RowKey {
+    RowKey::of_author(Prefix::ByAuthor, group, author)
+        .with(&(branch.index() as u32).to_be_bytes())
+        .with(&seq.to_be_bytes())
+}
+
+fn tie_of(clock: u64, id: EntryId) -> Vec<u8> {
+    [&clock.to_be_bytes()[..], &id.as_bytes()[..ID_START]].concat()
+}
+
+fn take_branch(bytes: &mut &[u8]) -> Option<BranchNo> {
+    varint::take(bytes).map(|number: u32| BranchNo::new(number as usize))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::testing::{TestNode, founder};
+    use crate::types::Settings;
+
+    /// Three members write at once, and the second does so on two branches of its log.
+    fn tied() -> (TestNode, kinlog_core::GroupId, Vec<MessageId>) {
+        let (mut alice, group) = founder(&Settings::default(), &[2, 3]);
+        let mut others = [2, 2, 3].map(|number| TestNode::open(number, &Settings::default()));
+        others.iter_mut().for_each(|other| other.copy_from(&alice, group));
+        let mut ids = Vec::from_iter((0..6).map(|_| alice.publish(group, "a")));
+        for (number, other) in others.iter_mut().enumerate() {
+            let bodies = [1, LARGE_ENTRY, 2, 3].map(|len| number.to_string().repeat(len));
+            ids.extend(bodies.map(|body| other.publish(group, &body)));
+            alice.copy_from(other, group);
+        }
+        ids.sort();
+        (alice, group, ids)
+    }
+
+    #[test]
+    fn ties_are_read_in_the_order_of_their_ids_with_pages_of_any_size() {
+        let (node, group, mut ids) = tied();
+        let db = &node.engine.db;
+        for direction in [Direction::Forward, Direction::Backward] {
+            for limit in 1..=ids.len() {
+                let (mut read, mut after) = (Vec::new(), None);
+                for _ in 0..=ids.len() {
+                    let page = db.messages_of(group).by_clock(after.as_deref(), direction, limit);
+                    for (bookmark, row) in page.unwrap() {
+                        read.extend(db.entry_at(row.location).unwrap().message_ids());
+                        after = Some(bookmark);
+                    }
+                }
+                assert_eq!(read, ids, "{direction:?}, {limit} at a time");
+            }
+            ids.reverse();
+        }
+    }
+
+    #[test]
+    fn an_entry_is_found_only_by_its_whole_id() {
+        let (node, group, ids) = tied();
+        let (db, mut branches) = (&node.engine.db, Vec::new());
+        let rows = db.messages_of(group);
+        for id in ids {
+            let row = rows.row(id).unwrap();
+            let entry = db.entry_at(row.location).unwrap();
+            assert_eq!(entry.id(), id.entry());
+            let author = db.group(group).unwrap().device(&entry.header().author).unwrap();
+            assert_eq!(rows.branch_of(author, entry.tip()), Ok(Some(row.branch)));
+            branches.push(row.branch);
+
+            let mut other = *entry.id().as_bytes();
+            other[31] ^= 1;
+            let id = EntryId::from_bytes(other);
+            assert!(rows.find(entry.header().stamp.unwrap().clock, id).unwrap().is_none());
+            assert_eq!(rows.branch_of(author, Tip { id, ..entry.tip() }), Ok(None));
+        }
+        assert!(branches.contains(&BranchNo::new(1)), "no log has forked");
+    }
 }

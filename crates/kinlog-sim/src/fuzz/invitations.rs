@@ -173,5 +173,5 @@ fn claim(token: &Token, bearer: Newcomer) -> Claim {
     let token = inside(token);
     let invite = token.open.as_ref().expect("a replica holds only requests of format 2").invite;
     let key = token.secret.signing_key().id();
-    Claim { group: token.group, invite, key, nonce: Nonce([0; 24]), bearer }
+    Claim::new((token.group, invite), key, Nonce([0; 24]), bearer)
 }

@@ -13,7 +13,8 @@
 //!
 //! An entry is *complete* once each entry that it depends on is held, or is here and complete. It
 //! is judged then, and again whenever the roster has changed. So entries may arrive in any order,
-//! and each judgement takes constant time.
+//! and each judgement takes constant time. A stub does not depend on the message before it, and nor does an
+//! entry that follows one in a gap.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -123,6 +124,13 @@ impl Inbox {
         source: Source,
     ) -> Result<bool, IndexError> {
         let id = entry.id();
+        // The stub may well get in where the whole entry cannot.
+        if entry.is_stub()
+            && self.waiting.get(&id).is_some_and(|it| it.missing_deps > 0 && !it.entry.is_stub())
+            && let Some(whole) = self.waiting.remove(&id)
+        {
+            self.bytes -= whole.entry.bytes().len();
+        }
         if let Some(waiting) = self.waiting.get_mut(&id) {
             if !waiting.sources.contains(&source) {
                 waiting.sources.push(source);
@@ -136,7 +144,8 @@ impl Inbox {
         let header = entry.header();
         let mut unheld: Vec<_> =
             header.membership_deps().filter(|dep| group.position(dep).is_none()).collect();
-        if let Some(id) = header.prev.filter(|_| entry.is_message())
+        if let Some(id) =
+            header.prev.filter(|_| entry.is_message() && !group.may_follow_a_gap(&entry))
             && group.find_message(&header.author, Tip { seq: header.seq - 1, id }, index)?.is_none()
         {
             unheld.push(id);
@@ -166,6 +175,29 @@ impl Inbox {
     /// Notes that an entry which is not here has been applied, so that nothing waits for it any more.
     pub fn handle_applied(&mut self, id: EntryId) {
         self.complete(id);
+    }
+
+    /// Notes that a stub has been applied. It may have opened a gap in which others' previous entries lie.
+    pub fn handle_gaps(&mut self, group: &Group) {
+        let mut freed = Vec::new();
+        for (dep, dependants) in &mut self.blocked {
+            let follows_a_gap = |id: &mut EntryId| {
+                self.waiting.get(id).is_some_and(|Waiting { entry, .. }| {
+                    entry.is_message()
+                        && entry.header().prev == Some(*dep)
+                        && group.may_follow_a_gap(entry)
+                })
+            };
+            if !self.waiting.contains_key(dep) {
+                freed.extend(dependants.extract_if(.., follows_a_gap));
+            }
+        }
+        freed.sort_unstable_by_key(|id| self.waiting[id].arrival);
+        for id in freed {
+            if self.count_dependency(id) {
+                self.complete(id);
+            }
+        }
     }
 
     /// The next entry to apply. It must be applied to `group` before this is called again, because
@@ -228,21 +260,25 @@ impl Inbox {
     fn complete(&mut self, id: EntryId) {
         let mut next = self.to_judge.len();
         self.to_judge.push_back(id);
-        while let Some(id) = self.to_judge.get(next) {
-            for dependant in self.blocked.remove(id).unwrap_or_default() {
-                // A dependant may have left already, if a malformed entry was in its past.
-                let Some(waiting) =
-                    self.waiting.get_mut(&dependant).filter(|waiting| waiting.missing_deps > 0)
-                else {
-                    continue;
-                };
-                waiting.missing_deps -= 1;
-                if waiting.missing_deps == 0 {
+        while let Some(&id) = self.to_judge.get(next) {
+            for dependant in self.blocked.remove(&id).unwrap_or_default() {
+                if self.count_dependency(dependant) {
                     self.to_judge.push_back(dependant);
                 }
             }
             next += 1;
         }
+    }
+
+    /// Counts one of an entry's dependencies as met, and says whether that was the last. The entry may have
+    /// left already, if a malformed one was in its past.
+    fn count_dependency(&mut self, id: EntryId) -> bool {
+        self.waiting.get_mut(&id).filter(|waiting| waiting.missing_deps > 0).is_some_and(
+            |waiting| {
+                waiting.missing_deps -= 1;
+                waiting.missing_deps == 0
+            },
+        )
     }
 
     /// Whether a complete entry is admitted, by the rule at the top of this module.
@@ -273,9 +309,12 @@ impl Inbox {
                 .and_then(|prev| self.waiting.get(&prev))
                 .is_some_and(|prev| !is_earlier_message(prev));
         let from_replica = || sources.iter().any(|source| group.is_replica(&source.peer));
+        // In a gap a cut goes by sequence numbers alone, so it would let in whatever the excluded signs there.
+        let is_in_gap = group.gaps(&header.author).reach(header.seq);
+        let is_named = |it: &Published<'_>| it.is_named_by_a_cut() && !is_in_gap;
         let is_admitted = !brings_more
             && Published::of(group, entry)
-                .is_some_and(|it| it.shows(None) && (it.is_named_by_a_cut() || from_replica()));
+                .is_some_and(|it| it.shows(None) && (is_named(&it) || from_replica()));
         self.waiting.entry(id).and_modify(|waiting| waiting.brings_more = brings_more);
         is_admitted
     }
@@ -285,8 +324,9 @@ impl Inbox {
         let mut stack = vec![id];
         while let Some(&id) = stack.last() {
             let depth = stack.len();
-            let unadmitted =
-                |id: &EntryId| self.waiting.get(id).filter(|waiting| !waiting.admitted);
+            let unadmitted = |id: &EntryId| {
+                self.waiting.get(id).filter(|it| !it.admitted && it.missing_deps == 0)
+            };
             if let Some(header) = unadmitted(&id).map(|waiting| waiting.entry.header()) {
                 let deps = header.membership_deps().chain(header.prev);
                 stack.extend(deps.filter(|dep| unadmitted(dep).is_some()));

@@ -8,7 +8,9 @@ use crate::author::{Author, NamedSeats};
 use crate::cbor;
 use crate::commands::Refusal;
 use crate::crypto::Nonce;
-use crate::entry::{Body, Ciphertext, Entry, Extensions, Format, Kind, KnownExtension, Stamp};
+use crate::entry::{
+    Body, Ciphertext, Entry, Erased, Extensions, Format, Header, Kind, KnownExtension, Stamp,
+};
 use crate::group::Group;
 use crate::id::{EntryId, EpochId};
 use crate::keyring::Keyring;
@@ -39,18 +41,9 @@ impl Author<'_> {
         epoch: EpochId,
         bodies: &[&[u8]],
     ) -> Result<Entry, Refusal> {
-        group.check_publisher(self.secrets.id(), role == Role::Admin)?;
-        let seats = self.seats(group, Some(role))?;
-        let branches = group.branches(seats.me);
-        let prev = branches.iter().map(|branch| branch.tip).max();
-        let clock =
-            group.clocks.next(branches.iter().map(|branch| branch.clock).max().unwrap_or(0));
-        let mut header = self.header(group, Kind::MESSAGE, seats, prev);
-        KnownExtension::AsAdmin.flag(&mut header.extensions, role == Role::Admin);
-        if !header.extensions.is_empty() {
-            header.deps = further_deps(group, seats, epoch);
-        }
-        header.stamp = Some(Stamp { epoch, clock, count: bodies.len() as u16 });
+        let expires = group.lifetime(epoch).map(|lifetime| lifetime.expiry_of(self.time));
+        let mut header = self.message_header(group, (Kind::MESSAGE, role), epoch, expires)?;
+        header.stamp.iter_mut().for_each(|stamp| stamp.count = bodies.len() as u16);
 
         let mut text = cbor::encode(&Vec::from_iter(bodies.iter().map(|body| Bytes::new(body))));
         text.reserve_exact(TAG_BYTES);
@@ -66,6 +59,51 @@ impl Author<'_> {
             Body::Message(Ciphertext { nonce, encrypted: encrypted.into() }),
             Extensions::new(),
         )
+    }
+
+    /// Composes an `erase`, which expires when the last of its messages does. Any epoch that is held will do,
+    /// since its key is not used.
+    pub fn erase(
+        &mut self,
+        role: Role,
+        group: &Group,
+        epoch: EpochId,
+        erased: Vec<Erased>,
+        expires: Option<u64>,
+    ) -> Result<Entry, Refusal> {
+        let mut header = self.message_header(group, (Kind::ERASE, role), epoch, expires)?;
+        expires.iter().for_each(|at| KnownExtension::Expires.write(&mut header.extensions, at));
+        self.sign(header, Body::Erase(erased), Extensions::new())
+    }
+
+    /// The header of an entry with one message.
+    fn message_header(
+        &self,
+        group: &Group,
+        (kind, role): (Kind, Role),
+        epoch: EpochId,
+        expires: Option<u64>,
+    ) -> Result<Header, Refusal> {
+        group.check_publisher(self.secrets.id(), role == Role::Admin)?;
+        let mut seats = self.seats(group, Some(role))?;
+        // An `erase` needs the `upgrade` in its past, and only a header that names a seat may list that.
+        if kind == Kind::ERASE && !further_deps(group, seats, epoch).is_empty() {
+            seats.seat.get_or_insert(seats.device_seat);
+        }
+        let branches = group.branches(seats.me);
+        let last = branches.iter().max_by_key(|branch| branch.tip);
+        let clock =
+            group.clocks.next(branches.iter().map(|branch| branch.clock).max().unwrap_or(0));
+        let mut header = self.header(group, kind, seats, last.map(|branch| branch.tip));
+        KnownExtension::AsAdmin.flag(&mut header.extensions, role == Role::Admin);
+        if !header.extensions.is_empty() {
+            header.deps = further_deps(group, seats, epoch);
+        }
+        let since = last.zip(expires).map(|(branch, at)| branch.since_for(at));
+        if let Some(since @ 1..) = since {
+            KnownExtension::Since.write(&mut header.extensions, &since);
+        }
+        Ok(Header { stamp: Some(Stamp { epoch, clock, count: 1 }), ..header })
     }
 }
 

@@ -59,8 +59,8 @@ pub use kinlog_core::{
 pub use net::{Pipe, Transport};
 pub use runtime::Pending;
 pub use types::{
-    AccountError, Added, Address, BackedUp, BundleError, Card, Change, Confirmed, Connection,
-    Consumer, Contact, Cursor, CursorError, Device, EntryInfo, Error, Event, EventKind,
+    AccountError, Added, Address, BackedUp, BundleError, Card, Change, Compacted, Confirmed,
+    Connection, Consumer, Contact, Cursor, CursorError, Device, EntryInfo, Error, Event, EventKind,
     EventOptions, EventType, ExcludeOptions, Excluded, Exported, Fault, ForgetOptions, Forgotten,
     Graph, GraphEntry, GroupOptions, Heights, Identity, Imported, Invitation, InviteOptions,
     JoinOptions, Key, LinkError, LinkErrorKind, LinkToken, Member, Message, Metrics, Newcomer,

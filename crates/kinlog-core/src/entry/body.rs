@@ -6,8 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AddDevice, Cuts, DeviceKey, Extensions, Header, Invite, Kind, KnownExtension, Malformed,
-    NodeRef, ReAddByKey, RemoveDevice, Settings, TreeNodes, Validation, require,
+    AddDevice, Cuts, DeviceKey, Erased, Extensions, Header, Invite, Kind, KnownExtension,
+    Malformed, NodeRef, ReAddByKey, RemoveDevice, Settings, TreeNodes, Validation, require,
 };
 use crate::card::{Card, Newcomer};
 use crate::crypto::{Commitment, EncryptedKey, Nonce};
@@ -66,6 +66,10 @@ pub enum Body {
     ReAddByKey(ReAddByKey),
     /// Says that a node's secret does not open.
     RejectNode(NodeRef),
+    /// Erases messages. It is in the message log.
+    Erase(Vec<Erased>),
+    /// The entry is a stub of this kind.
+    Absent(Kind),
     /// A kind from a later release, or one of format 2 whose payload does not decode.
     Unknown(Kind),
 }
@@ -238,7 +242,8 @@ impl Body {
             Self::TreeNodes(_) => Kind::TREE_NODES,
             Self::ReAddByKey(_) => Kind::RE_ADD_BY_KEY,
             Self::RejectNode(_) => Kind::REJECT_NODE,
-            Self::Unknown(kind) => *kind,
+            Self::Erase(_) => Kind::ERASE,
+            Self::Absent(kind) | Self::Unknown(kind) => *kind,
         }
     }
 
@@ -313,6 +318,8 @@ impl Body {
             Self::TreeNodes(body) => cbor::encode(&(body, extensions)),
             Self::ReAddByKey(body) => cbor::encode(&(body, extensions)),
             Self::RejectNode(body) => cbor::encode(&(body, extensions)),
+            Self::Erase(body) => cbor::encode(&(body, extensions)),
+            Self::Absent(_) => Vec::new(),
             Self::Merge | Self::Upgrade | Self::Unknown(_) => cbor::encode(&((), extensions)),
         }
     }
@@ -333,7 +340,7 @@ impl Body {
             Kind::SET_REPLICAS => decode_as(bytes, validation, Self::SetReplicas),
             Kind::MERGE => decode_as(bytes, validation, |()| Self::Merge),
             _ => Ok(Self::decode_format_2(kind, bytes)
-                .filter(|_| header.stamp.is_none())
+                .filter(|_| header.stamp.is_some() == (kind == Kind::ERASE))
                 .unwrap_or((Self::Unknown(kind), Extensions::new()))),
         }
     }
@@ -354,9 +361,12 @@ impl Body {
             Kind::TREE_NODES => decode_as(bytes, full, Self::TreeNodes),
             Kind::RE_ADD_BY_KEY => decode_as(bytes, full, Self::ReAddByKey),
             Kind::REJECT_NODE => decode_as(bytes, full, Self::RejectNode),
+            Kind::ERASE => decode_as(bytes, full, Self::Erase),
             _ => return None,
         };
-        decoded.ok()
+        decoded
+            .ok()
+            .filter(|(body, _)| !matches!(body, Self::Erase(list) if !Erased::are_in_order(list)))
     }
 
     /// The checks that need no other entry.

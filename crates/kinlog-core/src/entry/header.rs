@@ -182,6 +182,7 @@ kinds! {
     19 TREE_NODES "tree-nodes",
     20 RE_ADD_BY_KEY "re-add-by-key",
     21 REJECT_NODE "reject-node",
+    22 ERASE "erase",
 }
 
 impl Kind {

@@ -2,8 +2,10 @@
 //!
 //! An entry is a CBOR array of its header, its author's signature and its payload. Its id is the
 //! hash of the header, which includes the hash of the payload, and the signature is over that id.
+//! So a message entry can still be verified once its payload has been dropped. What is left is a *stub*.
 
 mod body;
+mod erase;
 mod extensions;
 mod format_2;
 mod header;
@@ -21,6 +23,7 @@ pub use body::{
     Body, Ciphertext, Create, EpochInit, Excluded, HistoryPolicy, NewSeat, Pool, ReAdd, RejectKey,
     SUITE, Tip,
 };
+pub use erase::{ERASED_ENTRIES, Erased};
 pub use extensions::{Extension, Extensions, KnownExtension};
 pub use format_2::{AddDevice, Cuts, Invite, RemoveDevice, Settings};
 pub(crate) use header::MESSAGE_WITH_DEPS;
@@ -34,6 +37,9 @@ use crate::cbor::{self, CborError};
 use crate::crypto::{Identity, Purpose, Signature};
 use crate::id::{EntryId, GroupId, IdentityId, MessageId};
 use crate::limits;
+
+/// Why an entry is malformed if its payload does not match its header. In format 1 a stub is too.
+pub const WRONG_PAYLOAD: &str = "its payload is not the one that its header names";
 
 /// The rules by which a group is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -151,6 +157,18 @@ impl Entry {
         self.0.header.stamp.is_some()
     }
 
+    /// Whether it is a message entry without its payload.
+    pub fn is_stub(&self) -> bool {
+        matches!(self.0.body, Body::Absent(_))
+    }
+
+    /// The encoding of its stub. It must be a message entry.
+    pub fn stub_bytes(&self) -> Vec<u8> {
+        let parts = cbor::decode_loosely::<(&Bytes, Signature, &Bytes)>(self.bytes(), usize::MAX);
+        let (header, signature, _) = parts.expect("an entry's bytes have been decoded before");
+        cbor::encode(&(header, signature, Bytes::new(&[])))
+    }
+
     /// The ids of the messages that it carries.
     pub fn message_ids(&self) -> impl Iterator<Item = MessageId> + use<> {
         let id = self.0.id;
@@ -233,12 +251,16 @@ impl Entry {
         let (header_bytes, signature, payload): (&Bytes, Signature, &Bytes) =
             validation.decode(&bytes, limits::ENTRY_BYTES)?;
         let header = decode_header(header_bytes, validation)?;
-        if validation == Validation::Full {
+        let is_stub = header.stamp.is_some() && payload.is_empty() && header.payload_len > 0;
+        if validation == Validation::Full && !is_stub {
             let matches = header.payload_len == payload.len() as u64
                 && blake3::hash(payload) == header.payload_hash;
-            require([(matches, "its payload is not the one that its header names")])?;
+            require([(matches, WRONG_PAYLOAD)])?;
         }
-        let (body, extensions) = Body::decode(&header, &bytes.slice_ref(payload), validation)?;
+        let (body, extensions) = match is_stub {
+            true => (Body::Absent(header.kind), Extensions::new()),
+            false => Body::decode(&header, &bytes.slice_ref(payload), validation)?,
+        };
         let id = EntryId::from_bytes(blake3::hash(header_bytes).into());
         Ok((Self::assemble(id, header, body, extensions, bytes)?, signature))
     }

@@ -49,14 +49,14 @@ impl Group {
         // What a cut leaves out of a branch runs to the branch's end, so a later cut can only add
         // what lies below this.
         let mut listed_from = HashMap::new();
-        let may_be_admins = self.format() >= Format::V2
-            && theirs().any(|(_, seat)| seat.role() == Some(Role::Admin));
+        // Keeping messages spares neither an admin's, nor an `erase`.
+        let keeping_spares_all = self.format() < Format::V2;
         let targets = people.iter().flat_map(|&person| {
             [Target::Person(person), Target::Device { person, device: author }]
         });
         let revocations = targets.flat_map(|target| self.roster.revocations.standing(target));
         for &Revocation { entry, .. } in
-            revocations.filter(|it| may_be_admins || !it.keeps_messages)
+            revocations.filter(|it| !(keeping_spares_all && it.keeps_messages))
         {
             let cut = self.roster.revocations.cut(entry, author);
             let mut inside_below = 0;

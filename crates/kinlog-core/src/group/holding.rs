@@ -4,18 +4,21 @@ use super::{Access, Group, LogTip, Span, Tips};
 use crate::entry::Tip;
 use crate::id::{EntryId, IdentityId};
 use crate::index::Position;
-use crate::messages::{IndexError, MessageIndex};
+use crate::messages::{Horizon, IndexError, MessageIndex};
 
 /// What a peer holds of the entries that are held here. Its size depends on how far the peer is
 /// behind, and not on the size of the group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Holding {
-    /// How many entries it holds.
+    /// How many entries it holds, counting those in gaps.
     pub entries: u64,
     /// The membership entries that it holds are these, and their past.
     pub membership: Vec<EntryId>,
     /// Its tips in each message log that it may not hold in full. It holds all of every other.
     pub partly: Vec<(IdentityId, Vec<Tip>)>,
+    /// What it may lack before those tips.
+    #[serde(default, skip_serializing_if = "Horizon::is_whole")]
+    pub horizon: Horizon,
 }
 
 impl Group {
@@ -34,15 +37,22 @@ impl Group {
         let mut holding = Holding {
             entries: (self.membership_len() - lacked) as u64,
             membership: held.into_iter().map(|at| self.history.node(at).id).collect(),
-            partly: Vec::new(),
+            ..Holding::default()
         };
-        for &device in self.logs.keys() {
+        for (&device, log) in &self.logs {
             let author = self.roster.id(device);
             let ours = self.message_tips(&author);
             let mut theirs = tips_in(&author);
             theirs.sort_unstable();
             if author == me || !ours.iter().all(|tip| theirs.binary_search(tip).is_ok()) {
                 holding.partly.push((author, theirs.clone()));
+            }
+            // Across a gap, the count can only go by sequence numbers.
+            if log.has_gaps() {
+                let behind = log.height().saturating_sub(theirs.last().map_or(0, |tip| tip.seq));
+                let held: u64 = log.branches.iter().map(|it| it.tip.seq - it.first + 1).sum();
+                holding.entries += held + log.skipped() - behind;
+                continue;
             }
             // For the count only, a peer that is further along a log is assumed to hold this node's
             // part of it.

@@ -5,16 +5,24 @@ use std::collections::BTreeSet;
 use super::apply::{PAST_MISSING, WRONG_EPOCH, WRONG_SEAT};
 use super::authority::Signed;
 use super::{Applied, ApplyError, Group, Published};
-use crate::entry::{Entry, Format, MESSAGE_WITH_DEPS, Stamp, Tip, require};
+use crate::entry::{
+    Entry, Format, Header, Kind, KnownExtension, MESSAGE_WITH_DEPS, Stamp, Tip, require,
+};
 use crate::id::IdentityId;
 use crate::index::{BranchNo, DeviceIndex};
-use crate::messages::{Branch, Clocks, IndexError, LogBranch, MessageIndex};
+use crate::messages::{
+    Branch, Clocks, Expiry, Gaps, IndexError, LogBranch, MessageIndex, MessageLog, NewMessage,
+};
+
+/// No honest log grows this long. Without a bound, a gap could take an author to where sums overflow.
+const HIGHEST_AFTER_A_GAP: u64 = 1 << 40;
 
 impl Group {
     /// The identities that have signed two entries with one sequence number.
     pub fn forked(&self) -> Vec<IdentityId> {
         let forked = |&device: &DeviceIndex| {
-            self.history.log_tips(device).nth(1).is_some() || self.branches(device).len() > 1
+            self.history.log_tips(device).nth(1).is_some()
+                || self.logs.get(&device).is_some_and(MessageLog::is_forked)
         };
         self.roster.seats.identities().filter(forked).map(|device| self.roster.id(device)).collect()
     }
@@ -62,39 +70,97 @@ impl Group {
         Published::of(self, entry).is_some_and(|message| message.shows(branch))
     }
 
+    /// When a message entry expires, if it does. Its epoch must be held.
+    pub fn expiry_of(&self, header: &Header) -> Option<Expiry> {
+        let at = match header.kind {
+            Kind::ERASE => KnownExtension::Expires.read(&header.extensions)?,
+            _ => self.lifetime(header.stamp?.epoch)?.expiry_of(header.time),
+        };
+        let since = KnownExtension::Since.read(&header.extensions).unwrap_or(0);
+        Some(Expiry { at, since: since.min(header.seq - 1) })
+    }
+
+    /// The gaps in one author's message log.
+    pub fn gaps(&self, author: &IdentityId) -> Gaps<'_> {
+        Gaps(self.device(author).and_then(|device| self.logs.get(&device)))
+    }
+
+    /// As [`Group::apply`], for an entry of the node's own log. A compaction may have removed the message
+    /// before it.
+    pub fn apply_stored(
+        &mut self,
+        entry: &Entry,
+        index: &dyn MessageIndex,
+    ) -> Result<Applied, ApplyError> {
+        match entry.header().stamp {
+            Some(stamp) => self.add_message(entry, stamp, true, index),
+            None => self.apply(entry, index),
+        }
+    }
+
+    /// Whether a message entry is taken without the one before it. A stub is, and so is an entry that
+    /// follows one in a gap.
+    pub(crate) fn may_follow_a_gap(&self, entry: &Entry) -> bool {
+        let Header { author, seq, .. } = entry.header();
+        let gaps = self.gaps(author);
+        *seq <= HIGHEST_AFTER_A_GAP
+            && gaps.0.is_none_or(MessageLog::has_room_for_a_gap)
+            && (entry.is_stub() || gaps.reach(seq - 1))
+    }
+
     pub(super) fn apply_message(
         &mut self,
         entry: &Entry,
         stamp: Stamp,
         index: &dyn MessageIndex,
     ) -> Result<Applied, ApplyError> {
-        let header = entry.header();
+        self.add_message(entry, stamp, self.may_follow_a_gap(entry), index)
+    }
+
+    /// An entry that is held already keeps its place. It may bring the payload that a stub lacked.
+    fn add_message(
+        &mut self,
+        entry: &Entry,
+        stamp: Stamp,
+        may_follow_a_gap: bool,
+        index: &dyn MessageIndex,
+    ) -> Result<Applied, ApplyError> {
+        let (header, has_payload) = (entry.header(), !entry.is_stub());
         header.seat.and_then(|seat| self.position(&seat.entry)).ok_or(WRONG_SEAT)?;
         self.epoch_number(stamp.epoch).ok_or(WRONG_EPOCH)?;
         let parents = self.parents_of(entry)?;
         let Signed { author, format, .. } = Signed::of(self, header, &parents).ok_or(WRONG_SEAT)?;
         require([(header.deps.is_empty() || format >= Format::V2, MESSAGE_WITH_DEPS)])?;
+        if let Some(place) = self.find_message(&header.author, entry.tip(), index)? {
+            self.logs.entry(author).or_default().branches[place.branch].has_payload |= has_payload;
+            return Ok(Applied { place: Some(place), ..Applied::default() });
+        }
         let mut parent = None;
         if let Some(id) = header.prev {
-            let prev = self.find_message(&header.author, Tip { seq: header.seq - 1, id }, index)?;
-            parent = Some(prev.ok_or(PAST_MISSING)?.branch);
+            parent = self.find_message(&header.author, Tip { seq: header.seq - 1, id }, index)?;
+            if parent.is_none() && !may_follow_a_gap {
+                return Err(PAST_MISSING.into());
+            }
         }
+        let (tip, expiry) = (entry.tip(), self.expiry_of(header));
         let log = self.logs.entry(author).or_default();
         let branches = log.branches.len();
-        let branch = log.insert(entry.tip(), stamp.clock, parent);
+        let has_twin = parent.is_some() || log.has(tip.seq);
+        let new = NewMessage { tip, prev: header.prev, clock: stamp.clock, has_payload, expiry };
+        let (branch, closes_a_gap) = log.insert(new, parent.map(|place| place.branch));
         self.clocks.insert(stamp.clock);
         if let Some(authors) = self.authors.get_mut().filter(|_| branches == 0) {
             authors.insert(header.author);
         }
-        // Until a cut's tip arrives, every branch counts as leading to it. Its arrival can
-        // therefore withdraw entries on the other branches.
-        let settles_a_cut = log.branches.len() > 1 && log.is_cut_tip(entry.tip());
+        // Until a cut's tip arrives, or a gap below it is filled, every branch counts as leading to it.
+        // Either can therefore withdraw entries on the other branches.
+        let settles_a_cut =
+            log.branches.len() > 1 && (log.is_cut_tip(tip) || (closes_a_gap && log.has_cuts()));
         Ok(Applied {
             place: Some(LogBranch { author, branch }),
-            forks: branches > 0 && branch.index() == branches,
-            roles: Vec::new(),
+            forks: has_twin && branch.index() == branches,
             rejudged: settles_a_cut.then_some(author).into_iter().collect(),
-            overturned: false,
+            ..Applied::default()
         })
     }
 }

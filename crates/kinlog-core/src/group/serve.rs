@@ -53,6 +53,17 @@ impl Tips {
         self.membership.first().is_none_or(|first| first.tip.id != group.entry())
     }
 
+    /// Marks the tips of a bundle as those of a node that may lack messages before them, by giving the
+    /// `create` twice. They must be from [`Group::bundle_tips`], in format 2.
+    pub fn mark_as_partial(&mut self) {
+        self.membership.splice(..0, self.membership.first().copied());
+    }
+
+    /// Whether the tips of a bundle have that mark.
+    pub fn are_partial(&self) -> bool {
+        matches!(self.membership[..], [first, second, ..] if first == second)
+    }
+
     /// The tips of the message logs, grouped by their authors.
     pub fn by_author(&self) -> BTreeMap<IdentityId, Vec<Tip>> {
         let mut logs = BTreeMap::<IdentityId, Vec<Tip>>::new();
@@ -126,7 +137,7 @@ impl Group {
         let logs = self.logs.iter().filter(|_| *access == Access::Everything);
         let messages = logs.flat_map(|(&device, log)| {
             let author = self.roster.id(device);
-            log.branches.iter().map(move |branch| LogTip { author, tip: branch.tip })
+            log.announced_tips().into_iter().map(move |tip| LogTip { author, tip })
         });
         Tips { membership: self.membership_tips(access), messages: messages.collect() }
     }
@@ -153,14 +164,12 @@ impl Group {
 
     /// The tips of one author's message log.
     pub fn message_tips(&self, author: &IdentityId) -> Vec<Tip> {
-        let branches = self.device(author).map_or(&[][..], |device| self.branches(device));
-        branches.iter().map(|branch| branch.tip).collect()
+        self.gaps(author).0.map_or_else(Vec::new, MessageLog::announced_tips)
     }
 
     /// The highest sequence number that is held of one author's message log, or 0.
     pub fn message_height(&self, author: &IdentityId) -> u64 {
-        let log = self.device(author).and_then(|device| self.logs.get(&device));
-        log.map_or(0, MessageLog::height)
+        self.gaps(author).0.map_or(0, MessageLog::height)
     }
 
     /// Filters announced message tips down to those that are not held, and whose authors have had a

@@ -4,12 +4,13 @@
 //! withdraws what lies outside, if it leaves a lower role than that was published as. For example, demoting
 //! Bob to a plain member withdraws the decree that he published as an admin at the same time, but not his
 //! chat. Ordinary messages are spared by a revocation that *keeps* them, and by a `restore-messages`.
+//! An `erase` is never an ordinary message.
 
 use smallvec::SmallVec;
 
 use super::Group;
 use super::authority::Signed;
-use crate::entry::{Entry, KnownExtension, Tip};
+use crate::entry::{Entry, Format, Kind, KnownExtension, Tip};
 use crate::id::IdentityId;
 use crate::index::{BranchNo, DeviceIndex, Position};
 use crate::roster::{Revocation, Role, Seat};
@@ -21,6 +22,8 @@ pub struct Published<'a> {
     device_seat: &'a Seat,
     author: DeviceIndex,
     role: Role,
+    format: Format,
+    is_erase: bool,
     entry: Tip,
 }
 
@@ -34,12 +37,27 @@ impl<'a> Published<'a> {
         let under = signed.acting_as(role)?;
         let [seat, device_seat] =
             [under.seat, under.device_seat].map(|it| group.roster.seats.get(it));
-        Some(Self { group, seat, device_seat, author: signed.author, role, entry: entry.tip() })
+        let Signed { author, format, .. } = signed;
+        Some(Self {
+            group,
+            seat,
+            device_seat,
+            author,
+            role,
+            format,
+            is_erase: entry.header().kind == Kind::ERASE,
+            entry: entry.tip(),
+        })
     }
 
     /// The person whose message it is.
     pub fn person(&self) -> IdentityId {
         self.group.roster.id(self.seat.person)
+    }
+
+    /// Whether it is read by format 2.
+    pub fn is_of_format_2(&self) -> bool {
+        self.format >= Format::V2
     }
 
     /// Whether it was published as an admin.
@@ -50,7 +68,7 @@ impl<'a> Published<'a> {
     /// Whether it shows. `branch` is `None` if the entry is not held.
     pub fn shows(&self, branch: Option<BranchNo>) -> bool {
         let roster = &self.group.roster;
-        let is_ordinary = !self.is_as_admin();
+        let is_ordinary = !self.is_as_admin() && !self.is_erase;
         let withdraws = |revocation: &Revocation| {
             revocation.leaves() < self.role
                 && !(is_ordinary && revocation.keeps_messages)

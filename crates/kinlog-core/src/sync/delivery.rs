@@ -55,6 +55,8 @@ pub enum Delivery {
     Petition(Petition),
     /// The peer has answered this node's petition.
     Answer(Answer),
+    /// The peer, which is a member or a replica, says what time it is, in milliseconds since 1970.
+    Time(u64),
 }
 
 /// What became of a [`Delivery::Entries`].

@@ -11,6 +11,7 @@ use crate::entry::{Entry, Malformed, Tip, Verifier};
 use crate::group::{Access, Group, LogTip};
 use crate::id::{GroupId, IdentityId};
 use crate::invitation::{TokenRefusal, TokenSecret};
+use crate::messages::Horizon;
 use crate::request::JoinRequest;
 use crate::{cbor, limits};
 
@@ -21,7 +22,7 @@ pub const FIRST_VERSION: u16 = 1;
 
 const MAGIC: &[u8; 11] = b"kinlog sync";
 /// How many kinds of [`Message`] there are. A frame with a higher code is from a later release.
-const KINDS: u64 = 28;
+const KINDS: u64 = 29;
 /// The greeting's flag for low power.
 const LOW_POWER: u8 = 1;
 
@@ -114,6 +115,8 @@ pub enum Message {
     Recover(RecoveryProof),
     /// Answers `Recover` with the groups in which that key has a live device seat.
     Recoverable(Vec<GroupId>),
+    /// What the sender may lack before the tips that it announces from now on, and the time by its clock.
+    Horizon(GroupId, Horizon, u64),
 }
 
 impl Message {
@@ -132,7 +135,8 @@ impl Message {
             | Self::Link(..)
             | Self::Decided(..)
             | Self::Recover(_)
-            | Self::Recoverable(_) => 2,
+            | Self::Recoverable(_)
+            | Self::Horizon(..) => 2,
             _ => 1,
         }
     }
@@ -242,7 +246,7 @@ impl Want {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogWant {
     pub author: IdentityId,
     /// Tips that the server has announced.
@@ -362,6 +366,9 @@ impl Verified {
             }
             Message::Join(request) if !request.is_signed() => return None,
             Message::Recoverable(groups) if groups.len() > limits::LINK_GROUPS => return None,
+            Message::Horizon(_, horizon, _) if horizon.lacking.len() > limits::WANT_LOGS => {
+                return None;
+            }
             _ => {}
         }
         Some(verified)

@@ -21,7 +21,7 @@
 //! |---|---|---|
 //! | The node | `state` | `requests`, `routing`, `blocklists`, `partials` |
 //! | One link | `link` | `wire`, `liveness`, `rounds`, `sessions`, `reconciler`, `scheduler` and their parts |
-//! | One group on one link | `session` | `announcer`, `remote`, `requester`, `responder`, `pusher`, `introduction`, `presence`, `refusals` |
+//! | One group on one link | `session` | `announcer`, `remote`, `requester`, `refiller`, `responder`, `pusher`, `introduction`, `presence`, `refusals` |
 
 mod blocklists;
 mod context;
@@ -40,6 +40,7 @@ mod session;
 mod state;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 #[cfg(test)]
 pub(crate) use context::{Context, SessionContext};
@@ -53,7 +54,8 @@ use crate::entry::Tip;
 use crate::group::{Group, LogTip, Span};
 use crate::id::{GroupId, IdentityId};
 use crate::index::Position;
-use crate::messages::{IndexError, MessageIndex};
+use crate::messages::{Horizon, IndexError, MessageIndex};
+use crate::retention::Retention;
 
 /// Identifies a link. The caller chooses it, and never uses one twice.
 pub type LinkId = u64;
@@ -96,6 +98,37 @@ impl Room {
     }
 }
 
+/// A stub that nothing accounts for, so that the node wants its payload, or the gap before it filled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lack {
+    /// The stub.
+    pub stub: LogTip,
+    /// The entry before it, if that is held.
+    pub prev: Option<Tip>,
+}
+
+/// What has changed about the history that a node holds of a group.
+#[derive(Clone, Copy, Debug)]
+pub enum HistoryChange {
+    /// What it lacks, or how much it keeps.
+    Lacks,
+    /// Its clock has been set.
+    Clock,
+    /// A compaction has removed entries.
+    Compacted,
+}
+
+/// How much of a span is to be served in one go.
+#[derive(Clone, Copy, Debug)]
+pub struct Portion {
+    /// No more entries are added once they add up to this.
+    pub bytes: usize,
+    /// The most entries.
+    pub entries: usize,
+    /// How much history the peer keeps, unless it keeps all.
+    pub keep: Option<Retention>,
+}
+
 /// Read access to what the node holds.
 pub trait Archive {
     /// The ids of all groups of which the node holds anything.
@@ -113,6 +146,27 @@ pub trait Archive {
         span: Span,
         bytes: usize,
     ) -> Result<Vec<(Tip, Vec<u8>)>, IndexError>;
+    /// As [`Archive::message_entries`], for a peer. Of a run of entries that have expired, have been erased
+    /// or are older than it keeps, only the last is given, as a stub. Each comes with its sequence number.
+    fn serve(
+        &self,
+        id: GroupId,
+        span: Span,
+        portion: Portion,
+    ) -> Result<Vec<(u64, Vec<u8>)>, IndexError> {
+        let last = span.last.min(span.first + portion.entries as u64 - 1);
+        let entries = self.message_entries(id, Span { last, ..span }, portion.bytes)?;
+        Ok(entries.into_iter().map(|(tip, entry)| (tip.seq, entry)).collect())
+    }
+    /// The stubs of a group that the node wants filled. When they change, call [`SyncState::handle_history`].
+    fn lacks(&self, _id: GroupId) -> Result<Arc<[Lack]>, IndexError> {
+        Ok(Arc::default())
+    }
+    /// What the node tells peers that it may lack of a group, with the time by its clock. It tells them
+    /// nothing if the group's history has never been limited.
+    fn horizon(&self, _id: GroupId) -> Result<Option<(Horizon, u64)>, IndexError> {
+        Ok(None)
+    }
     /// Whether this node was told to join a group through a peer.
     fn joins_through(&self, id: GroupId, peer: IdentityId) -> bool;
     /// What more of a group the node can store. When that grows, call [`SyncState::handle_room`].

@@ -11,15 +11,15 @@ use super::partials::Resumable;
 use super::requests::Requests;
 use super::routing::Routing;
 use super::{
-    Archive, Decision, Delivery, Ending, LinkId, Log, Output, PeerState, PeerView, Petition,
-    Receipt,
+    Archive, Decision, Delivery, Ending, HistoryChange, LinkId, Log, Output, PeerState, PeerView,
+    Petition, Receipt,
 };
 use crate::addresses::{AddressBook, AddressRecord};
 use crate::entry::Tip;
 use crate::group::LogTip;
 use crate::id::{EntryId, GroupId, IdentityId};
 use crate::limits;
-use crate::messages::IndexError;
+use crate::messages::{Horizon, IndexError};
 
 /// The sync state of one node.
 pub struct SyncState {
@@ -197,6 +197,12 @@ impl SyncState {
         self.links.values_mut().for_each(|link| link.handle_room(group));
     }
 
+    /// Notes a change in the history that the node holds of a group. A compaction must be noted before any
+    /// other input.
+    pub fn handle_history(&mut self, group: GroupId, change: HistoryChange) {
+        self.links.values_mut().for_each(|link| link.handle_history(group, change));
+    }
+
     /// Notes that the node has erased a group. This must come before any other input.
     pub fn handle_forgotten(&mut self, group: GroupId) {
         self.grown.remove(&group);
@@ -256,7 +262,7 @@ impl SyncState {
         }
         for link in self.links.values_mut() {
             link.resume(&mut self.resumable);
-            link.review(context, &mut self.routing, &self.blocklists);
+            link.review(context, &mut self.routing, &self.blocklists)?;
             link.request(context, &mut self.requests)?;
         }
         self.update_routes(context, out);
@@ -320,10 +326,11 @@ impl SyncState {
 
     /// The tips that each connected member or replica has announced in one log. Message tips count
     /// only from peers that serve this node everything.
-    pub fn announced(&self, group: GroupId, log: Log) -> Vec<(IdentityId, Vec<Tip>)> {
+    pub fn announced(&self, group: GroupId, log: Log) -> Vec<(IdentityId, Vec<Tip>, Horizon)> {
         let tips = |link: &Link| {
-            let tips = link.session(group)?.announced(log)?;
-            Some((link.peer(), tips.iter().map(|log| log.tip).collect()))
+            let session = link.session(group)?;
+            let tips = session.announced(log)?.iter().map(|log| log.tip).collect();
+            Some((link.peer(), tips, session.horizon().clone()))
         };
         let is_known = |link: &&Link| link.is_open() && (log.is_none() || link.knows_logs(group));
         self.links.values().filter(is_known).filter_map(tips).collect()

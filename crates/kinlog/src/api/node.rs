@@ -28,10 +28,10 @@ use crate::engine::{Engine, account, query};
 use crate::net::{Visit, tls};
 use crate::runtime::{Handle, require_timers};
 use crate::types::{
-    AccountError, Address, Card, Connection, Consumer, Contact, Cursor, Error, EventOptions,
-    ExcludeOptions, Excluded, Fault, ForgetOptions, Forgotten, GroupOptions, Heights, Imported,
-    JoinOptions, LinkToken, Metrics, Newcomer, Offer, Phrase, Policy, Retry, Synced, Token,
-    Verified, retention_of,
+    AccountError, Address, Card, Compacted, Connection, Consumer, Contact, Cursor, Error,
+    EventOptions, ExcludeOptions, Excluded, Fault, ForgetOptions, Forgotten, GroupOptions, Heights,
+    Imported, JoinOptions, LinkToken, Metrics, Newcomer, Offer, Phrase, Policy, Retry, Synced,
+    Token, Verified, retention_of,
 };
 
 /// One identity, with the folder that keeps its groups.
@@ -485,6 +485,16 @@ impl Node {
     /// and can read what this node writes.
     pub async fn accept_loss(&self) -> Result<Vec<GroupId>, Error> {
         self.handle().ask_exclusively(|engine| loss::accept(&mut engine.db)).await
+    }
+
+    /// Frees the room of messages that have expired, have been erased or are older than this node keeps, and
+    /// of local records that later ones have superseded. A node whose watcher is on does so by itself in time.
+    ///
+    /// It writes a new log and index beside the old, so it needs room for all that stays. The node goes on
+    /// working meanwhile, and cursors stay good. It does not wait a day for an erasure to be withdrawn. While
+    /// there is a [`Fault::ClockOff`], it removes no message.
+    pub async fn compact(&self) -> Result<Compacted, Error> {
+        self.shared.detach(upkeep::compact(self.shared.clone())).await
     }
 
     /// Erases a group's entries, and all that the node has stored about it. This identity must be out

@@ -9,7 +9,7 @@ use kinlog_core::{Entry, GroupId, IdentityId, Malformed, Source};
 use crate::bundle::{BundleHeader, ReadSeek, Reader, SignedReader, Writer};
 use crate::engine::Engine;
 use crate::engine::db::{self, Obstacle, room};
-use crate::engine::query::export::{Export, ExportProgress};
+use crate::engine::query::export::Export;
 use crate::runtime::{Handle, blocking, run_to_end};
 use crate::types::{ArgumentError, Error, Exported, Imported, StorageErrorKind, Task};
 
@@ -91,25 +91,21 @@ async fn write_bundle<W: Write + Send + 'static>(
         return Err(ArgumentError::InventoryOfOtherGroup.into());
     }
     let known = since.map(|since| since.0.tips.clone()).unwrap_or_default();
-    let (export, tips) =
+    let (mut export, tips) =
         handle.ask(move |engine| Export::new(&engine.db, group, peer, &known)).await?;
     let header = BundleHeader { group, exporter: handle.identity.id(), tips };
     let mut writer = blocking(&*handle.host, move || Writer::start(output, &header)).await?;
 
-    let export = Arc::new(export);
-    let total = export.entries();
     let meter = handle.progress.begin(Task::Export);
-    let mut at = ExportProgress::default();
     let mut entries = 0;
-    while entries < total {
-        meter.show(entries, total);
-        let export = export.clone();
+    while let Some((done, total)) = export.progress() {
+        meter.show(done, total);
         let read = handle.ask(move |engine| {
-            let mut next = at;
-            Ok((export.next_page(&engine.db, &mut next)?, next))
+            let mut next = export.clone();
+            Ok((next.next_page(&engine.db)?, next))
         });
-        let (page, next) = read.await?;
-        at = next;
+        let page;
+        (page, export) = read.await?;
         entries += page.len() as u64;
         let write =
             move || Ok(page.iter().try_for_each(|entry| writer.frame(entry)).map(|()| writer)?);

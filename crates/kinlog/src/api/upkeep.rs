@@ -1,17 +1,22 @@
-//! The steps of the calls that go through a running node's whole log: checking it, and erasing a group.
-//! Each step is short, so the node goes on with its other calls and its links.
+//! The steps of the calls that go through a running node's whole log: checking it, compacting it, and erasing a
+//! group. Each step is short, so the node goes on with its other calls and its links.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use kinlog_core::GroupId;
 use kinlog_core::entry::Verifier;
 
 use super::shared::Shared;
 use crate::engine::Engine;
+use crate::engine::db::rebuild::Goal;
 use crate::engine::db::{ENTRY_RECORD, health, loss, rebuild};
 use crate::engine::query::log;
 use crate::runtime::{Pending, blocking, lock};
-use crate::types::{Error, ForgetOptions, Forgotten, Task, Verified};
+use crate::types::{Compacted, Error, ForgetOptions, Forgotten, Task, Verified};
+
+/// How often a compaction looks whether the old files have gone.
+const CLEARING_PAUSE: Duration = Duration::from_millis(5);
 
 /// Checks the log, and makes a lasting fault of any damage.
 pub(super) async fn verify(node: &Arc<Shared>) -> Result<Verified, Error> {
@@ -60,8 +65,9 @@ async fn check_and_rebuild(node: &Arc<Shared>) -> Result<Verified, Error> {
     }
     drop(meter);
     let rebuilding = node.clone();
-    let rebuild =
-        async move { rebuild(&rebuilding, Task::Rebuild, |engine| engine.rebuild(None)).await };
+    let rebuild = async move {
+        rebuild(&rebuilding, Task::Rebuild, |engine| engine.rebuild(Goal::Index)).await
+    };
     node.detach(Box::pin(rebuild)).await?;
     let finish = handle.ask(move |Engine { db, keys, rng, .. }| {
         let keys_rewritten = db.save_keys(keys, &mut **rng)?;
@@ -94,10 +100,30 @@ pub(super) fn forget(
         let latest = forgotten.clone();
         let slice = move |engine: &mut Engine| {
             *lock(&latest) = Some(engine.prepare_to_forget(id, force)?);
-            engine.rebuild(Some(id))
+            engine.rebuild(Goal::Forget(id))
         };
         rebuild(&node, Task::Forget, slice).await?;
         Ok(lock(&forgotten).take().expect("a slice has run"))
+    })
+}
+
+/// Writes the log again without what has ended or been superseded.
+pub(super) fn compact(node: Arc<Shared>) -> Pending<'static, Result<Compacted, Error>> {
+    Box::pin(async move {
+        let prepare = |engine: &mut Engine| {
+            Ok((engine.db.store().disk_bytes(), engine.prepare_to_compact()?))
+        };
+        let (before, goal) = node.handle.ask(prepare).await?;
+        rebuild(&node, Task::Compact, move |engine| engine.rebuild(goal)).await?;
+        let measure = |Engine { db, .. }: &mut Engine| {
+            Ok((!db.store().is_clearing_up()).then(|| db.store().disk_bytes()))
+        };
+        loop {
+            match node.handle.ask(measure).await? {
+                Some(after) => return Ok(Compacted { before, after }),
+                None => tokio::time::sleep(CLEARING_PAUSE).await,
+            }
+        }
     })
 }
 

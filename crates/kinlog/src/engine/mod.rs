@@ -15,6 +15,7 @@
 //! | [`acks`] | The rule for when an entry is confirmed |
 //! | [`replicas`] | The choice of replicas, and their health |
 //! | [`repair`] | The watcher's timers |
+//! | [`history`] | How far the clock is trusted, and when keys are erased and the log is compacted |
 //! | [`removal`] | Nothing: it removes an account's devices from one group |
 //! | [`invites`] | The policy on offers, and which requests have been handed on; tokens are in the database |
 //! | [`query`] | Nothing: it reads pages for the application |
@@ -25,7 +26,7 @@ mod commit;
 pub(crate) mod db;
 pub(crate) mod discovery;
 mod effect;
-mod history;
+pub(crate) mod history;
 pub(crate) mod invites;
 mod job;
 pub(crate) mod keys;
@@ -41,6 +42,7 @@ mod testing;
 #[cfg(test)]
 mod tests;
 mod turn;
+mod upkeep_jobs;
 pub(crate) mod writer;
 
 pub(crate) use effect::{DialHints, DialId, DialTicket, Effect, Purpose};

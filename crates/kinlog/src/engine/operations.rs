@@ -3,12 +3,12 @@
 
 use kinlog_core::entry::Verifier;
 use kinlog_core::invitation::Token;
-use kinlog_core::sync::{Decision, Delivery, Incoming, LinkId, Petition, Receipt};
+use kinlog_core::sync::{Decision, Delivery, HistoryChange, Incoming, LinkId, Petition, Receipt};
 use kinlog_core::{Announced, Command, Entry, GroupId, IdentityId, Malformed, Source, Tips};
 use rand::RngExt;
 
 use super::acks;
-use super::db::rebuild::{self, Slice};
+use super::db::rebuild::{self, Goal, Slice};
 use super::db::{self, EVICTED, GroupRef, health, loss, room};
 use super::discovery::remembered;
 use super::effect::{DialTicket, Effect};
@@ -105,6 +105,7 @@ impl Engine {
                     self.peers.decide(link, &petition, decision);
                 }
             }
+            Delivery::Time(unix_millis) => self.upkeep.handle_time(self.now, peer, unix_millis),
             Delivery::Answer(answer) => self.peers.push_effect(Effect::Answered(link, answer)),
         }
         Ok(())
@@ -256,15 +257,24 @@ impl Engine {
         Ok(forgotten)
     }
 
-    /// Does the next slice of building the index again and, if a group is `erased`, the log too. Returns
-    /// how far it has come, unless it is durably finished. The job must be exclusive.
-    pub(crate) fn rebuild(&mut self, erased: Option<GroupId>) -> Result<Option<(u64, u64)>, Error> {
-        let old_index_was_wrong = match rebuild::advance(&mut self.db, &mut self.keys, erased)? {
-            Slice::Partial(done, total) => return Ok(Some((done, total))),
-            Slice::Installed { old_index_was_wrong } => old_index_was_wrong,
-        };
-        if let Some(id) = erased {
+    /// Stages what a compaction that the application has asked for needs, and returns its goal.
+    pub(crate) fn prepare_to_compact(&mut self) -> Result<Goal, Error> {
+        self.upkeep.demand_compaction(self.clocks(), &mut self.db, &self.peers)
+    }
+
+    /// Does the next slice of building the index again, and perhaps the log too. Returns how far it has come,
+    /// unless it is durably finished. The job must be exclusive.
+    pub(crate) fn rebuild(&mut self, goal: Goal) -> Result<Option<(u64, u64)>, Error> {
+        let (old_index_was_wrong, shrunk) =
+            match rebuild::advance(&mut self.db, &mut self.keys, goal)? {
+                Slice::Partial(done, total) => return Ok(Some((done, total))),
+                Slice::Installed { old_index_was_wrong, shrunk } => (old_index_was_wrong, shrunk),
+            };
+        self.peers.handle_history(shrunk, HistoryChange::Compacted);
+        if let Goal::Forget(id) = goal {
             self.peers.handle_forgotten(id);
+        }
+        if goal != Goal::Index {
             self.peers.handle_room(room::lift_quota(&mut self.db));
             self.offer_policy.handle_room();
         }

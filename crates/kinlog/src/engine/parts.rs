@@ -12,7 +12,7 @@ use super::db::{ChangeSet, Db, health, loss};
 use super::discovery::Discovery;
 #[cfg(feature = "lan")]
 use super::discovery::Nearby;
-use super::history::KeyExpiry;
+use super::history::Upkeep;
 use super::invites::policy::OfferPolicy;
 use super::invites::requests::{Courier, Postponed};
 use super::keys::{Keys, Precomputer};
@@ -37,7 +37,7 @@ pub(crate) struct Engine {
     pub(super) postponed_requests: Postponed,
     pub(crate) watchers: Watchers,
     pub(super) confirmer: Confirmer,
-    pub(super) key_expiry: KeyExpiry,
+    pub(super) upkeep: Upkeep,
     pub(super) precomputer: Precomputer,
     pub(crate) rng: Box<dyn CryptoRng + Send>,
     pub(crate) host: Arc<dyn Host>,
@@ -59,6 +59,7 @@ impl Engine {
         let mut keys = Keys::open(identity.0, &store)?;
         let (mut db, loaded) =
             Db::open(store, &mut keys, settings.quotas, settings.progress.clone())?;
+        db.set_time(host.unix_millis());
         loss::check_at_start(&mut db)?;
         Ok(Self {
             peers: Peers::new(keys.me(), rng.random(), settings.low_power),
@@ -73,7 +74,7 @@ impl Engine {
             postponed_requests: Postponed::default(),
             watchers: Watchers::new(settings.watcher.then_some(settings.timeouts)),
             confirmer: Confirmer::new(settings.confirm_after),
-            key_expiry: KeyExpiry::default(),
+            upkeep: Upkeep::default(),
             precomputer: Precomputer::default(),
             rng,
             host,

@@ -15,7 +15,7 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
 use super::peers::NewLink;
-use super::query::export::{Export, ExportProgress};
+use super::query::export::Export;
 use super::{Effect, Engine, Job, Once};
 use crate::host::Host;
 use crate::types::{Address, Error, Identity, Settings};
@@ -137,9 +137,9 @@ impl TestNode {
 
     /// Every entry of a group, each after its past.
     pub(super) fn entries(&self, group: GroupId) -> Vec<Result<Entry, Malformed>> {
-        let (export, _) = Export::new(&self.engine.db, group, None, &Tips::default()).unwrap();
-        let page = export.next_page(&self.engine.db, &mut ExportProgress::default()).unwrap();
-        assert_eq!(page.len() as u64, export.entries());
+        let (mut export, _) = Export::new(&self.engine.db, group, None, &Tips::default()).unwrap();
+        let page = export.next_page(&self.engine.db).unwrap();
+        assert_eq!(export.progress(), None);
         Verifier::default().verify(page)
     }
 

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use kinlog_core::sync::{CloseReason, LinkId, Room};
+use kinlog_core::sync::{CloseReason, HistoryChange, LinkId, Room};
 use kinlog_core::{GroupId, IdentityId};
 
 use super::acks;
@@ -16,6 +16,7 @@ use super::effect::Effect;
 use super::job::{Job, Once, WatcherRepair};
 use super::parts::Engine;
 use super::peers::PeerNews;
+use super::upkeep_jobs::{CompactionSlice, Look};
 use crate::types::{Change, Error};
 
 impl Engine {
@@ -32,19 +33,27 @@ impl Engine {
         self.now = now;
         self.look_for_room(false);
         let clocks = self.clocks();
+        self.db.set_time(clocks.unix_millis);
+        let mut to_plan = BTreeSet::new();
+        if self.upkeep.tick(clocks) {
+            to_plan.extend(self.db.groups().map(|group| group.id()));
+            self.peers.handle_history(to_plan.iter().copied(), HistoryChange::Clock);
+        }
         let Self { discovery, db, keys, peers, rng, .. } = self;
         if let Err(error) = discovery.poll(clocks, db, keys, peers, &mut **rng) {
             self.recover(&error)?;
         }
-        self.step(jobs, BTreeSet::new(), out)?;
+        self.step(jobs, to_plan, out)?;
         let due = self.watchers.due(now, &|id| self.peers.is_catching_up(&self.db, id));
         if !due.is_empty() {
             let repaired = due.iter().map(|repair| repair.group).collect();
             self.step(due.into_iter().map(WatcherRepair::job).collect(), repaired, out)?;
         }
-        let expired = self.key_expiry.take_due(clocks.unix_millis);
-        if !expired.is_empty() {
-            self.step(expired.iter().copied().map(expire_keys).collect(), expired, out)?;
+        if let Some(rekeyed) = self.upkeep.poll_look(clocks) {
+            self.step(vec![Box::new(Look)], rekeyed, out)?;
+        }
+        if let Some(goal) = self.upkeep.poll_compaction(&self.db) {
+            self.step(vec![CompactionSlice::job(goal)], BTreeSet::new(), out)?;
         }
         out(Effect::LastEvent(self.db.last_event()));
 
@@ -59,7 +68,7 @@ impl Engine {
             self.discovery.deadline(),
             self.repair_deadline(),
             self.peers.deadline(),
-            self.key_expiry.deadline(clocks),
+            self.upkeep.deadline(),
             self.precomputer.deadline(),
             room::deadline(&self.db),
         ];
@@ -152,7 +161,11 @@ impl Engine {
             }
         }
         let membership: Vec<GroupId> = changes.membership().collect();
-        self.key_expiry.handle_membership(&self.db, &membership);
+        let expiring = |id: &GroupId| self.db.find(*id).is_some_and(|it| it.has_had_retention());
+        self.upkeep.handle_keys(membership.iter().copied().filter(expiring));
+        if changes.groups().any(|(_, group)| group.history) {
+            self.upkeep.handle_endings(self.now);
+        }
         self.offer_policy.handle_changes(&self.db, &changes);
         self.courier.handle_changes(&changes);
         changes.notifications.into_iter().map(Effect::Notify).for_each(&mut *out);
@@ -169,12 +182,6 @@ impl Engine {
             out(Effect::CheckReplicas);
         }
     }
-}
-
-fn expire_keys(id: GroupId) -> Box<dyn Job> {
-    Once::job(Box::new(move |Engine { db, keys, rng, host, key_expiry, .. }| {
-        key_expiry.run(db, keys, &mut **rng, id, host.unix_millis())
-    }))
 }
 
 fn judge_offers_again() -> Box<dyn Job> {

@@ -31,6 +31,9 @@ pub enum Error {
     #[error("the message {id} cannot be read: {}", match reason {
         Unreadable::KeyPending => "its key has not come, so sync with a member",
         Unreadable::UnknownKind => "a later release wrote it, so upgrade kinlog",
+        Unreadable::Expired => "it has expired",
+        Unreadable::Erased => "it has been erased",
+        Unreadable::Missing => "only its header is held, so sync with a member that keeps all history",
         _ => "it is garbled or was not for this identity, so ask its author to send it again",
     })]
     #[non_exhaustive]

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use kinlog_core::{Cause, EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, Role};
 
@@ -99,6 +100,21 @@ pub enum EventKind {
     /// An account has lost a device. The event's group is the account's private one.
     #[non_exhaustive]
     DeviceUnlinked { who: IdentityId, account: IdentityId, by: IdentityId },
+    /// Its author or an admin has erased a message, so delete any copy of it. It need not have been reported.
+    /// If the erasure is withdrawn in time, the messages of its entry are reported again.
+    #[non_exhaustive]
+    MessageErased { id: MessageId, by: IdentityId },
+    /// A compaction has removed so many messages that had expired, had been erased or were older than this
+    /// node keeps. A reader that was behind has had no events for them.
+    #[non_exhaustive]
+    MessagesGone { messages: u64 },
+    /// This node has erased an epoch's key, so data under its [`write_key`](crate::Group::write_key) can no
+    /// longer be read.
+    #[non_exhaustive]
+    KeyExpired { epoch: EpochId },
+    /// Later messages last for another time or, with `None`, for good.
+    #[non_exhaustive]
+    RetentionChanged { retention: Option<Duration>, by: IdentityId },
 }
 
 /// What an [`EventKind::Confirmed`] is about.
@@ -174,4 +190,8 @@ event_types! {
     Upgraded "upgraded",
     DeviceLinked "device-linked",
     DeviceUnlinked "device-unlinked",
+    MessageErased "message-erased",
+    MessagesGone "messages-gone",
+    KeyExpired "key-expired",
+    RetentionChanged "retention-changed",
 }

@@ -1,5 +1,7 @@
 //! What keeps a node from doing its job.
 
+use std::time::Duration;
+
 use kinlog_core::GroupId;
 
 use super::error::StorageError;
@@ -45,6 +47,16 @@ pub enum Fault {
         /// The group.
         group: GroupId,
     },
+    /// This node's clock is more than a period from those of most peers that it has met. Until it is set right,
+    /// the node erases no key and removes no message, and what it writes may expire at the wrong time.
+    #[error("this clock is {} hours {} most peers'", by.as_secs() / 3600, if *ahead { "ahead of" } else { "behind" })]
+    #[non_exhaustive]
+    ClockOff {
+        /// How far it is from theirs.
+        by: Duration,
+        /// Whether it shows a later time than theirs.
+        ahead: bool,
+    },
 }
 
 impl Fault {
@@ -54,7 +66,7 @@ impl Fault {
             Self::EntriesLost { group } | Self::OverQuota { group } | Self::KeyLost { group } => {
                 Some(*group)
             }
-            Self::DiskFull { .. } | Self::Storage(_) => None,
+            Self::DiskFull { .. } | Self::Storage(_) | Self::ClockOff { .. } => None,
         }
     }
 }

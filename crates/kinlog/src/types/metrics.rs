@@ -54,6 +54,10 @@ pub struct Metrics {
     pub disk_sync_time: Duration,
     /// The groups in which this device lacks the secret of its own key.
     pub groups_with_key_lost: usize,
+    /// Whether its clock is far from most peers', as [`Fault::ClockOff`](crate::Fault::ClockOff) says.
+    pub clock_off: bool,
+    /// How often the log has been written again, by a compaction or to forget a group.
+    pub log_rewrites: u64,
 }
 
 /// How many entries of one group a node holds.

@@ -58,7 +58,9 @@ pub use progress::{Progress, Task};
 pub(crate) use reasons::ListenError;
 pub(crate) use reasons::{ArgumentError, IdentityError, IdentityFile};
 pub use replica_views::{Replica, Replicas, Stage, Trace};
-pub use reports::{Added, BackedUp, Excluded, Exported, Forgotten, Imported, Salvaged, Verified};
+pub use reports::{
+    Added, BackedUp, Compacted, Excluded, Exported, Forgotten, Imported, Salvaged, Verified,
+};
 pub use retry::Retry;
 pub(crate) use settings::{Quotas, Settings};
 pub use token::{LinkToken, Token};

@@ -35,6 +35,8 @@ pub enum Task {
     Backup,
     /// [`Node::forget`](crate::Node::forget).
     Forget,
+    /// [`Node::compact`](crate::Node::compact).
+    Compact,
 }
 
 /// The application's function, if it gave one.

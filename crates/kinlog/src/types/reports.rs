@@ -73,7 +73,7 @@ pub struct Verified {
     pub entries: u64,
     /// How many groups they make up.
     pub groups: usize,
-    /// How many secrets the file `keys` holds. It has one for each reset that this device has written.
+    /// How many secrets the file `keys` holds.
     pub device_keys: usize,
     /// Whether that file was damaged or gone, and has been written again with the secrets that the node has.
     pub keys_rewritten: bool,
@@ -87,7 +87,7 @@ pub struct BackedUp {
     pub bytes: u64,
     /// Whether the secret key is in the copy. If it is kept elsewhere, it needs its own backup.
     pub identity: bool,
-    /// Whether the file `keys` is in the copy. Only a device that has healed has one.
+    /// Whether the file `keys` is in the copy. Only healing and a retention make one.
     pub keys: bool,
 }
 
@@ -99,6 +99,16 @@ pub struct Forgotten {
     pub entries: u64,
     /// How many of them were this identity's own, and not known to be held by anyone else.
     pub undelivered: u64,
+}
+
+/// The size of the log and its index in bytes, around a call of [`Node::compact`](crate::Node::compact).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Compacted {
+    /// Before it.
+    pub before: u64,
+    /// After it.
+    pub after: u64,
 }
 
 /// What [`Builder::salvage`](crate::Builder::salvage) found.

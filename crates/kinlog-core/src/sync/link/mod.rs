@@ -44,7 +44,7 @@ use super::partials::{Partials, Resumable};
 use super::requests::Requests;
 use super::routing::{Neighbor, Routing};
 use super::session::{Allowance, GroupSession};
-use super::{Ending, Lane, LinkId, Log, Output, PeerState, PeerView};
+use super::{Ending, HistoryChange, Lane, LinkId, Log, Output, PeerState, PeerView};
 use crate::addresses::AddressBook;
 use crate::group::Access;
 use crate::id::{GroupId, IdentityId};
@@ -274,6 +274,17 @@ impl Link {
         }
     }
 
+    /// Something has changed about the history that this node holds of a group.
+    pub(super) fn handle_history(&mut self, group: GroupId, change: HistoryChange) {
+        let Some(session) = self.sessions.get_mut(group) else { return };
+        match change {
+            HistoryChange::Lacks => {}
+            HistoryChange::Clock => session.handle_clock_change(),
+            HistoryChange::Compacted => session.handle_compacted(),
+        }
+        self.sessions.mark_dirty(group);
+    }
+
     /// This node has erased a group. A peer that took it for a holder is told.
     pub(super) fn handle_forgotten(&mut self, group: GroupId) {
         let Some(session) = self.sessions.get_mut(group) else { return };
@@ -318,7 +329,7 @@ impl Link {
         context: Context<'_>,
         routing: &mut Routing,
         blocklists: &Blocklists,
-    ) {
+    ) -> Result<(), IndexError> {
         let context = Context { recovery_key: self.recovery_key, ..context };
         for group in self.sessions.dirty() {
             let context = context.session(group, self.peer);
@@ -330,6 +341,9 @@ impl Link {
                 session.restore_blocklist(blocklist);
             }
             let review = session.review(context, access);
+            if let Some(horizon) = session.review_history(context)? {
+                self.scheduler.queue_control(horizon);
+            }
             if review.access_changed {
                 self.scheduler.cancel_introduction(group);
                 routing.invalidate(group);
@@ -351,6 +365,7 @@ impl Link {
                 self.scheduler.queue_introduction(group);
             }
         }
+        Ok(())
     }
 
     /// Queues a request for each group that is due, and in which this peer has something to fetch.

@@ -185,6 +185,15 @@ impl Link {
                 self.sessions.count_items(items)?;
                 routing.invalidate(group);
             }
+            Message::Horizon(group, horizon, time) => {
+                let items = horizon.lacking.len();
+                self.sessions.named_by_peer(group)?.handle_horizon(horizon);
+                self.sessions.count_items(items)?;
+                self.to_remember.add(group, context.now + REMEMBER_DELAY);
+                let is_in =
+                    context.archive.group(group).is_some_and(|it| it.is_member_or_replica(&peer));
+                return Ok(is_in.then_some(Delivery::Time(time)));
+            }
             Message::Recover(proof) => self.handle_recovery(context, &proof)?,
             message @ (Message::Redeem(..)
             | Message::Join(_)

@@ -136,7 +136,10 @@ impl Scheduler {
         while burst.wire.has_room_for_control()
             && let Some(message) = self.control.pop_front()
         {
-            burst.wire.send(&message);
+            // A horizon is queued before the peer's version is known.
+            if message.version() <= burst.terms.version {
+                burst.wire.send(&message);
+            }
         }
         if !std::mem::replace(&mut self.has_opened, true) {
             summarise_groups(burst);

@@ -9,6 +9,8 @@ use crate::group::{Access, Span};
 use crate::index::Position;
 use crate::limits;
 use crate::messages::IndexError;
+use crate::retention::Retention;
+use crate::sync::Portion;
 use crate::sync::context::SessionContext;
 use crate::sync::frame::Packer;
 
@@ -17,6 +19,8 @@ use crate::sync::frame::Packer;
 pub(super) struct Backlog {
     pub(super) membership: VecDeque<Position>,
     pub(super) messages: VecDeque<Span>,
+    /// How much history the peer keeps, unless it keeps all.
+    pub(super) keep: Option<Retention>,
 }
 
 /// How much the next frame may carry.
@@ -60,17 +64,17 @@ impl Backlog {
             let position = self.membership.front().copied();
             let is_served = |at| context.group().is_some_and(|group| group.serves(access, at));
             if position.is_some_and(|at| !is_served(at)) {
-                self.remove_first();
+                self.membership.pop_front();
                 continue;
             }
-            for entry in self.read_first(context, &batch, budget)? {
+            for (seq, entry) in self.read_first(context, &batch, budget)? {
                 if entry.len() <= budget.whole {
                     batch.push(&entry);
-                    self.remove_first();
+                    self.remove_first(seq);
                 } else if batch.count > 0 {
                     return Ok(Packed::Batch(batch));
                 } else if budget.may_split {
-                    self.remove_first();
+                    self.remove_first(seq);
                     return Ok(Packed::Large(entry, position));
                 } else {
                     return Ok(Packed::Blocked);
@@ -80,27 +84,29 @@ impl Backlog {
         Ok(Packed::Batch(batch))
     }
 
-    /// The first membership entry, or else as many of the first span as the batch has room for.
+    /// The first membership entry, or else as many of the first span as the batch has room for. Each
+    /// message entry comes with its sequence number.
     fn read_first(
         &self,
         context: SessionContext<'_>,
         batch: &Packer,
         budget: Budget,
-    ) -> Result<Vec<Vec<u8>>, IndexError> {
+    ) -> Result<Vec<(u64, Vec<u8>)>, IndexError> {
         if let Some(&at) = self.membership.front() {
-            return Ok(vec![context.archive.membership_entry(context.group_id, at)?]);
+            return Ok(vec![(0, context.archive.membership_entry(context.group_id, at)?)]);
         }
-        let span = self.messages[0];
-        let last = span.last.min(span.first + (limits::BATCH_ENTRIES - batch.count - 1) as u64);
-        let room = budget.batch - batch.bytes.len();
-        let entries =
-            context.archive.message_entries(context.group_id, Span { last, ..span }, room)?;
-        Ok(entries.into_iter().map(|(_, entry)| entry).collect())
+        let portion = Portion {
+            bytes: budget.batch - batch.bytes.len(),
+            entries: limits::BATCH_ENTRIES - batch.count,
+            keep: self.keep,
+        };
+        context.archive.serve(context.group_id, self.messages[0], portion)
     }
 
-    fn remove_first(&mut self) {
+    /// Removes the first membership entry, or else the messages up to `seq`.
+    fn remove_first(&mut self, seq: u64) {
         if self.membership.pop_front().is_none() {
-            self.messages[0].first += 1;
+            self.messages[0].first = seq + 1;
             self.messages.pop_front_if(|span| span.first > span.last);
         }
     }

@@ -9,6 +9,7 @@ mod backlog;
 mod introduction;
 mod presence;
 mod pusher;
+mod refiller;
 mod refusals;
 mod remote;
 mod requester;
@@ -19,6 +20,7 @@ pub(super) use backlog::{Budget, Packed};
 use introduction::{Introduction, pack_offer};
 use presence::Presence;
 use pusher::Pusher;
+use refiller::Refiller;
 use refusals::Refusals;
 use remote::Remote;
 pub(super) use requester::Allowance;
@@ -26,20 +28,22 @@ use requester::Requester;
 use responder::{AnswerPart, Responder};
 
 use super::context::SessionContext;
-use super::frame::{Announce, Packer, Served, Want};
+use super::frame::{Announce, Message, Packer, Served, Want};
 use super::requests::{Request, Requests};
 use super::routing::Distances;
 use super::{Lane, Log, PeerState, PeerView, RefusalReason, Room, TipsByLog};
 use crate::group::{Access, Group, LogTip};
 use crate::id::IdentityId;
 use crate::index::Position;
-use crate::messages::IndexError;
+use crate::limits;
+use crate::messages::{Horizon, IndexError};
 
 #[derive(Default)]
 pub(crate) struct GroupSession {
     announcer: Announcer,
     remote: Remote,
     requester: Requester,
+    refiller: Refiller,
     responder: Responder,
     pusher: Pusher,
     introduction: Introduction,
@@ -47,6 +51,8 @@ pub(crate) struct GroupSession {
     offered: Option<Position>,
     presence: Presence,
     refusals: Refusals,
+    /// What the peer was last told that this node may lack.
+    told_horizon: Option<Horizon>,
     /// The state that the node was last told of.
     reported: Option<PeerState>,
 }
@@ -132,6 +138,57 @@ impl GroupSession {
         }
     }
 
+    /// Looks at what this node lacks before its tips, and returns the frame that tells the peer, if that is news.
+    pub(crate) fn review_history(
+        &mut self,
+        context: SessionContext<'_>,
+    ) -> Result<Option<Message>, IndexError> {
+        let horizon = if self.serves_everything() {
+            context.archive.horizon(context.group_id)?
+        } else {
+            None
+        };
+        if self.is_mutual() && horizon.is_some() {
+            self.refiller.review(&context.archive.lacks(context.group_id)?);
+        } else {
+            self.refiller.give_up();
+        }
+        let news = horizon.filter(|(horizon, _)| self.told_horizon.as_ref() != Some(horizon));
+        let Some((horizon, time)) = news else { return Ok(None) };
+        if self.told_horizon.replace(horizon.clone()).is_some_and(|told| told.keep != horizon.keep)
+        {
+            self.refiller.ask_again();
+            self.refiller.review(&context.archive.lacks(context.group_id)?);
+        }
+        Ok(Some(Message::Horizon(context.group_id, horizon, time)))
+    }
+
+    /// This node's clock has been set, so the peer is told the time again.
+    pub(crate) fn handle_clock_change(&mut self) {
+        self.told_horizon = None;
+        self.refiller.ask_again();
+    }
+
+    /// The group's message logs have lost entries, which changes their branches and perhaps their tips.
+    pub(crate) fn handle_compacted(&mut self) {
+        self.responder.handle_compacted();
+        if self.serves_everything() {
+            self.announcer.refresh();
+        }
+    }
+
+    pub(crate) fn handle_horizon(&mut self, horizon: Horizon) {
+        self.responder.keep = horizon.keep;
+        if self.remote.set_horizon(horizon) {
+            self.refiller.ask_again();
+        }
+    }
+
+    /// What the peer may lack before its tips.
+    pub(crate) fn horizon(&self) -> &Horizon {
+        self.remote.horizon()
+    }
+
     pub(crate) fn handle_growth(&mut self, logs: impl Iterator<Item = Log>) {
         self.announcer.handle_growth(logs);
     }
@@ -144,6 +201,7 @@ impl GroupSession {
             self.introduction = Introduction::NotStarted;
             self.pusher = Pusher::default();
             self.refusals = Refusals::default();
+            self.told_horizon = None;
             return self.responder.cut_short();
         }
         if announce.fresh {
@@ -225,7 +283,7 @@ impl GroupSession {
     }
 
     pub(crate) fn wants_anything(&self) -> bool {
-        self.requester.wants_anything()
+        self.requester.wants_anything() || self.refiller.wants_anything()
     }
 
     /// Whether something is wanted that the link could ask for now.
@@ -242,6 +300,7 @@ impl GroupSession {
     /// This node has room for more of the group than it had.
     pub(crate) fn handle_room(&mut self) {
         self.requester.handle_room(&self.remote);
+        self.refiller.ask_again();
         self.refusals.forget_own_full();
     }
 
@@ -251,7 +310,18 @@ impl GroupSession {
         requests: &Requests,
         allowance: Allowance,
     ) -> Result<Option<(Want, Request)>, IndexError> {
-        self.requester.poll(context, &self.remote, self.announcer.access(), requests, allowance)
+        match self.requester.poll(
+            context,
+            &self.remote,
+            self.announcer.access(),
+            requests,
+            allowance,
+        )? {
+            None if allowance.logs > 0 => {
+                self.refiller.poll(context, requests, allowance.logs.min(limits::WANT_LOGS))
+            }
+            request => Ok(request),
+        }
     }
 
     /// Handles the end of an answer. Returns whether it brought entries that were not admitted, for
@@ -297,10 +367,11 @@ impl GroupSession {
     }
 
     pub(crate) fn has_goals(&self) -> bool {
-        self.requester.has_goals()
+        self.requester.has_goals() || self.refiller.wants_anything()
     }
 
     pub(crate) fn clear_goals(&mut self) {
+        self.refiller.give_up();
         self.requester.clear_goals();
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::group::{Group, Holding, LogTip};
 use crate::id::IdentityId;
 use crate::index::Position;
-use crate::messages::IndexError;
+use crate::messages::{Horizon, IndexError};
 use crate::sync::Log;
 use crate::sync::context::SessionContext;
 use crate::sync::frame::Announce;
@@ -19,6 +19,7 @@ pub(super) struct Remote {
     common: Vec<Position>,
     /// The membership tips of the peer's first announcement that this node does not hold yet.
     opening_tips: Vec<LogTip>,
+    horizon: Horizon,
 }
 
 impl Remote {
@@ -29,6 +30,18 @@ impl Remote {
 
     pub(super) fn tips(&self, log: Log) -> &[LogTip] {
         self.tips.get(&log).map_or(&[], Vec::as_slice)
+    }
+
+    /// What the peer may lack before its tips.
+    pub(super) fn horizon(&self) -> &Horizon {
+        &self.horizon
+    }
+
+    /// Returns whether the peer now has something that it lacked.
+    pub(super) fn set_horizon(&mut self, horizon: Horizon) -> bool {
+        let now = BTreeMap::from_iter(horizon.lacking.iter().copied());
+        let before = std::mem::replace(&mut self.horizon, horizon);
+        before.lacking.iter().any(|(author, seq)| now.get(author) < Some(seq))
     }
 
     /// The logs whose tips the peer has announced.
@@ -67,7 +80,9 @@ impl Remote {
 
     /// How many tips are kept, for the link's limit. A log without tips counts as one.
     pub(super) fn stored_items(&self) -> usize {
-        self.opening_tips.len() + self.tips.values().map(|tips| tips.len().max(1)).sum::<usize>()
+        self.opening_tips.len()
+            + self.horizon.lacking.len()
+            + self.tips.values().map(|tips| tips.len().max(1)).sum::<usize>()
     }
 
     /// Records an announcement, and returns the logs whose tips it replaced. Message tips are kept
@@ -130,7 +145,8 @@ impl Remote {
         let tips_in =
             |author: &IdentityId| self.tips(Some(*author)).iter().map(|log| log.tip).collect();
         let index = context.archive.message_index(context.group_id);
-        group.holding(context.me, &membership, tips_in, &*index)
+        let holding = group.holding(context.me, &membership, tips_in, &*index)?;
+        Ok(Holding { horizon: self.horizon.clone(), ..holding })
     }
 }
 

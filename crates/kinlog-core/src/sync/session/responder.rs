@@ -4,11 +4,12 @@
 //! long answer of messages.
 
 use super::backlog::{Backlog, Budget, Packed};
-use crate::group::Access;
+use crate::group::{Access, Group};
 use crate::messages::IndexError;
+use crate::retention::Retention;
 use crate::sync::Lane;
 use crate::sync::context::SessionContext;
-use crate::sync::frame::{Served, Want};
+use crate::sync::frame::{LogWant, Served, Want};
 
 /// An answer may end after this many bytes, which lets the requester turn to a faster peer.
 const ANSWER_BYTES: usize = 8 << 20;
@@ -18,6 +19,8 @@ pub(super) struct Responder {
     /// The answer that is under way in each lane.
     answers: [Option<Box<Answer>>; 2],
     was_asked: bool,
+    /// How much history the peer keeps, unless it keeps all.
+    pub(super) keep: Option<Retention>,
 }
 
 /// The next piece of an answer.
@@ -31,6 +34,10 @@ pub(crate) struct AnswerPart {
 #[derive(Default)]
 struct Answer {
     backlog: Backlog,
+    /// The logs that are being served.
+    logs: Vec<LogWant>,
+    /// Whether a compaction has changed their branches since the backlog was made.
+    is_outdated: bool,
     /// Whether the answer assumes that no log has forked.
     guessed: bool,
     may_end_early: bool,
@@ -64,6 +71,11 @@ impl Responder {
         self.was_asked = false;
     }
 
+    /// The group has been compacted, so an answer that is under way starts again.
+    pub(super) fn handle_compacted(&mut self) {
+        self.answers.iter_mut().flatten().for_each(|answer| answer.is_outdated = true);
+    }
+
     /// Takes the next piece of a lane's answer, if one is under way.
     pub(super) fn poll(
         &mut self,
@@ -74,6 +86,10 @@ impl Responder {
     ) -> Result<Option<AnswerPart>, IndexError> {
         let slot = &mut self.answers[lane as usize];
         let Some(answer) = slot else { return Ok(None) };
+        if let Some(group) = context.group().filter(|_| std::mem::take(&mut answer.is_outdated)) {
+            answer.find_messages(context, group)?;
+        }
+        answer.backlog.keep = self.keep;
         let entries = match answer.is_long_enough() {
             true => Packed::Batch(Default::default()),
             false => answer.backlog.pack(context, access, budget)?,
@@ -100,15 +116,27 @@ impl Answer {
             answer.backlog.membership = lacked.into();
             answer.guessed = guessed;
         }
+        if serves_everything {
+            answer.logs = want.messages.clone();
+        }
+        answer.find_messages(context, group).map(|()| answer)
+    }
+
+    fn find_messages(
+        &mut self,
+        context: SessionContext<'_>,
+        group: &Group,
+    ) -> Result<(), IndexError> {
         let index = context.archive.message_index(context.group_id);
-        for log in want.messages.iter().filter(|_| serves_everything) {
+        self.backlog.messages.clear();
+        for log in &self.logs {
             match group.messages_lacked(&log.author, &log.targets, &log.known, &*index)? {
                 // The log has forked. The requester can say where, which saves sending all of it.
-                (_, true) if want.guess => answer.guessed = true,
-                (spans, _) => answer.backlog.messages.extend(spans),
+                (_, true) if self.may_end_early => self.guessed = true,
+                (spans, _) => self.backlog.messages.extend(spans),
             }
         }
-        Ok(answer)
+        Ok(())
     }
 
     /// Membership entries are never cut short. The requester may be unable to admit any of them
@@ -130,7 +158,6 @@ impl Answer {
 mod tests {
     use super::*;
     use crate::Command;
-    use crate::sync::frame::LogWant;
     use crate::testing::{BOB, CAROL, TestNode, id};
 
     /// A node with three messages, and a request for all of them.

@@ -64,7 +64,11 @@ impl Confirmer {
     ) -> Result<(), Error> {
         let Some(group) = db.find(id).filter(|group| group.knows(&exporter)) else { return Ok(()) };
         let is_old = group.format() >= Format::V2 && tips.are_from_old_release(id);
-        if exporter == db.me() || is_old || !group.is_member_or_replica(&exporter) {
+        if exporter == db.me()
+            || is_old
+            || tips.are_partial()
+            || !group.is_member_or_replica(&exporter)
+        {
             return store_announcement(db, id, exporter, &tips.messages);
         }
         let by_author = tips.by_author();
@@ -152,12 +156,11 @@ impl Unconfirmed {
         Self { messages: Vec::new(), ..self }
     }
 
-    /// Whether every one of these entries has been confirmed since. Later ones do not matter.
+    /// Whether every one of these entries has been confirmed since. Later ones do not matter. A compaction may
+    /// have renumbered the branches meanwhile, so this goes by sequence numbers.
     pub(crate) fn are_now_confirmed(&self, group: GroupRef<'_>) -> bool {
         let now = Self::of(group);
-        let is_left = |span: &Span| {
-            now.messages.iter().any(|rest| rest.place == span.place && rest.first <= span.last)
-        };
+        let is_left = |span: &Span| now.messages.iter().any(|rest| rest.first <= span.last);
         !self.messages.iter().any(is_left)
             && !self.exclusions.iter().any(|id| now.exclusions.contains(id))
     }

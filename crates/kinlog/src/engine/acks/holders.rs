@@ -6,10 +6,11 @@
 use std::collections::BTreeSet;
 
 use kinlog_core::entry::Tip;
+use kinlog_core::messages::Horizon;
 use kinlog_core::sync::Log;
 use kinlog_core::{Format, GroupId, IdentityId, MessageId, Role, Span};
 
-use crate::engine::db::{self, ACKS, DELIVERED, Db, GroupRef, OLD_PEERS};
+use crate::engine::db::{self, ACKS, DELIVERED, Db, Endings, GroupRef, OLD_PEERS};
 use crate::engine::peers::Peers;
 use crate::types::Error;
 
@@ -34,14 +35,15 @@ pub(crate) fn holders(
     let entry = db::decode_entry(record.data)?;
     let author = entry.header().author;
     let mut holders = Vec::new();
-    for (peer, claim) in claims(db, peers, id, Some(author))? {
-        let holds = match claim {
-            Claim::Tips(tips) => {
-                let extent = group.extent(&author, &tips, &group.message_index())?;
-                extent[row.branch.index()] >= entry.header().seq
-            }
-            Claim::UpToRecord(last) => record.number <= last,
-        };
+    for (peer, claim, horizon) in claims(db, peers, id, Some(author))? {
+        let holds = horizon.includes(entry.header(), db.now())
+            && match claim {
+                Claim::Tips(tips) => {
+                    let extent = group.extent(&author, &tips, &group.message_index())?;
+                    extent[row.branch.index()] >= entry.header().seq
+                }
+                Claim::UpToRecord(last) => record.number <= last,
+            };
         holders.extend(holds.then_some(peer));
     }
     Ok(holders)
@@ -98,23 +100,39 @@ pub(super) fn claimed_tips(
     id: GroupId,
     log: Log,
 ) -> Result<Vec<Vec<Tip>>, Error> {
-    let tips = claims(db, peers, id, log)?.into_iter().filter_map(|(_, claim)| match claim {
+    // A peer that may lack one own entry cannot speak for those after it, since only a log's start is confirmed.
+    let group = db.group(id)?;
+    let mut claims = claims(db, peers, id, log)?;
+    if log.is_some() && claims.iter().any(|(.., horizon)| !horizon.is_whole()) {
+        for span in group.unconfirmed_messages() {
+            group.message_index().walk_rows(span, &mut |_, row| {
+                let oldest = db.entry_at(row.location)?;
+                let has_ended = Endings::at(db.now(), None).since(group, &oldest)?.is_some();
+                claims.retain(|(.., horizon)| {
+                    has_ended || horizon.includes(oldest.header(), db.now())
+                });
+                Ok(has_ended)
+            })?;
+        }
+    }
+    let tips = claims.into_iter().filter_map(|(_, claim, _)| match claim {
         Claim::Tips(tips) => Some(tips),
         Claim::UpToRecord(_) => None,
     });
     Ok(tips.collect())
 }
 
-/// What each other member or replica says of a log.
+/// What each other member or replica says of a log, and what it may lack all the same.
 fn claims(
     db: &Db,
     peers: &Peers,
     id: GroupId,
     log: Log,
-) -> Result<Vec<(IdentityId, Claim)>, Error> {
+) -> Result<Vec<(IdentityId, Claim, Horizon)>, Error> {
     let group = db.group(id)?;
     let linked = peers.announced(id, log).into_iter();
-    let mut claims: Vec<_> = linked.map(|(peer, tips)| (peer, Claim::Tips(tips))).collect();
+    let mut claims: Vec<_> =
+        linked.map(|(peer, tips, horizon)| (peer, Claim::Tips(tips), horizon)).collect();
     for (peer, ack) in db.list_in_group(ACKS, id)? {
         let Some(holding) = ack.holding else { continue };
         let claim = match log {
@@ -126,16 +144,16 @@ fn claims(
                 partly.map_or(Claim::UpToRecord(ack.last_record), |(_, tips)| Claim::Tips(tips))
             }
         };
-        claims.push((peer, claim));
+        claims.push((peer, claim, holding.horizon));
     }
-    claims.retain(|(peer, _)| *peer != db.me() && group.is_member_or_replica(peer));
+    claims.retain(|(peer, ..)| *peer != db.me() && group.is_member_or_replica(peer));
     // An old release stalls at the first entry that it does not understand, and passes on nothing after it.
     if group.format() >= Format::V2 {
         let old = old_peers(db, peers, group)?;
-        claims.retain(|(peer, _)| !old.contains(peer));
+        claims.retain(|(peer, ..)| !old.contains(peer));
     }
     // The sort is stable, so of two claims by one peer it is the link's that stays.
-    claims.sort_by_key(|(peer, _)| *peer);
-    claims.dedup_by_key(|(peer, _)| *peer);
+    claims.sort_by_key(|(peer, ..)| *peer);
+    claims.dedup_by_key(|(peer, ..)| *peer);
     Ok(claims)
 }

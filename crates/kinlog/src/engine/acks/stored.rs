@@ -112,7 +112,9 @@ pub(crate) fn group_peers(db: &Db, peers: &Peers, id: GroupId) -> Result<Vec<Pee
         Ok(Peer {
             id,
             state,
-            lag: ack.holding.map(|holding| group.entry_count().saturating_sub(holding.entries)),
+            lag: ack
+                .holding
+                .map(|holding| group.entry_count_with_gaps().saturating_sub(holding.entries)),
             last_seen: peers.last_seen(db, id)?,
             rebuff: ack.refusal.clone(),
             refusal: ack.refusal,

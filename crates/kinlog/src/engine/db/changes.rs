@@ -30,6 +30,8 @@ pub(crate) struct GroupChanges {
     pub(crate) requests: bool,
     /// Whether the chores of other groups may differ too.
     pub(crate) concerns_account: bool,
+    /// Whether messages have been erased, or the node may lack others than it did, or keeps another amount.
+    pub(crate) history: bool,
 }
 
 impl ChangeSet {
@@ -49,6 +51,7 @@ impl ChangeSet {
             changes.membership |= later.membership;
             changes.accepted |= later.accepted;
             changes.requests |= later.requests;
+            changes.history |= later.history;
             changes.concerns_account |= later.concerns_account;
             later.first_newcomer.into_iter().for_each(|device| changes.add_newcomer(device));
             later.grown.into_iter().for_each(|(log, own)| changes.add_growth(log, own));

@@ -1,6 +1,7 @@
 //! The records that say how much of this node's own writing other peers hold.
 
-use kinlog_core::{EntryId, GroupId};
+use kinlog_core::entry::Tip;
+use kinlog_core::{EntryId, GroupId, cbor};
 use kinlog_store::Store;
 
 use super::records::LocalRecord;
@@ -8,10 +9,15 @@ use super::rows;
 use super::tables::{CONFIRMED_MESSAGES, TableKey};
 use crate::types::Error;
 
+/// What follows the group's id in the key of a [`Confirmation::Tips`].
+const TIPS_MARK: &[u8] = &[0];
+
 /// A row of `CONFIRMED_MESSAGES` or of `CONFIRMED_EXCLUSIONS`.
 pub(super) enum Confirmation {
     /// For each branch of the node's own message log, the last sequence number that is confirmed.
     Messages(Vec<u64>),
+    /// The same, as the entries up to which it is. A compaction writes these, since it renumbers the branches.
+    Tips(Vec<Tip>),
     /// One of its own exclusions is confirmed.
     Exclusion(EntryId),
 }
@@ -24,6 +30,12 @@ impl Confirmation {
     pub(super) fn in_record(record: &LocalRecord) -> Result<Option<(GroupId, Self)>, Error> {
         let value = record.value.as_ref().filter(|_| record.table == Self::TABLE);
         value.map(|value| Self::decode(&record.key, value)).transpose()
+    }
+
+    /// The record that confirms a group's own messages up to these.
+    pub(super) fn record_of_tips(group: GroupId, tips: &[Tip]) -> LocalRecord {
+        let key = [group.as_bytes(), TIPS_MARK].concat().into();
+        LocalRecord { table: Self::TABLE, key, value: Some(cbor::encode(&tips).into()) }
     }
 
     /// The stored confirmations of one group, or of all.
@@ -39,6 +51,9 @@ impl Confirmation {
     fn decode(key: &[u8], value: &[u8]) -> Result<(GroupId, Self), Error> {
         if let Some((group, exclusion)) = <(GroupId, EntryId)>::from_key(key) {
             return Ok((group, Self::Exclusion(exclusion)));
+        }
+        if let Some(group) = key.strip_suffix(TIPS_MARK).and_then(GroupId::from_key) {
+            return Ok((group, Self::Tips(rows::decode(value)?)));
         }
         let group = GroupId::from_key(key).ok_or_else(rows::bad_row)?;
         Ok((group, Self::Messages(rows::decode(value)?)))

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use kinlog_core::retention::{DAY, HOUR, Retention};
 use kinlog_core::{
     Applied, DeviceIndex, Entry, EntryId, GroupId, IdentityId, Inbox, JoinRequest, Malformed, Role,
 };
@@ -13,7 +14,8 @@ use serde::de::DeserializeOwned;
 
 use super::changes::ChangeSet;
 use super::events::EventRecord;
-use super::group::GroupRef;
+use super::group::{GroupRef, Origin};
+use super::history::{Endings, Lacks};
 use super::load::load;
 use super::memory::Memory;
 use super::message_rows::StoredMessages;
@@ -23,8 +25,9 @@ use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord};
 use super::rows::{self, RowKey};
 use super::space::DiskSpace;
 use super::tables::{
-    ACCOUNT, CONFIRMED_EXCLUSIONS, CONFIRMED_MESSAGES, JOIN_REQUESTS, OFFERS, OWNER, OfferAnswer,
-    StoredAccount, StoredOffer, Table, TableKey, UNSETTLED_SINCE,
+    ACCOUNT, CONFIRMED_EXCLUSIONS, CONFIRMED_MESSAGES, ERASURES, JOIN_REQUESTS, KEEP, OFFERS,
+    OWNER, OfferAnswer, PendingErasure, StoredAccount, StoredOffer, Table, TableKey,
+    UNSETTLED_SINCE,
 };
 use super::tally::Tally;
 use crate::engine::keys::Keys;
@@ -43,8 +46,14 @@ pub(crate) struct Db {
     pub(super) quota: Quota,
     /// The last failure to read or write the log, until all of it has been verified.
     pub(super) failure: Option<StorageError>,
+    /// How many milliseconds this node's clock is ahead of its peers', while they contradict it.
+    pub(super) clock_ahead: Option<i64>,
     pub(super) progress: Reporter,
     pub(super) counters: Counters,
+    /// Milliseconds since 1970, as of the present turn. Readers and peers are not given what has expired by then.
+    now: u64,
+    /// The latest time by this node's clock with which the date on another's new entry has agreed.
+    clock_confirmed: Option<u64>,
     me: IdentityId,
     /// Stands for this log in cursors. The log's own id keys its checksums, so it is never given out.
     log_tag: u64,
@@ -58,6 +67,8 @@ pub(super) struct Counters {
     pub(super) refused_entries: u64,
     /// How often the log has been replaced, which moves every record.
     pub(super) rewrites: u64,
+    /// How often something may have come back that a compaction would remove.
+    pub(super) revivals: u64,
 }
 
 /// Opening and recovering.
@@ -79,8 +90,11 @@ impl Db {
             space: DiskSpace::default(),
             quota: Quota::new(quotas),
             failure: None,
+            clock_ahead: None,
             progress,
             counters: Counters::default(),
+            now: 0,
+            clock_confirmed: None,
             me: keys.me(),
             log_tag: u64::from_be_bytes(*tag.first_chunk().expect("32 bytes hold 8")),
         };
@@ -166,7 +180,7 @@ impl Db {
         entry: &Entry,
         own: bool,
     ) -> Result<Result<(), Malformed>, Error> {
-        let applied = match self.memory.apply(&self.store, self.me, entry)? {
+        let applied = match self.memory.apply(&self.store, self.me, entry, Origin::Elsewhere)? {
             Ok(applied) => applied,
             Err(malformed) => return Ok(Err(malformed)),
         };
@@ -180,6 +194,10 @@ impl Db {
         let first_newcomer = self.first_newcomer(self.group(group)?, &applied);
         self.tally.handle_growth(group);
         self.memory.has_staged_messages |= entry.is_message();
+        if who != self.me && entry.header().time.abs_diff(self.now) <= DAY {
+            self.clock_confirmed = Some(self.now);
+        }
+        self.note_history(group)?;
 
         // A device that one group's removal kept out of the others may be wanted there once that is void.
         let concerns_account = (self.memory.account.as_ref())
@@ -204,6 +222,21 @@ impl Db {
         value: Option<&V>,
     ) -> Result<bool, Error> {
         self.stage_if_different(&table.record(key, value))
+    }
+
+    /// Stages how much of a group's history this node keeps.
+    pub(crate) fn set_keep(&mut self, id: GroupId, keep: Option<Retention>) -> Result<(), Error> {
+        if self.keep(id) != keep {
+            self.set(KEEP, &id, Some(&keep))?;
+            self.memory.keeps.insert(id, keep);
+            self.memory.changes.group_mut(id).history = true;
+            self.counters.revivals += 1;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn set_time(&mut self, unix_millis: u64) {
+        self.now = unix_millis;
     }
 
     /// Stages an offer of a group, or the answer to it.
@@ -343,6 +376,25 @@ impl Db {
         self.stage_local(&record.encode()).map(|()| true)
     }
 
+    /// Acts on what the last entry has changed about the end of a group's history.
+    fn note_history(&mut self, id: GroupId) -> Result<(), Error> {
+        let Some(state) = self.memory.groups.get_mut(&id) else { return Ok(()) };
+        let news = state.history.take_news();
+        self.memory.changes.group_mut(id).history |= news.lacks || news.erased_bytes > 0;
+        self.counters.revivals += u64::from(news.has_revived);
+        if news.erased_bytes > 0 {
+            // The wait gives a revocation time to arrive, and withdraw the `erase`.
+            let due = self.now.saturating_add(DAY).div_ceil(HOUR).saturating_mul(HOUR);
+            let bytes = self.get(ERASURES, &due)?.unwrap_or_default().bytes + news.erased_bytes;
+            self.set(
+                ERASURES,
+                &due,
+                Some(&PendingErasure { record: self.store.last_number(), bytes }),
+            )?;
+        }
+        Ok(())
+    }
+
     /// The lowest device that an entry has made a member. If this identity is among them, every other
     /// member is new to it.
     fn first_newcomer(&self, group: GroupRef<'_>, applied: &Applied) -> Option<DeviceIndex> {
@@ -379,6 +431,38 @@ impl Db {
     pub(crate) fn messages_of(&self, id: GroupId) -> StoredMessages<'_> {
         let none = StoredMessages { store: &self.store, group: u32::MAX };
         self.find(id).map_or(none, GroupRef::message_index)
+    }
+
+    /// The time of the present turn, in milliseconds since 1970.
+    pub(crate) fn now(&self) -> u64 {
+        self.now
+    }
+
+    /// The last such time with which the date on a new entry by someone else has agreed, to within a day.
+    pub(crate) fn clock_confirmed(&self) -> Option<u64> {
+        self.clock_confirmed
+    }
+
+    /// How much of a group's history this node keeps, unless it keeps all.
+    pub(crate) fn keep(&self, id: GroupId) -> Option<Retention> {
+        self.memory.keeps.get(&id).copied().flatten()
+    }
+
+    /// What this node wants and lacks of a group, unless its history has never been limited in any way.
+    pub(crate) fn lacks(&self, id: GroupId) -> Result<Option<Lacks>, Error> {
+        let group =
+            self.find(id).filter(|it| it.has_endings() || self.memory.keeps.contains_key(&id));
+        group.map(|group| Lacks::of(group, self.keep(id), self.now)).transpose()
+    }
+
+    /// Whether messages can end in any group.
+    pub(crate) fn has_endings(&self) -> bool {
+        self.groups().any(|group| self.endings(group.id()).apply_to(group))
+    }
+
+    /// What has ended by now for this node, in a group.
+    pub(crate) fn endings(&self, id: GroupId) -> Endings {
+        Endings::at(self.now, self.keep(id))
     }
 
     pub(crate) fn offers(&self) -> &BTreeMap<GroupId, StoredOffer> {
@@ -467,6 +551,7 @@ impl Db {
         metrics.groups = self.groups().len();
         metrics.waiting_entries = self.memory.inboxes.values().map(Inbox::len).sum();
         metrics.refused_entries = self.counters.refused_entries;
+        metrics.log_rewrites = self.counters.rewrites;
         metrics.disk_syncs = self.counters.syncs;
         metrics.disk_sync_time = self.counters.sync_time;
     }

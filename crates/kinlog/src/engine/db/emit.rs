@@ -1,21 +1,26 @@
 //! Derives the events of each record, when it is ingested and again when the log is replayed.
 //!
-//! An event depends only on the records up to its own and on the file `keys`, so a rebuild of the index gives the same events
-//! at the same positions. For example, a message that arrives before its key is reported at the record
-//! that brings the key, even in a replay that could look ahead and find that key.
+//! An event depends only on the records up to its own and on the file `keys`, so a rebuild of the index gives
+//! the same events at the same positions. For example, a message that arrives before its key is reported at
+//! the record that brings the key, even in a replay that could look ahead and find that key.
+//!
+//! A compaction can take some of a record's events away, which moves the later ones up. So in format 2 each
+//! position has a tag, by which a cursor finds its event again.
 
 use std::collections::HashSet;
 
 use kinlog_core::entry::Body;
 use kinlog_core::{
-    Applied, DeviceIndex, Entry, EntryId, EpochId, IdentityId, InvitationId, Role, RoleChange,
+    Applied, DeviceIndex, Entry, EntryId, EpochId, Format, IdentityId, InvitationId, LogBranch,
+    Role, RoleChange,
 };
 use kinlog_store::{Location, Store};
 
 use super::confirmation::Confirmation;
 use super::events::EventLog;
 use super::group::{GroupRef, GroupState, Milestones};
-use super::message_rows::MessageRow;
+use super::history::Indexer;
+use super::message_rows::{self, MessageRow};
 use super::rows::{self, Prefix, RowKey};
 use super::stored_event::{StoredEvent, Subject};
 use crate::types::Error;
@@ -25,6 +30,8 @@ pub(super) struct Emitter<'a> {
     pub(super) store: &'a mut Store,
     pub(super) events: &'a mut EventLog,
     pub(super) state: &'a mut GroupState,
+    /// The record's number, and the id of its entry if it has one.
+    pub(super) record: (u64, Option<EntryId>),
 }
 
 impl Emitter<'_> {
@@ -53,7 +60,7 @@ impl Emitter<'_> {
         }
         let milestones = applied.place.is_none().then(|| self.state.update_milestones());
         if let Some(place) = applied.place {
-            self.emit_message(entry, MessageRow { location, branch: place.branch }, place.author);
+            self.emit_message(entry, MessageRow { location, branch: place.branch }, place.author)?;
         }
         milestones.into_iter().for_each(|milestones| self.emit_milestones(author, milestones));
         new_keys.iter().try_for_each(|&epoch| self.emit_newly_readable(epoch))?;
@@ -67,19 +74,36 @@ impl Emitter<'_> {
     /// Applies a confirmation, and emits an event for each entry that it confirms.
     pub(super) fn emit_confirmed(&mut self, confirmation: Confirmation) -> Result<(), Error> {
         let mut confirmed = Vec::new();
-        match confirmation {
-            Confirmation::Exclusion(id) => confirmed.extend(self.state.confirm_exclusion(id)),
-            Confirmation::Messages(extent) => {
-                for span in self.state.confirm_messages(extent)? {
-                    self.group().message_index().walk(span, &mut |_, row| {
-                        confirmed.push(row.location);
-                        Ok(true)
-                    })?;
-                }
+        let extent = match confirmation {
+            Confirmation::Exclusion(id) => {
+                confirmed.extend(self.state.confirm_exclusion(id).map(|at| (id, at)));
+                None
             }
+            Confirmation::Messages(extent) => Some(extent),
+            Confirmation::Tips(tips) => {
+                let group = self.group();
+                let mut extent = group.extent(&group.keys().me(), &tips, &group.message_index())?;
+                extent
+                    .iter_mut()
+                    .zip(group.confirmed_messages())
+                    .for_each(|(seq, &old)| *seq = old.max(*seq));
+                Some(extent)
+            }
+        };
+        for span in extent
+            .map(|extent| self.state.confirm_messages(extent))
+            .transpose()?
+            .unwrap_or_default()
+        {
+            self.group().message_index().walk(span, &mut |tip, row| {
+                confirmed.push((tip.id, row.location));
+                Ok(true)
+            })?;
         }
         confirmed.retain(|_| !self.group().is_account());
-        confirmed.into_iter().for_each(|at| self.emit(StoredEvent::Confirmed(at.into())));
+        confirmed
+            .into_iter()
+            .for_each(|(id, at)| self.emit_about(id, StoredEvent::Confirmed(at.into())));
         Ok(())
     }
 
@@ -133,6 +157,9 @@ impl Emitter<'_> {
         if now.format != before.format && entry.founded_format().is_none() {
             self.emit(StoredEvent::Upgraded(by));
         }
+        if now.retention != before.retention {
+            self.emit(StoredEvent::RetentionChanged(now.retention, by));
+        }
     }
 
     fn emit_milestones(&mut self, author: IdentityId, (before, now): (Milestones, Milestones)) {
@@ -149,20 +176,44 @@ impl Emitter<'_> {
 
     /// Reports a message entry for the first time. If its key has not arrived, or it is withdrawn, it
     /// is filed in the index until that changes.
-    fn emit_message(&mut self, entry: &Entry, row: MessageRow, author: DeviceIndex) {
-        let Some(stamp) = entry.header().stamp else { return };
+    fn emit_message(
+        &mut self,
+        entry: &Entry,
+        row: MessageRow,
+        author: DeviceIndex,
+    ) -> Result<(), Error> {
+        let Some(stamp) = entry.header().stamp.filter(|_| !entry.is_stub()) else { return Ok(()) };
         let group = self.group();
-        if !group.keys().holds(&group, stamp.epoch) {
+        if !is_erase(entry) && !group.keys().holds(&group, stamp.epoch) {
             let key = RowKey::awaiting_key(group.number(), stamp.epoch)
-                .with(&stamp.clock.to_be_bytes())
-                .with(entry.id().as_bytes());
+                .with(&message_rows::clock_order(entry, LogBranch { author, branch: row.branch }));
             self.store.put(key.into_bytes(), row.encode());
-        } else if group.shows(entry, Some(row.branch)) {
-            self.emit(StoredEvent::Messages(row.location.into()));
-        } else {
+        } else if !group.shows(entry, Some(row.branch)) {
             let key = RowKey::of_message(Prefix::Withdrawn, group.number(), author, entry.tip());
             self.file_withdrawn(key, row, false);
+        } else if is_erase(entry) {
+            self.emit_erase(entry, true)?;
+        } else {
+            self.emit_about(entry.id(), StoredEvent::Messages(row.location.into()));
         }
+        Ok(())
+    }
+
+    /// Has an `erase` take effect. If it no longer `shows`, the messages that it had erased are reported again.
+    fn emit_erase(&mut self, erase: &Entry, shows: bool) -> Result<(), Error> {
+        let mut indexer = Indexer { store: self.store, state: self.state };
+        for target in indexer.handle_erase(erase, shows, self.record.0)? {
+            let group = self.group();
+            let is_readable = |(entry, row): &(Entry, MessageRow)| {
+                group.shows(entry, Some(row.branch)) && group.keys().decrypt(&group, entry).is_ok()
+            };
+            if shows {
+                self.emit(StoredEvent::Erased(target.named.clone(), erase.header().author));
+            } else if let Some((entry, row)) = target.held.filter(is_readable) {
+                self.emit_about(entry.id(), StoredEvent::Messages(row.location.into()));
+            }
+        }
+        Ok(())
     }
 
     /// Reports the messages that were waiting for an epoch's key.
@@ -172,13 +223,13 @@ impl Emitter<'_> {
             let row = MessageRow::decode(&value)?;
             let entry = self.entry_at(row.location)?;
             let author = self.group().device(&entry.header().author).ok_or_else(rows::bad_row)?;
-            self.emit_message(&entry, row, author);
+            self.emit_message(&entry, row, author)?;
             // Before a secret was lost, the message may have been reported.
             let group = self.group();
             if !group.keys().keyring().lost_keys().is_empty()
                 && !group.shows(&entry, Some(row.branch))
             {
-                self.emit(StoredEvent::Withdrawn(row.location.into()));
+                self.emit_about(entry.id(), StoredEvent::Withdrawn(row.location.into()));
             }
         }
         Ok(())
@@ -190,11 +241,16 @@ impl Emitter<'_> {
         for (key, value) in withdrawn.rows(self.store)? {
             let (&was_reported, row) = value.split_last().ok_or_else(rows::bad_row)?;
             let row = MessageRow::decode(row)?;
-            if self.group().shows(&self.entry_at(row.location)?, Some(row.branch)) {
-                self.store.delete(key);
-                let event =
-                    if was_reported == 1 { StoredEvent::Restored } else { StoredEvent::Messages };
-                self.emit(event(row.location.into()));
+            let entry = self.entry_at(row.location)?;
+            if !self.group().shows(&entry, Some(row.branch)) {
+                continue;
+            }
+            self.store.delete(key);
+            let event =
+                if was_reported == 1 { StoredEvent::Restored } else { StoredEvent::Messages };
+            match is_erase(&entry) {
+                true => self.emit_erase(&entry, true)?,
+                false => self.emit_about(entry.id(), event(row.location.into())),
             }
         }
         Ok(())
@@ -212,15 +268,18 @@ impl Emitter<'_> {
                 if tip.id != arriving
                     && !group.shows(&entry, Some(row.branch))
                     && self.store.get(key.as_bytes())?.is_none()
-                    && group.keys().decrypt(&group, &entry).is_ok()
+                    && (is_erase(&entry) || group.keys().decrypt(&group, &entry).is_ok())
                 {
-                    withdrawn.push((key, row));
+                    withdrawn.push((key, tip.id, row, is_erase(&entry).then_some(entry)));
                 }
                 Ok(true)
             })?;
-            for (key, row) in withdrawn {
+            for (key, id, row, erase) in withdrawn {
                 self.file_withdrawn(key, row, true);
-                self.emit(StoredEvent::Withdrawn(row.location.into()));
+                match erase {
+                    Some(erase) => self.emit_erase(&erase, false)?,
+                    None => self.emit_about(id, StoredEvent::Withdrawn(row.location.into())),
+                }
             }
         }
         Ok(())
@@ -230,9 +289,19 @@ impl Emitter<'_> {
         self.store.put(key.into_bytes(), [row.encode(), vec![was_reported.into()]].concat());
     }
 
-    fn emit(&mut self, event: StoredEvent) {
-        let id = self.group().id();
-        self.events.push(self.store, id, event, 0);
+    pub(super) fn emit(&mut self, event: StoredEvent) {
+        self.emit_tagged(event.tag(None), event);
+    }
+
+    /// Emits an event that has the location of this entry. The record's own entry needs no tag.
+    fn emit_about(&mut self, entry: EntryId, event: StoredEvent) {
+        let tag = if Some(entry) == self.record.1 { 0 } else { event.tag(Some(entry)) };
+        self.emit_tagged(tag, event);
+    }
+
+    fn emit_tagged(&mut self, tag: u32, event: StoredEvent) {
+        let (id, format) = (self.group().id(), self.group().format());
+        self.events.push(self.store, id, event, if format >= Format::V2 { tag } else { 0 });
     }
 
     fn group(&self) -> GroupRef<'_> {
@@ -242,6 +311,10 @@ impl Emitter<'_> {
     fn entry_at(&self, location: Location) -> Result<Entry, Error> {
         rows::decode_entry(self.store.read(location)?.data)
     }
+}
+
+fn is_erase(entry: &Entry) -> bool {
+    matches!(entry.body(), Body::Erase(_))
 }
 
 /// The event for a change of role. There is none for a seat that was void from the start.

@@ -4,15 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
 use kinlog_core::entry::Kind;
+use kinlog_core::retention::Retention;
 use kinlog_core::{
-    Applied, ApplyError, BranchNo, DeviceIndex, Entry, EntryId, EpochId, Format, Group, GroupId,
-    IdentityId, LogBranch, Position, Span, cbor,
+    Applied, ApplyError, BranchNo, Clocks, DeviceIndex, Entry, EntryId, EpochId, Format, Group,
+    GroupId, IdentityId, LogBranch, Position, Span, cbor,
 };
 use kinlog_store::{Location, Store};
+use serde::{Deserialize, Serialize};
 
 use super::confirmation::Confirmation;
+use super::history::{HistoryState, HistorySummary};
 use super::message_rows::{self, StoredMessages};
-use super::rows::{self, Prefix, RowKey, Summary};
+use super::rows::{self, Prefix, RowKey};
 use crate::engine::keys::{GroupKeys, Keys};
 use crate::types::Error;
 
@@ -32,6 +35,7 @@ const LANDMARK_KINDS: [Kind; 8] = [
 pub(super) struct GroupState {
     pub(super) rules: Group,
     pub(super) keys: GroupKeys,
+    pub(super) history: HistoryState,
     /// Stands for the group in the keys of the index.
     number: u32,
     /// Where each membership entry is, by position.
@@ -58,6 +62,14 @@ pub(super) struct GroupState {
     unsaved: Option<BTreeSet<DeviceIndex>>,
 }
 
+/// Where an entry comes from.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    /// The node's own log, from which a compaction may have removed the message before it.
+    Log,
+    Elsewhere,
+}
+
 /// The entries whose loss would matter most. Until there is one of a kind, the `create` stands for it.
 #[derive(Clone, Copy)]
 pub(super) struct Landmarks {
@@ -77,6 +89,24 @@ pub(super) struct Milestones {
     pub(super) needs_upgrade: bool,
     pub(super) format: Format,
     pub(super) renamed_by: Option<EntryId>,
+    pub(super) retention: Option<Retention>,
+}
+
+/// What loading a group needs to know of its messages, so that it need not read them.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Summary {
+    pub(super) id: GroupId,
+    pub(super) membership: usize,
+    pub(super) message_entries: u64,
+    pub(super) message_logs: u64,
+    pub(super) bytes: u64,
+    pub(super) last_record: u64,
+    pub(super) clocks: Clocks,
+    /// The own `device-key` entries whose secrets were lacking when the events were derived.
+    pub(super) lost_keys: Vec<Position>,
+    /// For each branch of this node's own message log, the last sequence number that is confirmed.
+    pub(super) confirmed_messages: Vec<u64>,
+    pub(super) history: HistorySummary,
 }
 
 /// A view of one group, for reading. It dereferences to the core's [`Group`].
@@ -92,6 +122,7 @@ impl GroupState {
         Self {
             rules: Group::new(id),
             keys: GroupKeys::new(me),
+            history: HistoryState::default(),
             number,
             membership: Vec::new(),
             message_entries: 0,
@@ -134,6 +165,8 @@ impl GroupState {
             message_logs: summary.message_logs,
             bytes: summary.bytes,
             last_record: summary.last_record,
+            confirmed_messages: summary.confirmed_messages,
+            history: HistoryState::resume(summary.history),
             ..Self::new(summary.id, number, keys.me())
         };
         for (_, row) in membership_rows {
@@ -148,7 +181,7 @@ impl GroupState {
             if is_sound == 1 {
                 entry.assume_sound();
             }
-            state.apply(store, &entry).map_err(Error::index)?;
+            state.apply(store, &entry, Origin::Log).map_err(Error::index)?;
             state.membership.push(location);
             state.track(keys, &entry, record.number, location);
         }
@@ -165,8 +198,27 @@ impl GroupState {
     }
 
     /// Applies an entry by the core's rules. One that is malformed leaves the group unchanged.
-    pub(super) fn apply(&mut self, store: &Store, entry: &Entry) -> Result<Applied, ApplyError> {
-        self.rules.apply(entry, &StoredMessages { store, group: self.number })
+    pub(super) fn apply(
+        &mut self,
+        store: &Store,
+        entry: &Entry,
+        origin: Origin,
+    ) -> Result<Applied, ApplyError> {
+        let (index, author) =
+            (StoredMessages { store, group: self.number }, &entry.header().author);
+        let (skipped, is_first) =
+            (self.rules.gaps(author).skipped(), self.rules.message_height(author) == 0);
+        let is_new = entry.is_message()
+            && !(self.history.summary.has_stubs && self.rules.holds(entry, &index)?);
+        let applied = match origin {
+            Origin::Log => self.rules.apply_stored(entry, &index)?,
+            Origin::Elsewhere => self.rules.apply(entry, &index)?,
+        };
+        self.message_entries += u64::from(is_new);
+        self.message_logs += u64::from(is_new && is_first);
+        let summary = &mut self.history.summary;
+        summary.skipped = summary.skipped + self.rules.gaps(author).skipped() - skipped;
+        Ok(applied)
     }
 
     /// Updates what is kept only in memory of an entry that has been applied. Returns the epochs whose
@@ -221,8 +273,6 @@ impl GroupState {
             return store.put(key.into_bytes(), row);
         };
         unsaved.insert(place.author);
-        self.message_entries += 1;
-        self.message_logs += u64::from(entry.header().seq == 1 && !applied.forks);
         message_rows::insert(store, self.number, entry, place, location);
     }
 
@@ -242,6 +292,8 @@ impl GroupState {
             last_record: self.last_record,
             clocks: self.rules.clocks().clone(),
             lost_keys: self.keys.keyring().lost_keys(),
+            confirmed_messages: self.confirmed_messages.clone(),
+            history: self.history.summary.clone(),
         };
         store
             .put(RowKey::of_group(Prefix::Group, self.number).into_bytes(), cbor::encode(&summary));
@@ -251,6 +303,7 @@ impl GroupState {
     pub(super) fn can_confirm(&self, confirmation: &Confirmation) -> bool {
         match confirmation {
             Confirmation::Exclusion(id) => self.unconfirmed_exclusions.contains_key(id),
+            Confirmation::Tips(_) => true,
             Confirmation::Messages(extent) => {
                 let tips = self.own_tips();
                 extent.len() <= tips.len() && extent.iter().zip(&tips).all(|(seq, tip)| seq <= tip)
@@ -269,6 +322,7 @@ impl GroupState {
         if extent.iter().enumerate().any(|(branch, seq)| seq > tips.get(branch).unwrap_or(&0)) {
             return Err(rows::bad_row());
         }
+        self.unsaved.get_or_insert_default();
         let before = std::mem::replace(&mut self.confirmed_messages, extent);
         Ok(self.own_spans(&before, &self.confirmed_messages))
     }
@@ -301,6 +355,7 @@ impl Milestones {
         needs_upgrade: false,
         format: Format::V1,
         renamed_by: None,
+        retention: None,
     };
 
     fn of(group: &Group) -> Self {
@@ -310,6 +365,7 @@ impl Milestones {
             needs_upgrade: group.needs_upgrade(),
             format: group.format(),
             renamed_by: group.renamed_by(),
+            retention: group.retention(),
         }
     }
 }
@@ -333,6 +389,17 @@ impl<'a> GroupRef<'a> {
     /// How many entries are held, of both kinds.
     pub(crate) fn entry_count(self) -> u64 {
         self.state.membership.len() as u64 + self.state.message_entries
+    }
+
+    /// The same, with those in gaps. A compaction leaves it as it is, unless a log has forked.
+    pub(crate) fn entry_count_with_gaps(self) -> u64 {
+        self.entry_count() + self.state.history.summary.skipped
+    }
+
+    /// Whether any of its messages may have expired or been erased, or be missing.
+    pub(crate) fn has_endings(self) -> bool {
+        let summary = &self.state.history.summary;
+        summary.has_stubs || summary.has_erases || self.has_had_retention()
     }
 
     pub(crate) fn message_entry_count(self) -> u64 {
@@ -366,9 +433,15 @@ impl<'a> GroupRef<'a> {
         &self.state.confirmed_messages
     }
 
-    /// This node's own message entries that are not confirmed.
+    /// This node's own message entries that are not confirmed. No peer announces a branch that has only
+    /// stubs, so those are left out.
     pub(crate) fn unconfirmed_messages(self) -> Vec<Span> {
-        self.state.own_spans(&self.state.confirmed_messages, &self.state.own_tips())
+        let mut spans =
+            self.state.own_spans(&self.state.confirmed_messages, &self.state.own_tips());
+        spans.retain(|Span { place, .. }| {
+            self.branches(place.author)[place.branch.index()].has_payload
+        });
+        spans
     }
 
     /// This node's own exclusions that are confirmed.
@@ -376,7 +449,7 @@ impl<'a> GroupRef<'a> {
         let stored = Confirmation::stored(self.store, Some(self.id()))?.into_iter();
         let exclusions = stored.filter_map(|(_, confirmation)| match confirmation {
             Confirmation::Exclusion(id) => Some(id),
-            Confirmation::Messages(_) => None,
+            Confirmation::Messages(_) | Confirmation::Tips(_) => None,
         });
         Ok(exclusions.collect())
     }
@@ -384,6 +457,14 @@ impl<'a> GroupRef<'a> {
     /// This node's own exclusions that are not confirmed.
     pub(crate) fn unconfirmed_exclusions(self) -> Vec<EntryId> {
         self.state.unconfirmed_exclusions.keys().copied().collect()
+    }
+
+    pub(super) fn store(self) -> &'a Store {
+        self.store
+    }
+
+    pub(super) fn history(self) -> &'a HistoryState {
+        &self.state.history
     }
 
     pub(super) fn number(self) -> u32 {
@@ -404,9 +485,11 @@ impl<'a> GroupRef<'a> {
         self.state.landmarks
     }
 
-    /// How many of this node's own message entries are held.
+    /// How many of this node's own message entries are held, or lie in gaps.
     pub(super) fn own_message_count(self) -> u64 {
-        self.state.own_spans(&[], &self.state.own_tips()).iter().map(Span::entries).sum()
+        let held: u64 =
+            self.state.own_spans(&[], &self.state.own_tips()).iter().map(Span::entries).sum();
+        held + self.gaps(&self.state.keys.me()).skipped()
     }
 }
 

@@ -1,5 +1,8 @@
 //! The faults of the database: what keeps it from doing its job, for as long as that lasts.
 
+use std::time::Duration;
+
+use kinlog_core::retention::HOUR;
 use kinlog_core::{GroupId, cbor};
 
 use super::database::Db;
@@ -16,7 +19,18 @@ pub(crate) fn faults(db: &Db) -> Vec<Fault> {
         .or(db.memory.damaged_at.map(StorageError::damage_at))
         .map(Fault::Storage);
     let keyless = without_key(db).map(|group| Fault::KeyLost { group });
-    failure.into_iter().chain(db.space.fault()).chain(lost).chain(limited).chain(keyless).collect()
+    let clock = db.clock_ahead.map(|millis| Fault::ClockOff {
+        by: Duration::from_millis(millis.unsigned_abs()),
+        ahead: millis > 0,
+    });
+    failure
+        .into_iter()
+        .chain(db.space.fault())
+        .chain(lost)
+        .chain(limited)
+        .chain(keyless)
+        .chain(clock)
+        .collect()
 }
 
 /// The groups in which this node must write a reset.
@@ -33,8 +47,20 @@ pub(crate) fn report(db: &Db, metrics: &mut Metrics) {
             Fault::DiskFull { .. } => metrics.disk_full = true,
             Fault::OverQuota { .. } => metrics.over_quota = true,
             Fault::KeyLost { .. } => metrics.groups_with_key_lost += 1,
+            Fault::ClockOff { .. } => metrics.clock_off = true,
             Fault::Storage(_) => metrics.storage_failed = true,
         }
+    }
+}
+
+/// Notes the time by most peers' clocks if that contradicts this node's, and otherwise that it does not.
+pub(crate) fn set_clock_fault(db: &mut Db, peers_time: Option<u64>) {
+    let ahead = peers_time.map(|theirs| (db.now() as i64).saturating_sub_unsigned(theirs));
+    if let (None, Some(millis)) = (std::mem::replace(&mut db.clock_ahead, ahead), ahead) {
+        tracing::warn!(
+            hours_ahead = millis / HOUR as i64,
+            "this clock is far from most peers': nothing is destroyed until it is set right"
+        );
     }
 }
 

@@ -5,11 +5,11 @@ use kinlog_store::{Record, Store};
 
 use super::confirmation::Confirmation;
 use super::events::EventLog;
-use super::group::GroupState;
+use super::group::{GroupState, Origin, Summary};
 use super::memory::{Memory, index_orphan};
 use super::records::{ENTRY_RECORD, LOCAL_RECORD, ORPHAN_RECORD};
-use super::rows::{self, LAYOUT, Prefix, Root, RowKey, Summary};
-use super::tables::{ACCOUNT, IN_DOUBT, JOIN_REQUESTS, OFFERS};
+use super::rows::{self, LAYOUT, Prefix, Root, RowKey};
+use super::tables::{ACCOUNT, IN_DOUBT, JOIN_REQUESTS, KEEP, OFFERS};
 use crate::engine::keys::Keys;
 use crate::types::{Error, EventPosition, Reporter, Task};
 
@@ -52,6 +52,9 @@ pub(super) fn load_tables(memory: &mut Memory, store: &Store) -> Result<(), Erro
     memory.account = ACCOUNT.get(store, &())?;
     memory.requests = JOIN_REQUESTS.scan(store, &[])?.into_iter().collect();
     memory.in_doubt = IN_DOUBT.scan(store, &[])?.into_iter().map(|(id, ())| id).collect();
+    memory.keeps = KEEP.scan(store, &[])?.into_iter().collect();
+    // What a replay finds was news when it was first stored.
+    memory.groups.values_mut().for_each(|state| _ = state.history.take_news());
     let damage = store.get(RowKey::new(Prefix::Damage).as_bytes())?;
     memory.damaged_at = damage.map(|offset| rows::decode(&offset)).transpose()?;
     Ok(())
@@ -61,12 +64,21 @@ fn load_checkpoint(store: &Store, keys: &mut Keys) -> Result<Memory, Error> {
     let summaries = RowKey::new(Prefix::Group).rows(store)?;
     let root = match store.get(RowKey::new(Prefix::Root).as_bytes())? {
         Some(root) => rows::decode(&root)?,
-        None => Root { layout: LAYOUT, groups: 0, last_event: EventPosition::default() },
+        None => Root {
+            layout: LAYOUT,
+            groups: 0,
+            last_event: EventPosition::default(),
+            superseded_bytes: 0,
+        },
     };
     if root.layout != LAYOUT || root.groups != summaries.len() {
         return Err(Error::index("it is incomplete, or from another release"));
     }
-    let mut memory = Memory { events: EventLog::resume(root.last_event), ..Memory::default() };
+    let mut memory = Memory {
+        events: EventLog::resume(root.last_event),
+        superseded_bytes: root.superseded_bytes,
+        ..Memory::default()
+    };
     for (number, (_, summary)) in (0..).zip(summaries) {
         let summary: Summary = rows::decode(&summary)?;
         memory.groups.insert(summary.id, GroupState::load(store, keys, number, summary)?);
@@ -74,9 +86,8 @@ fn load_checkpoint(store: &Store, keys: &mut Keys) -> Result<Memory, Error> {
     // The events of these confirmations are in the index already.
     for (id, confirmation) in Confirmation::stored(store, None)? {
         let state = memory.groups.get_mut(&id).ok_or_else(rows::bad_row)?;
-        match confirmation {
-            Confirmation::Exclusion(exclusion) => _ = state.confirm_exclusion(exclusion),
-            Confirmation::Messages(extent) => _ = state.confirm_messages(extent)?,
+        if let Confirmation::Exclusion(exclusion) = confirmation {
+            state.confirm_exclusion(exclusion);
         }
     }
     Ok(memory)
@@ -93,7 +104,7 @@ fn replay(
     match kind {
         ENTRY_RECORD => {
             let entry = UnverifiedEntry::decode(data).map_err(unusable)?.assume_verified();
-            let applied = memory.apply(store, keys.me(), &entry)?.map_err(unusable)?;
+            let applied = memory.apply(store, keys.me(), &entry, Origin::Log)?.map_err(unusable)?;
             memory.index_entry(store, keys, &entry, &applied, (number, location))?;
         }
         LOCAL_RECORD => memory.index_local(store, number, &data)?,

@@ -113,7 +113,7 @@ pub(crate) fn handle_caught_up(
 pub(crate) fn accept(db: &mut Db) -> Result<Vec<GroupId>, Error> {
     let groups = incomplete(db);
     for &id in &groups {
-        db.tally.clear(id, &mut db.store)?;
+        db.tally.clear(&[id], &mut db.store)?;
         set_in_doubt(db, id, false)?;
         report_change(db, id);
     }

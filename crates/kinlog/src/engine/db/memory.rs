@@ -5,8 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kinlog_core::retention::Retention;
 use kinlog_core::{
-    Applied, ApplyError, Entry, GroupId, IdentityId, Inbox, JoinRequest, Malformed, cbor,
+    Applied, ApplyError, Entry, EntryId, EpochId, GroupId, IdentityId, Inbox, JoinRequest,
+    Malformed, cbor,
 };
 use kinlog_store::{Location, Store};
 
@@ -14,16 +16,20 @@ use super::changes::ChangeSet;
 use super::confirmation::Confirmation;
 use super::emit::Emitter;
 use super::events::EventLog;
-use super::group::GroupState;
+use super::group::{GroupState, Origin};
+use super::history::Indexer;
 use super::records::LocalRecord;
 use super::rows::{self, LAYOUT, Prefix, Root, RowKey};
-use super::tables::{StoredAccount, StoredOffer};
+use super::stored_event::StoredEvent;
+use super::tables::{EXPIRED_KEYS, MESSAGES_GONE, StoredAccount, StoredOffer};
 use crate::engine::keys::Keys;
 use crate::types::Error;
 
 /// A checkpoint is due once this many rows, or this many bytes of log, are not in the index.
 const CHECKPOINT_ROWS: usize = 8192;
 const CHECKPOINT_BYTES: u64 = 8 << 20;
+/// About what a local record takes in the log besides its key and its value.
+const RECORD_OVERHEAD: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -37,6 +43,10 @@ pub(super) struct Memory {
     pub(super) requests: BTreeMap<(GroupId, IdentityId), JoinRequest>,
     /// A copy of the table of groups that may have lost entries.
     pub(super) in_doubt: BTreeSet<GroupId>,
+    /// A copy of the table of limits on what this node keeps.
+    pub(super) keeps: BTreeMap<GroupId, Option<Retention>>,
+    /// About how many bytes of the log are local records that later ones have superseded.
+    pub(super) superseded_bytes: u64,
     /// Where a check has found the log damaged.
     pub(super) damaged_at: Option<u64>,
     /// Entries from peers that wait for their past, or were turned away.
@@ -55,11 +65,12 @@ impl Memory {
         store: &Store,
         me: IdentityId,
         entry: &Entry,
+        origin: Origin,
     ) -> Result<Result<Applied, Malformed>, Error> {
         let id = entry.group();
         let number = self.groups.len() as u32;
         let state = self.groups.entry(id).or_insert_with(|| GroupState::new(id, number, me));
-        match state.apply(store, entry) {
+        match state.apply(store, entry, origin) {
             Ok(applied) => Ok(Ok(applied)),
             Err(ApplyError::Index(error)) => Err(error.into()),
             Err(ApplyError::Malformed(malformed)) => {
@@ -84,13 +95,17 @@ impl Memory {
         let state = self.groups.get_mut(&entry.group()).expect("the entry has been applied");
         let new_keys = state.track(keys, entry, record, location);
         state.index(store, entry, applied, location);
+        if entry.is_message() {
+            Indexer { store, state }.handle_message(entry)?;
+        }
         self.events.begin_record(record, entry.id().as_bytes());
-        let mut emitter = Emitter { store, events: &mut self.events, state };
+        let mut emitter =
+            Emitter { store, events: &mut self.events, state, record: (record, Some(entry.id())) };
         emitter.emit_entry(entry, applied, &new_keys, location)?;
         Ok(!new_keys.is_empty())
     }
 
-    /// Derives the row of a local record, and its events if it is a confirmation.
+    /// Derives the row of a local record, and its events if it has any.
     pub(super) fn index_local(
         &mut self,
         store: &mut Store,
@@ -98,12 +113,18 @@ impl Memory {
         data: &[u8],
     ) -> Result<(), Error> {
         let local = LocalRecord::decode(data)?;
-        if let Some((id, confirmation)) = Confirmation::in_record(&local)? {
-            let state = self.groups.get_mut(&id).ok_or_else(rows::bad_row)?;
-            self.events.begin_record(record, blake3::hash(data).as_bytes());
-            Emitter { store, events: &mut self.events, state }.emit_confirmed(confirmation)?;
-        }
         let key = RowKey::local(local.table, &local.key).into_bytes();
+        if let Some((id, confirmation)) = Confirmation::in_record(&local)? {
+            self.emitter(store, id, record, data)
+                .ok_or_else(rows::bad_row)?
+                .emit_confirmed(confirmation)?;
+        } else if let Some((id, event)) = event_of(&local) {
+            self.emitter(store, id, record, data)
+                .into_iter()
+                .for_each(|mut emitter| emitter.emit(event.clone()));
+        } else if let Some(old) = store.get(&key)? {
+            self.superseded_bytes += (RECORD_OVERHEAD + key.len() + old.len()) as u64;
+        }
         match local.value {
             Some(value) => store.put(key, value.into_vec()),
             None => store.delete(key),
@@ -124,12 +145,41 @@ impl Memory {
         self.events.flush(store);
         self.groups.values_mut().for_each(|state| state.save(store));
         if store.unindexed().0 > 0 {
-            let root =
-                Root { layout: LAYOUT, groups: self.groups.len(), last_event: self.events.last() };
+            let root = Root {
+                layout: LAYOUT,
+                groups: self.groups.len(),
+                last_event: self.events.last(),
+                superseded_bytes: self.superseded_bytes,
+            };
             store.put(RowKey::new(Prefix::Root).into_bytes(), cbor::encode(&root));
         }
         Ok(store.checkpoint()?)
     }
+
+    /// Starts on the events of a local record about a group, if that is held.
+    fn emitter<'a>(
+        &'a mut self,
+        store: &'a mut Store,
+        id: GroupId,
+        record: u64,
+        data: &[u8],
+    ) -> Option<Emitter<'a>> {
+        let state = self.groups.get_mut(&id)?;
+        self.events.begin_record(record, blake3::hash(data).as_bytes());
+        Some(Emitter { store, events: &mut self.events, state, record: (record, None) })
+    }
+}
+
+/// The event that a local record stands for, if it says that something has gone.
+fn event_of(record: &LocalRecord) -> Option<(GroupId, StoredEvent)> {
+    let key_expired = |((id, epoch), ()): ((_, EntryId), _)| {
+        (id, StoredEvent::KeyExpired(EpochId::from_bytes(*epoch.as_bytes())))
+    };
+    let messages_gone = |(id, (_, messages))| (id, StoredEvent::MessagesGone(messages));
+    EXPIRED_KEYS
+        .row_in(record)
+        .map(key_expired)
+        .or_else(|| MESSAGES_GONE.row_in(record).map(messages_gone))
 }
 
 /// Writes the row of a salvaged entry that waits for its past.

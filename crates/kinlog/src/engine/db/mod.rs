@@ -9,12 +9,15 @@
 //! never got the entry.
 
 mod changes;
+mod compactor;
 mod confirmation;
 mod database;
 mod emit;
 mod events;
+mod garbage;
 mod group;
 pub(crate) mod health;
+mod history;
 pub(crate) mod key_state;
 mod load;
 pub(crate) mod loss;
@@ -39,7 +42,9 @@ mod tests;
 pub(crate) use changes::ChangeSet;
 pub(crate) use database::Db;
 pub(crate) use events::EventRecord;
+pub(crate) use garbage::Garbage;
 pub(crate) use group::GroupRef;
+pub(crate) use history::{Endings, Gone};
 pub(crate) use message_rows::MessageRow;
 pub(crate) use receive::{Obstacle, obstacle, receive, receive_waiting};
 pub use records::ENTRY_RECORD;

@@ -1,12 +1,13 @@
-//! A new index, and perhaps a new log without one group's records, that catches up with the store a slice
-//! at a time.
+//! A new index, and perhaps a new log with fewer records, that catches up with the store a slice at a time.
 //!
 //! For example, a message that is published halfway through goes to the old log, and a later slice copies
-//! it. The records that remain keep their numbers, so other groups' events keep their cursors.
+//! it. The records that remain keep their numbers, so their events keep their cursors.
 
 use kinlog_core::{GroupId, UnverifiedEntry};
 use kinlog_store::{Rebuild, Record, Store};
 
+use super::compactor::{Compactor, Reach};
+use super::database::Db;
 use super::load::{load_tables, replay_batch};
 use super::memory::Memory;
 use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord, ORPHAN_RECORD};
@@ -17,10 +18,21 @@ use crate::types::Error;
 /// How much of the log one slice covers, besides what has been written since the last.
 const SLICE_BYTES: u64 = 256 << 10;
 
+/// What a rebuild is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Goal {
+    /// Only the index is built again.
+    Index,
+    /// The new log has none of this group's records.
+    Forget(GroupId),
+    Compact(Reach),
+}
+
 /// A rebuild that is under way. Nothing may be staged during any of its calls.
 pub(super) struct Rebuilder {
     draft: Rebuild,
-    erased: Option<GroupId>,
+    goal: Goal,
+    compactor: Option<Compactor>,
     /// The state that follows from as much of the log as the draft has covered.
     memory: Memory,
     /// How much of the old log the slices have covered, and how long that was at the last one.
@@ -31,11 +43,30 @@ pub(super) struct Rebuilder {
 }
 
 impl Rebuilder {
-    pub(super) fn start(store: &Store, erased: Option<GroupId>) -> Result<Self, Error> {
+    pub(super) fn start(db: &Db, goal: Goal) -> Result<Self, Error> {
+        let store = &db.store;
         let draft =
-            if erased.is_some() { Rebuild::of_log(store)? } else { Rebuild::of_index(store) };
+            if goal == Goal::Index { Rebuild::of_index(store) } else { Rebuild::of_log(store)? };
+        let compactor = match goal {
+            Goal::Compact(reach) => Some(Compactor::start(db, reach)?),
+            Goal::Index | Goal::Forget(_) => None,
+        };
         let (memory, log_bytes) = (Memory::default(), store.extent().1);
-        Ok(Self { draft, erased, memory, covered: 0, log_bytes, has_failed: false })
+        Ok(Self { draft, goal, compactor, memory, covered: 0, log_bytes, has_failed: false })
+    }
+
+    pub(super) fn goal(&self) -> Goal {
+        self.goal
+    }
+
+    /// Whether it is worth going on with, for this goal.
+    pub(super) fn serves(&self, db: &Db, goal: Goal) -> bool {
+        self.goal == goal && !self.compactor.as_ref().is_some_and(|it| it.is_outdated(db))
+    }
+
+    /// The groups whose message logs may lose entries, in order.
+    pub(super) fn shrinking(&self) -> Vec<GroupId> {
+        self.compactor.as_ref().map_or_else(Vec::new, Compactor::groups)
     }
 
     /// About how many bytes are done, of how many.
@@ -44,18 +75,23 @@ impl Rebuilder {
     }
 
     /// Does one slice, and says whether that has caught up. It must then be installed at once.
-    pub(super) fn advance(&mut self, store: &mut Store, keys: &mut Keys) -> Result<bool, Error> {
-        let log_bytes = store.extent().1;
+    pub(super) fn advance(&mut self, db: &mut Db, keys: &mut Keys) -> Result<bool, Error> {
+        let log_bytes = db.store.extent().1;
         let budget = SLICE_BYTES + log_bytes - std::mem::replace(&mut self.log_bytes, log_bytes);
         self.covered += budget;
-        let keep = |record: &Record| self.erased.is_none_or(|id| !belongs_to(record, id));
-        let is_copied = self.draft.copy(store, budget, keep)?;
-        if !(self.replay(store, keys, budget)? && is_copied) {
+        let rewrite = |record: Record| match (&mut self.compactor, self.goal) {
+            (Some(compactor), _) => compactor.rewrite(db, record),
+            (None, Goal::Forget(id)) if belongs_to(&record, id) => Ok(None),
+            (None, _) => Ok(Some(record.data)),
+        };
+        let is_copied = self.draft.copy(&db.store, budget, rewrite)?;
+        if !(self.replay(&mut db.store, keys, budget)? && is_copied) {
             return Ok(false);
         }
-        let last = LAST_FORGET.record(&(), Some(&store.last_number()));
-        self.draft.append(store, LOCAL_RECORD, &last.encode())?;
-        while !self.replay(store, keys, u64::MAX)? {}
+        let mut last = self.compactor.as_ref().map_or_else(Vec::new, |it| it.last_records(db));
+        last.push(LAST_FORGET.record(&(), Some(&db.store.last_number())));
+        self.draft.append(&db.store, LOCAL_RECORD, last.iter().map(LocalRecord::encode))?;
+        while !self.replay(&mut db.store, keys, u64::MAX)? {}
         Ok(true)
     }
 
@@ -85,12 +121,15 @@ fn replay_some(
     budget: u64,
 ) -> Result<bool, Error> {
     let until = store.extent().0.saturating_add(budget);
-    while store.extent().0 < until {
-        if !replay_batch(memory, store, keys)? {
-            return load_tables(memory, store).map(|()| true);
-        }
+    let mut has_ended = false;
+    while !has_ended && store.extent().0 < until {
+        has_ended = !replay_batch(memory, store, keys)?;
     }
-    Ok(false)
+    if has_ended {
+        load_tables(memory, store)?;
+    }
+    // Small checkpoints keep each slice short.
+    memory.checkpoint(store).map(|()| has_ended)
 }
 
 /// A record that this release cannot read belongs to no group, and so is kept.

@@ -3,11 +3,15 @@
 //! An entry is ingested once its past is held and the rules for admitting allow it. For example, a
 //! `re-add` that arrives before its `epoch-init` waits in the inbox, and is ingested right after that.
 
+use kinlog_core::entry::WRONG_PAYLOAD;
 use kinlog_core::sync::{Receipt, Room};
-use kinlog_core::{Entry, Group, GroupId, IdentityId, Inbox, Malformed, Role, Source, limits};
+use kinlog_core::{
+    Entry, Format, Group, GroupId, IdentityId, Inbox, Malformed, Role, Source, limits,
+};
 
 use super::database::Db;
 use super::group::GroupRef;
+use super::history::is_unfilled;
 use super::quota::Allowance;
 use super::room;
 use crate::engine::keys::Keys;
@@ -34,12 +38,13 @@ pub(crate) fn receive(
         inbox: db.memory.inboxes.remove(&id).unwrap_or_else(|| Inbox::new(keys.me())),
         empty: Group::new(id),
         receipt: Receipt::default(),
+        has_taken_a_stub: false,
     };
     // What a full disk has no room for would only make the commit fail.
     let room = db.space.room_for(id);
     entries.retain(|entry| entry.as_ref().map_or(true, |entry| room.fits(entry.is_message())));
     for entry in entries {
-        intake.push(db, entry, source)?;
+        intake.push(db, keys, entry, source)?;
         // The usual entry goes straight through. Once any has to wait, the rest are judged together,
         // because each change of the roster has every waiting entry judged again.
         if intake.inbox.len() == 1 {
@@ -47,6 +52,10 @@ pub(crate) fn receive(
         }
     }
     intake.ingest_admitted(db, keys)?;
+    while !intake.inbox.is_empty() && std::mem::take(&mut intake.has_taken_a_stub) {
+        intake.inbox.handle_gaps(held_or(db, &intake.empty));
+        intake.ingest_admitted(db, keys)?;
+    }
     while intake.drop_overflow(db)? {
         intake.ingest_admitted(db, keys)?;
     }
@@ -98,17 +107,26 @@ struct Intake {
     empty: Group,
     allowance: Allowance,
     receipt: Receipt,
+    has_taken_a_stub: bool,
 }
 
 impl Intake {
     fn push(
         &mut self,
-        db: &Db,
+        db: &mut Db,
+        keys: &mut Keys,
         entry: Result<Entry, Malformed>,
         source: Source,
     ) -> Result<(), Error> {
         let id = self.empty.id();
         match entry {
+            Ok(entry) if entry.group() == id && is_of_no_use(db, &entry)? => {
+                self.receipt.known += 1
+            }
+            // The stub has been admitted, and its header decides what the payload is, whoever brings that.
+            Ok(entry) if entry.group() == id && fills_a_stub(db, &entry)? => {
+                self.ingest(db, keys, &entry)?
+            }
             Ok(entry) if entry.group() == id => {
                 let group = held_or(db, &self.empty);
                 let is_new = self.inbox.handle_entry(group, &db.messages_of(id), entry, source)?;
@@ -122,14 +140,22 @@ impl Intake {
 
     fn ingest_admitted(&mut self, db: &mut Db, keys: &mut Keys) -> Result<(), Error> {
         while let Some(judged) = self.inbox.poll_admitted(held_or(db, &self.empty)) {
-            let entry = judged.entry;
-            let (bytes, groups) = (entry.bytes().len(), db.memory.groups.len());
-            if !(self.allowance.admits(bytes, entry.is_message())
-                && db.space.admits(entry.group(), bytes as u64, groups))
-            {
-                continue;
-            }
-            match db.ingest(keys, &entry, false)? {
+            self.ingest(db, keys, &judged.entry)?;
+        }
+        Ok(())
+    }
+
+    fn ingest(&mut self, db: &mut Db, keys: &mut Keys, entry: &Entry) -> Result<(), Error> {
+        if entry.is_stub() && held_or(db, &self.empty).format() < Format::V2 {
+            self.receipt.malformed.push(Malformed::Rule(WRONG_PAYLOAD));
+            return Ok(());
+        }
+        let (bytes, groups) = (entry.bytes().len(), db.memory.groups.len());
+        if self.allowance.admits(bytes, entry.is_message())
+            && db.space.admits(entry.group(), bytes as u64, groups)
+        {
+            self.has_taken_a_stub |= entry.is_stub();
+            match db.ingest(keys, entry, false)? {
                 Ok(()) => self.receipt.taken += 1,
                 Err(malformed) => self.receipt.malformed.push(malformed),
             }
@@ -148,4 +174,21 @@ impl Intake {
 
 fn held_or<'a>(db: &'a Db, empty: &'a Group) -> &'a Group {
     db.find(empty.id()).map_or(empty, GroupRef::rules)
+}
+
+/// Whether an entry would only bring back what a compaction has removed, as those of an old bundle do.
+fn is_of_no_use(db: &Db, entry: &Entry) -> Result<bool, Error> {
+    let (id, header) = (entry.group(), entry.header());
+    let group = db.find(id).filter(|group| group.history().summary.has_stubs);
+    let Some(group) = group.filter(|_| entry.is_message() && !entry.is_stub()) else {
+        return Ok(false);
+    };
+    let has_been_passed =
+        group.gaps(&header.author).reach(header.seq) || is_unfilled(group, entry)?;
+    Ok(has_been_passed && db.endings(id).since(group, entry)?.is_some())
+}
+
+fn fills_a_stub(db: &Db, entry: &Entry) -> Result<bool, Error> {
+    let group = db.find(entry.group()).filter(|_| !entry.is_stub());
+    group.map_or(Ok(false), |group| is_unfilled(group, entry))
 }

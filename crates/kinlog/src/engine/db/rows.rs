@@ -1,7 +1,7 @@
 //! The layout of the index. All of it follows from the log, so none of this is a stored format.
 
 use kinlog_core::entry::Tip;
-use kinlog_core::{Clocks, DeviceIndex, Entry, EpochId, GroupId, Position, UnverifiedEntry, cbor};
+use kinlog_core::{DeviceIndex, Entry, EpochId, Position, UnverifiedEntry, cbor};
 use kinlog_store::{Direction, Location, Row, Store};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,21 +19,21 @@ const SCAN_ROWS: usize = 1024;
 pub(super) enum Prefix {
     /// Nothing: a [`Root`].
     Root = 1,
-    /// Group number: a [`Summary`].
+    /// Group number: a `Summary`.
     Group,
     /// Group number, position: the location of a membership entry.
     Membership,
     /// Group number, author: the branches of that author's message log.
     Log,
-    /// Group number, author, branch, sequence number, id: a `MessageRow`.
+    /// Group number, author, branch, sequence number: a location, and the id of a large entry.
     ByAuthor,
-    /// Group number, clock, id: a `MessageRow`.
+    /// Group number, clock, start of the id, branch, author, sequence number: the same.
     ByClock,
     /// Table number, key: the latest value in one of the node's own tables.
     Local,
-    /// Record number, step: a chunk of events.
+    /// Record number, step: a chunk of events. After those, the ids for which groups' short names stand.
     Events,
-    /// Group number, epoch, clock, id: a `MessageRow` whose epoch's key has not arrived.
+    /// Group number, epoch, and the rest as in [`Prefix::ByClock`]: a `MessageRow` whose epoch's key has not arrived.
     AwaitingKey,
     /// As [`Prefix::Forked`], for an entry whose key is held and that is withdrawn. One more byte
     /// says whether its messages have ever been reported as events.
@@ -46,29 +46,21 @@ pub(super) enum Prefix {
     /// Nothing: the offset at which a check has found the log damaged. It is the one row that no record
     /// gives. Building the index again reads all of the log, and so comes upon the damage itself.
     Damage,
+    /// Group number, clock, id, and the id of an `erase` that shows: what that says about the entry.
+    Erased,
+    /// Group number, author, sequence number, id: what decides whether a stub is wanted.
+    Stubs,
 }
 
-/// The counts here and in [`Summary`] reveal an index that has lost rows.
+/// The counts here and in `Summary` reveal an index that has lost rows.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Root {
     pub(super) layout: u32,
     pub(super) groups: usize,
     pub(super) last_event: EventPosition,
-}
-
-/// What loading a group needs to know of its messages, so that it need not read them.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Summary {
-    pub(super) id: GroupId,
-    pub(super) membership: usize,
-    pub(super) message_entries: u64,
-    pub(super) message_logs: u64,
-    pub(super) bytes: u64,
-    pub(super) last_record: u64,
-    pub(super) clocks: Clocks,
-    /// The own `device-key` entries whose secrets were lacking when the events were derived.
+    /// About how many bytes of the log are local records that later ones have superseded.
     #[serde(default)]
-    pub(super) lost_keys: Vec<Position>,
+    pub(super) superseded_bytes: u64,
 }
 
 /// A key of the index, or the start of one. Its numbers are big-endian, so that keys sort as they do.

@@ -13,6 +13,7 @@ use kinlog_store::{Record, Scavenger};
 use super::confirmation::Confirmation;
 use super::database::Db;
 use super::group::GroupRef;
+use super::history::is_unfilled;
 use super::loss;
 use super::memory::index_orphan;
 use super::receive::receive_waiting;
@@ -160,5 +161,6 @@ fn salvage_local(db: &mut Db, data: &[u8]) -> Result<(), Error> {
 
 fn holds(db: &Db, entry: &Entry) -> Result<bool, Error> {
     let Some(group) = db.find(entry.group()) else { return Ok(false) };
-    Ok(group.holds(entry, &group.message_index())?)
+    let brings_a_payload = !entry.is_stub() && is_unfilled(group, entry)?;
+    Ok(!brings_a_payload && group.holds(entry, &group.message_index())?)
 }

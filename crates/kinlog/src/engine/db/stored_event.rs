@@ -1,6 +1,8 @@
 //! Events in the form in which the index keeps them.
 
-use kinlog_core::{Cause, EpochId, IdentityId, InvitationId, Role, RoleChange};
+use kinlog_core::entry::Erased;
+use kinlog_core::retention::Retention;
+use kinlog_core::{Cause, EntryId, EpochId, IdentityId, InvitationId, Role, RoleChange, cbor};
 use kinlog_store::Location;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +33,11 @@ pub(crate) enum StoredEvent {
     Upgraded(IdentityId),
     DeviceLinked(Subject),
     DeviceUnlinked(Subject),
+    /// With the author of the `erase`.
+    Erased(Erased, IdentityId),
+    MessagesGone(u64),
+    KeyExpired(EpochId),
+    RetentionChanged(Option<Retention>, IdentityId),
 }
 
 /// The device that an event is about, and who caused the event.
@@ -58,6 +65,14 @@ impl Subject {
 pub(crate) struct StoredLocation(#[serde(with = "serde_bytes")] [u8; Location::LEN]);
 
 impl StoredEvent {
+    /// Tells the event from the others of its record, even after a compaction has removed some of those. An
+    /// event that has a location needs the id of the entry there.
+    pub(crate) fn tag(&self, about: Option<EntryId>) -> u32 {
+        let hash =
+            about.map_or_else(|| blake3::hash(&cbor::encode(self)).into(), |id| *id.as_bytes());
+        u32::from_be_bytes(*hash.first_chunk().expect("32 bytes hold 4"))
+    }
+
     /// Where the entry is that the event is about, if the event is only complete with it.
     pub(crate) fn location(&self) -> Option<Location> {
         match self {

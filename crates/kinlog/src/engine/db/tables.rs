@@ -10,6 +10,7 @@ use std::marker::PhantomData;
 use kinlog_core::addresses::AddressRecord;
 use kinlog_core::entry::Tip;
 use kinlog_core::invitation::Issued;
+use kinlog_core::retention::Retention;
 use kinlog_core::sync::RefusalReason;
 use kinlog_core::{
     Card, EntryId, GroupId, Holding, IdentityId, InvitationId, JoinRequest, LogTip, MessageId, cbor,
@@ -61,7 +62,7 @@ tables! {
     pub(crate) PUBLISHED = 11: (GroupId, [u8; 32]) => MessageId;
     /// Since when a group has been unsettled, in milliseconds since 1970.
     pub(crate) UNSETTLED_SINCE = 12: GroupId => u64;
-    /// The number of the last record at the time that a group was last forgotten.
+    /// The number of the last record at the time that a group was last forgotten, or the log compacted.
     pub(crate) LAST_FORGET = 13: () => u64;
     /// The groups that may have lost entries, and have not been compared with a peer since.
     pub(super) IN_DOUBT = 14: GroupId => ();
@@ -96,6 +97,17 @@ tables! {
     pub(crate) EXPIRED_KEYS = 28: (GroupId, EntryId) => ();
     /// When this node first saw an entry about keys, in milliseconds since 1970.
     pub(crate) FIRST_SEEN = 29: (GroupId, EntryId) => u64;
+    /// How much of a group's history this node keeps. Once it has set a limit, no limit is a row too.
+    pub(super) KEEP = 30: GroupId => Option<Retention>;
+    /// The erased entries that are still in the log, by the hour from which on they may be destroyed.
+    pub(super) ERASURES = 31: u64 => PendingErasure;
+    /// When the log was last compacted, in milliseconds since 1970.
+    pub(super) LAST_COMPACTION = 32: () => u64;
+    /// The number of the record before this row's, and how many messages the last compaction that removed any
+    /// of a group's did. Each new row is an event.
+    pub(super) MESSAGES_GONE = 33: GroupId => (u64, u64);
+    /// How far this node trusts its clock.
+    pub(crate) CLOCK = 34: () => StoredClock;
 }
 
 /// One table, whose keys are `K` and whose values are `V`.
@@ -122,6 +134,23 @@ pub(crate) struct StoredAck {
     /// The number of the record of the group's last entry at the time.
     pub(crate) last_record: u64,
     pub(crate) refusal: Option<RefusalReason>,
+}
+
+/// The entries that have been erased within one hour.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct PendingErasure {
+    /// The number of the last record that has added to them.
+    pub(super) record: u64,
+    pub(super) bytes: u64,
+}
+
+/// Times by this node's clock, in milliseconds since 1970.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredClock {
+    /// A recent time that the node had no reason to doubt.
+    pub(crate) trusted: u64,
+    /// When it found that the clock had jumped far past that, if it has.
+    pub(crate) jumped: Option<u64>,
 }
 
 /// Which account a device belongs to. Its devices and their cards are in its group.
@@ -195,6 +224,11 @@ impl<K: TableKey, V: Serialize + DeserializeOwned> Table<K, V> {
         LocalRecord { table: self.number, key: key.to_key().into(), value }
     }
 
+    /// The key and the value that a record sets, if it is a record of this table.
+    pub(super) fn row_in(&self, record: &LocalRecord) -> Option<(K, V)> {
+        self.value_in(record).and_then(|value| Some((K::from_key(&record.key)?, value)))
+    }
+
     /// The value that a record sets, if it is a record of this table.
     pub(super) fn value_in(&self, record: &LocalRecord) -> Option<V> {
         rows::decode(record.value.as_ref().filter(|_| record.table == self.number)?).ok()
@@ -208,6 +242,16 @@ impl TableKey for () {
 
     fn from_key(bytes: &[u8]) -> Option<Self> {
         bytes.is_empty().then_some(())
+    }
+}
+
+impl TableKey for u64 {
+    fn to_key(&self) -> Vec<u8> {
+        self.to_be_bytes().to_vec()
+    }
+
+    fn from_key(bytes: &[u8]) -> Option<Self> {
+        bytes.try_into().ok().map(Self::from_be_bytes)
     }
 }
 

@@ -34,7 +34,8 @@ pub(super) struct Tally {
 
 #[derive(Clone, Copy, PartialEq)]
 struct Count {
-    /// Membership entries, exclusions among them, message entries, and this node's own among them.
+    /// Membership entries, exclusions among them, message entries, and this node's own among them. Those
+    /// in gaps count, since peers cannot bring back what has expired.
     entries: [u32; 4],
     /// The ids of the [`Landmarks`], for which no number of other entries can stand in.
     landmarks: [EntryId; 2],
@@ -96,14 +97,21 @@ impl Tally {
         }
     }
 
-    /// Durably empties a group's slot. It is filled again from what is held, if anything is.
-    pub(super) fn clear(&mut self, id: GroupId, store: &mut Store) -> Result<(), Error> {
-        let Some(&(number, _)) = self.slots.get(&id) else { return Ok(()) };
-        store.write_tally((number * SLOT_BYTES) as u64, &[0; SLOT_BYTES], true)?;
-        self.slots.remove(&id);
-        self.short.remove(&id);
-        self.empty_slots.push(number);
-        self.grown.insert(id);
+    /// Durably empties some groups' slots, with one sync. Each is filled again from what is held, if anything is.
+    pub(super) fn clear(&mut self, groups: &[GroupId], store: &mut Store) -> Result<(), Error> {
+        let slots =
+            Vec::from_iter(groups.iter().filter_map(|id| Some((*id, self.slots.get(id)?.0))));
+        for (nth, &(id, number)) in (1..).zip(&slots) {
+            store.write_tally(
+                (number * SLOT_BYTES) as u64,
+                &[0; SLOT_BYTES],
+                nth == slots.len(),
+            )?;
+            self.slots.remove(&id);
+            self.short.remove(&id);
+            self.empty_slots.push(number);
+            self.grown.insert(id);
+        }
         Ok(())
     }
 
@@ -147,7 +155,7 @@ impl Count {
         let entries = [
             group.membership_len() as u64,
             exclusions,
-            group.message_entry_count(),
+            group.entry_count_with_gaps() - group.membership_len() as u64,
             group.own_message_count(),
         ];
         Self {

@@ -237,7 +237,7 @@ impl Mesh {
         let responsive = peers.responsive();
         // A member who has not joined the group is no link to it.
         let sharing = peers.announced(group.id(), None);
-        let linked = sharing.iter().filter(|(peer, _)| responsive.contains(peer)).count();
+        let linked = sharing.iter().filter(|(peer, ..)| responsive.contains(peer)).count();
         let dialled = Vec::from_iter(self.dialled.keys().filter(|peer| group.is_member(peer)));
         let pending = dialled.iter().filter(|member| !responsive.contains(member)).count();
         Need {

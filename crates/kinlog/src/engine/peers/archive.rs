@@ -1,12 +1,14 @@
 //! The database, as the sync state machine reads it.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use kinlog_core::entry::Tip;
-use kinlog_core::sync::{Archive, Room};
+use kinlog_core::messages::Horizon;
+use kinlog_core::sync::{Archive, Lack, Portion, Room};
 use kinlog_core::{Group, GroupId, IdentityId, IndexError, MessageIndex, Position, Span};
 
-use crate::engine::db::{Db, GroupRef, OfferAnswer, room};
+use crate::engine::db::{Db, Endings, GroupRef, OfferAnswer, room};
 use crate::types::Error;
 
 /// The state machine knows of one error only, so this keeps the real one.
@@ -69,6 +71,27 @@ impl Archive for DbArchive<'_> {
                 Ok(total < bytes)
             });
         walked.map(|()| entries).map_err(|error| self.keep(error))
+    }
+
+    fn serve(
+        &self,
+        id: GroupId,
+        span: Span,
+        portion: Portion,
+    ) -> Result<Vec<(u64, Vec<u8>)>, IndexError> {
+        let group = self.db.find(id).ok_or(IndexError)?;
+        let served = Endings::at(self.db.now(), portion.keep).serve(group, span, portion);
+        served.map_err(|error| self.keep(error))
+    }
+
+    fn lacks(&self, id: GroupId) -> Result<Arc<[Lack]>, IndexError> {
+        let lacks = self.db.lacks(id).map_err(|error| self.keep(error))?;
+        Ok(lacks.map(|lacks| lacks.stubs).unwrap_or_default())
+    }
+
+    fn horizon(&self, id: GroupId) -> Result<Option<(Horizon, u64)>, IndexError> {
+        let lacks = self.db.lacks(id).map_err(|error| self.keep(error))?;
+        Ok(lacks.map(|lacks| (lacks.horizon(), self.db.now())))
     }
 
     fn joins_through(&self, id: GroupId, peer: IdentityId) -> bool {

@@ -9,10 +9,11 @@ use std::time::{Duration, SystemTime};
 
 use kinlog_core::addresses::{AddressBook, AddressRecord};
 use kinlog_core::entry::Tip;
+use kinlog_core::messages::Horizon;
 use kinlog_core::sync::frame::Greeting;
 use kinlog_core::sync::{
-    CloseReason, Decision, Delivery, Ending, Incoming, LinkId, Log, Output, PeerState, PeerView,
-    Petition, Receipt, SyncState,
+    CloseReason, Decision, Delivery, Ending, HistoryChange, Incoming, LinkId, Log, Output,
+    PeerState, PeerView, Petition, Receipt, SyncState,
 };
 use kinlog_core::{EntryId, GroupId, IdentityId, LogTip};
 use rand::{CryptoRng, RngExt};
@@ -166,7 +167,18 @@ impl Peers {
             if group.accepted {
                 self.sync.handle_joining(id);
             }
+            if group.history {
+                self.sync.handle_history(id, HistoryChange::Lacks);
+            }
         }
+    }
+
+    pub(crate) fn handle_history(
+        &mut self,
+        groups: impl IntoIterator<Item = GroupId>,
+        change: HistoryChange,
+    ) {
+        groups.into_iter().for_each(|group| self.sync.handle_history(group, change));
     }
 
     /// The node has room for more of these groups than it had.
@@ -523,8 +535,12 @@ impl Peers {
         Ok(self.sync.view(&DbArchive::of(db), group, peer)?)
     }
 
-    /// The tips of one log that each linked peer has announced.
-    pub(crate) fn announced(&self, group: GroupId, log: Log) -> Vec<(IdentityId, Vec<Tip>)> {
+    /// The tips of one log that each linked peer has announced, and what it may lack before them.
+    pub(crate) fn announced(
+        &self,
+        group: GroupId,
+        log: Log,
+    ) -> Vec<(IdentityId, Vec<Tip>, Horizon)> {
         self.sync.announced(group, log)
     }
 
@@ -571,7 +587,7 @@ impl Peers {
         for group in db.groups() {
             let views = self.in_group(db, group.id())?.into_iter();
             let least = views.filter_map(|(_, _, view)| Some(view?.holding?.entries)).min();
-            let lag = least.map_or(0, |least| group.entry_count().saturating_sub(least));
+            let lag = least.map_or(0, |least| group.entry_count_with_gaps().saturating_sub(least));
             metrics.greatest_lag = metrics.greatest_lag.max(lag);
         }
         Ok(())

@@ -1,14 +1,17 @@
 //! The event stream as applications read it, and the cursors that the node keeps for consumers.
 
+use kinlog_core::entry::Kind;
 use kinlog_core::parallel::{self, PARALLEL_FROM};
+use kinlog_core::retention::Retention;
 use kinlog_core::{Entry, Group, MessageId};
 
+use super::cursors;
 use super::rewind::{note_lost_keys, rewind_consumers};
-use crate::engine::db::{self, CONSUMERS, Db, EventRecord, LAST_FORGET, StoredEvent, Subject};
+use crate::engine::db::{self, CONSUMERS, Db, EventRecord, Gone, StoredEvent, Subject};
 use crate::engine::keys::GroupKeys;
 use crate::types::{
-    Confirmed, Consumer, Cursor, CursorError, Error, Event, EventFilter, EventKind, EventPosition,
-    EventStart, EventType,
+    Confirmed, Consumer, Cursor, Error, Event, EventFilter, EventKind, EventPosition, EventStart,
+    EventType,
 };
 
 /// A page ends after this many chunks of the index, or this many bytes of entries.
@@ -26,7 +29,7 @@ pub(crate) fn subscribe(
     }
     let acked = consumer.map(|name| acked(db, name)).transpose()?.flatten();
     let from = match (start, acked) {
-        (EventStart::After(cursor), _) => check_cursor(db, cursor).map(|()| cursor)?,
+        (EventStart::After(cursor), _) => cursors::check(db, cursor).map(|()| cursor)?,
         (EventStart::Acked | EventStart::Now, Some(acked)) => acked,
         (EventStart::Now, None) => last_cursor(db),
         (EventStart::Beginning, _) | (EventStart::Acked, None) => {
@@ -42,9 +45,10 @@ pub(crate) fn subscribe(
 
 /// Stages that a consumer has dealt with every event up to a cursor, unless it was further already.
 pub(crate) fn ack(db: &mut Db, consumer: &str, cursor: Cursor) -> Result<(), Error> {
-    check_cursor(db, cursor)?;
+    cursors::check(db, cursor)?;
     rewind_consumers(db)?;
-    if acked(db, consumer)? < Some(cursor) {
+    let before = acked(db, consumer)?.map(|acked| cursors::follow(db, acked)).transpose()?;
+    if before < Some(cursors::follow(db, cursor)?) {
         note_lost_keys(db)?;
         db.set(CONSUMERS, &consumer.to_owned(), Some(&(cursor.event, cursor.message)))?;
     }
@@ -68,7 +72,13 @@ pub(crate) fn next_page(
     let mut selected = Vec::new();
     let mut bytes = 0;
     let mut reached = after;
-    for EventRecord(position, id, event) in db.events_from(after.event, PAGE_CHUNKS)? {
+    let mut page = db.events_from(after.event, PAGE_CHUNKS)?;
+    let mut after = after;
+    if page.first().is_none_or(|first| first.0 != after.event) {
+        after = cursors::follow(db, after)?;
+        page = db.events_from(after.event, PAGE_CHUNKS)?;
+    }
+    for EventRecord(position, id, event) in page {
         if bytes >= PAGE_BYTES {
             break;
         }
@@ -77,13 +87,19 @@ pub(crate) fn next_page(
             let group = db.find(id).ok_or_else(db::bad_row)?;
             let record = event.location().map(|location| db.record_at(location)).transpose()?;
             bytes += record.as_ref().map_or(0, |record| record.location.size());
+            if let StoredEvent::Erased(erased, _) = &event {
+                bytes += erased.message_ids().count() * size_of::<Event>();
+            }
             let entry = record.map(|record| record.data);
+            let gone = |data: &Vec<u8>| Gone::of(group, &db::decode_entry(data.clone())?, db.now());
+            let gone = entry.as_ref().filter(|_| group.has_endings()).map(gone).transpose()?;
             selected.push(Selected {
                 cursor: reached,
                 group: group.rules(),
                 keys: group.keys(),
                 event,
                 entry,
+                gone,
             });
         }
     }
@@ -109,23 +125,6 @@ fn acked(db: &Db, consumer: &str) -> Result<Option<Cursor>, Error> {
     Ok(stored.map(|(event, message)| Cursor { log: db.log_tag(), event, message }))
 }
 
-fn check_cursor(db: &Db, cursor: Cursor) -> Result<(), Error> {
-    if cursor.log != db.log_tag() {
-        return Err(CursorError::Foreign.into());
-    }
-    let event = cursor.event;
-    let found = db.events_from(event, 1)?.first().map(|found| found.0);
-    if event == EventPosition::default() || found == Some(event) {
-        return Ok(());
-    }
-    // An event that went with a forgotten group leaves a gap, from which a reader can go on.
-    let is_older = db.get(LAST_FORGET, &())?.is_some_and(|last| event.record <= last);
-    if is_older && found.is_none_or(|found| found.record != event.record) {
-        return Ok(());
-    }
-    Err(CursorError::Lost.into())
-}
-
 /// A stored event with all that is needed to expand it, which can then happen on any thread.
 struct Selected<'a> {
     cursor: Cursor,
@@ -134,6 +133,8 @@ struct Selected<'a> {
     event: StoredEvent,
     /// The entry at the event's location, if it has one.
     entry: Option<Vec<u8>>,
+    /// Which of its messages have gone, if any can have.
+    gone: Option<Gone>,
 }
 
 impl Selected<'_> {
@@ -145,12 +146,18 @@ impl Selected<'_> {
             group: self.group.id(),
             kind,
         };
-        Ok((0..).zip(self.kinds(entry)).map(event).collect())
+        let shows_a_message =
+            matches!(self.event, StoredEvent::Messages(_) | StoredEvent::Restored(_));
+        let gone = self.gone.as_ref().filter(|_| shows_a_message);
+        let is_left =
+            |(position, _): &(u16, _)| gone.is_none_or(|it| it.reason(*position).is_none());
+        Ok((0..).zip(self.kinds(entry)).filter(is_left).map(event).collect())
     }
 
     fn kinds(&self, entry: Option<Entry>) -> Vec<EventKind> {
         let for_each_message = |kind: fn(MessageId) -> EventKind| {
-            entry.iter().flat_map(Entry::message_ids).map(kind).collect()
+            let entry = entry.iter().filter(|entry| entry.header().kind != Kind::ERASE);
+            entry.flat_map(Entry::message_ids).map(kind).collect()
         };
         vec![match self.event {
             StoredEvent::Added(it @ Subject { who, by, .. }, role) => {
@@ -196,6 +203,17 @@ impl Selected<'_> {
             StoredEvent::Settled(epoch) => EventKind::Settled { epoch },
             StoredEvent::Forked(who) => EventKind::LogForked { who },
             StoredEvent::UpgradeNeeded(who) => EventKind::UpgradeNeeded { who },
+            StoredEvent::Erased(ref erased, by) => {
+                return erased
+                    .message_ids()
+                    .map(|id| EventKind::MessageErased { id, by })
+                    .collect();
+            }
+            StoredEvent::MessagesGone(messages) => EventKind::MessagesGone { messages },
+            StoredEvent::KeyExpired(epoch) => EventKind::KeyExpired { epoch },
+            StoredEvent::RetentionChanged(retention, by) => {
+                EventKind::RetentionChanged { retention: retention.map(Retention::duration), by }
+            }
             // An entry that does not decrypt never will, so every reading gives no event for it.
             StoredEvent::Messages(_) => {
                 let messages = entry.and_then(|entry| self.keys.decrypt(self.group, &entry).ok());
@@ -242,5 +260,9 @@ fn event_type(event: &StoredEvent) -> EventType {
         StoredEvent::Upgraded(..) => EventType::Upgraded,
         StoredEvent::DeviceLinked(..) => EventType::DeviceLinked,
         StoredEvent::DeviceUnlinked(..) => EventType::DeviceUnlinked,
+        StoredEvent::Erased(..) => EventType::MessageErased,
+        StoredEvent::MessagesGone(_) => EventType::MessagesGone,
+        StoredEvent::KeyExpired(_) => EventType::KeyExpired,
+        StoredEvent::RetentionChanged(..) => EventType::RetentionChanged,
     }
 }

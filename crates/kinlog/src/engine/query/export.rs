@@ -1,25 +1,36 @@
 //! The entries that go into a bundle.
 
+use std::sync::Arc;
+
+use kinlog_core::sync::Portion;
 use kinlog_core::{Access, GroupId, IdentityId, Position, Span, Tips};
 
-use super::page::PageBudget;
-use crate::engine::db::Db;
+use super::page::{PAGE_BYTES, PAGE_ENTRIES, PageBudget};
+use crate::engine::db::{Db, Endings};
 use crate::types::Error;
 
-/// What goes into one bundle, as of one moment.
+/// What is still to go into one bundle.
+#[derive(Clone)]
 pub(crate) struct Export {
-    group: GroupId,
-    membership: Vec<Position>,
-    messages: Vec<Span>,
-}
-
-/// How much of an [`Export`] has been read.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct ExportProgress {
+    selection: Arc<Selection>,
+    /// How many membership entries, how many spans, and how many entries of the next span have been read.
     membership: usize,
     spans: usize,
-    /// How many entries of the next span have been read.
     in_span: u64,
+    /// About how many entries have been read in all.
+    done: u64,
+}
+
+/// What goes into it, as of one moment.
+struct Selection {
+    group: GroupId,
+    access: Access,
+    known: Tips,
+    membership: Vec<Position>,
+    messages: Vec<Span>,
+    entries: u64,
+    /// The spans hold only until the log is next replaced.
+    rewrites: u64,
 }
 
 impl Export {
@@ -36,51 +47,76 @@ impl Export {
         if let (Access::Nothing, Some(peer)) = (&access, peer) {
             return Err(Error::Stranger(peer));
         }
-        let (membership, messages) = group.lacked(&access, known, &group.message_index())?;
-        Ok((Self { group: id, membership, messages }, group.bundle_tips(&access)))
+        let mut tips = group.bundle_tips(&access);
+        if access == Access::Everything && db.lacks(id)?.is_some_and(|it| !it.horizon().is_whole())
+        {
+            tips.mark_as_partial();
+        }
+        let selection = Selection::new(db, id, access, known.clone())?;
+        Ok((Self { selection, membership: 0, spans: 0, in_span: 0, done: 0 }, tips))
     }
 
-    pub(crate) fn entries(&self) -> u64 {
-        self.membership.len() as u64 + self.messages.iter().map(Span::entries).sum::<u64>()
+    /// About how many entries have been read, and of how many, unless that is all.
+    pub(crate) fn progress(&self) -> Option<(u64, u64)> {
+        let Selection { membership, messages, entries, .. } = &*self.selection;
+        (self.membership < membership.len() || self.spans < messages.len())
+            .then_some((self.done, *entries))
     }
 
-    /// The next entries: membership first, and each entry after all that it depends on.
-    pub(crate) fn next_page(
-        &self,
-        db: &Db,
-        at: &mut ExportProgress,
-    ) -> Result<Vec<Vec<u8>>, Error> {
-        let group = db.group(self.group)?;
+    /// The next entries: membership first, and each entry after all that it depends on. If the log has been
+    /// compacted meanwhile, the messages start again, since an entry that comes twice does no harm.
+    pub(crate) fn next_page(&mut self, db: &Db) -> Result<Vec<Vec<u8>>, Error> {
+        let group = db.group(self.selection.group)?;
+        if self.selection.rewrites != db.rewrites() && group.has_endings() {
+            let Selection { group, access, known, .. } = &*self.selection;
+            self.selection = Selection::new(db, *group, access.clone(), known.clone())?;
+            (self.spans, self.in_span) = (0, 0);
+        }
         let mut page = Vec::new();
         let mut budget = PageBudget::default();
         while budget.has_room()
-            && let Some(&position) = self.membership.get(at.membership)
+            && let Some(&position) = self.selection.membership.get(self.membership)
         {
-            // An entry goes only when its whole group is forgotten.
+            // A membership entry goes only when its whole group is forgotten.
             let location = group.membership_location(position);
-            let entry = db.record_at(location.ok_or(Error::UnknownGroup(self.group))?)?.data;
+            let entry = db.record_at(location.ok_or(Error::UnknownGroup(group.id()))?)?.data;
             budget.spend(entry.len());
             page.push(entry);
-            at.membership += 1;
+            self.membership += 1;
+            self.done += 1;
         }
         while budget.has_room()
-            && let Some(&span) = self.messages.get(at.spans)
+            && let Some(&span) = self.selection.messages.get(self.spans)
         {
-            group.message_index().walk(
-                Span { first: span.first + at.in_span, ..span },
-                &mut |_, row| {
-                    let entry = db.record_at(row.location)?.data;
-                    budget.spend(entry.len());
-                    page.push(entry);
-                    at.in_span += 1;
-                    Ok(budget.has_room())
-                },
-            )?;
-            if at.in_span == span.entries() {
-                at.spans += 1;
-                at.in_span = 0;
+            let rest = Span { first: span.first + self.in_span, ..span };
+            let portion = Portion { bytes: PAGE_BYTES, entries: PAGE_ENTRIES, keep: None };
+            for (seq, entry) in Endings::at(db.now(), None).serve(group, rest, portion)? {
+                budget.spend(entry.len());
+                page.push(entry);
+                self.in_span = seq + 1 - span.first;
+                self.done += 1;
+            }
+            if self.in_span == span.entries() {
+                (self.spans, self.in_span) = (self.spans + 1, 0);
             }
         }
         Ok(page)
+    }
+}
+
+impl Selection {
+    fn new(db: &Db, id: GroupId, access: Access, known: Tips) -> Result<Arc<Self>, Error> {
+        let group = db.group(id)?;
+        let (membership, messages) = group.lacked(&access, &known, &group.message_index())?;
+        let entries = membership.len() as u64 + messages.iter().map(Span::entries).sum::<u64>();
+        Ok(Arc::new(Self {
+            group: id,
+            access,
+            known,
+            membership,
+            messages,
+            entries,
+            rewrites: db.rewrites(),
+        }))
     }
 }

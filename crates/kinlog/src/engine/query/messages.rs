@@ -3,15 +3,17 @@
 //! A walk shows the group as it was when the walk began, and leaves all that has changed since to the
 //! events after its cursor. For example, a message that is withdrawn halfway through a walk is still
 //! returned, and the reader then gets its `message-withdrawn` event. So nothing is missed or seen twice.
+//! Only what has expired or been erased is left out from that moment on.
 
 use std::collections::BTreeMap;
 
-use kinlog_core::{GroupId, MessageId, Unreadable};
+use kinlog_core::entry::Kind;
+use kinlog_core::{Entry, GroupId, MessageId, Unreadable};
 use kinlog_store::Direction;
 
 use super::events;
 use super::page::ClockBookmark;
-use crate::engine::db::{self, Db, EventRecord, GroupRef, MessageRow, StoredEvent};
+use crate::engine::db::{self, Db, EventRecord, Gone, GroupRef, MessageRow, StoredEvent};
 use crate::types::{Cursor, Error, Message, Page, UnreadableMessage};
 
 /// Which messages a walk visits, and how far it has come.
@@ -40,7 +42,11 @@ struct Snapshot {
 pub(crate) fn message(db: &Db, group: GroupId, id: MessageId) -> Result<Message, Error> {
     let group = db.group(group)?;
     let entry = db.entry_at(group.message_index().row(id)?.location)?;
-    let messages = group.keys().decrypt(&group, &entry);
+    if entry.header().kind == Kind::ERASE || entry.message_ids().all(|carried| carried != id) {
+        return Err(Error::UnknownMessage(id));
+    }
+    let gone = Gone::of(group, &entry, db.now())?.reason(id.position());
+    let messages = gone.map_or_else(|| decrypt(group, &entry), Err);
     let messages = messages.map_err(|reason| Error::Unreadable { id, reason })?;
     messages.into_iter().nth(id.position().into()).ok_or(Error::UnknownMessage(id))
 }
@@ -127,16 +133,29 @@ impl Snapshot {
             Some(&showed) if !key_came_later => showed,
             _ => group.shows(&entry, Some(row.branch)),
         };
-        if record.number > self.last_record || shows() == withdrawn {
+        if record.number > self.last_record || shows() == withdrawn || header.kind == Kind::ERASE {
             return Ok(Ok(Vec::new()));
         }
         let messages = match key_came_later {
             true => Err(Unreadable::KeyPending),
-            false => group.keys().decrypt(&group, &entry),
+            false => decrypt(group, &entry),
         };
-        Ok(messages.map_err(|reason| {
-            let unreadable = |id| UnreadableMessage { id, author: header.author, reason };
-            entry.message_ids().map(unreadable).collect()
-        }))
+        let gone = Gone::of(group, &entry, db.now())?;
+        let is_left = |id: &MessageId| gone.reason(id.position()).is_none();
+        Ok(match messages {
+            Ok(messages) => Ok(messages.into_iter().filter(|it| is_left(&it.id)).collect()),
+            Err(Unreadable::Expired) => Ok(Vec::new()),
+            Err(_) if entry.is_stub() && db.endings(group.id()).since(group, &entry)?.is_some() => {
+                Ok(Vec::new())
+            }
+            Err(reason) => {
+                let unreadable = |id| UnreadableMessage { id, author: header.author, reason };
+                Err(entry.message_ids().filter(is_left).map(unreadable).collect())
+            }
+        })
     }
+}
+
+fn decrypt(group: GroupRef<'_>, entry: &Entry) -> Result<Vec<Message>, Unreadable> {
+    if entry.is_stub() { Err(Unreadable::Missing) } else { group.keys().decrypt(&group, entry) }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use kinlog_core::retention::Retention;
 use kinlog_core::{GroupId, IdentityId, Role};
 
 use crate::engine::account::{AccountView, chores};
@@ -25,6 +26,8 @@ pub(crate) fn status(
         removed_devices: AccountView::live(db)
             .map_or(Vec::new(), |it| it.removed_members_of(group)),
         roster_change_due: chores::next(db, group, unix_millis)?.is_some(),
+        keep: db.keep(id).map(Retention::duration),
+        missing_entries: db.lacks(id)?.map_or(0, |lacks| lacks.stubs.len() as u64),
         ..status
     })
 }

@@ -1,0 +1,78 @@
+//! Asks the peer for what this node lacks before its own tips.
+//!
+//! A peer may serve a stub in place of an entry, and leave a gap before it. Unless an expiry or an `erase`
+//! accounts for that, the node asks every other peer too, once on each link. So a replica that withholds a
+//! message only delays it. The same brings history back when a node is told to keep more of it.
+
+use std::collections::BTreeSet;
+
+use crate::group::LogTip;
+use crate::messages::IndexError;
+use crate::sync::context::SessionContext;
+use crate::sync::frame::{LogWant, Want};
+use crate::sync::requests::{Request, Requests};
+use crate::sync::{Lack, Room, TipsByLog};
+
+#[derive(Default)]
+pub(super) struct Refiller {
+    /// The stubs that the peer has been asked about.
+    asked: BTreeSet<LogTip>,
+    /// Whether the node may lack something that the peer has not been asked about.
+    has_more: bool,
+    /// Whether a request has been made since the last poll, and so may not have been answered.
+    is_waiting: bool,
+}
+
+impl Refiller {
+    pub(super) fn wants_anything(&self) -> bool {
+        self.has_more || self.is_waiting
+    }
+
+    /// Notes what the node lacks now.
+    pub(super) fn review(&mut self, lacks: &[Lack]) {
+        if !self.asked.is_empty() {
+            let stubs = lacks.iter().map(|lack| lack.stub);
+            self.asked = stubs.filter(|stub| self.asked.contains(stub)).collect();
+        }
+        self.has_more = self.asked.len() < lacks.len();
+    }
+
+    /// The peer may have what it lacked, or this node may want more than it did.
+    pub(super) fn ask_again(&mut self) {
+        self.asked.clear();
+    }
+
+    pub(super) fn give_up(&mut self) {
+        (self.has_more, self.is_waiting) = (false, false);
+    }
+
+    /// Makes a request about at most so many stubs. No other request for messages may be open.
+    pub(super) fn poll(
+        &mut self,
+        context: SessionContext<'_>,
+        requests: &Requests,
+        most: usize,
+    ) -> Result<Option<(Want, Request)>, IndexError> {
+        self.is_waiting = false;
+        self.has_more &= context.room() == Room::Everything;
+        let Some(group) = context.group().filter(|_| self.has_more) else { return Ok(None) };
+        let lacks = context.archive.lacks(context.group_id)?;
+        let (mut messages, mut targets) = (Vec::new(), TipsByLog::new());
+        for &Lack { stub, prev } in lacks.iter() {
+            let LogTip { author, tip } = stub;
+            if messages.len() < most
+                && !requests.is_being_fetched(context.now, context.group_id, Some(author))
+                && self.asked.insert(stub)
+            {
+                let mut known = prev.map_or_else(|| group.message_tips(&author), |prev| vec![prev]);
+                known.retain(|held| held.seq < tip.seq);
+                messages.push(LogWant { author, targets: vec![tip], known });
+                targets.entry(Some(author)).or_default().push(stub);
+            }
+        }
+        self.review(&lacks);
+        self.is_waiting = !messages.is_empty();
+        let want = Want { group: context.group_id, guess: false, membership: None, messages };
+        Ok(self.is_waiting.then(|| (want, Request::new(context.now, targets, false))))
+    }
+}

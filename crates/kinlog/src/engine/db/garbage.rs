@@ -1,0 +1,56 @@
+//! Decides when a running node compacts its log.
+//!
+//! It does so once a quarter of the log is garbage, which costs at most three bytes of writing for each byte
+//! that it frees. Something that has been erased, or has expired, must also go when it is too small for that.
+//! Those compactions write at most [`DAILY_BYTES`] a day, so a log of 100 MB gets one every three days.
+
+use kinlog_core::retention::{DAY, HOUR, Retention};
+
+use super::compactor::may_shrink;
+use super::database::Db;
+use super::tables::{ERASURES, LAST_COMPACTION};
+use crate::types::Error;
+
+/// Less garbage than this is never worth a compaction for its size.
+const LEAST_BYTES: u64 = 256 << 10;
+const DAILY_BYTES: u64 = 32 << 20;
+
+/// What a compaction would remove.
+#[derive(Default)]
+pub(crate) struct Garbage {
+    /// About how much, and no more than there is.
+    bytes: u64,
+    log_bytes: u64,
+    /// Whether some of it has been there for too long, whatever its size.
+    is_overdue: bool,
+}
+
+impl Garbage {
+    /// Counts what had ended by a time, if there is one, and the superseded local records.
+    pub(crate) fn of(db: &Db, ended_by: Option<u64>) -> Result<Self, Error> {
+        let (now, log_bytes) = (ended_by.unwrap_or(0), db.store.extent().1);
+        let mut garbage = Self { bytes: db.memory.superseded_bytes, log_bytes, ..Self::default() };
+        for (due, erased) in db.list(ERASURES)? {
+            garbage.bytes += if due <= now { erased.bytes } else { 0 };
+            garbage.is_overdue |= due <= now;
+        }
+        for group in db.groups().filter(|&group| may_shrink(db, group)) {
+            let (summary, keep) = (&group.history().summary, db.keep(group.id()));
+            let with_own = group.unconfirmed_messages().is_empty();
+            let dropped =
+                keep.map_or(0, |keep| summary.bytes_before(now.saturating_sub(keep.0), with_own));
+            garbage.bytes += dropped.max(summary.expired_bytes(now));
+            let period = group.retention().map_or(DAY, Retention::period);
+            garbage.is_overdue |=
+                summary.first_expiry().is_some_and(|at| at.saturating_add(period) <= now);
+        }
+        let pause = (log_bytes.saturating_mul(DAY / HOUR) / DAILY_BYTES).max(1) * HOUR;
+        garbage.is_overdue &=
+            db.get(LAST_COMPACTION, &())?.is_none_or(|last| last.abs_diff(db.now()) >= pause);
+        Ok(garbage)
+    }
+
+    pub(crate) fn is_worth_a_compaction(&self) -> bool {
+        self.is_overdue || (self.bytes >= LEAST_BYTES && self.bytes >= self.log_bytes / 4)
+    }
+}

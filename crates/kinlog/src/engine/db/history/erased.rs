@@ -1,0 +1,85 @@
+//! Which of an entry's messages are erased.
+//!
+//! Each `erase` that shows has a row for each entry that it names, held or not. Whether its author may erase
+//! that entry is decided when the row is read, since the entry may arrive later.
+
+use kinlog_core::entry::{Erased, Kind};
+use kinlog_core::{Entry, EntryId, IdentityId, Published};
+use serde::{Deserialize, Serialize};
+
+use crate::engine::db::group::GroupRef;
+use crate::engine::db::rows::{self, Prefix, RowKey};
+use crate::types::Error;
+
+/// What one `erase` says about one entry.
+#[derive(Serialize, Deserialize)]
+pub(super) struct ErasedRow {
+    /// The number of the `erase`'s record.
+    pub(super) record: u64,
+    /// The person whose messages it may erase, unless it is an admin's.
+    pub(super) only_of: Option<IdentityId>,
+    pub(super) positions: Vec<(u16, u16)>,
+    pub(super) since: Option<u64>,
+}
+
+/// What all of them say together.
+#[derive(Default)]
+pub(crate) struct Erasure {
+    /// For each message of the entry, whether it is erased. It is empty if none is.
+    erased: Vec<bool>,
+    since: Option<u64>,
+}
+
+impl Erasure {
+    pub(crate) fn of(group: GroupRef<'_>, entry: &Entry) -> Result<Self, Error> {
+        Self::as_of(group, entry, u64::MAX)
+    }
+
+    /// Counts only the `erase`s up to the record with this number.
+    pub(super) fn as_of(group: GroupRef<'_>, entry: &Entry, record: u64) -> Result<Self, Error> {
+        let (header, mut erasure) = (entry.header(), Self::default());
+        let is_erasable = group.history().summary.has_erases && header.kind != Kind::ERASE;
+        let Some(stamp) = header.stamp.filter(|_| is_erasable) else { return Ok(erasure) };
+        for (_, row) in rows_of(group, stamp.clock, entry.id()).rows(group.store())? {
+            let row: ErasedRow = rows::decode(&row)?;
+            if row.record <= record && row.may_erase(group, entry) {
+                erasure.erased.resize(stamp.count.into(), false);
+                for (first, last) in row.positions {
+                    let named = erasure.erased.iter_mut().take(usize::from(last) + 1);
+                    named.skip(first.into()).for_each(|erased| *erased = true);
+                }
+                let since = row.since.filter(|_| row.only_of.is_none());
+                erasure.since = erasure.since.into_iter().chain(since).min();
+            }
+        }
+        Ok(erasure)
+    }
+
+    pub(crate) fn includes(&self, position: u16) -> bool {
+        self.erased.get(usize::from(position)) == Some(&true)
+    }
+
+    /// If all of the entry at `seq` is erased, the sequence number after which all up to it are.
+    pub(crate) fn whole_since(&self, seq: u64) -> Option<u64> {
+        let is_whole = !self.erased.is_empty() && !self.erased.contains(&false);
+        is_whole.then(|| self.since.unwrap_or(seq).min(seq - 1))
+    }
+}
+
+impl ErasedRow {
+    pub(super) fn key(group: GroupRef<'_>, target: &Erased, erase: EntryId) -> Vec<u8> {
+        rows_of(group, target.clock, target.entry).with(erase.as_bytes()).into_bytes()
+    }
+
+    pub(super) fn may_erase(&self, group: GroupRef<'_>, entry: &Entry) -> bool {
+        let is_theirs =
+            |person| Published::of(&group, entry).is_some_and(|it| it.person() == person);
+        self.only_of.is_none_or(is_theirs)
+    }
+}
+
+fn rows_of(group: GroupRef<'_>, clock: u64, entry: EntryId) -> RowKey {
+    RowKey::of_group(Prefix::Erased, group.number())
+        .with(&clock.to_be_bytes())
+        .with(entry.as_bytes())
+}

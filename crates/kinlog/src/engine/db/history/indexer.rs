@@ -1,0 +1,128 @@
+//! Derives the rows about stubs and erased messages.
+
+use kinlog_core::entry::{Body, Erased, Kind};
+use kinlog_core::{Entry, Published, cbor};
+use kinlog_store::Store;
+
+use super::erased::{ErasedRow, Erasure};
+use super::stubs::StubRow;
+use crate::engine::db::group::{GroupRef, GroupState};
+use crate::engine::db::message_rows::MessageRow;
+use crate::engine::db::rows;
+use crate::types::Error;
+
+/// Changes the rows of one group.
+pub(crate) struct Indexer<'a> {
+    pub(crate) store: &'a mut Store,
+    pub(in crate::engine::db) state: &'a mut GroupState,
+}
+
+/// An entry that an `erase` names.
+pub(crate) struct Target<'a> {
+    pub(crate) named: &'a Erased,
+    /// It is there if it is held.
+    pub(crate) held: Option<(Entry, MessageRow)>,
+}
+
+impl Indexer<'_> {
+    /// Takes account of a message entry that has been applied.
+    pub(crate) fn handle_message(&mut self, entry: &Entry) -> Result<(), Error> {
+        let (group, header) = (self.group(), entry.header());
+        let may_fill = group.history().summary.has_stubs;
+        let is_at_the_end = header.seq == group.message_height(&header.author);
+        let was_stub = may_fill && self.store.get(&StubRow::key(group, entry)?)?.is_some();
+        if entry.is_stub() || was_stub {
+            self.state.history.summary.has_stubs = true;
+            self.update_stub(entry)?;
+        } else if may_fill && !is_at_the_end {
+            self.state.history.handle_lacks_changed();
+        }
+        if !entry.is_stub() {
+            let group = self.group();
+            let expires = group.expiry_of(header).map(|expiry| expiry.at);
+            let is_own = header.author == group.keys().me();
+            if Erasure::of(group, entry)?.whole_since(header.seq).is_some() {
+                self.state.history.handle_erased(entry.bytes().len());
+            }
+            self.state.history.summary.count(entry, expires, is_own);
+        }
+        Ok(())
+    }
+
+    /// Has an `erase` take effect or, if it no longer `shows`, takes that back. `record` is the number of the
+    /// record that decides this. Returns the targets that it may erase, or might if they were held.
+    pub(crate) fn handle_erase<'e>(
+        &mut self,
+        erase: &'e Entry,
+        shows: bool,
+        record: u64,
+    ) -> Result<Vec<Target<'e>>, Error> {
+        let published =
+            Published::of(self.group().rules(), erase).filter(Published::is_of_format_2);
+        let (Body::Erase(list), Some(published)) = (erase.body(), published) else {
+            return Ok(Vec::new());
+        };
+        let only_of = (!published.is_as_admin()).then(|| published.person());
+        self.state.history.summary.has_erases = true;
+        if !shows {
+            self.state.history.handle_revived();
+        }
+        let mut targets = Vec::new();
+        for named in list {
+            let row = ErasedRow {
+                record,
+                only_of,
+                positions: named.positions.clone(),
+                since: named.since,
+            };
+            let held = self.find(named)?;
+            let entry = held.as_ref().map(|(entry, _)| entry);
+            if entry.is_some_and(|it| {
+                it.header().kind == Kind::ERASE || !row.may_erase(self.group(), it)
+            }) {
+                continue;
+            }
+            let was_whole = self.is_wholly_erased(entry)?;
+            let key = ErasedRow::key(self.group(), named, erase.id());
+            if shows {
+                self.store.put(key, cbor::encode(&row))
+            } else {
+                self.store.delete(key)
+            }
+            match entry {
+                Some(stub) if stub.is_stub() => self.update_stub(stub)?,
+                Some(whole) if !was_whole && self.is_wholly_erased(entry)? => {
+                    self.state.history.handle_erased(whole.bytes().len());
+                }
+                _ => {}
+            }
+            targets.extend((held.is_some() || only_of.is_none()).then_some(Target { named, held }));
+        }
+        Ok(targets)
+    }
+
+    fn update_stub(&mut self, entry: &Entry) -> Result<(), Error> {
+        let key = StubRow::key(self.group(), entry)?;
+        match StubRow::of(self.group(), entry)? {
+            Some(row) => self.store.put(key, cbor::encode(&row)),
+            None => self.store.delete(key),
+        }
+        self.state.history.handle_lacks_changed();
+        Ok(())
+    }
+
+    fn find(&self, named: &Erased) -> Result<Option<(Entry, MessageRow)>, Error> {
+        let row = self.group().message_index().find(named.clock, named.entry)?;
+        row.map(|row| Ok((rows::decode_entry(self.store.read(row.location)?.data)?, row)))
+            .transpose()
+    }
+
+    fn is_wholly_erased(&self, entry: Option<&Entry>) -> Result<bool, Error> {
+        let Some(entry) = entry else { return Ok(false) };
+        Ok(Erasure::of(self.group(), entry)?.whole_since(entry.header().seq).is_some())
+    }
+
+    fn group(&self) -> GroupRef<'_> {
+        self.state.view(self.store)
+    }
+}

@@ -8,7 +8,7 @@ use rand::CryptoRng;
 use crate::card::Card;
 use crate::cbor::CborError;
 use crate::commands::Refusal;
-use crate::crypto::{Identity, KeyPair, Nonce, Secrets};
+use crate::crypto::{Nonce, Secrets};
 use crate::entry::{
     Body, Create, DeviceKey, Entry, Extensions, Format, Header, HistoryPolicy, Kind,
     KnownExtension, Malformed, SUITE, SeatRef, Tip,
@@ -39,6 +39,20 @@ pub enum Proposal {
     /// A reset, with a fresh key. Its secret goes into the writer's [`Secrets`], and must be durable before
     /// the entry is.
     Reset,
+    /// The same with no reset: a fresh key in place of the writer's current one.
+    NextKey,
+}
+
+impl Proposal {
+    /// Whether it seals a secret from the writer's current key.
+    pub fn seals(&self) -> bool {
+        matches!(self, Self::EpochInit | Self::ReAdd(..) | Self::Nodes(_))
+    }
+
+    /// Whether it publishes a key, whose secret must be durable before the entry is.
+    pub fn publishes_key(&self) -> bool {
+        matches!(self, Self::Reset | Self::NextKey)
+    }
 }
 
 /// How a group is founded.
@@ -119,7 +133,7 @@ impl Author<'_> {
     }
 
     /// Composes a membership entry that has all held ones in its past. [`Author::merge`] must have
-    /// returned `None`. Nothing can be sealed while [`Keyring::needs_reset`].
+    /// returned `None`. Nothing may be sealed while [`Keyring::before_sealing`] has a proposal.
     pub fn write(
         &mut self,
         group: &Group,
@@ -133,9 +147,8 @@ impl Author<'_> {
             Proposal::Plain(body) | Proposal::Extended(body, _) => {
                 Some(if body.needs_admin(person) { Role::Admin } else { Role::Reader })
             }
-            Proposal::EpochInit | Proposal::ReAdd(..) | Proposal::Nodes(_) | Proposal::Reset => {
-                None
-            }
+            Proposal::EpochInit | Proposal::ReAdd(..) | Proposal::Nodes(_) => None,
+            Proposal::Reset | Proposal::NextKey => None,
         };
         let tips = group.history.tips().iter().copied();
         // An `epoch-init` commits to its header's previous entry, so the kind is filled in
@@ -145,20 +158,19 @@ impl Author<'_> {
         let (body, extensions) = match proposal {
             Proposal::Plain(body) => (body, none),
             Proposal::Extended(body, extensions) => (body, extensions),
-            Proposal::EpochInit => self.with_key(group).epoch_init(keys, header.prev),
+            Proposal::EpochInit => self.with_key(group).epoch_init(keys, header.prev, header.time),
             Proposal::ReAdd(epoch, to) => (self.with_key(group).readd(keys, epoch, &to)?, none),
             Proposal::Nodes(nodes) => (self.with_key(group).tree_nodes(&nodes), none),
-            Proposal::Reset => (self.reset(), none),
+            Proposal::Reset => (self.device_key(group, true), none),
+            Proposal::NextKey => (self.device_key(group, false), none),
         };
         let critical = matches!(body, Body::Upgrade);
         self.sign(Header { kind: body.kind(), critical, ..header }, body, extensions)
     }
 
-    fn reset(&mut self) -> Body {
-        let key = KeyPair::new(Identity::from_seed(&Identity::random_seed(self.rng)));
-        let body = Body::DeviceKey(DeviceKey { key: key.public(), reset: true });
-        self.secrets.insert(key);
-        body
+    fn device_key(&mut self, group: &Group, reset: bool) -> Body {
+        let key = self.secrets.generate(group.has_had_retention().then(|| group.id()), self.rng);
+        Body::DeviceKey(DeviceKey { key, reset })
     }
 
     fn with_key<'g>(&'g mut self, group: &'g Group) -> KeyAuthor<'g> {

@@ -39,6 +39,9 @@ pub struct Token {
     /// What a token of format 2 adds. One of format 1 lacks the field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub open: Option<OpenInvite>,
+    /// Whether the group has had a retention, so that a request should carry a key. If not, the field is absent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wants_key: bool,
 }
 
 /// The part of a token by which any member can redeem it.
@@ -132,14 +135,12 @@ impl Token {
         secret: TokenSecret,
         open: Option<OpenInvite>,
     ) -> Self {
-        let mut token = Self { group, issuer, hosts, secret, open };
-        while cbor::encoded_len(&token) > TOKEN_BYTES {
-            match token.open.as_mut().filter(|open| open.peers.len() >= token.hosts.len()) {
-                Some(open) => _ = open.peers.pop(),
-                None => _ = token.hosts.pop(),
-            }
-        }
-        token
+        Self { group, issuer, hosts, secret, open, wants_key: false }.shortened()
+    }
+
+    /// The same token, which asks its bearer for a key or does not.
+    pub fn wanting_key(self, wants_key: bool) -> Self {
+        Self { wants_key, ..self }.shortened()
     }
 
     /// The id by which it is listed and revoked.
@@ -156,6 +157,16 @@ impl Token {
     /// The token as Bech32. Whoever has that can join.
     pub fn expose_text(&self) -> String {
         text::encode(PREFIX, &Zeroizing::new(cbor::encode(self)))
+    }
+
+    fn shortened(mut self) -> Self {
+        while cbor::encoded_len(&self) > TOKEN_BYTES {
+            match self.open.as_mut().filter(|open| open.peers.len() >= self.hosts.len()) {
+                Some(open) => _ = open.peers.pop(),
+                None => _ = self.hosts.pop(),
+            }
+        }
+        self
     }
 }
 

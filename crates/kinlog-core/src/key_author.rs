@@ -25,7 +25,7 @@ pub(crate) struct KeyAuthor<'a> {
     group: &'a Group,
     me: IdentityId,
     key: &'a mut KeyPair,
-    /// The `device-key` that has published that key.
+    /// The entry that has published that key.
     from: Option<EntryId>,
     rng: &'a mut dyn CryptoRng,
     sources: IndexSet<Position>,
@@ -50,19 +50,26 @@ impl<'a> KeyAuthor<'a> {
     }
 
     /// `prev` is the previous entry in the writer's log.
-    pub(crate) fn epoch_init(self, keys: &Keyring, prev: Option<EntryId>) -> (Body, Extensions) {
+    pub(crate) fn epoch_init(
+        self,
+        keys: &Keyring,
+        prev: Option<EntryId>,
+        now: u64,
+    ) -> (Body, Extensions) {
+        let lifetime = self.group.retention().map(|retention| retention.lifetime_at(now));
         let (group, own_key) = (self.group, self.key.public());
         let key = EpochKey::random(self.rng);
         let nonce = Nonce::random(self.rng);
         let commitment = key.commit(group.id(), self.me, prev);
         let wrapping = self.key.wrapping(group.id(), &commitment.0, own_key, own_key);
         let own = wrapping.expect("a key whose secret is held is valid").encrypt(&nonce, &key);
-        let wrapped = keys.to_wrap(group).into_iter().map(|(older, older_key)| {
+        let wrapped = keys.to_wrap(group, lifetime, now).into_iter().map(|(older, older_key)| {
             let older = group.epoch_id(older);
             (older, key.wrapping_for(group.id(), older).encrypt(&nonce, older_key))
         });
         let mut extensions = Extensions::new();
         self.from.iter().for_each(|from| KnownExtension::DeviceKey.write(&mut extensions, from));
+        lifetime.iter().for_each(|it| KnownExtension::Lifetime.write(&mut extensions, it));
         let init = EpochInit { commitment, nonce, own, wrapped_keys: wrapped.collect() };
         (Body::EpochInit(init), extensions)
     }
@@ -138,14 +145,15 @@ impl<'a> KeyAuthor<'a> {
 
     /// `new` are the public keys of the nodes of this very entry.
     fn name(&mut self, slot: Slot, new: &[IdentityId]) -> Named {
-        let Group { roster, tree, .. } = self.group;
+        let Group { roster, tree, device_keys, .. } = self.group;
         let (public, (entry, index)) = match slot {
             Slot::New(index) => return Named(new[index], 0, index as u32),
             Slot::Node(node) => (tree.get(node).public, tree.place(node)),
             Slot::Device(device) => {
                 let key = self.current(device);
                 let seated = || roster.seats.of_device(device).next().map(|seat| seat.place());
-                let place = key.entry.map(|entry| (entry, 0)).or_else(seated);
+                let place =
+                    key.entry.map(|entry| (entry, device_keys.index_in(entry))).or_else(seated);
                 (self.group.public_key(key), place.expect("a member has a device seat"))
             }
         };

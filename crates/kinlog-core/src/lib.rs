@@ -48,6 +48,7 @@ mod set;
 #[cfg(test)]
 mod testing;
 mod tree;
+mod upkeep;
 mod watcher;
 mod work;
 
@@ -63,7 +64,7 @@ pub use history::Past;
 pub use id::{EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, ParseIdError};
 pub use inbox::{Inbox, Judged, Source};
 pub use index::{BranchNo, DeviceIndex, Position};
-pub use keyring::{Keyring, Unreadable};
+pub use keyring::{Eraser, Erasure, Keyring, Unreadable};
 pub use messages::{Branch, Clocks, IndexError, LogBranch, MessageIndex};
 pub use planner::{Devices, Plan, Step, plan};
 pub use request::{Claim, JoinRequest};

@@ -10,6 +10,9 @@
 //!    group it first makes the tree nodes that keep the `re-add` short.
 //! 6. If it does not hold the preferred epoch's key, it starts another epoch.
 //!
+//! With a retention, these rules pass over the epochs that are not live by the member's clock, and
+//! [more rules](crate::upkeep) have it publish keys and start the next epoch.
+//!
 //! A command and the watcher both finish their work by asking the planner, so recovery is the
 //! ordinary path. For example, if Alice's device dies just after she has excluded Carol, rule 4
 //! applies to Bob exactly as it would have to her.
@@ -23,6 +26,7 @@ use crate::index::{DeviceIndex, EpochNo, NodeNo};
 use crate::keyring::Keyring;
 use crate::set::DeviceSet;
 use crate::tree::{Cover, NewNode, Shape, Target};
+use crate::upkeep::Upkeep;
 
 /// What a member should write next.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,13 +37,15 @@ pub enum Step {
     RejectKey(RejectKey),
     /// A node's secret that was sealed for this member, or for a node above it, does not open.
     RejectNode(NodeRef),
-    /// There is no safe epoch to write in.
+    /// There is no safe epoch to write in, or the next expiring one is due.
     StartEpoch,
     /// This member holds an epoch's key that these members lack.
     ReAdd(EpochId, Devices),
     /// This member does not hold the preferred epoch's key, and can only start another epoch. It
     /// should first give those who hold the key time to hand it over.
     ReplaceEpoch,
+    /// This member has no key that may seal and receive expiring epochs, or its key is due to be replaced.
+    PublishKey,
 }
 
 /// Some members of a group. Nothing is spent on each of them until they are listed.
@@ -59,6 +65,7 @@ impl Step {
     pub fn proposals(self, group: &Group, me: IdentityId, shape: Shape) -> Vec<Proposal> {
         match self {
             Self::Reset => vec![Proposal::Reset],
+            Self::PublishKey => vec![Proposal::NextKey],
             Self::RejectKey(reject) => vec![Proposal::Plain(Body::RejectKey(reject))],
             Self::RejectNode(node) => vec![Proposal::Plain(Body::RejectNode(node))],
             Self::StartEpoch | Self::ReplaceEpoch => vec![Proposal::EpochInit],
@@ -79,7 +86,8 @@ fn hand_over(
 ) -> Vec<Proposal> {
     let Shape { readd_size, fan_out, tree_above } = shape;
     let number = group.epoch_number(epoch).expect("the planner names only epochs that are held");
-    let entitled = group.epochs.get(number).entitled(&group.roster);
+    // Every key that knows a usable node is current, so it may receive the epoch if its device is among these.
+    let entitled = group.epochs.receivers(&group.roster, number);
     // A writer knows the nodes that it makes, so they are of no use for an epoch that it is not entitled to.
     let has_tree = group.format() >= Format::V2
         && group.member_count() > tree_above
@@ -95,7 +103,7 @@ fn hand_over(
     };
     // What serves a few newcomers must still be joined to the rest, or the next exclusion would pay for that.
     if has_tree && nodes.is_empty() && group.epochs.preferred() == Some(number) {
-        nodes = cover(&entitled.without(group.device_keys.keyless())).grow(fan_out);
+        nodes = cover(&entitled).grow(fan_out);
     }
     match nodes.is_empty() {
         true => {
@@ -108,7 +116,8 @@ fn hand_over(
     }
 }
 
-/// The next step of the member `me`, who holds `keys`. Someone who is not a member has none.
+/// The next step of the member `me`, who holds `keys`, in a group that has never had a retention. Someone who
+/// is not a member has none.
 pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
     Plan::default().next_step(group, keys, me)
 }
@@ -119,6 +128,10 @@ pub fn plan(group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
 /// Between two steps, the group may be given only the entries that carry out the first.
 #[derive(Default)]
 pub struct Plan {
+    /// The member's clock, in milliseconds since 1970.
+    now: u64,
+    /// Whether the member is known to need nothing that is sealed to an erased key alone.
+    is_not_stranded: bool,
     /// The keys that did not open and may need rejecting, with the next one last.
     failures: Option<Vec<(EpochNo, IdentityId)>>,
     /// The same for nodes.
@@ -129,27 +142,55 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// A repair at a time, in milliseconds since 1970. The default will do where there has been no retention.
+    pub fn at(now: u64) -> Self {
+        Self { now, ..Self::default() }
+    }
+
+    /// The next time at which the member `me` may have another step, though no entry has arrived.
+    pub fn next_change(&self, group: &Group, keys: &Keyring, me: IdentityId) -> Option<u64> {
+        let me = group.device(&me).filter(|_| group.is_member(&me))?;
+        Upkeep { group, keys, me, now: self.now }.next_change()
+    }
+
     /// The next step of the member `me`, who holds `keys`.
     pub fn next_step(&mut self, group: &Group, keys: &Keyring, me: IdentityId) -> Option<Step> {
         if !group.is_member(&me) || group.needs_upgrade() {
             return None;
         }
         if keys.needs_reset(group, me) {
-            *self = Self::default();
+            *self = Self::at(self.now);
             return Some(Step::Reset);
         }
         let me = group.device(&me)?;
         let rejection =
             self.rejection(group, keys, me).or_else(|| self.node_rejection(group, keys, me));
-        let step = rejection.or_else(|| {
-            let Some(preferred) = group.epochs.preferred() else { return Some(Step::StartEpoch) };
-            let replacement = (!keys.holds(preferred)).then_some(Step::ReplaceEpoch);
-            self.readd(group, keys, me).or(replacement)
-        })?;
-        if matches!(step, Step::StartEpoch | Step::ReplaceEpoch) {
-            *self = Self::default();
+        let upkeep = Upkeep { group, keys, me, now: self.now };
+        let step = rejection.or_else(|| self.own_key(upkeep)).or_else(|| self.epochs(upkeep));
+        let step = step.or_else(|| upkeep.is_next_key_due().then_some(Step::PublishKey))?;
+        if !matches!(step, Step::RejectKey(_) | Step::RejectNode(_) | Step::ReAdd(..)) {
+            *self = Self::at(self.now);
         }
         Some(step)
+    }
+
+    fn own_key(&mut self, upkeep: Upkeep<'_>) -> Option<Step> {
+        if !std::mem::replace(&mut self.is_not_stranded, true) && upkeep.is_stranded() {
+            return Some(Step::Reset);
+        }
+        upkeep.lacks_usable_key().then_some(Step::PublishKey)
+    }
+
+    fn epochs(&mut self, upkeep: Upkeep<'_>) -> Option<Step> {
+        let Upkeep { group, keys, me, now } = upkeep;
+        let Some(preferred) = group.epochs.preferred() else { return Some(Step::StartEpoch) };
+        // Nobody whose clock agrees hands over an epoch that is ignored, so only another one settles the group.
+        let replacement = match keys.heeds(group, preferred, now) {
+            true => (!keys.holds(preferred)).then_some(Step::ReplaceEpoch),
+            false => (!group.is_settled()).then_some(Step::StartEpoch),
+        };
+        let next = || upkeep.is_next_epoch_due().then_some(Step::StartEpoch);
+        self.readd(group, keys, me).or(replacement).or_else(next)
     }
 
     fn rejection(&mut self, group: &Group, keys: &Keyring, me: DeviceIndex) -> Option<Step> {
@@ -158,6 +199,7 @@ impl Plan {
         };
         let failures = self.failures.get_or_insert_with(|| {
             let mut failures = Vec::from_iter(keys.failures().filter(|one| !is_rejected(one)));
+            failures.retain(|&(epoch, _)| keys.heeds(group, epoch, self.now));
             failures.sort_by_cached_key(|&(epoch, sealer)| (group.epoch_rank(epoch), sealer));
             failures
         });
@@ -180,7 +222,7 @@ impl Plan {
     }
 
     fn readd(&mut self, group: &Group, keys: &Keyring, me: DeviceIndex) -> Option<Step> {
-        let suspects = self.suspects.get_or_insert_with(|| maybe_owed(group, keys, me));
+        let suspects = self.suspects.get_or_insert_with(|| maybe_owed(group, keys, me, self.now));
         while let Some(&epoch) = suspects.last() {
             let mut willing = group.epochs.missing_with(&group.roster, epoch, &mut self.lookups);
             group.epochs.remove_rejecters(&mut willing, epoch, me);
@@ -200,14 +242,14 @@ impl Plan {
 /// With shared history, a member who is missing from an epoch is also missing from the newer one
 /// that wraps it, unless that member has rejected a key for either. So of a long run of epochs that
 /// wrap each other, only the last needs to be checked.
-fn maybe_owed(group: &Group, keys: &Keyring, me: DeviceIndex) -> Vec<EpochNo> {
+fn maybe_owed(group: &Group, keys: &Keyring, me: DeviceIndex, now: u64) -> Vec<EpochNo> {
     let mut epochs: Vec<EpochNo> = match group.history_policy() {
         HistoryPolicy::Shared => {
             keys.heads().chain(group.epochs.disputed(&group.roster, me)).collect()
         }
         _ => group.epochs.incomplete().collect(),
     };
-    epochs.retain(|&epoch| keys.holds(epoch));
+    epochs.retain(|&epoch| keys.holds(epoch) && keys.heeds(group, epoch, now));
     epochs.sort_by_cached_key(|&epoch| group.epoch_rank(epoch));
     epochs.dedup();
     epochs
@@ -221,7 +263,7 @@ mod tests {
 
     /// Checks that the planner looks at one epoch at most, and at no earlier entry.
     fn check_cost(TestNode { group, keys, .. }: &TestNode) {
-        let suspects = maybe_owed(group, keys, group.device(&id(ALICE)).unwrap());
+        let suspects = maybe_owed(group, keys, group.device(&id(ALICE)).unwrap(), 0);
         assert!(suspects.len() <= 1, "{} of {} epochs", suspects.len(), group.epoch_count());
         assert!(suspects.iter().all(|&epoch| group.epochs.get(epoch).wrapped_by.is_empty()));
         let last = Position::new(group.membership_len() - 1);

@@ -36,28 +36,44 @@ pub struct Claim {
     pub nonce: Nonce,
     /// Who is to be seated.
     pub bearer: Newcomer,
+    /// A fresh key of the bearer's device, to which expiring epochs are sealed until it publishes another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_key: Option<IdentityId>,
 }
 
 impl JoinRequest {
     /// Signs a request for a device, with its card if it has one.
     pub fn sign(
-        (group, invite): (GroupId, EntryId),
+        invitation: (GroupId, EntryId),
         secret: &TokenSecret,
         device: &Identity,
         card: Option<Card>,
         rng: &mut dyn CryptoRng,
     ) -> Self {
+        Self::sign_with_key(invitation, secret, device, card, None, rng)
+    }
+
+    /// As [`JoinRequest::sign`], for a request that may carry a `device_key`.
+    pub fn sign_with_key(
+        invitation: (GroupId, EntryId),
+        secret: &TokenSecret,
+        device: &Identity,
+        card: Option<Card>,
+        device_key: Option<IdentityId>,
+        rng: &mut dyn CryptoRng,
+    ) -> Self {
         let token = secret.signing_key();
         let bearer = Newcomer::of(device.id(), card);
-        let claim = Claim::new((group, invite), token.id(), Nonce::random(rng), bearer);
+        let claim =
+            Claim { device_key, ..Claim::new(invitation, token.id(), Nonce::random(rng), bearer) };
         let hash = claim.hash();
         let [by_token, by_bearer] = [&token, device].map(|key| key.sign(Purpose::Request, &hash));
         Self { claim, by_token, by_bearer }
     }
 
-    /// Whether both signatures, and the card if there is one, are good.
+    /// Whether both signatures, and the card and the key if there are any, are good.
     pub fn is_signed(&self) -> bool {
-        let Claim { key, bearer, .. } = &self.claim;
+        let Claim { key, bearer, device_key, .. } = &self.claim;
         let hash = self.claim.hash();
         let signed = |by: &IdentityId, signature: &Signature| {
             PublicKey::check(by).is_some_and(|key| key.signed(Purpose::Request, &hash, signature))
@@ -65,18 +81,19 @@ impl JoinRequest {
         signed(key, &self.by_token)
             && signed(&bearer.device(), &self.by_bearer)
             && bearer.card().is_none_or(Card::is_valid)
+            && device_key.is_none_or(|key| PublicKey::check(&key).is_some())
     }
 }
 
 impl Claim {
-    /// A claim for the invitation that `invite` has opened with `key`.
+    /// A claim for the invitation that `invite` has opened with `key`. It carries no device key.
     pub fn new(
         (group, invite): (GroupId, EntryId),
         key: IdentityId,
         nonce: Nonce,
         bearer: Newcomer,
     ) -> Self {
-        Self { group, invite, key, nonce, bearer }
+        Self { group, invite, key, nonce, bearer, device_key: None }
     }
 
     /// What the two signatures are over. It also identifies the request.

@@ -3,12 +3,12 @@
 //! It is only ever replaced whole, so a crash leaves either the old contents or the new. The store gives
 //! the bytes no meaning.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::draft;
+use crate::{draft, unix};
 
 /// The most that is read of the file, or written to it.
 const MAX_BYTES: usize = 16 << 20;
@@ -19,6 +19,10 @@ pub trait KeyFile: Send {
     fn read(&self) -> io::Result<Vec<u8>>;
     /// Durably replaces it. With `keep_old`, what it held stays under another name, if it has one.
     fn replace(&mut self, bytes: &[u8], keep_old: bool) -> io::Result<()>;
+    /// Durably deletes what `keep_old` has kept, since that may have secrets which are being erased.
+    fn discard_old(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// A key file in memory. Clones share its bytes.
@@ -63,5 +67,22 @@ impl KeyFile for FolderKeyFile {
             draft::set_aside(&self.0)?;
         }
         draft::replace(&self.0, bytes)
+    }
+
+    fn discard_old(&mut self) -> io::Result<()> {
+        let pattern = self.0.with_added_extension("damaged-");
+        let Some(prefix) = pattern.file_name().and_then(|name| name.to_str()) else {
+            return Ok(());
+        };
+        for file in fs::read_dir(self.0.with_file_name("."))? {
+            let file = file?;
+            let name = file.file_name();
+            let number = name.to_str().and_then(|name| name.strip_prefix(prefix));
+            if number.is_some_and(|it| it.parse::<u32>().is_ok()) && file.file_type()?.is_file() {
+                fs::remove_file(file.path())?;
+                unix::sync_parent(&self.0)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -125,6 +125,12 @@ impl Store {
         self.key_file.replace(bytes, keep_old).map_err(|e| Error::io("write the file `keys`", &e))
     }
 
+    /// Does what [`KeyFile::discard_old`] does.
+    pub fn discard_old_keys(&mut self) -> Result<(), Error> {
+        self.check_writable()?;
+        self.key_file.discard_old().map_err(|e| Error::io("delete old copies of `keys`", &e))
+    }
+
     /// The bytes of the tally.
     pub fn read_tally(&self) -> Result<Vec<u8>, Error> {
         self.tally.read().map_err(|e| Error::io("read the tally of the log", &e))

@@ -25,7 +25,8 @@ pub async fn switch_watcher(node: &Node, on: bool) -> Result<(), Error> {
 /// How long it is until one of the watcher's timers expires, if any is armed.
 pub async fn next_repair(node: &Node) -> Result<Option<Duration>, Error> {
     let wait = node.handle().ask(|engine| {
-        Ok(engine.repair_deadline().map(|deadline| deadline.saturating_sub(engine.now)))
+        let timer = engine.watchers.next_timer(&|id| engine.peers.is_catching_up(&engine.db, id));
+        Ok(timer.map(|deadline| deadline.saturating_sub(engine.now)))
     });
     wait.await
 }

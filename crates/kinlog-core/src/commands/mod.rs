@@ -42,7 +42,7 @@ pub enum Command {
     Exclude(Vec<IdentityId>, Keep),
     /// Ends the seats of the caller's own person.
     Leave,
-    /// Starts a new epoch. A caller that [needs a reset](crate::Keyring::needs_reset) writes that first.
+    /// Starts a new epoch. A caller that [needs a new key](crate::Keyring::before_sealing) publishes that first.
     Rotate,
     /// Resets the caller's key.
     Heal,

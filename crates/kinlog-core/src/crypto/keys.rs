@@ -24,8 +24,9 @@ const KEY_FILE: &str = "kinlog 2 key file";
 
 /// The only type of encrypted key so far: XChaCha20-Poly1305 under a [`Wrapping`].
 const ENCRYPTED_KEY_TYPE: u8 = 1;
+const TAG_BYTES: usize = 16;
 /// The key and a tag.
-const ENCRYPTED_KEY_BYTES: usize = 48;
+const ENCRYPTED_KEY_BYTES: usize = 32 + TAG_BYTES;
 
 /// The secret of one epoch. It is zeroized when dropped, and never printed.
 #[derive(Clone)]
@@ -111,11 +112,13 @@ impl EpochKey {
             .ok()
     }
 
-    pub(crate) fn from_secret(secret: &[u8; 32]) -> Self {
+    /// The key with these bytes.
+    pub fn from_secret(secret: &[u8; 32]) -> Self {
         Self::new(Box::new(Zeroizing::new(*secret)))
     }
 
-    pub(crate) fn expose(&self) -> &[u8; 32] {
+    /// Its bytes.
+    pub fn expose(&self) -> &[u8; 32] {
         &self.secret
     }
 
@@ -212,6 +215,22 @@ impl Wrapping {
         key_cipher::XChaCha20Poly1305::open(&self.0, &nonce, &encrypted.1, None, &mut *secret)
             .ok()?;
         Some(secret)
+    }
+
+    /// Encrypts a record that has a secret in it. The result is 16 bytes longer.
+    pub fn encrypt_bytes(&self, nonce: &Nonce, plain: &[u8]) -> Vec<u8> {
+        let mut encrypted = vec![0; plain.len() + TAG_BYTES];
+        key_cipher::XChaCha20Poly1305::seal(&self.0, &nonce.0.into(), plain, None, &mut encrypted)
+            .expect("there is room for the record and the tag");
+        encrypted
+    }
+
+    /// Reverses [`Wrapping::encrypt_bytes`].
+    pub fn decrypt_bytes(&self, nonce: &Nonce, encrypted: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
+        let mut plain = Zeroizing::new(vec![0; encrypted.len().checked_sub(TAG_BYTES)?]);
+        key_cipher::XChaCha20Poly1305::open(&self.0, &nonce.0.into(), encrypted, None, &mut plain)
+            .ok()?;
+        Some(plain)
     }
 }
 

@@ -3,8 +3,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use rand::CryptoRng;
+
 use super::identity::SharedSecret;
-use super::{Identity, Wrapping};
+use super::{Identity, StoredKeys, StoredSeed, Wrapping};
 use crate::id::{GroupId, IdentityId};
 use crate::parallel;
 
@@ -16,6 +18,7 @@ pub const AGREED_TOGETHER: usize = 32;
 pub struct Secrets {
     identity: KeyPair,
     device_keys: BTreeMap<IdentityId, KeyPair>,
+    stored: BTreeMap<GroupId, StoredKeys>,
 }
 
 /// An identity, a device key or a tree node, with its cache of X25519 secrets. The cache makes sealing a
@@ -31,7 +34,11 @@ pub struct KeyPair {
 impl Secrets {
     /// An identity with no device key.
     pub fn new(identity: Identity) -> Self {
-        Self { identity: KeyPair::new(identity), device_keys: BTreeMap::new() }
+        Self {
+            identity: KeyPair::new(identity),
+            device_keys: BTreeMap::new(),
+            stored: BTreeMap::new(),
+        }
     }
 
     /// The identity itself.
@@ -71,6 +78,35 @@ impl Secrets {
     /// Adds the secret of a device key.
     pub fn insert(&mut self, key: KeyPair) {
         self.device_keys.insert(key.public, key);
+    }
+
+    /// Makes a fresh device key, and returns its public half. If it is for a `group` that has had a retention,
+    /// it is noted there, so that it is erased even if no entry ever names it.
+    pub fn generate(&mut self, group: Option<GroupId>, rng: &mut dyn CryptoRng) -> IdentityId {
+        let key = KeyPair::new(Identity::from_seed(&Identity::random_seed(rng)));
+        let public = key.public;
+        self.insert(key);
+        if let Some(group) = group {
+            let keys = &mut self.stored.entry(group).or_default().device_keys;
+            keys.insert(public, StoredSeed::Held { until: None });
+        }
+        public
+    }
+
+    /// What is stored for a group, if anything is.
+    pub fn stored(&self, group: GroupId) -> Option<&StoredKeys> {
+        self.stored.get(&group)
+    }
+
+    /// The same for all groups.
+    pub fn all_stored(&self) -> &BTreeMap<GroupId, StoredKeys> {
+        &self.stored
+    }
+
+    /// Replaces what is stored for a group, and drops the secrets of the device keys that it has erased.
+    pub fn set_stored(&mut self, group: GroupId, stored: StoredKeys) {
+        self.device_keys.retain(|key, _| !stored.is_erased(key));
+        self.stored.insert(group, stored);
     }
 }
 

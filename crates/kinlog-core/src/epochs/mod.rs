@@ -2,7 +2,8 @@
 //!
 //! An epoch is the period in which a group uses one key. It is *safe* if three things hold:
 //!
-//! - Its `epoch-init` has in its past an entry that ended each seat that is not live, and every reset.
+//! - Its `epoch-init` has in its past an entry that ended each seat that is not live, every reset, and
+//!   the retention that counts, which its lifetime matches.
 //! - Its author, and everyone who can open a copy of its key, is a member.
 //! - Every member is *entitled* to it. With shared history all members are. Otherwise only those
 //!   are whose person's seat was given before the epoch began.
@@ -11,11 +12,13 @@
 //! until some member starts a new one. The *candidates* are the safe epochs that no later epoch
 //! follows. Of those, the one that the fewest members lack is *preferred*.
 
+mod ages;
 mod served;
 mod tips;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use ages::KeyAges;
 pub(crate) use served::{Handover, Lookups};
 use tips::EpochTips;
 
@@ -24,17 +27,23 @@ use crate::device_keys::{DeviceKeys, Key, KeyChange};
 use crate::history::History;
 use crate::id::EntryId;
 use crate::index::{DeviceIndex, EpochNo, IndexVec, Position, sorted_set};
-use crate::retention::Lifetime;
+use crate::retention::{Lifetime, Retention};
 use crate::roster::{Change, Role, Roster};
 use crate::set::{DeviceSet, PositionSet};
+use crate::tree::{Recipient, Tree};
 
 #[derive(Default)]
 pub(crate) struct Epochs {
     all: IndexVec<EpochNo, Epoch>,
     numbers: HashMap<Position, EpochNo>,
     tips: EpochTips,
-    /// The epochs that have in their past an ender of every ended seat, and every reset.
+    /// The epochs that have in their past an ender of every ended seat and every reset, and follow the retention.
     up_to_date: BTreeSet<EpochNo>,
+    /// The entry whose retention counts, if any has set one, and what it has set.
+    setting: Option<(Position, Option<Retention>)>,
+    /// The expiring epochs, by when they expire.
+    expiring: BTreeMap<(u64, EpochNo), Lifetime>,
+    pub(crate) ages: KeyAges,
     /// For each epoch and sealer, the devices that have rejected that sealer's copy of the key.
     rejections: BTreeMap<(EpochNo, DeviceIndex), DeviceSet>,
     /// The epochs whose key has not been handed to everyone who is entitled to it. This is kept
@@ -177,6 +186,37 @@ impl Epochs {
         self.rejections.get(&(epoch, sealer)).is_some_and(|by| by.contains(device))
     }
 
+    pub(crate) fn has_expiring(&self) -> bool {
+        !self.expiring.is_empty()
+    }
+
+    /// The expiring epochs that expire after `now`.
+    pub(crate) fn unexpired(&self, now: u64) -> impl Iterator<Item = (EpochNo, Lifetime)> {
+        let later = self.expiring.range((now.saturating_add(1), EpochNo::default())..);
+        later.map(|(&(_, epoch), &lifetime)| (epoch, lifetime))
+    }
+
+    /// The members that are entitled to an epoch, and have a key to which it may be sealed.
+    pub(crate) fn receivers(&self, roster: &Roster, number: EpochNo) -> DeviceSet {
+        let epoch = &self.all[number];
+        match epoch.lifetime {
+            Some(lifetime) => self.ages.fit_among(&epoch.entitled(roster), lifetime),
+            None => epoch.entitled(roster).without(&self.keyless),
+        }
+    }
+
+    /// The entry that keeps an epoch from following the retention: the setting that counts, if that is not in
+    /// its past, or its own `epoch-init`, if its lifetime does not match.
+    pub(crate) fn retention_fault(&self, history: &History, epoch: &Epoch) -> Option<Position> {
+        let unseen =
+            self.setting.map(|(at, _)| at).filter(|&at| !history.precedes(at, epoch.entry));
+        let matches = match (epoch.lifetime, self.setting.and_then(|(_, retention)| retention)) {
+            (Some(lifetime), Some(retention)) => lifetime.is_under(retention),
+            (lifetime, retention) => lifetime.is_none() && retention.is_none(),
+        };
+        unseen.or((!matches).then_some(epoch.entry))
+    }
+
     /// The safe epochs, tips or not.
     pub(crate) fn safe<'a>(&'a self, roster: &'a Roster) -> impl Iterator<Item = EpochNo> + 'a {
         self.up_to_date.iter().copied().filter(|&epoch| self.is_safe(roster, epoch))
@@ -225,6 +265,7 @@ impl Epochs {
         for &older in &epoch.wrapped {
             self.all[older].wrapped_by.push(number);
         }
+        self.expiring.extend(epoch.lifetime.map(|it| ((it.expires, number), it)));
         self.all.push(epoch);
         if self.is_up_to_date(history, roster, number) {
             self.up_to_date.insert(number);
@@ -259,7 +300,37 @@ impl Epochs {
         }
     }
 
-    /// Brings safety, the holders and the candidates up to date with a `device-key`.
+    /// Brings safety and the candidates up to date with the retention that counts.
+    pub(crate) fn handle_setting(
+        &mut self,
+        history: &History,
+        roster: &Roster,
+        setting: Option<(Position, Option<Retention>)>,
+    ) {
+        if std::mem::replace(&mut self.setting, setting) != setting {
+            self.find_up_to_date(history, roster);
+            Vec::from_iter(self.tips())
+                .into_iter()
+                .for_each(|it| self.update_candidate(roster, it));
+        }
+    }
+
+    /// Records that an entry with this `time` has sealed an epoch to some keys and nodes. Handing over an old
+    /// epoch does not make a key old, so the later of the entry's time and the epoch's closing counts.
+    pub(crate) fn note_receipt(
+        &mut self,
+        (roster, tree): (&Roster, &Tree),
+        epoch: EpochNo,
+        recipients: &[Recipient],
+        time: u64,
+    ) {
+        if let Some(lifetime) = self.all[epoch].lifetime {
+            self.ages.receive(tree, recipients, time.max(lifetime.closes));
+            self.update_candidates(roster);
+        }
+    }
+
+    /// Brings safety, the holders and the candidates up to date with a key that has been published.
     pub(crate) fn handle_key_change(
         &mut self,
         roster: &Roster,
@@ -271,11 +342,22 @@ impl Epochs {
             self.up_to_date.clear();
             self.drop_copies(roster, change.device);
         }
-        if change.is_reset || change.current[0].is_none() != change.current[1].is_none() {
-            for candidate in Vec::from_iter(self.candidates()) {
-                self.update_candidate(roster, candidate);
-            }
+        self.ages.replace(change.device, change.current.map(|key| key?.entry));
+        let [before, after] = change.current;
+        if change.is_reset || before.is_none() != after.is_none() || self.has_expiring() {
+            self.update_candidates(roster);
         }
+    }
+
+    fn update_candidates(&mut self, roster: &Roster) {
+        for candidate in Vec::from_iter(self.candidates()) {
+            self.update_candidate(roster, candidate);
+        }
+    }
+
+    fn find_up_to_date(&mut self, history: &History, roster: &Roster) {
+        let all = self.all.numbers();
+        self.up_to_date = all.filter(|&it| self.is_up_to_date(history, roster, it)).collect();
     }
 
     fn update_candidate(&mut self, roster: &Roster, number: EpochNo) {
@@ -285,12 +367,7 @@ impl Epochs {
 
     fn update_ended_seats(&mut self, history: &History, roster: &Roster, change: &Change) {
         if change.overturned {
-            self.up_to_date.clear();
-            for number in self.all.numbers() {
-                if self.is_up_to_date(history, roster, number) {
-                    self.up_to_date.insert(number);
-                }
-            }
+            self.find_up_to_date(history, roster);
         } else {
             self.up_to_date.retain(|&number| {
                 let known = |&seat| {
@@ -343,5 +420,6 @@ impl Epochs {
         let entry = self.all[epoch].entry;
         roster.ended_unknown_to(history, entry).next().is_none()
             && (self.resets.is_empty() || self.resets.is_subset(&history.past_of(entry)))
+            && self.retention_fault(history, &self.all[epoch]).is_none()
     }
 }

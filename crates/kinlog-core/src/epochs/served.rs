@@ -47,7 +47,7 @@ impl Lookups {
 }
 
 impl Epochs {
-    /// The members that are entitled to an epoch, have a current key, and are not served.
+    /// The members that are entitled to an epoch, have a key that may receive it, and are not served.
     pub(crate) fn missing(&self, roster: &Roster, epoch: EpochNo) -> DeviceSet {
         self.missing_with(roster, epoch, &mut Lookups::default())
     }
@@ -59,7 +59,11 @@ impl Epochs {
         epoch: EpochNo,
         lookups: &mut Lookups,
     ) -> DeviceSet {
-        self.unserved(epoch, self.all[epoch].entitled(roster).without(&self.keyless), lookups)
+        self.unserved(epoch, self.receivers(roster, epoch), lookups)
+    }
+
+    pub(crate) fn is_served(&self, epoch: EpochNo, device: DeviceIndex) -> bool {
+        self.unserved(epoch, DeviceSet::from_iter([device]), &mut Lookups::default()).is_empty()
     }
 
     /// Who is served a tip. No epoch wraps a tip, so these are its direct holders.
@@ -70,7 +74,7 @@ impl Epochs {
 
     /// How many members are missing from a tip.
     pub(super) fn missing_count(&self, roster: &Roster, tip: EpochNo) -> usize {
-        self.all[tip].entitled(roster).without(&self.served_tip(tip)).without(&self.keyless).len()
+        self.receivers(roster, tip).without(&self.served_tip(tip)).len()
     }
 
     /// If history is not shared, these are the only epochs from which anybody can be missing.

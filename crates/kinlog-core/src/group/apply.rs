@@ -101,7 +101,7 @@ impl Group {
         match reading {
             Reading::NoAct => {}
             Reading::PlainKeys => self.apply_plain_key_entry(at, entry, named),
-            Reading::Keys(keys) => self.apply_key_entry(at, keys),
+            Reading::Keys(keys) => self.apply_key_entry(at, keys, header.time),
             Reading::Inert => self.apply_inert(at, entry),
             Reading::Act(under, format) => {
                 let act = NewAct { at, entry, under, format };
@@ -162,6 +162,10 @@ impl Group {
         let left = change.moved.iter().filter(|(it, _)| !self.roster.members().contains(*it));
         left.for_each(|&(device, _)| self.tree.retire_known_to(device));
         self.note_settings(act);
+        self.epochs.handle_setting(&self.history, &self.roster, self.retention_setting());
+        if let (Body::Admit(request), Format::V2) = (entry.body(), act.format) {
+            self.apply_requested_key(at, &request.claim);
+        }
         let mut has_cuts = matches!(entry.body(), Body::ExcludeMember(_));
         for (device, tips) in self.roster.revocations.cuts_of(at) {
             for &tip in tips {

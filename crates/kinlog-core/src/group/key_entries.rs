@@ -7,13 +7,15 @@
 use std::ops::Range;
 
 use super::Group;
-use crate::device_keys::Key;
+use crate::device_keys::{Key, KeyChange};
 use crate::entry::{
     Body, DeviceKey, Entry, Format, HistoryPolicy, KnownExtension, NodeRef, SealedKey, Sealing,
 };
 use crate::epochs::{Epoch, Handover};
 use crate::id::{EntryId, IdentityId};
 use crate::index::{DeviceIndex, EpochNo, NodeNo, Position};
+use crate::request::Claim;
+use crate::retention::Lifetime;
 use crate::tree::{Reach, Recipient};
 
 /// An entry about keys of a kind that format 2 adds, with all its names resolved.
@@ -34,8 +36,8 @@ pub(crate) struct Names<'a> {
 }
 
 enum Source {
-    Seats(Position),
-    Key(Key),
+    /// An entry that lists identities, publishes a key, or does both.
+    Devices(Position, Option<Key>),
     Nodes(Range<usize>),
 }
 
@@ -51,7 +53,7 @@ impl<'a> Names<'a> {
         let source = |id: &EntryId| {
             let at = group.position(id).filter(|&at| past.contains(at))?;
             let nodes = group.tree.of_entry(at).map(Source::Nodes);
-            Some(nodes.or(group.device_keys.at(at).map(Source::Key)).unwrap_or(Source::Seats(at)))
+            Some(nodes.unwrap_or(Source::Devices(at, group.device_keys.at(at))))
         };
         let from = group.own_key(author, sealing.from, parents)?;
         Some(Self {
@@ -69,16 +71,20 @@ impl<'a> Names<'a> {
             return node(own).map(Recipient::Node);
         };
         match self.sources.get(source)? {
-            Source::Seats(entry) => {
-                let device = self.group.roster.seats.listed_at((*entry, index))?;
-                Some(Recipient::Device(Key { device, entry: None }))
+            &Source::Devices(entry, key) => {
+                let key = key.filter(|_| self.group.device_keys.index_in(entry) == index);
+                let listed = || self.group.roster.seats.listed_at((entry, index));
+                key.or_else(|| listed().map(Key::identity)).map(Recipient::Device)
             }
-            Source::Key(key) => (index == 0).then_some(Recipient::Device(*key)),
             Source::Nodes(nodes) => node(nodes).map(Recipient::Node),
         }
     }
 
-    fn recipients(&self, sealed: &[SealedKey], own: &Range<usize>) -> Option<Vec<Recipient>> {
+    pub(crate) fn recipients(
+        &self,
+        sealed: &[SealedKey],
+        own: &Range<usize>,
+    ) -> Option<Vec<Recipient>> {
         sealed.iter().map(|sealed| self.recipient(sealed, own)).collect()
     }
 }
@@ -130,11 +136,13 @@ impl Group {
                 let own_key = self.key_of_own_copy(at, entry);
                 let mut epoch =
                     Epoch::new(at, author, entry.header().prev, init.commitment, named, own_key);
-                if self.format_of(entry) >= Format::V2 {
-                    epoch.lifetime = KnownExtension::Lifetime.read(entry.extensions());
-                }
+                epoch.lifetime = self.lifetime_in(at, entry);
                 let shared = self.history_policy() == HistoryPolicy::Shared;
                 self.epochs.insert(&self.history, &self.roster, &self.device_keys, epoch, shared);
+                let number = self.epochs.number(at).expect("it has just been inserted");
+                let own = own_key.map(Recipient::Device);
+                let time = entry.header().time;
+                self.epochs.note_receipt((&self.roster, &self.tree), number, own.as_slice(), time);
             }
             Body::ReAdd(readd) => {
                 let listed = self.roster.seats.intern_all(readd.keys.iter().map(|(id, _)| *id));
@@ -150,19 +158,19 @@ impl Group {
         }
     }
 
-    pub(super) fn apply_key_entry(&mut self, at: Position, entry: KeyEntry) {
+    pub(super) fn apply_key_entry(&mut self, at: Position, entry: KeyEntry, time: u64) {
         let author = self.history.node(at).author;
         match entry {
             KeyEntry::DeviceKey(key) => {
                 let change = self.device_keys.insert(&self.history, at, key);
-                self.tree.handle_key_change(&self.device_keys, change);
-                self.epochs.handle_key_change(&self.roster, &self.device_keys, change);
+                self.handle_key_change(change);
             }
             KeyEntry::Nodes(from, nodes) => {
                 self.tree.insert(&self.device_keys, self.roster.members(), (at, from), &nodes);
             }
             KeyEntry::ReAdd(epoch, recipients) => {
                 self.hand_over(at, epoch, self.tree.reach(&self.device_keys, &recipients));
+                self.epochs.note_receipt((&self.roster, &self.tree), epoch, &recipients, time);
             }
             KeyEntry::RejectNode(node) => {
                 let epochs = self.tree.reject(&self.device_keys, author, node);
@@ -171,8 +179,29 @@ impl Group {
         }
     }
 
+    /// Records the key that the request in an `admit` carries, if it has one.
+    pub(super) fn apply_requested_key(&mut self, at: Position, claim: &Claim) {
+        if let Some((key, device)) = claim.device_key.zip(self.device(&claim.bearer.device())) {
+            let change = self.device_keys.insert_requested(&self.history, at, device, key);
+            self.handle_key_change(change);
+        }
+    }
+
     pub(crate) fn public_key(&self, key: Key) -> IdentityId {
         self.device_keys.public(&self.roster, key)
+    }
+
+    fn handle_key_change(&mut self, change: KeyChange) {
+        self.tree.handle_key_change(&self.device_keys, change);
+        self.epochs.handle_key_change(&self.roster, &self.device_keys, change);
+    }
+
+    /// The lifetime that an `epoch-init` states. It counts only after an entry that has set a retention, or any
+    /// member could make the others publish and erase keys.
+    fn lifetime_in(&self, at: Position, entry: &Entry) -> Option<Lifetime> {
+        let lifetime = KnownExtension::Lifetime.read(entry.extensions())?;
+        let mut settings = self.retentions.values().filter(|(_, retention)| retention.is_some());
+        settings.any(|&(setting, _)| self.history.precedes(setting, at)).then_some(lifetime)
     }
 
     fn hand_over(&mut self, entry: Position, epoch: EpochNo, reach: Reach) {
@@ -207,7 +236,7 @@ impl Group {
         named: Option<EntryId>,
         parents: &[Position],
     ) -> Option<Key> {
-        let Some(id) = named else { return Some(Key { device: author, entry: None }) };
+        let Some(id) = named else { return Some(Key::identity(author)) };
         self.device_keys.at(self.position_before(&id, parents)?).filter(|key| key.device == author)
     }
 

@@ -132,7 +132,7 @@ impl Group {
 
     /// How long the messages of new epochs last, unless they last for good.
     pub fn retention(&self) -> Option<Retention> {
-        self.retentions.values().rfind(|(at, _)| self.roster.stands(*at))?.1
+        self.retention_setting()?.1
     }
 
     /// Whether any entry has set a retention, so that some epochs may be expiring.
@@ -143,6 +143,12 @@ impl Group {
     /// When an epoch closes and expires, if it is held and is an expiring one.
     pub fn lifetime(&self, epoch: EpochId) -> Option<Lifetime> {
         self.epochs.get(self.epoch_number(epoch)?).lifetime
+    }
+
+    /// The expiring epochs that close more than two periods after `now`.
+    pub fn early_epochs(&self, now: u64) -> Vec<EpochId> {
+        let early = self.epochs.unexpired(now).filter(|(_, lifetime)| lifetime.is_early(now));
+        early.map(|(epoch, _)| self.epoch_id(epoch)).collect()
     }
 
     /// The format in which it is written, which an `upgrade` changes even if it is void.
@@ -348,6 +354,11 @@ impl Group {
 
     fn lacks_effect(&self, at: Position) -> bool {
         self.roster.verdict(at) == Some(false) || self.inert.contains(&at)
+    }
+
+    /// The latest standing entry that sets the retention.
+    fn retention_setting(&self) -> Option<(Position, Option<Retention>)> {
+        self.retentions.values().rfind(|(at, _)| self.roster.stands(*at)).copied()
     }
 
     /// The latest standing `set-settings` that sets the name.

@@ -46,6 +46,8 @@ pub enum Cause {
     KeyRejected(IdentityId),
     /// This device has replaced its own key, and no key of the group has been made since.
     KeyReset(IdentityId),
+    /// The retention was changed, and no key has been made since that lasts as long as it says.
+    RetentionChanged,
 }
 
 impl Group {
@@ -101,6 +103,9 @@ impl Group {
         let resets = self.resets_unknown_to(epoch).iter();
         if let Some(reset) = resets.max_by_key(|&at| self.history.rank(at)) {
             return Some((Cause::KeyReset(self.author_of(reset)), self.author_of(reset)));
+        }
+        if let Some(entry) = self.epochs.retention_fault(&self.history, epoch) {
+            return Some((Cause::RetentionChanged, self.author_of(entry)));
         }
         if let Some(outsider) = epoch.outsider {
             let knows = |it: &&Handover| it.reach.knowers().contains(outsider);

@@ -1,42 +1,67 @@
-//! The epoch keys that one identity can open in one group. They are never stored, and are opened
-//! again from the entries at each start.
+//! The epoch keys that one identity can open in one group. They are opened again from the entries at each
+//! start, and are stored only once a secret on the way to them has been [erased](erasure).
 //!
 //! A key arrives sealed for this device or a node above it, or wrapped by a later epoch that is held. It
 //! is kept only if it matches the commitment in its `epoch-init`, so nobody can give different
 //! members different keys for one epoch. For example, a newcomer who is handed epoch 3 unwraps
 //! epoch 2 with it, and then epoch 1 with that.
 
+mod erasure;
 mod opener;
+mod own_keys;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+pub use erasure::{Eraser, Erasure};
 use opener::{Attempt, NodeSecrets, Opener};
+use own_keys::{OwnKeys, Secret};
 use serde_bytes::ByteBuf;
 
-use crate::crypto::{EncryptedKey, EpochKey, Nonce, Secrets};
+use crate::author::Proposal;
+use crate::crypto::{EncryptedKey, EpochKey, Nonce, Secrets, StoredEpoch, StoredKeys};
 use crate::entry::{Body, Entry, HistoryPolicy, ReAdd, ReAddByKey};
-use crate::group::Group;
+use crate::group::{Group, Names};
 use crate::id::{EpochId, IdentityId};
 use crate::index::{EpochNo, NodeNo, Position};
+use crate::retention::Lifetime;
+use crate::tree::Recipient;
+use crate::upkeep::Upkeep;
 use crate::{cbor, limits};
 
 /// The keys that one identity holds in one group.
 #[derive(Default)]
 pub struct Keyring {
     keys: BTreeMap<EpochNo, EpochKey>,
-    /// The epochs that a held one wraps.
+    /// The epochs that a held lasting one wraps.
     wrapped: BTreeSet<EpochNo>,
-    /// The held epochs that no held one wraps.
+    /// The held lasting epochs that are not among those.
     heads: BTreeSet<EpochNo>,
-    /// For each epoch whose key is not held yet, the earlier keys that it wraps, in the order of
+    /// The held epochs that expire.
+    expiring: BTreeMap<EpochNo, Lifetime>,
+    /// The epochs whose keys have been erased, each with whether that was for closing too far ahead.
+    erased: BTreeMap<EpochNo, bool>,
+    /// The entry that brought each key that expires, or that came by way of a secret which can be erased.
+    arrivals: BTreeMap<EpochNo, Position>,
+    /// The epochs in which a message has been seen since this keyring was made, once some expire.
+    with_messages: BTreeSet<EpochNo>,
+    /// For each epoch that expires, or whose key is not held yet, the earlier keys that it wraps, in the order of
     /// [`crate::epochs::Epoch::wrapped`].
     unopened: HashMap<EpochNo, (Nonce, Vec<EncryptedKey>)>,
     /// For each epoch that is not held, who sealed a key for it that did not open.
     failed: BTreeMap<EpochNo, BTreeSet<IdentityId>>,
     nodes: NodeSecrets,
-    /// This identity's `device-key` entries whose secrets are not held.
-    lost: BTreeSet<Position>,
+    own: OwnKeys,
+}
+
+/// A copy of an epoch's key that has been tried.
+struct Offer {
+    epoch: EpochNo,
+    sealer: IdentityId,
+    /// What was inside, if it decrypts.
+    key: Option<EpochKey>,
+    /// Whether the secret that opened it is a published key's, a node's above one, or an expiring epoch's.
+    may_be_cut_off: bool,
 }
 
 /// Why a message that is held cannot be read.
@@ -62,19 +87,28 @@ pub enum Unreadable {
 
 impl Keyring {
     /// Opens any key that an entry seals for this identity. The entry must just have been applied
-    /// to `group`. Returns the epochs whose keys are newly held.
+    /// to `group`. Returns the epochs whose keys have arrived with it, even if they have since been erased.
     pub fn handle_entry(
         &mut self,
         group: &Group,
         entry: &Entry,
         secrets: &mut Secrets,
     ) -> Vec<EpochId> {
-        let is_about_keys = entry.header().kind.is_about_keys() && !entry.is_message();
-        if !is_about_keys || group.is_without_effect(&entry.id()) {
+        let header = entry.header();
+        if let Some(stamp) = header.stamp {
+            if group.epochs.has_expiring() {
+                self.with_messages.extend(group.epoch_number(stamp.epoch));
+            }
             return Vec::new();
         }
         let at = group.position(&entry.id()).expect("the entry has been applied");
-        let sealer = entry.header().author;
+        let me = secrets.id();
+        if let Some(key) = group.device_keys.at(at).filter(|it| group.roster.id(it.device) == me) {
+            self.own.insert(group, secrets, key, header.time);
+        }
+        if !header.kind.is_about_keys() || group.is_without_effect(&entry.id()) {
+            return Vec::new();
+        }
         let epoch = match entry.body() {
             Body::EpochInit(init) => {
                 let epoch = group.epochs.number(at).expect("it starts an epoch");
@@ -85,34 +119,68 @@ impl Keyring {
             Body::ReAdd(ReAdd { epoch, .. }) | Body::ReAddByKey(ReAddByKey { epoch, .. }) => {
                 group.epoch_number(*epoch)
             }
-            Body::DeviceKey(published) => {
-                let is_lost = sealer == secrets.id() && secrets.find(published.key).is_none();
-                self.lost.extend(is_lost.then_some(at));
-                None
-            }
             _ => None,
         };
-        if epoch.is_some_and(|epoch| self.holds(epoch)) {
-            return Vec::new();
+        if let Some(epoch) = epoch {
+            self.note_uses(group, me, (at, entry.body()), epoch);
         }
-        let attempts = Opener { group, secrets, nodes: &mut self.nodes, at }
-            .open(entry.body())
-            .unwrap_or_default();
-        let offer =
-            |secret: &Attempt| Some((epoch?, sealer, secret.as_deref().map(EpochKey::from_secret)));
-        self.accept(group, attempts.iter().filter_map(offer).collect())
+        let mut offers = Vec::new();
+        if !epoch.is_some_and(|epoch| self.holds(epoch)) {
+            let opener = Opener { group, secrets, nodes: &mut self.nodes, at };
+            let offer = |Attempt { secret, by }| {
+                let key = secret.as_deref().map(EpochKey::from_secret);
+                Some(Offer { epoch: epoch?, sealer: header.author, key, may_be_cut_off: by != me })
+            };
+            offers.extend(opener.open(entry.body()).into_iter().flatten().filter_map(offer));
+        }
+        let mut gained = self.restore(group, secrets, at, &mut offers);
+        gained.extend(self.accept(group, at, offers));
+        // A replay may find these keys in the file, in another order than they were opened in.
+        if gained.iter().any(|&epoch| group.epochs.get(epoch).lifetime.is_some()) {
+            gained.sort_unstable();
+        }
+        gained.into_iter().map(|epoch| group.epoch_id(epoch)).collect()
     }
 
-    /// Whether `me`, this keyring's owner, has no current key, or lacks the secret of one that is not dropped.
+    /// Drops from memory whatever is marked as erased in what is now `stored` for the group.
+    pub fn handle_erasure(&mut self, group: &Group, stored: &StoredKeys) {
+        self.nodes.forget(|key| stored.is_erased(key));
+        let erased = self.own.all.iter_mut().filter(|(public, _)| stored.is_erased(public));
+        erased.for_each(|(_, key)| key.erase());
+        for (&number, &arrival) in &self.arrivals {
+            let place = (group.history.node(arrival).id, group.epoch_id(number));
+            if let Some(&StoredEpoch::Erased { early }) = stored.epochs.get(&place) {
+                self.keys.remove(&number);
+                self.expiring.remove(&number);
+                self.erased.insert(number, early);
+            }
+        }
+    }
+
+    /// The epochs whose keys were held, and have been erased.
+    pub fn erased_epochs(&self, group: &Group) -> impl Iterator<Item = EpochId> {
+        self.erased.keys().map(|&epoch| group.epoch_id(epoch))
+    }
+
+    /// What `me`, this keyring's owner, must write before it may seal anything at the time `now`.
+    pub fn before_sealing(&self, group: &Group, me: IdentityId, now: u64) -> Option<Proposal> {
+        if self.needs_reset(group, me) {
+            return Some(Proposal::Reset);
+        }
+        let upkeep = Upkeep { group, keys: self, me: group.device(&me)?, now };
+        upkeep.lacks_usable_key().then_some(Proposal::NextKey)
+    }
+
+    /// Whether `me`, this keyring's owner, has no current key, or has lost the secret of one that is not dropped.
     pub fn needs_reset(&self, group: &Group, me: IdentityId) -> bool {
         let Some(me) = group.device(&me) else { return false };
         let keys = &group.device_keys;
-        keys.current(me).is_none() || keys.published_by(me).any(|key| self.lost.contains(&key))
+        keys.current(me).is_none() || keys.published_by(me).any(|key| self.own.lost.contains(&key))
     }
 
-    /// This identity's `device-key` entries whose secrets are not held, dropped or not.
+    /// The entries of this identity's published keys whose secrets are neither held nor erased, dropped or not.
     pub fn lost_keys(&self) -> Vec<Position> {
-        self.lost.iter().copied().collect()
+        self.own.lost.iter().copied().collect()
     }
 
     /// An epoch's key, if it is held.
@@ -120,10 +188,17 @@ impl Keyring {
         self.keys.get(&group.epoch_number(epoch)?)
     }
 
-    /// The epoch in which to write: the first candidate whose key is held, or else the newest safe
-    /// epoch whose key is held.
+    /// As [`Keyring::writing_epoch_at`], in a group that has no retention.
     pub fn writing_epoch(&self, group: &Group) -> Option<EpochId> {
-        let held = |epoch: &EpochNo| self.keys.contains_key(epoch);
+        self.writing_epoch_at(group, 0)
+    }
+
+    /// The epoch in which to write: the first candidate whose key is held, or else the newest safe
+    /// epoch whose key is held. One that expires must be open at the time `now`.
+    pub fn writing_epoch_at(&self, group: &Group, now: u64) -> Option<EpochId> {
+        let held = |epoch: &EpochNo| {
+            self.holds(*epoch) && self.expiring.get(epoch).is_none_or(|it| it.is_open(now))
+        };
         let newest_safe = || {
             group
                 .epochs
@@ -143,6 +218,9 @@ impl Keyring {
         epoch: EpochId,
     ) -> Result<&EpochKey, Unreadable> {
         self.key(group, epoch).ok_or_else(|| {
+            if group.epoch_number(epoch).is_some_and(|epoch| self.erased.contains_key(&epoch)) {
+                return Unreadable::Expired;
+            }
             let entitled = match group.epoch_number(epoch).zip(group.device(&me)) {
                 Some((epoch, me)) => group.epochs.get(epoch).entitled(&group.roster).contains(me),
                 // The epoch itself may be on its way.
@@ -176,20 +254,62 @@ impl Keyring {
         self.keys.contains_key(&epoch)
     }
 
-    /// The held epochs that no held one wraps. All other held keys are reachable through them.
-    pub(crate) fn heads(&self) -> impl Iterator<Item = EpochNo> {
-        self.heads.iter().copied()
+    /// Whether the planner takes notice of an epoch. It ignores one that is not live, or whose key it has
+    /// erased, unless the clock then was more than a period ahead of what it is now.
+    pub(crate) fn heeds(&self, group: &Group, epoch: EpochNo, now: u64) -> bool {
+        group.epochs.get(epoch).lifetime.is_none_or(|lifetime| {
+            let is_mistake =
+                |&early: &bool| !early && now.saturating_add(lifetime.period()) < lifetime.expires;
+            lifetime.is_live(now) && self.erased.get(&epoch).is_none_or(is_mistake)
+        })
     }
 
-    /// The keys that a new epoch wraps: with shared history, the heads.
+    /// The epochs whose keys are not held, in no order.
+    pub(crate) fn unheld(&self) -> impl Iterator<Item = EpochNo> {
+        self.unopened.keys().copied().filter(|&epoch| !self.holds(epoch))
+    }
+
+    pub(crate) fn has_messages(&self, epoch: EpochNo) -> bool {
+        self.with_messages.contains(&epoch)
+    }
+
+    pub(crate) fn has_erased_current_key(&self) -> bool {
+        self.own.current().is_some_and(|key| key.secret == Secret::Erased)
+    }
+
+    /// When the current key is to be replaced, if an expiring epoch has used it.
+    pub(crate) fn replace_at(&self, now: u64) -> Option<u64> {
+        self.own.current()?.replace_at(now)
+    }
+
+    /// The held epochs that expire, and the lasting ones that no held lasting one wraps. All other held keys
+    /// are reachable through those.
+    pub(crate) fn heads(&self) -> impl Iterator<Item = EpochNo> {
+        self.heads.iter().chain(self.expiring.keys()).copied()
+    }
+
+    /// The keys that a new epoch with this `lifetime` wraps: with shared history, the heads that expire no
+    /// earlier, except those that one of them wraps.
     ///
     /// Another member can hand over more of those than an entry has room for. The oldest then stay
     /// heads, which the planner hands on with `re-add`s, and which a later epoch wraps.
-    pub(crate) fn to_wrap(&self, group: &Group) -> Vec<(EpochNo, &EpochKey)> {
+    pub(crate) fn to_wrap(
+        &self,
+        group: &Group,
+        lifetime: Option<Lifetime>,
+        now: u64,
+    ) -> Vec<(EpochNo, &EpochKey)> {
         if group.history_policy() != HistoryPolicy::Shared {
             return Vec::new();
         }
-        let mut heads = Vec::from_iter(self.heads());
+        let outlasts = |epoch: &EpochNo| {
+            self.expiring.get(epoch).is_some_and(|it| {
+                it.is_live(now) && lifetime.is_some_and(|new| it.expires >= new.expires)
+            })
+        };
+        let mut heads = Vec::from_iter(self.heads.iter().copied());
+        heads.extend(self.expiring.keys().copied().filter(outlasts));
+        heads.retain(|&epoch| !group.epochs.get(epoch).wrapped_by.iter().any(outlasts));
         if heads.len() > limits::WRAPPED_KEYS {
             heads.sort_by_cached_key(|&epoch| Reverse(group.epoch_rank(epoch)));
             heads.truncate(limits::WRAPPED_KEYS);
@@ -208,44 +328,107 @@ impl Keyring {
         self.nodes.failed.iter().copied()
     }
 
-    /// Keeps each offered key that matches its epoch's commitment, and then the keys that it wraps.
-    fn accept(
+    /// Records which own keys can open the copies in an entry, if their epoch expires.
+    fn note_uses(
         &mut self,
         group: &Group,
-        mut offers: Vec<(EpochNo, IdentityId, Option<EpochKey>)>,
-    ) -> Vec<EpochId> {
+        me: IdentityId,
+        (at, body): (Position, &Body),
+        number: EpochNo,
+    ) {
+        let epoch = group.epochs.get(number);
+        let Some((lifetime, me)) = epoch.lifetime.and_then(|it| Some((it, group.device(&me)?)))
+        else {
+            return;
+        };
+        let ends = match body {
+            Body::EpochInit(_) => epoch.own_key.map(|key| vec![Recipient::Device(key)]),
+            Body::ReAddByKey(ReAddByKey { sealing, keys, .. }) => {
+                Names::of(group, group.history.node(at).author, sealing, &[at]).and_then(|names| {
+                    let to = names.recipients(keys, &(0..0))?;
+                    Some([to, vec![Recipient::Device(names.from)]].concat())
+                })
+            }
+            _ => None,
+        };
+        for key in group.tree.keys_knowing(&group.device_keys, me, &ends.unwrap_or_default()) {
+            self.own.note_use(group.public_key(key), number, lifetime);
+        }
+    }
+
+    /// Offers the stored keys that an entry once brought. Returns the epochs whose keys it brought and which
+    /// have been erased, so that a replay finds every arrival where it was.
+    fn restore(
+        &mut self,
+        group: &Group,
+        secrets: &Secrets,
+        at: Position,
+        offers: &mut Vec<Offer>,
+    ) -> Vec<EpochNo> {
         let mut gained = Vec::new();
-        while let Some((number, sealer, key)) = offers.pop() {
+        let stored = secrets.stored(group.id()).into_iter();
+        for (epoch, stored) in stored.flat_map(|it| it.brought_by(group.history.node(at).id)) {
+            let Some(epoch) = group.epoch_number(epoch) else { continue };
+            match stored {
+                StoredEpoch::Held { key, .. } => {
+                    let (sealer, key) = (secrets.id(), Some(key.clone()));
+                    offers.push(Offer { epoch, sealer, key, may_be_cut_off: true });
+                }
+                &StoredEpoch::Erased { early } if !self.has_arrived(epoch) => {
+                    self.erased.insert(epoch, early);
+                    self.arrivals.insert(epoch, at);
+                    self.failed.remove(&epoch);
+                    gained.push(epoch);
+                }
+                StoredEpoch::Erased { .. } => {}
+            }
+        }
+        gained
+    }
+
+    /// Keeps each offered key that matches its epoch's commitment, and then the keys that it wraps. Returns
+    /// the epochs whose keys have never been held before.
+    fn accept(&mut self, group: &Group, at: Position, mut offers: Vec<Offer>) -> Vec<EpochNo> {
+        let mut gained = Vec::new();
+        while let Some(Offer { epoch: number, sealer, key, may_be_cut_off }) = offers.pop() {
             if self.holds(number) {
                 continue;
             }
             let epoch = group.epochs.get(number);
-            let author = group.roster.id(epoch.author);
+            let (author, expires) = (group.roster.id(epoch.author), epoch.lifetime.is_some());
             let Some(key) =
                 key.filter(|key| key.commit(group.id(), author, epoch.prev) == epoch.commitment)
             else {
                 self.failed.entry(number).or_default().insert(sealer);
                 continue;
             };
-            let (nonce, wrapped_keys) =
-                self.unopened.remove(&number).expect("kept since its epoch-init");
-            for (&older, wrapped_key) in epoch.wrapped.iter().zip(&wrapped_keys) {
-                self.wrapped.insert(older);
-                self.heads.remove(&older);
-                offers.push((
-                    older,
-                    author,
-                    key.wrapping_for(group.id(), group.epoch_id(older))
-                        .decrypt(&nonce, wrapped_key),
-                ));
+            let (nonce, wrapped_keys) = &self.unopened[&number];
+            for (&older, wrapped_key) in epoch.wrapped.iter().zip(wrapped_keys) {
+                if !expires {
+                    self.wrapped.insert(older);
+                    self.heads.remove(&older);
+                }
+                let wrapping = key.wrapping_for(group.id(), group.epoch_id(older));
+                let key = wrapping.decrypt(nonce, wrapped_key);
+                offers.push(Offer { epoch: older, sealer: author, key, may_be_cut_off: expires });
             }
-            if !self.wrapped.contains(&number) {
-                self.heads.insert(number);
+            if let Some(lifetime) = epoch.lifetime {
+                self.expiring.insert(number, lifetime);
+            } else {
+                self.unopened.remove(&number);
+                self.heads.extend((!self.wrapped.contains(&number)).then_some(number));
+            }
+            if self.erased.remove(&number).is_none() {
+                self.arrivals.extend((may_be_cut_off || expires).then_some((number, at)));
+                gained.push(number);
             }
             self.failed.remove(&number);
             self.keys.insert(number, key);
-            gained.push(group.epoch_id(number));
         }
         gained
+    }
+
+    fn has_arrived(&self, epoch: EpochNo) -> bool {
+        self.holds(epoch) || self.erased.contains_key(&epoch)
     }
 }

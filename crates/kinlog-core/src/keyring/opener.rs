@@ -11,13 +11,15 @@ use crate::crypto::{EncryptedKey, Identity, KeyPair, Nonce, Secrets};
 use crate::device_keys::Key;
 use crate::entry::{Body, EpochInit, ReAdd, ReAddByKey, Sealing, TreeNodes};
 use crate::group::{Group, Names};
+use crate::id::IdentityId;
 use crate::index::{DeviceIndex, NodeNo, Position};
 use crate::tree::Recipient;
 
 /// The secrets of the nodes above one device. They are never stored.
 #[derive(Default)]
 pub(super) struct NodeSecrets {
-    opened: HashMap<NodeNo, KeyPair>,
+    /// Each with the device's own key from which the way up to it starts.
+    opened: HashMap<NodeNo, (KeyPair, IdentityId)>,
     /// The nodes that are not opened, though the device has the secret of one of their recipients.
     pub(super) failed: BTreeSet<NodeNo>,
 }
@@ -30,8 +32,13 @@ pub(super) struct Opener<'a> {
     pub(super) at: Position,
 }
 
-/// What came of a copy for a key whose secret is held: the secret inside, if it decrypts.
-pub(super) type Attempt = Option<Zeroizing<[u8; 32]>>;
+/// What came of a copy for a key whose secret is held.
+pub(super) struct Attempt {
+    /// The secret inside, if it decrypts.
+    pub(super) secret: Option<Zeroizing<[u8; 32]>>,
+    /// The device's own key that is the recipient, or is under it.
+    pub(super) by: IdentityId,
+}
 
 /// What all the copies of one secret have in common.
 struct Envelope<'a> {
@@ -40,11 +47,17 @@ struct Envelope<'a> {
     binding: &'a [u8; 32],
 }
 
+impl NodeSecrets {
+    /// Drops the secrets that were opened by way of a device key that has been erased.
+    pub(super) fn forget(&mut self, is_erased: impl Fn(&IdentityId) -> bool) {
+        self.opened.retain(|_, (_, by)| !is_erased(by));
+    }
+}
+
 impl<'a> Opener<'a> {
     /// Opens the entry's nodes, or tries its copies of an epoch's key.
     pub(super) fn open(mut self, body: &Body) -> Option<Vec<Attempt>> {
         let (group, me) = (self.group, self.secrets.id());
-        let identity = |device| Key { device, entry: None };
         Some(match body {
             Body::EpochInit(EpochInit { commitment, nonce, own, .. }) => {
                 let from = group.epochs.get(group.epochs.number(self.at)?).own_key?;
@@ -52,9 +65,9 @@ impl<'a> Opener<'a> {
                 vec![self.attempt(&envelope, Recipient::Device(from), own)?]
             }
             Body::ReAdd(ReAdd { epoch, nonce, keys }) => {
-                let from = identity(group.history.node(self.at).author);
+                let from = Key::identity(group.history.node(self.at).author);
                 let envelope = Envelope { from, nonce, binding: epoch.as_bytes() };
-                let to = Recipient::Device(identity(group.device(&me)?));
+                let to = Recipient::Device(Key::identity(group.device(&me)?));
                 let mine = keys.iter().filter(|(listed, _)| *listed == me);
                 mine.filter_map(|(_, key)| self.attempt(&envelope, to, key)).collect()
             }
@@ -92,10 +105,10 @@ impl<'a> Opener<'a> {
                     continue;
                 };
                 // The check keeps a writer from giving different members different secrets for one node.
-                let key = attempt.map(|seed| KeyPair::new(Identity::from_seed(&seed)));
+                let key = attempt.secret.map(|seed| KeyPair::new(Identity::from_seed(&seed)));
                 if let Some(key) = key.filter(|key| key.public() == *public) {
                     self.nodes.failed.remove(&number);
-                    self.nodes.opened.insert(number, key);
+                    self.nodes.opened.insert(number, (key, attempt.by));
                     break;
                 }
                 self.nodes.failed.insert(number);
@@ -111,13 +124,16 @@ impl<'a> Opener<'a> {
         sealed: &EncryptedKey,
     ) -> Option<Attempt> {
         let (group, &Envelope { from, nonce, binding }) = (self.group, envelope);
-        let key = match to {
+        let (key, by) = match to {
             Recipient::Device(key) if group.roster.id(key.device) != self.secrets.id() => None,
-            Recipient::Device(key) => self.secrets.find(group.public_key(key)),
-            Recipient::Node(node) => self.nodes.opened.get_mut(&node),
+            Recipient::Device(key) => {
+                let public = group.public_key(key);
+                self.secrets.find(public).map(|key| (key, public))
+            }
+            Recipient::Node(node) => self.nodes.opened.get_mut(&node).map(|(key, by)| (key, *by)),
         }?;
         let wrapping = key.wrapping(group.id(), binding, group.public_key(from), key.public());
-        Some(wrapping.and_then(|wrapping| wrapping.decrypt_secret(nonce, sealed)))
+        Some(Attempt { secret: wrapping.and_then(|it| it.decrypt_secret(nonce, sealed)), by })
     }
 
     fn names(&self, sealing: &Sealing) -> Option<Names<'a>> {

@@ -29,6 +29,7 @@ impl Step {
             crate::Step::StartEpoch => Self::StartEpoch,
             crate::Step::ReAdd(epoch, missing) => Self::ReAdd(epoch, missing.ids(group)),
             crate::Step::ReplaceEpoch => Self::ReplaceEpoch,
+            crate::Step::PublishKey => unreachable!("the model's planner has no clock"),
         }
     }
 }
@@ -56,7 +57,8 @@ impl<'a> Model<'a> {
         let mut knowers = self.handovers(epoch).flat_map(|(_, to)| self.knowers(to));
         [
             self.seats.iter().all(|(_, enders)| enders.is_empty() || !enders.is_disjoint(past))
-                && self.resets().all(|(reset, _)| past.contains(&reset)),
+                && self.resets().all(|(reset, _)| past.contains(&reset))
+                && self.follows_retention(epoch),
             self.is_member(self.author(epoch)) && knowers.all(|key| self.is_member(key.device)),
             self.members().into_iter().all(|member| self.entitled(member, epoch)),
         ]
@@ -66,11 +68,11 @@ impl<'a> Model<'a> {
         self.safety(epoch) == [true; 3]
     }
 
-    /// The members that are entitled to `epoch`, have a current key and are not served, most senior first.
+    /// The members that are entitled to `epoch`, have a key that may receive it and are not served, most senior first.
     pub fn missing(&self, epoch: EpochId) -> Vec<IdentityId> {
         let missing = |&member: &IdentityId| {
             self.entitled(member, epoch)
-                && self.current_key(member).is_some()
+                && self.may_receive(member, epoch)
                 && !self.served(member, epoch)
         };
         self.members().into_iter().filter(missing).collect()

@@ -14,7 +14,7 @@ use super::Model;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub device: IdentityId,
-    /// Its `device-key`, unless it is the identity.
+    /// Its `device-key` or `admit`, unless it is the identity.
     pub entry: Option<EntryId>,
 }
 
@@ -44,6 +44,8 @@ pub enum KeyEntry<'a> {
     /// A `re-add` of either kind.
     ReAdd(EpochId, Sealed<'a>),
     RejectNode(NodeRef),
+    /// The bearer's device, and the key in its request.
+    RequestedKey(IdentityId, IdentityId),
 }
 
 impl Key {
@@ -62,12 +64,19 @@ impl Sealed<'_> {
 impl Model<'_> {
     /// Every key that has been published.
     pub fn published_keys(&self) -> impl Iterator<Item = (Key, DeviceKey)> {
-        self.key_entries.iter().filter_map(|(&id, entry)| match entry {
+        self.key_entries.iter().filter_map(|(&id, entry)| match *entry {
             KeyEntry::DeviceKey(body) => {
-                Some((Key { device: self.entry(id).header().author, entry: Some(id) }, *body))
+                Some((Key { device: self.entry(id).header().author, entry: Some(id) }, body))
+            }
+            KeyEntry::RequestedKey(device, key) => {
+                Some((Key { device, entry: Some(id) }, DeviceKey { key, reset: false }))
             }
             _ => None,
         })
+    }
+
+    fn is_requested(&self, key: Key) -> bool {
+        matches!(key.entry.and_then(|id| self.key_entry(id)), Some(KeyEntry::RequestedKey(..)))
     }
 
     /// Every reset, with its author.
@@ -77,8 +86,9 @@ impl Model<'_> {
     }
 
     pub fn is_dropped(&self, key: Key) -> bool {
+        let written = key.entry.filter(|_| !self.is_requested(key));
         let spares =
-            |reset| key.entry.is_some_and(|it| it == reset || self.past(it).contains(&reset));
+            |reset| written.is_some_and(|it| it == reset || self.past(it).contains(&reset));
         self.resets().any(|(reset, device)| device == key.device && !spares(reset))
     }
 
@@ -89,7 +99,15 @@ impl Model<'_> {
     }
 
     pub fn current_key(&self, device: IdentityId) -> Option<Key> {
-        self.live_keys(device).max_by_key(|key| key.entry.map(|entry| self.recency(entry)))
+        let follows_all_written = |admit: EntryId| {
+            let all = self.published_keys().map(|(key, _)| key);
+            let written = all.filter(|&key| key.device == device && !self.is_requested(key));
+            written.filter_map(|key| key.entry).all(|id| self.past(admit).contains(&id))
+        };
+        let counts =
+            |key: &Key| !self.is_requested(*key) || key.entry.is_some_and(follows_all_written);
+        let keys = self.live_keys(device).filter(counts);
+        keys.max_by_key(|key| key.entry.map(|entry| self.recency(entry)))
     }
 
     pub fn public_key(&self, of: Recipient) -> IdentityId {
@@ -179,6 +197,7 @@ impl<'a> Model<'a> {
             self.current_key(key.device) == Some(key)
                 && self.is_member(key.device)
                 && self.entitled(key.device, epoch)
+                && self.may_receive(key.device, epoch)
         };
         let below = self.below(recipient);
         let is_against_it = |(device, node)| {
@@ -205,6 +224,9 @@ impl<'a> Model<'a> {
             Some(KeyEntry::DeviceKey(_)) => {
                 (index == 0).then_some(Recipient::Device(Key { device, entry: Some(entry) }))
             }
+            Some(&KeyEntry::RequestedKey(device, _)) if index == 1 => {
+                Some(Recipient::Device(Key { device, entry: Some(entry) }))
+            }
             _ => self.listed_at(SeatRef { entry, index }).map(Key::identity).map(Recipient::Device),
         }
     }
@@ -226,6 +248,9 @@ impl<'a> Model<'a> {
             Body::DeviceKey(body) => {
                 crypto::PublicKey::check(&body.key).map(|_| KeyEntry::DeviceKey(*body))
             }
+            Body::Admit(request) if self.acts.contains_key(&entry.id()) => Some(
+                KeyEntry::RequestedKey(request.claim.bearer.device(), request.claim.device_key?),
+            ),
             Body::TreeNodes(body) if (1..=1024).contains(&body.nodes.len()) => {
                 let nodes = (0..).zip(&body.nodes).map(|(earlier, (public, copies))| {
                     self.sealed(entry, &body.sealing, (*public.as_bytes(), copies), earlier)

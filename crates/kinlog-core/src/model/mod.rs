@@ -16,6 +16,7 @@ mod keys;
 mod messages;
 mod reading;
 mod released;
+mod retention;
 mod roster;
 mod verdicts;
 

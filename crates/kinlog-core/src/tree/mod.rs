@@ -16,7 +16,7 @@ mod cover;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 pub(crate) use cover::{Cover, Slot};
@@ -39,6 +39,13 @@ pub(crate) struct Tree {
     /// By the number of each device, up to the last that a node names.
     devices: Vec<NodesOfDevice>,
     rejections: BTreeSet<(DeviceIndex, NodeNo)>,
+    /// For each node that has any, the published keys that can open its copies.
+    published: HashMap<NodeNo, PublishedKeys>,
+}
+
+struct PublishedKeys {
+    from: Option<Position>,
+    to: Vec<Position>,
 }
 
 /// A key to which a secret is sealed.
@@ -116,6 +123,36 @@ impl Tree {
         self.rejections.range(all).map(|&(_, node)| node)
     }
 
+    /// The published keys among a node's recipients.
+    pub(crate) fn published_recipients(&self, node: NodeNo) -> &[Position] {
+        self.published.get(&node).map_or(&[], |keys| &keys.to)
+    }
+
+    /// The published keys of one device that are among some recipients, or know one that is a node.
+    pub(crate) fn keys_knowing(
+        &self,
+        keys: &DeviceKeys,
+        device: DeviceIndex,
+        recipients: &[Recipient],
+    ) -> Vec<Key> {
+        let (mut found, mut next, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        for &recipient in recipients {
+            match recipient {
+                Recipient::Device(key) => found.extend(key.entry),
+                Recipient::Node(node) => next.push(node),
+            }
+        }
+        while let Some(node) = next.pop() {
+            let Reach { under, authors, nodes, .. } = &self.nodes[node].reach;
+            if (under.contains(device) || authors.contains(device)) && seen.insert(node) {
+                let published = self.published.get(&node).into_iter();
+                found.extend(published.flat_map(|it| it.to.iter().chain(&it.from)));
+                next.extend(nodes);
+            }
+        }
+        found.into_iter().filter_map(|at| keys.at(at)).filter(|key| key.device == device).collect()
+    }
+
     pub(crate) fn reach(&self, keys: &DeviceKeys, recipients: &[Recipient]) -> Reach {
         let mut reach = Reach::default();
         let mut dropped = DeviceSet::default();
@@ -186,6 +223,13 @@ impl Tree {
             for &child in &reach.nodes {
                 self.nodes[child].parents.push(number);
                 self.count_parent(child, i32::from(is_usable));
+            }
+            let to = Vec::from_iter(recipients.iter().filter_map(|recipient| match recipient {
+                Recipient::Device(key) => key.entry,
+                Recipient::Node(_) => None,
+            }));
+            if author.entry.is_some() || !to.is_empty() {
+                self.published.insert(number, PublishedKeys { from: author.entry, to });
             }
             let below = reach.nodes.iter().map(|&child| self.nodes[child].height).max();
             self.nodes.push(Node {

@@ -126,12 +126,8 @@ fn invitations(model: &Model, Peer { group, .. }: &Peer) {
         assert_eq!(state.is_some(), model.terms(invite).is_some(), "whether it is an invitation");
         match entry.body() {
             Body::Admit(request) => claims.push(request.claim.clone()),
-            Body::Invite(terms) => claims.extend(BEARERS.iter().map(|bearer| Claim {
-                group: group.id(),
-                invite,
-                key: terms.key,
-                nonce: Nonce([0; 24]),
-                bearer: bearer.clone(),
+            Body::Invite(terms) => claims.extend(BEARERS.iter().map(|bearer| {
+                Claim::new((group.id(), invite), terms.key, Nonce([0; 24]), bearer.clone())
             })),
             _ => {}
         }

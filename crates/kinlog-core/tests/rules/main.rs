@@ -7,6 +7,7 @@
 mod admitting;
 mod cast;
 mod cheat;
+mod clocked;
 mod commands;
 mod compare;
 mod coverage;
@@ -23,5 +24,6 @@ mod peer;
 mod people;
 mod promises;
 mod property;
+mod retention;
 mod secrets;
 mod vouching;

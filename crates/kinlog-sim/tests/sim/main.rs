@@ -19,6 +19,7 @@ mod presence;
 mod recovery;
 mod refusals;
 mod requests;
+mod retention;
 mod roles;
 mod scenarios;
 mod script;

@@ -348,27 +348,30 @@ impl Group {
     /// [`Group::read_key`]. Each `label` has its own keys, and none reveals the key of the messages.
     ///
     /// The epoch is chosen as [`Group::publish`] would, and is durable. Ask afresh for each write: an
-    /// exclusion ends a key's use.
+    /// exclusion ends a key's use, and so does the end of a period if the group has a retention.
     pub async fn write_key(&self, label: impl AsRef<[u8]>) -> Result<(EpochId, Key), Error> {
         let id = self.id;
         let label = label.as_ref().to_vec();
         let chosen = self.handle().ask(move |engine| {
             let epoch = engine.writer().writing_epoch(id)?;
             let group = engine.db.group(id)?;
-            Ok((epoch, group.keys().application_key(&group, epoch, &label)?))
+            Ok((
+                epoch,
+                group.keys().application_key(&group, epoch, &label, engine.host.unix_millis())?,
+            ))
         });
         chosen.await
     }
 
     /// The key that [`Group::write_key`] gave any member for this epoch and label. It fails with
-    /// [`Error::NoKey`] if this identity does not hold the epoch. [`Node::changes`](crate::Node::changes)
-    /// says when a key arrives.
+    /// [`Error::NoKey`] if this identity does not hold the epoch, or the epoch has [expired](History::key_expiry).
+    /// [`Node::changes`](crate::Node::changes) says when a key arrives.
     pub async fn read_key(&self, epoch: EpochId, label: impl AsRef<[u8]>) -> Result<Key, Error> {
         let id = self.id;
         let label = label.as_ref().to_vec();
         let key = self.handle().ask(move |engine| {
             let group = engine.db.group(id)?;
-            group.keys().application_key(&group, epoch, &label)
+            group.keys().application_key(&group, epoch, &label, engine.host.unix_millis())
         });
         key.await
     }

@@ -271,6 +271,9 @@ impl Engine {
                 Slice::Installed { old_index_was_wrong, shrunk } => (old_index_was_wrong, shrunk),
             };
         self.peers.handle_history(shrunk, HistoryChange::Compacted);
+        // The new keyrings may have opened a key that was erased while they were being built.
+        let expiring = self.db.groups().filter(|group| group.has_had_retention());
+        self.upkeep.handle_keys(expiring.map(|group| group.id()));
         if let Goal::Forget(id) = goal {
             self.peers.handle_forgotten(id);
         }
@@ -280,6 +283,11 @@ impl Engine {
         }
         if old_index_was_wrong {
             self.reload(None)?;
+        }
+        if let Goal::Forget(id) = goal {
+            // If this fails, the secrets still go when their times come.
+            self.upkeep.handle_keys(self.keys.stored(id).map(|_| id));
+            db::key_state::forget_keys(&mut self.db, &mut self.keys, &mut *self.rng, id)?;
         }
         Ok(None)
     }

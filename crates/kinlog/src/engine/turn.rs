@@ -49,6 +49,7 @@ impl Engine {
             let repaired = due.iter().map(|repair| repair.group).collect();
             self.step(due.into_iter().map(WatcherRepair::job).collect(), repaired, out)?;
         }
+        self.upkeep.handle_keys(self.keys.take_unswept());
         if let Some(rekeyed) = self.upkeep.poll_look(clocks) {
             self.step(vec![Box::new(Look)], rekeyed, out)?;
         }

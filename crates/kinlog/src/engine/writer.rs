@@ -19,7 +19,7 @@ use crate::host::Host;
 use crate::types::Error;
 
 /// What writing an entry needs. Every method only stages, and the turn commits. Only the secret of a
-/// reset is made durable at once.
+/// new device key is made durable at once.
 pub(crate) struct Writer<'a> {
     pub(super) db: &'a mut Db,
     pub(super) keys: &'a mut Keys,
@@ -47,9 +47,6 @@ impl Writer<'_> {
         let me = self.keys.me();
         let group = loss::complete_group(self.db, id)?;
         let Some(proposal) = command.proposal(group.rules(), me, announced)? else { return Ok(()) };
-        if matches!(proposal, Proposal::EpochInit) && group.needs_reset() {
-            self.propose(id, Proposal::Reset)?;
-        }
         self.propose(id, proposal)?;
         // The roster has changed, so entries that were turned away may now be admitted.
         db::receive_waiting(self.db, self.keys, id)
@@ -99,11 +96,12 @@ impl Writer<'_> {
             let announced = self.db.list_in_group(ANNOUNCEMENTS, id)?.into_iter().collect();
             self.command(id, &chore, &announced)?;
         }
-        let mut plan = Plan::default();
+        let (mut plan, mut progress) = (Plan::at(now), Progress::default());
         let mut next_step = |db: &Db| {
             db.group(id).map(|group| plan.next_step(&group, group.keys().keyring(), db.me()))
         };
         while let Some(step) = next_step(self.db)?.filter(allowed) {
+            progress.check(&step);
             for proposal in step.proposals(&*self.db.group(id)?, self.db.me(), self.host.shape()) {
                 self.propose(id, proposal)?;
             }
@@ -163,24 +161,42 @@ impl Writer<'_> {
     /// removed a device that is still a member, which makes every epoch unsafe.
     pub(crate) fn writing_epoch(&mut self, id: GroupId) -> Result<EpochId, Error> {
         loss::complete_group(self.db, id)?.check_writer(self.keys.me())?;
-        let choose =
-            |db: &Db| db.group(id).map(|group| group.keys().keyring().writing_epoch(&group));
+        let choose = |Self { db, host, .. }: &Self| {
+            let group = db.group(id)?;
+            Ok::<_, Error>(group.keys().keyring().writing_epoch_at(&group, host.unix_millis()))
+        };
         let is_stale = chores::removal(self.db, self.db.group(id)?).is_some();
-        if let Some(epoch) = choose(self.db)?.filter(|_| !is_stale) {
+        if let Some(epoch) = choose(self)?.filter(|_| !is_stale) {
             return Ok(epoch);
         }
         self.repair(id)?;
         // A chore lets in entries that were waiting, and one of those may have ended this device's seat.
         self.db.group(id)?.check_writer(self.keys.me())?;
-        Ok(choose(self.db)?.expect("a member with no step left holds the preferred epoch"))
+        // The planner starts no epoch merely because the last has closed, or an idle group would never be silent.
+        let mut progress = Progress::default();
+        loop {
+            if let Some(epoch) = choose(self)? {
+                return Ok(epoch);
+            }
+            progress.check(&Step::StartEpoch);
+            self.propose(id, Proposal::EpochInit)?;
+            self.repair(id)?;
+        }
     }
 
-    /// Writes one membership entry, after as many `merge`s as it needs in order to follow every tip.
+    /// Writes one membership entry, after as many `merge`s as it needs in order to follow every tip. If it
+    /// seals a secret, and this device has no key to seal from, one is published first.
     fn propose(&mut self, id: GroupId, proposal: Proposal) -> Result<(), Error> {
+        if proposal.seals() {
+            let (group, now) = (self.db.group(id)?, self.host.unix_millis());
+            if let Some(first) = group.keys().keyring().before_sealing(&group, self.db.me(), now) {
+                self.propose(id, first)?;
+            }
+        }
         while let Some(merge) = self.compose(id, |author, group, _| author.merge(group))? {
             self.ingest(&merge)?;
         }
-        let has_new_secret = matches!(proposal, Proposal::Reset);
+        let has_new_secret = proposal.publishes_key();
         let entry =
             self.compose(id, |author, group, keyring| author.write(group, keyring, proposal))?;
         if has_new_secret {
@@ -210,6 +226,25 @@ impl Writer<'_> {
         let ingested = self.db.ingest(self.keys, entry, true)?;
         ingested.expect("an entry composed from the group's own state is well formed");
         Ok(())
+    }
+}
+
+/// Stops a repair whose entries do not end the step that they were written for. That would be a bug, and must not
+/// fill the log.
+#[derive(Default)]
+struct Progress {
+    last: Option<Step>,
+    repeats: u32,
+}
+
+impl Progress {
+    /// A step that hands over a key comes again for each level of a tree, and any may if the clock jumps.
+    const MOST_REPEATS: u32 = 64;
+
+    fn check(&mut self, step: &Step) {
+        let is_repeated = self.last.replace(step.clone()).as_ref() == Some(step);
+        self.repeats = if is_repeated { self.repeats + 1 } else { 0 };
+        assert!(self.repeats <= Self::MOST_REPEATS, "the planner keeps giving the step {step:?}");
     }
 }
 

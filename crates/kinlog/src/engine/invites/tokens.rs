@@ -47,9 +47,10 @@ pub(crate) fn issue(
     let expires = expiry(&writer, options.expires);
     let terms = Invite { key: secret.signing_key().id(), reader, uses: options.uses, expires };
     writer.command(id, &Command::Invite(terms), &Announced::new())?;
-    let invite =
-        writer.db.group(id)?.invites().with_key(terms.key).expect("it has just been written");
-    Ok(token(id, me, hosts, secret, Some(OpenInvite { invite, peers })))
+    let group = writer.db.group(id)?;
+    let invite = group.invites().with_key(terms.key).expect("it has just been written");
+    let token = token(id, me, hosts, secret, Some(OpenInvite { invite, peers }));
+    Ok(token.wanting_key(group.has_had_retention()))
 }
 
 /// Stages an invitation that only this node can redeem.
@@ -120,8 +121,13 @@ pub(crate) fn petition(writer: Writer<'_>, token: &Token) -> Result<Petition, Er
         return Ok(Petition::Redeem(token.group, token.secret.clone()));
     };
     let (invite, card) = ((token.group, open.invite), account::own_card(writer.db)?);
+    let key = token.wants_key.then(|| writer.keys.for_request(token.group, writer.rng));
+    if key.is_some() {
+        writer.db.save_keys(writer.keys, writer.rng)?;
+    }
+    let identity = writer.keys.identity();
     let request =
-        JoinRequest::sign(invite, &token.secret, writer.keys.identity(), card, writer.rng);
+        JoinRequest::sign_with_key(invite, &token.secret, identity, card, key, writer.rng);
     Ok(Petition::Join(Box::new(request)))
 }
 

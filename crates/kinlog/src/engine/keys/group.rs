@@ -1,8 +1,9 @@
 //! The epoch keys that this identity holds in one group.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kinlog_core::{Entry, EpochId, Group, IdentityId, Keyring, Published, Step, Unreadable, plan};
+use kinlog_core::crypto::StoredKeys;
+use kinlog_core::{Entry, EpochId, Group, IdentityId, Keyring, Plan, Published, Step, Unreadable};
 
 use super::device::Keys;
 use crate::types::{Error, Key, Message, display_time};
@@ -11,13 +12,20 @@ use crate::types::{Error, Key, Message, display_time};
 pub(crate) struct GroupKeys {
     me: IdentityId,
     keyring: Keyring,
-    /// For each key, the number of the record that brought it.
+    /// For each key, erased or not, the number of the record that brought it.
     arrivals: BTreeMap<EpochId, u64>,
+    /// The erased epochs that are known to have their rows in the table of expired keys.
+    reported: BTreeSet<EpochId>,
 }
 
 impl GroupKeys {
     pub(crate) fn new(me: IdentityId) -> Self {
-        Self { me, keyring: Keyring::default(), arrivals: BTreeMap::new() }
+        Self {
+            me,
+            keyring: Keyring::default(),
+            arrivals: BTreeMap::new(),
+            reported: BTreeSet::new(),
+        }
     }
 
     pub(crate) fn me(&self) -> IdentityId {
@@ -41,8 +49,21 @@ impl GroupKeys {
         opened
     }
 
-    pub(crate) fn holds(&self, group: &Group, epoch: EpochId) -> bool {
-        self.keyring.key(group, epoch).is_some()
+    /// Drops the keys that have been erased from what is `stored`. Returns the erased epochs that it has not
+    /// returned before.
+    pub(crate) fn handle_erasure(&mut self, group: &Group, stored: &StoredKeys) -> Vec<EpochId> {
+        self.keyring.handle_erasure(group, stored);
+        self.keyring.erased_epochs(group).filter(|&epoch| self.reported.insert(epoch)).collect()
+    }
+
+    /// Whether an epoch's key has arrived. It may have been erased since, which must not change the events.
+    pub(crate) fn holds(&self, _: &Group, epoch: EpochId) -> bool {
+        self.arrivals.contains_key(&epoch)
+    }
+
+    /// Whether an epoch's key has arrived, or nobody would hand it over because the epoch is not live.
+    pub(crate) fn has_key(&self, group: &Group, epoch: EpochId, unix_millis: u64) -> bool {
+        self.holds(group, epoch) || group.lifetime(epoch).is_some_and(|it| !it.is_live(unix_millis))
     }
 
     /// Whether an epoch's key is held, and came in a later record than this one.
@@ -51,8 +72,13 @@ impl GroupKeys {
     }
 
     /// The next thing that this identity owes the group, according to the planner.
-    pub(crate) fn next_step(&self, group: &Group) -> Option<Step> {
-        plan(group, &self.keyring, self.me)
+    pub(crate) fn next_step(&self, group: &Group, unix_millis: u64) -> Option<Step> {
+        Plan::at(unix_millis).next_step(group, &self.keyring, self.me)
+    }
+
+    /// When the passing of time may next give this identity a step.
+    pub(crate) fn next_change(&self, group: &Group, unix_millis: u64) -> Option<u64> {
+        Plan::at(unix_millis).next_change(group, &self.keyring, self.me)
     }
 
     /// Decrypts the messages of an entry.
@@ -77,8 +103,12 @@ impl GroupKeys {
         group: &Group,
         epoch: EpochId,
         label: &[u8],
+        unix_millis: u64,
     ) -> Result<Key, Error> {
-        let key = self.keyring.reading_key(group, self.me, epoch);
+        let key = match group.lifetime(epoch) {
+            Some(lifetime) if lifetime.expires <= unix_millis => Err(Unreadable::Expired),
+            _ => self.keyring.reading_key(group, self.me, epoch),
+        };
         Ok(Key::new(key.map_err(|reason| Error::NoKey { epoch, reason })?.for_label(epoch, label)))
     }
 }

@@ -38,7 +38,7 @@ fn members_share_an_application_key_and_the_excluded_lack_the_next() {
     let epoch = alice.engine.writer().writing_epoch(group).unwrap();
     let key = |node: &TestNode, label: &[u8]| {
         let group = node.engine.db.group(group).unwrap();
-        group.keys().application_key(&group, epoch, label).map(|key| *key.expose())
+        group.keys().application_key(&group, epoch, label, 0).map(|key| *key.expose())
     };
     let [bob, carol] = [2, 3].map(|number| {
         let mut node = TestNode::open(number, &Settings::default());

@@ -18,7 +18,8 @@ pub(crate) fn status(
     unix_millis: u64,
 ) -> Result<Status, Error> {
     let group = db.group(id)?;
-    let status = Status::of(&group, Some(db.me()), |epoch| group.keys().holds(&group, epoch));
+    let status =
+        Status::of(&group, Some(db.me()), |epoch| group.keys().has_key(&group, epoch, unix_millis));
     let since = db.get(UNSETTLED_SINCE, &id)?.filter(|_| !status.settled);
     Ok(Status {
         unsettled_since: since.map(display_time),

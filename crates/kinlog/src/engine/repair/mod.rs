@@ -4,7 +4,10 @@
 //! If so a timer is armed with a random wait, and if not any timer is disarmed. For example, when an
 //! `exclude-member` arrives alone, every member arms a timer. The first to expire writes the new epoch,
 //! and that disarms the others.
+//!
+//! In a group that has had a retention, time alone can give a step, so the planner is also asked by an alarm.
 
+mod alarms;
 mod resets;
 #[cfg(test)]
 mod tests;
@@ -12,6 +15,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use alarms::Alarms;
 use kinlog_core::{Access, Cause, GroupId, Step, Timeouts, Transition, Watcher};
 use rand::CryptoRng;
 use resets::ResetBackoff;
@@ -27,6 +31,7 @@ pub(crate) struct Watchers {
     /// Absent while the watcher is switched off.
     timeouts: Option<Timeouts>,
     armed: BTreeMap<GroupId, Watcher>,
+    alarms: Alarms,
     resets: ResetBackoff,
     phase: Phase,
     counters: Counters,
@@ -79,6 +84,7 @@ impl Watchers {
     pub(crate) fn switch(&mut self, timeouts: Option<Timeouts>) {
         self.timeouts = timeouts;
         self.armed.clear();
+        self.alarms = Alarms::default();
         self.phase = Phase::Switched;
     }
 
@@ -86,24 +92,29 @@ impl Watchers {
     /// the groups in which another copy of this identity has replaced its key once more.
     pub(crate) fn update(
         &mut self,
-        Now { elapsed: now, unix_millis }: Now,
+        clocks: Now,
         db: &Db,
         mut changed: BTreeSet<GroupId>,
         rng: &mut dyn CryptoRng,
     ) -> Vec<GroupId> {
+        let Now { elapsed: now, unix_millis } = clocks;
         let mut contested = Vec::new();
         let phase = std::mem::replace(&mut self.phase, Phase::Running);
         let Some(timeouts) = self.timeouts else { return contested };
         if phase == Phase::Switched {
             changed.extend(db.groups().map(|group| group.id()));
         }
+        changed.extend(self.alarms.take_due(clocks));
         for id in changed {
             let mut watcher = self.armed.remove(&id).unwrap_or(Watcher::new(timeouts));
             let Some(group) = db.find(id) else { continue };
+            if group.has_had_retention() {
+                self.alarms.set(id, group.keys().next_change(&group, unix_millis));
+            }
             let may_write = !loss::is_incomplete(db, id);
             // If a card cannot be read, the repair meets that error too, and reports it.
             let has_chore = may_write && !matches!(chores::next(db, group, unix_millis), Ok(None));
-            let step = group.next_step().filter(|_| may_write);
+            let step = group.keys().next_step(&group, unix_millis).filter(|_| may_write);
             let is_owed = has_chore || step.is_some();
             let wrote_last = || {
                 let tips = group.membership_tips(&Access::Everything);
@@ -116,7 +127,7 @@ impl Watchers {
                 false => watcher.handle_plan(now, step.as_ref(), members, interrupted, rng),
             };
             transition.into_iter().for_each(|transition| self.record(group, transition));
-            if self.resets.update(now, id, step == Some(Step::Reset)) {
+            if self.resets.update(now, id, step == Some(Step::Reset) && group.needs_reset()) {
                 contested.push(id);
             }
             if is_owed {
@@ -127,9 +138,14 @@ impl Watchers {
         contested
     }
 
+    /// When the first timer expires, or [`Watchers::update`] is next due.
+    pub(crate) fn deadline(&self, catching_up: &dyn Fn(GroupId) -> bool) -> Option<Duration> {
+        [self.next_timer(catching_up), self.alarms.deadline()].into_iter().flatten().min()
+    }
+
     /// When the first timer expires. A group that is `catching_up` waits longer, because the repair may
     /// be among the entries that are on their way.
-    pub(crate) fn deadline(&self, catching_up: &dyn Fn(GroupId) -> bool) -> Option<Duration> {
+    pub(crate) fn next_timer(&self, catching_up: &dyn Fn(GroupId) -> bool) -> Option<Duration> {
         self.armed.iter().filter_map(|(&id, watcher)| watcher.poll_deadline(catching_up(id))).min()
     }
 

@@ -95,6 +95,7 @@ fn tokens(invite: &Entry) -> Vec<Value> {
             invite: invite.id(),
             peers: vec![(id(ERIN), "replica.example:7000".into()); count],
         }),
+        wants_key: false,
     };
     let hosts = ["alice.example:7000"];
     let link = LinkToken { account: id(ALICE_KEY), token: token(&hosts, None) };

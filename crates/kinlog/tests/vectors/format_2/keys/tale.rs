@@ -221,6 +221,7 @@ impl Tale {
                 json!({"name": "hand-over", "epoch": number(epoch), "to": sorted(to.ids(group))})
             }
             Some(Step::ReplaceEpoch) => json!({"name": "replace-epoch"}),
+            Some(Step::PublishKey) => json!({"name": "publish-key"}),
         };
         let secrets = Vec::from_iter(secrets.iter().map(hex));
         json!({"seed": hex([who; 32]), "secrets": secrets, "holds": holds, "step": step})

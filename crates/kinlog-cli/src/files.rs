@@ -15,8 +15,21 @@ use crate::failure::{Failure, Outcome};
 use crate::platform;
 
 /// What a node keeps in its folder.
-const NODE_FILES: [&str; 8] =
-    ["identity", "identity.new", "index", "lock", "log", "socket", "socket.lock", "socket.new"];
+const NODE_FILES: [&str; 13] = [
+    "groups.tally",
+    "identity",
+    "identity.new",
+    "index",
+    "index.new",
+    "keys",
+    "keys.new",
+    "lock",
+    "log",
+    "log.reserve",
+    "socket",
+    "socket.lock",
+    "socket.new",
+];
 
 /// Opens a file for reading, where `-` is standard input.
 pub(crate) fn open_input(path: &Path) -> Outcome<Input> {

@@ -12,6 +12,7 @@ mod forms;
 mod graph;
 mod harness;
 mod healing;
+mod history;
 mod invitations;
 mod kills;
 mod line;

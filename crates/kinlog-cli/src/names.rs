@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use kinlog::{Card, Error, Group, GroupId, IdentityId, Newcomer, Node, Refusal};
+use kinlog::{Card, Error, Group, GroupId, IdentityId, MessageId, Newcomer, Node, Refusal};
 
 use crate::failure::{self, Failure, Outcome};
 use crate::text::{self, LINK_PREFIX, SECRET_PREFIX, TOKEN_PREFIX, quoted, short};
@@ -236,6 +236,14 @@ pub(crate) fn ambiguous(wanted: &str, found: &[(GroupId, &str)]) -> Failure {
         what: format!("{} is ambiguous: give {more}one of these ids", quoted(wanted)),
         details: found.iter().map(|(id, name)| format!("{id}  {name}")).collect(),
     }
+}
+
+/// The message that a MESSAGE stands for.
+pub(crate) fn message_id(text: &str) -> Outcome<MessageId> {
+    text.parse().map_err(|_| {
+        let advice = "copy all of one from `kinlog read --ids`, where it starts with `kinmsg1`";
+        Failure::new(format!("{} is not a message's id: {advice}", quoted(text)))
+    })
 }
 
 /// Reads an identity's id or a card.

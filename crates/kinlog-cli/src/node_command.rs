@@ -51,6 +51,9 @@ pub(crate) async fn run(
     {
         args.salvaged = salvage::run(folder, console).await?;
     }
+    if matches!(command, NodeCommand::Compact) {
+        salvage::warn_of_damaged_logs(folder, console).await;
+    }
     let (temp_file, mut signals) = match command.phrase_file() {
         Some(path) => (None, phrase::open(path, console).await?),
         None => (open_files(&command, console).await?, None),

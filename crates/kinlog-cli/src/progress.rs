@@ -92,6 +92,7 @@ impl ProgressState {
             Task::Rebuild => "Rebuilding the index",
             Task::Backup => "Backing up",
             Task::Forget => "Forgetting",
+            Task::Compact => "Compacting",
             _ => "Working",
         };
         (!finished).then(|| Self { label: label.to_owned(), done, total })

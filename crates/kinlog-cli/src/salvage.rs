@@ -1,5 +1,8 @@
 //! The first step of `verify --salvage`. It runs before the node is opened, because a folder with a
-//! damaged log may not open.
+//! damaged log may not open. It leaves the damaged file in the folder, where no compaction reaches it.
+
+use std::collections::BTreeSet;
+use std::fs;
 
 use kinlog::{Error, Salvaged};
 
@@ -27,6 +30,17 @@ pub(crate) async fn run(folder: &NodeFolder, console: &mut Console) -> Outcome<O
         console.note(line).await;
     }
     Ok(Some(salvaged))
+}
+
+/// Names each file that a salvage has set aside.
+pub(crate) async fn warn_of_damaged_logs(folder: &NodeFolder, console: &mut Console) {
+    let files = fs::read_dir(&folder.path).into_iter().flatten().flatten();
+    let damaged = files.filter(|it| it.file_name().to_string_lossy().starts_with("log.damaged-"));
+    for path in BTreeSet::from_iter(damaged.map(|file| file.path())) {
+        let risk = "is not compacted, and may still hold messages that have expired or been erased";
+        let advice = "delete it once your groups are complete";
+        console.warn(format!("{} {risk}: {advice}", path.display())).await;
+    }
 }
 
 fn summary(salvaged: &Salvaged) -> Vec<String> {

@@ -1,11 +1,11 @@
-//! Makes text safe to print, and formats counts, lists and times.
+//! Makes text safe to print, and formats counts, lists, sizes and times.
 //!
 //! Names and messages come from other people, so no character that a terminal would act on is ever
 //! printed as it is. For example, ESC becomes `\u{1b}` in a line for people, and `\u001b` in JSON.
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 pub(crate) const SECRET_PREFIX: &str = "kinsecret1";
 pub(crate) const TOKEN_PREFIX: &str = "kininvite1";
@@ -99,6 +99,35 @@ pub(crate) fn exact_time(time: SystemTime) -> String {
 /// A time for people: the same, to the second.
 pub(crate) fn plain_time(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
+}
+
+/// A duration for programs, in whole seconds.
+pub(crate) fn seconds(length: Option<Duration>) -> Option<u64> {
+    length.map(|length| length.as_secs())
+}
+
+/// A duration for people, in the largest unit that gives it exactly: "30 days", "36 hours". It can be typed
+/// back, so a month and a year are as long as the parser has them.
+pub(crate) fn length(length: Duration) -> String {
+    const UNITS: [(u64, &str); 6] = [
+        (31_557_600, "year"),
+        (2_630_016, "month"),
+        (86_400, "day"),
+        (3600, "hour"),
+        (60, "minute"),
+        (1, "second"),
+    ];
+    let seconds = length.as_secs();
+    let fits = |&(unit, _): &(u64, _)| seconds >= unit && seconds.is_multiple_of(unit);
+    match UNITS.into_iter().find(fits).filter(|_| length.subsec_nanos() == 0) {
+        Some((unit, name)) => count(seconds / unit, name),
+        None => humantime::format_duration(length).to_string(),
+    }
+}
+
+/// A number of bytes for people: "1.25 MB".
+pub(crate) fn size(bytes: u64) -> String {
+    indicatif::DecimalBytes(bytes).to_string()
 }
 
 fn cut_after(prefix: &str, mut text: &str) -> String {

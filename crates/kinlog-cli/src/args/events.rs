@@ -70,7 +70,7 @@ pub(crate) enum ConsumersAction {
 pub(crate) struct Holders {
     #[arg(help = GROUP)]
     pub(crate) group: String,
-    /// The id that `publish` or `read --json` printed
+    /// The id that `publish` or `read --ids` printed
     pub(crate) message: String,
     /// Keep running, and print a line whenever the holders change
     #[arg(long)]

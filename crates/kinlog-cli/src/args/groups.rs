@@ -41,6 +41,9 @@ pub(crate) struct Create {
     /// The group's format. `upgrade` changes it from 1 to 2
     #[arg(long, value_enum, default_value_t = GroupFormat::V2)]
     pub(crate) format: GroupFormat,
+    /// Have messages expire after D, such as 30d, 4w or 1y. `retention` changes it
+    #[arg(long, value_name = "D", value_parser = values::age)]
+    pub(crate) retention: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -48,7 +51,7 @@ pub(crate) enum GroupFormat {
     /// For members whose kinlog knows no other. Each device is a member of its own
     #[value(name = "1")]
     V1,
-    /// With accounts, readers, renaming, and invitations that any member redeems
+    /// With accounts, readers, messages that expire or are erased, and more
     #[value(name = "2")]
     V2,
 }
@@ -197,7 +200,7 @@ pub(crate) struct Forget {
 pub(crate) struct Status {
     #[arg(help = GROUP_OR_ALL)]
     pub(crate) group: Option<String>,
-    /// Exit with 3 if GROUP is not settled, or if the node has lost entries or has no room for them.
+    /// Exit with 3 if GROUP is not settled, or if the node has a fault, such as lost entries.
     /// With no GROUP, check all that this node is a member or replica of
     #[arg(long)]
     pub(crate) check: bool,
@@ -239,6 +242,9 @@ pub(crate) struct Read {
     /// Print only the messages that were withdrawn when their author was excluded or demoted
     #[arg(long)]
     pub(crate) withdrawn: bool,
+    /// Start each line with the message's id, which `erase` and `holders` take
+    #[arg(long)]
+    pub(crate) ids: bool,
 }
 
 const GROUP_OR_ALL: &str = "A group's name or id, or a prefix of either [default: every group]";

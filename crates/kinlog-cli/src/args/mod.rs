@@ -6,6 +6,7 @@ mod files;
 mod graph;
 mod groups;
 mod help;
+mod history;
 mod net;
 mod people;
 mod sim;
@@ -26,6 +27,7 @@ pub(crate) use self::groups::{
     OnGroup, OnMember, Promote, Publish, Read, Rename, Repair, RestoreMessages, Status,
 };
 use self::help::example;
+pub(crate) use self::history::{AgeLimit, Erase, Keep, Retention};
 pub(crate) use self::net::{
     Invite, InviteAction, Join, Peers, PeersAction, Policy, PolicyFlags, Pool, Replicas, SyncWith,
     TokenText, Watch,
@@ -168,6 +170,18 @@ pub(crate) enum NodeCommand {
     /// Print a group's messages, oldest first
     #[command(after_help = example("read 'book club' --last 20"))]
     Read(Read),
+    /// Erase messages, for every member and replica
+    #[command(after_help = example("erase 'book club' kinmsg1...\n  kinlog erase 'book club' --from carol"))]
+    #[command(
+        override_usage = "kinlog erase [OPTIONS] <GROUP> <MESSAGE>...\n       kinlog erase [OPTIONS] <GROUP> --from <WHO>...\n       kinlog erase [OPTIONS] <GROUP> --withdrawn"
+    )]
+    Erase(Erase),
+    /// Show or set how long a group's new messages last, on every member and replica
+    #[command(after_help = example("retention 'book club' 30d"))]
+    Retention(Retention),
+    /// Show or set how much of a group's history this node alone keeps
+    #[command(after_help = example("keep 'book club' 4w"))]
+    Keep(Keep),
     /// Say which other peers hold a message
     #[command(after_help = example("holders 'book club' kinmsg1... --follow"))]
     Holders(Holders),
@@ -223,6 +237,9 @@ pub(crate) enum NodeCommand {
     /// Check every checksum and signature in the folder, and rebuild its index
     #[command(after_help = example("verify --salvage"))]
     Verify(Verify),
+    /// Destroy now the messages that have expired, been erased or are not kept, and free their room
+    #[command(after_help = example("compact"))]
+    Compact,
 }
 
 impl NodeCommand {
@@ -240,7 +257,7 @@ impl NodeCommand {
     /// make an empty node, and wrongly report that all is well.
     pub(crate) fn needs_existing_node(&self) -> bool {
         match self {
-            Self::Verify(_) | Self::Heal(_) => true,
+            Self::Verify(_) | Self::Heal(_) | Self::Compact => true,
             Self::Status(status) => status.check,
             Self::Exclude(exclude) => exclude.all_groups,
             _ => false,
@@ -250,7 +267,11 @@ impl NodeCommand {
     /// Whether it waits to hear from peers, and so needs a node that dials them. `exclude` does its own
     /// dialling, since such a node would dial the target too.
     pub(crate) fn needs_peers(&self) -> bool {
-        matches!(self, Self::Publish(Publish { wait_confirmed: Some(_), .. }))
+        matches!(
+            self,
+            Self::Publish(Publish { wait_confirmed: Some(_), .. })
+                | Self::Erase(Erase { wait_confirmed: Some(_), .. })
+        )
     }
 
     /// Whether its whole purpose is to store what peers send, so that a read-only folder is of no use.
@@ -273,6 +294,7 @@ impl NodeCommand {
             Self::Join(_) | Self::Accept(_) | Self::Device(Device::Join(_)) => Some(Task::Join),
             Self::Verify(_) => Some(Task::Verify),
             Self::Forget(_) => Some(Task::Forget),
+            Self::Compact => Some(Task::Compact),
             _ => None,
         }
     }

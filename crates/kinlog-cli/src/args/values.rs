@@ -1,5 +1,6 @@
 //! Parses durations, sizes and roles, such as `30s`, `2GiB` and `reader`.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -7,6 +8,9 @@ use kinlog::Role;
 
 const SHORTEST: Duration = Duration::from_millis(10);
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+/// What the library takes as a retention, or as a limit on history.
+const AGES: RangeInclusive<Duration> =
+    Duration::from_secs(60)..=Duration::from_secs(3660 * 24 * 3600);
 
 pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(text).map_err(|error| match error {
@@ -21,6 +25,12 @@ pub(super) fn period(text: &str) -> Result<Duration, String> {
         period if (SHORTEST..=LONGEST).contains(&period) => Ok(period),
         _ => Err("it must be from 10ms to a year".to_owned()),
     }
+}
+
+/// How long a message lasts, or is kept.
+pub(super) fn age(text: &str) -> Result<Duration, &'static str> {
+    let age = duration(text).ok().filter(|age| AGES.contains(age));
+    age.ok_or("give a time from a minute to ten years, such as 12h, 30d, 4w, 6months or 1y")
 }
 
 /// A number of bytes, perhaps with a unit: `MB` is a power of 1,000, and `MiB` one of 1,024.
@@ -53,6 +63,28 @@ pub(super) fn role(names: &'static [&'static str]) -> impl TypedValueParser<Valu
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn ages_are_read_as_people_type_them_and_printed_so_that_they_read_back() {
+        let forms = [
+            ("60s", "1 minute"),
+            ("90s", "90 seconds"),
+            ("1d 12h", "36 hours"),
+            (" 30 days ", "30 days"),
+            ("4w", "28 days"),
+            ("6m", "6 minutes"),
+            ("6M", "6 months"),
+            ("10y", "10 years"),
+            ("60500ms", "1m 500ms"),
+        ];
+        for (typed, printed) in forms {
+            assert_eq!(crate::text::length(age(typed).unwrap()), printed);
+            assert_eq!(age(printed), age(typed));
+        }
+        for wrong in ["", "30", "0", "59s", "11y", "-1d", "1,5d", "99999999999999999999y"] {
+            assert!(age(wrong).is_err(), "{wrong}");
+        }
+    }
 
     #[test]
     fn sizes_take_decimal_and_binary_units() {

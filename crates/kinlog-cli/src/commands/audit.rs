@@ -120,6 +120,11 @@ pub(super) fn object(entry: &EntryInfo) -> Value {
         "name": entry.name,
         "invitation": entry.invitation.map(|id| id.to_string()),
         "as_admin": entry.as_admin,
+        "sets_retention": entry.sets_retention,
+        "retention": text::seconds(entry.retention),
+        "expires": entry.expires.map(text::exact_time),
+        "erases": entry.erases,
+        "stub": entry.is_stub,
     })
 }
 
@@ -130,13 +135,16 @@ pub(crate) fn replayed_entry(group: GroupId, entry: &EntryInfo) -> (Value, Strin
     (object, format!("{}  {}", short(group), line(entry, &Names::default())))
 }
 
-/// The invitation, the role and the name that an entry is about, where its kind does not imply them.
+/// The invitation, the role, the name and the retention that an entry is about, where its kind does not imply them.
 pub(super) fn particulars(entry: &EntryInfo) -> Vec<String> {
     let mut parts = Vec::from_iter(entry.invitation.map(|id| format!("invitation {}", short(id))));
     let role = entry.role.filter(|&role| role == Role::Reader || entry.invitation.is_some());
     parts.extend(role.map(|role| format!("role {}", role_name(role))));
     let name = entry.name.as_deref().filter(|_| entry.kind != "create");
     parts.extend(name.map(|name| format!("name {}", strictly_quoted(name))));
+    if entry.sets_retention {
+        parts.push(format!("retention {}", entry.retention.map_or("off".to_owned(), text::length)));
+    }
     parts
 }
 
@@ -149,13 +157,21 @@ fn line(entry: &EntryInfo, names: &Names) -> String {
         parts.push(format!("naming {}", names.list(&entry.listed)));
     }
     parts.extend(particulars(entry));
+    let mark = if entry.as_admin { " as admin" } else { "" };
     if entry.messages > 0 {
-        let mark = if entry.as_admin { " as admin" } else { "" };
         parts.push(count(entry.messages, "message") + mark);
     }
+    if entry.erases > 0 {
+        parts.push(format!("erasing {}{mark}", count(entry.erases, "message")));
+    }
     parts.extend(entry.epoch.map(|epoch| format!("key {}", short(epoch))));
+    parts.extend(entry.expires.map(|time| format!("expires {}", text::plain_time(time))));
+    if entry.is_stub {
+        parts.push("header only".to_owned());
+    }
     if entry.void {
-        parts.push(if entry.messages > 0 { "withdrawn" } else { "void" }.to_owned());
+        let is_in_message_log = entry.messages > 0 || entry.kind == "erase";
+        parts.push(if is_in_message_log { "withdrawn" } else { "void" }.to_owned());
     }
     parts.join("; ")
 }

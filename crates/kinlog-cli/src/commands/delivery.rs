@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use humantime::format_duration;
-use kinlog::{Address, Group, MessageId, Node};
+use kinlog::{Address, Group, Node};
 use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use crate::args::Holders;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
-use crate::names::{Names, find_group};
+use crate::names::{Names, find_group, message_id};
 use crate::task::boxed;
 use crate::text::{count, quoted};
 
@@ -29,10 +29,7 @@ pub(super) enum Awaited {
 pub(super) async fn holders(node: &Node, args: Holders, console: &mut Console) -> Outcome {
     let group = find_group(node, &args.group).await?;
     let names = Names::of(node).await?;
-    let id: MessageId = args.message.parse().map_err(|_| {
-        let advice = "copy all of one from `kinlog read --json`, where it starts with `kinmsg1`";
-        Failure::new(format!("{} is not a message's id: {advice}", quoted(&args.message)))
-    })?;
+    let id = message_id(&args.message)?;
     let mut holders = group.holders(id).await?;
     loop {
         let peers = holders.peers();

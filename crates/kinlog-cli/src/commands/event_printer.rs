@@ -15,7 +15,9 @@ use kinlog::{
 };
 use serde_json::{Value, json};
 
-use super::wording::{cause_fields, cause_in_words, message_in_words, role_in_words, role_name};
+use super::wording::{
+    cause_fields, cause_in_words, message_in_words, retention_in_words, role_in_words, role_name,
+};
 use crate::console::Console;
 use crate::failure::Outcome;
 use crate::names::Names;
@@ -103,6 +105,7 @@ impl EventPrinter {
                 let _ = write!(self.line, r#","name":{},"by":"{by}""#, Value::from(&**name));
             }
             other => {
+                self.history_fields(other);
                 self.device_fields(other);
                 self.other_fields(other);
             }
@@ -123,6 +126,10 @@ impl EventPrinter {
         line.push_str(r#","person":""#);
         line.push_str(self.identities.of(message.person));
         line.push_str(if *as_admin { r#"","as_admin":true"# } else { r#"","as_admin":false"# });
+        match message.expires {
+            Some(at) => _ = write!(line, r#","expires":"{}""#, text::exact_time(at)),
+            None => line.push_str(r#","expires":null"#),
+        }
         match str::from_utf8(&message.body) {
             Ok(text) => {
                 line.push_str(r#","text":"#);
@@ -134,6 +141,22 @@ impl EventPrinter {
                 line.push('"');
             }
         }
+    }
+
+    /// Writes the fields of an event that is about the end of messages or keys.
+    fn history_fields(&mut self, kind: &EventKind) {
+        let line = &mut self.line;
+        let _ = match *kind {
+            EventKind::MessageErased { id, by, .. } => {
+                write!(line, r#","id":"{id}","by":"{}""#, self.identities.of(by))
+            }
+            EventKind::MessagesGone { messages, .. } => write!(line, r#","messages":{messages}"#),
+            EventKind::KeyExpired { epoch, .. } => write!(line, r#","epoch":"{epoch}""#),
+            EventKind::RetentionChanged { retention, by, .. } => {
+                write!(line, r#","retention":{},"by":"{by}""#, json!(text::seconds(retention)))
+            }
+            _ => Ok(()),
+        };
     }
 
     /// Writes the fields of an event that is about one device and its person. None needs escaping in JSON.
@@ -302,6 +325,14 @@ fn format_2_in_words(kind: &EventKind, names: &Names) -> String {
             format!("after a change by {}, the name is {}", show(by), text::quoted(name))
         }
         EventKind::Upgraded { by, .. } => format!("{} changed the group to format 2", show(by)),
+        EventKind::MessageErased { id, by, .. } => format!("{} erased {id}", show(by)),
+        EventKind::MessagesGone { messages, .. } => {
+            format!("a compaction removed {} from this node", count(messages, "message"))
+        }
+        EventKind::KeyExpired { epoch, .. } => format!("this node has erased {}", short(epoch)),
+        EventKind::RetentionChanged { retention, by, .. } => {
+            format!("after a change by {}, {}", show(by), retention_in_words(*retention))
+        }
         _ => "upgrade kinlog to see this".to_owned(),
     }
 }

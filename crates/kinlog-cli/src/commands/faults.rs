@@ -12,6 +12,7 @@ pub(super) fn name(fault: &Fault) -> &'static str {
         Fault::OverQuota { .. } => "over-quota",
         Fault::Storage(_) => "storage",
         Fault::KeyLost { .. } => "key-lost",
+        Fault::ClockOff { .. } => "clock-off",
         _ => "other",
     }
 }
@@ -32,6 +33,10 @@ pub(super) fn advice(fault: &Fault) -> &'static str {
             "The file `keys` is lost, damaged or older than the log. `kinlog repair` or `kinlog watch` \
              publishes a new key, and members then hand the group's keys over again. If you have not \
              restored a backup or lost that file, someone else is writing as this device: remove it."
+        }
+        Fault::ClockOff { .. } => {
+            "Until the clocks agree, this node erases no key and removes no message, and what it writes \
+             may expire at the wrong time. Set this machine's date or, if that is right, theirs."
         }
         Fault::Storage(error) if error.damaged_at().is_some() => "Run `kinlog verify --salvage`.",
         _ => "Check the disk, and then run `kinlog verify`.",

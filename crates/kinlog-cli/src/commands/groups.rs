@@ -3,13 +3,14 @@
 use kinlog::{Error, ForgetOptions, Format, GroupOptions, HistoryPolicy, Node};
 use serde_json::json;
 
+use super::history::note_minutes;
 use super::replicas;
 use super::wording::NO_GROUPS;
 use crate::args::{Create, Forget, GroupFormat, Groups, History, OnGroup, Rename, Repair};
 use crate::console::Console;
 use crate::failure::{self, Failure, Outcome};
 use crate::names::{Names, find_group, find_group_to_erase};
-use crate::text::{count, quoted};
+use crate::text::{self, count, quoted};
 
 pub(super) async fn create(node: &Node, args: Create, console: &mut Console) -> Outcome {
     let history = match args.history {
@@ -20,10 +21,21 @@ pub(super) async fn create(node: &Node, args: Create, console: &mut Console) -> 
         GroupFormat::V1 => Format::V1,
         GroupFormat::V2 => Format::V2,
     };
-    let options = GroupOptions::new().history(history).format(format);
+    let mut options = GroupOptions::new().history(history).format(format);
+    if let Some(retention) = args.retention {
+        if format == Format::V1 {
+            let what = "a retention needs format 2: leave out --format or --retention";
+            return Err(Failure::Usage(what.to_owned()));
+        }
+        options = options.retention(retention);
+    }
     let id = node.create_group_with(&args.name, options).await?.id();
-    let object = json!({ "group": id, "name": args.name, "format": format.number() });
+    let object = json!({
+        "group": id, "name": args.name, "format": format.number(),
+        "retention": text::seconds(args.retention),
+    });
     console.report(object, id.to_string()).await?;
+    note_minutes(args.retention, console).await;
     note_namesake(node, &args.name, console).await
 }
 

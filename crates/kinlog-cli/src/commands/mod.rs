@@ -18,6 +18,7 @@ mod faults;
 mod graph;
 mod groups;
 mod heal;
+mod history;
 mod invitations;
 mod peers;
 mod policy;
@@ -98,6 +99,10 @@ fn dispatch<'a>(
         NodeCommand::Status(args) => Box::pin(status::status(node, args, console)),
         NodeCommand::Publish(args) => Box::pin(publish::publish(node, args, console)),
         NodeCommand::Read(args) => Box::pin(read::read(node, args, console)),
+        NodeCommand::Erase(args) => Box::pin(history::erase(node, args, console)),
+        NodeCommand::Retention(args) => Box::pin(history::retention(node, args, console)),
+        NodeCommand::Keep(args) => Box::pin(history::keep(node, args, console)),
+        NodeCommand::Compact => Box::pin(history::compact(node, console)),
         NodeCommand::Holders(args) => Box::pin(delivery::holders(node, args, console)),
         NodeCommand::Events(args) => Box::pin(events::events(node, args, console)),
         NodeCommand::Ack(args) => Box::pin(events::ack(node, args, console)),

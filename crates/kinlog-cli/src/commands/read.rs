@@ -1,4 +1,6 @@
 //! `read`: prints a group's messages, and says how many cannot be read, and why.
+//!
+//! Those that have expired or been erased are neither printed nor counted.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -17,9 +19,14 @@ use crate::failure::{Failure, Outcome};
 use crate::names::{Names, find_group};
 use crate::text::{self, count};
 
+struct Printer {
+    names: Names,
+    with_ids: bool,
+}
+
 pub(super) async fn read(node: &Node, args: Read, console: &mut Console) -> Outcome {
     let group = find_group(node, &args.group).await?;
-    let names = Names::of(node).await?;
+    let printer = Printer { names: Names::of(node).await?, with_ids: args.ids };
     if group.status().await?.role.is_none() && replicas::includes(&group.replicas().await?, node) {
         return Err(Failure::new(format!(
             "this node is a replica of {}, and has no key: it stores and forwards messages that \
@@ -29,19 +36,19 @@ pub(super) async fn read(node: &Node, args: Read, console: &mut Console) -> Outc
     }
     let cursor = match console.handover().resume_after {
         Some(cursor) => cursor,
-        None => history(&group, &args, &names, console).await?,
+        None => history(&group, &args, &printer, console).await?,
     };
     if !args.follow {
         return Ok(());
     }
-    follow(node, &group, cursor, args.withdrawn, &names, console).await
+    follow(node, &group, cursor, args.withdrawn, &printer, console).await
 }
 
 /// Prints the messages that are there now, and returns the last event that they reflect.
 async fn history(
     group: &Group,
     &Read { last, withdrawn, .. }: &Read,
-    names: &Names,
+    printer: &Printer,
     console: &mut Console,
 ) -> Outcome<Cursor> {
     let mut pages = match last {
@@ -65,11 +72,11 @@ async fn history(
             continue;
         }
         for message in &page.messages {
-            print(message, names, console).await?;
+            printer.print(message, console).await?;
         }
     }
     for message in newest.iter().rev() {
-        print(message, names, console).await?;
+        printer.print(message, console).await?;
     }
     console.flush().await?;
     // If `--last` ended the loop early, older unreadable messages have not been counted.
@@ -88,7 +95,7 @@ async fn follow(
     group: &Group,
     mut cursor: Cursor,
     withdrawn: bool,
-    names: &Names,
+    printer: &Printer,
     console: &mut Console,
 ) -> Outcome {
     let wanted = if withdrawn { EventType::MessageWithdrawn } else { EventType::Message };
@@ -106,7 +113,7 @@ async fn follow(
         let event = match event {
             Some(event) => event,
             None => {
-                print_withdrawn(group, &mut withdrawn_ids, names, console).await?;
+                print_withdrawn(group, &mut withdrawn_ids, printer, console).await?;
                 // Flushing only before a wait prints a burst of messages in one write, and delays
                 // none.
                 console.flush().await?;
@@ -117,13 +124,13 @@ async fn follow(
             }
         };
         match &event.kind {
-            EventKind::Message(message) => print(message, names, console).await?,
+            EventKind::Message(message) => printer.print(message, console).await?,
             EventKind::MessageWithdrawn { id, .. } => _ = withdrawn_ids.insert(*id),
             _ => {}
         }
         cursor = event.cursor;
     }
-    print_withdrawn(group, &mut withdrawn_ids, names, console).await?;
+    print_withdrawn(group, &mut withdrawn_ids, printer, console).await?;
     console.flush().await?;
     Err(Failure::Handover(Some(cursor)))
 }
@@ -132,7 +139,7 @@ async fn follow(
 async fn print_withdrawn(
     group: &Group,
     ids: &mut HashSet<MessageId>,
-    names: &Names,
+    printer: &Printer,
     console: &mut Console,
 ) -> Outcome {
     if ids.is_empty() {
@@ -141,30 +148,35 @@ async fn print_withdrawn(
     let mut pages = group.messages().withdrawn();
     while let Some(page) = pages.next_page().await? {
         for message in page.messages.iter().filter(|message| ids.contains(&message.id)) {
-            print(message, names, console).await?;
+            printer.print(message, console).await?;
         }
     }
     ids.clear();
     Ok(())
 }
 
-async fn print(message: &Message, names: &Names, console: &mut Console) -> Outcome {
-    if !console.is_json() {
-        return console.line(&message_in_words(message, names)).await;
+impl Printer {
+    async fn print(&self, message: &Message, console: &mut Console) -> Outcome {
+        if !console.is_json() {
+            let words = message_in_words(message, &self.names);
+            let line = if self.with_ids { format!("{}  {words}", message.id) } else { words };
+            return console.line(&line).await;
+        }
+        let mut object = json!({
+            "id": message.id,
+            "author": message.author,
+            "person": message.person,
+            "as_admin": message.as_admin,
+            "clock": message.clock,
+            "time": text::exact_time(message.time),
+            "expires": message.expires.map(text::exact_time),
+        });
+        match str::from_utf8(&message.body) {
+            Ok(text) => object["text"] = text.into(),
+            Err(_) => object["base64"] = STANDARD.encode(&message.body).into(),
+        }
+        console.object(&object).await
     }
-    let mut object = json!({
-        "id": message.id,
-        "author": message.author,
-        "person": message.person,
-        "as_admin": message.as_admin,
-        "clock": message.clock,
-        "time": text::exact_time(message.time),
-    });
-    match str::from_utf8(&message.body) {
-        Ok(text) => object["text"] = text.into(),
-        Err(_) => object["base64"] = STANDARD.encode(&message.body).into(),
-    }
-    console.object(&object).await
 }
 
 fn why(reason: Unreadable) -> &'static str {
@@ -175,6 +187,9 @@ fn why(reason: Unreadable) -> &'static str {
         Unreadable::NotEntitled => "written while this identity was not a member, so it has no key",
         Unreadable::Garbled => {
             "encrypted wrongly by the author, so even the right key does not decrypt it"
+        }
+        Unreadable::Missing => {
+            "missing from this node; sync with a member or a replica that keeps all history"
         }
         Unreadable::UnknownKind => "written by a later release; upgrade kinlog",
         _ => "this release does not know why; upgrade kinlog",

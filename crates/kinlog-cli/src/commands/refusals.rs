@@ -20,6 +20,9 @@ pub(super) fn group_to_administer(command: &NodeCommand) -> Option<String> {
         NodeCommand::RestoreMessages(args) => Some(args.group.clone()),
         NodeCommand::Heal(args) => args.group.clone(),
         NodeCommand::Publish(args) => Some(args.group.clone()),
+        NodeCommand::Erase(args) => Some(args.group.clone()),
+        NodeCommand::Retention(args) => Some(args.group.clone()),
+        NodeCommand::Keep(args) => Some(args.group.clone()),
         _ => None,
     }
 }

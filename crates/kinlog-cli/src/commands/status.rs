@@ -14,7 +14,10 @@ use kinlog::{
 use serde_json::{Value, json};
 
 use super::peers::PeerPrinter;
-use super::wording::{NO_GROUPS, cause_fields, cause_in_words, role_name, who_excludes};
+use super::wording::{
+    NO_GROUPS, cause_fields, cause_in_words, keep_in_words, retention_in_words, role_name,
+    who_excludes,
+};
 use super::{faults, replicas};
 use crate::args;
 use crate::colour::{Style, StyledLine};
@@ -167,6 +170,9 @@ fn object(id: GroupId, name: &str, status: &Status, local: &NodeView, names: &Na
         "people": status.people,
         "person": status.person,
         "format": status.format.number(),
+        "retention": text::seconds(status.retention),
+        "keep": text::seconds(status.keep),
+        "missing_entries": status.missing_entries,
         "old_peers": status.old_peers,
         "removed_devices": status.removed_devices,
         "roster_change_due": status.roster_change_due,
@@ -201,6 +207,8 @@ fn summary_line(
     let mut parts = Vec::new();
     parts.extend(local.is_replica.then(|| "kept as a replica".to_owned()));
     parts.push(size(status));
+    parts.extend(status.retention.map(|length| format!("retention {}", text::length(length))));
+    parts.extend(status.keep.map(|_| format!("keeping {}", keep_in_words(status.keep))));
     if !peers.is_empty() {
         let connected = peers.iter().filter(|peer| peer.state == PeerState::Connected).count();
         parts.push(format!("{connected} of {} connected", count(peers.len(), "peer")));
@@ -267,7 +275,13 @@ fn paragraph(
         }
         (None, _) => "Nothing to do: no member is left.".to_owned().into(),
     };
-    let about = format!("{view} The group has {members}, with {admins}. {history}");
+    let mut about = format!("{view} The group has {members}, with {admins}. {history}");
+    if status.retention.is_some() {
+        about += &format!(" Its {}.", retention_in_words(status.retention));
+    }
+    if status.keep.is_some() {
+        about += &format!(" This node keeps {}.", keep_in_words(status.keep));
+    }
     vec![format!("{name} ({id})").into(), about.into(), state]
 }
 
@@ -340,6 +354,12 @@ fn warnings(status: &Status, local: &NodeView, names: &Names) -> Vec<(String, St
                       device an identity of its own.";
         warnings
             .push((format!("running in two places: {}", names.list(&local.duplicates)), advice));
+    }
+    if status.missing_entries > 0 {
+        let advice = "A peer has left them out, and nothing shows that they have expired or been erased. \
+                      Sync with a member or a replica that keeps all history.";
+        let entries = count(status.missing_entries, "entry");
+        warnings.push((format!("messages are missing, in at least {entries}"), advice));
     }
     if let Some(shortage) = &local.shortage {
         warnings.push((shortage.clone(), "`kinlog replicas` says what is wrong with each."));

@@ -1,5 +1,7 @@
 //! The names and phrases that several commands print.
 
+use std::time::Duration;
+
 use kinlog::{Cause, IdentityId, Message, Role};
 
 use crate::names::Names;
@@ -50,6 +52,18 @@ pub(super) fn message_in_words(message: &Message, names: &Names) -> String {
     let author = names.author(message.author, message.person);
     let mark = if message.as_admin { " (as admin)" } else { "" };
     format!("{time}  {author}{mark}: {}", text::from_bytes(&message.body))
+}
+
+pub(super) fn retention_in_words(retention: Option<Duration>) -> String {
+    match retention {
+        Some(length) => format!("new messages expire after {}", text::length(length)),
+        None => "new messages last for good".to_owned(),
+    }
+}
+
+/// How much history a node keeps, as it follows "keeps".
+pub(super) fn keep_in_words(keep: Option<Duration>) -> String {
+    keep.map_or("all history".to_owned(), |length| format!("{} of history", text::length(length)))
 }
 
 /// A cause's name in JSON, and whom it concerns.

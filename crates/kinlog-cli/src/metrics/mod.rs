@@ -117,6 +117,7 @@ fn fault(metrics: &Metrics) -> Option<&'static str> {
         (metrics.incomplete_groups > 0, "the log has lost entries"),
         (metrics.groups_with_key_lost > 0, "this device has lost its key"),
         (metrics.over_quota, "a quota is used up"),
+        (metrics.clock_off, "the clock is far from most peers'"),
     ];
     faults.into_iter().find_map(|(is_so, why)| is_so.then_some(why))
 }

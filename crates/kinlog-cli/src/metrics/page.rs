@@ -54,7 +54,7 @@ fn try_render(metrics: &Metrics) -> prometheus::Result<String> {
     TextEncoder::new().encode_to_string(&registry.gather())
 }
 
-fn gauges(m: &Metrics) -> [(&'static str, &'static str, f64); 12] {
+fn gauges(m: &Metrics) -> [(&'static str, &'static str, f64); 13] {
     [
         ("groups", "Groups held.", m.groups as f64),
         (
@@ -96,10 +96,11 @@ fn gauges(m: &Metrics) -> [(&'static str, &'static str, f64); 12] {
             "Groups in which this device lacks the secret of its own key.",
             m.groups_with_key_lost as f64,
         ),
+        ("clock_off", "1 while the clock is far from most peers'.", m.clock_off.into()),
     ]
 }
 
-fn counters(m: &Metrics) -> [(&'static str, &'static str, f64); 7] {
+fn counters(m: &Metrics) -> [(&'static str, &'static str, f64); 8] {
     [
         ("repairs_armed_total", "Timers that the watcher has armed.", m.repairs_armed as f64),
         ("repairs_made_total", "Repairs that the watcher has made.", m.repairs_made as f64),
@@ -112,5 +113,10 @@ fn counters(m: &Metrics) -> [(&'static str, &'static str, f64); 7] {
         ("refused_entries_total", "Entries refused for breaking a rule.", m.refused_entries as f64),
         ("disk_syncs_total", "Commits to the disk.", m.disk_syncs as f64),
         ("disk_sync_seconds_total", "Time spent on those commits.", m.disk_sync_time.as_secs_f64()),
+        (
+            "log_rewrites_total",
+            "Times that the log was written again, to compact it or to forget a group.",
+            m.log_rewrites as f64,
+        ),
     ]
 }

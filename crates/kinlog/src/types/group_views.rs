@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use kinlog_core::entry::{Body, HistoryPolicy, KnownExtension};
+use kinlog_core::entry::{Body, HistoryPolicy, Kind, KnownExtension};
 use kinlog_core::retention::Retention;
 use kinlog_core::{
     Entry, EntryId, EpochId, Format, Group, IdentityId, InvitationId, MessageId, Owed, Published,
@@ -151,7 +151,7 @@ pub struct EntryInfo {
     pub listed: Vec<IdentityId>,
     /// The epoch that it starts, hands on, rejects or is encrypted in.
     pub epoch: Option<EpochId>,
-    /// How many messages it carries.
+    /// How many messages it carries, or did before it became a stub.
     pub messages: usize,
     /// Whether it has no effect: a change of roster that is void or breaks a rule, or messages that are
     /// withdrawn.
@@ -162,8 +162,18 @@ pub struct EntryInfo {
     pub name: Option<String>,
     /// The invitation that it opens, uses or revokes.
     pub invitation: Option<InvitationId>,
-    /// Whether its messages are published as an admin.
+    /// Whether its messages are published as an admin, or it erases as one.
     pub as_admin: bool,
+    /// Whether it sets the group's retention, or turns that off.
+    pub sets_retention: bool,
+    /// The retention that it sets.
+    pub retention: Option<Duration>,
+    /// When it expires, if it is in a message log, or else when the epoch that it starts does.
+    pub expires: Option<SystemTime>,
+    /// How many messages it erases.
+    pub erases: usize,
+    /// Whether this node holds only its header: it has expired, has been erased, is not kept or is missing.
+    pub is_stub: bool,
 }
 
 /// A local name for an identity.
@@ -260,10 +270,12 @@ impl Member {
 impl EntryInfo {
     pub(crate) fn new(group: &Group, entry: &Entry, void: bool) -> Self {
         let header = entry.header();
+        // An `erase` is stamped like one message, but carries none and uses no key.
+        let stamp = header.stamp.filter(|_| header.kind != Kind::ERASE);
         let epoch = match entry.body() {
             Body::EpochInit(_) => Some(EpochId::from_bytes(*entry.id().as_bytes())),
             Body::ReAddByKey(readd) => Some(readd.epoch),
-            body => header.stamp.map(|stamp| stamp.epoch).or(body.epochs().first().copied()),
+            body => stamp.map(|stamp| stamp.epoch).or(body.epochs().first().copied()),
         };
         let invite = match entry.body() {
             Body::Invite(_) => Some(entry.id()),
@@ -276,6 +288,19 @@ impl EntryInfo {
             Body::SetSettings(settings) => settings.name.clone(),
             _ => None,
         };
+        let setting = retention_in(entry, group.format_of(entry));
+        let expires = match entry.body() {
+            Body::EpochInit(_) => epoch.and_then(|id| group.lifetime(id)).map(|it| it.expires),
+            _ => header.stamp.and_then(|_| group.expiry_of(header)).map(|expiry| expiry.at),
+        };
+        let erases = match entry.body() {
+            Body::Erase(list) => list
+                .iter()
+                .flat_map(|it| &it.positions)
+                .map(|&(first, last)| (first..=last).len())
+                .sum(),
+            _ => 0,
+        };
         Self {
             id: entry.id(),
             kind: header.kind.to_string(),
@@ -284,15 +309,26 @@ impl EntryInfo {
             time: display_time(header.time),
             listed: entry.body().listed(),
             epoch,
-            messages: header.stamp.map_or(0, |stamp| stamp.count.into()),
+            messages: stamp.map_or(0, |stamp| stamp.count.into()),
             void,
             role: role_in(entry, group.format_of(entry)),
             name,
             invitation: invite.map(InvitationId::of_invite),
             as_admin: Published::of(group, entry)
                 .is_some_and(|it| entry.is_message() && it.is_as_admin()),
+            sets_retention: setting.is_some(),
+            retention: setting.flatten().map(Retention::duration),
+            expires: expires.map(display_time),
+            erases,
+            is_stub: entry.is_stub(),
         }
     }
+}
+
+/// The setting that an entry makes, if it makes one.
+fn retention_in(entry: &Entry, format: Format) -> Option<Option<Retention>> {
+    let may_set = matches!(entry.body(), Body::Create(_) | Body::SetSettings(_));
+    KnownExtension::Retention.read(entry.extensions()).filter(|_| may_set && format >= Format::V2)
 }
 
 fn role_in(entry: &Entry, format: Format) -> Option<Role> {

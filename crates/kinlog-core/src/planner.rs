@@ -147,6 +147,11 @@ impl Plan {
         Self { now, ..Self::default() }
     }
 
+    /// Goes on at another time. The clock may be set between two steps, and a new entry is dated by it.
+    pub fn set_time(&mut self, now: u64) {
+        self.now = now;
+    }
+
     /// The next time at which the member `me` may have another step, though no entry has arrived.
     pub fn next_change(&self, group: &Group, keys: &Keyring, me: IdentityId) -> Option<u64> {
         let me = group.device(&me).filter(|_| group.is_member(&me))?;

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use crate::{draft, unix};
 
 /// The most that is read of the file, or written to it.
-const MAX_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 256 << 20;
 
 /// A file that is replaced atomically.
 pub trait KeyFile: Send {
@@ -61,7 +61,7 @@ impl KeyFile for FolderKeyFile {
 
     fn replace(&mut self, bytes: &[u8], keep_old: bool) -> io::Result<()> {
         if bytes.len() > MAX_BYTES {
-            return Err(io::Error::other("it would be over its limit of 16 MiB"));
+            return Err(io::Error::other("it would be over its limit of 256 MiB"));
         }
         if keep_old {
             draft::set_aside(&self.0)?;
@@ -84,5 +84,26 @@ impl KeyFile for FolderKeyFile {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_copies_that_were_set_aside_are_discarded() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut file = FolderKeyFile(dir.path().join("keys"));
+        let others = ["keys.damaged-notes", "log.damaged-1"];
+        others.iter().for_each(|name| fs::write(dir.path().join(name), "mine").unwrap());
+        for keep_old in [false, true, true] {
+            file.replace(b"secrets", keep_old).unwrap();
+        }
+        let count = || fs::read_dir(dir.path()).unwrap().count();
+        assert_eq!(count(), 5);
+        file.discard_old().unwrap();
+        assert_eq!((count(), file.read().unwrap()), (3, b"secrets".to_vec()));
+        assert!(others.iter().all(|name| dir.path().join(name).exists()));
     }
 }

@@ -93,14 +93,14 @@ impl Group {
         waiting
     }
 
-    /// The changes of roster that an epoch would need in its past to be safe, and does not have there.
+    /// The changes of roster or retention that an epoch would need in its past to be safe, and does not have there.
     fn unseen_by(&self, epoch: EpochNo) -> HashSet<Position> {
         let epoch = self.epochs.get(epoch);
         let ended = self.roster.ended_unknown_to(&self.history, epoch.entry);
         let newcomers = self.roster.members().without(&epoch.entitled(&self.roster)).iter();
         let givers = newcomers.filter_map(|newcomer| self.seat_giver(newcomer));
         let enders = ended.flat_map(|seat| self.roster.enders(&self.history, seat));
-        enders.chain(givers).collect()
+        enders.chain(givers).chain(self.epochs.retention_fault(&self.history, epoch)).collect()
     }
 
     /// The `epoch-init`s that are concurrent with another.

@@ -97,7 +97,9 @@ impl Writer<'_> {
             self.command(id, &chore, &announced)?;
         }
         let (mut plan, mut progress) = (Plan::at(now), Progress::default());
+        let host = self.host;
         let mut next_step = |db: &Db| {
+            plan.set_time(host.unix_millis());
             db.group(id).map(|group| plan.next_step(&group, group.keys().keyring(), db.me()))
         };
         while let Some(step) = next_step(self.db)?.filter(allowed) {

@@ -15,8 +15,7 @@ use kinlog::{
 };
 use terminal::{Result, escape_controls, report, typed_lines};
 
-const HELP: &str =
-    "type a message, or /invite, /who, /history, /exclude WHO, /connect ADDRESS or /quit";
+const HELP: &str = "type a message, or /invite, /who, /history, /erase TAG, /exclude WHO, /connect ADDRESS or /quit";
 
 /// A group chat. With neither --create nor --join, it resumes the one in DIR.
 #[derive(Parser)]
@@ -96,6 +95,7 @@ impl Chat {
             }
             ("/who", "") => self.list_members().await?,
             ("/history", "") => self.list_messages().await?,
+            ("/erase", tag) => self.erase(tag.trim()).await?,
             ("/exclude", who) => self.group.exclude([self.find(who.trim()).await?]).await?,
             ("/connect", address) => _ = self.node.connect(address.trim().parse()?).await?,
             _ if line.starts_with('/') => return Err(HELP.into()),
@@ -110,6 +110,7 @@ impl Chat {
             EventKind::Message(message) => println!("{}", line_of(&message)),
             EventKind::Confirmed(Confirmed::Message(id)) => println!("[{}] delivered", short(id)),
             EventKind::MessageWithdrawn { id, .. } => println!("[{}] withdrawn", short(id)),
+            EventKind::MessageErased { id, .. } => println!("[{}] erased", short(id)),
             EventKind::MessageRestored { id, .. } => {
                 println!("{} (restored)", line_of(&self.group.message(id).await?));
             }
@@ -148,6 +149,18 @@ impl Chat {
         }
         println!("* end of history");
         Ok(())
+    }
+
+    /// Erases the newest message with this tag, for everyone.
+    async fn erase(&self, tag: &str) -> Result<()> {
+        let mut messages = self.group.messages().newest_first();
+        while let Some(message) = messages.next().await? {
+            if short(message.id) == tag.trim_matches(['[', ']']) {
+                self.group.history().erase([message.id]).await?;
+                return Ok(());
+            }
+        }
+        Err(format!("no message has the tag \"{tag}\": see /history").into())
     }
 
     /// The one member with this short or full id.

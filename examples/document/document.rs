@@ -93,6 +93,7 @@ impl Document {
                 let heads = message.body.as_chunks().0.iter().copied().map(ChangeHash);
                 self.heads.insert(message.id, heads.collect());
             }
+            EventKind::MessageErased { id, .. } => _ = self.heads.remove(&id),
             EventKind::MessageWithdrawn { id, .. } => _ = self.withdrawn.insert(id),
             EventKind::MessageRestored { id, .. } => _ = self.withdrawn.remove(&id),
             _ => {}

@@ -29,6 +29,19 @@ fn the_invited_read_the_history_and_are_seen_to_come_and_go() {
 }
 
 #[test]
+fn an_erased_message_leaves_everyones_history() {
+    let dir = tempdir().unwrap();
+    let (mut ann, _) = start(dir.path(), "ann", &["--create", "club"]);
+    let (mut bob, _) = start(dir.path(), "bob", &["--join", &invite(&mut ann)]);
+    let tag = say(&mut bob, "oops");
+    say(&mut bob, "hello");
+    ann.shows(": hello");
+    bob.type_in(&format!("/erase {tag}"));
+    ann.shows(&format!("{tag} erased"));
+    assert_eq!(history(&mut ann), ["hello"]);
+}
+
+#[test]
 fn control_characters_from_others_are_escaped() {
     let dir = tempdir().unwrap();
     let (mut ann, _) = start(dir.path(), "ann", &["--create", "club\u{1b}[2J\n* forged"]);

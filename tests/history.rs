@@ -65,6 +65,26 @@ fn a_retention_is_set_shown_and_turned_off() {
 }
 
 #[test]
+fn a_newcomer_publishes_a_key_and_then_reads_messages_that_say_when_they_expire() {
+    let [alice, bob] = [(); 2].map(|()| Peer::new());
+    assert_eq!(alice.one(&["create", "club", "--retention", "1w"])["retention"], 7 * DAY);
+    alice.ok(&["add", "club", &bob.id]);
+    publish(&alice, "fleeting");
+    alice.hand("club", &bob);
+    bob.run(&["read", "club"]).exits(0).says("`kinlog repair` on both sides");
+    for (from, to) in [(&bob, &alice), (&alice, &bob)] {
+        from.ok(&["repair"]);
+        from.hand("club", to);
+    }
+    let [entry] = of_kind(&bob, "message").try_into().unwrap();
+    for object in [bob.one(&["read", "club"]), bob.one(&["events", "--type", "message"]), entry] {
+        let [time, expires] = ["time", "expires"]
+            .map(|field| humantime::parse_rfc3339(&text(&object, field)).unwrap());
+        assert_eq!(expires.duration_since(time).unwrap().as_secs(), 7 * DAY);
+    }
+}
+
+#[test]
 fn an_erased_message_leaves_a_replica_and_never_reaches_a_newcomer() {
     let ([alice, bob], carol) = (members(), Peer::new());
     let (replica, watch) = replica(&alice, &[]);

@@ -81,9 +81,11 @@ async fn history(
     console.flush().await?;
     // If `--last` ended the loop early, older unreadable messages have not been counted.
     let bound = if last == Some(newest.len()) { "At least " } else { "" };
+    let has_retention = !unreadable.is_empty() && group.status().await?.retention.is_some();
     for (reason, number) in unreadable {
+        let why = why(reason, has_retention);
         let messages = count(number, "message");
-        console.note(format!("{bound}{messages} cannot be read: {}.", why(reason))).await;
+        console.note(format!("{bound}{messages} cannot be read: {why}.")).await;
     }
     Ok(pages.cursor().expect("a page has been fetched"))
 }
@@ -179,8 +181,13 @@ impl Printer {
     }
 }
 
-fn why(reason: Unreadable) -> &'static str {
+fn why(reason: Unreadable, has_retention: bool) -> &'static str {
     match reason {
+        // A member hands the key over only once this device has published one of its own.
+        Unreadable::KeyPending if has_retention => {
+            "the key has not arrived yet; run `kinlog watch` until a member's `watch` hands it over, or \
+             else `kinlog repair` on both sides between syncs"
+        }
         Unreadable::KeyPending => {
             "the key has not arrived yet; sync with a member, or import a newer bundle"
         }

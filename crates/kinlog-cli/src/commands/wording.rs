@@ -76,6 +76,7 @@ pub(super) fn cause_fields(cause: Cause) -> (&'static str, Option<IdentityId>) {
         Cause::KeyRejected(who) => ("key-rejected", Some(who)),
         Cause::KeyReset(who) => ("key-reset", Some(who)),
         Cause::NewEpoch => ("new-epoch", None),
+        Cause::RetentionChanged => ("retention-changed", None),
         _ => ("other", None),
     }
 }
@@ -93,6 +94,7 @@ pub(super) fn cause_in_words(cause: Cause, author: IdentityId, names: &Names) ->
         Cause::KeyRejected(who) => format!("{} could not open a key from {by}", names.show(who)),
         Cause::KeyReset(_) => format!("a new device key was published by {by}"),
         Cause::NewEpoch => format!("{by} made a new key"),
+        Cause::RetentionChanged => format!("{by} changed the retention"),
         _ => format!("{by} changed the group"),
     }
 }

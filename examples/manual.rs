@@ -9,5 +9,9 @@ struct Readme;
 struct Embedding;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/history.md")]
+struct History;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/people.md")]
 struct People;

@@ -124,6 +124,17 @@ fn the_first_group_goes_as_its_page_says() {
 }
 
 #[test]
+fn the_page_on_history_erases_a_message() {
+    let mut machines = Machines::new();
+    for line in blocks("docs/history.md", "sh").concat() {
+        // A command inside `$(...)` must run on the same folder.
+        machines.ok("", &line.replace("kinlog ", "kinlog --dir ann "));
+    }
+    let last = machines.ok("ann", "kinlog --json events").json().pop().unwrap();
+    assert_eq!(last["type"], "messages-gone");
+}
+
+#[test]
 fn every_link_leads_somewhere() {
     let mut pages = vec![root().join("README.md")];
     pages.extend(["docs", "spec"].iter().flat_map(|folder| pages_under(&root().join(folder))));
@@ -188,7 +199,8 @@ fn the_specification_has_the_limits_in_the_code() {
 #[test]
 fn the_manual_has_the_limits_in_the_code() {
     use limits::*;
-    let rows: [(&str, &[usize]); 9] = [
+    let rows: [(&str, &[usize]); 10] = [
+        ("Entries that one `erase`", &[kinlog_core::entry::ERASED_ENTRIES]),
         ("A message |", &[MESSAGE_BYTES]),
         ("A group's name", &[NAME_BYTES]),
         ("Identities in one call", &[LISTED]),

@@ -3,6 +3,7 @@
 mod damage;
 mod failures;
 mod files;
+mod replacing;
 mod rows;
 mod size;
 mod support;

@@ -1,8 +1,11 @@
-//! An index that fails costs a rebuild, and nothing else.
+//! An index that fails costs a rebuild, and nothing else. One that works takes little room.
 
-use kinlog::StorageErrorKind;
+use std::fs;
+
+use kinlog::{ExportOptions, Inventory, Node, StorageErrorKind};
 
 use crate::machine::Machine;
+use crate::specimen::files;
 use crate::support::*;
 
 /// Uses the index in every way. It restarts the node in between, so that rows are read from the
@@ -73,4 +76,30 @@ async fn two_checks_at_once_both_pass() {
     let (first, second) = tokio::join!(node.verify(), node.verify());
     assert_eq!(first.unwrap().entries, kinds(&group).await.len() as u64);
     assert_eq!(second.unwrap().groups, 1);
+}
+
+#[tokio::test]
+async fn the_index_grows_by_under_a_third_of_what_the_log_does() {
+    const VISITS: usize = 40;
+    let dir = tempfile::tempdir().unwrap();
+    let (_, _alice, alices) = alices_club().await;
+    let (mut options, mut sizes) = (ExportOptions::new(), Vec::new());
+    for _ in 0..VISITS {
+        for _ in 0..150 {
+            alices.publish([0; 100]).await.unwrap();
+        }
+        let (news, _) = alices.export(Vec::new(), options).await.unwrap();
+        options = ExportOptions::new().since(Inventory::read(&news[..]).unwrap());
+        let node = Node::builder(dir.path()).identity(identity(BOB)).open().await.unwrap();
+        import(&node, &news).await.unwrap();
+        only_group(&node).await.publish([0; 100]).await.unwrap();
+        node.close().await;
+        let index = files(&dir.path().join("index"));
+        let index: u64 = index.iter().map(|file| file.metadata().unwrap().len()).sum();
+        sizes.push((fs::metadata(dir.path().join("log")).unwrap().len(), index));
+    }
+    // By then the index has taken the room that it needs however little it holds.
+    let ((log_before, before), (log, index)) = (sizes[VISITS / 4], sizes[VISITS - 1]);
+    assert!(log > 2_000_000 && before < 400_000, "{sizes:?}");
+    assert!(index - before < (log - log_before) / 3, "{sizes:?}");
 }

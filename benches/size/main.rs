@@ -1,18 +1,25 @@
-//! The time and peak memory of each step in a large group, and of the network, as Markdown tables.
+//! The time and peak memory of each step in a large group, and of the network, and the size of a folder, as
+//! Markdown tables.
 //!
 //! Run it with `cargo bench --bench size`. After `--`, any of `steps`, `crowd`, `outages`,
-//! `replay` and `replica` runs only those parts. Whatever is measured is a `kinlog` process of its own.
+//! `replay`, `replica`, `year`, `compaction` and `retention` runs only those parts. In the first five,
+//! whatever is measured is a `kinlog` process of its own. `retention-100` runs one size of the last.
 
 #[path = "../common/mod.rs"]
 mod common;
+mod compaction;
 mod crowd;
+mod files;
 mod newcomer;
 mod outages;
 mod process;
 mod replay;
 mod replica;
+mod retention;
 mod steps;
 mod table;
+mod team;
+mod year;
 
 use std::env;
 use std::process::ExitCode;
@@ -27,6 +34,8 @@ const SCALES: [Scale; 2] = [
 const CROWD: usize = 200;
 const REPLAYED: usize = 200_000;
 const REPLICATED_GROUPS: usize = 1_000;
+const COMPACTED: usize = 300_000;
+const RETAINING_MEMBERS: [usize; 3] = [10, 100, 1_000];
 
 fn main() -> Result<ExitCode> {
     let args: Vec<String> = env::args().skip(1).collect();
@@ -52,6 +61,9 @@ fn main() -> Result<ExitCode> {
             steps::measure(Scale { members: 30, messages: 200, races: 1 })?;
             crowd::measure(3)?;
             replay::measure(200)?;
+            year::measure(1)?;
+            compaction::measure(200)?;
+            retention::measure(3)?;
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -79,8 +91,21 @@ fn measure(parts: &[&String]) -> Result<bool> {
     if runs("replica") {
         figures.extend(replica::measure(REPLICATED_GROUPS)?);
     }
+    // These run in this process and make it large, so they come after all that measure memory.
+    if runs("year") {
+        figures.extend(year::measure(365)?);
+    }
+    if runs("compaction") {
+        figures.extend(compaction::measure(COMPACTED)?);
+    }
+    for members in RETAINING_MEMBERS {
+        if runs("retention") || runs(&format!("retention-{members}")) {
+            figures.extend(retention::measure(members)?);
+        }
+    }
     if figures.is_empty() {
-        return Err("the parts are `steps`, `crowd`, `outages`, `replay` and `replica`".into());
+        let parts = "steps, crowd, outages, replay, replica, year, compaction and retention";
+        return Err(format!("the parts are {parts}").into());
     }
     Ok((columns.is_empty() || table::print_steps(&columns)) & table::print_figures(&figures))
 }

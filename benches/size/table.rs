@@ -4,7 +4,7 @@ use crate::steps::{Row, Scale};
 
 const MEMORY_TARGET_MIB: u64 = 256;
 
-/// One measurement of the network.
+/// One measurement, with its target.
 pub(crate) struct Figure {
     pub(crate) what: String,
     pub(crate) measured: String,
@@ -13,6 +13,10 @@ pub(crate) struct Figure {
 }
 
 impl Figure {
+    pub(crate) fn without_target(what: String, measured: String) -> Self {
+        Self { what, measured, target: String::new(), met: true }
+    }
+
     pub(crate) fn memory(what: String, peak_bytes: u64) -> Self {
         let mib = peak_bytes.div_ceil(1 << 20);
         let measured = format!("{mib} MiB");
@@ -21,7 +25,11 @@ impl Figure {
     }
 }
 
-/// Prints the network's table, and says whether every target was met.
+pub(crate) fn megabytes(bytes: u64) -> String {
+    format!("{:.2} MB", bytes as f64 / 1e6)
+}
+
+/// Prints a table of figures, and says whether every target was met.
 pub(crate) fn print_figures(figures: &[Figure]) -> bool {
     println!("| What | Measured | Target |\n|---|--:|--:|");
     for Figure { what, measured, target, met } in figures {

@@ -57,18 +57,20 @@ impl Location {
     /// Appends a shorter encoding of varying length, which is shortest for an offset close to `near`.
     pub fn pack(self, near: u64, out: &mut Vec<u8>) {
         let distance = self.offset.wrapping_sub(near) as i64;
-        // The sign goes in the lowest bit, so that a short way back is a small number too.
-        varint::put(out, ((distance << 1) ^ (distance >> 63)) as u64);
-        varint::put(out, self.len.into());
         out.extend(self.check);
+        varint::put(out, self.len.into());
+        // The offset comes last, where a page shares its high bytes between rows. The sign goes in the
+        // lowest bit, so that a short way back is a small number too.
+        varint::put(out, ((distance << 1) ^ (distance >> 63)) as u64);
     }
 
     /// Takes from the start of `bytes` what [`pack`](Location::pack) wrote with the same `near`.
     pub fn unpack(near: u64, bytes: &mut &[u8]) -> Option<Location> {
+        let check = bytes.split_off(..2)?.try_into().ok()?;
+        let len = varint::take(bytes)?;
         let folded: u64 = varint::take(bytes)?;
         let offset = near.wrapping_add((folded >> 1) ^ (folded & 1).wrapping_neg());
-        let len = varint::take(bytes)?;
-        Some(Location { offset, len, check: bytes.split_off(..2)?.try_into().ok()? })
+        Some(Location { offset, len, check })
     }
 
     /// Where in the log the record starts.

@@ -1,6 +1,6 @@
 //! A copy of a large checkpoint, from which the checkpoint is finished if the process dies halfway.
 //!
-//! sled frees no memory until a batch ends, so a batch of 8,192 scattered rows takes over 100 MiB.
+//! sled frees neither memory nor room on the disk until a batch ends.
 //! A large checkpoint is therefore applied in parts. Until the last part is written, the
 //! watermark's row holds the journal's hash in place of a watermark. The next process then either
 //! completes the index from the journal with that hash, or finds no valid watermark and rebuilds

@@ -1,39 +1,48 @@
-//! The bytes of a page: rows in the order of their keys, each without the start that its key shares with
-//! the one before.
+//! The bytes of a page: rows in the order of their keys, each without the start of its key and the end of
+//! its value, as far as it shares those with the row before.
 //!
-//! A row is a number, perhaps two more, the rest of its key, and its value. The first number is twice the
-//! shared length, plus 1 if the lengths of the key and the value follow. Otherwise they are as in the row
-//! before. For example, the row `abd` → `y` after `abc` → `x` is the three bytes `04`, `d` and `y`.
+//! A row is a number, perhaps two more, the rest of its key, and the rest of its value. The first number is
+//! eight times the length of the key's rest, plus twice the length of the value's shared end, plus 1 if the
+//! lengths of the whole key and value follow. Otherwise those are as in the row before. For example, the row
+//! `abd` → `yz` after `abc` → `xz` is the three bytes 10, `d` and `y`.
 
 use crate::{Error, varint};
+
+/// The most bytes that a value shares with the one before.
+const SHARED_END: usize = 3;
+
+pub(super) type RowRef<'a> = (&'a [u8], &'a [u8]);
 
 /// A page that is being written.
 #[derive(Default)]
 pub(super) struct PageWriter<'a> {
     bytes: Vec<u8>,
     key: &'a [u8],
-    value_len: usize,
+    value: &'a [u8],
 }
 
 /// Reads the rows of a page in order.
 pub(super) struct PageReader<'a> {
     rest: &'a [u8],
     key: Vec<u8>,
-    value_len: usize,
+    value: Vec<u8>,
 }
 
 impl<'a> PageWriter<'a> {
-    pub(super) fn push(&mut self, key: &'a [u8], value: &[u8]) {
-        let shared = key.iter().zip(self.key).take_while(|(a, b)| a == b).count();
-        let has_lengths = (key.len(), value.len()) != (self.key.len(), self.value_len);
-        varint::put(&mut self.bytes, 2 * shared as u64 + u64::from(has_lengths));
+    pub(super) fn push(&mut self, key: &'a [u8], value: &'a [u8]) {
+        let start = key.iter().zip(self.key).take_while(|(a, b)| a == b).count();
+        let from_end = value.iter().rev().zip(self.value.iter().rev()).take(SHARED_END);
+        let end = from_end.take_while(|(a, b)| a == b).count();
+        let has_lengths = (key.len(), value.len()) != (self.key.len(), self.value.len());
+        let first = 8 * (key.len() - start) + 2 * end + usize::from(has_lengths);
+        varint::put(&mut self.bytes, first as u64);
         if has_lengths {
             varint::put(&mut self.bytes, key.len() as u64);
             varint::put(&mut self.bytes, value.len() as u64);
         }
-        self.bytes.extend_from_slice(&key[shared..]);
-        self.bytes.extend_from_slice(value);
-        (self.key, self.value_len) = (key, value.len());
+        self.bytes.extend_from_slice(&key[start..]);
+        self.bytes.extend_from_slice(&value[..value.len() - end]);
+        (self.key, self.value) = (key, value);
     }
 
     pub(super) fn len(&self) -> usize {
@@ -47,29 +56,33 @@ impl<'a> PageWriter<'a> {
 
 impl<'a> PageReader<'a> {
     pub(super) fn new(page: &'a [u8]) -> Self {
-        Self { rest: page, key: Vec::new(), value_len: 0 }
+        Self { rest: page, key: Vec::new(), value: Vec::new() }
     }
 
     /// The next key and value, if there is another row.
-    pub(super) fn next_row(&mut self) -> Result<Option<(&[u8], &'a [u8])>, Error> {
+    pub(super) fn next_row(&mut self) -> Result<Option<RowRef<'_>>, Error> {
         if self.rest.is_empty() {
             return Ok(None);
         }
-        let value = self.advance().ok_or_else(|| Error::index("a page of rows is cut short"))?;
-        Ok(Some((&self.key, value)))
+        self.advance().ok_or_else(|| Error::index("a page of rows is cut short"))?;
+        Ok(Some((&self.key, &self.value)))
     }
 
-    fn advance(&mut self) -> Option<&'a [u8]> {
+    fn advance(&mut self) -> Option<()> {
         let first: usize = varint::take(&mut self.rest)?;
-        let mut key_len = self.key.len();
-        if first % 2 == 1 {
-            key_len = varint::take(&mut self.rest)?;
-            self.value_len = varint::take(&mut self.rest)?;
+        let (key_rest, end) = (first / 8, first % 8 / 2);
+        let (key_len, value_len) = match first % 2 {
+            0 => (self.key.len(), self.value.len()),
+            _ => (varint::take(&mut self.rest)?, varint::take(&mut self.rest)?),
+        };
+        self.key.truncate(key_len.checked_sub(key_rest).filter(|&start| start <= self.key.len())?);
+        self.key.extend_from_slice(self.rest.split_off(..key_rest)?);
+        let value_rest = self.rest.split_off(..value_len.checked_sub(end)?)?;
+        match self.value.len().checked_sub(end)? {
+            len if len == value_rest.len() => self.value[..len].copy_from_slice(value_rest),
+            len => self.value = [value_rest, &self.value[len..]].concat(),
         }
-        let shared = Some(first / 2).filter(|&shared| shared <= self.key.len())?;
-        self.key.truncate(shared);
-        self.key.extend_from_slice(self.rest.split_off(..key_len.checked_sub(shared)?)?);
-        self.rest.split_off(..self.value_len)
+        Some(())
     }
 }
 
@@ -80,15 +93,16 @@ mod tests {
     #[test]
     fn a_row_like_the_last_costs_one_byte_more_than_what_differs() {
         let mut page = PageWriter::default();
-        page.push(b"abc", b"x");
-        page.push(b"abd", b"y");
-        assert_eq!(page.into_bytes(), b"\x01\x03\x01abcx\x04dy");
+        page.push(b"abc", b"xz");
+        page.push(b"abd", b"yz");
+        assert_eq!(page.into_bytes(), b"\x19\x03\x02abcxz\x0Ady");
     }
 
     #[test]
     fn a_malformed_page_is_an_error() {
-        let huge = [&[1][..], &[0xFF; 9], &[1, 0]].concat();
-        for page in [&b"\x01\x03\x01abc"[..], b"\x02", b"\x01\x02\x00ab\x05\x01\x00", &huge] {
+        let huge = [&[1, 0][..], &[0xFF; 9], &[1]].concat();
+        let shares_too_much = [&b"\x09\x02\x00a"[..], b"\x0B\x01\x01a", b"\x09\x01\x00a\x10bc"];
+        for page in shares_too_much.into_iter().chain([&b"\x19\x03\x01abc"[..], &huge]) {
             let mut reader = PageReader::new(page);
             assert!((0..2).any(|_| reader.next_row().is_err()), "{page:?}");
         }

@@ -10,7 +10,7 @@
 
 use std::iter::Peekable;
 
-use super::page::{PageReader, PageWriter};
+use super::page::{PageReader, PageWriter, RowRef};
 use super::{Changes, Direction, END, FIRST_KEY, Index, Row, Rows};
 use crate::{Error, varint};
 
@@ -139,8 +139,6 @@ impl<I: Index> Paged<I> {
     }
 }
 
-type RowRef<'a> = (&'a [u8], &'a [u8]);
-
 /// Applies the changes up to the key `last` to a page's rows, and returns the new rows.
 fn merge<'a, 'c: 'a>(
     old: &'a [Row],
@@ -248,7 +246,7 @@ mod tests {
         paged.apply(&[(vec![2], Some(vec![]))].into()).unwrap();
         for number in 0..2000_u16 {
             let key = [&[1], &number.to_be_bytes()[..]].concat();
-            paged.apply(&[(key, Some(vec![0; 8]))].into()).unwrap();
+            paged.apply(&[(key, Some(vec![number as u8; 8]))].into()).unwrap();
         }
         assert!(all(&paged.0, &[], END, Direction::Forward).len() <= 2000 / 30);
     }

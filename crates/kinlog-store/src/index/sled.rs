@@ -21,8 +21,9 @@ use crate::{Error, unix};
 /// The cache size that sled is given. sled counts bytes on disk, so it uses several times as much
 /// memory.
 const CACHE_BYTES: u64 = 2 << 20;
-/// The most rows in one sled batch. A larger checkpoint goes through the [`journal`].
-const BATCH_ROWS: usize = 256;
+/// The most rows in one sled batch. A larger checkpoint goes through the [`journal`]. sled reuses no
+/// segment during a batch, so a longer one would leave the file longer.
+const BATCH_ROWS: usize = 64;
 /// sled rewrites a node at every tenth change to it.
 const CHANGES_PER_REWRITE: usize = 10;
 /// sled's threads can hold its lock for a moment after it is dropped.

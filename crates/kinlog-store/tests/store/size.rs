@@ -21,7 +21,7 @@ fn small_checkpoints_and_restarts_leave_little_garbage() {
     let mut store = open(root.path());
     for row in 1..=ROWS {
         let key = [&[1, rng.random_range(0..WRITERS)][..], &row.to_be_bytes()].concat();
-        store.put(key, vec![0; VALUE]);
+        store.put(key, rng.random::<[u8; VALUE]>().to_vec());
         if row % 20 == 0 {
             store.checkpoint().unwrap();
         }

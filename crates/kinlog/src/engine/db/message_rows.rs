@@ -70,7 +70,9 @@ pub(super) fn insert(
 /// Bytes that no other message entry of the group has, and that sort as clocks and ids do, but for ties.
 pub(super) fn clock_order(entry: &Entry, place: LogBranch) -> Vec<u8> {
     let mut key = tie_of(entry.header().stamp.map_or(0, |stamp| stamp.clock), entry.id());
-    for number in [place.branch.index() as u64, place.author.index() as u64, entry.header().seq] {
+    // The branch comes last, so that the first can be left out.
+    let branch = Some(place.branch.index() as u64).filter(|&branch| branch > 0);
+    for number in [place.author.index() as u64, entry.header().seq].into_iter().chain(branch) {
         varint::put(&mut key, number);
     }
     key
@@ -197,7 +199,7 @@ impl StoredMessages<'_> {
     /// A row by clock, with its clock and the start of its id.
     fn decode_by_clock(self, (mut key, value): Row) -> Result<(Vec<u8>, Found), Error> {
         key.drain(..size_of::<Prefix>() + size_of_val(&self.group));
-        let branch = key.get(TIE_LEN..).and_then(|mut place| take_branch(&mut place));
+        let branch = key.get(TIE_LEN..).and_then(branch_in_place);
         key.truncate(TIE_LEN);
         Ok((key, Found::decode(&value, branch.ok_or_else(bad_row)?)?))
     }
@@ -258,6 +260,12 @@ fn key_in_log(group: u32, LogBranch { author, branch }: LogBranch, seq: u64) -> 
 
 fn tie_of(clock: u64, id: EntryId) -> Vec<u8> {
     [&clock.to_be_bytes()[..], &id.as_bytes()[..ID_START]].concat()
+}
+
+/// The branch in what follows the tie in [`clock_order`].
+fn branch_in_place(mut place: &[u8]) -> Option<BranchNo> {
+    let _author_and_seq: (u64, u64) = (varint::take(&mut place)?, varint::take(&mut place)?);
+    if place.is_empty() { Some(BranchNo::default()) } else { take_branch(&mut place) }
 }
 
 fn take_branch(bytes: &mut &[u8]) -> Option<BranchNo> {

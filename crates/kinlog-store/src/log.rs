@@ -153,10 +153,6 @@ impl Log {
         Ok(std::mem::replace(self, draft))
     }
 
-    pub(crate) fn replace_with(&mut self, draft: Log) -> Result<(), Error> {
-        self.swap_in(draft).map(drop)
-    }
-
     /// Renames this log, which must be a draft, over its original.
     pub(crate) fn install(&mut self) -> io::Result<()> {
         self.disk.install()

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::thread;
 
-use kinlog_store::{Error, Folder, Rebuild, Store};
+use kinlog_store::{Error, Folder, Rebuild, Record, Store};
 use tempfile::{TempDir, tempdir};
 
 use crate::files::{copy_tree, open};
@@ -24,7 +24,8 @@ impl Drop for SlowToDrop {
 /// Copies all but one record to a draft, and indexes that.
 fn draft_without(store: &mut Store, text: &str) -> Rebuild {
     let mut draft = Rebuild::of_log(store).unwrap();
-    while !draft.copy(store, 1 << 20, |record| record.data != text.as_bytes()).unwrap() {}
+    let rewrite = |it: Record| Ok::<_, Error>(Some(it.data).filter(|data| data != text.as_bytes()));
+    while !draft.copy(store, 1 << 20, rewrite).unwrap() {}
     draft.preview(store, |store| {
         drain(store);
         store.checkpoint().unwrap();

@@ -24,9 +24,7 @@ pub(crate) fn subscribe(
     consumer: Option<&str>,
     start: EventStart,
 ) -> Result<Cursor, Error> {
-    if consumer.is_some() {
-        rewind_consumers(db)?;
-    }
+    let lacking = consumer.map(|_| rewind_consumers(db)).transpose()?.unwrap_or_default();
     let acked = consumer.map(|name| acked(db, name)).transpose()?.flatten();
     let from = match (start, acked) {
         (EventStart::After(cursor), _) => cursors::check(db, cursor).map(|()| cursor)?,
@@ -37,7 +35,7 @@ pub(crate) fn subscribe(
         }
     };
     if let (Some(name), None) = (consumer, acked) {
-        note_lost_keys(db)?;
+        note_lost_keys(db, lacking)?;
         db.set(CONSUMERS, &name.to_owned(), Some(&(from.event, from.message)))?;
     }
     Ok(from)
@@ -46,10 +44,10 @@ pub(crate) fn subscribe(
 /// Stages that a consumer has dealt with every event up to a cursor, unless it was further already.
 pub(crate) fn ack(db: &mut Db, consumer: &str, cursor: Cursor) -> Result<(), Error> {
     cursors::check(db, cursor)?;
-    rewind_consumers(db)?;
+    let lacking = rewind_consumers(db)?;
     let before = acked(db, consumer)?.map(|acked| cursors::follow(db, acked)).transpose()?;
     if before < Some(cursors::follow(db, cursor)?) {
-        note_lost_keys(db)?;
+        note_lost_keys(db, lacking)?;
         db.set(CONSUMERS, &consumer.to_owned(), Some(&(cursor.event, cursor.message)))?;
     }
     Ok(())

@@ -5,46 +5,46 @@
 //! that knew no device keys or tree nodes. So each acknowledgement notes what was lacking, and once that is
 //! found, every consumer goes back to where it was first needed. Some events then come twice, and none is lost.
 
+use kinlog_core::GroupId;
+
 use crate::engine::db::{self, CONSUMERS, Db, GroupRef, LOST_KEYS};
 use crate::types::{Error, EventPosition};
 
 /// How many chunks of the index are read at a time.
 const CHUNKS: usize = 24;
 
+/// The secrets that are lacking, in each group where that has changed since it was last noted.
+#[derive(Default)]
+pub(super) struct Lacking(Vec<(GroupId, Vec<u64>)>);
+
 /// Stages that consumers go back, if anything is readable that was not when they last acknowledged.
-pub(super) fn rewind_consumers(db: &mut Db) -> Result<(), Error> {
-    let mut found = Vec::new();
+pub(super) fn rewind_consumers(db: &mut Db) -> Result<Lacking, Error> {
+    let (mut found, mut lacking) = (Vec::new(), Lacking::default());
     for group in db.groups() {
         let Some(first) = group.first_record_with_named_keys() else { continue };
-        match db.get(LOST_KEYS, &group.id())? {
-            Some(were_lost) => {
-                let lost = lost_keys(db, group)?;
-                found.extend(were_lost.into_iter().filter(|record| !lost.contains(record)));
-            }
+        let (were_lost, lost) = (db.get(LOST_KEYS, &group.id())?, lost_keys(db, group)?);
+        match &were_lost {
+            Some(were_lost) => found.extend(were_lost.iter().filter(|it| !lost.contains(it))),
             None => found.push(first),
         }
+        lacking.0.extend((were_lost.as_ref() != Some(&lost)).then_some((group.id(), lost)));
     }
-    let Some(record) = found.into_iter().min() else { return Ok(()) };
+    let Some(record) = found.into_iter().min() else { return Ok(lacking) };
     let mut ahead = db.list(CONSUMERS)?;
     ahead.retain(|(_, (acked, _))| acked.record >= record);
     if !ahead.is_empty() {
         let start = (last_event_before(db, record)?, u16::MAX);
         ahead.iter().try_for_each(|(name, _)| db.set(CONSUMERS, name, Some(&start)).map(drop))?;
     }
-    Ok(())
+    Ok(lacking)
 }
 
-/// Stages which secrets are lacking. It goes with each acknowledgement, after [`rewind_consumers`].
-pub(super) fn note_lost_keys(db: &mut Db) -> Result<(), Error> {
-    let groups = db.groups().filter(|group| group.first_record_with_named_keys().is_some());
-    let lost = groups.map(|group| Ok((group.id(), lost_keys(db, group)?)));
-    for (id, lost) in lost.collect::<Result<Vec<_>, Error>>()? {
-        db.set(LOST_KEYS, &id, Some(&lost))?;
-    }
-    Ok(())
+/// Stages what [`rewind_consumers`] has found to be lacking. It goes with each acknowledgement.
+pub(super) fn note_lost_keys(db: &mut Db, Lacking(groups): Lacking) -> Result<(), Error> {
+    groups.iter().try_for_each(|(id, lost)| db.set(LOST_KEYS, id, Some(lost)).map(drop))
 }
 
-/// The records of the own `device-key` entries whose secrets are lacking, in order.
+/// The records of the own published keys whose secrets are lost, in order.
 fn lost_keys(db: &Db, group: GroupRef<'_>) -> Result<Vec<u64>, Error> {
     let record =
         |at| Ok(db.record_at(group.membership_location(at).ok_or_else(db::bad_row)?)?.number);

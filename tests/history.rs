@@ -68,14 +68,16 @@ fn a_retention_is_set_shown_and_turned_off() {
 fn a_newcomer_publishes_a_key_and_then_reads_messages_that_say_when_they_expire() {
     let [alice, bob] = [(); 2].map(|()| Peer::new());
     assert_eq!(alice.one(&["create", "club", "--retention", "1w"])["retention"], 7 * DAY);
-    alice.ok(&["add", "club", &bob.id]);
+    alice.run_plain(&["add", "club", &bob.id]).exits(0).says("published a device key");
     publish(&alice, "fleeting");
     alice.hand("club", &bob);
     bob.run(&["read", "club"]).exits(0).says("`kinlog repair` on both sides");
+    prints(&bob, &["status", "club"], "This device lacks it");
     for (from, to) in [(&bob, &alice), (&alice, &bob)] {
         from.ok(&["repair"]);
         from.hand("club", to);
     }
+    assert!(!plain(&bob, &["status", "club"]).contains("This device lacks it"));
     let [entry] = of_kind(&bob, "message").try_into().unwrap();
     for object in [bob.one(&["read", "club"]), bob.one(&["events", "--type", "message"]), entry] {
         let [time, expires] = ["time", "expires"]

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::history::note_minutes;
 use super::replicas;
-use super::wording::NO_GROUPS;
+use super::wording::{NO_GROUPS, served_members};
 use crate::args::{Create, Forget, GroupFormat, Groups, History, OnGroup, Rename, Repair};
 use crate::console::Console;
 use crate::failure::{self, Failure, Outcome};
@@ -158,8 +158,11 @@ pub(super) async fn rotate(node: &Node, args: OnGroup, console: &mut Console) ->
     group.rotate().await?;
     let status = group.status().await?;
     let name = quoted(group.name());
-    let members = count(status.members, "member");
-    let line = format!("Made a new key for {name}, and encrypted it for its {members}.");
+    let members = match status.retention {
+        Some(_) => served_members(&status).to_owned(),
+        None => format!("its {}", count(status.members, "member")),
+    };
+    let line = format!("Made a new key for {name}, and encrypted it for {members}.");
     console.report(json!({ "group": group.id(), "epoch": status.epoch }), line).await
 }
 

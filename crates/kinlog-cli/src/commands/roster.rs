@@ -57,6 +57,11 @@ pub(super) async fn add(node: &Node, args: Add, console: &mut Console) -> Outcom
             .warn(format!("{who} {risk}: check with the person, and `kinlog exclude` it if so"))
             .await;
     }
+    if !new.is_empty() && !console.is_json() && group.status().await?.retention.is_some() {
+        let note = "The group has a retention, so a newcomer reads it only once its `watch` or `repair` has \
+                    published a device key, and a member has answered that.";
+        console.note(note).await;
+    }
     let role = match role == Role::Member || new.is_empty() {
         true => String::new(),
         false => format!(", with the role of {}", role_name(role)),

@@ -5,7 +5,7 @@
 //! example, after `exclude --defer` the excluded member still has the newest key. The group is then
 //! not settled, and `status --check` exits with 3, until some member makes a new key.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use kinlog::{
     Fault, Format, Group, GroupId, HistoryPolicy, IdentityId, Node, Owed, Peer, PeerState,
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::peers::PeerPrinter;
 use super::wording::{
     NO_GROUPS, cause_fields, cause_in_words, keep_in_words, retention_in_words, role_name,
-    who_excludes,
+    served_members, who_excludes,
 };
 use super::{faults, replicas};
 use crate::args;
@@ -39,6 +39,8 @@ struct NodeView {
     duplicates: Vec<IdentityId>,
     /// Whom to ask about the account's removed devices, if any is still a member.
     admins: Vec<IdentityId>,
+    /// When the preferred epoch expires, if it does.
+    key_expiry: Option<SystemTime>,
 }
 
 pub(super) async fn status(node: &Node, args: args::Status, console: &mut Console) -> Outcome {
@@ -78,6 +80,7 @@ pub(super) async fn status(node: &Node, args: args::Status, console: &mut Consol
         }
         let local = NodeView {
             admins,
+            key_expiry: key_expiry(&group, &status).await?,
             duplicates: duplicates.iter().copied().filter(is_in_it).collect(),
             is_replica: replicas::includes(&pool, node),
             shortage: replicas::shortage(&pool),
@@ -137,6 +140,11 @@ pub(crate) fn replayed_status(
     lines.extend(warning_lines(status, &local, &names));
     lines.push(format!("Digest: {}", digest(status)).into());
     (object, lines)
+}
+
+async fn key_expiry(group: &Group, status: &Status) -> Outcome<Option<SystemTime>> {
+    let Some(epoch) = status.epoch else { return Ok(None) };
+    Ok(group.history().key_expiry(epoch).await?)
 }
 
 /// Whether a group became unsettled less than `grace` ago. An unknown or future time does not
@@ -242,8 +250,24 @@ fn detail_lines(
     let mut lines = paragraph(group.id(), group.name(), you, status, names);
     lines
         .extend(status.owed.as_ref().map(|owed| who_can_finish(owed, status, local, names).into()));
+    let expiry = local.key_expiry.filter(|_| status.settled);
+    lines.extend(expiry.map(|expiry| expiring_key(expiry, status).into()));
     lines.extend(warning_lines(status, local, names));
     lines
+}
+
+/// A group stays settled when its key expires, and settles without a member who has no device key.
+fn expiring_key(expiry: SystemTime, status: &Status) -> String {
+    let time = text::plain_time(expiry);
+    if expiry <= SystemTime::now() {
+        return format!("That key expired at {time}. Whoever writes next makes another.");
+    }
+    let mut line = format!("That key expires at {time}.");
+    if status.is_member() && !status.has_key {
+        line += " This device lacks it: `kinlog repair` or `kinlog watch` publishes a device key, and a \
+                 member who hears of that hands it over.";
+    }
+    line
 }
 
 /// The lines that are the same for every reader. `view` is a sentence that says whose view this is.
@@ -268,9 +292,9 @@ fn paragraph(
         (None, Some(epoch)) if status.settled => {
             let key = short(epoch);
             let keys = count(status.epochs, "key");
-            let why = format!(
-                " the current key is encrypted for every member ({key}, of {keys} so far)."
-            );
+            let served = served_members(status);
+            let why =
+                format!(" the current key is encrypted for {served} ({key}, of {keys} so far).");
             StyledLine::new("Settled:", Style::Success, why)
         }
         (None, _) => "Nothing to do: no member is left.".to_owned().into(),
@@ -356,8 +380,8 @@ fn warnings(status: &Status, local: &NodeView, names: &Names) -> Vec<(String, St
             .push((format!("running in two places: {}", names.list(&local.duplicates)), advice));
     }
     if status.missing_entries > 0 {
-        let advice = "A peer has left them out, and nothing shows that they have expired or been erased. \
-                      Sync with a member or a replica that keeps all history.";
+        let advice = "Nothing shows that they have expired or been erased, so sync with a member or a \
+                      replica that keeps all history.";
         let entries = count(status.missing_entries, "entry");
         warnings.push((format!("messages are missing, in at least {entries}"), advice));
     }

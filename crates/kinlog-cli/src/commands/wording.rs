@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kinlog::{Cause, IdentityId, Message, Role};
+use kinlog::{Cause, IdentityId, Message, Role, Status};
 
 use crate::names::Names;
 use crate::text;
@@ -58,6 +58,14 @@ pub(super) fn retention_in_words(retention: Option<Duration>) -> String {
     match retention {
         Some(length) => format!("new messages expire after {}", text::length(length)),
         None => "new messages last for good".to_owned(),
+    }
+}
+
+/// Whom a settled group's key is encrypted for. An expiring one is never sealed to a bare identity.
+pub(super) fn served_members(status: &Status) -> &'static str {
+    match status.retention {
+        Some(_) => "every member who has a device key for it",
+        None => "every member",
     }
 }
 

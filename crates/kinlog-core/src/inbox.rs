@@ -177,29 +177,6 @@ impl Inbox {
         self.complete(id);
     }
 
-    /// Notes that a stub has been applied. It may have opened a gap in which others' previous entries lie.
-    pub fn handle_gaps(&mut self, group: &Group) {
-        let mut freed = Vec::new();
-        for (dep, dependants) in &mut self.blocked {
-            let follows_a_gap = |id: &mut EntryId| {
-                self.waiting.get(id).is_some_and(|Waiting { entry, .. }| {
-                    entry.is_message()
-                        && entry.header().prev == Some(*dep)
-                        && group.may_follow_a_gap(entry)
-                })
-            };
-            if !self.waiting.contains_key(dep) {
-                freed.extend(dependants.extract_if(.., follows_a_gap));
-            }
-        }
-        freed.sort_unstable_by_key(|id| self.waiting[id].arrival);
-        for id in freed {
-            if self.count_dependency(id) {
-                self.complete(id);
-            }
-        }
-    }
-
     /// The next entry to apply. It must be applied to `group` before this is called again, because
     /// each entry can change who counts as a member for the next.
     pub fn poll_admitted(&mut self, group: &Group) -> Option<Judged> {
@@ -260,25 +237,21 @@ impl Inbox {
     fn complete(&mut self, id: EntryId) {
         let mut next = self.to_judge.len();
         self.to_judge.push_back(id);
-        while let Some(&id) = self.to_judge.get(next) {
-            for dependant in self.blocked.remove(&id).unwrap_or_default() {
-                if self.count_dependency(dependant) {
+        while let Some(id) = self.to_judge.get(next) {
+            for dependant in self.blocked.remove(id).unwrap_or_default() {
+                // A dependant may have left already, if a malformed entry was in its past.
+                let Some(waiting) =
+                    self.waiting.get_mut(&dependant).filter(|waiting| waiting.missing_deps > 0)
+                else {
+                    continue;
+                };
+                waiting.missing_deps -= 1;
+                if waiting.missing_deps == 0 {
                     self.to_judge.push_back(dependant);
                 }
             }
             next += 1;
         }
-    }
-
-    /// Counts one of an entry's dependencies as met, and says whether that was the last. The entry may have
-    /// left already, if a malformed one was in its past.
-    fn count_dependency(&mut self, id: EntryId) -> bool {
-        self.waiting.get_mut(&id).filter(|waiting| waiting.missing_deps > 0).is_some_and(
-            |waiting| {
-                waiting.missing_deps -= 1;
-                waiting.missing_deps == 0
-            },
-        )
     }
 
     /// Whether a complete entry is admitted, by the rule at the top of this module.
@@ -310,7 +283,7 @@ impl Inbox {
                 .is_some_and(|prev| !is_earlier_message(prev));
         let from_replica = || sources.iter().any(|source| group.is_replica(&source.peer));
         // In a gap a cut goes by sequence numbers alone, so it would let in whatever the excluded signs there.
-        let is_in_gap = group.gaps(&header.author).reach(header.seq);
+        let is_in_gap = group.log_of(&header.author).has_gap_from(header.seq);
         let is_named = |it: &Published<'_>| it.is_named_by_a_cut() && !is_in_gap;
         let is_admitted = !brings_more
             && Published::of(group, entry)

@@ -99,10 +99,8 @@ impl Author<'_> {
         if !header.extensions.is_empty() {
             header.deps = further_deps(group, seats, epoch);
         }
-        let since = last.zip(expires).map(|(branch, at)| branch.since_for(at));
-        if let Some(since @ 1..) = since {
-            KnownExtension::Since.write(&mut header.extensions, &since);
-        }
+        let since = last.zip(expires).and_then(|(branch, at)| branch.since_for(at));
+        since.iter().for_each(|since| KnownExtension::Since.write(&mut header.extensions, since));
         Ok(Header { stamp: Some(Stamp { epoch, clock, count: 1 }), ..header })
     }
 }

@@ -52,8 +52,8 @@ pub enum KnownExtension {
     Retention,
     /// In the payload of `epoch-init`: when the epoch closes, and when it expires.
     Lifetime,
-    /// In the header of a message entry that expires: a sequence number after which no earlier entry of its
-    /// log outlasts it. Without it, that number is 0.
+    /// In the header of a message entry that expires: the last earlier entry of its log that may outlast it,
+    /// if there is one.
     Since,
     /// In the header of an `erase`: when it expires.
     Expires,

@@ -77,7 +77,7 @@ impl Group {
     }
 
     /// The entries of one message log that lead to `targets` and not to `known`, oldest first. The
-    /// returned flag says whether any of `known` is not held.
+    /// returned flag says whether any of `known` is not held, and lies in no gap.
     pub(crate) fn messages_lacked(
         &self,
         author: &IdentityId,
@@ -110,7 +110,7 @@ impl Group {
         let mut spans = Vec::new();
         let mut unheld = false;
         for &tip in known {
-            unheld |= cover(tip)?.is_none();
+            unheld |= cover(tip)?.is_none() && !log.view().has_gap_from(tip.seq);
         }
         for &tip in targets {
             spans.extend(cover(tip)?.into_iter().flatten().rev());

@@ -51,7 +51,7 @@ impl Group {
             if log.has_gaps() {
                 let behind = log.height().saturating_sub(theirs.last().map_or(0, |tip| tip.seq));
                 let held: u64 = log.branches.iter().map(|it| it.tip.seq - it.first + 1).sum();
-                holding.entries += held + log.skipped() - behind;
+                holding.entries += held + log.view().skipped() - behind;
                 continue;
             }
             // For the count only, a peer that is further along a log is assumed to hold this node's

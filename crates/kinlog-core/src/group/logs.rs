@@ -11,7 +11,7 @@ use crate::entry::{
 use crate::id::IdentityId;
 use crate::index::{BranchNo, DeviceIndex};
 use crate::messages::{
-    Branch, Clocks, Expiry, Gaps, IndexError, LogBranch, MessageIndex, MessageLog, NewMessage,
+    Branch, Clocks, Expiry, IndexError, LogBranch, LogView, MessageIndex, MessageLog, NewMessage,
 };
 
 /// No honest log grows this long. Without a bound, a gap could take an author to where sums overflow.
@@ -76,13 +76,18 @@ impl Group {
             Kind::ERASE => KnownExtension::Expires.read(&header.extensions)?,
             _ => self.lifetime(header.stamp?.epoch)?.expiry_of(header.time),
         };
-        let since = KnownExtension::Since.read(&header.extensions).unwrap_or(0);
-        Some(Expiry { at, since: since.min(header.seq - 1) })
+        if !KnownExtension::Since.is_in(&header.extensions) {
+            return Some(Expiry { at, since: None });
+        }
+        let named = KnownExtension::Since
+            .read(&header.extensions)
+            .filter(|it: &Tip| (1..header.seq).contains(&it.seq));
+        Some(Expiry { at, since: named.or(header.prev.map(|id| Tip { seq: header.seq - 1, id })) })
     }
 
-    /// The gaps in one author's message log.
-    pub fn gaps(&self, author: &IdentityId) -> Gaps<'_> {
-        Gaps(self.device(author).and_then(|device| self.logs.get(&device)))
+    /// One author's message log, for questions about its gaps.
+    pub fn log_of(&self, author: &IdentityId) -> LogView<'_> {
+        LogView(self.device(author).and_then(|device| self.logs.get(&device)))
     }
 
     /// As [`Group::apply`], for an entry of the node's own log. A compaction may have removed the message
@@ -102,10 +107,10 @@ impl Group {
     /// follows one in a gap.
     pub(crate) fn may_follow_a_gap(&self, entry: &Entry) -> bool {
         let Header { author, seq, .. } = entry.header();
-        let gaps = self.gaps(author);
+        let log = self.log_of(author);
         *seq <= HIGHEST_AFTER_A_GAP
-            && gaps.0.is_none_or(MessageLog::has_room_for_a_gap)
-            && (entry.is_stub() || gaps.reach(seq - 1))
+            && log.has_room_for_a_gap()
+            && (entry.is_stub() || log.has_gap_from(seq - 1))
     }
 
     pub(super) fn apply_message(
@@ -142,20 +147,19 @@ impl Group {
                 return Err(PAST_MISSING.into());
             }
         }
-        let (tip, expiry) = (entry.tip(), self.expiry_of(header));
+        let (tip, prev, expiry) = (entry.tip(), header.prev, self.expiry_of(header));
+        let since = expiry.and_then(|expiry| expiry.since).filter(|_| parent.is_none());
+        let linked =
+            since.map(|it| self.find_message(&header.author, it, index)).transpose()?.flatten();
+        let [parent, linked] = [parent, linked].map(|place| place.map(|place| place.branch));
         let log = self.logs.entry(author).or_default();
-        let branches = log.branches.len();
-        let has_twin = parent.is_some() || log.has(tip.seq);
-        let new = NewMessage { tip, prev: header.prev, clock: stamp.clock, has_payload, expiry };
-        let (branch, closes_a_gap) = log.insert(new, parent.map(|place| place.branch));
+        let (branches, has_twin) = (log.branches.len(), log.view().holds_any(tip.seq, tip.seq));
+        let new = NewMessage { tip, prev, parent, clock: stamp.clock, has_payload, expiry, linked };
+        let (branch, settles_a_cut) = log.insert(new);
         self.clocks.insert(stamp.clock);
         if let Some(authors) = self.authors.get_mut().filter(|_| branches == 0) {
             authors.insert(header.author);
         }
-        // Until a cut's tip arrives, or a gap below it is filled, every branch counts as leading to it.
-        // Either can therefore withdraw entries on the other branches.
-        let settles_a_cut =
-            log.branches.len() > 1 && (log.is_cut_tip(tip) || (closes_a_gap && log.has_cuts()));
         Ok(Applied {
             place: Some(LogBranch { author, branch }),
             forks: has_twin && branch.index() == branches,

@@ -164,12 +164,12 @@ impl Group {
 
     /// The tips of one author's message log.
     pub fn message_tips(&self, author: &IdentityId) -> Vec<Tip> {
-        self.gaps(author).0.map_or_else(Vec::new, MessageLog::announced_tips)
+        self.log_of(author).0.map_or_else(Vec::new, MessageLog::announced_tips)
     }
 
     /// The highest sequence number that is held of one author's message log, or 0.
     pub fn message_height(&self, author: &IdentityId) -> u64 {
-        self.gaps(author).0.map_or(0, MessageLog::height)
+        self.log_of(author).0.map_or(0, MessageLog::height)
     }
 
     /// Filters announced message tips down to those that are not held, and whose authors have had a

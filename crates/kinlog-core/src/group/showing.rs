@@ -10,9 +10,10 @@ use smallvec::SmallVec;
 
 use super::Group;
 use super::authority::Signed;
-use crate::entry::{Entry, Format, Kind, KnownExtension, Tip};
+use crate::entry::{Entry, Format, Kind, KnownExtension};
 use crate::id::IdentityId;
 use crate::index::{BranchNo, DeviceIndex, Position};
+use crate::messages::Candidate;
 use crate::roster::{Revocation, Role, Seat};
 
 /// A message entry that is not inert, with the seats that it was published under.
@@ -23,8 +24,8 @@ pub struct Published<'a> {
     author: DeviceIndex,
     role: Role,
     format: Format,
-    is_erase: bool,
-    entry: Tip,
+    /// It is given its branch when it is judged.
+    entry: Candidate,
 }
 
 impl<'a> Published<'a> {
@@ -38,16 +39,13 @@ impl<'a> Published<'a> {
         let [seat, device_seat] =
             [under.seat, under.device_seat].map(|it| group.roster.seats.get(it));
         let Signed { author, format, .. } = signed;
-        Some(Self {
-            group,
-            seat,
-            device_seat,
-            author,
-            role,
-            format,
-            is_erase: entry.header().kind == Kind::ERASE,
-            entry: entry.tip(),
-        })
+        let entry = Candidate {
+            tip: entry.tip(),
+            branch: None,
+            expires: group.expiry_of(entry.header()).map(|expiry| expiry.at),
+            is_ordinary: role < Role::Admin && entry.header().kind != Kind::ERASE,
+        };
+        Some(Self { group, seat, device_seat, author, role, format, entry })
     }
 
     /// The person whose message it is.
@@ -68,7 +66,7 @@ impl<'a> Published<'a> {
     /// Whether it shows. `branch` is `None` if the entry is not held.
     pub fn shows(&self, branch: Option<BranchNo>) -> bool {
         let roster = &self.group.roster;
-        let is_ordinary = !self.is_as_admin() && !self.is_erase;
+        let is_ordinary = self.entry.is_ordinary;
         let withdraws = |revocation: &Revocation| {
             revocation.leaves() < self.role
                 && !(is_ordinary && revocation.keeps_messages)
@@ -100,6 +98,9 @@ impl<'a> Published<'a> {
 
     fn is_inside(&self, cut_by: Position, branch: Option<BranchNo>) -> bool {
         let cut = self.group.roster.revocations.cut(cut_by, self.author);
-        self.group.logs.get(&self.author).is_some_and(|log| log.inside(cut, self.entry, branch))
+        self.group
+            .logs
+            .get(&self.author)
+            .is_some_and(|log| log.inside(cut, Candidate { branch, ..self.entry }))
     }
 }

@@ -98,11 +98,11 @@ impl Room {
     }
 }
 
-/// A stub that nothing accounts for, so that the node wants its payload, or the gap before it filled.
+/// An entry whose payload the node wants, or the gap before it filled, since nothing accounts for those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lack {
-    /// The stub.
-    pub stub: LogTip,
+    /// The entry.
+    pub entry: LogTip,
     /// The entry before it, if that is held.
     pub prev: Option<Tip>,
 }
@@ -127,6 +127,8 @@ pub struct Portion {
     pub entries: usize,
     /// How much history the peer keeps, unless it keeps all.
     pub keep: Option<Retention>,
+    /// Whether the stub of the span's first entry has just been served.
+    pub follows_its_stub: bool,
 }
 
 /// Read access to what the node holds.
@@ -148,6 +150,8 @@ pub trait Archive {
     ) -> Result<Vec<(Tip, Vec<u8>)>, IndexError>;
     /// As [`Archive::message_entries`], for a peer. Of a run of entries that have expired, have been erased
     /// or are older than it keeps, only the last is given, as a stub. Each comes with its sequence number.
+    ///
+    /// A whole entry that follows a gap is first given alone, as a stub and with the number before its own.
     fn serve(
         &self,
         id: GroupId,
@@ -158,7 +162,7 @@ pub trait Archive {
         let entries = self.message_entries(id, Span { last, ..span }, portion.bytes)?;
         Ok(entries.into_iter().map(|(tip, entry)| (tip.seq, entry)).collect())
     }
-    /// The stubs of a group that the node wants filled. When they change, call [`SyncState::handle_history`].
+    /// What the node lacks of a group. When that changes, call [`SyncState::handle_history`].
     fn lacks(&self, _id: GroupId) -> Result<Arc<[Lack]>, IndexError> {
         Ok(Arc::default())
     }

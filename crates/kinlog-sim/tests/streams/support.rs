@@ -4,11 +4,14 @@ use std::io::Cursor as Bytes;
 use std::time::Duration;
 
 use kinlog::{
-    Builder, Event, EventKind, EventOptions, EventType, Events, ExportOptions, GroupId, Replicas,
+    Builder, Event, EventKind, EventOptions, EventType, Events, ExportOptions, GroupId, History,
+    MessageId, Replicas,
 };
+use kinlog_core::entry::Kind;
 use kinlog_sim::world::World;
 
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
+pub(crate) const DAY: Duration = Duration::from_secs(86_400);
 /// The monitor's period, wherever there is a pool.
 pub(crate) const PASS: Duration = Duration::from_millis(500);
 
@@ -143,6 +146,42 @@ pub(crate) async fn member_count(world: &World, at: usize, group: GroupId) -> us
 
 pub(crate) async fn holds_group(world: &World, at: usize, group: GroupId) -> bool {
     world.node(at).group(group).await.is_ok()
+}
+
+/// As [`World::run`], for a story that takes up to some years.
+pub(crate) fn run_for_years(seed: u64, test: impl AsyncFnOnce(&mut World)) {
+    World::run_within(2000 * DAY, seed, test);
+}
+
+pub(crate) async fn ends(world: &World, at: usize, group: GroupId) -> History {
+    world.group(at, group).await.history()
+}
+
+pub(crate) async fn say(world: &World, at: usize, group: GroupId, text: &str) -> MessageId {
+    world.group(at, group).await.publish(text).await.unwrap()
+}
+
+/// How many message entries a machine's log has with a payload, and how many without.
+pub(crate) fn stored(world: &World, at: usize) -> (usize, usize) {
+    let entries = world.machines[at].disk.entries().unwrap();
+    let messages = entries.iter().filter(|entry| entry.header().kind == Kind::MESSAGE);
+    let (stubs, whole): (Vec<_>, Vec<_>) = messages.partition(|entry| entry.is_stub());
+    (whole.len(), stubs.len())
+}
+
+pub(crate) async fn missing(world: &World, at: usize, group: GroupId) -> u64 {
+    world.group(at, group).await.status().await.unwrap().missing_entries
+}
+
+/// Starts a machine, has machine 0 add it, and hands it the group through machine `from`.
+pub(crate) async fn newcomer(world: &mut World, group: GroupId, from: usize) -> usize {
+    let new = world.add_friends(1, |settings| settings).await.start;
+    world.group(0, group).await.add([world.id(new)]).await.unwrap();
+    if from != 0 {
+        world.sync(0, from).await;
+    }
+    world.sync(new, from).await;
+    new
 }
 
 fn number_of(world: &World, replica: &kinlog::Replica) -> usize {

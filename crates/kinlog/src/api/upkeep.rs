@@ -15,7 +15,7 @@ use crate::engine::query::log;
 use crate::runtime::{Pending, blocking, lock};
 use crate::types::{Compacted, Error, ForgetOptions, Forgotten, Task, Verified};
 
-/// How often a compaction looks whether the old files have gone.
+/// How often a rebuild looks whether the old files have gone.
 const CLEARING_PAUSE: Duration = Duration::from_millis(5);
 
 /// Checks the log, and makes a lasting fault of any damage.
@@ -115,19 +115,12 @@ pub(super) fn compact(node: Arc<Shared>) -> Pending<'static, Result<Compacted, E
         };
         let (before, goal) = node.handle.ask(prepare).await?;
         rebuild(&node, Task::Compact, move |engine| engine.rebuild(goal)).await?;
-        let measure = |Engine { db, .. }: &mut Engine| {
-            Ok((!db.store().is_clearing_up()).then(|| db.store().disk_bytes()))
-        };
-        loop {
-            match node.handle.ask(measure).await? {
-                Some(after) => return Ok(Compacted { before, after }),
-                None => tokio::time::sleep(CLEARING_PAUSE).await,
-            }
-        }
+        let after = node.handle.ask(|engine| Ok(engine.db.store().disk_bytes())).await?;
+        Ok(Compacted { before, after })
     })
 }
 
-/// Runs the slices of a rebuild, each as a job of its own, until one says that there is no more to do.
+/// Runs the slices of a rebuild, each as a job of its own, until the old files have gone.
 async fn rebuild(
     node: &Shared,
     task: Task,
@@ -138,11 +131,15 @@ async fn rebuild(
     loop {
         match node.handle.ask_exclusively(slice.clone()).await {
             Ok(Some((done, total))) => meter.show(done, total),
-            Ok(None) => return Ok(()),
+            Ok(None) => break,
             Err(error) => {
                 node.handle.inform(|engine| rebuild::abandon(&mut engine.db)).await;
                 return Err(error);
             }
         }
     }
+    while node.handle.ask(|engine| Ok(engine.db.store().is_clearing_up())).await? {
+        tokio::time::sleep(CLEARING_PAUSE).await;
+    }
+    Ok(())
 }

@@ -21,6 +21,8 @@ pub(super) struct Backlog {
     pub(super) messages: VecDeque<Span>,
     /// How much history the peer keeps, unless it keeps all.
     pub(super) keep: Option<Retention>,
+    /// Whether the stub of the first message has been sent ahead of it.
+    pub(super) has_sent_stub: bool,
 }
 
 /// How much the next frame may carry.
@@ -99,6 +101,7 @@ impl Backlog {
             bytes: budget.batch - batch.bytes.len(),
             entries: limits::BATCH_ENTRIES - batch.count,
             keep: self.keep,
+            follows_its_stub: self.has_sent_stub,
         };
         context.archive.serve(context.group_id, self.messages[0], portion)
     }
@@ -106,6 +109,7 @@ impl Backlog {
     /// Removes the first membership entry, or else the messages up to `seq`.
     fn remove_first(&mut self, seq: u64) {
         if self.membership.pop_front().is_none() {
+            self.has_sent_stub = seq < self.messages[0].first;
             self.messages[0].first = seq + 1;
             self.messages.pop_front_if(|span| span.first > span.last);
         }

@@ -15,7 +15,7 @@ use crate::sync::{Lack, Room, TipsByLog};
 
 #[derive(Default)]
 pub(super) struct Refiller {
-    /// The stubs that the peer has been asked about.
+    /// The entries that the peer has been asked about.
     asked: BTreeSet<LogTip>,
     /// Whether the node may lack something that the peer has not been asked about.
     has_more: bool,
@@ -31,8 +31,8 @@ impl Refiller {
     /// Notes what the node lacks now.
     pub(super) fn review(&mut self, lacks: &[Lack]) {
         if !self.asked.is_empty() {
-            let stubs = lacks.iter().map(|lack| lack.stub);
-            self.asked = stubs.filter(|stub| self.asked.contains(stub)).collect();
+            let entries = lacks.iter().map(|lack| lack.entry);
+            self.asked = entries.filter(|entry| self.asked.contains(entry)).collect();
         }
         self.has_more = self.asked.len() < lacks.len();
     }
@@ -46,7 +46,7 @@ impl Refiller {
         (self.has_more, self.is_waiting) = (false, false);
     }
 
-    /// Makes a request about at most so many stubs. No other request for messages may be open.
+    /// Makes a request about at most so many entries. No other request for messages may be open.
     pub(super) fn poll(
         &mut self,
         context: SessionContext<'_>,
@@ -58,16 +58,16 @@ impl Refiller {
         let Some(group) = context.group().filter(|_| self.has_more) else { return Ok(None) };
         let lacks = context.archive.lacks(context.group_id)?;
         let (mut messages, mut targets) = (Vec::new(), TipsByLog::new());
-        for &Lack { stub, prev } in lacks.iter() {
-            let LogTip { author, tip } = stub;
+        for &Lack { entry, prev } in lacks.iter() {
+            let LogTip { author, tip } = entry;
             if messages.len() < most
                 && !requests.is_being_fetched(context.now, context.group_id, Some(author))
-                && self.asked.insert(stub)
+                && self.asked.insert(entry)
             {
                 let mut known = prev.map_or_else(|| group.message_tips(&author), |prev| vec![prev]);
                 known.retain(|held| held.seq < tip.seq);
                 messages.push(LogWant { author, targets: vec![tip], known });
-                targets.entry(Some(author)).or_default().push(stub);
+                targets.entry(Some(author)).or_default().push(entry);
             }
         }
         self.review(&lacks);

@@ -129,6 +129,7 @@ impl Answer {
     ) -> Result<(), IndexError> {
         let index = context.archive.message_index(context.group_id);
         self.backlog.messages.clear();
+        self.backlog.has_sent_stub = false;
         for log in &self.logs {
             match group.messages_lacked(&log.author, &log.targets, &log.known, &*index)? {
                 // The log has forked. The requester can say where, which saves sending all of it.

@@ -11,28 +11,25 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use kinlog_core::entry::{Kind, Tip};
 use kinlog_core::{BranchNo, Entry, GroupId, LogBranch, Span};
-use kinlog_store::Record;
+use kinlog_store::{Record, Store};
 
 use super::confirmation::Confirmation;
-use super::database::Db;
 use super::group::GroupRef;
 use super::history::{Endings, may_remove};
-use super::loss;
+use super::memory::Memory;
 use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord, ORPHAN_RECORD};
 use super::rows::{self, RowKey};
 use super::tables::{ERASURES, LAST_COMPACTION, MESSAGES_GONE};
 use crate::types::Error;
 
-/// How far a compaction goes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Reach {
-    /// What had ended by this time goes. With none, no entry does.
-    pub(crate) ended_by: Option<u64>,
-    /// Whether erased entries go before they have waited a day.
-    pub(crate) is_urgent: bool,
+/// The database that is being compacted, as it is at one slice.
+#[derive(Clone, Copy)]
+pub(super) struct Live<'a> {
+    pub(super) store: &'a Store,
+    pub(super) memory: &'a Memory,
 }
 
-/// One compaction. It reads the database as that is at each slice.
+/// One compaction.
 pub(super) struct Compactor {
     groups: BTreeMap<GroupId, Shrinking>,
     /// The number of the log's last record at the start. Later local records are all kept.
@@ -41,7 +38,6 @@ pub(super) struct Compactor {
     erases_up_to: u64,
     /// The keys of the local rows for which a record has been kept.
     kept_rows: HashSet<Vec<u8>>,
-    revivals: u64,
 }
 
 /// A group that may lose entries.
@@ -59,28 +55,33 @@ enum Fate {
     Removed,
 }
 
-impl Compactor {
-    pub(super) fn start(db: &Db, Reach { ended_by, is_urgent }: Reach) -> Result<Self, Error> {
-        let last_record = db.store.last_number();
-        let is_due = |due: u64| ended_by.is_some_and(|now| is_urgent || due <= now);
-        let pending = db.list(ERASURES)?.into_iter().filter(|&(due, _)| is_due(due));
-        let erases_up_to = match is_urgent && ended_by.is_some() {
-            true => last_record,
-            false => pending.map(|(_, erased)| erased.record).max().unwrap_or(0),
-        };
-        let shrinking = |group: GroupRef<'_>| {
-            let endings = Endings { now: ended_by?, keep: db.keep(group.id()), erases_up_to };
-            let state = Shrinking { endings, messages_gone: 0, unconfirmed: BTreeMap::new() };
-            may_shrink(db, group).then_some((group.id(), state))
-        };
-        let (groups, revivals) =
-            (db.groups().filter_map(shrinking).collect(), db.counters.revivals);
-        Ok(Self { groups, last_record, erases_up_to, kept_rows: HashSet::new(), revivals })
+impl<'a> Live<'a> {
+    fn find(self, id: GroupId) -> Option<GroupRef<'a>> {
+        self.memory.groups.get(&id).map(|state| state.view(self.store))
     }
 
-    /// Whether something that it may have removed is wanted after all, so that it must start again.
-    pub(super) fn is_outdated(&self, db: &Db) -> bool {
-        self.revivals != db.counters.revivals
+    fn group(self, id: GroupId) -> Result<GroupRef<'a>, Error> {
+        self.find(id).ok_or_else(rows::bad_row)
+    }
+}
+
+impl Compactor {
+    /// Starts on a log whose last record has this number. Each of the groups loses what has ended by its own
+    /// measure, in which `erase`s count up to the record `erases_up_to`.
+    pub(super) fn new(
+        groups: impl Iterator<Item = (GroupId, Endings)>,
+        last_record: u64,
+        erases_up_to: u64,
+    ) -> Self {
+        let shrinking = |(id, endings)| {
+            (id, Shrinking { endings, messages_gone: 0, unconfirmed: BTreeMap::new() })
+        };
+        Self {
+            groups: groups.map(shrinking).collect(),
+            last_record,
+            erases_up_to,
+            kept_rows: HashSet::new(),
+        }
     }
 
     /// The groups whose message logs may have changed.
@@ -89,7 +90,11 @@ impl Compactor {
     }
 
     /// The data that a record has in the new log, if it is there.
-    pub(super) fn rewrite(&mut self, db: &Db, record: Record) -> Result<Option<Vec<u8>>, Error> {
+    pub(super) fn rewrite(
+        &mut self,
+        db: Live<'_>,
+        record: Record,
+    ) -> Result<Option<Vec<u8>>, Error> {
         match record.kind {
             ENTRY_RECORD => self.rewrite_entry(db, record.data),
             LOCAL_RECORD => self.rewrite_local(db, record),
@@ -99,15 +104,15 @@ impl Compactor {
     }
 
     /// The records that end the new log.
-    pub(super) fn last_records(&self, db: &Db) -> Vec<LocalRecord> {
+    pub(super) fn last_records(&self, now: u64) -> Vec<LocalRecord> {
         let shrunk = self.groups.iter().filter(|(_, group)| group.messages_gone > 0);
         let gone = shrunk.map(|(id, group)| {
             MESSAGES_GONE.record(id, Some(&(self.last_record, group.messages_gone)))
         });
-        gone.chain([LAST_COMPACTION.record(&(), Some(&db.now()))]).collect()
+        gone.chain([LAST_COMPACTION.record(&(), Some(&now))]).collect()
     }
 
-    fn rewrite_entry(&mut self, db: &Db, data: Vec<u8>) -> Result<Option<Vec<u8>>, Error> {
+    fn rewrite_entry(&mut self, db: Live<'_>, data: Vec<u8>) -> Result<Option<Vec<u8>>, Error> {
         if self.groups.is_empty() {
             return Ok(Some(data));
         }
@@ -124,7 +129,7 @@ impl Compactor {
         if !matches!(fate, Fate::Kept) && !entry.is_stub() && header.kind != Kind::ERASE {
             shrinking.messages_gone += u64::from(stamp.count);
         }
-        if header.author == db.me() && !matches!(fate, Fate::Removed) {
+        if header.author == group.keys().me() && !matches!(fate, Fate::Removed) {
             let kept = shrinking.unconfirmed.entry(place.branch).or_default();
             kept.extend(
                 kept.back().is_none_or(|last| last.seq < header.seq).then_some(entry.tip()),
@@ -137,11 +142,12 @@ impl Compactor {
         })
     }
 
-    fn rewrite_local(&mut self, db: &Db, record: Record) -> Result<Option<Vec<u8>>, Error> {
+    fn rewrite_local(&mut self, db: Live<'_>, record: Record) -> Result<Option<Vec<u8>>, Error> {
         let local = LocalRecord::decode(&record.data)?;
         // Confirmations have events, so a later one does not supersede them.
         if let Some((id, confirmation)) = Confirmation::in_record(&local)? {
-            let (group, me) = (db.group(id)?, db.me());
+            let group = db.group(id)?;
+            let me = group.keys().me();
             let (shrinking, extent) = match (self.groups.get_mut(&id), confirmation) {
                 (Some(it), Confirmation::Messages(extent)) => (it, extent),
                 (Some(it), Confirmation::Tips(tips)) => {
@@ -164,7 +170,7 @@ impl Compactor {
     }
 
     /// Whether a salvaged entry still waits for its past, and has not ended meanwhile.
-    fn is_awaited(&self, db: &Db, data: &[u8]) -> Result<bool, Error> {
+    fn is_awaited(&self, db: Live<'_>, data: &[u8]) -> Result<bool, Error> {
         let entry = rows::decode_entry(data.to_vec())?;
         let Some(group) = db.find(entry.group()) else { return Ok(true) };
         let endings =
@@ -180,8 +186,8 @@ impl Shrinking {
             return Ok(Fate::Kept);
         }
         let header = entry.header();
-        let mut next_since = group.gaps(&header.author).supersede(place.branch).then_some(0);
         let branch = &group.branches(place.author)[place.branch.index()];
+        let mut next_since = group.log_of(&header.author).is_superseded(branch).then_some(0);
         if header.seq < branch.tip.seq {
             let next = Span { place, first: header.seq + 1, last: header.seq + 1 };
             group.message_index().walk_rows(next, &mut |_, row| {
@@ -190,7 +196,11 @@ impl Shrinking {
                 Ok(false)
             })?;
         }
-        Ok(if may_remove(group, entry, next_since) { Fate::Removed } else { Fate::Stub })
+        Ok(if may_remove(group, (entry, place.branch), next_since) {
+            Fate::Removed
+        } else {
+            Fate::Stub
+        })
     }
 
     /// As [`Endings::since`], but an own entry is not dropped for its age until it is confirmed.
@@ -223,10 +233,4 @@ impl Shrinking {
         }
         tips
     }
-}
-
-/// Whether a compaction may remove entries of a group. One that has lost some is left as it is, since its
-/// tally must go on saying how many it had.
-pub(super) fn may_shrink(db: &Db, group: GroupRef<'_>) -> bool {
-    db.endings(group.id()).apply_to(group) && !loss::is_incomplete(db, group.id())
 }

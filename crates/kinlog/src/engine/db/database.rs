@@ -15,7 +15,8 @@ use serde::de::DeserializeOwned;
 use super::changes::ChangeSet;
 use super::events::EventRecord;
 use super::group::{GroupRef, Origin};
-use super::history::{Endings, Lacks};
+use super::history::{self, Endings};
+use super::history_state::Lacks;
 use super::load::load;
 use super::memory::Memory;
 use super::message_rows::StoredMessages;
@@ -39,6 +40,8 @@ use crate::types::{
 pub(crate) struct Db {
     /// This is dropped before the store, which holds the lock on the folder that it writes to.
     pub(super) rebuilder: Option<Rebuilder>,
+    /// Whether something may have come back, since its last slice, that a compaction would remove.
+    pub(super) has_revived: bool,
     pub(super) store: Store,
     pub(super) memory: Memory,
     pub(super) tally: Tally,
@@ -67,8 +70,6 @@ pub(super) struct Counters {
     pub(super) refused_entries: u64,
     /// How often the log has been replaced, which moves every record.
     pub(super) rewrites: u64,
-    /// How often something may have come back that a compaction would remove.
-    pub(super) revivals: u64,
 }
 
 /// Opening and recovering.
@@ -84,6 +85,7 @@ impl Db {
         let tag = blake3::derive_key("kinlog 1 cursor tag", &store.id());
         let mut db = Self {
             rebuilder: None,
+            has_revived: false,
             store,
             memory: Memory::default(),
             tally: Tally::empty(keys.me()),
@@ -230,7 +232,7 @@ impl Db {
             self.set(KEEP, &id, Some(&keep))?;
             self.memory.keeps.insert(id, keep);
             self.memory.changes.group_mut(id).history = true;
-            self.counters.revivals += 1;
+            self.has_revived = true;
         }
         Ok(())
     }
@@ -381,7 +383,7 @@ impl Db {
         let Some(state) = self.memory.groups.get_mut(&id) else { return Ok(()) };
         let news = state.history.take_news();
         self.memory.changes.group_mut(id).history |= news.lacks || news.erased_bytes > 0;
-        self.counters.revivals += u64::from(news.has_revived);
+        self.has_revived |= news.has_revived;
         if news.erased_bytes > 0 {
             // The wait gives a revocation time to arrive, and withdraw the `erase`.
             let due = self.now.saturating_add(DAY).div_ceil(HOUR).saturating_mul(HOUR);
@@ -452,7 +454,7 @@ impl Db {
     pub(crate) fn lacks(&self, id: GroupId) -> Result<Option<Lacks>, Error> {
         let group =
             self.find(id).filter(|it| it.has_endings() || self.memory.keeps.contains_key(&id));
-        group.map(|group| Lacks::of(group, self.keep(id), self.now)).transpose()
+        group.map(|group| history::lacks(group, self.keep(id), self.now)).transpose()
     }
 
     /// Whether messages can end in any group.

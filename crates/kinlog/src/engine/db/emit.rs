@@ -53,7 +53,8 @@ impl Emitter<'_> {
         if applied.forks {
             self.emit(StoredEvent::Forked(author));
         }
-        applied.roles.iter().filter_map(role_event).for_each(|event| self.emit(event));
+        // These can be very many, and need no tag, since nothing before them can go.
+        applied.roles.iter().filter_map(role_event).for_each(|event| self.emit_tagged(0, event));
         for &author in &applied.rejudged {
             self.emit_restored(author)?;
             self.emit_withdrawn(author, entry.id())?;
@@ -208,7 +209,7 @@ impl Emitter<'_> {
                 group.shows(entry, Some(row.branch)) && group.keys().decrypt(&group, entry).is_ok()
             };
             if shows {
-                self.emit(StoredEvent::Erased(target.named.clone(), erase.header().author));
+                self.emit(StoredEvent::Erased(target.named, erase.header().author));
             } else if let Some((entry, row)) = target.held.filter(is_readable) {
                 self.emit_about(entry.id(), StoredEvent::Messages(row.location.into()));
             }

@@ -6,8 +6,9 @@
 
 use kinlog_core::retention::{DAY, HOUR, Retention};
 
-use super::compactor::may_shrink;
 use super::database::Db;
+use super::group::GroupRef;
+use super::loss;
 use super::tables::{ERASURES, LAST_COMPACTION};
 use crate::types::Error;
 
@@ -53,4 +54,10 @@ impl Garbage {
     pub(crate) fn is_worth_a_compaction(&self) -> bool {
         self.is_overdue || (self.bytes >= LEAST_BYTES && self.bytes >= self.log_bytes / 4)
     }
+}
+
+/// Whether a compaction may remove entries of a group. One that has lost some is left as it is, since its
+/// tally must go on saying how many it had.
+pub(super) fn may_shrink(db: &Db, group: GroupRef<'_>) -> bool {
+    db.endings(group.id()).apply_to(group) && !loss::is_incomplete(db, group.id())
 }

@@ -13,7 +13,7 @@ use kinlog_store::{Location, Store};
 use serde::{Deserialize, Serialize};
 
 use super::confirmation::Confirmation;
-use super::history::{HistoryState, HistorySummary};
+use super::history_state::{HistoryState, HistorySummary};
 use super::message_rows::{self, StoredMessages};
 use super::rows::{self, Prefix, RowKey};
 use crate::engine::keys::{GroupKeys, Keys};
@@ -207,7 +207,7 @@ impl GroupState {
         let (index, author) =
             (StoredMessages { store, group: self.number }, &entry.header().author);
         let (skipped, is_first) =
-            (self.rules.gaps(author).skipped(), self.rules.message_height(author) == 0);
+            (self.rules.log_of(author).skipped(), self.rules.message_height(author) == 0);
         let is_new = entry.is_message()
             && !(self.history.summary.has_stubs && self.rules.holds(entry, &index)?);
         let applied = match origin {
@@ -217,7 +217,7 @@ impl GroupState {
         self.message_entries += u64::from(is_new);
         self.message_logs += u64::from(is_new && is_first);
         let summary = &mut self.history.summary;
-        summary.skipped = summary.skipped + self.rules.gaps(author).skipped() - skipped;
+        summary.skipped = summary.skipped + self.rules.log_of(author).skipped() - skipped;
         Ok(applied)
     }
 
@@ -489,7 +489,7 @@ impl<'a> GroupRef<'a> {
     pub(super) fn own_message_count(self) -> u64 {
         let held: u64 =
             self.state.own_spans(&[], &self.state.own_tips()).iter().map(Span::entries).sum();
-        held + self.gaps(&self.state.keys.me()).skipped()
+        held + self.log_of(&self.state.keys.me()).skipped()
     }
 }
 

@@ -8,6 +8,7 @@
 //! roster in memory. Nothing undoes that step by step: the roster is loaded again from the log, which
 //! never got the entry.
 
+mod ages;
 mod changes;
 mod compactor;
 mod confirmation;
@@ -18,6 +19,7 @@ mod garbage;
 mod group;
 pub(crate) mod health;
 mod history;
+mod history_state;
 pub(crate) mod key_state;
 mod load;
 pub(crate) mod loss;

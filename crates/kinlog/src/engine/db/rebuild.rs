@@ -3,10 +3,13 @@
 
 use kinlog_core::GroupId;
 
-pub(crate) use super::compactor::Reach;
+use super::compactor::Compactor;
 use super::database::Db;
-pub(crate) use super::rebuilder::Goal;
+use super::garbage::may_shrink;
+use super::history::Endings;
 use super::rebuilder::Rebuilder;
+pub(crate) use super::rebuilder::{Goal, Reach};
+use super::tables::ERASURES;
 use crate::engine::keys::Keys;
 use crate::types::Error;
 
@@ -26,11 +29,14 @@ pub(crate) enum Slice {
 /// Does the next slice of a rebuild, or starts one in place of any that has another goal. Nothing may be
 /// staged. After an error it starts again from the beginning.
 pub(crate) fn advance(db: &mut Db, keys: &mut Keys, goal: Goal) -> Result<Slice, Error> {
-    if db.rebuilder.as_ref().is_some_and(|rebuilder| !rebuilder.serves(db, goal)) {
+    // A compaction starts again if something that it may have removed is wanted after all.
+    let is_outdated = std::mem::take(&mut db.has_revived) && matches!(goal, Goal::Compact(_));
+    if is_outdated || under_way(db) != Some(goal) {
         abandon(db);
     }
-    let mut rebuilder = db.rebuilder.take().map_or_else(|| Rebuilder::start(db, goal), Ok)?;
-    if !rebuilder.advance(db, keys)? {
+    let mut rebuilder = db.rebuilder.take().map_or_else(|| start(db, goal), Ok)?;
+    let now = db.now();
+    if !rebuilder.advance((&mut db.store, &db.memory), keys, now)? {
         let (done, total) = db.rebuilder.insert(rebuilder).progress();
         return Ok(Slice::Partial(done, total));
     }
@@ -50,11 +56,7 @@ pub(crate) fn advance(db: &mut Db, keys: &mut Keys, goal: Goal) -> Result<Slice,
     db.store.clear_away(old);
     erased.iter().for_each(|id| _ = db.memory.inboxes.remove(id));
     db.counters.rewrites += u64::from(goal != Goal::Index);
-    // The new keyrings have been opened over several turns, and may hold keys that were erased meanwhile.
-    let expiring = db.groups().filter(|group| group.has_had_retention()).map(|group| group.id());
-    for id in Vec::from_iter(expiring.chain(erased)) {
-        db.memory.changes.group_mut(id).membership = true;
-    }
+    erased.into_iter().for_each(|id| db.memory.changes.group_mut(id).membership = true);
     Ok(Slice::Installed { old_index_was_wrong: counts(db) != old_counts, shrunk })
 }
 
@@ -66,4 +68,20 @@ pub(crate) fn under_way(db: &Db) -> Option<Goal> {
 /// Drops a rebuild that is under way.
 pub(crate) fn abandon(db: &mut Db) {
     db.rebuilder.take().into_iter().for_each(|rebuilder| db.store.clear_away(rebuilder));
+}
+
+fn start(db: &Db, goal: Goal) -> Result<Rebuilder, Error> {
+    let Goal::Compact(Reach { ended_by, is_urgent }) = goal else {
+        return Rebuilder::start(&db.store, goal, None);
+    };
+    let last_record = db.store.last_number();
+    let due = db.list(ERASURES)?.into_iter().filter(|&(due, _)| Some(due) <= ended_by);
+    let erases_up_to = match is_urgent && ended_by.is_some() {
+        true => last_record,
+        false => due.map(|(_, erased)| erased.record).max().unwrap_or(0),
+    };
+    let shrinking = db.groups().filter(|&group| may_shrink(db, group)).map(|group| group.id());
+    let groups = shrinking
+        .filter_map(|id| Some((id, Endings { now: ended_by?, keep: db.keep(id), erases_up_to })));
+    Rebuilder::start(&db.store, goal, Some(Compactor::new(groups, last_record, erases_up_to)))
 }

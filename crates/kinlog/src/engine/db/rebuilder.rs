@@ -6,8 +6,7 @@
 use kinlog_core::{GroupId, UnverifiedEntry};
 use kinlog_store::{Rebuild, Record, Store};
 
-use super::compactor::{Compactor, Reach};
-use super::database::Db;
+use super::compactor::{Compactor, Live};
 use super::load::{load_tables, replay_batch};
 use super::memory::Memory;
 use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord, ORPHAN_RECORD};
@@ -28,6 +27,15 @@ pub(crate) enum Goal {
     Compact(Reach),
 }
 
+/// How far a compaction goes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Reach {
+    /// What had ended by this time goes. With none, no entry does.
+    pub(crate) ended_by: Option<u64>,
+    /// Whether erased entries go before they have waited a day.
+    pub(crate) is_urgent: bool,
+}
+
 /// A rebuild that is under way. Nothing may be staged during any of its calls.
 pub(super) struct Rebuilder {
     draft: Rebuild,
@@ -43,25 +51,20 @@ pub(super) struct Rebuilder {
 }
 
 impl Rebuilder {
-    pub(super) fn start(db: &Db, goal: Goal) -> Result<Self, Error> {
-        let store = &db.store;
+    /// There is a `compactor` if the goal calls for one.
+    pub(super) fn start(
+        store: &Store,
+        goal: Goal,
+        compactor: Option<Compactor>,
+    ) -> Result<Self, Error> {
         let draft =
             if goal == Goal::Index { Rebuild::of_index(store) } else { Rebuild::of_log(store)? };
-        let compactor = match goal {
-            Goal::Compact(reach) => Some(Compactor::start(db, reach)?),
-            Goal::Index | Goal::Forget(_) => None,
-        };
         let (memory, log_bytes) = (Memory::default(), store.extent().1);
         Ok(Self { draft, goal, compactor, memory, covered: 0, log_bytes, has_failed: false })
     }
 
     pub(super) fn goal(&self) -> Goal {
         self.goal
-    }
-
-    /// Whether it is worth going on with, for this goal.
-    pub(super) fn serves(&self, db: &Db, goal: Goal) -> bool {
-        self.goal == goal && !self.compactor.as_ref().is_some_and(|it| it.is_outdated(db))
     }
 
     /// The groups whose message logs may lose entries, in order.
@@ -75,23 +78,28 @@ impl Rebuilder {
     }
 
     /// Does one slice, and says whether that has caught up. It must then be installed at once.
-    pub(super) fn advance(&mut self, db: &mut Db, keys: &mut Keys) -> Result<bool, Error> {
-        let log_bytes = db.store.extent().1;
+    pub(super) fn advance(
+        &mut self,
+        (store, memory): (&mut Store, &Memory),
+        keys: &mut Keys,
+        now: u64,
+    ) -> Result<bool, Error> {
+        let log_bytes = store.extent().1;
         let budget = SLICE_BYTES + log_bytes - std::mem::replace(&mut self.log_bytes, log_bytes);
         self.covered += budget;
         let rewrite = |record: Record| match (&mut self.compactor, self.goal) {
-            (Some(compactor), _) => compactor.rewrite(db, record),
+            (Some(compactor), _) => compactor.rewrite(Live { store, memory }, record),
             (None, Goal::Forget(id)) if belongs_to(&record, id) => Ok(None),
             (None, _) => Ok(Some(record.data)),
         };
-        let is_copied = self.draft.copy(&db.store, budget, rewrite)?;
-        if !(self.replay(&mut db.store, keys, budget)? && is_copied) {
+        let is_copied = self.draft.copy(store, budget, rewrite)?;
+        if !(self.replay(store, keys, budget)? && is_copied) {
             return Ok(false);
         }
-        let mut last = self.compactor.as_ref().map_or_else(Vec::new, |it| it.last_records(db));
-        last.push(LAST_FORGET.record(&(), Some(&db.store.last_number())));
-        self.draft.append(&db.store, LOCAL_RECORD, last.iter().map(LocalRecord::encode))?;
-        while !self.replay(&mut db.store, keys, u64::MAX)? {}
+        let mut last = self.compactor.as_ref().map_or_else(Vec::new, |it| it.last_records(now));
+        last.push(LAST_FORGET.record(&(), Some(&store.last_number())));
+        self.draft.append(store, LOCAL_RECORD, last.iter().map(LocalRecord::encode))?;
+        while !self.replay(store, keys, u64::MAX)? {}
         Ok(true)
     }
 

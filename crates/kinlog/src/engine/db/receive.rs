@@ -38,7 +38,6 @@ pub(crate) fn receive(
         inbox: db.memory.inboxes.remove(&id).unwrap_or_else(|| Inbox::new(keys.me())),
         empty: Group::new(id),
         receipt: Receipt::default(),
-        has_taken_a_stub: false,
     };
     // What a full disk has no room for would only make the commit fail.
     let room = db.space.room_for(id);
@@ -52,10 +51,6 @@ pub(crate) fn receive(
         }
     }
     intake.ingest_admitted(db, keys)?;
-    while !intake.inbox.is_empty() && std::mem::take(&mut intake.has_taken_a_stub) {
-        intake.inbox.handle_gaps(held_or(db, &intake.empty));
-        intake.ingest_admitted(db, keys)?;
-    }
     while intake.drop_overflow(db)? {
         intake.ingest_admitted(db, keys)?;
     }
@@ -107,7 +102,6 @@ struct Intake {
     empty: Group,
     allowance: Allowance,
     receipt: Receipt,
-    has_taken_a_stub: bool,
 }
 
 impl Intake {
@@ -154,7 +148,6 @@ impl Intake {
         if self.allowance.admits(bytes, entry.is_message())
             && db.space.admits(entry.group(), bytes as u64, groups)
         {
-            self.has_taken_a_stub |= entry.is_stub();
             match db.ingest(keys, entry, false)? {
                 Ok(()) => self.receipt.taken += 1,
                 Err(malformed) => self.receipt.malformed.push(malformed),
@@ -184,7 +177,7 @@ fn is_of_no_use(db: &Db, entry: &Entry) -> Result<bool, Error> {
         return Ok(false);
     };
     let has_been_passed =
-        group.gaps(&header.author).reach(header.seq) || is_unfilled(group, entry)?;
+        group.log_of(&header.author).has_gap_from(header.seq) || is_unfilled(group, entry)?;
     Ok(has_been_passed && db.endings(id).since(group, entry)?.is_some())
 }
 

@@ -48,8 +48,8 @@ pub(super) enum Prefix {
     Damage,
     /// Group number, clock, id, and the id of an `erase` that shows: what that says about the entry.
     Erased,
-    /// Group number, author, sequence number, id: what decides whether a stub is wanted.
-    Stubs,
+    /// Group number, author, sequence number, id: what decides whether a stub is wanted, or a gap filled.
+    Lacks,
 }
 
 /// The counts here and in `Summary` reveal an index that has lost rows.

@@ -15,6 +15,8 @@ use crate::engine::peers::Now;
 
 /// How long a jump waits for a peer to contradict it.
 pub(super) const JUMP_WAIT: u64 = HOUR / 6;
+/// How long a peer's time counts after it was told, unless the peer is still linked.
+const SAMPLE_LIFE: u64 = 7 * DAY;
 /// How many peers' times are remembered.
 const SAMPLES: usize = 64;
 
@@ -52,6 +54,18 @@ impl Clock {
             .filter(|_| self.samples.len() > SAMPLES)
             .iter()
             .for_each(|peer| _ = self.samples.remove(peer));
+    }
+
+    /// Forgets the times of the peers that no longer `count`, and those that are too old.
+    pub(super) fn retain(
+        &mut self,
+        now: Duration,
+        counts: impl Fn(&IdentityId) -> bool,
+        is_linked: impl Fn(IdentityId) -> bool,
+    ) {
+        self.samples.retain(|peer, sample| {
+            counts(peer) && (millis(now - sample.heard_at) < SAMPLE_LIFE || is_linked(*peer))
+        });
     }
 
     /// Notes the time of a turn, and says whether the wall clock has jumped since the last.
@@ -154,6 +168,24 @@ mod tests {
         assert_eq!(clock.verdict(at(48, 131), DAY, |_| true), Verdict::Wrong(102 * DAY));
         clock.handle_sample(at(24, 0).elapsed, peer(1), 130 * DAY);
         assert_eq!(clock.verdict(at(24, 130), DAY, |_| false), Verdict::Right);
+    }
+
+    #[test]
+    fn a_peer_is_not_believed_for_good_nor_once_it_is_out() {
+        for (hours, counts, is_linked, stays) in [
+            (167, true, false, true),
+            (168, true, false, false),
+            (999, true, true, true),
+            (1, false, true, false),
+        ] {
+            let mut clock = Clock::default();
+            clock.handle_sample(Duration::ZERO, peer(1), 0);
+            clock.retain(at(hours, 0).elapsed, |_| counts, |_| is_linked);
+            assert_eq!(
+                clock.verdict(at(hours, 500), DAY, |_| is_linked) != Verdict::Unknown,
+                stays
+            );
+        }
     }
 
     #[test]

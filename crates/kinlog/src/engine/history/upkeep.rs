@@ -170,7 +170,7 @@ impl Upkeep {
 
     /// The time up to which things may be destroyed. There is none while peers contradict the clock.
     fn trusted_time(
-        &self,
+        &mut self,
         now: Now,
         db: &mut Db,
         peers: &Peers,
@@ -178,7 +178,13 @@ impl Upkeep {
     ) -> Result<Option<u64>, Error> {
         let periods = db.groups().filter_map(|group| group.retention()).map(Retention::period);
         let (period, time) = (periods.min().unwrap_or(DAY), now.unix_millis);
-        let verdict = self.clock.verdict(now, period, |peer| peers.responsive().contains(&peer));
+        let is_linked = |peer| peers.responsive().contains(&peer);
+        self.clock.retain(
+            now.elapsed,
+            |peer| db.groups().any(|group| group.is_member_or_replica(peer)),
+            is_linked,
+        );
+        let verdict = self.clock.verdict(now, period, is_linked);
         let peers_time = if let Verdict::Wrong(theirs) = verdict { Some(theirs) } else { None };
         health::set_clock_fault(db, peers_time);
         if peers_time.is_some() || db.store().is_read_only() {

@@ -86,12 +86,12 @@ impl Archive for DbArchive<'_> {
 
     fn lacks(&self, id: GroupId) -> Result<Arc<[Lack]>, IndexError> {
         let lacks = self.db.lacks(id).map_err(|error| self.keep(error))?;
-        Ok(lacks.map(|lacks| lacks.stubs).unwrap_or_default())
+        Ok(lacks.map(|lacks| lacks.entries).unwrap_or_default())
     }
 
     fn horizon(&self, id: GroupId) -> Result<Option<(Horizon, u64)>, IndexError> {
         let lacks = self.db.lacks(id).map_err(|error| self.keep(error))?;
-        Ok(lacks.map(|lacks| (lacks.horizon(), self.db.now())))
+        Ok(lacks.map(|lacks| (lacks.horizon, self.db.now())))
     }
 
     fn joins_through(&self, id: GroupId, peer: IdentityId) -> bool {

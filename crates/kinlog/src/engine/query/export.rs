@@ -17,6 +17,8 @@ pub(crate) struct Export {
     membership: usize,
     spans: usize,
     in_span: u64,
+    /// Whether the stub of the next entry has been read ahead of it.
+    has_read_stub: bool,
     /// About how many entries have been read in all.
     done: u64,
 }
@@ -48,12 +50,14 @@ impl Export {
             return Err(Error::Stranger(peer));
         }
         let mut tips = group.bundle_tips(&access);
-        if access == Access::Everything && db.lacks(id)?.is_some_and(|it| !it.horizon().is_whole())
-        {
+        if access == Access::Everything && db.lacks(id)?.is_some_and(|it| !it.horizon.is_whole()) {
             tips.mark_as_partial();
         }
         let selection = Selection::new(db, id, access, known.clone())?;
-        Ok((Self { selection, membership: 0, spans: 0, in_span: 0, done: 0 }, tips))
+        Ok((
+            Self { selection, membership: 0, spans: 0, in_span: 0, has_read_stub: false, done: 0 },
+            tips,
+        ))
     }
 
     /// About how many entries have been read, and of how many, unless that is all.
@@ -70,7 +74,7 @@ impl Export {
         if self.selection.rewrites != db.rewrites() && group.has_endings() {
             let Selection { group, access, known, .. } = &*self.selection;
             self.selection = Selection::new(db, *group, access.clone(), known.clone())?;
-            (self.spans, self.in_span) = (0, 0);
+            (self.spans, self.in_span, self.has_read_stub) = (0, 0, false);
         }
         let mut page = Vec::new();
         let mut budget = PageBudget::default();
@@ -89,10 +93,16 @@ impl Export {
             && let Some(&span) = self.selection.messages.get(self.spans)
         {
             let rest = Span { first: span.first + self.in_span, ..span };
-            let portion = Portion { bytes: PAGE_BYTES, entries: PAGE_ENTRIES, keep: None };
+            let portion = Portion {
+                bytes: PAGE_BYTES,
+                entries: PAGE_ENTRIES,
+                keep: None,
+                follows_its_stub: self.has_read_stub,
+            };
             for (seq, entry) in Endings::at(db.now(), None).serve(group, rest, portion)? {
                 budget.spend(entry.len());
                 page.push(entry);
+                self.has_read_stub = seq < rest.first;
                 self.in_span = seq + 1 - span.first;
                 self.done += 1;
             }

@@ -28,7 +28,7 @@ pub(crate) fn status(
             .map_or(Vec::new(), |it| it.removed_members_of(group)),
         roster_change_due: chores::next(db, group, unix_millis)?.is_some(),
         keep: db.keep(id).map(Retention::duration),
-        missing_entries: db.lacks(id)?.map_or(0, |lacks| lacks.stubs.len() as u64),
+        missing_entries: db.lacks(id)?.map_or(0, |lacks| lacks.entries.len() as u64),
         ..status
     })
 }

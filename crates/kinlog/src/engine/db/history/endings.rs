@@ -4,9 +4,10 @@
 //! leave. A compaction and an answer to a peer go by the same rule.
 
 use kinlog_core::entry::Kind;
+use kinlog_core::messages::Expiry;
 use kinlog_core::retention::Retention;
 use kinlog_core::sync::Portion;
-use kinlog_core::{Entry, Format, Span, Unreadable};
+use kinlog_core::{BranchNo, Entry, Format, Span, Unreadable};
 
 use super::erased::Erasure;
 use crate::engine::db::group::GroupRef;
@@ -45,12 +46,13 @@ impl Endings {
     pub(crate) fn since(self, group: GroupRef<'_>, entry: &Entry) -> Result<Option<u64>, Error> {
         let header = entry.header();
         let is_too_old = |keep: Retention| header.time < self.now.saturating_sub(keep.0);
-        if self.keep.is_some_and(is_too_old) && header.kind != Kind::ERASE {
-            return Ok(Some(0));
-        }
-        let expired = group.expiry_of(header).filter(|expiry| expiry.at <= self.now);
+        let expiry = group.expiry_of(header);
+        // What outlasts an expiring entry must stay as a stub, or the later ones would leave a gap unexplained.
+        let dropped = (self.keep.is_some_and(is_too_old) && header.kind != Kind::ERASE)
+            .then(|| expiry.map_or(0, Expiry::since_seq));
+        let expired = expiry.filter(|expiry| expiry.at <= self.now).map(Expiry::since_seq);
         let erased = Erasure::as_of(group, entry, self.erases_up_to)?.whole_since(header.seq);
-        Ok(expired.map(|expiry| expiry.since).into_iter().chain(erased).min())
+        Ok([dropped, expired, erased].into_iter().flatten().min())
     }
 
     /// The first entries of a span, as a peer is served them. There is at least one, and each comes with
@@ -61,7 +63,10 @@ impl Endings {
         span: Span,
         portion: Portion,
     ) -> Result<Vec<(u64, Vec<u8>)>, Error> {
-        let may_have_ended = self.apply_to(group);
+        let (may_have_ended, branch) = (self.apply_to(group), span.place.branch);
+        let whole = &group.branches(span.place.author)[branch.index()];
+        let needs_its_stub =
+            whole.follows_a_gap() && whole.first == span.first && !portion.follows_its_stub;
         let (mut served, mut bytes) = (Vec::new(), 0);
         // The last entry that was read, if it has ended. The next one decides whether it is served.
         let mut ended: Option<Entry> = None;
@@ -77,9 +82,13 @@ impl Endings {
             }
             let entry = rows::decode_entry(data)?;
             let since = self.since(group, &entry)?;
-            if let Some(before) = ended.take().filter(|it| !may_remove(group, it, since))
+            if let Some(before) = ended.take().filter(|it| !may_remove(group, (it, branch), since))
                 && !serve(seq - 1, before.stub_bytes())
             {
+                return Ok(false);
+            }
+            if since.is_none() && needs_its_stub && seq == span.first && !entry.is_stub() {
+                serve(seq - 1, entry.stub_bytes());
                 return Ok(false);
             }
             if since.is_none() {
@@ -96,12 +105,12 @@ impl Endings {
 /// Whether an entry that has ended may go with its header, given the [`Endings::since`] of the next.
 pub(in crate::engine::db) fn may_remove(
     group: GroupRef<'_>,
-    entry: &Entry,
+    (entry, branch): (&Entry, BranchNo),
     next_since: Option<u64>,
 ) -> bool {
     let header = entry.header();
     next_since.is_some_and(|since| since < header.seq)
-        && !group.gaps(&header.author).must_spare(entry.tip())
+        && !group.log_of(&header.author).must_spare(entry.tip(), branch)
 }
 
 impl Gone {

@@ -18,6 +18,8 @@ pub(super) struct ErasedRow {
     pub(super) record: u64,
     /// The person whose messages it may erase, unless it is an admin's.
     pub(super) only_of: Option<IdentityId>,
+    /// When the `erase` expires, if it does. It covers no entry that would outlast it.
+    pub(super) expires: Option<u64>,
     pub(super) positions: Vec<(u16, u16)>,
     pub(super) since: Option<u64>,
 }
@@ -74,7 +76,8 @@ impl ErasedRow {
     pub(super) fn may_erase(&self, group: GroupRef<'_>, entry: &Entry) -> bool {
         let is_theirs =
             |person| Published::of(&group, entry).is_some_and(|it| it.person() == person);
-        self.only_of.is_none_or(is_theirs)
+        let lasts_until = group.expiry_of(entry.header()).map_or(u64::MAX, |expiry| expiry.at);
+        self.only_of.is_none_or(is_theirs) && self.expires.is_none_or(|at| lasts_until <= at)
     }
 }
 

@@ -5,7 +5,7 @@ use kinlog_core::{Entry, Published, cbor};
 use kinlog_store::Store;
 
 use super::erased::{ErasedRow, Erasure};
-use super::stubs::StubRow;
+use super::lacks::{LackRow, is_unfilled};
 use crate::engine::db::group::{GroupRef, GroupState};
 use crate::engine::db::message_rows::MessageRow;
 use crate::engine::db::rows;
@@ -18,8 +18,9 @@ pub(crate) struct Indexer<'a> {
 }
 
 /// An entry that an `erase` names.
-pub(crate) struct Target<'a> {
-    pub(crate) named: &'a Erased,
+pub(crate) struct Target {
+    /// If the entry is held, the positions are only those that it has.
+    pub(crate) named: Erased,
     /// It is there if it is held.
     pub(crate) held: Option<(Entry, MessageRow)>,
 }
@@ -28,14 +29,13 @@ impl Indexer<'_> {
     /// Takes account of a message entry that has been applied.
     pub(crate) fn handle_message(&mut self, entry: &Entry) -> Result<(), Error> {
         let (group, header) = (self.group(), entry.header());
-        let may_fill = group.history().summary.has_stubs;
-        let is_at_the_end = header.seq == group.message_height(&header.author);
-        let was_stub = may_fill && self.store.get(&StubRow::key(group, entry)?)?.is_some();
-        if entry.is_stub() || was_stub {
+        let (log, is_last) =
+            (group.log_of(&header.author), header.seq == group.message_height(&header.author));
+        let may_touch_a_gap =
+            log.has_gap_from(header.seq - 1) || (group.history().summary.has_stubs && !is_last);
+        if entry.is_stub() || may_touch_a_gap || is_unfilled(group, entry)? {
             self.state.history.summary.has_stubs = true;
-            self.update_stub(entry)?;
-        } else if may_fill && !is_at_the_end {
-            self.state.history.handle_lacks_changed();
+            self.update_lack(entry)?;
         }
         if !entry.is_stub() {
             let group = self.group();
@@ -51,18 +51,19 @@ impl Indexer<'_> {
 
     /// Has an `erase` take effect or, if it no longer `shows`, takes that back. `record` is the number of the
     /// record that decides this. Returns the targets that it may erase, or might if they were held.
-    pub(crate) fn handle_erase<'e>(
+    pub(crate) fn handle_erase(
         &mut self,
-        erase: &'e Entry,
+        erase: &Entry,
         shows: bool,
         record: u64,
-    ) -> Result<Vec<Target<'e>>, Error> {
+    ) -> Result<Vec<Target>, Error> {
         let published =
             Published::of(self.group().rules(), erase).filter(Published::is_of_format_2);
         let (Body::Erase(list), Some(published)) = (erase.body(), published) else {
             return Ok(Vec::new());
         };
         let only_of = (!published.is_as_admin()).then(|| published.person());
+        let expires = self.group().expiry_of(erase.header()).map(|expiry| expiry.at);
         self.state.history.summary.has_erases = true;
         if !shows {
             self.state.history.handle_revived();
@@ -72,6 +73,7 @@ impl Indexer<'_> {
             let row = ErasedRow {
                 record,
                 only_of,
+                expires,
                 positions: named.positions.clone(),
                 since: named.since,
             };
@@ -90,20 +92,28 @@ impl Indexer<'_> {
                 self.store.delete(key)
             }
             match entry {
-                Some(stub) if stub.is_stub() => self.update_stub(stub)?,
+                Some(stub) if stub.is_stub() => self.update_lack(stub)?,
                 Some(whole) if !was_whole && self.is_wholly_erased(entry)? => {
                     self.state.history.handle_erased(whole.bytes().len());
                 }
                 _ => {}
             }
+            let last =
+                entry.and_then(|it| it.header().stamp).map_or(u16::MAX, |stamp| stamp.count - 1);
+            let positions = named
+                .positions
+                .iter()
+                .filter(|it| it.0 <= last)
+                .map(|&(from, to)| (from, to.min(last)));
+            let named = Erased { positions: positions.collect(), ..*named };
             targets.extend((held.is_some() || only_of.is_none()).then_some(Target { named, held }));
         }
         Ok(targets)
     }
 
-    fn update_stub(&mut self, entry: &Entry) -> Result<(), Error> {
-        let key = StubRow::key(self.group(), entry)?;
-        match StubRow::of(self.group(), entry)? {
+    fn update_lack(&mut self, entry: &Entry) -> Result<(), Error> {
+        let key = LackRow::key(self.group(), entry)?;
+        match LackRow::of(self.group(), entry)? {
             Some(row) => self.store.put(key, cbor::encode(&row)),
             None => self.store.delete(key),
         }

@@ -3,16 +3,12 @@
 //! Its entry stays in the log until a compaction. For example, an `erase` adds a row that readers and peers'
 //! requests go by at once. A day later a compaction leaves the payload out.
 
-mod ages;
 mod endings;
 mod erased;
 mod indexer;
-mod state;
-mod stubs;
+mod lacks;
 
 pub(super) use endings::may_remove;
 pub(crate) use endings::{Endings, Gone};
 pub(super) use indexer::Indexer;
-pub(super) use state::{HistoryState, HistorySummary};
-pub(crate) use stubs::Lacks;
-pub(super) use stubs::is_unfilled;
+pub(super) use lacks::{is_unfilled, lacks};

@@ -1,18 +1,21 @@
 //! What is kept in memory about the end of one group's history.
 
 use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::Arc;
 
 use kinlog_core::Entry;
 use kinlog_core::entry::Kind;
+use kinlog_core::messages::Horizon;
 use kinlog_core::retention::{DAY, HOUR};
+use kinlog_core::sync::Lack;
 use serde::{Deserialize, Serialize};
 
 use super::ages::Ages;
-use super::stubs::Lacks;
 
 #[derive(Default)]
-pub(crate) struct HistoryState {
-    pub(crate) summary: HistorySummary,
+pub(super) struct HistoryState {
+    pub(super) summary: HistorySummary,
     /// What the node lacks, once that has been asked.
     pub(super) lacks: RefCell<Option<Lacks>>,
     news: News,
@@ -20,40 +23,50 @@ pub(crate) struct HistoryState {
 
 /// The part that is saved in the index, so that loading need not read the messages.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct HistorySummary {
-    /// Whether the log has a stub.
-    pub(crate) has_stubs: bool,
+pub(super) struct HistorySummary {
+    /// Whether the log has a stub or a gap.
+    pub(super) has_stubs: bool,
     /// Whether it has an `erase`.
-    pub(crate) has_erases: bool,
+    pub(super) has_erases: bool,
     /// How many sequence numbers lie in the gaps of all message logs.
-    pub(crate) skipped: u64,
+    pub(super) skipped: u64,
     /// The entries with a payload, by when they expire.
     expiring: Ages,
     /// The same by when they were written, of others and of this node itself.
     written: [Ages; 2],
 }
 
+/// What the node wants and lacks.
+#[derive(Clone)]
+pub(crate) struct Lacks {
+    pub(crate) entries: Arc<[Lack]>,
+    /// What peers are told of that.
+    pub(crate) horizon: Horizon,
+    /// The times at which this is so.
+    pub(super) valid: Range<u64>,
+}
+
 /// What the latest entries have changed.
 #[derive(Default)]
-pub(crate) struct News {
+pub(super) struct News {
     /// Whether the node may lack something else than it did.
-    pub(crate) lacks: bool,
+    pub(super) lacks: bool,
     /// The size of the entries that have been erased whole.
-    pub(crate) erased_bytes: u64,
+    pub(super) erased_bytes: u64,
     /// Whether an `erase` has been withdrawn.
-    pub(crate) has_revived: bool,
+    pub(super) has_revived: bool,
 }
 
 impl HistoryState {
-    pub(crate) fn resume(summary: HistorySummary) -> Self {
+    pub(super) fn resume(summary: HistorySummary) -> Self {
         Self { summary, ..Self::default() }
     }
 
-    pub(crate) fn take_news(&mut self) -> News {
+    pub(super) fn take_news(&mut self) -> News {
         std::mem::take(&mut self.news)
     }
 
-    pub(crate) fn handle_lacks_changed(&mut self) {
+    pub(super) fn handle_lacks_changed(&mut self) {
         self.lacks.take();
         self.news.lacks = true;
     }
@@ -78,16 +91,16 @@ impl HistorySummary {
     }
 
     /// When the first payload that is held expires.
-    pub(crate) fn first_expiry(&self) -> Option<u64> {
+    pub(super) fn first_expiry(&self) -> Option<u64> {
         self.expiring.first()
     }
 
-    pub(crate) fn expired_bytes(&self, now: u64) -> u64 {
+    pub(super) fn expired_bytes(&self, now: u64) -> u64 {
         self.expiring.bytes_until(now)
     }
 
     /// The size of the entries that were written before a time, with or without this node's own.
-    pub(crate) fn bytes_before(&self, time: u64, with_own: bool) -> u64 {
+    pub(super) fn bytes_before(&self, time: u64, with_own: bool) -> u64 {
         let counted = self.written.iter().take(1 + usize::from(with_own));
         counted.map(|ages| ages.bytes_until(time.saturating_sub(1))).sum()
     }

@@ -6,7 +6,7 @@ use kinlog_core::crypto::StoredEpoch;
 use kinlog_core::entry::{Body, Extensions, HistoryPolicy, KnownExtension};
 use kinlog_core::model::{KeyEntry, Model, Recipient};
 use kinlog_core::retention::{DAY, HOUR, Retention};
-use kinlog_core::{Cause, Command, Entry, EpochId, Proposal, Step, Unreadable};
+use kinlog_core::{Cause, Command, Entry, EntryId, EpochId, Proposal, Step, Unreadable};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -91,6 +91,22 @@ fn a_key_is_replaced_after_a_period_and_erased_with_the_first_epoch_that_it_open
 }
 
 #[test]
+fn a_key_that_has_only_sealed_an_epoch_is_erased_too() {
+    let mut alice = [Device::founder(HistoryPolicy::Shared, Some(28))];
+    set_day(&mut alice, 7);
+    settle(&mut alice);
+    let key = alice[0].group.current_key(&alice[0].id()).unwrap();
+    let mut bob = Device::new(BOB, alice[0].group.id());
+    let admit = alice[0].invite(&mut bob).unwrap();
+    alice[0].run(admit);
+    for (day, is_held) in [(14, true), (35, false)] {
+        set_day(&mut alice, day);
+        settle(&mut alice);
+        assert_eq!(alice[0].device_keys().contains(&key), is_held, "day {day}");
+    }
+}
+
+#[test]
 fn a_newcomer_to_a_group_whose_last_epoch_has_expired_settles_it() {
     let mut alice = Device::founder(HistoryPolicy::Shared, Some(4));
     alice.now += 20 * DAY;
@@ -169,7 +185,7 @@ fn a_device_that_is_out_erases_its_last_secret_and_so_does_one_that_was_never_ad
 /// Two months of a group of five, with absences, skewed clocks, resets, and changes of roster and retention.
 #[test]
 fn random_months_agree_with_the_model_and_leave_nothing_old_and_nothing_missing() {
-    let seeds = std::env::var("KINLOG_SEEDS").map_or(6, |n| n.parse().unwrap());
+    let seeds = std::env::var("KINLOG_SEEDS").map_or(30, |n| n.parse().unwrap());
     for seed in 0..seeds {
         println!("seed {seed}");
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
@@ -178,7 +194,9 @@ fn random_months_agree_with_the_model_and_leave_nothing_old_and_nothing_missing(
         devices[0].run(Command::add_admins(ids([1, 2])));
         let group = devices[0].group.id();
         devices.extend((1..5).map(|who| Device::new(who, group)));
-        let skews = [0, 0, HOUR, DAY / 2, [0, 3 * DAY, 50 * DAY][seed as usize / 2 % 3]];
+        let wrong = [0, 3 * DAY, 50 * DAY][seed as usize / 2 % 3];
+        let (slow, fast) = if seed % 5 < 2 { (wrong, 0) } else { (0, wrong) };
+        let skews = [slow, slow, slow + HOUR, slow + DAY / 2, fast];
         let mut now = START;
         let set_clocks = |devices: &mut [Device], now: u64| {
             devices.iter_mut().zip(skews).for_each(|(device, skew)| device.now = now + skew);
@@ -192,7 +210,9 @@ fn random_months_agree_with_the_model_and_leave_nothing_old_and_nothing_missing(
         compare(&devices[0], &Model::of(&devices[0].log));
         settle(&mut devices);
         check_nothing_is_missing(&devices);
+        let mut week_old = BTreeSet::new();
         for _ in 0..2 {
+            week_old = devices[0].log.iter().map(Entry::id).collect();
             now += 7 * DAY;
             set_clocks(&mut devices, now);
             settle(&mut devices);
@@ -203,7 +223,7 @@ fn random_months_agree_with_the_model_and_leave_nothing_old_and_nothing_missing(
             device.restart();
             device.sweep();
             compare(device, &model);
-            check_nothing_old_opens(device, &model);
+            check_nothing_old_opens(device, &model, &week_old);
         }
     }
 }
@@ -279,12 +299,13 @@ fn check_nothing_is_missing(devices: &[Device]) {
 }
 
 /// No secret that a device has, its identity included, seals, receives or knows a node of an epoch that expired
-/// a week ago, and the epoch's key is not stored.
-fn check_nothing_old_opens(device: &Device, model: &Model) {
+/// a week ago, and the epoch's key is not stored. A member whose clock is behind may hand over such an epoch at any
+/// time, so only the entries that are a week old count.
+fn check_nothing_old_opens(device: &Device, model: &Model, week_old: &BTreeSet<EntryId>) {
     let is_old = |epoch| model.lifetime(epoch).is_some_and(|it| it.expires + 7 * DAY <= device.now);
     let mut secrets = device.device_keys();
     secrets.insert(device.id());
-    for entry in &device.log {
+    for entry in device.log.iter().filter(|entry| week_old.contains(&entry.id())) {
         let (epoch, sealed) = match model.key_entry(entry.id()) {
             Some(KeyEntry::OwnCopy(sealed)) => {
                 (EpochId::from_bytes(*entry.id().as_bytes()), sealed)

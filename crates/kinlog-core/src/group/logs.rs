@@ -153,7 +153,7 @@ impl Group {
             since.map(|it| self.find_message(&header.author, it, index)).transpose()?.flatten();
         let [parent, linked] = [parent, linked].map(|place| place.map(|place| place.branch));
         let log = self.logs.entry(author).or_default();
-        let (branches, has_twin) = (log.branches.len(), log.view().holds_any(tip.seq, tip.seq));
+        let (branches, has_twin) = (log.branches.len(), log.view().holds(tip.seq));
         let new = NewMessage { tip, prev, parent, clock: stamp.clock, has_payload, expiry, linked };
         let (branch, settles_a_cut) = log.insert(new);
         self.clocks.insert(stamp.clock);

@@ -27,8 +27,8 @@ const ALL_GAPS: usize = 16 * OPEN_GAPS;
 pub(super) struct Gaps {
     /// The last entry of each gap that is open, with the branch that follows it.
     open: BTreeSet<(Tip, BranchNo)>,
-    /// The last entry of each gap that has been filled.
-    filled: BTreeSet<Tip>,
+    /// The same for those that have been filled.
+    filled: BTreeSet<(Tip, BranchNo)>,
     /// The entry that the branch after each gap names as outlasting it, with that branch.
     links: BTreeSet<(Tip, BranchNo)>,
     /// The sequence numbers that are held, as ranges from a first to a last, and how many they are.
@@ -42,11 +42,7 @@ impl Gaps {
     pub(super) fn add_branch(&mut self, number: BranchNo, branch: &Branch) {
         self.add_entries(branch.first, branch.tip.seq);
         if let Some(Gap { end, joined, expiry, .. }) = branch.gap {
-            _ = if joined.is_some() {
-                self.filled.insert(end)
-            } else {
-                self.open.insert((end, number))
-            };
+            if joined.is_some() { &mut self.filled } else { &mut self.open }.insert((end, number));
             self.links.extend(expiry.and_then(|expiry| expiry.since).map(|since| (since, number)));
         }
     }
@@ -75,7 +71,7 @@ impl Gaps {
         let mut is_named = false;
         for (_, above) in self.open.extract_if(naming.clone(), |_| true) {
             branches[above].gap.iter_mut().for_each(|gap| gap.joined = Some(on));
-            self.filled.insert(entry);
+            self.filled.insert((entry, above));
             is_named = true;
         }
         for &(_, above) in self.links.range(naming) {
@@ -94,8 +90,10 @@ impl Gaps {
         self.open.range(lowest(seq)..).next().map(|&(_, branch)| branch)
     }
 
-    pub(super) fn is_filled_by(&self, entry: Tip) -> bool {
-        self.filled.contains(&entry)
+    /// The branches that have been joined to an entry.
+    pub(super) fn joined_to(&self, entry: Tip) -> impl Iterator<Item = BranchNo> {
+        let from = self.filled.range((entry, BranchNo::default())..);
+        from.take_while(move |(end, _)| *end == entry).map(|&(_, branch)| branch)
     }
 
     /// Whether a branch has only stubs, lies below a gap, and is not what a later one links to. If it were
@@ -106,9 +104,9 @@ impl Gaps {
         !branch.has_payload && self.next_open(branch.tip.seq).is_some() && !is_linked_to()
     }
 
-    /// Whether an entry is held whose sequence number is from `first` to `last`.
-    pub(super) fn holds_any(&self, first: u64, last: u64) -> bool {
-        self.held.range(..=last).next_back().is_some_and(|(_, &to)| to >= first)
+    /// Whether an entry with this sequence number is held.
+    pub(super) fn holds(&self, seq: u64) -> bool {
+        self.held.range(..=seq).next_back().is_some_and(|(_, &last)| seq <= last)
     }
 
     /// How many different sequence numbers are held.
@@ -142,7 +140,7 @@ mod tests {
             for _ in 0..12 {
                 let first = rng.random_range(1..60);
                 let last = first + rng.random_range(0..4);
-                assert_eq!(gaps.holds_any(first, last), held.range(first..=last).next().is_some());
+                assert_eq!(gaps.holds(first), held.contains(&first));
                 gaps.add_entries(first, last);
                 (first..=last).for_each(|seq| is_forked |= !held.insert(seq));
                 assert_eq!((gaps.numbers(), gaps.is_forked()), (held.len() as u64, is_forked));

@@ -16,8 +16,8 @@ pub(crate) struct MessageLog {
     tips: BTreeMap<Tip, BranchNo>,
     /// The entries that cuts name, each with its branch once it has arrived.
     cut_tips: HashMap<Tip, Option<BranchNo>>,
-    /// The entries that a branch forks from, by their own branches and sequence numbers.
-    fork_points: BTreeSet<(BranchNo, u64)>,
+    /// Each branch that has a parent, after that parent and the sequence number at which it forks.
+    forks: BTreeSet<((BranchNo, u64), BranchNo)>,
     /// It is there from the first gap on.
     gaps: Option<Box<Gaps>>,
 }
@@ -60,10 +60,9 @@ impl<'a> LogView<'a> {
         self.gaps().is_some_and(|gaps| gaps.next_open(seq).is_some())
     }
 
-    /// Whether an entry is held whose sequence number is from `first` to `last`.
-    pub fn holds_any(self, first: u64, last: u64) -> bool {
-        let height = self.0.map_or(0, MessageLog::height);
-        self.gaps().map_or(first.max(1) <= height.min(last), |gaps| gaps.holds_any(first, last))
+    /// Whether an entry with this sequence number is held.
+    pub(crate) fn holds(self, seq: u64) -> bool {
+        self.gaps().map_or(seq <= self.0.map_or(0, MessageLog::height), |gaps| gaps.holds(seq))
     }
 
     /// Whether a branch has only stubs, and a later gap accounts for them.
@@ -71,11 +70,22 @@ impl<'a> LogView<'a> {
         self.gaps().is_some_and(|gaps| gaps.supersede(branch))
     }
 
-    /// Whether an entry must stay, if only as a stub, because a cut or another branch names it.
-    pub fn must_spare(self, entry: Tip, branch: BranchNo) -> bool {
-        self.0.is_some_and(|log| {
-            log.cut_tips.contains_key(&entry) || log.fork_points.contains(&(branch, entry.seq))
-        }) || self.gaps().is_some_and(|gaps| gaps.is_filled_by(entry))
+    /// Whether a cut names an entry.
+    pub fn is_cut_tip(self, entry: Tip) -> bool {
+        self.0.is_some_and(|log| log.cut_tips.contains_key(&entry))
+    }
+
+    /// The other branches whose first entries follow an entry that is on this one.
+    pub fn branching_from(
+        self,
+        entry: Tip,
+        branch: BranchNo,
+    ) -> impl Iterator<Item = BranchNo> + 'a {
+        let point = (branch, entry.seq);
+        let forks =
+            self.0.into_iter().flat_map(move |log| log.forks.range((point, BranchNo::default())..));
+        let forks = forks.take_while(move |(from, _)| *from == point).map(|&(_, fork)| fork);
+        forks.chain(self.gaps().into_iter().flat_map(move |gaps| gaps.joined_to(entry)))
     }
 
     pub(crate) fn has_room_for_a_gap(self) -> bool {
@@ -141,9 +151,9 @@ impl MessageLog {
     /// The tips that are announced, in the order of their branches.
     pub(crate) fn announced_tips(&self) -> Vec<Tip> {
         let is_hidden = |branch: &Branch| {
-            self.gaps
-                .as_ref()
-                .is_some_and(|gaps| gaps.is_filled_by(branch.tip) || gaps.supersede(branch))
+            self.gaps.as_ref().is_some_and(|gaps| {
+                gaps.joined_to(branch.tip).next().is_some() || gaps.supersede(branch)
+            })
         };
         self.branches.iter().filter(|branch| !is_hidden(branch)).map(|branch| branch.tip).collect()
     }
@@ -183,7 +193,7 @@ impl MessageLog {
             // Until the tip arrives, every entry with a lower sequence number might lead to it. One that
             // lies in a gap may never arrive, so the entry after that gap stands in for it.
             None => {
-                let gaps = self.gaps.as_ref().filter(|gaps| !gaps.holds_any(tip.seq, tip.seq));
+                let gaps = self.gaps.as_ref().filter(|gaps| !gaps.holds(tip.seq));
                 let after = gaps.and_then(|gaps| gaps.next_open(tip.seq));
                 entry.tip.seq < tip.seq
                     && after.is_none_or(|it| self.leads_to(entry, (it, self.branches[it].first)))
@@ -256,7 +266,7 @@ impl MessageLog {
                 false => Shortcut { to: parent, length: 1, ..first },
             })
         });
-        self.fork_points.extend(branch.parent.map(|parent| (parent, branch.first - 1)));
+        self.forks.extend(branch.parent.map(|parent| ((parent, branch.first - 1), number)));
         let uncounted = if self.gaps.is_some() { number.index() } else { 0 };
         if self.gaps.is_some() || branch.gap.is_some() {
             let gaps = self.gaps.get_or_insert_default();

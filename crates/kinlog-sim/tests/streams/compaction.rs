@@ -1,6 +1,6 @@
 //! Compacting the log of a node that is in use, or that crashes.
 
-use kinlog::{EventKind, EventOptions, EventType, GroupId};
+use kinlog::{Event, EventKind, EventOptions, EventType, GroupId};
 use kinlog_sim::world::World;
 
 use crate::support::*;
@@ -118,6 +118,31 @@ fn a_cursor_inside_one_records_events_misses_nothing_and_repeats_nothing() {
             texts(&drain(&mut world.node(1).events("app").await.unwrap()).await),
             numbers(6..8)
         );
+    });
+}
+
+#[test]
+fn a_reader_that_has_caught_up_hears_only_that_something_has_gone() {
+    run_for_years(6, async |world| {
+        let group = world.found(2).await;
+        for at in [0, 1] {
+            ends(world, at, group).await.keep(Some(5 * DAY)).await.unwrap();
+        }
+        for text in ["old", "new"] {
+            world.skip(10 * DAY).await;
+            say(world, 0, group, text).await;
+            world.sync(0, 1).await;
+        }
+        for at in [0, 1] {
+            let mut events = world.node(at).events("app").await.unwrap();
+            drain(&mut events).await;
+            world.node(at).compact().await.unwrap();
+            let rest = drain(&mut events).await;
+            assert!(
+                matches!(rest[..], [Event { kind: EventKind::MessagesGone { .. }, .. }]),
+                "{rest:?}"
+            );
+        }
     });
 }
 

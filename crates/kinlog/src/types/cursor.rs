@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 const PREFIX: &str = "kincursor";
 
 /// The position of one event in one node's stream. It stays the same across restarts and rebuilds.
+/// A [compaction](crate::Node::compact) may give an event about a message a lower one, but a reader can still
+/// go on from the old.
 ///
 /// Later events have greater cursors. Its text starts with `kincursor1`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

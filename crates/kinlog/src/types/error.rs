@@ -46,6 +46,7 @@ pub enum Error {
     /// This identity does not hold an epoch's key.
     #[error("this identity has no key for {epoch}: {}", match reason {
         Unreadable::KeyPending => "sync with a member, and try again",
+        Unreadable::Expired => "it has expired, so data under it can no longer be read",
         _ => "it was not a member then, so ask one to share the data afresh",
     })]
     #[non_exhaustive]

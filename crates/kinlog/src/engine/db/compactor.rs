@@ -147,16 +147,18 @@ impl Compactor {
         // Confirmations have events, so a later one does not supersede them.
         if let Some((id, confirmation)) = Confirmation::in_record(&local)? {
             let group = db.group(id)?;
-            let me = group.keys().me();
+            let (me, hash) = (group.keys().me(), confirmation.hash(&record.data));
             let (shrinking, extent) = match (self.groups.get_mut(&id), confirmation) {
                 (Some(it), Confirmation::Messages(extent)) => (it, extent),
-                (Some(it), Confirmation::Tips(tips)) => {
+                (Some(it), Confirmation::Tips(_, tips)) => {
                     (it, group.extent(&me, &tips, &group.message_index())?)
                 }
                 _ => return Ok(Some(record.data)),
             };
             let tips = shrinking.confirm(&extent);
-            return Ok((!tips.is_empty()).then(|| Confirmation::record_of_tips(id, &tips).encode()));
+            return Ok(
+                (!tips.is_empty()).then(|| Confirmation::record_of_tips(id, hash, &tips).encode())
+            );
         }
         if ERASURES.value_in(&local).is_some_and(|erased| erased.record <= self.erases_up_to) {
             return Ok(None);
@@ -185,22 +187,25 @@ impl Shrinking {
         if self.since(group, entry, place)?.is_none() {
             return Ok(Fate::Kept);
         }
-        let header = entry.header();
+        let (log, seq) = (group.log_of(&entry.header().author), entry.header().seq);
         let branch = &group.branches(place.author)[place.branch.index()];
-        let mut next_since = group.log_of(&header.author).is_superseded(branch).then_some(0);
-        if header.seq < branch.tip.seq {
-            let next = Span { place, first: header.seq + 1, last: header.seq + 1 };
-            group.message_index().walk_rows(next, &mut |_, row| {
-                let next = rows::decode_entry(group.store().read(row.location)?.data)?;
-                next_since = self.since(group, &next, place)?;
-                Ok(false)
-            })?;
+        let along = (seq < branch.tip.seq).then_some(place.branch);
+        let mut next =
+            along.into_iter().chain(log.branching_from(entry.tip(), place.branch)).peekable();
+        let mut is_removed = (next.peek().is_some() || log.is_superseded(branch))
+            && may_remove(group, entry, Some(0));
+        for branch in next {
+            let place = LogBranch { branch, ..place };
+            group.message_index().walk_rows(
+                Span { place, first: seq + 1, last: seq + 1 },
+                &mut |_, row| {
+                    let next = rows::decode_entry(group.store().read(row.location)?.data)?;
+                    is_removed &= may_remove(group, entry, self.since(group, &next, place)?);
+                    Ok(false)
+                },
+            )?;
         }
-        Ok(if may_remove(group, (entry, place.branch), next_since) {
-            Fate::Removed
-        } else {
-            Fate::Stub
-        })
+        Ok(if is_removed { Fate::Removed } else { Fate::Stub })
     }
 
     /// As [`Endings::since`], but an own entry is not dropped for its age until it is confirmed.

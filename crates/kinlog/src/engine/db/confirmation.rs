@@ -17,7 +17,8 @@ pub(super) enum Confirmation {
     /// For each branch of the node's own message log, the last sequence number that is confirmed.
     Messages(Vec<u64>),
     /// The same, as the entries up to which it is. A compaction writes these, since it renumbers the branches.
-    Tips(Vec<Tip>),
+    /// The number is the start of the hash of the record that it replaces, which cursors have.
+    Tips(u32, Vec<Tip>),
     /// One of its own exclusions is confirmed.
     Exclusion(EntryId),
 }
@@ -32,10 +33,20 @@ impl Confirmation {
         value.map(|value| Self::decode(&record.key, value)).transpose()
     }
 
-    /// The record that confirms a group's own messages up to these.
-    pub(super) fn record_of_tips(group: GroupId, tips: &[Tip]) -> LocalRecord {
+    /// The hash of its record, whose data this is, as far as cursors go by that.
+    pub(super) fn hash(&self, data: &[u8]) -> [u8; 32] {
+        let mut hash: [u8; 32] = blake3::hash(data).into();
+        if let Self::Tips(start, _) = self {
+            hash[..4].copy_from_slice(&start.to_be_bytes());
+        }
+        hash
+    }
+
+    /// The record that confirms a group's own messages up to these, in place of one with this hash.
+    pub(super) fn record_of_tips(group: GroupId, hash: [u8; 32], tips: &[Tip]) -> LocalRecord {
+        let check = u32::from_be_bytes(*hash.first_chunk().expect("32 bytes hold 4"));
         let key = [group.as_bytes(), TIPS_MARK].concat().into();
-        LocalRecord { table: Self::TABLE, key, value: Some(cbor::encode(&tips).into()) }
+        LocalRecord { table: Self::TABLE, key, value: Some(cbor::encode(&(check, tips)).into()) }
     }
 
     /// The stored confirmations of one group, or of all.
@@ -53,7 +64,8 @@ impl Confirmation {
             return Ok((group, Self::Exclusion(exclusion)));
         }
         if let Some(group) = key.strip_suffix(TIPS_MARK).and_then(GroupId::from_key) {
-            return Ok((group, Self::Tips(rows::decode(value)?)));
+            let (check, tips) = rows::decode(value)?;
+            return Ok((group, Self::Tips(check, tips)));
         }
         let group = GroupId::from_key(key).ok_or_else(rows::bad_row)?;
         Ok((group, Self::Messages(rows::decode(value)?)))

@@ -4,8 +4,8 @@
 //! the same events at the same positions. For example, a message that arrives before its key is reported at
 //! the record that brings the key, even in a replay that could look ahead and find that key.
 //!
-//! A compaction can take some of a record's events away, which moves the later ones up. So in format 2 each
-//! position has a tag, by which a cursor finds its event again.
+//! A compaction can take away some of a record's events about messages, which moves the later ones up. So in
+//! format 2 those come after all its others, and each position has a tag, by which a cursor finds its event again.
 
 use std::collections::HashSet;
 
@@ -32,6 +32,8 @@ pub(super) struct Emitter<'a> {
     pub(super) state: &'a mut GroupState,
     /// The record's number, and the id of its entry if it has one.
     pub(super) record: (u64, Option<EntryId>),
+    /// The events about messages that are held back until the record's end, each with its tag.
+    pub(super) held_back: Vec<(u32, StoredEvent)>,
 }
 
 impl Emitter<'_> {
@@ -69,6 +71,7 @@ impl Emitter<'_> {
             self.emit_act(entry, applied);
             self.emit_settings(entry, milestones);
         }
+        self.finish();
         Ok(())
     }
 
@@ -81,7 +84,7 @@ impl Emitter<'_> {
                 None
             }
             Confirmation::Messages(extent) => Some(extent),
-            Confirmation::Tips(tips) => {
+            Confirmation::Tips(_, tips) => {
                 let group = self.group();
                 let mut extent = group.extent(&group.keys().me(), &tips, &group.message_index())?;
                 extent
@@ -105,6 +108,7 @@ impl Emitter<'_> {
         confirmed
             .into_iter()
             .for_each(|(id, at)| self.emit_about(id, StoredEvent::Confirmed(at.into())));
+        self.finish();
         Ok(())
     }
 
@@ -301,8 +305,22 @@ impl Emitter<'_> {
     }
 
     fn emit_tagged(&mut self, tag: u32, event: StoredEvent) {
-        let (id, format) = (self.group().id(), self.group().format());
-        self.events.push(self.store, id, event, if format >= Format::V2 { tag } else { 0 });
+        match self.group().format() {
+            Format::V1 => self.push(0, event),
+            _ if event.is_about_messages() => self.held_back.push((tag, event)),
+            _ => self.push(tag, event),
+        }
+    }
+
+    fn finish(&mut self) {
+        std::mem::take(&mut self.held_back)
+            .into_iter()
+            .for_each(|(tag, event)| self.push(tag, event));
+    }
+
+    fn push(&mut self, tag: u32, event: StoredEvent) {
+        let id = self.group().id();
+        self.events.push(self.store, id, event, tag);
     }
 
     fn group(&self) -> GroupRef<'_> {

@@ -303,7 +303,7 @@ impl GroupState {
     pub(super) fn can_confirm(&self, confirmation: &Confirmation) -> bool {
         match confirmation {
             Confirmation::Exclusion(id) => self.unconfirmed_exclusions.contains_key(id),
-            Confirmation::Tips(_) => true,
+            Confirmation::Tips(..) => true,
             Confirmation::Messages(extent) => {
                 let tips = self.own_tips();
                 extent.len() <= tips.len() && extent.iter().zip(&tips).all(|(seq, tip)| seq <= tip)
@@ -449,7 +449,7 @@ impl<'a> GroupRef<'a> {
         let stored = Confirmation::stored(self.store, Some(self.id()))?.into_iter();
         let exclusions = stored.filter_map(|(_, confirmation)| match confirmation {
             Confirmation::Exclusion(id) => Some(id),
-            Confirmation::Messages(_) | Confirmation::Tips(_) => None,
+            Confirmation::Messages(_) | Confirmation::Tips(..) => None,
         });
         Ok(exclusions.collect())
     }

@@ -99,8 +99,13 @@ impl Memory {
             Indexer { store, state }.handle_message(entry)?;
         }
         self.events.begin_record(record, entry.id().as_bytes());
-        let mut emitter =
-            Emitter { store, events: &mut self.events, state, record: (record, Some(entry.id())) };
+        let mut emitter = Emitter {
+            store,
+            events: &mut self.events,
+            state,
+            record: (record, Some(entry.id())),
+            held_back: Vec::new(),
+        };
         emitter.emit_entry(entry, applied, &new_keys, location)?;
         Ok(!new_keys.is_empty())
     }
@@ -115,14 +120,15 @@ impl Memory {
         let local = LocalRecord::decode(data)?;
         let key = RowKey::local(local.table, &local.key).into_bytes();
         if let Some((id, confirmation)) = Confirmation::in_record(&local)? {
-            self.emitter(store, id, record, data)
+            self.emitter(store, id, record, confirmation.hash(data))
                 .ok_or_else(rows::bad_row)?
                 .emit_confirmed(confirmation)?;
         } else if let Some((id, event)) = event_of(&local) {
-            self.emitter(store, id, record, data)
+            self.emitter(store, id, record, blake3::hash(data).into())
                 .into_iter()
                 .for_each(|mut emitter| emitter.emit(event.clone()));
-        } else if let Some(old) = store.get(&key)? {
+        } else if let Ok(Some(old)) = store.get(&key) {
+            // This is only an estimate, so an index that fails is left for the next reader to find.
             self.superseded_bytes += (RECORD_OVERHEAD + key.len() + old.len()) as u64;
         }
         match local.value {
@@ -162,11 +168,17 @@ impl Memory {
         store: &'a mut Store,
         id: GroupId,
         record: u64,
-        data: &[u8],
+        hash: [u8; 32],
     ) -> Option<Emitter<'a>> {
         let state = self.groups.get_mut(&id)?;
-        self.events.begin_record(record, blake3::hash(data).as_bytes());
-        Some(Emitter { store, events: &mut self.events, state, record: (record, None) })
+        self.events.begin_record(record, &hash);
+        Some(Emitter {
+            store,
+            events: &mut self.events,
+            state,
+            record: (record, None),
+            held_back: Vec::new(),
+        })
     }
 }
 

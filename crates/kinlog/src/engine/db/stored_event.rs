@@ -65,6 +65,11 @@ impl Subject {
 pub(crate) struct StoredLocation(#[serde(with = "serde_bytes")] [u8; Location::LEN]);
 
 impl StoredEvent {
+    /// Whether a compaction can take it away from a record that stays.
+    pub(crate) fn is_about_messages(&self) -> bool {
+        self.location().is_some() || matches!(self, Self::Erased(..))
+    }
+
     /// Tells the event from the others of its record, even after a compaction has removed some of those. An
     /// event that has a location needs the id of the entry there.
     pub(crate) fn tag(&self, about: Option<EntryId>) -> u32 {

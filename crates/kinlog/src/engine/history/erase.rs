@@ -3,9 +3,10 @@
 //! One that names only its own person's messages is published as a member, and any other as an admin. So a
 //! demotion that it had not heard of withdraws only what needed the role.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use kinlog_core::entry::{ERASED_ENTRIES, Erased, Kind, Tip};
+use kinlog_core::messages::Expiry;
 use kinlog_core::{
     Entry, EpochId, Format, GroupId, IdentityId, MessageId, Published, Refusal, Role,
 };
@@ -29,6 +30,8 @@ pub(crate) struct Sweep {
     bookmark: Option<Vec<u8>>,
     /// For each author, the last entry that has been swept, and the sequence number after which all have.
     runs: HashMap<IdentityId, (Tip, u64)>,
+    /// The authors of the `erase`s that it has passed. A cut would not reach those across a gap.
+    erasers: HashSet<IdentityId>,
     /// How many messages it has erased.
     pub(crate) erased: u64,
     pub(crate) is_finished: bool,
@@ -87,7 +90,14 @@ impl Sweep {
     }
 
     pub(crate) fn of_withdrawn() -> Self {
-        Self { people: None, bookmark: None, runs: HashMap::new(), erased: 0, is_finished: false }
+        Self {
+            people: None,
+            bookmark: None,
+            runs: HashMap::new(),
+            erasers: HashSet::new(),
+            erased: 0,
+            is_finished: false,
+        }
     }
 
     /// Stages the next `erase`, if the next entries call for one.
@@ -112,9 +122,12 @@ impl Sweep {
                 }
                 None => !group.shows(&entry, Some(row.branch)),
             };
-            if is_swept && entry.header().kind != Kind::ERASE {
+            if entry.header().kind == Kind::ERASE {
+                self.erasers
+                    .extend(group.shows(&entry, Some(row.branch)).then_some(entry.header().author));
+            } else if is_swept {
                 let positions = entry.message_ids().map(|id| id.position());
-                draft.add(group, &entry, positions, self.extend_run(&entry), now)?;
+                draft.add(group, &entry, positions, self.extend_run(group, &entry), now)?;
             }
             self.bookmark = Some(bookmark);
             bytes += row.location.size();
@@ -127,12 +140,15 @@ impl Sweep {
     }
 
     /// Returns where the run of swept entries that ends at this one begins, if it is long enough.
-    fn extend_run(&mut self, entry: &Entry) -> Option<u64> {
+    fn extend_run(&mut self, group: GroupRef<'_>, entry: &Entry) -> Option<u64> {
         let header = entry.header();
         let run = self.runs.get(&header.author).filter(|(last, _)| Some(last.id) == header.prev);
         let since = run.map_or(header.seq - 1, |&(_, since)| since);
+        // What an expiring entry links to must stay as a stub.
+        let since = since.max(group.expiry_of(header).map_or(0, Expiry::since_seq));
         self.runs.insert(header.author, (entry.tip(), since));
-        (header.seq - since >= SHORTEST_RUN).then_some(since)
+        (header.seq - since >= SHORTEST_RUN && !self.erasers.contains(&header.author))
+            .then_some(since)
     }
 }
 

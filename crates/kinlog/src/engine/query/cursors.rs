@@ -17,46 +17,49 @@ pub(super) fn check(db: &Db, cursor: Cursor) -> Result<(), Error> {
     }
     let event = cursor.event;
     let may_have_gone = db.get(LAST_FORGET, &())?.is_some_and(|last| event.record <= last);
-    if event == EventPosition::default() || may_have_gone || find(db, event)?.is_some() {
+    if may_have_gone || find(db, event)?.is_ok() {
         return Ok(());
     }
     Err(CursorError::Lost.into())
 }
 
-/// Where a cursor's event is now. If it has gone, that is before all that are left of its record, so a few
-/// events may come twice, and none is missed.
+/// Where a cursor's event is now. If it has gone, that is before all of its record's events about messages, so
+/// none is missed. Any of those that outlast it come again.
 pub(super) fn follow(db: &Db, cursor: Cursor) -> Result<Cursor, Error> {
-    let record = cursor.event.record;
-    let before = EventPosition { record: record.saturating_sub(1), step: u32::MAX, check: 0 };
     Ok(match find(db, cursor.event)? {
-        Some(event) => Cursor { event, ..cursor },
-        None if record == 0 => cursor,
-        None => Cursor { event: before, message: u16::MAX, ..cursor },
+        Ok(event) => Cursor { event, ..cursor },
+        Err(before) => Cursor { event: before, message: u16::MAX, ..cursor },
     })
 }
 
-fn find(db: &Db, wanted: EventPosition) -> Result<Option<EventPosition>, Error> {
+/// The position of an event or, if it has gone, one from which to go on.
+fn find(db: &Db, wanted: EventPosition) -> Result<Result<EventPosition, EventPosition>, Error> {
+    let Some(earlier_record) = wanted.record.checked_sub(1) else { return Ok(Ok(wanted)) };
     let there = db.events_from(wanted, 1)?.into_iter().next();
     if let Some(EventRecord(position, _, event)) =
         there.filter(|it| (it.0.record, it.0.step) == (wanted.record, wanted.step))
     {
         if position == wanted {
-            return Ok(Some(position));
+            return Ok(Ok(position));
         }
         // A release that knows only format 1 gave out cursors without tags.
         let about = event.location().map(|at| db.entry_at(at)).transpose()?.map(|entry| entry.id());
         if position.check ^ event.tag(about) == wanted.check {
-            return Ok(Some(position));
+            return Ok(Ok(position));
         }
     }
     let mut from = EventPosition { step: 0, ..wanted };
+    let mut before = EventPosition { record: earlier_record, step: u32::MAX, check: 0 };
     loop {
-        let mut earlier =
-            Vec::from_iter(db.events_from(from, CHUNKS)?.into_iter().map(|event| event.0));
-        earlier.retain(|it| it.record == wanted.record && it.step < wanted.step);
-        match (earlier.iter().find(|it| it.check == wanted.check), earlier.last()) {
-            (None, Some(last)) => from.step = last.step + 1,
-            (found, _) => return Ok(found.copied()),
+        let mut earlier = db.events_from(from, CHUNKS)?;
+        earlier.retain(|EventRecord(at, ..)| at.record == wanted.record && at.step < wanted.step);
+        let Some(last) = earlier.last() else { return Ok(Err(before)) };
+        from.step = last.0.step + 1;
+        for EventRecord(position, _, event) in earlier {
+            if position.check == wanted.check && event.is_about_messages() {
+                return Ok(Ok(position));
+            }
+            before = if event.is_about_messages() { before } else { position };
         }
     }
 }

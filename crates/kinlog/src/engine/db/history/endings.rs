@@ -7,7 +7,7 @@ use kinlog_core::entry::Kind;
 use kinlog_core::messages::Expiry;
 use kinlog_core::retention::Retention;
 use kinlog_core::sync::Portion;
-use kinlog_core::{BranchNo, Entry, Format, Span, Unreadable};
+use kinlog_core::{Entry, Format, Span, Unreadable};
 
 use super::erased::Erasure;
 use crate::engine::db::group::GroupRef;
@@ -70,6 +70,9 @@ impl Endings {
         let (mut served, mut bytes) = (Vec::new(), 0);
         // The last entry that was read, if it has ended. The next one decides whether it is served.
         let mut ended: Option<Entry> = None;
+        let has_fork = |it: &Entry| {
+            group.log_of(&it.header().author).branching_from(it.tip(), branch).next().is_some()
+        };
         let mut serve = |seq: u64, entry: Vec<u8>| {
             bytes += entry.len();
             served.push((seq, entry));
@@ -82,7 +85,8 @@ impl Endings {
             }
             let entry = rows::decode_entry(data)?;
             let since = self.since(group, &entry)?;
-            if let Some(before) = ended.take().filter(|it| !may_remove(group, (it, branch), since))
+            if let Some(before) =
+                ended.take().filter(|it| has_fork(it) || !may_remove(group, it, since))
                 && !serve(seq - 1, before.stub_bytes())
             {
                 return Ok(false);
@@ -102,15 +106,16 @@ impl Endings {
     }
 }
 
-/// Whether an entry that has ended may go with its header, given the [`Endings::since`] of the next.
+/// Whether an entry that has ended may go with its header, as far as one that follows it is concerned. That
+/// one's [`Endings::since`] must cover it. What a cut names always stays, so that the cut stays exact.
 pub(in crate::engine::db) fn may_remove(
     group: GroupRef<'_>,
-    (entry, branch): (&Entry, BranchNo),
+    entry: &Entry,
     next_since: Option<u64>,
 ) -> bool {
     let header = entry.header();
     next_since.is_some_and(|since| since < header.seq)
-        && !group.log_of(&header.author).must_spare(entry.tip(), branch)
+        && !group.log_of(&header.author).is_cut_tip(entry.tip())
 }
 
 impl Gone {

@@ -63,10 +63,10 @@ impl LackRow {
     fn lack(&self, group: GroupRef<'_>, now: u64) -> Result<Option<(Lack, u64)>, Error> {
         let LogTip { author, tip } = self.entry;
         let (log, expired) = (group.log_of(&author), self.expiry.filter(|expiry| expiry.at <= now));
-        if expired
-            .map(Expiry::since_seq)
-            .is_some_and(|since| since == 0 || log.holds_any(since, tip.seq - 1))
-        {
+        let is_held = |since| {
+            group.find_message(&author, since, &group.message_index()).map(|it| it.is_some())
+        };
+        if expired.map_or(Ok(false), |expiry| expiry.since.map_or(Ok(true), is_held))? {
             return Ok(None);
         }
         let (wants_payload, has_gap) =

@@ -71,7 +71,7 @@ struct Waiting {
 
 /// What became of an entry that breaks no rule.
 enum Tried {
-    Applied(EntryInfo),
+    Applied(Box<EntryInfo>),
     Repeated,
     Lacks(EntryId),
 }
@@ -122,7 +122,7 @@ impl Replay {
                     for (number, freed) in self.waiting.release(entry.id()).into_iter().rev() {
                         self.ready.push_front((number, Ok(freed)));
                     }
-                    return Ok(Some((entry.group(), info)));
+                    return Ok(Some((entry.group(), *info)));
                 }
             }
         }
@@ -190,7 +190,7 @@ impl Replay {
             }
             None => group.is_without_effect(&entry.id()),
         };
-        Ok(Tried::Applied(EntryInfo::new(group, entry, void)))
+        Ok(Tried::Applied(Box::new(EntryInfo::new(group, entry, void))))
     }
 }
 

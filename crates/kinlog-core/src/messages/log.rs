@@ -85,7 +85,12 @@ impl<'a> LogView<'a> {
         let forks =
             self.0.into_iter().flat_map(move |log| log.forks.range((point, BranchNo::default())..));
         let forks = forks.take_while(move |(from, _)| *from == point).map(|&(_, fork)| fork);
-        forks.chain(self.gaps().into_iter().flat_map(move |gaps| gaps.joined_to(entry)))
+        forks.chain(self.joined_to(entry))
+    }
+
+    /// Those of them that began after a gap, which the entry has filled.
+    pub fn joined_to(self, entry: Tip) -> impl Iterator<Item = BranchNo> + 'a {
+        self.gaps().into_iter().flat_map(move |gaps| gaps.joined_to(entry))
     }
 
     pub(crate) fn has_room_for_a_gap(self) -> bool {

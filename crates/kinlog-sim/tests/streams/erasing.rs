@@ -215,6 +215,23 @@ fn a_withheld_payload_is_reported_and_fetched_from_whoever_has_it() {
 }
 
 #[test]
+fn any_number_of_withheld_payloads_is_fetched_a_part_at_a_time() {
+    World::run(8, async |world| {
+        let group = world.found(3).await;
+        let author = world.group(0, group).await;
+        for number in numbers(0..1100) {
+            author.publish(number).await.unwrap();
+        }
+        say(world, 1, group, "another log").await;
+        carry(world, group, 0, 1).await;
+        carry_forged(world, group, (1, 2), stubs).await;
+        assert_eq!(missing(world, 2, group).await, 1026);
+        world.sync(2, 1).await;
+        assert_eq!((world.texts(2, group).await.len(), missing(world, 2, group).await), (1101, 0));
+    });
+}
+
+#[test]
 fn a_gap_before_a_whole_entry_is_wanted_by_each_node_that_it_reaches() {
     World::run(7, async |world| {
         let group = world.found(4).await;

@@ -51,8 +51,6 @@ pub(crate) struct GroupSession {
     offered: Option<Position>,
     presence: Presence,
     refusals: Refusals,
-    /// What the peer was last told that this node may lack.
-    told_horizon: Option<Horizon>,
     /// The state that the node was last told of.
     reported: Option<PeerState>,
 }
@@ -143,30 +141,19 @@ impl GroupSession {
         &mut self,
         context: SessionContext<'_>,
     ) -> Result<Option<Message>, IndexError> {
-        let horizon = if self.serves_everything() {
-            context.archive.horizon(context.group_id)?
-        } else {
-            None
-        };
-        if self.is_mutual() && horizon.is_some() {
-            self.refiller.review(&context.archive.lacks(context.group_id)?);
-        } else {
-            self.refiller.give_up();
+        let is_mutual = self.is_mutual();
+        match self.serves_everything() {
+            true => self.refiller.review(context, is_mutual),
+            false => {
+                self.refiller.give_up();
+                Ok(None)
+            }
         }
-        let news = horizon.filter(|(horizon, _)| self.told_horizon.as_ref() != Some(horizon));
-        let Some((horizon, time)) = news else { return Ok(None) };
-        if self.told_horizon.replace(horizon.clone()).is_some_and(|told| told.keep != horizon.keep)
-        {
-            self.refiller.ask_again();
-            self.refiller.review(&context.archive.lacks(context.group_id)?);
-        }
-        Ok(Some(Message::Horizon(context.group_id, horizon, time)))
     }
 
     /// This node's clock has been set, so the peer is told the time again.
     pub(crate) fn handle_clock_change(&mut self) {
-        self.told_horizon = None;
-        self.refiller.ask_again();
+        self.refiller = Refiller::default();
     }
 
     /// The group's message logs have lost entries, which changes their branches and perhaps their tips.
@@ -201,7 +188,7 @@ impl GroupSession {
             self.introduction = Introduction::NotStarted;
             self.pusher = Pusher::default();
             self.refusals = Refusals::default();
-            self.told_horizon = None;
+            self.refiller = Refiller::default();
             return self.responder.cut_short();
         }
         if announce.fresh {

@@ -1,4 +1,4 @@
-//! Asks the peer for what this node lacks before its own tips.
+//! Tells the peer what this node lacks before its own tips, and asks it for that.
 //!
 //! A peer may serve a stub in place of an entry, and leave a gap before it. Unless an expiry or an `erase`
 //! accounts for that, the node asks every other peer too, once on each link. So a replica that withholds a
@@ -7,14 +7,16 @@
 use std::collections::BTreeSet;
 
 use crate::group::LogTip;
-use crate::messages::IndexError;
+use crate::messages::{Horizon, IndexError};
 use crate::sync::context::SessionContext;
-use crate::sync::frame::{LogWant, Want};
+use crate::sync::frame::{LogWant, Message, Want};
 use crate::sync::requests::{Request, Requests};
 use crate::sync::{Lack, Room, TipsByLog};
 
 #[derive(Default)]
 pub(super) struct Refiller {
+    /// What the peer was last told that this node may lack.
+    told: Option<Horizon>,
     /// The entries that the peer has been asked about.
     asked: BTreeSet<LogTip>,
     /// Whether the node may lack something that the peer has not been asked about.
@@ -28,8 +30,29 @@ impl Refiller {
         self.has_more || self.is_waiting
     }
 
-    /// Notes what the node lacks now.
-    pub(super) fn review(&mut self, lacks: &[Lack]) {
+    /// Looks at what the node lacks now, and returns the frame that tells the peer, if that is news. The peer is
+    /// asked for it only if each side serves the other.
+    pub(super) fn review(
+        &mut self,
+        context: SessionContext<'_>,
+        is_mutual: bool,
+    ) -> Result<Option<Message>, IndexError> {
+        let Some((horizon, time)) = context.archive.horizon(context.group_id)? else {
+            self.give_up();
+            return Ok(None);
+        };
+        let told = self.told.replace(horizon.clone());
+        if told.as_ref().is_some_and(|told| told.keep != horizon.keep) {
+            self.ask_again();
+        }
+        match is_mutual {
+            true => self.compare_with(&context.archive.lacks(context.group_id)?),
+            false => self.give_up(),
+        }
+        Ok((told != self.told).then_some(Message::Horizon(context.group_id, horizon, time)))
+    }
+
+    fn compare_with(&mut self, lacks: &[Lack]) {
         if !self.asked.is_empty() {
             let entries = lacks.iter().map(|lack| lack.entry);
             self.asked = entries.filter(|entry| self.asked.contains(entry)).collect();
@@ -70,7 +93,7 @@ impl Refiller {
                 targets.entry(Some(author)).or_default().push(entry);
             }
         }
-        self.review(&lacks);
+        self.compare_with(&lacks);
         self.is_waiting = !messages.is_empty();
         let want = Want { group: context.group_id, guess: false, membership: None, messages };
         Ok(self.is_waiting.then(|| (want, Request::new(context.now, targets, false))))

@@ -10,7 +10,7 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use kinlog_core::entry::{Kind, Tip};
-use kinlog_core::{BranchNo, Entry, GroupId, LogBranch, Span};
+use kinlog_core::{BranchNo, Entry, GroupId, LogBranch};
 use kinlog_store::{Record, Store};
 
 use super::confirmation::Confirmation;
@@ -196,14 +196,8 @@ impl Shrinking {
             && may_remove(group, entry, Some(0));
         for branch in next {
             let place = LogBranch { branch, ..place };
-            group.message_index().walk_rows(
-                Span { place, first: seq + 1, last: seq + 1 },
-                &mut |_, row| {
-                    let next = rows::decode_entry(group.store().read(row.location)?.data)?;
-                    is_removed &= may_remove(group, entry, self.since(group, &next, place)?);
-                    Ok(false)
-                },
-            )?;
+            let next = group.message_at(place, seq + 1)?;
+            is_removed &= may_remove(group, entry, self.since(group, &next, place)?);
         }
         Ok(if is_removed { Fate::Removed } else { Fate::Stub })
     }

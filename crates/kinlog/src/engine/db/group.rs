@@ -399,7 +399,7 @@ impl<'a> GroupRef<'a> {
     /// Whether any of its messages may have expired or been erased, or be missing.
     pub(crate) fn has_endings(self) -> bool {
         let summary = &self.state.history.summary;
-        summary.has_stubs || summary.has_erases || self.has_had_retention()
+        summary.has_stubs || summary.has_erases() || self.has_had_retention()
     }
 
     pub(crate) fn message_entry_count(self) -> u64 {
@@ -426,6 +426,16 @@ impl<'a> GroupRef<'a> {
     /// Where a membership entry is in the log.
     pub(crate) fn membership_location(self, position: Position) -> Option<Location> {
         self.state.membership.get(position.index()).copied()
+    }
+
+    /// The message entry that a branch has at a sequence number.
+    pub(super) fn message_at(self, place: LogBranch, seq: u64) -> Result<Entry, Error> {
+        let mut location = None;
+        self.message_index().walk_rows(Span { place, first: seq, last: seq }, &mut |_, row| {
+            location = Some(row.location);
+            Ok(false)
+        })?;
+        rows::decode_entry(self.store.read(location.ok_or_else(rows::bad_row)?)?.data)
     }
 
     /// For each branch of this node's own message log, the last sequence number that is confirmed.

@@ -4,14 +4,17 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use kinlog_core::Entry;
 use kinlog_core::entry::Kind;
 use kinlog_core::messages::Horizon;
 use kinlog_core::retention::{DAY, HOUR};
 use kinlog_core::sync::Lack;
+use kinlog_core::{Entry, EntryId};
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use super::ages::Ages;
+
+const FILTER_BYTES: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct HistoryState {
@@ -26,8 +29,8 @@ pub(super) struct HistoryState {
 pub(super) struct HistorySummary {
     /// Whether the log has a stub or a gap.
     pub(super) has_stubs: bool,
-    /// Whether it has an `erase`.
-    pub(super) has_erases: bool,
+    /// A bit for each entry that an `erase` names, chosen by its id. It spares most readers a lookup.
+    named_by_erases: ByteBuf,
     /// How many sequence numbers lie in the gaps of all message logs.
     pub(super) skipped: u64,
     /// The entries with a payload, by when they expire.
@@ -90,6 +93,23 @@ impl HistorySummary {
         }
     }
 
+    /// Whether an `erase` has ever shown.
+    pub(super) fn has_erases(&self) -> bool {
+        !self.named_by_erases.is_empty()
+    }
+
+    pub(super) fn note_erase_of(&mut self, entry: EntryId) {
+        self.named_by_erases.resize(FILTER_BYTES, 0);
+        let (byte, bit) = filter_bit(entry);
+        self.named_by_erases[byte] |= bit;
+    }
+
+    /// Whether an `erase` may name an entry.
+    pub(super) fn may_be_erased(&self, entry: EntryId) -> bool {
+        let (byte, bit) = filter_bit(entry);
+        self.named_by_erases.get(byte).is_some_and(|bits| bits & bit != 0)
+    }
+
     /// When the first payload that is held expires.
     pub(super) fn first_expiry(&self) -> Option<u64> {
         self.expiring.first()
@@ -104,4 +124,9 @@ impl HistorySummary {
         let counted = self.written.iter().take(1 + usize::from(with_own));
         counted.map(|ages| ages.bytes_until(time.saturating_sub(1))).sum()
     }
+}
+
+fn filter_bit(entry: EntryId) -> (usize, u8) {
+    let &[high, low, bit, ..] = entry.as_bytes();
+    (usize::from(u16::from_be_bytes([high, low])) % FILTER_BYTES, 1 << (bit % 8))
 }

@@ -46,7 +46,7 @@ pub(super) enum Prefix {
     /// Nothing: the offset at which a check has found the log damaged. It is the one row that no record
     /// gives. Building the index again reads all of the log, and so comes upon the damage itself.
     Damage,
-    /// Group number, clock, id, and the id of an `erase` that shows: what that says about the entry.
+    /// Group number, clock, id, and the person and the id of an `erase` that shows: what that says about the entry.
     Erased,
     /// Group number, author, sequence number, id: what decides whether a stub is wanted, or a gap filled.
     Lacks,

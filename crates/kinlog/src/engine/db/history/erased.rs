@@ -4,12 +4,17 @@
 //! that entry is decided when the row is read, since the entry may arrive later.
 
 use kinlog_core::entry::{Erased, Kind};
-use kinlog_core::{Entry, EntryId, IdentityId, Published};
+use kinlog_core::{Entry, EntryId, IdentityId, Published, limits};
+use kinlog_store::Direction;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::db::group::GroupRef;
 use crate::engine::db::rows::{self, Prefix, RowKey};
 use crate::types::Error;
+
+/// Of the `erase`s that name one entry, only so many of its person's count, and so many of admins': those with
+/// the lowest ids. That is enough for each of its messages to have one.
+const ERASES: usize = limits::BATCH_MESSAGES;
 
 /// What one `erase` says about one entry.
 #[derive(Serialize, Deserialize)]
@@ -40,9 +45,21 @@ impl Erasure {
     /// Counts only the `erase`s up to the record with this number.
     pub(super) fn as_of(group: GroupRef<'_>, entry: &Entry, record: u64) -> Result<Self, Error> {
         let (header, mut erasure) = (entry.header(), Self::default());
-        let is_erasable = group.history().summary.has_erases && header.kind != Kind::ERASE;
-        let Some(stamp) = header.stamp.filter(|_| is_erasable) else { return Ok(erasure) };
-        for (_, row) in rows_of(group, stamp.clock, entry.id()).rows(group.store())? {
+        let is_named =
+            header.kind != Kind::ERASE && group.history().summary.may_be_erased(entry.id());
+        let Some(stamp) = header.stamp.filter(|_| is_named) else { return Ok(erasure) };
+        let person = Published::of(&group, entry).map(|it| it.person());
+        let mut stored = Vec::new();
+        for only_of in [None].into_iter().chain(person.map(Some)) {
+            let of = rows_of(group, (stamp.clock, entry.id()), only_of);
+            stored.extend(group.store().scan(
+                of.as_bytes(),
+                &of.end(),
+                Direction::Forward,
+                ERASES,
+            )?);
+        }
+        for (_, row) in stored {
             let row: ErasedRow = rows::decode(&row)?;
             if row.record <= record && row.may_erase(group, entry) {
                 erasure.erased.resize(stamp.count.into(), false);
@@ -69,8 +86,10 @@ impl Erasure {
 }
 
 impl ErasedRow {
-    pub(super) fn key(group: GroupRef<'_>, target: &Erased, erase: EntryId) -> Vec<u8> {
-        rows_of(group, target.clock, target.entry).with(erase.as_bytes()).into_bytes()
+    pub(super) fn key(&self, group: GroupRef<'_>, target: &Erased, erase: EntryId) -> Vec<u8> {
+        rows_of(group, (target.clock, target.entry), self.only_of)
+            .with(erase.as_bytes())
+            .into_bytes()
     }
 
     pub(super) fn may_erase(&self, group: GroupRef<'_>, entry: &Entry) -> bool {
@@ -81,8 +100,14 @@ impl ErasedRow {
     }
 }
 
-fn rows_of(group: GroupRef<'_>, clock: u64, entry: EntryId) -> RowKey {
-    RowKey::of_group(Prefix::Erased, group.number())
+/// The start of the rows about an entry from one person's `erase`s or, with `None`, from admins'.
+fn rows_of(
+    group: GroupRef<'_>,
+    (clock, entry): (u64, EntryId),
+    only_of: Option<IdentityId>,
+) -> RowKey {
+    let key = RowKey::of_group(Prefix::Erased, group.number())
         .with(&clock.to_be_bytes())
-        .with(entry.as_bytes())
+        .with(entry.as_bytes());
+    only_of.map_or(key.clone().with(&[0]), |person| key.with(&[1]).with(person.as_bytes()))
 }

@@ -1,7 +1,7 @@
 //! Derives the rows about stubs and erased messages.
 
 use kinlog_core::entry::{Body, Erased, Kind};
-use kinlog_core::{Entry, Published, cbor};
+use kinlog_core::{Entry, LogBranch, Published, cbor};
 use kinlog_store::Store;
 
 use super::erased::{ErasedRow, Erasure};
@@ -36,6 +36,9 @@ impl Indexer<'_> {
         if entry.is_stub() || may_touch_a_gap || is_unfilled(group, entry)? {
             self.state.history.summary.has_stubs = true;
             self.update_lack(entry)?;
+            for next in self.entries_joined_to(entry)? {
+                self.update_lack(&next)?;
+            }
         }
         if !entry.is_stub() {
             let group = self.group();
@@ -64,7 +67,6 @@ impl Indexer<'_> {
         };
         let only_of = (!published.is_as_admin()).then(|| published.person());
         let expires = self.group().expiry_of(erase.header()).map(|expiry| expiry.at);
-        self.state.history.summary.has_erases = true;
         if !shows {
             self.state.history.handle_revived();
         }
@@ -77,6 +79,7 @@ impl Indexer<'_> {
                 positions: named.positions.clone(),
                 since: named.since,
             };
+            self.state.history.summary.note_erase_of(named.entry);
             let held = self.find(named)?;
             let entry = held.as_ref().map(|(entry, _)| entry);
             if entry.is_some_and(|it| {
@@ -85,7 +88,7 @@ impl Indexer<'_> {
                 continue;
             }
             let was_whole = self.is_wholly_erased(entry)?;
-            let key = ErasedRow::key(self.group(), named, erase.id());
+            let key = row.key(self.group(), named, erase.id());
             if shows {
                 self.store.put(key, cbor::encode(&row))
             } else {
@@ -119,6 +122,16 @@ impl Indexer<'_> {
         }
         self.state.history.handle_lacks_changed();
         Ok(())
+    }
+
+    /// The entries after the gaps that this one has filled.
+    fn entries_joined_to(&self, entry: &Entry) -> Result<Vec<Entry>, Error> {
+        let (group, header) = (self.group(), entry.header());
+        let author = group.device(&header.author).ok_or_else(rows::bad_row)?;
+        let joined = group.log_of(&header.author).joined_to(entry.tip());
+        joined
+            .map(|branch| group.message_at(LogBranch { author, branch }, header.seq + 1))
+            .collect()
     }
 
     fn find(&self, named: &Erased) -> Result<Option<(Entry, MessageRow)>, Error> {

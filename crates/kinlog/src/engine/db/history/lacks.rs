@@ -12,6 +12,7 @@ use kinlog_core::messages::{Expiry, Horizon};
 use kinlog_core::retention::Retention;
 use kinlog_core::sync::Lack;
 use kinlog_core::{Entry, LogBranch, LogTip, limits};
+use kinlog_store::Direction;
 use serde::{Deserialize, Serialize};
 
 use super::erased::Erasure;
@@ -19,6 +20,9 @@ use crate::engine::db::group::GroupRef;
 use crate::engine::db::history_state::Lacks;
 use crate::engine::db::rows::{self, Prefix, RowKey};
 use crate::types::Error;
+
+/// About how many rows of one log are looked at, lowest first. A member can publish any number of stubs.
+const LOG_ROWS: usize = 1024;
 
 /// What is needed of a stub, or of an entry after a gap, in order to tell whether anything is wanted.
 #[derive(Serialize, Deserialize)]
@@ -111,18 +115,42 @@ pub(in crate::engine::db) fn is_unfilled(
 /// The rows of each log come in the order of their sequence numbers.
 fn find(group: GroupRef<'_>, keep: Option<Retention>, now: u64) -> Result<Lacks, Error> {
     let (mut entries, mut highest, mut until) = (Vec::new(), BTreeMap::new(), u64::MAX);
-    for (_, row) in RowKey::of_group(Prefix::Lacks, group.number()).rows(group.store())? {
-        let row: LackRow = rows::decode(&row)?;
+    for (row, is_cut_short) in first_rows(group)? {
         let dropped = row.written.zip(keep).map(|(time, keep)| time.saturating_add(keep.0 + 1));
         if dropped.is_none_or(|at| now < at)
             && let Some((lack, seq)) = row.lack(group, now)?
         {
             entries.push(lack);
-            highest.insert(lack.entry.author, seq);
+            highest.insert(lack.entry.author, if is_cut_short { u64::MAX } else { seq });
             let ends = row.expiry.map(|expiry| expiry.at).into_iter().chain(dropped);
             until = ends.filter(|&at| at > now).fold(until, u64::min);
         }
     }
     let horizon = Horizon { keep, lacking: highest.into_iter().take(limits::WANT_LOGS).collect() };
     Ok(Lacks { entries: entries.into(), horizon, valid: now..until })
+}
+
+/// The first [`LOG_ROWS`] rows of each log. Each comes with whether its log has more.
+fn first_rows(group: GroupRef<'_>) -> Result<Vec<(LackRow, bool)>, Error> {
+    let all = RowKey::of_group(Prefix::Lacks, group.number());
+    let (mut found, mut from) = (Vec::new(), all.as_bytes().to_vec());
+    loop {
+        let page = group.store().scan(&from, &all.end(), Direction::Forward, LOG_ROWS + 1)?;
+        let mut page: Vec<LackRow> =
+            page.iter().map(|(_, row)| rows::decode(row)).collect::<Result<_, _>>()?;
+        let Some(last) = page.get(LOG_ROWS).map(|row| row.entry.author) else {
+            found.extend(page.into_iter().map(|row| (row, false)));
+            return Ok(found);
+        };
+        // The last log of a full page starts the next page, unless it fills this one by itself.
+        let log = RowKey::of_author(
+            Prefix::Lacks,
+            group.number(),
+            group.device(&last).ok_or_else(rows::bad_row)?,
+        );
+        let is_cut_short = page[0].entry.author == last;
+        page.retain(|row| is_cut_short || row.entry.author != last);
+        from = if is_cut_short { log.end() } else { log.into_bytes() };
+        found.extend(page.into_iter().map(|row| (row, is_cut_short)));
+    }
 }

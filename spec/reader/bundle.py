@@ -3,17 +3,18 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterable
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import crypto
 from encoding import Refused, decode, fields, from_text, items, require, sized
+from endings import Endings
 from entries import ENTRY_BYTES, Entry, read_entry, read_tip
 from epochs import Epochs
 from group import Group
-from history import dependencies
-from holding import Keyring, read_key_file
+from holding import KeyFile, Keyring, read_key_file
+from retention import expiry
 from roster import Roster
 from showing import shows
 
@@ -25,6 +26,7 @@ class Opening(NamedTuple):
     group: bytes
     exporter: bytes
     has_mark: bool
+    is_partial: bool
 
 
 def split(data: bytes) -> tuple[bytes, list[bytes]]:
@@ -61,16 +63,17 @@ def read_opening(data: bytes) -> Opening:
     try:
         group, exporter, announcement = fields(decode(data, OPENING_BYTES), 3)
         membership, _ = map(tip_ids, fields(announcement, 2))
-        return Opening(sized(group), sized(exporter), membership[:1] == [group])
+        is_partial = len(membership) > 1 and announcement[0][0] == announcement[0][1]
+        return Opening(sized(group), sized(exporter), membership[:1] == [group], is_partial)
     except Refused as error:
         raise Refused("damaged") from error
 
 
-class Bundle:
-    def __init__(self, data: bytes) -> None:
-        opening, frames = split(data)
-        self.opening, self.malformed = read_opening(opening), 0
-        self.group = Group(self.opening.group)
+class Held:
+    """What follows from some entries of a group, which may come in any order."""
+
+    def __init__(self, group: bytes, frames: list[bytes]) -> None:
+        self.group, self.malformed = Group(group), 0
         self.history = self.group.history
         waiting = []
         for frame in frames:
@@ -82,12 +85,12 @@ class Bundle:
                 self.malformed += 1
         while len(left := [entry for entry in waiting if self.must_wait(entry)]) < len(waiting):
             waiting = left
-        self.roster = Roster(self.group)
+        self.waiting, self.roster = len(waiting), Roster(self.group)
         self.epochs = Epochs(self.roster)
 
     def must_wait(self, entry: Entry) -> bool:
         """Takes or refuses an entry, unless some of its past is not held."""
-        if not all(map(self.history.holds, dependencies(entry))):
+        if not self.history.is_complete(entry):
             return True
         try:
             self.group.take(entry)
@@ -121,14 +124,19 @@ class Bundle:
             state["upgraded"] = any(roster.stands[entry] for entry in group.upgrades)
         return state
 
-    def messages(self, seed: bytes, published: Iterable[bytes] = ()) -> list[dict[str, Any]]:
-        keyring, found = Keyring(self.epochs, seed, published), []
+    def keyring(self, seed: bytes, keys: KeyFile | None) -> Keyring:
+        return Keyring(self.epochs, seed, keys or KeyFile([], {}, set()))
+
+    def messages(
+        self, seed: bytes, keys: KeyFile | None = None, endings: Endings | None = None
+    ) -> list[dict[str, Any]]:
+        """Without `endings`, it goes by this machine's clock."""
+        endings = endings or Endings(self.roster, time.time_ns() // 1_000_000)
+        keyring, found = self.keyring(seed, keys), []
         for entry in self.history.messages.values():
-            if not shows(self.roster, entry):
-                continue
             assert entry.stamp
             read, reading = keyring.read(entry), self.group.readings[entry]
-            for position in range(entry.stamp.messages):
+            for position in endings.listed(entry):
                 message_id = entry.stamp.clock.to_bytes(8) + entry.id + position.to_bytes(2)
                 message: dict[str, Any] = {"id": message_id.hex(), "author": entry.author.hex()}
                 if isinstance(read, str):
@@ -137,15 +145,24 @@ class Bundle:
                     message["body"] = read[position].hex()
                     if self.group.is_in_format_2:
                         message |= {"person": reading.person.hex(), "as_admin": reading.as_admin}
+                    if (expires := expiry(self.group, entry)) is not None:
+                        message["expires"] = expires
                 found.append(message)
         return sorted(found, key=lambda message: message["id"])
+
+
+class Bundle(Held):
+    def __init__(self, data: bytes) -> None:
+        opening, frames = split(data)
+        self.opening = read_opening(opening)
+        super().__init__(self.opening.group, frames)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
     parser.add_argument("identity", type=Path, nargs="?", help="an identity file, to decrypt with")
-    parser.add_argument("keys", type=Path, nargs="?", help="its file `keys`, if it has healed")
+    parser.add_argument("keys", type=Path, nargs="?", help="its file `keys`, if it has one")
     arguments = parser.parse_args()
     try:
         bundle = Bundle(arguments.bundle.read_bytes())
@@ -153,7 +170,7 @@ def main() -> None:
         if arguments.identity:
             seed = from_text(arguments.identity.read_text("utf-8", "replace"), "kinsecret", 32)
             keys = arguments.keys.read_bytes() if arguments.keys else b""
-            report["messages"] = bundle.messages(seed, read_key_file(keys, seed)[0])
+            report["messages"] = bundle.messages(seed, read_key_file(keys, seed))
     except (OSError, Refused) as error:
         sys.exit(f"refused: {error}")
     print(json.dumps(report, indent=2))

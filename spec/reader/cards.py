@@ -32,6 +32,7 @@ class Request(NamedTuple):
     chain: list[bytes]
     hash: bytes
     is_signed: bool
+    device_key: bytes | None
 
 
 class Token(NamedTuple):
@@ -41,6 +42,7 @@ class Token(NamedTuple):
     secret: bytes
     invite: bytes | None
     peers: list[tuple[bytes, str]]
+    wants_key: bool
 
     @property
     def invitation_id(self) -> bytes:
@@ -77,21 +79,25 @@ def card_from_text(text: str) -> Card:
 
 def read_request(value: Any) -> Request:
     claim, by_token, by_bearer = fields(value, 3)
-    group, invite, key, nonce, bearer = fields(claim, 5)
+    group, invite, key, nonce, bearer, *rest = fields(claim, 6 if 5 in exactly(dict, claim) else 5)
+    device_key = sized(rest[0]) if rest else None
     sized(nonce, 24)
     has_card, who = items(bearer, 2)
     chain, is_valid = read_card(who) if uint(has_card, 1) else ([sized(who)], True)
+    is_valid = is_valid and (device_key is None or crypto.is_valid(device_key))
     hashed = crypto.derive("kinlog 2 request to join", encode(claim))
     signers = [(sized(key), sized(by_token, 64)), (chain[-1], sized(by_bearer, 64))]
     is_signed = is_valid and all(
         crypto.is_signed(signer, crypto.REQUEST_SIGNATURE, hashed, signature)
         for signer, signature in signers
     )
-    return Request(sized(group), sized(invite), key, chain, hashed, is_signed)
+    return Request(sized(group), sized(invite), key, chain, hashed, is_signed, device_key)
 
 
 def read_token(value: Any) -> Token:
-    group, issuer, hosts, secret, *rest = fields(value, 5 if 4 in exactly(dict, value) else 4)
+    wants_key = 5 in exactly(dict, value)
+    require(value.pop(5, True) is True)
+    group, issuer, hosts, secret, *rest = fields(value, 5 if 4 in value else 4)
     invite, peers = fields(rest[0], 2) if rest else (None, [])
     pairs = [items(peer, 2) for peer in items(peers)]
     return Token(
@@ -101,6 +107,7 @@ def read_token(value: Any) -> Token:
         secret=sized(secret),
         invite=sized(invite) if rest else None,
         peers=[(sized(peer), exactly(str, host)) for peer, host in pairs],
+        wants_key=wants_key,
     )
 
 

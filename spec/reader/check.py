@@ -8,6 +8,7 @@ import cbor2
 from nacl.signing import SigningKey
 
 import check_format_2
+import check_history
 import check_keys
 import crypto
 from bundle import Bundle
@@ -47,6 +48,14 @@ TABLES = [
     "requests",
     "old-peers",
     "contact-cards",
+    "lost-keys",
+    "expired-keys",
+    "first-seen",
+    "keep",
+    "pending-erasures",
+    "compacted",
+    "messages-gone",
+    "clock",
 ]
 
 
@@ -154,8 +163,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--vectors-only", action="store_true", help="read nothing outside spec/")
     suites = [keys, text, entries, bundles, wire, *check_format_2.SUITES, *check_keys.SUITES]
+    suites += check_history.SUITES
     if not parser.parse_args().vectors_only:
-        suites += [fixtures, check_keys.healed_fixture]
+        suites += [fixtures, check_keys.healed_fixture, check_history.compacted_fixture]
     passed = failed = 0
     for checks in suites:
         for name, found, expected in checks():

@@ -64,6 +64,7 @@ def describe_token(text: str) -> dict[str, object]:
         "invite": token.invite and token.invite.hex(),
         "peers": [[peer.hex(), host] for peer, host in token.peers],
         "invitation_id": token.invitation_id.hex(),
+        "wants_key": token.wants_key,
         "key": token.invite and crypto.invitation_key(token.secret).hex(),
     }
 

@@ -10,7 +10,7 @@ from encoding import from_text
 from entries import Entry, Kind, read_entry
 from epochs import Epochs
 from group import Group
-from holding import Keyring, read_key_file
+from holding import KeyFile, Keyring, read_key_file
 from keys import KINDS
 from planner import Step, next_step
 from roster import Roster
@@ -33,7 +33,11 @@ def secrets() -> Checks:
         yield case["name"], crypto.decrypt(key, given["nonce"], given["copy"]), given["secret"]
     for case in file["files"]:
         found = read_key_file(unhex(case["file"]), unhex(case["seed"]))
-        yield case["name"], found, ([*map(unhex, case["secrets"])], case["damaged"])
+        yield (
+            case["name"],
+            (found.seeds, found.damaged),
+            ([*map(unhex, case["secrets"])], case["damaged"]),
+        )
 
 
 def key_stories() -> Checks:
@@ -60,7 +64,8 @@ def check_moment(name: str, moment: Any, group: Group, entries: list[Entry]) -> 
     found = k and (entries.index(k), sorted(who.hex() for who in epochs.missing(k)))
     yield name, found or (None, None), (moment["preferred"], moment["missing"])
     for view in moment["views"]:
-        keyring = Keyring(epochs, unhex(view["seed"]), map(unhex, view["secrets"]))
+        file = KeyFile([*map(unhex, view["secrets"])], {}, set())
+        keyring = Keyring(epochs, unhex(view["seed"]), file)
         holds = [number for number, entry in enumerate(entries) if entry.id in keyring.keys]
         step = describe(next_step(keyring), entries)
         yield f"{name}: seed {view['seed'][:2]}", (holds, step), (view["holds"], view["step"])
@@ -78,18 +83,18 @@ def describe(step: Step | None, entries: list[Entry]) -> dict[str, object]:
 
 
 def healed_fixture() -> Checks:
-    """The only `keys`, and the only tree of the usual shape, that a real node wrote."""
+    """A file `keys`, and the only tree of the usual shape, that a real node wrote."""
     fixture = SPEC.parent / "tests" / "fixtures" / "format-2-keys"
     expected = json.loads((fixture / "expected.json").read_text("utf-8"))
     seed = from_text((fixture / "folder" / "identity").read_text("utf-8"), "kinsecret", 32)
-    published, damaged = read_key_file((fixture / "folder" / "keys").read_bytes(), seed)
+    keys = read_key_file((fixture / "folder" / "keys").read_bytes(), seed)
     data = (fixture / "group.bundle").read_bytes()
     bundle = Bundle(data)
     state = bundle.state()
     yield "state", {part: state[part] for part in expected["state"]}, expected["state"]
-    yield "keys", (len(published), damaged), (1, False)
+    yield "keys", (len(keys.seeds), keys.damaged), (1, False)
     yield "a tree", bool(bundle.group.effective(Kind.TREE_NODES)), True
-    yield "messages", bundle.messages(seed, published), expected["messages"]
+    yield "messages", bundle.messages(seed, keys), expected["messages"]
     yield "through the tree", bundle.messages(bytes([1] * 32)), expected["messages"]
     yield "without keys", ["body" in it for it in bundle.messages(seed)], [True, False, False]
     yield "CDDL", bundle_fits(data), True

@@ -37,6 +37,7 @@ class Kind(IntEnum):
     TREE_NODES = 19
     RE_ADD_BY_KEY = 20
     REJECT_NODE = 21
+    ERASE = 22
 
 
 class Ext(IntEnum):
@@ -50,6 +51,10 @@ class Ext(IntEnum):
     CUTS = 23
     KEEPS_INVITATIONS = 24
     DEVICE_KEY = 25
+    RETENTION = 26
+    LIFETIME = 27
+    SINCE = 28
+    EXPIRES = 29
 
 
 class Extension(NamedTuple):
@@ -115,6 +120,8 @@ class Entry:
     deps: list[bytes]
     seat: tuple[bytes, int] | None
     stamp: Stamp | None
+    time: int
+    is_stub: bool
     associated: bytes
     marked_critical: bool
     extensions: Extensions
@@ -133,11 +140,14 @@ def read_entry(data: bytes) -> Entry:
     require(uint(header.get(0), 16) == 1, "version")
     _, kind, flag, group, author, seq, prev, deps, seat, stamp, time, *rest = fields(header, 14)
     payload_hash, payload_length, extensions = rest
-    kind, flag, author, _ = uint(kind, 16), exactly(bool, flag), sized(author), uint(time)
+    kind, flag, author = uint(kind, 16), exactly(bool, flag), sized(author)
     named = (sized(payload_hash), uint(payload_length))
-    require(named == (crypto.digest(payload), len(payload)), "payload")
+    is_stub = stamp is not None and not payload and payload_length > 0
+    require(is_stub or named == (crypto.digest(payload), len(payload)), "payload")
 
-    body = read_body(Kind(kind), author, payload) if is_of_format_1(kind) else Body()
+    body = (
+        read_body(Kind(kind), author, payload) if is_of_format_1(kind) and not is_stub else Body()
+    )
     entry_id = crypto.digest(header_bytes)
     entry = Entry(
         id=entry_id,
@@ -149,6 +159,8 @@ def read_entry(data: bytes) -> Entry:
         deps=[sized(dep) for dep in items(deps)],
         seat=optional(seat, read_seat),
         stamp=optional(stamp, read_stamp),
+        time=uint(time),
+        is_stub=is_stub,
         associated=encode(header | {11: bytes(32)}),
         marked_critical=flag,
         extensions=read_extensions(extensions),

@@ -2,7 +2,8 @@
 
 import crypto
 from entries import Entry, Kind
-from keys import Node, listed
+from keys import DeviceKey, Node, listed, receivers
+from retention import DAY, follows_retention, lifetime, setting_that_counts
 from roster import Roster
 from seats import Role
 
@@ -14,6 +15,8 @@ class Epochs:
         self.roster, self.history = roster, roster.group.history
         self.keys = keys = roster.group.keys
         self.all = self.history.of_kind(Kind.EPOCH_INIT)
+        self.setting = setting_that_counts(roster.group, roster.stands)
+        self.lifetimes = {k: it for k in self.all if (it := lifetime(roster.group, k))}
         self.from_join = any(e.body.from_join for e in self.history.of_kind(Kind.CREATE))
         self.rejections = {
             (e.author, e.body.listed[0], e.body.epochs[0])
@@ -42,11 +45,31 @@ class Epochs:
         return {device for device, person in self.roster.members.items() if person in people}
 
     def missing(self, k: Entry) -> set[bytes]:
-        return set(filter(self.keys.live_keys, self.entitled(k) - self.served[k]))
+        return {who for who in self.entitled(k) - self.served[k] if self.may_receive(who, k)}
+
+    def may_receive(self, device: bytes, k: Entry) -> bool:
+        keys = [key for key in self.keys.live_keys(device) if self.keys.may_be_current(key)]
+        if k not in self.lifetimes:
+            return bool(keys)
+        published = {self.history.rank(key.entry): key for key in keys if key.entry}
+        closes, period = self.lifetimes[k].closes, self.lifetimes[k].period
+        return bool(published) and all(
+            closes - date <= 30 * DAY + period for date in self.receipts(published[max(published)])
+        )
+
+    def receipts(self, key: DeviceKey) -> list[int]:
+        """The dates at which a key has received expiring epochs."""
+        return [
+            max(sealed.entry.time, stated.closes)
+            for k, stated in self.lifetimes.items()
+            for sealed in [self.keys.own_copies.get(k.id), *self.keys.readds[k.id]]
+            if sealed and key in receivers(sealed)
+        ]
 
     def is_safe(self, k: Entry) -> bool:
         past, enders = self.history.past[k], map(self.roster.enders, self.roster.group.seats)
         has_heard = all(not some or some & past for some in enders) and self.keys.resets <= past
+        has_heard = has_heard and follows_retention(self.roster.group, k, self.setting)
         named = {k.author}.union(*map(listed, self.keys.readds[k.id]))
         return has_heard and named <= set(self.roster.members) <= self.entitled(k)
 

@@ -13,8 +13,9 @@ FRAME_ENTRIES = 2048
 FRAME_RECORDS = 16
 RECORD_BYTES = 2656
 BATCH, OFFER, SUMMARY, EXPAND, ADDRESSES = 7, 9, 15, 16, 22
-JOIN, DECIDED, RECOVERABLE = 23, 25, 27
-LAST_CODE = 27
+JOIN, DECIDED, RECOVERABLE, HORIZON = 23, 25, 27, 28
+LAST_CODE = 28
+HORIZON_LOGS = 1024
 LINK_GROUPS = 16_384
 
 
@@ -55,6 +56,8 @@ def is_frame(data: bytes) -> bool:
         require(fields[1] in (0, 1, *([2, refusal] for refusal in range(10))))
     elif code == RECOVERABLE:
         require(len(fields[0]) <= LINK_GROUPS)
+    elif code == HORIZON:
+        require(len(fields[1][1]) <= HORIZON_LOGS)
     return True
 
 

@@ -83,7 +83,8 @@ class Group:
     def take(self, entry: Entry) -> None:
         require(entry.group == self.history.group, "other-group")
         if self.history.holds(entry.id):
-            return
+            return self.history.fill(entry)
+        require(self.is_in_format_2 or not entry.is_stub, "payload")
         past = self.history.check(entry)
         reading = self.read_create(entry) if entry.kind == Kind.CREATE else self.read(entry, past)
         is_upgrade = entry.kind == Kind.UPGRADE and not entry.stamp and not reading.inert
@@ -96,6 +97,8 @@ class Group:
             self.seats += self.seats_given(entry, reading)
         if not entry.stamp:
             self.keys.places[entry] = self.named_at_places(entry)
+        if reading.content.request and not reading.inert:
+            self.keys.take_admit(entry, reading.content.request)
         if entry.kind == Kind.EPOCH_INIT:
             self.keys.take_epoch_init(entry, past, reading.format_2)
         elif entry.kind == Kind.RE_ADD:
@@ -153,6 +156,7 @@ class Group:
     def read_act(self, entry: Entry, past: set[Entry], reading: Reading) -> None:
         """For a known kind in format 2. It raises `Refused` if the entry is inert."""
         reading.content = content = read_content(entry)
+        require(entry.kind != Kind.ERASE)
         require(not (self.is_account and entry.kind in NOT_IN_AN_ACCOUNT))
         if content.invite:
             invite = self.history.membership.get(content.invite)

@@ -1,7 +1,10 @@
 """A group's entries with their pasts, as in entries.md."""
 
+from collections import defaultdict
+
 from encoding import require
 from entries import Entry, Kind
+from logs import Log
 
 
 class History:
@@ -9,11 +12,23 @@ class History:
         self.group = group
         self.membership: dict[bytes, Entry] = {}
         self.messages: dict[bytes, Entry] = {}
+        self.logs: dict[bytes, Log] = defaultdict(Log)
         self.past: dict[Entry, set[Entry]] = {}
         self.depth: dict[Entry, int] = {}
 
     def holds(self, entry_id: bytes) -> bool:
         return entry_id in self.membership or entry_id in self.messages
+
+    def is_complete(self, entry: Entry) -> bool:
+        """Whether all that an entry depends on directly is held."""
+        needs_no_prev = entry.stamp and self.logs[entry.author].can_take(entry)
+        unheld = {dep for dep in dependencies(entry) if not self.holds(dep)}
+        return unheld <= ({entry.prev} if needs_no_prev else set())
+
+    def fill(self, entry: Entry) -> None:
+        """For an entry that is held already, perhaps as a stub."""
+        if (held := self.messages.get(entry.id)) and not entry.is_stub:
+            held.is_stub, held.payload, held.body = False, entry.payload, entry.body
 
     def of_kind(self, *kinds: Kind) -> list[Entry]:
         return [entry for entry in self.membership.values() if entry.kind in kinds]
@@ -27,7 +42,7 @@ class History:
             named, epochs = [*entry.deps, entry.seat[0], entry.stamp.epoch], [entry.stamp.epoch]
             require(entry.seat[0] in self.membership, "seat")
             require(entry.stamp.epoch in self.membership, "epoch")
-            require(follows(entry, self.messages), "missing-past")
+            require(self.logs[entry.author].can_take(entry), "missing-past")
         else:
             named, epochs = dependencies(entry), entry.body.epochs
         require(all(dep in self.membership for dep in named), "missing-past")
@@ -40,6 +55,7 @@ class History:
     def add(self, entry: Entry, past: set[Entry]) -> None:
         if entry.stamp:
             self.messages[entry.id] = entry
+            self.logs[entry.author].add(entry)
         else:
             self.membership[entry.id], self.past[entry] = entry, past
             self.depth[entry] = 1 + max(map(self.depth.__getitem__, past), default=0)

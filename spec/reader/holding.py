@@ -1,6 +1,7 @@
 """What one device can open, as in keys.md and epochs.md, and the file `keys`, as in log.md."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import crypto
 from encoding import Refused, decode, exactly, items
@@ -8,16 +9,24 @@ from entries import ENTRY_BYTES, EncryptedKey, Entry, Kind
 from epochs import Epochs
 from keys import DeviceKey, Node, Sealed, identity_key
 
-KEY_FILE_START = b"kinlog keys v1\r\n"
+# The start of each layout of the file `keys`, and the size of its records.
+LAYOUTS = {b"kinlog keys v1\r\n": 72, b"kinlog keys v2\r\n": 177}
+
+
+class KeyFile(NamedTuple):
+    """The seeds of published keys, epochs' keys by their ids, and the erased epochs."""
+
+    seeds: list[bytes]
+    epochs: dict[bytes, bytes]
+    erased: set[bytes]
+    damaged: bool = False
 
 
 class Keyring:
-    """`published` has the seeds of those of the device's published keys that it has kept."""
-
-    def __init__(self, epochs: Epochs, seed: bytes, published: Iterable[bytes] = ()) -> None:
+    def __init__(self, epochs: Epochs, seed: bytes, file: KeyFile) -> None:
         self.epochs, self.history, self.me = epochs, epochs.history, crypto.identity_of(seed)
-        entries = epochs.keys
-        seeds = {crypto.identity_of(it): it for it in [seed, *published]}
+        entries, self.erased = epochs.keys, file.erased
+        seeds = {crypto.identity_of(it): it for it in [seed, *file.seeds]}
         own = [
             identity_key(self.me),
             *(k for k in entries.published.values() if k.device == self.me),
@@ -33,7 +42,9 @@ class Keyring:
         self.keys: dict[bytes, bytes] = {}
         self.bad_copies: dict[bytes, set[bytes]] = {k.id: set() for k in epochs.all}
         # An epoch was taken after all that it wraps, so going backwards meets it before them.
-        for k in reversed(epochs.all):
+        for k in (k for k in reversed(epochs.all) if k.id not in file.erased):
+            if k.id in file.epochs:
+                self.offer(k.id, self.me, file.epochs[k.id])
             for sealed in filter(None, [entries.own_copies.get(k.id), *entries.readds[k.id]]):
                 for key in self.tries(sealed):
                     self.offer(k.id, sealed.entry.author, key)
@@ -62,6 +73,8 @@ class Keyring:
 
     def offer(self, epoch: bytes, sealer: bytes, key: bytes | None) -> None:
         k = self.history.membership[epoch]
+        if epoch in self.erased:
+            return
         if key and crypto.commitment(key, k.group, k.author, k.prev) == k.body.commitment:
             self.keys[epoch] = key
         else:
@@ -69,9 +82,13 @@ class Keyring:
 
     def read(self, entry: Entry) -> list[bytes] | str:
         """An entry's messages, or the reason why there are none."""
+        if entry.is_stub:
+            return "missing"
         if entry.kind != Kind.MESSAGE or entry.stamp is None:
             return "unknown-kind"
         epoch = entry.stamp.epoch
+        if epoch in self.erased:
+            return "expired"
         if epoch not in self.keys:
             entitled = self.me in self.epochs.entitled(self.history.membership[epoch])
             return "key-pending" if entitled else "not-entitled"
@@ -89,10 +106,22 @@ def decrypt(key: bytes, nonce: bytes, encrypted: EncryptedKey) -> bytes | None:
     return crypto.decrypt(key, nonce, encrypted.data) if fits else None
 
 
-def read_key_file(data: bytes, seed: bytes) -> tuple[list[bytes], bool]:
-    """The seeds that are in it, and whether it is damaged."""
+def read_key_file(data: bytes, seed: bytes) -> KeyFile:
+    """Its start may be damaged, so the layout is the one in which any record decrypts."""
     key = crypto.derive("kinlog 2 key file", seed)
-    records = [data[at : at + 72] for at in range(len(KEY_FILE_START), len(data), 72)]
-    opened = [decrypt(key, record[:24], EncryptedKey(1, record[24:])) for record in records]
-    is_whole = data.startswith(KEY_FILE_START) and None not in opened
-    return [it for it in opened if it], bool(data) and not is_whole
+    for start in sorted(LAYOUTS, key=lambda start: not data.startswith(start)):
+        records = [
+            data[at:][: LAYOUTS[start]] for at in range(len(start), len(data), LAYOUTS[start])
+        ]
+        whole = (it for it in records if len(it) == LAYOUTS[start])
+        opened = filter(None, (crypto.decrypt(key, it[:24], it[24:]) for it in whole))
+        # Each record's kind, name and secret. One of the first layout is a seed alone.
+        read = [(it[0], it[33:65], it[105:]) if len(it) > 32 else (1, b"", it) for it in opened]
+        if read := [record for record in read if 1 <= record[0] <= 6]:
+            return KeyFile(
+                seeds=[secret for kind, _, secret in read if kind in (1, 2)],
+                epochs={name: secret for kind, name, secret in read if kind == 4},
+                erased={name for kind, name, _ in read if kind in (5, 6)},
+                damaged=not data.startswith(start) or len(read) < len(records),
+            )
+    return KeyFile([], {}, set(), damaged=data not in (b"", *LAYOUTS))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import crypto
+from cards import Request
 from encoding import Refused, decode, exactly, fields, items, require, sized, uint
 from entries import (
     ENTRY_BYTES,
@@ -24,7 +25,7 @@ KINDS = (Kind.DEVICE_KEY, Kind.TREE_NODES, Kind.RE_ADD_BY_KEY, Kind.REJECT_NODE)
 class DeviceKey(NamedTuple):
     device: bytes
     public: bytes
-    # Its `device-key`, unless it is the identity.
+    # Its `device-key` or `admit`, unless it is the identity.
     entry: Entry | None = None
 
 
@@ -63,6 +64,12 @@ def listed(sealed: Sealed) -> set[bytes]:
     return {device for some in each for device in some}
 
 
+def receivers(sealed: Sealed) -> set[DeviceKey]:
+    """The device keys that are its recipients, or those of a node below it."""
+    each = (receivers(it) if isinstance(it, Node) else {it} for it in sealed.recipients)
+    return {key for some in each for key in some}
+
+
 class KeyEntries:
     """What the entries about keys say, but for `reject-key`s and wrapped keys."""
 
@@ -80,13 +87,21 @@ class KeyEntries:
         self.places: dict[Entry, list[bytes]] = {}
 
     def is_dropped(self, key: DeviceKey) -> bool:
-        known = self.pasts[key.entry] | {key.entry} if key.entry else set()
+        is_written = key.entry and key.entry.kind == Kind.DEVICE_KEY
+        known = self.pasts[key.entry] | {key.entry} if key.entry and is_written else set()
         return any(reset.author == key.device for reset in self.resets - known)
 
     def live_keys(self, device: bytes) -> list[DeviceKey]:
         """Those that are not dropped. A device has a current key if it has any of these."""
         keys = [identity_key(device), *self.published.values()]
         return [key for key in keys if key.device == device and not self.is_dropped(key)]
+
+    def may_be_current(self, key: DeviceKey) -> bool:
+        """The key in a request gives way to any `device-key` that is not in its past."""
+        written = {
+            e for e in self.published if e.kind == Kind.DEVICE_KEY and e.author == key.device
+        }
+        return not key.entry or key.entry in written or written <= self.pasts[key.entry]
 
     def reached(self, sealed: Sealed, by_node: dict[Node, set[bytes]]) -> set[bytes]:
         """`by_node` has the answers for the nodes among its recipients."""
@@ -112,6 +127,10 @@ class KeyEntries:
                 return
         copy = body.sealed_keys[0][1]
         self.own_copies[entry.id] = Sealed(entry, key, body.nonce, body.commitment, [(key, copy)])
+
+    def take_admit(self, entry: Entry, request: Request) -> None:
+        if request.device_key:
+            self.published[entry] = DeviceKey(request.chain[-1], request.device_key, entry)
 
     def take_plain_readd(self, entry: Entry) -> None:
         body, epoch = entry.body, entry.body.epochs[0]
@@ -180,9 +199,9 @@ class KeyEntries:
         return copies
 
     def named_by(self, source: Entry) -> list[DeviceKey | Node]:
-        if source in self.published:
-            return [self.published[source]]
-        return [*self.nodes.get(source, []), *map(identity_key, self.places.get(source, []))]
+        published = [self.published[source]] if source in self.published else []
+        identities = map(identity_key, self.places.get(source, []))
+        return [*self.nodes.get(source, []), *identities, *published]
 
 
 def find(named: Any, past: set[Entry]) -> Entry:

@@ -35,7 +35,8 @@ def entry_fits(data: bytes) -> bool:
     header, _, payload = cbor2.loads(data)
     entry = read_entry(data)
     parts = [("entry", data), ("header", header)]
-    if entry.kind <= max(Kind) and (entry.kind == Kind.MESSAGE) == bool(entry.stamp):
+    is_in_its_log = (entry.kind in (Kind.MESSAGE, Kind.ERASE)) == bool(entry.stamp)
+    if entry.kind <= max(Kind) and is_in_its_log and not entry.is_stub:
         parts.append((rule_name(Kind(entry.kind)) + "-payload", payload))
     return all(fits(rule, part) for rule, part in parts)
 
@@ -47,7 +48,7 @@ def extensions_fit(data: bytes) -> bool:
     return all(
         fits(rule_name(known) + "-extension", extensions[known].value)
         for extensions in maps
-        for known in (Ext.FORMAT, Ext.CARD, Ext.SEAT, Ext.CUTS, Ext.DEVICE_KEY)
+        for known in (Ext.FORMAT, Ext.CARD, Ext.SEAT, Ext.CUTS, *(it for it in Ext if it >= 25))
         if known in extensions
     )
 

@@ -53,8 +53,8 @@ def check_bundles(cases: list[Any], validate: Callable[[bytes], bool] = bundle_f
         yield name, found, case["expect"]
         for reader in case["readers"]:
             seed = unhex(reader["seed"])
-            published, _ = read_key_file(unhex(reader.get("keys", "")), seed)
-            yield f"{name}: messages", bundle.messages(seed, published), reader["messages"]
+            keys = read_key_file(unhex(reader.get("keys", "")), seed)
+            yield f"{name}: messages", bundle.messages(seed, keys), reader["messages"]
         for number, asked in enumerate(case.get("requests", [])):
             request = read_request(decode(unhex(asked["request"]), ENTRY_BYTES))
             given = answer(bundle.roster, request, asked["now"])

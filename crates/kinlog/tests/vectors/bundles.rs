@@ -9,7 +9,7 @@ use kinlog::{
 use serde_json::{Value, json};
 
 use crate::device::STRANGER;
-use crate::files::{array, bytes, hex, list, load};
+use crate::files::{array, bytes, hex, list, load, millis};
 use crate::stories;
 
 /// The state that can be derived from a group's entries without any key.
@@ -60,6 +60,9 @@ pub(crate) async fn messages(group: &Group) -> Value {
                 message["person"] = hex(one.person.as_bytes()).into();
                 message["as_admin"] = one.as_admin.into();
             }
+            if let Some(expires) = one.expires {
+                message["expires"] = millis(expires).into();
+            }
             found.insert(one.id, message);
         }
         for one in page.unreadable {
@@ -67,6 +70,7 @@ pub(crate) async fn messages(group: &Group) -> Value {
                 Unreadable::KeyPending => "key-pending",
                 Unreadable::NotEntitled => "not-entitled",
                 Unreadable::Garbled => "garbled",
+                Unreadable::Missing => "missing",
                 _ => "unknown-kind",
             };
             found.insert(one.id, describe(one.id, one.author, "unreadable", reason));

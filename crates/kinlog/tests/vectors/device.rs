@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use kinlog_core::crypto::{Identity, Purpose, Secrets};
-use kinlog_core::entry::{Body, Header, HistoryPolicy, Tip, Verifier, sign_envelope};
+use kinlog_core::entry::{Body, Erased, Header, HistoryPolicy, Tip, Verifier, sign_envelope};
 use kinlog_core::{
-    Access, Announced, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, Format, Founding,
-    Group, GroupId, IdentityId, IndexError, Keyring, LogTip, Malformed, MessageIndex, Proposal,
-    Role, Shape, Tips, cbor, plan,
+    Access, Announced, ApplyError, Author, BranchNo, Command, DeviceIndex, Entry, EpochId, Format,
+    Founding, Group, GroupId, IdentityId, IndexError, Keyring, LogTip, Malformed, MessageIndex,
+    Plan, Proposal, Role, Shape, Tips, cbor,
 };
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -33,6 +33,8 @@ pub(crate) struct Device {
     /// The recipient whose key is damaged in each `re-add` that this device writes.
     pub(crate) garbles: Option<IdentityId>,
     pub(crate) shape: Shape,
+    /// Its clock shows this, and a millisecond more for each entry that it holds.
+    pub(crate) now: u64,
     pub(crate) secrets: Secrets,
     pub(crate) keys: Keyring,
     message_index: MemoryMessageIndex,
@@ -88,6 +90,7 @@ impl Device {
             announced: Announced::default(),
             garbles: None,
             shape: Shape::default(),
+            now: 1_700_000_000_000,
             secrets: Secrets::new(identity(who)),
             keys: Keyring::default(),
             message_index: MemoryMessageIndex::default(),
@@ -169,10 +172,31 @@ impl Device {
     }
 
     pub(crate) fn draft_messages_as(&mut self, role: Role, texts: &[&str]) -> Option<Entry> {
-        let epoch = self.keys.writing_epoch(&self.group)?;
+        self.draft_in(self.writing_epoch()?, role, texts)
+    }
+
+    /// The same in any epoch whose key is held. Returns `None` if the device may not publish.
+    pub(crate) fn draft_in(&mut self, epoch: EpochId, role: Role, texts: &[&str]) -> Option<Entry> {
         let bodies: Vec<_> = texts.iter().map(|text| text.as_bytes()).collect();
         self.compose(|author, group, keys| author.publish_as(role, group, keys, epoch, &bodies))
             .ok()
+    }
+
+    /// Composes an `erase` of any targets, without adding it to the log.
+    pub(crate) fn draft_erase(
+        &mut self,
+        role: Role,
+        targets: Vec<Erased>,
+        expires: Option<u64>,
+    ) -> Entry {
+        let epoch = self.writing_epoch().unwrap();
+        let erase =
+            self.compose(|author, group, _| author.erase(role, group, epoch, targets, expires));
+        verify(erase.unwrap().bytes().to_vec()).unwrap()
+    }
+
+    pub(crate) fn writing_epoch(&self) -> Option<EpochId> {
+        self.keys.writing_epoch_at(&self.group, self.time())
     }
 
     pub(crate) fn publish(&mut self, texts: &[&str]) -> Option<Entry> {
@@ -190,7 +214,8 @@ impl Device {
 
     /// Takes the planner's next step, if it has one.
     pub(crate) fn step(&mut self) -> bool {
-        let Some(step) = plan(&self.group, &self.keys, self.secrets.id()) else { return false };
+        let step = Plan::at(self.time()).next_step(&self.group, &self.keys, self.secrets.id());
+        let Some(step) = step else { return false };
         for proposal in step.proposals(&self.group, self.secrets.id(), self.shape) {
             let entry = self.draft(proposal);
             self.keep(entry);
@@ -231,8 +256,12 @@ impl Device {
         bundle_of(self.secrets.identity(), &Vec::from_iter(frames.chain(extra.iter().copied())))
     }
 
+    fn time(&self) -> u64 {
+        self.now + self.log.len() as u64
+    }
+
     fn compose<T>(&mut self, write: impl FnOnce(&mut Author, &Group, &Keyring) -> T) -> T {
-        let time = 1_700_000_000_000 + self.log.len() as u64;
+        let time = self.time();
         let mut author = Author { secrets: &mut self.secrets, rng: &mut self.rng, time };
         write(&mut author, &self.group, &self.keys)
     }

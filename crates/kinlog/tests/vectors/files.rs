@@ -1,6 +1,7 @@
 //! The files of vectors, and the hex in them.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde_json::Value;
 
@@ -31,6 +32,10 @@ pub(crate) fn list(value: &Value) -> &[Value] {
 
 pub(crate) fn text(value: &Value) -> &str {
     value.as_str().expect("a string")
+}
+
+pub(crate) fn millis(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis() as u64
 }
 
 pub(crate) fn hex(bytes: impl AsRef<[u8]>) -> String {

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Cursor;
 use std::net::UdpSocket;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use kinlog::{
     Address, Change, Confirmed, Event, EventKind, EventOptions, ExportOptions, Fault, Format,
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::bundles::{self, messages, state};
 use crate::device::{BOB, BUNDLE_PREFIX, CAROL, DAVE, Who, bundle_of, id, identity};
-use crate::files::{hex, in_repository, list, read_json, write_json};
+use crate::files::{hex, in_repository, list, millis, read_json, write_json};
 
 const FORMAT_1: &str = "tests/fixtures/format-1";
 
@@ -27,10 +27,6 @@ pub(crate) fn copy_folder(from: &Path, to: &Path) {
     for name in ["identity", "log"] {
         fs::copy(from.join(name), to.join(name)).unwrap();
     }
-}
-
-fn millis(time: SystemTime) -> u64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis() as u64
 }
 
 fn describe_event(event: &Event) -> Value {

@@ -6,6 +6,7 @@
 
 mod beacons;
 mod bundles;
+mod clock;
 mod contexts;
 mod device;
 mod entries;

@@ -9,6 +9,7 @@ mod cast;
 mod draft;
 mod entries;
 mod fixture;
+mod history;
 mod keys;
 mod stories;
 mod story;

@@ -1,13 +1,18 @@
-//! `format-2/wire.json`: requests, tokens, and the frames of joining and recovery.
+//! `format-2/wire.json`: requests, tokens, and the frames of joining, recovery and horizons.
 
 use kinlog_core::entry::Verifier;
 use kinlog_core::invitation::{LinkToken, OpenInvite, Token, TokenRefusal};
+use kinlog_core::messages::Horizon;
+use kinlog_core::retention::{DAY, Retention};
 use kinlog_core::sync::frame::Message;
 use kinlog_core::sync::{CloseReason, Decision, Incoming, RecoveryProof};
 use kinlog_core::{Card, Claim, Command, Entry, JoinRequest, cbor};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use super::cast::*;
+use super::entries::NO_KEY;
 use super::story::Story;
 use crate::files::{bytes, hex, list, load, text};
 
@@ -42,7 +47,18 @@ fn generate() -> Value {
 fn requests(invite: &Entry) -> Vec<Value> {
     let (good, other) = (request(invite, 1, bare(DAVE)), request(invite, 1, bare(ERIN)));
     let changed = |claim: Claim| JoinRequest { claim, ..good.clone() };
+    let with_key = |key| {
+        let (named, rng) = ((invite.group(), invite.id()), &mut ChaCha8Rng::seed_from_u64(0));
+        JoinRequest::sign_with_key(named, &secret(1), &identity(DAVE), None, Some(key), rng)
+    };
     let cases = [
+        ("with a key", true, with_key(id(GINA))),
+        ("with a key that is not valid", false, with_key(NO_KEY)),
+        (
+            "whose key has been added",
+            false,
+            changed(Claim { device_key: Some(id(GINA)), ..good.claim.clone() }),
+        ),
         ("of a bare id", true, good.clone()),
         ("of a card", true, request(invite, 1, carded(BOB_LAPTOP))),
         ("of a card that is not valid", false, request(invite, 1, without_consent(BOB).into())),
@@ -81,6 +97,7 @@ fn describe(text: &str) -> Value {
         "invite": token.open.as_ref().map(|open| hex(open.invite.as_bytes())),
         "peers": Vec::from_iter(peers.map(|(peer, host)| json!([hex(peer.as_bytes()), host]))),
         "invitation_id": hex(token.id().as_bytes()),
+        "wants_key": token.wants_key,
         "key": token.open.as_ref().map(|_| hex(token.secret.signing_key().id().as_bytes())),
     })
 }
@@ -101,10 +118,14 @@ fn tokens(invite: &Entry) -> Vec<Value> {
     let link = LinkToken { account: id(ALICE_KEY), token: token(&hosts, None) };
     let mut with_null = [&cbor::encode(&link.token)[..], b"\x04\xf6"].concat();
     with_null[0] += 1;
+    let mut with_false = cbor::encode(&token(&hosts, Some(0)).wanting_key(true));
+    *with_false.last_mut().unwrap() = 0xf4;
     let encode = kinlog_core::text::encode;
     let cases = [
         ("with an invite", true, token(&hosts, Some(2)).expose_text()),
         ("from an issuer that does not listen", true, token(&[], Some(0)).expose_text()),
+        ("that asks for a key", true, token(&hosts, Some(0)).wanting_key(true).expose_text()),
+        ("with false in place of that", false, encode("kininvite", &with_false)),
         ("a link token", true, link.expose_text()),
         ("with null in place of an invite", false, encode("kininvite", &with_null)),
         ("past the limit", false, token(&hosts, Some(9)).expose_text()),
@@ -130,6 +151,9 @@ fn frames(invite: &Entry) -> Vec<Value> {
     let join = |bearer| Message::Join(Box::new(request(invite, 1, bearer)));
     let consent = Card::consent(&identity(ALICE_LAPTOP), id(ALICE_KEY));
     let refused = |why| Message::Decided(group, Decision::Refused(why));
+    let horizon = |keep, logs| {
+        Message::Horizon(group, Horizon { keep, lacking: vec![(id(BOB), 7); logs] }, EXPIRES)
+    };
     let messages = [
         ("Join", true, join(bare(DAVE))),
         ("Join, with a card", true, join(carded(BOB_LAPTOP))),
@@ -143,13 +167,17 @@ fn frames(invite: &Entry) -> Vec<Value> {
         ("Recover", true, recover()),
         ("Recoverable", true, Message::Recoverable(vec![group])),
         ("Recoverable, with no group", true, Message::Recoverable(Vec::new())),
+        ("Horizon", true, horizon(Some(Retention(DAY)), 2)),
+        ("Horizon, of a node that lacks nothing", true, horizon(None, 0)),
+        ("Horizon, with too many logs", false, horizon(None, 1025)),
     ];
     let mut frames =
         Vec::from(messages.map(|(name, valid, it)| (name, valid, cbor::encode(&(1, it)))));
     frames.extend([
         ("an unknown refusal", false, cbor::encode(&(1, (25, group, (2, 10))))),
         ("a Recover of another shape", false, cbor::encode(&(1, (26, group)))),
-        ("the first code of a later release", true, cbor::encode(&(1, (28, group)))),
+        ("a Horizon of another shape", false, cbor::encode(&(1, (28, group)))),
+        ("the first code of a later release", true, cbor::encode(&(1, (29, group)))),
     ]);
     let case = |(name, valid, frame)| json!({"name": name, "valid": valid, "frame": hex(frame)});
     frames.into_iter().map(case).collect()

@@ -9,3 +9,5 @@ mod secrets;
 mod stories;
 mod tale;
 mod trees;
+
+pub(super) use secrets::key_file;

@@ -8,7 +8,9 @@ use kinlog_store::MemoryDisk;
 
 use crate::Target;
 use crate::draft::{Aliases, PIECE, pieces, tagged};
-use crate::fixture::{FOUNDER, IDENTITIES, PREPARED, Peer, id, other_group, sequels};
+use crate::fixture::{
+    FOUNDER, IDENTITIES, PREPARED, Peer, history_sequels, id, other_group, sequels,
+};
 use crate::machine::{PREPARED_LOG, boot, close_and_check, on_virtual_clock, replay};
 
 /// Takes bundles through `Replay` and `Node::import`.
@@ -70,6 +72,10 @@ fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = vec![tagged(UNSIGNED, &frame(&whole)), tagged(RAW, &sign(frame(&whole)))];
     let parts = sequels().into_iter().map(|entries| drafted(&PREPARED.log, &entries));
     seeds.extend(parts.chain([whole]).map(|input| tagged(DRAFTED, &input)));
+    for entries in history_sequels() {
+        let pieces = [Aliases::new().trimmed_drafts(&entries), vec![drafted(&PREPARED.log, &[])]];
+        seeds.push(tagged(DRAFTED, &pieces.concat().join(PIECE)));
+    }
     seeds
 }
 

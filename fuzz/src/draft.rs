@@ -7,10 +7,10 @@
 
 use kinlog_core::crypto::{Nonce, Signature};
 use kinlog_core::entry::{Body, Ciphertext, Extensions, Header, sign_envelope};
-use kinlog_core::{Entry, cbor};
+use kinlog_core::{Entry, UnverifiedEntry, cbor};
 use serde_bytes::Bytes;
 
-use crate::fixture::{IDENTITIES, PREPARED, STRANGER};
+use crate::fixture::{IDENTITIES, PREPARED, STRANGER, Trimmed};
 
 /// Separates the pieces of an input. Unlike a length prefix, a separator survives insertions and
 /// splices.
@@ -25,6 +25,8 @@ const SIGNED: u8 = 0;
 const ENCRYPTED: u8 = 1;
 /// The rest of the draft is the entry's bytes, which are used as they are.
 pub(crate) const RAW: u8 = 2;
+/// Added to the first byte of a message entry's draft, it drops the payload once that is signed for.
+const STUB: u8 = 4;
 
 /// The ids that have aliases.
 pub(crate) struct Aliases(Vec<[u8; 32]>);
@@ -80,7 +82,7 @@ impl Aliases {
     /// The entry that a draft stands for.
     pub(crate) fn sign(&mut self, draft: &[u8]) -> Vec<u8> {
         let Some((&mode, rest)) = draft.split_first() else { return Vec::new() };
-        if mode % 3 == RAW {
+        if mode % STUB == RAW {
             return rest.to_vec();
         }
         let (header, payload) = cut(rest, FIELD);
@@ -89,7 +91,7 @@ impl Aliases {
         let Ok(mut header) = cbor::decode_loosely::<Header>(&header, usize::MAX) else {
             return cbor::encode(&(Bytes::new(&header), Signature([0; 64]), Bytes::new(&payload)));
         };
-        if mode % 3 == ENCRYPTED {
+        if mode % STUB == ENCRYPTED {
             payload = encrypt(&mut header, &payload).unwrap_or(payload);
         }
         if mode < 128 {
@@ -99,7 +101,8 @@ impl Aliases {
         let (id, _, bytes) =
             sign_envelope(header, &payload, author.unwrap_or(&IDENTITIES[STRANGER]));
         self.0.push(*id.as_bytes());
-        bytes
+        let whole = (mode & STUB != 0).then(|| UnverifiedEntry::decode(bytes.clone()).ok());
+        whole.flatten().map_or(bytes, |entry| entry.assume_verified().stub_bytes())
     }
 
     /// The draft that gives this entry.
@@ -119,6 +122,16 @@ impl Aliases {
 
     pub(crate) fn drafts(&mut self, entries: &[Entry]) -> Vec<Vec<u8>> {
         entries.iter().map(|entry| self.draft(entry)).collect()
+    }
+
+    /// The same, with each entry that is marked as a stub.
+    pub(crate) fn trimmed_drafts(&mut self, entries: &Trimmed) -> Vec<Vec<u8>> {
+        let draft = |(entry, is_stub): &(Entry, bool)| {
+            let mut draft = self.draft(entry);
+            draft[0] += if *is_stub { STUB } else { 0 };
+            draft
+        };
+        entries.iter().map(draft).collect()
     }
 }
 

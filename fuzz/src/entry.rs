@@ -8,7 +8,9 @@ use kinlog_core::{Inbox, Source};
 
 use crate::Target;
 use crate::draft::{Aliases, PIECE, RAW, pieces, tagged};
-use crate::fixture::{FOUNDER, IDENTITIES, ME, PREPARED, Peer, id, key_sequels, sequels};
+use crate::fixture::{
+    FOUNDER, IDENTITIES, ME, PREPARED, Peer, history_sequels, id, key_sequels, sequels,
+};
 
 /// Takes entries through the verifier, the inbox, the group, the keyring and the planner.
 pub const TARGET: Target =
@@ -72,5 +74,7 @@ fn seeds() -> Vec<Vec<u8>> {
     let sequels = [sequels(), key_sequels()].concat();
     let drafted = sequels.iter().map(|entries| Aliases::new().drafts(entries).join(PIECE));
     let raw = sequels.iter().map(|entries| tagged(RAW, entries[0].bytes()));
-    drafted.chain(raw).map(|drafts| tagged(FOUNDER as u8, &drafts)).collect()
+    let trimmed =
+        history_sequels().into_iter().map(|it| Aliases::new().trimmed_drafts(&it).join(PIECE));
+    drafted.chain(raw).chain(trimmed).map(|drafts| tagged(FOUNDER as u8, &drafts)).collect()
 }

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use kinlog_core::crypto::{Identity, Secrets};
-use kinlog_core::entry::{Body, DeviceKey, HistoryPolicy, Invite, Kind, NodeRef, Pool, Tip};
+use kinlog_core::entry::{
+    Body, DeviceKey, Erased, HistoryPolicy, Invite, Kind, NodeRef, Pool, Tip,
+};
 use kinlog_core::invitation::TokenSecret;
+use kinlog_core::retention::{DAY, Retention};
 use kinlog_core::{
     Announced, ApplyError, Author, BranchNo, Card, Command, DeviceIndex, Entry, EntryId, Format,
     Founding, Group, GroupId, IdentityId, IndexError, JoinRequest, Keep, Keyring, MessageIndex,
-    Proposal, Refusal, Role, Shape, plan,
+    Plan, Proposal, Refusal, Role, Shape,
 };
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
@@ -28,6 +31,11 @@ const TABLET: usize = 8;
 
 /// A planner that is not done after this many steps never will be.
 const MOST_STEPS: usize = 500;
+/// The time by every peer's clock. A node's is decades later, so for it all that can expire has.
+const NOW: u64 = 1;
+
+/// Entries, each with whether it is handed over as a stub.
+pub(crate) type Trimmed = Vec<(Entry, bool)>;
 
 pub(crate) static IDENTITIES: LazyLock<[Identity; 9]> =
     LazyLock::new(|| std::array::from_fn(|who| Identity::from_seed(&seed(who))));
@@ -143,6 +151,30 @@ pub(crate) fn key_sequels() -> Vec<Vec<Entry>> {
     logs.map(|mut log| log.split_off(PREPARED.log.len())).into()
 }
 
+/// Runs of entries that follow the prepared ones, with stubs, gaps, erasures and a retention.
+pub(crate) fn history_sequels() -> Vec<Trimmed> {
+    // The founder makes a call, writes four messages and erases two. The first of the four is left out.
+    let run = |call: Command, role: Role, stubs: &[usize]| {
+        let mut peer = Peer::holding(FOUNDER, &PREPARED.log);
+        let proposal = call.proposal(&peer.group, id(FOUNDER), &Announced::new());
+        peer.write(proposal.expect("it is allowed").expect("it changes something"));
+        peer.repair();
+        let first = peer.log.len();
+        (0..4).for_each(|_| peer.publish());
+        peer.erase(role, first + 1..first + 3);
+        let marked = peer.log.into_iter().enumerate().skip(PREPARED.log.len());
+        let given = marked.filter(|&(at, _)| at != first);
+        Vec::from_iter(given.map(|(at, entry)| (entry, stubs.iter().any(|it| first + it == at))))
+    };
+    let mut filled = run(Command::Rotate, Role::Admin, &[1, 3]);
+    filled.push((filled[filled.len() - 2].0.clone(), false));
+    vec![
+        run(Command::SetRetention(Some(Retention(DAY))), Role::Member, &[1]),
+        run(Command::Rotate, Role::Member, &[1, 2, 4]),
+        filled,
+    ]
+}
+
 /// The secret of the prepared invitation.
 pub(crate) fn secret() -> TokenSecret {
     TokenSecret::random(&mut ChaCha8Rng::seed_from_u64(0))
@@ -207,7 +239,8 @@ impl Peer {
     /// Writes all that the planner says is owed.
     pub(crate) fn repair(&mut self) {
         for _ in 0..MOST_STEPS {
-            let Some(step) = plan(&self.group, &self.keys, self.secrets.id()) else { return };
+            let step = Plan::at(NOW).next_step(&self.group, &self.keys, self.secrets.id());
+            let Some(step) = step else { return };
             step.proposals(&self.group, self.secrets.id(), self.shape)
                 .into_iter()
                 .for_each(|proposal| self.write(proposal));
@@ -217,7 +250,7 @@ impl Peer {
 
     /// Writes a message, if there is an epoch to write in and this peer may.
     pub(crate) fn publish(&mut self) {
-        let Some(epoch) = self.keys.writing_epoch(&self.group) else { return };
+        let Some(epoch) = self.keys.writing_epoch_at(&self.group, NOW) else { return };
         let bodies: [&[u8]; 2] = [b"hello", b""];
         // An admin's messages are published as an admin's in turn.
         let is_admins_turn =
@@ -226,6 +259,23 @@ impl Peer {
         let entry = self
             .compose(|author, group, keys| author.publish_as(role, group, keys, epoch, &bodies));
         entry.iter().for_each(|entry| self.take(entry).expect("an own message is valid"));
+    }
+
+    /// Erases both messages of the entries at some places of its log.
+    fn erase(&mut self, role: Role, places: std::ops::Range<usize>) {
+        let stamp = |entry: &Entry| entry.header().stamp.expect("it is a message");
+        let (entries, since) = (&self.log[places], (role == Role::Admin).then_some(0));
+        let target = |it: &Entry| Erased {
+            clock: stamp(it).clock,
+            entry: it.id(),
+            positions: vec![(0, 1)],
+            since,
+        };
+        let (epoch, targets) = (stamp(&entries[0]).epoch, entries.iter().map(target).collect());
+        let expires = self.group.expiry_of(entries[0].header()).map(|expiry| expiry.at);
+        let erase =
+            self.compose(|author, group, _| author.erase(role, group, epoch, targets, expires));
+        self.take(&erase.expect("it may erase")).expect("an own erase is valid");
     }
 
     fn new(who: usize, group: GroupId) -> Self {
@@ -254,7 +304,7 @@ impl Peer {
     ) -> Result<T, Refusal> {
         let rng = &mut ChaCha8Rng::from_seed(*self.secrets.id().as_bytes());
         rng.set_stream(self.log.len() as u64);
-        let mut author = Author { secrets: &mut self.secrets, rng, time: 1 };
+        let mut author = Author { secrets: &mut self.secrets, rng, time: NOW };
         write(&mut author, &self.group, &self.keys)
     }
 }

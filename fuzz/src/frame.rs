@@ -7,6 +7,8 @@ use kinlog::seams::Pipe;
 use kinlog_core::addresses::AddressRecord;
 use kinlog_core::entry::Verifier;
 use kinlog_core::invitation::TokenRefusal;
+use kinlog_core::messages::Horizon;
+use kinlog_core::retention::{DAY, Retention};
 use kinlog_core::sync::frame::{
     Announce, EntryHash, Expand, Fingerprint, Greeting, LogWant, Message, Packer, Part, Range,
     Scope, Served, Summary, Want,
@@ -20,8 +22,8 @@ use tokio::time::sleep;
 use crate::Target;
 use crate::draft::{Aliases, PIECE, pieces, tagged};
 use crate::fixture::{
-    ACCOUNT, FOUNDER, IDENTITIES, ME, MEMBER, PREPARED, Peer, STRANGER, id, other_group, request,
-    secret, sequels, stranger_card,
+    ACCOUNT, FOUNDER, IDENTITIES, ME, MEMBER, PREPARED, Peer, STRANGER, Trimmed, history_sequels,
+    id, other_group, request, secret, sequels, stranger_card,
 };
 use crate::machine::{PREPARED_LOG, boot, close_and_check, on_virtual_clock};
 
@@ -125,6 +127,7 @@ fn seeds() -> Vec<Vec<u8>> {
     let greeting =
         Greeting { versions: (VERSION, VERSION), instance: 1, nonce: 1, low_power: false }.encode();
     let talks = sequels().into_iter().map(|entries| serving(&entries));
+    let talks = talks.chain(history_sequels().into_iter().map(|entries| trimming(&entries)));
     let talks = talks.chain([asking(), offering(), summarising()]).map(|acts| (FOUNDER, acts));
     let talks = talks.chain((MEMBER..IDENTITIES.len()).map(|who| (who, asking())));
     let talks =
@@ -168,6 +171,26 @@ fn serving(entries: &[Entry]) -> Vec<Vec<u8>> {
         say(&names, Message::Served(group, Served::All)),
         say(&names, Message::Reached(1)),
         say(&names, Message::Ack(3)),
+    ]);
+    acts
+}
+
+/// A peer that keeps less, hands over stubs and gaps, and then asks for them.
+fn trimming(entries: &Trimmed) -> Vec<Vec<u8>> {
+    let (mut names, group) = (Aliases::new(), PREPARED.group.id());
+    let mut acts = Vec::from_iter(names.trimmed_drafts(entries).iter().map(|it| tagged(PACK, it)));
+    let horizon = Horizon { keep: Some(Retention(DAY)), lacking: vec![(id(FOUNDER), 2)] };
+    let targets =
+        entries.iter().filter(|(it, _)| it.is_message()).map(|(it, _)| it.tip()).collect();
+    let messages = vec![LogWant { author: id(FOUNDER), targets, known: vec![] }];
+    acts.extend([
+        say(&names, announce(&PREPARED.log)),
+        say(&names, Message::Horizon(group, horizon, 1_893_456_000_000)),
+        say(&names, Message::Mark(1)),
+        vec![BATCH],
+        say(&names, Message::Want(Want { group, guess: false, membership: None, messages })),
+        say(&names, Message::Horizon(group, Horizon::default(), u64::MAX)),
+        vec![WAIT, 50],
     ]);
     acts
 }

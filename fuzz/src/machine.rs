@@ -41,6 +41,7 @@ pub(crate) async fn exercise(node: &Node) {
     for group in node.groups().await.unwrap_or_default() {
         let _ = (group.repair().await, group.publish("after").await, group.roster().await);
         let _ = (group.peers().await, group.replicas().await, group.invitations().await);
+        let _ = (group.status().await, group.history().erase_withdrawn().await);
         let mut messages = group.messages();
         let mut entries = group.entries();
         while let Ok(Some(_)) = messages.next_page().await {}

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Instant;
 
-use kinlog_sim::{Coverage, Story};
+use kinlog_sim::{Coverage, RandomRun};
 use serde_json::{Map, Value, json};
 use tokio::runtime::Runtime;
 
@@ -17,7 +17,6 @@ use crate::task;
 use crate::text::count;
 
 /// The combined results of the runs so far.
-#[derive(Default)]
 struct Totals {
     passed: u64,
     coverage: Coverage,
@@ -27,7 +26,7 @@ struct Totals {
     failed: Option<u64>,
 }
 
-pub(crate) fn run(
+pub(crate) fn run<R: RandomRun>(
     seed: u64,
     runs: u64,
     jobs: Option<u16>,
@@ -37,7 +36,8 @@ pub(crate) fn run(
     let jobs =
         jobs.map_or_else(|| thread::available_parallelism().map_or(1, usize::from), usize::from);
     let next = AtomicU64::new(0);
-    let totals = Mutex::new(Totals::default());
+    let totals =
+        Mutex::new(Totals { passed: 0, coverage: R::coverage(), digest: [0; 32], failed: None });
     let start = Instant::now();
     let show = |done| {
         progress::show(Some(ProgressState { label: "Fuzzing".to_owned(), done, total: runs }))
@@ -47,7 +47,7 @@ pub(crate) fn run(
         while let run = next.fetch_add(1, Ordering::Relaxed)
             && run < runs
         {
-            let played = Story::draw(seed.wrapping_add(run)).play();
+            let played = R::draw(seed.wrapping_add(run)).play();
             let mut totals = totals.lock().expect("nothing panics while it is held");
             match played {
                 Ok(played) => {
@@ -71,7 +71,7 @@ pub(crate) fn run(
     progress::show(None);
     let totals = totals.into_inner().expect("nothing panics while it is held");
     match totals.failed {
-        Some(run) => report_failure(seed.wrapping_add(run), runtime, console),
+        Some(run) => report_failure::<R>(seed.wrapping_add(run), runtime, console),
         None => task::block_on(
             runtime,
             summarise(seed, &totals, start.elapsed().as_secs_f64(), jobs, console),
@@ -108,8 +108,8 @@ async fn summarise(
 }
 
 /// Shrinks the scenario of a seed that failed, and prints it.
-fn report_failure(seed: u64, runtime: &Runtime, console: &mut Console) -> Outcome {
-    let story = Story::draw(seed).shrink();
+fn report_failure<R: RandomRun>(seed: u64, runtime: &Runtime, console: &mut Console) -> Outcome {
+    let story = R::draw(seed).shrink();
     let why = story
         .play()
         .err()

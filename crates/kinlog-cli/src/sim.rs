@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use kinlog::Identity;
-use kinlog_sim::Scenario;
+use kinlog_sim::{HistoryStory, Scenario, Story};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
@@ -24,7 +24,10 @@ const SCENARIO_BYTES: u64 = 16 << 20;
 pub(crate) fn run(command: Sim, runtime: &Runtime, console: &mut Console) -> Outcome {
     match command {
         Sim::Run { files, seed } => play_all(&files, seed, runtime, console),
-        Sim::Fuzz { seed, runs, jobs } => fuzz::run(seed, runs, jobs, runtime, console),
+        Sim::Fuzz { seed, runs, jobs, history } => {
+            let run = if history { fuzz::run::<HistoryStory> } else { fuzz::run::<Story> };
+            run(seed, runs, jobs, runtime, console)
+        }
         Sim::Ids { count } => task::block_on(runtime, ids(count, console)),
     }
 }

@@ -19,26 +19,41 @@ use serde_bytes::ByteBuf;
 /// The secret of an identity or a device key.
 pub(crate) type Seed = [u8; 32];
 
-/// The file `keys` has a fixed start, and then a nonce and an encrypted secret in each record.
+/// The file `keys` has a fixed start, and then records of one of these lengths. Each is a nonce, and some
+/// encrypted bytes that end with a secret.
 const KEY_FILE_START: usize = 16;
-const KEY_FILE_RECORD: usize = 24 + 48;
+const KEY_FILE_RECORDS: [usize; 2] = [24 + 48, 24 + 153];
 
 /// Every message body that someone with these secrets could decrypt, if it had all these entries.
 pub fn could_read(secrets: &[[u8; 32]], entries: &[Arc<Entry>]) -> Vec<Vec<u8>> {
     let mut eavesdropper = Eavesdropper::default();
+    eavesdropper.learn_epoch_keys(secrets);
     eavesdropper.learn(secrets, entries);
     eavesdropper.decrypted.into_values().flatten().map(ByteBuf::into_vec).collect()
 }
 
-/// The secrets that can be read in an identity's file `keys`.
+/// The secrets that can be read in an identity's file `keys`, of device keys and of epochs.
 pub(crate) fn secrets_in(identity: &Seed, file: &[u8]) -> Vec<Seed> {
-    let Some(records) = file.get(KEY_FILE_START..) else { return Vec::new() };
+    let records = file.get(KEY_FILE_START..).unwrap_or_default();
+    open_records(identity, KEY_FILE_RECORDS.into_iter().flat_map(|len| records.chunks_exact(len)))
+}
+
+/// The same, for such records at any offset in any bytes.
+pub(crate) fn secrets_anywhere_in(identity: &Seed, bytes: &[u8]) -> Vec<Seed> {
+    open_records(identity, KEY_FILE_RECORDS.into_iter().flat_map(|len| bytes.windows(len)))
+}
+
+fn open_records<'a>(identity: &Seed, records: impl Iterator<Item = &'a [u8]>) -> Vec<Seed> {
+    let mut records = records.peekable();
+    if records.peek().is_none() {
+        return Vec::new();
+    }
     let wrapping = Wrapping::for_key_file(&Identity::from_seed(identity));
     let open = |record: &[u8]| {
         let (nonce, encrypted) = record.split_first_chunk()?;
-        wrapping.decrypt_secret(&Nonce(*nonce), &EncryptedKey::from_bytes(encrypted)).map(|it| *it)
+        wrapping.decrypt_bytes(&Nonce(*nonce), encrypted)?.last_chunk().copied()
     };
-    records.chunks(KEY_FILE_RECORD).filter_map(open).collect()
+    records.filter_map(open).filter(|secret| *secret != [0; 32]).collect()
 }
 
 #[derive(Default)]
@@ -60,7 +75,7 @@ pub(crate) struct Eavesdropper {
 /// What is known of one author.
 #[derive(Default)]
 struct Sealer {
-    /// The keys that it has published.
+    /// The keys that it has published, or has sent with a request to join.
     device_keys: Vec<IdentityId>,
     /// What it has sealed, and has not been opened.
     envelopes: Vec<Envelope>,
@@ -94,6 +109,11 @@ enum Plaintext {
 }
 
 impl Eavesdropper {
+    /// Takes secrets that may be the keys of epochs. This must come before any entry.
+    pub(crate) fn learn_epoch_keys(&mut self, secrets: &[Seed]) {
+        self.keys.extend(secrets.iter().map(EpochKey::from_secret));
+    }
+
     /// Takes secrets, of which it may have some already, and more entries in any order. It opens all
     /// that can now be opened.
     pub(crate) fn learn(&mut self, secrets: &[Seed], entries: &[Arc<Entry>]) {
@@ -130,6 +150,11 @@ impl Eavesdropper {
     fn add_entry(&mut self, entry: &Arc<Entry>) {
         let (group, author) = (entry.group(), entry.header().author);
         self.public_keys.extend(entry.body().listed().into_iter().chain([author]));
+        if let Body::Admit(request) = entry.body() {
+            let bearer = self.sealers.entry(request.claim.bearer.device()).or_default();
+            bearer.device_keys.extend(request.claim.device_key);
+            self.public_keys.extend(request.claim.device_key);
+        }
         let sealer = self.sealers.entry(author).or_default();
         let mut seal = |binding: &[u8; 32], nonce, copies, is_node| {
             sealer.envelopes.push(Envelope { group, binding: *binding, nonce, copies, is_node })

@@ -38,7 +38,7 @@ mod sim;
 pub mod world;
 
 #[doc(hidden)]
-pub use fuzz::{Broken, Coverage, Played, Story};
+pub use fuzz::{Broken, Coverage, HistoryStory, Played, RandomRun, Story};
 #[doc(hidden)]
 pub use scenario::Carrier;
 pub use scenario::{Scenario, ScenarioError};

@@ -31,6 +31,9 @@ pub(crate) enum Sim {
         /// How many runs at a time [default: one for each core]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
         jobs: Option<u16>,
+        /// Play months of retention, erasing and compaction instead, with wrong clocks and long absences
+        #[arg(long)]
+        history: bool,
     },
     /// Print throw-away identities, one a line, for trying large groups
     #[command(after_help = example("sim ids 1000 | kinlog add 'book club' --from-file -"))]

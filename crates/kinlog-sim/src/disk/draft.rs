@@ -19,7 +19,9 @@ pub(super) struct Draft {
 
 impl Draft {
     pub(super) fn beside(disk: &VirtualDisk) -> io::Result<Self> {
-        disk.alive()?.draft = Some(LogFile::default());
+        let mut state = disk.alive()?;
+        state.draft = Some(LogFile::default());
+        state.operations_left = state.operations_left_in_draft.take().or(state.operations_left);
         Ok(Self { disk: disk.clone(), is_installed: false })
     }
 }

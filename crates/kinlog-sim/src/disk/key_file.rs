@@ -35,6 +35,10 @@ impl KeyFiles {
 }
 
 impl KeyFile for VirtualDisk {
+    fn discard_old(&mut self) -> io::Result<()> {
+        self.alive().map(|mut state| state.keys.set_aside.clear())
+    }
+
     fn read(&self) -> io::Result<Vec<u8>> {
         Ok(self.alive()?.keys.present())
     }

@@ -47,6 +47,8 @@ struct DiskState {
     entries_left: Option<usize>,
     /// How many more writes and syncs succeed before the machine dies.
     operations_left: Option<usize>,
+    /// The same, counted from when the next draft of the log is made.
+    operations_left_in_draft: Option<usize>,
     /// The length past which the file cannot grow.
     capacity: Option<usize>,
     /// How much room is set aside besides that, and whether it has been given to the file.
@@ -152,6 +154,7 @@ impl VirtualDisk {
         let mut state = lock(&self.0);
         state.entries_left = None;
         state.operations_left = None;
+        state.operations_left_in_draft = None;
         state.capacity = None;
     }
 
@@ -214,6 +217,11 @@ impl VirtualDisk {
     /// Replacing the log or the file `keys` counts twice: the machine can die just before, or just after.
     pub fn die_at_operation(&self, operations: usize) {
         lock(&self.0).operations_left = Some(operations);
+    }
+
+    /// As [`VirtualDisk::die_at_operation`], counted from when the node next starts to replace its log.
+    pub fn die_in_draft(&self, operations: usize) {
+        lock(&self.0).operations_left_in_draft = Some(operations);
     }
 
     /// Makes every later sync fail. The machine keeps running, so its peers still receive what it

@@ -47,16 +47,22 @@ impl Leaks {
         if self.0.is_empty() {
             return Ok(());
         }
-        // Most places can be passed over by their first two bytes.
-        let mut starts = vec![false; 1 << 16];
-        let start = |bytes: &[u8], at: usize| (bytes[at] as usize) << 8 | bytes[at + 1] as usize;
-        self.0.iter().for_each(|(_, secret)| starts[start(secret, 0)] = true);
-        let image = image();
-        for at in (0..image.len().saturating_sub(1)).filter(|&at| starts[start(&image, at)]) {
-            if let Some((what, _)) = self.0.iter().find(|(_, it)| image[at..].starts_with(it)) {
-                return Err(Broken::new("leak", format!("{} has stored {what}", name(who))));
+        match find_any(&image(), self.0.iter().map(|(_, secret)| &secret[..])) {
+            Some(at) => {
+                Err(Broken::new("leak", format!("{} has stored {}", name(who), self.0[at].0)))
             }
+            None => Ok(()),
         }
-        Ok(())
     }
+}
+
+/// Which of some strings, of two bytes or more, comes first in an image.
+pub(super) fn find_any<'a>(image: &[u8], strings: impl Iterator<Item = &'a [u8]>) -> Option<usize> {
+    let strings = Vec::from_iter(strings);
+    // Most places can be passed over by their first two bytes.
+    let mut starts = vec![false; 1 << 16];
+    let start = |bytes: &[u8], at: usize| (bytes[at] as usize) << 8 | bytes[at + 1] as usize;
+    strings.iter().for_each(|string| starts[start(string, 0)] = true);
+    let mut places = (0..image.len().saturating_sub(1)).filter(|&at| starts[start(image, at)]);
+    places.find_map(|at| strings.iter().position(|string| image[at..].starts_with(string)))
 }

@@ -11,6 +11,7 @@ mod calls;
 mod checks;
 mod consumer;
 mod generate;
+pub(crate) mod history;
 mod invitations;
 mod keys;
 mod leaks;
@@ -27,14 +28,35 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+pub use history::HistoryStory;
 use rare::Reached;
 use run::Run;
 pub use story::Story;
 
-use crate::world::on_virtual_clock;
+use crate::world::{World, on_virtual_clock};
 
 /// A step fails, rather than hang, once this much virtual time has passed.
 const LONGEST_STEP: Duration = Duration::from_secs(900);
+
+/// A kind of random run, whose text is a scenario file.
+pub trait RandomRun: fmt::Display {
+    /// Generates the run for a seed.
+    fn draw(seed: u64) -> Self;
+
+    /// Runs the steps, ends the faults, and lets the nodes come to rest.
+    ///
+    /// # Panics
+    ///
+    /// If called from async code: it makes a runtime of its own, whose clock is virtual.
+    fn play(&self) -> Result<Played, Broken>;
+
+    /// Removes as many steps as possible while the run still breaks the same promise. One that breaks
+    /// none is returned unchanged.
+    fn shrink(&self) -> Self;
+
+    /// The rare branches of such runs, with none yet counted.
+    fn coverage() -> Coverage;
+}
 
 /// A run in which every promise held.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +67,7 @@ pub struct Played {
 
 /// How many runs, out of some number, reached each rare branch.
 #[derive(Clone, Debug)]
-pub struct Coverage(Vec<u64>);
+pub struct Coverage(Vec<(&'static str, u64)>);
 
 /// A promise that a run broke.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -59,46 +81,26 @@ pub struct Broken {
 
 type Outcome = Result<(), Broken>;
 
+impl RandomRun for Story {
+    fn draw(seed: u64) -> Self {
+        Self::draw(seed)
+    }
+
+    fn play(&self) -> Result<Played, Broken> {
+        play_guarded(self.play_steps())
+    }
+
+    fn shrink(&self) -> Self {
+        let with = |steps| Self { setup: self.setup, steps };
+        with(shrink_steps(&self.steps, |steps| with(steps).play()))
+    }
+
+    fn coverage() -> Coverage {
+        Coverage::of(rare::NAMES)
+    }
+}
+
 impl Story {
-    /// Runs the story's steps, then heals the machines that are to return, and waits for them to
-    /// settle.
-    ///
-    /// # Panics
-    ///
-    /// If called from async code: it makes a runtime of its own, whose clock is virtual.
-    pub fn play(&self) -> Result<Played, Broken> {
-        let play = || on_virtual_clock(self.play_steps());
-        catch_unwind(AssertUnwindSafe(play))
-            .unwrap_or_else(|_| Err(Broken::new("panic", "the run panicked".into())))
-    }
-
-    /// Removes as many steps as possible while the story still breaks the same promise. A story
-    /// that breaks none is returned unchanged.
-    pub fn shrink(&self) -> Self {
-        let Err(Broken { kind, .. }) = self.play() else { return self.clone() };
-        let fails = |story: &Self| story.play().is_err_and(|broken| broken.kind == kind);
-        let mut best = self.clone();
-        // Runs of `size` steps are removed, from the end back, and `size` is halved on each pass.
-        let mut size = self.steps.len().div_ceil(2).max(1);
-        loop {
-            let before = best.steps.len();
-            let mut end = before;
-            while end > 0 {
-                let start = end.saturating_sub(size);
-                let mut shorter = best.clone();
-                shorter.steps.drain(start..end);
-                if fails(&shorter) {
-                    best = shorter;
-                }
-                end = start;
-            }
-            if size == 1 && best.steps.len() == before {
-                return best;
-            }
-            size = size.div_ceil(2);
-        }
-    }
-
     async fn play_steps(&self) -> Result<Played, Broken> {
         let mut run =
             Run::new(self.setup).await.map_err(|error| Broken::new("error", error.to_string()))?;
@@ -114,16 +116,20 @@ impl Story {
         }
         run.oracle.step = None;
         run.heal().await?;
-        let mut hasher = blake3::Hasher::new();
-        for machine in &run.world.machines {
-            hasher.update(&machine.disk.written());
-        }
-        hasher.update(format!("{:?}", (run.world.net.total(), run.world.net.now())).as_bytes());
-        Ok(Played { reached: run.oracle.all_reached(), digest: hasher.finalize().into() })
+        Ok(Played::of(&run.world, run.oracle.all_reached()))
     }
 }
 
 impl Played {
+    fn of(world: &World, reached: Reached) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        for machine in &world.machines {
+            hasher.update(&machine.disk.written());
+        }
+        hasher.update(format!("{:?}", (world.net.total(), world.net.now())).as_bytes());
+        Self { reached, digest: hasher.finalize().into() }
+    }
+
     /// A hash of every disk, the count of all traffic and the time at the end. It is the same each
     /// time that a story is played.
     #[doc(hidden)]
@@ -135,20 +141,18 @@ impl Played {
 impl Coverage {
     /// Counts one more run.
     pub fn add(&mut self, played: &Played) {
-        for (branch, runs) in self.0.iter_mut().enumerate() {
+        for (branch, (_, runs)) in self.0.iter_mut().enumerate() {
             *runs += u64::from(played.reached.contains(branch));
         }
     }
 
     /// Each rare branch, with the number of runs that reached it.
     pub fn branches(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        rare::NAMES.iter().copied().zip(self.0.iter().copied())
+        self.0.iter().copied()
     }
-}
 
-impl Default for Coverage {
-    fn default() -> Self {
-        Self(vec![0; rare::NAMES.len()])
+    fn of(names: &[&'static str]) -> Self {
+        Self(names.iter().map(|&name| (name, 0)).collect())
     }
 }
 
@@ -165,5 +169,35 @@ impl Broken {
 impl fmt::Display for Broken {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.kind, self.what)
+    }
+}
+
+/// Plays a run on a virtual clock, and takes a panic for a failure.
+fn play_guarded(run: impl Future<Output = Result<Played, Broken>>) -> Result<Played, Broken> {
+    catch_unwind(AssertUnwindSafe(|| on_virtual_clock(run)))
+        .unwrap_or_else(|_| Err(Broken::new("panic", "the run panicked".into())))
+}
+
+fn shrink_steps<S: Clone>(steps: &[S], play: impl Fn(Vec<S>) -> Result<Played, Broken>) -> Vec<S> {
+    let mut best = steps.to_vec();
+    let Err(Broken { kind, step, .. }) = play(best.clone()) else { return best };
+    best.truncate(step.unwrap_or(steps.len()));
+    // Runs of `size` steps are removed, from the end back, and `size` is halved on each pass.
+    let mut size = best.len().div_ceil(2).max(1);
+    loop {
+        let before = best.len();
+        let mut end = before;
+        while end > 0 {
+            let start = end.saturating_sub(size);
+            let shorter = [&best[..start], &best[end..]].concat();
+            if play(shorter.clone()).is_err_and(|broken| broken.kind == kind) {
+                best = shorter;
+            }
+            end = start;
+        }
+        if size == 1 && best.len() == before {
+            return best;
+        }
+        size = size.div_ceil(2);
     }
 }

@@ -11,9 +11,16 @@ macro_rules! rare {
             $($branch,)*
         }
 
+        impl From<RareBranch> for u8 {
+            fn from(branch: RareBranch) -> u8 {
+                branch as u8
+            }
+        }
+
         pub(super) const NAMES: &[&str] = &[$($name,)*];
     };
 }
+pub(super) use rare;
 
 rare! {
     Dangling "dangling exclusion finished by one member alone",
@@ -95,8 +102,8 @@ pub(super) struct Reached(u128);
 
 impl Reached {
     /// Notes that the run has reached a branch, if `reached` is true.
-    pub(super) fn mark(&mut self, branch: RareBranch, reached: bool) {
-        self.0 |= u128::from(reached) << branch as u8;
+    pub(super) fn mark(&mut self, branch: impl Into<u8>, reached: bool) {
+        self.0 |= u128::from(reached) << branch.into();
     }
 
     pub(super) fn add(&mut self, other: Self) {

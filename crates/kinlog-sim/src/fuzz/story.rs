@@ -132,21 +132,22 @@ impl Story {
     }
 }
 
+/// The value of `key=` among the words of a heading.
+pub(super) fn field<T: FromStr + PartialOrd + fmt::Display>(
+    words: &[&str],
+    key: &str,
+    least: T,
+    most: T,
+) -> Result<T, String> {
+    let value =
+        words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix('=')?.parse().ok());
+    value
+        .filter(|value| *value >= least && *value <= most)
+        .ok_or_else(|| format!("expected {key}=N, from {least} to {most}"))
+}
+
 impl Setup {
     fn parse(words: &[&str]) -> Result<Self, String> {
-        fn field<T: FromStr + PartialOrd + fmt::Display>(
-            words: &[&str],
-            key: &str,
-            least: T,
-            most: T,
-        ) -> Result<T, String> {
-            let value = words
-                .iter()
-                .find_map(|word| word.strip_prefix(key)?.strip_prefix('=')?.parse().ok());
-            value
-                .filter(|value| *value >= least && *value <= most)
-                .ok_or_else(|| format!("expected {key}=N, from {least} to {most}"))
-        }
         // A story may leave these out, and each then has its least value.
         let optional = |key: &str, least: usize, most| {
             let is_given = words.iter().any(|word| word.starts_with(key));

@@ -109,6 +109,8 @@ struct State {
     machines: Vec<Endpoint>,
     routes: BTreeMap<(usize, usize), Route>,
     recording: bool,
+    /// Whether no machine has an address.
+    is_down: bool,
     /// The first report that a node sent, acknowledged or returned something before it was durable.
     breach: Option<String>,
     /// Each entry that has been sent, as (sender, receiver, id).
@@ -141,6 +143,7 @@ impl Network {
             machines: Vec::new(),
             routes: BTreeMap::new(),
             recording: false,
+            is_down: false,
             breach: None,
             carried: BTreeSet::new(),
         };
@@ -212,6 +215,12 @@ impl Network {
         let (near, far) = duplex(BUFFER_BYTES);
         let _ = lock(&self.0.state).machines[to].listener.send(pipe(peer, far));
         near
+    }
+
+    /// Takes every machine's address away, or gives it back. A node that has none does not wake every few
+    /// minutes to see whether it has changed.
+    pub(crate) fn set_down(&self, is_down: bool) {
+        lock(&self.0.state).is_down = is_down;
     }
 
     pub(crate) fn report_breach(&self, what: String) {

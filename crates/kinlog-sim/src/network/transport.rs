@@ -87,7 +87,8 @@ impl VirtualTransport {
 
 impl Transport for VirtualTransport {
     fn hosts(&self) -> Vec<String> {
-        vec![self.endpoint.host()]
+        let is_down = lock(&self.network.0.state).is_down;
+        if is_down { Vec::new() } else { vec![self.endpoint.host()] }
     }
 
     fn dial<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {

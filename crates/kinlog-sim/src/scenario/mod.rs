@@ -10,6 +10,7 @@ mod sync;
 use parse::Script;
 use runner::Runner;
 
+use crate::fuzz::RandomRun;
 use crate::world::on_virtual_clock;
 
 /// A parsed scenario. `spec/scenarios/README.md` in the repository describes the language.
@@ -66,12 +67,8 @@ impl Scenario {
     pub fn run_over(&self, carrier: Carrier, seed: u64) -> Result<(), ScenarioError> {
         let commands = match &self.script {
             Script::Commands(commands) => commands,
-            Script::Story(story, lines) => {
-                return story.play().map(drop).map_err(|broken| {
-                    let line = lines[broken.step().unwrap_or(lines.len() - 1)];
-                    ScenarioError { name: self.name.clone(), line, what: broken.to_string() }
-                });
-            }
+            Script::Story(story, lines) => return self.play(story, lines),
+            Script::History(story, lines) => return self.play(story, lines),
         };
         on_virtual_clock(async {
             let mut runner = Runner::new(carrier, seed);
@@ -81,6 +78,13 @@ impl Scenario {
                 runner.run(command).await.map_err(failure)?;
             }
             Ok(())
+        })
+    }
+
+    fn play(&self, story: &impl RandomRun, lines: &[usize]) -> Result<(), ScenarioError> {
+        story.play().map(drop).map_err(|broken| {
+            let line = lines[broken.step().unwrap_or(lines.len() - 1)];
+            ScenarioError { name: self.name.clone(), line, what: broken.to_string() }
         })
     }
 }

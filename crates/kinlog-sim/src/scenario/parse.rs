@@ -2,6 +2,7 @@
 
 use kinlog::{Format, HistoryPolicy, Role};
 
+use crate::fuzz::history::{self, HistoryStory};
 use crate::fuzz::story::{HEADING, Story};
 
 /// The limit on peers. Each is a whole node, and every pair of them syncs, so more would be slow.
@@ -42,6 +43,8 @@ pub(super) enum Script {
     Commands(Vec<(usize, Command)>),
     /// The story of a random run, with the line numbers of its heading and of each step.
     Story(Story, Vec<usize>),
+    /// The same, for a run over months.
+    History(HistoryStory, Vec<usize>),
 }
 
 #[derive(Clone, Debug)]
@@ -136,6 +139,10 @@ pub(super) fn script(bytes: &[u8]) -> Result<Script, (usize, String)> {
         None => Err((1, "expected a `peers` line, found no command at all".to_owned())),
         Some((_, words)) if words[0] == HEADING => Ok(Script::Story(
             Story::parse(&lines)?,
+            lines.iter().map(|(number, _)| *number).collect(),
+        )),
+        Some(heading) if heading.1[0] == history::story::HEADING => Ok(Script::History(
+            HistoryStory::parse(heading, &lines[1..])?,
             lines.iter().map(|(number, _)| *number).collect(),
         )),
         Some(_) => {

@@ -1,16 +1,18 @@
 //! The simulator as an application's tests see it.
 
 mod error;
+mod held;
 mod settle;
 
 use std::fmt;
 use std::io::Cursor;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use kinlog::{Builder, Identity, Node, Replay};
 use rand::RngExt;
 use tokio::time::Instant;
 
+use crate::machine::START_MILLIS;
 use crate::world::{VirtualDisk, World};
 pub use error::SimError;
 
@@ -170,6 +172,29 @@ impl Sim {
     /// Lets virtual time pass. So does any tokio timer that the test waits on.
     pub async fn pass(&self, time: Duration) {
         self.world.pass(time).await;
+    }
+
+    /// Makes the virtual clock jump, as if every machine had been suspended for that long. Unlike
+    /// [`Sim::pass`], it costs the same for a month as for a minute.
+    ///
+    /// Timers that were due meanwhile fire once, at the end. Call [`Sim::settle`] to let the peers catch up.
+    pub async fn skip(&self, time: Duration) {
+        self.world.skip(time).await;
+    }
+
+    /// The time that a peer's wall clock shows, unless [`Sim::set_clock`] has changed it.
+    pub fn now(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_millis(START_MILLIS) + self.elapsed()
+    }
+
+    /// Sets one peer's wall clock, which runs on from there, also after a restart. Its timers are not affected.
+    pub fn set_clock(&self, peer: &Node, time: SystemTime) -> Result<(), SimError> {
+        let millis = |time: SystemTime| {
+            let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+            i64::try_from(since_1970.as_millis()).unwrap_or(i64::MAX)
+        };
+        self.world.machines[self.find(peer)?].set_clock_skew(millis(time) - millis(self.now()));
+        Ok(())
     }
 
     /// The virtual time since the simulation began.

@@ -4,11 +4,12 @@
 //! watcher has started a new epoch, every member holds its key, and the excluded peer has heard
 //! that it is out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kinlog::{EntryId, EntryInfo, Error, GroupId, IdentityId, Role, Status, seams};
+use kinlog::{EntryInfo, Error, GroupId, IdentityId, Role, Status, seams};
 
+use super::held::Held;
 use super::{Sim, SimError};
 
 /// This is many times longer than the default watcher, a dead link's timeout and the replica
@@ -35,7 +36,7 @@ struct GroupSnapshot {
     roles: BTreeMap<IdentityId, Role>,
     /// The replicas that it relies on.
     replicas: Vec<IdentityId>,
-    entries: BTreeSet<EntryId>,
+    entries: Held,
     /// If this peer is one of the group's replicas, every entry that it holds.
     replicated: Vec<EntryInfo>,
 }
@@ -43,6 +44,7 @@ struct GroupSnapshot {
 impl Sim {
     /// Lets virtual time pass until nothing is owed and all is delivered: every member is settled
     /// and has the key, members and their replicas hold the same entries, and whoever is out knows.
+    /// What has expired, been erased or is beyond a peer's `keep` need not be held.
     ///
     /// Peers that are down do not count, and each side of a partition settles by itself. After ten
     /// virtual minutes it fails, and says what is still missing.
@@ -88,18 +90,18 @@ impl Sim {
                     replicated.extend(page);
                 }
             }
+            let status = group.status().await?;
+            let entries = machine.disk.durable_entries(0).into_iter();
+            let entries = entries.filter(|entry| entry.group() == group.id());
             let state = GroupSnapshot {
+                entries: Held::new(entries, machine.clock(), status.keep),
                 name: group.name().to_owned(),
-                status: group.status().await?,
+                status,
                 roles: group.roster().await?.iter().map(|who| (who.id, who.role)).collect(),
                 replicas: relied_on.map(|replica| replica.address.id()).collect(),
-                entries: BTreeSet::new(),
                 replicated,
             };
             groups.insert(group.id(), state);
-        }
-        for entry in machine.disk.durable_entries(0) {
-            groups.entry(entry.group()).and_modify(|state| _ = state.entries.insert(entry.id()));
         }
         let repair_due = seams::next_repair(&machine.node).await?.is_some();
         Ok(PeerSnapshot {
@@ -137,7 +139,7 @@ impl PeerSnapshot {
             let Some(theirs) = theirs else {
                 return Some(format!("has not brought the group to peer {at}"));
             };
-            let missing = ours.entries.difference(&theirs.entries).count();
+            let missing = ours.entries.due_to(&theirs.entries).len();
             return (missing > 0).then(|| format!("has {missing} entries that peer {at} lacks"));
         }
         // Two peers that have excluded each other have nothing to deliver.
@@ -167,7 +169,8 @@ impl PeerSnapshot {
         let is_admitted = |entry: &&EntryInfo| {
             theirs.is_member(entry.author) || (entry.messages > 0 && !entry.void)
         };
-        let lacked = ours.replicated.iter().filter(|entry| !theirs.entries.contains(&entry.id));
+        let due = ours.entries.due_to(&theirs.entries);
+        let lacked = ours.replicated.iter().filter(|entry| due.contains(&entry.id));
         let missing = lacked.filter(is_admitted).count();
         (missing > 0).then(|| format!("has {missing} entries that peer {at} lacks"))
     }

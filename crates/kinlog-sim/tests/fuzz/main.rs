@@ -1,13 +1,15 @@
 //! Random runs on fixed seeds, and the stories that once broke a promise or that few seeds come near.
 
-use kinlog_sim::{Coverage, Scenario, Story};
+mod history;
+
+use kinlog_sim::{RandomRun, Scenario, Story};
 
 const LEAST_RUNS: u64 = 400;
 const MOST_RUNS: u64 = 1000;
 
 #[test]
 fn the_promises_hold_and_every_rare_branch_is_reached() {
-    let mut coverage = Coverage::default();
+    let mut coverage = Story::coverage();
     // Any change to a node changes every run, so more are played only while a branch is still unreached.
     for seed in 0..MOST_RUNS {
         if seed >= LEAST_RUNS && coverage.branches().all(|(_, runs)| runs > 0) {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use kinlog::{
-    Error, ExcludeOptions, ExportOptions, Group, GroupId, Identity, Node, ParseIdError, Role,
+    Error, ExcludeOptions, ExportOptions, Group, GroupId, GroupOptions, Identity, Node,
+    ParseIdError, Role,
 };
 use kinlog_sim::{PeerOptions, Sim, SimError};
 
@@ -231,4 +232,55 @@ async fn texts(node: &Node, group: GroupId) -> Outcome<Vec<String>> {
     let page = node.group(group).await?.messages().next_page().await?;
     let messages = page.into_iter().flat_map(|page| page.messages);
     Ok(messages.map(|message| String::from_utf8(message.body)).collect::<Result<_, _>>()?)
+}
+
+const DAY: Duration = Duration::from_hours(24);
+
+async fn bodies(node: &Node, group: GroupId) -> Outcome<Vec<Vec<u8>>> {
+    let (mut walk, mut bodies) = (node.group(group).await?.messages(), Vec::new());
+    while let Some(message) = walk.next().await? {
+        bodies.push(message.body);
+    }
+    Ok(bodies)
+}
+
+#[tokio::test(start_paused = true)]
+async fn weeks_can_be_skipped_and_peers_settle_on_what_is_left() -> Outcome {
+    let mut sim = Sim::new(1)?;
+    let [alice, bob, carol] = sim.peers().await?;
+    let group = alice.create_group_with("club", GroupOptions::new().retention(30 * DAY)).await?;
+    group.add([bob.id(), carol.id()]).await?;
+    sim.settle().await?;
+    carol.group(group.id()).await?.history().keep(Some(5 * DAY)).await?;
+    sim.partition([&bob])?;
+    let start = sim.now();
+    for body in ["old", "recent", "erased", "new"] {
+        let id = group.publish(body).await?;
+        if body == "erased" {
+            group.history().erase([id]).await?;
+        }
+        sim.settle().await?;
+        sim.skip(if body == "new" { DAY } else { 12 * DAY }).await;
+    }
+    carol.compact().await?;
+    sim.heal();
+    sim.settle().await?;
+    assert!(sim.now().duration_since(start)? > 37 * DAY);
+    assert_eq!(bodies(&bob, group.id()).await?, [&b"recent"[..], b"new"]);
+    assert_eq!(bodies(&carol, group.id()).await?, [b"new"]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_can_be_set_and_stays_so_after_a_restart() -> Outcome {
+    let mut sim = Sim::new(1)?;
+    let [alice, bob] = sim.peers().await?;
+    sim.set_clock(&alice, sim.now() - 3 * DAY)?;
+    sim.skip(DAY).await;
+    for (node, behind) in [(sim.restart(&alice).await?, 3 * DAY), (bob, Duration::ZERO)] {
+        let group = node.create_group("club").await?;
+        let message = group.message(group.publish("hello").await?).await?;
+        assert_eq!(sim.now().duration_since(message.time)?, behind);
+    }
+    Ok(())
 }

@@ -1,0 +1,38 @@
+//! The rare situations that runs over months must reach.
+
+use crate::fuzz::rare::rare;
+
+rare! {
+    YoungOpened "thief opened a message that had not expired",
+    OldKept "thief failed to open an old message",
+    JustOldKept "thief failed within a period of the promise's limit",
+    OldKeptWithTree "thief failed in a group with a key tree",
+    OldKeptWhenOut "thief of an excluded device failed",
+    OldOpenedWhenAway "thief opened an old message on a device that had been away",
+    ReadAfterWeeks "message read after an absence of two weeks",
+    ReadAfterStale "message read after an absence of over 37 days",
+    ReadByNewcomer "expiring message read by someone who joined later",
+    ReadAfterRestore "expiring message read after a restore",
+    ReadAfterJump "message read again after a wrong clock had hidden it",
+    JoinedByToken "join by token under a retention",
+    RetentionChanged "epochs with two different retentions",
+    RetentionOff "lasting message after an expiring one",
+    ClockOff "clock reported to be off",
+    SparedByClock "expired message kept because the clock was in doubt",
+    Expired "expired message dropped",
+    ErasedByAuthor "message erased by its author",
+    ErasedByAdmin "message erased by an admin",
+    ErasedOnReplica "erased message dropped by a replica",
+    WithdrawnErased "withdrawn message erased",
+    DroppedByKeep "message dropped because of `keep`",
+    UnconfirmedKept "own unconfirmed message kept beyond `keep`",
+    FetchedAgain "message fetched again after `keep` was raised",
+    GapTaken "stub taken from a peer",
+    GapInBundle "stub taken from a bundle",
+    Background "compaction in the background",
+    DiedCompacting "crash in the middle of a compaction",
+    FellSilent "idle group fell silent",
+    ResumedAfterCompaction "consumer resumed across a compaction",
+    ToldOfGone "consumer told of messages that had gone",
+    Rebuilt "index rebuilt from a compacted log",
+}

@@ -207,7 +207,7 @@ fn a_message_that_nothing_accounts_for_is_reported_until_a_peer_brings_it() {
 
     assert_eq!(bob.one(&["status", "club"])["missing_entries"], 1);
     prints(&bob, &["status", "club"], "Warning: messages are missing, in at least 1 entry.");
-    bob.run(&["read", "club"]).exits(0).says("1 message cannot be read: missing from this node");
+    bob.run(&["read", "club"]).exits(0).says("At least 1 message cannot be read: missing");
     prints(&bob, &["log", "club"], "erasing 1 message as admin; withdrawn");
 
     bob.ok(&["sync", &alice.watch(&[]).address]);

@@ -79,10 +79,11 @@ async fn history(
         printer.print(message, console).await?;
     }
     console.flush().await?;
-    // If `--last` ended the loop early, older unreadable messages have not been counted.
-    let bound = if last == Some(newest.len()) { "At least " } else { "" };
     let has_retention = !unreadable.is_empty() && group.status().await?.retention.is_some();
     for (reason, number) in unreadable {
+        // Neither the messages in a gap nor, if `--last` ended the loop early, older ones have been counted.
+        let is_partial = reason == Unreadable::Missing || last == Some(newest.len());
+        let bound = if is_partial { "At least " } else { "" };
         let why = why(reason, has_retention);
         let messages = count(number, "message");
         console.note(format!("{bound}{messages} cannot be read: {why}.")).await;

@@ -13,8 +13,8 @@
 //!
 //! An entry is *complete* once each entry that it depends on is held, or is here and complete. It
 //! is judged then, and again whenever the roster has changed. So entries may arrive in any order,
-//! and each judgement takes constant time. A stub does not depend on the message before it, and nor does an
-//! entry that follows one in a gap.
+//! and each judgement takes constant time. A stub or an `erase` does not depend on the message before it, and
+//! nor does an entry that follows one in a gap.
 
 use std::collections::{HashMap, VecDeque};
 

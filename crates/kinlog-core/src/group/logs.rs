@@ -6,7 +6,7 @@ use super::apply::{PAST_MISSING, WRONG_EPOCH, WRONG_SEAT};
 use super::authority::Signed;
 use super::{Applied, ApplyError, Group, Published};
 use crate::entry::{
-    Entry, Format, Header, Kind, KnownExtension, MESSAGE_WITH_DEPS, Stamp, Tip, require,
+    Body, Entry, Format, Header, Kind, KnownExtension, MESSAGE_WITH_DEPS, Stamp, Tip, require,
 };
 use crate::id::IdentityId;
 use crate::index::{BranchNo, DeviceIndex};
@@ -104,13 +104,14 @@ impl Group {
     }
 
     /// Whether a message entry is taken without the one before it. A stub is, and so is an entry that
-    /// follows one in a gap.
+    /// follows one in a gap. So is an `erase`, since a node that is over its quota takes nothing else.
     pub(crate) fn may_follow_a_gap(&self, entry: &Entry) -> bool {
         let Header { author, seq, .. } = entry.header();
         let log = self.log_of(author);
+        let is_erase = matches!(entry.body(), Body::Erase(_)) && self.format() >= Format::V2;
         *seq <= HIGHEST_AFTER_A_GAP
             && log.has_room_for_a_gap()
-            && (entry.is_stub() || log.has_gap_from(seq - 1))
+            && (entry.is_stub() || is_erase || log.has_gap_from(seq - 1))
     }
 
     pub(super) fn apply_message(

@@ -57,6 +57,10 @@ use crate::index::Position;
 use crate::messages::{Horizon, IndexError, MessageIndex};
 use crate::retention::Retention;
 
+/// How many entries that have ended are passed over in one go. An answer may end there, so that a peer which
+/// keeps little cannot have a long log read in one turn.
+pub const SKIPPED_AT_ONCE: u64 = 8192;
+
 /// Identifies a link. The caller chooses it, and never uses one twice.
 pub type LinkId = u64;
 
@@ -165,6 +169,10 @@ pub trait Archive {
     /// What the node lacks of a group. When that changes, call [`SyncState::handle_history`].
     fn lacks(&self, _id: GroupId) -> Result<Arc<[Lack]>, IndexError> {
         Ok(Arc::default())
+    }
+    /// The `erase`s by admins that show, each as its author and a span of one entry.
+    fn admins_erases(&self, _id: GroupId) -> Result<Vec<(IdentityId, Span)>, IndexError> {
+        Ok(Vec::new())
     }
     /// What the node tells peers that it may lack of a group, with the time by its clock. It tells them
     /// nothing if the group's history has never been limited.

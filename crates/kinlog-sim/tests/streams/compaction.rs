@@ -1,6 +1,6 @@
 //! Compacting the log of a node that is in use, or that crashes.
 
-use kinlog::{Event, EventKind, EventOptions, EventType, GroupId};
+use kinlog::{CursorError, Error, Event, EventKind, EventOptions, EventType, GroupId};
 use kinlog_sim::world::World;
 
 use crate::support::*;
@@ -144,6 +144,45 @@ fn a_reader_that_has_caught_up_hears_only_that_something_has_gone() {
             );
         }
     });
+}
+
+#[test]
+fn gaps_are_counted_once_however_often_the_node_is_opened() {
+    run_for_years(7, async |world| {
+        let group = half_garbage(world, 2, false).await;
+        world.node(1).compact().await.unwrap();
+        for _ in 0..6 {
+            let log = world.backup(1);
+            world.machines[1].restart_from(log).await.unwrap();
+            world.sync(1, 0).await;
+            assert_eq!(world.peer(1, group, 0).await.unwrap().lag, Some(0));
+            say(world, 1, group, "still writing").await;
+        }
+        world.node(1).verify().await.unwrap();
+        world.restart(1).await;
+        assert!(faults(world, 1).await.is_empty());
+    });
+}
+
+#[test]
+fn a_cursor_from_before_a_restore_is_still_refused() {
+    for keep in [None, Some(DAY)] {
+        run_for_years(8, async |world| {
+            let group = world.found(2).await;
+            say(world, 1, group, "old").await;
+            world.sync(1, 0).await;
+            world.skip(3 * DAY).await;
+            let backup = world.backup(0);
+            say(world, 0, group, "lost").await;
+            let cursor = history(world, 0).await.last().unwrap().cursor;
+            world.restore(0, backup).await;
+            say(world, 0, group, "another").await;
+            ends(world, 0, group).await.keep(keep).await.unwrap();
+            world.node(0).compact().await.unwrap();
+            let resumed = world.node(0).events_with(EventOptions::new().after(cursor)).await;
+            assert!(matches!(resumed, Err(Error::Cursor(CursorError::Lost))));
+        });
+    }
 }
 
 #[test]

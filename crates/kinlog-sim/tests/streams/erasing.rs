@@ -190,6 +190,40 @@ fn a_flood_goes_with_its_headers_from_members_and_newcomers() {
 }
 
 #[test]
+fn an_erase_reaches_a_replica_that_the_flood_has_filled() {
+    for is_for_the_group in [true, false] {
+        World::run(9, async |world| {
+            let group = members(world, 2).await;
+            let replica = add_replica(world, |it| {
+                if is_for_the_group { it.group_quota(30_000) } else { it.quota(30_000) }
+            })
+            .await;
+            name_pool(world, group, &[replica], 1).await;
+            for _ in 0..30 {
+                say(world, 1, group, &"x".repeat(1500)).await;
+            }
+            world.sync(1, 0).await;
+            world.pass(5 * SECOND).await;
+            say(world, 0, group, &"kept out ".repeat(300)).await;
+            world.pass(5 * SECOND).await;
+            assert_eq!(faults(world, replica).await, ["over the quota"]);
+            let flood = stored(world, replica).0;
+
+            exclude(world, group, 0, 1).await;
+            ends(world, 0, group).await.erase_from([world.id(1)]).await.unwrap();
+            world.pass(5 * SECOND).await;
+            world.node(replica).compact().await.unwrap();
+            world.pass(5 * SECOND).await;
+            assert_eq!((flood > 10, stored(world, replica).0), (true, 1));
+            assert_eq!(
+                (faults(world, replica).await.len(), missing(world, replica, group).await),
+                (0, 0)
+            );
+        });
+    }
+}
+
+#[test]
 fn a_withheld_payload_is_reported_and_fetched_from_whoever_has_it() {
     World::run(5, async |world| {
         let group = world.found(3).await;

@@ -169,6 +169,22 @@ fn a_gap_gives_a_demoted_admin_no_way_back() {
 }
 
 #[test]
+fn a_clock_that_is_put_right_while_the_node_runs_erases_keys_on_time() {
+    run_for_years(6, async |world| {
+        let group = world.found_with(2, |settings| settings.watcher(true)).await;
+        retain(world, group, Some(2 * DAY)).await;
+        meet(world, group, &[1]).await;
+        world.machines[1].set_clock_skew(365 * DAY.as_millis() as i64);
+        world.restart(1).await;
+        world.pass(2 * SECOND).await;
+        world.machines[1].set_clock_skew(0);
+        world.group(1, group).await.status().await.unwrap();
+        world.pass(6 * DAY).await;
+        assert!(!of_type(world, 1, EventType::KeyExpired).await.is_empty());
+    });
+}
+
+#[test]
 fn a_clock_that_most_peers_contradict_destroys_nothing() {
     run_for_years(4, async |world| {
         let group = world.found_with(3, |settings| settings.watcher(true)).await;

@@ -1,6 +1,6 @@
 //! A node that keeps less history than its group has.
 
-use kinlog::{EventType, GroupId, MessageId};
+use kinlog::{EventType, ExportOptions, GroupId, Inventory, MessageId};
 use kinlog_sim::world::World;
 
 use crate::support::*;
@@ -77,6 +77,25 @@ fn a_newcomer_reads_what_a_phone_has_and_gets_the_rest_later() {
             (numbers(0..10), 0)
         );
         assert_eq!(holders(world, group, ids[0]).await, 1);
+    });
+}
+
+#[test]
+fn the_answer_to_a_bundle_fills_its_exporters_gaps() {
+    run_for_years(6, async |world| {
+        let (group, _) = ten_days(world).await;
+        ends(world, PHONE, group).await.keep(None).await.unwrap();
+        let asked = world
+            .group(PHONE, group)
+            .await
+            .export(Vec::new(), ExportOptions::new())
+            .await
+            .unwrap()
+            .0;
+        let options = ExportOptions::new().since(Inventory::read(&asked[..]).unwrap());
+        let answer = world.group(ARCHIVE, group).await.export(Vec::new(), options).await.unwrap().0;
+        world.node(PHONE).import(std::io::Cursor::new(answer)).await.unwrap();
+        assert_eq!(world.texts(PHONE, group).await, numbers(0..10));
     });
 }
 

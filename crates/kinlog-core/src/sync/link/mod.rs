@@ -344,6 +344,9 @@ impl Link {
             if let Some(horizon) = session.review_history(context)? {
                 self.scheduler.queue_control(horizon);
             }
+            if session.queue_erases(context)? {
+                self.scheduler.entries.queue_push(group);
+            }
             if review.access_changed {
                 self.scheduler.cancel_introduction(group);
                 routing.invalidate(group);

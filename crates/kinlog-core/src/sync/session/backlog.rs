@@ -10,9 +10,9 @@ use crate::index::Position;
 use crate::limits;
 use crate::messages::IndexError;
 use crate::retention::Retention;
-use crate::sync::Portion;
 use crate::sync::context::SessionContext;
 use crate::sync::frame::Packer;
+use crate::sync::{Portion, SKIPPED_AT_ONCE};
 
 /// Membership entries, which go first, and messages.
 #[derive(Default)]
@@ -23,6 +23,8 @@ pub(super) struct Backlog {
     pub(super) keep: Option<Retention>,
     /// Whether the stub of the first message has been sent ahead of it.
     pub(super) has_sent_stub: bool,
+    /// How many entries have been passed over, because they had ended.
+    pub(super) skipped: u64,
 }
 
 /// How much the next frame may carry.
@@ -62,7 +64,8 @@ impl Backlog {
             self.messages.clear();
         }
         let mut batch = Packer::default();
-        while !batch.is_full(budget.batch) && !self.is_empty() {
+        let most_skipped = self.skipped + SKIPPED_AT_ONCE;
+        while !batch.is_full(budget.batch) && !self.is_empty() && self.skipped < most_skipped {
             let position = self.membership.front().copied();
             let is_served = |at| context.group().is_some_and(|group| group.serves(access, at));
             if position.is_some_and(|at| !is_served(at)) {
@@ -109,6 +112,7 @@ impl Backlog {
     /// Removes the first membership entry, or else the messages up to `seq`.
     fn remove_first(&mut self, seq: u64) {
         if self.membership.pop_front().is_none() {
+            self.skipped += seq.saturating_sub(self.messages[0].first);
             self.has_sent_stub = seq < self.messages[0].first;
             self.messages[0].first = seq + 1;
             self.messages.pop_front_if(|span| span.first > span.last);

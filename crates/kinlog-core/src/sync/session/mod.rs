@@ -159,6 +159,7 @@ impl GroupSession {
     /// The group's message logs have lost entries, which changes their branches and perhaps their tips.
     pub(crate) fn handle_compacted(&mut self) {
         self.responder.handle_compacted();
+        self.pusher.handle_compacted();
         if self.serves_everything() {
             self.announcer.refresh();
         }
@@ -166,9 +167,9 @@ impl GroupSession {
 
     pub(crate) fn handle_horizon(&mut self, horizon: Horizon) {
         self.responder.keep = horizon.keep;
-        if self.remote.set_horizon(horizon) {
-            self.refiller.ask_again();
-        }
+        self.remote.set_horizon(horizon);
+        // The peer may have what it lacked, or a clock that it has put right.
+        self.refiller.ask_again();
     }
 
     /// What the peer may lack before its tips.
@@ -444,6 +445,12 @@ impl GroupSession {
         if self.pusher.is_idle() && self.is_mutual() && !self.is_answering(Lane::Membership) {
             self.pusher.queue_new_entries(context, &self.remote, self.is_only_route());
         }
+    }
+
+    /// Queues the `erase`s that may make room for a peer that has none. Says whether any is new.
+    pub(crate) fn queue_erases(&mut self, context: SessionContext<'_>) -> Result<bool, IndexError> {
+        let is_needed = self.is_mutual() && self.refusals.peer_is_full();
+        Ok(is_needed && self.pusher.queue_erases(context, &self.remote)?)
     }
 
     pub(crate) fn poll_push(

@@ -4,10 +4,15 @@
 //! example, Alice pushes the new epoch that follows an exclusion, and so Bob's watcher sees it
 //! before he starts one of his own. Other members' entries wait to be requested, since the peer may
 //! get them elsewhere, unless the peer reaches no member except through this node.
+//!
+//! A peer that is over its quota asks for no messages. It is pushed admins' `erase`s, which may make room.
+
+use std::collections::BTreeSet;
 
 use super::backlog::{Backlog, Budget, Packed};
 use super::remote::Remote;
 use crate::group::Access;
+use crate::id::IdentityId;
 use crate::index::Position;
 use crate::messages::IndexError;
 use crate::sync::context::SessionContext;
@@ -17,6 +22,8 @@ pub(super) struct Pusher {
     queue: Backlog,
     /// The group's tips when new entries were last queued. The peer is assumed to hold them.
     queued_tips: Vec<Position>,
+    /// The author and the sequence number of each `erase` that has been queued.
+    queued_erases: BTreeSet<(IdentityId, u64)>,
 }
 
 impl Pusher {
@@ -53,6 +60,28 @@ impl Pusher {
             self.queued_tips = group.history.tips().iter().copied().collect();
             self.set_queue(lacked);
         }
+    }
+
+    /// Queues the admins' `erase`s that lie past the peer's tips. Says whether any is new.
+    pub(super) fn queue_erases(
+        &mut self,
+        context: SessionContext<'_>,
+        remote: &Remote,
+    ) -> Result<bool, IndexError> {
+        let before = self.queued_erases.len();
+        for (author, span) in context.archive.admins_erases(context.group_id)? {
+            let is_lacked = remote.tips(Some(author)).iter().all(|log| log.tip.seq < span.first);
+            if is_lacked && self.queued_erases.insert((author, span.first)) {
+                self.queue.messages.push_back(span);
+            }
+        }
+        Ok(self.queued_erases.len() > before)
+    }
+
+    /// The group has been compacted, so the `erase`s must be found again.
+    pub(super) fn handle_compacted(&mut self) {
+        self.queue.messages.clear();
+        self.queued_erases.clear();
     }
 
     /// Takes what goes next from the queue.

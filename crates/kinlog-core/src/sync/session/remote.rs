@@ -37,11 +37,8 @@ impl Remote {
         &self.horizon
     }
 
-    /// Returns whether the peer now has something that it lacked.
-    pub(super) fn set_horizon(&mut self, horizon: Horizon) -> bool {
-        let now = BTreeMap::from_iter(horizon.lacking.iter().copied());
-        let before = std::mem::replace(&mut self.horizon, horizon);
-        before.lacking.iter().any(|(author, seq)| now.get(author) < Some(seq))
+    pub(super) fn set_horizon(&mut self, horizon: Horizon) {
+        self.horizon = horizon;
     }
 
     /// The logs whose tips the peer has announced.

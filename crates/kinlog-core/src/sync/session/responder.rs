@@ -7,9 +7,9 @@ use super::backlog::{Backlog, Budget, Packed};
 use crate::group::{Access, Group};
 use crate::messages::IndexError;
 use crate::retention::Retention;
-use crate::sync::Lane;
 use crate::sync::context::SessionContext;
 use crate::sync::frame::{LogWant, Served, Want};
+use crate::sync::{Lane, SKIPPED_AT_ONCE};
 
 /// An answer may end after this many bytes, which lets the requester turn to a faster peer.
 const ANSWER_BYTES: usize = 8 << 20;
@@ -143,7 +143,8 @@ impl Answer {
     /// Membership entries are never cut short. The requester may be unable to admit any of them
     /// until it has the last, if only that one was written by a present member.
     fn is_long_enough(&self) -> bool {
-        self.may_end_early && self.sent_bytes >= ANSWER_BYTES && self.backlog.membership.is_empty()
+        let is_long = self.sent_bytes >= ANSWER_BYTES || self.backlog.skipped >= SKIPPED_AT_ONCE;
+        self.may_end_early && is_long && self.backlog.membership.is_empty()
     }
 
     /// How the answer ends, if it ends here.

@@ -10,16 +10,17 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use kinlog_core::entry::{Kind, Tip};
+use kinlog_core::retention::DAY;
 use kinlog_core::{BranchNo, Entry, GroupId, LogBranch};
 use kinlog_store::{Record, Store};
 
 use super::confirmation::Confirmation;
-use super::group::GroupRef;
+use super::group::{GroupRef, GroupState};
 use super::history::{Endings, may_remove};
 use super::memory::Memory;
 use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord, ORPHAN_RECORD};
 use super::rows::{self, RowKey};
-use super::tables::{ERASURES, LAST_COMPACTION, MESSAGES_GONE};
+use super::tables::{ERASURES, LAST_COMPACTION, LAST_REMOVAL, MESSAGES_GONE, PendingErasure};
 use crate::types::Error;
 
 /// The database that is being compacted, as it is at one slice.
@@ -38,6 +39,8 @@ pub(super) struct Compactor {
     erases_up_to: u64,
     /// The keys of the local rows for which a record has been kept.
     kept_rows: HashSet<Vec<u8>>,
+    /// Whether an entry has gone, or has lost its payload.
+    has_removed: bool,
 }
 
 /// A group that may lose entries.
@@ -81,6 +84,7 @@ impl Compactor {
             last_record,
             erases_up_to,
             kept_rows: HashSet::new(),
+            has_removed: false,
         }
     }
 
@@ -104,12 +108,26 @@ impl Compactor {
     }
 
     /// The records that end the new log.
-    pub(super) fn last_records(&self, now: u64) -> Vec<LocalRecord> {
+    pub(super) fn last_records(&self, db: Live<'_>, now: u64) -> Vec<LocalRecord> {
         let shrunk = self.groups.iter().filter(|(_, group)| group.messages_gone > 0);
         let gone = shrunk.map(|(id, group)| {
             MESSAGES_GONE.record(id, Some(&(self.last_record, group.messages_gone)))
         });
-        gone.chain([LAST_COMPACTION.record(&(), Some(&now))]).collect()
+        let mut records = Vec::from_iter(gone);
+        let record = db.store.last_number();
+        records.extend(self.has_removed.then(|| LAST_REMOVAL.record(&(), Some(&record))));
+        // The rows that it has dropped may have stood for erasures in a group that it has left alone.
+        let is_left = |(id, state): (_, &GroupState)| {
+            state.history.summary.has_erases() && !self.groups.contains_key(id)
+        };
+        if self.erases_up_to > 0 && db.memory.groups.iter().any(is_left) {
+            records.push(
+                ERASURES
+                    .record(&now.saturating_add(DAY), Some(&PendingErasure { record, bytes: 0 })),
+            );
+        }
+        records.push(LAST_COMPACTION.record(&(), Some(&now)));
+        records
     }
 
     fn rewrite_entry(&mut self, db: Live<'_>, data: Vec<u8>) -> Result<Option<Vec<u8>>, Error> {
@@ -126,7 +144,9 @@ impl Compactor {
         let place = group.find_message(&header.author, entry.tip(), &group.message_index())?;
         let place = place.ok_or_else(rows::bad_row)?;
         let fate = shrinking.fate(group, &entry, place)?;
-        if !matches!(fate, Fate::Kept) && !entry.is_stub() && header.kind != Kind::ERASE {
+        let loses_payload = !matches!(fate, Fate::Kept) && !entry.is_stub();
+        self.has_removed |= loses_payload || matches!(fate, Fate::Removed);
+        if loses_payload && header.kind != Kind::ERASE {
             shrinking.messages_gone += u64::from(stamp.count);
         }
         if header.author == group.keys().me() && !matches!(fate, Fate::Removed) {

@@ -1,7 +1,7 @@
 //! Decides when a running node compacts its log.
 //!
 //! It does so once a quarter of the log is garbage, which costs at most three bytes of writing for each byte
-//! that it frees. Something that has been erased, or has expired, must also go when it is too small for that.
+//! that it frees. Whatever has ended must also go when it is too small for that.
 //! Those compactions write at most [`DAILY_BYTES`] a day, so a log of 100 MB gets one every three days.
 
 use kinlog_core::retention::{DAY, HOUR, Retention};
@@ -38,12 +38,15 @@ impl Garbage {
         for group in db.groups().filter(|&group| may_shrink(db, group)) {
             let (summary, keep) = (&group.history().summary, db.keep(group.id()));
             let with_own = group.unconfirmed_messages().is_empty();
-            let dropped =
-                keep.map_or(0, |keep| summary.bytes_before(now.saturating_sub(keep.0), with_own));
-            garbage.bytes += dropped.max(summary.expired_bytes(now));
-            let period = group.retention().map_or(DAY, Retention::period);
-            garbage.is_overdue |=
-                summary.first_expiry().is_some_and(|at| at.saturating_add(period) <= now);
+            let dropped_by = |time: u64| {
+                keep.map_or(0, |keep| summary.bytes_before(time.saturating_sub(keep.0), with_own))
+            };
+            garbage.bytes += dropped_by(now).max(summary.expired_bytes(now));
+            let period_ago =
+                |limit: Option<Retention>| now.saturating_sub(limit.map_or(DAY, Retention::period));
+            garbage.is_overdue |= summary.expired_bytes(period_ago(group.retention()))
+                + dropped_by(period_ago(keep))
+                > 0;
         }
         let pause = (log_bytes.saturating_mul(DAY / HOUR) / DAILY_BYTES).max(1) * HOUR;
         garbage.is_overdue &=

@@ -214,10 +214,12 @@ impl GroupState {
             Origin::Log => self.rules.apply_stored(entry, &index)?,
             Origin::Elsewhere => self.rules.apply(entry, &index)?,
         };
-        self.message_entries += u64::from(is_new);
-        self.message_logs += u64::from(is_new && is_first);
-        let summary = &mut self.history.summary;
-        summary.skipped = summary.skipped + self.rules.log_of(author).skipped() - skipped;
+        if is_new {
+            self.message_entries += 1;
+            self.message_logs += u64::from(is_first);
+            let summary = &mut self.history.summary;
+            summary.skipped = summary.skipped + self.rules.log_of(author).skipped() - skipped;
+        }
         Ok(applied)
     }
 

@@ -110,11 +110,6 @@ impl HistorySummary {
         self.named_by_erases.get(byte).is_some_and(|bits| bits & bit != 0)
     }
 
-    /// When the first payload that is held expires.
-    pub(super) fn first_expiry(&self) -> Option<u64> {
-        self.expiring.first()
-    }
-
     pub(super) fn expired_bytes(&self, now: u64) -> u64 {
         self.expiring.bytes_until(now)
     }

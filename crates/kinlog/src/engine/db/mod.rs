@@ -46,7 +46,7 @@ pub(crate) use database::Db;
 pub(crate) use events::EventRecord;
 pub(crate) use garbage::Garbage;
 pub(crate) use group::GroupRef;
-pub(crate) use history::{Endings, Gone};
+pub(crate) use history::{Endings, Gone, admins_erases};
 pub(crate) use message_rows::MessageRow;
 pub(crate) use receive::{Obstacle, obstacle, receive, receive_waiting};
 pub use records::ENTRY_RECORD;

@@ -96,8 +96,10 @@ impl Rebuilder {
         if !(self.replay(store, keys, budget)? && is_copied) {
             return Ok(false);
         }
-        let mut last = self.compactor.as_ref().map_or_else(Vec::new, |it| it.last_records(now));
-        last.push(LAST_FORGET.record(&(), Some(&store.last_number())));
+        let last = match &self.compactor {
+            Some(compactor) => compactor.last_records(Live { store, memory }, now),
+            None => vec![LAST_FORGET.record(&(), Some(&store.last_number()))],
+        };
         self.draft.append(store, LOCAL_RECORD, last.iter().map(LocalRecord::encode))?;
         while !self.replay(store, keys, u64::MAX)? {}
         Ok(true)

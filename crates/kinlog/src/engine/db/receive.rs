@@ -3,7 +3,7 @@
 //! An entry is ingested once its past is held and the rules for admitting allow it. For example, a
 //! `re-add` that arrives before its `epoch-init` waits in the inbox, and is ingested right after that.
 
-use kinlog_core::entry::WRONG_PAYLOAD;
+use kinlog_core::entry::{Body, WRONG_PAYLOAD};
 use kinlog_core::sync::{Receipt, Room};
 use kinlog_core::{
     Entry, Format, Group, GroupId, IdentityId, Inbox, Malformed, Role, Source, limits,
@@ -11,7 +11,7 @@ use kinlog_core::{
 
 use super::database::Db;
 use super::group::GroupRef;
-use super::history::is_unfilled;
+use super::history::{frees_room, is_unfilled};
 use super::quota::Allowance;
 use super::room;
 use crate::engine::keys::Keys;
@@ -145,7 +145,10 @@ impl Intake {
             return Ok(());
         }
         let (bytes, groups) = (entry.bytes().len(), db.memory.groups.len());
-        if self.allowance.admits(bytes, entry.is_message())
+        let makes_room =
+            || db.find(entry.group()).map_or(Ok(false), |group| frees_room(group, entry));
+        let is_erase = matches!(entry.body(), Body::Erase(_));
+        if (self.allowance.admits(bytes, entry.is_message()) || (is_erase && makes_room()?))
             && db.space.admits(entry.group(), bytes as u64, groups)
         {
             match db.ingest(keys, entry, false)? {

@@ -50,6 +50,8 @@ pub(super) enum Prefix {
     Erased,
     /// Group number, author, sequence number, id: what decides whether a stub is wanted, or a gap filled.
     Lacks,
+    /// Group number, author, sequence number, id: the author and the tip of an admin's `erase` that shows.
+    AdminsErases,
 }
 
 /// The counts here and in `Summary` reveal an index that has lost rows.

@@ -62,7 +62,7 @@ tables! {
     pub(crate) PUBLISHED = 11: (GroupId, [u8; 32]) => MessageId;
     /// Since when a group has been unsettled, in milliseconds since 1970.
     pub(crate) UNSETTLED_SINCE = 12: GroupId => u64;
-    /// The number of the last record at the time that a group was last forgotten, or the log compacted.
+    /// The number of the last record at the time that a group was last forgotten.
     pub(crate) LAST_FORGET = 13: () => u64;
     /// The groups that may have lost entries, and have not been compared with a peer since.
     pub(super) IN_DOUBT = 14: GroupId => ();
@@ -108,6 +108,8 @@ tables! {
     pub(super) MESSAGES_GONE = 33: GroupId => (u64, u64);
     /// How far this node trusts its clock.
     pub(crate) CLOCK = 34: () => StoredClock;
+    /// The number of the last record at the time that a compaction last removed anything of a message log.
+    pub(crate) LAST_REMOVAL = 35: () => u64;
 }
 
 /// One table, whose keys are `K` and whose values are `V`.

@@ -55,6 +55,8 @@ impl Upkeep {
     pub(crate) fn tick(&mut self, now: Now) -> bool {
         let has_jumped = self.clock.tick(now);
         if has_jumped {
+            // Those times were worked out by the other clock.
+            self.keys_due.values_mut().for_each(|due| *due = 0);
             self.look_at_once();
         }
         has_jumped

@@ -8,7 +8,7 @@ use kinlog_core::messages::Horizon;
 use kinlog_core::sync::{Archive, Lack, Portion, Room};
 use kinlog_core::{Group, GroupId, IdentityId, IndexError, MessageIndex, Position, Span};
 
-use crate::engine::db::{Db, Endings, GroupRef, OfferAnswer, room};
+use crate::engine::db::{self, Db, Endings, GroupRef, OfferAnswer, room};
 use crate::types::Error;
 
 /// The state machine knows of one error only, so this keeps the real one.
@@ -87,6 +87,10 @@ impl Archive for DbArchive<'_> {
     fn lacks(&self, id: GroupId) -> Result<Arc<[Lack]>, IndexError> {
         let lacks = self.db.lacks(id).map_err(|error| self.keep(error))?;
         Ok(lacks.map(|lacks| lacks.entries).unwrap_or_default())
+    }
+
+    fn admins_erases(&self, id: GroupId) -> Result<Vec<(IdentityId, Span)>, IndexError> {
+        self.db.find(id).map_or(Ok(Vec::new()), db::admins_erases).map_err(|error| self.keep(error))
     }
 
     fn horizon(&self, id: GroupId) -> Result<Option<(Horizon, u64)>, IndexError> {

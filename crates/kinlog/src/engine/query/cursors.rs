@@ -4,7 +4,7 @@
 //! a key brought five messages, a reader has had three, and the first two expire. Its cursor names step 2,
 //! and the third message is now at step 0. The tag in the cursor finds it there.
 
-use crate::engine::db::{Db, EventRecord, LAST_FORGET};
+use crate::engine::db::{Db, EventRecord, LAST_FORGET, LAST_REMOVAL, StoredEvent};
 use crate::types::{Cursor, CursorError, Error, EventPosition};
 
 /// How many chunks of the index are read at a time.
@@ -16,8 +16,22 @@ pub(super) fn check(db: &Db, cursor: Cursor) -> Result<(), Error> {
         return Err(CursorError::Foreign.into());
     }
     let event = cursor.event;
-    let may_have_gone = db.get(LAST_FORGET, &())?.is_some_and(|last| event.record <= last);
-    if may_have_gone || find(db, event)?.is_ok() {
+    if find(db, event)?.is_ok() {
+        return Ok(());
+    }
+    // A `forget` takes all of a record's events, and a compaction some, but never from a message that stays.
+    let first = db.events_from(EventPosition { step: 0, ..event }, 1)?.into_iter().next();
+    let left = first.filter(|it| it.0.record == event.record).map(|it| it.2);
+    let is_its_message = match &left {
+        Some(message @ StoredEvent::Messages(_)) => message
+            .location()
+            .map(|at| db.record_at(at))
+            .transpose()?
+            .is_some_and(|it| it.number == event.record),
+        _ => false,
+    };
+    let reaches = |table| db.get(table, &()).map(|last| last >= Some(event.record));
+    if (left.is_none() && reaches(LAST_FORGET)?) || (!is_its_message && reaches(LAST_REMOVAL)?) {
         return Ok(());
     }
     Err(CursorError::Lost.into())

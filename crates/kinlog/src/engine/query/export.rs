@@ -50,8 +50,14 @@ impl Export {
             return Err(Error::Stranger(peer));
         }
         let mut tips = group.bundle_tips(&access);
-        if access == Access::Everything && db.lacks(id)?.is_some_and(|it| !it.horizon.is_whole()) {
+        if let Some(lacks) =
+            db.lacks(id)?.filter(|it| access == Access::Everything && !it.horizon.is_whole())
+        {
             tips.mark_as_partial();
+            // Whoever answers this bundle then sends those logs whole.
+            tips.messages.retain(|log| {
+                lacks.horizon.lacking.binary_search_by_key(&log.author, |it| it.0).is_err()
+            });
         }
         let selection = Selection::new(db, id, access, known.clone())?;
         Ok((

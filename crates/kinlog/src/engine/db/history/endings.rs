@@ -6,7 +6,7 @@
 use kinlog_core::entry::Kind;
 use kinlog_core::messages::Expiry;
 use kinlog_core::retention::Retention;
-use kinlog_core::sync::Portion;
+use kinlog_core::sync::{Portion, SKIPPED_AT_ONCE};
 use kinlog_core::{Entry, Format, Span, Unreadable};
 
 use super::erased::Erasure;
@@ -99,7 +99,7 @@ impl Endings {
                 return Ok(serve(seq, entry.bytes().to_vec()));
             }
             ended = Some(entry);
-            Ok(true)
+            Ok(seq - span.first < SKIPPED_AT_ONCE)
         })?;
         served.extend(ended.map(|last| (last.header().seq, last.stub_bytes())));
         Ok(served)

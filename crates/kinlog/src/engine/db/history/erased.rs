@@ -3,12 +3,13 @@
 //! Each `erase` that shows has a row for each entry that it names, held or not. Whether its author may erase
 //! that entry is decided when the row is read, since the entry may arrive later.
 
-use kinlog_core::entry::{Erased, Kind};
-use kinlog_core::{Entry, EntryId, IdentityId, Published, limits};
-use kinlog_store::Direction;
+use kinlog_core::entry::{Body, Erased, Kind};
+use kinlog_core::{Entry, EntryId, IdentityId, LogTip, Published, Span, limits};
+use kinlog_store::{Direction, Row};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::db::group::GroupRef;
+use crate::engine::db::message_rows::MessageRow;
 use crate::engine::db::rows::{self, Prefix, RowKey};
 use crate::types::Error;
 
@@ -45,8 +46,7 @@ impl Erasure {
     /// Counts only the `erase`s up to the record with this number.
     pub(super) fn as_of(group: GroupRef<'_>, entry: &Entry, record: u64) -> Result<Self, Error> {
         let (header, mut erasure) = (entry.header(), Self::default());
-        let is_named =
-            header.kind != Kind::ERASE && group.history().summary.may_be_erased(entry.id());
+        let is_named = group.history().summary.may_be_erased(entry.id());
         let Some(stamp) = header.stamp.filter(|_| is_named) else { return Ok(erasure) };
         let person = Published::of(&group, entry).map(|it| it.person());
         let mut stored = Vec::new();
@@ -96,8 +96,58 @@ impl ErasedRow {
         let is_theirs =
             |person| Published::of(&group, entry).is_some_and(|it| it.person() == person);
         let lasts_until = group.expiry_of(entry.header()).map_or(u64::MAX, |expiry| expiry.at);
-        self.only_of.is_none_or(is_theirs) && self.expires.is_none_or(|at| lasts_until <= at)
+        entry.header().kind != Kind::ERASE
+            && self.only_of.is_none_or(is_theirs)
+            && self.expires.is_none_or(|at| lasts_until <= at)
     }
+}
+
+/// The `erase`s by admins that show, each as its author and a span of one entry.
+pub(crate) fn admins_erases(group: GroupRef<'_>) -> Result<Vec<(IdentityId, Span)>, Error> {
+    let span = |(_, row): Row| {
+        let LogTip { author, tip } = rows::decode(&row)?;
+        let place =
+            group.find_message(&author, tip, &group.message_index())?.ok_or_else(rows::bad_row)?;
+        Ok((author, Span { place, first: tip.seq, last: tip.seq }))
+    };
+    RowKey::of_group(Prefix::AdminsErases, group.number())
+        .rows(group.store())?
+        .into_iter()
+        .map(span)
+        .collect()
+}
+
+/// Whether an entry is an admin's `erase` that shows, and would free more room here than it takes.
+pub(in crate::engine::db) fn frees_room(group: GroupRef<'_>, erase: &Entry) -> Result<bool, Error> {
+    let is_admins = Published::of(&group, erase)
+        .is_some_and(|it| it.is_as_admin() && it.is_of_format_2() && it.shows(None));
+    let (Body::Erase(list), true) = (erase.body(), is_admins) else { return Ok(false) };
+    let (expires, mut freed) = (group.expiry_of(erase.header()).map(|expiry| expiry.at), 0);
+    for named in list {
+        let Some((entry, _)) = target_of(group, named)?.filter(|(it, _)| !it.is_stub()) else {
+            continue;
+        };
+        let row =
+            ErasedRow { record: 0, only_of: None, expires, positions: Vec::new(), since: None };
+        let names_all =
+            entry.message_ids().zip(named.message_ids()).filter(|(a, b)| a == b).count()
+                == entry.message_ids().count();
+        let is_new = Erasure::of(group, &entry)?.whole_since(entry.header().seq).is_none();
+        if names_all && is_new && row.may_erase(group, &entry) {
+            freed += entry.header().payload_len;
+        }
+    }
+    Ok(freed > erase.header().payload_len)
+}
+
+/// The entry that an `erase` names, if it is held.
+pub(super) fn target_of(
+    group: GroupRef<'_>,
+    named: &Erased,
+) -> Result<Option<(Entry, MessageRow)>, Error> {
+    let row = group.message_index().find(named.clock, named.entry)?;
+    row.map(|row| Ok((rows::decode_entry(group.store().read(row.location)?.data)?, row)))
+        .transpose()
 }
 
 /// The start of the rows about an entry from one person's `erase`s or, with `None`, from admins'.

@@ -1,14 +1,15 @@
 //! Derives the rows about stubs and erased messages.
 
-use kinlog_core::entry::{Body, Erased, Kind};
-use kinlog_core::{Entry, LogBranch, Published, cbor};
+use kinlog_core::entry::{Body, Erased};
+use kinlog_core::{Entry, LogBranch, LogTip, Published, cbor};
 use kinlog_store::Store;
+use serde::Serialize;
 
-use super::erased::{ErasedRow, Erasure};
+use super::erased::{ErasedRow, Erasure, target_of};
 use super::lacks::{LackRow, is_unfilled};
 use crate::engine::db::group::{GroupRef, GroupState};
 use crate::engine::db::message_rows::MessageRow;
-use crate::engine::db::rows;
+use crate::engine::db::rows::{self, Prefix, RowKey};
 use crate::types::Error;
 
 /// Changes the rows of one group.
@@ -70,6 +71,13 @@ impl Indexer<'_> {
         if !shows {
             self.state.history.handle_revived();
         }
+        if only_of.is_none() {
+            let log = LogTip { author: erase.header().author, tip: erase.tip() };
+            let author = self.group().device(&log.author).ok_or_else(rows::bad_row)?;
+            let key =
+                RowKey::of_message(Prefix::AdminsErases, self.group().number(), author, log.tip);
+            self.set(key.into_bytes(), shows.then_some(&log));
+        }
         let mut targets = Vec::new();
         for named in list {
             let row = ErasedRow {
@@ -80,20 +88,14 @@ impl Indexer<'_> {
                 since: named.since,
             };
             self.state.history.summary.note_erase_of(named.entry);
-            let held = self.find(named)?;
+            let held = target_of(self.group(), named)?;
             let entry = held.as_ref().map(|(entry, _)| entry);
-            if entry.is_some_and(|it| {
-                it.header().kind == Kind::ERASE || !row.may_erase(self.group(), it)
-            }) {
+            if entry.is_some_and(|it| !row.may_erase(self.group(), it)) {
                 continue;
             }
             let was_whole = self.is_wholly_erased(entry)?;
             let key = row.key(self.group(), named, erase.id());
-            if shows {
-                self.store.put(key, cbor::encode(&row))
-            } else {
-                self.store.delete(key)
-            }
+            self.set(key, shows.then_some(&row));
             match entry {
                 Some(stub) if stub.is_stub() => self.update_lack(stub)?,
                 Some(whole) if !was_whole && self.is_wholly_erased(entry)? => {
@@ -116,10 +118,7 @@ impl Indexer<'_> {
 
     fn update_lack(&mut self, entry: &Entry) -> Result<(), Error> {
         let key = LackRow::key(self.group(), entry)?;
-        match LackRow::of(self.group(), entry)? {
-            Some(row) => self.store.put(key, cbor::encode(&row)),
-            None => self.store.delete(key),
-        }
+        self.set(key, LackRow::of(self.group(), entry)?.as_ref());
         self.state.history.handle_lacks_changed();
         Ok(())
     }
@@ -134,15 +133,16 @@ impl Indexer<'_> {
             .collect()
     }
 
-    fn find(&self, named: &Erased) -> Result<Option<(Entry, MessageRow)>, Error> {
-        let row = self.group().message_index().find(named.clock, named.entry)?;
-        row.map(|row| Ok((rows::decode_entry(self.store.read(row.location)?.data)?, row)))
-            .transpose()
-    }
-
     fn is_wholly_erased(&self, entry: Option<&Entry>) -> Result<bool, Error> {
         let Some(entry) = entry else { return Ok(false) };
         Ok(Erasure::of(self.group(), entry)?.whole_since(entry.header().seq).is_some())
+    }
+
+    fn set(&mut self, key: Vec<u8>, row: Option<&impl Serialize>) {
+        match row {
+            Some(row) => self.store.put(key, cbor::encode(row)),
+            None => self.store.delete(key),
+        }
     }
 
     fn group(&self) -> GroupRef<'_> {

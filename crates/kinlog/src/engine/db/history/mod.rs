@@ -10,5 +10,7 @@ mod lacks;
 
 pub(super) use endings::may_remove;
 pub(crate) use endings::{Endings, Gone};
+pub(crate) use erased::admins_erases;
+pub(super) use erased::frees_room;
 pub(super) use indexer::Indexer;
 pub(super) use lacks::{is_unfilled, lacks};

@@ -39,7 +39,7 @@ impl Upkeep<'_> {
                 && epochs.is_served(epoch, self.me)
                 && epochs.get(epoch).entitled(roster).contains(self.me)
         };
-        self.group.has_had_retention() && self.keys.unheld().any(is_stranded)
+        self.keys.has_erased_anything() && self.keys.unheld().any(is_stranded)
     }
 
     /// Whether the last open epoch is about to close, and has been written in.

@@ -41,10 +41,7 @@ pub enum StoredEpoch {
         expires: Option<u64>,
     },
     /// It has been erased.
-    Erased {
-        /// Whether that was before its expiry, because it closed too far ahead.
-        early: bool,
-    },
+    Erased,
 }
 
 impl StoredKeys {
@@ -56,7 +53,7 @@ impl StoredKeys {
     /// Whether this has erased a secret that was not marked as erased `before`.
     pub fn erases_more_than(&self, before: &Self) -> bool {
         let is_new = |(place, epoch): (_, &StoredEpoch)| {
-            matches!(epoch, StoredEpoch::Erased { .. }) && before.epochs.get(place) != Some(epoch)
+            *epoch == StoredEpoch::Erased && before.epochs.get(place) != Some(epoch)
         };
         self.device_keys.keys().any(|key| self.is_erased(key) && !before.is_erased(key))
             || self.epochs.iter().any(is_new)
@@ -84,7 +81,7 @@ impl PartialEq for StoredEpoch {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Held { expires: a, .. }, Self::Held { expires: b, .. }) => a == b,
-            (Self::Erased { early: a }, Self::Erased { early: b }) => a == b,
+            (Self::Erased, Self::Erased) => true,
             _ => false,
         }
     }

@@ -55,11 +55,10 @@ impl Eraser<'_> {
             self.set_seed(&mut erasure, public, until, due);
         }
 
-        let mut erased = BTreeMap::new();
+        let mut erased = BTreeSet::new();
         for (&epoch, &lifetime) in &keyring.expiring {
             if self.is_due(&mut erasure, Some(due(epoch, lifetime))) {
-                let early = self.destroy_before < lifetime.expires;
-                erased.insert(group.epoch_id(epoch), StoredEpoch::Erased { early });
+                erased.insert(group.epoch_id(epoch));
             }
         }
         self.sweep_rest(&mut erasure, &|key| keyring.own.all.contains_key(key));
@@ -78,7 +77,9 @@ impl Eraser<'_> {
             }
         }
         for ((_, epoch), stored) in &mut erasure.stored.epochs {
-            erased.get(epoch).into_iter().for_each(|mark| *stored = mark.clone());
+            if erased.contains(epoch) {
+                *stored = StoredEpoch::Erased;
+            }
         }
         erasure
     }
@@ -102,7 +103,7 @@ impl Eraser<'_> {
         for stored in epochs.values_mut() {
             if matches!(stored, StoredEpoch::Held { expires, .. } if self.is_due(erasure, *expires))
             {
-                *stored = StoredEpoch::Erased { early: false };
+                *stored = StoredEpoch::Erased;
             }
         }
         erasure.stored.epochs = epochs;

@@ -39,8 +39,8 @@ pub struct Keyring {
     heads: BTreeSet<EpochNo>,
     /// The held epochs that expire.
     expiring: BTreeMap<EpochNo, Lifetime>,
-    /// The epochs whose keys have been erased, each with whether that was for closing too far ahead.
-    erased: BTreeMap<EpochNo, bool>,
+    /// The epochs whose keys have been erased.
+    erased: BTreeSet<EpochNo>,
     /// The entry that brought each key that expires, or that came by way of a secret which can be erased.
     arrivals: BTreeMap<EpochNo, Position>,
     /// The epochs in which a message has been seen since this keyring was made, once some expire.
@@ -149,17 +149,17 @@ impl Keyring {
         erased.for_each(|(_, key)| key.erase());
         for (&number, &arrival) in &self.arrivals {
             let place = (group.history.node(arrival).id, group.epoch_id(number));
-            if let Some(&StoredEpoch::Erased { early }) = stored.epochs.get(&place) {
+            if stored.epochs.get(&place) == Some(&StoredEpoch::Erased) {
                 self.keys.remove(&number);
                 self.expiring.remove(&number);
-                self.erased.insert(number, early);
+                self.erased.insert(number);
             }
         }
     }
 
     /// The epochs whose keys were held, and have been erased.
     pub fn erased_epochs(&self, group: &Group) -> impl Iterator<Item = EpochId> {
-        self.erased.keys().map(|&epoch| group.epoch_id(epoch))
+        self.erased.iter().map(|&epoch| group.epoch_id(epoch))
     }
 
     /// What `me`, this keyring's owner, must write before it may seal anything at the time `now`.
@@ -218,7 +218,7 @@ impl Keyring {
         epoch: EpochId,
     ) -> Result<&EpochKey, Unreadable> {
         self.key(group, epoch).ok_or_else(|| {
-            if group.epoch_number(epoch).is_some_and(|epoch| self.erased.contains_key(&epoch)) {
+            if group.epoch_number(epoch).is_some_and(|epoch| self.erased.contains(&epoch)) {
                 return Unreadable::Expired;
             }
             let entitled = match group.epoch_number(epoch).zip(group.device(&me)) {
@@ -255,12 +255,11 @@ impl Keyring {
     }
 
     /// Whether the planner takes notice of an epoch. It ignores one that is not live, or whose key it has
-    /// erased, unless the clock then was more than a period ahead of what it is now.
+    /// erased, unless that was over a period too soon: its clock was wrong, or the epoch was early and is no longer.
     pub(crate) fn heeds(&self, group: &Group, epoch: EpochNo, now: u64) -> bool {
         group.epochs.get(epoch).lifetime.is_none_or(|lifetime| {
-            let is_mistake =
-                |&early: &bool| !early && now.saturating_add(lifetime.period()) < lifetime.expires;
-            lifetime.is_live(now) && self.erased.get(&epoch).is_none_or(is_mistake)
+            let is_needed = now.saturating_add(lifetime.period()) < lifetime.expires;
+            lifetime.is_live(now) && (is_needed || !self.erased.contains(&epoch))
         })
     }
 
@@ -271,6 +270,10 @@ impl Keyring {
 
     pub(crate) fn has_messages(&self, epoch: EpochNo) -> bool {
         self.with_messages.contains(&epoch)
+    }
+
+    pub(crate) fn has_erased_anything(&self) -> bool {
+        !self.erased.is_empty() || self.own.all.values().any(|key| key.secret == Secret::Erased)
     }
 
     pub(crate) fn has_erased_current_key(&self) -> bool {
@@ -374,13 +377,13 @@ impl Keyring {
                     let (sealer, key) = (secrets.id(), Some(key.clone()));
                     offers.push(Offer { epoch, sealer, key, may_be_cut_off: true });
                 }
-                &StoredEpoch::Erased { early } if !self.has_arrived(epoch) => {
-                    self.erased.insert(epoch, early);
+                StoredEpoch::Erased if !self.has_arrived(epoch) => {
+                    self.erased.insert(epoch);
                     self.arrivals.insert(epoch, at);
                     self.failed.remove(&epoch);
                     gained.push(epoch);
                 }
-                StoredEpoch::Erased { .. } => {}
+                StoredEpoch::Erased => {}
             }
         }
         gained
@@ -418,7 +421,7 @@ impl Keyring {
                 self.unopened.remove(&number);
                 self.heads.extend((!self.wrapped.contains(&number)).then_some(number));
             }
-            if self.erased.remove(&number).is_none() {
+            if !self.erased.remove(&number) {
                 self.arrivals.extend((may_be_cut_off || expires).then_some((number, at)));
                 gained.push(number);
             }
@@ -429,6 +432,6 @@ impl Keyring {
     }
 
     fn has_arrived(&self, epoch: EpochNo) -> bool {
-        self.holds(epoch) || self.erased.contains_key(&epoch)
+        self.holds(epoch) || self.erased.contains(&epoch)
     }
 }

@@ -132,7 +132,7 @@ fn a_history_of_many_months_does_not_make_a_newcomers_key_stale() {
 }
 
 #[test]
-fn an_epoch_that_closes_far_ahead_is_erased_as_if_it_had_been_honest() {
+fn an_epoch_that_closes_far_ahead_is_erased_and_is_handed_over_again_once_it_is_live() {
     let mut both = pair(Some(4));
     both[0].now += 20 * DAY;
     let early = both[0].writing_epoch();
@@ -140,12 +140,15 @@ fn an_epoch_that_closes_far_ahead_is_erased_as_if_it_had_been_honest() {
     let bob = &mut both[1];
     bob.take(&log);
     assert_ne!(bob.writing_epoch(), early);
-    for (day, is_held) in [(0, true), (5, true), (6, false), (20, false)] {
+    for (day, is_held) in [(0, true), (5, true), (6, false)] {
         bob.now = START + day * DAY;
         assert!(!bob.repair().contains(&Step::Reset));
         bob.sweep();
         assert_eq!(bob.holds(early), is_held, "day {day}");
     }
+    // A member who first sees it now may write in it, so it is needed after all.
+    set_day(&mut both, 20);
+    assert!(settle(&mut both).contains(&Step::Reset) && both[1].holds(early));
 }
 
 #[test]
@@ -182,7 +185,24 @@ fn a_device_that_is_out_erases_its_last_secret_and_so_does_one_that_was_never_ad
     }
 }
 
-/// Two months of a group of five, with absences, skewed clocks, resets, and changes of roster and retention.
+#[test]
+fn a_device_that_has_erased_its_key_and_is_added_again_resets_even_with_no_retention() {
+    let mut alice = Device::founder(HistoryPolicy::Shared, None);
+    let mut bob = Device::new(BOB, alice.group.id());
+    let admit = alice.invite(&mut bob).unwrap();
+    alice.run(admit);
+    alice.run(Command::exclude(ids([BOB])));
+    let mut both = [alice, bob];
+    for day in [0, 1] {
+        set_day(&mut both, day);
+        settle(&mut both);
+    }
+    both[0].run(Command::add(ids([BOB])));
+    let epoch = both[0].writing_epoch();
+    assert!(settle(&mut both).contains(&Step::Reset) && both[1].holds(epoch));
+}
+
+/// Some months of a group of five, with absences, skewed clocks, resets, and changes of roster and retention.
 #[test]
 fn random_months_agree_with_the_model_and_leave_nothing_old_and_nothing_missing() {
     let seeds = std::env::var("KINLOG_SEEDS").map_or(30, |n| n.parse().unwrap());
@@ -321,6 +341,6 @@ fn check_nothing_old_opens(device: &Device, model: &Model, week_old: &BTreeSet<E
         }
     }
     for ((_, epoch), stored) in device.stored().epochs {
-        assert!(!is_old(epoch) || matches!(stored, StoredEpoch::Erased { .. }));
+        assert!(!is_old(epoch) || stored == StoredEpoch::Erased);
     }
 }

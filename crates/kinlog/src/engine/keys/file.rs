@@ -26,8 +26,7 @@ const SEED: u8 = 1;
 const GROUP_SEED: u8 = 2;
 const ERASED_SEED: u8 = 3;
 const EPOCH: u8 = 4;
-const EXPIRED_EPOCH: u8 = 5;
-const EARLY_EPOCH: u8 = 6;
+const ERASED_EPOCH: u8 = 5;
 /// Stands for no time.
 const NEVER: u64 = u64::MAX;
 const ZEROS: &[u8; 32] = &[0; 32];
@@ -107,8 +106,7 @@ pub(super) fn encode(
         for ((arrival, epoch), state) in &stored.epochs {
             let (kind, time, secret) = match state {
                 StoredEpoch::Held { key, expires } => (EPOCH, *expires, key.expose()),
-                StoredEpoch::Erased { early: false } => (EXPIRED_EPOCH, None, ZEROS),
-                StoredEpoch::Erased { early: true } => (EARLY_EPOCH, None, ZEROS),
+                StoredEpoch::Erased => (ERASED_EPOCH, None, ZEROS),
             };
             let (name, arrival) = (epoch.as_bytes(), arrival.as_bytes());
             write(&Record { kind, group, name, arrival, time, secret }.encode());
@@ -141,9 +139,7 @@ impl Contents {
                 None,
                 Some(StoredEpoch::Held { key: EpochKey::from_secret(secret), expires: time }),
             ),
-            EXPIRED_EPOCH | EARLY_EPOCH => {
-                (None, Some(StoredEpoch::Erased { early: kind == EARLY_EPOCH }))
-            }
+            ERASED_EPOCH => (None, Some(StoredEpoch::Erased)),
             _ => return None,
         };
         let stored = self.stored.entry(group).or_default();
@@ -225,7 +221,6 @@ mod tests {
         (1..=3).for_each(|key| secrets.insert(KeyPair::new(identity(key))));
         let place = |n| (EntryId::from_bytes([n; 32]), EpochId::from_bytes([n + 10; 32]));
         let held = |expires| StoredEpoch::Held { key: EpochKey::from_secret(&[7; 32]), expires };
-        let erased = |early| StoredEpoch::Erased { early };
         let stored = StoredKeys {
             device_keys: BTreeMap::from([
                 (identity(1).id(), StoredSeed::Held { until: Some(5) }),
@@ -233,7 +228,7 @@ mod tests {
             ]),
             epochs: (0..)
                 .map(place)
-                .zip([held(None), held(Some(9)), erased(false), erased(true)])
+                .zip([held(None), held(Some(9)), StoredEpoch::Erased])
                 .collect(),
         };
         let group = GroupId::from_bytes([4; 32]);

@@ -11,9 +11,10 @@ use kinlog_core::{
 
 use super::database::Db;
 use super::group::GroupRef;
-use super::history::{frees_room, is_unfilled};
+use super::history::{frees_room, is_unfilled, is_wholly_erased};
 use super::quota::Allowance;
 use super::room;
+use super::rows::decode_entry;
 use crate::engine::keys::Keys;
 use crate::types::Error;
 
@@ -134,7 +135,7 @@ impl Intake {
 
     fn ingest_admitted(&mut self, db: &mut Db, keys: &mut Keys) -> Result<(), Error> {
         while let Some(judged) = self.inbox.poll_admitted(held_or(db, &self.empty)) {
-            self.ingest(db, keys, &judged.entry)?;
+            self.ingest(db, keys, &without_erased_payload(db, judged.entry)?)?;
         }
         Ok(())
     }
@@ -182,6 +183,13 @@ fn is_of_no_use(db: &Db, entry: &Entry) -> Result<bool, Error> {
     let has_been_passed =
         group.log_of(&header.author).has_gap_from(header.seq) || is_unfilled(group, entry)?;
     Ok(has_been_passed && db.endings(id).since(group, entry)?.is_some())
+}
+
+/// A flooder that has not heard of an `erase` must not fill the room again that it has made.
+fn without_erased_payload(db: &Db, entry: Entry) -> Result<Entry, Error> {
+    let group = db.find(entry.group()).filter(|_| entry.is_message() && !entry.is_stub());
+    let is_erased = group.map_or(Ok(false), |group| is_wholly_erased(group, &entry))?;
+    if is_erased { decode_entry(entry.stub_bytes()) } else { Ok(entry) }
 }
 
 fn fills_a_stub(db: &Db, entry: &Entry) -> Result<bool, Error> {

@@ -102,6 +102,14 @@ impl ErasedRow {
     }
 }
 
+/// Whether all of an entry's messages are erased.
+pub(in crate::engine::db) fn is_wholly_erased(
+    group: GroupRef<'_>,
+    entry: &Entry,
+) -> Result<bool, Error> {
+    Ok(Erasure::of(group, entry)?.whole_since(entry.header().seq).is_some())
+}
+
 /// The `erase`s by admins that show, each as its author and a span of one entry.
 pub(crate) fn admins_erases(group: GroupRef<'_>) -> Result<Vec<(IdentityId, Span)>, Error> {
     let span = |(_, row): Row| {
@@ -132,8 +140,7 @@ pub(in crate::engine::db) fn frees_room(group: GroupRef<'_>, erase: &Entry) -> R
         let names_all =
             entry.message_ids().zip(named.message_ids()).filter(|(a, b)| a == b).count()
                 == entry.message_ids().count();
-        let is_new = Erasure::of(group, &entry)?.whole_since(entry.header().seq).is_none();
-        if names_all && is_new && row.may_erase(group, &entry) {
+        if names_all && row.may_erase(group, &entry) && !is_wholly_erased(group, &entry)? {
             freed += entry.header().payload_len;
         }
     }

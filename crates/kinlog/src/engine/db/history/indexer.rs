@@ -5,7 +5,7 @@ use kinlog_core::{Entry, LogBranch, LogTip, Published, cbor};
 use kinlog_store::Store;
 use serde::Serialize;
 
-use super::erased::{ErasedRow, Erasure, target_of};
+use super::erased::{ErasedRow, is_wholly_erased, target_of};
 use super::lacks::{LackRow, is_unfilled};
 use crate::engine::db::group::{GroupRef, GroupState};
 use crate::engine::db::message_rows::MessageRow;
@@ -45,7 +45,7 @@ impl Indexer<'_> {
             let group = self.group();
             let expires = group.expiry_of(header).map(|expiry| expiry.at);
             let is_own = header.author == group.keys().me();
-            if Erasure::of(group, entry)?.whole_since(header.seq).is_some() {
+            if is_wholly_erased(group, entry)? {
                 self.state.history.handle_erased(entry.bytes().len());
             }
             self.state.history.summary.count(entry, expires, is_own);
@@ -93,12 +93,12 @@ impl Indexer<'_> {
             if entry.is_some_and(|it| !row.may_erase(self.group(), it)) {
                 continue;
             }
-            let was_whole = self.is_wholly_erased(entry)?;
+            let was_whole = entry.map_or(Ok(false), |it| is_wholly_erased(self.group(), it))?;
             let key = row.key(self.group(), named, erase.id());
             self.set(key, shows.then_some(&row));
             match entry {
                 Some(stub) if stub.is_stub() => self.update_lack(stub)?,
-                Some(whole) if !was_whole && self.is_wholly_erased(entry)? => {
+                Some(whole) if !was_whole && is_wholly_erased(self.group(), whole)? => {
                     self.state.history.handle_erased(whole.bytes().len());
                 }
                 _ => {}
@@ -131,11 +131,6 @@ impl Indexer<'_> {
         joined
             .map(|branch| group.message_at(LogBranch { author, branch }, header.seq + 1))
             .collect()
-    }
-
-    fn is_wholly_erased(&self, entry: Option<&Entry>) -> Result<bool, Error> {
-        let Some(entry) = entry else { return Ok(false) };
-        Ok(Erasure::of(self.group(), entry)?.whole_since(entry.header().seq).is_some())
     }
 
     fn set(&mut self, key: Vec<u8>, row: Option<&impl Serialize>) {

@@ -11,6 +11,6 @@ mod lacks;
 pub(super) use endings::may_remove;
 pub(crate) use endings::{Endings, Gone};
 pub(crate) use erased::admins_erases;
-pub(super) use erased::frees_room;
+pub(super) use erased::{frees_room, is_wholly_erased};
 pub(super) use indexer::Indexer;
 pub(super) use lacks::{is_unfilled, lacks};

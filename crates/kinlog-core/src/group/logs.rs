@@ -105,7 +105,7 @@ impl Group {
 
     /// Whether a message entry is taken without the one before it. A stub is, and so is an entry that
     /// follows one in a gap. So is an `erase`, since a node that is over its quota takes nothing else.
-    pub(crate) fn may_follow_a_gap(&self, entry: &Entry) -> bool {
+    pub fn may_follow_a_gap(&self, entry: &Entry) -> bool {
         let Header { author, seq, .. } = entry.header();
         let log = self.log_of(author);
         let is_erase = matches!(entry.body(), Body::Erase(_)) && self.format() >= Format::V2;

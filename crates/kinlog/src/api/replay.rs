@@ -9,8 +9,8 @@ use std::io::{Read, Seek, SeekFrom};
 
 use kinlog_core::entry::{Tip, Verifier};
 use kinlog_core::{
-    ApplyError, BranchNo, DeviceIndex, Entry, EntryId, Group, GroupId, IdentityId, IndexError,
-    Malformed, MessageIndex,
+    ApplyError, BranchNo, DeviceIndex, Entry, EntryId, Format, Group, GroupId, IdentityId,
+    IndexError, Malformed, MessageIndex,
 };
 use kinlog_store::Store;
 
@@ -176,14 +176,17 @@ impl Replay {
         if let Some(missing) = header.membership_deps().find(|dep| group.position(dep).is_none()) {
             return Ok(Tried::Lacks(missing));
         }
-        if let Some(id) = header.prev.filter(|_| entry.is_message())
+        // A compaction may have removed the message before any of a node's own log.
+        let is_compacted = matches!(self.source, Source::Log(_)) && group.format() >= Format::V2;
+        let needs_prev = entry.is_message() && !is_compacted && !group.may_follow_a_gap(entry);
+        if let Some(id) = header.prev.filter(|_| needs_prev)
             && group
                 .find_message(&header.author, Tip { seq: header.seq - 1, id }, branches)?
                 .is_none()
         {
             return Ok(Tried::Lacks(id));
         }
-        let void = match group.apply(entry, branches)?.place {
+        let void = match group.apply_stored(entry, branches)?.place {
             Some(place) => {
                 branches.0.insert((place.author, entry.tip()), place.branch);
                 !group.shows(entry, Some(place.branch))

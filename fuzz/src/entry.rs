@@ -60,7 +60,9 @@ fn run(input: &[u8]) -> bool {
 }
 
 fn compare_with_model(Peer { group, log, .. }: &Peer) {
-    let model = Model::of(log);
+    // The model knows no gaps, and no verdict depends on a message.
+    let log = Vec::from_iter(log.iter().filter(|entry| !entry.is_message()));
+    let model = Model::of(log.iter().copied());
     for entry in log {
         assert_eq!(group.stands(&entry.id()), model.verdict(entry.id()));
     }

@@ -90,7 +90,7 @@ class Held:
 
     def must_wait(self, entry: Entry) -> bool:
         """Takes or refuses an entry, unless some of its past is not held."""
-        if not self.history.is_complete(entry):
+        if not self.history.is_complete(entry, self.group.is_in_format_2):
             return True
         try:
             self.group.take(entry)

@@ -56,6 +56,7 @@ TABLES = [
     "compacted",
     "messages-gone",
     "clock",
+    "removed",
 ]
 
 

@@ -38,6 +38,9 @@ def observe(story: Any, frames: list[bytes], case: Any) -> dict[str, object]:
     held = Held(ids[0], frames[: case["membership"]] + given)
     endings, k = Endings(held.roster, case["now"], case["keep"]), held.epochs.preferred
 
+    lacking = {entry.author for entry in endings.wanted()}
+    whole_logs = [log for author, log in held.history.logs.items() if author not in lacking]
+
     def positions(entries: Iterable[Entry]) -> list[int]:
         return sorted(ids.index(entry.id) for entry in entries)
 
@@ -52,7 +55,7 @@ def observe(story: Any, frames: list[bytes], case: Any) -> dict[str, object]:
             e for e in held.history.messages.values() if not shows(held.roster, e)
         ),
         "wanted": len(endings.wanted()),
-        "tips": positions(tip for log in held.history.logs.values() for tip in endings.tips(log)),
+        "tips": positions(tip for log in whole_logs for tip in endings.tips(log)),
         "partial": case["keep"] is not None or bool(endings.wanted()),
         "served": sorted([ids.index(entry.id), stub] for entry, stub in endings.served()),
         "kept": positions(endings.kept()),

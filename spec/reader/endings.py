@@ -1,40 +1,11 @@
 """What has ended, how a log is trimmed, and what a node wants, as in history.md."""
 
-from typing import NamedTuple
-
-from encoding import Refused, decode, fields, items, optional, require, sized, uint
-from entries import ENTRY_BYTES, Entry, Kind, Tip, read_extensions
+from entries import Entry, Kind, Tip
+from erasing import Target, targets_of
 from logs import Log
 from retention import expires_by, expiry, since
 from roster import Roster
 from showing import cut_of, shows
-
-TARGETS = 1024
-POSITIONS = 1024
-
-
-class Target(NamedTuple):
-    clock: int
-    entry: bytes
-    positions: list[int]
-    since: int | None
-
-
-def read_targets(payload: bytes) -> list[Target]:
-    """It raises `Refused` unless the body is sound."""
-    body, extensions = items(decode(payload, ENTRY_BYTES), 2)
-    read_extensions(extensions)
-    targets = []
-    for clock, entry, ranges, run in (fields(target, 4) for target in items(body)):
-        positions: list[int] = []
-        for first, last in (map(uint, items(pair, 2)) for pair in items(ranges)):
-            require(max(positions, default=-1) < first <= last < POSITIONS)
-            positions += range(first, last + 1)
-        require(positions)
-        targets.append(Target(uint(clock), sized(entry), positions, optional(run, uint)))
-    names = [target[:2] for target in targets]
-    require(1 <= len(names) <= TARGETS and names == sorted(set(names)))
-    return targets
 
 
 class Endings:
@@ -51,12 +22,8 @@ class Endings:
                 self.take_erase(erase)
 
     def take_erase(self, erase: Entry) -> None:
-        try:
-            targets = read_targets(erase.payload)
-        except Refused:
-            return
         by, ends = self.group.readings[erase], expiry(self.group, erase)
-        for target in targets:
+        for target in targets_of(erase):
             entry = self.group.history.messages.get(target.entry)
             if not (entry and entry.stamp and entry.stamp.clock == target.clock):
                 continue

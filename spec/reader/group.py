@@ -85,7 +85,7 @@ class Group:
         if self.history.holds(entry.id):
             return self.history.fill(entry)
         require(self.is_in_format_2 or not entry.is_stub, "payload")
-        past = self.history.check(entry)
+        past = self.history.check(entry, self.is_in_format_2)
         reading = self.read_create(entry) if entry.kind == Kind.CREATE else self.read(entry, past)
         is_upgrade = entry.kind == Kind.UPGRADE and not entry.stamp and not reading.inert
         reading.critical = is_critical(entry, reading.content, reading.format_2 or is_upgrade)

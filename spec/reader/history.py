@@ -19,9 +19,9 @@ class History:
     def holds(self, entry_id: bytes) -> bool:
         return entry_id in self.membership or entry_id in self.messages
 
-    def is_complete(self, entry: Entry) -> bool:
+    def is_complete(self, entry: Entry, format_2: bool) -> bool:
         """Whether all that an entry depends on directly is held."""
-        needs_no_prev = entry.stamp and self.logs[entry.author].can_take(entry)
+        needs_no_prev = entry.stamp and self.logs[entry.author].can_take(entry, format_2)
         unheld = {dep for dep in dependencies(entry) if not self.holds(dep)}
         return unheld <= ({entry.prev} if needs_no_prev else set())
 
@@ -36,13 +36,13 @@ class History:
     def rank(self, entry: Entry) -> tuple[int, bytes]:
         return self.depth[entry], entry.id
 
-    def check(self, entry: Entry) -> set[Entry]:
+    def check(self, entry: Entry, format_2: bool) -> set[Entry]:
         """Checks all but an entry's seat against its past, and returns its membership past."""
         if entry.stamp and entry.seat:
             named, epochs = [*entry.deps, entry.seat[0], entry.stamp.epoch], [entry.stamp.epoch]
             require(entry.seat[0] in self.membership, "seat")
             require(entry.stamp.epoch in self.membership, "epoch")
-            require(self.logs[entry.author].can_take(entry), "missing-past")
+            require(self.logs[entry.author].can_take(entry, format_2), "missing-past")
         else:
             named, epochs = dependencies(entry), entry.body.epochs
         require(all(dep in self.membership for dep in named), "missing-past")

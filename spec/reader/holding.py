@@ -117,11 +117,11 @@ def read_key_file(data: bytes, seed: bytes) -> KeyFile:
         opened = filter(None, (crypto.decrypt(key, it[:24], it[24:]) for it in whole))
         # Each record's kind, name and secret. One of the first layout is a seed alone.
         read = [(it[0], it[33:65], it[105:]) if len(it) > 32 else (1, b"", it) for it in opened]
-        if read := [record for record in read if 1 <= record[0] <= 6]:
+        if read := [record for record in read if 1 <= record[0] <= 5]:
             return KeyFile(
                 seeds=[secret for kind, _, secret in read if kind in (1, 2)],
                 epochs={name: secret for kind, name, secret in read if kind == 4},
-                erased={name for kind, name, _ in read if kind in (5, 6)},
+                erased={name for kind, name, _ in read if kind == 5},
                 damaged=not data.startswith(start) or len(read) < len(records),
             )
     return KeyFile([], {}, set(), damaged=data not in (b"", *LAYOUTS))

@@ -1,6 +1,7 @@
 """One author's message log, with its stubs, gaps and pieces, as in history.md."""
 
 from entries import Entry, Tip
+from erasing import targets_of
 
 HIGHEST_AFTER_A_GAP = 2**40
 OPEN_GAPS = 1024
@@ -31,10 +32,11 @@ class Log:
     def has_seq(self, seq: int) -> bool:
         return any(entry.seq == seq for entry in self.entries.values())
 
-    def can_take(self, entry: Entry) -> bool:
+    def can_take(self, entry: Entry, format_2: bool) -> bool:
         """Whether an entry's prev is held, or it can do without."""
         has_room = len(self.gaps_from(0)) < OPEN_GAPS and len(self.after_gaps) < ALL_GAPS
         may_skip = entry.is_stub or bool(self.gaps_from(entry.seq - 1))
+        may_skip = may_skip or (format_2 and bool(targets_of(entry)))
         may_skip = may_skip and has_room and entry.seq <= HIGHEST_AFTER_A_GAP
         return may_skip or not self.follows_a_gap(entry)
 

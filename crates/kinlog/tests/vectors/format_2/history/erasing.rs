@@ -52,6 +52,7 @@ fn bodies() -> Chronicle {
     let part = |positions: &[(u16, u16)]| vec![part_of(&batch, positions)];
     tale.erases(BOB, Member, "ends", part(&[(0, 0), (2, 1023)]));
     tale.erases(BOB, Member, "middle", part(&[(1, 1)]));
+    tale.case("an erase needs no prev", "m ends", "q").wants(1).serves("m (ends) ends");
     tale.case("two of three", "m n ends", "n q").serves("m n ends");
     tale.case("its stub is still wanted", "(m) n ends", "m? n").wants(1);
     tale.case("then the third", "m n ends middle", "n").serves("(m) n ends middle");

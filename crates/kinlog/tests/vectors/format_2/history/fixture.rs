@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::chronicle::day;
 use crate::bundles::{messages, state};
 use crate::clock::Clock;
-use crate::files::{bytes, in_repository, list, millis, read_json, text, write_json};
+use crate::files::{bytes, hex, in_repository, list, millis, read_json, text, write_json};
 use crate::fixtures::copy_folder;
 use crate::format_2::cast::{ALICE, BOB, Who, id, identity};
 
@@ -77,6 +77,20 @@ async fn a_compacted_folder_with_a_retention_opens() {
         (&expected["state"], &expected["messages"])
     );
     assert_eq!(group.status().await.unwrap().missing_entries, 0);
+}
+
+#[test]
+fn a_log_and_a_bundle_with_gaps_replay() {
+    let fixture = in_repository(FIXTURE);
+    let expected = read_json(&fixture.join("expected.json"));
+    for name in ["folder/log", "group.bundle"] {
+        let mut replay = kinlog::Replay::open(fs::File::open(fixture.join(name)).unwrap()).unwrap();
+        let steps = Vec::from_iter(std::iter::from_fn(|| replay.step().unwrap()));
+        let digest = replay.status(steps[0].0).unwrap().digest;
+        assert_eq!(expected["state"]["digest"], hex(digest), "{name}");
+        let is_latest = |id: &[u8; 32]| text(&expected["messages"][3]["id"]).contains(&hex(id));
+        assert!(steps.iter().any(|(_, entry)| is_latest(entry.id.as_bytes())), "{name}");
+    }
 }
 
 #[tokio::test]

@@ -23,9 +23,9 @@ fn filling() -> Chronicle {
     }
     let all = "m1 m2 m3 m4";
     tale.case("a whole entry opens no gap", "m1 m3 m4", "m1").announces("m1");
-    tale.case("a stub does", "m1 (m3) m4", "m1 m3? m4").wants(1).announces("m1 m4");
-    tale.case("a stub with no gap", "m1 (m2) m3", "m1 m2? m3").wants(1).announces("m3");
-    tale.case("the gap is joined", "m1 (m3) m4 m2", "m1 m2 m3? m4").wants(1).announces("m4");
+    tale.case("a stub does", "m1 (m3) m4", "m1 m3? m4").wants(1).announces("");
+    tale.case("a stub with no gap", "m1 (m2) m3", "m1 m2? m3").wants(1).announces("");
+    tale.case("the gap is joined", "m1 (m3) m4 m2", "m1 m2 m3? m4").wants(1).announces("");
     tale.case("and the stub filled", "m1 (m3) m4 m2 m3", all).announces("m4").serves(all);
     tale.case("in any order", "(m4) m3 m2 m4 m1", all).announces("m4").serves(all);
     tale.case("a filled stub leaves its gap", "(m4) m4", "m4").wants(1);

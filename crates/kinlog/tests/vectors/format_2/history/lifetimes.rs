@@ -1,9 +1,9 @@
 //! Stories of which setting counts, which expiring epochs are safe, and which keys may receive them.
 
 use kinlog_core::Role::Member;
-use kinlog_core::entry::{Body, Kind, KnownExtension, Settings};
+use kinlog_core::entry::{Body, KnownExtension, Settings};
 use kinlog_core::retention::{DAY, Lifetime};
-use kinlog_core::{Command, JoinRequest, Proposal};
+use kinlog_core::{Command, Entry, JoinRequest, Proposal};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use serde::Serialize;
@@ -20,6 +20,7 @@ pub(super) const ALL: &[Listed] = &[
     ("an epoch's lifetime must match the retention", mismatched),
     ("keys that may not receive an expiring epoch", unfit_keys),
     ("a request carries a key", requested_key),
+    ("the key in a request does not count", unused_request),
 ];
 
 const SETTLED: Option<&[Who]> = Some(&[]);
@@ -94,21 +95,44 @@ fn requested_key() -> Chronicle {
     tale.call(ALICE, exclude(CAROL));
     tale.says(BOB, "m2");
     let invite = tale.begin(ALICE, Command::Invite(terms(1, 2)));
-    let admit = |tale: &mut Chronicle, who: Who| {
-        let rng = &mut ChaCha8Rng::seed_from_u64(who.into());
-        let key = Some(tale.story.device(who).secrets.generate(None, rng));
-        let named = (invite.group(), invite.id());
-        let request = JoinRequest::sign_with_key(named, &secret(1), &identity(who), None, key, rng);
-        assert_eq!(tale.begin(BOB, Command::Admit(request.into())).header().kind, Kind::ADMIT);
-    };
-    admit(&mut tale, CAROL);
+    admit_with_key(&mut tale, &invite, CAROL);
     tale.case("its bearer is missing at once", "m1 m2", "m1 m2:key-pending").misses(Some(&[CAROL]));
     tale.act(BOB, |device| while device.step() {});
     tale.case("and reads with that key", "m1 m2", "m1 m2").misses(SETTLED);
-    admit(&mut tale, ERIN);
+    admit_with_key(&mut tale, &invite, ERIN);
     tale.act(BOB, |device| while device.step() {});
     tale.begin(ERIN, Command::Heal);
     tale.act(BOB, |device| assert!(device.step()));
     tale.case("a reset drops it", "", "").misses(Some(&[ALICE, CAROL, DAVE, ERIN]));
     tale
+}
+
+/// Three members come back, each with a key in its request. Their earlier keys are stale for the last epoch, so
+/// each is missing from it only if the new one is current.
+fn unused_request() -> Chronicle {
+    let mut tale = Chronicle::new(28);
+    tale.call(ALICE, add(&[bare(ERIN)], Member));
+    tale.act(ERIN, |device| while device.step() {});
+    tale.call(DAVE, Command::Heal);
+    let carol = tale.story.hears(CAROL);
+    let unheard = [Proposal::NextKey, Proposal::EpochInit].map(|proposal| {
+        let entry = carol.draft(proposal);
+        carol.keep(entry)
+    });
+    tale.begin(ALICE, Command::exclude(ids(&[CAROL, DAVE, ERIN])));
+    let invite = tale.begin(ALICE, Command::Invite(terms(1, 3)));
+    [CAROL, DAVE, ERIN].into_iter().for_each(|who| admit_with_key(&mut tale, &invite, who));
+    tale.story.all.extend(unheard);
+    starts_epoch(&mut tale, &Lifetime { closes: day(70), expires: day(98) });
+    tale.case("after a reset, or beside a device-key", "", "").misses(Some(&[ERIN]));
+    tale
+}
+
+/// Bob admits a device whose request has a fresh key.
+fn admit_with_key(tale: &mut Chronicle, invite: &Entry, who: Who) {
+    let rng = &mut ChaCha8Rng::seed_from_u64(who.into());
+    let key = Some(tale.story.device(who).secrets.generate(None, rng));
+    let named = (invite.group(), invite.id());
+    let request = JoinRequest::sign_with_key(named, &secret(1), &identity(who), None, key, rng);
+    tale.begin(BOB, Command::Admit(request.into()));
 }

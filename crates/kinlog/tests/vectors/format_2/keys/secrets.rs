@@ -87,7 +87,7 @@ fn files() -> Value {
     let mut keys = [FIRST_KEY, SECOND_KEY, P];
     keys.sort_by_key(|&key| id(key));
     let seeds = keys.map(|key| [key; 32]);
-    let second = key_file_2(&[(2, keys[0]), (3, keys[2]), (4, Q), (5, 60), (6, 61), (1, keys[1])]);
+    let second = key_file_2(&[(2, keys[0]), (3, keys[2]), (4, Q), (5, 60), (1, keys[1])]);
     let whole = key_file(ALICE, &seeds);
     let flipped = |at: usize| {
         let mut file = whole.clone();

@@ -35,7 +35,8 @@ const CROWD: usize = 200;
 const REPLAYED: usize = 200_000;
 const REPLICATED_GROUPS: usize = 1_000;
 const COMPACTED: usize = 300_000;
-const RETAINING_MEMBERS: [usize; 3] = [10, 100, 1_000];
+/// Every member checks every other's entries, so a thousand would take hours.
+const RETAINING_MEMBERS: [usize; 2] = [10, 100];
 
 fn main() -> Result<ExitCode> {
     let args: Vec<String> = env::args().skip(1).collect();

@@ -1,5 +1,6 @@
 //! The bytes of a page: rows in the order of their keys, each without the start of its key and the end of
-//! its value, as far as it shares those with the row before.
+//! its value, as far as it shares those with the row before. The first row is compared with the key of the
+//! last, under which the page is stored.
 //!
 //! A row is a number, perhaps two more, the rest of its key, and the rest of its value. The first number is
 //! eight times the length of the key's rest, plus twice the length of the value's shared end, plus 1 if the
@@ -28,12 +29,20 @@ pub(super) struct PageReader<'a> {
     value: Vec<u8>,
 }
 
+/// The page of some rows, of which there must be at least one.
+pub(super) fn encode(rows: &[RowRef<'_>]) -> Vec<u8> {
+    let mut page = PageWriter { key: rows[rows.len() - 1].0, ..PageWriter::default() };
+    rows.iter().for_each(|(key, value)| page.push(key, value));
+    page.bytes
+}
+
 impl<'a> PageWriter<'a> {
     pub(super) fn push(&mut self, key: &'a [u8], value: &'a [u8]) {
         let start = key.iter().zip(self.key).take_while(|(a, b)| a == b).count();
         let from_end = value.iter().rev().zip(self.value.iter().rev()).take(SHARED_END);
         let end = from_end.take_while(|(a, b)| a == b).count();
-        let has_lengths = (key.len(), value.len()) != (self.key.len(), self.value.len());
+        let has_lengths =
+            self.bytes.is_empty() || (key.len(), value.len()) != (self.key.len(), self.value.len());
         let first = 8 * (key.len() - start) + 2 * end + usize::from(has_lengths);
         varint::put(&mut self.bytes, first as u64);
         if has_lengths {
@@ -48,15 +57,11 @@ impl<'a> PageWriter<'a> {
     pub(super) fn len(&self) -> usize {
         self.bytes.len()
     }
-
-    pub(super) fn into_bytes(self) -> Vec<u8> {
-        self.bytes
-    }
 }
 
 impl<'a> PageReader<'a> {
-    pub(super) fn new(page: &'a [u8]) -> Self {
-        Self { rest: page, key: Vec::new(), value: Vec::new() }
+    pub(super) fn new(last: &[u8], page: &'a [u8]) -> Self {
+        Self { rest: page, key: last.to_vec(), value: Vec::new() }
     }
 
     /// The next key and value, if there is another row.
@@ -92,10 +97,7 @@ mod tests {
 
     #[test]
     fn a_row_like_the_last_costs_one_byte_more_than_what_differs() {
-        let mut page = PageWriter::default();
-        page.push(b"abc", b"xz");
-        page.push(b"abd", b"yz");
-        assert_eq!(page.into_bytes(), b"\x19\x03\x02abcxz\x0Ady");
+        assert_eq!(encode(&[(b"abc", b"xz"), (b"abd", b"yz")]), b"\x09\x03\x02cxz\x0Ady");
     }
 
     #[test]
@@ -103,7 +105,7 @@ mod tests {
         let huge = [&[1, 0][..], &[0xFF; 9], &[1]].concat();
         let shares_too_much = [&b"\x09\x02\x00a"[..], b"\x0B\x01\x01a", b"\x09\x01\x00a\x10bc"];
         for page in shares_too_much.into_iter().chain([&b"\x19\x03\x01abc"[..], &huge]) {
-            let mut reader = PageReader::new(page);
+            let mut reader = PageReader::new(&[], page);
             assert!((0..2).any(|_| reader.next_row().is_err()), "{page:?}");
         }
     }

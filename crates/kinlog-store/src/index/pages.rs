@@ -10,7 +10,7 @@
 
 use std::iter::Peekable;
 
-use super::page::{PageReader, PageWriter, RowRef};
+use super::page::{self, PageReader, PageWriter, RowRef};
 use super::{Changes, Direction, END, FIRST_KEY, Index, Row, Rows};
 use crate::{Error, varint};
 
@@ -33,7 +33,7 @@ impl<I: Index> Index for Paged<I> {
         }
         let Some((last, stored)) = self.stored_for(key)? else { return Ok(None) };
         let page = self.join(&last, stored)?;
-        let mut rows = PageReader::new(&page);
+        let mut rows = PageReader::new(&last, &page);
         while let Some((found, value)) = rows.next_row()? {
             if found >= key {
                 return Ok((found == key).then(|| value.to_vec()));
@@ -129,7 +129,7 @@ impl<I: Index> Paged<I> {
             return Ok(Vec::from_iter((!last.starts_with(PIECES)).then_some((last, stored))));
         }
         let page = self.join(&last, stored)?;
-        let (mut reader, mut rows) = (PageReader::new(&page), Vec::new());
+        let (mut reader, mut rows) = (PageReader::new(&last, &page), Vec::new());
         while let Some((key, value)) = reader.next_row()?.filter(|(key, _)| *key < to) {
             if key >= from {
                 rows.push((key.to_vec(), value.to_vec()));
@@ -156,19 +156,19 @@ fn merge<'a, 'c: 'a>(
     rows
 }
 
-/// Splits rows evenly, since a full page beside a nearly empty one would soon split again.
+/// Splits rows that do not fit in one page. Most rows are appended to a run, so the first pages are left
+/// nearly full: a quite full one would split again as soon as a row in it grew.
 fn pack(rows: &[RowRef<'_>], pages: &mut Changes) {
     let mut all = PageWriter::default();
     rows.iter().for_each(|(key, value)| all.push(key, value));
-    let even = all.len() / all.len().div_ceil(PAGE_BYTES).max(1);
-    let mut page = PageWriter::default();
-    let mut rows = rows.iter().peekable();
-    while let Some((key, value)) = rows.next() {
-        page.push(key, value);
-        let overflows =
-            |(key, value): &&RowRef<'_>| page.len() + key.len() + value.len() > PAGE_BYTES;
-        if page.len() >= even || rows.peek().is_none_or(overflows) {
-            store(key, std::mem::take(&mut page).into_bytes(), pages);
+    let enough = if all.len() <= PAGE_BYTES { PAGE_BYTES } else { PAGE_BYTES * 7 / 8 };
+    let (mut first, mut filled) = (0, PageWriter::default());
+    for (at, (key, value)) in rows.iter().enumerate() {
+        filled.push(key, value);
+        let overflows = |next: &RowRef<'_>| filled.len() + next.0.len() + next.1.len() > PAGE_BYTES;
+        if filled.len() >= enough || rows.get(at + 1).is_none_or(overflows) {
+            store(key, page::encode(&rows[first..=at]), pages);
+            (first, filled) = (at + 1, PageWriter::default());
         }
     }
 }

@@ -3,7 +3,7 @@
 //! sled survives the death of its process, but not always that of the machine, and damaged files
 //! can make it abort while it opens. So the index is reused in only two cases: it was closed
 //! cleanly and its files have not changed since, or it was left open and the machine has not
-//! restarted since. For example, `open 3 5f3c…` is trusted after a `kill -9`, but not after a power
+//! restarted since. For example, `open 4 5f3c…` is trusted after a `kill -9`, but not after a power
 //! cut, which changes the boot id.
 //!
 //! The file is rewritten in place and never removed, so a missing or unreadable one is also a
@@ -20,7 +20,7 @@ const NAME: &str = "state";
 /// Every state is padded to this length, so that changing it takes no new space.
 const LEN: usize = 64;
 /// Raise this whenever the pages or sled's settings change. No release trusts an index of another version.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 
 /// The state of sled's files.
 #[derive(Copy, Clone)]

@@ -114,9 +114,9 @@ fn an_index_left_open_is_kept_only_if_the_log_is_long_and_the_machine_stayed_up(
     commit(&mut store, &[&"x".repeat(8 << 20)]);
     store.checkpoint().unwrap();
     assert_eq!(kept(None), cfg!(target_os = "linux"));
-    assert!(!kept(Some("open 3 an-earlier-boot")));
+    assert!(!kept(Some("open 4 an-earlier-boot")));
     let state = fs::read_to_string(root.path().join("index/state")).unwrap();
-    assert!(!kept(Some(&state.replace("open 3 ", "open "))), "that is what release 0.1.0 writes");
+    assert!(!kept(Some(&state.replace("open 4 ", "open "))), "that is what release 0.1.0 writes");
     assert!(!kept(Some("suspect")));
     assert!(!kept(Some("")));
 }

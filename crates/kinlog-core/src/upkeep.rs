@@ -5,6 +5,8 @@
 //! the epochs that she starts, and she ignores his. Each writes in one of their own, and neither replaces the
 //! other's for being out of date.
 
+use std::collections::BTreeSet;
+
 use crate::group::Group;
 use crate::index::{DeviceIndex, EpochNo};
 use crate::keyring::Keyring;
@@ -38,6 +40,7 @@ impl Upkeep<'_> {
             self.keys.heeds(self.group, epoch, self.now)
                 && epochs.is_served(epoch, self.me)
                 && epochs.get(epoch).entitled(roster).contains(self.me)
+                && self.has_unopened_copy(epoch)
         };
         self.keys.has_erased_anything() && self.keys.unheld().any(is_stranded)
     }
@@ -67,6 +70,22 @@ impl Upkeep<'_> {
             preferred.and_then(|epoch| epochs.get(epoch).lifetime).map(|it| it.expires),
         ];
         times.into_iter().flatten().chain(going_live).filter(|&time| time > self.now).min()
+    }
+
+    /// Whether a copy serves it of an epoch, or of one that leads there, with no held epoch on the way. It hands
+    /// a held one to itself after a reset, and would then be stranded again for ever.
+    fn has_unopened_copy(self, epoch: EpochNo) -> bool {
+        let epochs = &self.group.epochs;
+        let (mut next, mut seen) = (vec![epoch], BTreeSet::new());
+        while let Some(epoch) = next.pop() {
+            if !self.keys.holds(epoch) && seen.insert(epoch) {
+                if epochs.holders(epoch).contains(self.me) {
+                    return true;
+                }
+                next.extend(&epochs.get(epoch).wrapped_by);
+            }
+        }
+        false
     }
 
     /// From when on its current key could be stale for a live epoch.

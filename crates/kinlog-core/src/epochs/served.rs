@@ -172,7 +172,7 @@ impl Epochs {
     }
 
     /// The devices that an epoch's `epoch-init` or one of its `re-add`s serves.
-    pub(super) fn holders(&self, epoch: EpochNo) -> DeviceSet {
+    pub(crate) fn holders(&self, epoch: EpochNo) -> DeviceSet {
         let (mut holders, resets) = self.all[epoch].holders.clone();
         self.reset_authors.range(resets..).for_each(|(_, &device)| holders.set(device, false));
         holders

@@ -206,7 +206,8 @@ fn a_device_that_has_erased_its_key_and_is_added_again_resets_even_with_no_reten
 #[test]
 fn random_months_agree_with_the_model_and_leave_nothing_old_and_nothing_missing() {
     let seeds = std::env::var("KINLOG_SEEDS").map_or(30, |n| n.parse().unwrap());
-    for seed in 0..seeds {
+    // In the last, a device holds an epoch that wraps one which it has erased for being early.
+    for seed in (0..seeds).chain([1666]) {
         println!("seed {seed}");
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
         let history = if seed % 3 == 2 { HistoryPolicy::FromJoin } else { HistoryPolicy::Shared };

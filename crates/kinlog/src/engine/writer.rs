@@ -237,6 +237,8 @@ impl Writer<'_> {
 struct Progress {
     last: Option<Step>,
     repeats: u32,
+    /// How many steps have made a key or an epoch. Those could also come in turns.
+    fresh_keys: u32,
 }
 
 impl Progress {
@@ -246,7 +248,12 @@ impl Progress {
     fn check(&mut self, step: &Step) {
         let is_repeated = self.last.replace(step.clone()).as_ref() == Some(step);
         self.repeats = if is_repeated { self.repeats + 1 } else { 0 };
-        assert!(self.repeats <= Self::MOST_REPEATS, "the planner keeps giving the step {step:?}");
+        let is_listed = matches!(step, Step::ReAdd(..) | Step::RejectKey(_) | Step::RejectNode(_));
+        self.fresh_keys += u32::from(!is_listed);
+        assert!(
+            self.repeats.max(self.fresh_keys) <= Self::MOST_REPEATS,
+            "the planner keeps giving the step {step:?}"
+        );
     }
 }
 

@@ -149,8 +149,11 @@ pub(super) async fn read(run: &mut Run, who: MachineNo, most: u32, ack: bool) ->
     if consumer.may_skip {
         return Ok(());
     }
-    // A message whose `erase` has been withdrawn is reported anew.
-    let is_twice = |id: &&MessageId| run.recording.erasures_of(**id).is_empty();
+    // An entry is reported anew if an `erase` that names it is withdrawn.
+    let is_twice = |id: &&MessageId| {
+        let mut siblings = run.recording.entry(id.entry()).message_ids();
+        siblings.all(|id| run.recording.erasures_of(id).is_empty())
+    };
     if let Some(id) =
         repeated.iter().find(is_twice).filter(|_| !run.devices[who].consumer.may_repeat)
     {

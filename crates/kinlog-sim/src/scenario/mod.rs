@@ -10,7 +10,7 @@ mod sync;
 use parse::Script;
 use runner::Runner;
 
-use crate::fuzz::RandomRun;
+use crate::fuzz::{HistoryStory, RandomRun};
 use crate::world::on_virtual_clock;
 
 /// A parsed scenario. `spec/scenarios/README.md` in the repository describes the language.
@@ -79,6 +79,12 @@ impl Scenario {
             }
             Ok(())
         })
+    }
+
+    /// The run over months that the scenario is, if it is one.
+    #[doc(hidden)]
+    pub fn history_story(&self) -> Option<&HistoryStory> {
+        if let Script::History(story, _) = &self.script { Some(story) } else { None }
     }
 
     fn play(&self, story: &impl RandomRun, lines: &[usize]) -> Result<(), ScenarioError> {

@@ -1,18 +1,23 @@
-//! Random runs over months of virtual time, and the stories that once broke one of their checks.
+//! Random runs over months of virtual time.
 
 use kinlog_sim::{HistoryStory, RandomRun, Scenario};
 
-const LEAST_RUNS: u64 = 12;
-const MOST_RUNS: u64 = 150;
+const RUNS: u64 = 11;
+/// A run is slow, and some situations come up in only one of ten. These stories go straight to those.
+const TOURS: [(&str, &[u8]); 3] = [
+    ("absence-and-theft.story", include_bytes!("tours/absence-and-theft.story")),
+    ("clocks-and-settings.story", include_bytes!("tours/clocks-and-settings.story")),
+    ("erasing-and-keeping.story", include_bytes!("tours/erasing-and-keeping.story")),
+];
 
 #[test]
 fn history_ends_as_promised_and_every_rare_situation_is_reached() {
     let mut coverage = HistoryStory::coverage();
-    // Any change to a node changes every run, so more are played only while a situation is still unreached.
-    for seed in 0..MOST_RUNS {
-        if seed >= LEAST_RUNS && coverage.branches().all(|(_, runs)| runs > 0) {
-            break;
-        }
+    for (name, text) in TOURS {
+        let played = Scenario::parse(name, text).unwrap().history_story().unwrap().play();
+        coverage.add(&played.unwrap_or_else(|broken| panic!("{name}: {broken:?}")));
+    }
+    for seed in 0..RUNS {
         match HistoryStory::draw(seed).play() {
             Ok(played) => coverage.add(&played),
             Err(broken) => panic!("seed {seed}: {broken}\n{}", HistoryStory::draw(seed).shrink()),
@@ -24,8 +29,9 @@ fn history_ends_as_promised_and_every_rare_situation_is_reached() {
 }
 
 #[test]
-fn one_seed_gives_one_run_over_months() {
-    let digest = || HistoryStory::draw(1000).play().unwrap().digest();
+fn one_story_gives_one_run() {
+    let scenario = Scenario::parse(TOURS[1].0, TOURS[1].1).unwrap();
+    let digest = || scenario.history_story().unwrap().play().unwrap().digest();
     assert_eq!(digest(), digest());
 }
 

@@ -6,7 +6,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kinlog::{Cursor, Error, Event, EventKind, EventOptions, Events, GroupId, MessageId, Node};
+use kinlog::{
+    Cursor, Error, Event, EventKind, EventOptions, EventType, Events, GroupId, MessageId, Node,
+};
 
 use super::device::Report;
 use super::messages::{broken, is_erased};
@@ -89,9 +91,10 @@ impl Consumer {
                 is_all = true;
                 break;
             };
-            // A compaction moves the events of a record up, if it removes an earlier one.
+            // A compaction moves a record's events about messages up, if it removes an earlier one.
+            let may_have_moved = has_compacted && is_about_a_message(&event);
             if let Some(last) =
-                self.seen.last().filter(|it| it.cursor >= event.cursor && !has_compacted)
+                self.seen.last().filter(|it| it.cursor >= event.cursor && !may_have_moved)
             {
                 let [last, next] = [last, &event].map(|it| it.kind.event_type());
                 return Ok(Err(format!("gets {next} after {last}, with no later cursor")));
@@ -211,6 +214,14 @@ pub(super) async fn rebuild(run: &mut Run, who: MachineNo) -> Outcome {
         }
         None => Ok(()),
     }
+}
+
+fn is_about_a_message(event: &Event) -> bool {
+    use EventType::{Confirmed, Message, MessageErased, MessageRestored, MessageWithdrawn};
+    matches!(
+        event.kind.event_type(),
+        Message | MessageErased | MessageRestored | MessageWithdrawn | Confirmed
+    )
 }
 
 /// What must not depend on how a node came by its index.

@@ -27,6 +27,9 @@ pub(super) struct Device {
     pub(super) skew: i64,
     /// The skew before its clock jumped ahead, and until when it must doubt that jump.
     pub(super) jump: Option<(i64, u64)>,
+    /// When its clock was last set, and the latest time that it has ever shown before being set.
+    pub(super) clock_set_at: u64,
+    pub(super) furthest_clock: u64,
     /// Since when it has run without a break, a restore, a change of its clock, or a doubt about that.
     pub(super) steady_since: u64,
     pub(super) has_restored: bool,

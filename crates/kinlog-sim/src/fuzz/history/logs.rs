@@ -88,7 +88,10 @@ pub(super) async fn compact(run: &mut Run, who: MachineNo) -> Outcome {
             RareBranch::UnconfirmedKept,
             is_old && is_own && run.devices[who].has_payload(entry.id()),
         );
-        if is_expired && is_inside_run(run, who, &entry, clock) && !ends_a_run(run, &entry, clock) {
+        if is_expired
+            && is_inside_run(run, who, &entry, clock)
+            && !ends_a_run(run, who, &entry, clock)
+        {
             gone.push((entry.clone(), "header", entry.header().payload_hash.to_vec()));
         }
     }
@@ -125,7 +128,10 @@ pub(super) fn check_background(run: &mut Run, who: MachineNo) -> Outcome {
         let arrival = |erase: &Arc<Entry>| device.arrived.get(&erase.id()).copied();
         let erasures = entry.message_ids().flat_map(|id| run.recording.erasures_of(id));
         let last_act = device.acts.iter().map(|id| device.arrived[id]).max().unwrap_or(0);
-        let erased = erasures.filter_map(arrival).max().map(|at| at.max(since).max(last_act) + DAY);
+        let erased = erasures
+            .filter_map(arrival)
+            .max()
+            .map(|at| at.max(since).max(last_act).max(device.furthest_clock) + DAY);
         let is_late = |due: Option<u64>| due.is_some_and(|due| due < now - DAY - HOUR);
         if is_late(expired)
             || is_late(erased) && entry.message_ids().all(|id| is_erased(run, who, id))
@@ -280,16 +286,22 @@ fn is_inside_run(run: &Run, who: MachineNo, entry: &Entry, clock: u64) -> bool {
     })
 }
 
-/// Whether a later entry needs an entry's header: a cut or a `Since` names it, or a fork from it has not expired.
-fn ends_a_run(run: &Run, entry: &Entry, clock: u64) -> bool {
-    run.recording.entries.iter().any(|later| match later.body() {
-        Body::ExcludeMember(list) => {
-            list.iter().flat_map(|it| &it.cut).any(|cut| cut.contains(&entry.tip()))
-        }
-        _ if !later.is_message() => false,
-        _ => {
-            KnownExtension::Since.read(&later.header().extensions) == Some(entry.tip())
-                || later.header().prev == Some(entry.id()) && run.recording.expiry(later) >= clock
-        }
-    })
+/// Whether an entry's header may stay, though a later one has expired too. A cut or a `Since` names it, a fork
+/// from it has not expired, or it is the last before a gap.
+fn ends_a_run(run: &Run, who: MachineNo, entry: &Entry, clock: u64) -> bool {
+    let held = &run.devices[who].held;
+    let is_before_gap = entry.header().prev.is_some_and(|prev| held.contains_key(&prev))
+        && held.values().all(|next| next.header().prev != Some(entry.id()));
+    is_before_gap
+        || run.recording.entries.iter().any(|later| match later.body() {
+            Body::ExcludeMember(list) => {
+                list.iter().flat_map(|it| &it.cut).any(|cut| cut.contains(&entry.tip()))
+            }
+            _ if !later.is_message() => false,
+            _ => {
+                KnownExtension::Since.read(&later.header().extensions) == Some(entry.tip())
+                    || later.header().prev == Some(entry.id())
+                        && run.recording.expiry(later) >= clock
+            }
+        })
 }

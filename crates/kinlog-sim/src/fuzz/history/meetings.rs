@@ -4,7 +4,9 @@ use std::io::Cursor;
 use std::time::Duration;
 
 use kinlog::{Error, ExportOptions, InviteOptions, JoinOptions, Retry, seams};
+use kinlog_core::retention::DAY;
 
+use super::device::TOLERANCE;
 use super::rare::RareBranch;
 use super::run::{Run, WATCHER_HIGH};
 use super::{bounds, messages};
@@ -78,8 +80,8 @@ pub(super) async fn gather(run: &mut Run) -> Outcome {
     let present = Vec::from_iter((0..run.devices.len()).filter(|&it| run.devices[it].is_present()));
     let pairs = present.iter().flat_map(|&a| present.iter().map(move |&b| (a, b)));
     let pairs = Vec::from_iter(pairs.filter(|(a, b)| a < b));
-    present.iter().for_each(|&who| run.devices[who].jump = None);
     for _ in 0..MOST_ATTEMPTS {
+        pairs.iter().for_each(|&(from, to)| _ = can_meet(run, from, to));
         // A call fails only on a machine that has died, and then the gathering starts again.
         for &(from, to) in &pairs {
             let _ =
@@ -121,11 +123,14 @@ async fn come_to_rest(run: &Run) -> Outcome {
     Err(Broken::new("rest", "linked nodes never stop writing or sending entries".into()))
 }
 
-/// Whether two machines can meet. If so, either may confirm a jump of the other's clock.
+/// Whether two machines can meet. If so, each may confirm or contradict the other's clock.
 fn can_meet(run: &mut Run, who: MachineNo, other: MachineNo) -> bool {
     let can_meet = who != other && [who, other].iter().all(|&it| run.devices[it].is_present());
     if can_meet {
         (run.devices[who].jump, run.devices[other].jump) = (None, None);
+        if run.devices[who].skew.abs_diff(run.devices[other].skew) > DAY - TOLERANCE {
+            run.last_disagreement = run.now();
+        }
     }
     can_meet
 }

@@ -21,7 +21,7 @@ pub(super) fn check(run: &mut Run, who: MachineNo, report: Report) -> Outcome {
     let now = run.now();
     let shown = report.shown.clone();
     note_report(&mut run.devices[who], report, now);
-    run.reached.mark(RareBranch::ClockOff, run.devices[who].is_clock_off());
+    check_clock_fault(run, who)?;
     let clock = run.devices[who].clock(now);
     for (id, hash) in &shown {
         let entry = run.recording.entry(id.entry()).clone();
@@ -103,6 +103,17 @@ pub(super) fn broken(
     Broken::new(kind, format!("{} {does} {author}'s {what} {seq}, {age:.2} days old", name(who)))
 }
 
+/// A node that doubts its clock destroys nothing, so it may do that for only a week after it has had a cause.
+fn check_clock_fault(run: &mut Run, who: MachineNo) -> Outcome {
+    let device = &run.devices[who];
+    run.reached.mark(RareBranch::ClockOff, device.is_clock_off());
+    let cause = run.last_disagreement.max(device.clock_set_at);
+    if device.is_clock_off() && cause + 7 * DAY + 2 * TOLERANCE < run.now() {
+        return Err(Broken::new("clock", format!("{} doubts its clock for no reason", name(who))));
+    }
+    Ok(())
+}
+
 fn note_report(device: &mut Device, report: Report, now: u64) {
     if report.is_clock_off || device.is_clock_off() {
         device.steady_since = now;
@@ -115,12 +126,15 @@ fn note_report(device: &mut Device, report: Report, now: u64) {
     device.report = Some(report);
 }
 
-/// Whether a node may have erased the key of a message, because by its clock the epoch closes too far ahead.
+/// Whether a node may have erased the key of a message for good. Either the epoch closes too far ahead by its
+/// clock, or it has less than a period left, and had expired by a clock that has since been set back.
 fn may_lose_key(run: &Run, who: MachineNo, entry: &Entry) -> bool {
-    let clock = run.devices[who].clock(run.now());
+    let device = &run.devices[who];
+    let clock = device.clock(run.now());
     run.recording.lifetime(entry).is_some_and(|lifetime| {
         let period = period_of(retention_of(lifetime));
         lifetime.closes > clock + 2 * period
+            || lifetime.expires <= device.furthest_clock.min(clock + period)
     })
 }
 

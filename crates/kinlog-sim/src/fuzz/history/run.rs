@@ -40,6 +40,8 @@ pub(super) struct Run {
     pub(super) compacting: Option<MachineNo>,
     /// Whether a restore, a `keep` or a wrong clock may have cost the group an entry.
     pub(super) may_lack_entries: bool,
+    /// When machines whose clocks differ by almost a day or more have last met.
+    pub(super) last_disagreement: u64,
     /// Every skew that a clock has had.
     skews: Vec<i64>,
     pub(super) reached: Reached,
@@ -63,6 +65,7 @@ impl Run {
             bodies: BTreeMap::new(),
             compacting: None,
             may_lack_entries: false,
+            last_disagreement: 0,
             skews: vec![0],
             reached: Reached::default(),
         };
@@ -201,7 +204,8 @@ impl Run {
         self.skews.push(skew);
         let trusted = device.trusted_clock(now) as i64 - now as i64;
         device.jump = is_jump.then_some((trusted, now + DOUBT));
-        (device.skew, device.steady_since) = (skew, now);
+        device.furthest_clock = device.furthest_clock.max(device.clock(now));
+        (device.skew, device.steady_since, device.clock_set_at) = (skew, now, now);
         device.stored.clear();
         device.consumer.clock_changed();
         self.world.machines[who].set_clock_skew(skew);

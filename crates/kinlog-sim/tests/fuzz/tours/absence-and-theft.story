@@ -1,0 +1,25 @@
+# One member is excluded, and another is away for 42 days while the rest talk.
+history seed=1 peers=5 members=4 admins=2 replicas=0 fan-out=2 from-join=0 retention-hours=96
+a publishes 1
+a gathers
+a waits-minutes 2880
+a admits e
+a gathers
+d publishes 1
+d meets b
+a excludes d
+a gathers
+b erases-withdrawn
+c goes-away
+b publishes 1
+a gathers
+a waits-minutes 9000
+b is-robbed
+a waits-minutes 51500
+d is-robbed
+c is-robbed
+a publishes 1
+a is-robbed
+a hands-all-to e
+c returns
+a gathers

@@ -10,6 +10,7 @@ use kinlog_core::Entry;
 use kinlog_core::entry::Kind;
 use kinlog_core::retention::HOUR;
 
+use super::device::TOLERANCE;
 use super::meetings;
 use super::messages::broken;
 use super::rare::RareBranch;
@@ -93,7 +94,8 @@ pub(super) async fn stay_silent(run: &mut Run, time: u64) -> Outcome {
     // An epoch that a fast clock has started is ignored at first, and owed once its time has come.
     let slowest = run.devices.iter().map(|device| device.clock(start)).min().unwrap_or(start);
     let mut lifetimes = run.recording.epochs.values().filter_map(|epoch| epoch.lifetime);
-    let has_early_epoch = run.may_lack_entries && lifetimes.any(|it| it.closes > slowest);
+    let has_had_wrong_clock = run.skews.iter().any(|skew| skew.unsigned_abs() > TOLERANCE);
+    let has_early_epoch = has_had_wrong_clock && lifetimes.any(|it| it.closes > slowest);
     let is_present = |entry: &&Arc<Entry>| {
         let author = (0..run.devices.len()).find(|&it| run.world.id(it) == entry.header().author);
         author.is_some_and(|it| run.devices[it].is_present())

@@ -43,7 +43,7 @@ pub(super) struct Run {
     /// When machines whose clocks differ by almost a day or more have last met.
     pub(super) last_disagreement: u64,
     /// Every skew that a clock has had.
-    skews: Vec<i64>,
+    pub(super) skews: Vec<i64>,
     pub(super) reached: Reached,
 }
 

@@ -10,16 +10,17 @@ d meets b
 a excludes d
 a gathers
 b erases-withdrawn
+a idles
 c goes-away
 b publishes 1
 a gathers
-a waits-minutes 9000
+a waits-minutes 11600
 b is-robbed
-a waits-minutes 51500
+a waits-minutes 48900
 d is-robbed
 c is-robbed
 a publishes 1
 a is-robbed
-a hands-all-to e
 c returns
+a hands-all-to c
 a gathers

@@ -12,8 +12,8 @@ b reads-events 2
 b keeps-hours 24
 b publishes 1
 a waits-minutes 1500
-b dies-compacting 1
 b compacts
+b dies-compacting 1
 b compacts
 b rebuilds
 b keeps-hours 0

@@ -46,6 +46,7 @@ fn mismatched() -> Chronicle {
     let mut tale = Chronicle::new(0);
     let lifetime = |days: u64| Lifetime { closes: day(1), expires: day(1 + days) };
     starts_epoch(&mut tale, &lifetime(1));
+    tale.act(ALICE, |device| while device.step() {});
     tale.says(BOB, "m1");
     tale.case("with no retention in its past, it is ignored", "m1", "m1")
         .at(day(9))

@@ -159,6 +159,19 @@ fn a_running_node_waits_a_day_in_case_the_erasure_is_withdrawn() {
 }
 
 #[test]
+fn an_erasure_under_a_clock_that_was_ahead_waits_no_longer() {
+    run_for_years(10, async |world| {
+        let group = world.found_with(1, |settings| settings.watcher(true)).await;
+        let id = say(world, 0, group, "soon gone").await;
+        world.machines[0].set_clock_skew(365 * DAY.as_millis() as i64);
+        ends(world, 0, group).await.erase([id]).await.unwrap();
+        world.machines[0].set_clock_skew(0);
+        world.pass(2 * DAY).await;
+        assert_eq!(stored(world, 0), (0, 1));
+    });
+}
+
+#[test]
 fn a_flood_goes_with_its_headers_from_members_and_newcomers() {
     World::run(4, async |world| {
         let group = world.found(3).await;

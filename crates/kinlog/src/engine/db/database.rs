@@ -378,6 +378,16 @@ impl Db {
         self.stage_local(&record.encode()).map(|()| true)
     }
 
+    /// Stages that some erased entries are destroyed in a day. That gives a revocation time to arrive, and
+    /// withdraw the `erase`.
+    pub(super) fn schedule_erasure(&mut self, new: PendingErasure) -> Result<(), Error> {
+        let due = self.now.saturating_add(DAY).div_ceil(HOUR).saturating_mul(HOUR);
+        let old = self.get(ERASURES, &due)?.unwrap_or_default();
+        let both =
+            PendingErasure { record: old.record.max(new.record), bytes: old.bytes + new.bytes };
+        self.set(ERASURES, &due, Some(&both)).map(drop)
+    }
+
     /// Acts on what the last entry has changed about the end of a group's history.
     fn note_history(&mut self, id: GroupId) -> Result<(), Error> {
         let Some(state) = self.memory.groups.get_mut(&id) else { return Ok(()) };
@@ -385,14 +395,8 @@ impl Db {
         self.memory.changes.group_mut(id).history |= news.lacks || news.erased_bytes > 0;
         self.has_revived |= news.has_revived;
         if news.erased_bytes > 0 {
-            // The wait gives a revocation time to arrive, and withdraw the `erase`.
-            let due = self.now.saturating_add(DAY).div_ceil(HOUR).saturating_mul(HOUR);
-            let bytes = self.get(ERASURES, &due)?.unwrap_or_default().bytes + news.erased_bytes;
-            self.set(
-                ERASURES,
-                &due,
-                Some(&PendingErasure { record: self.store.last_number(), bytes }),
-            )?;
+            let record = self.store.last_number();
+            self.schedule_erasure(PendingErasure { record, bytes: news.erased_bytes })?;
         }
         Ok(())
     }

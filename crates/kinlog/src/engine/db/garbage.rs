@@ -59,6 +59,16 @@ impl Garbage {
     }
 }
 
+/// Stages that the erasures which were dated by a clock that has since been put back wait only a day from now.
+pub(crate) fn redate_erasures(db: &mut Db) -> Result<(), Error> {
+    let latest = db.now().saturating_add(DAY + HOUR);
+    for (due, erased) in db.list(ERASURES)?.into_iter().filter(|&(due, _)| due > latest) {
+        db.set(ERASURES, &due, None)?;
+        db.schedule_erasure(erased)?;
+    }
+    Ok(())
+}
+
 /// Whether a compaction may remove entries of a group. One that has lost some is left as it is, since its
 /// tally must go on saying how many it had.
 pub(super) fn may_shrink(db: &Db, group: GroupRef<'_>) -> bool {

@@ -44,7 +44,7 @@ mod tests;
 pub(crate) use changes::ChangeSet;
 pub(crate) use database::Db;
 pub(crate) use events::EventRecord;
-pub(crate) use garbage::Garbage;
+pub(crate) use garbage::{Garbage, redate_erasures};
 pub(crate) use group::GroupRef;
 pub(crate) use history::{Endings, Gone, admins_erases};
 pub(crate) use message_rows::MessageRow;

@@ -9,7 +9,7 @@ use rand::CryptoRng;
 
 use super::clock::{self, Clock, JUMP_WAIT, Verdict};
 use crate::engine::db::rebuild::{self, Goal, Reach};
-use crate::engine::db::{CLOCK, Db, Garbage, StoredClock, health, key_state};
+use crate::engine::db::{self, CLOCK, Db, Garbage, StoredClock, health, key_state};
 use crate::engine::keys::Keys;
 use crate::engine::peers::{Now, Peers};
 use crate::types::Error;
@@ -114,6 +114,9 @@ impl Upkeep {
         }
         let is_free = rebuild::under_way(db).is_none() && !db.store().is_clearing_up();
         if compacts && is_free && self.compacts_from <= now.elapsed {
+            if trusted.is_some() {
+                db::redate_erasures(db)?;
+            }
             let goal = Goal::Compact(Reach { ended_by: trusted, is_urgent: false });
             self.compaction = Garbage::of(db, trusted)?.is_worth_a_compaction().then_some(goal);
         }

@@ -87,6 +87,7 @@ found! {
     an_offer_counts_once_its_peer_is_known "an-offer-counts-once-its-peer-is-known.story",
     a_removed_device_offers_the_group_first "a-removed-device-offers-the-group-first.story",
     events_do_not_come_again_after_a_compaction "events-do-not-come-again-after-a-compaction.story",
+    an_erasure_under_a_fast_clock_is_not_put_off "an-erasure-under-a-fast-clock-is-not-put-off.story",
     a_stub_below_a_filled_gap_goes "a-stub-below-a-filled-gap-goes.story",
     a_peer_that_has_gone_stops_contradicting_the_clock "a-peer-that-has-gone-stops-contradicting-the-clock.story",
 }

@@ -128,10 +128,7 @@ pub(super) fn check_background(run: &mut Run, who: MachineNo) -> Outcome {
         let arrival = |erase: &Arc<Entry>| device.arrived.get(&erase.id()).copied();
         let erasures = entry.message_ids().flat_map(|id| run.recording.erasures_of(id));
         let last_act = device.acts.iter().map(|id| device.arrived[id]).max().unwrap_or(0);
-        let erased = erasures
-            .filter_map(arrival)
-            .max()
-            .map(|at| at.max(since).max(last_act).max(device.furthest_clock) + DAY);
+        let erased = erasures.filter_map(arrival).max().map(|at| at.max(since).max(last_act) + DAY);
         let is_late = |due: Option<u64>| due.is_some_and(|due| due < now - DAY - HOUR);
         if is_late(expired)
             || is_late(erased) && entry.message_ids().all(|id| is_erased(run, who, id))
@@ -187,6 +184,9 @@ fn compare(run: &mut Run, who: MachineNo, disk: &VirtualDisk) -> Outcome {
     device.has_compacted |= compactions > 0;
     let mut before = std::mem::replace(&mut device.held, held_on(disk));
     for entry in written.into_iter().filter(|it| disk.is_durable(it.id()) == Some(true)) {
+        if entry.is_stub() && compactions > 0 {
+            run.devices[who].stored.remove(&(entry.id(), true));
+        }
         check_stored(run, who, &entry)?;
         if !entry.is_stub() || !before.contains_key(&entry.id()) {
             before.insert(entry.id(), entry);
@@ -264,9 +264,14 @@ fn check_dropped(run: &mut Run, who: MachineNo, entry: &Entry) -> Outcome {
         run.reached.mark(RareBranch::ErasedOnReplica, who >= run.setup.peers);
         return Ok(());
     }
+    // The other machine's latest entries may not have been checked yet.
+    let has_held = |other: MachineNo| {
+        let new = run.world.machines[other].disk.entries_written_after(0);
+        run.devices[other].arrived.contains_key(&entry.id())
+            || new.iter().any(|it| it.id() == entry.id() && !it.is_stub())
+    };
     let is_passed_on = entry.header().author != run.world.id(who)
-        || (0..run.devices.len())
-            .any(|it| it != who && run.devices[it].arrived.contains_key(&entry.id()))
+        || (0..run.devices.len()).any(|it| it != who && has_held(it))
         || run.devices.iter().any(|it| it.has_restored);
     if device.is_beyond_keep(entry, clock) && is_passed_on {
         run.reached.mark(RareBranch::DroppedByKeep, true);

@@ -4,6 +4,8 @@ use crate::{Error, Location, MAX_RECORD, Record};
 
 pub(crate) const FILE_HEADER_LEN: usize = 52;
 pub(crate) const BATCH_HEADER_LEN: usize = 40;
+/// What each commit adds to a log besides its records: the header of their batch, and a commit marker.
+pub const COMMIT_OVERHEAD: u64 = 2 * BATCH_HEADER_LEN as u64;
 pub(crate) const RECORD_HEADER_LEN: usize = 21;
 pub(crate) const BATCH_MAGIC: [u8; 4] = *b"\xF5klb";
 

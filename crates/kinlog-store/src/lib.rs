@@ -57,7 +57,7 @@ pub use backup::{Copied, back_up};
 pub use disk::{Disk, MemoryDisk};
 pub use error::Error;
 pub use folder::Folder;
-pub use format::{looks_like_a_log, records_in};
+pub use format::{COMMIT_OVERHEAD, looks_like_a_log, records_in};
 pub use index::{Changes, Direction, Index, MemoryIndex, Row, Rows};
 pub use key_file::{KeyFile, MemoryKeyFile};
 pub use rebuild::Rebuild;

@@ -38,6 +38,18 @@ fn a_running_node_compacts_once_by_itself_and_keeps_its_links() {
 }
 
 #[test]
+fn a_running_node_sheds_the_framing_of_small_commits_and_seldom() {
+    run_for_years(1, async |world| {
+        let group = world.found_with(1, |settings| settings.watcher(true)).await;
+        for number in 0..4000 {
+            world.publish(0, group, number.to_string()).await;
+            world.pass(SECOND).await;
+        }
+        assert_eq!((stored(world, 0).0, world.machines[0].disk.replacements()), (4000, 1));
+    });
+}
+
+#[test]
 fn an_answer_and_an_export_that_are_under_way_survive_a_compaction() {
     run_for_years(2, async |world| {
         let group = half_garbage(world, 60, false).await;

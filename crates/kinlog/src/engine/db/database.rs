@@ -349,6 +349,7 @@ impl Db {
         let has_messages = std::mem::take(&mut self.memory.has_staged_messages);
         let outcome = self.space.commit(&mut self.store, has_messages);
         if let Some(start) = start {
+            self.memory.overhead_bytes += kinlog_store::COMMIT_OVERHEAD;
             self.counters.syncs += 1;
             self.counters.sync_time += start.elapsed();
         }

@@ -1,7 +1,8 @@
 //! Decides when a running node compacts its log.
 //!
 //! It does so once a quarter of the log is garbage, which costs at most three bytes of writing for each byte
-//! that it frees. Whatever has ended must also go when it is too small for that.
+//! that it frees. An eighth is enough if that is the log's own overhead, which in a chat settles at a sixth
+//! and would otherwise never go. Whatever has ended must also go when it is too small for either.
 //! Those compactions write at most [`DAILY_BYTES`] a day, so a log of 100 MB gets one every three days.
 
 use kinlog_core::retention::{DAY, HOUR, Retention};
@@ -17,20 +18,22 @@ const LEAST_BYTES: u64 = 256 << 10;
 const DAILY_BYTES: u64 = 32 << 20;
 
 /// What a compaction would remove.
-#[derive(Default)]
 pub(crate) struct Garbage {
     /// About how much, and no more than there is.
     bytes: u64,
+    /// The part of that which is superseded local records, or the framing of commits.
+    overhead: u64,
     log_bytes: u64,
     /// Whether some of it has been there for too long, whatever its size.
     is_overdue: bool,
 }
 
 impl Garbage {
-    /// Counts what had ended by a time, if there is one, and the superseded local records.
+    /// Counts what had ended by a time, if there is one, and the log's overhead.
     pub(crate) fn of(db: &Db, ended_by: Option<u64>) -> Result<Self, Error> {
         let (now, log_bytes) = (ended_by.unwrap_or(0), db.store.extent().1);
-        let mut garbage = Self { bytes: db.memory.superseded_bytes, log_bytes, ..Self::default() };
+        let overhead = db.memory.overhead_bytes;
+        let mut garbage = Self { bytes: overhead, overhead, log_bytes, is_overdue: false };
         for (due, erased) in db.list(ERASURES)? {
             garbage.bytes += if due <= now { erased.bytes } else { 0 };
             garbage.is_overdue |= due <= now;
@@ -55,7 +58,8 @@ impl Garbage {
     }
 
     pub(crate) fn is_worth_a_compaction(&self) -> bool {
-        self.is_overdue || (self.bytes >= LEAST_BYTES && self.bytes >= self.log_bytes / 4)
+        let is_much = self.bytes >= self.log_bytes / 4 || self.overhead >= self.log_bytes / 8;
+        self.is_overdue || (is_much && self.bytes >= LEAST_BYTES)
     }
 }
 

@@ -68,7 +68,7 @@ fn load_checkpoint(store: &Store, keys: &mut Keys) -> Result<Memory, Error> {
             layout: LAYOUT,
             groups: 0,
             last_event: EventPosition::default(),
-            superseded_bytes: 0,
+            overhead_bytes: 0,
         },
     };
     if root.layout != LAYOUT || root.groups != summaries.len() {
@@ -76,7 +76,7 @@ fn load_checkpoint(store: &Store, keys: &mut Keys) -> Result<Memory, Error> {
     }
     let mut memory = Memory {
         events: EventLog::resume(root.last_event),
-        superseded_bytes: root.superseded_bytes,
+        overhead_bytes: root.overhead_bytes,
         ..Memory::default()
     };
     for (number, (_, summary)) in (0..).zip(summaries) {

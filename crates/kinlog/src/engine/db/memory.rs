@@ -45,8 +45,8 @@ pub(super) struct Memory {
     pub(super) in_doubt: BTreeSet<GroupId>,
     /// A copy of the table of limits on what this node keeps.
     pub(super) keeps: BTreeMap<GroupId, Option<Retention>>,
-    /// About how many bytes of the log are local records that later ones have superseded.
-    pub(super) superseded_bytes: u64,
+    /// About how many bytes of the log are superseded local records, or the framing of commits.
+    pub(super) overhead_bytes: u64,
     /// Where a check has found the log damaged.
     pub(super) damaged_at: Option<u64>,
     /// Entries from peers that wait for their past, or were turned away.
@@ -129,7 +129,7 @@ impl Memory {
                 .for_each(|mut emitter| emitter.emit(event.clone()));
         } else if let Ok(Some(old)) = store.get(&key) {
             // This is only an estimate, so an index that fails is left for the next reader to find.
-            self.superseded_bytes += (RECORD_OVERHEAD + key.len() + old.len()) as u64;
+            self.overhead_bytes += (RECORD_OVERHEAD + key.len() + old.len()) as u64;
         }
         match local.value {
             Some(value) => store.put(key, value.into_vec()),
@@ -155,7 +155,7 @@ impl Memory {
                 layout: LAYOUT,
                 groups: self.groups.len(),
                 last_event: self.events.last(),
-                superseded_bytes: self.superseded_bytes,
+                overhead_bytes: self.overhead_bytes,
             };
             store.put(RowKey::new(Prefix::Root).into_bytes(), cbor::encode(&root));
         }

@@ -60,9 +60,9 @@ pub(super) struct Root {
     pub(super) layout: u32,
     pub(super) groups: usize,
     pub(super) last_event: EventPosition,
-    /// About how many bytes of the log are local records that later ones have superseded.
+    /// About how many bytes of the log are superseded local records, or the framing of commits.
     #[serde(default)]
-    pub(super) superseded_bytes: u64,
+    pub(super) overhead_bytes: u64,
 }
 
 /// A key of the index, or the start of one. Its numbers are big-endian, so that keys sort as they do.

@@ -124,12 +124,25 @@ impl Story {
             return Err((1, "expected a story, found nothing".into()));
         };
         let setup = Setup::parse(heading).map_err(|what| (*first, what))?;
-        let step = |(line, words): &(usize, Vec<&str>)| {
-            Step::parse(words, setup.machines())
-                .ok_or_else(|| (*line, format!("expected a step, found {:?}", words.join(" "))))
-        };
-        Ok(Self { setup, steps: steps.iter().map(step).collect::<Result<_, _>>()? })
+        let steps = parse_steps(steps, |words| Step::parse(words, setup.machines()))?;
+        Ok(Self { setup, steps })
     }
+}
+
+/// Parses a step from each numbered line. An error gives the number of the first line that has none.
+pub(super) fn parse_steps<S>(
+    lines: &[(usize, Vec<&str>)],
+    parse: impl Fn(&[&str]) -> Option<S>,
+) -> Result<Vec<S>, (usize, String)> {
+    let step = |(line, words): &(usize, Vec<&str>)| {
+        parse(words).ok_or_else(|| (*line, format!("expected a step, found {:?}", words.join(" "))))
+    };
+    lines.iter().map(step).collect()
+}
+
+/// Which of so many machines has this name.
+pub(super) fn machine_named(word: &str, machines: usize) -> Option<MachineNo> {
+    (0..machines).find(|&who| word.chars().eq([name(who)]))
 }
 
 /// The value of `key=` among the words of a heading.
@@ -177,7 +190,7 @@ impl Setup {
 
 impl Step {
     fn parse(words: &[&str], machines: usize) -> Option<Self> {
-        let machine = |word: &str| (0..machines).find(|&who| word.chars().eq([name(who)]));
+        let machine = |word| machine_named(word, machines);
         let [who, word, rest @ ..] = words else { return None };
         let verb = Verb::of_word(word)?;
         let (rest, group) = match rest {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::fuzz::story::{MachineNo, field, name};
+use crate::fuzz::story::{MachineNo, field, machine_named, name, parse_steps};
 use crate::fuzz::verbs::Argument;
 
 /// The first word of such a story.
@@ -142,7 +142,7 @@ impl Step {
     }
 
     fn parse(words: &[&str], machines: usize) -> Option<Self> {
-        let machine = |word: &str| (0..machines).find(|&who| word.chars().eq([name(who)]));
+        let machine = |word| machine_named(word, machines);
         let [who, word, rest @ ..] = words else { return None };
         let &(verb, _, kind) = VERBS.iter().find(|known| known.1 == *word)?;
         let argument = match (kind, rest) {
@@ -163,11 +163,8 @@ impl HistoryStory {
         steps: &[(usize, Vec<&str>)],
     ) -> Result<Self, (usize, String)> {
         let setup = Setup::parse(heading).map_err(|what| (*first, what))?;
-        let step = |(line, words): &(usize, Vec<&str>)| {
-            Step::parse(words, setup.machines())
-                .ok_or_else(|| (*line, format!("expected a step, found {:?}", words.join(" "))))
-        };
-        Ok(Self { setup, steps: steps.iter().map(step).collect::<Result<_, _>>()? })
+        let steps = parse_steps(steps, |words| Step::parse(words, setup.machines()))?;
+        Ok(Self { setup, steps })
     }
 }
 

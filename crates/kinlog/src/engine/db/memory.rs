@@ -124,9 +124,9 @@ impl Memory {
                 .ok_or_else(rows::bad_row)?
                 .emit_confirmed(confirmation)?;
         } else if let Some((id, event)) = event_of(&local) {
-            self.emitter(store, id, record, blake3::hash(data).into())
-                .into_iter()
-                .for_each(|mut emitter| emitter.emit(event.clone()));
+            if let Some(mut emitter) = self.emitter(store, id, record, blake3::hash(data).into()) {
+                emitter.emit(event);
+            }
         } else if let Ok(Some(old)) = store.get(&key) {
             // This is only an estimate, so an index that fails is left for the next reader to find.
             self.overhead_bytes += (RECORD_OVERHEAD + key.len() + old.len()) as u64;

@@ -67,7 +67,9 @@ pub(crate) fn under_way(db: &Db) -> Option<Goal> {
 
 /// Drops a rebuild that is under way.
 pub(crate) fn abandon(db: &mut Db) {
-    db.rebuilder.take().into_iter().for_each(|rebuilder| db.store.clear_away(rebuilder));
+    if let Some(rebuilder) = db.rebuilder.take() {
+        db.store.clear_away(rebuilder);
+    }
 }
 
 fn start(db: &Db, goal: Goal) -> Result<Rebuilder, Error> {

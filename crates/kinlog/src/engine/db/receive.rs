@@ -3,7 +3,7 @@
 //! An entry is ingested once its past is held and the rules for admitting allow it. For example, a
 //! `re-add` that arrives before its `epoch-init` waits in the inbox, and is ingested right after that.
 
-use kinlog_core::entry::{Body, WRONG_PAYLOAD};
+use kinlog_core::entry::WRONG_PAYLOAD;
 use kinlog_core::sync::{Receipt, Room};
 use kinlog_core::{
     Entry, Format, Group, GroupId, IdentityId, Inbox, Malformed, Role, Source, limits,
@@ -148,8 +148,7 @@ impl Intake {
         let (bytes, groups) = (entry.bytes().len(), db.memory.groups.len());
         let makes_room =
             || db.find(entry.group()).map_or(Ok(false), |group| frees_room(group, entry));
-        let is_erase = matches!(entry.body(), Body::Erase(_));
-        if (self.allowance.admits(bytes, entry.is_message()) || (is_erase && makes_room()?))
+        if (self.allowance.admits(bytes, entry.is_message()) || makes_room()?)
             && db.space.admits(entry.group(), bytes as u64, groups)
         {
             match db.ingest(keys, entry, false)? {

@@ -48,12 +48,11 @@ pub(super) enum Verdict {
 impl Clock {
     pub(super) fn handle_sample(&mut self, now: Duration, peer: IdentityId, millis: u64) {
         self.samples.insert(peer, Sample { millis, heard_at: now });
-        let oldest =
-            self.samples.iter().min_by_key(|(_, sample)| sample.heard_at).map(|(&peer, _)| peer);
-        oldest
-            .filter(|_| self.samples.len() > SAMPLES)
-            .iter()
-            .for_each(|peer| _ = self.samples.remove(peer));
+        if self.samples.len() > SAMPLES
+            && let Some((&oldest, _)) = self.samples.iter().min_by_key(|(_, it)| it.heard_at)
+        {
+            self.samples.remove(&oldest);
+        }
     }
 
     /// Forgets the times of the peers that no longer `count`, and those that are too old.

@@ -39,7 +39,8 @@ impl Iroh {
 
     /// The node uses an endpoint that the application has, and never closes or reconfigures it.
     ///
-    /// The endpoint must have the node's [key](crate::secret_key), or the node fails to open. If it has a
+    /// The endpoint must have the node's [key](crate::secret_key), or the node fails to open. If that is
+    /// kept in a folder, get it from [`Builder::load_identity`]. If the endpoint has a
     /// relay, wait for [`Endpoint::online`] before making a token, so that the token names the relay.
     ///
     /// The application goes on accepting, and passes on the connections whose ALPN is

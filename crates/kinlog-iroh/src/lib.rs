@@ -18,7 +18,7 @@ mod own;
 mod shared;
 
 pub use attach::Iroh;
-pub use ids::secret_key;
+pub use ids::{endpoint_addr, identity_id, secret_key};
 /// The release of iroh that this crate is built on.
 pub use iroh;
 pub use link::ALPN;

@@ -8,7 +8,7 @@ use kinlog_iroh::iroh::address_lookup::MemoryLookup;
 use kinlog_iroh::iroh::endpoint::Connection;
 use kinlog_iroh::iroh::protocol::{AcceptError, ProtocolHandler, Router};
 use kinlog_iroh::iroh::{Endpoint, EndpointAddr, EndpointId};
-use kinlog_iroh::{ALPN, Iroh, Options, secret_key};
+use kinlog_iroh::{ALPN, Iroh, Options, endpoint_addr, identity_id, secret_key};
 use tempfile::{TempDir, tempdir};
 
 const GREETER: &[u8] = b"greeter";
@@ -77,6 +77,19 @@ async fn in_the_end<T>(future: impl Future<Output = T>) -> T {
 fn a_kinlog_id_is_the_iroh_id() {
     let identity = Identity::generate();
     assert_eq!(secret_key(&identity).public().as_bytes(), identity.id().as_bytes());
+    assert_eq!(identity_id(secret_key(&identity).public()), identity.id());
+}
+
+#[test]
+fn only_a_peers_own_iroh_addresses_say_where_its_endpoint_is() {
+    let (identity, other) = (Identity::generate(), Identity::generate().id());
+    let hosts = ["iroh://127.0.0.1:1", "https://relay.example", "127.0.0.1:2", "tcp://a:3", ""];
+    let mut addresses = Vec::from(hosts.map(|host| Address::new(identity.id(), host).unwrap()));
+    addresses.push(Address::new(other, "iroh://127.0.0.1:4").unwrap());
+    let expected = EndpointAddr::new(secret_key(&identity).public())
+        .with_ip_addr("127.0.0.1:1".parse().unwrap())
+        .with_relay_url("https://relay.example".parse().unwrap());
+    assert_eq!(endpoint_addr(identity.id(), &addresses), Some(expected));
 }
 
 #[tokio::test]

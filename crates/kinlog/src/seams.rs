@@ -31,6 +31,18 @@ pub async fn next_repair(node: &Node) -> Result<Option<Duration>, Error> {
     wait.await
 }
 
+/// The groups in which the node keeps a request to join that a member would admit.
+pub async fn awaiting_admission(node: &Node) -> Result<Vec<GroupId>, Error> {
+    let groups = node.handle().ask(|engine| {
+        let now = engine.host.unix_millis();
+        let open = engine.db.requests().iter().filter(|&(&(id, _), request)| {
+            engine.db.find(id).is_some_and(|it| it.invites().judge(&request.claim, now) == Ok(true))
+        });
+        Ok(open.map(|(&(id, _), _)| id).collect())
+    });
+    groups.await
+}
+
 /// How many links a node has. Unlike [`Node::connections`], it counts two to one peer as two.
 pub async fn link_count(node: &Node) -> Result<usize, Error> {
     node.handle().ask(|engine| Ok(engine.peers.links().count())).await

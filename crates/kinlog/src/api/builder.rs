@@ -238,6 +238,17 @@ impl Builder {
         blocking(&System, move || folder::salvage(&dir, identity, settings.progress)).await
     }
 
+    /// The identity that [`open`](Builder::open) will use. On first use it makes the folder and the identity,
+    /// as that would. No node may be open on the folder.
+    ///
+    /// It is for whatever needs the key before the node is open, such as an endpoint that the node will share.
+    pub async fn load_identity(&self) -> Result<Identity, Error> {
+        require_runtime()?;
+        let (dir, identity) = (self.dir.clone(), self.identity.clone());
+        let open = if self.read_only { folder::open_read_only } else { folder::open };
+        blocking(&System, move || identity.read(&open(&dir)?)).await
+    }
+
     /// Copies the folder to a new or empty one, and checks the copy. A node may be running on it, in any
     /// process: the copy is durable, and has all that was durable when this call began.
     ///

@@ -76,6 +76,21 @@ pub(super) async fn account(node: &Shared, link: &LinkToken) -> Result<(), Error
     run_to_end(Box::pin(steps)).await
 }
 
+/// Waits until this identity is a member of a group.
+pub(super) async fn until_member(node: &Shared, id: GroupId) -> Result<(), Error> {
+    loop {
+        let look = node.handle.ask_with_channels(move |engine, channels| {
+            Ok((own_role(engine, id), channels.subscribe_last_event()))
+        });
+        let (role, mut last_event) = look.await?;
+        if role > Some(Role::Former) {
+            return Ok(());
+        }
+        // Gaining a seat is an event. If the node has stopped, the next look says why.
+        let _ = last_event.changed().await;
+    }
+}
+
 /// What joining one group by a token needs of the node.
 struct Joiner {
     handle: Handle,

@@ -234,7 +234,7 @@ impl Node {
     /// remembered, as by [`Node::connect`]. Joining again costs no use.
     ///
     /// If only a replica answers, the call fails with [`Error::JoinPending`], and the node joins by itself
-    /// later.
+    /// later. [`Node::joined`] waits for that.
     pub async fn join(&self, token: &Token) -> Result<Group, Error> {
         self.join_with(token, JoinOptions::new()).await
     }
@@ -243,6 +243,13 @@ impl Node {
     pub async fn join_with(&self, token: &Token, options: JoinOptions) -> Result<Group, Error> {
         join::by_token(&self.shared, token, options).await?;
         self.group(token.group()).await
+    }
+
+    /// Waits until this identity is a member of a group, as after [`Error::JoinPending`]. It waits for as
+    /// long as that takes, which is for ever if the invitation ends first.
+    pub async fn joined(&self, group: GroupId) -> Result<Group, Error> {
+        join::until_member(&self.shared, group).await?;
+        self.group(group).await
     }
 
     /// Withdraws an invitation. Any admin may, but in format 1 only the one that made it.
@@ -355,6 +362,16 @@ impl Node {
     /// Every peer that is linked, or being dialled.
     pub async fn connections(&self) -> Result<Vec<Connection>, Error> {
         self.handle().ask(|engine| engine.discovery.connections(&engine.db, &engine.peers)).await
+    }
+
+    /// Where this node would dial a peer: the addresses that were given for it, that it has shared, and that
+    /// it has announced on the local network. The peer need not be linked, so an application can find any
+    /// member with a protocol of its own.
+    pub async fn addresses_of(&self, peer: IdentityId) -> Result<Vec<Address>, Error> {
+        let known = self
+            .handle()
+            .ask(move |engine| engine.discovery.addresses_of(&engine.db, &engine.peers, peer));
+        known.await
     }
 
     /// The identities, this node's own included, that have been running in two places within the last

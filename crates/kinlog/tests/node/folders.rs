@@ -228,3 +228,19 @@ async fn read_only_nodes_share_a_folder_and_change_nothing_in_it() {
     assert!(Node::builder(&missing).read_only(true).open().await.is_err());
     assert!(!missing.exists());
 }
+
+#[tokio::test]
+async fn an_identity_can_be_loaded_before_its_node_opens() {
+    let root = tempdir().unwrap();
+    let builder = Node::builder(root.path().join("new"));
+    let id = builder.load_identity().await.unwrap().id();
+    let node = builder.clone().open().await.unwrap();
+    assert_eq!(node.id(), id);
+    assert!(matches!(builder.load_identity().await, Err(Error::Locked { .. })));
+    node.close().await;
+    assert_eq!(builder.load_identity().await.unwrap().id(), id);
+
+    // A new identity would be of no use to the log.
+    fs::remove_file(root.path().join("new/identity")).unwrap();
+    assert!(matches!(builder.load_identity().await, Err(Error::Identity(_))));
+}

@@ -194,6 +194,19 @@ impl Discovery {
         Ok(connections)
     }
 
+    /// All the addresses of one peer, whether or not it is linked or dialled.
+    pub(crate) fn addresses_of(
+        &self,
+        db: &Db,
+        peers: &Peers,
+        peer: IdentityId,
+    ) -> Result<Vec<Address>, Error> {
+        match self.connections(db, peers)?.into_iter().find(|it| it.peer == peer) {
+            Some(connection) => Ok(connection.addresses),
+            None => Ok(self.addresses(peers, peer, remembered::hosts(db, peer)?)),
+        }
+    }
+
     fn handle_new_record(&mut self, now: Now, peers: &mut Peers, member: IdentityId) {
         peers.nudge(member);
         self.mesh.iter_mut().for_each(|mesh| mesh.handle_address(now.elapsed, member));

@@ -18,8 +18,8 @@ pub use error::SimError;
 
 /// Real [`Node`]s on a virtual clock, network and disks, for an application's tests.
 ///
-/// Every peer is connected to every other, and accepts its groups. Within one release, the same
-/// seed always gives the same run.
+/// [By default](PeerOptions::introduced) every peer is connected to every other, and accepts its groups.
+/// Within one release, the same seed always gives the same run.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -44,6 +44,7 @@ pub struct Sim {
 #[must_use]
 pub struct PeerOptions {
     settings: Builder,
+    introduced: bool,
     recorded: Option<(Identity, Vec<u8>)>,
 }
 
@@ -51,6 +52,8 @@ pub struct PeerOptions {
 struct PeerConfig {
     /// The settings as the test gave them, before the other peers are added.
     settings: Builder,
+    /// Whether it dials the other peers that are introduced, and accepts their groups.
+    introduced: bool,
     /// Which side of a partition the peer is on. Peers reach only those on their own side, and all
     /// start on side 0.
     side: usize,
@@ -76,7 +79,7 @@ impl Sim {
 
     /// Starts one peer. If that fails, the simulation goes on without it.
     pub async fn peer(&mut self, options: PeerOptions) -> Result<Node, SimError> {
-        let PeerOptions { settings, recorded } = options;
+        let PeerOptions { settings, introduced, recorded } = options;
         let (identity, log, bundle) = match recorded {
             None => (Identity::from_seed(self.world.rng.random()), Vec::new(), None),
             Some((identity, log)) if kinlog_store::looks_like_a_log(&log) => (identity, log, None),
@@ -92,14 +95,15 @@ impl Sim {
         if (0..at).any(|other| self.world.id(other) == id) {
             return Err(SimError::DuplicatePeer(id));
         }
-        for machine in &self.world.machines {
+        let config = PeerConfig { settings, introduced, side: 0 };
+        for other in self.introduced_to(at, &config) {
             // This fails for a peer that is down, which learns of the new one when it restarts.
-            let _ =
-                machine.node.change_policy(move |policy| _ = policy.accept_from.insert(id)).await;
+            let node = self.world.node(other);
+            let _ = node.change_policy(move |policy| _ = policy.accept_from.insert(id)).await;
         }
-        let linked = self.with_other_peers(at, &settings);
+        let linked = self.with_other_peers(at, &config);
         self.world.start_on(VirtualDisk::holding(log), *identity.expose_seed(), linked).await?;
-        self.configs.push(PeerConfig { settings, side: 0 });
+        self.configs.push(config);
         self.update_routes(at);
         let node = self.world.node(at).clone();
         if let Some(bundle) = bundle {
@@ -136,7 +140,7 @@ impl Sim {
     /// this returns.
     pub async fn restart(&mut self, peer: &Node) -> Result<Node, SimError> {
         let at = self.find(peer)?;
-        let settings = self.with_other_peers(at, &self.configs[at].settings);
+        let settings = self.with_other_peers(at, &self.configs[at]);
         let machine = &mut self.world.machines[at];
         machine.kill().await;
         machine.settings = settings;
@@ -212,12 +216,20 @@ impl Sim {
         found.ok_or(SimError::UnknownPeer(peer.id()))
     }
 
-    /// Adds to the settings of peer `at` that it dials every other peer, and accepts their groups.
-    fn with_other_peers(&self, at: usize, settings: &Builder) -> Builder {
+    /// The other peers that peer `at` knows without being told.
+    fn introduced_to(&self, at: usize, config: &PeerConfig) -> Vec<usize> {
         let others = (0..self.configs.len()).filter(|&other| other != at);
-        others.fold(settings.clone(), |settings, other| {
-            settings.accept_from([self.world.id(other)]).peer(self.world.address(other))
-        })
+        others.filter(|&other| config.introduced && self.configs[other].introduced).collect()
+    }
+
+    /// Adds to the settings of peer `at` that it dials those peers, and accepts their groups.
+    fn with_other_peers(&self, at: usize, config: &PeerConfig) -> Builder {
+        self.introduced_to(at, config).into_iter().fold(
+            config.settings.clone(),
+            |settings, other| {
+                settings.accept_from([self.world.id(other)]).peer(self.world.address(other))
+            },
+        )
     }
 
     /// Partitions a peer from those on other sides, and connects it to those on its own.
@@ -241,13 +253,21 @@ impl fmt::Debug for Sim {
 impl PeerOptions {
     /// The options of [`Sim::peers`].
     pub fn new() -> Self {
-        Self { settings: Node::builder(""), recorded: None }
+        Self { settings: Node::builder(""), introduced: true, recorded: None }
     }
 
     /// Changes the node's settings. The simulator ignores any identity or listening address in
     /// them.
     pub fn settings(self, change: impl FnOnce(Builder) -> Builder) -> Self {
         Self { settings: change(self.settings), ..self }
+    }
+
+    /// Whether the peer dials the others and accepts their groups, and they its. By default it does.
+    ///
+    /// Without that it knows nobody, as on a real network, and meets others only by tokens, replicas,
+    /// discovery and [`Node::connect`]. Use that to test how your application brings devices together.
+    pub fn introduced(self, introduced: bool) -> Self {
+        Self { introduced, ..self }
     }
 
     /// Starts as this identity, from the bytes of its folder's `log`, or of any bundle.

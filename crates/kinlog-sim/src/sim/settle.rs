@@ -39,11 +39,14 @@ struct GroupSnapshot {
     entries: Held,
     /// If this peer is one of the group's replicas, every entry that it holds.
     replicated: Vec<EntryInfo>,
+    /// Whether it keeps a request to join that no member has answered.
+    has_request: bool,
 }
 
 impl Sim {
     /// Lets virtual time pass until nothing is owed and all is delivered: every member is settled
     /// and has the key, members and their replicas hold the same entries, and whoever is out knows.
+    /// A request to join that a replica keeps is answered, if a member can reach that replica.
     /// What has expired, been erased or is beyond a peer's `keep` need not be held.
     ///
     /// Peers that are down do not count, and each side of a partition settles by itself. After ten
@@ -80,6 +83,7 @@ impl Sim {
     async fn snapshot(&self, at: usize) -> Result<PeerSnapshot, Error> {
         let machine = &self.world.machines[at];
         let mut groups = BTreeMap::new();
+        let awaiting_admission = seams::awaiting_admission(&machine.node).await?;
         for group in machine.node.groups().await? {
             let pool = group.replicas().await?.pool;
             let relied_on = pool.iter().filter(|replica| replica.in_use && replica.healthy);
@@ -100,6 +104,7 @@ impl Sim {
                 roles: group.roster().await?.iter().map(|who| (who.id, who.role)).collect(),
                 replicas: relied_on.map(|replica| replica.address.id()).collect(),
                 replicated,
+                has_request: awaiting_admission.contains(&group.id()),
             };
             groups.insert(group.id(), state);
         }
@@ -166,6 +171,9 @@ impl PeerSnapshot {
         if ours.roles.contains_key(&self.id) && theirs.is_member(self.id) {
             return Some(format!("is out of the group, and peer {at} has not heard that"));
         }
+        if ours.has_request && theirs.replicas.contains(&self.id) {
+            return Some(format!("has a request to join that peer {at} has not answered"));
+        }
         let is_admitted = |entry: &&EntryInfo| {
             theirs.is_member(entry.author) || (entry.messages > 0 && !entry.void)
         };
@@ -178,7 +186,7 @@ impl PeerSnapshot {
 
 impl GroupSnapshot {
     fn is_member(&self, who: IdentityId) -> bool {
-        self.roles.get(&who).is_some_and(|role| *role >= Role::Member)
+        self.roles.get(&who).is_some_and(|role| *role > Role::Former)
     }
 
     fn owed(&self) -> Option<String> {

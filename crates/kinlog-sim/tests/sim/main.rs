@@ -13,6 +13,7 @@ mod healing;
 mod idle;
 mod invitations;
 mod limits;
+mod newcomers;
 mod opening;
 mod outsiders;
 mod presence;

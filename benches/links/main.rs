@@ -27,7 +27,7 @@ use std::time::Duration;
 use common::Result;
 use figure::Figure;
 use idle::Window;
-use kinlog::Pending;
+use kinlog::BoxFuture;
 use pair::LowPower::{Dialler, Listener, Neither};
 use tokio::runtime::Runtime;
 
@@ -35,7 +35,7 @@ use tokio::runtime::Runtime;
 const ALONE: [&str; 2] = ["authors", "groups"];
 
 /// The name of its part, and the measurement, which has not begun.
-type Case = (&'static str, Pending<'static, Result<Vec<Figure>>>);
+type Case = (&'static str, BoxFuture<'static, Result<Vec<Figure>>>);
 
 fn main() -> Result<ExitCode> {
     let args: Vec<String> = env::args().skip(1).collect();

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use kinlog::seams::{Host, Seams};
-use kinlog::{Address, Identity, IdentityId, LinkError, Node, Pending, Pipe, Transport};
+use kinlog::{Address, BoxFuture, Identity, IdentityId, LinkError, Node, Pipe, Transport};
 use kinlog_store::Folder;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -95,18 +95,18 @@ impl Transport for Spoke {
     fn dial<'a>(
         &'a self,
         address: &'a Address,
-    ) -> Pending<'a, std::result::Result<Pipe, LinkError>> {
+    ) -> BoxFuture<'a, std::result::Result<Pipe, LinkError>> {
         let (ours, theirs) = duplex(PIPE_BYTES);
         // If the hub has stopped, the pipe is simply closed.
         let _ = self.to_hub.send(pipe(self.me, theirs));
         Box::pin(async move { Ok(pipe(address.id(), ours)) })
     }
 
-    fn accept(&self) -> Pending<'_, Option<Pipe>> {
+    fn accept(&self) -> BoxFuture<'_, Option<Pipe>> {
         Box::pin(async { self.incoming.as_ref()?.lock().await.recv().await })
     }
 
-    fn close(&self) -> Pending<'_, ()> {
+    fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {})
     }
 }

@@ -4,7 +4,7 @@ use std::future::pending;
 use std::io::Cursor;
 use std::sync::{Arc, LazyLock, Mutex};
 
-use kinlog::seams::{ENTRY_RECORD, Host, Pending, Pipe, Seams, Transport};
+use kinlog::seams::{BoxFuture, ENTRY_RECORD, Host, Pipe, Seams, Transport};
 use kinlog::{Address, Error, EventOptions, GroupId, Identity, LinkError, Node, Replay};
 use kinlog_store::{MemoryDisk, MemoryIndex, Store};
 use rand::SeedableRng;
@@ -108,15 +108,15 @@ impl Transport for OneCaller {
         vec!["node.invalid:1".into()]
     }
 
-    fn dial<'a>(&'a self, _: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+    fn dial<'a>(&'a self, _: &'a Address) -> BoxFuture<'a, Result<Pipe, LinkError>> {
         Box::pin(pending())
     }
 
-    fn accept(&self) -> Pending<'_, Option<Pipe>> {
+    fn accept(&self) -> BoxFuture<'_, Option<Pipe>> {
         Box::pin(async { self.0.lock().ok()?.take() })
     }
 
-    fn close(&self) -> Pending<'_, ()> {
+    fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {})
     }
 }

@@ -6,7 +6,7 @@ use kinlog::{
     Address, Card, Cursor, EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, Phrase,
 };
 use kinlog_core::crypto::Identity;
-use kinlog_core::invitation::{LinkToken, OpenInvite, Token};
+use kinlog_core::invitation::{DeviceLinkToken, OpenInvite, Token};
 use kinlog_core::{cbor, text};
 
 use crate::Target;
@@ -45,8 +45,9 @@ fn read(text: &str) -> bool {
         assert_eq!(cbor::encode(&again), cbor::encode(token));
         token.hosts.iter().for_each(|host| drop(Address::new(token.issuer, host)));
     });
-    let link = LinkToken::from_text(text).inspect(|link| {
-        let again = LinkToken::from_text(&link.expose_text()).expect("what is written reads back");
+    let link = DeviceLinkToken::from_text(text).inspect(|link| {
+        let again =
+            DeviceLinkToken::from_text(&link.expose_text()).expect("what is written reads back");
         assert_eq!(cbor::encode(&again), cbor::encode(link));
     });
     let words =
@@ -78,8 +79,10 @@ fn seeds() -> Vec<Vec<u8>> {
     let open =
         Some(OpenInvite { invite: invite(), peers: vec![(id(MEMBER), "peer.invalid:2".into())] });
     let old = Token::new(PREPARED.group.id(), id(FOUNDER), hosts, secret(), None);
-    let (token, link) =
-        (Token { open, ..old.clone() }, LinkToken { account: id(ACCOUNT), token: old.clone() });
+    let (token, link) = (
+        Token { open, ..old.clone() },
+        DeviceLinkToken { account: id(ACCOUNT), token: old.clone() },
+    );
     let numbered = |(n, word)| format!("{n}. {word}\n");
     let mut seeds = vec![
         tagged(240, &cbor::encode(&old)),

@@ -82,9 +82,9 @@ pub(crate) fn describe(error: &Error) -> String {
         return format!("{error}: run `kinlog verify --salvage`");
     }
     let commands = match error {
-        Error::Incomplete(_) => return format!("{error} with `kinlog verify --accept-loss`"),
-        Error::KeysLost { .. } => "`kinlog repair`",
-        Error::Account(AccountError::None) => "`kinlog account create`, `kinlog device join`",
+        Error::IncompleteGroup(_) => return format!("{error} with `kinlog verify --accept-loss`"),
+        Error::KeyLost { .. } => "`kinlog repair`",
+        Error::Account(AccountError::NoAccount) => "`kinlog account create`, `kinlog device join`",
         Error::Refused(Refusal::ExcludesSelf) => "`kinlog leave`, `kinlog device remove`",
         Error::Refused(Refusal::NeedsFormat2) => "`kinlog upgrade GROUP`",
         Error::Refused(Refusal::NotADevice(_)) => "`kinlog account` prints it",

@@ -8,11 +8,10 @@ use std::any::Any;
 use std::io;
 use std::pin::Pin;
 
+pub(crate) use kinlog::BoxFuture;
 use tokio::runtime::Runtime;
 
 use crate::failure::Outcome;
-
-pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// Runs a command, or a part of one, to its end on this thread.
 pub(crate) fn block_on(runtime: &Runtime, future: impl Future<Output = Outcome>) -> Outcome {

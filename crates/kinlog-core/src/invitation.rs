@@ -55,7 +55,7 @@ pub struct OpenInvite {
 
 /// What a new device needs in order to be linked to an account.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct LinkToken {
+pub struct DeviceLinkToken {
     /// The account.
     pub account: IdentityId,
     /// An invitation to the account's own group, which only its issuer redeems.
@@ -170,8 +170,8 @@ impl Token {
     }
 }
 
-impl LinkToken {
-    /// Reads what [`LinkToken::expose_text`] gave, as people paste it.
+impl DeviceLinkToken {
+    /// Reads what [`DeviceLinkToken::expose_text`] gave, as people paste it.
     pub fn from_text(text: &str) -> Result<Self, ParseIdError> {
         let bytes = Zeroizing::new(text::decode(text, LINK_PREFIX, "a token that links a device")?);
         cbor::decode(&bytes, text::MAX_BYTES).map_err(|_| ParseIdError::Mistyped)

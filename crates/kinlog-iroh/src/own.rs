@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use iroh::endpoint::{QuicTransportConfig, RelayStatus};
 use iroh::{Endpoint, Watcher};
-use kinlog::{Address, Error, Identity, LinkError, LinkErrorKind, Pending, Pipe, Transport};
+use kinlog::{Address, BoxFuture, Error, Identity, LinkError, LinkErrorKind, Pipe, Transport};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -147,15 +147,15 @@ impl Transport for OwnTransport {
         hosts::is_ours(address.host())
     }
 
-    fn dial<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+    fn dial<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Pipe, LinkError>> {
         Box::pin(self.connect(address))
     }
 
-    fn accept(&self) -> Pending<'_, Option<Pipe>> {
+    fn accept(&self) -> BoxFuture<'_, Option<Pipe>> {
         Box::pin(self.next_pipe())
     }
 
-    fn network_changed(&self) -> Pending<'_, ()> {
+    fn network_changed(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             if let Some(endpoint) = self.bound() {
                 endpoint.network_change().await;
@@ -163,7 +163,7 @@ impl Transport for OwnTransport {
         })
     }
 
-    fn hosts_changed(&self) -> Pending<'_, ()> {
+    fn hosts_changed(&self) -> BoxFuture<'_, ()> {
         match (&self.changes, self.bound()) {
             (Some(changes), Some(endpoint)) => {
                 Box::pin(async move { changes.next(&endpoint).await })
@@ -172,7 +172,7 @@ impl Transport for OwnTransport {
         }
     }
 
-    fn close(&self) -> Pending<'_, ()> {
+    fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             let _starting = self.starting.lock().await;
             let binding = std::mem::replace(&mut *self.binding(), Binding::Closed);

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use iroh::Endpoint;
 use iroh::endpoint::{Connection, VarInt};
-use kinlog::{Address, Error, Identity, LinkError, Pending, Pipe, Transport};
+use kinlog::{Address, BoxFuture, Error, Identity, LinkError, Pipe, Transport};
 use tokio::sync::mpsc;
 
 use crate::hosts::{self, HostChanges};
@@ -79,25 +79,25 @@ impl Transport for SharedTransport {
         hosts::is_ours(address.host())
     }
 
-    fn dial<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+    fn dial<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Pipe, LinkError>> {
         let relays = self.endpoint.addr().relay_urls().cloned().collect();
         Box::pin(link::dial(&self.endpoint, address, relays))
     }
 
-    fn accept(&self) -> Pending<'_, Option<Pipe>> {
+    fn accept(&self) -> BoxFuture<'_, Option<Pipe>> {
         Box::pin(async { self.incoming.lock().await.recv().await })
     }
 
-    fn network_changed(&self) -> Pending<'_, ()> {
+    fn network_changed(&self) -> BoxFuture<'_, ()> {
         Box::pin(self.endpoint.network_change())
     }
 
-    fn hosts_changed(&self) -> Pending<'_, ()> {
+    fn hosts_changed(&self) -> BoxFuture<'_, ()> {
         Box::pin(self.changes.next(&self.endpoint))
     }
 
     /// The node's own connections end as it drops their streams, so only the waiting ones are left.
-    fn close(&self) -> Pending<'_, ()> {
+    fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             let mut incoming = self.incoming.lock().await;
             incoming.close();

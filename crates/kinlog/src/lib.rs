@@ -57,16 +57,16 @@ pub use kinlog_core::{
     ParseIdError, Refusal, Role, Unreadable,
 };
 pub use net::{Pipe, Transport};
-pub use runtime::Pending;
+pub use runtime::BoxFuture;
 pub use types::{
     AccountError, Added, Address, BackedUp, BundleError, Card, Change, Compacted, Confirmed,
-    Connection, Consumer, Contact, Cursor, CursorError, Device, EntryInfo, Error, Event, EventKind,
-    EventOptions, EventType, ExcludeOptions, Excluded, Exported, Fault, ForgetOptions, Forgotten,
-    Graph, GraphEntry, GroupOptions, Heights, Identity, Imported, Invitation, InviteOptions,
-    JoinOptions, Key, LinkError, LinkErrorKind, LinkToken, Member, Message, Metrics, Newcomer,
-    Offer, Page, Peer, Person, Phrase, PhraseError, Policy, Progress, RemoveOptions, Replica,
-    Replicas, Retry, Salvaged, Stage, Status, StorageError, StorageErrorKind, Synced, Task, Token,
-    Trace, UnreadableMessage, Verified,
+    Connection, Consumer, Contact, Cursor, CursorError, Device, DeviceLinkToken, EntryInfo, Error,
+    Event, EventKind, EventOptions, EventType, ExcludeOptions, Excluded, Exported, Fault,
+    ForgetOptions, Forgotten, Graph, GraphEntry, GroupOptions, Heights, Identity, Imported,
+    Invitation, InviteOptions, JoinOptions, Key, LinkError, LinkErrorKind, Member, Message,
+    Metrics, Newcomer, Offer, Page, Peer, Person, Phrase, PhraseError, Policy, Progress,
+    RemoveOptions, Replica, Replicas, Retry, Salvaged, Stage, Status, StorageError,
+    StorageErrorKind, Synced, Task, Token, Trace, UnreadableMessage, Verified,
 };
 
 /// The earlier name of [`RefusalReason`].

@@ -10,7 +10,7 @@ pub use crate::engine::db::ENTRY_RECORD;
 use crate::engine::invites::offers;
 pub use crate::host::Host;
 pub use crate::net::{Pipe, Transport};
-pub use crate::runtime::Pending;
+pub use crate::runtime::BoxFuture;
 use crate::types::Error;
 
 /// Switches a running node's watcher on, with the default timeouts, or off.
@@ -97,7 +97,7 @@ pub mod scenario {
     /// Adds devices to a node's own person.
     pub async fn add_devices(node: &Node, group: GroupId, cards: Vec<Card>) -> Result<(), Error> {
         let add = node.handle().change_group(true, move |engine| {
-            let own = account::own_card(&engine.db)?.ok_or(types::AccountError::None)?;
+            let own = account::own_card(&engine.db)?.ok_or(types::AccountError::NoAccount)?;
             let command = Command::AddDevices(Some(Box::new(own)), cards.clone());
             engine.command(group, &command).map(|_| (Some(group), ()))
         });

@@ -24,7 +24,7 @@ pub(super) async fn account(node: &Node, args: args::Account, console: &mut Cons
 
 /// This node's account, which it must have.
 pub(super) async fn own_account(node: &Node) -> Outcome<Account> {
-    Ok(node.account().await?.ok_or(Error::Account(AccountError::None))?)
+    Ok(node.account().await?.ok_or(Error::Account(AccountError::NoAccount))?)
 }
 
 async fn show(account: &Account, console: &mut Console) -> Outcome {

@@ -124,7 +124,7 @@ pub(super) fn object(entry: &EntryInfo) -> Value {
         "retention": text::seconds(entry.retention),
         "expires": entry.expires.map(text::exact_time),
         "erases": entry.erases,
-        "stub": entry.is_stub,
+        "stub": entry.stub,
     })
 }
 
@@ -166,7 +166,7 @@ fn line(entry: &EntryInfo, names: &Names) -> String {
     }
     parts.extend(entry.epoch.map(|epoch| format!("key {}", short(epoch))));
     parts.extend(entry.expires.map(|time| format!("expires {}", text::plain_time(time))));
-    if entry.is_stub {
+    if entry.stub {
         parts.push("header only".to_owned());
     }
     if entry.void {

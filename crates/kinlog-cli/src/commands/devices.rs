@@ -1,6 +1,6 @@
 //! `device`: links and lists an account's devices.
 
-use kinlog::{Error, Group, LinkErrorKind, LinkToken, Node, ParseIdError, Token};
+use kinlog::{DeviceLinkToken, Error, Group, LinkErrorKind, Node, ParseIdError, Token};
 use serde_json::json;
 
 use super::account::own_account;
@@ -39,7 +39,7 @@ async fn invite(node: &Node, qr: bool, console: &mut Console) -> Outcome {
 
 async fn join(node: &Node, given: TokenText, console: &mut Console) -> Outcome {
     let text = tokens::read(given, console).await?;
-    let token: LinkToken = text.parse().map_err(|error| {
+    let token: DeviceLinkToken = text.parse().map_err(|error| {
         Failure::new(match error {
             ParseIdError::Mistyped => tokens::MISTYPED,
             _ if text.parse::<Token>().is_ok() => {

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use kinlog::{
-    Error, Format, Group, GroupId, Invitation, InvitationId, InviteOptions, JoinOptions,
-    LinkErrorKind, LinkToken, Node, ParseIdError, PeerState, Refusal, Role, Token, TokenRefusal,
+    DeviceLinkToken, Error, Format, Group, GroupId, Invitation, InvitationId, InviteOptions,
+    JoinOptions, LinkErrorKind, Node, ParseIdError, PeerState, Refusal, Role, Token, TokenRefusal,
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -48,7 +48,7 @@ pub(super) async fn join(node: &Node, args: Join, console: &mut Console) -> Outc
     let token: Token = text.parse().map_err(|error| {
         Failure::new(match error {
             ParseIdError::Mistyped => tokens::MISTYPED,
-            _ if text.parse::<LinkToken>().is_ok() => {
+            _ if text.parse::<DeviceLinkToken>().is_ok() => {
                 "that token links a device to an account: if it is yours, give it to `kinlog device join`"
             }
             _ => "that is not a token: give what `kinlog invite` printed, from its `kininvite1`",
@@ -238,7 +238,7 @@ async fn list(group: &Group, names: &Names, console: &mut Console) -> Outcome {
 }
 
 async fn revoke(node: &Node, given: &str, console: &mut Console) -> Outcome {
-    if let Ok(link) = given.parse::<LinkToken>() {
+    if let Ok(link) = given.parse::<DeviceLinkToken>() {
         if link.issuer() != node.id() {
             return Err(Failure::new(
                 "that token links a device: revoke it on the device that made it",

@@ -54,7 +54,7 @@ pub(super) async fn remove(node: &Node, args: RemoveDevices, console: &mut Conso
     for removal in removals {
         let name = quoted(removal.group.name());
         let line = match removal.outcome.as_deref() {
-            Ok([]) if removal.is_binding => format!("Already out of {name}, and that is binding."),
+            Ok([]) if removal.binding => format!("Already out of {name}, and that is binding."),
             Ok([]) if removal.remaining.is_empty() => format!("Already out of {name}."),
             Ok([]) => format!("Could not remove {} from {name}.", names.list(&removal.remaining)),
             Ok(devices) => format!("Removed {} from {name}.", names.list(devices)),
@@ -146,8 +146,7 @@ pub(super) async fn recover(node: &Node, args: Recover, console: &mut Console) -
 
 impl Report<'_> {
     async fn group(&mut self, removal: &DeviceRemoval, line: String) {
-        let DeviceRemoval { group, remaining, admins, is_binding, withdrawn, unreached, .. } =
-            removal;
+        let DeviceRemoval { group, remaining, admins, binding, withdrawn, unreached, .. } = removal;
         let name = quoted(group.name());
         let mut object = json!({
             "group": group.id(),
@@ -167,7 +166,7 @@ impl Report<'_> {
                 return self.print(object, line).await;
             }
         };
-        (object["removed"], object["binding"]) = (json!(devices), json!(is_binding));
+        (object["removed"], object["binding"]) = (json!(devices), json!(binding));
         let object =
             report_losses(object, group, *withdrawn, unreached, self.names, self.console).await;
         self.print(object, line).await;
@@ -176,7 +175,7 @@ impl Report<'_> {
             let why = "which is in format 1, or has each as a person of its own";
             let advice = who_excludes(admins, self.names);
             self.console.warn(format!("{who} can still read {name}, {why}: {advice}")).await;
-        } else if self.has_phrase && !is_binding {
+        } else if self.has_phrase && !binding {
             let why = "which you joined without your account, so a thief may yet overturn it";
             self.console.warn(format!("the removal is not binding in {name}, {why}")).await;
         }

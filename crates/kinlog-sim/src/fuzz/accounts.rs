@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kinlog::{
-    AccountError, Card, DeviceRemoval, Error, GroupId, IdentityId, LinkToken, Phrase, Refusal,
-    RemoveOptions, Role, TokenRefusal,
+    AccountError, Card, DeviceLinkToken, DeviceRemoval, Error, GroupId, IdentityId, Phrase,
+    Refusal, RemoveOptions, Role, TokenRefusal,
 };
 use kinlog_core::entry::{Body, Kind};
 use kinlog_core::invitation;
@@ -28,7 +28,7 @@ pub(super) struct Accounts {
     pub(super) last_known: BTreeMap<MachineNo, IdentityId>,
     /// Each machine's latest token, with those that have presented it and whether it is known to have
     /// linked each.
-    links: BTreeMap<MachineNo, (LinkToken, BTreeMap<MachineNo, bool>)>,
+    links: BTreeMap<MachineNo, (DeviceLinkToken, BTreeMap<MachineNo, bool>)>,
     /// The group of an account that has linked a machine, which is waiting for it.
     pub(super) awaited: BTreeMap<MachineNo, GroupId>,
     /// The groups that machines have been told to take.
@@ -156,14 +156,14 @@ impl Run {
         }
         let is_unbound =
             |it: &DeviceRemoval| self.has_unbound(who, it.group.id(), account.id(), &before);
-        if removals.iter().any(|removal| removal.is_binding && is_unbound(removal)) {
+        if removals.iter().any(|removal| removal.binding && is_unbound(removal)) {
             return Err(unfinished(
                 who,
                 "has removed a device without the phrase that it was given",
             ));
         }
         let reached = &mut self.oracle.reached;
-        reached.mark(RareBranch::BindingRemoval, removals.iter().any(|it| it.is_binding));
+        reached.mark(RareBranch::BindingRemoval, removals.iter().any(|it| it.binding));
         reached.mark(RareBranch::CannotRemove, removals.iter().any(|it| !it.remaining.is_empty()));
         Ok(Ending::Answered)
     }
@@ -236,7 +236,7 @@ impl Run {
         self.accounts.links.remove(&issuer);
         let Some(account) = self.world.node(issuer).account().await? else { return Ok(()) };
         let token = account.invite().await?;
-        let inside = invitation::LinkToken::from_text(&token.expose());
+        let inside = invitation::DeviceLinkToken::from_text(&token.expose());
         self.leaks.watch_token(token.expose(), &inside.expect("a token reads back").token.secret);
         self.accounts.links.insert(issuer, (token, BTreeMap::new()));
         Ok(())
@@ -324,8 +324,8 @@ impl Run {
             let group = self.oracle.describe(group);
             return Err(unfinished(who, &format!("has not replaced the other devices in {group}")));
         }
-        self.oracle.reached.mark(RareBranch::Recovered, removal.is_binding);
-        self.oracle.reached.mark(RareBranch::RecoveredBareId, !removal.is_binding);
+        self.oracle.reached.mark(RareBranch::Recovered, removal.binding);
+        self.oracle.reached.mark(RareBranch::RecoveredBareId, !removal.binding);
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kinlog::seams::{Pending, Pipe, Transport};
+use kinlog::seams::{BoxFuture, Pipe, Transport};
 use kinlog::{Address, LinkError, LinkErrorKind};
 use tokio::io::duplex;
 use tokio::sync::{Mutex, mpsc};
@@ -91,19 +91,19 @@ impl Transport for VirtualTransport {
         if is_down { Vec::new() } else { vec![self.endpoint.host()] }
     }
 
-    fn dial<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+    fn dial<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Pipe, LinkError>> {
         Box::pin(self.connect_within(DIAL, address, FIRST_RESEND))
     }
 
-    fn probe<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+    fn probe<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Pipe, LinkError>> {
         Box::pin(self.connect_within(PROBE, address, 2 * PROBE))
     }
 
-    fn accept(&self) -> Pending<'_, Option<Pipe>> {
+    fn accept(&self) -> BoxFuture<'_, Option<Pipe>> {
         Box::pin(async { self.incoming.lock().await.recv().await })
     }
 
-    fn close(&self) -> Pending<'_, ()> {
+    fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             let mut incoming = self.incoming.lock().await;
             incoming.close();

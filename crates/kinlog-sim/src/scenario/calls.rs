@@ -36,7 +36,7 @@ impl Credentials {
     }
 
     fn account(&self, peer: Peer) -> Result<(Identity, Card), Error> {
-        Ok(self.accounts.get(&peer).cloned().ok_or(AccountError::None)?)
+        Ok(self.accounts.get(&peer).cloned().ok_or(AccountError::NoAccount)?)
     }
 
     fn newcomer(&self, world: &World, peer: Peer) -> Newcomer {

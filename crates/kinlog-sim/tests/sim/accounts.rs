@@ -4,7 +4,7 @@ use kinlog::{
     AccountError, Error, EventKind, ExcludeOptions, Format, GroupId, GroupOptions, InviteOptions,
     Refusal, RemoveOptions, TokenRefusal, seams,
 };
-use kinlog_core::invitation::LinkToken;
+use kinlog_core::invitation::DeviceLinkToken;
 use kinlog_sim::world::World;
 
 use crate::support::{account, events, link, link_device, members, phrase, secs, strangers};
@@ -109,7 +109,7 @@ fn a_link_token_serves_one_device_for_ten_minutes() {
         assert!(matches!(join(TABLET, &used).await, Err(Error::Token(TokenRefusal::Spent))));
 
         // The token must not seat its bearer as a person of its own.
-        let as_invitation = LinkToken::from_text(&late.expose()).unwrap().token.expose_text();
+        let as_invitation = DeviceLinkToken::from_text(&late.expose()).unwrap().token.expose_text();
         let refused = world.node(TABLET).join(&as_invitation.parse().unwrap()).await;
         assert!(matches!(refused, Err(Error::Token(TokenRefusal::Unknown))));
         world.pass(secs(600)).await;
@@ -335,7 +335,7 @@ fn the_phrase_also_removes_a_device_from_a_group_that_this_one_was_kept_out_of()
         let options = RemoveOptions::new().phrase(phrase()).sync_first(secs(3));
         let laptop = account(world, LAPTOP).await;
         let removals = laptop.remove_devices([world.id(PHONE)], options).await.unwrap();
-        assert_eq!(Vec::from_iter(removals.iter().map(|it| it.is_binding)), [true; 3]);
+        assert_eq!(Vec::from_iter(removals.iter().map(|it| it.binding)), [true; 3]);
         world.pass(secs(1)).await;
         assert_eq!(members(world, ANN, hidden).await, [ANN, LAPTOP]);
     });

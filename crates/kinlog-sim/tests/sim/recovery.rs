@@ -21,7 +21,7 @@ fn only_the_phrase_beats_a_stolen_device_that_is_senior() {
             };
             let removals =
                 account(world, LAPTOP).await.remove_devices([world.id(PHONE)], options).await;
-            assert!(removals.unwrap().iter().all(|removal| removal.is_binding == with_phrase));
+            assert!(removals.unwrap().iter().all(|removal| removal.binding == with_phrase));
             let thief = account(world, PHONE).await;
             thief.remove_devices([world.id(LAPTOP)], RemoveOptions::new()).await.unwrap();
             // Ann hears the thief first.
@@ -49,7 +49,7 @@ fn repeating_a_removal_with_the_phrase_makes_it_binding_once() {
             let before = world.held(LAPTOP).len();
             let removals =
                 laptop.remove_devices(phone, RemoveOptions::new().phrase(phrase())).await.unwrap();
-            assert_eq!(Vec::from_iter(removals.iter().map(|it| it.is_binding)), [true, true]);
+            assert_eq!(Vec::from_iter(removals.iter().map(|it| it.binding)), [true, true]);
             assert_eq!(world.held(LAPTOP).len() - before, written);
         }
     });
@@ -75,7 +75,7 @@ fn the_only_admin_recovers_through_a_replica() {
         let peers = [world.address(replica), world.address(old)];
         let recovered = world.node(new).recover(&phrase(), peers).await.unwrap();
         assert_eq!(recovered.groups[0].outcome.as_ref().unwrap(), &[founder]);
-        assert!(recovered.groups[0].is_binding);
+        assert!(recovered.groups[0].binding);
         assert_eq!(Vec::from_iter(recovered.failures.iter().map(|it| it.peer())), [Some(founder)]);
         assert_eq!(role(world, new, group).await, Some(Role::Admin));
         assert_eq!(members(world, replica, group).await, [new, bob]);
@@ -100,7 +100,7 @@ fn someone_who_joined_with_a_bare_id_recovers_too() {
         world.node(1).create_account(&phrase()).await.unwrap();
         world.sync(1, 0).await;
         let recovered = world.node(new).recover(&phrase(), [world.address(0)]).await.unwrap();
-        assert!(!recovered.groups[0].is_binding);
+        assert!(!recovered.groups[0].binding);
         assert_eq!(members(world, 0, group).await, [0, new]);
         assert_eq!(world.group(0, group).await.people().await.unwrap()[1].id, world.id(1));
     });

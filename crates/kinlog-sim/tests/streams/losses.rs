@@ -30,7 +30,7 @@ async fn assert_writes_nothing(world: &World, id: GroupId) {
         group.leave().await.err(),
     ];
     for (call, refusal) in refusals.iter().enumerate() {
-        assert!(matches!(refusal, Some(Error::Incomplete(_))), "call {call}: {refusal:?}");
+        assert!(matches!(refusal, Some(Error::IncompleteGroup(_))), "call {call}: {refusal:?}");
     }
     let verified = world.node(0).verify().await;
     assert!(matches!(&verified, Err(Error::EntriesLost { groups, .. }) if *groups == [id]));
@@ -160,7 +160,7 @@ fn a_token_whose_use_may_have_been_lost_admits_nobody() {
             world.node(first).join(&token).await.unwrap();
             world.node(first).disconnect(world.id(0)).await.unwrap();
             world.machines[0].restart_with_damage(before).await.unwrap();
-            assert!(matches!(invite(world).await, Err(Error::Incomplete(_))));
+            assert!(matches!(invite(world).await, Err(Error::IncompleteGroup(_))));
 
             for (is_refilled, expected) in [false, true].into_iter().zip(refusals) {
                 assert_eq!(faults(world, 0).await.is_empty(), is_refilled);
@@ -182,6 +182,6 @@ fn excluding_from_all_groups_fails_for_a_group_that_is_gone() {
         world.machines[0].restart_with_damage(Vec::new()).await.unwrap();
         let outcomes = world.node(0).exclude_from_all([world.id(1)], ExcludeOptions::new()).await;
         let [outcome] = &outcomes.unwrap()[..] else { panic!("one group is concerned") };
-        assert!(matches!(outcome.outcome, Err(Error::Incomplete(id)) if id == group));
+        assert!(matches!(outcome.outcome, Err(Error::IncompleteGroup(id)) if id == group));
     });
 }

@@ -13,7 +13,7 @@ use super::shared::pool_of;
 use crate::engine::account::{self, AccountView};
 use crate::engine::invites::links;
 use crate::types::{
-    AccountError, Address, Card, Device, Error, LinkToken, RemoveOptions, Replicas,
+    AccountError, Address, Card, Device, DeviceLinkToken, Error, RemoveOptions, Replicas,
 };
 
 /// A person's devices, as one of them sees them.
@@ -58,7 +58,7 @@ impl Account {
     /// The present devices, longest-standing first.
     pub async fn devices(&self) -> Result<Vec<Device>, Error> {
         let devices = self.node.handle.ask(|engine| {
-            let account = AccountView::of(&engine.db).ok_or(AccountError::None)?;
+            let account = AccountView::of(&engine.db).ok_or(AccountError::NoAccount)?;
             let describe = |id: IdentityId| {
                 let is_this = id == engine.db.me();
                 Device {
@@ -74,13 +74,13 @@ impl Account {
 
     /// Makes a token for [`Node::join_account`](crate::Node::join_account), on a node that has an address.
     /// It links one device, within ten minutes, while this node runs.
-    pub async fn invite(&self) -> Result<LinkToken, Error> {
+    pub async fn invite(&self) -> Result<DeviceLinkToken, Error> {
         let hosts = self.node.network.hosts();
         self.node
             .handle
             .ask(move |engine| links::issue(engine.writer(), &hosts))
             .await
-            .map(LinkToken)
+            .map(DeviceLinkToken)
     }
 
     /// Removes devices from the account, and then from every group, each of which gets a new key.

@@ -16,7 +16,7 @@ use crate::engine::Engine;
 use crate::host::{Host, system_rng};
 use crate::net::{Network, Router, Transport, TransportFactories, close_unused};
 use crate::runtime::{
-    Channels, Handle, Pending, System, blocking, require_runtime, require_timers,
+    BoxFuture, Channels, Handle, System, blocking, require_runtime, require_timers,
 };
 use crate::types::{Address, BackedUp, Error, Identity, Progress, Reporter, Salvaged, Settings};
 
@@ -278,7 +278,7 @@ impl Builder {
     }
 
     /// This and [`start`] are boxed, so that they are compiled here and not in every program.
-    fn open_folder(self) -> Pending<'static, Result<Node, Error>> {
+    fn open_folder(self) -> BoxFuture<'static, Result<Node, Error>> {
         Box::pin(async move {
             let Self { dir, identity, read_only, mut settings, transports } = self;
             if read_only {
@@ -339,7 +339,7 @@ fn start(
     mut settings: Settings,
     seams: Seams,
     router: Option<Router>,
-) -> Pending<'static, Result<Node, Error>> {
+) -> BoxFuture<'static, Result<Node, Error>> {
     Box::pin(async move {
         let transport = router.map(Arc::new);
         settings.auto_dial &= transport.is_some();

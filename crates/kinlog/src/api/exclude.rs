@@ -8,7 +8,7 @@ use kinlog_core::{Command, Format, GroupId, IdentityId, Keep, Refusal, Role, lim
 use super::shared::Shared;
 use super::sync_first::SyncedFirst;
 use crate::engine::db::{GroupRef, loss};
-use crate::runtime::{Handle, Pending};
+use crate::runtime::{BoxFuture, Handle};
 use crate::types::{Error, ExcludeOptions, Excluded};
 
 /// What became of the exclusion in each group that it concerned, with the group's name.
@@ -43,7 +43,7 @@ impl Exclude {
     }
 
     /// Excludes from one group. Without a sync it is one job, and so keeps its place ahead of later calls.
-    pub(super) fn in_group(self, id: GroupId) -> Pending<'static, Result<Excluded, Error>> {
+    pub(super) fn in_group(self, id: GroupId) -> BoxFuture<'static, Result<Excluded, Error>> {
         Box::pin(async move {
             Refusal::unless_within("identities in one call", self.who.len(), limits::LISTED)?;
             if self.options.sync_first.is_none() {
@@ -60,7 +60,7 @@ impl Exclude {
     }
 
     /// Excludes from every group that this identity is in, and in which a target has had a seat.
-    pub(super) fn in_all_groups(self) -> Pending<'static, Result<Outcomes, Error>> {
+    pub(super) fn in_all_groups(self) -> BoxFuture<'static, Result<Outcomes, Error>> {
         let node = self.node.clone();
         let steps = async move {
             let ids = self.node.own_groups(None).await?.into_iter().map(|(_, id)| id).collect();

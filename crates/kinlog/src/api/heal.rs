@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::group::Group;
 use super::shared::Shared;
-use crate::runtime::Pending;
+use crate::runtime::BoxFuture;
 use crate::types::Error;
 
 /// What [`Node::heal`](crate::Node::heal) did in one group.
@@ -17,7 +17,7 @@ pub struct Healing {
     pub outcome: Result<(), Error>,
 }
 
-pub(super) fn in_all_groups(node: Arc<Shared>) -> Pending<'static, Result<Vec<Healing>, Error>> {
+pub(super) fn in_all_groups(node: Arc<Shared>) -> BoxFuture<'static, Result<Vec<Healing>, Error>> {
     Box::pin(async move {
         let mut healings = Vec::new();
         for (name, id) in node.own_groups(None).await? {

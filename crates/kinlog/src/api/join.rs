@@ -22,7 +22,9 @@ use crate::engine::invites::{links, tokens};
 use crate::engine::query::status;
 use crate::net::{Network, Visit};
 use crate::runtime::{Handle, run_to_end};
-use crate::types::{Address, ArgumentError, Error, JoinOptions, LinkToken, Retry, Task, Token};
+use crate::types::{
+    Address, ArgumentError, DeviceLinkToken, Error, JoinOptions, Retry, Task, Token,
+};
 
 /// How often progress is reported.
 const REPORT_EVERY: Duration = Duration::from_millis(100);
@@ -52,7 +54,7 @@ pub(super) async fn by_token(
 }
 
 /// Has a token's issuer link this device, and fetches the account's group and the issuer's others.
-pub(super) async fn account(node: &Shared, link: &LinkToken) -> Result<(), Error> {
+pub(super) async fn account(node: &Shared, link: &DeviceLinkToken) -> Result<(), Error> {
     let link = link.0.clone();
     if link.token.issuer == node.handle.identity.id() {
         return Err(ArgumentError::OwnInvitation.into());

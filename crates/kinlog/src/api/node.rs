@@ -28,10 +28,10 @@ use crate::engine::{Engine, account, query};
 use crate::net::{Visit, tls};
 use crate::runtime::{Handle, require_timers};
 use crate::types::{
-    AccountError, Address, Card, Compacted, Connection, Consumer, Contact, Cursor, Error,
-    EventOptions, ExcludeOptions, Excluded, Fault, ForgetOptions, Forgotten, GroupOptions, Heights,
-    Imported, JoinOptions, LinkToken, Metrics, Newcomer, Offer, Phrase, Policy, Retry, Synced,
-    Token, Verified, retention_of,
+    AccountError, Address, Card, Compacted, Connection, Consumer, Contact, Cursor, DeviceLinkToken,
+    Error, EventOptions, ExcludeOptions, Excluded, Fault, ForgetOptions, Forgotten, GroupOptions,
+    Heights, Imported, JoinOptions, Metrics, Newcomer, Offer, Phrase, Policy, Retry, Synced, Token,
+    Verified, retention_of,
 };
 
 /// One identity, with the folder that keeps its groups.
@@ -202,7 +202,7 @@ impl Node {
     ///
     /// The account's other devices are also added to the groups that this one is in. So take a token only
     /// from a device of the same person.
-    pub async fn join_account(&self, token: &LinkToken) -> Result<Account, Error> {
+    pub async fn join_account(&self, token: &DeviceLinkToken) -> Result<Account, Error> {
         join::account(&self.shared, token).await?;
         self.own_account().await
     }
@@ -485,7 +485,7 @@ impl Node {
     /// The node goes on working meanwhile.
     ///
     /// A log that is sound, but has lost entries, fails with [`Error::EntriesLost`]. If the file `keys` lacks a
-    /// secret, it is written again, or else this fails with [`Error::KeysLost`].
+    /// secret, it is written again, or else this fails with [`Error::KeyLost`].
     pub async fn verify(&self) -> Result<Verified, Error> {
         upkeep::verify(&self.shared).await
     }
@@ -550,7 +550,7 @@ impl Node {
     }
 
     async fn own_account(&self) -> Result<Account, Error> {
-        Ok(self.account().await?.ok_or(AccountError::None)?)
+        Ok(self.account().await?.ok_or(AccountError::NoAccount)?)
     }
 }
 

@@ -19,7 +19,7 @@ use crate::engine::discovery::remembered;
 use crate::engine::invites::{links, offers};
 use crate::engine::removal::{Removed, Remover};
 use crate::net::Visit;
-use crate::runtime::{Handle, Pending};
+use crate::runtime::{BoxFuture, Handle};
 use crate::types::{AccountError, Address, Error, LinkError, RemoveOptions, Retry};
 
 /// How long a removal with the phrase may spend on fetching the groups that this device does not hold.
@@ -37,7 +37,7 @@ pub struct DeviceRemoval {
     pub outcome: Result<Vec<IdentityId>, Error>,
     /// Whether the phrase signed it, so that nothing which those devices sign can undo it. That is never so
     /// in a group that the person joined without its account.
-    pub is_binding: bool,
+    pub binding: bool,
     /// The removed devices that are members still, because the group is in format 1, or because each is a
     /// person of its own there. An admin must exclude them.
     pub remaining: Vec<IdentityId>,
@@ -65,7 +65,7 @@ pub(super) fn remove(
     node: Arc<Shared>,
     who: Vec<IdentityId>,
     options: RemoveOptions,
-) -> Pending<'static, Result<Vec<DeviceRemoval>, Error>> {
+) -> BoxFuture<'static, Result<Vec<DeviceRemoval>, Error>> {
     Box::pin(async move {
         let key = options.phrase.map(|phrase| Arc::new(phrase.recovery_key()));
         let (who, signer) = (Arc::new(who), key.as_ref().map(|key| key.id()));
@@ -138,7 +138,7 @@ pub(super) fn recover(
     node: Arc<Shared>,
     key: Identity,
     peers: Vec<Address>,
-) -> Pending<'static, Result<Recovered, Error>> {
+) -> BoxFuture<'static, Result<Recovered, Error>> {
     Box::pin(async move {
         let (key, account) = (Arc::new(key.clone()), key.id());
         node.handle.ask(move |engine| links::check_may_have(&engine.db, account).map(drop)).await?;
@@ -232,7 +232,7 @@ async fn check_removal(
 ) -> Result<GroupId, Error> {
     let check = handle.ask(move |engine| {
         let (me, account) =
-            (engine.db.me(), AccountView::of(&engine.db).ok_or(AccountError::None)?);
+            (engine.db.me(), AccountView::of(&engine.db).ok_or(AccountError::NoAccount)?);
         match (signer, who.iter().find(|id| account.is_removed(id).is_none())) {
             (Some(signer), _) if signer != account.id => Err(AccountError::WrongPhrase.into()),
             (None, _) if !account.group.is_member(&me) => Err(Refusal::RemovedDevice(me).into()),
@@ -290,13 +290,13 @@ async fn describe(
         Ok((remaining, admins.map(|(id, _)| id).collect()))
     });
     let (remaining, admins) = left.await?;
-    let Removed { is_binding, withdrawn, .. } = outcome.clone().unwrap_or_default();
+    let Removed { binding, withdrawn, .. } = outcome.clone().unwrap_or_default();
     let (group, outcome) =
         (Group::new(node.clone(), id, name), outcome.map(|removed| removed.devices));
     Ok(DeviceRemoval {
         group,
         outcome,
-        is_binding,
+        binding,
         remaining,
         admins,
         withdrawn,

@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, RwLock};
 use crate::engine::Engine;
 use crate::engine::db::{GroupRef, loss};
 use crate::net::{Network, Visit};
-use crate::runtime::{Handle, Pending, run_to_end};
+use crate::runtime::{BoxFuture, Handle, run_to_end};
 use crate::types::{Address, ArgumentError, Error};
 
 /// A running node. Each handle that can make calls holds it in an `Arc`, and it stops when the last
@@ -36,7 +36,7 @@ impl Shared {
     /// As [`run_to_end`], for a call that [`Shared::close`] must not cut short either.
     pub(super) async fn detach<T: Send + 'static>(
         &self,
-        call: Pending<'static, Result<T, Error>>,
+        call: BoxFuture<'static, Result<T, Error>>,
     ) -> Result<T, Error> {
         let running = self.detached_calls.clone().read_owned().await;
         let call = async move {

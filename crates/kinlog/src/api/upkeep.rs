@@ -12,7 +12,7 @@ use crate::engine::Engine;
 use crate::engine::db::rebuild::Goal;
 use crate::engine::db::{ENTRY_RECORD, health, loss, rebuild};
 use crate::engine::query::log;
-use crate::runtime::{Pending, blocking, lock};
+use crate::runtime::{BoxFuture, blocking, lock};
 use crate::types::{Compacted, Error, ForgetOptions, Forgotten, Task, Verified};
 
 /// How often a rebuild looks whether the old files have gone.
@@ -79,7 +79,7 @@ async fn check_and_rebuild(node: &Arc<Shared>) -> Result<Verified, Error> {
         match (incomplete.is_empty(), without_key.is_empty()) {
             (true, true) => Ok(verified),
             (false, _) => Err(Error::EntriesLost { groups: incomplete, verified }),
-            (_, false) => Err(Error::KeysLost { groups: without_key, verified }),
+            (_, false) => Err(Error::KeyLost { groups: without_key, verified }),
         }
     });
     finish.await
@@ -90,7 +90,7 @@ pub(super) fn forget(
     node: Arc<Shared>,
     id: GroupId,
     options: ForgetOptions,
-) -> Pending<'static, Result<Forgotten, Error>> {
+) -> BoxFuture<'static, Result<Forgotten, Error>> {
     Box::pin(async move {
         let force = options.force;
         // This commits the eviction, since nothing may be staged during a slice.
@@ -108,7 +108,7 @@ pub(super) fn forget(
 }
 
 /// Writes the log again without what has ended or been superseded.
-pub(super) fn compact(node: Arc<Shared>) -> Pending<'static, Result<Compacted, Error>> {
+pub(super) fn compact(node: Arc<Shared>) -> BoxFuture<'static, Result<Compacted, Error>> {
     Box::pin(async move {
         let prepare = |engine: &mut Engine| {
             Ok((engine.db.store().disk_bytes(), engine.prepare_to_compact()?))

@@ -25,7 +25,7 @@ pub(crate) struct Removed {
     /// The devices that were members, and are out.
     pub(crate) devices: Vec<IdentityId>,
     /// Whether the recovery key signed it, and is the person's id.
-    pub(crate) is_binding: bool,
+    pub(crate) binding: bool,
     pub(crate) withdrawn: u64,
 }
 
@@ -51,7 +51,7 @@ impl Remover<'_> {
         let mut removed = self.remove_as_key(named, key)?;
         if is_apart && self.held()?.is_member(&me) {
             let unbound = self.remove_as_device(named)?;
-            removed.is_binding = unbound.devices.is_empty();
+            removed.binding = unbound.devices.is_empty();
             removed.devices.extend(unbound.devices);
             removed.withdrawn += unbound.withdrawn;
         }
@@ -85,7 +85,7 @@ impl Remover<'_> {
 
     /// Those of the `named` devices that are the signer's person's, and what the account disowns with them.
     fn targets(&self, signer: IdentityId, named: &[IdentityId]) -> Result<Vec<IdentityId>, Error> {
-        let account = AccountView::of(self.writer.db).ok_or(AccountError::None)?;
+        let account = AccountView::of(self.writer.db).ok_or(AccountError::NoAccount)?;
         let group = self.held()?;
         let (people, mut devices) =
             (group.people(), chores::disowned(account, group, signer, named));
@@ -142,12 +142,12 @@ impl Remover<'_> {
     fn report(
         &self,
         mut devices: Vec<IdentityId>,
-        is_binding: bool,
+        binding: bool,
         withdrawn: u64,
     ) -> Result<Removed, Error> {
         let group = self.held()?;
         devices.retain(|device| !group.is_member(device));
-        Ok(Removed { devices, is_binding, withdrawn })
+        Ok(Removed { devices, binding, withdrawn })
     }
 
     fn held(&self) -> Result<GroupRef<'_>, Error> {

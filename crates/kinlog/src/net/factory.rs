@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::transport::Transport;
-use crate::runtime::Pending;
+use crate::runtime::BoxFuture;
 use crate::types::{Error, Identity};
 
-type Make = dyn Fn(Identity) -> Pending<'static, Result<Arc<dyn Transport>, Error>> + Send + Sync;
+type Make = dyn Fn(Identity) -> BoxFuture<'static, Result<Arc<dyn Transport>, Error>> + Send + Sync;
 
 /// The functions that were given to the builder, in order.
 #[derive(Clone, Default)]

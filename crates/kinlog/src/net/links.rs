@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 
 use super::transport::{LINGER, Pipe};
 use crate::engine::peers::NewLink;
-use crate::runtime::{Handle, LinkSender, Outbound, Pending, blocking};
+use crate::runtime::{BoxFuture, Handle, LinkSender, Outbound, blocking};
 use crate::types::{Address, LinkError};
 
 /// How many bytes of one link may wait for the engine. Each frame counts as [`FRAME_COST`] more.
@@ -66,7 +66,7 @@ impl LinkRunner {
 
     /// Runs a link in the caller's task. Returns how it ended, and how many entries were taken from it.
     /// If the future is dropped, the engine finds out when it next has something to send.
-    pub(super) fn run(&self, pipe: Pipe) -> Pending<'_, (Ending, u64)> {
+    pub(super) fn run(&self, pipe: Pipe) -> BoxFuture<'_, (Ending, u64)> {
         self.run_boxed(self.new_id(), pipe, None, None)
     }
 
@@ -85,7 +85,7 @@ impl LinkRunner {
         pipe: Pipe,
         address: Option<Address>,
         opened: OpenWaiter,
-    ) -> Pending<'_, (Ending, u64)> {
+    ) -> BoxFuture<'_, (Ending, u64)> {
         Box::pin(self.run_link(id, pipe, address, opened))
     }
 

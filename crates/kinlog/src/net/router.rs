@@ -10,11 +10,11 @@ use std::task::{Context, Poll};
 use kinlog_core::IdentityId;
 
 use super::transport::{Pipe, Transport};
-use crate::runtime::{Pending, lock};
+use crate::runtime::{BoxFuture, lock};
 use crate::types::{Address, LinkError, LinkErrorKind};
 
 /// A call to `accept`, which gives its transport back with the pipe.
-type Accepting = Pending<'static, Option<(Pipe, Arc<dyn Transport>)>>;
+type Accepting = BoxFuture<'static, Option<(Pipe, Arc<dyn Transport>)>>;
 
 pub(crate) struct Router {
     me: IdentityId,
@@ -66,7 +66,7 @@ impl Router {
     async fn reach<'a>(
         &'a self,
         address: &'a Address,
-        call: impl FnOnce(&'a dyn Transport) -> Pending<'a, Result<Pipe, LinkError>>,
+        call: impl FnOnce(&'a dyn Transport) -> BoxFuture<'a, Result<Pipe, LinkError>>,
     ) -> Result<Pipe, LinkError> {
         let failed = |kind, why: &str| LinkError::new(Some(address.id()), kind, why);
         let Some(transport) = self.route(address) else {
@@ -111,15 +111,15 @@ impl Transport for Router {
         self.route(address).is_some()
     }
 
-    fn dial<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+    fn dial<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Pipe, LinkError>> {
         Box::pin(self.reach(address, |transport| transport.dial(address)))
     }
 
-    fn probe<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+    fn probe<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Pipe, LinkError>> {
         Box::pin(self.reach(address, |transport| transport.probe(address)))
     }
 
-    fn accept(&self) -> Pending<'_, Option<Pipe>> {
+    fn accept(&self) -> BoxFuture<'_, Option<Pipe>> {
         Box::pin(async {
             loop {
                 let pipe = poll_fn(|context| self.poll_accept(context)).await?;
@@ -131,11 +131,11 @@ impl Transport for Router {
         })
     }
 
-    fn network_changed(&self) -> Pending<'_, ()> {
+    fn network_changed(&self) -> BoxFuture<'_, ()> {
         all_of(self.all().map(|transport| transport.network_changed()).collect())
     }
 
-    fn hosts_changed(&self) -> Pending<'_, ()> {
+    fn hosts_changed(&self) -> BoxFuture<'_, ()> {
         let mut changes: Vec<_> = self.all().map(|transport| transport.hosts_changed()).collect();
         Box::pin(poll_fn(move |context| {
             let changed = changes.iter_mut().any(|change| change.as_mut().poll(context).is_ready());
@@ -143,7 +143,7 @@ impl Transport for Router {
         }))
     }
 
-    fn close(&self) -> Pending<'_, ()> {
+    fn close(&self) -> BoxFuture<'_, ()> {
         // A call to `accept` may hold a lock that its transport needs in order to close.
         lock(&self.accepting).clear();
         all_of(self.all().map(|transport| transport.close()).collect())
@@ -155,7 +155,7 @@ fn accept_from(transport: Arc<dyn Transport>) -> Accepting {
 }
 
 /// Runs the calls side by side, so that a slow one does not use up the others' time.
-fn all_of(mut calls: Vec<Pending<'_, ()>>) -> Pending<'_, ()> {
+fn all_of(mut calls: Vec<BoxFuture<'_, ()>>) -> BoxFuture<'_, ()> {
     Box::pin(poll_fn(move |context| {
         calls.retain_mut(|call| call.as_mut().poll(context).is_pending());
         if calls.is_empty() { Poll::Ready(()) } else { Poll::Pending }

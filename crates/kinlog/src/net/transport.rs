@@ -6,7 +6,7 @@ use std::time::Duration;
 use kinlog_core::IdentityId;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::runtime::Pending;
+use crate::runtime::BoxFuture;
 use crate::types::{Address, LinkError};
 
 /// How long a peer has in which to prove its identity.
@@ -58,7 +58,7 @@ impl fmt::Debug for Pipe {
 /// use std::collections::HashMap;
 /// use std::sync::{Arc, Mutex};
 ///
-/// use kinlog::{Address, IdentityId, LinkError, LinkErrorKind, Node, Pending, Pipe, Transport};
+/// use kinlog::{Address, IdentityId, LinkError, LinkErrorKind, Node, BoxFuture, Pipe, Transport};
 /// use tokio::sync::mpsc;
 ///
 /// type Listeners = Arc<Mutex<HashMap<IdentityId, mpsc::Sender<Pipe>>>>;
@@ -74,7 +74,7 @@ impl fmt::Debug for Pipe {
 ///         vec![String::new()] // The id alone is enough.
 ///     }
 ///
-///     fn dial<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+///     fn dial<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Pipe, LinkError>> {
 ///         Box::pin(async move {
 ///             let peer = address.id();
 ///             let failed = |why| LinkError::new(Some(peer), LinkErrorKind::Unreachable, why);
@@ -88,11 +88,11 @@ impl fmt::Debug for Pipe {
 ///         })
 ///     }
 ///
-///     fn accept(&self) -> Pending<'_, Option<Pipe>> {
+///     fn accept(&self) -> BoxFuture<'_, Option<Pipe>> {
 ///         Box::pin(async { self.incoming.lock().await.recv().await })
 ///     }
 ///
-///     fn close(&self) -> Pending<'_, ()> {
+///     fn close(&self) -> BoxFuture<'_, ()> {
 ///         Box::pin(async { drop(self.listeners.lock().unwrap().remove(&self.me)) })
 ///     }
 /// }
@@ -130,30 +130,30 @@ pub trait Transport: Send + Sync {
     ///
     /// The transport sets its own timeouts: about 5 s for a handshake, counted from the end of any lookup.
     /// The node gives up only after 60 s. The host may have come from a peer, so treat it as untrusted.
-    fn dial<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>>;
+    fn dial<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Pipe, LinkError>>;
 
     /// As [`Transport::dial`], for a peer that has long been silent. It should spend as few packets as
     /// it can, because it is repeated for as long as the peer is away.
-    fn probe<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+    fn probe<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Pipe, LinkError>> {
         self.dial(address)
     }
 
     /// The next peer that has dialled this node, or nothing if there will be none.
     ///
     /// Anyone can dial, so run handshakes side by side, and limit their number and their time.
-    fn accept(&self) -> Pending<'_, Option<Pipe>>;
+    fn accept(&self) -> BoxFuture<'_, Option<Pipe>>;
 
     /// The device has moved to another network. Returns once [`Transport::hosts`] is up to date.
-    fn network_changed(&self) -> Pending<'_, ()> {
+    fn network_changed(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {})
     }
 
     /// Resolves when [`Transport::hosts`] may have changed by itself.
-    fn hosts_changed(&self) -> Pending<'_, ()> {
+    fn hosts_changed(&self) -> BoxFuture<'_, ()> {
         Box::pin(std::future::pending())
     }
 
     /// Ends all connections, and frees the port. The node calls it once, as it stops, and waits for half a
     /// second at most.
-    fn close(&self) -> Pending<'_, ()>;
+    fn close(&self) -> BoxFuture<'_, ()>;
 }

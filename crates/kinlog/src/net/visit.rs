@@ -13,7 +13,7 @@ use super::backoff::Effort;
 use super::dialler::Dialler;
 use crate::engine::Engine;
 use crate::engine::peers::Traffic;
-use crate::runtime::{Pending, require_timers, run_to_end};
+use crate::runtime::{BoxFuture, require_timers, run_to_end};
 use crate::types::{Address, Error, LinkError, LinkFailure, Synced};
 
 /// A visit stops waiting for a peer that is alive, but moves nothing for this long.
@@ -63,7 +63,7 @@ impl Visit {
     }
 
     /// Makes sure that there is a link. If it has to dial, it tries all the addresses.
-    pub(crate) fn reach(&mut self) -> Pending<'_, Result<(), Error>> {
+    pub(crate) fn reach(&mut self) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(async {
             require_timers()?;
             match self.traffic().await? {
@@ -79,7 +79,7 @@ impl Visit {
     }
 
     /// Runs one round of sync: it waits until each side has what the other holds now.
-    pub(crate) fn sync(&mut self) -> Pending<'_, Result<Synced, Error>> {
+    pub(crate) fn sync(&mut self) -> BoxFuture<'_, Result<Synced, Error>> {
         Box::pin(async {
             for _ in 0..TRIES {
                 self.reach().await?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use super::threads::Pending;
+use super::threads::BoxFuture;
 use crate::types::Error;
 
 /// What the caller's runtime lacks.
@@ -48,7 +48,7 @@ pub(crate) fn with_io<T>(register: impl FnOnce() -> T) -> Result<T, RuntimeError
 /// Runs a call of several steps in a task of its own, so that it goes on to its end even if its
 /// caller stops waiting. If the call holds what keeps the node open, it delays the closing.
 pub(crate) async fn run_to_end<T: Send + 'static>(
-    call: Pending<'static, Result<T, Error>>,
+    call: BoxFuture<'static, Result<T, Error>>,
 ) -> Result<T, Error> {
     match require_runtime()?.spawn(call).await {
         Ok(result) => result,

@@ -10,7 +10,7 @@ use super::channels::Channels;
 use super::closing;
 use super::queue::{Bodies, LIGHT_BYTES, Queue};
 use super::request::{Answer, Mode, Request, Work};
-use super::threads::{AnyValue, Pending, blocking, downcast, lock};
+use super::threads::{AnyValue, BoxFuture, blocking, downcast, lock};
 use crate::engine::{Engine, Once};
 use crate::host::Host;
 use crate::types::{Error, Identity, Reporter};
@@ -168,7 +168,7 @@ impl Handle {
         self.actor.stopped().await
     }
 
-    fn request(&self, work: Work, mode: Mode) -> Pending<'_, Result<AnyValue, Error>> {
+    fn request(&self, work: Work, mode: Mode) -> BoxFuture<'_, Result<AnyValue, Error>> {
         Box::pin(async move {
             let (request, result) = Request::new(work, mode);
             self.queue.push(Box::new(request)).await;

@@ -19,5 +19,5 @@ pub(crate) use context::{RuntimeError, with_io};
 pub(crate) use context::{require_runtime, require_timers, run_to_end};
 pub(crate) use handle::Handle;
 pub(crate) use queue::{Bodies, check_size};
-pub use threads::Pending;
+pub use threads::BoxFuture;
 pub(crate) use threads::{System, blocking, lock};

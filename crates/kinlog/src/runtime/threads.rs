@@ -13,8 +13,8 @@ use tokio::sync::oneshot;
 use crate::host::Host;
 use crate::types::Error;
 
-/// A boxed future.
-pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+/// A boxed future, as the methods of a [`Transport`](crate::Transport) return.
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// A result of any type. Channels carry this, so that their code is compiled once, and not once for each
 /// type of result.

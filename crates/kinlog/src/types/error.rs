@@ -67,7 +67,7 @@ pub enum Error {
         "this node's log has lost entries of {0}, perhaps an exclusion, so it writes nothing there: \
          sync with a member or a replica that has them, or else accept the loss"
     )]
-    Incomplete(GroupId),
+    IncompleteGroup(GroupId),
     /// What the log holds is sound, but it has lost entries that it once held.
     #[error(
         "the log has lost entries of {} of its groups: sync with a member or a replica that has them, \
@@ -166,7 +166,7 @@ pub enum Error {
         groups.len()
     )]
     #[non_exhaustive]
-    KeysLost {
+    KeyLost {
         /// The groups concerned.
         groups: Vec<GroupId>,
         /// What is sound.
@@ -180,7 +180,7 @@ pub enum Error {
 pub enum AccountError {
     /// The node has none.
     #[error("this device has no account: create one, or link this device to one")]
-    None,
+    NoAccount,
     /// The node belongs to this account already.
     #[error("this device belongs to the account {0} already: use a new folder for another")]
     HasAnother(IdentityId),

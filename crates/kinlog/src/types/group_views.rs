@@ -173,7 +173,7 @@ pub struct EntryInfo {
     /// How many messages it erases.
     pub erases: usize,
     /// Whether this node holds only its header: it has expired, has been erased, is not kept or is missing.
-    pub is_stub: bool,
+    pub stub: bool,
 }
 
 /// A local name for an identity.
@@ -320,7 +320,7 @@ impl EntryInfo {
             retention: setting.flatten().map(Retention::duration),
             expires: expires.map(display_time),
             erases,
-            is_stub: entry.is_stub(),
+            stub: entry.is_stub(),
         }
     }
 }

@@ -63,4 +63,4 @@ pub use reports::{
 };
 pub use retry::Retry;
 pub(crate) use settings::{Quotas, Settings};
-pub use token::{LinkToken, Token};
+pub use token::{DeviceLinkToken, Token};

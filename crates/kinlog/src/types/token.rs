@@ -41,9 +41,9 @@ impl FromStr for Token {
 /// Links one device to an account. Whoever has it can act as the person in all its groups, so it is never
 /// printed by accident.
 #[derive(Clone, Debug)]
-pub struct LinkToken(pub(crate) invitation::LinkToken);
+pub struct DeviceLinkToken(pub(crate) invitation::DeviceLinkToken);
 
-impl LinkToken {
+impl DeviceLinkToken {
     /// The text to show to the new device, which [`str::parse`] reads back. It may be put in upper case,
     /// which makes a smaller QR code.
     pub fn expose(&self) -> String {
@@ -66,10 +66,10 @@ impl LinkToken {
     }
 }
 
-impl FromStr for LinkToken {
+impl FromStr for DeviceLinkToken {
     type Err = ParseIdError;
 
     fn from_str(text: &str) -> Result<Self, ParseIdError> {
-        invitation::LinkToken::from_text(text).map(Self)
+        invitation::DeviceLinkToken::from_text(text).map(Self)
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use kinlog::{
-    Address, Builder, Error, Identity, IdentityId, InviteOptions, LinkError, LinkErrorKind, Node,
-    Pending, Pipe, Transport,
+    Address, BoxFuture, Builder, Error, Identity, IdentityId, InviteOptions, LinkError,
+    LinkErrorKind, Node, Pipe, Transport,
 };
 use tokio::io::{AsyncReadExt, DuplexStream, duplex, split};
 use tokio::sync::mpsc;
@@ -63,17 +63,17 @@ impl Transport for Port {
         address.host().split(':').next() == self.host.split(':').next()
     }
 
-    fn dial<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+    fn dial<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Pipe, LinkError>> {
         let nobody = || LinkError::new(Some(address.id()), LinkErrorKind::Unreachable, "nobody");
         let called = self.network.call(self.me, address.host()).ok_or_else(nobody);
         Box::pin(async { called.map(|(there, stream)| pipe(there, stream)) })
     }
 
-    fn accept(&self) -> Pending<'_, Option<Pipe>> {
+    fn accept(&self) -> BoxFuture<'_, Option<Pipe>> {
         Box::pin(async { self.incoming.lock().await.recv().await })
     }
 
-    fn close(&self) -> Pending<'_, ()> {
+    fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             self.incoming.lock().await.close();
             self.network.0.lock().unwrap().remove(&self.host);

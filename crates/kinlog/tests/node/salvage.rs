@@ -128,7 +128,7 @@ async fn a_salvaged_backup_writes_again_once_a_member_has_been_heard() {
         let node = alice(&dir).open().await.unwrap();
         let group = only_group(&node).await;
         hand(&group, &node).await;
-        assert!(matches!(group.publish("too early").await, Err(Error::Incomplete(_))));
+        assert!(matches!(group.publish("too early").await, Err(Error::IncompleteGroup(_))));
 
         let bob = Machine::new(BOB).open().await;
         let bobs = hand(&specimen.bob, &bob).await;

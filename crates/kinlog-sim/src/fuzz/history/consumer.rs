@@ -200,7 +200,7 @@ pub(super) async fn rebuild(run: &mut Run, who: MachineNo) -> Outcome {
         let copied = State::of(&copy, group).await?;
         copy.close().await;
         match node.verify().await {
-            Ok(_) | Err(Error::KeysLost { .. }) => {}
+            Ok(_) | Err(Error::KeyLost { .. }) => {}
             Err(error) => return Err(error),
         }
         Ok((before, [copied, State::of(&node, group).await?]))

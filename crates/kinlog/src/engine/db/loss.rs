@@ -63,7 +63,7 @@ pub(crate) fn is_incomplete(db: &Db, id: GroupId) -> bool {
 
 /// A group in which to write, unless it has lost entries on which that might have depended.
 pub(crate) fn complete_group(db: &Db, id: GroupId) -> Result<GroupRef<'_>, Error> {
-    if is_incomplete(db, id) { Err(Error::Incomplete(id)) } else { db.group(id) }
+    if is_incomplete(db, id) { Err(Error::IncompleteGroup(id)) } else { db.group(id) }
 }
 
 /// The incomplete groups, those of which nothing is left included.

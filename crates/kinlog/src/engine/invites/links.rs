@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kinlog_core::crypto::{Identity, Signature};
 use kinlog_core::entry::HistoryPolicy;
-use kinlog_core::invitation::{LinkToken, TokenRefusal, TokenSecret};
+use kinlog_core::invitation::{DeviceLinkToken, TokenRefusal, TokenSecret};
 use kinlog_core::sync::Decision;
 use kinlog_core::{Announced, Card, Command, Format, Founding, GroupId, IdentityId, Refusal};
 
@@ -47,20 +47,20 @@ pub(crate) fn check_may_have(db: &Db, id: IdentityId) -> Result<Option<AccountVi
 }
 
 /// Stages a token that links one device.
-pub(crate) fn issue(writer: Writer<'_>, hosts: &[String]) -> Result<LinkToken, Error> {
-    let view = AccountView::of(writer.db).ok_or(AccountError::None)?;
+pub(crate) fn issue(writer: Writer<'_>, hosts: &[String]) -> Result<DeviceLinkToken, Error> {
+    let view = AccountView::of(writer.db).ok_or(AccountError::NoAccount)?;
     let (account, group) = (view.id, view.group.id());
     let card = account::own_card(writer.db)?.ok_or(Refusal::RemovedDevice(writer.db.me()))?;
     if !card.can_link() {
         return Err(AccountError::ChainTooLong.into());
     }
-    Ok(LinkToken { account, token: tokens::issue_own(writer, group, hosts, LINK_LASTS, 1)? })
+    Ok(DeviceLinkToken { account, token: tokens::issue_own(writer, group, hosts, LINK_LASTS, 1)? })
 }
 
 /// Stages that this device is joining an account, before it asks. If the issuer then links it and either
 /// of them dies, their next link completes the job. Returns the device's consent.
-pub(crate) fn prepare(writer: Writer<'_>, link: &LinkToken) -> Result<Signature, Error> {
-    let LinkToken { account, token } = link;
+pub(crate) fn prepare(writer: Writer<'_>, link: &DeviceLinkToken) -> Result<Signature, Error> {
+    let DeviceLinkToken { account, token } = link;
     // A device that has recovered the account has another group for it, and must not go back to the old one.
     if check_may_have(writer.db, *account)?.is_some_and(|held| held.group.id() != token.group) {
         return Err(AccountError::HasAnother(*account).into());

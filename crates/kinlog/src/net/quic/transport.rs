@@ -9,7 +9,7 @@ use super::connector::{Connector, DIAL, PROBE};
 use super::listener::Listener;
 use super::resolver::Resolver;
 use crate::net::transport::{Pipe, Transport};
-use crate::runtime::{Pending, lock};
+use crate::runtime::{BoxFuture, lock};
 use crate::types::{Address, Error, Identity, LinkError, LinkFailure};
 
 pub(crate) struct Quic {
@@ -44,25 +44,25 @@ impl Transport for Quic {
         self.listener().map(|listener| listener.port.hosts()).unwrap_or_default()
     }
 
-    fn dial<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+    fn dial<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Pipe, LinkError>> {
         Box::pin(async {
             let resolved = self.resolve(address).await?;
             self.connector.connect(address, &resolved, DIAL).await
         })
     }
 
-    fn probe<'a>(&'a self, address: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+    fn probe<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Pipe, LinkError>> {
         Box::pin(async {
             let chosen = one_of_each_family(&self.resolve(address).await?);
             self.connector.connect(address, &chosen, PROBE).await
         })
     }
 
-    fn accept(&self) -> Pending<'_, Option<Pipe>> {
+    fn accept(&self) -> BoxFuture<'_, Option<Pipe>> {
         Box::pin(async { self.listener()?.accept().await })
     }
 
-    fn network_changed(&self) -> Pending<'_, ()> {
+    fn network_changed(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             self.resolver.network_changed();
             self.connector.rebind().await;
@@ -72,7 +72,7 @@ impl Transport for Quic {
         })
     }
 
-    fn hosts_changed(&self) -> Pending<'_, ()> {
+    fn hosts_changed(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             match self.listener() {
                 Some(listener) => listener.port.hosts_changed().await,
@@ -81,7 +81,7 @@ impl Transport for Quic {
         })
     }
 
-    fn close(&self) -> Pending<'_, ()> {
+    fn close(&self) -> BoxFuture<'_, ()> {
         let listener = lock(&self.listener).take();
         Box::pin(async move {
             self.connector.close();

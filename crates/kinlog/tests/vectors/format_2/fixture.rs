@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use kinlog::{
-    Address, ExportOptions, GroupId, InviteOptions, LinkError, Node, Pending, Phrase, Pipe, Role,
+    Address, BoxFuture, ExportOptions, GroupId, InviteOptions, LinkError, Node, Phrase, Pipe, Role,
     Transport,
 };
 use kinlog_core::entry::Pool;
@@ -128,15 +128,15 @@ impl Transport for Listener {
         vec!["test://node".into()]
     }
 
-    fn dial<'a>(&'a self, _: &'a Address) -> Pending<'a, Result<Pipe, LinkError>> {
+    fn dial<'a>(&'a self, _: &'a Address) -> BoxFuture<'a, Result<Pipe, LinkError>> {
         Box::pin(std::future::pending())
     }
 
-    fn accept(&self) -> Pending<'_, Option<Pipe>> {
+    fn accept(&self) -> BoxFuture<'_, Option<Pipe>> {
         Box::pin(async { self.0.lock().await.recv().await })
     }
 
-    fn close(&self) -> Pending<'_, ()> {
+    fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {})
     }
 }

@@ -1,7 +1,7 @@
 //! `format-2/wire.json`: requests, tokens, and the frames of joining, recovery and horizons.
 
 use kinlog_core::entry::Verifier;
-use kinlog_core::invitation::{LinkToken, OpenInvite, Token, TokenRefusal};
+use kinlog_core::invitation::{DeviceLinkToken, OpenInvite, Token, TokenRefusal};
 use kinlog_core::messages::Horizon;
 use kinlog_core::retention::{DAY, Retention};
 use kinlog_core::sync::frame::Message;
@@ -84,7 +84,7 @@ fn requests(invite: &Entry) -> Vec<Value> {
 
 /// The fields of a token or a link token, or null if it is refused.
 fn describe(text: &str) -> Value {
-    let link = LinkToken::from_text(text).ok().map(|link| (link.token, Some(link.account)));
+    let link = DeviceLinkToken::from_text(text).ok().map(|link| (link.token, Some(link.account)));
     let Some((token, account)) = link.or_else(|| Some((Token::from_text(text).ok()?, None))) else {
         return Value::Null;
     };
@@ -115,7 +115,7 @@ fn tokens(invite: &Entry) -> Vec<Value> {
         wants_key: false,
     };
     let hosts = ["alice.example:7000"];
-    let link = LinkToken { account: id(ALICE_KEY), token: token(&hosts, None) };
+    let link = DeviceLinkToken { account: id(ALICE_KEY), token: token(&hosts, None) };
     let mut with_null = [&cbor::encode(&link.token)[..], b"\x04\xf6"].concat();
     with_null[0] += 1;
     let mut with_false = cbor::encode(&token(&hosts, Some(0)).wanting_key(true));

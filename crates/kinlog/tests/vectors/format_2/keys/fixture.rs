@@ -28,7 +28,7 @@ async fn a_healed_folder_with_a_tree_opens() {
     copy_folder(&fixture.join("folder"), dir.path());
 
     let node = open(dir.path()).await;
-    assert!(matches!(node.verify().await, Err(Error::KeysLost { .. })));
+    assert!(matches!(node.verify().await, Err(Error::KeyLost { .. })));
     let read = messages(&node.groups().await.unwrap()[0]).await;
     assert_eq!(bodies(&read), [hex(TEXTS[0])], "the identity alone opens no more");
     node.close().await;

@@ -57,8 +57,8 @@ pub use card::{Card, Link, Newcomer};
 pub use commands::{Announced, Command, Keep, Refusal};
 pub use entry::{Entry, Format, Malformed, UnverifiedEntry};
 pub use group::{
-    Access, Applied, ApplyError, Cause, Group, Highlights, Holding, InviteState, Invites, LogTip,
-    Owed, People, Published, RoleChange, Span, Tips,
+    Access, Applied, ApplyError, Cause, Graph, Group, Highlights, Holding, InviteState, Invites,
+    LogTip, Owed, People, Published, RoleChange, Span, Tips,
 };
 pub use history::Past;
 pub use id::{EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, ParseIdError};

@@ -162,7 +162,8 @@ impl Group {
         let left = change.moved.iter().filter(|(it, _)| !self.roster.members().contains(*it));
         left.for_each(|&(device, _)| self.tree.retire_known_to(device));
         self.note_settings(act);
-        self.epochs.handle_setting(&self.history, &self.roster, self.retention_setting());
+        let retention = self.retention.current(&self.roster).copied();
+        self.epochs.handle_setting(&self.history, &self.roster, retention);
         if let (Body::Admit(request), Format::V2) = (entry.body(), act.format) {
             self.apply_requested_key(at, &request.claim);
         }
@@ -196,7 +197,6 @@ impl Group {
 
     /// Keeps what an act says about the group as a whole.
     fn note_settings(&mut self, NewAct { at, entry, mut format, .. }: NewAct<'_>) {
-        let rank = self.history.rank(at);
         match entry.body() {
             Body::Create(create) => {
                 self.create = Some(create.clone());
@@ -211,12 +211,14 @@ impl Group {
             Body::Upgrade if entry.is_sound() => {
                 self.formats.insert(at, std::mem::replace(&mut format, Format::V2));
             }
-            Body::SetReplicas(pool) => _ = self.pools.insert(rank, (at, pool.clone())),
+            Body::SetReplicas(pool) => self.pool.insert(&self.history, at, pool.clone()),
             Body::ExcludeMember(_) if self.roster.is_admins_act(at) => {
                 self.last_exclusion = Some(at)
             }
             Body::SetSettings(settings) if format >= Format::V2 => {
-                self.names.extend(settings.name.clone().map(|name| (rank, (at, name))));
+                if let Some(name) = &settings.name {
+                    self.name.insert(&self.history, at, name.clone());
+                }
                 self.note_retention(at, entry);
             }
             _ => {}
@@ -235,7 +237,9 @@ impl Group {
 
     fn note_retention(&mut self, at: Position, entry: &Entry) {
         let setting = KnownExtension::Retention.read(entry.extensions());
-        self.retentions.extend(setting.map(|setting| (self.history.rank(at), (at, setting))));
+        if let Some(setting) = setting {
+            self.retention.insert(&self.history, at, setting);
+        }
     }
 
     pub(super) fn parents_of(&self, entry: &Entry) -> Result<SmallVec<[Position; 4]>, Malformed> {

@@ -150,9 +150,9 @@ impl Group {
 
     /// The entry that gave a member its most senior live device seat, or that names a replica.
     pub(crate) fn credential(&self, id: &IdentityId) -> Option<Position> {
-        self.device(id)
-            .and_then(|device| self.seat_giver(device))
-            .or_else(|| self.pool_entry().filter(|_| self.is_replica(id)).map(|(at, _)| *at))
+        self.device(id).and_then(|device| self.seat_giver(device)).or_else(|| {
+            self.pool.current(&self.roster).filter(|_| self.is_replica(id)).map(|(at, _)| *at)
+        })
     }
 
     /// The entry that an offer shows: the one that gave a member its least senior live device seat, so that

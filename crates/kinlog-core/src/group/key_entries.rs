@@ -200,7 +200,7 @@ impl Group {
     /// member could make the others publish and erase keys.
     fn lifetime_in(&self, at: Position, entry: &Entry) -> Option<Lifetime> {
         let lifetime = KnownExtension::Lifetime.read(entry.extensions())?;
-        let mut settings = self.retentions.values().filter(|(_, retention)| retention.is_some());
+        let mut settings = self.retention.all().filter(|(_, retention)| retention.is_some());
         settings.any(|&(setting, _)| self.history.precedes(setting, at)).then_some(lifetime)
     }
 

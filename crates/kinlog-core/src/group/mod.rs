@@ -17,6 +17,7 @@ mod logs;
 mod owed;
 mod people;
 mod serve;
+mod setting;
 mod showing;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -26,13 +27,14 @@ pub use apply::{Applied, ApplyError};
 pub use difference::Span;
 pub use effects::RoleChange;
 use formats::Formats;
-pub use graph::Highlights;
+pub use graph::{Graph, Highlights};
 pub use holding::Holding;
 pub use invites::{InviteState, Invites};
 pub(crate) use key_entries::Names;
 pub use owed::{Cause, Owed};
 pub use people::People;
 pub use serve::{Access, LogTip, Tips};
+use setting::Setting;
 pub use showing::Published;
 
 use crate::device_keys::DeviceKeys;
@@ -61,12 +63,10 @@ pub struct Group {
     /// The authors of the logs that have a message, in order. It is built when first needed.
     authors: OnceLock<BTreeSet<IdentityId>>,
     pub(crate) clocks: Clocks,
-    /// Every `set-replicas`, by depth and id.
-    pools: BTreeMap<(u32, EntryId), (Position, Pool)>,
-    /// Every `set-settings` that sets the name, by depth and id.
-    names: BTreeMap<(u32, EntryId), (Position, String)>,
-    /// Every entry that sets the retention, by depth and id.
-    retentions: BTreeMap<(u32, EntryId), (Position, Option<Retention>)>,
+    pool: Setting<Pool>,
+    /// The names that it has been given since `create`.
+    name: Setting<String>,
+    retention: Setting<Option<Retention>>,
     /// The entries that would be acts of a known kind, but for a fault or for the format of their past.
     inert: HashSet<Position>,
     /// The acts in which something unknown is marked critical.
@@ -97,8 +97,8 @@ impl Group {
             create: None,
             is_account: false,
             formats: Formats::default(),
-            names: BTreeMap::new(),
-            retentions: BTreeMap::new(),
+            name: Setting::new(),
+            retention: Setting::new(),
             inert: HashSet::new(),
             history: History::default(),
             roster: Roster::default(),
@@ -108,7 +108,7 @@ impl Group {
             logs: resumed,
             authors: OnceLock::new(),
             clocks,
-            pools: BTreeMap::new(),
+            pool: Setting::new(),
             critical: Vec::new(),
             last_exclusion: None,
         }
@@ -122,22 +122,22 @@ impl Group {
     /// Its name; empty until `create` is held.
     pub fn name(&self) -> &str {
         let founded = self.create.as_ref().map_or("", |create| &create.name);
-        self.renaming().map_or(founded, |(_, name)| name)
+        self.name.current(&self.roster).map_or(founded, |(_, name)| name)
     }
 
     /// The `set-settings` that gave the group its name, if one has.
     pub fn renamed_by(&self) -> Option<EntryId> {
-        self.renaming().map(|&(at, _)| self.history.node(at).id)
+        self.name.current(&self.roster).map(|&(at, _)| self.history.node(at).id)
     }
 
     /// How long the messages of new epochs last, unless they last for good.
     pub fn retention(&self) -> Option<Retention> {
-        self.retention_setting()?.1
+        self.retention.current(&self.roster)?.1
     }
 
     /// Whether any entry has set a retention, so that some epochs may be expiring.
     pub fn has_had_retention(&self) -> bool {
-        self.retentions.values().any(|(_, setting)| setting.is_some())
+        self.retention.all().any(|(_, setting)| setting.is_some())
     }
 
     /// When an epoch closes and expires, if it is held and is an expiring one.
@@ -182,6 +182,11 @@ impl Group {
     /// Its invitations, of which a group in format 1 has none.
     pub fn invites(&self) -> Invites<'_> {
         Invites(self)
+    }
+
+    /// Its membership entries, as a drawing shows them.
+    pub fn graph(&self) -> Graph<'_> {
+        Graph(self)
     }
 
     /// What newcomers may read.
@@ -328,7 +333,7 @@ impl Group {
 
     /// The pool of replicas, if an admin has named one.
     pub fn pool(&self) -> Option<&Pool> {
-        self.pool_entry().map(|(_, pool)| pool)
+        self.pool.current(&self.roster).map(|(_, pool)| pool)
     }
 
     /// Whether the pool names an identity.
@@ -354,26 +359,6 @@ impl Group {
 
     fn lacks_effect(&self, at: Position) -> bool {
         self.roster.verdict(at) == Some(false) || self.inert.contains(&at)
-    }
-
-    /// The latest standing entry that sets the retention.
-    fn retention_setting(&self) -> Option<(Position, Option<Retention>)> {
-        self.retentions.values().rfind(|(at, _)| self.roster.stands(*at)).copied()
-    }
-
-    /// The latest standing `set-settings` that sets the name.
-    fn renaming(&self) -> Option<&(Position, String)> {
-        self.names.values().rfind(|(at, _)| self.roster.stands(*at))
-    }
-
-    /// The latest standing `set-replicas`.
-    pub(crate) fn pool_entry(&self) -> Option<&(Position, Pool)> {
-        self.standing_pools().next()
-    }
-
-    /// The standing `set-replicas` entries, latest first.
-    fn standing_pools(&self) -> impl Iterator<Item = &(Position, Pool)> {
-        self.pools.values().rev().filter(|(at, _)| self.roster.verdict(*at) == Some(true))
     }
 
     pub(crate) fn epoch_number(&self, epoch: EpochId) -> Option<EpochNo> {

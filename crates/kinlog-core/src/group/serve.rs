@@ -103,7 +103,12 @@ impl Group {
 
     /// The replicas of the pool before the present one that are no longer in it.
     pub fn dropped_replicas(&self) -> impl Iterator<Item = &(IdentityId, String)> {
-        let before = self.standing_pools().nth(1).into_iter().flat_map(|(_, pool)| &pool.replicas);
+        let before = self
+            .pool
+            .standing(&self.roster)
+            .nth(1)
+            .into_iter()
+            .flat_map(|(_, pool)| &pool.replicas);
         before.filter(|(id, _)| !self.is_replica(id))
     }
 
@@ -111,8 +116,8 @@ impl Group {
     /// because members who can reach only that replica have no other way to learn of the new pool.
     fn removal_from_pool(&self, id: &IdentityId) -> Option<Position> {
         let names = |pool: &Pool| pool.replicas.iter().any(|(replica, _)| replica == id);
-        let last_named = self.standing_pools().position(|(_, pool)| names(pool))?;
-        self.standing_pools().nth(last_named.checked_sub(1)?).map(|(at, _)| *at)
+        let last_named = self.pool.standing(&self.roster).position(|(_, pool)| names(pool))?;
+        self.pool.standing(&self.roster).nth(last_named.checked_sub(1)?).map(|(at, _)| *at)
     }
 
     /// Whether a membership entry may be served.

@@ -232,11 +232,11 @@ impl Node {
         let group = &self.group;
         assert_eq!(group.owed().is_none(), group.is_settled());
         assert_eq!(group.forked().contains(&id(BOB)), entries.len() > 1);
-        assert_eq!(group.highlights().len(), group.membership_len());
+        assert_eq!(group.graph().highlights().len(), group.membership_len());
         for entry in entries {
             match group.find_message(&id(BOB), entry.tip(), &self.index).unwrap() {
                 Some(place) => _ = group.shows(entry, Some(place.branch)),
-                None => assert!(!group.parents(entry).is_empty()),
+                None => assert!(!group.graph().parents(entry).is_empty()),
             }
         }
     }

@@ -188,7 +188,7 @@ fn epochs(model: &Model, Peer { group, .. }: &Peer) {
 fn forked_epochs(model: &Model, Peer { group, .. }: &Peer) {
     let epochs: Ids = model.epochs().iter().map(|epoch| epoch.entry()).collect();
     let concurrent = |a, b| a != b && !model.past(a).contains(&b) && !model.past(b).contains(&a);
-    for one in group.highlights() {
+    for one in group.graph().highlights() {
         let forked = epochs.contains(&one.id) && epochs.iter().any(|&k| concurrent(one.id, k));
         assert_eq!(one.forked, forked, "whether {} is a forked epoch", one.id);
     }

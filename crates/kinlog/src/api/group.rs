@@ -490,7 +490,7 @@ impl Group {
         let start = self.handle().ask(move |engine| {
             Ok((
                 query::status::status(&engine.db, &engine.peers, id, engine.host.unix_millis())?,
-                Arc::new(engine.db.group(id)?.highlights()),
+                Arc::new(engine.db.group(id)?.graph().highlights()),
             ))
         });
         let (status, highlights) = start.await?;

@@ -28,7 +28,7 @@ pub(crate) fn next_page(
         budget.spend(location.size());
         let entry = db.entry_at(location)?;
         let info = EntryInfo::new(&group, &entry, void);
-        page.push(GraphEntry { info, parents: group.parents(&entry), dangling, forked });
+        page.push(GraphEntry { info, parents: group.graph().parents(&entry), dangling, forked });
     }
     Ok(page)
 }

@@ -98,11 +98,13 @@ pub(super) async fn erase(node: &Node, args: Erase, console: &mut Console) -> Ou
 
 pub(super) async fn compact(node: &Node, console: &mut Console) -> Outcome {
     let Compacted { before, after, .. } = node.compact().await?;
-    let line = format!(
-        "Compacted the log and its index, from {} to {}.",
-        text::size(before),
-        text::size(after)
-    );
+    let [from, to] = [before, after].map(text::size);
+    // A compaction adds a record of its own and builds a new index, so a small folder can grow a little.
+    let line = if after < before {
+        format!("Compacted the log and its index, from {from} to {to}.")
+    } else {
+        format!("Compacted the log and its index. That freed no room, and they take {to}.")
+    };
     let printed = console.report(json!({ "before": before, "after": after }), line).await;
     for fault in node.faults().await? {
         if matches!(fault, Fault::ClockOff { .. } | Fault::EntriesLost { .. }) {

@@ -1,7 +1,6 @@
 """Runs the reader over the vectors and the fixtures, and validates them against the CDDL."""
 
 import argparse
-import json
 import sys
 
 import cbor2
@@ -17,8 +16,17 @@ from encoding import Refused, from_text, require
 from entries import read_entry
 from frames import fingerprints
 from group import Group
-from shapes import SPEC, entry_fits, fits, records
-from vectors import Checks, attempt, check_bundles, check_frames, load, unhex
+from shapes import entry_fits, fits, records
+from vectors import (
+    FIXTURES,
+    Checks,
+    attempt,
+    check_bundles,
+    check_frames,
+    load,
+    load_fixture,
+    unhex,
+)
 
 ID_BYTES = {"kinmsg": 42, "kinticket": 16}
 TABLES = [
@@ -141,16 +149,13 @@ def wire() -> Checks:
 
 def fixtures() -> Checks:
     """Files that a real node wrote, which are the only examples of local records."""
-    fixtures = SPEC.parent / "tests" / "fixtures"
-    for fixture in fixtures / "format-1", fixtures / "format-2":
-        expected = json.loads((fixture / "expected.json").read_text("utf-8"))
-        seed = from_text((fixture / "folder" / "identity").read_text("utf-8"), "kinsecret", 32)
-        bundle = Bundle((fixture / "group.bundle").read_bytes())
-        state = bundle.state()
-        yield fixture.name, {part: state[part] for part in expected["state"]}, expected["state"]
-        yield f"{fixture.name}: messages", bundle.messages(seed), expected["messages"]
-        yield f"{fixture.name}: mark", bundle.opening.has_mark, bundle.group.is_in_format_2
-    logs = sorted(fixtures.glob("*/folder/log"))
+    for name in "format-1", "format-2":
+        fixture = load_fixture(name)
+        bundle, expected = Bundle(fixture.bundle), fixture.expected
+        yield name, fixture.stated(bundle.state()), expected["state"]
+        yield f"{name}: messages", bundle.messages(fixture.seed), expected["messages"]
+        yield f"{name}: mark", bundle.opening.has_mark, bundle.group.is_in_format_2
+    logs = sorted(FIXTURES.glob("*/folder/log"))
     log = [record for path in logs for record in records(path.read_bytes())]
     yield "entries: CDDL", all(entry_fits(data) for kind, data in log if kind == 1), True
     local = [data for kind, data in log if kind == 2]

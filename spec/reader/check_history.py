@@ -1,18 +1,17 @@
 """Runs the reader over the vectors and the fixture of retention, erasing, stubs and gaps."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
 from bundle import Bundle, Held
 from check_format_2 import check_entries
-from encoding import decode, encode, from_text
+from encoding import decode, encode
 from endings import Endings
 from entries import ENTRY_BYTES, Entry, read_entry
 from holding import read_key_file
-from shapes import SPEC, extensions_fit, records
+from shapes import extensions_fit, records
 from showing import shows
-from vectors import Checks, bundle_fits, load, unhex
+from vectors import Checks, bundle_fits, load, load_fixture, unhex
 
 
 def history_entries() -> Checks:
@@ -64,20 +63,17 @@ def observe(story: Any, frames: list[bytes], case: Any) -> dict[str, object]:
 
 def compacted_fixture() -> Checks:
     """A log, a bundle and a file `keys` of the second layout, which a real node wrote."""
-    fixture = SPEC.parent / "tests" / "fixtures" / "format-2-history"
-    expected = json.loads((fixture / "expected.json").read_text("utf-8"))
-    seed = from_text((fixture / "folder" / "identity").read_text("utf-8"), "kinsecret", 32)
-    keys = read_key_file((fixture / "folder" / "keys").read_bytes(), seed)
-    data = (fixture / "group.bundle").read_bytes()
+    fixture = load_fixture("format-2-history")
+    folder, seed, keys, data, expected = fixture
     bundle = Bundle(data)
-    log = [it for kind, it in records((fixture / "folder" / "log").read_bytes()) if kind == 1]
+    log = [it for kind, it in records((folder / "log").read_bytes()) if kind == 1]
     yield "keys", (keys.damaged, bool(keys.epochs), bool(keys.erased)), (False, True, True)
     yield "marks", (bundle.opening.has_mark, bundle.opening.is_partial), (True, True)
     yield "CDDL", bundle_fits(data) and all(map(extensions_fit, log)), True
     for name, held in ("bundle", bundle), ("log", Held(bundle.opening.group, log)):
         state, endings = held.state(), Endings(held.roster, expected["now"])
         gaps = [it for each in held.history.logs.values() for it in each.gaps_from(0)]
-        yield f"{name}: state", {part: state[part] for part in expected["state"]}, expected["state"]
+        yield f"{name}: state", fixture.stated(state), expected["state"]
         yield f"{name}: messages", held.messages(seed, keys, endings), expected["messages"]
         yield f"{name}: gaps", (bool(gaps), endings.wanted(), held.malformed), (True, [], 0)
         again = held.keyring(seed, keys._replace(erased=set())).keys

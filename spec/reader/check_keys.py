@@ -1,12 +1,10 @@
 """Runs the reader over the vectors and the fixture of device keys and the key tree."""
 
-import json
 from typing import Any
 
 import crypto
 from bundle import Bundle, split
 from check_format_2 import check_entries
-from encoding import from_text
 from entries import Entry, Kind, read_entry
 from epochs import Epochs
 from group import Group
@@ -14,8 +12,8 @@ from holding import KeyFile, Keyring, read_key_file
 from keys import KINDS
 from planner import Step, next_step
 from roster import Roster
-from shapes import SPEC, fits, rule_name
-from vectors import Checks, bundle_fits, check_bundles, load, unhex
+from shapes import fits, rule_name
+from vectors import Checks, bundle_fits, check_bundles, load, load_fixture, unhex
 
 
 def key_entries() -> Checks:
@@ -84,14 +82,10 @@ def describe(step: Step | None, entries: list[Entry]) -> dict[str, object]:
 
 def healed_fixture() -> Checks:
     """A file `keys`, and the only tree of the usual shape, that a real node wrote."""
-    fixture = SPEC.parent / "tests" / "fixtures" / "format-2-keys"
-    expected = json.loads((fixture / "expected.json").read_text("utf-8"))
-    seed = from_text((fixture / "folder" / "identity").read_text("utf-8"), "kinsecret", 32)
-    keys = read_key_file((fixture / "folder" / "keys").read_bytes(), seed)
-    data = (fixture / "group.bundle").read_bytes()
+    fixture = load_fixture("format-2-keys")
+    _, seed, keys, data, expected = fixture
     bundle = Bundle(data)
-    state = bundle.state()
-    yield "state", {part: state[part] for part in expected["state"]}, expected["state"]
+    yield "state", fixture.stated(bundle.state()), expected["state"]
     yield "keys", (len(keys.seeds), keys.damaged), (1, False)
     yield "a tree", bool(bundle.group.effective(Kind.TREE_NODES)), True
     yield "messages", bundle.messages(seed, keys), expected["messages"]

@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Callable, Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from bundle import Bundle, split
 from cards import read_request
-from encoding import Refused, decode
+from encoding import Refused, decode, from_text
 from entries import ENTRY_BYTES, read_entry
 from frames import is_frame
-from holding import read_key_file
+from holding import KeyFile, read_key_file
 from invitations import answer
 from shapes import SPEC, entry_fits, extensions_fit, fits
 
@@ -17,6 +18,32 @@ from shapes import SPEC, entry_fits, extensions_fit, fits
 Checks = Iterator[tuple[str, object, object]]
 
 unhex = bytes.fromhex
+
+FIXTURES = SPEC.parent / "tests" / "fixtures"
+
+
+class Fixture(NamedTuple):
+    """The files that a real node wrote, and what it showed then."""
+
+    folder: Path
+    seed: bytes
+    keys: KeyFile
+    bundle: bytes
+    expected: Any
+
+    def stated(self, state: dict[str, Any]) -> dict[str, Any]:
+        """The parts of a state that the fixture states too."""
+        return {part: state[part] for part in self.expected["state"]}
+
+
+def load_fixture(name: str) -> Fixture:
+    fixture = FIXTURES / name
+    folder = fixture / "folder"
+    seed = from_text((folder / "identity").read_text("utf-8"), "kinsecret", 32)
+    keys = (folder / "keys").read_bytes() if (folder / "keys").exists() else b""
+    bundle = (fixture / "group.bundle").read_bytes()
+    expected = json.loads((fixture / "expected.json").read_text("utf-8"))
+    return Fixture(folder, seed, read_key_file(keys, seed), bundle, expected)
 
 
 def load(name: str) -> Any:

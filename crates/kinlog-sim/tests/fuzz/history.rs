@@ -2,6 +2,8 @@
 
 use kinlog_sim::{HistoryStory, RandomRun, Scenario};
 
+use crate::{assert_all_reached, play};
+
 const RUNS: u64 = 11;
 /// A run is slow, and some situations come up in only one of ten. These stories go straight to those.
 const TOURS: [(&str, &[u8]); 3] = [
@@ -18,14 +20,9 @@ fn history_ends_as_promised_and_every_rare_situation_is_reached() {
         coverage.add(&played.unwrap_or_else(|broken| panic!("{name}: {broken:?}")));
     }
     for seed in 0..RUNS {
-        match HistoryStory::draw(seed).play() {
-            Ok(played) => coverage.add(&played),
-            Err(broken) => panic!("seed {seed}: {broken}\n{}", HistoryStory::draw(seed).shrink()),
-        }
+        coverage.add(&play::<HistoryStory>(seed));
     }
-    coverage.branches().for_each(|(branch, runs)| println!("{runs:8}  {branch}"));
-    let unreached: Vec<_> = coverage.branches().filter(|(_, runs)| *runs == 0).collect();
-    assert_eq!(unreached, []);
+    assert_all_reached(&coverage);
 }
 
 #[test]

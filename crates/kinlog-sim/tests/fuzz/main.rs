@@ -2,10 +2,22 @@
 
 mod history;
 
-use kinlog_sim::{RandomRun, Scenario, Story};
+use kinlog_sim::{Coverage, Played, RandomRun, Scenario, Story};
 
 const LEAST_RUNS: u64 = 400;
 const MOST_RUNS: u64 = 1000;
+
+/// Plays the run of a seed. If that breaks a promise, the panic has the shortest story that still does.
+fn play<R: RandomRun>(seed: u64) -> Played {
+    let run = R::draw(seed);
+    run.play().unwrap_or_else(|broken| panic!("seed {seed}: {broken}\n{}", run.shrink()))
+}
+
+fn assert_all_reached(coverage: &Coverage) {
+    coverage.branches().for_each(|(branch, runs)| println!("{runs:8}  {branch}"));
+    let unreached: Vec<_> = coverage.branches().filter(|(_, runs)| *runs == 0).collect();
+    assert_eq!(unreached, []);
+}
 
 #[test]
 fn the_promises_hold_and_every_rare_branch_is_reached() {
@@ -15,14 +27,9 @@ fn the_promises_hold_and_every_rare_branch_is_reached() {
         if seed >= LEAST_RUNS && coverage.branches().all(|(_, runs)| runs > 0) {
             break;
         }
-        match Story::draw(seed).play() {
-            Ok(played) => coverage.add(&played),
-            Err(broken) => panic!("seed {seed}: {broken}\n{}", Story::draw(seed).shrink()),
-        }
+        coverage.add(&play::<Story>(seed));
     }
-    coverage.branches().for_each(|(branch, runs)| println!("{runs:8}  {branch}"));
-    let unreached: Vec<_> = coverage.branches().filter(|(_, runs)| *runs == 0).collect();
-    assert_eq!(unreached, []);
+    assert_all_reached(&coverage);
 }
 
 #[test]

@@ -65,6 +65,11 @@ shows() {
   jq --exit-status --slurp "$condition" <<<"$output" >/dev/null
 }
 
+# Succeeds unless the old binary is of the first release.
+old_knows_format_2() {
+  [[ $("${binary[old]}" create --help) == *--format* ]]
+}
+
 # start_watch VERSION DEVICE FLAG...
 # Returns once `watch` is ready. Its first line is then in DEVICE.ready, and its log in DEVICE.log.
 start_watch() {

@@ -1,8 +1,8 @@
-//! Uses every item that the released `kinlog` re-exports from `kinlog-core`.
+//! Uses every item that `kinlog` re-exports from `kinlog-core`.
 //!
 //! `cargo-semver-checks` does not look into other crates, so it cannot see these items change. This
-//! program names their variants, fields, methods and traits, and must compile against both the
-//! release and the checkout. After a new release, add whatever that release has added.
+//! program names their variants, fields, methods and traits. Add to it whatever they gain, and never
+//! take away a line that has been released.
 
 use std::error::Error;
 use std::fmt::{Debug, Display};
@@ -11,9 +11,9 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::str::FromStr;
 
 use kinlog::{
-    Ailment, Builder, Cause, EntryId, EpochId, Group, GroupId, HistoryPolicy, IdentityId,
-    InvitationId, MessageId, Node, Owed, ParseIdError, PeerState, Rebuff, Refusal, Role,
-    TokenRefusal, Unreadable,
+    Ailment, Builder, Cause, EntryId, EpochId, Format, Group, GroupId, HistoryPolicy, IdentityId,
+    InvitationId, MessageId, Node, Owed, ParseIdError, PeerState, Rebuff, Refusal, RefusalReason,
+    ReplicaFault, Role, TokenRefusal, Unreadable,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -48,6 +48,7 @@ fn main() {
     membership();
     peers();
     errors();
+    format_2();
     println!("The types that kinlog re-exports are as they were released.");
 }
 
@@ -155,4 +156,29 @@ fn errors() {
         TokenRefusal::EndedByExclusion,
         TokenRefusal::IssuerNotAdmin,
     ];
+}
+
+/// What the second release added.
+fn format_2() {
+    implements!(Format: Copy + Ord + Hash);
+    let _: fn(Format) -> u16 = Format::number;
+    assert_eq!([Format::V1, Format::V2].map(Format::number), [1, 2]);
+
+    implements!(Role: Serialize + DeserializeOwned);
+    assert!(Role::Former < Role::Reader && Role::Reader < Role::Member);
+
+    let _: fn(Rebuff) -> RefusalReason = |same| same;
+    let _: fn(Ailment) -> ReplicaFault = |same| same;
+    let _: fn(IdentityId) -> Cause = Cause::KeyReset;
+    let _ = Cause::RetentionChanged;
+    let _ = [Unreadable::Expired, Unreadable::Erased, Unreadable::Missing];
+    let _ = [TokenRefusal::AccountInGroup, TokenRefusal::DeviceRemoved, TokenRefusal::Unavailable];
+    let _ = [
+        Refusal::Reader,
+        Refusal::NeedsFormat2,
+        Refusal::RemovesSelf,
+        Refusal::JoinedWithoutAccount,
+    ];
+    let _: [fn(IdentityId) -> Refusal; _] =
+        [Refusal::NotADevice, Refusal::RemovedDevice, Refusal::NotOwnDevice, Refusal::LastDevice];
 }

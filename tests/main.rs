@@ -29,5 +29,6 @@ mod secrets;
 mod service;
 mod structure;
 mod terminal;
+mod topics;
 mod upkeep;
 mod watch;

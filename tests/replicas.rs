@@ -129,3 +129,18 @@ fn a_replica_over_its_quota_is_unhealthy_and_a_pool_can_be_emptied() {
     assert!(alice.ok(&["replicas", "club", "--clear"]).is_empty());
     assert!(!alice.one(&["status", "club"])["warnings"].to_string().contains("replicas"));
 }
+
+#[test]
+fn a_receipt_tells_an_author_who_was_away_that_its_message_has_arrived() {
+    let [alice, bob] = members();
+    let (_replica, at_replica) = replica(&alice, &[]);
+    alice.ok(&["replicas", "club", "--set", &at_replica.address, "--copies", "1"]);
+    alice.hand("club", &bob);
+    let id = text(&alice.one(&["publish", "club", "hello", "--wait-confirmed", "100s"]), "id");
+
+    let _at_bob = bob.watch(&["--receipts"]);
+    eventually("Alice hears that Bob holds it", || {
+        alice.ok(&["sync", &at_replica.address]);
+        alice.one(&["holders", "club", &id])["holders"].to_string().contains(&bob.id)
+    });
+}

@@ -43,6 +43,7 @@ fn run(input: &[u8]) -> bool {
         while let Some(judged) = inbox.poll_admitted(&peer.group) {
             if peer.take(&judged.entry).is_ok() {
                 let _ = peer.keys.read(&peer.group, id(ME), &judged.entry);
+                let _ = peer.keys.topic(&peer.group, &judged.entry);
             }
         }
     }

@@ -256,8 +256,9 @@ impl Peer {
         let is_admins_turn =
             self.log.len() % 2 == 0 && self.group.check_publisher(self.secrets.id(), true).is_ok();
         let role = if is_admins_turn { Role::Admin } else { Role::Member };
-        let entry = self
-            .compose(|author, group, keys| author.publish_as(role, group, keys, epoch, &bodies));
+        let entry = self.compose(|author, group, keys| {
+            author.publish_with(group, keys, epoch, &bodies, &role.into())
+        });
         entry.iter().for_each(|entry| self.take(entry).expect("an own message is valid"));
     }
 

@@ -14,7 +14,7 @@ use kinlog_core::sync::frame::{
     Scope, Served, Summary, Want,
 };
 use kinlog_core::sync::{CloseReason, Decision, Incoming, RecoveryProof, VERSION};
-use kinlog_core::{Access, Card, Entry, GroupId, cbor};
+use kinlog_core::{Access, Card, Entry, GroupId, HeldLog, Receipt, cbor};
 use kinlog_store::MemoryDisk;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex, split};
 use tokio::time::sleep;
@@ -246,9 +246,12 @@ fn summarising() -> Vec<Vec<u8>> {
         in_2030,
         vec!["a:1".into()],
     )));
+    let held = HeldLog::new(id(ME), vec![PREPARED.log[1].tip()], &Horizon::default());
     messages.extend([
         Message::Resume(entry, 100),
         Message::Addresses(group, records.bytes.into()),
+        Message::Receipts(group, vec![Receipt::sign(&IDENTITIES[MEMBER], group, id(ME), held)]),
+        Message::ReceiptsDropped(group),
         Message::Mark(1),
         Message::Heartbeat(1, 28),
     ]);

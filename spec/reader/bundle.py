@@ -145,6 +145,8 @@ class Held:
                     message["body"] = read[position].hex()
                     if self.group.is_in_format_2:
                         message |= {"person": reading.person.hex(), "as_admin": reading.as_admin}
+                    if (topic := keyring.topic(entry)) is not None:
+                        message["topic"] = topic
                     if (expires := expiry(self.group, entry)) is not None:
                         message["expires"] = expires
                 found.append(message)

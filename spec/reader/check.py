@@ -65,6 +65,8 @@ TABLES = [
     "messages-gone",
     "clock",
     "removed",
+    "receipts",
+    "receipts-sent",
 ]
 
 

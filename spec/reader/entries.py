@@ -55,6 +55,7 @@ class Ext(IntEnum):
     LIFETIME = 27
     SINCE = 28
     EXPIRES = 29
+    TOPIC = 30
 
 
 class Extension(NamedTuple):

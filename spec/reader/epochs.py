@@ -54,10 +54,10 @@ class Epochs:
         published = {self.history.rank(key.entry): key for key in keys if key.entry}
         closes, period = self.lifetimes[k].closes, self.lifetimes[k].period
         return bool(published) and all(
-            closes - date <= 30 * DAY + period for date in self.receipts(published[max(published)])
+            closes - date <= 30 * DAY + period for date in self.uses(published[max(published)])
         )
 
-    def receipts(self, key: DeviceKey) -> list[int]:
+    def uses(self, key: DeviceKey) -> list[int]:
         """The dates at which a key has received expiring epochs."""
         return [
             max(sealed.entry.time, stated.closes)

@@ -1,5 +1,7 @@
 """Sync frames and fingerprints, as in sync.md."""
 
+from typing import Any
+
 import cbor2
 from blake3 import blake3
 
@@ -13,8 +15,9 @@ FRAME_ENTRIES = 2048
 FRAME_RECORDS = 16
 RECORD_BYTES = 2656
 BATCH, OFFER, SUMMARY, EXPAND, ADDRESSES = 7, 9, 15, 16, 22
-JOIN, DECIDED, RECOVERABLE, HORIZON = 23, 25, 27, 28
-LAST_CODE = 28
+JOIN, DECIDED, RECOVERABLE, HORIZON, RECEIPTS = 23, 25, 27, 28, 29
+LAST_CODE = 30
+FRAME_RECEIPTS = RECEIPT_TIPS = 16
 HORIZON_LOGS = 1024
 LINK_GROUPS = 16_384
 
@@ -35,6 +38,14 @@ def check_record(data: bytes) -> None:
     require(len(hosts) <= 8 and all(len(host.encode()) <= 300 for host in hosts))
     hashed = crypto.digest(cbor2.dumps([member, expires, hosts]))
     require(crypto.is_signed(member, b"kinlog 2 address record signature", hashed, signature))
+
+
+def check_receipt(receipt: dict[int, Any], frame_group: bytes) -> None:
+    group, author, holder, held, signature = receipt.values()
+    tips, horizon = held.values()
+    require(group == frame_group and 1 <= len(tips) <= RECEIPT_TIPS and len(horizon[1]) <= 1)
+    hashed = crypto.digest(cbor2.dumps([group, author, holder, held]))
+    require(crypto.is_signed(holder, b"kinlog 2 receipt signature", hashed, signature))
 
 
 def is_frame(data: bytes) -> bool:
@@ -58,6 +69,10 @@ def is_frame(data: bytes) -> bool:
         require(len(fields[0]) <= LINK_GROUPS)
     elif code == HORIZON:
         require(len(fields[1][1]) <= HORIZON_LOGS)
+    elif code == RECEIPTS:
+        require(len(fields[1]) <= FRAME_RECEIPTS)
+        for receipt in fields[1]:
+            check_receipt(receipt, fields[0])
     return True
 
 

@@ -1,11 +1,12 @@
 """What one device can open, as in keys.md and epochs.md, and the file `keys`, as in log.md."""
 
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import crypto
 from encoding import Refused, decode, exactly, items
-from entries import ENTRY_BYTES, EncryptedKey, Entry, Kind
+from entries import ENTRY_BYTES, EncryptedKey, Entry, Ext, Kind
 from epochs import Epochs
 from keys import DeviceKey, Node, Sealed, identity_key
 
@@ -99,6 +100,20 @@ class Keyring:
             return [exactly(bytes, body) for body in bodies]
         except Refused:
             return "garbled"
+
+    def topic(self, entry: Entry) -> str | None:
+        """The topic of an entry whose messages can be read."""
+        if entry.stamp is None or Ext.TOPIC not in entry.body.extensions:
+            return None
+        key = crypto.derive("kinlog 2 topic key", self.keys[entry.stamp.epoch], entry.stamp.epoch)
+        encrypted = entry.body.extensions[Ext.TOPIC].value
+        padded = crypto.decrypt(key, entry.body.nonce, encrypted) or b""
+        plain = padded.rstrip(b"\0")
+        text = plain.decode(errors="ignore")
+        has_control = any(unicodedata.category(character) == "Cc" for character in text)
+        is_padded = len(padded) == -(-len(plain) // 16) * 16
+        is_text = text.encode() == plain and not has_control
+        return text if is_text and is_padded and 1 <= len(plain) <= 64 else None
 
 
 def decrypt(key: bytes, nonce: bytes, encrypted: EncryptedKey) -> bytes | None:

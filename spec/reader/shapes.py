@@ -45,10 +45,11 @@ def extensions_fit(data: bytes) -> bool:
     """For an entry that an honest writer made."""
     entry = read_entry(data)
     maps = [entry.extensions, entry.body.extensions, *(it.extensions for it in entry.body.items)]
+    later = [it for it in Ext if Ext.DEVICE_KEY <= it <= Ext.EXPIRES]
     return all(
         fits(rule_name(known) + "-extension", extensions[known].value)
         for extensions in maps
-        for known in (Ext.FORMAT, Ext.CARD, Ext.SEAT, Ext.CUTS, *(it for it in Ext if it >= 25))
+        for known in (Ext.FORMAT, Ext.CARD, Ext.SEAT, Ext.CUTS, *later)
         if known in extensions
     )
 

@@ -82,6 +82,7 @@ async fn start(
         .discovery(!args.no_discovery)
         .lan(args.lan)
         .low_power(args.low_power)
+        .receipts(args.receipts)
         .accept_from(policy.accept_from)
         .replica_for(policy.replica_for)
         .replica_for_members_of(policy.replica_for_members_of);

@@ -42,11 +42,13 @@ mod keyring;
 mod message_author;
 pub mod messages;
 mod planner;
+mod receipt;
 mod request;
 mod roster;
 mod set;
 #[cfg(test)]
 mod testing;
+mod topic;
 mod tree;
 mod upkeep;
 mod watcher;
@@ -65,9 +67,12 @@ pub use id::{EntryId, EpochId, GroupId, IdentityId, InvitationId, MessageId, Par
 pub use inbox::{Inbox, Judged, Source};
 pub use index::{BranchNo, DeviceIndex, Position};
 pub use keyring::{Eraser, Erasure, Keyring, Unreadable};
+pub use message_author::Labels;
 pub use messages::{Branch, Clocks, IndexError, LogBranch, MessageIndex};
 pub use planner::{Devices, Plan, Step, plan};
+pub use receipt::{HeldLog, Receipt};
 pub use request::{Claim, JoinRequest};
 pub use roster::Role;
+pub use topic::Topic;
 pub use tree::{NewNode, Shape, Target};
 pub use watcher::{Timeouts, Transition, Watcher};

@@ -11,6 +11,8 @@ pub const BATCH_MESSAGES: usize = 1024;
 /// A writer starts a new entry when the messages in one would exceed this many bytes. A reader
 /// decrypts whole entries, so this bounds the cost of reading one small message.
 pub const BATCH_BYTES: usize = 256 << 10;
+/// Bytes in a message's topic.
+pub const TOPIC_BYTES: usize = 64;
 /// Bytes in a group's name.
 pub const NAME_BYTES: usize = 256;
 /// Identities that one `add-member`, `demote`, `exclude-member` or `remove-device` lists.
@@ -86,3 +88,7 @@ pub const RECORD_HOSTS: usize = 8;
 pub const LINK_RECORDS: usize = 64;
 /// How many of those may be of one group.
 pub const GROUP_RECORDS: usize = 16;
+/// Receipts in one frame.
+pub const FRAME_RECEIPTS: usize = 16;
+/// Member devices in a group that has receipts. A replica may have to keep one for each pair of them.
+pub const RECEIPT_DEVICES: usize = 256;

@@ -15,9 +15,31 @@ use crate::group::Group;
 use crate::id::{EntryId, EpochId};
 use crate::keyring::Keyring;
 use crate::roster::Role;
+use crate::topic::Topic;
 
 /// Poly1305 adds this much to a plain text.
 const TAG_BYTES: usize = 16;
+
+/// What an entry says about all its messages. By default they are a member's, and have no topic.
+#[derive(Clone, Debug)]
+pub struct Labels {
+    /// Whether they are published as a member or as an admin.
+    pub role: Role,
+    /// What they are about.
+    pub topic: Option<Topic>,
+}
+
+impl Default for Labels {
+    fn default() -> Self {
+        Role::Member.into()
+    }
+}
+
+impl From<Role> for Labels {
+    fn from(role: Role) -> Self {
+        Self { role, topic: None }
+    }
+}
 
 impl Author<'_> {
     /// Composes one entry with 1 to [`crate::limits::BATCH_MESSAGES`] messages, in an epoch whose key is
@@ -29,36 +51,37 @@ impl Author<'_> {
         epoch: EpochId,
         bodies: &[&[u8]],
     ) -> Result<Entry, Refusal> {
-        self.publish_as(Role::Member, group, keys, epoch, bodies)
+        self.publish_with(group, keys, epoch, bodies, &Labels::default())
     }
 
-    /// As [`Author::publish`], as a member or as an admin.
-    pub fn publish_as(
+    /// As [`Author::publish`], with a role and a topic.
+    pub fn publish_with(
         &mut self,
-        role: Role,
         group: &Group,
         keys: &Keyring,
         epoch: EpochId,
         bodies: &[&[u8]],
+        Labels { role, topic }: &Labels,
     ) -> Result<Entry, Refusal> {
         let expires = group.lifetime(epoch).map(|lifetime| lifetime.expiry_of(self.time));
-        let mut header = self.message_header(group, (Kind::MESSAGE, role), epoch, expires)?;
+        let mut header = self.message_header(group, (Kind::MESSAGE, *role), epoch, expires)?;
         header.stamp.iter_mut().for_each(|stamp| stamp.count = bodies.len() as u16);
+
+        let key = keys.key(group, epoch).expect("a writer holds the epoch that it chose");
+        let (nonce, mut extensions) = (Nonce::random(self.rng), Extensions::new());
+        if let Some(topic) = topic {
+            let encrypted = key.wrapping_for_topics(epoch).encrypt_bytes(&nonce, &topic.padded());
+            KnownExtension::Topic.write_bytes(&mut extensions, encrypted);
+        }
 
         let mut text = cbor::encode(&Vec::from_iter(bodies.iter().map(|body| Bytes::new(body))));
         text.reserve_exact(TAG_BYTES);
         text.extend([0; TAG_BYTES]);
         // The header is associated data and holds the payload's length, so that is found first.
-        header.payload_len = Ciphertext::payload_len(&text);
+        header.payload_len = Ciphertext::payload_len(&text, &extensions);
         text.truncate(text.len() - TAG_BYTES);
-        let key = keys.key(group, epoch).expect("a writer holds the epoch that it chose");
-        let nonce = Nonce::random(self.rng);
-        let encrypted = key.encrypt(epoch, &nonce, &header.associated_data(), text);
-        self.sign(
-            header,
-            Body::Message(Ciphertext { nonce, encrypted: encrypted.into() }),
-            Extensions::new(),
-        )
+        let encrypted = key.encrypt(epoch, &nonce, &header.associated_data(), text).into();
+        self.sign(header, Body::Message(Ciphertext { nonce, encrypted }), extensions)
     }
 
     /// Composes an `erase`, which expires when the last of its messages does. Any epoch that is held will do,

@@ -1,6 +1,6 @@
 //! A call on a [`Group`] as data, so that scenarios and random runs can make it on any node.
 
-use kinlog::{Error, ExcludeOptions, Group, IdentityId, MessageId, Newcomer, Role};
+use kinlog::{Error, ExcludeOptions, Group, IdentityId, MessageId, Newcomer, PublishOptions, Role};
 
 /// One of the methods of [`Group`] that write entries, with its arguments.
 pub(crate) enum GroupCall {
@@ -43,7 +43,12 @@ impl GroupCall {
             Self::Heal => group.heal().await?,
             Self::Repair => _ = group.repair().await?,
             Self::Publish(body) => return group.publish(body).await.map(Some),
-            Self::PublishAsAdmin(body) => return group.publish_as_admin(body).await.map(Some),
+            Self::PublishAsAdmin(body) => {
+                return group
+                    .publish_with(body, PublishOptions::new().as_admin(true))
+                    .await
+                    .map(Some);
+            }
         }
         Ok(None)
     }

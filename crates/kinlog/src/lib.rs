@@ -65,7 +65,7 @@ pub use types::{
     ForgetOptions, Forgotten, Graph, GraphEntry, GroupOptions, Heights, Identity, Imported,
     Invitation, InviteOptions, JoinOptions, Key, LinkError, LinkErrorKind, Member, Message,
     Metrics, Newcomer, Offer, Page, Peer, Person, Phrase, PhraseError, Policy, Progress,
-    RemoveOptions, Replica, Replicas, Retry, Salvaged, Stage, Status, StorageError,
+    PublishOptions, RemoveOptions, Replica, Replicas, Retry, Salvaged, Stage, Status, StorageError,
     StorageErrorKind, Synced, Task, Token, Trace, UnreadableMessage, Verified,
 };
 

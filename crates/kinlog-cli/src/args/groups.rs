@@ -223,8 +223,11 @@ pub(crate) struct Publish {
     #[arg(long, value_name = "KEY", conflicts_with = "lines")]
     pub(crate) once: Option<OsString>,
     /// Mark it as an admin's. Every peer withdraws it if you turn out not to have been one
-    #[arg(long, conflicts_with = "once")]
+    #[arg(long)]
     pub(crate) as_admin: bool,
+    /// Say what kind of message it is, so that `read --topic` finds it without reading the rest
+    #[arg(long)]
+    pub(crate) topic: Option<String>,
     #[arg(long, value_name = "D", value_parser = values::duration, help = WAIT_CONFIRMED)]
     pub(crate) wait_confirmed: Option<Duration>,
 }
@@ -242,6 +245,9 @@ pub(crate) struct Read {
     /// Print only the messages that were withdrawn when their author was excluded or demoted
     #[arg(long)]
     pub(crate) withdrawn: bool,
+    /// Print only the messages that were published with this topic
+    #[arg(long)]
+    pub(crate) topic: Option<String>,
     /// Start each line with the message's id, which `erase` and `holders` take
     #[arg(long)]
     pub(crate) ids: bool,

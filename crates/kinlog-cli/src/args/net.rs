@@ -36,6 +36,9 @@ pub(crate) struct Watch {
     /// Send few packets on an idle link, at the price of noticing later that a peer has gone
     #[arg(long)]
     pub(crate) low_power: bool,
+    /// Tell authors, through the group's replicas, which of their messages this node holds
+    #[arg(long)]
+    pub(crate) receipts: bool,
     #[command(flatten)]
     pub(crate) policy: PolicyFlags,
     /// The shortest wait before finishing an interrupted change, such as 500ms [default: 5s]

@@ -130,6 +130,8 @@ impl EventPrinter {
             Some(at) => _ = write!(line, r#","expires":"{}""#, text::exact_time(at)),
             None => line.push_str(r#","expires":null"#),
         }
+        line.push_str(r#","topic":"#);
+        line.push_str(&serde_json::to_string(&message.topic).expect("any text can be encoded"));
         match str::from_utf8(&message.body) {
             Ok(text) => {
                 line.push_str(r#","text":"#);

@@ -6,7 +6,9 @@
 
 use std::io;
 
-use kinlog::{Error, Format, Group, MAX_MESSAGE_BYTES, MessageId, Node, Refusal, Role};
+use kinlog::{
+    Error, Format, Group, MAX_MESSAGE_BYTES, MessageId, Node, PublishOptions, Refusal, Role,
+};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc::error::TryRecvError;
@@ -27,26 +29,29 @@ const BATCH_BYTES: usize = 2 << 20;
 
 pub(super) async fn publish(node: &Node, args: Publish, console: &mut Console) -> Outcome {
     let group = find_group(node, &args.group).await?;
+    let mut options = PublishOptions::new().as_admin(args.as_admin);
+    if let Some(topic) = &args.topic {
+        options = options.topic(topic);
+    }
+    if let Some(key) = &args.once {
+        options = options.once(key.as_encoded_bytes());
+    }
     if let Some(text) = args.text {
-        let id = match args.once {
-            Some(key) => {
-                group.publish_once(key.as_encoded_bytes(), text.as_encoded_bytes()).await?
-            }
-            None if args.as_admin => group.publish_as_admin(text.as_encoded_bytes()).await?,
-            None => group.publish(text.as_encoded_bytes()).await?,
-        };
+        let id = group.publish_with(text.as_encoded_bytes(), options).await?;
         match print_ids(&[id], console).await {
             Err(Failure::ClosedPipe) if args.wait_confirmed.is_some() => {}
             printed => printed?,
         }
     } else {
-        publish_lines(&group, args.as_admin, console).await?;
+        check_may_publish(&group, args.as_admin).await?;
+        let options = (args.as_admin || args.topic.is_some()).then_some(&options);
+        publish_lines(&group, options, console).await?;
     }
     wait_confirmed(node, &group, Awaited::Everything, args.wait_confirmed, console).await
 }
 
-async fn publish_lines(group: &Group, as_admin: bool, console: &mut Console) -> Outcome {
-    // This is checked first, so that nobody types a line only to have it refused.
+/// This is checked before any input is read, so that nobody types a line only to have it refused.
+async fn check_may_publish(group: &Group, as_admin: bool) -> Outcome {
     let status = group.status().await?;
     let refusal = match status.role {
         _ if !status.is_member() => Some(Refusal::NotMember),
@@ -54,20 +59,27 @@ async fn publish_lines(group: &Group, as_admin: bool, console: &mut Console) -> 
         _ if as_admin && status.format == Format::V1 => Some(Refusal::NeedsFormat2),
         role => (role == Some(Role::Reader)).then_some(Refusal::Reader),
     };
-    refusal.map_or(Ok(()), |refusal| Err(Error::from(refusal)))?;
+    refusal.map_or(Ok(()), |refusal| Err(Error::from(refusal).into()))
+}
+
+async fn publish_lines(
+    group: &Group,
+    options: Option<&PublishOptions>,
+    console: &mut Console,
+) -> Outcome {
     let input = console.take_input();
     let (sender, reads) = mpsc::channel(READ_AHEAD);
     let lines = LineSplitter::new(MAX_MESSAGE_BYTES);
     let reader = LineReader { name: input.name.clone(), reads, lines, ended: false };
     tokio::select! {
-        outcome = publish_all(group, as_admin, reader, console) => outcome,
+        outcome = publish_all(group, options, reader, console) => outcome,
         never = read_ahead(input.into_stream(), sender) => never,
     }
 }
 
 async fn publish_all(
     group: &Group,
-    as_admin: bool,
+    options: Option<&PublishOptions>,
     mut reader: LineReader,
     console: &mut Console,
 ) -> Outcome {
@@ -78,7 +90,7 @@ async fn publish_all(
         if batch.is_empty() {
             return filled;
         }
-        match publish_batch(group, as_admin, batch, console).await {
+        match publish_batch(group, options, batch, console).await {
             // A closed pipe needs no message, but is a failure here, since input may be left
             // unpublished.
             Err(Failure::ClosedPipe) => return Err(Failure::Reported),
@@ -87,18 +99,18 @@ async fn publish_all(
     }
 }
 
-/// Each message of an admin's is an entry of its own, so its id is printed before the next can fail.
+/// Each message with `options` is an entry of its own, so its id is printed before the next can fail.
 async fn publish_batch(
     group: &Group,
-    as_admin: bool,
+    options: Option<&PublishOptions>,
     batch: Vec<Vec<u8>>,
     console: &mut Console,
 ) -> Outcome {
-    if !as_admin {
+    let Some(options) = options else {
         return print_ids(&group.publish_batch(batch).await?, console).await;
-    }
+    };
     for line in batch {
-        print_ids(&[group.publish_as_admin(line).await?], console).await?;
+        print_ids(&[group.publish_with(line, options.clone()).await?], console).await?;
     }
     Ok(())
 }

@@ -22,11 +22,14 @@ use crate::text::{self, count};
 struct Printer {
     names: Names,
     with_ids: bool,
+    /// The only topic that is printed, if not all messages are.
+    topic: Option<String>,
 }
 
 pub(super) async fn read(node: &Node, args: Read, console: &mut Console) -> Outcome {
     let group = find_group(node, &args.group).await?;
-    let printer = Printer { names: Names::of(node).await?, with_ids: args.ids };
+    let printer =
+        Printer { names: Names::of(node).await?, with_ids: args.ids, topic: args.topic.clone() };
     if group.status().await?.role.is_none() && replicas::includes(&group.replicas().await?, node) {
         return Err(Failure::new(format!(
             "this node is a replica of {}, and has no key: it stores and forwards messages that \
@@ -57,6 +60,9 @@ async fn history(
     };
     if withdrawn {
         pages = pages.withdrawn();
+    }
+    if let Some(topic) = &printer.topic {
+        pages = pages.topic(topic);
     }
     let mut unreadable = BTreeMap::<Unreadable, u64>::new();
     let mut newest = Vec::new();
@@ -160,6 +166,9 @@ async fn print_withdrawn(
 
 impl Printer {
     async fn print(&self, message: &Message, console: &mut Console) -> Outcome {
+        if self.topic.is_some() && self.topic != message.topic {
+            return Ok(());
+        }
         if !console.is_json() {
             let words = message_in_words(message, &self.names);
             let line = if self.with_ids { format!("{}  {words}", message.id) } else { words };
@@ -170,6 +179,7 @@ impl Printer {
             "author": message.author,
             "person": message.person,
             "as_admin": message.as_admin,
+            "topic": message.topic,
             "clock": message.clock,
             "time": text::exact_time(message.time),
             "expires": message.expires.map(text::exact_time),

@@ -51,7 +51,9 @@ pub(super) fn message_in_words(message: &Message, names: &Names) -> String {
     let time = text::plain_time(message.time);
     let author = names.author(message.author, message.person);
     let mark = if message.as_admin { " (as admin)" } else { "" };
-    format!("{time}  {author}{mark}: {}", text::from_bytes(&message.body))
+    let topic = message.topic.iter().map(|topic| format!(" on {}", text::quoted(topic)));
+    let topic = String::from_iter(topic);
+    format!("{time}  {author}{mark}{topic}: {}", text::from_bytes(&message.body))
 }
 
 pub(super) fn retention_in_words(retention: Option<Duration>) -> String {

@@ -71,6 +71,9 @@ pub enum Refusal {
         "this person joined the group without its account, so the phrase cannot sign a removal here"
     )]
     JoinedWithoutAccount,
+    /// A message's topic is empty, or has a control character.
+    #[error("a topic cannot be empty, or have a line break or another control character")]
+    InvalidTopic,
 }
 
 impl Refusal {

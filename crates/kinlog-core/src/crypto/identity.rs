@@ -53,6 +53,8 @@ pub enum Purpose {
     Request,
     /// The hash of two peers' ids, by a recovery key for which the first one acts.
     Recovery,
+    /// The hash of a receipt's fields.
+    Receipt,
 }
 
 impl Identity {
@@ -171,6 +173,7 @@ impl Purpose {
             Self::Consent => "kinlog 2 card consent signature",
             Self::Request => "kinlog 2 request signature",
             Self::Recovery => "kinlog 2 recovery signature",
+            Self::Receipt => "kinlog 2 receipt signature",
         };
         [context.as_bytes(), hash].concat()
     }

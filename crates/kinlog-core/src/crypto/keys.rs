@@ -19,6 +19,7 @@ const COMMITMENT: &str = "kinlog 1 key commitment";
 const PAIRWISE: &str = "kinlog 1 pairwise wrapping";
 const EPOCH_WRAPPING: &str = "kinlog 1 link wrapping";
 const MESSAGES: &str = "kinlog 1 message key";
+const TOPICS: &str = "kinlog 2 topic key";
 const APPLICATION: &str = "kinlog 1 application key";
 const KEY_FILE: &str = "kinlog 2 key file";
 
@@ -77,6 +78,11 @@ impl EpochKey {
         Wrapping(
             (*derive(EPOCH_WRAPPING, &[&self.secret, group.as_bytes(), older.as_bytes()])).into(),
         )
+    }
+
+    /// The key that encrypts the topic of a message entry, under that entry's nonce.
+    pub fn wrapping_for_topics(&self, epoch: EpochId) -> Wrapping {
+        Wrapping((*derive(TOPICS, &[&self.secret, epoch.as_bytes()])).into())
     }
 
     /// Derives a key for an application's own use. It reveals nothing about this key, or about the

@@ -209,10 +209,10 @@ impl NewSeat {
 }
 
 impl Ciphertext {
-    /// The length of a payload with this encrypted batch and no extension.
-    pub fn payload_len(encrypted: &[u8]) -> u64 {
+    /// The length of a payload with this encrypted batch and these extensions.
+    pub fn payload_len(encrypted: &[u8], extensions: &Extensions) -> u64 {
         let text = CiphertextRef { nonce: Nonce([0; 24]), encrypted };
-        cbor::encoded_len(&(text, Extensions::new())) as u64
+        cbor::encoded_len(&(text, extensions)) as u64
     }
 }
 

@@ -57,12 +57,14 @@ pub enum KnownExtension {
     Since,
     /// In the header of an `erase`: when it expires.
     Expires,
+    /// In the payload of `message`: its encrypted topic.
+    Topic,
 }
 
 impl KnownExtension {
     /// Whether format 2 defines a number.
     pub(super) fn includes(number: u32) -> bool {
-        (Self::Format as u32..=Self::Expires as u32).contains(&number)
+        (Self::Format as u32..=Self::Topic as u32).contains(&number)
     }
 
     /// Whether it is among some extensions.
@@ -72,19 +74,28 @@ impl KnownExtension {
 
     /// Its value, if it is there and decodes.
     pub fn read<T: Serialize + DeserializeOwned>(self, extensions: &Extensions) -> Option<T> {
-        cbor::decode(&extensions.get(&(self as u32))?.value, limits::ENTRY_BYTES).ok()
+        cbor::decode(self.bytes(extensions)?, limits::ENTRY_BYTES).ok()
+    }
+
+    /// The bytes of its value, if it is there.
+    pub fn bytes(self, extensions: &Extensions) -> Option<&[u8]> {
+        extensions.get(&(self as u32)).map(|extension| &extension.value[..])
     }
 
     /// Adds it with a value.
     pub fn write<T: Serialize>(self, extensions: &mut Extensions, value: &T) {
-        let critical = self == Self::Format;
-        extensions.insert(self as u32, Extension { critical, value: cbor::encode(value) });
+        self.write_bytes(extensions, cbor::encode(value));
+    }
+
+    /// Adds it with a value that is not CBOR.
+    pub fn write_bytes(self, extensions: &mut Extensions, value: Vec<u8>) {
+        extensions.insert(self as u32, Extension { critical: self == Self::Format, value });
     }
 
     /// Adds it as a flag, if it is `on`.
     pub fn flag(self, extensions: &mut Extensions, on: bool) {
         if on {
-            extensions.insert(self as u32, Extension { critical: false, value: Vec::new() });
+            self.write_bytes(extensions, Vec::new());
         }
     }
 }

@@ -317,7 +317,7 @@ impl Epochs {
 
     /// Records that an entry with this `time` has sealed an epoch to some keys and nodes. Handing over an old
     /// epoch does not make a key old, so the later of the entry's time and the epoch's closing counts.
-    pub(crate) fn note_receipt(
+    pub(crate) fn note_use(
         &mut self,
         (roster, tree): (&Roster, &Tree),
         epoch: EpochNo,

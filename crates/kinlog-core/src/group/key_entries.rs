@@ -142,7 +142,7 @@ impl Group {
                 let number = self.epochs.number(at).expect("it has just been inserted");
                 let own = own_key.map(Recipient::Device);
                 let time = entry.header().time;
-                self.epochs.note_receipt((&self.roster, &self.tree), number, own.as_slice(), time);
+                self.epochs.note_use((&self.roster, &self.tree), number, own.as_slice(), time);
             }
             Body::ReAdd(readd) => {
                 let listed = self.roster.seats.intern_all(readd.keys.iter().map(|(id, _)| *id));
@@ -170,7 +170,7 @@ impl Group {
             }
             KeyEntry::ReAdd(epoch, recipients) => {
                 self.hand_over(at, epoch, self.tree.reach(&self.device_keys, &recipients));
-                self.epochs.note_receipt((&self.roster, &self.tree), epoch, &recipients, time);
+                self.epochs.note_use((&self.roster, &self.tree), epoch, &recipients, time);
             }
             KeyEntry::RejectNode(node) => {
                 let epochs = self.tree.reject(&self.device_keys, author, node);

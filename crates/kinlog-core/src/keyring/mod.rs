@@ -20,11 +20,12 @@ use serde_bytes::ByteBuf;
 
 use crate::author::Proposal;
 use crate::crypto::{EncryptedKey, EpochKey, Nonce, Secrets, StoredEpoch, StoredKeys};
-use crate::entry::{Body, Entry, HistoryPolicy, ReAdd, ReAddByKey};
+use crate::entry::{Body, Entry, HistoryPolicy, KnownExtension, ReAdd, ReAddByKey};
 use crate::group::{Group, Names};
 use crate::id::{EpochId, IdentityId};
 use crate::index::{EpochNo, NodeNo, Position};
 use crate::retention::Lifetime;
+use crate::topic::Topic;
 use crate::tree::Recipient;
 use crate::upkeep::Upkeep;
 use crate::{cbor, limits};
@@ -248,6 +249,16 @@ impl Keyring {
         let bodies =
             plain.and_then(|plain| cbor::decode::<Vec<ByteBuf>>(&plain, limits::ENTRY_BYTES).ok());
         Ok(bodies.ok_or(Unreadable::Garbled)?.into_iter().map(ByteBuf::into_vec).collect())
+    }
+
+    /// Decrypts the topic of an entry's messages. One that does not decrypt to a topic counts as none.
+    pub fn topic(&self, group: &Group, entry: &Entry) -> Option<Topic> {
+        let encrypted = KnownExtension::Topic.bytes(entry.extensions())?;
+        let (Body::Message(text), Some(stamp)) = (entry.body(), entry.header().stamp) else {
+            return None;
+        };
+        let wrapping = self.key(group, stamp.epoch)?.wrapping_for_topics(stamp.epoch);
+        Topic::from_padded(&wrapping.decrypt_bytes(&text.nonce, encrypted)?)
     }
 
     pub(crate) fn holds(&self, epoch: EpochNo) -> bool {

@@ -7,12 +7,13 @@ use crate::addresses::AddressRecord;
 use crate::entry::{Body, Entry, Malformed};
 use crate::id::{EntryId, GroupId, IdentityId};
 use crate::inbox::Source;
+use crate::receipt::Receipt;
 
 /// What a frame asks of the node.
 #[derive(Debug)]
 pub enum Delivery {
     /// Pass these entries to the group's inbox, and report with
-    /// [`SyncState::handle_receipt`](super::SyncState::handle_receipt).
+    /// [`SyncState::handle_batch_outcome`](super::SyncState::handle_batch_outcome).
     Entries {
         /// The group that they were sent for.
         group: GroupId,
@@ -33,6 +34,9 @@ pub enum Delivery {
     /// The peer has sent these records of a group's members, and is in that group too. Give those that
     /// are wanted to [`SyncState::handle_record`](super::SyncState::handle_record).
     Addresses(GroupId, Vec<AddressRecord>),
+    /// The peer has sent these receipts, whose signatures are good. If there is no room for them, say so with
+    /// [`SyncState::handle_receipts_dropped`](super::SyncState::handle_receipts_dropped).
+    Receipts(GroupId, Vec<Receipt>),
     /// The peer holds a group that this node has not joined, and has shown an entry that adds this
     /// node's identity to it.
     Offer {
@@ -61,7 +65,7 @@ pub enum Delivery {
 
 /// What became of a [`Delivery::Entries`].
 #[derive(Debug, Default)]
-pub struct Receipt {
+pub struct BatchOutcome {
     /// How many entries were applied, including earlier ones that had been waiting for these.
     pub taken: u64,
     /// How many were already held.

@@ -12,6 +12,7 @@ use crate::group::{Access, Group, LogTip};
 use crate::id::{GroupId, IdentityId};
 use crate::invitation::{TokenRefusal, TokenSecret};
 use crate::messages::Horizon;
+use crate::receipt::Receipt;
 use crate::request::JoinRequest;
 use crate::{cbor, limits};
 
@@ -22,7 +23,7 @@ pub const FIRST_VERSION: u16 = 1;
 
 const MAGIC: &[u8; 11] = b"kinlog sync";
 /// How many kinds of [`Message`] there are. A frame with a higher code is from a later release.
-const KINDS: u64 = 29;
+const KINDS: u64 = 31;
 /// The greeting's flag for low power.
 const LOW_POWER: u8 = 1;
 
@@ -117,6 +118,10 @@ pub enum Message {
     Recoverable(Vec<GroupId>),
     /// What the sender may lack before the tips that it announces from now on, and the time by its clock.
     Horizon(GroupId, Horizon, u64),
+    /// Receipts in one group: from their holder to a replica, or from a replica to their author.
+    Receipts(GroupId, Vec<Receipt>),
+    /// The sender has no room for receipts that it is about to acknowledge.
+    ReceiptsDropped(GroupId),
 }
 
 impl Message {
@@ -136,7 +141,9 @@ impl Message {
             | Self::Decided(..)
             | Self::Recover(_)
             | Self::Recoverable(_)
-            | Self::Horizon(..) => 2,
+            | Self::Horizon(..)
+            | Self::Receipts(..)
+            | Self::ReceiptsDropped(_) => 2,
             _ => 1,
         }
     }
@@ -362,6 +369,12 @@ impl Verified {
                 }
                 for record in records {
                     verified.records.push(AddressRecord::verify(&record)?);
+                }
+            }
+            Message::Receipts(group, receipts) => {
+                let is_good = |receipt: &Receipt| receipt.group == *group && receipt.is_signed();
+                if receipts.len() > limits::FRAME_RECEIPTS || !receipts.iter().all(is_good) {
+                    return None;
                 }
             }
             Message::Join(request) if !request.is_signed() => return None,

@@ -44,7 +44,7 @@ use std::sync::Arc;
 
 #[cfg(test)]
 pub(crate) use context::{Context, SessionContext};
-pub use delivery::{Delivery, Receipt};
+pub use delivery::{BatchOutcome, Delivery};
 pub use frame::{CloseReason, FIRST_VERSION, Incoming, VERSION};
 pub use output::{Ending, Output, PeerState, PeerView, RefusalReason};
 pub use petition::{Answer, Decision, Petition, RecoveryProof};

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{CloseReason, LinkId};
 use crate::group::{Holding, LogTip};
 use crate::id::{GroupId, IdentityId};
+use crate::receipt::Receipt;
 
 /// Something that the node must do, or may want to know.
 #[derive(Debug)]
@@ -25,6 +26,8 @@ pub enum Output {
     Acked(IdentityId, GroupId),
     /// Store what a peer holds of a group, so that it is still known when the peer is offline.
     Remember(IdentityId, GroupId, PeerView),
+    /// A peer has durably taken these receipts, so it need not be given them again.
+    ReceiptsTaken(IdentityId, Vec<Receipt>),
 }
 
 /// How a link ended.

@@ -11,8 +11,8 @@ use super::partials::Resumable;
 use super::requests::Requests;
 use super::routing::Routing;
 use super::{
-    Archive, Decision, Delivery, Ending, HistoryChange, LinkId, Log, Output, PeerState, PeerView,
-    Petition, Receipt,
+    Archive, BatchOutcome, Decision, Delivery, Ending, HistoryChange, LinkId, Log, Output,
+    PeerState, PeerView, Petition,
 };
 use crate::addresses::{AddressBook, AddressRecord};
 use crate::entry::Tip;
@@ -20,6 +20,7 @@ use crate::group::LogTip;
 use crate::id::{EntryId, GroupId, IdentityId};
 use crate::limits;
 use crate::messages::{Horizon, IndexError};
+use crate::receipt::Receipt;
 
 /// The sync state of one node.
 pub struct SyncState {
@@ -123,20 +124,20 @@ impl SyncState {
     }
 
     /// Learns what became of the entries in a [`Delivery::Entries`].
-    pub fn handle_receipt(
+    pub fn handle_batch_outcome(
         &mut self,
         now: Duration,
         archive: &dyn Archive,
         id: LinkId,
         group: GroupId,
-        receipt: &Receipt,
+        batch: &BatchOutcome,
     ) {
-        if receipt.taken > 0 {
+        if batch.taken > 0 {
             self.requests.handle_progress(now, group, id, true);
         }
         let context = self.context(now, archive);
         for link in self.links.values_mut() {
-            link.handle_receipt(context, group, receipt, link.id() == id, &mut self.requests);
+            link.handle_batch_outcome(context, group, batch, link.id() == id, &mut self.requests);
         }
     }
 
@@ -230,6 +231,19 @@ impl SyncState {
     pub fn handle_decision(&mut self, id: LinkId, petition: &Petition, decision: Decision) {
         if let Some((link, reply)) = self.links.get_mut(&id).zip(petition.reply(decision)) {
             link.send(reply);
+        }
+    }
+
+    /// Has a receipt sent to a peer, if that has a link. [`Output::ReceiptsTaken`] follows once the peer has it.
+    pub fn handle_receipt(&mut self, peer: IdentityId, receipt: &Receipt) {
+        let links = self.links.values_mut().filter(|link| link.peer() == peer);
+        links.for_each(|link| link.queue_receipt(receipt.clone()));
+    }
+
+    /// Answers a [`Delivery::Receipts`] for which there is no room.
+    pub fn handle_receipts_dropped(&mut self, id: LinkId, group: GroupId) {
+        if let Some(link) = self.links.get_mut(&id) {
+            link.send(Message::ReceiptsDropped(group));
         }
     }
 

@@ -322,8 +322,9 @@ fn publishing(model: &Model, peer: &mut Peer) {
     let Some(epoch) = peer.keys.writing_epoch(&peer.group) else { return };
     let me = peer.id();
     let [entry, _] = [Role::Member, Role::Admin].map(|role| {
-        let entry = peer
-            .compose(|author, group, keys| author.publish_as(role, group, keys, epoch, &[b"next"]));
+        let entry = peer.compose(|author, group, keys| {
+            author.publish_with(group, keys, epoch, &[b"next"], &role.into())
+        });
         let exists = role == Role::Member || model.format() == Format::V2;
         let under = model.writes_under(me, role).filter(|_| exists);
         let published = entry.as_ref().ok().map(|entry| model.published(entry));

@@ -296,8 +296,9 @@ impl Peer {
     /// The same, as a member or as an admin.
     pub(crate) fn publish_as(&mut self, role: Role, text: &[u8]) -> Option<Entry> {
         let epoch = self.keys.writing_epoch(&self.group)?;
-        let entry = self
-            .compose(|author, group, keys| author.publish_as(role, group, keys, epoch, &[text]));
+        let entry = self.compose(|author, group, keys| {
+            author.publish_with(group, keys, epoch, &[text], &role.into())
+        });
         Some(self.keep(entry.ok()?))
     }
 }

@@ -311,6 +311,7 @@ impl Setup {
     async fn start_machines(&self) -> Result<World, Error> {
         let mut world = World::new(self.seed);
         let settings = Node::builder("")
+            .receipts(true)
             .watcher(true)
             .watcher_timeouts(WATCHER_LOW, WATCHER_HIGH)
             .monitor_every(MONITOR_EVERY)

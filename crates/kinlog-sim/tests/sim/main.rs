@@ -17,6 +17,7 @@ mod newcomers;
 mod opening;
 mod outsiders;
 mod presence;
+mod receipts;
 mod recovery;
 mod refusals;
 mod requests;

@@ -1,6 +1,6 @@
 //! Readers, messages as an admin, and renaming, as an application sees them.
 
-use kinlog::{Error, EventKind, ExcludeOptions, Refusal, Role};
+use kinlog::{Error, EventKind, ExcludeOptions, PublishOptions, Refusal, Role};
 use kinlog_sim::world::World;
 
 use crate::support::{events, link_device, phrase, strangers};
@@ -30,11 +30,11 @@ fn what_a_demoted_admin_did_meanwhile_is_taken_back_with_events() {
         let (founder, bob) = (world.group(0, id).await, world.group(1, id).await);
         founder.promote([world.id(1)]).await.unwrap();
         world.sync(0, 1).await;
-        bob.publish_as_admin("agreed").await.unwrap();
+        bob.publish_with("agreed", PublishOptions::new().as_admin(true)).await.unwrap();
         world.sync(0, 1).await;
         founder.demote([world.id(1)]).await.unwrap();
         bob.rename("mine").await.unwrap();
-        let raced = bob.publish_as_admin("raced").await.unwrap();
+        let raced = bob.publish_with("raced", PublishOptions::new().as_admin(true)).await.unwrap();
         bob.publish("chat").await.unwrap();
         world.sync(0, 1).await;
 

@@ -2,7 +2,8 @@
 //! end take the other for such a peer.
 
 use kinlog::{
-    Error, EventKind, Format, GroupId, GroupOptions, InviteOptions, LinkErrorKind, Refusal, seams,
+    Error, EventKind, Format, GroupId, GroupOptions, InviteOptions, LinkErrorKind, PublishOptions,
+    Refusal, seams,
 };
 use kinlog_core::entry::Kind;
 use kinlog_sim::world::World;
@@ -27,12 +28,12 @@ fn a_message_as_an_admin_counts_under_a_seat_and_an_epoch_from_before_the_upgrad
         let id = old_group(world).await;
         let group = world.group(1, id).await;
         assert!(matches!(
-            group.publish_as_admin("early").await,
+            group.publish_with("early", PublishOptions::new().as_admin(true)).await,
             Err(Error::Refused(Refusal::NeedsFormat2))
         ));
         group.upgrade().await.unwrap();
         group.upgrade().await.unwrap();
-        group.publish_as_admin("decree").await.unwrap();
+        group.publish_with("decree", PublishOptions::new().as_admin(true)).await.unwrap();
         world.sync(1, 2).await;
         assert!(world.messages(2, id).await[0].as_admin);
         assert_eq!(world.group(2, id).await.status().await.unwrap().epochs, 1);

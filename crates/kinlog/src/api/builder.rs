@@ -166,6 +166,14 @@ impl Builder {
         self
     }
 
+    /// Whether the node tells authors which of their messages it holds, even if it never meets them. It leaves
+    /// signed receipts with the group's replicas, and [`Group::holders`](crate::Group::holders) then lists it on
+    /// the device that published. This is off by default, and does nothing in a group of over 256 devices.
+    pub fn receipts(mut self, on: bool) -> Self {
+        self.settings.receipts = on;
+        self
+    }
+
     /// Joins, without asking, the groups that these identities offer or add this one to. Other
     /// groups wait in [`Node::offers`].
     pub fn accept_from(mut self, who: impl IntoIterator<Item = IdentityId>) -> Self {

@@ -19,7 +19,8 @@ use crate::engine::{Engine, account, query};
 use crate::runtime::{Bodies, Handle, check_size};
 use crate::types::{
     Added, Address, ArgumentError, Error, ExcludeOptions, Excluded, Exported, Graph, Invitation,
-    InviteOptions, Key, Member, Message, Newcomer, Peer, Person, Replicas, Status, Token,
+    InviteOptions, Key, Member, Message, Newcomer, Peer, Person, PublishOptions, Replicas, Status,
+    Token,
 };
 
 /// One group on one [`Node`](crate::Node).
@@ -293,17 +294,21 @@ impl Group {
         Ok(self.handle().publish(self.id, body).await?[0])
     }
 
-    /// As [`Group::publish`], but the message is marked as an admin's. It needs format 2.
-    ///
-    /// All peers agree on whether it counts: if this person was demoted or excluded by someone who had not
-    /// heard of it, it is withdrawn. So use it for whatever only admins may do in an application, such as
-    /// pinning or moderating, and check [`Message::as_admin`].
-    pub async fn publish_as_admin(&self, body: impl AsRef<[u8]>) -> Result<MessageId, Error> {
+    /// As [`Group::publish`], with a topic, as an admin, or only once.
+    pub async fn publish_with(
+        &self,
+        body: impl AsRef<[u8]>,
+        options: PublishOptions,
+    ) -> Result<MessageId, Error> {
         check_size(body.as_ref())?;
-        let (id, body) = (self.id, body.as_ref().to_vec());
-        self.handle()
-            .ask(move |engine| Ok(engine.writer().publish_as(Role::Admin, id, &[&body])?[0]))
-            .await
+        let (id, body, labels) = (self.id, body.as_ref().to_vec(), options.labels()?);
+        let hash_key = self.handle().identity.0.derive("kinlog 1 publish once");
+        let once = options.once.map(|key| blake3::keyed_hash(&hash_key, &key).into());
+        let publish = self.handle().ask(move |engine| match once {
+            Some(key) => engine.writer().publish_once(id, key, &body, &labels),
+            None => Ok(engine.writer().publish_with(id, &[&body], &labels)?[0]),
+        });
+        publish.await
     }
 
     /// Publishes messages in order, many to an entry, with one sync for all. A crash before it
@@ -325,12 +330,7 @@ impl Group {
         key: impl AsRef<[u8]>,
         body: impl AsRef<[u8]>,
     ) -> Result<MessageId, Error> {
-        check_size(body.as_ref())?;
-        let id = self.id;
-        let body = body.as_ref().to_vec();
-        let hash_key = self.handle().identity.0.derive("kinlog 1 publish once");
-        let key = blake3::keyed_hash(&hash_key, key.as_ref()).into();
-        self.handle().ask(move |engine| engine.writer().publish_once(id, key, &body)).await
+        self.publish_with(body, PublishOptions::new().once(key)).await
     }
 
     /// The messages that show, oldest first.
@@ -383,8 +383,8 @@ impl Group {
 
     // Delivery
 
-    /// The members and replicas that have told this node that they durably hold a message. Those
-    /// that it has only reached through others are not known.
+    /// The members and replicas that have told this node that they durably hold a message. For a message of
+    /// its own, that includes those whose [receipts](crate::Builder::receipts) have come through a replica.
     pub async fn holders(&self, message: MessageId) -> Result<Holders, Error> {
         Holders::new(self.node.clone(), self.id, message).await
     }

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use kinlog_core::GroupId;
+use kinlog_core::{GroupId, Refusal, Topic};
 
 use super::shared::Shared;
+use crate::engine::db::TopicTag;
 use crate::engine::query::entries::EntryWalk;
 use crate::engine::query::messages::MessageWalk;
 use crate::types::{Cursor, EntryInfo, Error, Message, Page};
@@ -22,6 +23,8 @@ pub struct Messages {
     walk: MessageWalk,
     /// What [`Messages::next`] has left of the last page.
     rest: VecDeque<Message>,
+    /// What is wrong with the topic that was asked for.
+    refusal: Option<Refusal>,
 }
 
 /// A walk through a group's entries: the membership entries as this node took them, then messages.
@@ -35,7 +38,7 @@ pub struct Entries {
 
 impl Messages {
     pub(super) fn new(node: Arc<Shared>, group: GroupId) -> Self {
-        Self { node, group, walk: MessageWalk::default(), rest: VecDeque::new() }
+        Self { node, group, walk: MessageWalk::default(), rest: VecDeque::new(), refusal: None }
     }
 
     /// Starts from the last message, and goes backwards.
@@ -47,6 +50,16 @@ impl Messages {
     /// Visits the messages that an exclusion has withdrawn, in place of those that show.
     pub fn withdrawn(mut self) -> Self {
         self.walk.withdrawn = true;
+        self
+    }
+
+    /// Visits only the messages with this [topic](crate::PublishOptions::topic), and reads no others. One whose
+    /// key has not arrived has no topic yet. If no message could have this topic, the walk fails.
+    pub fn topic(mut self, topic: &str) -> Self {
+        match Topic::new(topic) {
+            Ok(topic) => self.walk.topic = Some(TopicTag::of(&self.node.handle.identity.0, &topic)),
+            Err(refusal) => self.refusal = Some(refusal),
+        }
         self
     }
 
@@ -69,6 +82,9 @@ impl Messages {
 
     /// The next page, or nothing at the end. Cancelling this loses no page.
     pub async fn next_page(&mut self) -> Result<Option<Page>, Error> {
+        if let Some(refusal) = &self.refusal {
+            return Err(refusal.clone().into());
+        }
         if let Some(cursor) = self.cursor().filter(|_| !self.rest.is_empty()) {
             return Ok(Some(Page {
                 messages: self.rest.drain(..).collect(),

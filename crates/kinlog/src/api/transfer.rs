@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::sync::Arc;
 
-use kinlog_core::sync::Receipt;
+use kinlog_core::sync::BatchOutcome;
 use kinlog_core::{Entry, GroupId, IdentityId, Malformed, Source};
 
 use crate::bundle::{BundleHeader, ReadSeek, Reader, SignedReader, Writer};
@@ -136,9 +136,9 @@ async fn take_bundle(handle: &Handle, input: Box<dyn ReadSeek>) -> Result<Import
         let next = blocking(&*handle.host, move || Ok((verifier.verify(reader.chunk()?), reader)));
         let part = tally.begin(&chunk);
         let shared = Arc::new(chunk);
-        let receipt =
+        let outcome =
             store(handle, part, move |engine| engine.receive(group, shared.to_vec(), source));
-        tally.add(receipt.await?, exporter);
+        tally.add(outcome.await?, exporter);
         (chunk, reader) = next.await?;
     }
     // The last chunk shares its commit with what the bundle announces.
@@ -147,13 +147,13 @@ async fn take_bundle(handle: &Handle, input: Box<dyn ReadSeek>) -> Result<Import
     let last = Arc::new((chunk, tips));
     let finish = store(handle, part, move |engine| {
         let (chunk, tips) = &*last;
-        let receipt = engine.receive(group, chunk.clone(), source)?;
+        let outcome = engine.receive(group, chunk.clone(), source)?;
         engine.finish_import(group, exporter, tips)?;
-        let overflowed = overflowed || receipt.overflowed.contains(&exporter);
-        Ok((receipt, db::obstacle(&engine.db, group, exporter, overflowed)))
+        let overflowed = overflowed || outcome.overflowed.contains(&exporter);
+        Ok((outcome, db::obstacle(&engine.db, group, exporter, overflowed)))
     });
-    let (receipt, obstacle) = finish.await?;
-    tally.add(receipt, exporter);
+    let (outcome, obstacle) = finish.await?;
+    tally.add(outcome, exporter);
     let imported = tally.report(group, exporter, obstacle);
     if imported.turned_away > 0 {
         handle.ask(|engine| room::check_disk(&engine.db)).await?;
@@ -208,12 +208,12 @@ impl Tally {
         Part { bytes: chunk.iter().flatten().map(|entry| entry.bytes().len()).sum(), is_first }
     }
 
-    fn add(&mut self, receipt: Receipt, exporter: IdentityId) {
-        self.taken += receipt.taken;
-        self.known += receipt.known;
-        self.malformed += receipt.malformed.len() as u64;
-        self.overflowed |= receipt.overflowed.contains(&exporter);
-        self.first_fault = self.first_fault.take().or(receipt.malformed.into_iter().next());
+    fn add(&mut self, outcome: BatchOutcome, exporter: IdentityId) {
+        self.taken += outcome.taken;
+        self.known += outcome.known;
+        self.malformed += outcome.malformed.len() as u64;
+        self.overflowed |= outcome.overflowed.contains(&exporter);
+        self.first_fault = self.first_fault.take().or(outcome.malformed.into_iter().next());
     }
 
     fn report(self, group: GroupId, exporter: IdentityId, obstacle: Option<Obstacle>) -> Imported {

@@ -12,7 +12,7 @@
 //! | [`writer`] | Nothing: it composes this identity's entries |
 //! | [`peers`] | The sync state, links and diallers |
 //! | [`discovery`] | Where members can be reached, and which of them to dial |
-//! | [`acks`] | The rule for when an entry is confirmed |
+//! | [`acks`] | The rule for when an entry is confirmed, and which receipts are owed |
 //! | [`replicas`] | The choice of replicas, and their health |
 //! | [`repair`] | The watcher's timers |
 //! | [`history`] | How far the clock is trusted, and when keys are erased and the log is compacted |

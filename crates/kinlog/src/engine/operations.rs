@@ -3,7 +3,9 @@
 
 use kinlog_core::entry::Verifier;
 use kinlog_core::invitation::Token;
-use kinlog_core::sync::{Decision, Delivery, HistoryChange, Incoming, LinkId, Petition, Receipt};
+use kinlog_core::sync::{
+    BatchOutcome, Decision, Delivery, HistoryChange, Incoming, LinkId, Petition,
+};
 use kinlog_core::{Announced, Command, Entry, GroupId, IdentityId, Malformed, Source, Tips};
 use rand::RngExt;
 
@@ -54,6 +56,7 @@ impl Engine {
 
     pub(crate) fn open_link(&mut self, link: NewLink) {
         let expected = self.offer_policy.expects(&self.db, link.peer);
+        self.receipts.handle_link(link.peer);
         self.peers.open_link(self.clocks(), &self.db, link, expected, self.rng.random());
     }
 
@@ -105,6 +108,15 @@ impl Engine {
                     self.peers.decide(link, &petition, decision);
                 }
             }
+            Delivery::Receipts(group, receipts) => {
+                self.receipts.receive(
+                    &mut self.db,
+                    &mut self.peers,
+                    (link, peer),
+                    group,
+                    receipts,
+                )?;
+            }
             Delivery::Time(unix_millis) => self.upkeep.handle_time(self.now, peer, unix_millis),
             Delivery::Answer(answer) => self.peers.push_effect(Effect::Answered(link, answer)),
         }
@@ -145,14 +157,14 @@ impl Engine {
         source: Source,
     ) -> Result<(), Error> {
         let peer = source.peer;
-        let receipt = self.receive(group, entries, source)?;
+        let batch = self.receive(group, entries, source)?;
         // Only members and replicas are trusted not to fill the operator's log.
-        if let Some(why) = receipt.malformed.first()
+        if let Some(why) = batch.malformed.first()
             && self.db.find(group).is_some_and(|group| group.is_member_or_replica(&peer))
         {
-            tracing::warn!(%group, %peer, %why, entries = receipt.malformed.len(), "entries refused");
+            tracing::warn!(%group, %peer, %why, entries = batch.malformed.len(), "entries refused");
         }
-        self.peers.handle_receipt(self.now, &self.db, link, group, &receipt);
+        self.peers.handle_batch_outcome(self.now, &self.db, link, group, &batch);
         Ok(())
     }
 
@@ -162,7 +174,7 @@ impl Engine {
         id: GroupId,
         entries: Vec<Result<Entry, Malformed>>,
         source: Source,
-    ) -> Result<Receipt, Error> {
+    ) -> Result<BatchOutcome, Error> {
         db::receive(&mut self.db, &mut self.keys, id, entries, source)
     }
 

@@ -7,7 +7,7 @@ use kinlog_core::sync::CloseReason;
 use kinlog_store::Store;
 use rand::{CryptoRng, RngExt};
 
-use super::acks::Confirmer;
+use super::acks::{Confirmer, Receipts};
 use super::db::{ChangeSet, Db, health, loss};
 use super::discovery::Discovery;
 #[cfg(feature = "lan")]
@@ -37,6 +37,7 @@ pub(crate) struct Engine {
     pub(super) postponed_requests: Postponed,
     pub(crate) watchers: Watchers,
     pub(super) confirmer: Confirmer,
+    pub(super) receipts: Receipts,
     pub(super) upkeep: Upkeep,
     pub(super) precomputer: Precomputer,
     pub(crate) rng: Box<dyn CryptoRng + Send>,
@@ -74,6 +75,7 @@ impl Engine {
             postponed_requests: Postponed::default(),
             watchers: Watchers::new(settings.watcher.then_some(settings.timeouts)),
             confirmer: Confirmer::new(settings.confirm_after),
+            receipts: Receipts::new(settings.receipts),
             upkeep: Upkeep::default(),
             precomputer: Precomputer::default(),
             rng,

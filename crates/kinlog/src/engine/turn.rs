@@ -125,7 +125,8 @@ impl Engine {
                 continue;
             }
             self.courier.poll(&self.db, &mut self.peers);
-            let news = match self.peers.poll(self.now, &self.db) {
+            let queued = self.receipts.poll(&self.db, &self.keys, &mut self.peers);
+            let news = match queued.and_then(|()| self.peers.poll(self.now, &self.db)) {
                 Ok(news) => news,
                 Err(error) => self.recover(&error).map(|()| PeerNews::default())?,
             };
@@ -169,6 +170,7 @@ impl Engine {
         }
         self.offer_policy.handle_changes(&self.db, &changes);
         self.courier.handle_changes(&changes);
+        self.receipts.handle_changes(&changes);
         changes.notifications.into_iter().map(Effect::Notify).for_each(&mut *out);
         if !membership.is_empty() {
             // Only members and replicas count as holders.
@@ -216,11 +218,12 @@ fn finish_rounds(links: Vec<(LinkId, IdentityId)>) -> Box<dyn Job> {
     }))
 }
 
-fn store_acks(PeerNews { reports, acked, .. }: PeerNews) -> Box<dyn Job> {
+fn store_acks(PeerNews { reports, acked, receipts_taken, .. }: PeerNews) -> Box<dyn Job> {
     Once::job(Box::new(move |Engine { db, peers, confirmer, .. }| {
         // Reports come with every link, and would use up the reserve of a full disk.
         if room::on_disk(db) == Room::Everything {
             reports.into_iter().try_for_each(|report| acks::store_report(db, report))?;
+            receipts_taken.iter().try_for_each(|(peer, it)| acks::store_taken(db, *peer, it))?;
         }
         acked.into_iter().try_for_each(|(id, peer)| confirmer.handle_ack(db, peers, id, peer))
     }))

@@ -7,8 +7,8 @@
 
 use kinlog_core::crypto::Secrets;
 use kinlog_core::{
-    Announced, Author, Command, Entry, EpochId, Founding, Group, GroupId, Keyring, MessageId, Plan,
-    Proposal, Refusal, Role, Step, limits,
+    Announced, Author, Command, Entry, EpochId, Founding, Group, GroupId, Keyring, Labels,
+    MessageId, Plan, Proposal, Refusal, Role, Step, limits,
 };
 use rand::CryptoRng;
 
@@ -117,24 +117,25 @@ impl Writer<'_> {
         id: GroupId,
         bodies: &[&[u8]],
     ) -> Result<Vec<MessageId>, Error> {
-        self.publish_as(Role::Member, id, bodies)
+        self.publish_with(id, bodies, &Labels::default())
     }
 
-    /// As [`Writer::publish`], as a member or as an admin.
-    pub(crate) fn publish_as(
+    /// As [`Writer::publish`], with a role and a topic.
+    pub(crate) fn publish_with(
         &mut self,
-        role: Role,
         id: GroupId,
         bodies: &[&[u8]],
+        labels: &Labels,
     ) -> Result<Vec<MessageId>, Error> {
-        loss::complete_group(self.db, id)?.check_publisher(self.keys.me(), role == Role::Admin)?;
+        let as_admin = labels.role == Role::Admin;
+        loss::complete_group(self.db, id)?.check_publisher(self.keys.me(), as_admin)?;
         room::check_for_messages(self.db, id, bodies.iter().map(|body| body.len()).sum())?;
         let mut ids = Vec::with_capacity(bodies.len());
         while ids.len() < bodies.len() {
             let epoch = self.writing_epoch(id)?;
             let batch = next_batch(&bodies[ids.len()..]);
             let entry = self.compose(id, |author, group, keyring| {
-                author.publish_as(role, group, keyring, epoch, batch)
+                author.publish_with(group, keyring, epoch, batch, labels)
             })?;
             self.ingest(&entry)?;
             ids.extend(entry.message_ids());
@@ -148,11 +149,12 @@ impl Writer<'_> {
         id: GroupId,
         key: [u8; 32],
         body: &[u8],
+        labels: &Labels,
     ) -> Result<MessageId, Error> {
         if let Some(earlier) = self.db.get(PUBLISHED, &(id, key))? {
             return Ok(earlier);
         }
-        let message = self.publish(id, &[body])?[0];
+        let message = self.publish_with(id, &[body], labels)?[0];
         // The entry's batch is still open, so a crash keeps both records or neither.
         self.db.set(PUBLISHED, &(id, key), Some(&message))?;
         Ok(message)
@@ -305,8 +307,9 @@ mod tests {
     fn an_idempotency_key_publishes_only_the_first_message() {
         let (mut node, group) = founder(&Settings::default(), &[2]);
         let mut writer = node.engine.writer();
-        let [first, again, other] =
-            [1, 1, 2].map(|key| writer.publish_once(group, [key; 32], b"hello").unwrap());
+        let [first, again, other] = [1, 1, 2].map(|key| {
+            writer.publish_once(group, [key; 32], b"hello", &Labels::default()).unwrap()
+        });
         assert!(first == again && first != other);
         assert_eq!(node.engine.db.group(group).unwrap().message_entry_count(), 2);
     }

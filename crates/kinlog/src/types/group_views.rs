@@ -114,11 +114,13 @@ pub struct Message {
     pub body: Vec<u8>,
     /// The [person](crate::Person::id) whose device signed it.
     pub person: IdentityId,
-    /// Whether it was [published as an admin](crate::Group::publish_as_admin). All peers agree on that, and
+    /// Whether it was [published as an admin](crate::PublishOptions::as_admin). All peers agree on that, and
     /// it is withdrawn if its author turns out not to have been one.
     pub as_admin: bool,
     /// When it expires, if it does. An application that keeps a copy should delete it then.
     pub expires: Option<SystemTime>,
+    /// Its [topic](crate::PublishOptions::topic), if it has one.
+    pub topic: Option<String>,
 }
 
 /// A message that is held, but cannot be read.

@@ -18,6 +18,7 @@ mod people;
 mod phrase;
 mod policy;
 mod progress;
+mod publish_options;
 mod reasons;
 mod replica_views;
 mod reports;
@@ -54,6 +55,7 @@ pub use phrase::{Phrase, PhraseError};
 pub use policy::Policy;
 pub(crate) use progress::Reporter;
 pub use progress::{Progress, Task};
+pub use publish_options::PublishOptions;
 #[cfg(feature = "quic")]
 pub(crate) use reasons::ListenError;
 pub(crate) use reasons::{ArgumentError, IdentityError, IdentityFile};

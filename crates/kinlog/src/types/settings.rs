@@ -26,6 +26,7 @@ pub(crate) struct Settings {
     #[cfg(feature = "lan")]
     pub(crate) lan: bool,
     pub(crate) low_power: bool,
+    pub(crate) receipts: bool,
     pub(crate) policy: Policy,
     pub(crate) confirm_after: usize,
     pub(crate) monitor_every: Duration,
@@ -56,6 +57,7 @@ impl Default for Settings {
             #[cfg(feature = "lan")]
             lan: false,
             low_power: false,
+            receipts: false,
             policy: Policy::default(),
             confirm_after: 1,
             monitor_every: Duration::from_secs(30),

@@ -60,6 +60,9 @@ pub(crate) async fn messages(group: &Group) -> Value {
                 message["person"] = hex(one.person.as_bytes()).into();
                 message["as_admin"] = one.as_admin.into();
             }
+            if let Some(topic) = one.topic {
+                message["topic"] = topic.into();
+            }
             if let Some(expires) = one.expires {
                 message["expires"] = millis(expires).into();
             }

@@ -178,8 +178,17 @@ impl Device {
     /// The same in any epoch whose key is held. Returns `None` if the device may not publish.
     pub(crate) fn draft_in(&mut self, epoch: EpochId, role: Role, texts: &[&str]) -> Option<Entry> {
         let bodies: Vec<_> = texts.iter().map(|text| text.as_bytes()).collect();
-        self.compose(|author, group, keys| author.publish_as(role, group, keys, epoch, &bodies))
-            .ok()
+        self.compose(|author, group, keys| {
+            author.publish_with(group, keys, epoch, &bodies, &role.into())
+        })
+        .ok()
+    }
+
+    pub(crate) fn draft_labelled(&mut self, texts: &[&str], labels: &kinlog_core::Labels) -> Entry {
+        let epoch = self.writing_epoch().unwrap();
+        let bodies: Vec<_> = texts.iter().map(|text| text.as_bytes()).collect();
+        self.compose(|author, group, keys| author.publish_with(group, keys, epoch, &bodies, labels))
+            .unwrap()
     }
 
     /// Composes an `erase` of any targets, without adding it to the log.

@@ -271,7 +271,10 @@ impl<'a> Flooder<'a> {
             seq,
             prev: prev.map(Entry::id),
             stamp: Some(Stamp { epoch: *epoch, clock: seq, count: 1 }),
-            payload_len: Ciphertext::payload_len(&key.encrypt(*epoch, &nonce, &[], text.clone())),
+            payload_len: Ciphertext::payload_len(
+                &key.encrypt(*epoch, &nonce, &[], text.clone()),
+                &Default::default(),
+            ),
             ..self.header(Kind::MESSAGE)
         };
         let encrypted = key.encrypt(*epoch, &nonce, &header.associated_data(), text).into();

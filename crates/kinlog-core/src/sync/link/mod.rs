@@ -13,6 +13,7 @@ mod expander;
 mod heartbeat;
 mod liveness;
 mod path;
+mod receipts;
 mod receive;
 mod reconciler;
 mod rounds;
@@ -49,6 +50,7 @@ use crate::addresses::AddressBook;
 use crate::group::Access;
 use crate::id::{GroupId, IdentityId};
 use crate::messages::IndexError;
+use crate::receipt::Receipt;
 
 /// News that this node only relays waits this long. More of it then shares a frame, and the
 /// author's own announcement reaches the peer first.
@@ -246,6 +248,10 @@ impl Link {
     /// A member's address record has changed.
     pub(super) fn handle_record(&mut self, member: IdentityId) {
         self.scheduler.addresses.handle_record(member);
+    }
+
+    pub(super) fn queue_receipt(&mut self, receipt: Receipt) {
+        self.scheduler.receipts.queue(receipt);
     }
 
     /// The link may not have survived. A new round makes the peer answer, and until it has, the
@@ -457,6 +463,7 @@ impl Link {
         out: &mut Vec<Output>,
     ) -> Result<(), IndexError> {
         self.scheduler.finish_introductions(&mut self.sessions, self.wire.last_acked());
+        self.report_receipts(out);
         let is_open = self.is_open();
         for group in self.sessions.take_dirty() {
             let Some(session) = self.sessions.get_mut(group) else { continue };
@@ -496,6 +503,7 @@ impl Link {
         resumable: &mut Resumable,
         out: &mut Vec<Output>,
     ) -> (Ending, BTreeMap<GroupId, GroupSession>) {
+        self.report_receipts(out);
         if !self.peer_is_stranger() {
             resumable.insert(self.peer, std::mem::take(&mut self.partials));
         }
@@ -505,5 +513,10 @@ impl Link {
             out.push(Output::Send(self.id, self.wire.take_frames()));
         }
         (ending, self.sessions.into_map())
+    }
+
+    fn report_receipts(&mut self, out: &mut Vec<Output>) {
+        let taken = self.scheduler.receipts.poll_taken(self.wire.last_acked());
+        out.extend((!taken.is_empty()).then_some(Output::ReceiptsTaken(self.peer, taken)));
     }
 }

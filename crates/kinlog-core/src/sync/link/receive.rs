@@ -16,7 +16,7 @@ use crate::sync::frame::{
 };
 use crate::sync::requests::Requests;
 use crate::sync::routing::Routing;
-use crate::sync::{Delivery, Ending, Lane, Receipt, RecoveryProof};
+use crate::sync::{BatchOutcome, Delivery, Ending, Lane, RecoveryProof};
 
 /// What a peer holds is stored at most this long after it changes.
 const REMEMBER_DELAY: Duration = Duration::from_secs(600);
@@ -194,6 +194,10 @@ impl Link {
                     context.archive.group(group).is_some_and(|it| it.is_member_or_replica(&peer));
                 return Ok(is_in.then_some(Delivery::Time(time)));
             }
+            Message::Receipts(group, receipts) => {
+                return Ok(Some(Delivery::Receipts(group, receipts)));
+            }
+            Message::ReceiptsDropped(group) => self.scheduler.receipts.handle_dropped(group),
             Message::Recover(proof) => self.handle_recovery(context, &proof)?,
             message @ (Message::Redeem(..)
             | Message::Join(_)
@@ -207,16 +211,16 @@ impl Link {
 
     /// Learns what became of a batch. `is_sender` says that the batch came on this link. Other
     /// links are concerned only if the batch made the inbox drop their peers' waiting entries.
-    pub(crate) fn handle_receipt(
+    pub(crate) fn handle_batch_outcome(
         &mut self,
         context: Context<'_>,
         group: GroupId,
-        receipt: &Receipt,
+        batch: &BatchOutcome,
         is_sender: bool,
         requests: &mut Requests,
     ) {
-        let malformed = receipt.malformed.first().filter(|_| is_sender);
-        let overflowed = receipt.overflowed.contains(&self.peer);
+        let malformed = batch.malformed.first().filter(|_| is_sender);
+        let overflowed = batch.overflowed.contains(&self.peer);
         if malformed.is_none() && !overflowed {
             return;
         }

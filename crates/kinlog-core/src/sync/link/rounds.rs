@@ -64,6 +64,13 @@ impl Rounds {
         self.current
     }
 
+    /// Begins a round, unless this node has yet to send `Reached` in the current one.
+    pub(super) fn keep_open(&mut self) {
+        if self.ours.reached == self.current {
+            self.begin();
+        }
+    }
+
     pub(super) fn handle_mark(&mut self, round: u64) -> Result<(), CloseReason> {
         // A side begins rounds one at a time, though it may skip those that it learns of together.
         if round <= self.theirs.marked || round > self.current + 1 {

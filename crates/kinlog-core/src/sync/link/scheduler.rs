@@ -13,6 +13,7 @@ use super::burst::Burst;
 use super::due::DueGroups;
 use super::entries::{EntrySender, Pushed};
 use super::expander::Expander;
+use super::receipts::ReceiptSender;
 use super::sessions::Sessions;
 use super::wire::Wire;
 use crate::id::GroupId;
@@ -32,6 +33,7 @@ const MEMBER_BYTES: usize = 36;
 pub(super) struct Scheduler {
     pub(super) entries: EntrySender,
     pub(super) addresses: AddressSender,
+    pub(super) receipts: ReceiptSender,
     /// Small frames that are ready, and do not wait for room in the window.
     control: VecDeque<Message>,
     message_wants: VecDeque<Want>,
@@ -146,7 +148,12 @@ impl Scheduler {
         }
         self.addresses.choose(burst);
         self.send_tier(burst, Lane::Membership, &[Pushes, Announcements, Expansions, Answers])?;
-        self.send_marks(burst);
+        // The link may close when a round ends, so none does while receipts only wait for the window.
+        let has_sent_receipts = self.receipts.send(burst);
+        if !has_sent_receipts {
+            burst.rounds.keep_open();
+        }
+        self.send_marks(burst, has_sent_receipts);
         let rest = [Announcements, Wants, Presence, Addresses, Expansions, Answers];
         self.send_tier(burst, Lane::Messages, &rest)
     }
@@ -221,9 +228,10 @@ impl Scheduler {
     /// A `Mark` goes past the window: if an acknowledgement overtook it, the peer would take the round
     /// before it for complete. `Reached` waits for room, and tells the peer what this node took in the
     /// round, because the link may close as soon as that ends.
-    fn send_marks(&mut self, burst: &mut Burst<'_>) {
+    fn send_marks(&mut self, burst: &mut Burst<'_>, may_end_round: bool) {
         let owes_mark = burst.rounds.owes_mark();
-        let owes_reached = burst.rounds.owes_reached() && self.entries.pushing().next().is_none();
+        let owes_reached =
+            may_end_round && burst.rounds.owes_reached() && self.entries.pushing().next().is_none();
         if !owes_mark && !owes_reached {
             return;
         }

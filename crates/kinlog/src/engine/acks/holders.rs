@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use kinlog_core::entry::Tip;
 use kinlog_core::messages::Horizon;
 use kinlog_core::sync::Log;
-use kinlog_core::{Format, GroupId, IdentityId, MessageId, Role, Span};
+use kinlog_core::{Format, GroupId, IdentityId, MessageId, Receipt, Role, Span};
 
 use crate::engine::db::{self, ACKS, DELIVERED, Db, Endings, GroupRef, OLD_PEERS};
 use crate::engine::peers::Peers;
@@ -34,8 +34,12 @@ pub(crate) fn holders(
     let record = db.record_at(row.location)?;
     let entry = db::decode_entry(record.data)?;
     let author = entry.header().author;
-    let mut holders = Vec::new();
-    for (peer, claim, horizon) in claims(db, peers, id, Some(author))? {
+    let mut claims = claims(db, peers, id, Some(author))?;
+    if author == db.me() {
+        claims.extend(claims_in_receipts(db, peers, group)?);
+    }
+    let mut holders = BTreeSet::new();
+    for (peer, claim, horizon) in claims {
         let holds = horizon.includes(entry.header(), db.now())
             && match claim {
                 Claim::Tips(tips) => {
@@ -46,7 +50,7 @@ pub(crate) fn holders(
             };
         holders.extend(holds.then_some(peer));
     }
-    Ok(holders)
+    Ok(holders.into_iter().collect())
 }
 
 /// How many of this node's own entries no other peer is known to hold.
@@ -120,6 +124,20 @@ pub(super) fn claimed_tips(
         Claim::UpToRecord(_) => None,
     });
     Ok(tips.collect())
+}
+
+/// What the members that have no link say of this node's message log in their receipts.
+fn claims_in_receipts(
+    db: &Db,
+    peers: &Peers,
+    group: GroupRef<'_>,
+) -> Result<Vec<(IdentityId, Claim, Horizon)>, Error> {
+    let linked = peers.announced(group.id(), Some(db.me())).into_iter();
+    let linked = BTreeSet::from_iter(linked.map(|(peer, ..)| peer));
+    let mut receipts = db::receipts_for(db.store(), group.id(), db.me())?;
+    receipts.retain(|it| group.is_member(&it.holder) && !linked.contains(&it.holder));
+    let claim = |Receipt { holder, held, .. }| (holder, Claim::Tips(held.tips), held.horizon);
+    Ok(receipts.into_iter().map(claim).collect())
 }
 
 /// What each other member or replica says of a log, and what it may lack all the same.

@@ -22,6 +22,7 @@ use super::records::LocalRecord;
 use super::rows::{self, LAYOUT, Prefix, Root, RowKey};
 use super::stored_event::StoredEvent;
 use super::tables::{EXPIRED_KEYS, MESSAGES_GONE, StoredAccount, StoredOffer};
+use super::topics::TopicIndexer;
 use crate::engine::keys::Keys;
 use crate::types::Error;
 
@@ -98,6 +99,9 @@ impl Memory {
         if entry.is_message() {
             Indexer { store, state }.handle_message(entry)?;
         }
+        let mut topics = TopicIndexer { store, state, identity: keys.identity() };
+        applied.place.into_iter().for_each(|place| topics.handle_message(entry, place, location));
+        new_keys.iter().try_for_each(|&epoch| topics.handle_key(epoch))?;
         self.events.begin_record(record, entry.id().as_bytes());
         let mut emitter = Emitter {
             store,

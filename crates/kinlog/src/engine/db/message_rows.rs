@@ -12,6 +12,7 @@ use kinlog_core::{
 use kinlog_store::{Direction, Location, Row, Store, varint};
 
 use super::rows::{self, Prefix, RowKey, bad_row};
+use super::topics::TopicTag;
 use crate::types::Error;
 
 /// How many rows a walk along a message log reads from the index at a time.
@@ -57,14 +58,22 @@ pub(super) fn insert(
         let forked = RowKey::of_message(Prefix::Forked, group, place.author, entry.tip());
         store.put(forked.into_bytes(), MessageRow { location, branch: place.branch }.encode());
     }
-    let mut value = Vec::new();
-    location.pack(0, &mut value);
-    if location.size() >= LARGE_ENTRY {
-        value.extend(entry.id().as_bytes());
-    }
-    let by_clock = RowKey::of_group(Prefix::ByClock, group).with(&clock_order(entry, place));
+    let value = Found::encode(entry, location);
+    let by_clock = clock_rows(group, None).with(&clock_order(entry, place));
     store.put(by_clock.into_bytes(), value.clone());
     store.put(key_in_log(group, place, entry.header().seq).into_bytes(), value);
+}
+
+/// Lists a message entry under its topic too.
+pub(super) fn insert_by_topic(
+    store: &mut Store,
+    (group, topic): (u32, TopicTag),
+    entry: &Entry,
+    place: LogBranch,
+    location: Location,
+) {
+    let key = clock_rows(group, Some(topic)).with(&clock_order(entry, place));
+    store.put(key.into_bytes(), Found::encode(entry, location));
 }
 
 /// Bytes that no other message entry of the group has, and that sort as clocks and ids do, but for ties.
@@ -87,26 +96,27 @@ impl StoredMessages<'_> {
 
     /// The row of the message entry with exactly this clock and id, if it is held.
     pub(crate) fn find(self, clock: u64, id: EntryId) -> Result<Option<MessageRow>, Error> {
-        let tied = self.sorted_tie(&tie_of(clock, id))?;
+        let tied = self.sorted_tie(&clock_rows(self.group, None), &tie_of(clock, id))?;
         Ok(tied.into_iter().find(|(found, _)| *found == id).map(|(_, row)| row))
     }
 
-    /// Up to `limit` message entries in clock order, each with a bookmark. Passing a bookmark as `after`
-    /// continues behind its entry. It has only the clock and the id, or the start of that if there is no
-    /// tie, so it stays good when the log is rewritten.
+    /// Up to `limit` message entries in clock order, of one `topic` or of all, each with a bookmark. Passing a
+    /// bookmark as `after` continues behind its entry. It has only the clock and the id, or the start of that if
+    /// there is no tie, so it stays good when the log is rewritten.
     pub(crate) fn by_clock(
         self,
+        topic: Option<TopicTag>,
         after: Option<&[u8]>,
         direction: Direction,
         limit: usize,
     ) -> Result<Vec<(Vec<u8>, MessageRow)>, Error> {
-        let all = RowKey::of_group(Prefix::ByClock, self.group);
+        let all = clock_rows(self.group, topic);
         let (mut from, mut to) = (all.as_bytes().to_vec(), all.end());
         let mut page = Vec::new();
         if let Some(bookmark) = after {
             let tie = bookmark.get(..TIE_LEN).ok_or_else(bad_row)?;
             if bookmark.len() > TIE_LEN {
-                page = self.bookmarked_tie(tie, direction)?;
+                page = self.bookmarked_tie(&all, tie, direction)?;
                 page.retain(|(other, _)| match direction {
                     Direction::Forward => &other[..] > bookmark,
                     Direction::Backward => &other[..] < bookmark,
@@ -119,11 +129,11 @@ impl StoredMessages<'_> {
         }
         // One row more shows whether the last is part of a tie.
         let rows = self.store.scan(&from, &to, direction, limit.saturating_add(1))?;
-        let rows = rows.into_iter().map(|row| self.decode_by_clock(row));
+        let rows = rows.into_iter().map(|row| decode_by_clock(&all, row));
         for tied in rows.collect::<Result<Vec<_>, _>>()?.chunk_by_mut(|a, b| a.0 == b.0) {
             match tied {
                 [(tie, found)] => page.push((std::mem::take(tie), found.row)),
-                _ => page.extend(self.bookmarked_tie(&tied[0].0, direction)?),
+                _ => page.extend(self.bookmarked_tie(&all, &tied[0].0, direction)?),
             }
         }
         page.truncate(limit);
@@ -174,11 +184,11 @@ impl StoredMessages<'_> {
         Ok(())
     }
 
-    /// The entries of a tie, in the order of their ids.
-    fn sorted_tie(self, tie: &[u8]) -> Result<Vec<(EntryId, MessageRow)>, Error> {
+    /// The entries of a tie among the rows whose keys start with `all`, in the order of their ids.
+    fn sorted_tie(self, all: &RowKey, tie: &[u8]) -> Result<Vec<(EntryId, MessageRow)>, Error> {
         let mut tied = Vec::new();
-        for row in RowKey::of_group(Prefix::ByClock, self.group).with(tie).rows(self.store)? {
-            let (_, found) = self.decode_by_clock(row)?;
+        for row in all.clone().with(tie).rows(self.store)? {
+            let (_, found) = decode_by_clock(all, row)?;
             tied.push((self.id_of(found)?, found.row));
         }
         tied.sort_by_key(|(id, _)| *id.as_bytes());
@@ -187,21 +197,14 @@ impl StoredMessages<'_> {
 
     fn bookmarked_tie(
         self,
+        all: &RowKey,
         tie: &[u8],
         direction: Direction,
     ) -> Result<Vec<(Vec<u8>, MessageRow)>, Error> {
         let bookmarked =
             |(id, row): (EntryId, _)| ([tie, &id.as_bytes()[ID_START..]].concat(), row);
-        let tied = self.sorted_tie(tie)?.into_iter().map(bookmarked);
+        let tied = self.sorted_tie(all, tie)?.into_iter().map(bookmarked);
         Ok(if direction == Direction::Forward { tied.collect() } else { tied.rev().collect() })
-    }
-
-    /// A row by clock, with its clock and the start of its id.
-    fn decode_by_clock(self, (mut key, value): Row) -> Result<(Vec<u8>, Found), Error> {
-        key.drain(..size_of::<Prefix>() + size_of_val(&self.group));
-        let branch = key.get(TIE_LEN..).and_then(branch_in_place);
-        key.truncate(TIE_LEN);
-        Ok((key, Found::decode(&value, branch.ok_or_else(bad_row)?)?))
     }
 
     fn id_of(self, Found { row, id }: Found) -> Result<EntryId, Error> {
@@ -237,6 +240,15 @@ impl MessageRow {
 }
 
 impl Found {
+    fn encode(entry: &Entry, location: Location) -> Vec<u8> {
+        let mut value = Vec::new();
+        location.pack(0, &mut value);
+        if location.size() >= LARGE_ENTRY {
+            value.extend(entry.id().as_bytes());
+        }
+        value
+    }
+
     fn decode(mut value: &[u8], branch: BranchNo) -> Result<Self, Error> {
         let location = Location::unpack(0, &mut value).ok_or_else(bad_row)?;
         let id =
@@ -249,6 +261,22 @@ impl MessageIndex for StoredMessages<'_> {
     fn branch_of(&self, author: DeviceIndex, entry: Tip) -> Result<Option<BranchNo>, IndexError> {
         self.find_branch(author, entry).map_err(|_| IndexError)
     }
+}
+
+/// The start of the keys by clock of a group's entries, or of those with one topic.
+fn clock_rows(group: u32, topic: Option<TopicTag>) -> RowKey {
+    match topic {
+        None => RowKey::of_group(Prefix::ByClock, group),
+        Some(TopicTag(tag)) => RowKey::of_group(Prefix::ByTopic, group).with(&tag),
+    }
+}
+
+/// A row whose key starts with `all`, with its clock and the start of its id.
+fn decode_by_clock(all: &RowKey, (mut key, value): Row) -> Result<(Vec<u8>, Found), Error> {
+    key.drain(..all.as_bytes().len());
+    let branch = key.get(TIE_LEN..).and_then(branch_in_place);
+    key.truncate(TIE_LEN);
+    Ok((key, Found::decode(&value, branch.ok_or_else(bad_row)?)?))
 }
 
 /// The key of an entry under [`Prefix::ByAuthor`].
@@ -301,7 +329,8 @@ mod tests {
             for limit in 1..=ids.len() {
                 let (mut read, mut after) = (Vec::new(), None);
                 for _ in 0..=ids.len() {
-                    let page = db.messages_of(group).by_clock(after.as_deref(), direction, limit);
+                    let page =
+                        db.messages_of(group).by_clock(None, after.as_deref(), direction, limit);
                     for (bookmark, row) in page.unwrap() {
                         read.extend(db.entry_at(row.location).unwrap().message_ids());
                         after = Some(bookmark);

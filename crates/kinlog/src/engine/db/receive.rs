@@ -4,7 +4,7 @@
 //! `re-add` that arrives before its `epoch-init` waits in the inbox, and is ingested right after that.
 
 use kinlog_core::entry::WRONG_PAYLOAD;
-use kinlog_core::sync::{Receipt, Room};
+use kinlog_core::sync::{BatchOutcome, Room};
 use kinlog_core::{
     Entry, Format, Group, GroupId, IdentityId, Inbox, Malformed, Role, Source, limits,
 };
@@ -33,12 +33,12 @@ pub(crate) fn receive(
     id: GroupId,
     mut entries: Vec<Result<Entry, Malformed>>,
     source: Source,
-) -> Result<Receipt, Error> {
+) -> Result<BatchOutcome, Error> {
     let mut intake = Intake {
         allowance: room::allowance(db, id)?,
         inbox: db.memory.inboxes.remove(&id).unwrap_or_else(|| Inbox::new(keys.me())),
         empty: Group::new(id),
-        receipt: Receipt::default(),
+        outcome: BatchOutcome::default(),
     };
     // What a full disk has no room for would only make the commit fail.
     let room = db.space.room_for(id);
@@ -56,9 +56,9 @@ pub(crate) fn receive(
         intake.ingest_admitted(db, keys)?;
     }
 
-    let Intake { inbox, mut receipt, allowance, .. } = intake;
+    let Intake { inbox, mut outcome, allowance, .. } = intake;
     room::settle(db, id, allowance)?;
-    db.counters.refused_entries += receipt.malformed.len() as u64;
+    db.counters.refused_entries += outcome.malformed.len() as u64;
     let inboxes = &mut db.memory.inboxes;
     if !inbox.is_empty() {
         inboxes.insert(id, inbox);
@@ -67,9 +67,9 @@ pub(crate) fn receive(
         && let Some((&fullest, _)) = inboxes.iter().max_by_key(|(_, inbox)| inbox.bytes())
     {
         inboxes.remove(&fullest);
-        receipt.overflowed.extend((fullest == id).then_some(source.peer));
+        outcome.overflowed.extend((fullest == id).then_some(source.peer));
     }
-    Ok(receipt)
+    Ok(outcome)
 }
 
 /// Judges again what waits in a group's inbox, after the group has changed in some other way.
@@ -102,7 +102,7 @@ struct Intake {
     /// Stands in for the group until its `create` is held.
     empty: Group,
     allowance: Allowance,
-    receipt: Receipt,
+    outcome: BatchOutcome,
 }
 
 impl Intake {
@@ -116,7 +116,7 @@ impl Intake {
         let id = self.empty.id();
         match entry {
             Ok(entry) if entry.group() == id && is_of_no_use(db, &entry)? => {
-                self.receipt.known += 1
+                self.outcome.known += 1
             }
             // The stub has been admitted, and its header decides what the payload is, whoever brings that.
             Ok(entry) if entry.group() == id && fills_a_stub(db, &entry)? => {
@@ -125,10 +125,10 @@ impl Intake {
             Ok(entry) if entry.group() == id => {
                 let group = held_or(db, &self.empty);
                 let is_new = self.inbox.handle_entry(group, &db.messages_of(id), entry, source)?;
-                self.receipt.known += u64::from(!is_new);
+                self.outcome.known += u64::from(!is_new);
             }
-            Ok(_) => self.receipt.malformed.push(Malformed::Rule("it belongs to another group")),
-            Err(malformed) => self.receipt.malformed.push(malformed),
+            Ok(_) => self.outcome.malformed.push(Malformed::Rule("it belongs to another group")),
+            Err(malformed) => self.outcome.malformed.push(malformed),
         }
         Ok(())
     }
@@ -142,7 +142,7 @@ impl Intake {
 
     fn ingest(&mut self, db: &mut Db, keys: &mut Keys, entry: &Entry) -> Result<(), Error> {
         if entry.is_stub() && held_or(db, &self.empty).format() < Format::V2 {
-            self.receipt.malformed.push(Malformed::Rule(WRONG_PAYLOAD));
+            self.outcome.malformed.push(Malformed::Rule(WRONG_PAYLOAD));
             return Ok(());
         }
         let (bytes, groups) = (entry.bytes().len(), db.memory.groups.len());
@@ -152,8 +152,8 @@ impl Intake {
             && db.space.admits(entry.group(), bytes as u64, groups)
         {
             match db.ingest(keys, entry, false)? {
-                Ok(()) => self.receipt.taken += 1,
-                Err(malformed) => self.receipt.malformed.push(malformed),
+                Ok(()) => self.outcome.taken += 1,
+                Err(malformed) => self.outcome.malformed.push(malformed),
             }
         }
         Ok(())
@@ -163,7 +163,7 @@ impl Intake {
     fn drop_overflow(&mut self, db: &Db) -> Result<bool, Error> {
         let messages = db.messages_of(self.empty.id());
         let peer = self.inbox.poll_overflow(held_or(db, &self.empty), &messages)?;
-        self.receipt.overflowed.extend(peer);
+        self.outcome.overflowed.extend(peer);
         Ok(peer.is_some())
     }
 }

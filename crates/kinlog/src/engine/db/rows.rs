@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::types::{Error, EventPosition};
 
 /// Change this whenever a key or a value below changes. An index with another layout is rebuilt.
-pub(super) const LAYOUT: u32 = 9;
+pub(super) const LAYOUT: u32 = 10;
 
 /// How many rows are read from the index at a time.
 const SCAN_ROWS: usize = 1024;
@@ -52,6 +52,8 @@ pub(super) enum Prefix {
     Lacks,
     /// Group number, author, sequence number, id: the author and the tip of an admin's `erase` that shows.
     AdminsErases,
+    /// Group number, the tag of a topic, and the rest as in [`Prefix::ByClock`]: the same.
+    ByTopic,
 }
 
 /// The counts here and in `Summary` reveal an index that has lost rows.

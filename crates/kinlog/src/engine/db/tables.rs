@@ -13,7 +13,8 @@ use kinlog_core::invitation::Issued;
 use kinlog_core::retention::Retention;
 use kinlog_core::sync::RefusalReason;
 use kinlog_core::{
-    Card, EntryId, GroupId, Holding, IdentityId, InvitationId, JoinRequest, LogTip, MessageId, cbor,
+    Card, EntryId, GroupId, HeldLog, Holding, IdentityId, InvitationId, JoinRequest, LogTip,
+    MessageId, Receipt, cbor,
 };
 use kinlog_store::{Record, Store};
 use serde::de::DeserializeOwned;
@@ -110,6 +111,10 @@ tables! {
     pub(crate) CLOCK = 34: () => StoredClock;
     /// The number of the last record at the time that a compaction last removed anything of a message log.
     pub(crate) LAST_REMOVAL = 35: () => u64;
+    /// The latest receipt, by author and holder. A replica keeps another's until that author has taken it.
+    pub(crate) RECEIPTS = 36: (GroupId, (IdentityId, IdentityId)) => Receipt;
+    /// What this node's last receipt said, by the replica that has taken it and the author.
+    pub(crate) RECEIPTS_SENT = 37: (GroupId, (IdentityId, IdentityId)) => HeldLog;
 }
 
 /// One table, whose keys are `K` and whose values are `V`.
@@ -191,6 +196,16 @@ pub(crate) enum OfferAnswer {
 pub(crate) fn owner_in(record: &Record) -> Option<IdentityId> {
     let local = LocalRecord::decode(&record.data).ok()?;
     OWNER.value_in(&local).filter(|_| record.kind == LOCAL_RECORD)
+}
+
+/// The stored receipts for one author's messages.
+pub(crate) fn receipts_for(
+    store: &Store,
+    group: GroupId,
+    author: IdentityId,
+) -> Result<Vec<Receipt>, Error> {
+    let rows = RECEIPTS.scan(store, &(group, author).to_key())?;
+    Ok(rows.into_iter().map(|(_, receipt)| receipt).collect())
 }
 
 /// Whether a record says something about a group, and so must go when that group is forgotten.
@@ -294,6 +309,17 @@ macro_rules! id_keys {
 }
 
 id_keys!(GroupId: true, IdentityId: false, EntryId: false, InvitationId: false);
+
+impl TableKey for (IdentityId, IdentityId) {
+    fn to_key(&self) -> Vec<u8> {
+        [self.0.to_key(), self.1.to_key()].concat()
+    }
+
+    fn from_key(bytes: &[u8]) -> Option<Self> {
+        let (first, second) = bytes.split_first_chunk()?;
+        Some((IdentityId::from_bytes(*first), IdentityId::from_key(second)?))
+    }
+}
 
 impl<K: TableKey> TableKey for (GroupId, K) {
     const STARTS_WITH_GROUP: bool = true;

@@ -108,6 +108,7 @@ impl Sweep {
             self.people.as_ref().is_some_and(|all| all.iter().all(|&it| Some(it) == me));
         group.check_publisher(writer.db.me(), !is_only_own)?;
         let rows = group.message_index().by_clock(
+            None,
             self.bookmark.as_deref(),
             Direction::Forward,
             ERASED_ENTRIES,

@@ -92,8 +92,11 @@ impl GroupKeys {
             published.map_or((author, false), |it| (it.person(), it.is_as_admin()));
         let lifetime = header.stamp.and_then(|stamp| group.lifetime(stamp.epoch));
         let expires = lifetime.map(|lifetime| display_time(lifetime.expiry_of(header.time)));
-        let message =
-            |(id, body)| Message { id, author, clock, time, body, person, as_admin, expires };
+        let topic = self.keyring.topic(group, entry);
+        let message = |(id, body)| {
+            let topic = topic.as_ref().map(|topic| topic.as_str().to_owned());
+            Message { id, author, clock, time, body, person, as_admin, expires, topic }
+        };
         Ok(entry.message_ids().zip(bodies).map(message).collect())
     }
 

@@ -10,10 +10,12 @@ mod dials;
 mod duplicates;
 mod links;
 mod logging;
+mod news;
 mod state;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use links::{NewLink, Now, Traffic};
 pub(crate) use logging::LogBudget;
-pub(crate) use state::{PeerNews, PeerReport, Peers};
+pub(crate) use news::{PeerNews, PeerReport};
+pub(crate) use state::Peers;

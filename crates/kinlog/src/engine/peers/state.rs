@@ -10,12 +10,11 @@ use std::time::{Duration, SystemTime};
 use kinlog_core::addresses::{AddressBook, AddressRecord};
 use kinlog_core::entry::Tip;
 use kinlog_core::messages::Horizon;
-use kinlog_core::sync::frame::Greeting;
 use kinlog_core::sync::{
-    CloseReason, Decision, Delivery, Ending, HistoryChange, Incoming, LinkId, Log, Output,
-    PeerState, PeerView, Petition, Receipt, SyncState,
+    BatchOutcome, CloseReason, Decision, Delivery, Ending, HistoryChange, Incoming, LinkId, Log,
+    Output, PeerState, PeerView, Petition, SyncState,
 };
-use kinlog_core::{EntryId, GroupId, IdentityId, LogTip};
+use kinlog_core::{EntryId, GroupId, IdentityId, LogTip, Receipt};
 use rand::{CryptoRng, RngExt};
 
 use super::archive::DbArchive;
@@ -23,6 +22,7 @@ use super::dials::Dials;
 use super::duplicates::Duplicates;
 use super::links::{Link, Links, NewLink, Now, Traffic};
 use super::logging::LogBudget;
+use super::news::{PeerNews, PeerReport};
 use crate::engine::db::{ChangeSet, Db, GroupRef, LAST_SEEN, StoredOffer};
 use crate::engine::effect::{DialId, DialTicket, Effect, Purpose};
 use crate::types::{Address, Change, Connection, Error, LinkError, Metrics, Retry, display_time};
@@ -42,33 +42,6 @@ pub(crate) struct Peers {
     effects: Vec<Effect>,
     /// For the links of a replica, which every member's monitor visits.
     log_budget: LogBudget,
-}
-
-/// What a poll has learned that the database should follow.
-#[derive(Default)]
-pub(crate) struct PeerNews {
-    /// The links on which a round of sync has ended, so that each side may hold what it lacked.
-    pub(crate) rounds_ended: Vec<(LinkId, IdentityId)>,
-    pub(crate) reports: Vec<PeerReport>,
-    /// The peers that may have acknowledged more of a group.
-    pub(crate) acked: BTreeSet<(GroupId, IdentityId)>,
-}
-
-/// What a peer holds of a group, by its own word.
-pub(crate) struct PeerReport {
-    pub(crate) group: GroupId,
-    pub(crate) peer: IdentityId,
-    pub(crate) view: PeerView,
-    /// When the peer was last heard, if that is worth storing.
-    pub(crate) last_heard: Option<u64>,
-    /// Its latest greeting, if the report comes from a link.
-    pub(crate) greeting: Option<Greeting>,
-}
-
-impl PeerNews {
-    pub(crate) fn has_acks(&self) -> bool {
-        !self.reports.is_empty() || !self.acked.is_empty()
-    }
 }
 
 /// Links.
@@ -146,18 +119,18 @@ impl Peers {
     }
 
     /// Learns what became of the entries in a link's last frame.
-    pub(crate) fn handle_receipt(
+    pub(crate) fn handle_batch_outcome(
         &mut self,
         now: Duration,
         db: &Db,
         id: LinkId,
         group: GroupId,
-        receipt: &Receipt,
+        batch: &BatchOutcome,
     ) {
         if let Some(link) = self.links.get_mut(id) {
-            link.traffic.received += receipt.taken;
+            link.traffic.received += batch.taken;
         }
-        self.sync.handle_receipt(now, &DbArchive::of(db), id, group, receipt);
+        self.sync.handle_batch_outcome(now, &DbArchive::of(db), id, group, batch);
     }
 
     /// Learns of a committed write, so that the next poll announces it.
@@ -209,6 +182,16 @@ impl Peers {
 
     pub(crate) fn drop_expired_records(&mut self, unix_millis: u64) {
         self.sync.retain_records(|record| record.is_current(unix_millis));
+    }
+
+    /// Has a receipt sent to a peer, if that has a link.
+    pub(crate) fn send_receipt(&mut self, peer: IdentityId, receipt: &Receipt) {
+        self.sync.handle_receipt(peer, receipt);
+    }
+
+    /// Tells a peer that there is no room for the receipts in its last frame.
+    pub(crate) fn refuse_receipts(&mut self, id: LinkId, group: GroupId) {
+        self.sync.handle_receipts_dropped(id, group);
     }
 
     /// Tells a peer that this replica has no room for a group that it offered.
@@ -291,6 +274,9 @@ impl Peers {
                 let last_heard = self.links.last_heard(peer);
                 let greeting = self.links.greeting(peer);
                 return news.reports.push(PeerReport { group, peer, view, last_heard, greeting });
+            }
+            Output::ReceiptsTaken(peer, receipts) => {
+                return news.receipts_taken.extend(receipts.into_iter().map(|it| (peer, it)));
             }
             Output::Acked(peer, group) => {
                 news.acked.insert((group, peer));

@@ -29,7 +29,7 @@ impl EntryWalk {
             self.next_membership = Position::new(self.next_membership.index() + 1);
         }
         if page.is_empty() {
-            for row in self.messages.next_page(group, Direction::Forward)? {
+            for row in self.messages.next_page(group, None, Direction::Forward)? {
                 let entry = db.entry_at(row.location)?;
                 page.push(EntryInfo::new(&group, &entry, !group.shows(&entry, Some(row.branch))));
             }

@@ -13,7 +13,7 @@ use kinlog_store::Direction;
 
 use super::events;
 use super::page::ClockBookmark;
-use crate::engine::db::{self, Db, EventRecord, Gone, GroupRef, MessageRow, StoredEvent};
+use crate::engine::db::{self, Db, EventRecord, Gone, GroupRef, MessageRow, StoredEvent, TopicTag};
 use crate::types::{Cursor, Error, Message, Page, UnreadableMessage};
 
 /// Which messages a walk visits, and how far it has come.
@@ -22,6 +22,8 @@ pub(crate) struct MessageWalk {
     pub(crate) newest_first: bool,
     /// Whether it visits the withdrawn messages, in place of those that show.
     pub(crate) withdrawn: bool,
+    /// The only topic that it visits, if it does not visit all messages.
+    pub(crate) topic: Option<TopicTag>,
     bookmark: ClockBookmark,
     snapshot: Option<Snapshot>,
     finished: bool,
@@ -71,7 +73,7 @@ impl MessageWalk {
             return Ok(page);
         }
         let direction = if self.newest_first { Direction::Backward } else { Direction::Forward };
-        let rows = self.bookmark.next_page(group, direction)?;
+        let rows = self.bookmark.next_page(group, self.topic, direction)?;
         self.finished = rows.is_empty();
         for row in rows {
             match snapshot.read(db, group, row, self.withdrawn)? {

@@ -2,7 +2,7 @@
 
 use kinlog_store::Direction;
 
-use crate::engine::db::{GroupRef, MessageRow};
+use crate::engine::db::{GroupRef, MessageRow, TopicTag};
 use crate::types::Error;
 
 /// A page ends at this many entries, or once it has this many bytes of them.
@@ -33,16 +33,17 @@ impl PageBudget {
 pub(super) struct ClockBookmark(Option<Vec<u8>>);
 
 impl ClockBookmark {
-    /// The next page of message entries. It is empty at the end.
+    /// The next page of message entries, of one `topic` or of all. It is empty at the end.
     pub(super) fn next_page(
         &mut self,
         group: GroupRef<'_>,
+        topic: Option<TopicTag>,
         direction: Direction,
     ) -> Result<Vec<MessageRow>, Error> {
         let mut page = Vec::new();
         let mut budget = PageBudget::default();
         for (bookmark, row) in
-            group.message_index().by_clock(self.0.as_deref(), direction, PAGE_ENTRIES)?
+            group.message_index().by_clock(topic, self.0.as_deref(), direction, PAGE_ENTRIES)?
         {
             if !budget.has_room() {
                 break;

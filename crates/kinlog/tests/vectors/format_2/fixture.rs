@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use kinlog::{
-    Address, BoxFuture, ExportOptions, GroupId, InviteOptions, LinkError, Node, Phrase, Pipe, Role,
-    Transport,
+    Address, BoxFuture, ExportOptions, GroupId, InviteOptions, LinkError, Node, Phrase, Pipe,
+    PublishOptions, Role, Transport,
 };
 use kinlog_core::entry::Pool;
 use kinlog_core::sync::Decision;
@@ -94,7 +94,7 @@ async fn make(fixture: &Path) {
     node.set_contact_card("carol", carol.clone()).await.unwrap();
     group.add_as([carol], Role::Reader).await.unwrap();
     group.publish("as a member").await.unwrap();
-    group.publish_as_admin("as an admin").await.unwrap();
+    group.publish_with("as an admin", PublishOptions::new().as_admin(true)).await.unwrap();
     group.rename("choir").await.unwrap();
     group.invite(InviteOptions::new()).await.unwrap();
     door.greet_as_old_release(BOB, group.id()).await;

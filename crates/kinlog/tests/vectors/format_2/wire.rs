@@ -1,12 +1,12 @@
-//! `format-2/wire.json`: requests, tokens, and the frames of joining, recovery and horizons.
+//! `format-2/wire.json`: requests, tokens, and the frames of joining, recovery, horizons and receipts.
 
-use kinlog_core::entry::Verifier;
+use kinlog_core::entry::{Tip, Verifier};
 use kinlog_core::invitation::{DeviceLinkToken, OpenInvite, Token, TokenRefusal};
 use kinlog_core::messages::Horizon;
 use kinlog_core::retention::{DAY, Retention};
 use kinlog_core::sync::frame::Message;
 use kinlog_core::sync::{CloseReason, Decision, Incoming, RecoveryProof};
-use kinlog_core::{Card, Claim, Command, Entry, JoinRequest, cbor};
+use kinlog_core::{Card, Claim, Command, Entry, HeldLog, JoinRequest, Receipt, cbor};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use serde_json::{Value, json};
@@ -171,16 +171,39 @@ fn frames(invite: &Entry) -> Vec<Value> {
         ("Horizon, of a node that lacks nothing", true, horizon(None, 0)),
         ("Horizon, with too many logs", false, horizon(None, 1025)),
     ];
+    let messages = messages.into_iter().chain(receipts(invite));
     let mut frames =
-        Vec::from(messages.map(|(name, valid, it)| (name, valid, cbor::encode(&(1, it)))));
+        Vec::from_iter(messages.map(|(name, valid, it)| (name, valid, cbor::encode(&(1, it)))));
     frames.extend([
         ("an unknown refusal", false, cbor::encode(&(1, (25, group, (2, 10))))),
         ("a Recover of another shape", false, cbor::encode(&(1, (26, group)))),
         ("a Horizon of another shape", false, cbor::encode(&(1, (28, group)))),
-        ("the first code of a later release", true, cbor::encode(&(1, (29, group)))),
+        ("the first code of a later release", true, cbor::encode(&(1, (31, group)))),
     ]);
     let case = |(name, valid, frame)| json!({"name": name, "valid": valid, "frame": hex(frame)});
     frames.into_iter().map(case).collect()
+}
+
+fn receipts(any: &Entry) -> Vec<(&'static str, bool, Message)> {
+    let group = any.group();
+    let receipt = |tips, keep, logs| {
+        let horizon = Horizon { keep, lacking: vec![(id(ALICE), 3); logs] };
+        let held = HeldLog { tips: vec![Tip { seq: 8, id: any.id() }; tips], horizon };
+        Receipt::sign(&identity(BOB), group, id(ALICE), held)
+    };
+    let (good, one) = (receipt(1, None, 0), |receipt| Message::Receipts(group, vec![receipt]));
+    let other_group = kinlog_core::GroupId::from_bytes([0; 32]);
+    vec![
+        ("Receipts", true, Message::Receipts(group, vec![good.clone(); 16])),
+        ("Receipts, with a horizon", true, one(receipt(16, Some(Retention(DAY)), 1))),
+        ("Receipts, too many", false, Message::Receipts(group, vec![good.clone(); 17])),
+        ("Receipts, of another group", false, Message::Receipts(other_group, vec![good.clone()])),
+        ("Receipts, with another holder", false, one(Receipt { holder: id(CAROL), ..good })),
+        ("Receipts, with no tip", false, one(receipt(0, None, 0))),
+        ("Receipts, with too many tips", false, one(receipt(17, None, 0))),
+        ("Receipts, with a horizon of two logs", false, one(receipt(1, None, 2))),
+        ("ReceiptsDropped", true, Message::ReceiptsDropped(group)),
+    ]
 }
 
 /// One `Recover`, as it would arrive on several links. It is good only on the one that it was signed for.

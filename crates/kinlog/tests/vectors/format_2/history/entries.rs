@@ -15,7 +15,7 @@ use crate::format_2::entries::{INERT, VALID, check_file};
 
 const RETENTION: u32 = KnownExtension::Retention as u32;
 /// The first number that format 2 leaves free.
-const NEXT_EXTENSION: u32 = 30;
+const NEXT_EXTENSION: u32 = 31;
 
 /// A name, an outcome and an entry.
 type Case = (&'static str, &'static str, Vec<u8>);

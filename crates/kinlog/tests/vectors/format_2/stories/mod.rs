@@ -5,6 +5,7 @@ mod duels;
 mod invitations;
 mod random;
 mod roles;
+mod topics;
 mod upgrades;
 
 use kinlog_core::Role;
@@ -19,7 +20,14 @@ pub(super) type Ending = (Story, Vec<(Who, Role)>);
 type Listed = (&'static str, fn() -> Ending);
 
 pub(super) fn all() -> Vec<(&'static str, Ending)> {
-    let lists =
-        [devices::ALL, duels::ALL, roles::ALL, invitations::ALL, upgrades::ALL, random::ALL];
+    let lists = [
+        devices::ALL,
+        duels::ALL,
+        roles::ALL,
+        invitations::ALL,
+        upgrades::ALL,
+        random::ALL,
+        topics::ALL,
+    ];
     lists.concat().into_iter().map(|(name, write)| (name, write())).collect()
 }

@@ -63,7 +63,8 @@ fn summary(salvaged: &Salvaged) -> Vec<String> {
             "The damaged file is now {}. Delete it once your groups are complete again.",
             damaged_file.display()
         ),
-        "Any open invitations are revoked. A contact, an address or an ack may be lost.".to_owned(),
+        "Open invitations of format 1 are revoked. A contact, an address or an ack may be lost."
+            .to_owned(),
         "Next, run `kinlog sync` or `kinlog watch`, or import a member's bundle. \
          Until then this node writes nothing, since it may have lost an exclusion. If no peer can \
          help, run `kinlog verify --accept-loss`."

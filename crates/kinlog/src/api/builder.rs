@@ -237,7 +237,7 @@ impl Builder {
 
     /// Rewrites a damaged log with all that can be kept, and leaves the damaged file beside it. The
     /// node's peers refill the rest when it next syncs, and until then it [writes
-    /// nothing](crate::Fault::EntriesLost) in its groups. Its open invitations are revoked.
+    /// nothing](crate::Fault::EntriesLost) in its groups. Its open invitations of format 1 are revoked.
     ///
     /// It needs the folder to itself. A log that is sound is left as it is.
     pub async fn salvage(self) -> Result<Salvaged, Error> {

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::{platform, text};
 
 /// Which of a caller's streams take colour.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -83,5 +83,7 @@ impl From<String> for StyledLine {
 
 /// Whether a stream is a terminal that understands escape sequences.
 pub(crate) fn is_ansi_terminal(stream: &impl IsTerminal) -> bool {
-    stream.is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb")
+    stream.is_terminal()
+        && env::var_os("TERM").is_none_or(|term| term != "dumb")
+        && platform::enable_escapes()
 }

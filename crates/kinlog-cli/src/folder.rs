@@ -6,12 +6,11 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 use kinlog::{Builder, Error, Identity, IdentityId, Node};
 
 use crate::failure::{Failure, Outcome};
-use crate::progress;
 use crate::text::SECRET_PREFIX;
+use crate::{platform, progress};
 
 /// A node's folder, which may not exist yet, and its secret key if that is kept elsewhere.
 pub(crate) struct NodeFolder {
@@ -26,7 +25,7 @@ impl NodeFolder {
     pub(crate) fn find(dir: Option<PathBuf>, identity_file: Option<PathBuf>) -> Outcome<Self> {
         let path = dir
             .or_else(|| env_path("KINLOG_DIR"))
-            .or_else(|| Some(choose_native_strategy().ok()?.data_dir().join("kinlog")))
+            .or_else(|| Some(platform::data_folder()?.join("kinlog")))
             .ok_or_else(|| {
                 Failure::new("this user has no data folder: pass --dir, or set KINLOG_DIR")
             })?;

@@ -13,15 +13,14 @@ use std::time::Duration;
 use kinlog::Cursor;
 use tokio::time::sleep;
 
-use crate::args::NodeCommand;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::folder::NodeFolder;
-use crate::platform::{HAS_SOCKETS, StopSignals, stdout_closed};
+use crate::iroh;
+use crate::platform::{StopSignals, stdout_closed};
 use crate::socket::claim;
 use crate::socket::client::Client;
 use crate::socket::server::{Server, ServerKind};
-use crate::{commands, iroh};
 
 /// How long a follower leaves the folder to a `watch` before it may start a server of its own
 /// again.
@@ -29,15 +28,11 @@ const HANDOVER_DELAY: Duration = Duration::from_millis(100);
 const CLAIM_RETRY_DELAY: Duration = Duration::from_millis(15);
 
 /// Runs until the command fails, this process is told to stop, or standard output is closed.
-pub(crate) async fn run(
-    folder: &NodeFolder,
-    command: NodeCommand,
-    console: &mut Console,
-) -> Outcome {
+pub(crate) async fn run(folder: &NodeFolder, console: &mut Console) -> Outcome {
     let mut signals = StopSignals::listen()?;
     let mut own_server = None;
     let outcome = tokio::select! {
-        outcome = follow(folder, command, console, &mut own_server) => outcome,
+        outcome = follow(folder, console, &mut own_server) => outcome,
         // Standard output may be blocked, so nothing more is printed or flushed.
         () = signals.received() => Err(Failure::Stopped),
         // A follower with nothing to print would never see a write fail.
@@ -51,7 +46,6 @@ pub(crate) async fn run(
 
 async fn follow(
     folder: &NodeFolder,
-    command: NodeCommand,
     console: &mut Console,
     own_server: &mut Option<Server>,
 ) -> Outcome {
@@ -75,10 +69,6 @@ async fn follow(
             continue;
         };
         let builder = iroh::for_command(folder.passive_builder())?;
-        let server = Server::start(listener, builder, ServerKind::Temporary).await?;
-        let node = &own_server.insert(server).node;
-        if !HAS_SOCKETS {
-            return commands::run(node, command, console).await;
-        }
+        *own_server = Some(Server::start(listener, builder, ServerKind::Temporary).await?);
     }
 }

@@ -39,7 +39,7 @@ pub(crate) async fn run(
     console: &mut Console,
 ) -> Outcome {
     if command.follows() {
-        return follow::run(folder, command, console).await;
+        return follow::run(folder, console).await;
     }
     if matches!(&command, NodeCommand::Verify(args) if args.accept_loss) {
         folder.require_traces_of_node()?;

@@ -17,7 +17,7 @@ use zeroize::Zeroizing;
 
 use crate::console::{Console, Input, Source};
 use crate::failure::{Failure, Outcome};
-use crate::platform::{self, HiddenInput, StopSignals};
+use crate::platform::{self, END_OF_INPUT, HiddenInput, StopSignals};
 use crate::task;
 
 const NAME: &str = "the phrase file";
@@ -83,8 +83,9 @@ async fn ask(terminal: File, signals: &mut StopSignals, console: &mut Console) -
     let _hidden = HiddenInput::on(&terminal).map_err(|error| {
         Failure::new(format!("cannot hide what is typed: {error}; give the phrase in a file"))
     })?;
-    let prompt =
-        "Type the twelve words, on one line or several. They are not shown. Ctrl-D ends early.";
+    let prompt = format!(
+        "Type the twelve words, on one line or several. They are not shown. {END_OF_INPUT} ends early."
+    );
     console.note(prompt).await;
     let has_all_words = |typed: &[u8]| count_words(typed) >= WORDS;
     tokio::select! {

@@ -14,7 +14,7 @@ use crate::folder::{IDENTITY, KEYS, LOG, foreign_file};
 use crate::key_file::FolderKeyFile;
 use crate::log::Log;
 use crate::watermark::Position;
-use crate::{Disk, Error, Folder, KeyFile, Record, read_secret, unix};
+use crate::{Disk, Error, Folder, KeyFile, Record, platform, read_secret};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
@@ -56,8 +56,10 @@ pub fn back_up<E: From<Error>>(
     if target.has_log() || target.read_identity()?.is_some_and(|found| Some(found) != identity) {
         return Err(occupied());
     }
-    let draft = copy(&source, &to.join(LOG), progress)
+    let draft = copy(&source, &log, &to.join(LOG), progress)
         .map_err(|e| Error::file("copy the log to", to, &e))?;
+    // On some file systems the node cannot replace its log while this is open.
+    drop(source);
     // Opening it checks every record, cuts off a write that was under way, and syncs.
     let (mut copied, _) = Log::open(Box::new(draft), [0; 32], None)?;
     if let Some(secret) = &identity {
@@ -98,10 +100,15 @@ fn copy_keys(from: &Path, to: &Path) -> io::Result<bool> {
     Ok(!keys.is_empty())
 }
 
-fn copy(source: &File, to: &Path, progress: impl Fn(u64, u64)) -> io::Result<FileDisk> {
+fn copy(
+    source: &File,
+    from: &Path,
+    to: &Path,
+    progress: impl Fn(u64, u64),
+) -> io::Result<FileDisk> {
     let len = source.metadata()?.len();
     // The copy must hold nothing that the original could still lose.
-    unix::unless_unsupported(source.sync_data())?;
+    platform::sync_for_reader(source, from)?;
     let mut draft = FileDisk::draft_of(to)?;
     let mut source = source.take(len);
     let mut chunk = Vec::new();

@@ -1,12 +1,12 @@
 //! The interface between the log and the file that holds it, and its implementations.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::{draft, unix};
+use crate::{draft, platform};
 
 /// The file that holds the log.
 ///
@@ -27,8 +27,10 @@ pub trait Disk: Send {
     fn draft(&self) -> io::Result<Box<dyn Disk>> {
         Err(io::ErrorKind::Unsupported.into())
     }
+    /// Lets go of whatever would keep a draft from replacing this file. It can still be used if none does.
+    fn make_way(&mut self) {}
     /// Durably replaces the original file with this draft, which must have been synced. A crash
-    /// leaves either the original or the draft.
+    /// leaves either the original or the draft. After [`io::ErrorKind::ResourceBusy`] nothing has changed.
     fn install(&mut self) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
@@ -80,7 +82,8 @@ impl Disk for MemoryDisk {
 
 /// A real file.
 pub(crate) struct FileDisk {
-    file: File,
+    /// It is empty from [`Disk::make_way`] until the file is next used.
+    file: OnceCell<File>,
     /// The file's path or, for a draft, the path of the file that it will replace.
     path: PathBuf,
     /// Whether this is a draft that must be removed if it is dropped before it is installed.
@@ -90,13 +93,14 @@ pub(crate) struct FileDisk {
 impl FileDisk {
     /// Opens the file, or creates it so that only its owner can read it.
     pub(crate) fn open(path: &Path) -> io::Result<FileDisk> {
-        let file = unix::private_file().read(true).append(true).create(true).open(path)?;
+        let file = platform::open_private_file(path)?.into();
         Ok(FileDisk { file, path: path.to_owned(), discard_on_drop: false })
     }
 
     /// Starts a draft of a file, which need not exist.
     pub(crate) fn draft_of(path: &Path) -> io::Result<FileDisk> {
-        Ok(FileDisk { file: draft::create(path)?, path: path.to_owned(), discard_on_drop: true })
+        let file = draft::create(path)?.into();
+        Ok(FileDisk { file, path: path.to_owned(), discard_on_drop: true })
     }
 
     /// Lets a draft outlive this value. The caller must then install it or discard it.
@@ -104,31 +108,47 @@ impl FileDisk {
         self.discard_on_drop = false;
         self
     }
+
+    fn file(&self) -> io::Result<&File> {
+        match self.file.get() {
+            Some(file) => Ok(file),
+            None => platform::open_file(&self.path).map(|file| self.file.get_or_init(|| file)),
+        }
+    }
 }
 
 impl Disk for FileDisk {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.file.metadata()?.len())
+        Ok(self.file()?.metadata()?.len())
     }
 
     fn read_at(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
-        unix::read_at(&self.file, offset, buf)
+        platform::read_at(self.file()?, offset, buf)
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all(bytes)
+        let mut file = self.file()?;
+        file.seek(SeekFrom::End(0))?;
+        file.write_all(bytes)
     }
 
     fn truncate(&mut self, len: u64) -> io::Result<()> {
-        self.file.set_len(len)
+        platform::truncate(self.file()?, len)
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.file.sync_data()
+        platform::sync(self.file()?)
     }
 
     fn draft(&self) -> io::Result<Box<dyn Disk>> {
         Ok(Box::new(Self::draft_of(&self.path)?))
+    }
+
+    fn make_way(&mut self) {
+        // Where it can stay open, freeing its room is left to the thread that drops it.
+        if !platform::CAN_REPLACE_OPEN_FILES {
+            self.file.take();
+        }
     }
 
     fn install(&mut self) -> io::Result<()> {

@@ -10,25 +10,29 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::unix;
+use crate::platform;
 
-/// Creates an empty draft that only its owner can read, open for reading and appending.
+/// Creates an empty draft that only its owner can read, open for reading and writing.
 pub(crate) fn create(original: &Path) -> io::Result<File> {
     // An old draft is not reused, since others may have been given access to it.
     discard(original);
-    unix::private_file().read(true).append(true).create_new(true).open(path_of(original))
+    platform::create_private_file(&path_of(original))
 }
 
-/// Renames the draft over the original, durably. The caller must have synced the draft.
+/// Renames the draft over the original, durably. The caller must have synced the draft, and
+/// should not have the original open. After [`io::ErrorKind::ResourceBusy`] nothing has changed.
 pub(crate) fn install(original: &Path) -> io::Result<()> {
-    fs::rename(path_of(original), original)?;
-    unix::sync_parent(original)
+    platform::replace(&path_of(original), original)?;
+    platform::sync_parent(original).map_err(|error| match error.kind() {
+        io::ErrorKind::ResourceBusy => io::Error::other(error),
+        _ => error,
+    })
 }
 
 /// Does all of that for contents that are in memory.
 pub(crate) fn replace(original: &Path, bytes: &[u8]) -> io::Result<()> {
-    let written =
-        create(original).and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()));
+    let written = create(original)
+        .and_then(|mut file| file.write_all(bytes).and_then(|()| platform::sync_all(&file)));
     written.and_then(|()| install(original)).inspect_err(|_| discard(original))
 }
 
@@ -37,9 +41,12 @@ pub(crate) fn set_aside(original: &Path) -> io::Result<PathBuf> {
     let mut names = (1..).map(|number| original.with_added_extension(format!("damaged-{number}")));
     let aside = names.find(|name| !name.exists()).expect("the range has no end");
     // Some file systems have no hard links.
-    fs::hard_link(original, &aside)
-        .or_else(|_| fs::copy(original, &aside).and_then(|_| File::open(&aside)?.sync_all()))?;
-    unix::sync_parent(original).map(|()| aside)
+    fs::hard_link(original, &aside).or_else(|_| {
+        let mut copy = platform::create_private_file(&aside)?;
+        io::copy(&mut File::open(original)?, &mut copy)?;
+        platform::sync_all(&copy)
+    })?;
+    platform::sync_parent(original).map(|()| aside)
 }
 
 /// Removes the draft, if there is one.

@@ -18,7 +18,7 @@ use crate::log::read_header;
 use crate::reserve::FileReserve;
 use crate::secret::replace_secret;
 use crate::tally::FileTally;
-use crate::{Disk, Error, MemoryIndex, Scavenger, Store, draft, read_secret, unix};
+use crate::{Disk, Error, MemoryIndex, Scavenger, Store, draft, platform, read_secret};
 
 const LOCK: &str = "lock";
 pub(crate) const IDENTITY: &str = "identity";
@@ -54,9 +54,9 @@ impl Folder {
         create_durably(&absolute).map_err(|e| Error::file("create the folder", path, &e))?;
 
         let lock_path = absolute.join(LOCK);
-        let file = unix::private_file().write(true).create(true).open(&lock_path);
+        let file = platform::open_private_file(&lock_path);
         let file = file.map_err(|e| Error::file("open", &lock_path, &e))?;
-        if !unix::try_lock(&file).map_err(|e| Error::file("lock", &lock_path, &e))? {
+        if !platform::try_lock(&file).map_err(|e| Error::file("lock", &lock_path, &e))? {
             return Err(Error::Locked { path: path.to_owned() });
         }
         Ok(Folder { path: absolute, lock: Some(Lock(file)), is_read_only: false })
@@ -74,7 +74,7 @@ impl Folder {
             Err(error) => return Err(Error::file("open", &lock_path, &error)),
         };
         if let Some(Lock(file)) = &lock
-            && !unix::try_lock_shared(file).map_err(|e| Error::file("lock", &lock_path, &e))?
+            && !platform::try_lock_shared(file).map_err(|e| Error::file("lock", &lock_path, &e))?
         {
             return Err(Error::Locked { path: path.to_owned() });
         }
@@ -132,7 +132,8 @@ impl Folder {
     }
 
     /// Replaces the log with its draft, and returns the path under which the old log is kept. One of
-    /// the two is named `log` at every moment, so a crash loses nothing.
+    /// the two is named `log` at every moment, so a crash loses nothing. Drop any [`Scavenger`] first,
+    /// since it has the log open.
     pub fn replace_log(&self) -> Result<PathBuf, Error> {
         let log = self.path.join(LOG);
         let replace = || {
@@ -161,7 +162,7 @@ impl Folder {
     fn writable_store(&self, fresh_id: [u8; 32]) -> Result<Store, Error> {
         let path = self.path.join(LOG);
         let disk = FileDisk::open(&path).map_err(|e| Error::file("open", &path, &e))?;
-        unix::sync_folder(&self.path).map_err(|e| Error::file("sync", &self.path, &e))?;
+        platform::sync_folder(&self.path).map_err(|e| Error::file("sync", &self.path, &e))?;
         // The header is checked first, so that nothing is removed from another program's folder.
         let (_, log_bytes) = read_header(&disk)?;
         self.discard_draft();
@@ -187,7 +188,7 @@ pub(crate) struct Lock(File);
 impl Drop for Lock {
     fn drop(&mut self) {
         // Closing the file is not enough, because a child process that is being started shares it.
-        let _ = unix::unlock(&self.0);
+        let _ = platform::unlock(&self.0);
     }
 }
 
@@ -224,6 +225,6 @@ fn start_of_log(folder: &Path) -> Vec<u8> {
 /// Creates what is missing of an absolute path, and syncs the parent of each new folder.
 fn create_durably(path: &Path) -> io::Result<()> {
     let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
-    unix::create_private_folder(path)?;
-    path.ancestors().skip(1).take(missing).try_for_each(unix::sync_folder)
+    platform::create_private_folder(path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(platform::sync_folder)
 }

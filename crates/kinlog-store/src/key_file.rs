@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::{draft, unix};
+use crate::{draft, platform};
 
 /// The most that is read of the file, or written to it.
 const MAX_BYTES: usize = 256 << 20;
@@ -80,7 +80,7 @@ impl KeyFile for FolderKeyFile {
             let number = name.to_str().and_then(|name| name.strip_prefix(prefix));
             if number.is_some_and(|it| it.parse::<u32>().is_ok()) && file.file_type()?.is_file() {
                 fs::remove_file(file.path())?;
-                unix::sync_parent(&self.0)?;
+                platform::sync_parent(&self.0)?;
             }
         }
         Ok(())

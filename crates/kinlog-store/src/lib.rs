@@ -39,6 +39,7 @@ mod format;
 mod index;
 mod key_file;
 mod log;
+mod platform;
 mod reaper;
 mod rebuild;
 mod record;
@@ -49,7 +50,6 @@ mod secret;
 mod staging;
 mod store;
 mod tally;
-mod unix;
 pub mod varint;
 mod watermark;
 

@@ -147,9 +147,13 @@ impl Log {
     }
 
     /// Replaces this log with a draft, which must have been committed. Returns the old log, whose room is
-    /// freed when it is dropped.
+    /// freed when it is dropped. If another program is in the way, this log stays in use, unpoisoned.
     pub(crate) fn swap_in(&mut self, mut draft: Log) -> Result<Log, Error> {
-        draft.install().map_err(|e| self.poisoned(e.to_string()))?;
+        self.disk.make_way();
+        draft.install().map_err(|e| match e.kind() {
+            io::ErrorKind::ResourceBusy => Error::io("replace the log", &e),
+            _ => self.poisoned(e.to_string()),
+        })?;
         Ok(std::mem::replace(self, draft))
     }
 

@@ -3,10 +3,10 @@
 //! The reserve is a file of filler. For example, when another program fills the disk, the next commit of
 //! messages fails. A commit of an exclusion fails too, shortens the filler, and then succeeds.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
-use crate::unix;
+use crate::platform;
 
 /// The size of a folder's reserve: enough for an exclusion from a group of 10,000.
 pub const RESERVE_BYTES: u64 = 1 << 20;
@@ -50,7 +50,7 @@ impl FileReserve {
 impl Reserve for FileReserve {
     fn keep(&mut self, log_len: u64, spare: u64) -> io::Result<()> {
         // Filler cannot stand in for room under such a limit, so the log stops short of it instead.
-        let limit = unix::file_size_limit();
+        let limit = platform::file_size_limit();
         let size = RESERVE_BYTES.min(limit / LIMIT_SHARE);
         if log_len + spare + size > limit {
             return Err(io::ErrorKind::FileTooLarge.into());
@@ -58,13 +58,13 @@ impl Reserve for FileReserve {
         if self.is_kept && spare == 0 {
             return Ok(());
         }
-        let mut file = unix::private_file().append(true).create(true).open(&self.path)?;
-        let had = file.metadata()?.len();
+        let mut file = platform::open_private_file(&self.path)?;
+        let had = file.seek(SeekFrom::End(0))?;
         // Zeros would take no room on a file system that compresses.
         let mut filler =
             blake3::Hasher::new().finalize_xof().take(size.saturating_sub(had) + spare);
         let filled = io::copy(&mut filler, &mut file);
-        file.set_len(if filled.is_ok() { size } else { had })?;
+        platform::truncate(&file, if filled.is_ok() { size } else { had })?;
         self.is_kept |= filled.is_ok();
         filled.map(drop)
     }
@@ -72,9 +72,9 @@ impl Reserve for FileReserve {
     fn release(&mut self, bytes: u64) -> bool {
         self.is_kept = false;
         let shorten = || {
-            let file = unix::private_file().write(true).open(&self.path)?;
+            let file = platform::open_file(&self.path)?;
             let had = file.metadata()?.len();
-            file.set_len(had.saturating_sub(bytes)).map(|()| had > 0)
+            platform::truncate(&file, had.saturating_sub(bytes)).map(|()| had > 0)
         };
         shorten().unwrap_or(false)
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use zeroize::Zeroizing;
 
-use crate::{Error, draft, unix};
+use crate::{Error, draft, platform};
 
 /// The most that such a file may hold.
 const MAX_BYTES: u64 = 64 << 10;
@@ -34,7 +34,7 @@ pub fn create_secret(path: &Path, bytes: &[u8], unique: u64) -> Result<(), Error
     let _ = fs::remove_file(&temporary);
     match created {
         Err(e) if e.kind() != io::ErrorKind::AlreadyExists => Err(e),
-        _ => unix::sync_parent(path),
+        _ => platform::sync_parent(path),
     }
     .map_err(|e| Error::file("write", path, &e))
 }
@@ -47,9 +47,9 @@ pub(crate) fn replace_secret(path: &Path, bytes: &[u8]) -> Result<(), Error> {
 
 /// Creates a file that only its owner can read. It fails if the file exists.
 fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = unix::private_file().write(true).create_new(true).open(path)?;
+    let mut file = platform::create_private_file(path)?;
     file.write_all(bytes)?;
-    file.sync_all()
+    platform::sync_all(&file)
 }
 
 fn check_len(path: &Path, len: usize) -> Result<(), Error> {

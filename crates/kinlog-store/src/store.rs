@@ -398,11 +398,11 @@ impl Store {
         // The old index goes first and the new one comes last, so that no crash leaves an index beside a
         // log that it does not describe.
         self.derived.index.make_way()?;
+        let old_log = log.map(|draft| self.log.swap_in(draft)).transpose()?;
         let old_index = std::mem::replace(&mut self.derived, derived);
-        let old_log = log.map(|draft| self.log.swap_in(draft)).transpose();
-        let outcome = old_log.as_ref().map(|_| self.derived.index.install()).map_err(Error::clone);
+        self.derived.index.install();
         self.clear_away((old_index, old_log));
-        outcome
+        Ok(())
     }
 
     pub(crate) fn check_writable(&self) -> Result<(), Error> {

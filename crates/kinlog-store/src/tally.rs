@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::unix;
+use crate::platform;
 
 /// A file that is overwritten in place. A crash may lose any write since the last sync.
 pub trait TallyFile: Send {
@@ -70,12 +70,12 @@ impl TallyFile for FileTally {
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(unix::private_file().write(true).create(true).open(&self.path)?),
+            none => none.insert(platform::open_private_file(&self.path)?),
         };
-        unix::write_at(file, offset, bytes)
+        platform::write_at(file, offset, bytes)
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.file.as_ref().map_or(Ok(()), File::sync_data)
+        self.file.as_ref().map_or(Ok(()), platform::sync)
     }
 }

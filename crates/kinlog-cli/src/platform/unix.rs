@@ -1,13 +1,14 @@
-//! Signals, processes and files on Unix.
+//! Signals, terminals, processes and files on Unix.
 
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
+use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, Signal, kill_process};
@@ -17,6 +18,9 @@ use tokio::signal::unix::{self, SignalKind};
 
 use crate::failure::{Failure, Outcome};
 use crate::task;
+
+/// How to stop typing early.
+pub(crate) const END_OF_INPUT: &str = "Ctrl-D";
 
 /// Ctrl-C and SIGTERM. From the moment this is made, they no longer end the process.
 pub(crate) struct StopSignals([unix::Signal; 2]);
@@ -61,6 +65,16 @@ impl Drop for HiddenInput {
         // Unread input is discarded, or else the shell would show the rest of what was pasted.
         let _ = tcsetattr(&self.terminal, OptionalActions::Flush, &self.before);
     }
+}
+
+/// A terminal acts on escape sequences without being asked.
+pub(crate) fn enable_escapes() -> bool {
+    true
+}
+
+/// Where this user's programs keep their data.
+pub(crate) fn data_folder() -> Option<PathBuf> {
+    Some(choose_native_strategy().ok()?.data_dir())
 }
 
 /// Standard input, without the buffer in which the standard library would keep a copy of it.

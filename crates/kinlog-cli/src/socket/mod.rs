@@ -1,8 +1,8 @@
 //! Lets one process run commands for others, since only one at a time can open a folder.
 //!
 //! The process that has the node, usually `kinlog watch`, is the [`server`]. It listens on a Unix
-//! socket in the folder. Any other command is a [`client`]: it sends its arguments, and the server
-//! parses them again and runs the command in a [`session`].
+//! socket in the folder, or on Windows on a named pipe. Any other command is a [`client`]: it sends
+//! its arguments, and the server parses them again and runs the command in a [`session`].
 //!
 //! The server never touches the client's files or terminal. Each read or write that the command
 //! makes is a call, which the client carries out and answers. This is `kinlog id`:

@@ -14,7 +14,7 @@ use std::io;
 use std::path::Path;
 
 use crate::format::{Fields, first_u64};
-use crate::unix;
+use crate::platform;
 
 /// The size of the segments into which sled divides its data file. A few of them are always in use for
 /// garbage, however small the index is.
@@ -44,12 +44,12 @@ pub(super) fn of(folder: &Path) -> io::Result<u64> {
     let starts = (0..len).step_by(SEGMENT_LEN as usize);
     for start in starts.filter(|start| len - start >= SEGMENT_HEADER_LEN as u64) {
         let mut header = [0; SEGMENT_HEADER_LEN];
-        unix::read_at(&file, start, &mut header)?;
+        platform::read_at(&file, start, &mut header)?;
         hasher.update(&header);
         let position = Fields(&header[4..]).u64() ^ POSITION_MASK;
         if position.saturating_add(SEGMENT_LEN) > snapshot {
             segment.resize(SEGMENT_LEN.min(len - start) as usize, 0);
-            unix::read_at(&file, start, &mut segment)?;
+            platform::read_at(&file, start, &mut segment)?;
             hasher.update(&segment);
         }
     }

@@ -11,7 +11,7 @@ use std::{fs, io};
 use super::sled::Sled;
 use super::state_file::StateFile;
 use super::{Changes, Direction, Index, MemoryIndex, Paged, Rows};
-use crate::{Error, draft, unix};
+use crate::{Error, draft, platform};
 
 /// A killed process leaves no fingerprint, so damage to sled's last writes would go unnoticed. If
 /// the log is at most this long, the index is therefore rebuilt, which takes up to about a second.
@@ -34,7 +34,7 @@ impl FolderIndex {
     /// Opens the index at `path`, for a log of `log_bytes`. An index that cannot be trusted is
     /// emptied.
     pub(crate) fn open(path: PathBuf, log_bytes: u64) -> FolderIndex {
-        let boot_id = unix::boot_id().filter(|_| log_bytes > CHEAP_REBUILD_BYTES);
+        let boot_id = platform::boot_id().filter(|_| log_bytes > CHEAP_REBUILD_BYTES);
         let other = draft::path_of(&path);
         if StateFile::is_trusted(&other, boot_id.as_deref()) {
             let _ = remove(&path).and_then(|()| fs::rename(&other, &path));
@@ -137,7 +137,7 @@ fn reopen(path: &Path, boot_id: Option<&str>) -> Option<Sled> {
 }
 
 fn create(path: &Path) -> Option<Sled> {
-    let emptied = remove(path).and_then(|()| unix::create_private_folder(path));
+    let emptied = remove(path).and_then(|()| platform::create_private_folder(path));
     let opened = emptied.map_err(|e| e.to_string()).and_then(|()| Sled::open(path));
     let warn = |reason: &String| {
         tracing::warn!("cannot create {}: {reason}; keeping the index in memory", path.display());
@@ -157,7 +157,8 @@ fn remove(path: &Path) -> io::Result<()> {
 
 /// A file that goes while it is being counted counts as empty.
 fn bytes_under(folder: &Path) -> u64 {
-    let size = |entry: fs::DirEntry| match entry.metadata() {
+    // On Windows the entry's own metadata lags behind a file that is open.
+    let size = |entry: fs::DirEntry| match fs::symlink_metadata(entry.path()) {
         Ok(found) if found.is_dir() => bytes_under(&entry.path()),
         found => found.map_or(0, |file| file.len()),
     };

@@ -16,7 +16,7 @@ use super::{Changes, Direction, Rows, journal};
 use crate::error::is_full;
 use crate::format::first_u64;
 use crate::watermark::WATERMARK_KEY;
-use crate::{Error, unix};
+use crate::{Error, platform};
 
 /// The cache size that sled is given. sled counts bytes on disk, so it uses several times as much
 /// memory.
@@ -60,7 +60,7 @@ impl Sled {
     /// Lets the next process use the database if this one is killed.
     pub(super) fn vouch(&self) {
         // Without a boot id a crash of the machine cannot be ruled out, so the index stays suspect.
-        if let Some(boot_id) = unix::boot_id().filter(|_| self.failure.get().is_none()) {
+        if let Some(boot_id) = platform::boot_id().filter(|_| self.failure.get().is_none()) {
             let _ = self.state_file.set(State::Open(&boot_id));
         }
     }
@@ -153,10 +153,10 @@ impl Drop for Sled {
     fn drop(&mut self) {
         let flushed = self.call(|db| db.flush()).is_ok();
         let db = self.db.take();
-        if stop(db).is_ok() && flushed {
+        // Even a failed database is waited for, since Windows may not remove a folder with open files.
+        if stop(db).is_ok() && wait_for_threads(&self.path).is_ok() && flushed {
             // If any step fails, the state file stays as a killed process would leave it.
-            let _ = wait_for_threads(&self.path)
-                .and_then(|()| sync_tree(&self.path))
+            let _ = sync_tree(&self.path)
                 .and_then(|()| fingerprint::of(&self.path))
                 .and_then(|fingerprint| self.state_file.set(State::Closed(fingerprint)));
         }
@@ -196,8 +196,8 @@ fn stop(db: Option<sled::Db>) -> sled::Result<()> {
 fn wait_for_threads(folder: &Path) -> io::Result<()> {
     let file = File::open(folder.join(DATA_FILE))?;
     for _ in 0..LOCK_ATTEMPTS {
-        if unix::try_lock(&file)? {
-            return unix::unlock(&file);
+        if platform::try_lock(&file)? {
+            return platform::unlock(&file);
         }
         thread::sleep(LOCK_PAUSE);
     }
@@ -216,10 +216,10 @@ fn sync_tree(folder: &Path) -> io::Result<()> {
         if entry.file_type()?.is_dir() {
             sync_tree(&entry.path())?;
         } else {
-            File::open(entry.path())?.sync_data()?;
+            platform::sync(&platform::open_file(&entry.path())?)?;
         }
     }
-    unix::sync_folder(folder)
+    platform::sync_folder(folder)
 }
 
 fn write_batch<'a>(
@@ -314,7 +314,7 @@ mod tests {
             let _ = sled.call(fault);
             assert!(matches!(sled.get(b"a"), Err(Error::Index { .. })));
             drop(sled);
-            assert!(!StateFile::is_trusted(folder.path(), unix::boot_id().as_deref()));
+            assert!(!StateFile::is_trusted(folder.path(), platform::boot_id().as_deref()));
         }
     }
 

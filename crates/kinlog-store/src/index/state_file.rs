@@ -14,7 +14,7 @@ use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
 use super::fingerprint;
-use crate::unix;
+use crate::platform;
 
 const NAME: &str = "state";
 /// Every state is padded to this length, so that changing it takes no new space.
@@ -53,17 +53,17 @@ impl StateFile {
 
     /// Durably marks the index as suspect, which must be done before sled writes to it.
     pub(super) fn begin(folder: &Path) -> io::Result<StateFile> {
-        let file = unix::private_file().write(true).create(true).open(folder.join(NAME))?;
+        let file = platform::open_private_file(&folder.join(NAME))?;
         let state_file = StateFile(file);
         state_file.set(State::Suspect)?;
-        state_file.0.sync_data()?;
+        platform::sync(&state_file.0)?;
         Ok(state_file)
     }
 
     /// Durably removes the state file of `folder`, if it has one.
     pub(super) fn remove(folder: &Path) -> io::Result<()> {
         match fs::remove_file(folder.join(NAME)) {
-            Ok(()) => unix::sync_folder(folder),
+            Ok(()) => platform::sync_folder(folder),
             Err(e) if e.kind() == io::ErrorKind::NotFound => Ok(()),
             Err(e) => Err(e),
         }

@@ -1,7 +1,6 @@
 //! Real folders, with sled as the index.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use kinlog_store::{Direction, Error, Folder, Row, Store};
@@ -32,6 +31,31 @@ pub(crate) fn copy_tree(from: &Path, to: &Path) {
     }
 }
 
+#[cfg(unix)]
+fn assert_private(path: &Path) {
+    use std::os::unix::fs::PermissionsExt;
+    let mode = fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    assert_eq!(mode, if path.is_dir() { 0o700 } else { 0o600 }, "{}", path.display());
+}
+
+#[cfg(windows)]
+fn assert_private(path: &Path) {
+    use windows_permissions::constants::{SeObjectType, SecurityInformation};
+    use windows_permissions::{utilities, wrappers};
+    let (kind, part) = (SeObjectType::SE_FILE_OBJECT, SecurityInformation::Dacl);
+    let descriptor = wrappers::GetNamedSecurityInfo(path, kind, part).unwrap();
+    let list = descriptor.dacl().unwrap();
+    let users = (0..list.len()).map(|at| list.get_ace(at).unwrap().sid().unwrap().to_string());
+    // Wine keeps only a Unix mode, and adds the system's own account when it makes a list of that.
+    let users = Vec::from_iter(users.filter(|user| user != "S-1-5-18"));
+    assert_eq!(
+        users,
+        [utilities::current_process_sid().unwrap().to_string()],
+        "{}",
+        path.display()
+    );
+}
+
 #[test]
 fn a_folder_has_one_owner_until_its_store_is_dropped() {
     let root = tempdir().unwrap();
@@ -47,7 +71,8 @@ fn a_folder_has_one_owner_until_its_store_is_dropped() {
 #[test]
 fn the_identity_is_replaced_whole_and_all_is_private() {
     let root = tempdir().unwrap();
-    let path = root.path().join("new/node");
+    fs::remove_dir(&root).unwrap();
+    let path = root.path().join("node");
     let folder = Folder::open(&path).unwrap();
     assert!(folder.read_identity().unwrap().is_none());
     folder.write_identity(b"the first").unwrap();
@@ -59,8 +84,9 @@ fn the_identity_is_replaced_whole_and_all_is_private() {
     assert!(matches!(folder.read_identity(), Err(Error::NotASecret { .. })));
 
     folder.into_store(ID).unwrap();
-    let mode = |name| fs::metadata(path.join(name)).unwrap().permissions().mode() & 0o777;
-    assert_eq!([".", "index", "identity", "log"].map(mode), [0o700, 0o700, 0o600, 0o600]);
+    for name in ["..", ".", "index", "identity", "log"] {
+        assert_private(&path.join(name));
+    }
 }
 
 #[test]
@@ -75,6 +101,7 @@ fn reopening_never_costs_the_index() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "Windows does not always let open files be deleted")]
 fn the_index_may_be_deleted_while_it_is_open() {
     let root = tempdir().unwrap();
     let mut store = open(root.path());
@@ -113,7 +140,7 @@ fn an_index_left_open_is_kept_only_if_the_log_is_long_and_the_machine_stayed_up(
     assert!(!kept(None));
     commit(&mut store, &[&"x".repeat(8 << 20)]);
     store.checkpoint().unwrap();
-    assert_eq!(kept(None), cfg!(target_os = "linux"));
+    assert!(kept(None));
     assert!(!kept(Some("open 4 an-earlier-boot")));
     let state = fs::read_to_string(root.path().join("index/state")).unwrap();
     assert!(!kept(Some(&state.replace("open 4 ", "open "))), "that is what release 0.1.0 writes");

@@ -1,6 +1,7 @@
 //! Replacing a real folder's log and index leaves nothing of the old ones, whenever the process is killed.
 
 use std::fs;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::mpsc;
 use std::thread;
@@ -62,14 +63,39 @@ fn a_kill_before_or_after_installing_leaves_one_log_and_its_index() {
     for secret in ["first secret", "second secret"] {
         let draft = draft_without(&mut store, secret);
         let (copy, is_kept) = killed(root.path());
-        assert!(holds(copy.path(), secret) && is_kept == cfg!(target_os = "linux"));
+        assert!(holds(copy.path(), secret) && is_kept);
 
         draft.install(&mut store).unwrap();
         store.finish_clearing_up();
         let (copy, is_kept) = killed(root.path());
-        assert!(!holds(copy.path(), secret) && is_kept == cfg!(target_os = "linux"));
+        assert!(!holds(copy.path(), secret) && is_kept);
         assert_ne!(root.path().join("index").exists(), root.path().join("index.new").exists());
     }
+}
+
+/// Whether a file that is open can be replaced depends on the file system, so either outcome is right.
+#[test]
+fn a_reader_of_the_log_keeps_the_old_one_and_never_stops_the_store() {
+    let root = tempdir().unwrap();
+    let mut store = open(root.path());
+    commit(&mut store, &["kept", "dropped"]);
+    store.put(b"row".to_vec(), Vec::new());
+    let before = fs::read(root.path().join("log")).unwrap();
+    let reader = fs::File::open(root.path().join("log")).unwrap();
+    let outcome = draft_without(&mut store, "dropped").install(&mut store);
+    assert_eq!(Vec::from_iter(io::BufReader::new(reader).bytes().map(Result::unwrap)), before);
+    if let Err(error) = outcome {
+        assert!(matches!(error, Error::Io { kind: io::ErrorKind::ResourceBusy, .. }), "{error}");
+        assert!(store.get(b"row").unwrap().is_some() && !root.path().join("log.new").exists());
+        store.reset_index().unwrap();
+        assert_eq!(drain(&mut store), ["kept", "dropped"]);
+        draft_without(&mut store, "dropped").install(&mut store).unwrap();
+    }
+    commit(&mut store, &["later"]);
+    drop(store);
+    let mut store = open(root.path());
+    store.reset_index().unwrap();
+    assert_eq!(drain(&mut store), ["kept", "later"]);
 }
 
 #[test]

@@ -46,6 +46,7 @@ pub(super) fn salvage(
         }
         Ok(salvaged)
     });
+    drop(old);
     match salvaged {
         Ok(salvaged) if salvaged.damaged_bytes > 0 || !folder.log_is_sound() => {
             Ok(Salvaged { set_aside: Some(folder.replace_log()?), ..salvaged })

@@ -1,17 +1,32 @@
-//! Everything that only Unix has. A port to another system replaces this module.
+//! Files and locks on Linux, Android, macOS and iOS.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use rustix::fs::{FlockOperation, flock};
+use rustix::fs::{FlockOperation, OFlags, fcntl_getfl, flock};
 use rustix::io::Errno;
 
-/// Options that create a file which only its owner can read or write.
-pub(crate) fn private_file() -> OpenOptions {
+#[cfg(target_vendor = "apple")]
+pub(crate) use super::apple::boot_id;
+
+/// Whether [`replace`] always works on a file that is open.
+pub(crate) const CAN_REPLACE_OPEN_FILES: bool = true;
+
+/// Opens a file for reading and writing. If it is missing, it is created so that only its owner can use it.
+pub(crate) fn open_private_file(path: &Path) -> io::Result<File> {
+    private_file().create(true).truncate(false).open(path)
+}
+
+/// Creates a file that only its owner can use, open for reading and writing. It fails if the file exists.
+pub(crate) fn create_private_file(path: &Path) -> io::Result<File> {
+    private_file().create_new(true).open(path)
+}
+
+fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
-    options.mode(0o600);
+    options.read(true).write(true).mode(0o600);
     options
 }
 
@@ -46,6 +61,16 @@ pub(crate) fn unlock(file: &File) -> io::Result<()> {
     Ok(flock(file, FlockOperation::Unlock)?)
 }
 
+/// Renames a file over another. [`io::ErrorKind::ResourceBusy`] means that both are as they were.
+pub(crate) fn replace(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)
+}
+
+/// Makes a file durable that is open only for reading, if its file system has a way to.
+pub(crate) fn sync_for_reader(file: &File, _: &Path) -> io::Result<()> {
+    unless_unsupported(file.sync_data())
+}
+
 /// Makes the names in a folder durable, if its file system has a way to. Some network and FUSE
 /// file systems have none.
 pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
@@ -54,7 +79,7 @@ pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
 
 /// Turns a sync that the file system does not implement into a success. Any other failure may mean
 /// that data was lost, and stays one.
-pub(crate) fn unless_unsupported(synced: io::Result<()>) -> io::Result<()> {
+fn unless_unsupported(synced: io::Result<()>) -> io::Result<()> {
     const UNSUPPORTED: [Errno; 4] = [Errno::INVAL, Errno::NOSYS, Errno::NOTSUP, Errno::OPNOTSUPP];
     synced.or_else(|error| match Errno::from_io_error(&error) {
         Some(errno) if UNSUPPORTED.contains(&errno) => Ok(()),
@@ -62,9 +87,11 @@ pub(crate) fn unless_unsupported(synced: io::Result<()>) -> io::Result<()> {
     })
 }
 
-/// Makes a file's name durable, by syncing the folder that holds it.
-pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
-    std::path::absolute(path)?.parent().map_or(Ok(()), sync_folder)
+/// Whether a file is open for writing, and not only for appending.
+pub(super) fn writes_anywhere(file: &File) -> bool {
+    fcntl_getfl(file).is_ok_and(|flags| {
+        flags.intersects(OFlags::WRONLY | OFlags::RDWR) && !flags.contains(OFlags::APPEND)
+    })
 }
 
 /// Fills `buf` from `offset`, without moving the file's cursor.
@@ -83,6 +110,7 @@ pub(crate) fn file_size_limit() -> u64 {
 }
 
 /// A text that changes whenever the machine restarts, where the system has one.
+#[cfg(not(target_vendor = "apple"))]
 pub(crate) fn boot_id() -> Option<String> {
     let text = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     Some(text.trim().to_owned()).filter(|id| !id.is_empty())
@@ -94,7 +122,6 @@ mod tests {
 
     #[test]
     #[cfg(target_os = "linux")]
-    #[allow(clippy::disallowed_methods, reason = "release 0.1.0 takes the standard library's lock")]
     fn the_lock_excludes_the_standard_librarys_and_is_excluded_by_it() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let [ours, theirs] = [(); 2].map(|()| file.reopen().unwrap());
@@ -110,6 +137,14 @@ mod tests {
     fn a_folder_that_cannot_be_synced_is_no_error() {
         assert!(File::open("/proc").unwrap().sync_all().is_err());
         sync_folder(Path::new("/proc")).unwrap();
+    }
+
+    #[test]
+    fn the_handles_that_windows_would_refuse_are_recognised() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        assert!(writes_anywhere(&open_private_file(file.path()).unwrap()));
+        assert!(!writes_anywhere(&File::open(&file).unwrap()));
+        assert!(!writes_anywhere(&File::options().append(true).open(&file).unwrap()));
     }
 
     #[test]

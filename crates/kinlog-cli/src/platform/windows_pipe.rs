@@ -59,15 +59,7 @@ impl Listener {
         };
         let id: u128 = rand::random();
         let owner_only = format!("O:{user}D:P(A;;GA;;;{user})", user = *current_process_sid()?);
-        let owner_only = U16CString::from_str(owner_only).map_err(io::Error::other)?;
-        // This fails if the name is taken, and so never joins another's pipe.
-        let listener = PipeListenerOptions::new()
-            .path(pipe_name(id))
-            .security_descriptor(Some(SecurityDescriptor::deserialize(&owner_only)?))
-            .accept_remote(false)
-            .input_buffer_size_hint(PIPE_BUFFER_BYTES)
-            .output_buffer_size_hint(PIPE_BUFFER_BYTES)
-            .create_tokio_duplex()?;
+        let listener = create_pipe(id, &owner_only)?;
         lock.write_all(&id.to_be_bytes())?;
         Ok(Some(Self { _lock: lock, listener }))
     }
@@ -101,11 +93,24 @@ pub(crate) async fn connect(folder: &Path) -> io::Result<Option<Connection>> {
         }
         opened => opened?,
     };
-    let pipes = GetSecurityInfo(&pipe, SeObjectType::SE_KERNEL_OBJECT, SecurityInformation::Owner)?;
-    if pipes.owner() != Some(&*current_process_sid()?) {
+    let security =
+        GetSecurityInfo(&pipe, SeObjectType::SE_KERNEL_OBJECT, SecurityInformation::Owner)?;
+    if security.owner() != Some(&*current_process_sid()?) {
         return Err(io::Error::new(ErrorKind::PermissionDenied, "it is another user's"));
     }
     Ok(Some(Box::new(pipe)))
+}
+
+/// Fails if the name is taken, and so never joins another's pipe. `security` is in Microsoft's notation, SDDL.
+fn create_pipe(id: u128, security: &str) -> io::Result<PipeListener<Bytes, Bytes>> {
+    let security = U16CString::from_str(security).map_err(io::Error::other)?;
+    PipeListenerOptions::new()
+        .path(pipe_name(id))
+        .security_descriptor(Some(SecurityDescriptor::deserialize(&security)?))
+        .accept_remote(false)
+        .input_buffer_size_hint(PIPE_BUFFER_BYTES)
+        .output_buffer_size_hint(PIPE_BUFFER_BYTES)
+        .create_tokio_duplex()
 }
 
 fn pipe_name(id: u128) -> String {
@@ -131,4 +136,49 @@ fn create_private_folder(path: &Path) -> io::Result<()> {
         .or_else(unless_unsupported)
         .inspect_err(|_| _ = fs::remove_dir(path))?;
     path.parent().map_or(Ok(()), sync_folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id_in(folder: &Path) -> u128 {
+        u128::from_be_bytes(fs::read(folder.join(LOCK_FILE)).unwrap().try_into().unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_folder_has_one_pipe_which_admits_only_its_owner() {
+        let folder = tempfile::tempdir().unwrap();
+        let _listener = Listener::claim(folder.path()).unwrap().unwrap();
+        assert!(Listener::claim(folder.path()).unwrap().is_none());
+
+        let pipe = ClientOptions::new().open(pipe_name(id_in(folder.path()))).unwrap();
+        let security =
+            GetSecurityInfo(&pipe, SeObjectType::SE_KERNEL_OBJECT, SecurityInformation::Dacl)
+                .unwrap();
+        let list = security.dacl().unwrap();
+        assert_eq!(list.len(), 1);
+        assert_eq!(list.get_ace(0).unwrap().sid(), Some(&*current_process_sid().unwrap()));
+    }
+
+    #[tokio::test]
+    async fn a_name_that_no_server_vouches_for_is_not_tried() {
+        let folder = tempfile::tempdir().unwrap();
+        let Listener { _lock: lock, listener: _pipe } =
+            Listener::claim(folder.path()).unwrap().unwrap();
+        drop(lock);
+        assert!(connect(folder.path()).await.unwrap().is_none());
+    }
+
+    /// Only an administrator, as Wine's user is, can make a pipe that belongs to the administrators' group.
+    #[tokio::test]
+    async fn a_pipe_with_another_owner_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let id: u128 = rand::random();
+        let _pipe = create_pipe(id, "O:BAD:(A;;GA;;;WD)").unwrap();
+        let mut lock = File::create(folder.path().join(LOCK_FILE)).unwrap();
+        lock.write_all(&id.to_be_bytes()).unwrap();
+        let error = connect(folder.path()).await.err().unwrap();
+        assert_eq!(error.to_string(), "it is another user's");
+    }
 }

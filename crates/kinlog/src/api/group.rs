@@ -344,6 +344,13 @@ impl Group {
         self.handle().ask(move |engine| query::messages::message(&engine.db, id, message)).await
     }
 
+    /// One message, if [`Group::messages`] would list it now. So there is none if it is withdrawn, has ended,
+    /// cannot be read or has not arrived.
+    pub async fn visible_message(&self, message: MessageId) -> Result<Option<Message>, Error> {
+        let id = self.id;
+        self.handle().ask(move |engine| query::messages::visible(&engine.db, id, message)).await
+    }
+
     /// The key under which to encrypt data now, and the epoch that readers need for
     /// [`Group::read_key`]. Each `label` has its own keys, and none reveals the key of the messages.
     ///

@@ -58,6 +58,27 @@ async fn a_message_past_the_cut_moves_to_the_withdrawn() {
 }
 
 #[tokio::test]
+async fn a_message_is_visible_from_its_arrival_until_it_is_withdrawn_or_erased() {
+    let (_, _, alices) = alices_club().await;
+    let carols = joined(&alices, CAROL).await;
+    let (late, own) =
+        (carols.publish("unheard").await.unwrap(), alices.publish("own").await.unwrap());
+    assert_eq!(alices.visible_message(late).await.unwrap(), None);
+    let bob = Machine::new(BOB).open().await;
+    let bobs = hand(&carols, &bob).await;
+    assert_eq!(bobs.visible_message(late).await.unwrap().unwrap().body, b"unheard");
+
+    alices.exclude([id(CAROL)]).await.unwrap();
+    hand(&alices, &bob).await;
+    assert!(bobs.message(late).await.is_ok());
+    assert_eq!(bobs.visible_message(late).await.unwrap(), None);
+
+    assert!(alices.visible_message(own).await.unwrap().is_some());
+    alices.history().erase([own]).await.unwrap();
+    assert_eq!(alices.visible_message(own).await.unwrap(), None);
+}
+
+#[tokio::test]
 async fn messages_of_every_allowed_size_come_back_and_a_larger_one_writes_nothing() {
     let (_, _, group) = alices_club().await;
     let bodies = [vec![], vec![1; MAX_MESSAGE_BYTES], vec![2], vec![3; MAX_MESSAGE_BYTES]];

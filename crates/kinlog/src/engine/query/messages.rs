@@ -53,6 +53,17 @@ pub(crate) fn message(db: &Db, group: GroupId, id: MessageId) -> Result<Message,
     messages.into_iter().nth(id.position().into()).ok_or(Error::UnknownMessage(id))
 }
 
+/// One message, if it shows and can be read.
+pub(crate) fn visible(db: &Db, group: GroupId, id: MessageId) -> Result<Option<Message>, Error> {
+    let message = match message(db, group, id) {
+        Err(Error::UnknownMessage(_) | Error::Unreadable { .. }) => return Ok(None),
+        other => other?,
+    };
+    let group = db.group(group)?;
+    let row = group.message_index().row(id)?;
+    Ok(group.shows(&db.entry_at(row.location)?, Some(row.branch)).then_some(message))
+}
+
 impl MessageWalk {
     /// The last event that the walk reflects, once it has begun.
     pub(crate) fn cursor(&self) -> Option<Cursor> {

@@ -7,6 +7,7 @@ use kinlog_core::{Announced, Command, DeviceIndex, GroupId, IdentityId, Timeouts
 use crate::api::Node;
 pub use crate::api::Seams;
 pub use crate::engine::db::ENTRY_RECORD;
+use crate::engine::db::RECEIPTS;
 use crate::engine::invites::offers;
 pub use crate::host::Host;
 pub use crate::net::{Pipe, Transport};
@@ -41,6 +42,15 @@ pub async fn awaiting_admission(node: &Node) -> Result<Vec<GroupId>, Error> {
         Ok(open.map(|(&(id, _), _)| id).collect())
     });
     groups.await
+}
+
+/// The authors for whom a replica keeps receipts that they have not collected.
+pub async fn uncollected_receipts(node: &Node, group: GroupId) -> Result<Vec<IdentityId>, Error> {
+    let authors = node.handle().ask(move |engine| {
+        let kept = engine.db.list_in_group(RECEIPTS, group)?.into_iter();
+        Ok(kept.map(|((author, _), _)| author).filter(|&it| it != engine.db.me()).collect())
+    });
+    authors.await
 }
 
 /// How many links a node has. Unlike [`Node::connections`], it counts two to one peer as two.

@@ -41,12 +41,14 @@ struct GroupSnapshot {
     replicated: Vec<EntryInfo>,
     /// Whether it keeps a request to join that no member has answered.
     has_request: bool,
+    /// The authors for whom it keeps receipts.
+    receipts_for: Vec<IdentityId>,
 }
 
 impl Sim {
     /// Lets virtual time pass until nothing is owed and all is delivered: every member is settled
     /// and has the key, members and their replicas hold the same entries, and whoever is out knows.
-    /// A request to join that a replica keeps is answered, if a member can reach that replica.
+    /// The requests to join and the receipts that a replica keeps are dealt with, by whoever can reach it.
     /// What has expired, been erased or is beyond a peer's `keep` need not be held.
     ///
     /// Peers that are down do not count, and each side of a partition settles by itself. After ten
@@ -104,6 +106,7 @@ impl Sim {
                 roles: group.roster().await?.iter().map(|who| (who.id, who.role)).collect(),
                 replicas: relied_on.map(|replica| replica.address.id()).collect(),
                 replicated,
+                receipts_for: seams::uncollected_receipts(&machine.node, group.id()).await?,
                 has_request: awaiting_admission.contains(&group.id()),
             };
             groups.insert(group.id(), state);
@@ -173,6 +176,9 @@ impl PeerSnapshot {
         }
         if ours.has_request && theirs.replicas.contains(&self.id) {
             return Some(format!("has a request to join that peer {at} has not answered"));
+        }
+        if ours.receipts_for.contains(&other.id) && theirs.replicas.contains(&self.id) {
+            return Some(format!("has a receipt that peer {at} has not collected"));
         }
         let is_admitted = |entry: &&EntryInfo| {
             theirs.is_member(entry.author) || (entry.messages > 0 && !entry.void)

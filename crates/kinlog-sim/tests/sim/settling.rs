@@ -72,3 +72,26 @@ async fn a_departure_that_only_the_leaver_knows_of_is_delivered() -> Result<(), 
     assert!(status.settled && status.members == 2);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_author_who_comes_back_collects_its_receipts() -> Result<(), SimError> {
+    let mut sim = Sim::new(1)?;
+    let [alice] = sim.peers().await?;
+    let bob = sim.peer(PeerOptions::new().settings(|node| node.receipts(true))).await?;
+    let options = PeerOptions::new().settings(|node| node.replica_for([alice.id()]));
+    let replica = sim.peer(options).await?;
+    let group = alice.create_group("club").await?;
+    group.add([bob.id()]).await?;
+    group.set_replicas(replica.addresses(), 1).await?;
+    sim.settle().await?;
+
+    sim.partition([&alice, &replica])?;
+    let message = group.publish("news").await?;
+    for visitor in [&alice, &bob, &alice] {
+        sim.pass(secs(20)).await;
+        sim.partition([visitor, &replica])?;
+        sim.settle().await?;
+    }
+    assert!(group.holders(message).await?.peers().contains(&bob.id()));
+    Ok(())
+}

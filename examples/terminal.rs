@@ -1,4 +1,4 @@
-//! The terminal, as the chat and the shared document use it.
+//! The terminal, as the notebook and the shared document use it.
 
 use std::fmt::Display;
 use std::io::BufRead;

@@ -1,0 +1,4 @@
+//! The notebook's core, which its terminal program and its tests share.
+
+mod manual;
+pub mod notebook;

@@ -24,7 +24,7 @@ async fn a_newcomer_scans_a_code_and_joins_through_the_replica_while_the_inviter
 {
     let mut field = Field::new().await?;
     let (ann, bob) = (field.ann.clone(), field.join("Bob", Role::Member).await?);
-    ann.notes().write("Camp is by the ford.").await?;
+    let camp = ann.notes().write("Camp is by the ford.").await?;
     // A QR code holds the token in upper case.
     let scanned = ann.invite(Role::Member).await?.expose().to_ascii_uppercase().parse()?;
     field.sim.settle().await?;
@@ -45,6 +45,13 @@ async fn a_newcomer_scans_a_code_and_joins_through_the_replica_while_the_inviter
         tokio::join!(Notebook::join(&phone, &scanned, || _ = on_waiting.send(())), bob_comes_by);
     came_by?;
     assert_eq!(read(&cat?).await?, ["Ann: Camp is by the ford."]);
+
+    // Ann comes back, and learns from the replica that someone whom she has never met has her note.
+    let anns_phone = field.sim.restart(ann.node()).await?;
+    field.at_the_replica(&anns_phone).await?;
+    let ann = Notebook::open(&anns_phone).await?.unwrap();
+    let camp = ann.notes().get(camp).await?.unwrap();
+    assert_eq!(ann.notes().delivered_to(&camp).await?, [person("Bob"), person("Cat")].into());
     Ok(())
 }
 

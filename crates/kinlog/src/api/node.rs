@@ -246,7 +246,7 @@ impl Node {
     }
 
     /// Waits until this identity is a member of a group, as after [`Error::JoinPending`]. It waits for as
-    /// long as that takes, which is for ever if the invitation ends first.
+    /// long as that takes, which is for ever if the invitation ends first. The key may come just after.
     pub async fn joined(&self, group: GroupId) -> Result<Group, Error> {
         join::until_member(&self.shared, group).await?;
         self.group(group).await

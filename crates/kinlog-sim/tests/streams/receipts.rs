@@ -124,14 +124,27 @@ fn a_receipt_crosses_each_link_once() {
 #[test]
 fn one_sync_over_a_slow_link_carries_more_receipts_than_fit_in_its_window() {
     World::run(5, async |world| {
-        let (group, replica) = team(world, 80).await;
-        let message = say(world, 0, group, "hello").await;
-        for member in 0..80 {
-            world.sync(member, replica).await;
+        let (_, replica) = team(world, 2).await;
+        let mut groups = Vec::new();
+        for _ in 0..300 {
+            let group = world.node(0).create_group("one of many").await.unwrap();
+            group.add([world.id(1)]).await.unwrap();
+            group.set_replicas([world.address(replica)], 1).await.unwrap();
+            groups.push(group.id());
         }
+        world.sync(1, 0).await;
+        let mut published = Vec::new();
+        for group in groups {
+            published.push((group, say(world, 0, group, "hello").await));
+        }
+        world.sync(0, replica).await;
+        world.sync(1, replica).await;
+
         world.net.set_both(0, replica, |faults| faults.bytes_per_second = Some(4000));
         world.sync(0, replica).await;
-        assert_eq!(holders(world, group, message).await.len(), 80);
+        for (group, message) in published {
+            assert_eq!(holders(world, group, message).await, [1, replica]);
+        }
     });
 }
 

@@ -1,7 +1,8 @@
 //! Which other peers hold an entry.
 //!
 //! Only members and replicas count, and a linked peer's word overrides what is stored. For example, a
-//! peer that is restored from a backup stops counting as a holder as soon as its link opens.
+//! peer that is restored from a backup stops counting as a holder as soon as its link opens, unless it
+//! has signed a receipt.
 
 use std::collections::BTreeSet;
 
@@ -36,7 +37,7 @@ pub(crate) fn holders(
     let author = entry.header().author;
     let mut claims = claims(db, peers, id, Some(author))?;
     if author == db.me() {
-        claims.extend(claims_in_receipts(db, peers, group)?);
+        claims.extend(claims_in_receipts(db, group)?);
     }
     let mut holders = BTreeSet::new();
     for (peer, claim, horizon) in claims {
@@ -126,16 +127,13 @@ pub(super) fn claimed_tips(
     Ok(tips.collect())
 }
 
-/// What the members that have no link say of this node's message log in their receipts.
+/// What members say of this node's message log in their receipts.
 fn claims_in_receipts(
     db: &Db,
-    peers: &Peers,
     group: GroupRef<'_>,
 ) -> Result<Vec<(IdentityId, Claim, Horizon)>, Error> {
-    let linked = peers.announced(group.id(), Some(db.me())).into_iter();
-    let linked = BTreeSet::from_iter(linked.map(|(peer, ..)| peer));
     let mut receipts = db::receipts_for(db.store(), group.id(), db.me())?;
-    receipts.retain(|it| group.is_member(&it.holder) && !linked.contains(&it.holder));
+    receipts.retain(|it| group.is_member(&it.holder));
     let claim = |Receipt { holder, held, .. }| (holder, Claim::Tips(held.tips), held.horizon);
     Ok(receipts.into_iter().map(claim).collect())
 }

@@ -159,12 +159,7 @@ fn an_overturned_exclusion_restores_what_it_withdrew() {
 #[test]
 fn a_message_that_never_showed_is_delivered_rather_than_restored() {
     World::run(5, async |world| {
-        let group = two_admins(world).await;
-        world.publish(2, group, "late").await;
-        exclude(world, group, 1, 2).await;
-        exclude(world, group, 0, 1).await;
-        carry(world, group, 2, 3).await;
-        carry(world, group, 3, 1).await;
+        let group = with_a_message_that_has_never_shown(world).await;
         assert_eq!(texts(&history(world, 1).await), [""; 0]);
         carry(world, group, 0, 3).await;
         carry(world, group, 3, 1).await;

@@ -106,12 +106,7 @@ fn a_message_that_is_withdrawn_during_a_walk_and_restored_after_it_is_not_missed
 #[test]
 fn a_message_that_first_shows_during_a_walk_is_not_repeated() {
     World::run(4, async |world| {
-        let group = two_admins(world).await;
-        world.publish(2, group, "late").await;
-        exclude(world, group, 1, 2).await;
-        exclude(world, group, 0, 1).await;
-        carry(world, group, 2, 3).await;
-        carry(world, group, 3, 1).await;
+        let group = with_a_message_that_has_never_shown(world).await;
         fill(world, 1, group).await;
         carry(world, group, 1, 3).await;
         carry(world, group, 0, 3).await;

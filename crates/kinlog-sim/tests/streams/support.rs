@@ -71,6 +71,18 @@ pub(crate) async fn two_admins(world: &mut World) -> GroupId {
     group
 }
 
+/// Member 1 holds the message "late", which arrived after it had excluded its author. Only 0 knows of the
+/// entry that makes that exclusion void.
+pub(crate) async fn with_a_message_that_has_never_shown(world: &mut World) -> GroupId {
+    let group = two_admins(world).await;
+    world.publish(2, group, "late").await;
+    exclude(world, group, 1, 2).await;
+    exclude(world, group, 0, 1).await;
+    carry(world, group, 2, 3).await;
+    carry(world, group, 3, 1).await;
+    group
+}
+
 pub(crate) async fn exclude(world: &World, group: GroupId, by: usize, who: usize) {
     world.group(by, group).await.exclude([world.id(who)]).await.unwrap();
 }

@@ -12,6 +12,7 @@ mod links;
 mod logging;
 mod news;
 mod state;
+mod states;
 #[cfg(test)]
 mod tests;
 

@@ -21,9 +21,10 @@ use super::archive::DbArchive;
 use super::dials::Dials;
 use super::duplicates::Duplicates;
 use super::links::{Link, Links, NewLink, Now, Traffic};
-use super::logging::LogBudget;
+use super::logging::ConnectionLog;
 use super::news::{PeerNews, PeerReport};
-use crate::engine::db::{ChangeSet, Db, GroupRef, LAST_SEEN, StoredOffer};
+use super::states::PeerStates;
+use crate::engine::db::{ChangeSet, Db, LAST_SEEN};
 use crate::engine::effect::{DialId, DialTicket, Effect, Purpose};
 use crate::types::{Address, Change, Connection, Error, LinkError, Metrics, Retry, display_time};
 
@@ -33,15 +34,11 @@ pub(crate) struct Peers {
     links: Links,
     dials: Dials,
     duplicates: Duplicates,
-    /// The state that was last reported of each peer that is linked or dialled.
-    states: BTreeMap<IdentityId, PeerState>,
-    /// The peers that have a link on which they have been heard lately.
-    responsive: BTreeSet<IdentityId>,
+    states: PeerStates,
     /// Whether links, diallers or presence have changed since discovery last asked.
     topology_changed: bool,
     effects: Vec<Effect>,
-    /// For the links of a replica, which every member's monitor visits.
-    log_budget: LogBudget,
+    log: ConnectionLog,
 }
 
 /// Links.
@@ -53,11 +50,10 @@ impl Peers {
             links: Links::default(),
             dials: Dials::default(),
             duplicates: Duplicates::new(me),
-            states: BTreeMap::new(),
-            responsive: BTreeSet::new(),
+            states: PeerStates::default(),
             topology_changed: false,
             effects: Vec::new(),
-            log_budget: LogBudget::default(),
+            log: ConnectionLog::default(),
         }
     }
 
@@ -290,49 +286,17 @@ impl Peers {
         if LinkError::ended(peer, ending).is_duplicate() {
             return;
         }
-        if self.is_logged(now, db, peer) {
-            tracing::info!(%peer, why = %ending, "link closed");
-        } else {
-            tracing::debug!(%peer, why = %ending, "link closed");
-        }
+        self.log.closed(now, db, &self.dials, peer, ending);
         self.dials.link_ended(peer, ending, &mut self.effects);
-    }
-
-    /// Whether a peer's connections are logged at the level `info`. Strangers must not be able to fill
-    /// the operator's log, and nor must the visits that members' monitors pay to a replica.
-    fn is_logged(&mut self, now: Duration, db: &Db, peer: IdentityId) -> bool {
-        let is_served = |group: GroupRef<'_>| group.is_replica(&db.me()) && group.knows(&peer);
-        let has_offered = |offer: &StoredOffer| offer.as_replica && offer.peers[0].0 == peer;
-        self.is_dialled(peer)
-            || db.groups().any(|group| group.is_member(&peer) && !group.is_replica(&db.me()))
-            || ((db.groups().any(is_served) || db.offers().values().any(has_offered))
-                && self.log_budget.allows(now))
     }
 
     /// Works out each peer's state, and tells the diallers and the listeners what has changed.
     fn update_states(&mut self, now: Duration, db: &Db) {
-        let mut states = BTreeMap::new();
-        let mut live = BTreeSet::new();
-        for (id, link) in self.links.iter() {
-            let state = self.sync.link_state(id);
-            if state != PeerState::Connecting || !states.contains_key(&link.peer) {
-                states.insert(link.peer, state);
-            }
-            live.extend(self.sync.is_responsive(now, id).then_some(link.peer));
-        }
-        self.dials.update(|peer| live.contains(&peer), &mut self.effects);
-        self.topology_changed |= live != self.responsive;
-        self.responsive = live;
-        for (peer, state) in self.dials.states() {
-            states.entry(peer).or_insert(state);
-        }
-        let before = std::mem::replace(&mut self.states, states);
-        let gone = before.keys().filter(|peer| !self.states.contains_key(peer));
-        let all = self.states.iter().chain(gone.map(|peer| (peer, &PeerState::Offline)));
-        let changed = all.filter(|(peer, state)| before.get(peer) != Some(state));
-        for (peer, state) in Vec::from_iter(changed.map(|(&peer, &state)| (peer, state))) {
-            if state == PeerState::Connected && self.is_logged(now, db, peer) {
-                tracing::info!(%peer, "peer connected");
+        self.topology_changed |= self.states.update_responsive(now, &self.sync, &self.links);
+        self.dials.update(|peer| self.states.responsive().contains(&peer), &mut self.effects);
+        for (peer, state) in self.states.poll_changes(&self.sync, &self.links, &self.dials) {
+            if state == PeerState::Connected {
+                self.log.connected(now, db, &self.dials, peer);
             }
             self.effects.push(Effect::Notify(Change::Connection { peer, state }));
         }
@@ -454,7 +418,7 @@ impl Peers {
 
     /// The peers that had been heard lately, as of the last poll.
     pub(crate) fn responsive(&self) -> &BTreeSet<IdentityId> {
-        &self.responsive
+        self.states.responsive()
     }
 
     pub(crate) fn address_book(&self) -> &AddressBook {
@@ -499,7 +463,7 @@ impl Peers {
 
     /// The state of each peer that is linked or dialled, whatever groups it shares.
     pub(crate) fn states(&self) -> &BTreeMap<IdentityId, PeerState> {
-        &self.states
+        self.states.reported()
     }
 
     /// Each linked peer of a group, with its state there and, once its link has opened, what it holds.
@@ -561,13 +525,13 @@ impl Peers {
                 failure: self.dials.failure(peer).cloned(),
             })
         };
-        self.states.iter().map(connection).collect()
+        self.states().iter().map(connection).collect()
     }
 
     /// Fills in the figures about peers.
     pub(crate) fn report(&self, db: &Db, metrics: &mut Metrics) -> Result<(), Error> {
         metrics.redials = self.dials.redials().clone();
-        for &state in self.states.values() {
+        for &state in self.states().values() {
             *metrics.peers.entry(state).or_default() += 1;
         }
         for group in db.groups() {

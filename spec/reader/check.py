@@ -151,7 +151,7 @@ def wire() -> Checks:
 
 def fixtures() -> Checks:
     """Files that a real node wrote, which are the only examples of local records."""
-    for name in "format-1", "format-2":
+    for name in "format-1", "format-2", "format-2-devices":
         fixture = load_fixture(name)
         bundle, expected = Bundle(fixture.bundle), fixture.expected
         yield name, fixture.stated(bundle.state()), expected["state"]

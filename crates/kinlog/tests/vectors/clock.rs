@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use kinlog::seams::{Host, Seams};
-use kinlog::{Identity, Node};
+use kinlog::{Builder, Identity, Node};
 use kinlog_store::Folder;
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
@@ -26,11 +26,16 @@ impl Clock {
     /// Opens a node that has no network, and writes only when it is called. Its randomness follows from the
     /// identity and the time.
     pub(crate) async fn open(&self, dir: &Path, identity: Identity) -> Node {
+        self.open_with(Node::builder(dir), dir, identity).await
+    }
+
+    /// As [`Clock::open`], with the settings of `builder`.
+    pub(crate) async fn open_with(&self, builder: Builder, dir: &Path, identity: Identity) -> Node {
         let mut rng = Box::new(ChaCha8Rng::from_seed(*identity.id().as_bytes()));
         rng.set_stream(self.unix_millis());
         let store = Folder::open(dir).unwrap().into_store([7; 32]).unwrap();
         let seams = Seams { identity, store, rng, host: Arc::new(self.clone()) };
-        Node::builder(dir).watcher(false).open_with(seams).await.unwrap()
+        builder.watcher(false).open_with(seams).await.unwrap()
     }
 }
 

@@ -17,10 +17,10 @@ pub(crate) fn write_json(path: &Path, value: &Value) {
     std::fs::write(path, format!("{value:#}\n")).unwrap();
 }
 
-/// One file of `spec/vectors/`, which is first rewritten if the environment asks.
+/// One file of `spec/vectors/`, which is first written if it is new and the environment asks.
 pub(crate) async fn load(name: &str, generate: impl AsyncFnOnce() -> Value) -> Value {
     let path = in_repository(&format!("spec/vectors/{name}.json"));
-    if std::env::var_os("KINLOG_WRITE_VECTORS").is_some() {
+    if std::env::var_os("KINLOG_WRITE_VECTORS").is_some() && !path.exists() {
         write_json(&path, &generate().await);
     }
     read_json(&path)

@@ -23,6 +23,11 @@ async fn open_quietly(dir: &Path) -> Node {
     Node::builder(dir).watcher(false).auto_dial(false).open().await.unwrap()
 }
 
+/// Whether the environment asks for new fixtures, and this is one. One that exists is never written again.
+pub(crate) fn is_to_be_made(fixture: &Path) -> bool {
+    std::env::var_os("KINLOG_WRITE_FIXTURE").is_some() && !fixture.join("folder").exists()
+}
+
 pub(crate) fn copy_folder(from: &Path, to: &Path) {
     for name in ["identity", "log"] {
         fs::copy(from.join(name), to.join(name)).unwrap();
@@ -78,7 +83,7 @@ async fn describe(node: &Node) -> Value {
 #[tokio::test]
 async fn a_folder_and_a_bundle_of_format_1_open() {
     let fixture = in_repository(FORMAT_1);
-    if std::env::var_os("KINLOG_WRITE_FIXTURE").is_some() && !fixture.exists() {
+    if is_to_be_made(&fixture) {
         make(&fixture).await;
     }
     let expected = read_json(&fixture.join("expected.json"));

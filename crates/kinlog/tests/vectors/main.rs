@@ -1,8 +1,8 @@
 //! Checks the code against the vectors and context strings in `spec/`, and against the files of
 //! earlier releases in `tests/fixtures/`.
 //!
-//! `KINLOG_WRITE_VECTORS=1` rewrites the vectors from fixed seeds before they are read.
-//! `KINLOG_WRITE_FIXTURE=1` rewrites the fixtures of format 2, which is not frozen.
+//! `KINLOG_WRITE_VECTORS=1` and `KINLOG_WRITE_FIXTURE=1` write the files that do not exist yet. Nothing
+//! rewrites one that does, and [`frozen`] fails if one changes.
 
 mod beacons;
 mod bundles;
@@ -13,6 +13,7 @@ mod entries;
 mod files;
 mod fixtures;
 mod format_2;
+mod frozen;
 mod keys;
 mod stories;
 mod wire;

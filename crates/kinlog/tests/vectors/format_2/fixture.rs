@@ -19,7 +19,7 @@ use super::cast::*;
 use super::story::Story;
 use crate::bundles::{self, messages, state};
 use crate::files::{in_repository, list, read_json, write_json};
-use crate::fixtures::copy_folder;
+use crate::fixtures::{copy_folder, is_to_be_made};
 
 const FORMAT_2: &str = "tests/fixtures/format-2";
 const OWNER: Who = DAVE;
@@ -27,7 +27,7 @@ const OWNER: Who = DAVE;
 #[tokio::test]
 async fn a_folder_and_a_bundle_of_format_2_open() {
     let fixture = in_repository(FORMAT_2);
-    if std::env::var_os("KINLOG_WRITE_FIXTURE").is_some() {
+    if is_to_be_made(&fixture) {
         make(&fixture).await;
     }
     let expected = read_json(&fixture.join("expected.json"));

@@ -16,7 +16,7 @@ use super::chronicle::day;
 use crate::bundles::{messages, state};
 use crate::clock::Clock;
 use crate::files::{bytes, hex, in_repository, list, millis, read_json, text, write_json};
-use crate::fixtures::copy_folder;
+use crate::fixtures::{copy_folder, is_to_be_made};
 use crate::format_2::cast::{ALICE, BOB, Who, id, identity};
 
 const FIXTURE: &str = "tests/fixtures/format-2-history";
@@ -29,7 +29,7 @@ const LISTED: [&str; 4] = ["lasting", "from Bob", "kept", "latest"];
 #[tokio::test]
 async fn a_compacted_folder_with_a_retention_opens() {
     let fixture = in_repository(FIXTURE);
-    if std::env::var_os("KINLOG_WRITE_FIXTURE").is_some() {
+    if is_to_be_made(&fixture) {
         make(&fixture).await;
     }
     let expected = read_json(&fixture.join("expected.json"));

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::bundles::{self, messages, state};
 use crate::files::{hex, in_repository, list, read_json, write_json};
-use crate::fixtures::copy_folder;
+use crate::fixtures::{copy_folder, is_to_be_made};
 use crate::format_2::cast::{ALICE, BOB, CAROL, Who, id, identity};
 
 const FIXTURE: &str = "tests/fixtures/format-2-keys";
@@ -19,7 +19,7 @@ const TEXTS: [&str; 3] = ["before the reset", "after the reset", "after the excl
 #[tokio::test]
 async fn a_healed_folder_with_a_tree_opens() {
     let fixture = in_repository(FIXTURE);
-    if std::env::var_os("KINLOG_WRITE_FIXTURE").is_some() {
+    if is_to_be_made(&fixture) {
         make(&fixture).await;
     }
     let expected = read_json(&fixture.join("expected.json"));

@@ -136,8 +136,12 @@ fn the_page_on_history_erases_a_message() {
 
 #[test]
 fn every_link_leads_somewhere() {
-    let mut pages = vec![root().join("README.md")];
-    pages.extend(["docs", "spec"].iter().flat_map(|folder| pages_under(&root().join(folder))));
+    let mut pages = vec![root().join("README.md"), root().join("CHANGELOG.md")];
+    pages.extend(
+        ["docs", "spec", "tests/fixtures"]
+            .iter()
+            .flat_map(|folder| pages_under(&root().join(folder))),
+    );
     let mut checked = 0;
     let mut broken = Vec::new();
     for page in pages {

@@ -138,3 +138,17 @@ fn the_engine_is_in_few_files_and_has_no_async_code() {
     assert_eq!(with("tokio::").into_iter().find(|path| path.starts_with("engine")), None);
     assert_eq!([with("\nimpl Node {"), with("\nimpl Group {")], [["api/node"], ["api/group"]]);
 }
+
+#[test]
+fn no_file_has_grown_to_600_lines_and_the_cores_group_spreads_no_further() {
+    for krate in
+        ["kinlog", "kinlog-cli", "kinlog-core", "kinlog-iroh", "kinlog-sim", "kinlog-store"]
+    {
+        for Module { path, code } in modules_of(krate) {
+            assert!(code.lines().count() < 600, "split {} in {krate}", path.join("/"));
+        }
+    }
+    let core = modules_of("kinlog-core");
+    let files = core.iter().filter(|module| module.code.contains("\nimpl Group {")).count();
+    assert!((1..=10).contains(&files), "put the new queries on a view, as `People` has them");
+}

@@ -174,6 +174,7 @@ fn format_2() {
     let _ = [Unreadable::Expired, Unreadable::Erased, Unreadable::Missing];
     let _ = [TokenRefusal::AccountInGroup, TokenRefusal::DeviceRemoved, TokenRefusal::Unavailable];
     let _ = [
+        Refusal::InvalidTopic,
         Refusal::Reader,
         Refusal::NeedsFormat2,
         Refusal::RemovesSelf,

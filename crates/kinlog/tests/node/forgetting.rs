@@ -83,6 +83,7 @@ async fn nothing_of_a_forgotten_group_stays_in_the_folder() {
     let node = open().await;
     assert_eq!(texts(&only_group(&node).await).await, ["one", "two", "three"]);
     assert!(node.verify().await.is_ok() && !folder_has(dir.path(), NAME.as_bytes()));
+    node.close().await;
 }
 
 #[tokio::test]

@@ -18,13 +18,16 @@ need jq jq
 target_folder=$(cargo metadata --no-deps --format-version 1 | jq -r .target_directory)
 
 # cross TARGET SUBCOMMAND ARGUMENT...
-# Runs cargo for a target. If rustup cannot add that, the standard library is built from its source.
+# Runs cargo for a target. If rustup cannot add that, the standard library is built from its source. The
+# arguments of clippy must include `--`.
 cross() {
   local arguments=("$2" --locked --profile cross --target "$1")
   if has_library "$1" || rustup target add "$1" >/dev/null 2>&1; then
     cargo "${arguments[@]}" "${@:3}"
   else
     local toolchain
+    # The standard library's crates then count as dependencies that nothing uses.
+    [[ $2 != clippy ]] || set -- "$@" --force-warn unused-crate-dependencies
     toolchain=$(toolchain_with_source)
     PATH=$toolchain/bin:$PATH RUSTC_BOOTSTRAP=1 cargo "${arguments[@]}" -Zbuild-std=std,panic_abort "${@:3}"
   fi

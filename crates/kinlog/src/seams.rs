@@ -7,7 +7,7 @@ use kinlog_core::{Announced, Command, DeviceIndex, GroupId, IdentityId, Timeouts
 use crate::api::Node;
 pub use crate::api::Seams;
 pub use crate::engine::db::ENTRY_RECORD;
-use crate::engine::db::{RECEIPTS, join_requests};
+use crate::engine::db::RECEIPTS;
 use crate::engine::invites::offers;
 pub use crate::host::Host;
 pub use crate::net::{Pipe, Transport};
@@ -36,7 +36,7 @@ pub async fn next_repair(node: &Node) -> Result<Option<Duration>, Error> {
 pub async fn awaiting_admission(node: &Node) -> Result<Vec<GroupId>, Error> {
     let groups = node.handle().ask(|engine| {
         let now = engine.host.unix_millis();
-        let open = join_requests::all(&engine.db).iter().filter(|&(&(id, _), request)| {
+        let open = engine.db.requests().iter().filter(|&(&(id, _), request)| {
             engine.db.find(id).is_some_and(|it| it.invites().judge(&request.claim, now) == Ok(true))
         });
         Ok(open.map(|(&(id, _), _)| id).collect())

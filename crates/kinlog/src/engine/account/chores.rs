@@ -14,7 +14,7 @@
 use kinlog_core::{Announced, Command, Format, IdentityId, Keep, limits};
 
 use super::view::{AccountView, own_card};
-use crate::engine::db::{Db, GroupRef, join_requests};
+use crate::engine::db::{Db, GroupRef};
 use crate::types::Error;
 
 /// The command that this device should write next, before any step of the planner's.
@@ -83,7 +83,7 @@ fn addition(db: &Db, group: GroupRef<'_>) -> Result<Option<Command>, Error> {
 }
 
 fn admission(db: &Db, group: GroupRef<'_>, unix_millis: u64) -> Option<Command> {
-    let mut requests = join_requests::in_group(db, group.id());
+    let mut requests = db.requests_in(group.id());
     let request = requests.find(|it| group.invites().judge(&it.claim, unix_millis) == Ok(true))?;
     Some(Command::Admit(Box::new(request.clone())))
 }

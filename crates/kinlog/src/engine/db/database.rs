@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use kinlog_core::retention::{DAY, Retention};
+use kinlog_core::retention::{DAY, HOUR, Retention};
 use kinlog_core::{
-    Applied, DeviceIndex, Entry, EntryId, GroupId, IdentityId, Inbox, Malformed, Role,
+    Applied, DeviceIndex, Entry, EntryId, GroupId, IdentityId, Inbox, JoinRequest, Malformed, Role,
 };
 use kinlog_store::{Location, Record, Store};
 use rand::CryptoRng;
@@ -26,11 +26,11 @@ use super::records::{ENTRY_RECORD, LOCAL_RECORD, LocalRecord};
 use super::rows::{self, RowKey};
 use super::space::DiskSpace;
 use super::tables::{
-    ACCOUNT, CONFIRMED_EXCLUSIONS, CONFIRMED_MESSAGES, KEEP, OFFERS, OWNER, OfferAnswer,
-    StoredAccount, StoredOffer, Table, TableKey, UNSETTLED_SINCE,
+    ACCOUNT, CONFIRMED_EXCLUSIONS, CONFIRMED_MESSAGES, ERASURES, JOIN_REQUESTS, KEEP, OFFERS,
+    OWNER, OfferAnswer, PendingErasure, StoredAccount, StoredOffer, Table, TableKey,
+    UNSETTLED_SINCE,
 };
 use super::tally::Tally;
-use super::{erasures, join_requests};
 use crate::engine::keys::Keys;
 use crate::types::{
     Change, Error, EventPosition, IdentityError, Metrics, Quotas, Reporter, StorageError,
@@ -199,7 +199,7 @@ impl Db {
         if who != self.me && entry.header().time.abs_diff(self.now) <= DAY {
             self.clock_confirmed = Some(self.now);
         }
-        erasures::handle_entry(self, group)?;
+        self.note_history(group)?;
 
         // A device that one group's removal kept out of the others may be wanted there once that is void.
         let concerns_account = (self.memory.account.as_ref())
@@ -266,6 +266,38 @@ impl Db {
         Ok(())
     }
 
+    /// Stages a request to join or, with none, that the bearer's is dropped.
+    pub(crate) fn set_request(
+        &mut self,
+        group: GroupId,
+        bearer: IdentityId,
+        request: Option<&JoinRequest>,
+    ) -> Result<(), Error> {
+        self.set(JOIN_REQUESTS, &(group, bearer), request)?;
+        match request {
+            Some(request) => {
+                self.memory.requests.insert((group, bearer), request.clone());
+                self.memory.changes.group_mut(group).requests = true;
+            }
+            None => _ = self.memory.requests.remove(&(group, bearer)),
+        }
+        Ok(())
+    }
+
+    /// Stages that a group's requests are dropped if they have been admitted, or can no longer be.
+    pub(crate) fn drop_dead_requests(
+        &mut self,
+        id: GroupId,
+        unix_millis: u64,
+    ) -> Result<(), Error> {
+        let Some(group) = self.find(id) else { return Ok(()) };
+        let dead = self
+            .requests_in(id)
+            .filter(|it| group.invites().judge(&it.claim, unix_millis) != Ok(true));
+        let bearers = Vec::from_iter(dead.map(|request| request.claim.bearer.device()));
+        bearers.into_iter().try_for_each(|bearer| self.set_request(id, bearer, None))
+    }
+
     /// Stages how far each branch of this node's own message log is confirmed.
     pub(crate) fn confirm_messages(
         &mut self,
@@ -304,7 +336,7 @@ impl Db {
             let is_owed = self.find(id).is_some_and(GroupRef::has_work_owed);
             let since = self.get(UNSETTLED_SINCE, &id)?.unwrap_or(unix_millis);
             self.set(UNSETTLED_SINCE, &id, is_owed.then_some(&since))?;
-            join_requests::drop_dead(self, id, unix_millis)?;
+            self.drop_dead_requests(id, unix_millis)?;
         }
         self.end_batch();
         Ok(changes)
@@ -345,6 +377,29 @@ impl Db {
             return Ok(false);
         }
         self.stage_local(&record.encode()).map(|()| true)
+    }
+
+    /// Stages that some erased entries are destroyed in a day. That gives a revocation time to arrive, and
+    /// withdraw the `erase`.
+    pub(super) fn schedule_erasure(&mut self, new: PendingErasure) -> Result<(), Error> {
+        let due = self.now.saturating_add(DAY).div_ceil(HOUR).saturating_mul(HOUR);
+        let old = self.get(ERASURES, &due)?.unwrap_or_default();
+        let both =
+            PendingErasure { record: old.record.max(new.record), bytes: old.bytes + new.bytes };
+        self.set(ERASURES, &due, Some(&both)).map(drop)
+    }
+
+    /// Acts on what the last entry has changed about the end of a group's history.
+    fn note_history(&mut self, id: GroupId) -> Result<(), Error> {
+        let Some(state) = self.memory.groups.get_mut(&id) else { return Ok(()) };
+        let news = state.history.take_news();
+        self.memory.changes.group_mut(id).history |= news.lacks || news.erased_bytes > 0;
+        self.has_revived |= news.has_revived;
+        if news.erased_bytes > 0 {
+            let record = self.store.last_number();
+            self.schedule_erasure(PendingErasure { record, bytes: news.erased_bytes })?;
+        }
+        Ok(())
     }
 
     /// The lowest device that an entry has made a member. If this identity is among them, every other
@@ -423,6 +478,16 @@ impl Db {
 
     pub(crate) fn account(&self) -> Option<&StoredAccount> {
         self.memory.account.as_ref()
+    }
+
+    /// The requests to join that are kept, by group and bearer.
+    pub(crate) fn requests(&self) -> &BTreeMap<(GroupId, IdentityId), JoinRequest> {
+        &self.memory.requests
+    }
+
+    pub(crate) fn requests_in(&self, id: GroupId) -> impl Iterator<Item = &JoinRequest> {
+        let [first, last] = [0, u8::MAX].map(|byte| (id, IdentityId::from_bytes([byte; 32])));
+        self.memory.requests.range(first..=last).map(|(_, request)| request)
     }
 
     pub(crate) fn get<K: TableKey, V: Serialize + DeserializeOwned>(

@@ -9,8 +9,8 @@ use kinlog_core::retention::{DAY, HOUR, Retention};
 
 use super::database::Db;
 use super::group::GroupRef;
+use super::loss;
 use super::tables::{ERASURES, LAST_COMPACTION};
-use super::{erasures, loss};
 use crate::types::Error;
 
 /// Less garbage than this is never worth a compaction for its size.
@@ -68,7 +68,7 @@ pub(crate) fn redate_erasures(db: &mut Db) -> Result<(), Error> {
     let latest = db.now().saturating_add(DAY + HOUR);
     for (due, erased) in db.list(ERASURES)?.into_iter().filter(|&(due, _)| due > latest) {
         db.set(ERASURES, &due, None)?;
-        erasures::schedule(db, erased)?;
+        db.schedule_erasure(erased)?;
     }
     Ok(())
 }

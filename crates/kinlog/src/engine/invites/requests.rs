@@ -10,7 +10,7 @@ use kinlog_core::invitation::TokenRefusal;
 use kinlog_core::sync::{Decision, LinkId, Petition, Room};
 use kinlog_core::{Announced, Command, IdentityId, JoinRequest};
 
-use crate::engine::db::{ChangeSet, Db, join_requests, loss, room};
+use crate::engine::db::{ChangeSet, Db, loss, room};
 use crate::engine::peers::Peers;
 use crate::engine::writer::Writer;
 use crate::types::Error;
@@ -63,21 +63,19 @@ pub(crate) fn redeem(mut writer: Writer<'_>, request: &JoinRequest) -> Result<De
 fn keep(db: &mut Db, request: &JoinRequest, unix_millis: u64) -> Result<bool, Error> {
     let (id, invite, bearer) =
         (request.claim.group, request.claim.invite, request.claim.bearer.device());
-    join_requests::drop_dead(db, id, unix_millis)?;
+    db.drop_dead_requests(id, unix_millis)?;
     // A bearer has room for one. If that is of another invitation, this one would be lost when that ends.
-    if let Some(kept) =
-        join_requests::in_group(db, id).find(|kept| kept.claim.bearer.device() == bearer)
-    {
+    if let Some(kept) = db.requests_in(id).find(|kept| kept.claim.bearer.device() == bearer) {
         return Ok(kept.claim.invite == invite);
     }
     let uses_left =
         db.group(id)?.invites().get(&invite, unix_millis).map_or(0, |it| it.uses - it.used);
     let has_room = room::on_disk(db) == Room::Everything
-        && join_requests::in_group(db, id).count() < GROUP_REQUESTS
-        && join_requests::in_group(db, id).filter(|kept| kept.claim.invite == invite).count()
+        && db.requests_in(id).count() < GROUP_REQUESTS
+        && db.requests_in(id).filter(|kept| kept.claim.invite == invite).count()
             < uses_left as usize;
     if has_room {
-        join_requests::insert(db, id, request)?;
+        db.set_request(id, bearer, Some(request))?;
         tracing::info!(group = %id, who = %bearer, "a request to join waits to be admitted");
     }
     Ok(has_room)
@@ -128,7 +126,7 @@ impl Courier {
     /// Queues the requests that can go now. A member gets one only once it has said that it holds the
     /// `invite`, without which it would drop the request.
     pub(crate) fn poll(&mut self, db: &Db, peers: &mut Peers) {
-        if join_requests::all(db).is_empty() {
+        if db.requests().is_empty() {
             return *self = Self::default();
         }
         self.sent.retain(|&link, _| peers.has_link(link));
@@ -141,7 +139,7 @@ impl Courier {
             let before = self.sent.remove(&link).unwrap_or_default();
             let sent = self.sent.entry(link).or_default();
             let mut is_done = true;
-            for (&(id, _), request) in join_requests::all(db) {
+            for (&(id, _), request) in db.requests() {
                 let Some(group) = db.find(id) else { continue };
                 if !group.is_replica(&db.me()) || !group.is_member(&peer) {
                     continue;

@@ -12,7 +12,7 @@ use kinlog_core::{
 use kinlog_store::{Direction, Location, Row, Store, varint};
 
 use super::rows::{self, Prefix, RowKey, bad_row};
-use super::topics::TopicTag;
+use super::topic_tag::TopicTag;
 use crate::types::Error;
 
 /// How many rows a walk along a message log reads from the index at a time.

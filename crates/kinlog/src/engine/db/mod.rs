@@ -40,6 +40,7 @@ mod tables;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod topic_tag;
 mod topics;
 
 pub(crate) use changes::ChangeSet;
@@ -55,4 +56,4 @@ pub(crate) use rows::{bad_row, decode_entry};
 pub(crate) use salvage::{adopt_orphans, salvage};
 pub(crate) use stored_event::{StoredEvent, Subject};
 pub(crate) use tables::*;
-pub(crate) use topics::TopicTag;
+pub(crate) use topic_tag::TopicTag;

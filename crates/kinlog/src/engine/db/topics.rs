@@ -3,32 +3,20 @@
 //! A topic is encrypted, so an entry is listed only once its epoch's key has arrived. A replica lists none.
 
 use kinlog_core::crypto::Identity;
-use kinlog_core::{Entry, EpochId, LogBranch, Topic};
+use kinlog_core::{Entry, EpochId, LogBranch};
 use kinlog_store::{Location, Store};
 
 use super::group::GroupState;
 use super::message_rows::{self, MessageRow};
 use super::rows::{self, RowKey};
+use super::topic_tag::TopicTag;
 use crate::types::Error;
-
-/// What stands for a topic in the index. It is keyed, so the folder gives no topic away without the identity,
-/// and no member can make two topics share a tag.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct TopicTag(pub(super) [u8; 8]);
 
 /// Writes the rows by topic of one group.
 pub(super) struct TopicIndexer<'a> {
     pub(super) store: &'a mut Store,
     pub(super) state: &'a GroupState,
     pub(super) identity: &'a Identity,
-}
-
-impl TopicTag {
-    pub(crate) fn of(identity: &Identity, topic: &Topic) -> Self {
-        let key = identity.derive("kinlog 2 topic index");
-        let hash = blake3::keyed_hash(&key, topic.as_str().as_bytes());
-        Self(*hash.as_bytes().first_chunk().expect("32 bytes hold 8"))
-    }
 }
 
 impl TopicIndexer<'_> {
@@ -58,7 +46,7 @@ impl TopicIndexer<'_> {
 
 #[cfg(test)]
 mod tests {
-    use kinlog_core::Labels;
+    use kinlog_core::{Labels, Topic};
     use kinlog_store::Direction;
 
     use super::*;

@@ -92,3 +92,5 @@ pub const GROUP_RECORDS: usize = 16;
 pub const FRAME_RECEIPTS: usize = 16;
 /// Member devices in a group that has receipts. A replica may have to keep one for each pair of them.
 pub const RECEIPT_DEVICES: usize = 256;
+/// Receipts that a replica keeps for their authors, in all groups together.
+pub const CARRIED_RECEIPTS: usize = 65_536;

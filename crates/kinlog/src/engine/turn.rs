@@ -219,11 +219,13 @@ fn finish_rounds(links: Vec<(LinkId, IdentityId)>) -> Box<dyn Job> {
 }
 
 fn store_acks(PeerNews { reports, acked, receipts_taken, .. }: PeerNews) -> Box<dyn Job> {
-    Once::job(Box::new(move |Engine { db, peers, confirmer, .. }| {
+    Once::job(Box::new(move |Engine { db, peers, confirmer, receipts, .. }| {
         // Reports come with every link, and would use up the reserve of a full disk.
         if room::on_disk(db) == Room::Everything {
             reports.into_iter().try_for_each(|report| acks::store_report(db, report))?;
-            receipts_taken.iter().try_for_each(|(peer, it)| acks::store_taken(db, *peer, it))?;
+            receipts_taken
+                .iter()
+                .try_for_each(|(peer, it)| receipts.handle_taken(db, *peer, it))?;
         }
         acked.into_iter().try_for_each(|(id, peer)| confirmer.handle_ack(db, peers, id, peer))
     }))

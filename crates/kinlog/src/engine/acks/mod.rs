@@ -15,5 +15,5 @@ mod tests;
 pub(crate) use confirm::{Confirmer, Unconfirmed};
 pub(crate) use cut::outside_cut;
 pub(crate) use holders::{holders, is_delivery_unknown, old_peers, store_delivery, undelivered};
-pub(crate) use receipts::{Receipts, store_taken};
+pub(crate) use receipts::Receipts;
 pub(crate) use stored::{announced, group_peers, store_report};

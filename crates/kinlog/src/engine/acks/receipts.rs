@@ -29,6 +29,17 @@ pub(crate) struct Receipts {
     changed: BTreeSet<(GroupId, Log)>,
     /// The groups in which no stored receipt names a former member.
     swept: BTreeSet<GroupId>,
+    capacity: Capacity,
+}
+
+/// Bounds the receipts that a replica keeps for others, which no quota counts. They are counted only when the
+/// bound may have been reached.
+#[derive(Default)]
+struct Capacity {
+    /// At least this many more fit.
+    free: usize,
+    /// Whether none has gone since they were last counted.
+    is_exact: bool,
 }
 
 impl Receipts {
@@ -41,7 +52,10 @@ impl Receipts {
     }
 
     pub(crate) fn handle_changes(&mut self, changes: &ChangeSet) {
-        changes.membership().for_each(|id| _ = self.swept.remove(&id));
+        for id in changes.membership() {
+            self.swept.remove(&id);
+            self.capacity.is_exact = false;
+        }
         for (id, group) in changes.groups().filter(|_| self.signs) {
             match group.membership || group.history {
                 true => _ = self.changed.insert((id, None)),
@@ -90,41 +104,68 @@ impl Receipts {
         if receipts.is_empty() {
             return Ok(());
         }
-        if room::on_disk(db) < Room::Everything {
+        if room::for_group(db, id) < Room::Everything {
             peers.refuse_receipts(link, id);
             return Ok(());
         }
         if self.swept.insert(id) {
             drop_former_members(db, id)?;
+            self.capacity.is_exact = false;
         }
         for receipt in receipts {
             let key = (id, (receipt.author, receipt.holder));
-            // Each of several replicas has its own copy, and the oldest may come last.
-            let is_outdated = receipt.holder != peer
-                && db
-                    .get(RECEIPTS, &key)?
-                    .is_some_and(|it| it.held.height() > receipt.held.height());
-            if is_outdated || !db.set(RECEIPTS, &key, Some(&receipt))? {
-                continue;
+            let is_wanted = match db.get(RECEIPTS, &key)? {
+                // Each of several replicas has its own copy, and the oldest may come last.
+                Some(old) => receipt.holder == peer || old.held.height() <= receipt.held.height(),
+                None if receipt.author == me || self.capacity.take_one(|| carried(db))? => true,
+                None => {
+                    peers.refuse_receipts(link, id);
+                    break;
+                }
+            };
+            if is_wanted && db.set(RECEIPTS, &key, Some(&receipt))? {
+                match receipt.author == me {
+                    true => peers.push_effect(Effect::AcksChanged),
+                    false => peers.send_receipt(receipt.author, &receipt),
+                }
             }
-            match receipt.author == me {
-                true => peers.push_effect(Effect::AcksChanged),
-                false => peers.send_receipt(receipt.author, &receipt),
-            }
+        }
+        Ok(())
+    }
+
+    /// Stages that a peer has taken a receipt, so that it is not sent to that peer again.
+    pub(crate) fn handle_taken(
+        &mut self,
+        db: &mut Db,
+        peer: IdentityId,
+        receipt: &Receipt,
+    ) -> Result<(), Error> {
+        let Receipt { group: id, author, holder, .. } = *receipt;
+        if holder == db.me() && db.find(id).is_some() {
+            db.set(RECEIPTS_SENT, &(id, (peer, author)), Some(&receipt.held))?;
+        } else if db.get(RECEIPTS, &(id, (author, holder)))?.as_ref() == Some(receipt) {
+            db.set(RECEIPTS, &(id, (author, holder)), None)?;
+            self.capacity.is_exact = false;
         }
         Ok(())
     }
 }
 
-/// Stages that a peer has taken a receipt, so that it is not sent to that peer again.
-pub(crate) fn store_taken(db: &mut Db, peer: IdentityId, receipt: &Receipt) -> Result<(), Error> {
-    let Receipt { group: id, author, holder, .. } = *receipt;
-    if holder == db.me() && db.find(id).is_some() {
-        db.set(RECEIPTS_SENT, &(id, (peer, author)), Some(&receipt.held))?;
-    } else if db.get(RECEIPTS, &(id, (author, holder)))?.as_ref() == Some(receipt) {
-        db.set(RECEIPTS, &(id, (author, holder)), None)?;
+impl Capacity {
+    /// Makes room for one more receipt, if there is any. `count` says how many are kept.
+    fn take_one(&mut self, count: impl FnOnce() -> Result<usize, Error>) -> Result<bool, Error> {
+        if self.free == 0 && !self.is_exact {
+            (self.free, self.is_exact) = (limits::CARRIED_RECEIPTS.saturating_sub(count()?), true);
+        }
+        let fits = self.free > 0;
+        self.free -= usize::from(fits);
+        Ok(fits)
     }
-    Ok(())
+}
+
+/// How many receipts are kept for other authors, in all groups.
+fn carried(db: &Db) -> Result<usize, Error> {
+    Ok(db.list(RECEIPTS)?.iter().filter(|(_, receipt)| receipt.author != db.me()).count())
 }
 
 /// Queues a receipt for one author's log, or for each, with the linked replicas to which it is news.
@@ -173,4 +214,19 @@ fn has_receipts(group: GroupRef<'_>) -> bool {
 
 fn are_members(group: GroupRef<'_>, (author, holder): (IdentityId, IdentityId)) -> bool {
     group.is_member(&author) && group.is_member(&holder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_replica_counts_its_receipts_again_only_once_some_have_gone() {
+        let mut capacity = Capacity::default();
+        assert!(capacity.take_one(|| Ok(limits::CARRIED_RECEIPTS - 2)).unwrap());
+        let fits = [(); 3].map(|()| capacity.take_one(|| panic!("counted again")).unwrap());
+        assert_eq!(fits, [true, false, false]);
+        capacity.is_exact = false;
+        assert!(capacity.take_one(|| Ok(limits::CARRIED_RECEIPTS - 1)).unwrap());
+    }
 }

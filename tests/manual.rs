@@ -203,7 +203,9 @@ fn the_specification_has_the_limits_in_the_code() {
 #[test]
 fn the_manual_has_the_limits_in_the_code() {
     use limits::*;
-    let rows: [(&str, &[usize]); 10] = [
+    let rows: [(&str, &[usize]); 12] = [
+        ("Devices in a group that has", &[RECEIPT_DEVICES]),
+        ("Receipts that wait", &[CARRIED_RECEIPTS]),
         ("Entries that one `erase`", &[kinlog_core::entry::ERASED_ENTRIES]),
         ("A message |", &[MESSAGE_BYTES]),
         ("A group's name", &[NAME_BYTES]),

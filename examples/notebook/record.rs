@@ -29,7 +29,7 @@ pub enum Record {
 }
 
 /// What a note says of its photo, which is stored and sent outside kinlog. The note is signed, so the hash
-/// proves whose photo it is.
+/// proves which photo its author meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Photo {
     /// The BLAKE3 hash of the encrypted file.

@@ -55,6 +55,7 @@ impl<'a> Team<'a> {
     /// name expires like any other message, so call this at each start and then now and then.
     pub async fn renew_names(self, now: SystemTime) -> Result<()> {
         let status = self.group.status().await?;
+        let people = self.group.people().await?;
         for (person, (name, message)) in self.names().await? {
             let life = message.expires.and_then(|end| end.duration_since(message.time).ok());
             let is_due = life.is_some_and(|life| now >= message.time + life / 2);
@@ -63,7 +64,9 @@ impl<'a> Team<'a> {
                 // A name that its own person chose is left to that person, who may be changing it.
                 false => status.role == Some(Role::Admin) && message.as_admin,
             };
-            if is_due && may {
+            // The name of someone who has gone is left to expire.
+            let is_in = people.iter().any(|it| it.id == person && it.role > Role::Former);
+            if is_due && may && is_in {
                 self.set_name(person, &name).await?;
             }
         }

@@ -140,7 +140,10 @@ impl<'a> Screen<'a> {
     /// Anyone can take any name, so one that is shared comes with the id.
     fn name(&self, person: IdentityId) -> String {
         match self.roster.names.get(&person) {
-            Some(name) if self.answering_to(name) == [person] => escape_controls(name),
+            // Outside ASCII, two names can look alike and still differ.
+            Some(name) if name.is_ascii() && self.answering_to(name) == [person] => {
+                escape_controls(name)
+            }
             Some(name) => format!("{} ({})", escape_controls(name), short(person)),
             None => short(person),
         }

@@ -103,6 +103,8 @@ async def test_bad_arguments_are_named(ann: Node, device: Open) -> None:
     for text, call in calls:
         with pytest.raises(errors.InvalidArgumentError, match=text):
             await call()
+    with pytest.raises(TypeError, match=r"expected a kinlog\.Token, not str"):
+        await ann.join("text")  # type: ignore[arg-type]
     with pytest.raises(ValueError, match="32 bytes, not 3"):
         Identity.from_seed(b"abc")
     with pytest.raises(errors.NoAddressError):

@@ -1,6 +1,7 @@
 """Events, and what cancelling or closing does to a stream."""
 
 import asyncio
+import random
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -50,19 +51,20 @@ async def test_events_are_filtered_and_go_on_from_a_page(ann: Node, bob: Node) -
 
 
 async def take_impatiently(stream: AsyncIterator[T], count: int) -> list[T]:
-    """Cancels each wait one turn of the loop later than the last, and so at each of its steps."""
+    """Cancels waits after a random number of turns of the loop, and so at each of their steps."""
     items: list[T] = []
-    cancelled = turns = 0
+    dice = random.Random(1)
+    cancelled = patience = 0
     while len(items) < count:
-        turns += 1
+        patience += 1
         waiting = asyncio.ensure_future(anext(stream))
-        for _ in range(turns):
+        for _ in range(dice.randint(1, patience)):
             time.sleep(0.002)  # noqa: ASYNC251 - Rust's threads get ahead of the loop.
             await asyncio.sleep(0)
         cancelled += waiting.cancel()
         with suppress(asyncio.CancelledError):
             items.append(await waiting)
-            turns = 0
+            patience = 0
     assert cancelled > 0
     return items
 

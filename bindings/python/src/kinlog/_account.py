@@ -40,7 +40,7 @@ class Account(Handle[ffi.Account]):
         With the `phrase`, they cannot undo that. With `sync_first`, the node first syncs with its
         other peers for at most that long, so that fewer messages are withdrawn.
         """
-        raw = None if phrase is None else phrase._raw
+        raw = None if phrase is None else Phrase._unwrap(phrase)
         removals = await call(self._raw.remove_devices(list(who), raw, sync_first))
         return lift_all(DeviceRemoval, removals)
 

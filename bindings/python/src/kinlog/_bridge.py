@@ -94,6 +94,12 @@ class Handle(Generic[Raw]):
         handle._raw = raw
         return handle
 
+    @classmethod
+    def _unwrap(cls, handle: Self) -> Raw:
+        if not isinstance(handle, cls):
+            raise TypeError(f"expected a kinlog.{cls.__name__}, not {type(handle).__name__}")
+        return handle._raw
+
     def __copy__(self) -> Self:
         return self
 

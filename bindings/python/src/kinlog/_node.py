@@ -71,7 +71,7 @@ class Node(Handle[ffi.Node]):
             watcher_timeout: The watcher waits from one to six times this. It is 5 s by default.
         """
         options = ffi.NodeOptions(
-            identity=None if identity is None else identity._raw,
+            identity=None if identity is None else Identity._unwrap(identity),
             listen=listen,
             advertise=strings(advertise),
             discovery=discovery,
@@ -147,7 +147,7 @@ class Node(Handle[ffi.Node]):
 
     async def join(self, token: Token, *, peers: Iterable[str] = ()) -> Group:
         """Joins through the peers that a token names, or through any of these addresses."""
-        return Group._wrap(await call(self._raw.join(token._raw, strings(peers))))
+        return Group._wrap(await call(self._raw.join(Token._unwrap(token), strings(peers))))
 
     async def joined(self, group: str) -> Group:
         """Waits until this device is a member, as after `JoinPendingError`, however long."""
@@ -185,15 +185,17 @@ class Node(Handle[ffi.Node]):
 
     async def create_account(self, phrase: Phrase) -> Account:
         """Makes this device the first of an account. Have the phrase written down first."""
-        return Account._wrap(await call(self._raw.create_account(phrase._raw)))
+        return Account._wrap(await call(self._raw.create_account(Phrase._unwrap(phrase))))
 
     async def join_account(self, token: DeviceLinkToken) -> Account:
         """Links this device to an account. Take a token only from a device of the same person."""
-        return Account._wrap(await call(self._raw.join_account(token._raw)))
+        return Account._wrap(await call(self._raw.join_account(DeviceLinkToken._unwrap(token))))
 
     async def recover(self, phrase: Phrase, peers: Iterable[str]) -> Recovered:
         """Replaces all of an account's devices with this one, in each group that a peer holds."""
-        return lift(Recovered, await call(self._raw.recover(phrase._raw, strings(peers))))
+        return lift(
+            Recovered, await call(self._raw.recover(Phrase._unwrap(phrase), strings(peers)))
+        )
 
     # The network
 

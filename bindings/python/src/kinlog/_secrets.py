@@ -18,7 +18,7 @@ class Identity(Handle[ffi.Identity]):
     def from_seed(cls, seed: bytes) -> Self:
         """The identity that 32 secret, random bytes determine."""
         with own_errors():
-            return cls._wrap(ffi.Identity.from_seed(seed))
+            return cls._wrap(ffi.Identity.from_seed(bytes(memoryview(seed))))
 
     @property
     def id(self) -> str:

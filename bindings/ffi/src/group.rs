@@ -156,6 +156,12 @@ impl Group {
         call(&self.0, |group| async move { group.message(id).await }).await.map(Message::from)
     }
 
+    /// One message, unless it is withdrawn, has ended, cannot be read or has not arrived.
+    async fn visible_message(&self, id: MessageId) -> Result<Option<Message>> {
+        let message = call(&self.0, |group| async move { group.visible_message(id).await }).await?;
+        Ok(message.map(Message::from))
+    }
+
     /// Follows which other members and replicas durably hold a message.
     async fn holders(&self, id: MessageId) -> Result<HolderStream> {
         call(&self.0, |group| async move { group.holders(id).await }).await.map(HolderStream::from)

@@ -22,7 +22,13 @@ as_text!(Address, Card, Cursor, EpochId, GroupId, IdentityId, InvitationId, Mess
 /// It has a name of its own so that Kotlin can map it to its own duration, and not to Java's.
 pub(crate) struct TimeSpan(pub(crate) Duration);
 
-uniffi::custom_newtype!(TimeSpan, Duration);
+/// A peer can sign a retention of any length, and Python's `timedelta` ends at 999,999,999 days.
+const LONGEST_SPAN: Duration = Duration::from_secs(999_999_999 * 24 * 3600);
+
+uniffi::custom_type!(TimeSpan, Duration, {
+    lower: |span| span.0.min(LONGEST_SPAN),
+    try_lift: |duration| Ok(TimeSpan(duration)),
+});
 
 /// Reads a device's id or its card.
 pub(crate) fn newcomer(text: &str) -> Result<kinlog::Newcomer> {

@@ -83,7 +83,9 @@ async def test_retention_and_erasing(ann: Node) -> None:
     assert (status.retention, status.keep) == (None, timedelta(days=7))
 
     await club.publish(b"for good")
+    assert await club.visible_message(message.id) == message
     assert await club.erase(message.id) == 1
+    assert await club.visible_message(message.id) is None
     assert await bodies(club) == [b"for good"]
     with pytest.raises(errors.UnreadableError, match="erased"):
         await club.message(message.id)

@@ -150,6 +150,11 @@ class Group(Handle[ffi.Group]):
         """One message, whether it shows or has been withdrawn."""
         return lift(Message, await call(self._raw.message(id)))
 
+    async def visible_message(self, id: str) -> Message | None:
+        """One message, unless it is withdrawn, has ended, cannot be read or has not arrived."""
+        raw = await call(self._raw.visible_message(id))
+        return None if raw is None else lift(Message, raw)
+
     async def holders(self, id: str) -> AsyncIterator[frozenset[str]]:
         """The other members and replicas that hold a message: now, and after each change."""
         return Stream(await call(self._raw.holders(id)), lambda peers: [frozenset(peers)])

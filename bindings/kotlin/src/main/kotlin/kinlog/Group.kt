@@ -100,6 +100,9 @@ class Group internal constructor(private val ffi: FfiGroup) {
     /** One message, whether it shows or has been withdrawn. */
     suspend fun message(id: MessageId): Message = call { ffi.message(id) }
 
+    /** One message, unless it is withdrawn, has ended, cannot be read or has not arrived. */
+    suspend fun visibleMessage(id: MessageId): Message? = call { ffi.visibleMessage(id) }
+
     /** The other members and replicas that durably hold a message: at first, and after each change. */
     fun holders(id: MessageId): Flow<Set<IdentityId>> =
         streamOf({ ffi.holders(id) }, { it.ffiWait() }, { it.ffiTake() }).map { it.toSet() }

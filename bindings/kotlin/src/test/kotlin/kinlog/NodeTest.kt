@@ -113,6 +113,7 @@ class NodeTest {
         assertTrue(club.message(one).asAdmin)
         assertEquals(setOf(replica.id), club.holders(one).first { it.isNotEmpty() })
         assertEquals(1, club.erase(one))
+        assertNull(club.visibleMessage(one))
         assertEquals(listOf("two"), club.texts())
         assertEquals(emptyList(), ann.faults())
     }

@@ -227,15 +227,3 @@ fn lag_and_last_seen_outlive_the_link_and_a_restart() {
         assert_eq!(last.lag, Some(4));
     });
 }
-
-#[test]
-fn a_peer_that_was_excluded_while_offline_is_said_to_be_out() {
-    World::run(20, async |world| {
-        let group = world.found(2).await;
-        world.pass(secs(1)).await;
-        let refusal = async || world.peer(0, group, 1).await.unwrap().refusal;
-        assert_eq!(refusal().await, None);
-        dangle(world, group).await;
-        assert_eq!(refusal().await, Some(RefusalReason::PeerIsOut));
-    });
-}

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use kinlog_core::sync::{PeerState, PeerView, RefusalReason};
-use kinlog_core::{Announced, GroupId, IdentityId, LogTip, Role, limits};
+use kinlog_core::{Announced, GroupId, IdentityId, LogTip, limits};
 
 use crate::engine::db::{ACKS, ANNOUNCEMENTS, Db, LAST_SEEN, LOW_POWER, OLD_PEERS, StoredAck};
 use crate::engine::peers::{PeerReport, Peers};
@@ -109,9 +109,6 @@ pub(crate) fn group_peers(db: &Db, peers: &Peers, id: GroupId) -> Result<Vec<Pee
         }
     }
     let describe = |(id, (state, ack)): (IdentityId, (PeerState, StoredAck))| {
-        // A peer that has had no link since its exclusion has said nothing about that.
-        let is_out = group.role(&id) == Some(Role::Former) && !group.is_replica(&id);
-        let refusal = ack.refusal.or(is_out.then_some(RefusalReason::PeerIsOut));
         Ok(Peer {
             id,
             state,
@@ -119,8 +116,8 @@ pub(crate) fn group_peers(db: &Db, peers: &Peers, id: GroupId) -> Result<Vec<Pee
                 .holding
                 .map(|holding| group.entry_count_with_gaps().saturating_sub(holding.entries)),
             last_seen: peers.last_seen(db, id)?,
-            rebuff: refusal.clone(),
-            refusal,
+            rebuff: ack.refusal.clone(),
+            refusal: ack.refusal,
         })
     };
     known.into_iter().map(describe).collect()
